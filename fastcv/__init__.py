@@ -1,0 +1,46 @@
+"""Cross-validation for about the cost of one fit, with the answer that refitting would give.
+
+The names in `__all__` are the whole public interface. Every submodule is private.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+if _TYPE_CHECKING:
+    from fastcv.api.drop_ins import cross_val_predict, cross_val_score, cross_validate
+    from fastcv.api.evaluate import evaluate
+    from fastcv.errors import NoFastPathError, SlowPathWarning
+    from fastcv.results.cv_result import CVResult
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CVResult",
+    "NoFastPathError",
+    "SlowPathWarning",
+    "cross_val_predict",
+    "cross_val_score",
+    "cross_validate",
+    "evaluate",
+]
+
+# A name is imported on first use, so `import fastcv` loads neither scikit-learn nor Numba.
+_HOMES = {
+    "CVResult": "results.cv_result",
+    "NoFastPathError": "errors",
+    "SlowPathWarning": "errors",
+    "cross_val_predict": "api.drop_ins",
+    "cross_val_score": "api.drop_ins",
+    "cross_validate": "api.drop_ins",
+    "evaluate": "api.evaluate",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fastcv' has no attribute {name!r}")
+    return getattr(_import_module(f"fastcv.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,177 @@
+"""Replacements for scikit-learn's cross-validation functions."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.preprocessing import LabelEncoder
+
+from fastcv.api.routing import make_request
+from fastcv.arrays import FloatArray
+from fastcv.runner.request import read_target
+from fastcv.runner.responses import predict_rows
+from fastcv.runner.scorers import named_metrics, sklearn_scorer
+from fastcv.runner.scores import score_folds
+
+_METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
+
+
+def cross_validate(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    scoring: Any = None,
+    cv: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+    params: dict[str, Any] | None = None,
+    pre_dispatch: int | str = "2*n_jobs",
+    return_train_score: bool = False,
+    return_estimator: bool = False,
+    return_indices: bool = False,
+    error_score: float | str = np.nan,
+) -> dict[str, Any]:
+    """Drop-in for `sklearn.model_selection.cross_validate`.
+
+    `cv` also takes the strings of `evaluate`, with seed 0. On a fast engine the scores are those
+    of converged fits, and `fit_time` is the shared time divided among the folds.
+
+    Examples
+    --------
+    >>> from fastcv import cross_validate
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> sorted(cross_validate(LogisticRegression(), X, y, scoring=["accuracy", "roc_auc"]))
+    ['fit_time', 'score_time', 'test_accuracy', 'test_roc_auc']
+    """
+    target = read_target(estimator, y)
+    scorer = sklearn_scorer(estimator, scoring, target, error_score == "raise")
+    request = make_request(
+        "cross_validate",
+        *(estimator, X, y, target),
+        groups=groups,
+        cv=cv,
+        scorer=scorer,
+        params=params,
+        n_jobs=n_jobs,
+        verbose=verbose,
+        pre_dispatch=pre_dispatch,
+        error_score=error_score,
+    )
+    scores = score_folds(
+        request, scoring, scorer, train=return_train_score, estimators=return_estimator
+    )
+    result: dict[str, Any] = {"fit_time": scores.fit_time[0], "score_time": scores.score_time[0]}
+    if return_estimator:
+        result["estimator"] = scores.estimators
+    if return_indices:
+        folds = request.folds
+        result["indices"] = {
+            "train": tuple(folds.train(fold) for fold in range(len(folds))),
+            "test": tuple(folds.tests[fold] for fold in range(len(folds))),
+        }
+    for name, table in scores.test.items():
+        result[f"test_{name}"] = table[0]
+        if return_train_score:
+            result[f"train_{name}"] = scores.train[name][0]
+    return result
+
+
+def cross_val_score(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    scoring: Any = None,
+    cv: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+    params: dict[str, Any] | None = None,
+    pre_dispatch: int | str = "2*n_jobs",
+    error_score: float | str = np.nan,
+) -> FloatArray:
+    """Drop-in for `sklearn.model_selection.cross_val_score`.
+
+    `cv` also takes the strings of `evaluate`, with seed 0. On a fast engine the scores are those
+    of converged fits.
+
+    Examples
+    --------
+    >>> from fastcv import cross_val_score
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> print(cross_val_score(LogisticRegression(), X, y, cv=5).mean().round(4))
+    0.9508
+    """
+    if named_metrics(scoring) is not None:
+        raise ValueError(
+            "cross_val_score takes one metric in scoring; cross_validate takes several"
+        )
+    return cross_validate(
+        estimator,
+        X,
+        y,
+        groups=groups,
+        scoring=scoring,
+        cv=cv,
+        n_jobs=n_jobs,
+        verbose=verbose,
+        params=params,
+        pre_dispatch=pre_dispatch,
+        error_score=error_score,
+    )["test_score"]
+
+
+def cross_val_predict(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    cv: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+    params: dict[str, Any] | None = None,
+    pre_dispatch: int | str | None = "2*n_jobs",
+    method: str = "predict",
+) -> Any:
+    """Drop-in for `sklearn.model_selection.cross_val_predict`.
+
+    `cv` also takes the strings of `evaluate`, with seed 0, as long as each row is held out once.
+
+    Examples
+    --------
+    >>> from fastcv import cross_val_predict
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> X, y = [[0], [1], [2], [3], [4], [5]], [0, 0, 1, 0, 1, 1]
+    >>> cross_val_predict(LogisticRegression(), X, y, cv="loo", method="predict_proba")[0].round(4)
+    array([0.8047, 0.1953])
+    """
+    if method not in _METHODS:
+        raise ValueError(f"method must be one of {_METHODS}, got {method!r}")
+    request = make_request(
+        "cross_val_predict",
+        *(estimator, X, y, read_target(estimator, y)),
+        groups=groups,
+        cv=cv,
+        scorer=None,
+        params=params,
+        n_jobs=n_jobs,
+        verbose=verbose,
+        pre_dispatch=pre_dispatch,
+    )
+    folds = request.folds
+    if not (np.bincount(folds.tests.rows, minlength=folds.n_rows) == 1).all():
+        raise ValueError("cross_val_predict only works for partitions")
+    if method != "predict" and y is not None:
+        # scikit-learn numbers the classes, so as to place the columns of a fold that lacks one.
+        numbered = np.apply_along_axis(LabelEncoder().fit_transform, 0, np.asarray(y))
+        request = replace(request, y=numbered, target=read_target(estimator, numbered))
+    return predict_rows(request, method)

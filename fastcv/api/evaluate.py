@@ -1,0 +1,215 @@
+"""`evaluate`."""
+
+from __future__ import annotations
+
+import time
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import assert_all_finite, indexable
+
+from fastcv.arrays import FloatArray
+from fastcv.engines.contract import Status
+from fastcv.folds.splitters import make_folds
+from fastcv.folds.strings import splitter_for
+from fastcv.recipes.sklearn_private import count_rows
+from fastcv.recipes.steps import weight_parameter
+from fastcv.results.cv_result import CVResult, Details
+from fastcv.runner.measures import Measure, kept_responses, pool, read_measures
+from fastcv.runner.request import DEFAULT_RTOL, Request, Target, read_target
+from fastcv.runner.responses import Collected, collect
+from fastcv.runner.scorers import default_positive
+from fastcv.runner.verify import verify as verify_folds
+
+
+def evaluate(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    cv: Any = "10x10",
+    scoring: Any = None,
+    groups: Any = None,
+    sample_weight: Any = None,
+    pos_label: Any = None,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+    progress: bool = True,
+    rtol: float = DEFAULT_RTOL,
+    engine: str = "auto",
+    verify: int = 0,
+) -> CVResult:
+    """Cross-validate a model, and keep its held-out predictions and its scores.
+
+    Parameters
+    ----------
+    model : estimator or pipeline
+        Any scikit-learn model. It is never fitted or changed.
+    X, y : array-like
+        Whatever the model's `fit` takes.
+    cv : str, int, splitter or iterable of (train, test), default "10x10"
+        `"loo"`; `10` or `"10x10"` (repeats × folds), shuffled and, for a classifier, stratified;
+        `"holdout:0.4"` or `"holdout:60"`. A splitter or index pairs are used as given.
+    scoring : str, list of str, scorer or dict, optional
+        scikit-learn's names and scorers, `"sensitivity"` and `"specificity"`, and losses with
+        their natural sign, such as `"error_rate"` and `"log_loss"`. The default is accuracy for
+        a classifier.
+    groups : array-like, optional
+        A group for each row. A `cv` string or number then keeps each group on one side.
+    sample_weight : array-like, optional
+        Weights for the fit of the model's final step. The scores are not weighted.
+    pos_label : optional
+        The positive class of two. The default is 1 if that is a label, or else the greater one.
+    random_state : int, RandomState or None, default 0
+        Seeds the folds of a `cv` string or number.
+    n_jobs : int, optional
+        Threads for a fast engine (default: all cores), or joblib workers for refits (default: 1).
+    progress : bool, default True
+        Show a bar after a second, on a terminal or in a notebook.
+    rtol : float, default 1e-6
+        Each held-out logit is within `rtol * max(1, abs(logit))` of a converged refit's.
+    engine : {"auto", "fast", "refit"}, default "auto"
+        `"fast"` raises `NoFastPathError` instead of refitting. `"refit"` uses the model as given.
+    verify : int, default 0
+        Refit this many folds to convergence, and report the largest gap.
+
+    Returns
+    -------
+    CVResult
+
+    Examples
+    --------
+    >>> import fastcv
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> result = fastcv.evaluate(LogisticRegression(), X, y, cv="loo", scoring="error_rate")
+    >>> result.engine, int(result.fold_scores["error_rate"].sum())
+    ('logistic', 27)
+    """
+    started = time.perf_counter()
+    _check_options(engine, rtol, verify)
+    if not hasattr(model, "fit") or isinstance(model, type):
+        raise TypeError(f"model must be an estimator instance with a fit method, got {model!r}")
+    X, y, groups = _check_data(X, y, groups, sample_weight)
+    target = read_target(model, y)
+    if target is not None and target.classes is not None and target.n_classes == 1:
+        raise ValueError(f"y has only one class ({target.classes[0]}); a classifier needs two")
+    measures = read_measures(model, scoring, target)
+    positive = _positive(target, pos_label)
+
+    codes = target.values if target is not None and target.n_classes else None
+    splitter = cv
+    if isinstance(cv, str | Integral):
+        options = {"stratified": codes is not None, "grouped": groups is not None}
+        splitter = splitter_for(str(cv), random_state=random_state, **options)
+    folds = make_folds(splitter, X, y, count_rows(X), codes, {"groups": groups})
+    weights = {} if sample_weight is None else {weight_parameter(model): sample_weight}
+    request = Request(
+        model,
+        X,
+        y,
+        target,
+        folds,
+        weights,
+        engine=engine,
+        rtol=rtol,
+        n_jobs=n_jobs,
+        progress=progress,
+    )
+
+    wanted = [] if target is None else ["predict"]
+    wanted += ["predict_proba"] if codes is not None and hasattr(model, "predict_proba") else []
+    wanted += [measure.method for measure in measures.values() if measure.method]
+    scorers = {name: measure.scorer for name, measure in measures.items() if not measure.method}
+    collected = collect(request, wanted, scorers)
+    fold_scores, pooled_scores, details = _score(request, collected, measures, positive)
+    seconds = time.perf_counter() - started
+    n_verified, gap = verify_folds(request, collected, verify)
+    coverage = collected.coverage
+    rescued = 0 if coverage.reason else np.count_nonzero(coverage.status != Status.SOLVED)
+    return CVResult(
+        engine=coverage.engine,
+        reason=coverage.reason,
+        fold_scores=fold_scores,
+        pooled_scores=pooled_scores,
+        n_rescued=int(rescued),
+        n_verified=n_verified,
+        verify_gap=gap,
+        seconds=seconds,
+        _details=details,
+    )
+
+
+def _check_options(engine: Any, rtol: Any, verify: Any) -> None:
+    if engine not in ("auto", "fast", "refit"):
+        raise ValueError(f"engine must be 'auto', 'fast' or 'refit', got {engine!r}")
+    if not (isinstance(rtol, Real) and 1e-10 <= float(rtol) <= 0.1):
+        raise ValueError(f"rtol must be a number from 1e-10 to 0.1, got {rtol!r}")
+    if not isinstance(verify, Integral) or isinstance(verify, bool) or int(verify) < 0:
+        raise ValueError(f"verify must be a number of folds, such as 20, got {verify!r}")
+
+
+def _check_data(X: Any, y: Any, groups: Any, sample_weight: Any) -> list[Any]:
+    n_rows = count_rows(X)
+    if n_rows == 0:
+        raise ValueError("X has no rows")
+    for name, values in (("y", y), ("groups", groups), ("sample_weight", sample_weight)):
+        if values is None:
+            continue
+        if count_rows(values) != n_rows:
+            raise ValueError(
+                f"inconsistent numbers of samples: X has {n_rows} rows, but {name} has length "
+                f"{count_rows(values)}"
+            )
+        if (array := np.asarray(values)).ndim and array.dtype.kind in "fO":
+            _check_present(array, name)
+    return indexable(X, y, groups)
+
+
+def _check_present(values: Any, name: str) -> None:
+    if values.dtype != object:
+        assert_all_finite(values, input_name=name)
+        return
+    from pandas import isna
+
+    if missing := np.count_nonzero(isna(values)):
+        raise ValueError(f"Input {name} contains {missing} missing values (None or NaN)")
+
+
+def _positive(target: Target | None, pos_label: Any) -> int:
+    if pos_label is None:
+        return default_positive(target)
+    if target is None or target.classes is None or target.n_classes != 2:
+        raise ValueError("pos_label needs a classifier and exactly two classes")
+    position = target.position_of(pos_label)
+    if position is None:
+        raise ValueError(f"pos_label={pos_label!r} is not a label in y: {target.classes.tolist()}")
+    return position
+
+
+def _score(
+    request: Request, collected: Collected, measures: dict[str, Measure], positive: int
+) -> tuple[dict[str, FloatArray], dict[str, FloatArray], Details]:
+    folds, target = request.folds, request.target
+    fold_scores = {
+        name: collected.scores.get(name, np.full(len(folds), np.nan)) for name in measures
+    }
+    pooled_scores = {name: np.full(len(folds.repeats), np.nan) for name in measures}
+    kept = np.flatnonzero(collected.fitted)
+    metrics = {name: measure.metric for name, measure in measures.items()}
+    if target is None:
+        return fold_scores, pooled_scores, Details(folds, kept, metrics, None, None, True)
+    responses = kept_responses(collected.responses, folds.tests, kept)
+    held = target.held_out(folds.tests.select(kept), responses, positive=positive)
+    pooled, repeats = pool(held, folds.repeat_of(kept))
+    for name, measure in measures.items():
+        if measure.method:
+            pooled_scores[name][repeats] = measure.of(target, pooled)
+            fold_scores[name][kept] = measure.of(target, held)
+    return (
+        fold_scores,
+        pooled_scores,
+        Details(folds, kept, metrics, held, target.classes, target.flat),
+    )

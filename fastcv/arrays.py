@@ -1,0 +1,98 @@
+"""Array types, and `Segments`: one list of rows for each of several folds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+FloatArray = NDArray[np.float64]
+IntArray = NDArray[np.int64]
+BoolArray = NDArray[np.bool_]
+
+EPS = float(np.finfo(np.float64).eps)
+
+
+def indices(n: int) -> IntArray:
+    """0 to n − 1, as the integer type that the kernels take."""
+    return np.arange(n, dtype=np.int64)
+
+
+def row_norms(matrix: FloatArray) -> FloatArray:
+    """Euclidean length along the last axis."""
+    return np.sqrt(np.einsum("...k,...k->...", matrix, matrix))
+
+
+def chunks(items: IntArray, size: int) -> list[IntArray]:
+    """`items` cut into nearly equal runs of at most `size`."""
+    return np.array_split(items, -(-len(items) // max(1, size))) if len(items) else []
+
+
+@dataclass(frozen=True)
+class Segments:
+    """Lists of row numbers laid end to end: list i is `rows[starts[i]:starts[i + 1]]`."""
+
+    rows: IntArray
+    starts: IntArray
+
+    @classmethod
+    def of(cls, lists: Sequence[Array]) -> Segments:
+        return cls.sized(np.concatenate(lists), np.array([len(rows) for rows in lists]))
+
+    @classmethod
+    def sized(cls, rows: Array, sizes: Array) -> Segments:
+        starts = np.zeros(len(sizes) + 1, dtype=np.int64)
+        np.cumsum(sizes, out=starts[1:])
+        return cls(rows.astype(np.int64, copy=False), starts)
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, i: int) -> IntArray:
+        return self.rows[self.starts[i] : self.starts[i + 1]]
+
+    @cached_property
+    def sizes(self) -> IntArray:
+        return np.diff(self.starts)
+
+    @cached_property
+    def single_rows(self) -> bool:
+        """Whether every list has one row, as under leave-one-out."""
+        return len(self.rows) == len(self) and bool((self.sizes == 1).all())
+
+    @property
+    def owners(self) -> IntArray:
+        """For each entry of `rows`, the list that it is in."""
+        return self.spread(indices(len(self)))
+
+    def spread(self, per_list: Array) -> Array:
+        """One value per list, repeated for each of its entries."""
+        return per_list if self.single_rows else np.repeat(per_list, self.sizes, axis=0)
+
+    def positions(self, chosen: IntArray) -> IntArray:
+        """Where the entries of the chosen lists stand in `rows`."""
+        if self.single_rows:
+            return chosen
+        sizes = self.sizes[chosen]
+        shift = self.starts[chosen] - (np.cumsum(sizes) - sizes)
+        return np.repeat(shift, sizes) + indices(int(sizes.sum()))
+
+    def select(self, chosen: IntArray) -> Segments:
+        """The chosen lists, whose numbers are increasing."""
+        if len(chosen) == len(self):
+            return self
+        return Segments.sized(self.rows[self.positions(chosen)], self.sizes[chosen])
+
+    def reduce(self, values: Array, operation: np.ufunc = np.add) -> Array:
+        """Sum (or otherwise reduce) one value per entry over each list. No list may be empty."""
+        return values if self.single_rows else operation.reduceat(values, self.starts[:-1], axis=0)
+
+    def tally(self, codes: Array, n_codes: int, weight: FloatArray | None = None) -> Array:
+        """(lists, n_codes): how often, or with what weight, each code occurs in each list."""
+        cells = self.owners * n_codes + codes
+        return np.bincount(cells, weight, len(self) * n_codes).reshape(len(self), n_codes)

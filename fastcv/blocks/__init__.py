@@ -1,0 +1,1 @@
+"""Runs kernels over blocks of rows or folds: threads and progress."""

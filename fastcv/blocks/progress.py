@@ -1,0 +1,87 @@
+"""A progress bar that appears once work has run for a second, on a terminal or in a notebook."""
+
+from __future__ import annotations
+
+import multiprocessing
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_DELAY_SECONDS = 1.0
+_REFRESH_SECONDS = 0.2
+# Held while a bar is up, so that nested and concurrent calls draw no second one.
+_screen = threading.Lock()
+
+
+class Progress:
+    """Counts finished folds."""
+
+    def __init__(self, total: int) -> None:
+        self.total = total
+        self.done = 0
+        self._started = time.monotonic()
+        self._lock = threading.Lock()
+
+    def advance(self, folds: int) -> None:
+        with self._lock:
+            self.done = min(self.total, self.done + folds)
+
+    def __str__(self) -> str:
+        return f"{self.done:,} of {self.total:,} folds, {time.monotonic() - self._started:.0f} s"
+
+
+@contextmanager
+def show_progress(total: int, wanted: bool) -> Iterator[Progress]:
+    """A `Progress` that is drawn, if it is wanted and someone can see it, until the block ends."""
+    progress = Progress(total)
+    on_terminal = sys.stderr is not None and sys.stderr.isatty()
+    draw = _draw_in_notebook if _in_notebook() else _draw_on_terminal if on_terminal else None
+    in_worker = multiprocessing.parent_process() is not None
+    if not wanted or draw is None or in_worker or not _screen.acquire(blocking=False):
+        yield progress
+        return
+    finished = threading.Event()
+    painter = threading.Thread(
+        target=lambda: finished.wait(_DELAY_SECONDS) or draw(progress, finished), daemon=True
+    )
+    painter.start()
+    try:
+        yield progress
+    finally:
+        finished.set()
+        painter.join()
+        _screen.release()
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def _draw_on_terminal(progress: Progress, finished: threading.Event) -> None:
+    from rich.console import Console
+    from rich.progress import BarColumn, TextColumn
+    from rich.progress import Progress as Display
+
+    columns = TextColumn("Cross-validating"), BarColumn(), TextColumn("{task.description}")
+    console = Console(stderr=True)
+    with Display(*columns, console=console, transient=True, redirect_stdout=False) as display:
+        task = display.add_task(str(progress), total=progress.total, completed=progress.done)
+        while not finished.wait(_REFRESH_SECONDS):
+            display.update(task, completed=progress.done, description=str(progress))
+
+
+def _draw_in_notebook(progress: Progress, finished: threading.Event) -> None:
+    from IPython.display import HTML, display
+
+    def bar() -> object:
+        return HTML(
+            f'<progress value="{progress.done}" max="{progress.total}"></progress> {progress}'
+        )
+
+    handle = display(bar(), display_id=True)
+    while not finished.wait(_REFRESH_SECONDS):
+        handle.update(bar())
+    handle.update(HTML(""))

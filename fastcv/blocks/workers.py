@@ -1,0 +1,115 @@
+"""A thread pool that lives for one call, with BLAS held to one thread meanwhile."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Workers:
+    """Maps functions over items on threads. A map inside a map runs on its caller's thread."""
+
+    def __init__(self, pool: ThreadPoolExecutor, n_threads: int) -> None:
+        self._pool = pool
+        self._n_threads = n_threads
+        self._local = threading.local()
+        self.cancelled = False
+
+    @property
+    def n_threads(self) -> int:
+        """How many threads a map from the calling thread would use."""
+        return 1 if getattr(self._local, "busy", False) else self._n_threads
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        """Results in order. Only a few are held at a time."""
+        if self.n_threads == 1 or len(items) == 1:
+            for item in items:
+                if self.cancelled:
+                    raise CancelledError
+                yield function(item)
+            return
+        running: deque[Future[Result]] = deque()
+        for item in items:
+            running.append(self._pool.submit(self._run, function, item))
+            if len(running) > 3 * self._n_threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+    def _run(self, function: Callable[[Item], Result], item: Item) -> Result:
+        self._local.busy = True
+        with np.errstate(all="ignore"):
+            return function(item)
+
+
+@contextmanager
+def start_workers(n_jobs: int | None) -> Iterator[Workers]:
+    """Workers for one call. `n_jobs` is read as joblib reads it, but None means every core.
+
+    The pool is never kept, as one that has been used hangs in a forked child.
+    """
+    n_threads = _thread_count(n_jobs)
+    pool = ThreadPoolExecutor(n_threads, thread_name_prefix="fastcv")
+    workers = Workers(pool, n_threads)
+    # Engines test their results for NaN and infinity, so NumPy need not warn of them.
+    with _serial_blas.held(), np.errstate(all="ignore"):
+        try:
+            yield workers
+        finally:
+            workers.cancelled = True
+            pool.shutdown(cancel_futures=True)
+
+
+def _thread_count(n_jobs: int | None) -> int:
+    from joblib import cpu_count
+
+    if n_jobs == 0:
+        raise ValueError("n_jobs=0 has no meaning: use a number of threads, or -1 for all cores")
+    if n_jobs is not None and n_jobs > 0:
+        return n_jobs
+    return max(1, cpu_count() + 1 + (n_jobs or -1))
+
+
+class _SerialBlas:
+    """Limits BLAS while any call is running. The limit is per process, so calls are counted."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._calls = 0
+        self._limit: Any = None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if self._calls == 0:
+                self._limit = _blas_libraries().limit(limits=1)
+            self._calls += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._calls -= 1
+                if self._calls == 0:
+                    self._limit.restore_original_limits()
+
+
+@functools.cache
+def _blas_libraries() -> Any:
+    """NumPy's BLAS and SciPy's, which Numba calls. Finding them takes milliseconds."""
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+_serial_blas = _SerialBlas()

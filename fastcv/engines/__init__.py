@@ -1,0 +1,1 @@
+"""One module or package for each model family. `contract` says what an engine is."""

@@ -1,0 +1,70 @@
+"""Held-out logits for any folds. A fold stops at the first tier that can vouch for it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
+from fastcv.blocks.progress import Progress
+from fastcv.engines.contract import Status
+from fastcv.engines.logistic.base import fit_all_rows
+from fastcv.engines.logistic.descent import batched_descent
+from fastcv.engines.logistic.newton import Iterates, minimise
+from fastcv.engines.logistic.one_step import newton_step
+from fastcv.engines.logistic.problem import Problem
+from fastcv.engines.logistic.solution import Solution, distance_bound
+from fastcv.engines.logistic.third_order import third_order_step
+from fastcv.folds.folds import Folds
+
+# Row numbers and Hessian entries that one batch of `full_newton` may hold.
+_BATCH_ENTRIES = 2**21
+
+
+def held_out_logits(
+    problem: Problem, folds: Folds, fittable: BoolArray, rtol: float, progress: Progress
+) -> Solution:
+    """The logit of every held-out row, each within `rtol` of a converged refit."""
+    solution = Solution(fit_all_rows(problem), folds, rtol, progress)
+    pending = np.flatnonzero(fittable)
+    shortcuts = (newton_step, third_order_step, batched_descent) if folds.complementary else ()
+    for tier in (*shortcuts, full_newton):
+        if len(pending):
+            tier(solution, pending)
+            pending = pending[solution.status[pending] != Status.SOLVED]
+    if problem.penalty.strength == 0:
+        solution.status[pending] = Status.NO_OPTIMUM
+    return solution
+
+
+def full_newton(solution: Solution, pending: IntArray) -> None:
+    """Tier 4: Newton's method on each fold's own training rows."""
+    base, folds = solution.base, solution.folds
+    problem = base.problem
+    root = np.linalg.cholesky(base.hessian)
+
+    def work(batch: IntArray) -> None:
+        def is_settled(active: IntArray, now: Iterates) -> BoolArray:
+            # A unit step in the fold's own metric is at most this long in the base's.
+            stretch: FloatArray = row_norms((root.T @ now.whitener).reshape(len(active), -1))
+            own = distance_bound(now.decrement, 1 - now.noise, base.widest_reach * stretch)
+            moved = row_norms((now.coefs - base.coef) @ root)
+            return solution.is_within_tolerance(batch[active], moved, own * stretch)
+
+        lists, penalties = folds.train_lists(batch), problem.penalty.of_folds(folds, batch)
+        start = np.tile(base.coef, (len(batch), 1))
+        fits, settled = minimise(problem, lists, penalties, start, is_settled)
+        if not settled.all():
+            # The base can be a bad start: without the held-out rows, it may saturate the rest.
+            again = np.flatnonzero(~settled)
+            retry, settled[again] = minimise(
+                problem,
+                lists.select(again),
+                penalties[again],
+                np.zeros((len(again), problem.size)),
+                lambda active, now: is_settled(again[active], now),
+            )
+            fits.assign(again, retry)
+        solution.settle_at(batch[settled], fits.coefs[settled])
+
+    per_fold = len(folds.train(pending[0])) + 4 * problem.size**2
+    solution.in_batches(work, pending, _BATCH_ENTRIES // per_fold)

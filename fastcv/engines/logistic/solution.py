@@ -1,0 +1,71 @@
+"""The held-out logits as the tiers settle them, and the test that a fold must pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastcv.arrays import BoolArray, FloatArray, IntArray, chunks
+from fastcv.blocks.progress import Progress
+from fastcv.engines.contract import Status
+from fastcv.engines.logistic.base import Base
+from fastcv.folds.folds import Folds
+
+# The part of the tolerance that the bounds may use. The rest is for rounding, here and in a refit.
+_SAFETY = 0.5
+
+
+def distance_bound(
+    gradient: FloatArray, floor: FloatArray, reach: FloatArray | float
+) -> FloatArray:
+    """How far the optimum can be from a point, or infinity if none is proved to exist.
+
+    `gradient` bounds the gradient's length at the point, the Hessian there is at least `floor`,
+    and a unit step moves no logit by more than `reach`, all in one metric. A step of length t
+    keeps the Hessian above floor · e^(−reach · t), so the slope has turned by t = g / (floor −
+    reach · g).
+    """
+    margin = floor - reach * gradient
+    return np.where(margin > 0, gradient / margin, np.inf)
+
+
+class Solution:
+    def __init__(self, base: Base, folds: Folds, rtol: float, progress: Progress) -> None:
+        self.base, self.folds, self.rtol, self.progress = base, folds, rtol, progress
+        tests = folds.tests
+        self.logits = np.zeros(len(tests.rows))
+        self.status = np.full(len(folds), Status.RESCUE, dtype=np.int8)
+        self.reach = tests.reduce(base.reach[tests.rows], np.maximum)
+        """Of each fold's farthest held-out row."""
+        self._least_logit = tests.reduce(np.abs(base.logits)[tests.rows], np.minimum)
+
+    @property
+    def influence(self) -> FloatArray:
+        tests = self.folds.tests
+        return tests.reduce(np.abs(self.logits - self.base.logits[tests.rows]), np.maximum)
+
+    def is_within_tolerance(
+        self, chosen: IntArray, moved: FloatArray, distance: FloatArray
+    ) -> BoolArray:
+        """For folds at `moved` from the base and at most `distance` from their optimum, whitened."""
+        reach = self.reach[chosen]
+        least_logit = np.maximum(1.0, self._least_logit[chosen] - reach * (moved + distance))
+        return reach * distance <= _SAFETY * self.rtol * least_logit
+
+    def settle(self, chosen: IntArray, logits: FloatArray) -> None:
+        self.logits[self.folds.tests.positions(chosen)] = logits
+        self.status[chosen] = Status.SOLVED
+        self.progress.advance(len(chosen))
+
+    def settle_at(self, chosen: IntArray, coefs: FloatArray) -> None:
+        if len(chosen):
+            self.settle(chosen, self.base.problem.logits(self.folds.tests.select(chosen), coefs))
+
+    def in_batches(self, work: Callable[[IntArray], None], chosen: IntArray, size: int) -> None:
+        """Run `work` on batches of folds. If they are few, its passes get the threads instead."""
+        workers = self.base.problem.rows.workers
+        batches = chunks(chosen, size)
+        spread = workers.map if len(batches) >= 2 * workers.n_threads else map
+        for _ in spread(work, batches):
+            pass

@@ -1,0 +1,29 @@
+"""The warnings and errors that fastcv adds to scikit-learn's."""
+
+import sys
+import warnings
+from pathlib import Path
+from types import FrameType
+
+_PACKAGE = str(Path(__file__).parent / "_")[:-1]
+
+
+class SlowPathWarning(UserWarning):
+    """Refitting is about to take over a minute. The message gives the reason and the time."""
+
+
+class NoFastPathError(ValueError):
+    """`engine="fast"` was asked for, and no fast engine takes this model. The message says why."""
+
+
+class Declined(Exception):
+    """An engine can't take this work, so it is refitted. The message is shown to the user."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning that points at the first caller outside this package."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

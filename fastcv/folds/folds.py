@@ -1,0 +1,131 @@
+"""`Folds`: every split of a cross-validation, described as a change to the full data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastcv.arrays import Array, IntArray, Segments, indices
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Splits of `n_rows` rows. Training rows are stored only where they can't be inferred."""
+
+    n_rows: int
+    tests: Segments
+    """The held-out rows of each fold."""
+    repeat_starts: IntArray
+    """Repeat r is the folds from `repeat_starts[r]` up to the next. Its test parts are disjoint."""
+    trains: Callable[[int], IntArray] | None = None
+    """A fold's training rows, unless they are all the other rows, in order."""
+    complementary: bool = True
+    """Whether every fold trains once on each row that it does not hold out."""
+
+    @classmethod
+    def leave_one_out(cls, n_rows: int) -> Folds:
+        starts = indices(n_rows + 1)
+        return cls(n_rows, Segments(starts[:-1], starts), np.array([0, n_rows]))
+
+    @classmethod
+    def from_ids(cls, ids: Array, n_splits: int) -> Folds:
+        """Repeated partitions, from the fold of each row in each repeat: (repeats, rows)."""
+        ids = ids.astype(np.min_scalar_type(n_splits), copy=False)  # small types sort by radix
+        sizes = np.concatenate([np.bincount(repeat, minlength=n_splits) for repeat in ids])
+        tests = Segments.sized(np.argsort(ids, axis=1, kind="stable").ravel(), sizes)
+        return cls(ids.shape[1], tests, indices(len(ids) + 1) * n_splits)
+
+    @classmethod
+    def from_pairs(cls, pairs: Iterable[tuple[Any, Any]], n_rows: int) -> Folds:
+        """Any (train, test) pairs. A new repeat starts where a row is held out again."""
+        tests: list[IntArray] = []
+        trains: dict[int, IntArray] = {}
+        repeat_starts, complementary = [0], True
+        seen = np.zeros(n_rows, dtype=bool)
+        for fold, (train, test) in enumerate(pairs):
+            train, test = _row_numbers(train, n_rows), _row_numbers(test, n_rows)
+            if seen[test].any():
+                repeat_starts.append(fold)
+                seen[:] = False
+            seen[test] = True
+            tests.append(test)
+            others = _complement(test, n_rows)
+            complementary &= len(others) + len(test) == n_rows
+            if not np.array_equal(train, others):
+                trains[fold] = train
+                complementary = complementary and np.array_equal(np.sort(train), others)
+        if not tests:
+            raise ValueError("cv gave no splits. A generator of splits can be used only once.")
+
+        def train_rows(fold: int) -> IntArray:
+            return trains[fold] if fold in trains else _complement(tests[fold], n_rows)
+
+        starts = np.array([*repeat_starts, len(tests)])
+        return cls(n_rows, Segments.of(tests), starts, train_rows, complementary)
+
+    def __len__(self) -> int:
+        return len(self.tests)
+
+    def train(self, fold: int) -> IntArray:
+        if self.trains is None:
+            return _complement(self.tests[fold], self.n_rows)
+        return self.trains(fold)
+
+    def train_lists(self, chosen: IntArray) -> Segments:
+        return Segments.of([self.train(fold) for fold in chosen])
+
+    def repeat_of(self, chosen: IntArray) -> IntArray:
+        return np.searchsorted(self.repeat_starts, chosen, side="right") - 1
+
+    @cached_property
+    def repeats(self) -> Segments:
+        """The held-out rows of each repeat."""
+        return Segments(self.tests.rows, self.tests.starts[self.repeat_starts])
+
+    def holders(self, chosen: IntArray) -> tuple[Array, IntArray]:
+        """A table of which fold holds out each row (or −1), and each chosen fold's line in it."""
+        repeats, layer = np.unique(self.repeat_of(chosen), return_inverse=True)
+        lists = self.tests.select(chosen)
+        table = np.full((len(repeats), self.n_rows), -1, dtype=np.int32)
+        table.ravel()[lists.spread(layer * self.n_rows) + lists.rows] = lists.spread(chosen)
+        return table, layer
+
+    def train_tally(self, codes: IntArray, n_codes: int) -> IntArray:
+        """(folds, n_codes): how many training rows carry each code."""
+        if self.complementary:
+            held_out = self.tests.tally(codes[self.tests.rows], n_codes)
+            return np.bincount(codes, minlength=n_codes) - held_out
+        folds = range(len(self))
+        return np.array([np.bincount(codes[self.train(f)], minlength=n_codes) for f in folds])
+
+    def on_training_rows(self, chosen: IntArray) -> Folds:
+        """The chosen folds, each tested on its own training rows."""
+        trains = self.train_lists(chosen)
+        return Folds(self.n_rows, trains, indices(len(chosen) + 1), trains.__getitem__, False)
+
+
+def _complement(rows: IntArray, n_rows: int) -> IntArray:
+    kept = np.ones(n_rows, dtype=bool)
+    kept[rows] = False
+    return np.flatnonzero(kept)
+
+
+def _row_numbers(given: Any, n_rows: int) -> IntArray:
+    """Row numbers from 0, out of numbers that may count from the end, or a mask."""
+    rows = np.asarray(given)
+    if rows.dtype == bool and rows.shape == (n_rows,):
+        return np.flatnonzero(rows)
+    if rows.size == 0:
+        return indices(0)
+    if rows.ndim != 1 or rows.dtype.kind not in "iu":
+        raise ValueError("each split in cv must be a pair (train, test) of lists of row numbers")
+    lowest, highest = int(rows.min()), int(rows.max())
+    if lowest < -n_rows or highest >= n_rows:
+        row = highest if highest >= n_rows else lowest
+        raise ValueError(f"a split in cv names row {row}, but X has {n_rows} rows")
+    rows = rows.astype(np.int64)  # a copy: a generator may reuse its buffer
+    return rows % n_rows if lowest < 0 else rows

@@ -1,0 +1,67 @@
+"""Passes over a block of rows that any linear model needs: column moments and predictions."""
+
+import numpy as np
+
+from fastcv.arrays import Array
+from fastcv.kernels.compiler import Indices, Matrix, Vector, kernel
+
+
+@kernel
+def moments(
+    X: Matrix, weight: Vector, rows: Indices, starts: Indices, centre: Vector
+) -> tuple[Array, Array, Array]:
+    """Σ w, Σ w (x − centre) and Σ w (x − centre)² over each list of rows."""
+    n_lists, p = starts.shape[0] - 1, X.shape[1]
+    total, first, second = np.zeros(n_lists), np.zeros((n_lists, p)), np.zeros((n_lists, p))
+    for f in range(n_lists):
+        for entry in range(starts[f], starts[f + 1]):
+            row, w = X[rows[entry]], weight[rows[entry]]
+            total[f] += w
+            for k in range(p):
+                deviation = row[k] - centre[k]
+                first[f, k] += w * deviation
+                second[f, k] += w * deviation * deviation
+    return total, first, second
+
+
+@kernel
+def variance_shifts(
+    X: Matrix, share: Vector, mean: Vector, precision: Vector, a: Vector, b: Vector
+) -> tuple[Array, Array]:
+    """Σ_k a_k |v_k − 1| and Σ_k b_k |v_k − 1| for each row.
+
+    v_k is the factor by which leaving the row out changes column k's variance, `share` the
+    row's part of the total weight and `precision` 1 / variance. The sums are infinite if some
+    v_k is under a half, where the formula starts to cancel.
+    """
+    n, p = X.shape
+    sums_a, sums_b = np.empty(n), np.empty(n)
+    for j in range(n):
+        growth = 1.0 / (1.0 - share[j])
+        sum_a, sum_b, collapsed = 0.0, 0.0, 0.0
+        for k in range(p):
+            deviation = X[j, k] - mean[k]
+            shift = share[j] * growth * (1.0 - growth * deviation * deviation * precision[k])
+            sum_a += a[k] * abs(shift)
+            sum_b += b[k] * abs(shift)
+            collapsed += 1.0 if shift < -0.5 else 0.0
+        sums_a[j] = np.inf if collapsed > 0.0 else sum_a
+        sums_b[j] = np.inf if collapsed > 0.0 else sum_b
+    return sums_a, sums_b
+
+
+@kernel
+def linear_responses(
+    X: Matrix, rows: Indices, starts: Indices, centre: Vector, coefs: Matrix
+) -> Array:
+    """(x − centre, 1)·β for each listed row, with its own list's β."""
+    p = X.shape[1]
+    responses = np.empty(rows.shape[0])
+    for f in range(coefs.shape[0]):
+        for entry in range(starts[f], starts[f + 1]):
+            row = X[rows[entry]]
+            total = coefs[f, p] if coefs.shape[1] > p else 0.0
+            for k in range(p):
+                total += (row[k] - centre[k]) * coefs[f, k]
+            responses[entry] = total
+    return responses

@@ -1,0 +1,96 @@
+"""`@kernel`: compile a function on first use, for the one signature in its annotations.
+
+Kernels are serial and release the GIL; `fastcv.blocks` runs them on threads. Numba's own
+`parallel=True` can abort the process after a fork or under two Python threads.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, cast
+
+import numba
+from numba import types
+
+from fastcv.arrays import Array
+
+# Listed one by one: `fastmath=True` would also assume that NaN and infinity never occur.
+_OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+
+
+def _array(dtype: Any, ndim: int, readonly: bool = True) -> Any:
+    # A read-only parameter takes writable arrays too, so one signature serves both.
+    return types.Array(dtype, ndim, "C", readonly=readonly)
+
+
+Vector = Annotated[Array, _array(types.float64, 1)]
+Matrix = Annotated[Array, _array(types.float64, 2)]
+Stack = Annotated[Array, _array(types.float64, 3)]
+Matrix32 = Annotated[Array, _array(types.float32, 2)]
+Indices = Annotated[Array, _array(types.int64, 1)]
+Labels = Annotated[Array, _array(types.int32, 2)]
+_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_compiling = threading.Lock()
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Changes with any kernel's source. Numba's cache alone misses edits to a callee's file."""
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+class Kernel:
+    """A function that is compiled, or loaded from Numba's cache, when it is first called."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.name = function.__name__
+        self.__module__, self.__doc__ = function.__module__, function.__doc__
+        self._compiled: Any = None
+
+    def __call__(self, *args: Any) -> Any:
+        return (self._compiled or self.compiled())(*args)
+
+    def __reduce__(self) -> str:
+        return self.name
+
+    def compiled(self) -> Any:
+        with _compiling:
+            if self._compiled is None:
+                self._compiled = self._compile()
+        return self._compiled
+
+    def _compile(self) -> Any:
+        hints = inspect.get_annotations(self.function, eval_str=True)
+        del hints["return"]
+        signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values())
+        # Numba names its cache files after the function.
+        self.function.__qualname__ = f"{self.name}_{_source_digest()}"
+        try:
+            return numba.njit(signature, cache=True, **_OPTIONS)(self.function)
+        except Exception:
+            # There is nowhere to write, or a cache file is damaged. A fault in the kernel
+            # itself is raised again below. Emptying the index lets the next process cache anew.
+            with contextlib.suppress(Exception):
+                numba.njit(cache=True)(self.function).recompile()
+            return numba.njit(signature, **_OPTIONS)(self.function)
+
+
+def kernel(function: Function) -> Function:
+    """Decorate a function that Python calls."""
+    return cast(Function, Kernel(function))
+
+
+def subroutine(function: Function) -> Function:
+    """Decorate a function that only kernels call."""
+    options = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(**options)(function))

@@ -1,0 +1,56 @@
+"""exp and log1p as branch-free arithmetic, so that loops which call them vectorise."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from fastcv.kernels.compiler import subroutine
+
+_LOG2_E = 1 / math.log(2)
+_LN_2 = math.log(2)
+# Taylor coefficients, highest first. Each series is cut where its next term is under 2e-16.
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
+_ATANH_SERIES = tuple(1 / k for k in range(31, 0, -2))
+
+
+@intrinsic
+def _power_of_two(_typing_context: Any, exponent: Any) -> Any:
+    """2 ** exponent for a whole float in [-1022, 1023], by writing the exponent bits."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        # Adding 2**52 leaves the whole number in the low bits of the float.
+        biased = builder.fadd(args[0], context.get_constant(types.float64, 2.0**52 + 1023))
+        bits = builder.bitcast(biased, context.get_value_type(types.int64))
+        shifted = builder.shl(bits, context.get_constant(types.int64, 52))
+        return builder.bitcast(shifted, context.get_value_type(types.float64))
+
+    return types.float64(types.float64), generate
+
+
+@subroutine
+def exp_negative(x: float) -> float:
+    """e^(−x) for x ≥ 0, to a relative 2e-16 (1 + x). It levels off at e^(−600).
+
+    The floor keeps products of the result clear of the slow subnormal numbers.
+    """
+    x = -600.0 if x > 600.0 else -x
+    k = np.floor(x * _LOG2_E + 0.5)
+    reduced = x - k * _LN_2
+    series = 0.0
+    for coefficient in _EXP_SERIES:
+        series = series * reduced + coefficient
+    return series * _power_of_two(k)  # type: ignore[call-arg]
+
+
+@subroutine
+def log1p_unit(x: float) -> float:
+    """log(1 + x) for 0 ≤ x ≤ 1, as 2 atanh(x / (2 + x))."""
+    ratio = x / (2.0 + x)
+    square = ratio * ratio
+    series = 0.0
+    for coefficient in _ATANH_SERIES:
+        series = series * square + coefficient
+    return 2.0 * ratio * series

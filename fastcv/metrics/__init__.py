@@ -1,0 +1,1 @@
+"""Scores for all folds at once."""

@@ -1,0 +1,72 @@
+"""The metrics that fastcv computes itself, by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from fastcv.arrays import FloatArray
+from fastcv.metrics import classification, ranking
+from fastcv.metrics.held_out import HeldOut
+
+_PROBABILITIES = ("predict_proba",)
+_SCORES = ("decision_function", "predict_proba")
+
+
+@dataclass(frozen=True)
+class Metric:
+    function: Callable[[HeldOut], FloatArray]
+    task: Literal["classes", "two classes", "numbers"]
+    methods: tuple[str, ...] = ("predict",)
+    """It uses the first of these that the model has."""
+    row_mean: bool = False
+    """It is a mean over rows, and so has a meaning on a fold of one row."""
+    uses_positive: bool = False
+    """Its value depends on which class is the positive one."""
+    loss: bool = False
+    """Lower is better."""
+    sign: int = 1
+
+    def __call__(self, held: HeldOut) -> FloatArray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.sign * self.function(held)
+
+    def suits(self, n_classes: int) -> bool:
+        """Whether it is defined for this many classes; a numeric target has 0."""
+        return {"classes": n_classes > 1, "two classes": n_classes == 2, "numbers": n_classes == 0}[
+            self.task
+        ]
+
+
+def _of_positive(function: Callable[[HeldOut], FloatArray]) -> Metric:
+    return Metric(function, "two classes", uses_positive=True)
+
+
+METRICS = {
+    "accuracy": Metric(classification.accuracy, "classes", row_mean=True),
+    "error_rate": Metric(classification.error_rate, "classes", row_mean=True, loss=True),
+    "balanced_accuracy": Metric(classification.balanced_accuracy, "classes"),
+    "matthews_corrcoef": Metric(classification.matthews_corrcoef, "classes"),
+    "precision": _of_positive(classification.precision),
+    "recall": _of_positive(classification.recall),
+    "sensitivity": _of_positive(classification.recall),
+    "specificity": _of_positive(classification.specificity),
+    "f1": _of_positive(classification.f1),
+    "roc_auc": Metric(ranking.roc_auc, "two classes", _SCORES),
+    "average_precision": Metric(
+        ranking.average_precision, "two classes", _SCORES, uses_positive=True
+    ),
+    "log_loss": Metric(
+        classification.log_loss, "classes", _PROBABILITIES, row_mean=True, loss=True
+    ),
+    "brier_score": Metric(
+        classification.brier_score, "two classes", _PROBABILITIES, row_mean=True, loss=True
+    ),
+}
+
+# scikit-learn's name for the negative of each loss.
+NEGATED = {"log_loss": "neg_log_loss", "brier_score": "neg_brier_score"}
+METRICS |= {name: replace(METRICS[loss], loss=False, sign=-1) for loss, name in NEGATED.items()}

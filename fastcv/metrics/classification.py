@@ -1,0 +1,56 @@
+"""Metrics of predicted labels and probabilities. Each is NaN on a fold where it is undefined."""
+
+import numpy as np
+
+from fastcv.arrays import EPS, FloatArray
+from fastcv.metrics.held_out import HeldOut
+
+
+def accuracy(held: HeldOut) -> FloatArray:
+    return held.mean(held.truth == held.responses["predict"])
+
+
+def error_rate(held: HeldOut) -> FloatArray:
+    return held.mean(held.truth != held.responses["predict"])
+
+
+def balanced_accuracy(held: HeldOut) -> FloatArray:
+    """Mean recall of the classes that occur in the fold."""
+    return np.nansum(held.hits / held.actual, axis=1) / np.count_nonzero(held.actual, axis=1)
+
+
+def precision(held: HeldOut) -> FloatArray:
+    return held.hits[:, held.positive] / held.predicted[:, held.positive]
+
+
+def recall(held: HeldOut) -> FloatArray:
+    return held.hits[:, held.positive] / held.actual[:, held.positive]
+
+
+def specificity(held: HeldOut) -> FloatArray:
+    return held.hits[:, 1 - held.positive] / held.actual[:, 1 - held.positive]
+
+
+def f1(held: HeldOut) -> FloatArray:
+    return (2 * held.hits / (held.actual + held.predicted))[:, held.positive]
+
+
+def matthews_corrcoef(held: HeldOut) -> FloatArray:
+    """Correlation of the true and the predicted class indicators."""
+    total = held.actual.sum(axis=1, keepdims=True)
+    actual, predicted = held.actual / total, held.predicted / total
+    covariance = (held.hits / total - actual * predicted).sum(axis=1)
+    spread = (actual * (1 - actual)).sum(axis=1) * (predicted * (1 - predicted)).sum(axis=1)
+    varied = (np.count_nonzero(actual, axis=1) > 1) & (np.count_nonzero(predicted, axis=1) > 1)
+    return np.where(varied, covariance / np.sqrt(spread), np.nan)
+
+
+def log_loss(held: HeldOut) -> FloatArray:
+    """Probabilities are clipped to [eps, 1 − eps], as in scikit-learn."""
+    of_truth = np.take_along_axis(held.responses["predict_proba"], held.truth[:, None], axis=1)
+    return held.mean(-np.log(np.clip(of_truth[:, 0], EPS, 1 - EPS)))
+
+
+def brier_score(held: HeldOut) -> FloatArray:
+    probability = held.responses["predict_proba"][:, held.positive]
+    return held.mean(((held.truth == held.positive) - probability) ** 2)

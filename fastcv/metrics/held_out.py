@@ -1,0 +1,81 @@
+"""What a metric sees: the truth and the responses on the held-out rows of several folds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastcv.arrays import Array, FloatArray, Segments
+
+Link = Mapping[str, Callable[[Array], Array]]
+"""For each method of an estimator, the function that gives its output from an engine's values."""
+
+
+class Responses(Mapping[str, Array]):
+    """The output of each method that a link covers, computed on first use."""
+
+    def __init__(self, values: Array, link: Link) -> None:
+        self.values_, self.link = values, link
+        self._known: dict[str, Array] = {}
+
+    def __getitem__(self, method: str) -> Array:
+        if method not in self._known:
+            self._known[method] = self.link[method](self.values_)
+        return self._known[method]
+
+    def __contains__(self, method: object) -> bool:
+        return method in self.link
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.link)
+
+    def __len__(self) -> int:
+        return len(self.link)
+
+
+@dataclass
+class HeldOut:
+    """Arrays with one entry for each entry of `folds.rows`.
+
+    Classes are numbered from 0 in sorted order, in `truth` and in `responses["predict"]`.
+    """
+
+    folds: Segments
+    truth: Array
+    responses: Mapping[str, Array]
+    weight: FloatArray | None = None
+    n_classes: int = 0
+    positive: int = 1
+
+    @cached_property
+    def total_weight(self) -> Array:
+        return self.folds.sizes if self.weight is None else self.folds.reduce(self.weight)
+
+    def mean(self, values: Array) -> FloatArray:
+        """Weighted mean over each fold of one value, or one row of values, per held-out row."""
+        values = values.astype(np.float64, copy=False)
+        if self.weight is None and self.folds.single_rows:
+            return values
+        if self.weight is not None:
+            values = (values.T * self.weight).T
+        return (self.folds.reduce(values).T / self.total_weight).T
+
+    @cached_property
+    def actual(self) -> Array:
+        """(folds, classes): the weight of rows in each class."""
+        return self.folds.tally(self.truth, self.n_classes, self.weight)
+
+    @cached_property
+    def predicted(self) -> Array:
+        """(folds, classes): the weight of rows predicted to be in each class."""
+        return self.folds.tally(self.responses["predict"], self.n_classes, self.weight)
+
+    @cached_property
+    def hits(self) -> Array:
+        """(folds, classes): the weight of rows rightly predicted to be in each class."""
+        right = (self.truth == self.responses["predict"]).astype(np.float64)
+        weight = right if self.weight is None else right * self.weight
+        return self.folds.tally(self.truth, self.n_classes, weight)

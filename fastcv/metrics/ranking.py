@@ -1,0 +1,74 @@
+"""Metrics of how well a score ranks the positive class. NaN where a fold lacks a class."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from fastcv.arrays import Array, FloatArray, Segments
+from fastcv.metrics.held_out import HeldOut
+
+# From this many rows a fold, one SIMD sort per fold beats a single two-key sort.
+_ROWS_TO_SORT_ALONE = 40
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One point for each distinct score in each fold, from the highest score down."""
+
+    points: Segments
+    positives: FloatArray
+    """Weight of the positive rows that have the point's score."""
+    negatives: FloatArray
+
+    def running(self, weights: FloatArray) -> FloatArray:
+        """Sums from each fold's first point up to each point."""
+        sums = np.cumsum(weights)
+        return sums - self.points.spread((sums - weights)[self.points.starts[:-1]])
+
+
+def curve(held: HeldOut, scores: FloatArray, is_positive: Array) -> Curve:
+    folds, descending = held.folds, -scores
+    if len(scores) >= _ROWS_TO_SORT_ALONE * len(folds):
+        order = np.concatenate([a + np.argsort(descending[a:b]) for a, b in pairwise(folds.starts)])
+    else:
+        order = np.lexsort((descending, folds.owners))
+    ranked = descending[order]
+    new = np.append(True, ranked[1:] != ranked[:-1])
+    new[folds.starts[:-1]] = True
+    firsts = np.flatnonzero(new)
+    ties = Segments(order, np.append(firsts, len(order)))
+    weight = 1.0 if held.weight is None else held.weight[order]
+    positive = is_positive[order]
+    points = Segments(firsts, np.searchsorted(firsts, folds.starts))
+    return Curve(points, ties.reduce(positive * weight), ties.reduce(~positive * weight))
+
+
+def positive_scores(held: HeldOut) -> FloatArray:
+    """The decision function if there is one, as scikit-learn's scorers prefer it."""
+    if "decision_function" not in held.responses:
+        return held.responses["predict_proba"][:, held.positive]
+    decision = held.responses["decision_function"]
+    return decision if held.positive == 1 else -decision
+
+
+def area_under(roc: Curve) -> FloatArray:
+    """The chance that a positive row outranks a negative one. A tie counts a half."""
+    outranked = roc.negatives * (roc.running(roc.positives) - roc.positives / 2)
+    total = roc.points.reduce
+    return total(outranked) / (total(roc.positives) * total(roc.negatives))
+
+
+def roc_auc(held: HeldOut) -> FloatArray:
+    if held.folds.single_rows:
+        return np.full(len(held.folds), np.nan)
+    return area_under(curve(held, positive_scores(held), held.truth == held.positive))
+
+
+def average_precision(held: HeldOut) -> FloatArray:
+    """Mean, over the positive rows, of the precision at that row's score."""
+    steps = curve(held, positive_scores(held), held.truth == held.positive)
+    found = steps.running(steps.positives)
+    precision = found / (found + steps.running(steps.negatives))
+    gains = np.where(steps.positives > 0, steps.positives * precision, 0.0)
+    return steps.points.reduce(gains) / steps.points.reduce(steps.positives)

@@ -1,0 +1,1 @@
+"""Estimators and pipelines, read into plain data. Version differences end here."""

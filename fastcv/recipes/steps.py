@@ -1,0 +1,87 @@
+"""A pipeline as a flat list of steps, each with the fit parameters that reach it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn import get_config
+from sklearn.utils.metadata_routing import process_routing
+
+from fastcv.arrays import FloatArray
+from fastcv.errors import Declined
+from fastcv.recipes.recipe import check_parameters, kind_of
+
+
+@dataclass(frozen=True)
+class Step:
+    estimator: Any
+    prefix: str
+    """What `set_params` on the whole estimator puts before this step's parameters."""
+    fit_params: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return type(self.estimator).__name__
+
+    def sample_weight(self, n_rows: int) -> FloatArray | None:
+        """The step's weights. Any other fit parameter is declined."""
+        for name, value in self.fit_params.items():
+            if name != "sample_weight" and value is not None:
+                raise Declined(f"no fast engine handles the fit parameter {name!r} of {self.name}")
+        given = self.fit_params.get("sample_weight")
+        if given is None:
+            return None
+        weight = np.asarray(given)
+        if weight.shape != (n_rows,) or weight.dtype.kind not in "biuf":
+            raise Declined("sample_weight is not one number for each row")
+        if not (np.isfinite(weight).all() and weight.min() >= 0 and weight.max() > 0):
+            raise Declined("sample_weight is negative, not finite, or all zero")
+        return np.ascontiguousarray(weight, dtype=np.float64)
+
+
+def routing_enabled() -> bool:
+    return bool(get_config().get("enable_metadata_routing"))
+
+
+def flatten(estimator: Any, fit_params: Mapping[str, Any], prefix: str = "") -> list[Step]:
+    """The steps that do something, with nested pipelines opened."""
+    if kind_of(estimator) != "sklearn.Pipeline":
+        return [Step(estimator, prefix, fit_params)]
+    check_parameters(estimator, {"steps", "memory", "verbose"})
+    try:
+        estimator._validate_steps()
+    except (TypeError, ValueError) as error:
+        raise Declined(str(error)) from error
+    by_step = _params_by_step(estimator, fit_params)
+    return [
+        step
+        for name, inner in estimator.steps
+        if inner is not None and inner != "passthrough"
+        for step in flatten(inner, by_step.get(name, {}), f"{prefix}{name}__")
+    ]
+
+
+def _params_by_step(pipeline: Any, fit_params: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    if fit_params and routing_enabled():
+        routed = process_routing(pipeline, "fit", **fit_params)
+        return {
+            name: {**got.get("fit_transform", {}), **got["fit"]} for name, got in routed.items()
+        }
+    by_step: dict[str, dict[str, Any]] = {name: {} for name, _ in pipeline.steps}
+    for key, value in fit_params.items():
+        name, _, parameter = key.partition("__")
+        if name not in by_step or not parameter:
+            raise Declined(f"the fit parameter {key!r} names no step of the pipeline")
+        by_step[name][parameter] = value
+    return by_step
+
+
+def weight_parameter(estimator: Any) -> str:
+    """The fit parameter that hands sample weights to the final step."""
+    if routing_enabled() or not hasattr(estimator, "steps"):
+        return "sample_weight"
+    name, last = estimator.steps[-1]
+    return f"{name}__{weight_parameter(last)}"

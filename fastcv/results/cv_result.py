@@ -1,0 +1,173 @@
+"""`CVResult`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastcv.arrays import Array, FloatArray, IntArray
+from fastcv.folds.folds import Folds
+from fastcv.metrics.catalogue import Metric
+from fastcv.metrics.held_out import HeldOut
+from fastcv.results.table import Table, duration, number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Details:
+    """What a result's tables are built from."""
+
+    folds: Folds
+    kept: IntArray
+    """The folds that were fitted. `held` covers these alone."""
+    metrics: Mapping[str, Metric | None]
+    held: HeldOut | None
+    classes: Array | None
+    flat: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Lazy responses and lazy training rows are closures, which don't pickle.
+        held = self.held and replace(self.held, responses=dict(self.held.responses))
+        folds = replace(self.folds, trains=None)
+        return Details, (folds, self.kept, self.metrics, held, self.classes, self.flat)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class CVResult:
+    """What `evaluate` returns. Print it for a short table.
+
+    Attributes
+    ----------
+    engine : str
+        "refit", or the name of the fast engine. The names are for information only.
+    reason : str or None
+        Why the model was refitted.
+    fold_scores : dict of str to ndarray
+        One value for each fold. NaN where the metric is undefined or the fit failed.
+    pooled_scores : dict of str to ndarray
+        One value for each repeat, over all of its held-out rows.
+    n_rescued : int
+        Folds that the fast engine could not vouch for, and that were refitted alone.
+    n_verified : int
+        Folds that `verify` compared with a converged refit.
+    verify_gap : float or None
+        The largest gap on those folds, in the units of `rtol`.
+    seconds : float
+        Wall time, without `verify`.
+    """
+
+    engine: str
+    reason: str | None
+    fold_scores: dict[str, FloatArray]
+    pooled_scores: dict[str, FloatArray]
+    n_rescued: int
+    n_verified: int
+    verify_gap: float | None
+    seconds: float
+    _details: Details
+
+    @property
+    def classes(self) -> Array | None:
+        """A classifier's labels, sorted."""
+        return self._details.classes
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        """A line for each held-out row of each repeat, ordered by repeat and row.
+
+        The columns are `row` (its position in X), `repeat`, `fold` (its position in
+        `fold_scores`), `truth`, `prediction`, and `probability_<label>` if the model gives them.
+        """
+        import pandas as pd
+
+        details, held = self._details, self._held("predictions")
+        fold = held.folds.spread(details.kept)
+        table = {"row": held.folds.rows, "repeat": details.folds.repeat_of(fold), "fold": fold}
+        for name, values in (("truth", held.truth), ("prediction", held.responses["predict"])):
+            if details.classes is not None:
+                table[name] = details.classes[values]
+            elif values.shape[1] == 1:
+                table[name] = values[:, 0]
+            else:
+                table |= {f"{name}_{k}": column for k, column in enumerate(values.T)}
+        if details.classes is not None and "predict_proba" in held.responses:
+            columns = zip(details.classes, held.responses["predict_proba"].T, strict=True)
+            table |= {f"probability_{label}": column for label, column in columns}
+        order = np.argsort(table["repeat"] * details.folds.n_rows + table["row"], kind="stable")
+        return pd.DataFrame({name: column[order] for name, column in table.items()}, copy=False)
+
+    @cached_property
+    def confusion_matrix(self) -> IntArray:
+        """Counts over all folds: true classes down, predicted ones across, as in `classes`."""
+        held = self._held("confusion_matrix")
+        if held.n_classes == 0:
+            raise AttributeError("confusion_matrix needs a classifier")
+        cells = held.truth * held.n_classes + held.responses["predict"]
+        return np.bincount(cells, minlength=held.n_classes**2).reshape(held.n_classes, -1)
+
+    def __repr__(self) -> str:
+        return str(self._table())
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _held(self, wanted: str) -> HeldOut:
+        if self._details.held is None:
+            raise AttributeError(f"{wanted} needs y to be one column of labels, or numbers")
+        return self._details.held
+
+    def _summary(self, name: str) -> tuple[float, float, float]:
+        """Mean and standard deviation over the folds where it has a meaning, and the pooled mean."""
+        metric, values = self._details.metrics[name], self.fold_scores[name]
+        if self._details.folds.tests.single_rows and metric and not metric.row_mean:
+            values = values[:0]
+        values, pooled = values[~np.isnan(values)], self.pooled_scores[name]
+        pooled = pooled[~np.isnan(pooled)]
+        return (
+            float(values.mean()) if len(values) else np.nan,
+            float(values.std()) if len(values) > 1 else np.nan,
+            float(pooled.mean()) if len(pooled) else np.nan,
+        )
+
+    def _table(self) -> Table:
+        folds = self._details.folds
+        count = f"{len(folds):,} fold{'s' * (len(folds) > 1)}"
+        count += f" in {len(folds.repeats)} repeats" if len(folds.repeats) > 1 else ""
+        title = f"{count}, {folds.n_rows:,} rows, engine: {self.engine}, {duration(self.seconds)}"
+        rows = [[name, *map(number, self._summary(name))] for name in self.fold_scores]
+        return Table(title, ["metric", "mean", "std over folds", "pooled"], rows, self._notes())
+
+    def _notes(self) -> list[str]:
+        details, notes = self._details, []
+        n_folds, held = len(details.folds), details.held
+        if self.reason:
+            notes.append(f"Refitted: {self.reason}.")
+        if self.n_rescued:
+            notes.append(f"{self.n_rescued} of {n_folds} folds were refitted alone.")
+        if len(details.kept) < n_folds:
+            notes.append(f"{n_folds - len(details.kept)} folds failed to fit and are left out.")
+        if self.verify_gap is not None:
+            notes.append(
+                f"Largest gap to {self.n_verified} converged refits: {self.verify_gap:.1e}."
+            )
+        sided = any(metric and metric.uses_positive for metric in details.metrics.values())
+        if sided and held is not None and details.classes is not None:
+            notes.append(f"Positive class: {details.classes[held.positive]}.")
+        for name, metric in details.metrics.items():
+            undefined = np.count_nonzero(np.isnan(self.fold_scores[name][details.kept]))
+            if np.isnan(self._summary(name)[0]):
+                notes.append(f"{name} is undefined on a single fold: use the pooled value.")
+                if metric and "decision_function" in metric.methods:
+                    notes[-1] += (
+                        " It is biased low when the signal is weak, as leaving a row out shifts "
+                        "the class prior against it."
+                    )
+            elif undefined:
+                notes.append(f"{name} is undefined on {undefined} of {n_folds} folds.")
+        return notes

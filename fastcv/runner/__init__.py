@@ -1,0 +1,1 @@
+"""Request -> folds -> an engine or refits -> responses and scores."""

@@ -1,0 +1,106 @@
+"""The metrics of `evaluate`: per fold, and pooled over each repeat's held-out rows."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.metrics import check_scoring, get_scorer_names
+
+from fastcv.arrays import Array, FloatArray, Segments
+from fastcv.metrics.catalogue import METRICS, NEGATED, Metric
+from fastcv.metrics.held_out import HeldOut
+from fastcv.runner.request import Target
+from fastcv.runner.scorers import Replay, named_metrics, response_methods, unknown_metric
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One of fastcv's metrics, or else a scikit-learn scorer."""
+
+    metric: Metric | None
+    scorer: Any
+    method: str | None
+    """The response that it is computed from; None if it needs the fitted estimator."""
+
+    def of(self, target: Target, held: HeldOut) -> FloatArray:
+        """NaN where it is undefined. An error on every fold is raised, as the scorer is at fault."""
+        if self.metric is not None:
+            return self.metric(held)
+        replay, truth = Replay(target, held.responses), target.as_given(held.truth)
+        values, errors = np.full(len(held.folds), np.nan), []
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", UndefinedMetricWarning)
+            for fold in range(len(values)):
+                positions = np.arange(*held.folds.starts[fold : fold + 2])
+                try:
+                    values[fold] = self.scorer(replay, positions, truth[positions])
+                except UndefinedMetricWarning:
+                    pass
+                except ValueError as error:
+                    errors.append(error)
+        if len(errors) == len(values) == 1:
+            raise errors[0]
+        return values
+
+
+def read_measures(estimator: Any, scoring: Any, target: Target | None) -> dict[str, Measure]:
+    if scoring is None and target is not None:
+        scoring = ["accuracy"] if target.n_classes else ["r2"]
+    specs = named_metrics(scoring) or {scoring if isinstance(scoring, str) else "score": scoring}
+    return {name: _measure(estimator, spec, target) for name, spec in specs.items()}
+
+
+def _measure(estimator: Any, spec: Any, target: Target | None) -> Measure:
+    if isinstance(spec, str):
+        metric = METRICS.get(spec)
+        if metric is not None and target is not None and metric.suits(target.n_classes):
+            return Measure(metric, None, _first_method(estimator, spec, metric.methods))
+        if metric is not None and (target is not None or spec not in get_scorer_names()):
+            raise ValueError(_mismatch(spec, metric, target))
+        if spec not in get_scorer_names():
+            raise unknown_metric(spec, {*METRICS, *NEGATED, *get_scorer_names()})
+    scorer = check_scoring(estimator, scoring=spec)
+    methods = response_methods(scorer)
+    if methods is None or target is None:
+        return Measure(None, scorer, None)
+    return Measure(None, scorer, _first_method(estimator, spec, methods))
+
+
+def _mismatch(name: str, metric: Metric, target: Target | None) -> str:
+    if metric.task == "numbers":
+        return f"the metric {name!r} needs a regressor and a numeric y"
+    if target is None or target.n_classes == 0:
+        return f"the metric {name!r} needs a classifier and one column of class labels"
+    others = sorted(other for other in get_scorer_names() if other.startswith(f"{name}_"))
+    hint = f"; try {' or '.join(map(repr, others[:2]))}" if others else ""
+    return f"the metric {name!r} needs two classes, and y has {target.n_classes}{hint}"
+
+
+def _first_method(estimator: Any, spec: Any, methods: tuple[str, ...]) -> str:
+    for method in methods:
+        if hasattr(estimator, method):
+            return method
+    raise ValueError(f"the metric {spec!r} needs {' or '.join(methods)}, which the model lacks")
+
+
+def kept_responses(
+    responses: Mapping[str, Array], tests: Segments, kept: Array
+) -> Mapping[str, Array]:
+    """The responses of the folds that were fitted."""
+    if len(kept) == len(tests):
+        return responses
+    return {method: values[tests.positions(kept)] for method, values in responses.items()}
+
+
+def pool(held: HeldOut, repeat_of_fold: Array) -> tuple[HeldOut, Array]:
+    """The same rows with one list for each repeat, and the numbers of those repeats."""
+    firsts = np.flatnonzero(np.diff(repeat_of_fold, prepend=-1))
+    starts = held.folds.starts[np.append(firsts, len(held.folds))]
+    repeats = Segments(held.folds.rows, starts)
+    pooled = HeldOut(repeats, held.truth, held.responses, None, held.n_classes, held.positive)
+    return pooled, repeat_of_fold[firsts]

@@ -1,0 +1,109 @@
+"""The fallback: fits scikit-learn's estimator on each training fold, through joblib."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.utils.parallel import Parallel, delayed
+
+from fastcv.arrays import IntArray
+from fastcv.blocks.progress import Progress
+from fastcv.engines.contract import Status
+from fastcv.errors import SlowPathWarning, warn
+from fastcv.runner.fast import Coverage
+from fastcv.runner.request import Request
+
+_SLOW_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Job:
+    """One fold of one candidate, as a worker gets it."""
+
+    estimator: Any
+    X: Any
+    y: Any
+    train: IntArray
+    test: IntArray
+    fit_params: Mapping[str, Any]
+    as_given: Mapping[str, Any]
+    """The caller's values of the parameters that were changed to make the oracle."""
+
+
+def refit_the_rest(
+    request: Request, coverage: Coverage, work: Callable[[Job], Any], progress: Progress
+) -> Iterator[tuple[int, int, Any]]:
+    """(candidate, fold, what `work` gave) for all that no engine solved, in order."""
+    candidates, folds = np.nonzero(coverage.status != Status.SOLVED)
+    reason = coverage.reason or "the fast engine can't vouch for these folds"
+    results = refit(request, coverage, candidates, folds, work, reason)
+    for candidate, fold, result in zip(candidates, folds, results, strict=True):
+        progress.advance(1)
+        yield int(candidate), int(fold), result
+
+
+def refit(
+    request: Request,
+    coverage: Coverage,
+    candidates: IntArray,
+    folds: IntArray,
+    work: Callable[[Job], Any],
+    reason: str,
+) -> Iterator[Any]:
+    """Run `work` on each pair of candidate and fold. Splits are made as workers ask for them."""
+    if len(folds) == 0:
+        return
+    wide_X = _in_double_precision(request.X) if coverage.converged else None
+
+    def job(candidate: int, fold: int) -> Job:
+        estimator, X, as_given = request.candidate(candidate), request.X, {}
+        if coverage.status[candidate, fold] in (Status.SOLVED, Status.RESCUE):
+            converged, given = coverage.converged[candidate], estimator.get_params()
+            X, as_given = wide_X, {name: given[name] for name in converged}
+            estimator.set_params(**converged)
+        train, test = request.folds.train(fold), request.folds.tests[fold]
+        return Job(estimator, X, request.y, train, test, request.fit_params, as_given)
+
+    jobs = (delayed(_timed)(work, job(c, f)) for c, f in zip(candidates, folds, strict=True))
+    for done, (seconds, result) in enumerate(_parallel(request)(jobs)):
+        if done == 0:
+            _warn_if_slow(seconds * (len(folds) - 1) / effective_n_jobs(request.n_jobs), reason)
+        yield result
+
+
+def _parallel(request: Request) -> Parallel:
+    options = {"n_jobs": request.n_jobs, "verbose": request.verbose}
+    options["pre_dispatch"] = request.pre_dispatch or "2*n_jobs"
+    try:
+        return Parallel(return_as="generator", **options)
+    except ValueError:  # joblib's "multiprocessing" backend gives its results only at the end
+        return Parallel(**options)
+
+
+def _timed(work: Callable[[Job], Any], job: Job) -> tuple[float, Any]:
+    started = time.perf_counter()
+    result = work(job)
+    return time.perf_counter() - started, result
+
+
+def _warn_if_slow(seconds: float, reason: str) -> None:
+    if seconds > _SLOW_SECONDS:
+        span = f"{seconds / 60:.1f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
+        message = f"Refitting will take about {span}, judged by the first fold. Reason: {reason}."
+        warn(message, SlowPathWarning)
+
+
+def _in_double_precision(X: Any) -> Any:
+    """The oracle runs in float64, and scikit-learn would keep float32."""
+    narrow = (np.float16, np.float32)
+    if hasattr(X, "iloc") and X.ndim == 2:
+        return X.astype({name: np.float64 for name, kind in X.dtypes.items() if kind in narrow})
+    if (polars := sys.modules.get("polars")) and isinstance(X, polars.DataFrame):
+        return X.cast({polars.Float32: polars.Float64})
+    return X.astype(np.float64) if getattr(X, "dtype", None) in narrow else X

@@ -1,0 +1,58 @@
+"""`verify=`: refit some folds with the oracle, and measure the gap to the engine's answer."""
+
+from __future__ import annotations
+
+import warnings
+from functools import partial
+
+import numpy as np
+from scipy.linalg import LinAlgWarning
+from sklearn.exceptions import ConvergenceWarning
+
+from fastcv.engines.contract import Status
+from fastcv.errors import warn
+from fastcv.runner.refit import Job, refit
+from fastcv.runner.request import Request
+from fastcv.runner.responses import Collected, Refitted, aligned, respond
+
+
+def verify(request: Request, collected: Collected, count: int) -> tuple[int, float | None]:
+    """How many folds were compared, and the largest gap. Half are the most influential folds.
+
+    A gap is relative to max(1, |response|) for a classifier, and to y's spread for a regressor.
+    """
+    coverage, target, tests = collected.coverage, request.target, request.folds.tests
+    solved = np.flatnonzero(coverage.status[0] == Status.SOLVED)
+    if count == 0 or len(solved) == 0 or target is None:
+        return 0, None
+    ranked = solved[np.argsort(-coverage.influence[solved])]
+    top = (count + 1) // 2
+    others = np.random.default_rng(0).permutation(ranked[top:])[: count - top]
+    chosen = np.concatenate([ranked[:top], others])
+    method = next(iter(collected.responses))
+    work = partial(_respond_if_converged, method)
+    results = refit(request, coverage, np.zeros_like(chosen), chosen, work, f"verify={count}")
+    spread = None if target.n_classes else np.where((std := target.values.std(axis=0)) > 0, std, 1)
+    gaps = []
+    for fold, result in zip(chosen, results, strict=True):
+        if result is not None:
+            theirs = aligned(target, method, result)
+            ours = collected.responses[method][tests.starts[fold] : tests.starts[fold + 1]]
+            scale = np.maximum(1, np.abs(theirs)) if spread is None else spread
+            gaps.append(np.max(np.abs(ours - theirs) / scale))
+    if len(gaps) < len(chosen):
+        warn(
+            f"verify skipped {len(chosen) - len(gaps)} folds on which scikit-learn did not converge"
+        )
+    gap = float(np.max(gaps)) if gaps else None
+    if gap is not None and not gap <= request.rtol:
+        warn(f"verify found a gap of {gap:.1e} to a converged refit, above rtol={request.rtol:g}")
+    return len(gaps), gap
+
+
+def _respond_if_converged(method: str, job: Job) -> Refitted | None:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = respond([method], {}, job)
+    doubtful = any(issubclass(w.category, ConvergenceWarning | LinAlgWarning) for w in caught)
+    return None if doubtful else result
