@@ -67,8 +67,10 @@ def flatten(estimator: Any, fit_params: Mapping[str, Any], prefix: str = "") -> 
 def _params_by_step(pipeline: Any, fit_params: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     if fit_params and routing_enabled():
         routed = process_routing(pipeline, "fit", **fit_params)
+        # A step is listed only under the method that the pipeline calls on it.
         return {
-            name: {**got.get("fit_transform", {}), **got["fit"]} for name, got in routed.items()
+            name: {**got.get("fit_transform", {}), **got.get("fit", {})}
+            for name, got in routed.items()
         }
     by_step: dict[str, dict[str, Any]] = {name: {} for name, _ in pipeline.steps}
     for key, value in fit_params.items():
