@@ -1,0 +1,45 @@
+"""Data, models and checks that several test files use."""
+
+import subprocess
+import sys
+
+import numpy as np
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+LINE = np.arange(6.0)[:, None]
+LABELS = np.array([0, 0, 1, 0, 1, 1])
+TARGET = np.array([1.0, 3, 2, 5, 4, 9])
+WEIGHTS = np.array([1.0, 2, 3, 1, 2, 3])
+BLANK = np.zeros((20, 1))
+ALTERNATING = np.arange(20) % 2
+
+
+def two_classes(n_rows=60, n_columns=3, seed=0):
+    """Correlated columns of unequal scale, and classes that overlap."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n_rows, n_columns)) + 0.5 * rng.standard_normal((n_rows, 1))
+    signal = X @ rng.standard_normal(n_columns)
+    y = signal / signal.std() + rng.logistic(size=n_rows) > 0
+    return X * np.geomspace(0.3, 5, n_columns) + 1, y.astype(int)
+
+
+def scaled(model, **options):
+    return make_pipeline(StandardScaler(**options), model)
+
+
+def logits_of(result):
+    """Fold after fold. The public probabilities would round large logits away."""
+    return result._details.held.responses["decision_function"]
+
+
+def assert_within_contract(ours, theirs, rtol=1e-6):
+    assert ours.shape == theirs.shape
+    assert np.max(np.abs(ours - theirs) / np.maximum(1, np.abs(theirs))) <= rtol
+
+
+def run_python(code):
+    """What the code prints, in a fresh process."""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

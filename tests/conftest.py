@@ -1,0 +1,15 @@
+import pytest
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the limit below reaches it)
+from hypothesis import settings
+from threadpoolctl import threadpool_limits
+
+pytest.register_assert_rewrite("tests.cases")
+settings.register_profile("quick", max_examples=10, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_blas_thread():
+    """Threads only slow the naive loops' small fits."""
+    with threadpool_limits(1, user_api="blas"):
+        yield

@@ -1,0 +1,40 @@
+"""The oracle: slow, obvious refit loops. Nothing here comes from fastcv."""
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+
+
+def converged(model):
+    """A copy of the model whose solvers run to the optimum."""
+    model = clone(model)
+    for part in (model, *model.get_params().values()):
+        if isinstance(part, LogisticRegression):
+            # liblinear has an objective of its own.
+            solver = "liblinear" if part.solver == "liblinear" else "newton-cholesky"
+            part.set_params(solver=solver, tol=1e-12, max_iter=1000)
+    return model
+
+
+def leave_out(rows, n_rows):
+    """The leave-one-out splits of some rows."""
+    return [(np.delete(np.arange(n_rows), row), np.array([row])) for row in rows]
+
+
+def refits(model, X, y, splits, params=None):
+    """(fitted copy, held-out rows) for each split. `params` have one value per row."""
+    for train, test in splits:
+        cut = {name: np.asarray(values)[train] for name, values in (params or {}).items()}
+        yield clone(model).fit(X[train], y[train], **cut), test
+
+
+def responses(model, X, y, splits, method="predict", params=None):
+    """The output of `method` on the held-out rows, fold after fold."""
+    fits = refits(model, X, y, splits, params)
+    return np.concatenate([getattr(fit, method)(X[test]) for fit, test in fits])
+
+
+def scores(model, X, y, splits, scorer, params=None):
+    """The score of each fold."""
+    fits = refits(model, X, y, splits, params)
+    return np.array([scorer(fit, X[test], y[test]) for fit, test in fits])

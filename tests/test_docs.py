@@ -1,0 +1,19 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = {
+    page.name: blocks
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
+}
+
+
+@pytest.mark.parametrize("page", sorted({"README.md", "guide.md", *EXAMPLES}))
+def test_examples_run_without_error_or_warning(page):
+    assert EXAMPLES[page]
+    namespace = {}
+    for block in EXAMPLES[page]:
+        exec(compile(block, page, "exec"), namespace)

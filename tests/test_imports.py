@@ -1,0 +1,13 @@
+import pytest
+
+from tests.cases import run_python
+
+HEAVY = {"numpy", "sklearn", "numba", "pandas", "rich"}
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [("import fastcv.cli.main", HEAVY), ("from fastcv import evaluate", {"numba"})],
+)
+def test_heavy_packages_are_imported_late(code, unwanted):
+    assert run_python(f"{code}; import sys; print({unwanted} & set(sys.modules))") == "set()"
