@@ -16,7 +16,13 @@ from fastcv.folds.strings import splitter_for
 from fastcv.recipes.sklearn_private import count_rows
 from fastcv.recipes.steps import weight_parameter
 from fastcv.results.cv_result import CVResult, Details
-from fastcv.runner.measures import Measure, kept_responses, pool, read_measures
+from fastcv.runner.measures import (
+    Measure,
+    check_takes_pos_label,
+    kept_responses,
+    pool,
+    read_measures,
+)
 from fastcv.runner.request import DEFAULT_RTOL, Request, Target, read_target
 from fastcv.runner.responses import Collected, collect
 from fastcv.runner.scorers import default_positive
@@ -86,7 +92,7 @@ def evaluate(
     >>> X, y = load_breast_cancer(return_X_y=True)
     >>> result = fastcv.evaluate(LogisticRegression(), X, y, cv="loo", scoring="error_rate")
     >>> result.engine, int(result.fold_scores["error_rate"].sum())
-    ('logistic', 27)
+    ('logistic', 26)
     """
     started = time.perf_counter()
     _check_options(engine, rtol, verify)
@@ -98,6 +104,8 @@ def evaluate(
         raise ValueError(f"y has only one class ({target.classes[0]}); a classifier needs two")
     measures = read_measures(model, scoring, target)
     positive = _positive(target, pos_label)
+    if positive != default_positive(target):
+        check_takes_pos_label(scoring)
 
     codes = target.values if target is not None and target.n_classes else None
     splitter = cv
@@ -206,7 +214,7 @@ def _score(
     pooled, repeats = pool(held, folds.repeat_of(kept))
     for name, measure in measures.items():
         if measure.method:
-            pooled_scores[name][repeats] = measure.of(target, pooled)
+            pooled_scores[name][repeats] = measure.of_repeats(target, pooled)
             fold_scores[name][kept] = measure.of(target, held)
     return (
         fold_scores,

@@ -37,6 +37,11 @@ def make_folds(
         folds = _k_fold(splitter, n_rows, None)
     elif kind in _STRATIFIED and codes is not None:
         folds = _k_fold(splitter, n_rows, codes)
+    elif not any(hasattr(splitter, name) for name in ("split", "__iter__", "__getitem__")):
+        raise ValueError(
+            f"unknown cv {splitter!r}: use a string such as 'loo', '10x10' or 'holdout:0.4', a "
+            "number of folds, a splitter, or (train, test) pairs"
+        )
     else:
         pairs = splitter.split(X, y, **split_params) if hasattr(splitter, "split") else splitter
         folds = Folds.from_pairs(pairs, n_rows)

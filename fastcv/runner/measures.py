@@ -17,6 +17,9 @@ from fastcv.metrics.held_out import HeldOut
 from fastcv.runner.request import Target
 from fastcv.runner.scorers import Replay, named_metrics, response_methods, unknown_metric
 
+# scikit-learn's named scorers that have a positive class of their own, and no twin in `METRICS`.
+_FIXED_POSITIVE = ("jaccard", "positive_likelihood_ratio", "neg_negative_likelihood_ratio")
+
 
 @dataclass(frozen=True)
 class Measure:
@@ -28,9 +31,19 @@ class Measure:
     """The response that it is computed from; None if it needs the fitted estimator."""
 
     def of(self, target: Target, held: HeldOut) -> FloatArray:
-        """NaN where it is undefined. An error on every fold is raised, as the scorer is at fault."""
+        """NaN where it is undefined."""
+        return self._values(target, held)[0]
+
+    def of_repeats(self, target: Target, pooled: HeldOut) -> FloatArray:
+        """As `of`, but an error on every repeat is raised, as the scorer is then at fault."""
+        values, errors = self._values(target, pooled)
+        if len(errors) == len(values):
+            raise errors[0]
+        return values
+
+    def _values(self, target: Target, held: HeldOut) -> tuple[FloatArray, list[ValueError]]:
         if self.metric is not None:
-            return self.metric(held)
+            return self.metric(held), []
         replay, truth = Replay(target, held.responses), target.as_given(held.truth)
         values, errors = np.full(len(held.folds), np.nan), []
         with warnings.catch_warnings():
@@ -43,9 +56,7 @@ class Measure:
                     pass
                 except ValueError as error:
                     errors.append(error)
-        if len(errors) == len(values) == 1:
-            raise errors[0]
-        return values
+        return values, errors
 
 
 def read_measures(estimator: Any, scoring: Any, target: Target | None) -> dict[str, Measure]:
@@ -53,6 +64,16 @@ def read_measures(estimator: Any, scoring: Any, target: Target | None) -> dict[s
         scoring = ["accuracy"] if target.n_classes else ["r2"]
     specs = named_metrics(scoring) or {scoring if isinstance(scoring, str) else "score": scoring}
     return {name: _measure(estimator, spec, target) for name, spec in specs.items()}
+
+
+def check_takes_pos_label(scoring: Any) -> None:
+    """Refuse a metric that would silently score another class than the one asked for."""
+    for spec in (named_metrics(scoring) or {"score": scoring}).values():
+        if spec in _FIXED_POSITIVE:
+            raise ValueError(
+                f"pos_label does not reach the metric {spec!r}; build it with make_scorer, and "
+                "name the positive class there"
+            )
 
 
 def _measure(estimator: Any, spec: Any, target: Target | None) -> Measure:

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score, make_scorer
 from sklearn.svm import SVC
 
 from fastcv import evaluate
@@ -66,6 +67,10 @@ def test_model_is_unchanged():
         ({"cv": 61}, "n_splits=61"),
         ({"cv": 1}, "at least 2 folds"),
         ({"cv": "lou"}, "unknown cv 'lou'"),
+        ({"cv": None}, "unknown cv None"),
+        ({"cv": 0.3}, "unknown cv 0.3"),
+        ({"cv": "2x3", "scoring": make_scorer(f1_score, pos_label=7)}, "pos_label=7"),
+        ({"scoring": ["recall", "jaccard"], "pos_label": 0}, "does not reach .*jaccard"),
         ({"cv": []}, "no splits"),
         ({"cv": [([0, 1], [60])]}, "row 60"),
         ({"scoring": "acuracy"}, "acuracy"),
