@@ -173,6 +173,8 @@ def _check_data(X: Any, y: Any, groups: Any, sample_weight: Any) -> list[Any]:
             )
         if (array := np.asarray(values)).ndim and array.dtype.kind in "fO":
             _check_present(array, name)
+    if sample_weight is not None and np.min(sample_weight) < 0:
+        raise ValueError("sample_weight contains negative values")
     return indexable(X, y, groups)
 
 

@@ -49,7 +49,8 @@ def make_request(
         cv = splitter_for(cv, stratified=codes is not None, grouped=grouped, random_state=0)
     elif not hasattr(cv, "__iter__"):
         cv = check_cv(cv, y, classifier=is_classifier(estimator))
-    split_params, fit_params, score_params = {"groups": groups}, params, {}
+    score_params: Mapping[str, Any] = {}
+    split_params, fit_params = {"groups": groups}, params
     if routing_enabled():
         split_params, fit_params, score_params = _route(caller, estimator, cv, scorer, params)
     folds = make_folds(cv, X, y, count_rows(X), codes, dict(split_params))

@@ -18,7 +18,7 @@ from fastcv.blocks.workers import Workers
 # Multiply-adds per block. The most takes about 0.03 s, so that Ctrl-C and progress are prompt;
 # under the least, handing a block to a thread costs more than it saves.
 _MOST_WORK = 5e8
-_LEAST_WORK = 1.5e6
+_LEAST_WORK = 8e6
 # Entries of X per block, which bounds the copy made of a block that is not C-ordered float64.
 _MOST_ENTRIES = 2**21
 

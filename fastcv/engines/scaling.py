@@ -93,4 +93,4 @@ def _moments(
     shift = first / weight[:, None]
     scatter = second - shift * first
     moments = Moments(weight.copy(), centre + shift, scatter / weight[:, None])
-    return moments, ~(scatter >= _CANCELLED * magnitude).all(axis=1)
+    return moments, ~np.asarray((scatter >= _CANCELLED * magnitude).all(axis=1))

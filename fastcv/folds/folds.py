@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcv.arrays import Array, IntArray, Segments, indices
+from fastcv.arrays import Array, BoolArray, IntArray, Segments, indices
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,13 @@ class Folds:
             return np.bincount(codes, minlength=n_codes) - held_out
         folds = range(len(self))
         return np.array([np.bincount(codes[self.train(f)], minlength=n_codes) for f in folds])
+
+    def trains_on_all(self, codes: IntArray, n_codes: int) -> BoolArray:
+        """(folds,): whether every code occurs among the training rows."""
+        rarest = np.bincount(codes, minlength=n_codes).min()
+        if self.complementary and rarest > self.tests.sizes.max():
+            return np.ones(len(self), dtype=bool)
+        return self.train_tally(codes, n_codes).min(axis=1) > 0
 
     def on_training_rows(self, chosen: IntArray) -> Folds:
         """The chosen folds, each tested on its own training rows."""

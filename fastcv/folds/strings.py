@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from sklearn import model_selection as splitters
 from sklearn.utils import check_random_state
 
@@ -21,6 +22,8 @@ def splitter_for(cv: str, *, stratified: bool, grouped: bool, random_state: Any)
         return splitters.LeaveOneGroupOut() if grouped else splitters.LeaveOneOut()
     if match := _HOLDOUT.fullmatch(text):
         size = int(match[1]) if match[1].isdigit() else float(match[1])
+        if not (size >= 1 if isinstance(size, int) else 0 < size < 1):
+            raise ValueError(f"cv={cv!r} needs a share between 0 and 1, or a whole count of rows")
         shuffled = splitters.GroupShuffleSplit if grouped else splitters.ShuffleSplit
         return shuffled(n_splits=1, test_size=size, random_state=random_state)
     if match := _K_FOLD.fullmatch(text):
@@ -47,6 +50,11 @@ class _RepeatedGroupKFold:
     random_state: Any
 
     def split(self, X: Any, y: Any, groups: Any) -> Iterator[tuple[Any, Any]]:
+        if (n_groups := len(np.unique(groups))) < self.n_splits:
+            raise ValueError(
+                f"{self.n_splits} folds need at least as many groups, and the number of groups "
+                f"is {n_groups}: use fewer folds, or cv='loo' to leave out one group at a time"
+            )
         stream = check_random_state(self.random_state)
         kind = splitters.StratifiedGroupKFold if self.stratified else splitters.GroupKFold
         for _ in range(self.n_repeats):

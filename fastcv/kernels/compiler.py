@@ -21,7 +21,8 @@ from numba import types
 from fastcv.arrays import Array
 
 # Listed one by one: `fastmath=True` would also assume that NaN and infinity never occur.
-_OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+_FAST_MATH = {"reassoc", "contract", "nsz"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
 
 
 def _array(dtype: Any, ndim: int, readonly: bool = True) -> Any:
@@ -72,7 +73,9 @@ class Kernel:
     def _compile(self) -> Any:
         hints = inspect.get_annotations(self.function, eval_str=True)
         del hints["return"]
-        signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values())
+        signature: Any = tuple(
+            _SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values()
+        )
         # Numba names its cache files after the function.
         self.function.__qualname__ = f"{self.name}_{_source_digest()}"
         try:
@@ -91,6 +94,10 @@ def kernel(function: Function) -> Function:
 
 
 def subroutine(function: Function) -> Function:
-    """Decorate a function that only kernels call."""
+    """Decorate a function that only kernels call, and that allocates nothing.
+
+    It is compiled without reference counts: their atomic updates would cost more than a row.
+    """
     options = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options["_nrt"] = False
     return cast(Function, numba.njit(**options)(function))

@@ -2,14 +2,15 @@
 
 Row j has z_j = (x_j − centre, 1), a sign s_j = ±1 and a weight c_j. With logit t = z_j·β, its
 loss is log(1 + e^(−s t)), its residual σ(t) − y and its curvature σ'(t). The trailing 1 is there
-when β is longer than x.
+when β is longer than x: tiles start as ones, and loading a row leaves that column alone.
 """
 
 import numpy as np
 
 from fastcv.arrays import Array
 from fastcv.kernels.compiler import Indices, Labels, Matrix, Vector, kernel, subroutine
-from fastcv.kernels.tiles import TILE, add_to, load_row, load_tile
+from fastcv.kernels.products import add_lower_product, multiply, padded, whiten
+from fastcv.kernels.tiles import TILE, gather, load_columns
 from fastcv.kernels.vector_math import exp_negative, log1p_unit
 
 
@@ -34,35 +35,41 @@ def newton_terms(
 ) -> tuple[Array, Array, Array]:
     """Loss, gradient and Hessian of each list of rows, at that list's own coefficients."""
     n_lists, q = coefs.shape
+    width = padded(q, 8)
     loss, gradient = np.zeros(n_lists), np.zeros((n_lists, q))
     hessian = np.zeros((n_lists, q, q))
-    tile, weighted, product = np.empty((TILE, q)), np.empty((TILE, q)), np.empty((q, q))
-    logits, signs, weights = np.empty(TILE), np.empty(TILE), np.empty(TILE)
-    residuals, curvatures = np.empty(TILE), np.empty(TILE)
+    # The residuals are row q of `weighted`, so the gradient is row q of `sums`.
+    tile, columns = np.ones((TILE, width)), np.ones((q, TILE))
+    weighted, sums = np.zeros((q + 1, TILE)), np.zeros((q + 1, width))
+    logits, signs, weights = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE)
+    curvatures = np.zeros(TILE)
     for f in range(n_lists):
         for first in range(starts[f], starts[f + 1], TILE):
             m = min(TILE, starts[f + 1] - first)
+            gather(X, rows[first : first + m], centre, tile, columns)
             for j in range(m):
                 row = rows[first + j]
-                load_row(X, row, centre, tile, j)
-                logit = 0.0
-                for k in range(q):
-                    logit += tile[j, k] * coefs[f, k]
-                logits[j], signs[j], weights[j] = logit, sign[row], weight[row]
+                logits[j], signs[j], weights[j] = 0.0, sign[row], weight[row]
+            for k in range(q):
+                factor = coefs[f, k]
+                for j in range(m):
+                    logits[j] += factor * columns[k, j]
             total = 0.0
             for j in range(m):
                 residual, curvature, tail = _derivatives(logits[j], signs[j])
-                residuals[j], curvatures[j] = weights[j] * residual, weights[j] * curvature
+                weighted[q, j], curvatures[j] = weights[j] * residual, weights[j] * curvature
                 wrong_side = -signs[j] * logits[j]
                 total += weights[j] * (log1p_unit(tail) + (wrong_side if wrong_side > 0.0 else 0.0))
             loss[f] += total
-            for j in range(m):
-                residual, curvature = residuals[j], curvatures[j]
-                for k in range(q):
-                    gradient[f, k] += residual * tile[j, k]
-                    weighted[j, k] = curvature * tile[j, k]
-            np.dot(tile[:m].T, weighted[:m], product)
-            add_to(hessian[f], product)
+            for k in range(q):
+                for j in range(m):
+                    weighted[k, j] = curvatures[j] * columns[k, j]
+            add_lower_product(weighted[:, :m], tile, sums)
+        for i in range(q):
+            gradient[f, i], sums[q, i] = sums[q, i], 0.0
+            for k in range(i + 1):
+                hessian[f, i, k] = hessian[f, k, i] = sums[i, k]
+                sums[i, k] = 0.0
     return loss, gradient, hessian
 
 
@@ -72,21 +79,22 @@ def row_terms(
 ) -> tuple[Array, Array, Array, Array]:
     """Each row's logit, weighted residual, weighted curvature and reach |z·whitener|."""
     n, q = X.shape[0], coef.shape[0]
-    logits, residuals, curvatures, reach = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
-    tile, whitened = np.empty((TILE, q)), np.empty((TILE, q))
+    logits, residuals, curvatures, reach = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
+    tile, whitened = np.ones((q, TILE)), np.zeros((q, TILE))
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
-        load_tile(X, first, centre, tile[:m])
-        np.dot(tile[:m], whitener, whitened[:m])
-        for j in range(m):
-            logit, square = 0.0, 0.0
-            for k in range(q):
-                logit += tile[j, k] * coef[k]
-                square += whitened[j, k] * whitened[j, k]
-            logits[first + j], reach[first + j] = logit, np.sqrt(square)
+        load_columns(X, first, m, centre, tile)
+        whiten(whitener, tile, whitened)
+        line, squares = logits[first:], reach[first:]
+        for k in range(q):
+            factor = coef[k]
+            for j in range(m):
+                line[j] += factor * tile[k, j]
+                squares[j] += whitened[k, j] * whitened[k, j]
     for j in range(n):
         residual, curvature, _ = _derivatives(logits[j], sign[j])
         residuals[j], curvatures[j] = weight[j] * residual, weight[j] * curvature
+        reach[j] = np.sqrt(reach[j])
     return logits, residuals, curvatures, reach
 
 
@@ -112,29 +120,41 @@ def fold_gradients(
     [low, high] × `base_curvature`.
     """
     n, (n_folds, q) = X.shape[0], coefs.shape
-    gradient, drift = np.zeros((n_folds, q)), np.zeros(n_folds)
-    tile, product = np.zeros((TILE, q)), np.empty((n_folds, q))
-    values = np.empty((n_folds, TILE))
+    gradient, drift = np.zeros((n_folds, padded(q, 8))), np.zeros(n_folds)
+    rows, columns = np.ones((TILE, padded(q, 8))), np.ones((q, TILE))
+    values, everyone = np.zeros((n_folds, TILE)), np.arange(n)
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
-        if m < TILE:
-            values = np.empty((n_folds, m))
-        load_tile(X, first, centre, tile[:m])
-        np.dot(coefs, tile[:m].T, values)
-        signs, weights = sign[first:], weight[first:]
-        bases, reaches = base_curvature[first:], reach[first:]
-        for f in range(n_folds):
-            holders, own, line = holder[layer[f], first:], fold[f], values[f]
-            total = 0.0
-            for j in range(m):
-                residual, curvature, _ = _derivatives(line[j], signs[j])
-                kept = 1.0 if holders[j] != own else 0.0
-                line[j] = kept * weights[j] * residual
-                under = low * bases[j] - weights[j] * curvature
-                over = weights[j] * curvature - high * bases[j]
-                outside = under if under > over else over
-                total += kept * reaches[j] * reaches[j] * (outside if outside > 0.0 else 0.0)
-            drift[f] += total
-        np.dot(values, tile[:m], product)
-        add_to(gradient, product)
-    return gradient, drift
+        gather(X, everyone[first : first + m], centre, rows, columns)
+        multiply(coefs, columns, values, False)
+        per_row = sign[first : first + m], weight[first:], base_curvature[first:], reach[first:]
+        _to_residuals(values, per_row, holder, first, layer, fold, low, high, drift)
+        multiply(values[:, :m], rows, gradient, True)
+    return gradient[:, :q], drift
+
+
+@subroutine
+def _to_residuals(
+    values: Array,
+    per_row: tuple[Array, Array, Array, Array],
+    holder: Array,
+    first: int,
+    layer: Array,
+    fold: Array,
+    low: float,
+    high: float,
+    drift: Array,
+) -> None:
+    """Turns a tile of logits into weighted residuals, in place, and adds to each fold's drift."""
+    sign, weight, base, reach = per_row
+    for f in range(values.shape[0]):
+        line, holders, own, total = values[f], holder[layer[f], first:], fold[f], 0.0
+        for j in range(sign.shape[0]):
+            residual, curvature, _ = _derivatives(line[j], sign[j])
+            kept = 1.0 if holders[j] != own else 0.0
+            line[j] = kept * weight[j] * residual
+            under = low * base[j] - weight[j] * curvature
+            over = weight[j] * curvature - high * base[j]
+            outside = under if under > over else over
+            total += kept * reach[j] * reach[j] * (outside if outside > 0.0 else 0.0)
+        drift[f] += total

@@ -1,81 +1,87 @@
 """The symmetric tensor T = Σ_j skew_j u_j⊗u_j⊗u_j, and its product with a vector twice.
 
-T only corrects a small step, so both products run in single precision. It is stored with one row
-for each pair a ≤ b, at b(b + 1)/2 + a, and one column for each c.
+T only corrects a small step, so both products run in single precision. Pairs b ≤ c are numbered
+in the order of `numpy.triu_indices`.
 """
 
 import numpy as np
 
 from fastcv.arrays import Array
 from fastcv.kernels.compiler import Matrix, Matrix32, Vector, kernel, subroutine
-from fastcv.kernels.tiles import TILE, load_tile
+from fastcv.kernels.products import multiply, padded, whiten
+from fastcv.kernels.tiles import TILE, load_columns
 
-# Values of b that share a GEMM. Fewer use more of the symmetry, but make the GEMMs too thin.
-_BAND = 8
-# Vectors per GEMM in `contract`: their pairs then fit in the L2 cache at 50 columns.
-_VECTORS = 96
+# Tiles that are summed in single precision before the sum moves to double.
+_TILES_PER_SUM = 16
+# Pairs per product: they and the tile's rows then fit in the L1 cache.
+_PAIRS = 32
 
 
 @subroutine
-def _pair_products(columns: Array, first: int, stop: int, pairs: Array) -> None:
-    """pairs = columns[a] * columns[b] for first ≤ b < stop and a ≤ b."""
-    pair = 0
-    for b in range(first, stop):
-        for a in range(b + 1):
-            for j in range(columns.shape[1]):
-                pairs[pair, j] = columns[a, j] * columns[b, j]
-            pair += 1
+def _pair_products(columns: Array, b: int, c: int, pairs: Array) -> tuple[int, int, int]:
+    """Fill `pairs` with columns[b] * columns[c], from this pair on. Gives (count, next b, c)."""
+    q, count = columns.shape[0], 0
+    while count < _PAIRS and b < q:
+        left, right, product = columns[b], columns[c], pairs[count]
+        for j in range(TILE):
+            product[j] = left[j] * right[j]
+        count += 1
+        b, c = (b, c + 1) if c + 1 < q else (b + 1, b + 1)
+    return count, b, c
 
 
 @kernel
 def accumulate(X: Matrix, skew: Vector, centre: Vector, whitener: Matrix) -> tuple[Array]:
-    """T for the rows u = (x − centre, 1)·whitener. Only its entries with c ≥ b are complete."""
+    """T[(b, c), a] for the rows u = (x − centre, 1)·whitener. Only a ≤ b is complete."""
     n, q = X.shape[0], whitener.shape[0]
-    tensor = np.zeros((q * (q + 1) // 2, q))
-    tile, whitened = np.zeros((TILE, q)), np.empty((q, TILE))
-    columns, skewed = np.empty((q, TILE), np.float32), np.empty((q, TILE), np.float32)
-    pairs = np.empty((_BAND * q, TILE), np.float32)
-    scratch, skews = np.empty(_BAND * q * q, np.float32), np.empty(TILE)
+    shape = (q * (q + 1) // 2, padded(q, 4))
+    tensor, recent = np.zeros(shape), np.zeros(shape, np.float32)
+    tile, whitened = np.ones((q, TILE)), np.zeros((q, TILE))
+    columns, pairs = np.zeros((q, TILE), np.float32), np.zeros((_PAIRS, TILE), np.float32)
+    skewed = np.zeros((TILE, shape[1]), np.float32)
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
-        load_tile(X, first, centre, tile[:m])
-        np.dot(whitener.T, tile.T, whitened)
-        for j in range(TILE):
-            skews[j] = skew[first + j] if j < m else 0.0
+        load_columns(X, first, m, centre, tile)
+        whiten(whitener, tile, whitened)
+        skews = skew[first:]
         for k in range(q):
-            for j in range(TILE):
+            for j in range(m):
                 columns[k, j] = whitened[k, j]
-                skewed[k, j] = whitened[k, j] * skews[j]
-        for b in range(0, q, _BAND):
-            stop = min(b + _BAND, q)
-            offset = b * (b + 1) // 2
-            count = stop * (stop + 1) // 2 - offset
-            _pair_products(columns, b, stop, pairs)
-            product = scratch[: count * (q - b)].reshape((count, q - b))
-            np.dot(pairs[:count], skewed[b:].T, product)
-            for pair in range(count):
-                line = tensor[offset + pair, b:]
-                for c in range(q - b):
-                    line[c] += product[pair, c]
+            for j in range(m):
+                skewed[j, k] = whitened[k, j] * skews[j]
+        done = b = c = 0 * q  # not a literal, for which Numba would compile the callee again
+        while b < q:
+            count, b, c = _pair_products(columns, b, c, pairs)
+            width = padded(min(b + 1, q), 4)
+            multiply(pairs[:count, :m], skewed, recent[done : done + count, :width], True)
+            done += count
+        if (first // TILE + 1) % _TILES_PER_SUM == 0 or first + TILE >= n:
+            for pair in range(shape[0]):
+                for a in range(shape[1]):
+                    tensor[pair, a] += recent[pair, a]
+                    recent[pair, a] = 0.0
     return (tensor,)
 
 
 @kernel
-def contract(tensor: Matrix32, vectors: Matrix) -> Array:
-    """Σ_{a ≤ b} tensor[c, (a, b)] v_a v_b for each row v of `vectors`."""
+def contract(table: Matrix32, vectors: Matrix) -> Array:
+    """Σ_{b ≤ c} table[(b, c), a] v_b v_c for each row v of `vectors`."""
     n, q = vectors.shape
-    result = np.empty((n, q))
-    columns = np.zeros((q, _VECTORS), np.float32)
-    pairs = np.empty((tensor.shape[1], _VECTORS), np.float32)
-    product = np.empty((q, _VECTORS), np.float32)
-    for first in range(0, n, _VECTORS):
-        m = min(_VECTORS, n - first)
+    result = np.zeros((n, q))
+    columns, pairs = np.zeros((q, TILE), np.float32), np.zeros((_PAIRS, TILE), np.float32)
+    product = np.zeros((q, TILE), np.float32)
+    for first in range(0, n, TILE):
+        m = min(TILE, n - first)
+        block, out = vectors[first:], result[first:]
+        for k in range(q):
+            for j in range(m):
+                columns[k, j] = block[j, k]
+        done = b = c = 0 * q  # not a literal, for which Numba would compile the callee again
+        while b < q:
+            count, b, c = _pair_products(columns, b, c, pairs)
+            multiply(table[done : done + count].T, pairs, product[:, : padded(m, 4)], done > 0)
+            done += count
         for j in range(m):
             for k in range(q):
-                columns[k, j] = vectors[first + j, k]
-        _pair_products(columns, 0, q, pairs)
-        np.dot(tensor, pairs, product)
-        for j in range(m):
-            for k in range(q):
-                result[first + j, k] = product[k, j]
+                out[j, k] = product[k, j]
     return result

@@ -3,30 +3,24 @@
 from fastcv.arrays import Array
 from fastcv.kernels.compiler import subroutine
 
-# Rows per tile: 256 rows by 128 folds of logits fill a quarter of a 1 MB L2 cache.
-TILE = 256
+# Rows per tile: a whole number of `multiply`'s blocks, and of LLVM's unrolled vector loops.
+TILE = 192
 
 
 @subroutine
-def load_row(X: Array, row: int, centre: Array, tile: Array, slot: int) -> None:
-    """tile[slot] = X[row] − centre, followed by a 1 if the tile is one column wider than X."""
-    p = X.shape[1]
-    for k in range(p):
-        tile[slot, k] = X[row, k] - centre[k]
-    if tile.shape[1] > p:
-        tile[slot, p] = 1.0
+def gather(X: Array, rows: Array, centre: Array, tile: Array, columns: Array) -> None:
+    """The listed rows, as the rows of `tile` and as the columns of `columns`."""
+    for slot in range(rows.shape[0]):
+        row = X[rows[slot]]
+        for k in range(X.shape[1]):
+            tile[slot, k] = columns[k, slot] = row[k] - centre[k]
 
 
 @subroutine
-def load_tile(X: Array, first: int, centre: Array, tile: Array) -> None:
-    """Fill the tile with consecutive rows."""
-    for slot in range(tile.shape[0]):
-        load_row(X, first + slot, centre, tile, slot)
-
-
-@subroutine
-def add_to(total: Array, part: Array) -> None:
-    """total += part, for matrices. It compiles much faster than Numba's `+=`."""
-    for i in range(part.shape[0]):
-        for k in range(part.shape[1]):
-            total[i, k] += part[i, k]
+def load_columns(X: Array, first: int, count: int, centre: Array, tile: Array) -> None:
+    """Consecutive rows, as the columns of the tile."""
+    block = X[first:]
+    for k in range(X.shape[1]):
+        shift = centre[k]
+        for slot in range(count):
+            tile[k, slot] = block[slot, k] - shift

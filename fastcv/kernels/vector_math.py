@@ -12,8 +12,10 @@ from fastcv.kernels.compiler import subroutine
 _LOG2_E = 1 / math.log(2)
 _LN_2 = math.log(2)
 # Taylor coefficients, highest first. Each series is cut where its next term is under 2e-16.
-_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12, -1, -1))
-_ATANH_SERIES = tuple(1 / k for k in range(31, 0, -2))
+_EXP_EVEN = tuple(1 / math.factorial(k) for k in range(12, -1, -2))
+_EXP_ODD = tuple(1 / math.factorial(k) for k in range(11, 0, -2))
+_ATANH_EVEN = tuple(1 / k for k in range(29, 0, -4))
+_ATANH_ODD = tuple(1 / k for k in range(31, 0, -4))
 
 
 @intrinsic
@@ -39,10 +41,13 @@ def exp_negative(x: float) -> float:
     x = -600.0 if x > 600.0 else -x
     k = np.floor(x * _LOG2_E + 0.5)
     reduced = x - k * _LN_2
-    series = 0.0
-    for coefficient in _EXP_SERIES:
-        series = series * reduced + coefficient
-    return series * _power_of_two(k)  # type: ignore[call-arg]
+    # Even and odd terms apart: two short chains of dependent operations, not one long one.
+    square, even, odd = reduced * reduced, _EXP_EVEN[0], _EXP_ODD[0]
+    for coefficient in _EXP_EVEN[1:]:
+        even = even * square + coefficient
+    for coefficient in _EXP_ODD[1:]:
+        odd = odd * square + coefficient
+    return (even + reduced * odd) * _power_of_two(k)  # type: ignore[call-arg]
 
 
 @subroutine
@@ -50,7 +55,9 @@ def log1p_unit(x: float) -> float:
     """log(1 + x) for 0 ≤ x ≤ 1, as 2 atanh(x / (2 + x))."""
     ratio = x / (2.0 + x)
     square = ratio * ratio
-    series = 0.0
-    for coefficient in _ATANH_SERIES:
-        series = series * square + coefficient
-    return 2.0 * ratio * series
+    fourth, even, odd = square * square, _ATANH_EVEN[0], _ATANH_ODD[0]
+    for coefficient in _ATANH_EVEN[1:]:
+        even = even * fourth + coefficient
+    for coefficient in _ATANH_ODD[1:]:
+        odd = odd * fourth + coefficient
+    return 2.0 * ratio * (even + square * odd)

@@ -51,8 +51,12 @@ def kind_of(estimator: Any) -> str:
 
 
 @functools.cache
-def defaults_of(kind: type) -> dict[str, Any]:
+def _defaults(kind: Any) -> dict[str, Any]:
     return {name: p.default for name, p in inspect.signature(kind).parameters.items()}
+
+
+def defaults_of(estimator: Any) -> dict[str, Any]:
+    return _defaults(estimator.__class__)
 
 
 def check_parameters(estimator: Any, understood: Collection[str]) -> None:
@@ -63,7 +67,7 @@ def check_parameters(estimator: Any, understood: Collection[str]) -> None:
             estimator._validate_params()
     except (TypeError, ValueError) as error:
         raise Declined(str(error)) from error
-    for parameter, default in defaults_of(type(estimator)).items():
+    for parameter, default in defaults_of(estimator).items():
         value = getattr(estimator, parameter, default)
         if parameter in understood or (type(value) is type(default) and value == default):
             continue
@@ -72,7 +76,7 @@ def check_parameters(estimator: Any, understood: Collection[str]) -> None:
 
 def check_runs_to_convergence(estimator: Any) -> None:
     """Decline a solver that is told to stop sooner than by default: that is another model."""
-    defaults = defaults_of(type(estimator))
+    defaults = defaults_of(estimator)
     if estimator.max_iter < defaults["max_iter"]:
         raise Declined(f"max_iter={estimator.max_iter} is below the default: an early stop")
     if estimator.tol > defaults["tol"]:

@@ -123,12 +123,14 @@ class CVResult:
         return self._details.held
 
     def _summary(self, name: str) -> tuple[float, float, float]:
-        """Mean and standard deviation over the folds where it has a meaning, and the pooled mean."""
+        """Mean and standard deviation over the folds where it is defined, and the pooled mean."""
         metric, values = self._details.metrics[name], self.fold_scores[name]
-        if self._details.folds.tests.single_rows and metric and not metric.row_mean:
-            values = values[:0]
-        values, pooled = values[~np.isnan(values)], self.pooled_scores[name]
-        pooled = pooled[~np.isnan(pooled)]
+        pooled = self.pooled_scores[name][~np.isnan(self.pooled_scores[name])]
+        if self._details.folds.tests.single_rows and len(pooled):
+            # Only a mean over rows has a meaning on one row. A scorer shows it by agreeing.
+            row_mean = metric.row_mean if metric else np.isclose(values.mean(), pooled.mean())
+            values = values if row_mean else values[:0]
+        values = values[~np.isnan(values)]
         return (
             float(values.mean()) if len(values) else np.nan,
             float(values.std()) if len(values) > 1 else np.nan,
@@ -139,6 +141,7 @@ class CVResult:
         folds = self._details.folds
         count = f"{len(folds):,} fold{'s' * (len(folds) > 1)}"
         count += f" in {len(folds.repeats)} repeats" if len(folds.repeats) > 1 else ""
+        count += f" of {len(folds.tests.rows):,} held-out rows" if len(folds) == 1 else ""
         title = f"{count}, {folds.n_rows:,} rows, engine: {self.engine}, {duration(self.seconds)}"
         rows = [[name, *map(number, self._summary(name))] for name in self.fold_scores]
         return Table(title, ["metric", "mean", "std over folds", "pooled"], rows, self._notes())
@@ -151,7 +154,9 @@ class CVResult:
         if self.n_rescued:
             notes.append(f"{self.n_rescued} of {n_folds} folds were refitted alone.")
         if len(details.kept) < n_folds:
-            notes.append(f"{n_folds - len(details.kept)} folds failed to fit and are left out.")
+            notes.append(
+                f"Left out: {n_folds - len(details.kept)} of {n_folds} folds failed to fit."
+            )
         if self.verify_gap is not None:
             notes.append(
                 f"Largest gap to {self.n_verified} converged refits: {self.verify_gap:.1e}."
@@ -169,5 +174,7 @@ class CVResult:
                         "the class prior against it."
                     )
             elif undefined:
-                notes.append(f"{name} is undefined on {undefined} of {n_folds} folds.")
+                notes.append(
+                    f"{name} is undefined on {undefined} of {n_folds} folds, which its mean omits."
+                )
         return notes

@@ -36,7 +36,7 @@ def number(value: float) -> str:
     """Four decimals for a score near 1, and five significant digits for any other."""
     if value != value:
         return "-"
-    return f"{value:.4f}" if value == 0 or 0.01 <= abs(value) < 100 else f"{value:.5g}"
+    return f"{value:.4f}" if value == 0 or 0.001 <= abs(value) < 100 else f"{value:.5g}"
 
 
 def duration(seconds: float) -> str:

@@ -78,7 +78,7 @@ def refit(
 
 
 def _parallel(request: Request) -> Parallel:
-    options = {"n_jobs": request.n_jobs, "verbose": request.verbose}
+    options: dict[str, Any] = {"n_jobs": request.n_jobs, "verbose": request.verbose}
     options["pre_dispatch"] = request.pre_dispatch or "2*n_jobs"
     try:
         return Parallel(return_as="generator", **options)

@@ -44,7 +44,7 @@ def solve(task: Task) -> Iterator[Batch]:
     penalty = Penalty(1 / (model.C * unit), rows.n_columns, model.intercept, moments)
     centre = robust_centre(rows) if model.intercept else np.zeros(rows.n_columns)
     problem = Problem(rows, 2.0 * task.target - 1.0, weight / unit, centre, penalty)
-    fittable = (task.folds.train_tally(task.target, 2) > 0).all(axis=1)
+    fittable = task.folds.trains_on_all(task.target, 2)
     solution = held_out_logits(problem, task.folds, fittable, task.rtol, task.progress)
     yield Batch(
         indices(1),

@@ -61,7 +61,10 @@ class Base:
 
 
 def fit_all_rows(problem: Problem) -> Base:
-    fit, settled = _minimise(problem, None, _rough_start(problem), 1.0, _DECREMENT)
+    start = _rough_start(problem)
+    fit, settled = _minimise(problem, None, start, 1.0, _DECREMENT)
+    if start.any() and not settled[0]:  # the sample can leave other rows far on the wrong side
+        fit, settled = _minimise(problem, None, 0 * start, 1.0, _DECREMENT)
     if settled[0]:
         base = _describe(problem, fit)
         # A small gradient proves nothing on separable data. This product proves an optimum.
@@ -94,11 +97,7 @@ def _rough_start(problem: Problem) -> FloatArray:
         return zero
     sample = Segments.of([indices(n_rows)[::stride]])
     fit, settled = _minimise(problem, sample, zero, 1 / stride, 0.5)
-    if not settled[0]:
-        return zero
-    # A row outside the sample can be far on the wrong side, where Newton's method is lost.
-    moved = np.abs(problem.logits(Segments.of([indices(n_rows)]), fit.coefs)).max()
-    return fit.coefs if moved < 50 else zero
+    return fit.coefs if settled[0] else zero
 
 
 def _describe(problem: Problem, fit: Iterates) -> Base:

@@ -51,7 +51,7 @@ def full_newton(solution: Solution, pending: IntArray) -> None:
             return solution.is_within_tolerance(batch[active], moved, own * stretch)
 
         lists, penalties = folds.train_lists(batch), problem.penalty.of_folds(folds, batch)
-        start = np.tile(base.coef, (len(batch), 1))
+        start = np.array([solution.starts.get(fold, base.coef) for fold in batch])
         fits, settled = minimise(problem, lists, penalties, start, is_settled)
         if not settled.all():
             # The base can be a bad start: without the held-out rows, it may saturate the rest.

@@ -14,7 +14,7 @@ _MOST_PASSES = 30
 # A row may lose curvature down to this part of the base's before it counts against the bound.
 _KEPT_CURVATURE = 1 / 8
 # Folds per pass: enough for an efficient GEMM, few enough for a tile of logits to stay in cache.
-_BATCH = 128
+_BATCH = 256
 # Entries that a batch's dense frames, or its table of held-out rows, may have.
 _BATCH_ENTRIES = 2**25
 
@@ -60,7 +60,7 @@ def _descend(solution: Solution, batch: IntArray, frames: Frames) -> None:
     gradients = frames.gradients(active, frames.first_gradient[active])
     steps = np.empty((_MOST_PASSES, len(batch), problem.size))
     changes, final = np.empty_like(steps), np.empty_like(steps[0])
-    solved = np.zeros(len(batch), dtype=bool)
+    solved, converged = np.zeros((2, len(batch)), dtype=bool)
     for t in range(_MOST_PASSES):
         if len(active) == 0:
             break
@@ -75,11 +75,15 @@ def _descend(solution: Solution, batch: IntArray, frames: Frames) -> None:
         distance = distance_bound(length, floor, reach) * stretch
         solved[active] = solution.is_within_tolerance(batch[active], moved, distance)
         # A fold that has converged but lost too much curvature can't be proved here.
-        unprovable = (floor <= 0) & (reach * length < 1e-3)
-        going = ~solved[active] & ~unprovable & np.isfinite(length)
+        if_kept = distance_bound(length, np.full_like(floor, _KEPT_CURVATURE), reach) * stretch
+        converged[active] = (floor <= 0) & solution.is_within_tolerance(
+            batch[active], moved, if_kept
+        )
+        going = ~solved[active] & ~converged[active] & np.isfinite(length)
 
         # A step that ends steeper uphill than it began downhill only teaches BFGS the curvature.
         taken = (np.einsum("fk,fk->f", new_gradients + gradients, step) < 0)[:, None]
         points = (points + taken * step)[going]
         gradients, active = np.where(taken, new_gradients, gradients)[going], active[going]
     solution.settle_at(batch[solved], final[solved])
+    solution.starts.update(zip(batch[converged], final[converged], strict=True))

@@ -75,7 +75,8 @@ class LowRankFrames(Frames):
         along = np.einsum("fmk,fk->fm", axes, points) * self._gains[active]
         return points + np.einsum("fmk,fm->fk", axes, along)
 
-    from_whitened = to_whitened
+    def from_whitened(self, active: IntArray, gradients: FloatArray) -> FloatArray:
+        return self.to_whitened(active, gradients)  # M is symmetric
 
 
 class DenseFrames(Frames):

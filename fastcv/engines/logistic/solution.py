@@ -36,6 +36,8 @@ class Solution:
         tests = folds.tests
         self.logits = np.zeros(len(tests.rows))
         self.status = np.full(len(folds), Status.RESCUE, dtype=np.int8)
+        self.starts: dict[int, FloatArray] = {}
+        """Coefficients that descent reached but could not prove, by fold."""
         self.reach = tests.reduce(base.reach[tests.rows], np.maximum)
         """Of each fold's farthest held-out row."""
         self._least_logit = tests.reduce(np.abs(base.logits)[tests.rows], np.minimum)
@@ -48,7 +50,7 @@ class Solution:
     def is_within_tolerance(
         self, chosen: IntArray, moved: FloatArray, distance: FloatArray
     ) -> BoolArray:
-        """For folds at `moved` from the base and at most `distance` from their optimum, whitened."""
+        """For folds that are `moved` from the base and within `distance` of their optimum."""
         reach = self.reach[chosen]
         least_logit = np.maximum(1.0, self._least_logit[chosen] - reach * (moved + distance))
         return reach * distance <= _SAFETY * self.rtol * least_logit
@@ -66,6 +68,10 @@ class Solution:
         """Run `work` on batches of folds. If they are few, its passes get the threads instead."""
         workers = self.base.problem.rows.workers
         batches = chunks(chosen, size)
-        spread = workers.map if len(batches) >= 2 * workers.n_threads else map
+        if 1 < len(batches) < 8 * workers.n_threads:  # even out the threads' shares
+            batches = np.array_split(
+                chosen, min(len(chosen), len(batches) + -len(batches) % workers.n_threads)
+            )
+        spread = workers.map if len(batches) >= workers.n_threads else map
         for _ in spread(work, batches):
             pass

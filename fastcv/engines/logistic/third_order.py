@@ -6,6 +6,8 @@ which a Taylor series is poor, are evaluated exactly. A fold then costs the same
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from scipy.special import expit
 
@@ -34,7 +36,7 @@ def third_order_step(solution: Solution, pending: IntArray) -> None:
     n_heavy, hopeful = _plan(solution, small)
     if len(hopeful):
         model = _Model(base, n_heavy)
-        size = max(192, _BATCH_ENTRIES // base.problem.size)
+        size = max(576, _BATCH_ENTRIES // base.problem.size)
         solution.in_batches(lambda batch: _refine(solution, model, batch), hopeful, size)
 
 
@@ -76,13 +78,8 @@ class _Model:
         by_reach = np.argpartition(base.reach, n_light - 1)
         self.heavy = np.sort(by_reach[n_light:])
         self.light_reach = float(base.reach[by_reach[n_light - 1]])
-        self._heavy_data = (
-            problem.rows.take(self.heavy),
-            *(
-                values[self.heavy]
-                for values in (problem.sign, problem.weight, base.curvatures, base.reach)
-            ),
-        )
+        per_row = problem.sign, problem.weight, base.curvatures, base.reach
+        self._heavy_data: Any = [problem.rows.take(self.heavy), *(v[self.heavy] for v in per_row)]
         self.is_light = np.ones(problem.rows.n_rows)
         self.is_light[self.heavy] = 0.0
 
@@ -97,7 +94,7 @@ class _Model:
         (sums,) = problem.rows.sum(
             tensor.accumulate, [skew], problem.centre, base.whitener, cost=cost
         )
-        self._tensor = _half_contraction(sums)
+        self._tensor = _half_contraction(sums, problem.size)
 
     def gradients(
         self, frames: LowRankFrames, tests: Segments, deltas: FloatArray, coefs: FloatArray
@@ -124,20 +121,18 @@ class _Model:
         holder = np.full((1 + len(owners), len(self.heavy)), -1, dtype=np.int32)
         holder[layer[owners], np.searchsorted(self.heavy, tests.rows[entries])] = owners
         centre = self.base.problem.centre
-        return logistic.fold_gradients(
-            *self._heavy_data, holder, layer, indices(len(tests)), centre, coefs, 1.0, 1.0
-        )
+        arguments = [*self._heavy_data, holder, layer, indices(len(tests)), centre, coefs, 1.0, 1.0]
+        return logistic.fold_gradients(*arguments)
 
 
-def _half_contraction(sums: FloatArray) -> FloatArray:
+def _half_contraction(sums: FloatArray, q: int) -> FloatArray:
     """From the entries a ≤ b ≤ c of T, the table with which `tensor.contract` gives ½ T(v, v)."""
-    q = sums.shape[1]
-    b, a = np.tril_indices(q)
-    c = indices(q)[:, None]
-    low, high = np.minimum(a, c), np.maximum(b, c)
+    b, c = (column[:, None] for column in np.triu_indices(q))
+    a = indices(q)
+    low, high = np.minimum(a, b), np.maximum(a, c)
     middle = a + b + c - low - high
-    table = sums[middle * (middle + 1) // 2 + low, high] * np.where(a == b, 0.5, 1.0)
-    return np.ascontiguousarray(table, dtype=np.float32)
+    pair = middle * q - middle * (middle + 1) // 2 + high
+    return (sums[pair, low] * np.where(b == c, 0.5, 1.0)).astype(np.float32)
 
 
 def _refine(solution: Solution, model: _Model, batch: IntArray) -> None:

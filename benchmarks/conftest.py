@@ -1,0 +1,79 @@
+"""Fixtures for the benchmarks. `scripts/bench` runs them and writes docs/benchmarks.md."""
+
+import tracemalloc
+import warnings
+from pathlib import Path
+
+import pytest
+
+from benchmarks import datasets, report
+from benchmarks.peers import best_seconds
+
+_ROWS = pytest.StashKey[list]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--data", default="", help="folder with the public data sets")
+    parser.addoption("--write-docs", action="store_true", help="update docs/benchmarks.md")
+
+
+def pytest_configure(config):
+    config.stash[_ROWS] = []
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for _, row in config.stash[_ROWS]:
+        terminalreporter.write_line(report.line(row))
+    if config.getoption("--write-docs"):
+        report.update_docs(config.stash[_ROWS])
+
+
+@pytest.fixture(autouse=True)
+def _peers_may_warn():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+@pytest.fixture
+def data_folder(request):
+    folder = request.config.getoption("--data")
+    if not folder:
+        pytest.skip("needs a data folder")
+    return Path(folder)
+
+
+@pytest.fixture
+def load(request):
+    """X and y by name: "100,000 × 50" is generated, and other names are real sets."""
+
+    def load(name):
+        if name in datasets.FILES:
+            return datasets.FILES[name](request.getfixturevalue("data_folder"))
+        return datasets.built_in(name)
+
+    return load
+
+
+@pytest.fixture
+def record(request):
+    """Adds a row to the table that is named after the benchmark's file."""
+    table = request.path.stem.removeprefix("test_")
+    return lambda *cells: request.config.stash[_ROWS].append((table, cells))
+
+
+@pytest.fixture
+def race(benchmark, record):
+    """Times a warm call beside its peer, and records the two with the call's error and memory."""
+
+    def race(work, call, peer, error):
+        seconds = best_seconds(call, rounds=1)
+        benchmark.pedantic(call, rounds=int(min(15, max(1, 2 / seconds))))
+        seconds = benchmark.stats["min"]
+        tracemalloc.start()
+        result = call()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        record(work, *report.race_cells(seconds, peer(), error(result), peak))
+
+    return race

@@ -1,0 +1,83 @@
+"""Times scikit-learn and the other peers at their best, and measures fastcv's error."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+from joblib import cpu_count
+from sklearn.base import clone
+from sklearn.model_selection import cross_val_score
+from threadpoolctl import threadpool_limits
+
+import fastcv
+
+# A peer's loop that would take longer than this is estimated from a sample of its folds.
+LOOP_SECONDS = 8
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    seconds: float
+    estimated: bool = False
+    unit: str = ""
+    """Set where the ratio is told as a multiple of the peer's time, such as "fits"."""
+
+
+def best_seconds(call, rounds=3):
+    times = []
+    while len(times) < rounds and sum(times) < 3:
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def at_best(call, rounds=3):
+    """Native thread pools often slow small work down, so try with and without them."""
+    with threadpool_limits(1):
+        serial = best_seconds(call, rounds)
+    return min(serial, best_seconds(call, rounds))
+
+
+def over_jobs(call, rounds=2):
+    """The best time of `call(n_jobs)` in one process or on all cores, with warm workers."""
+    cross_val_score(*_trivial(), cv=2 * cpu_count(), n_jobs=-1)
+    parallel = best_seconds(lambda: call(-1), rounds)
+    with threadpool_limits(1):
+        return min(parallel, best_seconds(lambda: call(1), rounds))
+
+
+def _trivial():
+    from sklearn.linear_model import LogisticRegression
+
+    return LogisticRegression(), np.arange(400.0)[:, None], np.arange(400) % 2
+
+
+def one_fit(model, X, y):
+    return Peer("one fit", at_best(lambda: clone(model).fit(X, y), 5), unit="fits")
+
+
+def loop(model, X, y, cv, groups=None, scoring=None):
+    """`cross_val_score`. A long loop is estimated from its first folds."""
+    n_folds = cv.get_n_splits(X, y, groups)
+    fit = at_best(lambda: clone(model).fit(X, y), 1)
+    count = min(n_folds, max(4 * cpu_count(), int(LOOP_SECONDS / fit)))
+    if count < n_folds:
+        count = max(4 * cpu_count(), count // 4)
+        cv = [split for split, _ in zip(cv.split(X, y, groups), range(count), strict=False)]
+        groups = None
+
+    def call(n_jobs):
+        cross_val_score(model, X, y, cv=cv, groups=groups, scoring=scoring, n_jobs=n_jobs)
+
+    return Peer("`cross_val_score`", over_jobs(call) * n_folds / count, count < n_folds)
+
+
+def verified_gap(model, X, y, count, **options):
+    """The largest gap to converged refits, on the most influential folds and some at random."""
+    result = fastcv.evaluate(model, X, y, verify=count, engine="fast", n_jobs=-1, **options)
+    assert result.n_verified == min(count, len(next(iter(result.fold_scores.values()))))
+    assert result.n_rescued == 0
+    assert result.verify_gap <= 1e-6
+    return result.verify_gap

@@ -1,0 +1,38 @@
+"""Models that are refitted. fastcv should add next to nothing to scikit-learn's time."""
+
+import numpy as np
+import pytest
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.model_selection import LeaveOneOut, StratifiedKFold, cross_val_score
+from sklearn.svm import SVC
+
+import fastcv
+from benchmarks import peers
+
+CASES = {
+    "SVC, LOO, iris": (SVC(), "iris", LeaveOneOut()),
+    "SVC, 10-fold, wdbc": (SVC(), "wdbc", StratifiedKFold(10)),
+    "Random forest, 10-fold, wdbc": (
+        RandomForestClassifier(random_state=0),
+        "wdbc",
+        StratifiedKFold(10),
+    ),
+}
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.parametrize("case", CASES)
+def test_refits(race, load, case, n_jobs):
+    model, name, cv = CASES[case]
+    X, y = load(name)
+
+    def theirs():
+        return cross_val_score(model, X, y, cv=cv, n_jobs=n_jobs)
+
+    expected = theirs()
+    race(
+        f"{case}, `n_jobs={n_jobs}`",
+        lambda: fastcv.cross_val_score(model, X, y, cv=cv, n_jobs=n_jobs),
+        lambda: peers.Peer("`cross_val_score`", peers.best_seconds(theirs, 15)),
+        lambda scores: np.abs(scores - expected).max(),
+    )

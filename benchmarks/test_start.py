@@ -1,0 +1,33 @@
+"""The time from starting Python to the first result."""
+
+import os
+import subprocess
+import sys
+
+from benchmarks.peers import best_seconds
+from fastcv.results.table import duration
+
+IMPORTS = """
+from sklearn.datasets import load_breast_cancer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+"""
+CALL = """
+import fastcv
+model = make_pipeline(StandardScaler(), LogisticRegression())
+fastcv.evaluate(model, *load_breast_cancer(return_X_y=True), cv="loo", engine="fast")
+"""
+
+
+def test_cold_and_warm_start(record, tmp_path):
+    def run(code):
+        environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
+        subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+
+    record("Import scikit-learn alone", duration(best_seconds(lambda: run(IMPORTS))))
+    cold = best_seconds(lambda: run(IMPORTS + CALL), rounds=1)
+    assert any(tmp_path.iterdir())
+    record("Import, then LOO on wdbc: first time ever, compiling", duration(cold))
+    record("The same in a later process", duration(best_seconds(lambda: run(IMPORTS + CALL))))

@@ -1,0 +1,122 @@
+"""The product of two small matrices that are already in cache.
+
+BLAS repacks its operands on every call, which costs a third of the time on tiles this small, and
+Numba's `np.dot` can neither add to its output nor take a strided view. Here a block of the result
+stays in vector registers while the operands stream past.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, codegen, config
+from numba.extending import intrinsic
+
+from fastcv.arrays import Array
+from fastcv.kernels.compiler import subroutine
+
+_VECTOR_BYTES = 64
+_AVX512 = "+avx512f" in (vars(config)["CPU_FEATURES"] or codegen.get_host_cpu_features())
+# A block's rows and vectors, chosen to fill three quarters of the vector registers.
+BLOCK_ROWS, _BLOCK_VECTORS = (8, 3) if _AVX512 else (6, 1)
+
+
+def _block(n_vectors: int) -> Any:
+    """An intrinsic for one block of `multiply`, from row i and column j."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b, c = (
+            context.make_array(signature.args[k])(context, builder, args[k]) for k in range(3)
+        )
+        i, j, add = args[3:]
+        scalar = context.get_data_type(signature.args[2].dtype)
+        size = context.get_abi_sizeof(scalar)
+        vector = ir.VectorType(scalar, _VECTOR_BYTES // size)
+        whole = i.type
+
+        def pointer(array: Any, row: Any, column: Any, kind: Any) -> Any:
+            down, across = cgutils.unpack_tuple(builder, array.strides)
+            across = across if kind is scalar else whole(size)
+            offset = builder.add(builder.mul(row, down), builder.mul(column, across))
+            start = builder.bitcast(array.data, cgutils.voidptr_t)
+            return builder.bitcast(builder.gep(start, [offset]), kind.as_pointer())
+
+        # Rows past the end repeat the last one. They compute and store the same values again.
+        last = builder.sub(cgutils.unpack_tuple(builder, c.shape)[0], whole(1))
+        rows = [builder.add(i, whole(r)) for r in range(BLOCK_ROWS)]
+        rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
+        columns = [builder.add(j, whole(v * vector.count)) for v in range(n_vectors)]
+        cells = [[pointer(c, row, column, vector) for column in columns] for row in rows]
+
+        def initial(cell: Any) -> Any:
+            value = builder.select(add, builder.load(cell, align=size), vector(None))
+            return cgutils.alloca_once_value(builder, value)
+
+        sums = [[initial(cell) for cell in line] for line in cells]
+        everywhere = ir.VectorType(ir.IntType(32), vector.count)(None)
+        with cgutils.for_range(builder, cgutils.unpack_tuple(builder, a.shape)[1]) as loop:
+            right = [builder.load(pointer(b, loop.index, k, vector), align=size) for k in columns]
+            for row, line in zip(rows, sums, strict=True):
+                entry = builder.load(pointer(a, row, loop.index, scalar))
+                lane = builder.insert_element(vector(None), entry, ir.IntType(32)(0))
+                left = builder.shuffle_vector(lane, lane, everywhere)
+                for total, factor in zip(line, right, strict=True):
+                    term = builder.fmul(left, factor, flags=["contract"])
+                    builder.store(
+                        builder.fadd(builder.load(total), term, flags=["contract"]), total
+                    )
+        for line, totals in zip(cells, sums, strict=True):
+            for cell, total in zip(line, totals, strict=True):
+                builder.store(builder.load(total), cell, align=size)
+        return context.get_dummy_value()
+
+    @intrinsic
+    def block(_typing_context: Any, A: Any, B: Any, C: Any, i: Any, j: Any, add: Any) -> Any:
+        return types.none(A, B, C, types.intp, types.intp, types.boolean), generate
+
+    return block
+
+
+_one_vector, _two_vectors, _widest = _block(1), _block(2), _block(_BLOCK_VECTORS)
+
+
+@subroutine
+def padded(count: int, itemsize: int) -> int:
+    """`count`, rounded up to whole vectors."""
+    lanes = _VECTOR_BYTES // itemsize
+    return (count + lanes - 1) // lanes * lanes
+
+
+@subroutine
+def multiply(A: Array, B: Array, C: Array, add: bool) -> None:
+    """C = A B, or C += A B. Rows of B and C are contiguous, and C's width is `padded`."""
+    lanes = _VECTOR_BYTES // C.itemsize
+    j = 0
+    while j < C.shape[1]:
+        left = (C.shape[1] - j) // lanes
+        count = min(2 if left == 4 else left, _BLOCK_VECTORS)
+        for i in range(0, C.shape[0], BLOCK_ROWS):
+            if count == _BLOCK_VECTORS:
+                _widest(A, B, C, i, j, add)
+            elif count == 2:
+                _two_vectors(A, B, C, i, j, add)
+            else:
+                _one_vector(A, B, C, i, j, add)
+        j += count * lanes
+
+
+@subroutine
+def add_lower_product(left: Array, right: Array, total: Array) -> None:
+    """total += left right, on and below the diagonal. Entries above it are left in any state."""
+    for first in range(0, total.shape[0], BLOCK_ROWS):
+        stop = min(first + BLOCK_ROWS, total.shape[0])
+        width = min(padded(stop, 8), total.shape[1])
+        multiply(left[first:stop], right, total[first:stop, :width], True)
+
+
+@subroutine
+def whiten(whitener: Array, columns: Array, whitened: Array) -> None:
+    """whitened = whitenerᵀ columns, for an upper triangular whitener."""
+    for first in range(0, whitened.shape[0], BLOCK_ROWS):
+        stop = min(first + BLOCK_ROWS, whitened.shape[0])
+        multiply(whitener[:stop, first:stop].T, columns, whitened[first:stop], False)
