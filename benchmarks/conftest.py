@@ -66,14 +66,15 @@ def record(request):
 def race(benchmark, record):
     """Times a warm call beside its peer, and records the two with the call's error and memory."""
 
-    def race(work, call, peer, error):
+    def race(work, call, peer, error, between=None):
         seconds = best_seconds(call, rounds=1)
-        benchmark.pedantic(call, rounds=int(min(15, max(1, 2 / seconds))))
-        seconds = benchmark.stats["min"]
+        rounds = int(min(15, max(4 if between else 1, 3 / seconds)))
+        benchmark.pedantic(call, setup=between, rounds=rounds)
+        timed_peer = peer()
         tracemalloc.start()
         result = call()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        record(work, *report.race_cells(seconds, peer(), error(result), peak))
+        record(work, *report.race_cells(benchmark.stats["min"], timed_peer, error(result), peak))
 
     return race

@@ -61,7 +61,7 @@ def one_fit(model, X, y):
 def loop(model, X, y, cv, groups=None, scoring=None):
     """`cross_val_score`. A long loop is estimated from its first folds."""
     n_folds = cv.get_n_splits(X, y, groups)
-    fit = at_best(lambda: clone(model).fit(X, y), 1)
+    fit = at_best(lambda: clone(model).fit(X, y), 2)
     count = min(n_folds, max(4 * cpu_count(), int(LOOP_SECONDS / fit)))
     if count < n_folds:
         count = max(4 * cpu_count(), count // 4)
@@ -71,7 +71,11 @@ def loop(model, X, y, cv, groups=None, scoring=None):
     def call(n_jobs):
         cross_val_score(model, X, y, cv=cv, groups=groups, scoring=scoring, n_jobs=n_jobs)
 
-    return Peer("`cross_val_score`", over_jobs(call) * n_folds / count, count < n_folds)
+    seconds = over_jobs(call) * n_folds / count
+    if count == n_folds:
+        return Peer("`cross_val_score`", seconds)
+    # A sample overstates the cost of starting jobs, so credit the peer with perfect scaling.
+    return Peer("`cross_val_score`", min(seconds, fit * n_folds / cpu_count()), estimated=True)
 
 
 def verified_gap(model, X, y, count, **options):

@@ -12,8 +12,8 @@ from benchmarks import peers
 CASES = {
     "SVC, LOO, iris": (SVC(), "iris", LeaveOneOut()),
     "SVC, 10-fold, wdbc": (SVC(), "wdbc", StratifiedKFold(10)),
-    "Random forest, 10-fold, wdbc": (
-        RandomForestClassifier(random_state=0),
+    "Random forest of 30, 10-fold, wdbc": (
+        RandomForestClassifier(30, random_state=0),
         "wdbc",
         StratifiedKFold(10),
     ),
@@ -29,10 +29,16 @@ def test_refits(race, load, case, n_jobs):
     def theirs():
         return cross_val_score(model, X, y, cv=cv, n_jobs=n_jobs)
 
-    expected = theirs()
+    # Near-equal times are taken in turns, so that a change in the machine's load hits both.
+    expected, their_times = theirs(), []
+
+    def ours():
+        return fastcv.cross_val_score(model, X, y, cv=cv, n_jobs=n_jobs)
+
     race(
         f"{case}, `n_jobs={n_jobs}`",
-        lambda: fastcv.cross_val_score(model, X, y, cv=cv, n_jobs=n_jobs),
-        lambda: peers.Peer("`cross_val_score`", peers.best_seconds(theirs, 15)),
+        ours,
+        lambda: peers.Peer("`cross_val_score`", min(their_times)),
         lambda scores: np.abs(scores - expected).max(),
+        between=lambda: their_times.append(peers.best_seconds(theirs, 1)),
     )

@@ -121,7 +121,16 @@ class _Model:
         holder = np.full((1 + len(owners), len(self.heavy)), -1, dtype=np.int32)
         holder[layer[owners], np.searchsorted(self.heavy, tests.rows[entries])] = owners
         centre = self.base.problem.centre
-        arguments = [*self._heavy_data, holder, layer, indices(len(tests)), centre, coefs, 1.0, 1.0]
+        arguments: list[Any] = [
+            *self._heavy_data,
+            holder,
+            layer,
+            indices(len(tests)),
+            centre,
+            coefs,
+            1.0,
+            1.0,
+        ]
         return logistic.fold_gradients(*arguments)
 
 
