@@ -1,5 +1,6 @@
 """Generated and bundled data, and readers for the public files in a data folder."""
 
+import numpy as np
 import pandas as pd
 from sklearn import datasets
 
@@ -17,6 +18,14 @@ def built_in(name):
     if name in BUNDLED:
         return BUNDLED[name](return_X_y=True)
     return generated(*(int(size.replace(",", "")) for size in name.split("×")))
+
+
+def regression(n_rows, n_columns):
+    """The generated columns, with a linear target and noise."""
+    X, _ = generated(n_rows, n_columns)
+    rng = np.random.default_rng(1)
+    signal = X @ rng.standard_normal(n_columns)
+    return X, signal / signal.std() + 0.5 * rng.standard_normal(n_rows)
 
 
 def table(name, label=-1, drop=(), **options):

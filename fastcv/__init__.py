@@ -7,22 +7,16 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
-    from fastcv.api.drop_ins import cross_val_predict, cross_val_score, cross_validate
-    from fastcv.api.evaluate import evaluate
-    from fastcv.errors import NoFastPathError, SlowPathWarning
-    from fastcv.results.cv_result import CVResult
+    from fastcv.api.drop_ins import cross_val_predict as cross_val_predict
+    from fastcv.api.drop_ins import cross_val_score as cross_val_score
+    from fastcv.api.drop_ins import cross_validate as cross_validate
+    from fastcv.api.evaluate import evaluate as evaluate
+    from fastcv.errors import NoFastPathError as NoFastPathError
+    from fastcv.errors import SlowPathWarning as SlowPathWarning
+    from fastcv.estimators.rowwise import rowwise as rowwise
+    from fastcv.results.cv_result import CVResult as CVResult
 
 __version__ = "0.1.0"
-
-__all__ = [
-    "CVResult",
-    "NoFastPathError",
-    "SlowPathWarning",
-    "cross_val_predict",
-    "cross_val_score",
-    "cross_validate",
-    "evaluate",
-]
 
 # A name is imported on first use, so `import fastcv` loads neither scikit-learn nor Numba.
 _HOMES = {
@@ -33,7 +27,9 @@ _HOMES = {
     "cross_val_score": "api.drop_ins",
     "cross_validate": "api.drop_ins",
     "evaluate": "api.evaluate",
+    "rowwise": "estimators.rowwise",
 }
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> object:

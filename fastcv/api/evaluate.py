@@ -125,6 +125,7 @@ def evaluate(
         rtol=rtol,
         n_jobs=n_jobs,
         progress=progress,
+        wants_leverage=True,
     )
 
     wanted = [] if target is None else ["predict"]

@@ -28,6 +28,9 @@ class Progress:
         with self._lock:
             self.done = min(self.total, self.done + folds)
 
+    def reach(self, done: int) -> None:
+        self.done = min(self.total, done)
+
     def __str__(self) -> str:
         return f"{self.done:,} of {self.total:,} folds, {time.monotonic() - self._started:.0f} s"
 

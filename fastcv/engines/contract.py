@@ -30,6 +30,8 @@ class Task:
     folds: Folds
     rtol: float
     progress: Progress
+    """The runner counts each batch. An engine whose batches are long can count folds sooner."""
+    wants_leverage: bool
 
 
 class Status(IntEnum):
@@ -45,6 +47,7 @@ class Batch:
     """Held-out results of some candidates on some folds."""
 
     candidates: IntArray
+    """Positions in `recipe.models`."""
     folds: IntArray
     """Increasing fold numbers."""
     values: FloatArray
@@ -55,6 +58,12 @@ class Batch:
     """(candidates, folds) of `Status`."""
     influence: FloatArray | None = None
     """(folds,): how far leaving the fold out moves its responses, or another measure of risk."""
+    leverage: FloatArray | None = None
+    """(rows,): the hat matrix's diagonal for the fit on all rows. One batch gives it, if wanted."""
+
+
+NUMBERS: Link = {"predict": lambda values: values}
+"""The link of a regressor, whose values are (held-out rows, targets) of predictions."""
 
 
 def solve(task: Task) -> Iterator[Batch]:

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from fastcv.arrays import FloatArray
-from fastcv.metrics import classification, ranking
+from fastcv.metrics import classification, ranking, regression
 from fastcv.metrics.held_out import HeldOut
 
 _PROBABILITIES = ("predict_proba",)
@@ -65,8 +65,19 @@ METRICS = {
     "brier_score": Metric(
         classification.brier_score, "two classes", _PROBABILITIES, row_mean=True, loss=True
     ),
+    "mse": Metric(regression.mse, "numbers", row_mean=True, loss=True),
+    "rmse": Metric(regression.rmse, "numbers", loss=True),
+    "mae": Metric(regression.mae, "numbers", row_mean=True, loss=True),
+    "r2": Metric(regression.r2, "numbers"),
+    "q2": Metric(regression.r2, "numbers"),
 }
 
 # scikit-learn's name for the negative of each loss.
-NEGATED = {"log_loss": "neg_log_loss", "brier_score": "neg_brier_score"}
+NEGATED = {
+    "log_loss": "neg_log_loss",
+    "brier_score": "neg_brier_score",
+    "mse": "neg_mean_squared_error",
+    "rmse": "neg_root_mean_squared_error",
+    "mae": "neg_mean_absolute_error",
+}
 METRICS |= {name: replace(METRICS[loss], loss=False, sign=-1) for loss, name in NEGATED.items()}

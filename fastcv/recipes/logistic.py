@@ -22,6 +22,7 @@ class Logistic(Model):
     """Minimises Σ weight · loss + |coef|² / (2 C). C is infinite where there is no penalty."""
 
     engine = "logistic"
+    path = ("C",)
 
     C: float
     intercept: bool

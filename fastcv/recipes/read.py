@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from itertools import takewhile
 from typing import Any
 
 from fastcv.errors import Declined
-from fastcv.recipes.logistic import read_logistic
-from fastcv.recipes.recipe import Model, Recipe, Scaler, check_parameters, kind_of
-from fastcv.recipes.steps import Step, flatten
+from fastcv.recipes import logistic, ridge
+from fastcv.recipes.recipe import Model, Recipe, Scaler, Step, check_parameters, kind_of
+from fastcv.recipes.steps import flatten
 
 READERS: dict[str, Callable[[Any], Model]] = {
-    "sklearn.LogisticRegression": read_logistic,
+    "sklearn.LogisticRegression": logistic.read_logistic,
+    "sklearn.LinearRegression": ridge.read_linear_regression,
+    "sklearn.Ridge": ridge.read_ridge,
+    "sklearn.RidgeClassifier": ridge.read_ridge,
 }
+
+# Each takes a transformer and the model after it, and gives one model for both, or declines.
+PROJECTIONS: dict[str, Callable[[Any, Model], Model]] = {}
+
+_ROWWISE = {"sklearn.PolynomialFeatures", "sklearn.Normalizer", "fastcv.Rowwise"}
 
 
 def read_recipe(estimator: Any, fit_params: Mapping[str, Any], n_rows: int) -> Recipe:
+    """Takes steps off the end for as long as an engine can model them."""
     steps = flatten(estimator, fit_params)
     if not steps:
         raise Declined("the pipeline has no model")
@@ -23,19 +33,37 @@ def read_recipe(estimator: Any, fit_params: Mapping[str, Any], n_rows: int) -> R
     reader = READERS.get(kind_of(last.estimator))
     if reader is None:
         raise Declined(f"no fast engine handles {last.name}")
-    model = reader(last.estimator)
-    scaler = _read_scaler(front.pop(), n_rows) if front and _is_scaler(front[-1]) else None
-    if front:
-        raise Declined(f"no fast engine handles the pipeline step {front[-1].name}")
+    model, weight = reader(last.estimator), last.sample_weight(n_rows)
+    if model.pairwise and front:
+        raise Declined("a precomputed kernel can't follow other steps on the fast path")
+    path = {last.prefix + name for name in model.path}
     converged = {last.prefix + name: value for name, value in model.converged().items()}
-    return Recipe((model,), last.sample_weight(n_rows), scaler, converged)
+    once = list(takewhile(_is_rowwise, front))
+    front, scaler, obstacle = front[len(once) :], None, None
+    try:
+        if front and (project := PROJECTIONS.get(kind_of(front[-1].estimator))):
+            if front[-1].fit_params:
+                raise Declined(f"no fast engine handles fit parameters of {front[-1].name}")
+            model, prefix = project(front[-1].estimator, model), front.pop().prefix
+            path |= {prefix + name for name in model.path}
+            converged |= {prefix + name: value for name, value in model.converged().items()}
+        if front and kind_of(front[-1].estimator) == "sklearn.StandardScaler":
+            scaler = _read_scaler(front[-1], model, n_rows)
+            front.pop()
+        if front:
+            raise Declined(f"no fast engine handles the pipeline step {front[-1].name}")
+    except Declined as declined:
+        obstacle = str(declined)
+    return Recipe((model,), weight, scaler, converged, path, once, front, obstacle)
 
 
-def _is_scaler(step: Step) -> bool:
-    return kind_of(step.estimator) == "sklearn.StandardScaler"
+def _is_rowwise(step: Step) -> bool:
+    return kind_of(step.estimator) in _ROWWISE and not step.fit_params
 
 
-def _read_scaler(step: Step, n_rows: int) -> Scaler:
-    scaler = step.estimator
-    check_parameters(scaler, {"with_mean", "with_std", "copy"})
-    return Scaler(scaler.with_mean, scaler.with_std, step.sample_weight(n_rows))
+def _read_scaler(step: Step, model: Model, n_rows: int) -> Scaler:
+    check_parameters(step.estimator, {"with_mean", "with_std", "copy"})
+    scaler = Scaler(step.estimator.with_mean, step.estimator.with_std, step.sample_weight(n_rows))
+    if obstacle := model.obstacle_to(scaler):
+        raise Declined(obstacle)
+    return scaler

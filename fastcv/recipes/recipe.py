@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from fastcv.arrays import FloatArray
+import numpy as np
+import sklearn
+
+from fastcv.arrays import FloatArray, IntArray
 from fastcv.errors import Declined
 
 
@@ -18,10 +21,28 @@ class Model:
 
     engine: ClassVar[str]
     """The module in `fastcv.engines` that solves it."""
+    path: ClassVar[tuple[str, ...]] = ()
+    """The estimator's parameters in which the candidates of one pass may differ."""
 
     def converged(self) -> Mapping[str, Any]:
         """Parameters that make scikit-learn's solver run to convergence."""
         return {}
+
+    def obstacle_to(self, scaler: Scaler) -> str | None:
+        """Why the engine can't model this scaler in front."""
+        if scaler.shifts and not getattr(self, "intercept", True):
+            return "a scaler that centres needs a model with an intercept to absorb the shift"
+        return None
+
+    @property
+    def pairwise(self) -> bool:
+        """Whether X has a column for each row, as a precomputed kernel has."""
+        return False
+
+    @property
+    def flattens_one_target(self) -> bool:
+        """Whether `predict` gives a flat array where y is a matrix of one column."""
+        return False
 
 
 @dataclass(frozen=True)
@@ -34,14 +55,62 @@ class Scaler:
 
 
 @dataclass(frozen=True)
+class Step:
+    estimator: Any
+    prefix: str
+    """What `set_params` on the whole estimator puts before this step's parameters."""
+    fit_params: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return type(self.estimator).__name__
+
+    def sample_weight(self, n_rows: int) -> FloatArray | None:
+        """The step's weights. Any other fit parameter is declined."""
+        for name, value in self.fit_params.items():
+            if name != "sample_weight" and value is not None:
+                raise Declined(f"no fast engine handles the fit parameter {name!r} of {self.name}")
+        given = self.fit_params.get("sample_weight")
+        if given is None:
+            return None
+        weight = np.asarray(given)
+        if weight.shape != (n_rows,) or weight.dtype.kind not in "biuf":
+            raise Declined("sample_weight is not one number for each row")
+        if not (np.isfinite(weight).all() and weight.min() >= 0 and weight.max() > 0):
+            raise Declined("sample_weight is negative, not finite, or all zero")
+        return np.ascontiguousarray(weight, dtype=np.float64)
+
+
+@dataclass(frozen=True)
 class Recipe:
+    """In the order of the data: `once`, `per_fold`, `scaler`, `models`. Engines see the last two."""
+
     models: tuple[Any, ...]
-    """One `Model` for each candidate."""
-    weight: FloatArray | None = None
+    """One `Model` for each candidate. They differ only in their path parameters."""
+    weight: FloatArray | None
     """The sample weights that reach the model."""
-    scaler: Scaler | None = None
-    converged: Mapping[str, Any] = field(default_factory=dict)
+    scaler: Scaler | None
+    converged: Mapping[str, Any]
     """Parameters of the whole estimator that make it the oracle."""
+    path: Collection[str]
+    """The path parameters, as the whole estimator names them."""
+    once: Sequence[Step]
+    """Steps that treat each row on its own."""
+    per_fold: Sequence[Step]
+    """Steps that must be fitted in each fold."""
+    obstacle: str | None
+    """Why there are such steps."""
+
+    def on_rows(self, rows: IntArray) -> Recipe:
+        def cut(weight: FloatArray | None) -> FloatArray | None:
+            return None if weight is None else weight[rows]
+
+        scaler = self.scaler and replace(self.scaler, weight=cut(self.scaler.weight))
+        return replace(self, weight=cut(self.weight), scaler=scaler)
+
+
+def sklearn_is_at_least(major: int, minor: int) -> bool:
+    return tuple(map(int, sklearn.__version__.split(".")[:2])) >= (major, minor)
 
 
 def kind_of(estimator: Any) -> str:

@@ -3,43 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from sklearn import get_config
 from sklearn.utils.metadata_routing import process_routing
 
-from fastcv.arrays import FloatArray
 from fastcv.errors import Declined
-from fastcv.recipes.recipe import check_parameters, kind_of
-
-
-@dataclass(frozen=True)
-class Step:
-    estimator: Any
-    prefix: str
-    """What `set_params` on the whole estimator puts before this step's parameters."""
-    fit_params: Mapping[str, Any]
-
-    @property
-    def name(self) -> str:
-        return type(self.estimator).__name__
-
-    def sample_weight(self, n_rows: int) -> FloatArray | None:
-        """The step's weights. Any other fit parameter is declined."""
-        for name, value in self.fit_params.items():
-            if name != "sample_weight" and value is not None:
-                raise Declined(f"no fast engine handles the fit parameter {name!r} of {self.name}")
-        given = self.fit_params.get("sample_weight")
-        if given is None:
-            return None
-        weight = np.asarray(given)
-        if weight.shape != (n_rows,) or weight.dtype.kind not in "biuf":
-            raise Declined("sample_weight is not one number for each row")
-        if not (np.isfinite(weight).all() and weight.min() >= 0 and weight.max() > 0):
-            raise Declined("sample_weight is negative, not finite, or all zero")
-        return np.ascontiguousarray(weight, dtype=np.float64)
+from fastcv.recipes.recipe import Step, check_parameters, kind_of
 
 
 def routing_enabled() -> bool:

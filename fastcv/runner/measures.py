@@ -61,7 +61,7 @@ class Measure:
 
 def read_measures(estimator: Any, scoring: Any, target: Target | None) -> dict[str, Measure]:
     if scoring is None and target is not None:
-        scoring = ["accuracy"] if target.n_classes else ["r2"]
+        scoring = ["accuracy"] if target.n_classes else ["rmse", "r2"]
     specs = named_metrics(scoring) or {scoring if isinstance(scoring, str) else "score": scoring}
     return {name: _measure(estimator, spec, target) for name, spec in specs.items()}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from fastcv.blocks.progress import Progress
 from fastcv.engines.contract import Status
 from fastcv.errors import SlowPathWarning, warn
 from fastcv.runner.fast import Coverage
-from fastcv.runner.request import Request
+from fastcv.runner.request import Request, in_double_precision
 
 _SLOW_SECONDS = 60.0
 
@@ -59,12 +58,12 @@ def refit(
     """Run `work` on each pair of candidate and fold. Splits are made as workers ask for them."""
     if len(folds) == 0:
         return
-    wide_X = _in_double_precision(request.X) if coverage.converged else None
+    wide_X = in_double_precision(request.X) if coverage.recipes else None
 
     def job(candidate: int, fold: int) -> Job:
         estimator, X, as_given = request.candidate(candidate), request.X, {}
         if coverage.status[candidate, fold] in (Status.SOLVED, Status.RESCUE):
-            converged, given = coverage.converged[candidate], estimator.get_params()
+            converged, given = coverage.recipes[candidate].converged, estimator.get_params()
             X, as_given = wide_X, {name: given[name] for name in converged}
             estimator.set_params(**converged)
         train, test = request.folds.train(fold), request.folds.tests[fold]
@@ -97,13 +96,3 @@ def _warn_if_slow(seconds: float, reason: str) -> None:
         span = f"{seconds / 60:.1f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
         message = f"Refitting will take about {span}, judged by the first fold. Reason: {reason}."
         warn(message, SlowPathWarning)
-
-
-def _in_double_precision(X: Any) -> Any:
-    """The oracle runs in float64, and scikit-learn would keep float32."""
-    narrow = (np.float16, np.float32)
-    if hasattr(X, "iloc") and X.ndim == 2:
-        return X.astype({name: np.float64 for name, kind in X.dtypes.items() if kind in narrow})
-    if (polars := sys.modules.get("polars")) and isinstance(X, polars.DataFrame):
-        return X.cast({polars.Float32: polars.Float64})
-    return X.astype(np.float64) if getattr(X, "dtype", None) in narrow else X

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -98,6 +99,7 @@ class Request:
     rtol: float = DEFAULT_RTOL
     n_jobs: int | None = None
     progress: bool = True
+    wants_leverage: bool = False
     error_score: Any = np.nan
     verbose: int = 0
     pre_dispatch: Any = "2*n_jobs"
@@ -110,3 +112,13 @@ class Request:
         """A fresh estimator with one candidate's parameters."""
         estimator, params = clone(self.estimator), self.candidates[number]
         return estimator.set_params(**clone(params, safe=False)) if params else estimator
+
+
+def in_double_precision(X: Any) -> Any:
+    """The oracle runs in float64, and scikit-learn would keep float32."""
+    narrow = (np.float16, np.float32)
+    if hasattr(X, "iloc") and X.ndim == 2:
+        return X.astype({name: np.float64 for name, kind in X.dtypes.items() if kind in narrow})
+    if (polars := sys.modules.get("polars")) and isinstance(X, polars.DataFrame):
+        return X.cast({polars.Float32: polars.Float64})
+    return X.astype(np.float64) if getattr(X, "dtype", None) in narrow else X

@@ -65,7 +65,7 @@ def collect(request: Request, methods: Sequence[str], scorers: Mapping[str, Any]
     patches: dict[str, list[tuple[int, Array]]] = {}
     with show_progress(len(tests), request.progress) as progress:
         coverage = run_engines(request, engine, progress)
-        link = engine.link if coverage.converged else {}
+        link = engine.link if coverage.recipes else {}
         if scorers:
             reason = f"the scorer {next(iter(scorers))!r} needs each fold's fitted estimator"
             if request.engine == "fast":
@@ -180,6 +180,8 @@ def predict_rows(request: Request, method: str) -> Any:
         with np.errstate(divide="ignore"):
             output = engine.link[method](engine.values)[solved]
         output = request.target.as_given(output) if method == "predict" else output
+        if output.shape[1:] == (1,) and coverage.recipes[0].models[0].flattens_one_target:
+            output = output[:, 0]
         outputs = [output, *(part.reshape(-1, *output.shape[1:]) for part in outputs)]
         rows.insert(0, tests.rows[solved])
     order = np.empty(len(tests.rows), dtype=np.int64)

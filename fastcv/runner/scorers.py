@@ -44,6 +44,8 @@ def sklearn_scorer(estimator: Any, scoring: Any, target: Target | None, raise_ex
                 f"scoring={spec!r} is a loss, and here higher must be better: use "
                 f"{NEGATED.get(spec, 'accuracy')!r}, or fastcv.evaluate"
             )
+        if spec == "q2":
+            raise ValueError("'q2' is R² pooled over the folds, which only fastcv.evaluate gives")
         if target is None or target.classes is None or target.n_classes != 2:
             raise ValueError(f"scoring={spec!r} needs a classifier and exactly two classes")
         position = default_positive(target)

@@ -15,7 +15,7 @@ from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, indices, ro
 from fastcv.engines.logistic.newton import Iterates, minimise
 from fastcv.engines.logistic.problem import Problem
 from fastcv.errors import Declined, warn
-from fastcv.kernels import logistic
+from fastcv.kernels import batched, logistic
 
 # What is left of the gradient enters every bound, so this sets the speed and not the accuracy.
 _DECREMENT = 1e-7
@@ -60,10 +60,11 @@ class Base:
         return row_norms(self.whitener) ** 2
 
 
-def fit_all_rows(problem: Problem) -> Base:
-    start = _rough_start(problem)
+def fit_all_rows(problem: Problem, neighbour: Base | None) -> Base:
+    """`neighbour` is the base for the previous penalty on a path."""
+    start = _rough_start(problem) if neighbour is None else _next_on_path(problem, neighbour)
     fit, settled = _minimise(problem, None, start, 1.0, _DECREMENT)
-    if start.any() and not settled[0]:  # the sample can leave other rows far on the wrong side
+    if start.any() and not settled[0]:  # it can leave rows far on the wrong side
         fit, settled = _minimise(problem, None, 0 * start, 1.0, _DECREMENT)
     if settled[0]:
         base = _describe(problem, fit)
@@ -98,6 +99,14 @@ def _rough_start(problem: Problem) -> FloatArray:
     sample = Segments.of([indices(n_rows)[::stride]])
     fit, settled = _minimise(problem, sample, zero, 1 / stride, 0.5)
     return fit.coefs if settled[0] else zero
+
+
+def _next_on_path(problem: Problem, neighbour: Base) -> FloatArray:
+    """One Newton step from the neighbour, whose derivatives need only the change of penalty."""
+    change = problem.penalty.overall - neighbour.problem.penalty.overall
+    whitener = batched.whiteners((neighbour.hessian + np.diag(change))[None])[0]
+    step = (neighbour.gradient + change * neighbour.coef) @ whitener @ whitener.T
+    return (neighbour.coef - np.nan_to_num(step, nan=0.0, posinf=0.0, neginf=0.0))[None]
 
 
 def _describe(problem: Problem, fit: Iterates) -> Base:

@@ -7,11 +7,10 @@ import numpy as np
 from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
 from fastcv.blocks.progress import Progress
 from fastcv.engines.contract import Status
-from fastcv.engines.logistic.base import fit_all_rows
+from fastcv.engines.logistic.base import Base
 from fastcv.engines.logistic.descent import batched_descent
 from fastcv.engines.logistic.newton import Iterates, minimise
 from fastcv.engines.logistic.one_step import newton_step
-from fastcv.engines.logistic.problem import Problem
 from fastcv.engines.logistic.solution import Solution, distance_bound
 from fastcv.engines.logistic.third_order import third_order_step
 from fastcv.folds.folds import Folds
@@ -21,17 +20,17 @@ _BATCH_ENTRIES = 2**21
 
 
 def held_out_logits(
-    problem: Problem, folds: Folds, fittable: BoolArray, rtol: float, progress: Progress
+    base: Base, folds: Folds, fittable: BoolArray, rtol: float, progress: Progress
 ) -> Solution:
     """The logit of every held-out row, each within `rtol` of a converged refit."""
-    solution = Solution(fit_all_rows(problem), folds, rtol, progress)
+    solution = Solution(base, folds, rtol, progress)
     pending = np.flatnonzero(fittable)
     shortcuts = (newton_step, third_order_step, batched_descent) if folds.complementary else ()
     for tier in (*shortcuts, full_newton):
         if len(pending):
             tier(solution, pending)
             pending = pending[solution.status[pending] != Status.SOLVED]
-    if problem.penalty.strength == 0:
+    if base.problem.penalty.strength == 0:
         solution.status[pending] = Status.NO_OPTIMUM
     return solution
 

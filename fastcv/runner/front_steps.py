@@ -1,0 +1,105 @@
+"""Runs the pipeline steps that no engine models, and then the engine on what they give."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing, check_array
+
+from fastcv.arrays import IntArray, indices
+from fastcv.blocks.memory import require_memory
+from fastcv.blocks.progress import Progress
+from fastcv.blocks.rows import Rows
+from fastcv.blocks.workers import Workers
+from fastcv.engines import contract
+from fastcv.engines.contract import Batch, Task
+from fastcv.errors import Declined
+from fastcv.folds.folds import Folds
+from fastcv.recipes.recipe import Recipe, Step, kind_of
+from fastcv.recipes.sklearn_private import cut_params
+from fastcv.runner.request import Request, in_double_precision
+
+
+def solve(
+    request: Request, recipe: Recipe, workers: Workers, progress: Progress
+) -> Iterator[Batch]:
+    target, folds = request.target, request.folds
+    if recipe.obstacle is not None and len(recipe.models) == 1:
+        raise Declined(recipe.obstacle)  # with one candidate, a fold has nothing to share
+    if target is None:
+        raise Declined("fast engines need y to be one column of labels, or finite numbers")
+    sizes = folds.tests.sizes
+    if sizes.min() == 0 or (folds.complementary and sizes.max() == folds.n_rows):
+        raise Declined("a fold has no rows to train on or none to test")
+
+    def task(recipe: Recipe, X: Any, y: Any, folds: Folds) -> Task:
+        rows, leverage = Rows(X, workers), request.wants_leverage
+        return Task(recipe, rows, y, target.n_classes, folds, request.rtol, progress, leverage)
+
+    X = _apply_once(recipe.once, request.X)
+    if not recipe.per_fold:
+        yield from contract.solve(task(recipe, _matrix(X, folds), target.values, folds))
+        return
+    for fold in range(len(folds)):
+        train, test = folds.train(fold), folds.tests[fold]
+        try:
+            stacked = _fit_steps(recipe.per_fold, X, request.y, train, test)
+        except Exception as error:  # the refits will meet it again, and report it as usual
+            raise Declined(f"a pipeline step failed: {error}") from error
+        rows = np.concatenate([train, test])
+        split = Folds.from_pairs(
+            [(indices(len(train)), len(train) + indices(len(test)))], len(rows)
+        )
+        for batch in contract.solve(
+            task(recipe.on_rows(rows), stacked, target.values[rows], split)
+        ):
+            yield replace(batch, folds=np.array([fold]), leverage=None)
+
+
+def _apply_once(steps: Sequence[Step], X: Any) -> Any:
+    for step in steps:
+        X, transformer = in_double_precision(X), clone(step.estimator)
+        if "copy" in vars(transformer):
+            transformer.set_params(copy=True)
+        elif kind_of(transformer) == "fastcv.Rowwise" and hasattr(X, "copy"):
+            X = X.copy()  # a user's step may work in place
+        transformer.fit(X)
+        if (width := getattr(transformer, "n_output_features_", 0)) and not sparse.issparse(X):
+            require_memory(8.0 * len(X) * width, f"the {width:,} columns of {step.name}")
+        X = transformer.transform(X)
+    return X
+
+
+def _fit_steps(steps: Sequence[Step], X: Any, y: Any, train: IntArray, test: IntArray) -> Any:
+    """The transformed training rows, with the held-out rows under them."""
+    fitted_on, held_out = (in_double_precision(_safe_indexing(X, rows)) for rows in (train, test))
+    labels = _safe_indexing(y, train)
+    for step in steps:
+        transformer, params = clone(step.estimator), cut_params(X, dict(step.fit_params), train)
+        if hasattr(transformer, "fit_transform"):
+            fitted_on = transformer.fit_transform(fitted_on, labels, **params)
+        else:
+            fitted_on = transformer.fit(fitted_on, labels, **params).transform(fitted_on)
+        held_out = transformer.transform(held_out)
+    return np.vstack([_checked(fitted_on), _checked(held_out)])
+
+
+def _checked(X: Any) -> Any:
+    if sparse.issparse(X):
+        raise Declined("X is sparse, and the fast engines take dense data")
+    return check_array(X, dtype=np.float64, order="C", input_name="X")
+
+
+def _matrix(X: Any, folds: Folds) -> Any:
+    try:
+        return _checked(X)
+    except (TypeError, ValueError) as error:
+        if folds.complementary:
+            raise
+        # These folds may never touch the bad rows.
+        raise Declined(str(error)) from error
