@@ -7,13 +7,16 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# A smaller matrix is factored in about a millisecond, which threads don't shorten.
+_LEAST_THREADED_ORDER = 500
 
 
 class Workers:
@@ -45,6 +48,12 @@ class Workers:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+    def threaded_blas(self, order: int) -> AbstractContextManager[Any]:
+        """Lends the threads to BLAS, for a block that factors a matrix with `order` rows."""
+        if self.n_threads == 1 or order < _LEAST_THREADED_ORDER:
+            return nullcontext()
+        return _blas_libraries().limit(limits=self.n_threads)
 
     def _run(self, function: Callable[[Item], Result], item: Item) -> Result:
         self._local.busy = True
