@@ -7,19 +7,22 @@ from itertools import takewhile
 from typing import Any
 
 from fastcv.errors import Declined
-from fastcv.recipes import logistic, ridge
+from fastcv.recipes import kernel_methods, logistic, pcr, pls, ridge
 from fastcv.recipes.recipe import Model, Recipe, Scaler, Step, check_parameters, kind_of
 from fastcv.recipes.steps import flatten
 
 READERS: dict[str, Callable[[Any], Model]] = {
+    "fastcv.KernelRegression": kernel_methods.read_kernel_regression,
+    "sklearn.KernelRidge": kernel_methods.read_kernel_ridge,
     "sklearn.LogisticRegression": logistic.read_logistic,
     "sklearn.LinearRegression": ridge.read_linear_regression,
+    "sklearn.PLSRegression": pls.read_pls,
     "sklearn.Ridge": ridge.read_ridge,
     "sklearn.RidgeClassifier": ridge.read_ridge,
 }
 
 # Each takes a transformer and the model after it, and gives one model for both, or declines.
-PROJECTIONS: dict[str, Callable[[Any, Model], Model]] = {}
+PROJECTIONS: dict[str, Callable[[Any, Model], Model]] = {"sklearn.PCA": pcr.read_pca}
 
 _ROWWISE = {"sklearn.PolynomialFeatures", "sklearn.Normalizer", "fastcv.Rowwise"}
 
