@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import (
     LeaveOneGroupOut,
     LeaveOneOut,
@@ -84,3 +84,18 @@ def test_weekly_has_the_published_number_of_errors(data_folder):
     model = LogisticRegression(C=np.inf)
     result = fastcv.evaluate(model, X, y, cv="loo", scoring="error_rate", engine="fast")
     assert result.fold_scores["error_rate"].sum() == 490
+
+
+def test_a_path_of_penalties(race, load):
+    X, y = load("100,000 × 50")
+    grid, cv = np.logspace(-4, 4, 20), StratifiedKFold(10)
+
+    def theirs(n_jobs):
+        LogisticRegressionCV(Cs=grid, cv=cv, n_jobs=n_jobs).fit(X, y)
+
+    race(
+        "`GridSearchCV`, 10-fold × 20 values of C, 100,000 × 50",
+        lambda: fastcv.GridSearchCV(LogisticRegression(), {"C": grid}, cv=cv).fit(X, y),
+        lambda: peers.Peer("`LogisticRegressionCV`", peers.over_jobs(theirs)),
+        lambda search: peers.verified_gap(search.best_estimator_, X, y, 4, cv=cv),
+    )

@@ -2,6 +2,8 @@
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 
 
@@ -13,6 +15,10 @@ def converged(model):
             # liblinear has an objective of its own.
             solver = "liblinear" if part.solver == "liblinear" else "newton-cholesky"
             part.set_params(solver=solver, tol=1e-12, max_iter=1000)
+        elif isinstance(part, PLSRegression):
+            part.set_params(tol=1e-26, max_iter=10000)
+        elif isinstance(part, PCA):
+            part.set_params(svd_solver="full")
     return model
 
 

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import assert_all_finite, indexable
 
+from fastcv.api.inputs import read_inputs
 from fastcv.arrays import FloatArray
 from fastcv.engines.contract import Status
-from fastcv.folds.splitters import make_folds
-from fastcv.folds.strings import splitter_for
-from fastcv.recipes.sklearn_private import count_rows
-from fastcv.recipes.steps import weight_parameter
 from fastcv.results.cv_result import CVResult, Details
 from fastcv.runner.measures import (
     Measure,
@@ -23,7 +20,7 @@ from fastcv.runner.measures import (
     pool,
     read_measures,
 )
-from fastcv.runner.request import DEFAULT_RTOL, Request, Target, read_target
+from fastcv.runner.request import DEFAULT_RTOL, Request, Target
 from fastcv.runner.responses import Collected, collect
 from fastcv.runner.scorers import default_positive
 from fastcv.runner.verify import verify as verify_folds
@@ -60,7 +57,7 @@ def evaluate(
     scoring : str, list of str, scorer or dict, optional
         scikit-learn's names and scorers, `"sensitivity"` and `"specificity"`, and losses with
         their natural sign, such as `"error_rate"` and `"log_loss"`. The default is accuracy for
-        a classifier.
+        a classifier, and RMSE and R² for a regressor.
     groups : array-like, optional
         A group for each row. A `cv` string or number then keeps each group on one side.
     sample_weight : array-like, optional
@@ -96,40 +93,23 @@ def evaluate(
     """
     started = time.perf_counter()
     _check_options(engine, rtol, verify)
-    if not hasattr(model, "fit") or isinstance(model, type):
-        raise TypeError(f"model must be an estimator instance with a fit method, got {model!r}")
-    X, y, groups = _check_data(X, y, groups, sample_weight)
-    target = read_target(model, y)
-    if target is not None and target.classes is not None and target.n_classes == 1:
-        raise ValueError(f"y has only one class ({target.classes[0]}); a classifier needs two")
+    request = read_inputs(model, X, y, cv, groups, sample_weight, random_state)
+    options: dict[str, Any] = {
+        "engine": engine,
+        "rtol": rtol,
+        "n_jobs": n_jobs,
+        "progress": progress,
+    }
+    request, target = replace(request, wants_leverage=True, **options), request.target
     measures = read_measures(model, scoring, target)
     positive = _positive(target, pos_label)
     if positive != default_positive(target):
         check_takes_pos_label(scoring)
 
-    codes = target.values if target is not None and target.n_classes else None
-    splitter = cv
-    if isinstance(cv, str | Integral):
-        options = {"stratified": codes is not None, "grouped": groups is not None}
-        splitter = splitter_for(str(cv), random_state=random_state, **options)
-    folds = make_folds(splitter, X, y, count_rows(X), codes, {"groups": groups})
-    weights = {} if sample_weight is None else {weight_parameter(model): sample_weight}
-    request = Request(
-        model,
-        X,
-        y,
-        target,
-        folds,
-        weights,
-        engine=engine,
-        rtol=rtol,
-        n_jobs=n_jobs,
-        progress=progress,
-        wants_leverage=True,
-    )
-
     wanted = [] if target is None else ["predict"]
-    wanted += ["predict_proba"] if codes is not None and hasattr(model, "predict_proba") else []
+    wanted += (
+        ["predict_proba"] if target and target.n_classes and hasattr(model, "predict_proba") else []
+    )
     wanted += [measure.method for measure in measures.values() if measure.method]
     scorers = {name: measure.scorer for name, measure in measures.items() if not measure.method}
     collected = collect(request, wanted, scorers)
@@ -160,35 +140,6 @@ def _check_options(engine: Any, rtol: Any, verify: Any) -> None:
         raise ValueError(f"verify must be a number of folds, such as 20, got {verify!r}")
 
 
-def _check_data(X: Any, y: Any, groups: Any, sample_weight: Any) -> list[Any]:
-    n_rows = count_rows(X)
-    if n_rows == 0:
-        raise ValueError("X has no rows")
-    for name, values in (("y", y), ("groups", groups), ("sample_weight", sample_weight)):
-        if values is None:
-            continue
-        if count_rows(values) != n_rows:
-            raise ValueError(
-                f"inconsistent numbers of samples: X has {n_rows} rows, but {name} has length "
-                f"{count_rows(values)}"
-            )
-        if (array := np.asarray(values)).ndim and array.dtype.kind in "fO":
-            _check_present(array, name)
-    if sample_weight is not None and np.min(sample_weight) < 0:
-        raise ValueError("sample_weight contains negative values")
-    return indexable(X, y, groups)
-
-
-def _check_present(values: Any, name: str) -> None:
-    if values.dtype != object:
-        assert_all_finite(values, input_name=name)
-        return
-    from pandas import isna
-
-    if missing := np.count_nonzero(isna(values)):
-        raise ValueError(f"Input {name} contains {missing} missing values (None or NaN)")
-
-
 def _positive(target: Target | None, pos_label: Any) -> int:
     if pos_label is None:
         return default_positive(target)
@@ -211,7 +162,7 @@ def _score(
     kept = np.flatnonzero(collected.fitted)
     metrics = {name: measure.metric for name, measure in measures.items()}
     if target is None:
-        return fold_scores, pooled_scores, Details(folds, kept, metrics, None, None, True)
+        return fold_scores, pooled_scores, Details(folds, kept, metrics, None, None, None)
     responses = kept_responses(collected.responses, folds.tests, kept)
     held = target.held_out(folds.tests.select(kept), responses, positive=positive)
     pooled, repeats = pool(held, folds.repeat_of(kept))
@@ -222,5 +173,5 @@ def _score(
     return (
         fold_scores,
         pooled_scores,
-        Details(folds, kept, metrics, held, target.classes, target.flat),
+        Details(folds, kept, metrics, held, target.classes, collected.coverage.leverage),
     )

@@ -21,6 +21,5 @@ def memory_limit() -> float:
 def require_memory(n_bytes: float, what: str) -> None:
     # Reading the limits would be felt by small problems.
     if n_bytes > 2**26 and n_bytes > (limit := memory_limit()):
-        raise MemoryError(
-            f"{what} would need {n_bytes / 1e9:,.1f} GB of memory, and there is {limit / 1e9:,.1f} GB"
-        )
+        needed, there = (f"{size / 1e9:,.1f} GB" for size in (n_bytes, limit))
+        raise MemoryError(f"{what} would need {needed} of memory, and there is {there}")

@@ -55,6 +55,10 @@ class Workers:
             return nullcontext()
         return _blas_libraries().limit(limits=self.n_threads)
 
+    def spread(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        """`map`, but with fewer items than threads, the maps inside `function` get the threads."""
+        return self.map(function, items) if len(items) >= self.n_threads else map(function, items)
+
     def _run(self, function: Callable[[Item], Result], item: Item) -> Result:
         self._local.busy = True
         with np.errstate(all="ignore"):

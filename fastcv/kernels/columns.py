@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastcv.arrays import Array
-from fastcv.kernels.compiler import Indices, Matrix, Vector, kernel
+from fastcv.kernels.compiler import Indices, Matrix, Stack, Vector, kernel
 
 
 @kernel
@@ -52,16 +52,17 @@ def variance_shifts(
 
 @kernel
 def linear_responses(
-    X: Matrix, rows: Indices, starts: Indices, centre: Vector, coefs: Matrix
+    X: Matrix, rows: Indices, starts: Indices, centre: Vector, coefs: Stack
 ) -> Array:
-    """(x − centre, 1)·β for each listed row, with its own list's β."""
-    p = X.shape[1]
-    responses = np.empty(rows.shape[0])
+    """(x − centre, 1)·β for each listed row, and each β in its own list's `coefs`."""
+    p, n_outputs = X.shape[1], coefs.shape[1]
+    responses = np.zeros((rows.shape[0], n_outputs))
     for f in range(coefs.shape[0]):
         for entry in range(starts[f], starts[f + 1]):
-            row = X[rows[entry]]
-            total = coefs[f, p] if coefs.shape[1] > p else 0.0
-            for k in range(p):
-                total += (row[k] - centre[k]) * coefs[f, k]
-            responses[entry] = total
+            row = rows[entry]
+            for output in range(n_outputs):
+                total = coefs[f, output, p] if coefs.shape[2] > p else 0.0
+                for k in range(p):
+                    total += (X[row, k] - centre[k]) * coefs[f, output, k]
+                responses[entry, output] = total
     return responses

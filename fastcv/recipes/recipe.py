@@ -83,7 +83,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Recipe:
-    """In the order of the data: `once`, `per_fold`, `scaler`, `models`. Engines see the last two."""
+    """Data goes through `once`, `per_fold`, `scaler` and `models`. Engines see the last two."""
 
     models: tuple[Any, ...]
     """One `Model` for each candidate. They differ only in their path parameters."""

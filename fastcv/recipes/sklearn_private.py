@@ -6,6 +6,7 @@ errors are scikit-learn's.
 
 from sklearn.metrics._scorer import _MultimetricScorer as MultimetricScorer
 from sklearn.metrics._scorer import _Scorer as MetricScorer
+from sklearn.model_selection._search import _yield_masked_array_for_each_param as parameter_columns
 from sklearn.model_selection._validation import _fit_and_predict as fit_and_predict
 from sklearn.model_selection._validation import _fit_and_score as fit_and_score
 from sklearn.model_selection._validation import _score as score
@@ -21,6 +22,7 @@ __all__ = [
     "cut_params",
     "fit_and_predict",
     "fit_and_score",
+    "parameter_columns",
     "report_failures",
     "safe_split",
     "score",

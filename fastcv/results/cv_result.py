@@ -29,13 +29,13 @@ class Details:
     metrics: Mapping[str, Metric | None]
     held: HeldOut | None
     classes: Array | None
-    flat: bool
+    leverage: FloatArray | None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Lazy responses and lazy training rows are closures, which don't pickle.
         held = self.held and replace(self.held, responses=dict(self.held.responses))
         folds = replace(self.folds, trains=None)
-        return Details, (folds, self.kept, self.metrics, held, self.classes, self.flat)
+        return Details, (folds, self.kept, self.metrics, held, self.classes, self.leverage)
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -77,19 +77,52 @@ class CVResult:
         """A classifier's labels, sorted."""
         return self._details.classes
 
+    @property
+    def leverage(self) -> FloatArray | None:
+        """For each row of X, the weight of its own target in its fitted value.
+
+        It is that of the fit on all rows. None unless a fast engine of a linear smoother ran.
+        """
+        return self._details.leverage
+
+    @cached_property
+    def residuals(self) -> FloatArray:
+        """Truth less held-out prediction, in the order of `predictions`; a column per target."""
+        held = self._numbers("residuals")
+        residuals = (held.truth - held.responses["predict"])[self._order]
+        return residuals[:, 0] if residuals.shape[1] == 1 else residuals
+
+    @property
+    def press(self) -> float:
+        """Squared held-out residuals, summed over rows and targets and averaged over repeats."""
+        held = self._numbers("press")
+        errors = (held.truth - held.responses["predict"]).ravel()
+        return float(errors @ errors) / len(self._details.folds.repeats)
+
+    @cached_property
+    def _order(self) -> IntArray:
+        """Sorts the held-out rows by repeat and row."""
+        folds, lists = self._details.folds, self._held("predictions").folds
+        repeat = lists.spread(folds.repeat_of(self._details.kept))
+        return np.argsort(repeat * folds.n_rows + lists.rows, kind="stable")
+
     @cached_property
     def predictions(self) -> pd.DataFrame:
         """A line for each held-out row of each repeat, ordered by repeat and row.
 
         The columns are `row` (its position in X), `repeat`, `fold` (its position in
-        `fold_scores`), `truth`, `prediction`, and `probability_<label>` if the model gives them.
+        `fold_scores`), `truth`, `prediction`, and where they apply `probability_<label>`,
+        `residual` and `leverage`. Several targets get a numbered column each.
         """
         import pandas as pd
 
         details, held = self._details, self._held("predictions")
         fold = held.folds.spread(details.kept)
         table = {"row": held.folds.rows, "repeat": details.folds.repeat_of(fold), "fold": fold}
-        for name, values in (("truth", held.truth), ("prediction", held.responses["predict"])):
+        outputs = {"truth": held.truth, "prediction": held.responses["predict"]}
+        if details.classes is None:
+            outputs["residual"] = outputs["truth"] - outputs["prediction"]
+        for name, values in outputs.items():
             if details.classes is not None:
                 table[name] = details.classes[values]
             elif values.shape[1] == 1:
@@ -99,8 +132,10 @@ class CVResult:
         if details.classes is not None and "predict_proba" in held.responses:
             columns = zip(details.classes, held.responses["predict_proba"].T, strict=True)
             table |= {f"probability_{label}": column for label, column in columns}
-        order = np.argsort(table["repeat"] * details.folds.n_rows + table["row"], kind="stable")
-        return pd.DataFrame({name: column[order] for name, column in table.items()}, copy=False)
+        if details.leverage is not None:
+            table["leverage"] = details.leverage[held.folds.rows]
+        ordered = {name: column[self._order] for name, column in table.items()}
+        return pd.DataFrame(ordered, copy=False)
 
     @cached_property
     def confusion_matrix(self) -> IntArray:
@@ -121,6 +156,11 @@ class CVResult:
         if self._details.held is None:
             raise AttributeError(f"{wanted} needs y to be one column of labels, or numbers")
         return self._details.held
+
+    def _numbers(self, wanted: str) -> HeldOut:
+        if self._details.classes is not None:
+            raise AttributeError(f"{wanted} needs a regressor")
+        return self._held(wanted)
 
     def _summary(self, name: str) -> tuple[float, float, float]:
         """Mean and standard deviation over the folds where it is defined, and the pooled mean."""
@@ -149,6 +189,9 @@ class CVResult:
     def _notes(self) -> list[str]:
         details, notes = self._details, []
         n_folds, held = len(details.folds), details.held
+        if held is not None and details.classes is None:
+            pooled_r2 = " Pooled r2 is Q²." if "r2" in details.metrics else ""
+            notes.append(f"PRESS: {number(self.press)}.{pooled_r2}")
         if self.reason:
             notes.append(f"Refitted: {self.reason}.")
         if self.n_rescued:

@@ -17,7 +17,7 @@ from fastcv.blocks.progress import Progress
 from fastcv.blocks.rows import Rows
 from fastcv.blocks.workers import Workers
 from fastcv.engines import contract
-from fastcv.engines.contract import Batch, Task
+from fastcv.engines.contract import Batch, Status, Task
 from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
 from fastcv.recipes.recipe import Recipe, Step, kind_of
@@ -43,7 +43,7 @@ def solve(
 
     X = _apply_once(recipe.once, request.X)
     if not recipe.per_fold:
-        yield from contract.solve(task(recipe, _matrix(X, folds), target.values, folds))
+        yield from _solve(task(recipe, _matrix(X, folds), target.values, folds))
         return
     for fold in range(len(folds)):
         train, test = folds.train(fold), folds.tests[fold]
@@ -55,10 +55,19 @@ def solve(
         split = Folds.from_pairs(
             [(indices(len(train)), len(train) + indices(len(test)))], len(rows)
         )
-        for batch in contract.solve(
-            task(recipe.on_rows(rows), stacked, target.values[rows], split)
-        ):
+        for batch in _solve(task(recipe.on_rows(rows), stacked, target.values[rows], split)):
             yield replace(batch, folds=np.array([fold]), leverage=None)
+
+
+def _solve(task: Task) -> Iterator[Batch]:
+    """Run the engine. A fold whose training rows have no weight is scikit-learn's to refuse."""
+    weight, weightless = task.recipe.weight, None
+    if weight is not None and not weight.all():
+        weightless = task.folds.train_tally((weight > 0).astype(np.int64), 2)[:, 1] == 0
+    for batch in contract.solve(task):
+        if weightless is not None:
+            batch.status[:, weightless[batch.folds]] = Status.RESCUE
+        yield batch
 
 
 def _apply_once(steps: Sequence[Step], X: Any) -> Any:

@@ -142,10 +142,15 @@ def _pair_with_twins(request: Request, scoring: Any, scorer: Any) -> dict[str, _
     if specs is None:
         return {SINGLE: _pair(target, scoring, scorer, request.score_params)}
     routed = process_routing(scorer, "score", **request.score_params) if routing_enabled() else None
+
+    def params_for(name: str) -> Mapping[str, Any]:
+        if routed is not None:
+            return routed[name].score
+        weighs = request.score_params and scorer._scorers[name]._accept_sample_weight()
+        return request.score_params if weighs else {}
+
     return {
-        name: _pair(
-            target, specs[name], one, routed[name].score if routed else request.score_params
-        )
+        name: _pair(target, specs[name], one, params_for(name))
         for name, one in scorer._scorers.items()
     }
 

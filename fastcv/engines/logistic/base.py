@@ -12,10 +12,11 @@ from functools import cached_property
 import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, indices, row_norms
+from fastcv.engines.linear import whiteners
 from fastcv.engines.logistic.newton import Iterates, minimise
 from fastcv.engines.logistic.problem import Problem
 from fastcv.errors import Declined, warn
-from fastcv.kernels import batched, logistic
+from fastcv.kernels import logistic
 
 # What is left of the gradient enters every bound, so this sets the speed and not the accuracy.
 _DECREMENT = 1e-7
@@ -104,7 +105,7 @@ def _rough_start(problem: Problem) -> FloatArray:
 def _next_on_path(problem: Problem, neighbour: Base) -> FloatArray:
     """One Newton step from the neighbour, whose derivatives need only the change of penalty."""
     change = problem.penalty.overall - neighbour.problem.penalty.overall
-    whitener = batched.whiteners((neighbour.hessian + np.diag(change))[None])[0]
+    whitener = whiteners((neighbour.hessian + np.diag(change))[None])[0]
     step = (neighbour.gradient + change * neighbour.coef) @ whitener @ whitener.T
     return (neighbour.coef - np.nan_to_num(step, nan=0.0, posinf=0.0, neginf=0.0))[None]
 

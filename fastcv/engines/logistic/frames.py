@@ -11,8 +11,8 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, row_norms
+from fastcv.engines.linear import whiteners
 from fastcv.engines.logistic.base import Base
-from fastcv.kernels import batched
 
 # Folds of up to this many rows get a low-rank frame, whose cost grows with the rows cubed.
 MOST_LOW_RANK_ROWS = 12
@@ -89,7 +89,7 @@ class DenseFrames(Frames):
         self.assumed_penalties = penalties
         np.einsum("fkk->fk", removed)[:] -= penalties - problem.penalty.overall
         identity = np.eye(problem.size)
-        self._roots = batched.whiteners(identity - base.whitener.T @ removed @ base.whitener)
+        self._roots = whiteners(identity - base.whitener.T @ removed @ base.whitener)
         excess = self._roots @ self._roots.transpose(0, 2, 1) - identity
         self.floor = 1 / (1 + row_norms(excess.reshape(len(tests), -1)))
 

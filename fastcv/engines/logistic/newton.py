@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, indices, row_norms
+from fastcv.engines.linear import whiteners
 from fastcv.engines.logistic.problem import Problem
-from fastcv.kernels import batched
 
 # Separable data gains one unit of margin a step, and runs out of precision within about 70.
 _MOST_STEPS = 100
@@ -66,7 +66,7 @@ def minimise(
         pull = penalties[chosen] * coefs
         np.einsum("fkk->fk", hessian)[:] += penalties[chosen]
         loss += 0.5 * np.einsum("fk,fk->f", pull, coefs)
-        return Iterates(coefs, loss, gradient + pull, hessian, batched.whiteners(hessian))
+        return Iterates(coefs, loss, gradient + pull, hessian, whiteners(hessian))
 
     active = indices(len(start))
     state = evaluate(active, np.array(start, order="C"))

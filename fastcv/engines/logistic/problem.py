@@ -15,9 +15,10 @@ import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments
 from fastcv.blocks.rows import Rows, Sums
+from fastcv.engines.linear import design, responses
 from fastcv.engines.scaling import FoldMoments
 from fastcv.folds.folds import Folds
-from fastcv.kernels import columns, logistic
+from fastcv.kernels import logistic
 
 # One exp and the arithmetic around it, in the multiply-adds of a GEMM that take as long.
 EXP_COST = 30
@@ -71,9 +72,7 @@ class Problem:
 
     def design(self, rows: IntArray) -> FloatArray:
         """z for a few rows."""
-        design = np.ones((len(rows), self.size))
-        np.subtract(self.rows.take(rows), self.centre, out=design[:, : len(self.centre)])
-        return design
+        return design(self.rows.take(rows), self.centre, self.size)
 
     def newton_terms(self, lists: Segments | None, coefs: FloatArray) -> Sums:
         """Loss, gradient and Hessian of each list of rows, or of all rows, without the penalty."""
@@ -85,5 +84,4 @@ class Problem:
 
     def logits(self, lists: Segments, coefs: FloatArray) -> FloatArray:
         """The logit of each listed row under its own list's coefficients."""
-        cost = 8 * self.size
-        return self.rows.list_values(columns.linear_responses, lists, self.centre, coefs, cost=cost)
+        return responses(self.rows, lists, self.centre, coefs[:, None])[:, 0]

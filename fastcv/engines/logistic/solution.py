@@ -72,6 +72,5 @@ class Solution:
             batches = np.array_split(
                 chosen, min(len(chosen), len(batches) + -len(batches) % workers.n_threads)
             )
-        spread = workers.map if len(batches) >= workers.n_threads else map
-        for _ in spread(work, batches):
+        for _ in workers.spread(work, batches):
             pass

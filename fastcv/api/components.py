@@ -1,0 +1,137 @@
+"""`select_components`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_regressor
+from sklearn.dummy import DummyRegressor
+from sklearn.metrics import get_scorer
+
+from fastcv.api.inputs import read_inputs
+from fastcv.arrays import FloatArray
+from fastcv.folds.folds import Folds
+from fastcv.results.components import ComponentSelection
+from fastcv.runner.request import Request
+from fastcv.runner.scores import SINGLE, score_folds
+
+_RULES = ("min", "plateau", "one-se")
+# PRESS has stopped falling once no further count takes it below this part of itself.
+_PLATEAU = 0.95
+_SCORING = "neg_mean_squared_error"
+
+
+def select_components(
+    model: Any,
+    X: Any,
+    y: Any,
+    max_components: int = 20,
+    cv: Any = "loo",
+    groups: Any = None,
+    rule: str = "min",
+    *,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+) -> ComponentSelection:
+    """Choose the number of PLS or PCR components by PRESS.
+
+    Parameters
+    ----------
+    model : estimator
+        `PLSRegression`, or a pipeline of `PCA` and a regressor. Other steps may come first.
+    X, y : array-like
+    max_components : int, default 20
+        It is lowered to what the columns and the smallest training fold allow.
+    cv, groups, random_state, n_jobs
+        As for `evaluate`. `groups` keeps replicate spectra together.
+    rule : {"min", "plateau", "one-se"}, default "min"
+        The smallest PRESS; the fewest components whose PRESS no larger count lowers by over 5%;
+        or the fewest within one standard error of the smallest.
+
+    Returns
+    -------
+    ComponentSelection
+
+    Examples
+    --------
+    >>> import fastcv
+    >>> from sklearn.cross_decomposition import PLSRegression
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> fastcv.select_components(PLSRegression(), X, y, rule="plateau").n_components
+    2
+    """
+    if rule not in _RULES:
+        raise ValueError(f"rule must be one of {_RULES}, got {rule!r}")
+    if not isinstance(max_components, Integral) or max_components < 1:
+        raise ValueError(f"max_components must be a whole number from 1, got {max_components!r}")
+    request = read_inputs(model, X, y, cv, groups, None, random_state)
+    names = [name for name in model.get_params() if name.split("__")[-1] == "n_components"]
+    if len(names) != 1 or not is_regressor(model):
+        raise ValueError(
+            "model must be PLSRegression(), or a pipeline with one step that has components, such "
+            "as make_pipeline(PCA(), LinearRegression())"
+        )
+    if request.target is None:
+        raise ValueError("y must hold numbers")
+    folds, targets = request.folds, request.target.values
+    most = _most_components(request, names[0], max_components)
+    candidates = [{names[0]: count} for count in range(1, most + 1)]
+    request = replace(request, candidates=candidates, n_jobs=n_jobs)
+    scores = score_folds(request, _SCORING, get_scorer(_SCORING))
+    errors = np.vstack([_errors_of_the_mean(folds, targets), -scores.test[SINGLE]])
+    mse = errors @ folds.tests.sizes / len(folds.tests.rows)
+    chosen = _choose(rule, mse, errors)
+    best = clone(model).set_params(**{names[0]: chosen}) if chosen else DummyRegressor()
+    return ComponentSelection(
+        press=mse * targets.shape[1] * len(folds.tests.rows) / len(folds.repeats),
+        rmsep=np.sqrt(mse),
+        n_components=chosen,
+        model=best.fit(request.X, request.y),
+        rule=rule,
+        engine=scores.coverage.engine,
+        reason=scores.coverage.reason,
+    )
+
+
+def _most_components(request: Request, name: str, asked: int) -> int:
+    model, X, folds = request.estimator, request.X, request.folds
+    if hasattr(model, "steps"):
+        position = [step for step, _ in model.steps].index(name.split("__")[0])
+        X = clone(model[:position]).fit_transform(X, request.y) if position else X
+    if folds.complementary:
+        fewest_rows = folds.n_rows - int(folds.tests.sizes.max())
+    else:
+        fewest_rows = min(len(folds.train(fold)) for fold in range(len(folds)))
+    if fewest_rows < 2:
+        raise ValueError("a training fold has under 2 rows, which is too few for a component")
+    if len(shape := np.shape(X)) != 2:
+        raise ValueError(f"X must have rows and columns, got the shape {shape}")
+    return min(asked, shape[1], fewest_rows - 1)
+
+
+def _errors_of_the_mean(folds: Folds, targets: FloatArray) -> FloatArray:
+    """Each fold's mean squared error with no component: the training mean is the prediction."""
+    tests, targets = folds.tests, targets - targets.mean(axis=0)
+    if folds.complementary:
+        sums = targets.sum(axis=0) - tests.reduce(targets[tests.rows])
+        means = sums / (folds.n_rows - tests.sizes[:, None])
+    else:
+        means = np.array([targets[folds.train(fold)].mean(axis=0) for fold in range(len(folds))])
+    squares = (targets[tests.rows] - tests.spread(means)) ** 2
+    return tests.reduce(squares.mean(axis=1)) / tests.sizes
+
+
+def _choose(rule: str, mse: FloatArray, errors: FloatArray) -> int:
+    best = int(np.nanargmin(mse))
+    if rule == "min":
+        return best
+    if rule == "plateau":
+        return int(np.argmax(_PLATEAU * mse <= mse[best]))
+    if errors.shape[1] < 2:
+        raise ValueError("rule='one-se' needs at least 2 folds")
+    standard_error = errors[best].std(ddof=1) / np.sqrt(errors.shape[1])
+    return int(np.argmax(mse <= mse[best] + standard_error))

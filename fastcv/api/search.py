@@ -1,0 +1,250 @@
+"""`GridSearchCV`, `validation_curve` and `one_standard_error`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn import model_selection
+from sklearn.base import clone
+
+from fastcv.api.routing import make_request
+from fastcv.arrays import FloatArray
+from fastcv.errors import warn
+from fastcv.recipes.sklearn_private import parameter_columns
+from fastcv.recipes.steps import routing_enabled
+from fastcv.runner.request import Request, read_target
+from fastcv.runner.scorers import named_metrics, sklearn_scorer
+from fastcv.runner.scores import SINGLE, Scores, score_folds
+
+
+class GridSearchCV(model_selection.GridSearchCV):
+    """Drop-in for `sklearn.model_selection.GridSearchCV`.
+
+    Candidates that differ only in `alpha`, `n_components`, `bandwidth` or logistic `C` share one
+    pass. `cv` also takes the strings of `evaluate`, with seed 0. On a fast engine the scores are
+    those of converged fits; `best_estimator_` is always the estimator as given.
+
+    Examples
+    --------
+    >>> from fastcv import GridSearchCV
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> grid = {"alpha": [1e-4, 1e-3, 1e-2, 1e-1]}
+    >>> search = GridSearchCV(Ridge(), grid, cv="loo", scoring="neg_mean_squared_error")
+    >>> search.fit(*load_diabetes(return_X_y=True)).best_params_
+    {'alpha': 0.01}
+    """
+
+    _parameter_constraints = {  # noqa: RUF012
+        **model_selection.GridSearchCV._parameter_constraints,
+        "cv": ["cv_object", str],
+        "scoring": [str, callable, list, tuple, dict, None],
+    }
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> GridSearchCV:
+        """Score every candidate, and refit the best. `params` may hold `groups`."""
+        self._validate_params()
+        request, scorer = self._request(X, y, params)
+        self.n_splits_ = len(request.folds)
+        if self.verbose > 0:
+            count = len(request.candidates)
+            print(
+                f"Fitting {self.n_splits_} folds for each of {count} candidates, totalling "
+                f"{count * self.n_splits_} fits"
+            )
+        scores = score_folds(request, self.scoring, scorer, train=self.return_train_score)
+        self.cv_results_ = _results(request, scores)
+        several = named_metrics(self.scoring) is not None
+        self.multimetric_ = several or list(scores.test) != [SINGLE]
+        self.scorer_ = scorer._scorers if several else scorer
+        if self.multimetric_:
+            self._check_refit_for_multimetric(scores.test)
+        if self.refit or not self.multimetric_:
+            self._choose(self.refit if self.multimetric_ else SINGLE)
+        if self.refit:
+            self._refit(request)
+        return self
+
+    def _request(self, X: Any, y: Any, params: dict[str, Any]) -> tuple[Request, Any]:
+        candidates = list(model_selection.ParameterGrid(self.param_grid))
+        if not candidates:
+            raise ValueError("No fits were performed, as param_grid has no candidates.")
+        target = read_target(self.estimator, y)
+        scorer = sklearn_scorer(self.estimator, self.scoring, target, self.error_score == "raise")
+        if named_metrics(self.scoring) is not None:
+            self._check_refit_for_multimetric(scorer._scorers)
+        groups = None if routing_enabled() else params.pop("groups", None)
+        options = {name: getattr(self, name) for name in ("cv", "n_jobs", "pre_dispatch")}
+        options |= {"error_score": self.error_score, "verbose": self.verbose * (self.verbose > 1)}
+        request = make_request(
+            "GridSearchCV",
+            *(self.estimator, X, y, target),
+            groups=groups,
+            scorer=scorer,
+            params=params,
+            candidates=candidates,
+            **options,
+        )
+        # From scikit-learn 1.7, a search hands its sample weights to the scorer too.
+        takes_weights = getattr(self, "_check_scorers_accept_sample_weight", lambda: False)
+        if not routing_enabled() and params.get("sample_weight") is not None and takes_weights():
+            request = replace(request, score_params={"sample_weight": params["sample_weight"]})
+        return request, scorer
+
+    def _get_scorers(self) -> Any:
+        """For scikit-learn's questions about metadata, where any recall will do for our own."""
+
+        def known(spec: Any) -> Any:
+            return "recall" if spec in ("sensitivity", "specificity") else spec
+
+        named = named_metrics(self.scoring)
+        scoring = known(self.scoring) if named is None else {k: known(v) for k, v in named.items()}
+        twin = model_selection.GridSearchCV(self.estimator, {}, scoring=scoring, refit=self.refit)
+        return twin._get_scorers()
+
+    def _choose(self, metric: Any) -> None:
+        self.best_index_ = self._select_best_index(self.refit, metric, self.cv_results_)
+        self.best_params_ = self.cv_results_["params"][self.best_index_]
+        if not callable(self.refit):
+            self.best_score_ = self.cv_results_[f"mean_test_{metric}"][self.best_index_]
+
+    def _refit(self, request: Request) -> None:
+        best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
+        started = time.perf_counter()
+        best.fit(
+            *([request.X] if request.y is None else [request.X, request.y]), **request.fit_params
+        )
+        self.best_estimator_, self.refit_time_ = best, time.perf_counter() - started
+        if hasattr(best, "feature_names_in_"):
+            self.feature_names_in_ = best.feature_names_in_
+
+
+def _results(request: Request, scores: Scores) -> dict[str, Any]:
+    """`cv_results_`, with scikit-learn's keys in its order."""
+    results: dict[str, Any] = {}
+
+    def summarise(name: str, table: FloatArray) -> None:
+        results[f"mean_{name}"] = table.mean(axis=1)
+        results[f"std_{name}"] = np.array([row.std() for row in table])
+
+    def store(side: str, metric: str, table: FloatArray) -> None:
+        name = f"{side}_{metric}"
+        keys = [f"split{fold}_{name}" for fold in range(table.shape[1])]
+        results.update(zip(keys, table.T, strict=True))
+        with np.errstate(invalid="ignore"):
+            summarise(name, table)
+        if not np.isfinite(means := results[f"mean_{name}"]).all():
+            warn(f"One or more of the {side} scores are non-finite: {means}")
+
+    summarise("fit_time", scores.fit_time)
+    summarise("score_time", scores.score_time)
+    results.update(parameter_columns(request.candidates), params=request.candidates)
+    for metric, table in scores.test.items():
+        store("test", metric, table)
+        means = np.nan_to_num(results[f"mean_test_{metric}"], nan=-np.inf, neginf=-np.inf)
+        results[f"rank_test_{metric}"] = rankdata(-means, method="min").astype(np.int32)
+        if metric in scores.train:
+            store("train", metric, scores.train[metric])
+    return results
+
+
+# For each parameter that sets a model's complexity, the sign that makes larger mean more complex.
+_COMPLEXITY = {
+    **dict.fromkeys(("n_components", "degree", "k", "max_depth", "C", "gamma"), 1),
+    **dict.fromkeys(("alpha", "bandwidth", "n_neighbors", "min_samples_leaf", "ccp_alpha"), -1),
+}
+
+
+def one_standard_error(cv_results: Mapping[str, Any]) -> int:
+    """For `GridSearchCV(refit=...)`: the simplest candidate within one standard error of the best.
+
+    The standard error is that of the best candidate's mean over folds. Of several metrics, the
+    first decides. Simpler means, in this order: a smaller `n_components`, `degree`, `k`,
+    `max_depth`, `C` or `gamma`; a larger `alpha`, `bandwidth`, `n_neighbors`, `min_samples_leaf`
+    or `ccp_alpha`. Among equally simple candidates the best score wins.
+
+    Examples
+    --------
+    >>> from fastcv import GridSearchCV, one_standard_error
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> grid = {"alpha": [1e-3, 1e-2, 1e-1, 1, 10]}
+    >>> search = GridSearchCV(Ridge(), grid, cv=10, refit=one_standard_error)
+    >>> search.fit(*load_diabetes(return_X_y=True)).best_params_
+    {'alpha': 0.1}
+    """
+    metric = next(key for key in cv_results if key.startswith("mean_test_")).removeprefix("mean_")
+    means, candidates = np.asarray(cv_results[f"mean_{metric}"]), cv_results["params"]
+    if np.isnan(means).all():
+        raise ValueError(
+            "every candidate's score is NaN; under leave-one-out, use a mean over rows"
+        )
+    names = {name for params in candidates for name in params}
+    ordered = [n for known in _COMPLEXITY for n in sorted(names) if n.split("__")[-1] == known]
+    if not ordered:
+        raise ValueError(f"one_standard_error needs one of these in the grid: {list(_COMPLEXITY)}")
+    n_splits = sum(key.startswith("split") and key.endswith(f"_{metric}") for key in cv_results)
+    best = np.nanargmax(means)
+    error = cv_results[f"std_{metric}"][best] / np.sqrt(max(1, n_splits - 1))
+
+    def complexity(candidate: int) -> list[float]:
+        values = [(candidates[candidate].get(name), name.split("__")[-1]) for name in ordered]
+        signed = [_COMPLEXITY[n] * float(v) if isinstance(v, Real) else np.inf for v, n in values]
+        return [*signed, -means[candidate]]
+
+    return min(np.flatnonzero(means >= means[best] - error).tolist(), key=complexity)
+
+
+def validation_curve(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    param_name: str,
+    param_range: Any,
+    groups: Any = None,
+    cv: Any = None,
+    scoring: Any = None,
+    n_jobs: int | None = None,
+    pre_dispatch: int | str = "all",
+    verbose: int = 0,
+    error_score: float | str = np.nan,
+    params: dict[str, Any] | None = None,
+) -> tuple[FloatArray, FloatArray]:
+    """Drop-in for `sklearn.model_selection.validation_curve`: training and test scores.
+
+    Examples
+    --------
+    >>> from fastcv import validation_curve
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> train, test = validation_curve(Ridge(), X, y, param_name="alpha", param_range=[0.1, 1, 10])
+    >>> test.mean(axis=1).round(2)
+    array([0.48, 0.41, 0.14])
+    """
+    if named_metrics(scoring) is not None:
+        raise ValueError("validation_curve takes one metric in scoring")
+    target = read_target(estimator, y)
+    scorer = sklearn_scorer(estimator, scoring, target, True)
+    request = make_request(
+        "validation_curve",
+        *(estimator, X, y, target),
+        groups=groups,
+        cv=cv,
+        scorer=scorer,
+        params=params,
+        candidates=[{param_name: value} for value in param_range],
+        n_jobs=n_jobs,
+        verbose=verbose,
+        pre_dispatch=pre_dispatch,
+        error_score=error_score,
+    )
+    scores = score_folds(request, scoring, scorer, train=True)
+    return scores.train[SINGLE], scores.test[SINGLE]

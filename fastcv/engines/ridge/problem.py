@@ -1,0 +1,73 @@
+"""The objective that every fold minimises.
+
+    Σ_j c_fj |y_j − z_j·β|² + α Σ_k s_fk² β_k²
+
+z_j is row j less a fixed centre, followed by a 1 for the intercept, and s_f the column scales of
+the fold's scaler.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastcv.arrays import EPS, FloatArray, IntArray
+from fastcv.blocks.rows import Rows
+from fastcv.engines.contract import Task
+from fastcv.engines.scaling import FoldMoments, robust_centre
+from fastcv.folds.folds import Folds
+from fastcv.recipes.ridge import Ridge
+
+
+@dataclass(frozen=True)
+class Problem:
+    rows: Rows
+    folds: Folds
+    model: Ridge
+    targets: FloatArray
+    """(targets, rows), less `offset`."""
+    offset: FloatArray
+    weight: FloatArray
+    centre: FloatArray
+    moments: FoldMoments | None
+    wants_leverage: bool
+
+    @classmethod
+    def of(cls, task: Task, targets: FloatArray) -> Problem:
+        rows, recipe, model = task.rows, task.recipe, task.recipe.models[0]
+        centre, offset = np.zeros(rows.n_columns), np.zeros(targets.shape[1])
+        if model.intercept:
+            centre, offset = robust_centre(rows), robust_centre(Rows(targets, rows.workers))
+        weight = np.ones(rows.n_rows) if recipe.weight is None else recipe.weight
+        scaler = recipe.scaler
+        moments = FoldMoments(rows, scaler.weight) if scaler and scaler.scales else None
+        centred = np.ascontiguousarray((targets - offset).T)
+        return cls(
+            rows, task.folds, model, centred, offset, weight, centre, moments, task.wants_leverage
+        )
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return self.rows.n_columns + self.model.intercept
+
+    @property
+    def cutoff(self) -> float:
+        if self.model.cutoff is None:
+            return EPS * max(self.rows.n_rows, self.rows.n_columns)
+        return self.model.cutoff
+
+    @cached_property
+    def squared_scales(self) -> FloatArray:
+        """s² on all rows."""
+        if self.moments is None:
+            return np.ones(self.rows.n_columns)
+        return self.moments.overall.squared_scales()[0]
+
+    def fold_scales(self, chosen: IntArray) -> FloatArray:
+        """(folds, columns) of s_f²."""
+        if self.moments is None:
+            return np.broadcast_to(1.0, (len(chosen), self.rows.n_columns))
+        return self.moments.of_folds(self.folds, chosen).squared_scales()

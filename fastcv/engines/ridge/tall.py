@@ -1,0 +1,125 @@
+"""Folds of data with more rows than columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, chunks, indices, row_norms
+from fastcv.engines.contract import NUMBERS, Batch, Status
+from fastcv.engines.linear import design, responses, whiteners
+from fastcv.engines.ridge.basis import Basis, gains_along, make_basis
+from fastcv.engines.ridge.leave_one_out import leave_one_out
+from fastcv.engines.ridge.problem import Problem
+from fastcv.kernels.gram import grams
+
+# The relative rounding error that a fold may have: a tenth of the tolerance.
+_MOST_ERROR = 1e-10
+# Entries that a batch of folds may have in its matrices, its lists of rows and its results.
+_BATCH_ENTRIES = 2**23
+
+
+def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
+    basis, folds, candidates = make_basis(problem, alphas), problem.folds, indices(len(alphas))
+    everyone = indices(len(folds))
+    if folds.complementary and folds.tests.single_rows:
+        values, solved, leverage = leave_one_out(problem, basis)
+        unsolved = np.flatnonzero(~solved.all(axis=0))
+        for batch, exact, vouched, _ in _from_grams(problem, basis, unsolved):
+            values[:, batch], solved[:, batch] = exact, vouched
+        whole = len(folds.repeats) == 1 and np.array_equal(folds.tests.rows, indices(folds.n_rows))
+        by_row = leverage if whole else _leverage(problem, basis)
+        yield Batch(candidates, everyone, values, NUMBERS, _status(solved), leverage, by_row)
+        return
+    by_row = _leverage(problem, basis)
+    for batch, values, solved, strain in _from_grams(problem, basis, everyone):
+        yield Batch(candidates, batch, values, NUMBERS, _status(solved), strain, by_row)
+
+
+def _status(solved: BoolArray) -> np.ndarray:
+    return (~solved).astype(np.int8) * np.int8(Status.RESCUE)
+
+
+def _leverage(problem: Problem, basis: Basis) -> FloatArray | None:
+    if not problem.wants_leverage:
+        return None
+    root = basis.W * np.sqrt(basis.gains[0])
+    arguments = [problem.weight], problem.centre, root
+    return problem.rows.stack(_block_leverage, *arguments, cost=root.size)[0]
+
+
+def _block_leverage(
+    X: FloatArray, weight: FloatArray, centre: FloatArray, root: FloatArray
+) -> tuple[FloatArray]:
+    return (weight * row_norms(design(X, centre, len(root)) @ root) ** 2,)
+
+
+def _block_grams(
+    X: FloatArray,
+    weight: FloatArray,
+    targets: FloatArray,
+    rows: IntArray,
+    starts: IntArray,
+    centre: FloatArray,
+    W: FloatArray,
+) -> tuple[FloatArray, FloatArray]:
+    """Gram matrices in the basis, where they are well conditioned however X is."""
+    U = design(X, centre, len(W)) @ W
+    return grams(U, weight, targets, rows, starts, np.zeros(U.shape[1]), U.shape[1])
+
+
+def _from_grams(
+    problem: Problem, basis: Basis, chosen: IntArray
+) -> Iterator[tuple[IntArray, FloatArray, BoolArray, FloatArray]]:
+    """Solve each fold's normal equations. Gives folds, predictions, solved and strain."""
+    if len(chosen) == 0:
+        return
+    rows, folds, W, p = problem.rows, problem.folds, basis.W, problem.rows.n_columns
+    n_alphas, n_targets, rank = len(basis.alphas), len(problem.targets), W.shape[1]
+    penalty = basis.anchor * (W[:p].T * problem.squared_scales) @ W[:p]
+    per_row, cost = [problem.weight, problem.targets], rank * (rank / 2 + n_targets + 20)
+
+    def work(batch: IntArray) -> tuple[IntArray, FloatArray, BoolArray, FloatArray]:
+        tests = folds.tests.select(batch)
+        lists = tests if folds.complementary else folds.train_lists(batch)
+        gram, cross = rows.sum_lists(_block_grams, lists, per_row, problem.centre, W, cost=cost)
+        if folds.complementary:
+            gram, cross = total - gram, total_cross - cross
+        ratios, penalties = None, penalty
+        if problem.moments is not None:
+            scales = problem.fold_scales(batch)
+            ratios = scales / problem.squared_scales
+            penalties = basis.anchor * (W[:p].T * scales[:, None]) @ W[:p]
+        frames, gains = _diagonalise(gram, penalties, basis)
+        # Trace of the full data's matrix over the fold's: how far the fold magnifies rounding.
+        strain = np.einsum("fck,fck->cf", gains, (1 / basis.gains) @ np.square(frames))
+        if ratios is not None:  # a fold's penalty can also be far larger than the full data's
+            sizes = np.einsum("fkk->fk", gram + penalties)
+            strain = np.maximum(strain, np.einsum("fk,fk->f", sizes, row_norms(frames) ** 2))
+        solved = (EPS * strain < _MOST_ERROR) & basis.keeps_rank(1 / strain, ratios)
+        along = (cross @ frames)[:, None] * gains[:, :, None]
+        coefs = along.reshape(len(batch), -1, rank) @ frames.transpose(0, 2, 1) @ W.T
+        values = responses(rows, tests, problem.centre, coefs).reshape(-1, n_alphas, n_targets)
+        return batch, np.ascontiguousarray(values.transpose(1, 0, 2)), solved, strain[0]
+
+    if folds.complementary:
+        total, total_cross = rows.sum_lists(
+            _block_grams, None, per_row, problem.centre, W, cost=cost
+        )
+    outputs = n_alphas * n_targets
+    per_fold = 6 * rank**2 + outputs * (rank + folds.tests.sizes.max())
+    per_fold += 0 if folds.complementary else folds.n_rows
+    yield from rows.workers.spread(work, chunks(chosen, int(_BATCH_ENTRIES // per_fold)))
+
+
+def _diagonalise(
+    gram: FloatArray, penalties: FloatArray, basis: Basis
+) -> tuple[FloatArray, FloatArray]:
+    """Each fold's own basis (folds, rank, rank) and its gains (folds, alphas, rank)."""
+    frames = whiteners(gram + penalties)
+    if len(basis.alphas) == 1 or basis.anchor == 0:
+        return frames, np.ones((len(gram), *basis.gains.shape))
+    shares = np.nan_to_num(frames.transpose(0, 2, 1) @ penalties @ frames, posinf=0.0, neginf=0.0)
+    shares, rotation = np.linalg.eigh(shares)
+    return frames @ rotation, gains_along(shares, basis.alphas, basis.anchor)

@@ -1,0 +1,118 @@
+"""Folds of data with about as many columns as rows, or more, solved in the dual."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastcv.arrays import FloatArray, IntArray, chunks, indices, row_norms
+from fastcv.blocks.memory import require_memory
+from fastcv.engines.contract import NUMBERS, Batch, Status
+from fastcv.engines.dual import held_out_residuals
+from fastcv.engines.ridge.problem import Problem
+
+# Up to this condition number the kernel's own eigenvalues lose under 5 digits, and spare an SVD.
+_MOST_KERNEL_CONDITION = 1e5
+# Beyond this one a ridge fit is mostly rounding error, and is left to scikit-learn.
+_MOST_CONDITION = 1e13
+# Sharing a decomposition needs weights within this factor, as it divides by their roots.
+_MOST_WEIGHT_RATIO = 1e8
+# Results per batch, where each fold is solved on its own.
+_BATCH_ENTRIES = 2**22
+
+
+def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
+    rows, folds, weight = problem.rows, problem.folds, problem.weight
+    require_memory(32.0 * rows.n_rows * rows.n_columns, "the copies of X for a wide ridge fit")
+    X, candidates, everyone = rows.take(slice(None)), indices(len(alphas)), indices(len(folds))
+    shares = folds.complementary and problem.moments is None
+    shares = shares and weight.min() * _MOST_WEIGHT_RATIO > weight.max()
+    leverage = None
+    if shares or problem.wants_leverage:
+        Z = (X - problem.centre) / np.sqrt(problem.squared_scales)
+        vectors, squares = _spectrum(Z, weight, problem.model.intercept, alphas[0])
+        gains = _gains(problem, squares, alphas)
+        leverage = np.square(vectors) @ np.nan_to_num(squares * gains[0])
+        leverage += problem.model.intercept * weight / weight.sum()
+        # Fewer rows only narrow the spectrum, so what holds for all rows holds for each fold.
+        if shares and (gains > 0).all():
+            root, targets = np.sqrt(weight)[:, None], problem.targets.T
+            scaled = held_out_residuals(vectors, gains, root * targets, folds.tests)
+            values = targets[folds.tests.rows] - scaled / root[folds.tests.rows]
+            yield _batch(problem, candidates, everyone, values, leverage)
+            return
+    per_fold = len(alphas) * len(problem.targets) * folds.tests.sizes.max()
+    for batch in chunks(everyone, min(256, _BATCH_ENTRIES // per_fold)):
+        work = list(zip(batch, problem.fold_scales(batch), strict=True))
+        parts = rows.workers.map(lambda one: _solve_alone(problem, X, alphas, *one), work)
+        yield _batch(problem, candidates, batch, np.concatenate(list(parts), axis=1), leverage)
+
+
+def _batch(
+    problem: Problem,
+    candidates: IntArray,
+    folds: IntArray,
+    values: FloatArray,
+    leverage: FloatArray | None,
+) -> Batch:
+    tests = problem.folds.tests.select(folds)
+    finite = tests.reduce(np.isfinite(values).all(axis=2).T, np.logical_and).T
+    influence = None if leverage is None else tests.reduce(leverage[tests.rows])
+    status = np.where(finite, Status.SOLVED, Status.RESCUE)
+    return Batch(candidates, folds, values, NUMBERS, status, influence, leverage)
+
+
+def _spectrum(
+    Z: FloatArray, weight: FloatArray, intercept: bool, alpha: float
+) -> tuple[FloatArray, FloatArray]:
+    """Eigenvectors and eigenvalues of the kernel of √w Z, with the intercept projected out."""
+    root = np.sqrt(weight)
+    Z = Z * root[:, None]
+    if intercept:
+        # A reflection takes √w to the first axis, so the other axes span its complement exactly.
+        mirror = root + row_norms(root) * (indices(len(root)) == 0)
+        mirror *= np.sqrt(2) / row_norms(mirror)
+        Z = (Z - np.outer(mirror, mirror @ Z))[1:]
+    squares, vectors = np.linalg.eigh(Z @ Z.T)
+    if len(Z) and not squares[-1] < _MOST_KERNEL_CONDITION * (squares[0] + alpha):
+        vectors, singular, _ = np.linalg.svd(np.linalg.qr(Z.T, mode="r").T)
+        squares = np.append(singular**2, np.zeros(len(Z) - len(singular)))
+    if intercept:
+        vectors = np.vstack([np.zeros(len(vectors)), vectors])
+        vectors -= np.outer(mirror, mirror @ vectors)
+    return vectors, squares
+
+
+def _gains(problem: Problem, squares: FloatArray, alphas: FloatArray) -> FloatArray:
+    """1 / (s² + α), 0 where `LinearRegression` drops s, and NaN where rounding would decide."""
+    largest = squares.max(initial=0.0)
+    gains = 1 / (squares + alphas[:, None])
+    if alphas[0] > 0 or not problem.model.minimum_norm:
+        return np.where(
+            gains.max(axis=1, initial=0.0)[:, None] * largest < _MOST_CONDITION, gains, np.nan
+        )
+    clearance = np.sqrt(squares / largest) / max(problem.cutoff, 1e-13)
+    return np.where(clearance > 1.1, gains, np.where(clearance < 0.9, 0.0, np.nan))
+
+
+def _solve_alone(
+    problem: Problem, X: FloatArray, alphas: FloatArray, fold: int, squared_scales: FloatArray
+) -> FloatArray:
+    """(alphas, held-out rows, targets) from the fold's own kernel."""
+    train, test = problem.folds.train(fold), problem.folds.tests[fold]
+    train = train[problem.weight[train] > 0]
+    if len(train) < 2:
+        return np.full((len(alphas), len(test), len(problem.targets)), np.nan)
+    weight, targets = problem.weight[train], problem.targets[:, train].T
+    Z, held_out, mean = X[train], X[test], np.zeros(len(problem.targets))
+    if problem.model.intercept:
+        for _ in range(2):  # the second round removes the first's rounding error
+            centre = weight @ Z / weight.sum()
+            Z, held_out = Z - centre, held_out - centre
+        mean = weight @ targets / weight.sum()
+    Z, held_out = Z / np.sqrt(squared_scales), held_out / np.sqrt(squared_scales)
+    vectors, squares = _spectrum(Z, weight, problem.model.intercept, alphas[0])
+    vectors = vectors * np.sqrt(weight)[:, None]
+    along = _gains(problem, squares, alphas)[:, :, None] * (vectors.T @ (targets - mean))
+    return mean + (held_out @ Z.T) @ vectors @ along
