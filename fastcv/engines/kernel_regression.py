@@ -46,7 +46,7 @@ def _batch(
     leverage: FloatArray | None,
 ) -> Batch:
     """A fold with no weight to train on has 0/0, and is rescued. Isolated rows are influential."""
-    solved = tests.reduce(np.isfinite(means).all(axis=2).T, np.logical_and).T
+    solved = np.isfinite(tests.reduce(means.sum(axis=2).T)).T
     status = np.where(solved, Status.SOLVED, Status.RESCUE)
     influence = tests.reduce(1 / (1 + mass), np.maximum)
     return Batch(indices(len(means)), chosen, means, NUMBERS, status, influence, leverage)

@@ -167,10 +167,10 @@ def _training_kernel(task: Task, rows: IntArray, n_alphas: int) -> FloatArray:
     what = f"factoring the {n_bytes / 1e9:,.1f} GB kernel matrix of {len(rows):,} rows"
     require_memory(matrices_needed(n_alphas) * n_bytes, what)
     matrix, model = _kernel(task, rows, rows), task.recipe.models[0]
-    if model.pairwise or callable(model.kernel):
-        # The margin is the rounding of a kernel that is symmetric on paper.
-        if (matrix - matrix.T).max() > 256 * EPS * np.abs(matrix).max():
-            raise Declined("the kernel is not symmetric")
+    from_user = model.pairwise or callable(model.kernel)
+    # The margin is the rounding of a kernel that is symmetric on paper.
+    if from_user and (matrix - matrix.T).max() > 256 * EPS * np.abs(matrix).max():
+        raise Declined("the kernel is not symmetric")
     return matrix
 
 
