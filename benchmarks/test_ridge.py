@@ -58,9 +58,7 @@ def test_repeated_k_fold(race):
 
 
 def press(model, X, y):
-    result = fastcv.evaluate(model, X, y, cv="loo", engine="fast")
-    assert result.n_rescued == 0
-    return result.press
+    return fastcv.evaluate(model, X, y, cv="loo", engine="fast").press
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,7 @@ def read_recipe(estimator: Any, fit_params: Mapping[str, Any], n_rows: int) -> R
     if reader is None:
         raise Declined(f"no fast engine handles {last.name}")
     model, weight = reader(last.estimator), last.sample_weight(n_rows)
+    model.require_room(n_rows)
     if model.pairwise and front:
         raise Declined("a precomputed kernel can't follow other steps on the fast path")
     path = {last.prefix + name for name in model.path}

@@ -34,6 +34,9 @@ class Model:
             return "a scaler that centres needs a model with an intercept to absorb the shift"
         return None
 
+    def require_room(self, n_rows: int) -> None:
+        """Raise `MemoryError` if not even a refit on this many rows could run."""
+
     @property
     def pairwise(self) -> bool:
         """Whether X has a column for each row, as a precomputed kernel has."""

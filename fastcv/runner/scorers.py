@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.metrics import check_scoring, get_scorer_names, make_scorer, recall_score
+from sklearn.metrics import accuracy_score, r2_score, check_scoring, get_scorer_names, make_scorer, recall_score
 
 from fastcv.arrays import Array
 from fastcv.metrics.catalogue import METRICS, NEGATED
@@ -94,6 +94,11 @@ class Replay(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.estimator_type = "regressor" if self.target.classes is None else "classifier"
         return tags
+
+    def score(self, positions: Array, y: Any, sample_weight: Any = None) -> float:
+        """The default score of every model that has an engine."""
+        metric = r2_score if self.target.classes is None else accuracy_score
+        return metric(y, self.predict(positions), sample_weight=sample_weight)
 
     def __getattr__(self, method: str) -> Callable[[Array], Array]:
         if method not in vars(self).get("responses", ()):

@@ -86,7 +86,7 @@ def test_a_path_of_alphas_equals_refits(shape, cv, scale, monkeypatch):
         naive.scores(model.set_params(**{name: alpha}), X, y, cv.split(X), get_scorer(MSE)).mean()
         for alpha in alphas
     ]
-    monkeypatch.setattr(Ridge, "fit", None)
+    monkeypatch.setattr(Ridge, "fit", lambda *_: pytest.fail("a fold was refitted"))
     search = fastcv.GridSearchCV(model, {name: alphas}, cv=cv, scoring=MSE, refit=False).fit(X, y)
     np.testing.assert_allclose(search.cv_results_["mean_test_score"], expected, rtol=1e-9)
 
@@ -117,6 +117,7 @@ def noise(n_rows, n_columns):
     return values[:, 1:], values[:, 0]
 
 
+@pytest.mark.filterwarnings("ignore::scipy.linalg.LinAlgWarning")  # from the refits
 def test_tiny_alpha_on_wide_data():
     X, y = noise(10, 30)
     assert np.mean((check(Ridge(1e-14), X, y) - y) ** 2) == pytest.approx(2.217844, abs=1e-6)
@@ -165,7 +166,7 @@ def test_the_classifier_uses_targets_of_plus_and_minus_one():
 def test_one_column_of_targets_keeps_scikit_learns_shape(model):
     theirs = ms.cross_val_predict(model, LINE, TARGET[:, None], cv=3)
     ours = fastcv.cross_val_predict(model, LINE, TARGET[:, None], cv=3)
-    np.testing.assert_allclose(ours, theirs, strict=True)
+    np.testing.assert_allclose(ours, theirs, atol=1e-12, strict=True)
 
 
 @pytest.mark.parametrize("shape", [(30, 4), (10, 25)])

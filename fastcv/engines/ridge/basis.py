@@ -129,7 +129,7 @@ def _unpenalised(
     ratios, cutoff = singular / max(singular[0], np.finfo(float).tiny), problem.cutoff
     kept = ratios > (min(_ZERO * np.sqrt(p), cutoff / 4) if problem.model.minimum_norm else -1)
     least = ratios[kept].min(initial=np.inf)
-    if least <= 2 * cutoff:
+    if least <= 1.1 * cutoff:
         reason = (
             "the columns are so unlike in scale, or so nearly collinear, that scikit-learn drops "
             "a direction or nearly does; put a StandardScaler in front, or use a penalty"

@@ -1,0 +1,170 @@
+import inspect
+import pickle
+
+import numpy as np
+import pytest
+from sklearn import config_context
+from sklearn import model_selection as ms
+from sklearn.base import clone
+from sklearn.datasets import load_diabetes
+from sklearn.exceptions import FitFailedWarning, UndefinedMetricWarning
+from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, Normalizer, PolynomialFeatures
+
+import fastcv
+from tests import naive
+from tests.cases import LINE, TARGET, WEIGHTS, scaled, two_classes
+
+X, y = (part[:80] for part in load_diabetes(return_X_y=True))
+ALPHAS = [0.01, 0.1, 1.0]
+MSE = "neg_mean_squared_error"
+
+
+@pytest.fixture
+def fits(monkeypatch):
+    """Counts calls of `fit` on a class."""
+
+    def count(kind):
+        calls, fit = [], kind.fit
+        monkeypatch.setattr(kind, "fit", lambda *a, **k: calls.append(1) or fit(*a, **k))
+        return calls
+
+    return count
+
+
+def assert_same_search(ours, theirs, rtol=1e-8):
+    assert list(ours.cv_results_) == list(theirs.cv_results_)
+    for key, values in theirs.cv_results_.items():
+        if key.startswith("param"):
+            assert list(ours.cv_results_[key]) == list(values)
+        elif not key.endswith("_time"):
+            np.testing.assert_allclose(ours.cv_results_[key], values, rtol=rtol, strict=True)
+    fitted = {name for name in vars(theirs) if name.endswith("_")}
+    assert fitted == {name for name in vars(ours) if name.endswith("_")}
+    for name in fitted & {"best_index_", "best_params_", "n_splits_", "multimetric_"}:
+        assert getattr(ours, name) == getattr(theirs, name)
+
+
+@pytest.mark.parametrize("name", ["GridSearchCV", "validation_curve"])
+def test_signatures_are_scikit_learns(name):
+    ours, theirs = (inspect.signature(getattr(m, name)).parameters for m in (fastcv, ms))
+    assert list(ours) == list(theirs)
+
+
+@pytest.mark.parametrize(
+    ("model", "grid", "options"),
+    [
+        (Ridge(), {"alpha": ALPHAS, "fit_intercept": [True, False]}, {"return_train_score": True}),
+        (Ridge(), {"alpha": ALPHAS}, {"scoring": ["r2", MSE, "explained_variance"], "refit": MSE}),
+        (Ridge(), {"alpha": ALPHAS}, {"scoring": lambda m, X, y: -np.abs(m.coef_).sum()}),
+        (Ridge(), {"alpha": ALPHAS}, {"refit": False, "cv": ms.TimeSeriesSplit(3)}),
+        (Lasso(max_iter=100_000), {"alpha": ALPHAS}, {"n_jobs": 2}),
+        (Pipeline([("m", Ridge())]), {"m": [Ridge(), Lasso(max_iter=100_000)], "m__alpha": ALPHAS}, {}),
+        (
+            make_pipeline(PolynomialFeatures(), scaled(Ridge())),
+            {"polynomialfeatures__degree": [1, 2], "pipeline__ridge__alpha": np.array(ALPHAS)},
+            {"return_train_score": True},
+        ),
+    ],
+)
+def test_a_search_equals_scikit_learns(model, grid, options):
+    ours, theirs = (m.GridSearchCV(model, grid, **options).fit(X, y) for m in (fastcv, ms))
+    assert_same_search(ours, theirs, 1e-7)
+
+
+@pytest.mark.parametrize("cv", [3, ms.LeaveOneOut()])
+def test_a_path_of_penalties_equals_converged_refits(cv, fits):
+    X, y = two_classes(40)
+    model, grid = scaled(LogisticRegression()), {"logisticregression__C": [100, 0.01, 1]}
+    theirs = ms.GridSearchCV(naive.converged(model), grid, cv=cv, scoring="neg_brier_score").fit(
+        X, y
+    )
+    calls = fits(LogisticRegression)
+    ours = fastcv.GridSearchCV(model, grid, cv=cv, scoring="neg_brier_score").fit(X, y)
+    assert_same_search(ours, theirs, 1e-5)
+    assert len(calls) == 1
+    assert ours.best_estimator_[-1].solver == "lbfgs"
+
+
+def test_other_steps_are_fitted_once_per_fold_and_the_path_is_shared(fits):
+    holed = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+    model = make_pipeline(SimpleImputer(), SelectKBest(f_regression, k=4), scaled(Ridge()))
+    grid = {"pipeline__ridge__alpha": ALPHAS}
+    theirs = ms.GridSearchCV(model, grid, refit=False).fit(holed, y)
+    imputers, ridges = fits(SimpleImputer), fits(Ridge)
+    assert_same_search(fastcv.GridSearchCV(model, grid, refit=False).fit(holed, y), theirs)
+    assert (len(imputers), len(ridges)) == (5, 0)
+
+
+def smooth(rows):
+    rows[:, 1:] += rows[:, :-1].copy()
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("step", "engine"),
+    [
+        (PolynomialFeatures(2), "ridge"),
+        (Normalizer(copy=False), "ridge"),
+        (fastcv.rowwise(smooth), "ridge"),
+        (FunctionTransformer(lambda rows: rows - rows.mean(axis=0)), "refit"),
+    ],
+)
+def test_only_rowwise_steps_are_applied_once(step, engine):
+    model, given = make_pipeline(step, Ridge(0.1)), X.copy()
+    result = fastcv.evaluate(model, given, y, cv=ms.KFold(4))
+    assert result.engine == engine
+    np.testing.assert_array_equal(given, X)
+    expected = naive.responses(model, X, y, ms.KFold(4).split(X))
+    np.testing.assert_allclose(result.predictions["prediction"], expected, rtol=1e-10)
+
+
+def test_weights_reach_the_scorer_as_in_scikit_learn():
+    def search(module, model, scoring):
+        made = module.GridSearchCV(model, {"alpha": ALPHAS}, cv=2, scoring=scoring)
+        return made.fit(LINE, TARGET, sample_weight=WEIGHTS)
+
+    assert_same_search(search(fastcv, Ridge(), MSE), search(ms, Ridge(), MSE))
+    with config_context(enable_metadata_routing=True):
+        model = Ridge().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        assert_same_search(search(fastcv, model, None), search(ms, model, None))
+
+
+def test_r2_under_leave_one_out_ranks_all_first_and_warns():
+    with pytest.warns(UndefinedMetricWarning), pytest.warns(UserWarning, match="non-finite"):
+        search = fastcv.GridSearchCV(Ridge(), {"alpha": [100, 1]}, cv="loo").fit(LINE, TARGET)
+    assert search.cv_results_["rank_test_score"].tolist() == [1, 1]
+    assert np.isnan(search.best_score_)
+
+
+def test_an_invalid_candidate_fails_alone():
+    with pytest.warns(FitFailedWarning), pytest.warns(UserWarning, match="non-finite"):
+        search = fastcv.GridSearchCV(Ridge(), {"alpha": [-1, 0.1]}).fit(X, y)
+    assert search.cv_results_["rank_test_score"].tolist() == [2, 1]
+
+
+def test_a_search_clones_pickles_and_nests():
+    ours, theirs = (m.GridSearchCV(Ridge(), {"alpha": ALPHAS}, cv=3) for m in (fastcv, ms))
+    restored = pickle.loads(pickle.dumps(clone(ours).fit(X, y)))
+    np.testing.assert_allclose(restored.predict(X), clone(theirs).fit(X, y).predict(X))
+    np.testing.assert_allclose(ms.cross_val_score(ours, X, y), ms.cross_val_score(theirs, X, y))
+
+
+def test_validation_curve_equals_scikit_learns(fits):
+    options = {"param_name": "ridge__alpha", "param_range": ALPHAS}
+    theirs = ms.validation_curve(scaled(Ridge()), X, y, **options)
+    calls = fits(Ridge)
+    np.testing.assert_allclose(fastcv.validation_curve(scaled(Ridge()), X, y, **options), theirs)
+    assert not calls
+
+
+@pytest.mark.parametrize(("name", "chosen"), [("m__alpha", 3), ("C", 1), ("n_components", 1)])
+def test_one_standard_error_picks_the_simplest_that_is_close(name, chosen):
+    results = {f"split{fold}_test_score": None for fold in range(5)}
+    results["params"] = [{name: value} for value in (1, 2, 3, 4, 5)]
+    results["mean_test_score"] = np.array([0.89, 0.91, 1.0, 0.95, 0.89])
+    results["std_test_score"] = np.array([9, 9, 0.2, 9, 9])
+    assert fastcv.one_standard_error(results) == chosen
