@@ -66,7 +66,10 @@ def cross_validate(
     scores = score_folds(
         request, scoring, scorer, train=return_train_score, estimators=return_estimator
     )
-    result: dict[str, Any] = {"fit_time": scores.fit_time[0], "score_time": scores.score_time[0]}
+    result: dict[str, Any] = {
+        "fit_time": scores.fit_time[0].copy(),
+        "score_time": scores.score_time[0].copy(),
+    }
     if return_estimator:
         result["estimator"] = scores.estimators
     if return_indices:

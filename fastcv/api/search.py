@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -59,7 +60,10 @@ class GridSearchCV(model_selection.GridSearchCV):
                 f"{count * self.n_splits_} fits"
             )
         scores = score_folds(request, self.scoring, scorer, train=self.return_train_score)
-        self.cv_results_ = _results(request, scores)
+        self._summary = _summarise(request, scores)
+        self._tables = {f"test_{metric}": table for metric, table in scores.test.items()}
+        self._tables |= {f"train_{metric}": table for metric, table in scores.train.items()}
+        self.__dict__.pop("cv_results_", None)
         several = named_metrics(self.scoring) is not None
         self.multimetric_ = several or list(scores.test) != [SINGLE]
         self.scorer_ = scorer._scorers if several else scorer
@@ -70,6 +74,20 @@ class GridSearchCV(model_selection.GridSearchCV):
         if self.refit:
             self._refit(request)
         return self
+
+    @cached_property
+    def cv_results_(self) -> dict[str, Any]:
+        """Built on first use: under leave-one-out, its keys cost as much as the search."""
+        results = {}
+        for key, values in self._summary.items():
+            name = key.removeprefix("mean_")
+            if (table := self._tables.get(name)) is None:
+                results[key] = values
+                continue
+            results.update((f"split{fold}_{name}", column) for fold, column in enumerate(table.T))
+            with np.errstate(invalid="ignore"):
+                results |= {key: values, f"std_{name}": table.std(axis=1)}
+        return results
 
     def _request(self, X: Any, y: Any, params: dict[str, Any]) -> tuple[Request, Any]:
         candidates = list(model_selection.ParameterGrid(self.param_grid))
@@ -109,10 +127,11 @@ class GridSearchCV(model_selection.GridSearchCV):
         return twin._get_scorers()
 
     def _choose(self, metric: Any) -> None:
-        self.best_index_ = self._select_best_index(self.refit, metric, self.cv_results_)
-        self.best_params_ = self.cv_results_["params"][self.best_index_]
+        results = self.cv_results_ if callable(self.refit) else self._summary
+        self.best_index_ = self._select_best_index(self.refit, metric, results)
+        self.best_params_ = results["params"][self.best_index_]
         if not callable(self.refit):
-            self.best_score_ = self.cv_results_[f"mean_test_{metric}"][self.best_index_]
+            self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
 
     def _refit(self, request: Request) -> None:
         best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
@@ -125,32 +144,24 @@ class GridSearchCV(model_selection.GridSearchCV):
             self.feature_names_in_ = best.feature_names_in_
 
 
-def _results(request: Request, scores: Scores) -> dict[str, Any]:
-    """`cv_results_`, with scikit-learn's keys in its order."""
+def _summarise(request: Request, scores: Scores) -> dict[str, Any]:
+    """`cv_results_` without the scores' splits and spreads, in scikit-learn's order."""
     results: dict[str, Any] = {}
-
-    def summarise(name: str, table: FloatArray) -> None:
-        results[f"mean_{name}"] = table.mean(axis=1)
-        results[f"std_{name}"] = np.array([row.std() for row in table])
-
-    def store(side: str, metric: str, table: FloatArray) -> None:
-        name = f"{side}_{metric}"
-        keys = [f"split{fold}_{name}" for fold in range(table.shape[1])]
-        results.update(zip(keys, table.T, strict=True))
-        with np.errstate(invalid="ignore"):
-            summarise(name, table)
-        if not np.isfinite(means := results[f"mean_{name}"]).all():
-            warn(f"One or more of the {side} scores are non-finite: {means}")
-
-    summarise("fit_time", scores.fit_time)
-    summarise("score_time", scores.score_time)
+    for name, times in (("fit_time", scores.fit_time), ("score_time", scores.score_time)):
+        # Where no fold was refitted, a candidate's times are one number, broadcast.
+        times = times if times.strides[1] else times[:, :1]
+        results |= {f"mean_{name}": times.mean(axis=1), f"std_{name}": times.std(axis=1)}
     results.update(parameter_columns(request.candidates), params=request.candidates)
-    for metric, table in scores.test.items():
-        store("test", metric, table)
-        means = np.nan_to_num(results[f"mean_test_{metric}"], nan=-np.inf, neginf=-np.inf)
-        results[f"rank_test_{metric}"] = rankdata(-means, method="min").astype(np.int32)
-        if metric in scores.train:
-            store("train", metric, scores.train[metric])
+    for metric in scores.test:
+        for side, tables in (("test", scores.test), ("train", scores.train)):
+            if metric not in tables:
+                continue
+            results[f"mean_{side}_{metric}"] = means = tables[metric].mean(axis=1)
+            if not np.isfinite(means).all():
+                warn(f"One or more of the {side} scores are non-finite: {means}")
+            if side == "test":
+                ranks = rankdata(-np.where(np.isnan(means), -np.inf, means), method="min")
+                results[f"rank_test_{metric}"] = ranks.astype(np.int32)
     return results
 
 

@@ -24,7 +24,7 @@ def grams(
     """
     n_lists, n_targets, width = starts.shape[0] - 1, targets.shape[0], padded(q, 8)
     gram, cross = np.zeros((n_lists, q, q)), np.zeros((n_lists, n_targets, q))
-    tile, weighted = np.ones((TILE, width)), np.ones((q + n_targets, TILE))
+    tile, weighted = np.ones((TILE, width)), np.ones((width + n_targets, TILE))
     sums, weights = np.zeros((q + n_targets, width)), np.zeros(TILE)
     for f in range(n_lists):
         for first in range(starts[f], starts[f + 1], TILE):

@@ -39,7 +39,7 @@ def newton_terms(
     loss, gradient = np.zeros(n_lists), np.zeros((n_lists, q))
     hessian = np.zeros((n_lists, q, q))
     # The residuals are row q of `weighted`, so the gradient is row q of `sums`.
-    tile, columns = np.ones((TILE, width)), np.ones((q, TILE))
+    tile, columns = np.ones((TILE, width)), np.ones((width, TILE))
     weighted, sums = np.zeros((q + 1, TILE)), np.zeros((q + 1, width))
     logits, signs, weights = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE)
     curvatures = np.zeros(TILE)
@@ -121,7 +121,7 @@ def fold_gradients(
     """
     n, (n_folds, q) = X.shape[0], coefs.shape
     gradient, drift = np.zeros((n_folds, padded(q, 8))), np.zeros(n_folds)
-    rows, columns = np.ones((TILE, padded(q, 8))), np.ones((q, TILE))
+    rows, columns = np.ones((TILE, padded(q, 8))), np.ones((padded(q, 8), TILE))
     values, everyone = np.zeros((n_folds, TILE)), np.arange(n)
     for first in range(0, n, TILE):
         m = min(TILE, n - first)

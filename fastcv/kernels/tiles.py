@@ -1,5 +1,12 @@
 """Copy rows of X into a tile that stays in cache, centred and with the intercept's column."""
 
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
 from fastcv.arrays import Array
 from fastcv.kernels.compiler import subroutine
 
@@ -7,13 +14,47 @@ from fastcv.kernels.compiler import subroutine
 TILE = 192
 
 
+@intrinsic
+def _transpose_block(_typing_context: Any, source: Any, i: Any, j: Any, target: Any) -> Any:
+    """target[j : j + 8, i : i + 8] = source[i : i + 8, j : j + 8].T, in vector registers."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(ir.DoubleType(), 8)
+
+        def line(argument: int, row: Any, offset: int, column: Any) -> Any:
+            kind = signature.args[argument]
+            array = context.make_array(kind)(context, builder, args[argument])
+            index = [builder.add(row, row.type(offset)), column]
+            cell = cgutils.get_item_pointer(context, builder, kind, array, index)
+            return builder.bitcast(cell, vector.as_pointer())
+
+        def zipped(a: Any, b: Any, half: int) -> Any:
+            lanes = [4 * half + lane // 2 + 8 * (lane % 2) for lane in range(8)]
+            return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), 8)(lanes))
+
+        lines = [builder.load(line(0, args[1], r, args[2]), align=8) for r in range(8)]
+        for _ in range(3):  # three perfect shuffles transpose 8 × 8
+            lines = [zipped(lines[r // 2], lines[4 + r // 2], r % 2) for r in range(8)]
+        for r, values in enumerate(lines):
+            builder.store(values, line(3, args[2], r, args[1]), align=8)
+        return context.get_dummy_value()
+
+    return types.none(source, types.intp, types.intp, target), generate
+
+
 @subroutine
 def gather(X: Array, rows: Array, centre: Array, tile: Array, columns: Array) -> None:
-    """The listed rows, as the rows of `tile` and as the columns of `columns`."""
+    """The listed rows, as the rows of `tile` and as the columns of `columns`.
+
+    Both are `padded`, and whatever is in the padding of `tile` is copied too.
+    """
     for slot in range(rows.shape[0]):
         row = X[rows[slot]]
         for k in range(X.shape[1]):
-            tile[slot, k] = columns[k, slot] = row[k] - centre[k]
+            tile[slot, k] = row[k] - centre[k]
+    for slot in range(0, rows.shape[0], 8):
+        for k in range(0, X.shape[1], 8):
+            _transpose_block(tile, slot, k, columns)  # type: ignore[call-arg]
 
 
 @subroutine

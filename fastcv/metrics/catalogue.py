@@ -32,7 +32,8 @@ class Metric:
 
     def __call__(self, held: HeldOut) -> FloatArray:
         with np.errstate(divide="ignore", invalid="ignore"):
-            return self.sign * self.function(held)
+            values = self.function(held)
+        return values if self.sign > 0 else np.negative(values, out=values)
 
     def suits(self, n_classes: int) -> bool:
         """Whether it is defined for this many classes; a numeric target has 0."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcv.blocks.memory import require_memory
 from fastcv.errors import Declined
 from fastcv.recipes.recipe import Model, Scaler, check_parameters
 
@@ -31,6 +32,9 @@ class KernelRidge(Model):
 
     def obstacle_to(self, scaler: Scaler) -> str:
         return _SCALER_OBSTACLE
+
+    def require_room(self, n_rows: int) -> None:
+        require_memory(8.0 * n_rows**2, f"the kernel matrix of {n_rows:,} rows")
 
     @property
     def pairwise(self) -> bool:

@@ -59,12 +59,12 @@ def run_engines(request: Request, consume: Callable[[Batch], None], progress: Pr
         except Declined as reason:
             status[one.candidates] = DECLINED
             declined.append(reason)
-    progress.reach(int(np.count_nonzero(status == Status.SOLVED)))
+    progress.reach(status.size - int(np.count_nonzero(status)))
     if declined:
         coverage.reason = str(declined[0])
         if request.engine == "fast":
             raise NoFastPathError(coverage.reason)
-    if count := np.count_nonzero(status == Status.NO_OPTIMUM):
+    if count := np.count_nonzero(status == int(Status.NO_OPTIMUM)):
         warn(
             f"With no penalty, {count} of {status.size} training folds have no unique finite "
             "optimum, as their classes are separable or their columns collinear. They are "

@@ -39,7 +39,7 @@ def refit_the_rest(
     request: Request, coverage: Coverage, work: Callable[[Job], Any], progress: Progress
 ) -> Iterator[tuple[int, int, Any]]:
     """(candidate, fold, what `work` gave) for all that no engine solved, in order."""
-    candidates, folds = np.nonzero(coverage.status != Status.SOLVED)
+    candidates, folds = np.divmod(np.flatnonzero(coverage.status), request.shape[1])  # SOLVED is 0
     reason = coverage.reason or "the fast engine can't vouch for these folds"
     results = refit(request, coverage, candidates, folds, work, reason)
     for candidate, fold, result in zip(candidates, folds, results, strict=True):

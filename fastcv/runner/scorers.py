@@ -8,7 +8,14 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.metrics import accuracy_score, r2_score, check_scoring, get_scorer_names, make_scorer, recall_score
+from sklearn.metrics import (
+    accuracy_score,
+    check_scoring,
+    get_scorer_names,
+    make_scorer,
+    r2_score,
+    recall_score,
+)
 
 from fastcv.arrays import Array
 from fastcv.metrics.catalogue import METRICS, NEGATED

@@ -15,7 +15,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import process_routing
 
-from fastcv.arrays import FloatArray, IntArray, chunks, indices
+from fastcv.arrays import BoolArray, FloatArray, IntArray, chunks, indices
 from fastcv.blocks.progress import Progress, show_progress
 from fastcv.engines.contract import Batch, Status
 from fastcv.errors import Declined, warn
@@ -56,10 +56,12 @@ class _Scoring:
     name: str | None
     twin: Metric | None
 
-    def __call__(self, request: Request, held: HeldOut, solved: IntArray) -> FloatArray:
+    def __call__(self, request: Request, held: HeldOut, solved: BoolArray) -> FloatArray:
         if self.twin is None:
             values = np.full(len(held.folds), np.nan)
-            values[solved] = [self._ask_scorer(request, held, fold) for fold in solved]
+            values[solved] = [
+                self._ask_scorer(request, held, fold) for fold in np.flatnonzero(solved).tolist()
+            ]
             return values
         if (weight := self.params.get("sample_weight")) is not None:
             held = replace(held, weight=np.asarray(weight, dtype=np.float64)[held.folds.rows])
@@ -68,7 +70,7 @@ class _Scoring:
             # scikit-learn refuses some of these on a fold that lacks a class.
             strict = self.name != "neg_brier_score" or held.n_classes > 2
             values[strict & (held.actual == 0).any(axis=1)] = np.nan
-        self._fill_undefined(request, held, values, solved[np.isnan(values[solved])])
+        self._fill_undefined(request, held, values, np.flatnonzero(solved & np.isnan(values)))
         return values
 
     def _fill_undefined(
@@ -122,8 +124,13 @@ def score_folds(
             coverage.refit_all("the fitted estimators themselves are needed")
         elif train:
             _score_training_rows(request, metrics, train_scores, coverage)
-        fit_time = np.repeat(coverage.seconds[:, None] / request.shape[1], request.shape[1], axis=1)
-        scores = Scores(test_scores, train_scores, fit_time, np.zeros(request.shape), [], coverage)
+        times = [
+            np.broadcast_to(t, request.shape)
+            for t in (coverage.seconds[:, None] / request.shape[1], 0.0)
+        ]
+        if coverage.status.any():
+            times = [t.copy() for t in times]
+        scores = Scores(test_scores, train_scores, times[0], times[1], [], coverage)
         options = {
             "scorer": scorer,
             "score_params": request.score_params,
@@ -185,12 +192,14 @@ def _score_batch(
     held = target.held_out(
         request.folds.tests.select(batch.folds), {}, None, default_positive(target)
     )
-    columns = batch.folds if fold_numbers is None else fold_numbers[batch.folds]
+    columns: Any = batch.folds if fold_numbers is None else fold_numbers[batch.folds]
+    if columns[-1] - columns[0] == len(columns) - 1:
+        columns = slice(columns[0], columns[-1] + 1)
     for candidate, values, status in zip(batch.candidates, batch.values, batch.status, strict=True):
-        solved = np.flatnonzero(status == Status.SOLVED)
         held = replace(held, responses=Responses(values, batch.link))
         for name, metric in metrics.items():
-            scores[name][candidate, columns[solved]] = metric(request, held, solved)[solved]
+            # The refits overwrite the folds that are not solved.
+            scores[name][candidate, columns] = metric(request, held, status == int(Status.SOLVED))
 
 
 def _score_training_rows(
@@ -267,7 +276,7 @@ def _point_to_evaluate(metrics: Mapping[str, _Scoring], scores: Scores) -> None:
     names = []
     for key, metric in metrics.items():
         known = METRICS.get(metric.name or "")
-        all_nan = key in scores.test and np.isnan(scores.test[key]).all()
+        all_nan = key in scores.test and np.isnan(scores.test[key][0]).all()
         if all_nan or metric.name == "neg_log_loss" or (known and not known.row_mean):
             names.append(metric.name or key)
     if names:

@@ -10,6 +10,7 @@ from sklearn.datasets import load_diabetes
 from sklearn.exceptions import FitFailedWarning, UndefinedMetricWarning
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import SimpleImputer
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, PolynomialFeatures
@@ -62,7 +63,11 @@ def test_signatures_are_scikit_learns(name):
         (Ridge(), {"alpha": ALPHAS}, {"scoring": lambda m, X, y: -np.abs(m.coef_).sum()}),
         (Ridge(), {"alpha": ALPHAS}, {"refit": False, "cv": ms.TimeSeriesSplit(3)}),
         (Lasso(max_iter=100_000), {"alpha": ALPHAS}, {"n_jobs": 2}),
-        (Pipeline([("m", Ridge())]), {"m": [Ridge(), Lasso(max_iter=100_000)], "m__alpha": ALPHAS}, {}),
+        (
+            Pipeline([("m", Ridge())]),
+            {"m": [Ridge(), Lasso(max_iter=100_000)], "m__alpha": ALPHAS},
+            {},
+        ),
         (
             make_pipeline(PolynomialFeatures(), scaled(Ridge())),
             {"polynomialfeatures__degree": [1, 2], "pipeline__ridge__alpha": np.array(ALPHAS)},
@@ -168,3 +173,18 @@ def test_one_standard_error_picks_the_simplest_that_is_close(name, chosen):
     results["mean_test_score"] = np.array([0.89, 0.91, 1.0, 0.95, 0.89])
     results["std_test_score"] = np.array([9, 9, 0.2, 9, 9])
     assert fastcv.one_standard_error(results) == chosen
+
+
+def test_a_long_path_that_shares_its_bases_equals_converged_refits():
+    X, y = two_classes(3000, 4)
+    options = {"param_grid": {"C": np.logspace(-3, 3, 13)}, "scoring": "neg_log_loss", "cv": 3}
+    theirs = ms.GridSearchCV(naive.converged(LogisticRegression()), **options).fit(X, y)
+    ours = fastcv.GridSearchCV(LogisticRegression(), **options).fit(X, y)
+    for key in ("split0_test_score", "split2_test_score"):
+        np.testing.assert_allclose(ours.cv_results_[key], theirs.cv_results_[key], rtol=1e-7)
+
+
+def test_a_kernel_matrix_that_cannot_fit_is_refused_even_for_refits():
+    huge = np.zeros((2_000_000, 1))
+    with pytest.raises(MemoryError, match=r"32,000\.0 GB"):
+        fastcv.evaluate(scaled(KernelRidge()), huge, huge[:, 0], cv="loo")

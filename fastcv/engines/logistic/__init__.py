@@ -9,9 +9,10 @@ from scipy.special import expit
 
 from fastcv.arrays import FloatArray, indices
 from fastcv.engines.contract import Batch, Task
-from fastcv.engines.logistic.base import fit_all_rows
-from fastcv.engines.logistic.cascade import held_out_logits
+from fastcv.engines.logistic.base import carried_over, fit_all_rows
+from fastcv.engines.logistic.cascade import settle_folds
 from fastcv.engines.logistic.problem import Penalty, Problem
+from fastcv.engines.logistic.solution import Solution
 from fastcv.engines.scaling import FoldMoments, robust_centre
 from fastcv.errors import Declined
 
@@ -42,12 +43,17 @@ def solve(task: Task) -> Iterator[Batch]:
     centre = robust_centre(rows) if intercept else np.zeros(rows.n_columns)
     sign, weight = 2.0 * task.target - 1.0, weight / unit
     fittable = task.folds.trains_on_all(task.target, 2)
-    base = None
+    solution: Solution | None = None
     for candidate in np.argsort([model.C for model in models]):
         strength = 1 / (models[candidate].C * unit)
         penalty = Penalty(strength, rows.n_columns, intercept, moments if strength else None)
-        base = fit_all_rows(Problem(rows, sign, weight, centre, penalty), base)
-        solution = held_out_logits(base, task.folds, fittable, task.rtol, task.progress)
+        problem, base = Problem(rows, sign, weight, centre, penalty), None
+        if solution is not None and solution.optima:
+            base = carried_over(problem, solution.base)
+        base = base or fit_all_rows(problem, None if solution is None else solution.base)
+        optima = {} if solution is None else solution.optima
+        solution = Solution(base, task.folds, task.rtol, task.progress, optima)
+        settle_folds(solution, fittable)
         values, status = solution.logits[None], solution.status[None]
         folds = indices(len(task.folds))
         yield Batch(np.array([candidate]), folds, values, _LINK, status, solution.influence)

@@ -6,12 +6,13 @@ as δ = LᵀΔβ, so that the logit moves by u·δ. A row's *reach* is |u|.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, indices, row_norms
+from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices, row_norms
+from fastcv.blocks.rows import Sums
 from fastcv.engines.linear import whiteners
 from fastcv.engines.logistic.newton import Iterates, minimise
 from fastcv.engines.logistic.problem import Problem
@@ -22,6 +23,10 @@ from fastcv.kernels import logistic
 _DECREMENT = 1e-7
 # Large data is first fitted on a sample of this many rows per coefficient, and at least 1 in 16.
 _SAMPLE_PER_COEFFICIENT = 150
+# A base serves the next penalty while it keeps this much curvature, and the optimum's logits are
+# within this of its own. Beyond that, the extra descent costs more than a new base.
+_CARRIED_CURVATURE = 0.5
+_CARRIED_LOGITS = 0.5
 
 NO_OPTIMUM = (
     "with no penalty there is no unique finite optimum, as the classes are separable or the "
@@ -45,6 +50,9 @@ class Base:
     """Per row, like `curvatures`, and multiplied by the row's weight."""
     curvatures: FloatArray
     reach: FloatArray
+    """Exact, unless the base was carried along a path: then it is an upper bound."""
+    held_out_terms: dict[bytes, Sums] = field(default_factory=dict, kw_only=True)
+    """Gradients and Hessians of the held-out rows of a batch of folds, kept for a path."""
 
     @cached_property
     def widest_reach(self) -> float:
@@ -54,6 +62,11 @@ class Base:
     @cached_property
     def decrement(self) -> float:
         return float(row_norms(self.gradient @ self.whitener))
+
+    @cached_property
+    def root(self) -> Array:
+        """L, so that δ = Δβ L."""
+        return np.linalg.cholesky(self.hessian)
 
     @cached_property
     def variances(self) -> FloatArray:
@@ -100,6 +113,23 @@ def _rough_start(problem: Problem) -> FloatArray:
     sample = Segments.of([indices(n_rows)[::stride]])
     fit, settled = _minimise(problem, sample, zero, 1 / stride, 0.5)
     return fit.coefs if settled[0] else zero
+
+
+def carried_over(problem: Problem, neighbour: Base) -> Base | None:
+    """The neighbour's point as the base for another penalty, if it is close. It costs no pass."""
+    change = problem.penalty.overall - neighbour.problem.penalty.overall
+    kept = 1 - float(np.abs(change) @ neighbour.variances)
+    if problem.penalty.strength == 0 or kept < _CARRIED_CURVATURE:
+        return None
+    hessian, gradient = (
+        neighbour.hessian + np.diag(change),
+        neighbour.gradient + change * neighbour.coef,
+    )
+    whitener = whiteners(hessian[None])[0]
+    reach = neighbour.reach * np.linalg.norm(neighbour.root.T @ whitener, 2)
+    changed = {"gradient": gradient, "hessian": hessian, "whitener": whitener, "reach": reach}
+    base = replace(neighbour, problem=problem, noise=neighbour.noise / kept, **changed)
+    return base if base.decrement * base.widest_reach < _CARRIED_LOGITS else None
 
 
 def _next_on_path(problem: Problem, neighbour: Base) -> FloatArray:

@@ -5,25 +5,20 @@ from __future__ import annotations
 import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
-from fastcv.blocks.progress import Progress
 from fastcv.engines.contract import Status
-from fastcv.engines.logistic.base import Base
 from fastcv.engines.logistic.descent import batched_descent
 from fastcv.engines.logistic.newton import Iterates, minimise
 from fastcv.engines.logistic.one_step import newton_step
 from fastcv.engines.logistic.solution import Solution, distance_bound
 from fastcv.engines.logistic.third_order import third_order_step
-from fastcv.folds.folds import Folds
 
 # Row numbers and Hessian entries that one batch of `full_newton` may hold.
 _BATCH_ENTRIES = 2**21
 
 
-def held_out_logits(
-    base: Base, folds: Folds, fittable: BoolArray, rtol: float, progress: Progress
-) -> Solution:
-    """The logit of every held-out row, each within `rtol` of a converged refit."""
-    solution = Solution(base, folds, rtol, progress)
+def settle_folds(solution: Solution, fittable: BoolArray) -> None:
+    """Find the logit of every held-out row, each within `rtol` of a converged refit."""
+    base, folds = solution.base, solution.folds
     pending = np.flatnonzero(fittable)
     shortcuts = (newton_step, third_order_step, batched_descent) if folds.complementary else ()
     for tier in (*shortcuts, full_newton):
@@ -32,14 +27,13 @@ def held_out_logits(
             pending = pending[solution.status[pending] != Status.SOLVED]
     if base.problem.penalty.strength == 0:
         solution.status[pending] = Status.NO_OPTIMUM
-    return solution
 
 
 def full_newton(solution: Solution, pending: IntArray) -> None:
     """Tier 4: Newton's method on each fold's own training rows."""
     base, folds = solution.base, solution.folds
     problem = base.problem
-    root = np.linalg.cholesky(base.hessian)
+    root = base.root
 
     def work(batch: IntArray) -> None:
         def is_settled(active: IntArray, now: Iterates) -> BoolArray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, row_norms
+from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
 from fastcv.engines.logistic.frames import MOST_LOW_RANK_ROWS, DenseFrames, Frames, LowRankFrames
 from fastcv.engines.logistic.solution import Solution, distance_bound
 from fastcv.kernels import batched, logistic
@@ -20,24 +20,46 @@ _BATCH_ENTRIES = 2**25
 
 
 def batched_descent(solution: Solution, pending: IntArray) -> None:
-    problem, folds = solution.base.problem, solution.folds
+    base, problem, folds = solution.base, solution.base.problem, solution.folds
     small = folds.tests.sizes[pending] <= MOST_LOW_RANK_ROWS
     layers = (len(folds.repeat_starts) - 1) / len(folds)
     dense_size = _BATCH_ENTRIES / (4 * problem.size**2 + layers * folds.n_rows)
 
-    def run(kind: type[LowRankFrames | DenseFrames], chosen: IntArray, size: int) -> None:
-        def work(batch: IntArray) -> None:
-            penalties = problem.penalty.of_folds(folds, batch)
-            _descend(solution, batch, kind(solution.base, folds.tests.select(batch), penalties))
+    def from_the_base(batch: IntArray) -> None:
+        frames = LowRankFrames(
+            base, folds.tests.select(batch), problem.penalty.of_folds(folds, batch)
+        )
+        _descend(
+            solution, batch, frames, np.zeros_like(frames.first_gradient), frames.first_gradient
+        )
 
-        solution.in_batches(work, chosen, size)
+    def along_the_path(batch: IntArray) -> None:
+        key, penalties = batch.tobytes(), problem.penalty.of_folds(folds, batch)
+        at_base = np.tile(base.coef, (len(batch), 1))
+        terms = base.held_out_terms.get(key) or problem.newton_terms(
+            folds.tests.select(batch), at_base
+        )
+        if np.count_nonzero(~small) <= dense_size:  # more would hold the Hessians of all folds
+            base.held_out_terms[key] = terms
+        frames = DenseFrames(base, terms, penalties)
+        start, gradient = solution.optima.get(key, (at_base, None))
+        gradient = frames.first_gradient if gradient is None else gradient + penalties * start
+        coefs, solved = _descend(solution, batch, frames, (start - base.coef) @ base.root, gradient)
+        solution.optima.pop(key, None)
+        if solved.all():
+            solution.optima[key] = coefs, -penalties * coefs
 
-    run(LowRankFrames, pending[small], _BATCH)
-    run(DenseFrames, pending[~small], int(min(_BATCH, dense_size)))
+    solution.in_batches(from_the_base, pending[small], _BATCH)
+    solution.in_batches(along_the_path, pending[~small], int(min(_BATCH, dense_size)))
 
 
-def _descend(solution: Solution, batch: IntArray, frames: Frames) -> None:
-    """BFGS in each fold's frame. A fold leaves the batch once its gradient proves it close."""
+def _descend(
+    solution: Solution, batch: IntArray, frames: Frames, origins: FloatArray, gradients: FloatArray
+) -> tuple[FloatArray, BoolArray]:
+    """BFGS in each fold's frame. A fold leaves the batch once its gradient proves it close.
+
+    `origins` are whitened starting points, and `gradients` estimates of the gradient there.
+    """
     base, problem = solution.base, solution.base.problem
     holder, layer = solution.folds.holders(batch)
     per_row = [problem.sign, problem.weight, base.curvatures, base.reach, holder]
@@ -57,7 +79,7 @@ def _descend(solution: Solution, batch: IntArray, frames: Frames) -> None:
 
     active = np.flatnonzero(frames.floor * _KEPT_CURVATURE > lost_penalty)
     points = np.zeros((len(active), problem.size))
-    gradients = frames.gradients(active, frames.first_gradient[active])
+    gradients = frames.gradients(active, gradients[active])
     steps = np.empty((_MOST_PASSES, len(batch), problem.size))
     changes, final = np.empty_like(steps), np.empty_like(steps[0])
     solved, converged = np.zeros((2, len(batch)), dtype=bool)
@@ -65,7 +87,7 @@ def _descend(solution: Solution, batch: IntArray, frames: Frames) -> None:
         if len(active) == 0:
             break
         step = batched.bfgs_steps(steps[:t], changes[:t], active, gradients)
-        deltas = frames.to_whitened(active, points + step)
+        deltas = origins[active] + frames.to_whitened(active, points + step)
         final[active] = coefs = frames.coefs(deltas)
         new_gradients, floor = evaluate(active, coefs)
         steps[t, active], changes[t, active] = step, new_gradients - gradients
@@ -87,3 +109,4 @@ def _descend(solution: Solution, batch: IntArray, frames: Frames) -> None:
         gradients, active = np.where(taken, new_gradients, gradients)[going], active[going]
     solution.settle_at(batch[solved], final[solved])
     solution.starts.update(zip(batch[converged], final[converged], strict=True))
+    return final, solved

@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, row_norms
+from fastcv.blocks.rows import Sums
 from fastcv.engines.linear import whiteners
 from fastcv.engines.logistic.base import Base
 
@@ -82,16 +83,17 @@ class LowRankFrames(Frames):
 class DenseFrames(Frames):
     """P is the fold's whole Hessian: the base's, less that of the held-out rows."""
 
-    def __init__(self, base: Base, tests: Segments, penalties: FloatArray) -> None:
+    def __init__(self, base: Base, terms: Sums, penalties: FloatArray) -> None:
+        """`terms` are the `newton_terms` of the held-out rows at the base."""
         problem = base.problem
-        _, gradient, removed = problem.newton_terms(tests, np.tile(base.coef, (len(tests), 1)))
+        gradient, removed = terms[1], terms[2].copy()
         self._start(base, penalties, gradient)
         self.assumed_penalties = penalties
         np.einsum("fkk->fk", removed)[:] -= penalties - problem.penalty.overall
         identity = np.eye(problem.size)
         self._roots = whiteners(identity - base.whitener.T @ removed @ base.whitener)
         excess = self._roots @ self._roots.transpose(0, 2, 1) - identity
-        self.floor = 1 / (1 + row_norms(excess.reshape(len(tests), -1)))
+        self.floor = 1 / (1 + row_norms(excess.reshape(len(penalties), -1)))
 
     def _of(self, active: IntArray) -> FloatArray:
         return self._roots if len(active) == len(self._roots) else self._roots[active]

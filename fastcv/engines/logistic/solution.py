@@ -16,6 +16,11 @@ from fastcv.folds.folds import Folds
 _SAFETY = 0.5
 
 
+Optima = dict[bytes, tuple[FloatArray, FloatArray]]
+"""For each batch of large folds: their last coefficients, and the loss gradient there. The next
+penalty on a path starts from them."""
+
+
 def distance_bound(
     gradient: FloatArray, floor: FloatArray, reach: FloatArray | float
 ) -> FloatArray:
@@ -31,9 +36,11 @@ def distance_bound(
 
 
 class Solution:
-    def __init__(self, base: Base, folds: Folds, rtol: float, progress: Progress) -> None:
+    def __init__(
+        self, base: Base, folds: Folds, rtol: float, progress: Progress, optima: Optima
+    ) -> None:
         self.base, self.folds, self.rtol, self.progress = base, folds, rtol, progress
-        tests = folds.tests
+        self.optima, tests = optima, folds.tests
         self.logits = np.zeros(len(tests.rows))
         self.status = np.full(len(folds), Status.RESCUE, dtype=np.int8)
         self.starts: dict[int, FloatArray] = {}

@@ -107,7 +107,7 @@ def _qr(Z: FloatArray, Y: FloatArray) -> tuple[FloatArray, FloatArray]:
     if Y.shape[1] > q:
         Q, triangle = np.linalg.qr(Z)
         return triangle, Q.T @ Y
-    both = np.linalg.qr(np.hstack([Z, Y]), mode="r")[:q]
+    both = np.asarray(np.linalg.qr(np.hstack([Z, Y]), mode="r"))[:q]
     return both[:, :q], both[:, q:]
 
 

@@ -48,7 +48,9 @@ def leave_one_out(problem: Problem, basis: Basis) -> tuple[FloatArray, BoolArray
         residuals /= kept[:, None]
         good, scales = kept > least_kept, problem.fold_scales(batch)
         if basis.anchor == 0:
-            good &= basis.keeps_rank(kept, problem.moments and scales / problem.squared_scales)
+            good &= basis.keeps_rank(
+                kept, None if problem.moments is None else scales / problem.squared_scales
+            )
         change = scales - problem.squared_scales if rescalings else scales
         for c, rescaling in enumerate(rescalings):
             good[c] &= rescaling.correct(residuals[c], U, change, weight, reach[c])

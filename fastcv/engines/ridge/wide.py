@@ -57,7 +57,7 @@ def _batch(
     leverage: FloatArray | None,
 ) -> Batch:
     tests = problem.folds.tests.select(folds)
-    finite = tests.reduce(np.isfinite(values).all(axis=2).T, np.logical_and).T
+    finite = tests.reduce(np.isfinite(values.sum(axis=2)).T, np.logical_and).T
     influence = None if leverage is None else tests.reduce(leverage[tests.rows])
     status = np.where(finite, Status.SOLVED, Status.RESCUE)
     return Batch(candidates, folds, values, NUMBERS, status, influence, leverage)
@@ -76,7 +76,7 @@ def _spectrum(
         Z = (Z - np.outer(mirror, mirror @ Z))[1:]
     squares, vectors = np.linalg.eigh(Z @ Z.T)
     if len(Z) and not squares[-1] < _MOST_KERNEL_CONDITION * (squares[0] + alpha):
-        vectors, singular, _ = np.linalg.svd(np.linalg.qr(Z.T, mode="r").T)
+        vectors, singular, _ = np.linalg.svd(np.transpose(np.linalg.qr(Z.T, mode="r")))
         squares = np.append(singular**2, np.zeros(len(Z) - len(singular)))
     if intercept:
         vectors = np.vstack([np.zeros(len(vectors)), vectors])
