@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import clone, is_regressor
 from sklearn.dummy import DummyRegressor
 from sklearn.metrics import get_scorer
+from sklearn.utils import check_array
 
 from fastcv.api.inputs import read_inputs
 from fastcv.arrays import FloatArray
@@ -44,7 +45,7 @@ def select_components(
         `PLSRegression`, or a pipeline of `PCA` and a regressor. Other steps may come first.
     X, y : array-like
     max_components : int, default 20
-        It is lowered to what the columns and the smallest training fold allow.
+        It is lowered to what the rank of X and the smallest training fold allow.
     cv, groups, random_state, n_jobs
         As for `evaluate`. `groups` keeps replicate spectra together.
     rule : {"min", "plateau", "one-se"}, default "min"
@@ -78,11 +79,15 @@ def select_components(
     if request.target is None:
         raise ValueError("y must hold numbers")
     folds, targets = request.folds, request.target.values
-    most = _most_components(request, names[0], max_components)
+    inputs = _inputs_of(request, names[0])
+    most = min(max_components, inputs.shape[1], _fewest_training_rows(folds) - 1)
     candidates = [{names[0]: count} for count in range(1, most + 1)]
     request = replace(request, candidates=candidates, n_jobs=n_jobs)
     scores = score_folds(request, _SCORING, get_scorer(_SCORING))
     errors = np.vstack([_errors_of_the_mean(folds, targets), -scores.test[SINGLE]])
+    if scores.coverage.reason is None and scores.coverage.status.any():
+        # Counts beyond the rank are rescued, and scikit-learn's PLS gives nonsense for them.
+        errors = errors[: 1 + _rank(np.asarray(inputs, dtype=np.float64))]
     mse = errors @ folds.tests.sizes / len(folds.tests.rows)
     chosen = _choose(rule, mse, errors)
     best = clone(model).set_params(**{names[0]: chosen}) if chosen else DummyRegressor()
@@ -97,20 +102,28 @@ def select_components(
     )
 
 
-def _most_components(request: Request, name: str, asked: int) -> int:
-    model, X, folds = request.estimator, request.X, request.folds
+def _inputs_of(request: Request, name: str) -> Any:
+    """X as it reaches the step that has the components."""
+    model, X = request.estimator, request.X
     if hasattr(model, "steps"):
         position = [step for step, _ in model.steps].index(name.split("__")[0])
         X = clone(model[:position]).fit_transform(X, request.y) if position else X
+    return check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False)
+
+
+def _fewest_training_rows(folds: Folds) -> int:
     if folds.complementary:
-        fewest_rows = folds.n_rows - int(folds.tests.sizes.max())
+        fewest = folds.n_rows - int(folds.tests.sizes.max())
     else:
-        fewest_rows = min(len(folds.train(fold)) for fold in range(len(folds)))
-    if fewest_rows < 2:
+        fewest = min(len(folds.train(fold)) for fold in range(len(folds)))
+    if fewest < 2:
         raise ValueError("a training fold has under 2 rows, which is too few for a component")
-    if len(shape := np.shape(X)) != 2:
-        raise ValueError(f"X must have rows and columns, got the shape {shape}")
-    return min(asked, shape[1], fewest_rows - 1)
+    return fewest
+
+
+def _rank(X: FloatArray) -> int:
+    centred = X - X[0]
+    return int(np.linalg.matrix_rank(centred / np.maximum(np.abs(centred).max(axis=0), 1e-300)))
 
 
 def _errors_of_the_mean(folds: Folds, targets: FloatArray) -> FloatArray:

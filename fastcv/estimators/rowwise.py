@@ -28,8 +28,8 @@ class Rowwise(TransformerMixin, BaseEstimator):
 def rowwise(step: Any) -> Any:
     """Declare that a pipeline step treats each row on its own, so it can be applied just once.
 
-    This is a promise that fastcv can't check. If the step learns anything from the data, such as
-    a mean spectrum, the held-out rows leak into training.
+    The step must learn nothing from the data, such as a mean spectrum, or held-out rows leak
+    into training. fastcv tries it on a few rows alone, and refits if they come out differently.
 
     Parameters
     ----------

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,11 +19,14 @@ from fastcv.blocks.rows import Rows
 from fastcv.blocks.workers import Workers
 from fastcv.engines import contract
 from fastcv.engines.contract import Batch, Status, Task
-from fastcv.errors import Declined
+from fastcv.errors import Declined, warn
 from fastcv.folds.folds import Folds
 from fastcv.recipes.recipe import Recipe, Step, kind_of
-from fastcv.recipes.sklearn_private import cut_params
+from fastcv.recipes.sklearn_private import count_rows, cut_params
 from fastcv.runner.request import Request, in_double_precision
+
+# About how many rows a step that is declared row-wise is tried on.
+_TRIAL_ROWS = 32
 
 
 def solve(
@@ -75,13 +79,34 @@ def _apply_once(steps: Sequence[Step], X: Any) -> Any:
         X, transformer = in_double_precision(X), clone(step.estimator)
         if "copy" in vars(transformer):
             transformer.set_params(copy=True)
-        elif kind_of(transformer) == "fastcv.Rowwise" and hasattr(X, "copy"):
-            X = X.copy()  # a user's step may work in place
+        elif kind_of(transformer) == "fastcv.Rowwise":
+            X = _apply_declared(transformer, X)
+            continue
         transformer.fit(X)
         if (width := getattr(transformer, "n_output_features_", 0)) and not sparse.issparse(X):
             require_memory(8.0 * len(X) * width, f"the {width:,} columns of {step.name}")
         X = transformer.transform(X)
     return X
+
+
+def _apply_declared(transformer: Any, X: Any) -> Any:
+    """Apply a step that the user calls row-wise, and try that claim on a few rows."""
+    n_rows = count_rows(X)
+    sample = indices(n_rows)[:: max(2, n_rows // _TRIAL_ROWS)]
+    few = clone(transformer).fit_transform(_safe_indexing(X, sample))
+    whole = transformer.fit_transform(copy.deepcopy(X))  # the step may work in place
+    alone, together = (
+        part.toarray() if sparse.issparse(part) else np.asarray(part)
+        for part in (few, _safe_indexing(whole, sample))
+    )
+    if alone.shape == together.shape and (
+        alone.dtype.kind not in "biuf"
+        or np.allclose(alone, together, 0, 1e-10 * np.abs(np.nan_to_num(alone)).max(), True)
+    ):
+        return whole
+    reason = "a step wrapped in rowwise() gives a row other values among other rows"
+    warn(f"Each fold is refitted, as {reason}.")
+    raise Declined(reason)
 
 
 def _fit_steps(steps: Sequence[Step], X: Any, y: Any, train: IntArray, test: IntArray) -> Any:

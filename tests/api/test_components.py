@@ -62,3 +62,9 @@ def test_the_count_is_capped_by_the_columns_and_shown():
 def test_mistakes_are_named(model, options, message):
     with pytest.raises(ValueError, match=message):
         fastcv.select_components(model, X, y, **options)
+
+
+@pytest.mark.filterwarnings("ignore")  # scikit-learn's PLS, beyond the rank
+def test_counts_beyond_the_rank_are_left_out():
+    chosen = fastcv.select_components(PLSRegression(), np.c_[X[:, :3], 2 * X[:, :2]], y)
+    assert len(chosen.press) == 4

@@ -188,3 +188,9 @@ def test_a_kernel_matrix_that_cannot_fit_is_refused_even_for_refits():
     huge = np.zeros((2_000_000, 1))
     with pytest.raises(MemoryError, match=r"32,000\.0 GB"):
         fastcv.evaluate(scaled(KernelRidge()), huge, huge[:, 0], cv="loo")
+
+
+def test_a_step_that_is_falsely_called_rowwise_is_refitted():
+    model = make_pipeline(fastcv.rowwise(lambda rows: rows - rows.mean(axis=0)), Ridge())
+    with pytest.warns(UserWarning, match="rowwise"):
+        assert fastcv.evaluate(model, X, y, cv=3).engine == "refit"

@@ -202,5 +202,5 @@ def test_an_asymmetric_kernel_is_declined():
 
 def test_a_kernel_matrix_that_cannot_fit_is_refused():
     column = np.arange(1e6)
-    with pytest.raises(MemoryError, match=r"8,000\.0 GB kernel matrix"):
+    with pytest.raises(MemoryError, match=r"would need 8,000\.0 GB"):
         evaluate(KernelRidge(), column[:, None], column, cv="loo")

@@ -130,9 +130,10 @@ def _unpenalised(
     kept = ratios > (min(_ZERO * np.sqrt(p), cutoff / 4) if problem.model.minimum_norm else -1)
     least = ratios[kept].min(initial=np.inf)
     if least <= 1.1 * cutoff:
+        cure = "put a StandardScaler in front" if problem.scales is None else "lower its tol"
         reason = (
             "the columns are so unlike in scale, or so nearly collinear, that scikit-learn drops "
-            "a direction or nearly does; put a StandardScaler in front, or use a penalty"
+            f"a direction or nearly does; {cure}, or use a penalty"
         )
         warn(f"Least squares: {reason}. Each fold is refitted.")
         raise Declined(reason)
