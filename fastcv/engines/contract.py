@@ -25,13 +25,17 @@ class Task:
     rows: Rows
     target: Array
     """Class numbers (rows,), or floats (rows, targets)."""
-    n_classes: int
-    """0 for a numeric target."""
+    classes: Array | None
+    """The sorted labels, or None for a numeric target."""
     folds: Folds
     rtol: float
     progress: Progress
     """The runner counts each batch. An engine whose batches are long can count folds sooner."""
     wants_leverage: bool
+
+    @property
+    def n_classes(self) -> int:
+        return 0 if self.classes is None else len(self.classes)
 
 
 class Status(IntEnum):

@@ -10,6 +10,7 @@ from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments
 from fastcv.blocks.rows import Rows
 from fastcv.folds.folds import Folds
 from fastcv.kernels import columns
+from fastcv.recipes.recipe import Scaler
 
 # A variance that is less than this part of the sums it came from has lost 4 digits or more
 # to cancellation, and is worked out again from the fold's own rows.
@@ -94,3 +95,35 @@ def _moments(
     scatter = second - shift * first
     moments = Moments(weight.copy(), centre + shift, scatter / weight[:, None])
     return moments, ~np.asarray((scatter >= _CANCELLED * magnitude).all(axis=1))
+
+
+class FoldScales:
+    """The squared scale that each fold's scaler divides each column by."""
+
+    def __init__(self, rows: Rows, scaler: Scaler, folds: Folds) -> None:
+        self._moments, self._folds = FoldMoments(rows, scaler.weight), folds
+        self.overall: FloatArray = self._moments.overall.squared_scales()[0]
+
+    def of(self, chosen: IntArray) -> FloatArray:
+        """(folds, columns)."""
+        return self._moments.of_folds(self._folds, chosen).squared_scales()
+
+    def shifts(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
+        """For each row, bounds on Σ_k a_k |v_k − 1| and on the same for b; they may be infinite.
+
+        v_k is the factor by which leaving out that row alone changes column k's squared scale.
+        """
+        rows, overall = self._moments.rows, self._moments.overall
+        varies = overall.variance[0] > 0
+        if (varies & overall.is_constant(margin=16.0)[0]).any():
+            # A fold's scaler may or may not take such a column for constant.
+            return (np.broadcast_to(np.inf, rows.n_rows),) * 2
+        shares = [self._moments.weight / overall.weight[0]]
+        precision = np.where(varies, 1 / overall.variance[0], 0.0)
+        arguments = overall.mean[0], precision, a * varies, b * varies
+        return rows.stack(columns.variance_shifts, shares, *arguments, cost=8 * rows.n_columns)
+
+
+def fold_scales(rows: Rows, scaler: Scaler | None, folds: Folds) -> FoldScales | None:
+    """None where no column is scaled."""
+    return FoldScales(rows, scaler, folds) if scaler is not None and scaler.scales else None

@@ -9,7 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fastcv.arrays import Array, BoolArray, IntArray, Segments, indices
+from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, chunks, indices
+
+# Training rows that are listed at a time.
+_LISTED_ROWS = 2**22
 
 
 @dataclass(frozen=True)
@@ -94,13 +97,18 @@ class Folds:
         table.ravel()[lists.spread(layer * self.n_rows) + lists.rows] = lists.spread(chosen)
         return table, layer
 
-    def train_tally(self, codes: IntArray, n_codes: int) -> IntArray:
-        """(folds, n_codes): how many training rows carry each code."""
+    def train_tally(self, codes: IntArray, n_codes: int, weight: FloatArray | None = None) -> Array:
+        """(folds, n_codes): how many training rows, or how much weight, each code has."""
+
+        def tally(lists: Segments) -> Array:
+            return lists.tally(
+                codes[lists.rows], n_codes, None if weight is None else weight[lists.rows]
+            )
+
         if self.complementary:
-            held_out = self.tests.tally(codes[self.tests.rows], n_codes)
-            return np.bincount(codes, minlength=n_codes) - held_out
-        folds = range(len(self))
-        return np.array([np.bincount(codes[self.train(f)], minlength=n_codes) for f in folds])
+            return np.bincount(codes, weight, n_codes) - tally(self.tests)
+        batches = chunks(indices(len(self)), _LISTED_ROWS // self.n_rows)
+        return np.vstack([tally(self.train_lists(batch)) for batch in batches])
 
     def trains_on_all(self, codes: IntArray, n_codes: int) -> BoolArray:
         """(folds,): whether every code occurs among the training rows."""

@@ -23,6 +23,7 @@ class Logistic(Model):
 
     engine = "logistic"
     path = ("C",)
+    takes_sparse = True
 
     C: float
     intercept: bool

@@ -55,7 +55,9 @@ def read_recipe(estimator: Any, fit_params: Mapping[str, Any], n_rows: int) -> R
             scaler = _read_scaler(front[-1], model, n_rows)
             front.pop()
         if front and _is_rowwise(front[-1]):
-            raise Declined(f"{front[-1].name} follows a fitted step; put it first for the fast path")
+            raise Declined(
+                f"{front[-1].name} follows a fitted step; put it first for the fast path"
+            )
         if front:
             raise Declined(f"no fast engine handles the pipeline step {front[-1].name}")
     except Declined as declined:

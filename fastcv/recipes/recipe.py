@@ -23,6 +23,8 @@ class Model:
     """The module in `fastcv.engines` that solves it."""
     path: ClassVar[tuple[str, ...]] = ()
     """The estimator's parameters in which the candidates of one pass may differ."""
+    takes_sparse: ClassVar[bool] = False
+    """Whether sparse X gives scikit-learn the same optimum, and the engine can read it."""
 
     def converged(self) -> Mapping[str, Any]:
         """Parameters that make scikit-learn's solver run to convergence."""

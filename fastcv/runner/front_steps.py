@@ -43,7 +43,7 @@ def solve(
 
     def task(recipe: Recipe, X: Any, y: Any, folds: Folds) -> Task:
         rows, leverage = Rows(X, workers), request.wants_leverage
-        return Task(recipe, rows, y, target.n_classes, folds, request.rtol, progress, leverage)
+        return Task(recipe, rows, y, target.classes, folds, request.rtol, progress, leverage)
 
     X = _apply_once(recipe.once, request.X)
     if not recipe.per_fold:

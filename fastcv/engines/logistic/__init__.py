@@ -13,7 +13,7 @@ from fastcv.engines.logistic.base import carried_over, fit_all_rows
 from fastcv.engines.logistic.cascade import settle_folds
 from fastcv.engines.logistic.problem import Penalty, Problem
 from fastcv.engines.logistic.solution import Solution
-from fastcv.engines.scaling import FoldMoments, robust_centre
+from fastcv.engines.scaling import fold_scales, robust_centre
 from fastcv.errors import Declined
 
 
@@ -39,14 +39,14 @@ def solve(task: Task) -> Iterator[Batch]:
     weight = np.ones(rows.n_rows) if task.recipe.weight is None else task.recipe.weight
     # Weights are scaled to a mean of 1, so that the solver's thresholds mean the same on any data.
     unit, intercept = weight.mean(), models[0].intercept
-    moments = FoldMoments(rows, scaler.weight) if scaler is not None and scaler.scales else None
+    scales = fold_scales(rows, scaler, task.folds)
     centre = robust_centre(rows) if intercept else np.zeros(rows.n_columns)
     sign, weight = 2.0 * task.target - 1.0, weight / unit
     fittable = task.folds.trains_on_all(task.target, 2)
     solution: Solution | None = None
     for candidate in np.argsort([model.C for model in models]):
         strength = 1 / (models[candidate].C * unit)
-        penalty = Penalty(strength, rows.n_columns, intercept, moments if strength else None)
+        penalty = Penalty(strength, rows.n_columns, intercept, scales if strength else None)
         problem, base = Problem(rows, sign, weight, centre, penalty), None
         if solution is not None and solution.optima:
             base = carried_over(problem, solution.base)

@@ -7,7 +7,6 @@ import numpy as np
 from fastcv.arrays import FloatArray, IntArray
 from fastcv.engines.logistic.base import Base
 from fastcv.engines.logistic.solution import Solution, distance_bound
-from fastcv.kernels import columns
 
 # Folds per batch, so that the temporaries stay in cache.
 _BATCH = 16384
@@ -43,22 +42,12 @@ def newton_step(solution: Solution, pending: IntArray) -> None:
 
 def _penalty_changes(base: Base) -> tuple[FloatArray, ...]:
     """For each row, bounds on the whitened size of ΔΛ β̂ and of ΔΛ when that row is left out."""
-    problem = base.problem
-    moments, n_rows, p = problem.penalty.moments, problem.rows.n_rows, problem.rows.n_columns
-    if moments is None:
-        return (np.broadcast_to(0.0, n_rows),) * 2
-    overall = moments.overall
-    varies = overall.variance[0] > 0
-    if (varies & overall.is_constant(margin=16.0)[0]).any():
-        # A fold's scaler may or may not take such a column for constant.
-        return (np.broadcast_to(np.inf, n_rows),) * 2
-    penalty = problem.penalty.overall[:p] * varies
-    return problem.rows.stack(
-        columns.variance_shifts,
-        [moments.weight / overall.weight[0]],
-        overall.mean[0],
-        np.where(varies, 1 / overall.variance[0], 0.0),
-        penalty * np.abs(base.coef[:p]) * np.sqrt(base.variances[:p]),
-        penalty * base.variances[:p],
-        cost=8 * p,
+    penalty, rows = base.problem.penalty, base.problem.rows
+    if penalty.scales is None:
+        return (np.broadcast_to(0.0, rows.n_rows),) * 2
+    strengths, coef, variances = (
+        v[: rows.n_columns] for v in (penalty.overall, base.coef, base.variances)
+    )
+    return penalty.scales.shifts(
+        strengths * np.abs(coef) * np.sqrt(variances), strengths * variances
     )

@@ -16,7 +16,7 @@ import numpy as np
 from fastcv.arrays import FloatArray, IntArray, Segments
 from fastcv.blocks.rows import Rows, Sums
 from fastcv.engines.linear import design, responses
-from fastcv.engines.scaling import FoldMoments
+from fastcv.engines.scaling import FoldScales
 from fastcv.folds.folds import Folds
 from fastcv.kernels import logistic
 
@@ -31,19 +31,19 @@ class Penalty:
     strength: float
     n_columns: int
     intercept: bool
-    moments: FoldMoments | None
+    scales: FoldScales | None
 
     @cached_property
     def overall(self) -> FloatArray:
         """Λ for the fit on all rows."""
-        if self.moments is None:
+        if self.scales is None:
             return self._from_scales(np.ones((1, self.n_columns)))[0]
-        return self._from_scales(self.moments.overall.squared_scales())[0]
+        return self._from_scales(self.scales.overall[None])[0]
 
     def of_folds(self, folds: Folds, chosen: IntArray) -> FloatArray:
-        if self.moments is None:
+        if self.scales is None:
             return np.broadcast_to(self.overall, (len(chosen), len(self.overall)))
-        return self._from_scales(self.moments.of_folds(folds, chosen).squared_scales())
+        return self._from_scales(self.scales.of(chosen))
 
     def _from_scales(self, squared_scales: FloatArray) -> FloatArray:
         penalties = np.zeros((len(squared_scales), self.n_columns + self.intercept))

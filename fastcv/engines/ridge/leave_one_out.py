@@ -33,7 +33,7 @@ def leave_one_out(problem: Problem, basis: Basis) -> tuple[FloatArray, BoolArray
     coefs = (basis.gains[:, None] * basis.cross).reshape(n_alphas * n_targets, -1)
     least_kept = max(_LEAST_KEPT, 1e9 * basis.noise)
     rescalings = []
-    if problem.moments is not None and basis.anchor > 0:
+    if problem.scales is not None and basis.anchor > 0:
         spread = np.where((std := problem.targets.std(axis=1)) > 0, std, 1.0)
         rescalings = [_Rescaling.of(problem, basis, c, spread) for c in range(n_alphas)]
 
@@ -49,7 +49,7 @@ def leave_one_out(problem: Problem, basis: Basis) -> tuple[FloatArray, BoolArray
         good, scales = kept > least_kept, problem.fold_scales(batch)
         if basis.anchor == 0:
             good &= basis.keeps_rank(
-                kept, None if problem.moments is None else scales / problem.squared_scales
+                kept, None if problem.scales is None else scales / problem.squared_scales
             )
         change = scales - problem.squared_scales if rescalings else scales
         for c, rescaling in enumerate(rescalings):

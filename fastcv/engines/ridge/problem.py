@@ -16,7 +16,7 @@ import numpy as np
 from fastcv.arrays import EPS, FloatArray, IntArray
 from fastcv.blocks.rows import Rows
 from fastcv.engines.contract import Task
-from fastcv.engines.scaling import FoldMoments, robust_centre
+from fastcv.engines.scaling import FoldScales, fold_scales, robust_centre
 from fastcv.folds.folds import Folds
 from fastcv.recipes.ridge import Ridge
 
@@ -31,7 +31,7 @@ class Problem:
     offset: FloatArray
     weight: FloatArray
     centre: FloatArray
-    moments: FoldMoments | None
+    scales: FoldScales | None
     wants_leverage: bool
 
     @classmethod
@@ -41,11 +41,10 @@ class Problem:
         if model.intercept:
             centre, offset = robust_centre(rows), robust_centre(Rows(targets, rows.workers))
         weight = np.ones(rows.n_rows) if recipe.weight is None else recipe.weight
-        scaler = recipe.scaler
-        moments = FoldMoments(rows, scaler.weight) if scaler and scaler.scales else None
+        scales = fold_scales(rows, recipe.scaler, task.folds)
         centred = np.ascontiguousarray((targets - offset).T)
         return cls(
-            rows, task.folds, model, centred, offset, weight, centre, moments, task.wants_leverage
+            rows, task.folds, model, centred, offset, weight, centre, scales, task.wants_leverage
         )
 
     @property
@@ -62,12 +61,12 @@ class Problem:
     @cached_property
     def squared_scales(self) -> FloatArray:
         """s² on all rows."""
-        if self.moments is None:
+        if self.scales is None:
             return np.ones(self.rows.n_columns)
-        return self.moments.overall.squared_scales()[0]
+        return self.scales.overall
 
     def fold_scales(self, chosen: IntArray) -> FloatArray:
         """(folds, columns) of s_f²."""
-        if self.moments is None:
+        if self.scales is None:
             return np.broadcast_to(1.0, (len(chosen), self.rows.n_columns))
-        return self.moments.of_folds(self.folds, chosen).squared_scales()
+        return self.scales.of(chosen)

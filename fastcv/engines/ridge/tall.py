@@ -87,7 +87,7 @@ def _from_grams(
         if folds.complementary:
             gram, cross = total - gram, total_cross - cross
         ratios, penalties = None, penalty
-        if problem.moments is not None:
+        if problem.scales is not None:
             scales = problem.fold_scales(batch)
             ratios = scales / problem.squared_scales
             penalties = basis.anchor * (W[:p].T * scales[:, None]) @ W[:p]

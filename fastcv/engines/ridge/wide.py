@@ -26,7 +26,7 @@ def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
     rows, folds, weight = problem.rows, problem.folds, problem.weight
     require_memory(32.0 * rows.n_rows * rows.n_columns, "the copies of X for a wide ridge fit")
     X, candidates, everyone = rows.take(slice(None)), indices(len(alphas)), indices(len(folds))
-    shares = folds.complementary and problem.moments is None
+    shares = folds.complementary and problem.scales is None
     shares = shares and weight.min() * _MOST_WEIGHT_RATIO > weight.max()
     leverage = None
     if shares or problem.wants_leverage:
