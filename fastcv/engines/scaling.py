@@ -101,7 +101,8 @@ class FoldScales:
     """The squared scale that each fold's scaler divides each column by."""
 
     def __init__(self, rows: Rows, scaler: Scaler, folds: Folds) -> None:
-        self._moments, self._folds = FoldMoments(rows, scaler.weight), folds
+        self._moments = FoldMoments(rows, scaler.weight)
+        self._folds = folds if scaler.folds is None else scaler.folds
         self.overall: FloatArray = self._moments.overall.squared_scales()[0]
 
     def of(self, chosen: IntArray) -> FloatArray:

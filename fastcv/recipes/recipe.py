@@ -13,6 +13,7 @@ import sklearn
 
 from fastcv.arrays import FloatArray, IntArray
 from fastcv.errors import Declined
+from fastcv.folds.folds import Folds
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ class Scaler:
     shifts: bool
     scales: bool
     weight: FloatArray | None
+    folds: Folds | None = None
+    """Where given, it is fitted on these folds' training rows instead of the model's."""
 
 
 @dataclass(frozen=True)
