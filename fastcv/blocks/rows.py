@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices
 from fastcv.blocks.workers import Workers
@@ -27,12 +28,19 @@ Sums = tuple[Array, ...]
 
 
 class Rows:
-    """A matrix that is only read a block of rows, or a few chosen rows, at a time."""
+    """A matrix that is only read a block of rows, or a few chosen rows, at a time.
+
+    It is an array, or a CSR matrix of which only what is read is made dense.
+    """
 
     def __init__(self, X: Any, workers: Workers) -> None:
-        self.X = X
         self.workers = workers
         self.n_rows, self.n_columns = X.shape
+        one_block = self.n_rows * self.n_columns <= _MOST_ENTRIES
+        self.X = _dense(X) if one_block and sparse.issparse(X) else X
+
+    def of_columns(self, columns: slice) -> Rows:
+        return self if columns == slice(None) else Rows(self.X[:, columns], self.workers)
 
     def take(self, rows: IntArray | slice) -> FloatArray:
         """Some rows, as the C-ordered float64 that kernels take."""
@@ -100,7 +108,8 @@ class Rows:
     ) -> Iterable[tuple[IntArray | slice, Any]]:
         """For each block, which entries of `lists` lie in it and what `function` makes of them."""
         count = len(lists.rows)
-        if 2 * count < self.n_rows and count * cost < _MOST_WORK:
+        fits = count * self.n_columns <= _MOST_ENTRIES or not sparse.issparse(self.X)
+        if fits and 2 * count < self.n_rows and count * cost < _MOST_WORK:
             few = self.take(lists.rows), *_cut(per_row, lists.rows)
             return [(slice(None), function(*few, indices(count), lists.starts, *args))]
         blocks = self._blocks(cost * count / self.n_rows)
@@ -131,6 +140,7 @@ class _AllRows:
 
 
 def _dense(block: Any) -> FloatArray:
+    block = block.toarray() if sparse.issparse(block) else block
     return np.ascontiguousarray(block, dtype=np.float64)
 
 

@@ -1,13 +1,15 @@
-"""The scale that an in-fold `StandardScaler` gives each column, without fitting one per fold."""
+"""The scale that an in-fold scaler gives each column, without fitting one per fold."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments
 from fastcv.blocks.rows import Rows
+from fastcv.engines.extremes import FoldExtremes
 from fastcv.folds.folds import Folds
 from fastcv.kernels import columns
 from fastcv.recipes.recipe import Scaler
@@ -97,23 +99,17 @@ def _moments(
     return moments, ~np.asarray((scatter >= _CANCELLED * magnitude).all(axis=1))
 
 
-class FoldScales:
-    """The squared scale that each fold's scaler divides each column by."""
+class _FoldVariances:
+    """What `StandardScaler` divides by. See `FoldScales` for the methods."""
 
-    def __init__(self, rows: Rows, scaler: Scaler, folds: Folds) -> None:
-        self._moments = FoldMoments(rows, scaler.weight)
-        self._folds = folds if scaler.folds is None else scaler.folds
+    def __init__(self, rows: Rows, weight: FloatArray | None, folds: Folds) -> None:
+        self._moments, self._folds = FoldMoments(rows, weight), folds
         self.overall: FloatArray = self._moments.overall.squared_scales()[0]
 
     def of(self, chosen: IntArray) -> FloatArray:
-        """(folds, columns)."""
         return self._moments.of_folds(self._folds, chosen).squared_scales()
 
     def shifts(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
-        """For each row, bounds on Σ_k a_k |v_k − 1| and on the same for b; they may be infinite.
-
-        v_k is the factor by which leaving out that row alone changes column k's squared scale.
-        """
         rows, overall = self._moments.rows, self._moments.overall
         varies = overall.variance[0] > 0
         if (varies & overall.is_constant(margin=16.0)[0]).any():
@@ -123,6 +119,39 @@ class FoldScales:
         precision = np.where(varies, 1 / overall.variance[0], 0.0)
         arguments = overall.mean[0], precision, a * varies, b * varies
         return rows.stack(columns.variance_shifts, shares, *arguments, cost=8 * rows.n_columns)
+
+
+class FoldScales:
+    """The squared scale that each fold's scaler divides each column by: 1 if it is unscaled."""
+
+    def __init__(self, rows: Rows, scaler: Scaler, folds: Folds) -> None:
+        folds = folds if scaler.folds is None else scaler.folds
+        self._parts: list[tuple[slice, _FoldVariances | FoldExtremes]] = []
+        self.overall: FloatArray = np.ones(rows.n_columns)
+        for how in scaler.parts:
+            given = rows.of_columns(how.columns), scaler.weight, folds
+            standard = how.statistic == "deviation"
+            part = _FoldVariances(*given) if standard else FoldExtremes(*given, how)
+            self._parts.append((how.columns, part))
+            self.overall[how.columns] = part.overall
+
+    def of(self, chosen: IntArray) -> FloatArray:
+        """(folds, columns)."""
+        pieces = [(where, part.of(chosen)) for where, part in self._parts]
+        if pieces[0][1].shape[1] == len(self.overall):
+            return pieces[0][1]
+        scales = np.ones((len(chosen), len(self.overall)))
+        for where, piece in pieces:
+            scales[:, where] = piece
+        return scales
+
+    def shifts(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
+        """For each row, bounds on Σ_k a_k |v_k − 1| and on the same for b; they may be infinite.
+
+        v_k is the factor by which leaving out that row alone changes column k's squared scale.
+        """
+        pieces = [part.shifts(a[where], b[where]) for where, part in self._parts]
+        return tuple(reduce(np.add, terms) for terms in zip(*pieces, strict=True))
 
 
 def fold_scales(rows: Rows, scaler: Scaler | None, folds: Folds) -> FoldScales | None:

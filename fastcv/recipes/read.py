@@ -7,11 +7,13 @@ from itertools import takewhile
 from typing import Any
 
 from fastcv.errors import Declined
-from fastcv.recipes import kernel_methods, logistic, pcr, pls, ridge
-from fastcv.recipes.recipe import Model, Recipe, Scaler, Step, check_parameters, kind_of
+from fastcv.recipes import gradient_descent, kernel_methods, logistic, pcr, pls, ridge
+from fastcv.recipes.recipe import Model, Recipe, Step, kind_of
+from fastcv.recipes.scalers import dense_output, ends_in_scaler, read_scaler
 from fastcv.recipes.steps import flatten
 
 READERS: dict[str, Callable[[Any], Model]] = {
+    "fastcv.GradientDescentLogistic": gradient_descent.read_gradient_descent,
     "fastcv.KernelRegression": kernel_methods.read_kernel_regression,
     "sklearn.KernelRidge": kernel_methods.read_kernel_ridge,
     "sklearn.LogisticRegression": logistic.read_logistic,
@@ -51,8 +53,9 @@ def read_recipe(estimator: Any, fit_params: Mapping[str, Any], n_rows: int) -> R
             model, prefix = project(front[-1].estimator, model), front.pop().prefix
             path |= {prefix + name for name in model.path}
             converged |= {prefix + name: value for name, value in model.converged().items()}
-        if front and kind_of(front[-1].estimator) == "sklearn.StandardScaler":
-            scaler = _read_scaler(front[-1], model, n_rows)
+        if ends_in_scaler(front):
+            scaler = read_scaler(front[-1], model, n_rows)
+            converged |= dense_output(scaler, model)
             front.pop()
         if front and _is_rowwise(front[-1]):
             raise Declined(
@@ -67,11 +70,3 @@ def read_recipe(estimator: Any, fit_params: Mapping[str, Any], n_rows: int) -> R
 
 def _is_rowwise(step: Step) -> bool:
     return kind_of(step.estimator) in _ROWWISE and not step.fit_params
-
-
-def _read_scaler(step: Step, model: Model, n_rows: int) -> Scaler:
-    check_parameters(step.estimator, {"with_mean", "with_std", "copy"})
-    scaler = Scaler(step.estimator.with_mean, step.estimator.with_std, step.sample_weight(n_rows))
-    if obstacle := model.obstacle_to(scaler):
-        raise Declined(obstacle)
-    return scaler

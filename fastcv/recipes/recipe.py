@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import sklearn
@@ -41,6 +41,11 @@ class Model:
         """Raise `MemoryError` if not even a refit on this many rows could run."""
 
     @property
+    def penalised(self) -> bool:
+        """Whether a penalty is sure to give a column of zeros a coefficient of zero."""
+        return False
+
+    @property
     def pairwise(self) -> bool:
         """Whether X has a column for each row, as a precomputed kernel has."""
         return False
@@ -52,14 +57,34 @@ class Model:
 
 
 @dataclass(frozen=True)
+class Scaling:
+    """Divides some columns by `statistic / width`."""
+
+    statistic: Literal["deviation", "range", "magnitude"] = "deviation"
+    width: float = 1.0
+    name: str = ""
+    """Its name in a `ColumnTransformer`."""
+    columns: slice = field(default_factory=lambda: slice(None))
+    """Which columns of the engine's matrix. The runner sets it when it has encoded X."""
+
+
+@dataclass(frozen=True)
 class Scaler:
-    """A `StandardScaler` that is fitted in each fold."""
+    """A step that is fitted in each fold, and only shifts, scales or one-hot encodes columns."""
 
     shifts: bool
     scales: bool
     weight: FloatArray | None
     folds: Folds | None = None
     """Where given, it is fitted on these folds' training rows instead of the model's."""
+    parts: tuple[Scaling, ...] = (Scaling(),)
+    encoding: Step | None = None
+    """A `ColumnTransformer` or `OneHotEncoder`, which the runner applies once, unscaled."""
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether it is one `StandardScaler` for all columns."""
+        return self.parts == (Scaling(),) and self.encoding is None
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,10 @@ class Ridge(Model):
     """Whether scikit-learn then drops them, as `LinearRegression` does, and does not just fail."""
 
     @property
+    def penalised(self) -> bool:
+        return self.alpha > 0
+
+    @property
     def flattens_one_target(self) -> bool:
         return not self.minimum_norm
 

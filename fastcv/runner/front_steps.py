@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.utils import _safe_indexing, check_array
+from sklearn.utils import _safe_indexing
 
 from fastcv.arrays import IntArray, indices
 from fastcv.blocks.memory import require_memory
@@ -23,6 +23,7 @@ from fastcv.errors import Declined, warn
 from fastcv.folds.folds import Folds
 from fastcv.recipes.recipe import Recipe, Step, kind_of
 from fastcv.recipes.sklearn_private import count_rows, cut_params
+from fastcv.runner.encoding import checked, encode
 from fastcv.runner.request import Request, in_double_precision
 
 # About how many rows a step that is declared row-wise is tried on.
@@ -47,12 +48,13 @@ def solve(
 
     X = _apply_once(recipe.once, request.X)
     if not recipe.per_fold:
-        yield from _solve(task(recipe, _matrix(X, folds), target.values, folds))
+        encoded = encode(X, recipe, folds)
+        yield from encoded.vouched(_solve(task(encoded.recipe, encoded.X, target.values, folds)))
         return
     for fold in range(len(folds)):
         train, test = folds.train(fold), folds.tests[fold]
         try:
-            stacked = _fit_steps(recipe.per_fold, X, request.y, train, test)
+            stacked = _fit_steps(recipe, X, request.y, train, test)
         except Exception as error:  # the refits will meet it again, and report it as usual
             raise Declined(f"a pipeline step failed: {error}") from error
         rows = np.concatenate([train, test])
@@ -109,31 +111,16 @@ def _apply_declared(transformer: Any, X: Any) -> Any:
     raise Declined(reason)
 
 
-def _fit_steps(steps: Sequence[Step], X: Any, y: Any, train: IntArray, test: IntArray) -> Any:
+def _fit_steps(recipe: Recipe, X: Any, y: Any, train: IntArray, test: IntArray) -> Any:
     """The transformed training rows, with the held-out rows under them."""
     fitted_on, held_out = (in_double_precision(_safe_indexing(X, rows)) for rows in (train, test))
     labels = _safe_indexing(y, train)
-    for step in steps:
+    for step in recipe.per_fold:
         transformer, params = clone(step.estimator), cut_params(X, dict(step.fit_params), train)
         if hasattr(transformer, "fit_transform"):
             fitted_on = transformer.fit_transform(fitted_on, labels, **params)
         else:
             fitted_on = transformer.fit(fitted_on, labels, **params).transform(fitted_on)
         held_out = transformer.transform(held_out)
-    return np.vstack([_checked(fitted_on), _checked(held_out)])
-
-
-def _checked(X: Any) -> Any:
-    if sparse.issparse(X):
-        raise Declined("X is sparse, and the fast engines take dense data")
-    return check_array(X, dtype=np.float64, order="C", input_name="X")
-
-
-def _matrix(X: Any, folds: Folds) -> Any:
-    try:
-        return _checked(X)
-    except (TypeError, ValueError) as error:
-        if folds.complementary:
-            raise
-        # These folds may never touch the bad rows.
-        raise Declined(str(error)) from error
+    parts = [checked(fitted_on, recipe), checked(held_out, recipe)]
+    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn import model_selection as ms
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
+
+import fastcv
+from fastcv.blocks import rows
+from tests import naive
+from tests.cases import assert_within_contract, logits_of, two_classes
+
+X, y = two_classes(40, 5)
+X = X * (np.random.default_rng(0).random(X.shape) < 0.4)
+
+
+def check(model, given, cv):
+    result = fastcv.evaluate(model, given, y, cv=cv)
+    assert (result.engine, result.n_rescued) == ("logistic", 0)
+    oracle, table = naive.converged(model), sparse.csr_matrix(given, dtype=np.float64)
+    theirs = naive.responses(oracle, table, y, cv.split(X), "decision_function")
+    assert_within_contract(logits_of(result), theirs)
+
+
+@pytest.mark.parametrize(
+    "form", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array, sparse.lil_matrix]
+)
+def test_any_format_equals_refits(form):
+    check(LogisticRegression(), form(X.astype(np.float32)), ms.KFold(4))
+
+
+@pytest.mark.parametrize("cv", [ms.LeaveOneOut(), ms.KFold(4), ms.TimeSeriesSplit(2)], ids=str)
+@pytest.mark.parametrize("scaler", [None, MaxAbsScaler(), StandardScaler(with_mean=False)], ids=str)
+def test_a_matrix_of_several_blocks_equals_refits(scaler, cv, monkeypatch):
+    monkeypatch.setattr(rows, "_MOST_ENTRIES", 60)
+    check(make_pipeline(scaler, LogisticRegression()), sparse.csr_array(X), cv)
+
+
+def test_only_blocks_are_made_dense(monkeypatch):
+    sizes, dense = [], rows._dense
+    monkeypatch.setattr(rows, "_MOST_ENTRIES", 2**13)
+    monkeypatch.setattr(rows, "_dense", lambda block: sizes.append(block.shape[0]) or dense(block))
+    tall, labels = two_classes(20_000, 4)
+    model = make_pipeline(MaxAbsScaler(), LogisticRegression())
+    result = fastcv.evaluate(model, sparse.csr_array(tall * (tall > 1)), labels, cv=5)
+    assert result.engine == "logistic"
+    assert max(sizes) < 5000
+
+
+@pytest.mark.parametrize("scaler", [StandardScaler(), MinMaxScaler()], ids=str)
+def test_a_scaler_that_shifts_fails_as_in_scikit_learn(scaler):
+    with pytest.raises((TypeError, ValueError), match="sparse"):
+        fastcv.cross_val_predict(
+            make_pipeline(scaler, LogisticRegression()), sparse.csr_array(X), y
+        )
+
+
+def test_ridge_is_refitted_as_its_sparse_solver_is_iterative():
+    assert fastcv.evaluate(Ridge(), sparse.csr_array(X), y, cv=3).engine == "refit"
