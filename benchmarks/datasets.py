@@ -46,5 +46,9 @@ FILES = {
     "spambase": table("spambase.data"),
     "magic": table("magic04.data"),
     "mammography": table("mammography.csv"),
+    "glass": table("glass.data", drop=[0]),
+    "ecoli": table("ecoli.data", drop=[0], sep=r"\s+"),
+    "letter": table("letter-recognition.data", label=0),
+    "colon": table("colon_alon.csv", label=0, header=0),
     "adult": table("adult.data"),
 }

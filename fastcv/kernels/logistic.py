@@ -3,6 +3,7 @@
 Row j has z_j = (x_j − centre, 1), a sign s_j = ±1 and a weight c_j. With logit t = z_j·β, its
 loss is log(1 + e^(−s t)), its residual σ(t) − y and its curvature σ'(t). The trailing 1 is there
 when β is longer than x: tiles start as ones, and loading a row leaves that column alone.
+`scales` is (folds, 2): a factor on the weights of each class.
 """
 
 import numpy as np
@@ -32,6 +33,7 @@ def newton_terms(
     starts: Indices,
     centre: Vector,
     coefs: Matrix,
+    scales: Matrix,
 ) -> tuple[Array, Array, Array]:
     """Loss, gradient and Hessian of each list of rows, at that list's own coefficients."""
     n_lists, q = coefs.shape
@@ -49,7 +51,8 @@ def newton_terms(
             gather(X, rows[first : first + m], centre, tile, columns)
             for j in range(m):
                 row = rows[first + j]
-                logits[j], signs[j], weights[j] = 0.0, sign[row], weight[row]
+                logits[j], signs[j] = 0.0, sign[row]
+                weights[j] = weight[row] * scales[f, 1 if sign[row] > 0.0 else 0]
             for k in range(q):
                 factor = coefs[f, k]
                 for j in range(m):
@@ -110,6 +113,7 @@ def fold_gradients(
     fold: Indices,
     centre: Vector,
     coefs: Matrix,
+    scales: Matrix,
     low: float,
     high: float,
 ) -> tuple[Array, Array]:
@@ -128,7 +132,7 @@ def fold_gradients(
         gather(X, everyone[first : first + m], centre, rows, columns)
         multiply(coefs, columns, values, False)
         per_row = sign[first : first + m], weight[first:], base_curvature[first:], reach[first:]
-        _to_residuals(values, per_row, holder, first, layer, fold, low, high, drift)
+        _to_residuals(values, per_row, holder, first, layer, fold, scales, low, high, drift)
         multiply(values[:, :m], rows, gradient, True)
     return gradient[:, :q], drift
 
@@ -141,6 +145,7 @@ def _to_residuals(
     first: int,
     layer: Array,
     fold: Array,
+    scales: Array,
     low: float,
     high: float,
     drift: Array,
@@ -149,12 +154,14 @@ def _to_residuals(
     sign, weight, base, reach = per_row
     for f in range(values.shape[0]):
         line, holders, own, total = values[f], holder[layer[f], first:], fold[f], 0.0
+        negative, positive = scales[f, 0], scales[f, 1]
         for j in range(sign.shape[0]):
             residual, curvature, _ = _derivatives(line[j], sign[j])
             kept = 1.0 if holders[j] != own else 0.0
-            line[j] = kept * weight[j] * residual
-            under = low * base[j] - weight[j] * curvature
-            over = weight[j] * curvature - high * base[j]
+            scaled = weight[j] * (positive if sign[j] > 0.0 else negative)
+            line[j] = kept * scaled * residual
+            under = low * base[j] - scaled * curvature
+            over = scaled * curvature - high * base[j]
             outside = under if under > over else over
             total += kept * reach[j] * reach[j] * (outside if outside > 0.0 else 0.0)
         drift[f] += total

@@ -43,6 +43,14 @@ def _transpose_block(_typing_context: Any, source: Any, i: Any, j: Any, target: 
 
 
 @subroutine
+def transpose(source: Array, n_rows: int, n_columns: int, target: Array) -> None:
+    """The corner of `source`, rounded up to multiples of 8, into `target`."""
+    for i in range(0, n_rows, 8):
+        for j in range(0, n_columns, 8):
+            _transpose_block(source, i, j, target)  # type: ignore[call-arg]
+
+
+@subroutine
 def gather(X: Array, rows: Array, centre: Array, tile: Array, columns: Array) -> None:
     """The listed rows, as the rows of `tile` and as the columns of `columns`.
 
@@ -52,9 +60,7 @@ def gather(X: Array, rows: Array, centre: Array, tile: Array, columns: Array) ->
         row = X[rows[slot]]
         for k in range(X.shape[1]):
             tile[slot, k] = row[k] - centre[k]
-    for slot in range(0, rows.shape[0], 8):
-        for k in range(0, X.shape[1], 8):
-            _transpose_block(tile, slot, k, columns)  # type: ignore[call-arg]
+    transpose(tile, rows.shape[0], X.shape[1], columns)
 
 
 @subroutine

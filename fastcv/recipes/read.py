@@ -10,6 +10,7 @@ from fastcv.errors import Declined
 from fastcv.recipes import gradient_descent, kernel_methods, logistic, pcr, pls, ridge
 from fastcv.recipes.recipe import Model, Recipe, Step, kind_of
 from fastcv.recipes.scalers import dense_output, ends_in_scaler, read_scaler
+from fastcv.recipes.samplers import with_sampler, without_samplers
 from fastcv.recipes.steps import flatten
 
 READERS: dict[str, Callable[[Any], Model]] = {
@@ -34,11 +35,16 @@ def read_recipe(estimator: Any, fit_params: Mapping[str, Any], n_rows: int) -> R
     steps = flatten(estimator, fit_params)
     if not steps:
         raise Declined("the pipeline has no model")
-    *front, last = steps
-    reader = READERS.get(kind_of(last.estimator))
-    if reader is None:
+    *front, last = without_samplers(steps)
+    model: Model
+    if logistic.is_strategy(last):
+        model, (*inner, last) = logistic.read_strategy(last)
+        front += inner
+    elif reader := READERS.get(kind_of(last.estimator)):
+        model = reader(last.estimator)
+    else:
         raise Declined(f"no fast engine handles {last.name}")
-    model, weight = reader(last.estimator), last.sample_weight(n_rows)
+    weight = last.sample_weight(n_rows)
     model.require_room(n_rows)
     if model.pairwise and front:
         raise Declined("a precomputed kernel can't follow other steps on the fast path")
@@ -64,8 +70,11 @@ def read_recipe(estimator: Any, fit_params: Mapping[str, Any], n_rows: int) -> R
         if front:
             raise Declined(f"no fast engine handles the pipeline step {front[-1].name}")
     except Declined as declined:
+        if scaler is None and getattr(model, "scaler_inside", False):
+            raise  # that scaler can't be run outside its wrapper
         obstacle = str(declined)
-    return Recipe((model,), weight, scaler, converged, path, once, front, obstacle)
+    recipe = Recipe((model,), weight, scaler, converged, path, once, front, obstacle)
+    return with_sampler(recipe, steps)
 
 
 def _is_rowwise(step: Step) -> bool:

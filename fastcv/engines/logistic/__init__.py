@@ -2,58 +2,116 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import expit
+from scipy import sparse
+from sklearn.utils.class_weight import compute_class_weight
 
-from fastcv.arrays import FloatArray, indices
-from fastcv.engines.contract import Batch, Task
-from fastcv.engines.logistic.base import carried_over, fit_all_rows
-from fastcv.engines.logistic.cascade import settle_folds
-from fastcv.engines.logistic.problem import Penalty, Problem
-from fastcv.engines.logistic.solution import Solution
-from fastcv.engines.scaling import fold_scales, robust_centre
+from fastcv.arrays import BoolArray, IntArray, indices
+from fastcv.blocks.progress import Progress
+from fastcv.blocks.rows import Rows
+from fastcv.engines.contract import Batch, Status, Task
+from fastcv.engines.logistic import path, wide
+from fastcv.engines.logistic.path import Labels, Outcome
+from fastcv.engines.logistic.strategies import Strategy, strategy_of
+from fastcv.engines.scaling import FoldScales, fold_scales
 from fastcv.errors import Declined
+from fastcv.recipes.logistic import Logistic
+from fastcv.recipes.recipe import sklearn_is_at_least
 
-
-def _probabilities(logits: FloatArray) -> FloatArray:
-    second = expit(logits)
-    return np.column_stack([1 - second, second])
-
-
-_LINK = {
-    "decision_function": lambda logits: logits,
-    "predict": lambda logits: (logits > 0).astype(np.int64),
-    "predict_proba": _probabilities,
-    "predict_log_proba": lambda logits: np.log(_probabilities(logits)),
-}
+# The engine factors Hessians. With more coefficients than this, one of them costs more than a
+# sparse refit, and a fold's frame no longer fits in cache.
+_MOST_COEFFICIENTS = 3000
 
 
 def solve(task: Task) -> Iterator[Batch]:
-    rows, scaler, models = task.rows, task.recipe.scaler, task.recipe.models
-    if task.n_classes != 2:
-        raise Declined(f"the logistic engine takes two classes, and y has {task.n_classes}")
-    if rows.n_columns > rows.n_rows:
-        raise Declined("the logistic engine takes no more columns than rows")
-    weight = np.ones(rows.n_rows) if task.recipe.weight is None else task.recipe.weight
-    # Weights are scaled to a mean of 1, so that the solver's thresholds mean the same on any data.
-    unit, intercept = weight.mean(), models[0].intercept
-    scales = fold_scales(rows, scaler, task.folds)
-    centre = robust_centre(rows) if intercept else np.zeros(rows.n_columns)
-    sign, weight = 2.0 * task.target - 1.0, weight / unit
-    fittable = task.folds.trains_on_all(task.target, 2)
-    solution: Solution | None = None
-    for candidate in np.argsort([model.C for model in models]):
-        strength = 1 / (models[candidate].C * unit)
-        penalty = Penalty(strength, rows.n_columns, intercept, scales if strength else None)
-        problem, base = Problem(rows, sign, weight, centre, penalty), None
-        if solution is not None and solution.optima:
-            base = carried_over(problem, solution.base)
-        base = base or fit_all_rows(problem, None if solution is None else solution.base)
-        optima = {} if solution is None else solution.optima
-        solution = Solution(base, task.folds, task.rtol, task.progress, optima)
-        settle_folds(solution, fittable)
-        values, status = solution.logits[None], solution.status[None]
-        folds = indices(len(task.folds))
-        yield Batch(np.array([candidate]), folds, values, _LINK, status, solution.influence)
+    order = np.argsort([model.C for model in task.recipe.models])
+    models, rows, folds = [task.recipe.models[i] for i in order], task.rows, task.folds
+    if task.n_classes < 2:
+        raise Declined("y has only one class")
+    strategy = strategy_of(models[0], task.n_classes)
+    size = int(strategy.codes.max()) * (min(rows.n_columns, rows.n_rows) + 1)
+    if size > _MOST_COEFFICIENTS:
+        raise Declined(
+            f"{size:,} coefficients are over the logistic engine's {_MOST_COEFFICIENTS:,}"
+        )
+    scales, solver = fold_scales(rows, task.recipe.scaler, folds), path.solve_path
+    if rows.n_columns > rows.n_rows and scales is not None:
+        solver = wide.solve_path
+    elif rows.n_columns > rows.n_rows:
+        task = _in_row_space(task, models[-1])
+    progress, n_fits = task.progress, len(strategy.codes)
+    task = task if n_fits == 1 else replace(task, progress=Progress(0))
+    fittable = folds.trains_on_all(task.target, task.n_classes)
+
+    def fit(codes: IntArray) -> Iterator[Outcome]:
+        if codes.min() == codes.max():  # an output code that is the same for every class
+            constant = np.full(len(folds.tests.rows), 2.0 * codes[0] - 1.0)
+            outcome = Outcome(constant, Status.RESCUE * ~fittable, np.zeros(len(folds)))
+            return iter([outcome] * len(models))
+        groups = _labels(task, strategy, codes, scales, fittable)
+        paths = zip(*(solver(task, labels, models) for labels in groups), strict=True)
+        return (_merged(task, groups, outcomes) for outcomes in paths)
+
+    fits = [fit(codes) for codes in strategy.codes]
+    for candidate in order:
+        outcomes = []
+        for one in fits:
+            outcomes.append(next(one))
+            progress.advance(len(folds) // n_fits if n_fits > 1 else 0)
+        logits = np.column_stack([o.logits for o in outcomes]) if n_fits > 1 else outcomes[0].logits
+        status = np.max([outcome.status for outcome in outcomes], axis=0)
+        influence = np.max([outcome.influence for outcome in outcomes], axis=0)
+        everyone = indices(len(folds))
+        yield Batch(
+            np.array([candidate]), everyone, logits[None], strategy.link, status[None], influence
+        )
+
+
+def _in_row_space(task: Task, loosest: Logistic) -> Task:
+    """With one penalty for all columns, one rotation serves every fold."""
+    rows, weight = task.rows, task.recipe.weight
+    looseness = np.inf  # for dense data, one exact QR costs nothing to speak of
+    if sparse.issparse(rows.X):
+        heaviest = rows.n_rows if loosest.class_weight else 1.0
+        looseness = loosest.C * heaviest * (1.0 if weight is None else weight.max()) / task.rtol
+    return replace(
+        task, rows=Rows(wide.row_space(wide.centred(rows, loosest), looseness), rows.workers)
+    )
+
+
+def _labels(
+    task: Task, strategy: Strategy, codes: IntArray, scales: FoldScales | None, fittable: BoolArray
+) -> list[Labels]:
+    """One fit's labels and weights: several, each for some of the folds, if that is faster."""
+    model, scaler, n_classes = task.recipe.models[0], task.recipe.scaler, int(codes.max()) + 1
+    included, own_codes = (codes >= 0)[task.target] * 1.0, np.maximum(codes, 0)[task.target]
+    weight = included if task.recipe.weight is None else included * task.recipe.weight
+    if model.scaler_inside and scaler is not None and codes.min() < 0:
+        scales = fold_scales(task.rows, replace(scaler, weight=included), task.folds)
+    if not np.bincount(own_codes, weight, n_classes).all():
+        raise Declined("a class has no weight")
+    labels = Labels(own_codes, n_classes, weight, None, scales, fittable)
+    if model.class_weight == "balanced":
+        return path.balanced(task, labels, weight if sklearn_is_at_least(1, 7) else included)
+    if model.class_weight:
+        names = task.classes if strategy.labels is None else strategy.labels
+        try:
+            factors = compute_class_weight(model.class_weight, classes=names, y=names)
+        except (TypeError, ValueError) as error:
+            raise Declined(str(error)) from error
+        if not (factors > 0).all():
+            raise Declined("a class has no weight")
+        return [replace(labels, weight=weight * factors[own_codes])]
+    return [labels]
+
+
+def _merged(task: Task, groups: Sequence[Labels], outcomes: Sequence[Outcome]) -> Outcome:
+    merged = outcomes[0]
+    for labels, outcome in zip(groups[1:], outcomes[1:], strict=True):
+        own, own_rows = labels.fittable, task.folds.tests.spread(labels.fittable)
+        merged.logits[own_rows], merged.status[own] = outcome.logits[own_rows], outcome.status[own]
+        merged.influence[own] = outcome.influence[own]
+    return merged

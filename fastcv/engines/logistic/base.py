@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +16,8 @@ from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indi
 from fastcv.blocks.rows import Sums
 from fastcv.engines.linear import whiteners
 from fastcv.engines.logistic.newton import Iterates, minimise
-from fastcv.engines.logistic.problem import Problem
+from fastcv.engines.logistic.problem import Problem, RowTerms
 from fastcv.errors import Declined, warn
-from fastcv.kernels import logistic
 
 # What is left of the gradient enters every bound, so this sets the speed and not the accuracy.
 _DECREMENT = 1e-7
@@ -35,7 +35,9 @@ NO_OPTIMUM = (
 
 
 @dataclass(frozen=True)
-class Base:
+class Base(RowTerms):
+    """The reach of two classes is exact, unless the base was carried along a path."""
+
     problem: Problem
     coef: FloatArray
     gradient: FloatArray
@@ -45,13 +47,7 @@ class Base:
     """W = L⁻ᵀ: as row vectors, u = zW and Δβ = δWᵀ."""
     noise: float
     """Relative rounding error of the whitened Hessian."""
-    logits: FloatArray
-    residuals: FloatArray
-    """Per row, like `curvatures`, and multiplied by the row's weight."""
-    curvatures: FloatArray
-    reach: FloatArray
-    """Exact, unless the base was carried along a path: then it is an upper bound."""
-    held_out_terms: dict[bytes, Sums] = field(default_factory=dict, kw_only=True)
+    held_out_terms: dict[bytes, Sums] = field(default_factory=dict)
     """Gradients and Hessians of the held-out rows of a batch of folds, kept for a path."""
 
     @cached_property
@@ -100,7 +96,8 @@ def _minimise(
     def is_settled(_: IntArray, now: Iterates) -> BoolArray:
         return now.decrement <= decrement
 
-    return minimise(problem, lists, share * problem.penalty.overall[None], start, is_settled)
+    penalties = share * problem.penalty.overall[None]
+    return minimise(problem, lists, penalties, problem.unscaled(1), start, is_settled)
 
 
 def _rough_start(problem: Problem) -> FloatArray:
@@ -142,12 +139,6 @@ def _next_on_path(problem: Problem, neighbour: Base) -> FloatArray:
 
 def _describe(problem: Problem, fit: Iterates) -> Base:
     coef, whitener = fit.coefs[0], fit.whitener[0]
-    per_row = problem.rows.stack(
-        logistic.row_terms,
-        [problem.sign, problem.weight],
-        problem.centre,
-        coef,
-        whitener,
-        cost=problem.size**2 + 20 * problem.size,
-    )
-    return Base(problem, coef, fit.gradient[0], fit.hessian[0], whitener, fit.noise[0], *per_row)
+    per_row = vars(problem.row_terms(coef, whitener)).values()
+    fields: list[Any] = [*per_row, problem, coef, fit.gradient[0], fit.hessian[0], whitener]
+    return Base(*[*fields, fit.noise[0]])

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
 from fastcv.engines.contract import Status
+from fastcv.engines.logistic.binary import Binary
 from fastcv.engines.logistic.descent import batched_descent
 from fastcv.engines.logistic.newton import Iterates, minimise
 from fastcv.engines.logistic.one_step import newton_step
@@ -20,7 +21,9 @@ def settle_folds(solution: Solution, fittable: BoolArray) -> None:
     """Find the logit of every held-out row, each within `rtol` of a converged refit."""
     base, folds = solution.base, solution.folds
     pending = np.flatnonzero(fittable)
-    shortcuts = (newton_step, third_order_step, batched_descent) if folds.complementary else ()
+    problem, shortcuts = base.problem, [batched_descent] if folds.complementary else []
+    if shortcuts and isinstance(problem, Binary) and problem.class_scales is None:
+        shortcuts = [newton_step, third_order_step, batched_descent]
     for tier in (*shortcuts, full_newton):
         if len(pending):
             tier(solution, pending)
@@ -43,9 +46,10 @@ def full_newton(solution: Solution, pending: IntArray) -> None:
             moved = row_norms((now.coefs - base.coef) @ root)
             return solution.is_within_tolerance(batch[active], moved, own * stretch)
 
-        lists, penalties = folds.train_lists(batch), problem.penalty.of_folds(folds, batch)
+        lists, penalties = folds.train_lists(batch), problem.penalty.of_folds(batch)
         start = np.array([solution.starts.get(fold, base.coef) for fold in batch])
-        fits, settled = minimise(problem, lists, penalties, start, is_settled)
+        scales = problem.scales_of(batch)
+        fits, settled = minimise(problem, lists, penalties, scales, start, is_settled)
         if not settled.all():
             # The base can be a bad start: without the held-out rows, it may saturate the rest.
             again = np.flatnonzero(~settled)
@@ -53,6 +57,7 @@ def full_newton(solution: Solution, pending: IntArray) -> None:
                 problem,
                 lists.select(again),
                 penalties[again],
+                scales[again],
                 np.zeros((len(again), problem.size)),
                 lambda active, now: is_settled(again[active], now),
             )

@@ -7,7 +7,7 @@ import numpy as np
 from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
 from fastcv.engines.logistic.frames import MOST_LOW_RANK_ROWS, DenseFrames, Frames, LowRankFrames
 from fastcv.engines.logistic.solution import Solution, distance_bound
-from fastcv.kernels import batched, logistic
+from fastcv.kernels import batched
 
 # Real data sets need up to about 20 passes. A fold that needs more is left to Newton's method.
 _MOST_PASSES = 30
@@ -21,23 +21,21 @@ _BATCH_ENTRIES = 2**25
 
 def batched_descent(solution: Solution, pending: IntArray) -> None:
     base, problem, folds = solution.base, solution.base.problem, solution.folds
-    small = folds.tests.sizes[pending] <= MOST_LOW_RANK_ROWS
+    small = folds.tests.sizes[pending] <= max(1, MOST_LOW_RANK_ROWS // problem.penalty.n_outputs)
     layers = (len(folds.repeat_starts) - 1) / len(folds)
     dense_size = _BATCH_ENTRIES / (4 * problem.size**2 + layers * folds.n_rows)
 
     def from_the_base(batch: IntArray) -> None:
-        frames = LowRankFrames(
-            base, folds.tests.select(batch), problem.penalty.of_folds(folds, batch)
-        )
+        frames = LowRankFrames(base, folds.tests.select(batch), problem.penalty.of_folds(batch))
         _descend(
             solution, batch, frames, np.zeros_like(frames.first_gradient), frames.first_gradient
         )
 
     def along_the_path(batch: IntArray) -> None:
-        key, penalties = batch.tobytes(), problem.penalty.of_folds(folds, batch)
+        key, penalties = batch.tobytes(), problem.penalty.of_folds(batch)
         at_base = np.tile(base.coef, (len(batch), 1))
         terms = base.held_out_terms.get(key) or problem.newton_terms(
-            folds.tests.select(batch), at_base
+            folds.tests.select(batch), at_base, problem.unscaled(len(batch))
         )
         if np.count_nonzero(~small) <= dense_size:  # more would hold the Hessians of all folds
             base.held_out_terms[key] = terms
@@ -62,18 +60,13 @@ def _descend(
     """
     base, problem = solution.base, solution.base.problem
     holder, layer = solution.folds.holders(batch)
-    per_row = [problem.sign, problem.weight, base.curvatures, base.reach, holder]
     shortfall = np.maximum(_KEPT_CURVATURE * frames.assumed_penalties - frames.penalties, 0)
     lost_penalty = shortfall @ base.variances + base.noise
 
     def evaluate(active: IntArray, coefs: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The gradient, and a lower bound on the Hessian, in the frame."""
-        raw, lost = problem.rows.sum(
-            logistic.fold_gradients,
-            per_row,
-            *(layer[active], batch[active], problem.centre, coefs, _KEPT_CURVATURE, 1e300),
-            cost=(len(active) + 4) * problem.gradient_cost,
-        )
+        holders = holder, layer[active]
+        raw, lost = problem.fold_gradients(base, holders, batch[active], coefs, _KEPT_CURVATURE)
         gradients = frames.gradients(active, raw + frames.penalties[active] * coefs)
         return gradients, _KEPT_CURVATURE - (lost + lost_penalty[active]) / frames.floor[active]
 

@@ -55,17 +55,19 @@ class LowRankFrames(Frames):
     """P = I − VᵀV, where V holds the fold's whitened rows times the root of their curvature."""
 
     def __init__(self, base: Base, tests: Segments, penalties: FloatArray) -> None:
-        self.design = design = base.problem.design(tests.rows)
-        self._start(base, penalties, tests.reduce(design * base.residuals[tests.rows, None]))
-        self.assumed_penalties = np.broadcast_to(base.problem.penalty.overall, penalties.shape)
-        rows = (design @ base.whitener) * np.sqrt(base.curvatures[tests.rows, None])
-        if tests.single_rows:
-            self._axes = rows[:, None]
-        else:
-            padded = np.zeros((len(tests), tests.sizes.max(), rows.shape[1]))
-            padded[tests.owners, indices(len(rows)) - tests.spread(tests.starts[:-1])] = rows
-            rotation = np.linalg.eigh(padded @ padded.transpose(0, 2, 1)).eigenvectors
-            self._axes = rotation.transpose(0, 2, 1) @ padded
+        problem = base.problem
+        self.design = problem.design(tests.rows)
+        gradients, axes = problem.removals(base, base.whitener, tests.rows, self.design)
+        self._start(base, penalties, tests.reduce(gradients))
+        self.assumed_penalties = np.broadcast_to(problem.penalty.overall, penalties.shape)
+        if not tests.single_rows:
+            padded = np.zeros((len(tests), tests.sizes.max(), *axes.shape[1:]))
+            padded[tests.owners, indices(len(axes)) - tests.spread(tests.starts[:-1])] = axes
+            axes = padded.reshape(len(tests), -1, problem.size)
+        if axes.shape[1] > 1:
+            rotation = np.linalg.eigh(axes @ axes.transpose(0, 2, 1)).eigenvectors
+            axes = rotation.transpose(0, 2, 1) @ axes
+        self._axes = axes
         # With orthogonal rows v of squared length λ, M = I + Σ γ vvᵀ and 1 + γλ = (1 − λ)^−½.
         kept = 1 - row_norms(self._axes) ** 2
         self._gains = 1 / (np.sqrt(kept) + kept)

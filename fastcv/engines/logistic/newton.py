@@ -52,6 +52,7 @@ def minimise(
     problem: Problem,
     lists: Segments | None,
     penalties: FloatArray,
+    class_scales: FloatArray,
     start: FloatArray,
     is_settled: Callable[[IntArray, Iterates], BoolArray],
 ) -> tuple[Iterates, BoolArray]:
@@ -62,7 +63,7 @@ def minimise(
 
     def evaluate(chosen: IntArray, coefs: FloatArray) -> Iterates:
         rows = None if lists is None else lists.select(chosen)
-        loss, gradient, hessian = problem.newton_terms(rows, coefs)
+        loss, gradient, hessian = problem.newton_terms(rows, coefs, class_scales[chosen])
         pull = penalties[chosen] * coefs
         np.einsum("fkk->fk", hessian)[:] += penalties[chosen]
         loss += 0.5 * np.einsum("fk,fk->f", pull, coefs)

@@ -13,7 +13,7 @@ from fastcv.engines.logistic.base import Base
 from fastcv.folds.folds import Folds
 
 # The part of the tolerance that the bounds may use. The rest is for rounding, here and in a refit.
-_SAFETY = 0.5
+SAFETY = 0.5
 
 
 Optima = dict[bytes, tuple[FloatArray, FloatArray]]
@@ -35,24 +35,30 @@ def distance_bound(
     return np.where(margin > 0, gradient / margin, np.inf)
 
 
+def _over_classes(logits: FloatArray, extreme: Callable[..., FloatArray]) -> FloatArray:
+    return np.abs(logits) if logits.ndim == 1 else extreme(np.abs(logits), axis=1)
+
+
 class Solution:
     def __init__(
         self, base: Base, folds: Folds, rtol: float, progress: Progress, optima: Optima
     ) -> None:
         self.base, self.folds, self.rtol, self.progress = base, folds, rtol, progress
         self.optima, tests = optima, folds.tests
-        self.logits = np.zeros(len(tests.rows))
+        self.logits = np.zeros((len(tests.rows), *base.logits.shape[1:]))
         self.status = np.full(len(folds), Status.RESCUE, dtype=np.int8)
         self.starts: dict[int, FloatArray] = {}
         """Coefficients that descent reached but could not prove, by fold."""
         self.reach = tests.reduce(base.reach[tests.rows], np.maximum)
         """Of each fold's farthest held-out row."""
-        self._least_logit = tests.reduce(np.abs(base.logits)[tests.rows], np.minimum)
+        self._least_logit = tests.reduce(_over_classes(base.logits, np.min)[tests.rows], np.minimum)
 
     @property
     def influence(self) -> FloatArray:
         tests = self.folds.tests
-        return tests.reduce(np.abs(self.logits - self.base.logits[tests.rows]), np.maximum)
+        return tests.reduce(
+            _over_classes(self.logits - self.base.logits[tests.rows], np.max), np.maximum
+        )
 
     def is_within_tolerance(
         self, chosen: IntArray, moved: FloatArray, distance: FloatArray
@@ -60,7 +66,7 @@ class Solution:
         """For folds that are `moved` from the base and within `distance` of their optimum."""
         reach = self.reach[chosen]
         least_logit = np.maximum(1.0, self._least_logit[chosen] - reach * (moved + distance))
-        return reach * distance <= _SAFETY * self.rtol * least_logit
+        return reach * distance <= SAFETY * self.rtol * least_logit
 
     def settle(self, chosen: IntArray, logits: FloatArray) -> None:
         self.logits[self.folds.tests.positions(chosen)] = logits

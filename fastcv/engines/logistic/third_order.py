@@ -13,6 +13,7 @@ from scipy.special import expit
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, row_norms
 from fastcv.engines.logistic.base import Base
+from fastcv.engines.logistic.binary import Binary
 from fastcv.engines.logistic.frames import MOST_LOW_RANK_ROWS, LowRankFrames
 from fastcv.engines.logistic.solution import Solution, distance_bound
 from fastcv.kernels import logistic, tensor
@@ -26,6 +27,13 @@ _MOST_COEFFICIENTS = 400
 _DESCENT_PASSES = 3
 # Entries per batch in the (folds, coefficients) temporaries, so that they stay in cache.
 _BATCH_ENTRIES = 2**15
+# The heavy rows are copied: at most 32 MB of them.
+_MOST_HEAVY_ENTRIES = 2**22
+
+
+def _binary(base: Base) -> Binary:
+    assert isinstance(base.problem, Binary)
+    return base.problem
 
 
 def third_order_step(solution: Solution, pending: IntArray) -> None:
@@ -46,7 +54,7 @@ def _plan(solution: Solution, pending: IntArray) -> tuple[int, IntArray]:
     There are no such folds if tier 3 alone is cheaper.
     """
     base, tests = solution.base, solution.folds.tests.select(pending)
-    n_rows, q, row_cost = base.problem.rows.n_rows, base.problem.size, base.problem.gradient_cost
+    n_rows, q, row_cost = base.problem.rows.n_rows, base.problem.size, _binary(base).gradient_cost
     reach = base.reach[tests.rows]
     steps = base.residuals[tests.rows] * reach / (1 - base.curvatures[tests.rows] * reach**2)
     moved = np.sqrt(tests.reduce(steps**2))
@@ -57,7 +65,10 @@ def _plan(solution: Solution, pending: IntArray) -> tuple[int, IntArray]:
     if building > least:
         return choice
     widest_first = np.sort(base.reach)[::-1]
-    for n_heavy in [0, *(4**k for k in range(2, 12) if 4**k < n_rows // 3)]:
+    for n_heavy in [
+        0,
+        *(4**k for k in range(2, 12) if 4**k < min(n_rows // 3, _MOST_HEAVY_ENTRIES // q)),
+    ]:
         error = widest_first[n_heavy] ** 2 * moved**3 / 6
         hopeful = pending[solution.is_within_tolerance(pending, moved, error)]
         cost = building + len(hopeful) * (stepping + n_heavy * row_cost)
@@ -73,7 +84,7 @@ class _Model:
     """The loss gradient over all rows: exact for the heavy ones, a Taylor series for the rest."""
 
     def __init__(self, base: Base, n_heavy: int) -> None:
-        self.base, problem = base, base.problem
+        self.base, problem = base, _binary(base)
         n_light = problem.rows.n_rows - n_heavy
         by_reach = np.argpartition(base.reach, n_light - 1)
         self.heavy = np.sort(by_reach[n_light:])
@@ -100,7 +111,7 @@ class _Model:
         self, frames: LowRankFrames, tests: Segments, deltas: FloatArray, coefs: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
         """Each fold's whitened gradient, and the drift in its heavy rows' curvature."""
-        base, problem = self.base, self.base.problem
+        base, problem = self.base, _binary(self.base)
         rows, sign = tests.rows, problem.sign[tests.rows]
         logits = np.einsum("jk,jk->j", frames.design, tests.spread(coefs))
         held_out = -sign * expit(-sign * logits) * problem.weight[rows] * self.is_light[rows]
@@ -120,17 +131,16 @@ class _Model:
         layer[owners] = 1 + indices(len(owners))
         holder = np.full((1 + len(owners), len(self.heavy)), -1, dtype=np.int32)
         holder[layer[owners], np.searchsorted(self.heavy, tests.rows[entries])] = owners
-        centre = self.base.problem.centre
+        problem = self.base.problem
         arguments: list[Any] = [
             *self._heavy_data,
             holder,
             layer,
             indices(len(tests)),
-            centre,
+            problem.centre,
             coefs,
-            1.0,
-            1.0,
         ]
+        arguments += [problem.unscaled(len(tests)), 1.0, 1.0]
         return logistic.fold_gradients(*arguments)
 
 
@@ -147,7 +157,7 @@ def _half_contraction(sums: FloatArray, q: int) -> FloatArray:
 def _refine(solution: Solution, model: _Model, batch: IntArray) -> None:
     """Step on the model, and bound the true gradient after each step without evaluating it."""
     base, folds = solution.base, solution.folds
-    penalties = base.problem.penalty.of_folds(folds, batch)
+    penalties = base.problem.penalty.of_folds(batch)
     deltas = None
     for _ in range(_MOST_STEPS):
         tests, everyone = folds.tests.select(batch), indices(len(batch))

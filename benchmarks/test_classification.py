@@ -1,0 +1,49 @@
+"""Logistic regression with many classes, class weights and wide data."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import fastcv
+from benchmarks import peers
+from benchmarks.test_logistic import SCALED, SPLITTERS
+
+MODELS = {
+    "": SCALED,
+    ", one-vs-rest": make_pipeline(StandardScaler(), OneVsRestClassifier(LogisticRegression())),
+}
+CHECKED = {"digits": 20, "letter": 4, "colon": 4}
+
+
+@pytest.mark.parametrize(
+    ("folds", "name", "kind"),
+    [
+        *(("LOO", name, kind) for name in ("iris", "wine") for kind in MODELS),
+        *(("LOO", name, "") for name in ("glass", "ecoli", "digits", "letter", "colon")),
+        *(("10×10-fold", name, "") for name in ("iris", "letter")),
+    ],
+)
+def test_against_the_loop(race, load, folds, name, kind):
+    X, y = load(name)
+    model, cv = MODELS[kind], SPLITTERS[folds]
+    race(
+        f"{folds}, {name}{kind}",
+        lambda: fastcv.evaluate(model, X, y, cv=cv),
+        lambda: peers.loop(model, X, y, cv),
+        lambda _: peers.verified_gap(model, X, y, CHECKED.get(name, len(y)), cv=cv),
+    )
+
+
+def test_balanced_weights(race, load):
+    X, y = load("100,000 × 50")
+    y = y * (np.arange(len(y)) % 4 == 0)
+    model = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
+    race(
+        "LOO, balanced weights, 100,000 × 50",
+        lambda: fastcv.evaluate(model, X, y, cv="loo"),
+        lambda: peers.one_fit(model, X, y),
+        lambda _: peers.verified_gap(model, X, y, 6, cv="loo"),
+    )

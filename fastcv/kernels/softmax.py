@@ -1,0 +1,173 @@
+"""Passes over a block of rows for multinomial logistic regression.
+
+Coefficients are (classes, columns and intercept). `scales` multiplies each class's row weights.
+"""
+
+import numpy as np
+
+from fastcv.arrays import Array
+from fastcv.kernels.compiler import Indices, Labels, Matrix, Stack, Vector, kernel, subroutine
+from fastcv.kernels.products import add_lower_product, multiply, padded
+from fastcv.kernels.tiles import TILE, gather, transpose
+from fastcv.kernels.vector_math import exp_negative
+
+# Folds per product: their classes then fill `multiply`'s blocks, and their logits stay in cache.
+_GROUP = 4
+
+
+@subroutine
+def _exponentiate(values: Array, codes: Array, top: Array, total: Array, others: Array) -> None:
+    """values ← e^(values − top). `total` sums the classes, and `others` all but the row's own."""
+    m = codes.shape[0]
+    for j in range(m):
+        top[j], total[j], others[j] = values[0, j], 0.0, 0.0
+    for k in range(1, values.shape[0]):
+        for j in range(m):
+            top[j] = values[k, j] if values[k, j] > top[j] else top[j]
+    for k in range(values.shape[0]):
+        line = values[k]
+        for j in range(m):
+            power = line[j] = exp_negative(top[j] - line[j])
+            total[j] += power
+            others[j] += 0.0 if codes[j] == k else power
+
+
+@kernel
+def newton_terms(
+    X: Matrix,
+    codes: Indices,
+    weight: Vector,
+    rows: Indices,
+    starts: Indices,
+    centre: Vector,
+    coefs: Stack,
+    scales: Matrix,
+) -> tuple[Array, Array, Array]:
+    """Loss, gradient and Hessian of each list of rows, at that list's own coefficients."""
+    n_lists, K, d = coefs.shape
+    width, q = padded(d, 8), K * d
+    loss, gradient = np.zeros(n_lists), np.zeros((n_lists, K, width))
+    hessian, sums = np.zeros((n_lists, q, q)), np.zeros((q, padded(q, 8)))
+    tile, columns, values = np.ones((TILE, width)), np.ones((width, TILE)), np.zeros((K, TILE))
+    left, right = np.zeros((padded(q, 8), TILE)), np.zeros((TILE, padded(q, 8)))
+    top, total, others, root = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE), np.zeros(TILE)
+    own, weights, tile_codes = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE, np.int64)
+    for f in range(n_lists):
+        for first in range(starts[f], starts[f + 1], TILE):
+            m = min(TILE, starts[f + 1] - first)
+            listed = rows[first : first + m]
+            gather(X, listed, centre, tile, columns)
+            multiply(coefs[f], columns, values[:, : padded(m, 8)], False)
+            for j in range(m):
+                code = tile_codes[j] = codes[listed[j]]
+                own[j], weights[j] = values[code, j], weight[listed[j]] * scales[f, code]
+            _exponentiate(values, tile_codes[:m], top, total, others)
+            for j in range(m):
+                spare = np.log1p(others[j]) if own[j] == top[j] else np.log(total[j])
+                loss[f] += weights[j] * (top[j] - own[j] + spare)
+                root[j], weights[j] = np.sqrt(weights[j]) / total[j], weights[j] / total[j]
+            for k in range(K):
+                for a in range(d):
+                    for j in range(m):
+                        left[k * d + a, j] = root[j] * values[k, j] * columns[a, j]
+                for j in range(m):
+                    values[k, j] = weights[j] * (-others[j] if tile_codes[j] == k else values[k, j])
+            multiply(values[:, :m], tile, gradient[f], True)
+            transpose(left, q, m, right)
+            add_lower_product(left[:, :m], right, sums)
+        _assemble(sums, d, hessian[f])
+    return loss, gradient[:, :, :d], hessian
+
+
+@subroutine
+def _assemble(sums: Array, d: int, hessian: Array) -> None:
+    """The Hessian from the lower blocks Σ c p_k p_l z zᵀ, which are reset to zero.
+
+    A diagonal block is the sum of the others in its row, which spares the cancelling p − p².
+    """
+    for row in range(0, hessian.shape[0], d):
+        for column in range(0, row, d):
+            for a in range(d):
+                for b in range(d):
+                    term, sums[row + a, column + b] = sums[row + a, column + b], 0.0
+                    hessian[row + a, column + b] = hessian[column + a, row + b] = -term
+                    hessian[row + a, row + b] += term
+                    hessian[column + a, column + b] += term
+
+
+@kernel
+def fold_gradients(
+    X: Matrix,
+    codes: Indices,
+    weight: Vector,
+    base_shares: Matrix,
+    reach: Vector,
+    holder: Labels,
+    layer: Indices,
+    fold: Indices,
+    centre: Vector,
+    coefs: Matrix,
+    scales: Matrix,
+    low: float,
+) -> tuple[Array, Array]:
+    """Gradient of the training loss for a batch of folds, and the curvature that each has lost.
+
+    `coefs` has a row for each fold and class. Folds are as in `logistic.fold_gradients`. The loss
+    is the sum of reach² times the amount by which a weighted probability is under
+    `low` × `base_shares`.
+    """
+    n, (n_folds, K), d = X.shape[0], scales.shape, coefs.shape[1]
+    gradient, lost = np.zeros((n_folds * K, padded(d, 8))), np.zeros(n_folds)
+    rows, columns = np.ones((TILE, padded(d, 8))), np.ones((padded(d, 8), TILE))
+    values, scratch, everyone = np.zeros((_GROUP * K, TILE)), np.zeros((4, TILE)), np.arange(n)
+    floors = np.zeros((K, TILE))
+    for first in range(0, n, TILE):
+        m = min(TILE, n - first)
+        gather(X, everyone[first : first + m], centre, rows, columns)
+        for k in range(K):
+            shares = base_shares[k, first:]
+            for j in range(m):
+                floors[k, j] = low * shares[j]
+        per_row = codes[first : first + m], weight[first:], reach[first:], floors
+        for start in range(0, n_folds, _GROUP):
+            stop = min(start + _GROUP, n_folds)
+            logits = values[: (stop - start) * K]
+            multiply(coefs[start * K : stop * K], columns, logits, False)
+            for f in range(start, stop):
+                lines, holders = (
+                    logits[(f - start) * K : (f - start + 1) * K],
+                    holder[layer[f], first:],
+                )
+                lost[f] += _to_residuals(lines, per_row, holders, fold[f], scales[f], scratch)
+            multiply(logits[:, :m], rows, gradient[start * K : stop * K], True)
+    return gradient[:, :d], lost
+
+
+@subroutine
+def _to_residuals(
+    values: Array,
+    per_row: tuple[Array, Array, Array, Array],
+    holders: Array,
+    fold: int,
+    scales: Array,
+    scratch: Array,
+) -> float:
+    """Turns one fold's logits into weighted residuals, in place, and gives its lost curvature."""
+    codes, weight, reach, floors = per_row
+    squares, total, others, factor = scratch[0], scratch[1], scratch[2], scratch[3]
+    _exponentiate(values, codes, squares, total, others)
+    for j in range(codes.shape[0]):
+        factor[j] = scales[codes[j]]
+    for j in range(codes.shape[0]):
+        kept = 1.0 if holders[j] != fold else 0.0
+        factor[j] *= kept * weight[j] / total[j]
+        squares[j] = kept * reach[j] * reach[j]
+    lost = 0.0
+    for k in range(values.shape[0]):
+        line, floor = values[k], floors[k]
+        for j in range(codes.shape[0]):
+            power, rest = line[j], others[j]
+            under = floor[j] - factor[j] * power
+            lost += squares[j] * (under if under > 0.0 else 0.0)
+            line[j] = factor[j] * (-rest if codes[j] == k else power)
+    return lost
