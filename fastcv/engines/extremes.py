@@ -55,7 +55,8 @@ class FoldExtremes:
         lost = np.tile(holders, 2) == first
         change = self._squared_scales(np.where(lost, self._peaks[1], self._peaks[0]))
         change = np.abs(change / self.overall - 1)
-        return tuple(np.bincount(first, (change * c).ravel(), n_rows) for c in (a, b))
+        sums = (np.bincount(first, (change * c).ravel(), n_rows) for c in (a, b))
+        return tuple(np.asarray(one, dtype=np.float64) for one in sums)
 
     def _read_peaks(self, train: IntArray) -> FloatArray:
         peaks = np.full(self._peaks.shape[1], -np.inf)

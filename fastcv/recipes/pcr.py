@@ -27,8 +27,6 @@ class PCR(Model):
         return {"svd_solver": "full"}
 
     def obstacle_to(self, scaler: Scaler) -> str | None:
-        if not scaler.is_standard:
-            return "StandardScaler is the only scaler that the PCR engine models"
         return None  # PCA centres, which absorbs the scaler's shift
 
     @property

@@ -23,8 +23,6 @@ class PLS(Model):
         return {"tol": 1e-26, "max_iter": 10_000}
 
     def obstacle_to(self, scaler: Scaler) -> str | None:
-        if not scaler.is_standard:
-            return "StandardScaler is the only scaler that the PLS engine models"
         if scaler.weight is not None:
             return "the PLS engine takes no scaler with sample weights"
         return None

@@ -12,6 +12,8 @@ from fastcv.recipes.recipe import Model, Scaler, Scaling, Step, check_parameters
 ENCODER = "sklearn.OneHotEncoder"
 _BY_COLUMN = "sklearn.ColumnTransformer"
 SCALERS = {"sklearn.StandardScaler", "sklearn.MinMaxScaler", "sklearn.MaxAbsScaler"}
+# The engines that take any diagonal penalty. The others know `StandardScaler` at most.
+_ANY_PENALTY = {"logistic", "ridge"}
 
 
 def ends_in_scaler(steps: list[Step]) -> bool:
@@ -34,6 +36,8 @@ def read_scaler(step: Step, model: Model, n_rows: int) -> Scaler:
         scaler = _read_by_column(step)
     if obstacle := model.obstacle_to(scaler):
         raise Declined(obstacle)
+    if not scaler.is_standard and model.engine not in _ANY_PENALTY:
+        raise Declined(f"{step.name} is fast only before logistic regression or least squares")
     return scaler
 
 

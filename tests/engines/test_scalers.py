@@ -140,6 +140,7 @@ def test_verify_refits_the_original_frame_with_a_direct_solver():
         (MinMaxScaler(), PLSRegression(1)),
         (MaxAbsScaler(), PCA(1), Ridge()),
         (MaxAbsScaler(), KernelRidge()),
+        (MaxAbsScaler(), fastcv.GradientDescentLogistic()),
         (OneHotEncoder(min_frequency=2, handle_unknown="ignore"), Ridge()),
         (make_column_transformer((PCA(1), [0, 1])), Ridge()),
         (make_column_transformer((StandardScaler(), lambda X: [X.var(0).argmax()])), Ridge()),
