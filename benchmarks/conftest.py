@@ -1,5 +1,6 @@
 """Fixtures for the benchmarks. `scripts/bench` runs them and writes docs/benchmarks.md."""
 
+import time
 import tracemalloc
 import warnings
 from pathlib import Path
@@ -7,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from benchmarks import datasets, report
-from benchmarks.peers import best_seconds
 
 _ROWS = pytest.StashKey[list]()
 
@@ -67,14 +67,16 @@ def race(benchmark, record):
     """Times a warm call beside its peer, and records the two with the call's error and memory."""
 
     def race(work, call, peer, error, between=None):
-        seconds = best_seconds(call, rounds=1)
+        tracemalloc.start()
+        started, result = time.perf_counter(), call()
+        seconds, peak = time.perf_counter() - started, tracemalloc.get_traced_memory()[1]
+        if seconds < 20:  # a first call also loads the kernels, so measure again
+            tracemalloc.clear_traces()
+            started, result = time.perf_counter(), call()
+            seconds, peak = time.perf_counter() - started, tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
         rounds = int(min(15, max(4 if between else 1, 3 / seconds)))
         benchmark.pedantic(call, setup=between, rounds=rounds)
-        timed_peer = peer()
-        tracemalloc.start()
-        result = call()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        record(work, *report.race_cells(benchmark.stats["min"], timed_peer, error(result), peak))
+        record(work, *report.race_cells(benchmark.stats["min"], peer(), error(result), peak))
 
     return race

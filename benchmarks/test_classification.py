@@ -15,7 +15,7 @@ MODELS = {
     "": SCALED,
     ", one-vs-rest": make_pipeline(StandardScaler(), OneVsRestClassifier(LogisticRegression())),
 }
-CHECKED = {"digits": 20, "letter": 4, "colon": 4}
+CHECKED = {"digits": 20, "colon": 4}
 
 
 @pytest.mark.parametrize(
@@ -29,11 +29,18 @@ CHECKED = {"digits": 20, "letter": 4, "colon": 4}
 def test_against_the_loop(race, load, folds, name, kind):
     X, y = load(name)
     model, cv = MODELS[kind], SPLITTERS[folds]
+    checked, count = cv, CHECKED.get(name, len(y))
+    if name == "letter":  # a sample of the same folds, to spare a third run of half a minute
+        count = 20 if folds == "LOO" else 4
+        rows = np.random.default_rng(0).choice(len(y), count, replace=False)
+        checked = (
+            [(np.delete(np.arange(len(y)), row), [row]) for row in rows] if folds == "LOO" else cv
+        )
     race(
         f"{folds}, {name}{kind}",
         lambda: fastcv.evaluate(model, X, y, cv=cv),
         lambda: peers.loop(model, X, y, cv),
-        lambda _: peers.verified_gap(model, X, y, CHECKED.get(name, len(y)), cv=cv),
+        lambda _: peers.verified_gap(model, X, y, count, cv=checked),
     )
 
 
