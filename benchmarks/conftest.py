@@ -66,14 +66,12 @@ def record(request):
 def race(benchmark, record):
     """Times a warm call beside its peer, and records the two with the call's error and memory."""
 
-    def race(work, call, peer, error, between=None):
+    def race(work, call, peer, error, between=None, warm_up=True):
+        if warm_up:
+            call()
         tracemalloc.start()
         started, result = time.perf_counter(), call()
         seconds, peak = time.perf_counter() - started, tracemalloc.get_traced_memory()[1]
-        if seconds < 20:  # a first call also loads the kernels, so measure again
-            tracemalloc.clear_traces()
-            started, result = time.perf_counter(), call()
-            seconds, peak = time.perf_counter() - started, tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         rounds = int(min(15, max(4 if between else 1, 3 / seconds)))
         benchmark.pedantic(call, setup=between, rounds=rounds)

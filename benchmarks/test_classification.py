@@ -30,7 +30,7 @@ def test_against_the_loop(race, load, folds, name, kind):
     X, y = load(name)
     model, cv = MODELS[kind], SPLITTERS[folds]
     checked, count = cv, CHECKED.get(name, len(y))
-    if name == "letter":  # a sample of the same folds, to spare a third run of half a minute
+    if name == "letter":  # a sample of the same folds, to spare another run of half a minute
         count = 20 if folds == "LOO" else 4
         rows = np.random.default_rng(0).choice(len(y), count, replace=False)
         checked = (
@@ -41,6 +41,7 @@ def test_against_the_loop(race, load, folds, name, kind):
         lambda: fastcv.evaluate(model, X, y, cv=cv),
         lambda: peers.loop(model, X, y, cv),
         lambda _: peers.verified_gap(model, X, y, count, cv=checked),
+        warm_up=(folds, name) != ("LOO", "letter"),
     )
 
 
