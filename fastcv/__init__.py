@@ -17,8 +17,12 @@ if _TYPE_CHECKING:
     from fastcv.api.search import validation_curve as validation_curve
     from fastcv.errors import NoFastPathError as NoFastPathError
     from fastcv.errors import SlowPathWarning as SlowPathWarning
+    from fastcv.estimators.gradient_descent import (
+        GradientDescentLogistic as GradientDescentLogistic,
+    )
     from fastcv.estimators.kernel_regression import KernelRegression as KernelRegression
     from fastcv.estimators.rowwise import rowwise as rowwise
+    from fastcv.folds.undersampled import Undersampled as Undersampled
     from fastcv.results.components import ComponentSelection as ComponentSelection
     from fastcv.results.cv_result import CVResult as CVResult
 
@@ -29,9 +33,11 @@ _HOMES = {
     "CVResult": "results.cv_result",
     "KernelRegression": "estimators.kernel_regression",
     "ComponentSelection": "results.components",
+    "GradientDescentLogistic": "estimators.gradient_descent",
     "GridSearchCV": "api.search",
     "NoFastPathError": "errors",
     "SlowPathWarning": "errors",
+    "Undersampled": "folds.undersampled",
     "cross_val_predict": "api.drop_ins",
     "cross_val_score": "api.drop_ins",
     "cross_validate": "api.drop_ins",

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, chun
 
 # Training rows that are listed at a time.
 _LISTED_ROWS = 2**22
+# Drawn training rows are kept for this many rows × folds: 128 MB, if none are dropped or repeated.
+_KEPT_ROWS = 2**24
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,11 @@ class Folds:
         if self.complementary and rarest > self.tests.sizes.max():
             return np.ones(len(self), dtype=bool)
         return self.train_tally(codes, n_codes).min(axis=1) > 0
+
+    def with_training_rows(self, draw: Callable[[int], IntArray]) -> Folds:
+        """The same tests and repeats. `draw` must give a fold the same rows at every call."""
+        kept = lru_cache(max(1, _KEPT_ROWS // self.n_rows))(draw)
+        return replace(self, trains=lambda fold: kept(int(fold)), complementary=False)
 
     def on_training_rows(self, chosen: IntArray) -> Folds:
         """The chosen folds, each tested on its own training rows."""

@@ -27,6 +27,8 @@ def make_folds(
     """The folds of a splitter or of an iterable of pairs. `codes` numbers y's classes, if known."""
     groups = split_params.get("groups")
     kind = type(splitter)
+    if "_make_folds" in vars(kind):  # fastcv's own splitter, but no subclass, which may split anew
+        return splitter._make_folds(X, y, codes, split_params)
     if kind is splitters.LeaveOneGroupOut and groups is not None:
         return _leave_one_group_out(groups)
     if kind is splitters.LeaveOneOut:

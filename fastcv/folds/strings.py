@@ -49,6 +49,9 @@ class _RepeatedGroupKFold:
     stratified: bool
     random_state: Any
 
+    def get_n_splits(self, X: Any, y: Any, groups: Any) -> int:
+        return self.n_splits * self.n_repeats
+
     def split(self, X: Any, y: Any, groups: Any) -> Iterator[tuple[Any, Any]]:
         if (n_groups := len(np.unique(groups))) < self.n_splits:
             raise ValueError(

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from fastcv.arrays import FloatArray
-from fastcv.metrics import classification, ranking, regression
+from fastcv.metrics import averages, classification, ranking, regression
 from fastcv.metrics.held_out import HeldOut
 
 _PROBABILITIES = ("predict_proba",)
@@ -57,6 +58,10 @@ METRICS = {
     "specificity": _of_positive(classification.specificity),
     "f1": _of_positive(classification.f1),
     "roc_auc": Metric(ranking.roc_auc, "two classes", _SCORES),
+    "roc_auc_ovr": Metric(ranking.roc_auc_ovr, "classes", _PROBABILITIES),
+    "roc_auc_ovr_weighted": Metric(ranking.roc_auc_ovr_weighted, "classes", _PROBABILITIES),
+    "sensitivity_macro": Metric(partial(averages.macro, averages.recall), "classes"),
+    "specificity_macro": Metric(partial(averages.macro, averages.specificity), "classes"),
     "average_precision": Metric(
         ranking.average_precision, "two classes", _SCORES, uses_positive=True
     ),
@@ -64,7 +69,7 @@ METRICS = {
         classification.log_loss, "classes", _PROBABILITIES, row_mean=True, loss=True
     ),
     "brier_score": Metric(
-        classification.brier_score, "two classes", _PROBABILITIES, row_mean=True, loss=True
+        classification.brier_score, "classes", _PROBABILITIES, row_mean=True, loss=True
     ),
     "mse": Metric(regression.mse, "numbers", row_mean=True, loss=True),
     "rmse": Metric(regression.rmse, "numbers", loss=True),
@@ -72,6 +77,13 @@ METRICS = {
     "r2": Metric(regression.r2, "numbers"),
     "q2": Metric(regression.r2, "numbers"),
 }
+for _score in (averages.precision, averages.recall, averages.f1):
+    METRICS |= {
+        f"{_score.__name__}_macro": Metric(partial(averages.macro, _score), "classes"),
+        f"{_score.__name__}_weighted": Metric(partial(averages.weighted, _score), "classes"),
+        # With one label a row, each error is one false positive and one false negative.
+        f"{_score.__name__}_micro": METRICS["accuracy"],
+    }
 
 # scikit-learn's name for the negative of each loss.
 NEGATED = {

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastcv.arrays import EPS, FloatArray
+from fastcv.metrics import averages
 from fastcv.metrics.held_out import HeldOut
 
 
@@ -20,19 +21,19 @@ def balanced_accuracy(held: HeldOut) -> FloatArray:
 
 
 def precision(held: HeldOut) -> FloatArray:
-    return held.hits[:, held.positive] / held.predicted[:, held.positive]
+    return averages.precision(held)[:, held.positive]
 
 
 def recall(held: HeldOut) -> FloatArray:
-    return held.hits[:, held.positive] / held.actual[:, held.positive]
+    return averages.recall(held)[:, held.positive]
 
 
 def specificity(held: HeldOut) -> FloatArray:
-    return held.hits[:, 1 - held.positive] / held.actual[:, 1 - held.positive]
+    return averages.recall(held)[:, 1 - held.positive]
 
 
 def f1(held: HeldOut) -> FloatArray:
-    return (2 * held.hits / (held.actual + held.predicted))[:, held.positive]
+    return averages.f1(held)[:, held.positive]
 
 
 def matthews_corrcoef(held: HeldOut) -> FloatArray:
@@ -52,5 +53,9 @@ def log_loss(held: HeldOut) -> FloatArray:
 
 
 def brier_score(held: HeldOut) -> FloatArray:
+    """Squared errors are summed over more than two classes, as in scikit-learn."""
+    if held.n_classes > 2:
+        errors = held.responses["predict_proba"] - np.eye(held.n_classes)[held.truth]
+        return held.mean(np.einsum("ik,ik->i", errors, errors))
     probability = held.responses["predict_proba"][:, held.positive]
     return held.mean(((held.truth == held.positive) - probability) ** 2)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from fastcv.arrays import Array, FloatArray, Segments
+from fastcv.arrays import Array, BoolArray, FloatArray, Segments
 
 Link = Mapping[str, Callable[[Array], Array]]
 """For each method of an estimator, the function that gives its output from an engine's values."""
@@ -72,6 +72,13 @@ class HeldOut:
     def predicted(self) -> Array:
         """(folds, classes): the weight of rows predicted to be in each class."""
         return self.folds.tally(self.responses["predict"], self.n_classes, self.weight)
+
+    @cached_property
+    def present(self) -> BoolArray:
+        """(folds, classes): whether a row, even of no weight, is or is predicted in each class."""
+        if self.weight is None:
+            return self.actual + self.predicted > 0
+        return replace(self, weight=None).present
 
     @cached_property
     def hits(self) -> Array:

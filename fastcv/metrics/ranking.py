@@ -65,6 +65,25 @@ def roc_auc(held: HeldOut) -> FloatArray:
     return area_under(curve(held, positive_scores(held), held.truth == held.positive))
 
 
+def _areas_against_the_rest(held: HeldOut) -> FloatArray:
+    """(folds, classes). Of two classes, scikit-learn ranks by the second's probability alone."""
+    if held.folds.single_rows:
+        return np.full((len(held.folds), 1), np.nan)
+    chances = held.responses["predict_proba"]
+    classes = range(held.n_classes) if held.n_classes > 2 else [1]
+    return np.column_stack(
+        [area_under(curve(held, chances[:, k], held.truth == k)) for k in classes]
+    )
+
+
+def roc_auc_ovr(held: HeldOut) -> FloatArray:
+    return _areas_against_the_rest(held).mean(axis=1)
+
+
+def roc_auc_ovr_weighted(held: HeldOut) -> FloatArray:
+    return (_areas_against_the_rest(held) * held.actual).sum(axis=1) / held.total_weight
+
+
 def average_precision(held: HeldOut) -> FloatArray:
     """Mean, over the positive rows, of the precision at that row's score."""
     steps = curve(held, positive_scores(held), held.truth == held.positive)

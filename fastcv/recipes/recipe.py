@@ -88,6 +88,17 @@ class Scaler:
 
 
 @dataclass(frozen=True)
+class Sampler:
+    """A step that picks each fold's training rows by their labels."""
+
+    estimator: Any
+    """Seeded, so that a clone picks the same rows again."""
+    follows_scaler: bool
+    seed: Mapping[str, int]
+    """The seed that was drawn for it if it had none, as a parameter of the whole estimator."""
+
+
+@dataclass(frozen=True)
 class Step:
     estimator: Any
     prefix: str
@@ -133,6 +144,8 @@ class Recipe:
     """Steps that must be fitted in each fold."""
     obstacle: str | None
     """Why there are such steps."""
+    sampler: Sampler | None = None
+    """The runner turns it into the folds that an engine gets."""
 
     def on_rows(self, rows: IntArray) -> Recipe:
         def cut(weight: FloatArray | None) -> FloatArray | None:

@@ -18,7 +18,7 @@ def routing_enabled() -> bool:
 
 def flatten(estimator: Any, fit_params: Mapping[str, Any], prefix: str = "") -> list[Step]:
     """The steps that do something, with nested pipelines opened."""
-    if kind_of(estimator) != "sklearn.Pipeline":
+    if kind_of(estimator) not in ("sklearn.Pipeline", "imblearn.Pipeline"):
         return [Step(estimator, prefix, fit_params)]
     check_parameters(estimator, {"steps", "memory", "verbose"})
     try:

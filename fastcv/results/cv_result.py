@@ -146,6 +146,29 @@ class CVResult:
         cells = held.truth * held.n_classes + held.responses["predict"]
         return np.bincount(cells, minlength=held.n_classes**2).reshape(held.n_classes, -1)
 
+    @cached_property
+    def class_scores(self) -> pd.DataFrame:
+        """Each class against the rest, from `confusion_matrix`. NaN where a ratio is 0/0.
+
+        The columns are `sensitivity`, `specificity`, `precision` and `count`, which is the
+        number of the class's held-out rows over all folds.
+        """
+        import pandas as pd
+
+        if self.classes is None:
+            raise AttributeError("class_scores needs a classifier and one column of labels")
+        counts = self.confusion_matrix
+        hits, actual, predicted = counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
+        others = counts.sum() - actual
+        with np.errstate(invalid="ignore"):
+            table = {
+                "sensitivity": hits / actual,
+                "specificity": (others - predicted + hits) / others,
+                "precision": hits / predicted,
+                "count": actual,
+            }
+        return pd.DataFrame(table, index=pd.Index(self.classes, name="class"))
+
     def __repr__(self) -> str:
         return str(self._table())
 

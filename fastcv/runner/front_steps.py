@@ -25,6 +25,7 @@ from fastcv.recipes.recipe import Recipe, Step, kind_of
 from fastcv.recipes.sklearn_private import count_rows, cut_params
 from fastcv.runner.encoding import checked, encode
 from fastcv.runner.request import Request, in_double_precision
+from fastcv.runner.sampling import resampled
 
 # About how many rows a step that is declared row-wise is tried on.
 _TRIAL_ROWS = 32
@@ -41,9 +42,10 @@ def solve(
     sizes = folds.tests.sizes
     if sizes.min() == 0 or (folds.complementary and sizes.max() == folds.n_rows):
         raise Declined("a fold has no rows to train on or none to test")
+    recipe, folds = resampled(recipe, folds, target)
 
     def task(recipe: Recipe, X: Any, y: Any, folds: Folds) -> Task:
-        rows, leverage = Rows(X, workers), request.wants_leverage
+        rows, leverage = Rows(X, workers), request.wants_leverage and recipe.sampler is None
         return Task(recipe, rows, y, target.classes, folds, request.rtol, progress, leverage)
 
     X = _apply_once(recipe.once, request.X)

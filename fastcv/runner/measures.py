@@ -78,7 +78,9 @@ def check_takes_pos_label(scoring: Any) -> None:
 
 def _measure(estimator: Any, spec: Any, target: Target | None) -> Measure:
     if isinstance(spec, str):
-        metric = METRICS.get(spec)
+        many = target is not None and target.n_classes > 2
+        averaged = many and spec in ("sensitivity", "specificity")
+        metric = METRICS.get(f"{spec}_macro" if averaged else spec)
         if metric is not None and target is not None and metric.suits(target.n_classes):
             return Measure(metric, None, _first_method(estimator, spec, metric.methods))
         if metric is not None and (target is not None or spec not in get_scorer_names()):

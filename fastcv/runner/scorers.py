@@ -13,6 +13,7 @@ from sklearn.metrics import (
     check_scoring,
     get_scorer_names,
     make_scorer,
+    multilabel_confusion_matrix,
     r2_score,
     recall_score,
 )
@@ -21,6 +22,8 @@ from fastcv.arrays import Array
 from fastcv.metrics.catalogue import METRICS, NEGATED
 from fastcv.recipes.sklearn_private import MetricScorer
 from fastcv.runner.request import Target
+
+_ADDED = ("sensitivity", "specificity", "sensitivity_macro", "specificity_macro")
 
 
 def unknown_metric(name: str, known: Collection[str]) -> ValueError:
@@ -45,7 +48,7 @@ def sklearn_scorer(estimator: Any, scoring: Any, target: Target | None, raise_ex
         if not isinstance(spec, str) or spec in get_scorer_names():
             return spec
         if spec not in METRICS:
-            raise unknown_metric(spec, [*get_scorer_names(), "sensitivity", "specificity"])
+            raise unknown_metric(spec, [*get_scorer_names(), *_ADDED])
         if METRICS[spec].loss:
             raise ValueError(
                 f"scoring={spec!r} is a loss, and here higher must be better: use "
@@ -53,8 +56,15 @@ def sklearn_scorer(estimator: Any, scoring: Any, target: Target | None, raise_ex
             )
         if spec == "q2":
             raise ValueError("'q2' is R² pooled over the folds, which only fastcv.evaluate gives")
+        if spec == "sensitivity_macro":
+            return make_scorer(recall_score, average="macro", pos_label=None, zero_division=0)
+        if spec == "specificity_macro":
+            return make_scorer(_specificity_macro)
         if target is None or target.classes is None or target.n_classes != 2:
-            raise ValueError(f"scoring={spec!r} needs a classifier and exactly two classes")
+            raise ValueError(
+                f"scoring={spec!r} needs a classifier and exactly two classes; for more, use "
+                f"'{spec}_macro'"
+            )
         position = default_positive(target)
         label = target.classes[position if spec == "sensitivity" else 1 - position]
         return make_scorer(recall_score, pos_label=label)
@@ -64,6 +74,14 @@ def sklearn_scorer(estimator: Any, scoring: Any, target: Target | None, raise_ex
         return check_scoring(estimator, scoring=resolve(scoring))
     resolved = {name: resolve(spec) for name, spec in named.items()}
     return check_scoring(estimator, scoring=resolved, raise_exc=raise_exc)
+
+
+def _specificity_macro(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
+    negatives = multilabel_confusion_matrix(y_true, y_pred, sample_weight=sample_weight)[:, 0]
+    total = negatives.sum(axis=1)
+    # Weighted counts come from differences, so an empty one may be rounding error.
+    some = total > 1e-12 * (len(y_true) if sample_weight is None else np.sum(sample_weight))
+    return float(np.sum(negatives[some, 0] / total[some]) / len(total))
 
 
 def named_metrics(scoring: Any) -> dict[str, Any] | None:

@@ -22,6 +22,7 @@ from fastcv.errors import Declined, warn
 from fastcv.metrics.catalogue import METRICS, Metric
 from fastcv.metrics.held_out import HeldOut, Responses
 from fastcv.recipes import sklearn_private
+from fastcv.recipes.recipe import sklearn_is_at_least
 from fastcv.recipes.steps import routing_enabled
 from fastcv.runner.fast import Coverage, run_engines
 from fastcv.runner.refit import Job, refit_the_rest
@@ -81,6 +82,8 @@ class _Scoring:
             return
         traits = [held.folds.sizes[:, None] > 1, held.total_weight[:, None] > 0]
         traits += [held.actual > 0, held.predicted > 0] if held.n_classes else []
+        if held.n_classes and held.weight is not None:
+            traits.append(replace(held, weight=None).actual > 0)
         kinds = np.packbits(np.hstack(traits)[undefined], axis=1)
         while len(undefined):
             alike = (kinds == kinds[0]).all(axis=1)
@@ -171,8 +174,10 @@ def _pair(target: Target | None, spec: Any, scorer: Any, params: Mapping[str, An
         return _Scoring(scorer, params, name, None)
     # With labels other than these, scikit-learn's choice of the positive class is its own affair.
     plain = target.position_of(1) == 1 or name in ("sensitivity", "specificity")
-    takes = twin.uses_positive or name == "neg_brier_score"
-    usable = (plain or not takes) and set(params) <= {"sample_weight"}
+    usable = plain or not twin.uses_positive
+    if name == "neg_brier_score":
+        usable = plain if target.n_classes == 2 else sklearn_is_at_least(1, 7)
+    usable = usable and set(params) <= {"sample_weight"}
     return _Scoring(scorer, params, name, twin if usable else None)
 
 
@@ -210,8 +215,10 @@ def _score_training_rows(
 ) -> None:
     """An engine predicts any rows it is asked for, so run it again with the training rows."""
     solved = np.flatnonzero((coverage.status == Status.SOLVED).any(axis=0))
+    seeds = {c: recipe.sampler.seed for c, recipe in coverage.recipes.items() if recipe.sampler}
+    seeded = [{**params, **seeds.get(c, {})} for c, params in enumerate(request.candidates)]
     for chosen in chunks(solved, _TRAINING_ROWS // request.folds.n_rows):
-        again = replace(request, folds=request.folds.on_training_rows(chosen))
+        again = replace(request, folds=request.folds.on_training_rows(chosen), candidates=seeded)
         consume = partial(_score_batch, again, metrics, scores, chosen)
         second = run_engines(again, consume, Progress(0)).status
         first = coverage.status[:, chosen]
