@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastcv.arrays import FloatArray
+from fastcv.arrays import Array, FloatArray
 from fastcv.metrics.held_out import HeldOut
 
 PerClass = Callable[[HeldOut], FloatArray]
@@ -40,5 +40,5 @@ def weighted(per_class: PerClass, held: HeldOut) -> FloatArray:
     return _average(per_class(held), held.actual)
 
 
-def _average(values: FloatArray, weights: FloatArray) -> FloatArray:
+def _average(values: FloatArray, weights: Array) -> FloatArray:
     return (np.where(np.isfinite(values), values, 0.0) * weights).sum(axis=1) / weights.sum(axis=1)
