@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 from fastcv.api.evaluate import evaluate
 from fastcv.arrays import Array, FloatArray
+from fastcv.cli.textbook import descent_on_iris, error_estimates
 from fastcv.results.cv_result import CVResult
 from fastcv.results.table import Table, duration, number
 
@@ -41,6 +42,8 @@ def run_demo(n_generated: int = 100_000) -> None:
         "\nThe naive loop is scikit-learn with its default solver, one fold after another. The gap"
         "\nis to refits that are run to convergence, in logits, relative to max(1, |logit|)."
     )
+    print("", error_estimates(), sep="\n", flush=True)
+    print("", descent_on_iris(), sep="\n")
 
 
 def _breast_cancer(model: Any) -> Table:
