@@ -61,7 +61,8 @@ class _Shared:
         self.complete = task.folds.trains_on_all(task.target, task.n_classes)
         self.moments = None if scaler is None else FoldMoments(task.rows, scaler.weight)
         self.scaler_folds = task.folds if scaler is None or scaler.folds is None else scaler.folds
-        self.centre, self.scale = self._scaling(self.moments and self.moments.overall, 1)
+        overall = self.moments.overall if self.moments else None
+        self.centre, self.scale = self._scaling(overall, 1)
         self.design = with_intercept(task.rows.X)
         self.design -= self.centre
         self.norm = np.sqrt(largest_eigenvalue(self.design / self.scale))
@@ -106,7 +107,7 @@ class _Shared:
 
     def _coordinates(self, chosen: IntArray) -> tuple[FloatArray, FloatArray, BoolArray]:
         """Each fold's shift from the shared centre, its scale, and whether to trust them."""
-        moments = self.moments and self.moments.of_folds(self.scaler_folds, chosen)
+        moments = self.moments.of_folds(self.scaler_folds, chosen) if self.moments else None
         mean, scale = self._scaling(moments, len(chosen))
         shift = mean - self.centre
         sound = np.asarray((np.abs(shift) <= _FARTHEST_MEAN * scale).all(axis=1))

@@ -189,7 +189,7 @@ def _walk(
     coef, step = np.full(problems.shift.shape, init), np.zeros(problems.shift.shape)
     n_iter, turned = np.zeros_like(limit), np.zeros_like(limit)
     stopped, margin = np.zeros(len(limit), dtype=bool), np.full(len(limit), np.inf)
-    cost = max(8, len(limit)) * len(problems.design) * (2 * coef.shape[1] + _SIGMOID_WORK)
+    cost = max(8, len(limit)) * len(problems.design) * (2 * len(coef[0]) + _SIGMOID_WORK)
     while (left := np.where(stopped, 0, limit - n_iter)).any() and not workers.cancelled:
         allowed = np.minimum(left, int(_CALL_WORK / cost) + 1)
         coef, step, taken, met, near, turn = take_steps(*problems, coef, step, allowed, rate, tol)
