@@ -9,8 +9,8 @@ from typing import Any
 from fastcv.errors import Declined
 from fastcv.recipes import gradient_descent, kernel_methods, logistic, pcr, pls, ridge
 from fastcv.recipes.recipe import Model, Recipe, Step, kind_of
-from fastcv.recipes.scalers import dense_output, ends_in_scaler, read_scaler
 from fastcv.recipes.samplers import with_sampler, without_samplers
+from fastcv.recipes.scalers import dense_output, ends_in_scaler, read_scaler
 from fastcv.recipes.steps import flatten
 
 READERS: dict[str, Callable[[Any], Model]] = {

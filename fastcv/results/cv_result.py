@@ -233,7 +233,7 @@ class CVResult:
         for name, metric in details.metrics.items():
             undefined = np.count_nonzero(np.isnan(self.fold_scores[name][details.kept]))
             if np.isnan(self._summary(name)[0]):
-                notes.append(f"{name} is undefined on a single fold: use the pooled value.")
+                notes.append(f"{name} is undefined on each fold alone: use the pooled value.")
                 if metric and "decision_function" in metric.methods:
                     notes[-1] += (
                         " It is biased low when the signal is weak, as leaving a row out shifts "

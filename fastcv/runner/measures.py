@@ -100,7 +100,11 @@ def _mismatch(name: str, metric: Metric, target: Target | None) -> str:
     if target is None or target.n_classes == 0:
         return f"the metric {name!r} needs a classifier and one column of class labels"
     others = sorted(other for other in get_scorer_names() if other.startswith(f"{name}_"))
-    hint = f"; try {' or '.join(map(repr, others[:2]))}" if others else ""
+    hint = (
+        f"; try {' or '.join(map(repr, others[-2:] if name == 'roc_auc' else others[:2]))}"
+        if others
+        else ""
+    )
     return f"the metric {name!r} needs two classes, and y has {target.n_classes}{hint}"
 
 

@@ -17,6 +17,7 @@ from fastcv.engines.logistic.multinomial import Multinomial
 from fastcv.engines.logistic.problem import Penalty, Problem
 from fastcv.engines.logistic.solution import Solution
 from fastcv.engines.scaling import FoldScales, robust_centre
+from fastcv.errors import warn
 from fastcv.recipes.logistic import Logistic
 
 
@@ -78,6 +79,8 @@ def balanced(task: Task, labels: Labels, counted: FloatArray) -> list[Labels]:
     totals, overall = folds.train_tally(codes, n_classes, counted), np.bincount(codes, counted)
     # What is left of a class's weight must not be the rounding error of a subtraction.
     fittable, by_fold = labels.fittable & (totals > 1e-6 * overall).all(axis=1), factors(totals)
+    if lacking := np.count_nonzero(labels.fittable & ~fittable):
+        warn(f"In {lacking} training folds a class has next to no weight, and can't be balanced.")
     if n_classes == 2 and folds.complementary and folds.tests.single_rows:
         held_out = folds.tests.rows
         kinds = np.where(counted[held_out] > 0, codes[held_out], -1)
