@@ -44,8 +44,8 @@ def verify(request: Request, collected: Collected, count: int) -> tuple[int, flo
             gaps.append(np.max(np.abs(ours - theirs) / scale))
     if len(gaps) < len(chosen):
         warn(
-            f"verify skipped {len(chosen) - len(gaps)} folds on which scikit-learn did not converge; "
-            "scaling the columns usually helps it"
+            f"verify skipped {len(chosen) - len(gaps)} folds on which scikit-learn did not "
+            "converge; scaling the columns usually helps it"
         )
     gap = float(np.max(gaps)) if gaps else None
     if gap is not None and not gap <= request.rtol:

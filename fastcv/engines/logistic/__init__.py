@@ -87,7 +87,10 @@ def _labels(
 ) -> list[Labels]:
     """One fit's labels and weights: several, each for some of the folds, if that is faster."""
     model, scaler, n_classes = task.recipe.models[0], task.recipe.scaler, int(codes.max()) + 1
-    included, own_codes = (codes >= 0)[task.target] * 1.0, np.maximum(codes, 0)[task.target]
+    included, own_codes = (
+        (codes >= 0)[task.target].astype(np.float64),
+        np.maximum(codes, 0)[task.target],
+    )
     weight = included if task.recipe.weight is None else included * task.recipe.weight
     if model.scaler_inside and scaler is not None and codes.min() < 0:
         scales = fold_scales(task.rows, replace(scaler, weight=included), task.folds)

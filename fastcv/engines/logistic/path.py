@@ -73,7 +73,7 @@ def balanced(task: Task, labels: Labels, counted: FloatArray) -> list[Labels]:
     """
     folds, codes, n_classes = task.folds, labels.codes, labels.n_classes
 
-    def factors(totals: FloatArray) -> FloatArray:
+    def factors(totals: Array) -> Array:
         return totals.sum(axis=-1, keepdims=True) / (n_classes * totals)
 
     totals, overall = folds.train_tally(codes, n_classes, counted), np.bincount(codes, counted)

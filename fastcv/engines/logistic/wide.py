@@ -74,7 +74,9 @@ def solve_path(task: Task, labels: Labels, models: Sequence[Logistic]) -> Iterat
     def work(batch: IntArray) -> None:
         # The folds' copies of the rows are stacked, and each fold lists only its own.
         stacked = np.vstack([span(squared_scales) for squared_scales in scales.of(batch)])
-        copies = {name: np.tile(getattr(labels, name), len(batch)) for name in ("codes", "weight")}
+        copies: Any = {
+            name: np.tile(getattr(labels, name), len(batch)) for name in ("codes", "weight")
+        }
         own = replace(labels, scales=None, **copies)
         train, test = (
             _shifted(lists, n_rows) for lists in (folds.train_lists(batch), tests.select(batch))
