@@ -7,6 +7,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
+    from fastcv.api.compare import compare as compare
     from fastcv.api.components import select_components as select_components
     from fastcv.api.drop_ins import cross_val_predict as cross_val_predict
     from fastcv.api.drop_ins import cross_val_score as cross_val_score
@@ -23,6 +24,7 @@ if _TYPE_CHECKING:
     from fastcv.estimators.kernel_regression import KernelRegression as KernelRegression
     from fastcv.estimators.rowwise import rowwise as rowwise
     from fastcv.folds.undersampled import Undersampled as Undersampled
+    from fastcv.results.comparison import Comparison as Comparison
     from fastcv.results.components import ComponentSelection as ComponentSelection
     from fastcv.results.cv_result import CVResult as CVResult
 
@@ -32,12 +34,14 @@ __version__ = "0.1.0"
 _HOMES = {
     "CVResult": "results.cv_result",
     "KernelRegression": "estimators.kernel_regression",
+    "Comparison": "results.comparison",
     "ComponentSelection": "results.components",
     "GradientDescentLogistic": "estimators.gradient_descent",
     "GridSearchCV": "api.search",
     "NoFastPathError": "errors",
     "SlowPathWarning": "errors",
     "Undersampled": "folds.undersampled",
+    "compare": "api.compare",
     "cross_val_predict": "api.drop_ins",
     "cross_val_score": "api.drop_ins",
     "cross_validate": "api.drop_ins",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 from fastcv.api.inputs import read_inputs
 from fastcv.arrays import FloatArray
 from fastcv.engines.contract import Status
-from fastcv.results.cv_result import CVResult, Details
+from fastcv.results.cv_result import CVResult
+from fastcv.results.details import Details
 from fastcv.runner.measures import (
     Measure,
     check_takes_pos_label,
@@ -127,7 +129,7 @@ def evaluate(
         n_verified=n_verified,
         verify_gap=gap,
         seconds=seconds,
-        _details=details,
+        _details=replace(details, groups=None if groups is None else np.array(groups)),
     )
 
 
@@ -170,8 +172,7 @@ def _score(
         if measure.method:
             pooled_scores[name][repeats] = measure.of_repeats(target, pooled)
             fold_scores[name][kept] = measure.of(target, held)
-    return (
-        fold_scores,
-        pooled_scores,
-        Details(folds, kept, metrics, held, target.classes, collected.coverage.leverage),
-    )
+    scorers = {name: partial(m.of, target) for name, m in measures.items() if m.method}
+    leverage = collected.coverage.leverage
+    details = Details(folds, kept, metrics, held, target.classes, leverage, scorers=scorers)
+    return fold_scores, pooled_scores, details

@@ -2,40 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastcv.arrays import Array, FloatArray, IntArray
-from fastcv.folds.folds import Folds
-from fastcv.metrics.catalogue import Metric
+from fastcv.metrics.catalogue import METRICS
 from fastcv.metrics.held_out import HeldOut
+from fastcv.results import cv_plots
+from fastcv.results.bootstrap import resampled_scores
+from fastcv.results.details import Details
+from fastcv.results.plots import axes_or_new
 from fastcv.results.table import Table, duration, number
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-@dataclass(frozen=True)
-class Details:
-    """What a result's tables are built from."""
-
-    folds: Folds
-    kept: IntArray
-    """The folds that were fitted. `held` covers these alone."""
-    metrics: Mapping[str, Metric | None]
-    held: HeldOut | None
-    classes: Array | None
-    leverage: FloatArray | None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Lazy responses and lazy training rows are closures, which don't pickle.
-        held = self.held and replace(self.held, responses=dict(self.held.responses))
-        folds = replace(self.folds, trains=None)
-        return Details, (folds, self.kept, self.metrics, held, self.classes, self.leverage)
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -168,6 +152,70 @@ class CVResult:
                 "count": actual,
             }
         return pd.DataFrame(table, index=pd.Index(self.classes, name="class"))
+
+    def interval(self, metric: str, level: float = 0.95) -> tuple[float, float]:
+        """A bootstrap interval (low, high) for one of `pooled_scores`, or for `"press"`.
+
+        It draws rows, or groups if there are groups, and the same ones in every repeat. The
+        models are not fitted again, so it leaves out how they vary with the training rows. It is
+        seeded, and NaN where the pooled score is undefined or only one group was held out.
+        """
+        if not (isinstance(level, Real) and 0 < level < 1):
+            raise ValueError(f"level must be between 0 and 1, such as 0.95, got {level!r}")
+        details = self._details
+        numbers = details.held is not None and details.classes is None
+        names = [*self.pooled_scores, *["press"] * numbers]
+        if metric not in names:
+            raise ValueError(f"metric must be one of this result's, {names}, got {metric!r}")
+        if metric in self.pooled_scores:
+            score = details.metrics[metric] or details.scorers.get(metric)
+            pooled, scale = self._summary(metric)[2], 1.0
+        else:
+            score, pooled = METRICS["mse"], self.press
+            scale = self._held("press").truth.size / len(details.folds.repeats)
+        if score is None:
+            raise ValueError(
+                f"{metric!r} has no interval: its scorer needs the fitted model, or was dropped "
+                "when this result was pickled"
+            )
+        scores = scale * resampled_scores(details.repeats(), details.units(), score, pooled)
+        if np.isnan(pooled) or not len(scores):
+            return np.nan, np.nan
+        low, high = np.quantile(scores, [(1 - level) / 2, (1 + level) / 2])
+        return float(low), float(high)
+
+    def plot(self, kind: str | None = None, ax: Any = None) -> Any:
+        """Draw a picture, and return the matplotlib axes.
+
+        The kinds are `"confusion"` and `"roc"` for a classifier, `"predicted"` (against
+        observed) for a regressor, and `"folds"`. The default is the first of these that applies.
+        """
+        details, kinds = self._details, self._plot_kinds()
+        kind = kinds[0] if kind is None and kinds else kind
+        if kind not in kinds:
+            raise ValueError(f"kind must be one of this result's plots, {kinds}, got {kind!r}")
+        ax = axes_or_new(ax)
+        if kind == "folds":
+            cv_plots.draw_folds(ax, self._scores_to_draw())
+        elif details.classes is None:
+            cv_plots.draw_predicted(ax, details.repeats())
+        elif kind == "roc":
+            cv_plots.draw_roc(ax, details.repeats(), details.classes)
+        else:
+            cv_plots.draw_confusion(ax, self.confusion_matrix, details.classes)
+        return ax
+
+    def _plot_kinds(self) -> list[str]:
+        held, kinds = self._details.held, []
+        if held is not None:
+            ranks = held.n_classes == 2 and "decision_function" in held.responses
+            ranks = ranks or "predict_proba" in held.responses
+            kinds = ["confusion", *["roc"] * ranks] if held.n_classes else ["predicted"]
+        return kinds + ["folds"] * bool(self._scores_to_draw())
+
+    def _scores_to_draw(self) -> dict[str, FloatArray]:
+        scores = self.fold_scores.items()
+        return {name: values for name, values in scores if np.isfinite(self._summary(name)[0])}
 
     def __repr__(self) -> str:
         return str(self._table())

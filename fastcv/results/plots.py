@@ -15,3 +15,11 @@ def axes_or_new(ax: Any) -> Any:
     except ImportError as error:
         raise ImportError(NO_MATPLOTLIB) from error
     return pyplot.subplots(layout="constrained")[1]
+
+
+def plain(label: object, longest: int = 24) -> str:
+    """A label on one short line, which matplotlib will not read as mathematics."""
+    text = " ".join(str(label).split())
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}…{text[-(longest // 2 - 1) :]}"
+    return text.replace("$", r"\$")

@@ -1,0 +1,73 @@
+"""`compare`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from fastcv.api.evaluate import evaluate
+from fastcv.api.inputs import read_inputs
+from fastcv.results.comparison import Comparison, compare_scores
+
+
+def compare(
+    models: Mapping[str, Any],
+    X: Any,
+    y: Any = None,
+    *,
+    cv: Any = "10x10",
+    scoring: Any = None,
+    groups: Any = None,
+    random_state: Any = 0,
+    **options: Any,
+) -> Comparison:
+    """Cross-validate several models on the same folds, and test each pair's difference.
+
+    The test is Nadeau and Bengio's corrected t-test, or the 5x2cv F-test for 5 repeats of 2
+    folds. Both are approximate. Where no valid test exists, as for leave-one-out, a single split
+    or a time series, the result says why and has no p-values.
+
+    Parameters
+    ----------
+    models : dict of str to estimator
+        Two or more, by name.
+    X, y, cv, groups, random_state
+        As in `evaluate`. The folds are made once.
+    scoring : str, list of str, scorer or dict, optional
+        As in `evaluate`. The first metric is the one compared.
+    **options
+        The other options of `evaluate`, such as `pos_label` and `n_jobs`.
+
+    Returns
+    -------
+    Comparison
+
+    Examples
+    --------
+    >>> import fastcv
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> comparison = fastcv.compare({"light": Ridge(0.1), "heavy": Ridge(10)}, X, y)
+    >>> comparison.metric, bool(comparison.differences["p_value"][0] < 0.05)
+    ('rmse', True)
+    """
+    if not isinstance(models, Mapping):
+        raise TypeError("models must be a dict of names to estimators, such as {'a': a, 'b': b}")
+    if len(models) < 2:
+        raise ValueError(f"compare needs at least two models, got {len(models)}")
+    first, *others = models.values()
+    request = read_inputs(first, X, y, cv, groups, None, random_state)
+    for model in others:  # so that a mistake shows before any fit
+        target = read_inputs(model, X, y, request.folds, groups, None, None).target
+        if (target and target.n_classes) != (request.target and request.target.n_classes):
+            raise ValueError("the models must be all classifiers or all regressors")
+    results = {
+        name: evaluate(model, X, y, cv=request.folds, scoring=scoring, groups=groups, **options)
+        for name, model in models.items()
+    }
+    metric = next(iter(next(iter(results.values())).fold_scores))
+    scores = {name: result.fold_scores[metric] for name, result in results.items()}
+    pooled = {name: result._summary(metric)[2] for name, result in results.items()}
+    return replace(compare_scores(scores, metric, request.folds, pooled), results=results)

@@ -1,0 +1,143 @@
+"""`Comparison`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastcv.arrays import FloatArray
+from fastcv.folds.folds import Folds
+from fastcv.metrics.catalogue import METRICS
+from fastcv.results.cv_result import CVResult
+from fastcv.results.paired_tests import LEVEL, NO_VERDICT, holm, obstacle, paired_test
+from fastcv.results.plots import axes_or_new, plain
+from fastcv.results.table import Table, number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Scores that agree to this share of their size differ by rounding alone.
+_ROUNDING = 1e-10
+_UNTESTABLE = "the differences are undefined on too many folds, or do not vary between folds"
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Comparison:
+    """What `compare` returns. Print it for a short table.
+
+    Attributes
+    ----------
+    metric : str
+        The metric that was compared.
+    test : str or None
+        The name of the test, or None if no valid test exists.
+    reason : str or None
+        Why no valid test exists.
+    differences : DataFrame
+        A line for each pair of models: `first`, `second`, `difference` (first less second), the
+        ends `low` and `high` of its 95% interval, `p_value`, and `p_holm`, which is adjusted for
+        the number of pairs. The last four are NaN where there is no valid test.
+    results : dict of str to CVResult
+        Each model's own result.
+    """
+
+    metric: str
+    test: str | None
+    reason: str | None
+    differences: pd.DataFrame
+    results: dict[str, CVResult] = field(default_factory=dict)
+    _notes: tuple[str, ...] = ()
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw each pair's difference and interval, and return the matplotlib axes."""
+        ax, pairs = axes_or_new(ax), self.differences
+        places = np.arange(len(pairs))
+        ax.axvline(0, color="gray", linestyle="--", linewidth=1)
+        ax.hlines(places, pairs["low"], pairs["high"])
+        ax.plot(pairs["difference"], places, "o")
+        between = "\n− " if len(pairs) <= 10 else " − "
+        names = zip(pairs["first"], pairs["second"], strict=True)
+        labels = [plain(first, 36) + between + plain(second, 36) for first, second in names]
+        ax.set_yticks(places, labels, fontsize=min(9, 220 / len(pairs)))
+        ax.set(ylim=(len(pairs) - 0.5, -0.5), xlabel=f"difference in {plain(self.metric, 40)}")
+        ax.locator_params(axis="x", nbins=5)
+        title = f"{LEVEL:.0%} intervals, {self.test}" if self.test else "No valid test"
+        ax.set_title(title, fontsize="medium", loc="right")
+        return ax
+
+    def __repr__(self) -> str:
+        return str(self._table())
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _table(self) -> Table:
+        header = ["first", "second", "difference", f"{LEVEL:.0%} interval", "p", "p (Holm)"]
+        rows = [
+            [str(first), str(second), number(difference), _span(low, high), *map(_chance, p)]
+            for first, second, difference, low, high, *p in self.differences.to_numpy()
+        ]
+        shown = 3 if self.test is None else 5 if len(rows) == 1 else 6
+        title = f"Differences in {self.metric}, first less second"
+        verdict = f"{self.test}, which is approximate." if self.test else None
+        notes = [verdict or f"No p-value: {self.reason}.", *self._notes]
+        return Table(title, header[:shown], [row[:shown] for row in rows], notes)
+
+
+def _span(low: float, high: float) -> str:
+    return "-" if np.isnan(low) else f"{number(low)} to {number(high)}"
+
+
+def _chance(p_value: float) -> str:
+    return "<0.0001" if p_value < 1e-4 else "-" if np.isnan(p_value) else f"{p_value:.4f}"
+
+
+def compare_scores(
+    scores: Mapping[str, FloatArray],
+    metric: str,
+    folds: Folds,
+    pooled: Mapping[str, float] | None = None,
+) -> Comparison:
+    """Compare models by their scores on the same folds.
+
+    On folds of one row most metrics have no meaning, and the `pooled` scores are subtracted.
+    """
+    import pandas as pd
+
+    reason, notes, lines = obstacle(folds), [], []
+    test = None if reason else paired_test(folds)
+    by_fold = not folds.tests.single_rows or (metric in METRICS and METRICS[metric].row_mean)
+    for first, second in combinations(scores, 2):
+        both = np.array([scores[first], scores[second]], dtype=np.float64)
+        known = np.isfinite(both).all(axis=0)
+        both[:, ~known] = np.nan
+        gaps, pair, verdict = both[0] - both[1], f"{first} and {second}", NO_VERDICT
+        if not by_fold:
+            difference = pooled[first] - pooled[second] if pooled else np.nan
+            lines.append((first, second, difference, *verdict))
+            continue
+        difference = gaps[known].mean() if known.any() else np.nan
+        if not known.all():
+            left_out = f"{np.count_nonzero(~known)} of {len(folds)} folds"
+            notes.append(f"{pair}: {left_out} are left out, where a score is undefined.")
+        rounding = _ROUNDING * np.abs(both[:, known]).max(initial=0)
+        if known.sum() > 1 and np.abs(gaps[known]).max() <= rounding:
+            notes.append(f"{pair} have the same score on every fold.")
+            difference, verdict = 0.0, (0.0, 0.0, 1.0) if test else NO_VERDICT
+        elif test:
+            verdict = test.run(gaps, rounding)
+            if np.isnan(verdict[2]) and len(scores) > 2:
+                notes.append(f"{pair} have no p-value: {_UNTESTABLE}.")
+        lines.append((first, second, difference, *verdict))
+    table = pd.DataFrame(lines, columns=["first", "second", "difference", "low", "high", "p_value"])
+    table["p_holm"] = holm(table["p_value"].to_numpy())
+    if test and table["p_value"].isna().all():
+        test, reason = None, _UNTESTABLE
+    name = test.name if test else None
+    return Comparison(
+        metric=metric, test=name, reason=reason, differences=table, _notes=tuple(notes)
+    )
