@@ -11,6 +11,7 @@ from fastcv.arrays import Array, FloatArray, IntArray, indices
 from fastcv.metrics import ranking
 from fastcv.metrics.held_out import HeldOut
 from fastcv.results.plots import plain
+from fastcv.results.table import number
 
 # More marks than this make a blot, and a slow file.
 _MOST_POINTS = 5000
@@ -22,16 +23,23 @@ _MOST_TICKS = 30
 
 
 def draw_folds(ax: Any, scores: Mapping[str, FloatArray]) -> None:
-    """A strip of points for each metric, and a bar at its mean."""
-    stream = np.random.default_rng(0)
+    """A strip of points for each metric. Each has its own scale, as their units differ."""
+    stream, size = np.random.default_rng(0), min(9, 70 / len(scores))
     for place, values in enumerate(scores.values()):
         known = values[np.isfinite(values)]
-        shown = known[_sample(len(known), _MOST_POINTS)]
-        heights = place + stream.uniform(-0.25, 0.25, len(shown))
-        ax.plot(shown, heights, "o", markersize=4, alpha=0.4, color="C0", markeredgewidth=0)
-        ax.vlines(known.mean(), place - 0.35, place + 0.35, color="black", zorder=3)
+        span = np.ptp(known)
+        across = (known - known.min()) / span if span else np.full(len(known), 0.5)
+        shown = across[_sample(len(known), _MOST_POINTS)]
+        heights = place + stream.uniform(-0.15, 0.15, len(shown))
+        ax.plot(shown, heights, "o", markersize=4, alpha=0.5, color="C0", markeredgewidth=0)
+        ax.vlines(across.mean(), place - 0.2, place + 0.2, color="black", zorder=3)
+        text = {"ha": "center", "size": size}
+        ax.text(across.mean(), place - 0.22, f"mean {number(known.mean())}", va="bottom", **text)
+        for end, value in enumerate([known.min(), known.max()] if span else []):
+            ax.text(end, place + 0.22, number(value), va="top", color="dimgray", **text)
     ax.set_yticks(range(len(scores)), [plain(name) for name in scores])
-    ax.set(ylim=(len(scores) - 0.4, -0.6), xlabel="score", title="Scores per fold, and their mean")
+    ax.set(xlim=(-0.13, 1.13), ylim=(len(scores) - 0.4, -0.6), xticks=[], title="Scores per fold")
+    ax.set_xlabel("each metric from its lowest score to its highest")
 
 
 def draw_roc(ax: Any, repeats: list[HeldOut], classes: Array) -> None:
