@@ -31,6 +31,10 @@ def generated(n_rows: int, n_columns: int, seed: int = 0) -> tuple[FloatArray, A
     return X, (2 * signal / signal.std() + rng.logistic(size=n_rows) > 0).astype(np.int64)
 
 
+def command(_: object) -> None:
+    run_demo()
+
+
 def run_demo(n_generated: int = 100_000) -> None:
     model = make_pipeline(StandardScaler(), LogisticRegression())
     print("Model: StandardScaler + LogisticRegression, with the scaler fitted inside each fold.")

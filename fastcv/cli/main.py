@@ -1,25 +1,44 @@
-"""Parses the command line. A command's own module is imported only when it runs."""
+"""Runs a command. A mistake gets one line on stderr and exit status 2."""
 
 from __future__ import annotations
 
-import argparse
+import os
+import sys
+import warnings
 from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
 
-from fastcv import __version__
+from fastcv.cli.arguments import make_parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="fastcv", description="Cross-validation for about the cost of one fit."
-    )
-    parser.add_argument("--version", action="version", version=f"fastcv {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("demo", help="time exact cross-validation beside the naive loop")
-    parser.parse_args(argv)
-    from fastcv.cli.demo import run_demo
+    args = make_parser().parse_args(argv)
+    said: set[str] = set()
+
+    def show_warning(message: Any, *_: Any, **__: Any) -> None:
+        if (line := _one_line(message)) not in said:
+            said.add(line)
+            print(f"fastcv: warning: {line}", file=sys.stderr)
 
     try:
-        run_demo()
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning
+            # A command's module is imported only now, so that --help is quick.
+            import_module(f"fastcv.cli.{args.command}").command(args)
+        sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # the reader has gone, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
+        print(f"fastcv: error: {_one_line(error)}", file=sys.stderr)
+        return 2
     return 0
+
+
+def _one_line(message: object) -> str:
+    if isinstance(message, OSError) and message.filename and message.strerror:
+        return f"{message.filename}: {message.strerror}"
+    return " ".join(str(message).split())

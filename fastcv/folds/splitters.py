@@ -25,6 +25,8 @@ def make_folds(
     splitter: Any, X: Any, y: Any, n_rows: int, codes: IntArray | None, split_params: dict[str, Any]
 ) -> Folds:
     """The folds of a splitter or of an iterable of pairs. `codes` numbers y's classes, if known."""
+    if isinstance(splitter, Folds):
+        return splitter
     groups = split_params.get("groups")
     kind = type(splitter)
     if "_make_folds" in vars(kind):  # fastcv's own splitter, but no subclass, which may split anew

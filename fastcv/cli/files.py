@@ -1,0 +1,81 @@
+"""Writes files that appear whole or not at all, and tables whose text stays text."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+FORMAT_VERSION = 1
+
+# A spreadsheet takes a cell that starts like this for a formula, unless it is just a number.
+_FORMULA = r"^(?![+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$)(?=\s*[=+\-@]|[\t\r])"
+
+
+@contextmanager
+def atomically(target: Path) -> Iterator[Path]:
+    """A path to write a file or folder at, which replaces `target` if the block ends well."""
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    staging = target.parent / f".partial-{uuid.uuid4().hex[:8]}"
+    staging.mkdir()
+    try:
+        yield staging / target.name
+        if target.is_dir():
+            target.rename(staging / f"{target.name}.replaced")
+        os.replace(staging / target.name, target)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def refuse_to_overwrite(path: Path, force: bool) -> None:
+    if path.exists() and not force:
+        raise ValueError(f"{path} exists; choose another --out, or replace it with --force")
+
+
+def to_json(content: Any) -> str:
+    return json.dumps(content, indent=2, allow_nan=False) + "\n"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A file that fastcv wrote."""
+    try:
+        content = json.loads(path.read_bytes())
+        version = int(content["format_version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged, or was not written by fastcv") from error
+    if version > FORMAT_VERSION:
+        raise ValueError(f"{path} has format version {version}, and needs a newer fastcv")
+    return content
+
+
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with an apostrophe before any text that a spreadsheet would run."""
+
+    def guarded(cells: pd.Series) -> pd.Series:
+        if pd.api.types.is_numeric_dtype(cells):
+            return cells
+        return cells.astype(str).astype(object).str.replace(_FORMULA, "'", regex=True)
+
+    columns = [guarded(table.iloc[:, k]) for k in range(table.shape[1])]
+    return pd.concat(columns, axis=1).set_axis(guarded(pd.Series(table.columns)), axis=1)
+
+
+def can_plot() -> bool:
+    return find_spec("matplotlib") is not None
+
+
+def save_plot(path: Path, draw: Callable[[Any], object]) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(layout="constrained")
+    draw(figure.subplots())
+    figure.savefig(path, dpi=120)

@@ -1,0 +1,107 @@
+"""The data and the folds that a command's flags ask for."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from fastcv.arrays import Array
+from fastcv.cli.fold_files import read_folds
+from fastcv.cli.table import read_dataset
+from fastcv.cli.table.dataset import Dataset, Reading
+from fastcv.folds.folds import Folds
+from fastcv.folds.splitters import make_folds
+from fastcv.folds.strings import splitter_for
+from fastcv.folds.undersampled import Undersampled
+
+# Classes that are listed before the rest are only counted.
+_LISTED_CLASSES = 30
+
+
+def reading_of(args: Namespace) -> Reading:
+    return Reading(**{field.name: getattr(args, field.name) for field in fields(Reading)})
+
+
+def load(args: Namespace) -> Dataset:
+    if args.folds and (args.cv or args.undersample):
+        raise ValueError(
+            "--folds already fixes the folds, so it can't go with --cv or --undersample"
+        )
+    return read_dataset(args.file, reading_of(args))
+
+
+@dataclass(frozen=True)
+class Task:
+    """A data set, with its label read as classes or as numbers."""
+
+    data: Dataset
+    numbers: bool
+
+    @property
+    def y(self) -> Array:
+        y = self.data.numbers if self.numbers else self.data.classes
+        if y is None:
+            raise ValueError(
+                f"the label {self.data.label!r} is text; name a numeric one with --label"
+            )
+        return y
+
+    @property
+    def positive(self) -> Any:
+        return None if self.numbers else self.data.positive
+
+    def folds(self, args: Namespace, cv: str) -> Folds:
+        data, y = self.data, self.y
+        if args.folds:
+            return read_folds(args.folds, data)
+        if args.undersample and self.numbers:
+            raise ValueError(
+                f"--undersample needs classes, and the label {data.label!r} is a quantity"
+            )
+        codes = None if self.numbers else np.unique(y, return_inverse=True)[1]
+        options = {"stratified": not self.numbers, "grouped": data.groups is not None}
+        splitter = splitter_for(cv, random_state=args.seed, **options)
+        if args.undersample:
+            splitter = Undersampled(splitter, random_state=args.seed)
+        return make_folds(splitter, data.X, y, len(y), codes, {"groups": data.groups})
+
+    def facts(self) -> dict[str, Any]:
+        """What was read, as JSON."""
+        data = self.data
+        counts = None
+        if not self.numbers:
+            counts = {
+                str(name): int(n)
+                for name, n in zip(*np.unique(self.y, return_counts=True), strict=True)
+            }
+        return {
+            "rows": data.X.shape[0],
+            "features": data.n_features,
+            "encoded_features": data.X.shape[1],
+            "label": data.label,
+            "task": "regression" if self.numbers else "classification",
+            "classes": counts,
+            "positive": None if self.positive is None else str(self.positive),
+            "groups": None if data.groups is None else len(np.unique(data.groups)),
+            "sha256": data.checksum,
+            "notices": list(data.notices),
+        }
+
+
+def describe(name: object, facts: dict[str, Any]) -> str:
+    """What was read, in words."""
+    size = f"{name}: {facts['rows']:,} rows, {facts['features']:,} features"
+    if facts["encoded_features"] != facts["features"]:
+        size += f" ({facts['encoded_features']:,} after one-hot encoding)"
+    if facts["groups"]:
+        size += f", {facts['groups']:,} groups"
+    label = f"Label: {facts['label']}, continuous"
+    if (classes := facts["classes"]) is not None:
+        listed = [f"{name} ({count:,})" for name, count in classes.items()][:_LISTED_CLASSES]
+        listed += ["..."] * (len(classes) > _LISTED_CLASSES)
+        label = f"Label: {facts['label']}, {len(classes)} classes: {', '.join(listed)}"
+    positive = [f"Positive class: {facts['positive']}"] if facts["positive"] is not None else []
+    return "\n".join([size, label, *positive, *facts["notices"]])

@@ -1,0 +1,88 @@
+"""One model's result on one kind of folds as JSON, and several of those as a table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from fastcv.results.cv_result import CVResult
+from fastcv.results.table import Table, duration, number
+
+_TITLES = {"error_rate": "error rate", "matthews_corrcoef": "MCC", "roc_auc": "AUC", "rmse": "RMSE"}
+_TITLES |= {"roc_auc_ovr": "AUC (one-vs-rest)", "press": "PRESS", "q2": "Q²"}
+
+
+def finite(value: Any) -> float | None:
+    """JSON has no NaN."""
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def make_report(model: str, steps: str, cv: str, result: CVResult, press: bool) -> dict[str, Any]:
+    summaries = {name: result._summary(name) for name in result.fold_scores}
+    if "q2" in summaries:  # Q² is the pooled value by definition
+        summaries["q2"] = summaries["q2"][2], math.nan, summaries["q2"][2]
+    if press:
+        summaries["press"] = result.press, math.nan, result.press
+    keys = ("mean", "std", "pooled")
+    scores = {name: dict(zip(keys, map(finite, v), strict=True)) for name, v in summaries.items()}
+    first = next(iter(result.fold_scores))
+    interval = None
+    if scores[first]["pooled"] is not None and result._details.metrics[first] is not None:
+        low, high = map(finite, result.interval(first))
+        interval = {"metric": first, "level": 0.95, "low": low, "high": high}
+    folds = result._details.folds
+    return {
+        "model": model,
+        "steps": steps,
+        "cv": cv,
+        "folds": len(folds),
+        "one_row_folds": folds.tests.single_rows,
+        "engine": result.engine,
+        "reason": result.reason,
+        "seconds": result.seconds,
+        "scores": scores,
+        "interval": interval,
+        "rescued": result.n_rescued,
+        "verify_gap": finite(result.verify_gap),
+        "notes": [note for note in result._notes() if not note.startswith(("PRESS", "Positive"))],
+    }
+
+
+def _cell(report: dict[str, Any], metric: str) -> str:
+    score = report["scores"].get(metric, {"mean": None, "pooled": None})
+    if score["mean"] is None or report["one_row_folds"]:
+        value = score["mean"] if score["pooled"] is None else score["pooled"]
+        return "-" if value is None else number(value)
+    return number(score["mean"]) + ("" if score["std"] is None else f" ± {number(score['std'])}")
+
+
+def _interval(report: dict[str, Any]) -> str:
+    interval = report["interval"]
+    if interval is None or None in (interval["low"], interval["high"]):
+        return "-"
+    return f"{number(interval['low'])} to {number(interval['high'])}"
+
+
+def make_table(reports: Sequence[dict[str, Any]]) -> Table:
+    """A column for each model and kind of folds."""
+    metrics = list(dict.fromkeys(name for report in reports for name in report["scores"]))
+    rows = [["folds", *(report["cv"] for report in reports)]]
+    rows += [
+        [_TITLES.get(name, name), *(_cell(report, name) for report in reports)] for name in metrics
+    ]
+    rows += [[f"{_TITLES.get(metrics[0], metrics[0])}, 95% interval", *map(_interval, reports)]]
+    rows += [["engine", *(report["engine"] for report in reports)]]
+    rows += [["time", *(duration(report["seconds"]) for report in reports)]]
+    notes = []
+    if any("±" in cell for row in rows for cell in row):
+        notes.append("± is the standard deviation over folds, which is no confidence interval.")
+    if any(report["one_row_folds"] for report in reports):
+        biased = (
+            ", and AUC is then biased low" if any("roc_auc" in name for name in metrics) else ""
+        )
+        notes.append(f"Under leave-one-out, each score is pooled over all rows{biased}.")
+    for report in reports:
+        own = (note for note in report["notes"] if "on each fold alone" not in note)
+        notes += [f"{report['model']}, {report['cv']}: {note}" for note in own]
+    return Table("", ["model", *(report["model"] for report in reports)], rows, ["", *notes])

@@ -1,0 +1,117 @@
+"""`--out`: a folder per model and setting, and one log. docs/command-line.md has the format."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import platform
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastcv import __version__
+from fastcv.arrays import FloatArray, indices
+from fastcv.cli.files import (
+    FORMAT_VERSION,
+    as_text,
+    atomically,
+    can_plot,
+    read_json,
+    save_plot,
+    to_json,
+)
+from fastcv.cli.table.dataset import Dataset
+from fastcv.folds.folds import Folds
+from fastcv.results.cv_result import CVResult
+from fastcv.results.table import number
+
+_LIBRARIES = ("scikit-learn", "numpy", "scipy", "numba", "pandas")
+# More folds than this get one table, as leave-one-out does.
+_MOST_FOLDERS = 1000
+
+
+def folder_name(words: list[str], identity: Any) -> str:
+    """Readable words, then a digest of everything that decides the result."""
+    readable = "_".join(re.sub(r"[^A-Za-z0-9.]+", "-", word).strip("-.")[:40] for word in words)
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+    return f"{readable}_{digest[:10]}"
+
+
+@dataclass(frozen=True)
+class ResultFolder:
+    out: Path
+    facts: dict[str, Any]
+    settings: dict[str, Any]
+
+    @property
+    def path(self) -> Path:
+        words = [self.settings["model"], self.settings["cv"]]
+        return self.out / folder_name(words, [self.facts["sha256"], self.settings])
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, FloatArray]] | None:
+        """The report and the scores per fold, if this run was done before."""
+        if not self.path.exists():
+            return None
+        try:
+            report = read_json(self.path / "summary.json")["result"]
+            scores = pd.read_csv(
+                self.path / "scores.csv", dtype=object
+            )  # text, so that floats come back exactly
+        except (OSError, ValueError, KeyError) as error:
+            raise ValueError(
+                f"{self.path} can't be reused ({error}); --force replaces it"
+            ) from error
+        return report, {name: scores[name].to_numpy(float) for name in scores.columns[2:]}
+
+    def write(self, data: Dataset, folds: Folds, result: CVResult, report: dict[str, Any]) -> None:
+        now = datetime.now().astimezone().isoformat(timespec="seconds")
+        versions = {"fastcv": __version__, "python": platform.python_version()}
+        versions |= {name: version(name) for name in _LIBRARIES}
+        summary = {"format_version": FORMAT_VERSION, "created": now, "versions": versions}
+        summary |= {"seed": self.settings["seed"], "settings": self.settings}
+        with atomically(self.path) as staging:
+            staging.mkdir()
+            content = to_json({**summary, "data": self.facts, "result": report})
+            (staging / "summary.json").write_text(content, encoding="utf-8")
+            _write_tables(staging, data, folds, result)
+            for kind in result._plot_kinds() if can_plot() else ():
+                save_plot(staging / f"{kind}.png", partial(result.plot, kind))
+        values = {
+            name: s["pooled"] if s["mean"] is None else s["mean"]
+            for name, s in report["scores"].items()
+        }
+        means = " ".join(
+            f"{name}={number(value)}" for name, value in values.items() if value is not None
+        )
+        with (self.out / "log.txt").open("a", encoding="utf-8") as log:
+            log.write(f"{now}  {report['model']}  cv={report['cv']}  {means}  {self.path.name}\n")
+
+
+def _write_tables(folder: Path, data: Dataset, folds: Folds, result: CVResult) -> None:
+    everyone = indices(len(folds))
+    repeat = folds.repeat_of(everyone)
+    names = pd.DataFrame({"repeat": repeat + 1, "fold": everyone - folds.repeat_starts[repeat] + 1})
+    scores = names.assign(**result.fold_scores)
+    scores.to_csv(folder / "scores.csv", index=False)
+
+    held_out = result.predictions
+    row, fold = held_out["row"].to_numpy(), held_out["fold"].to_numpy()
+    ids = data.ids.iloc[row].rename(columns=lambda name: f"{name}_id" if name in held_out else name)
+    parts = [pd.DataFrame({"row": data.rows[row]}), ids, names.iloc[fold], held_out.iloc[:, 3:]]
+    table = as_text(pd.concat([part.reset_index(drop=True) for part in parts], axis=1))
+    if len(folds) > _MOST_FOLDERS or folds.tests.single_rows:
+        table.to_csv(folder / "predictions.csv", index=False)
+        return
+    for number_, lines in table.groupby(fold):
+        home = folder / f"repeat_{repeat[number_] + 1}" if len(folds.repeats) > 1 else folder
+        home /= f"fold_{names['fold'][number_]}"
+        home.mkdir(parents=True)
+        lines.to_csv(home / "predictions.csv", index=False)
+        scores.iloc[np.array([number_])].to_csv(home / "scores.csv", index=False)

@@ -1,0 +1,38 @@
+"""`fastcv split`."""
+
+from __future__ import annotations
+
+import re
+from argparse import Namespace
+from pathlib import Path
+
+from fastcv.cli.files import refuse_to_overwrite
+from fastcv.cli.fold_files import MANIFEST, write_folds
+from fastcv.cli.inputs import Task, describe, load
+
+_OURS = re.compile(rf"repeat_\d+|(split|train|test)_\d+(\.\w+)?|{re.escape(MANIFEST)}")
+
+
+def command(args: Namespace) -> None:
+    _check_folder(args.out, args.force)
+    data = load(args)
+    task, cv = Task(data, data.continuous), args.cv or args.default_cv
+    print(describe(args.file, task.facts()))
+    folds = task.folds(args, cv)
+    write_folds(
+        args.out, data, folds, {"cv": cv, "seed": args.seed, "undersample": args.undersample}
+    )
+    print(f"Wrote the split, train and test files of {len(folds):,} folds to {args.out}")
+
+
+def _check_folder(folder: Path, force: bool) -> None:
+    """The folder is replaced as a whole, so it must hold nothing of the user's own."""
+    if folder.resolve() == Path.cwd() or folder.is_file():
+        raise ValueError(f"--out needs a folder of its own, which {folder} is not")
+    if not any(folder.glob("*")):
+        return
+    if not (folder / MANIFEST).exists() or not all(
+        _OURS.fullmatch(p.name) for p in folder.rglob("*")
+    ):
+        raise ValueError(f"{folder} holds other files than folds; choose a new folder for --out")
+    refuse_to_overwrite(folder, force)

@@ -1,0 +1,56 @@
+"""The columns that --label, --group and --ignore name."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from fastcv.cli.table.dataset import Reading
+from fastcv.cli.table.grid import Grid, listed
+from fastcv.cli.table.spelling import key, tidy
+
+
+@dataclass(frozen=True)
+class Roles:
+    labels: list[int]
+    group: int | None
+    ignored: list[int]
+    features: list[int]
+
+
+def assign_roles(grid: Grid, reading: Reading, filled: list[int]) -> Roles:
+    ignored = sorted({c for typed in reading.ignore for c in _find(grid, typed, "--ignore")})
+    groups = [] if reading.group is None else _find(grid, reading.group, "--group")
+    if len(groups) > 1:
+        raise ValueError(f"--group takes one column, and {reading.group!r} names {len(groups)}")
+    taken = {*ignored, *groups}
+    free = [column for column in filled if column not in taken]
+    labels = free[-1:] if reading.label is None else _find(grid, reading.label, "--label")
+    if not labels:
+        raise ValueError("no column is left for the label; --ignore fewer")
+    for column in [*labels, *groups]:
+        if column not in filled:
+            raise ValueError(f"{grid.name(column)} is empty; name another column")
+    if both := [column for column in labels if column in taken]:
+        raise ValueError(f"{grid.listed(both)} is the label, so take it out of --ignore or --group")
+    features = [column for column in free if column not in labels]
+    return Roles(labels, groups[0] if groups else None, ignored, features)
+
+
+def _find(grid: Grid, typed: str, flag: str) -> list[int]:
+    names, width = grid.names or [], grid.frame.shape[1]
+    span = re.fullmatch(r"\s*([0-9]+)(?:\s*-\s*([0-9]+))?\s*", typed)
+    first, last = (int(span[1]), int(span[2] or span[1])) if span else (0, 0)
+    numbered = list(range(first - 1, last)) if 1 <= first <= last <= width else []
+    named = [i for i, name in enumerate(names) if name and name == tidy(typed)]
+    named = named or [i for i, name in enumerate(names) if name and key(name) == key(typed)]
+    if len(named) > 1:
+        numbers = listed([str(column + 1) for column in named])
+        raise ValueError(f"{flag} {typed!r} fits columns {numbers}; give the column's number")
+    if numbered or named:
+        return numbered or named
+    if "," in typed.strip(","):
+        parts = (part for part in typed.split(",") if part.strip())
+        return list(dict.fromkeys(c for part in parts for c in _find(grid, part, flag)))
+    known = f"or one of {listed([n for n in names if n])}" if names else "as there is no header"
+    raise ValueError(f"{flag} {typed!r} is no column; give a number from 1 to {width}, {known}")

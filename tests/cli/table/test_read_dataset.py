@@ -1,0 +1,129 @@
+import gzip
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fastcv.blocks import memory
+from fastcv.cli.table import read_dataset
+from fastcv.cli.table.dataset import Reading
+
+CLEAN = "a,b,kind,y\n1.5,2,u,no\n-0.25,1200,v,yes\n3,4,u,no\n7.5,5,v,yes\n8,6,u,yes\n"
+X = [[1.5, 2, 1, 0], [-0.25, 1200, 0, 1], [3, 4, 1, 0], [7.5, 5, 0, 1], [8, 6, 1, 0]]
+FRAME = pd.read_csv(io.StringIO(CLEAN))
+ROWS = CLEAN.partition("\n")[2]
+ARFF = "% c\n@relation r\n@attribute a real\n@attribute b real\n@attribute kind {u,v}\n"
+ARFF += "@attribute y {no,yes}\n@data\n"
+
+
+def workbook():
+    FRAME.to_excel(buffer := io.BytesIO(), startrow=2, startcol=1, index=False, engine="openpyxl")
+    return buffer.getvalue()
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("table") / "data.txt"
+
+    def read(content, **flags):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_dataset(path, Reading(**flags))
+
+    return read
+
+
+FORMS = {
+    "clean": CLEAN,
+    "no header": ROWS,
+    "tabs": CLEAN.replace(",", "\t"),
+    "aligned": FRAME.to_string(index=False).replace("\n", "\n  \n"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "thousands": CLEAN.replace("1200", '"1,200"'),
+    "title": "Trial 7, second visit\n\n" + CLEAN,
+    "padded": "Trial,,,,\n,,,,\n" + CLEAN.replace("\n", ",\n") + ",,,,\n",
+    "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "letter case": CLEAN.replace("6,u,yes", "6,U, YES "),
+    "pandas index": FRAME.to_csv(),
+    "R row names": FRAME.to_csv(sep=" ", index_label=False),
+    "id and date": FRAME.assign(i=list("pqrst"), d="1/2/2024")[["i", "d", *FRAME]].to_csv(),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    "ARFF": ARFF + ROWS,
+    "Parquet": FRAME.to_parquet(),
+    "xlsx": workbook(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_reads_alike_and_so_does_its_source(read, form):
+    data = read(FORMS[form])
+    source = data.source()
+    for each in (data, read(source.header + b"".join(source.records))):
+        np.testing.assert_array_equal(each.X, X)
+        assert each.classes.tolist() == ["no", "yes", "no", "yes", "yes"]
+        assert (each.positive, each.n_features, each.rows.tolist()) == ("yes", 3, [1, 2, 3, 4, 5])
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "message"),
+    [
+        ("", {}, "no rows"),
+        (CLEAN.replace("\n3,", "\n\nthree,"), {}, r"line 5, column 1 \(a\) has 'three'"),
+        (CLEAN.replace("\n3,4", "\n?,"), {}, "2 missing cells in 1 row.*line 4.*--missing drop"),
+        (CLEAN.replace("\n3,", "\ninf,"), {}, "line 4.*infinite"),
+        (CLEAN.replace("\n3,", "\n3,3,"), {}, "line 4 has 5 cells"),
+        (CLEAN.replace("\n1.5,", "\n1,5,"), {}, "line 2 has 5 cells"),
+        (CLEAN.replace("\n3,", "\n").replace(",", " "), {}, "line 4 has 3 cells"),
+        (CLEAN.replace("6,u", '6,"u'), {}, "line 6 opens a quote"),
+        (CLEAN + "Total,1,,\n", {}, "line 7 is a row of totals"),
+        ("0,1,2\n5,3,1\n4,4,0\n", {}, "--header or --no-header"),
+        ("a;y\n1,234;0\n12;1\n", {}, "decimals or thousands"),
+        (CLEAN.replace("u", "é").encode("cp1252"), {}, "line 2.*--encoding"),
+        (CLEAN, {"encoding": "nothing"}, "not a known encoding"),
+        (CLEAN, {"label": "z"}, "from 1 to 4, or one of a, b, kind, y"),
+        (CLEAN, {"label": "y", "ignore": ["3-4"]}, "y is the label"),
+        (CLEAN, {"ignore": ["1-3"]}, "no feature"),
+        (CLEAN, {"positive": "maybe"}, "one of no, yes"),
+        (FORMS["gzip"][:30], {}, "as gzip"),
+    ],
+)
+def test_a_mistake_names_its_cause(read, content, flags, message):
+    with pytest.raises(ValueError, match=message):
+        read(content, **flags)
+
+
+def test_missing_cells_are_dropped_or_left_to_impute(read):
+    text = CLEAN.replace("1.5,2,u", "NA,2,?").replace("4,u,no", "4,u,")
+    assert read(text, missing="drop").rows.tolist() == [2, 4, 5]
+    data = read(text, missing="impute")
+    np.testing.assert_array_equal(data.X[0], [np.nan, 2, 0, 0])
+    assert (data.has_missing, data.rows.tolist()) == (True, [1, 2, 4, 5])
+
+
+def test_ids_groups_and_records_keep_their_spelling(read):
+    text = "id,note,g,x,y\r\n007,\"é\r\nb\",p,1,+1\r\n\r\n008,c,q,5,-1\r\n009,d,p,2,'1.0'"
+    data = read(text.encode("cp1252"), ignore=["ID,2"], group="g", encoding="cp1252")
+    assert data.ids["id"].tolist() == ["007", "008", "009"]
+    assert (data.groups.tolist(), data.classes.tolist()) == (["p", "q", "p"], [1, -1, 1])
+    assert data.source().records[::2] == [b'007,"\xe9\r\nb",p,1,+1\r\n', b"009,d,p,2,'1.0'\r\n"]
+
+
+def test_libsvm_has_its_label_first(read):
+    data = read("+1 1:0.5 3:2\n\n-1 2:1 \n")
+    assert (data.X.tolist(), data.positive) == ([[0.5, 0, 2], [0, 1, 0]], 1)
+
+
+def test_an_encoding_that_cannot_fit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(memory, "memory_limit", lambda: 1e6)
+    with pytest.raises(MemoryError, match="--ignore 1"):
+        read("k,y\n" + "".join(f"k{i % 2000},{i % 2}\n" for i in range(6000)))
+
+
+@settings(derandomize=True, max_examples=30, deadline=None)
+@given(st.lists(st.tuples(*[st.floats(-1e30, 1e30)] * 3), min_size=2), st.sampled_from(",;\t "))
+def test_numbers_read_back_exactly(read, rows, sep):
+    data = read("\n".join(sep.join(map(str, row)) for row in ["abc", *rows]), label="b,c")
+    np.testing.assert_array_equal(np.column_stack([data.X, data.numbers]), rows)

@@ -1,0 +1,157 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_diabetes, load_iris
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import RepeatedStratifiedKFold
+
+from fastcv.cli import files, run
+from fastcv.cli.models import parse_spec
+from tests import naive
+from tests.cases import scaled
+
+
+def test_two_kinds_of_folds_stand_side_by_side(cli):
+    out = cli("run iris.data --cv 10 --cv loo")
+    assert "150 rows, 4 features" in out
+    assert "setosa (50)" in out
+    assert "scaler + logistic" in out
+    (errors,) = (line.split()[2:] for line in out.splitlines() if line.startswith("error rate"))
+    assert (errors[1], errors[3]) == ("±", "0.0467")
+
+
+def test_json_equals_refits_and_repeats_itself(cli):
+    first, second = (cli("run iris.data --cv 2x5 --seed 3 --json") for _ in range(2))
+    X, y = load_iris(return_X_y=True)
+    splits = RepeatedStratifiedKFold(n_splits=5, n_repeats=2, random_state=3).split(X, y)
+    model = naive.converged(scaled(LogisticRegression()))
+    expected = naive.scores(model, X, y, splits, lambda fit, X, y: fit.score(X, y))
+    accuracy = first["results"][0]["scores"]["accuracy"]
+    assert (accuracy["mean"], accuracy["std"]) == pytest.approx((expected.mean(), expected.std()))
+    assert (first["format_version"], first["data"]["rows"]) == (1, 150)
+    for output in (first, second):
+        del output["results"][0]["seconds"]
+    assert first == second
+
+
+def test_a_continuous_label_gets_ridge_and_press(cli):
+    (result,) = cli("run diabetes.csv --cv loo --json")["results"]
+    X, y = (part[:60] for part in load_diabetes(return_X_y=True))
+    errors = naive.responses(scaled(Ridge()), X, y, naive.leave_out(range(60), 60)) - y
+    assert (result["model"], list(result["scores"])) == ("ridge", ["rmse", "q2", "press"])
+    assert result["scores"]["press"]["pooled"] == pytest.approx(errors @ errors)
+
+
+def test_several_models_are_compared(cli):
+    output = cli("run iris.data --cv 2x5 --model logistic-ovo --model tree:max_depth=1 --json")
+    (pair,) = output["comparisons"][0]["pairs"]
+    means = [result["scores"]["accuracy"]["mean"] for result in output["results"]]
+    assert pair["difference"] == pytest.approx(means[0] - means[1])
+    assert pair["p_holm"] < 0.01
+
+
+@pytest.mark.parametrize(
+    ("file", "names"),
+    [
+        ("iris.data", "logistic-ovr logistic-gd:learning_rate=0.001 ridge lda qda knn svc"),
+        ("diabetes.csv", "linear pls pcr:n_components=3 svr knn tree sklearn.linear_model.Lasso"),
+    ],
+)
+def test_every_short_name_runs(cli, file, names):
+    output = cli(f"run {file} --cv 3 --json --model " + " --model ".join(names.split()))
+    assert [result["model"] for result in output["results"]] == names.split()
+
+
+def test_parameters_are_literals_or_words():
+    spec = parse_spec("logistic:solver=newton-cg,C=inf,class_weight={1:2,-1:1},warm_start=true")
+    expected = {"solver": "newton-cg", "C": np.inf, "class_weight": {1: 2, -1: 1}}
+    assert spec.params == {**expected, "warm_start": True}
+
+
+SITES = (
+    "run sites.tsv --ignore 1-3 --undersample --cv 4 --model random-forest:n_estimators=9 --out o"
+)
+
+
+def test_a_result_folder_keeps_each_folds_rows(cli):
+    (result,) = cli(f"{SITES} --json")["results"]
+    (folder,) = Path("o").glob("random-forest*")
+    tables = [pd.read_csv(folder / f"fold_{i}/predictions.csv") for i in (1, 2, 3, 4)]
+    table = pd.concat(tables).sort_values("row")
+    assert table["row"].tolist() == list(range(1, 84))
+    assert table.iloc[:, 1].tolist() == [f"'=a{1001 + i}" for i in range(83)]
+    sensitivity = (table["prediction"][table["truth"] == 1] == 1).mean()
+    assert result["scores"]["sensitivity"]["pooled"] == pytest.approx(sensitivity)
+    summary = json.loads((folder / "summary.json").read_text())
+    assert (summary["seed"], len(summary["data"]["sha256"])) == (0, 64)
+    assert (folder / "roc.png").stat().st_size > 1000
+
+
+def test_the_same_run_is_reused_and_another_is_added(cli, monkeypatch):
+    monkeypatch.setattr(files, "find_spec", lambda _: None)
+    first = cli(f"{SITES} --json")
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "evaluate", None)
+        assert cli(f"{SITES} --json") == first
+    assert "plot" in cli(f"{SITES} --seed 1").splitlines()[-1]
+    assert cli(f"{SITES} --json --force") != first
+    assert len(list(Path("o").iterdir())) == len(Path("o/log.txt").read_text().splitlines()) == 3
+
+
+def test_leave_one_out_writes_one_table(cli):
+    cli("run diabetes.csv --cv loo --out o")
+    (table,) = Path("o").rglob("predictions.csv")
+    assert len(pd.read_csv(table)) == 60
+
+
+def test_a_failed_write_leaves_what_was_there(tmp_path):
+    (target := tmp_path / "kept").write_text("old")
+
+    def write():
+        with files.atomically(target) as path:
+            path.write_text("new")
+            raise OSError
+
+    with pytest.raises(OSError):  # noqa: PT011
+        write()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_only_text_that_a_spreadsheet_would_run_is_guarded():
+    table = files.as_text(pd.DataFrame({"@a": ["=1", "-1", "-x", "+1e3", "a=b"], "b": -1.5}))
+    assert table.to_dict("list") == {"'@a": ["'=1", "-1", "'-x", "+1e3", "a=b"], "b": [-1.5] * 5}
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("run nothing.csv", "nothing.csv"),
+        ("run iris.data --cv often", "unknown cv"),
+        ("run iris.data --cv 200", "n_splits=200"),
+        ("run iris.data --model forest", "unknown model"),
+        ("run iris.data --model os.system", "not a scikit-learn estimator"),
+        ("run iris.data --model svc:C=print(1)", "literal"),
+        ("run iris.data --model svc:depth=1", "depth"),
+        ("run iris.data --model svc:C=-1", "'C' parameter"),
+        ("run iris.data --model pls", "can't predict classes"),
+        ("run iris.data --scoring acuracy", "accuracy"),
+        ("run iris.data --seed -1", "--seed"),
+        ("run diabetes.csv --undersample", "needs classes"),
+        ("run iris.data --folds .", "folds.json"),
+        ("components iris.data", "is text"),
+        ("split iris.data", "--out"),
+    ],
+)
+def test_a_mistake_gets_one_line(mistake, line, cause):
+    assert cause in mistake(line)
+
+
+def test_components_prints_the_table_and_saves_it(cli, mistake):
+    out = cli("components diabetes.csv --model pcr --max 4 --out o")
+    assert "<- chosen" in out
+    assert pd.read_csv("o/pcr_press.csv")["components"].tolist() == [0, 1, 2, 3, 4]
+    assert Path("o/pcr_press.png").exists()
+    assert "--force" in mistake("components diabetes.csv --model pcr --out o")
