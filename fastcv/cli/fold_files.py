@@ -49,10 +49,17 @@ def write_folds(folder: Path, data: Dataset, folds: Folds, settings: dict[str, A
         (staging / MANIFEST).write_text(json.dumps(manifest) + "\n", encoding="utf-8")
 
 
-def read_folds(folder: Path, data: Dataset) -> Folds:
+def read_manifest(folder: Path) -> dict[str, Any]:
     if not (folder / MANIFEST).is_file():
         raise ValueError(f"{folder} has no {MANIFEST}; name a folder that 'fastcv split' wrote")
     manifest = read_json(folder / MANIFEST)
+    if not {"sha256", "reading", "undersample", "rows", "folds"} <= manifest.keys():
+        raise ValueError(f"{folder / MANIFEST} is damaged, or was not written by fastcv")
+    return manifest
+
+
+def read_folds(folder: Path, data: Dataset) -> Folds:
+    manifest = read_manifest(folder)
     if manifest.get("sha256") != data.checksum:
         raise ValueError(
             f"the folds in {folder} were made from another file, or the file has changed"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastcv.arrays import Array
-from fastcv.cli.fold_files import read_folds
+from fastcv.cli.fold_files import read_folds, read_manifest
 from fastcv.cli.table import read_dataset
 from fastcv.cli.table.dataset import Dataset, Reading
 from fastcv.folds.folds import Folds
@@ -30,6 +30,9 @@ def load(args: Namespace) -> Dataset:
         raise ValueError(
             "--folds already fixes the folds, so it can't go with --cv or --undersample"
         )
+    for name, value in (read_manifest(args.folds)["reading"] if args.folds else {}).items():
+        if getattr(args, name) in (None, []):  # the file is read as `split` read it
+            setattr(args, name, value)
     return read_dataset(args.file, reading_of(args))
 
 

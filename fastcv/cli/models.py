@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import re
 from dataclasses import dataclass
 from importlib import import_module
@@ -69,6 +70,9 @@ class Spec:
             raise ValueError(f"--model {self.name} can't be imported: {error}") from error
         if not (isinstance(kind, type) and hasattr(kind, "fit") and hasattr(kind, "get_params")):
             raise ValueError(f"--model {self.name} is not a scikit-learn estimator class")
+        takes = inspect.signature(kind).parameters
+        if unknown := [] if "kwargs" in takes else sorted(self.params.keys() - takes):
+            raise ValueError(f"{name} has no parameter {unknown[0]!r}; it has {', '.join(takes)}")
         estimator = kind(**self.params)
         known = estimator.get_params(deep=False)
         defaults: dict[str, Any] = {"random_state": seed}
@@ -85,7 +89,7 @@ def parse_spec(text: str) -> Spec:
     if name not in _NAMES and not re.fullmatch(r"\w+(\.\w+)+", name):
         raise ValueError(
             f"unknown model {name!r}: use one of {', '.join(_NAMES)}, or an import path such as "
-            "sklearn.naive_bayes.GaussianNB"
+            "sklearn.naive_bayes.GaussianNB, and repeat --model for several"
         )
     call = _parse(f"f({params})", text)
     if not isinstance(call, ast.Call) or call.args or not all(k.arg for k in call.keywords):
@@ -119,7 +123,9 @@ def predicts_numbers(specs: list[Spec], data: Dataset) -> bool:
     can_regress = all(any(map(is_regressor, some)) for some in variants)
     if data.continuous or not variants:
         return data.continuous and can_regress
-    return can_regress and any(is_regressor(some[0]) for some in variants)
+    must = not all(any(map(is_classifier, some)) for some in variants)
+    prefers = data.positive is None and any(is_regressor(some[0]) for some in variants)
+    return can_regress and (must or prefers)
 
 
 def build(spec: Spec, data: Dataset, numbers: bool, seed: int, scale: bool) -> tuple[Any, str]:

@@ -49,6 +49,10 @@ def make_report(model: str, steps: str, cv: str, result: CVResult, press: bool) 
     }
 
 
+def folds_in_words(report: dict[str, Any]) -> str:
+    return report["cv"] + ", undersampled" * report["undersampled"]
+
+
 def _cell(report: dict[str, Any], metric: str) -> str:
     score = report["scores"].get(metric, {"mean": None, "pooled": None})
     if score["mean"] is None or report["one_row_folds"]:
@@ -64,14 +68,19 @@ def _interval(report: dict[str, Any]) -> str:
     return f"{number(interval['low'])} to {number(interval['high'])}"
 
 
+def _titled(note: str) -> str:
+    first, _, rest = note.partition(" ")
+    return f"{_TITLES.get(first, first)} {rest}"
+
+
 def make_table(reports: Sequence[dict[str, Any]]) -> Table:
     """A column for each model and kind of folds."""
     metrics = list(dict.fromkeys(name for report in reports for name in report["scores"]))
-    rows = [["folds", *(report["cv"] for report in reports)]]
+    rows = [["folds", *map(folds_in_words, reports)]]
     rows += [
         [_TITLES.get(name, name), *(_cell(report, name) for report in reports)] for name in metrics
     ]
-    rows += [[f"{_TITLES.get(metrics[0], metrics[0])}, 95% interval", *map(_interval, reports)]]
+    rows += [[f"pooled {_TITLES.get(metrics[0], metrics[0])}, 95%", *map(_interval, reports)]]
     rows += [["engine", *(report["engine"] for report in reports)]]
     rows += [["time", *(duration(report["seconds"]) for report in reports)]]
     notes = []
@@ -83,6 +92,6 @@ def make_table(reports: Sequence[dict[str, Any]]) -> Table:
         )
         notes.append(f"Under leave-one-out, each score is pooled over all rows{biased}.")
     for report in reports:
-        own = (note for note in report["notes"] if "on each fold alone" not in note)
+        own = (_titled(note) for note in report["notes"] if "on each fold alone" not in note)
         notes += [f"{report['model']}, {report['cv']}: {note}" for note in own]
     return Table("", ["model", *(report["model"] for report in reports)], rows, ["", *notes])

@@ -27,6 +27,7 @@ from fastcv.cli.files import (
     save_plot,
     to_json,
 )
+from fastcv.cli.report import folds_in_words
 from fastcv.cli.table.dataset import Dataset
 from fastcv.folds.folds import Folds
 from fastcv.results.cv_result import CVResult
@@ -35,6 +36,9 @@ from fastcv.results.table import number
 _LIBRARIES = ("scikit-learn", "numpy", "scipy", "numba", "pandas")
 # More folds than this get one table, as leave-one-out does.
 _MOST_FOLDERS = 1000
+_OURS = re.compile(
+    r"(repeat|fold)_\d+|summary\.json|(scores|predictions)\.csv|(folds|roc|confusion|predicted)\.png"
+)
 
 
 def folder_name(words: list[str], identity: Any) -> str:
@@ -70,6 +74,10 @@ class ResultFolder:
             ) from error
         return report, {name: scores[name].to_numpy(float) for name in scores.columns[2:]}
 
+    def check_replaceable(self) -> None:
+        if own := [path for path in self.path.rglob("*") if not _OURS.fullmatch(path.name)]:
+            raise ValueError(f"--force would delete {own[0]}, which is not fastcv's; move it first")
+
     def write(self, data: Dataset, folds: Folds, result: CVResult, report: dict[str, Any]) -> None:
         now = datetime.now().astimezone().isoformat(timespec="seconds")
         versions = {"fastcv": __version__, "python": platform.python_version()}
@@ -91,7 +99,9 @@ class ResultFolder:
             f"{name}={number(value)}" for name, value in values.items() if value is not None
         )
         with (self.out / "log.txt").open("a", encoding="utf-8") as log:
-            log.write(f"{now}  {report['model']}  cv={report['cv']}  {means}  {self.path.name}\n")
+            log.write(
+                f"{now}  {report['model']}  cv={folds_in_words(report)}  {means}  {self.path.name}\n"
+            )
 
 
 def _write_tables(folder: Path, data: Dataset, folds: Folds, result: CVResult) -> None:

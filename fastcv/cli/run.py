@@ -11,7 +11,7 @@ from typing import Any
 from fastcv.api.evaluate import evaluate
 from fastcv.arrays import FloatArray
 from fastcv.cli.files import FORMAT_VERSION, atomically, can_plot, save_plot, to_json
-from fastcv.cli.fold_files import MANIFEST
+from fastcv.cli.fold_files import MANIFEST, read_manifest
 from fastcv.cli.inputs import Task, describe, load, reading_of
 from fastcv.cli.models import Spec, build, parse_spec, predicts_numbers
 from fastcv.cli.report import finite, make_report, make_table
@@ -102,7 +102,9 @@ def _run(
         }
         settings |= {"task": facts["task"], "scoring": metrics, "reading": asdict(reading_of(args))}
         folder = ResultFolder(args.out, facts, settings)
-        if not args.force and (found := folder.stored()):
+        if args.force:
+            folder.check_replaceable()
+        elif found := folder.stored():
             return _Outcome(*found, folder, reused=True)
     press = task.numbers and "press" in metrics
     result = evaluate(
@@ -117,6 +119,9 @@ def _run(
         verify=args.verify,
     )
     report = make_report(spec.text, steps, cv, result, press)
+    report["undersampled"] = (
+        read_manifest(args.folds)["undersample"] if args.folds else args.undersample
+    )
     if folder:
         folder.write(task.data, folds, result, report)
     return _Outcome(report, result.fold_scores, folder)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from argparse import Namespace
+from dataclasses import asdict
 from pathlib import Path
 
 from fastcv.cli.files import refuse_to_overwrite
 from fastcv.cli.fold_files import MANIFEST, write_folds
-from fastcv.cli.inputs import Task, describe, load
+from fastcv.cli.inputs import Task, describe, load, reading_of
 
 _OURS = re.compile(rf"repeat_\d+|(split|train|test)_\d+(\.\w+)?|{re.escape(MANIFEST)}")
 
@@ -20,7 +21,15 @@ def command(args: Namespace) -> None:
     print(describe(args.file, task.facts()))
     folds = task.folds(args, cv)
     write_folds(
-        args.out, data, folds, {"cv": cv, "seed": args.seed, "undersample": args.undersample}
+        args.out,
+        data,
+        folds,
+        {
+            "cv": cv,
+            "seed": args.seed,
+            "undersample": args.undersample,
+            "reading": asdict(reading_of(args)),
+        },
     )
     print(f"Wrote the split, train and test files of {len(folds):,} folds to {args.out}")
 

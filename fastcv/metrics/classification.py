@@ -42,8 +42,9 @@ def matthews_corrcoef(held: HeldOut) -> FloatArray:
     actual, predicted = held.actual / total, held.predicted / total
     covariance = (held.hits / total - actual * predicted).sum(axis=1)
     spread = (actual * (1 - actual)).sum(axis=1) * (predicted * (1 - predicted)).sum(axis=1)
-    varied = (np.count_nonzero(actual, axis=1) > 1) & (np.count_nonzero(predicted, axis=1) > 1)
-    return np.where(varied, covariance / np.sqrt(spread), np.nan)
+    # Predicting one class throughout is a failure and scores 0. Only the truth can leave it open.
+    values = np.where(np.count_nonzero(predicted, axis=1) > 1, covariance / np.sqrt(spread), 0.0)
+    return np.where(np.count_nonzero(actual, axis=1) > 1, values, np.nan)
 
 
 def log_loss(held: HeldOut) -> FloatArray:

@@ -64,4 +64,6 @@ class ComponentSelection:
         ]
         title = f"Components chosen: {self.n_components} (rule: {self.rule}, engine: {self.engine})"
         notes = [f"Refitted: {self.reason}."] if self.reason else []
+        if self.n_components == len(self.press) - 1:
+            notes.append("PRESS is still falling at the last count that was tried.")
         return Table(title, ["components", "PRESS", "RMSEP", ""], rows, notes)

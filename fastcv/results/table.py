@@ -33,9 +33,11 @@ class Table:
 
 
 def number(value: float) -> str:
-    """Four decimals for a score near 1, and five significant digits for any other."""
+    """Four decimals for a score near 1, and at least five digits for any other."""
     if value != value:
         return "-"
+    if 1e4 <= abs(value) < 1e12:
+        return f"{value:.0f}"
     return f"{value:.4f}" if value == 0 or 0.001 <= abs(value) < 100 else f"{value:.5g}"
 
 

@@ -101,6 +101,17 @@ def test_the_same_run_is_reused_and_another_is_added(cli, monkeypatch):
     assert len(list(Path("o").iterdir())) == len(Path("o/log.txt").read_text().splitlines()) == 3
 
 
+def test_force_spares_the_users_own_files(cli, mistake):
+    cli("run diabetes.csv --cv 2 --out o")
+    (next(Path("o").glob("ridge*")) / "notes.txt").write_text("mine")
+    assert "notes.txt" in mistake("run diabetes.csv --cv 2 --out o --force")
+
+
+def test_predicting_one_class_throughout_has_an_mcc_of_zero(cli):
+    (result,) = cli("run sites.tsv --ignore 1-3 --cv 3 --model logistic:C=1e-9 --json")["results"]
+    assert result["scores"]["matthews_corrcoef"] == {"mean": 0, "std": 0, "pooled": 0}
+
+
 def test_leave_one_out_writes_one_table(cli):
     cli("run diabetes.csv --cv loo --out o")
     (table,) = Path("o").rglob("predictions.csv")

@@ -43,3 +43,11 @@ def test_nothing_is_overwritten_or_mixed_up(cli, mistake):
     assert len(list(Path("f").iterdir())) == 7
     Path("f/notes.txt").write_text("mine")
     assert "other files" in mistake("split iris.data --out f --force")
+
+
+def test_stored_folds_bring_their_column_flags_and_say_they_are_undersampled(cli):
+    cli("split sites.tsv --ignore 1-4 --cv 3 --undersample --out f")
+    out = cli("run sites.tsv --folds f --model ridge")
+    assert "3 features" in out
+    assert "stored, undersampled" in out
+    assert "sensitivity" in out

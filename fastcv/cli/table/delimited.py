@@ -19,8 +19,6 @@ from fastcv.cli.table.spelling import MISSING
 
 # The layout is judged on this many lines, or on fewer (but 30) once they pass this many bytes.
 _SAMPLE_LINES, _SAMPLE_BYTES = 300, 2**17
-# Correctly rounded parsing takes about three times as long, which is felt above this size.
-_EXACT_BYTES = 2**23
 
 
 def lines_of(utf8: bytes) -> Iterable[str]:
@@ -82,11 +80,7 @@ def read_delimited(utf8: bytes, reading: Reading, encoding: str, suffix: str) ->
         rows = ("".join(lines()[row.start : row.stop]) for row in body())
         return source_of(above, rows, encoding, suffix)
 
-    options = {
-        "na_values": MISSING,
-        "decimal": layout.decimal,
-        "float_precision": "round_trip" if len(utf8) < _EXACT_BYTES else None,
-    }
+    options = {"na_values": MISSING, "decimal": layout.decimal}
     try:
         frame = parse(**options)
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:

@@ -20,7 +20,9 @@ _BLOCK_ROWS = 4096
 def read_features(grid: Grid, candidates: list[int], notices: list[str]) -> dict[int, Column]:
     """The candidates that are neither ids nor dates."""
     features: dict[int, Column] = {}
-    ids, dates, text = [], [], []
+    ids: list[int] = []
+    dates: list[int] = []
+    text = []
     for index in candidates:
         column = read_column(grid, index)
         if not isinstance(column, Words):

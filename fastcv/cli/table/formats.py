@@ -88,7 +88,7 @@ def _reading_as(kind: str) -> Iterator[None]:
 
 def _require(package: str, extra: str) -> None:
     if importlib.util.find_spec(package) is None:
-        raise ValueError(f"reading this file needs {package}: pip install 'fastcv-learn[{extra}]'")
+        raise ValueError(f"reading this file needs the `{extra}` extra: pip install {package}")
 
 
 def _xlsx(data: bytes, reading: Reading) -> Grid:

@@ -26,7 +26,7 @@ class Grid:
     notices: list[str] = field(default_factory=list)
 
     def name(self, column: int) -> str:
-        return (self.names and self.names[column]) or f"column {column + 1}"
+        return (self.names[column] if self.names else "") or f"column {column + 1}"
 
     def cell(self, record: int, column: int) -> str:
         name = f" ({self.names[column]})" if self.names and self.names[column] else ""
@@ -42,4 +42,4 @@ def listed(items: Sequence[str], most: int = 12) -> str:
 
 
 def counted(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
