@@ -166,3 +166,8 @@ def test_components_prints_the_table_and_saves_it(cli, mistake):
     assert pd.read_csv("o/pcr_press.csv")["components"].tolist() == [0, 1, 2, 3, 4]
     assert Path("o/pcr_press.png").exists()
     assert "--force" in mistake("components diabetes.csv --model pcr --out o")
+
+
+def test_a_spreadsheets_day_numbers_are_dates(cli):
+    pd.read_csv("diabetes.csv").assign(visit_date=range(45000, 45060)).to_csv("d.csv", index=False)
+    assert "Ignored as dates: visit_date" in cli("run d.csv --label target --cv 2")

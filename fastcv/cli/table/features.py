@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from fastcv.cli.table.grid import Grid
 _DENSE_CELLS = 2**25
 # Rows are filled in blocks of this many, which stay in cache.
 _BLOCK_ROWS = 4096
+_DATE_NAME = re.compile(r"(?<![a-z])date(?![a-z])", re.IGNORECASE)
 
 
 def read_features(grid: Grid, candidates: list[int], notices: list[str]) -> dict[int, Column]:
@@ -29,6 +31,9 @@ def read_features(grid: Grid, candidates: list[int], notices: list[str]) -> dict
             unnamed = index == candidates[0] and grid.names is not None and not grid.names[index]
             if unnamed and (column % 1 == 0).all() and len(np.unique(column)) == len(column):
                 ids.append(index)
+                continue
+            if _DATE_NAME.search(grid.name(index)) and _are_day_numbers(column):
+                dates.append(index)
                 continue
             if _counts_rows(column):
                 notices.append(
@@ -45,6 +50,11 @@ def read_features(grid: Grid, candidates: list[int], notices: list[str]) -> dict
     done = {"Ignored as ids or free text": ids, "Ignored as dates": dates, "One-hot encoded": text}
     notices += [f"{what}: {grid.listed(columns)}." for what, columns in done.items() if columns]
     return features
+
+
+def _are_day_numbers(values: FloatArray) -> bool:
+    """A spreadsheet's dates from 1954 to 2091, where the cells have lost their format."""
+    return not ((values < 20_000) | (values > 70_000)).any()
 
 
 def _counts_rows(values: FloatArray) -> bool:
