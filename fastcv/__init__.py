@@ -13,6 +13,7 @@ if _TYPE_CHECKING:
     from fastcv.api.drop_ins import cross_val_score as cross_val_score
     from fastcv.api.drop_ins import cross_validate as cross_validate
     from fastcv.api.evaluate import evaluate as evaluate
+    from fastcv.api.permutation import permutation_test_score as permutation_test_score
     from fastcv.api.search import GridSearchCV as GridSearchCV
     from fastcv.api.search import one_standard_error as one_standard_error
     from fastcv.api.search import validation_curve as validation_curve
@@ -47,6 +48,7 @@ _HOMES = {
     "cross_validate": "api.drop_ins",
     "evaluate": "api.evaluate",
     "one_standard_error": "api.search",
+    "permutation_test_score": "api.permutation",
     "rowwise": "estimators.rowwise",
     "select_components": "api.components",
     "validation_curve": "api.search",

@@ -30,7 +30,7 @@ def read_inputs(
         cv = splitter_for(str(cv), random_state=random_state, **options)
     folds = make_folds(cv, X, y, count_rows(X), codes, {"groups": groups})
     weights = {} if sample_weight is None else {weight_parameter(model): sample_weight}
-    return Request(model, X, y, target, folds, weights)
+    return Request(model, X, y, target, folds, weights, split_params={"groups": groups})
 
 
 def _check_data(X: Any, y: Any, groups: Any, sample_weight: Any) -> list[Any]:

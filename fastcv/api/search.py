@@ -4,24 +4,19 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 from sklearn import model_selection
 from sklearn.base import clone
 
-from fastcv.api.routing import make_request
 from fastcv.arrays import FloatArray
-from fastcv.errors import warn
-from fastcv.recipes.sklearn_private import parameter_columns
-from fastcv.recipes.steps import routing_enabled
 from fastcv.runner.request import Request, read_target
+from fastcv.runner.routing import make_request
 from fastcv.runner.scorers import named_metrics, sklearn_scorer
-from fastcv.runner.scores import SINGLE, Scores, score_folds
+from fastcv.runner.scores import SINGLE, score_folds
+from fastcv.runner.search import Results, request_of
 
 
 class GridSearchCV(model_selection.GridSearchCV):
@@ -51,7 +46,7 @@ class GridSearchCV(model_selection.GridSearchCV):
     def fit(self, X: Any, y: Any = None, **params: Any) -> GridSearchCV:
         """Score every candidate, and refit the best. `params` may hold `groups`."""
         self._validate_params()
-        request, scorer = self._request(X, y, params)
+        request, scorer = request_of(self, X, y, params)
         self.n_splits_ = len(request.folds)
         if self.verbose > 0:
             count = len(request.candidates)
@@ -60,60 +55,23 @@ class GridSearchCV(model_selection.GridSearchCV):
                 f"{count * self.n_splits_} fits"
             )
         scores = score_folds(request, self.scoring, scorer, train=self.return_train_score)
-        self._summary = _summarise(request, scores)
-        self._tables = {f"test_{metric}": table for metric, table in scores.test.items()}
-        self._tables |= {f"train_{metric}": table for metric, table in scores.train.items()}
-        self.__dict__.pop("cv_results_", None)
-        several = named_metrics(self.scoring) is not None
-        self.multimetric_ = several or list(scores.test) != [SINGLE]
-        self.scorer_ = scorer._scorers if several else scorer
-        if self.multimetric_:
-            self._check_refit_for_multimetric(scores.test)
+        self._results = results = Results(request.candidates, scores)
+        self.multimetric_ = results.has_several(self)
+        self.scorer_ = scorer if named_metrics(self.scoring) is None else scorer._scorers
         if self.refit or not self.multimetric_:
-            self._choose(self.refit if self.multimetric_ else SINGLE)
+            self.best_index_ = results.best_index(self)
+            self.best_params_ = request.candidates[self.best_index_]
+            if not callable(self.refit):
+                means = results.summary[f"mean_test_{results.deciding_metric(self)}"]
+                self.best_score_ = means[self.best_index_]
         if self.refit:
             self._refit(request)
         return self
 
-    @cached_property
+    @property
     def cv_results_(self) -> dict[str, Any]:
-        """Built on first use: under leave-one-out, its keys cost as much as the search."""
-        results = {}
-        for key, values in self._summary.items():
-            name = key.removeprefix("mean_")
-            if (table := self._tables.get(name)) is None:
-                results[key] = values
-                continue
-            results.update((f"split{fold}_{name}", column) for fold, column in enumerate(table.T))
-            with np.errstate(invalid="ignore"):
-                results |= {key: values, f"std_{name}": table.std(axis=1)}
-        return results
-
-    def _request(self, X: Any, y: Any, params: dict[str, Any]) -> tuple[Request, Any]:
-        candidates = list(model_selection.ParameterGrid(self.param_grid))
-        if not candidates:
-            raise ValueError("No fits were performed, as param_grid has no candidates.")
-        target = read_target(self.estimator, y)
-        scorer = sklearn_scorer(self.estimator, self.scoring, target, self.error_score == "raise")
-        if named_metrics(self.scoring) is not None:
-            self._check_refit_for_multimetric(scorer._scorers)
-        groups = None if routing_enabled() else params.pop("groups", None)
-        options = {name: getattr(self, name) for name in ("cv", "n_jobs", "pre_dispatch")}
-        options |= {"error_score": self.error_score, "verbose": self.verbose * (self.verbose > 1)}
-        request = make_request(
-            "GridSearchCV",
-            *(self.estimator, X, y, target),
-            groups=groups,
-            scorer=scorer,
-            params=params,
-            candidates=candidates,
-            **options,
-        )
-        # From scikit-learn 1.7, a search hands its sample weights to the scorer too.
-        takes_weights = getattr(self, "_check_scorers_accept_sample_weight", lambda: False)
-        if not routing_enabled() and params.get("sample_weight") is not None and takes_weights():
-            request = replace(request, score_params={"sample_weight": params["sample_weight"]})
-        return request, scorer
+        """As in scikit-learn, but built when it is first read."""
+        return self._results.whole
 
     def _get_scorers(self) -> Any:
         """For scikit-learn's questions about metadata, where any recall will do for our own."""
@@ -126,13 +84,6 @@ class GridSearchCV(model_selection.GridSearchCV):
         twin = model_selection.GridSearchCV(self.estimator, {}, scoring=scoring, refit=self.refit)
         return twin._get_scorers()
 
-    def _choose(self, metric: Any) -> None:
-        results = self.cv_results_ if callable(self.refit) else self._summary
-        self.best_index_ = self._select_best_index(self.refit, metric, results)
-        self.best_params_ = results["params"][self.best_index_]
-        if not callable(self.refit):
-            self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
-
     def _refit(self, request: Request) -> None:
         best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
         started = time.perf_counter()
@@ -142,27 +93,6 @@ class GridSearchCV(model_selection.GridSearchCV):
         self.best_estimator_, self.refit_time_ = best, time.perf_counter() - started
         if hasattr(best, "feature_names_in_"):
             self.feature_names_in_ = best.feature_names_in_
-
-
-def _summarise(request: Request, scores: Scores) -> dict[str, Any]:
-    """`cv_results_` without the scores' splits and spreads, in scikit-learn's order."""
-    results: dict[str, Any] = {}
-    for name, times in (("fit_time", scores.fit_time), ("score_time", scores.score_time)):
-        # Where no fold was refitted, a candidate's times are one number, broadcast.
-        times = times if times.strides[1] else times[:, :1]
-        results |= {f"mean_{name}": times.mean(axis=1), f"std_{name}": times.std(axis=1)}
-    results.update(parameter_columns(request.candidates), params=request.candidates)
-    for metric in scores.test:
-        for side, tables in (("test", scores.test), ("train", scores.train)):
-            if metric not in tables:
-                continue
-            results[f"mean_{side}_{metric}"] = means = tables[metric].mean(axis=1)
-            if not np.isfinite(means).all():
-                warn(f"One or more of the {side} scores are non-finite: {means}")
-            if side == "test":
-                ranks = rankdata(-np.where(np.isnan(means), -np.inf, means), method="min")
-                results[f"rank_test_{metric}"] = ranks.astype(np.int32)
-    return results
 
 
 # For each parameter that sets a model's complexity, the sign that makes larger mean more complex.

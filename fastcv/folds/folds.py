@@ -112,10 +112,14 @@ class Folds:
         batches = chunks(indices(len(self)), _LISTED_ROWS // self.n_rows)
         return np.vstack([tally(self.train_lists(batch)) for batch in batches])
 
+    def spares_every_class(self, codes: IntArray, n_codes: int) -> bool:
+        """Whether the held-out parts are too small to take all the rows of any code."""
+        rarest = np.bincount(codes, minlength=n_codes).min()
+        return self.complementary and bool(rarest > self.tests.sizes.max())
+
     def trains_on_all(self, codes: IntArray, n_codes: int) -> BoolArray:
         """(folds,): whether every code occurs among the training rows."""
-        rarest = np.bincount(codes, minlength=n_codes).min()
-        if self.complementary and rarest > self.tests.sizes.max():
+        if self.spares_every_class(codes, n_codes):
             return np.ones(len(self), dtype=bool)
         return self.train_tally(codes, n_codes).min(axis=1) > 0
 

@@ -7,6 +7,7 @@ stream, and the tests hold them equal to scikit-learn's.
 
 from __future__ import annotations
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,23 @@ def make_folds(
             "split. A cv string such as 'loo' or '10x10' keeps groups whole."
         )
     return folds
+
+
+def ignores_labels(splitter: Any) -> bool:
+    """Whether every call gives the same folds, whatever y is."""
+    if not hasattr(splitter, "split"):
+        return True
+    kind = type(splitter)
+    if not kind.__module__.startswith("sklearn.") or "Stratified" in kind.__name__:
+        return False
+    shuffles = hasattr(splitter, "random_state") and getattr(splitter, "shuffle", True)
+    return not shuffles or isinstance(splitter.random_state, Integral)
+
+
+def heeds_groups(cv: Any) -> bool:
+    """Whether groups are of use to a search's `cv`, as they are not to `KFold` or a number."""
+    plain = type(cv).__module__.startswith("sklearn.") and "Group" not in type(cv).__name__
+    return isinstance(cv, str) or (hasattr(cv, "split") and not plain)
 
 
 def _group_codes(groups: Any) -> IntArray:

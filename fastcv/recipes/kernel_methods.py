@@ -24,6 +24,7 @@ class KernelRidge(Model):
 
     engine = "kernel_ridge"
     path = ("alpha",)
+    independent_targets = True
 
     alpha: float
     kernel: str | Callable[..., float]
@@ -47,6 +48,7 @@ class KernelRegression(Model):
 
     engine = "kernel_regression"
     path = ("bandwidth",)
+    independent_targets = True
 
     bandwidth: float
 

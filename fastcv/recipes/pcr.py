@@ -18,6 +18,7 @@ class PCR(Model):
 
     engine = "pcr"
     path = ("n_components",)
+    independent_targets = True
 
     n_components: int | None
     whiten: bool

@@ -24,6 +24,11 @@ class Model:
     """The module in `fastcv.engines` that solves it."""
     path: ClassVar[tuple[str, ...]] = ()
     """The estimator's parameters in which the candidates of one pass may differ."""
+    independent_targets: ClassVar[bool] = False
+    """Whether each target is fitted as if it were alone. A classifier's engine then also takes
+    several columns of class numbers, and gives their values side by side."""
+    joins_folds: ClassVar[bool] = False
+    """Whether the engine is quick on thousands of small folds that share few rows."""
     takes_sparse: ClassVar[bool] = False
     """Whether sparse X gives scikit-learn the same optimum, and the engine can read it."""
 

@@ -21,6 +21,7 @@ class Ridge(Model):
 
     engine = "ridge"
     path = ("alpha",)
+    independent_targets = joins_folds = True
 
     alpha: float
     intercept: bool

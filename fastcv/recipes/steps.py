@@ -53,6 +53,8 @@ def _params_by_step(pipeline: Any, fit_params: Mapping[str, Any]) -> dict[str, d
 
 def weight_parameter(estimator: Any) -> str:
     """The fit parameter that hands sample weights to the final step."""
+    if hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions"):
+        return weight_parameter(estimator.estimator)
     if routing_enabled() or not hasattr(estimator, "steps"):
         return "sample_weight"
     name, last = estimator.steps[-1]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +39,8 @@ class Coverage:
     recipes: dict[int, Recipe] = field(default_factory=dict)
     """Of each candidate that an engine took."""
     leverage: FloatArray | None = None
+    choices: list[tuple[Mapping[str, Any], Mapping[str, Any]]] = field(default_factory=list)
+    """Where the estimator is a search: each fold's best parameters, and those of their oracle."""
 
     def refit_all(self, reason: str) -> None:
         """Rescue every solved fold, for a caller that needs more than an engine gives."""

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
+from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
 from fastcv.arrays import IntArray
 from fastcv.blocks.progress import Progress
 from fastcv.engines.contract import Status
 from fastcv.errors import SlowPathWarning, warn
-from fastcv.runner.fast import Coverage
+from fastcv.runner.fast import DECLINED, Coverage
 from fastcv.runner.request import Request, in_double_precision
 
 _SLOW_SECONDS = 60.0
@@ -58,11 +59,17 @@ def refit(
     """Run `work` on each pair of candidate and fold. Splits are made as workers ask for them."""
     if len(folds) == 0:
         return
-    wide_X = in_double_precision(request.X) if coverage.recipes else None
+    wide_X = in_double_precision(request.X) if coverage.recipes or coverage.choices else None
 
     def job(candidate: int, fold: int) -> Job:
         estimator, X, as_given = request.candidate(candidate), request.X, {}
-        if coverage.status[candidate, fold] in (Status.SOLVED, Status.RESCUE):
+        if coverage.choices:
+            best, converged = coverage.choices[fold]
+            estimator = estimator.estimator.set_params(**clone(best, safe=False)).set_params(
+                **converged
+            )
+            X = X if coverage.status[0, fold] == DECLINED else wide_X
+        elif coverage.status[candidate, fold] in (Status.SOLVED, Status.RESCUE):
             converged, given = coverage.recipes[candidate].converged, estimator.get_params()
             X, as_given = wide_X, {name: given[name] for name in converged}
             estimator.set_params(**converged)
@@ -72,7 +79,7 @@ def refit(
     jobs = (delayed(_timed)(work, job(c, f)) for c, f in zip(candidates, folds, strict=True))
     for done, (seconds, result) in enumerate(_parallel(request)(jobs)):
         if done == 0:
-            _warn_if_slow(seconds * (len(folds) - 1) / effective_n_jobs(request.n_jobs), reason)
+            warn_if_slow(seconds * (len(folds) - 1), request, reason)
         yield result
 
 
@@ -91,7 +98,8 @@ def _timed(work: Callable[[Job], Any], job: Job) -> tuple[float, Any]:
     return time.perf_counter() - started, result
 
 
-def _warn_if_slow(seconds: float, reason: str) -> None:
+def warn_if_slow(work_seconds: float, request: Request, reason: str) -> None:
+    seconds = work_seconds / effective_n_jobs(request.n_jobs)
     if seconds > _SLOW_SECONDS:
         span = f"{seconds / 60:.1f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
         message = f"Refitting will take about {span}, judged by the first fold. Reason: {reason}."

@@ -95,6 +95,9 @@ class Request:
     score_params: Mapping[str, Any] = field(default_factory=dict)
     candidates: Sequence[Mapping[str, Any]] = ({},)
     """Parameters to set on the estimator. Plain cross-validation has one candidate."""
+    splitter: Any = None
+    """What made the folds, and with `split_params` can make them again."""
+    split_params: Mapping[str, Any] = field(default_factory=dict)
     engine: str = "auto"
     rtol: float = DEFAULT_RTOL
     n_jobs: int | None = None

@@ -12,12 +12,13 @@ from scipy import sparse
 from sklearn.exceptions import FitFailedWarning
 
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray
-from fastcv.blocks.progress import show_progress
+from fastcv.blocks.progress import Progress, show_progress
 from fastcv.engines.contract import Batch, Status
 from fastcv.errors import Declined, NoFastPathError, warn
 from fastcv.metrics.held_out import Link, Responses
 from fastcv.recipes import sklearn_private
 from fastcv.runner.fast import Coverage, run_engines
+from fastcv.runner.nested import choose_in_each_fold, is_nested
 from fastcv.runner.refit import Job, refit_the_rest
 from fastcv.runner.request import Request, Target
 
@@ -31,6 +32,8 @@ class Collected:
     """(folds,): False where the refit failed."""
     scores: dict[str, FloatArray]
     """Per fold, from the scorers that need the fitted estimator."""
+    best_params: list[Any] | None
+    """Per fold, where the estimator is a search."""
 
 
 @dataclass
@@ -56,15 +59,22 @@ class _EngineValues:
         self.link = batch.link
 
 
+def _solve(request: Request, engine: _EngineValues, progress: Progress) -> Coverage:
+    if is_nested(request):
+        return choose_in_each_fold(request, progress)
+    return run_engines(request, engine, progress)
+
+
 def collect(request: Request, methods: Sequence[str], scorers: Mapping[str, Any]) -> Collected:
     """Responses for `evaluate`. A fold whose refit fails is reported and left out."""
     tests = request.folds.tests
     engine = _EngineValues(request, methods)
     fitted, errors = np.ones(len(tests), dtype=bool), []
     scores = {name: np.full(len(tests), np.nan) for name in scorers}
+    chosen: dict[int, Any] = {}
     patches: dict[str, list[tuple[int, Array]]] = {}
     with show_progress(len(tests), request.progress) as progress:
-        coverage = run_engines(request, engine, progress)
+        coverage = _solve(request, engine, progress)
         link = engine.link if coverage.recipes else {}
         if scorers:
             reason = f"the scorer {next(iter(scorers))!r} needs each fold's fitted estimator"
@@ -78,6 +88,9 @@ def collect(request: Request, methods: Sequence[str], scorers: Mapping[str, Any]
                 fitted[fold] = False
                 errors.append(result)
                 continue
+            chosen[fold] = (
+                dict(coverage.choices[fold][0]) if coverage.choices else result.best_params
+            )
             for name, value in result.scores.items():
                 scores[name][fold] = value
             for method in methods:
@@ -86,7 +99,13 @@ def collect(request: Request, methods: Sequence[str], scorers: Mapping[str, Any]
                 patches.setdefault(method, []).append((tests.starts[fold], output))
     _report(errors, len(tests))
     patched = {m: _patcher(link.get(m), patches.get(m, []), len(tests.rows)) for m in methods}
-    return Collected(coverage, Responses(engine.values, patched), fitted, scores)
+    return Collected(
+        coverage,
+        Responses(engine.values, patched),
+        fitted,
+        scores,
+        [chosen.get(fold) for fold in range(len(tests))] if any(chosen.values()) else None,
+    )
 
 
 def _patcher(
@@ -123,6 +142,7 @@ class Refitted:
     outputs: dict[str, Array]
     classes: Array | None
     scores: dict[str, float]
+    best_params: Any
 
 
 def respond(methods: Sequence[str], scorers: Mapping[str, Any], job: Job) -> Refitted:
@@ -137,7 +157,12 @@ def respond(methods: Sequence[str], scorers: Mapping[str, Any], job: Job) -> Ref
         name: sklearn_private.score(estimator, X, y, scorer, None, "raise")
         for name, scorer in scorers.items()
     }
-    return Refitted(outputs, getattr(estimator, "classes_", None), scores)
+    return Refitted(
+        outputs,
+        getattr(estimator, "classes_", None),
+        scores,
+        getattr(estimator, "best_params_", None),
+    )
 
 
 def _respond_or_fail(
@@ -170,7 +195,7 @@ def predict_rows(request: Request, method: str) -> Any:
     """`cross_val_predict`: the output of `method` for every row, in the rows' order."""
     tests, engine = request.folds.tests, _EngineValues(request, [method])
     with show_progress(len(tests), request.progress) as progress:
-        coverage = run_engines(request, engine, progress)
+        coverage = _solve(request, engine, progress)
         refits = list(refit_the_rest(request, coverage, partial(_predict, method), progress))
     rows: list[IntArray] = [tests[fold] for _, fold, _ in refits]
     outputs = [output for _, _, output in refits]

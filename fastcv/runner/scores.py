@@ -47,6 +47,12 @@ class Scores:
     estimators: list[Any]
     coverage: Coverage
 
+    def of_folds(self, run: slice) -> Scores:
+        test, train = ({k: v[:, run] for k, v in side.items()} for side in (self.test, self.train))
+        return Scores(
+            test, train, self.fit_time[:, run], self.score_time[:, run], [], self.coverage
+        )
+
 
 @dataclass(frozen=True)
 class _Scoring:
@@ -107,9 +113,18 @@ class _Scoring:
 
 
 def score_folds(
-    request: Request, scoring: Any, scorer: Any, *, train: bool = False, estimators: bool = False
+    request: Request,
+    scoring: Any,
+    scorer: Any,
+    *,
+    train: bool = False,
+    estimators: bool = False,
+    settled: Coverage | None = None,
 ) -> Scores:
-    """`scorer` is the one that `scoring` stands for. With `estimators`, each fold is refitted."""
+    """`scorer` is the one that `scoring` stands for. With `estimators`, each fold is refitted.
+
+    `settled` takes the place of the engines, where a nested search has run already.
+    """
     metrics = _pair_with_twins(request, scoring, scorer)
     failed = np.nan if request.error_score == "raise" else request.error_score
     test_scores: dict[str, FloatArray] = defaultdict(lambda: np.full(request.shape, float(failed)))
@@ -122,7 +137,9 @@ def score_folds(
     with show_progress(int(np.prod(request.shape)), request.progress) as progress:
         with _quietly() if quiet else nullcontext():
             consume = partial(_score_batch, request, metrics, test_scores, None)
-            coverage = run_engines(request, consume if by_proxy else lambda _: None, progress)
+            coverage = settled or run_engines(
+                request, consume if by_proxy else lambda _: None, progress
+            )
         if not by_proxy:
             coverage.refit_all("the fitted estimators themselves are needed")
         elif train:
@@ -163,6 +180,11 @@ def _pair_with_twins(request: Request, scoring: Any, scorer: Any) -> dict[str, _
         name: _pair(target, specs[name], one, params_for(name))
         for name, one in scorer._scorers.items()
     }
+
+
+def twin_of(target: Target | None, scoring: Any) -> Metric | None:
+    """The vectorised metric that gives what scikit-learn's scorer of that name gives."""
+    return _pair(target, scoring, None, {}).twin
 
 
 def _pair(target: Target | None, spec: Any, scorer: Any, params: Mapping[str, Any]) -> _Scoring:

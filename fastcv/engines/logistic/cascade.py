@@ -48,6 +48,7 @@ def full_newton(solution: Solution, pending: IntArray) -> None:
 
         lists, penalties = folds.train_lists(batch), problem.penalty.of_folds(batch)
         start = np.array([solution.starts.get(fold, base.coef) for fold in batch])
+        start = solution.optima.get(batch.tobytes(), (start,))[0]
         scales = problem.scales_of(batch)
         fits, settled = minimise(problem, lists, penalties, scales, start, is_settled)
         if not settled.all():
@@ -62,6 +63,8 @@ def full_newton(solution: Solution, pending: IntArray) -> None:
                 lambda active, now: is_settled(again[active], now),
             )
             fits.assign(again, retry)
+        if settled.all() and not folds.complementary:
+            solution.optima[batch.tobytes()] = fits.coefs, -penalties * fits.coefs
         solution.settle_at(batch[settled], fits.coefs[settled])
 
     per_fold = len(folds.train(pending[0])) + 4 * problem.size**2

@@ -34,9 +34,10 @@ def solve(task: Task) -> Iterator[Batch]:
         raise Declined("y has only one class")
     if task.n_classes:
         classes = np.arange(task.n_classes) if task.n_classes > 2 else np.array([1])
-        targets = np.where(task.target[:, None] == classes, 1.0, -1.0)
+        targets = np.where(task.target[..., None] == classes, 1.0, -1.0).reshape(len(targets), -1)
         link = _MANY_CLASSES if task.n_classes > 2 else _TWO_CLASSES
-        complete = task.folds.trains_on_all(task.target, task.n_classes)
+        if task.target.ndim == 1:
+            complete = task.folds.trains_on_all(task.target, task.n_classes)
     problem = Problem.of(task, targets)
     alphas = np.array([model.alpha for model in task.recipe.models])
     method = wide if problem.size >= task.rows.n_rows else tall

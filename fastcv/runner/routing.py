@@ -12,6 +12,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
+from fastcv.folds.folds import Folds
 from fastcv.folds.splitters import make_folds
 from fastcv.folds.strings import splitter_for
 from fastcv.recipes.sklearn_private import count_rows
@@ -47,13 +48,14 @@ def make_request(
     if isinstance(cv, str):
         grouped = groups is not None or (routing_enabled() and "groups" in params)
         cv = splitter_for(cv, stratified=codes is not None, grouped=grouped, random_state=0)
-    elif not hasattr(cv, "__iter__"):
+    elif not hasattr(cv, "__iter__") and not isinstance(cv, Folds):
         cv = check_cv(cv, y, classifier=is_classifier(estimator))
     score_params: Mapping[str, Any] = {}
     split_params, fit_params = {"groups": groups}, params
     if routing_enabled():
         split_params, fit_params, score_params = _route(caller, estimator, cv, scorer, params)
     folds = make_folds(cv, X, y, count_rows(X), codes, dict(split_params))
+    options |= {"splitter": cv, "split_params": split_params}
     return Request(estimator, X, y, target, folds, fit_params, score_params, **options)
 
 

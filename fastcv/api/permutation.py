@@ -1,0 +1,76 @@
+"""`permutation_test_score`."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from fastcv.arrays import FloatArray
+from fastcv.folds.splitters import ignores_labels, make_folds
+from fastcv.runner.permutations import PermutationTest
+from fastcv.runner.request import read_target
+from fastcv.runner.routing import make_request
+from fastcv.runner.scorers import named_metrics, sklearn_scorer
+
+# Mean scores closer than this, relative to their size, are a tie that rounding has split.
+_TIE = 1e-12
+
+
+def permutation_test_score(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    cv: Any = None,
+    n_permutations: int = 100,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+    verbose: int = 0,
+    scoring: Any = None,
+    params: dict[str, Any] | None = None,
+) -> tuple[float, FloatArray, float]:
+    """Drop-in for `sklearn.model_selection.permutation_test_score`, with the same permutations.
+
+    Returns the score, the scores of the permutations and the p-value. With `groups`, labels are
+    permuted within each group.
+
+    Examples
+    --------
+    >>> from fastcv import permutation_test_score
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.linear_model import RidgeClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> print(permutation_test_score(RidgeClassifier(), X, y, n_permutations=199)[2])
+    0.005
+    """
+    if not isinstance(n_permutations, Integral) or n_permutations < 1:
+        raise ValueError(f"n_permutations must be a whole number from 1, got {n_permutations!r}")
+    if named_metrics(scoring) is not None:
+        raise ValueError("permutation_test_score takes one metric in scoring")
+    target = read_target(estimator, y)
+    scorer = sklearn_scorer(estimator, scoring, target, True)
+    request = make_request(
+        "permutation_test_score",
+        *(estimator, X, y, target),
+        groups=groups,
+        cv=cv,
+        scorer=scorer,
+        params=params,
+        n_jobs=n_jobs,
+        verbose=verbose,
+        error_score="raise",
+    )
+
+    def folds_for(permuted: Any, codes: Any) -> Any:
+        n_rows, split_params = request.folds.n_rows, dict(request.split_params)
+        return make_folds(request.splitter, request.X, permuted, n_rows, codes, split_params)
+
+    fixed = ignores_labels(request.splitter)
+    test = PermutationTest(request, scoring, scorer, None if fixed else folds_for)
+    score, scores = test.run(n_permutations, groups, check_random_state(random_state))
+    as_good = np.count_nonzero(scores >= score - _TIE * abs(score))
+    return np.float64(score), scores, np.float64(as_good + 1) / (n_permutations + 1)

@@ -1,0 +1,90 @@
+"""Nested cross-validation: the choice that a grid search makes in each outer fold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import _safe_indexing
+
+from fastcv.arrays import IntArray, chunks, indices
+from fastcv.blocks.progress import Progress
+from fastcv.engines.contract import Status
+from fastcv.errors import NoFastPathError
+from fastcv.folds.splitters import heeds_groups
+from fastcv.recipes.recipe import kind_of
+from fastcv.recipes.sklearn_private import cut_params
+from fastcv.runner import search
+from fastcv.runner.fast import DECLINED, Coverage
+from fastcv.runner.joined import is_worth_joining, join
+from fastcv.runner.request import Request
+from fastcv.runner.scores import Scores, score_folds
+
+# Outer folds whose inner folds are solved together.
+_JOINED = 25
+
+
+def is_nested(request: Request) -> bool:
+    """Whether the estimator is a grid search that can be run here in place of its own `fit`."""
+    outer = request.estimator
+    if kind_of(outer) not in ("sklearn.GridSearchCV", "fastcv.GridSearchCV"):
+        return False
+    pairwise = outer.__sklearn_tags__().input_tags.pairwise
+    return (
+        bool(outer.refit)
+        and request.engine != "refit"
+        and request.target is not None
+        and not pairwise
+    )
+
+
+def choose_in_each_fold(request: Request, progress: Progress) -> Coverage:
+    """Run the inner searches. What is left is to refit each outer fold with its choice."""
+    outer, n_folds = request.estimator, len(request.folds)
+    outer._validate_params()
+    coverage = Coverage(np.full((1, n_folds), DECLINED, np.int8), np.zeros(1), np.zeros(n_folds))
+    for batch in chunks(indices(n_folds), _JOINED):
+        for fold, (inner, scores) in zip(batch, _searches(request, batch), strict=True):
+            found = scores.coverage
+            if found.reason and request.engine == "fast":
+                raise NoFastPathError(found.reason)
+            best = search.Results(inner.candidates, scores).best_index(outer)
+            converged = found.recipes[best].converged if best in found.recipes else None
+            coverage.choices.append((inner.candidates[best], converged or {}))
+            coverage.status[0, fold] = DECLINED if converged is None else Status.RESCUE
+            coverage.engine, coverage.reason = found.engine, coverage.reason or found.reason
+            progress.advance(1)
+    return coverage
+
+
+def _inner(request: Request, train: IntArray) -> tuple[Request, Any]:
+    outer, params = request.estimator, cut_params(request.X, dict(request.fit_params), train)
+    groups = request.split_params.get("groups")
+    if groups is not None and heeds_groups(outer.cv):
+        params["groups"] = _safe_indexing(groups, train)
+    inner, scorer = search.request_of(
+        outer, *(_safe_indexing(v, train) for v in (request.X, request.y)), params
+    )
+    n_jobs = outer.n_jobs if request.n_jobs is None else request.n_jobs
+    return replace(inner, rtol=request.rtol, n_jobs=n_jobs, progress=False), scorer
+
+
+def _searches(request: Request, batch: IntArray) -> Iterator[tuple[Request, Scores]]:
+    scoring, train = request.estimator.scoring, request.estimator.return_train_score
+    trains: Sequence[IntArray] = [request.folds.train(fold) for fold in batch]
+    first, scorer = _inner(request, trains[0])
+    inners = (_inner(request, rows)[0] if i else first for i, rows in enumerate(trains))
+    if request.fit_params or not is_worth_joining(first):
+        yield from ((inner, score_folds(inner, scoring, scorer, train=train)) for inner in inners)
+        return
+    parts = [inner.folds for inner in inners]
+    folds = join(parts, trains, request.folds.n_rows)
+    whole = replace(first, X=request.X, y=request.y, target=request.target, folds=folds)
+    scores = score_folds(whole, scoring, scorer, train=train)
+    stops = np.cumsum([len(part) for part in parts])
+    yield from (
+        (first, scores.of_folds(slice(stop - len(part), stop)))
+        for part, stop in zip(parts, stops, strict=True)
+    )

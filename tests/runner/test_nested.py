@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from sklearn import model_selection as ms
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.svm import SVC
+
+import fastcv
+from tests import naive
+from tests.cases import assert_within_contract, scaled, two_classes
+
+X, LABELS = two_classes(60)
+NUMBERS = X @ [1.0, 0.3, 0.1] + 3 * np.random.default_rng(0).standard_normal(60)
+OUTER = ms.KFold(4, shuffle=True, random_state=0)
+PENALTIES = {"logisticregression__C": [0.01, 0.1, 1, 10]}
+LOO = {"cv": ms.LeaveOneOut(), "scoring": "neg_mean_squared_error"}
+
+
+@pytest.mark.parametrize("module", [ms, fastcv])
+@pytest.mark.parametrize(
+    ("model", "grid", "options", "engine"),
+    [
+        (scaled(LogisticRegression()), PENALTIES, {"cv": 3, "scoring": "neg_log_loss"}, "logistic"),
+        (Ridge(), {"alpha": [1, 30, 1000], "fit_intercept": [True, False]}, LOO, "ridge"),
+        (Ridge(), {"alpha": [1, 30, 1000]}, {"refit": fastcv.one_standard_error}, "ridge"),
+        (SVC(), {"C": [0.1, 10]}, {"scoring": ["accuracy", "f1"], "refit": "f1"}, "refit"),
+    ],
+)
+def test_each_outer_fold_chooses_and_predicts_as_a_refitted_search(
+    module, model, grid, options, engine
+):
+    y = NUMBERS if engine == "ridge" else LABELS
+    result = fastcv.evaluate(module.GridSearchCV(model, grid, **options), X, y, cv=OUTER)
+    oracle = ms.GridSearchCV(naive.converged(model), grid, **options)
+    fits = list(naive.refits(oracle, X, y, OUTER.split(X)))
+    assert (result.engine, result.n_rescued) == (engine, 0)
+    assert result.best_params == [fit.best_params_ for fit, _ in fits]
+    assert "Chosen" in str(result)
+    for method, ours in result._details.held.responses.items():
+        theirs = np.concatenate([getattr(fit, method)(X[test]) for fit, test in fits])
+        assert_within_contract(ours.squeeze(), theirs)
+
+
+def test_the_inner_search_gets_its_own_rows_groups_and_weights():
+    groups, weight = np.arange(60) // 5, 1.0 + np.arange(60) % 3
+    search = ms.GridSearchCV(Ridge(), {"alpha": np.logspace(0, 3, 12)}, cv=ms.GroupKFold(3))
+    outer = ms.GroupKFold(3)
+    result = fastcv.evaluate(search, X, NUMBERS, cv=outer, groups=groups, sample_weight=weight)
+    params = {"groups": groups, "sample_weight": weight}
+    fits = naive.refits(search, X, NUMBERS, outer.split(X, groups=groups), params)
+    assert result.best_params == [fit.best_params_ for fit, _ in fits]
+
+
+@pytest.mark.parametrize("scoring", [None, "neg_mean_absolute_error"])
+@pytest.mark.parametrize("inner", [None, "neg_mean_squared_error"])
+def test_the_drop_ins_nest_as_scikit_learns_do(scoring, inner):
+    search = ms.GridSearchCV(Ridge(), {"alpha": [1, 30, 1000]}, scoring=inner)
+    ours, theirs = (m.cross_val_score(search, X, NUMBERS, scoring=scoring) for m in (fastcv, ms))
+    np.testing.assert_allclose(ours, theirs)
+
+
+def test_a_search_that_is_refitted_as_given_lists_its_choices_too():
+    search = ms.GridSearchCV(Ridge(), {"alpha": [1, 30, 1000]})
+    fast, slow = (fastcv.evaluate(search, X, NUMBERS, cv=3, engine=e) for e in ("fast", "refit"))
+    assert (fast.best_params, slow.engine) == (slow.best_params, "refit")
