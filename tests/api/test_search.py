@@ -44,7 +44,7 @@ def assert_same_search(ours, theirs, rtol=1e-8):
         elif not key.endswith("_time"):
             np.testing.assert_allclose(ours.cv_results_[key], values, rtol=rtol, strict=True)
     fitted = {name for name in vars(theirs) if name.endswith("_")}
-    assert fitted == {name for name in vars(ours) if name.endswith("_")}
+    assert fitted == {"cv_results_", *(name for name in vars(ours) if name.endswith("_"))}
     for name in fitted & {"best_index_", "best_params_", "n_splits_", "multimetric_"}:
         assert getattr(ours, name) == getattr(theirs, name)
 
