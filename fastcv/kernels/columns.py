@@ -4,6 +4,7 @@ import numpy as np
 
 from fastcv.arrays import Array
 from fastcv.kernels.compiler import Indices, Matrix, Stack, Vector, kernel
+from fastcv.kernels.tiles import fetch_ahead
 
 
 @kernel
@@ -56,13 +57,16 @@ def linear_responses(
 ) -> Array:
     """(x − centre, 1)·β for each listed row, and each β in its own list's `coefs`."""
     p, n_outputs = X.shape[1], coefs.shape[1]
-    responses = np.zeros((rows.shape[0], n_outputs))
+    responses, z = np.zeros((rows.shape[0], n_outputs)), np.ones(coefs.shape[2])
     for f in range(coefs.shape[0]):
         for entry in range(starts[f], starts[f + 1]):
+            fetch_ahead(X, rows, entry)
             row = rows[entry]
+            for k in range(p):
+                z[k] = X[row, k] - centre[k]
             for output in range(n_outputs):
-                total = coefs[f, output, p] if coefs.shape[2] > p else 0.0
-                for k in range(p):
-                    total += (X[row, k] - centre[k]) * coefs[f, output, k]
+                total = 0.0
+                for k in range(z.shape[0]):
+                    total += z[k] * coefs[f, output, k]
                 responses[entry, output] = total
     return responses

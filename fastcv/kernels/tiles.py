@@ -12,6 +12,8 @@ from fastcv.kernels.compiler import subroutine
 
 # Rows per tile: a whole number of `multiply`'s blocks, and of LLVM's unrolled vector loops.
 TILE = 192
+# Rows between a prefetch and its use: enough to cover a read from memory.
+_AHEAD = 8
 
 
 @intrinsic
@@ -42,6 +44,29 @@ def _transpose_block(_typing_context: Any, source: Any, i: Any, j: Any, target: 
     return types.none(source, types.intp, types.intp, target), generate
 
 
+@intrinsic
+def _prefetch(_typing_context: Any, X: Any, row: Any, column: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, whole = signature.args[0], ir.IntType(32)
+        array = context.make_array(kind)(context, builder, args[0])
+        cell = cgutils.get_item_pointer(context, builder, kind, array, args[1:])
+        hint = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, whole, whole, whole])
+        function = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
+        read, keep, data = whole(0), whole(3), whole(1)
+        builder.call(function, [builder.bitcast(cell, cgutils.voidptr_t), read, keep, data])
+        return context.get_dummy_value()
+
+    return types.none(X, types.intp, types.intp), generate
+
+
+@subroutine
+def fetch_ahead(X: Array, rows: Array, position: int) -> None:
+    """Start loading a row that comes a little later in the list."""
+    if position + _AHEAD < rows.shape[0]:
+        for k in range(0, X.shape[1] + 7, 8):
+            _prefetch(X, rows[position + _AHEAD], min(k, X.shape[1] - 1))  # type: ignore[call-arg]
+
+
 @subroutine
 def transpose(source: Array, n_rows: int, n_columns: int, target: Array) -> None:
     """The corner of `source`, rounded up to multiples of 8, into `target`."""
@@ -57,6 +82,7 @@ def gather(X: Array, rows: Array, centre: Array, tile: Array, columns: Array) ->
     Both are `padded`, and whatever is in the padding of `tile` is copied too.
     """
     for slot in range(rows.shape[0]):
+        fetch_ahead(X, rows, slot)
         row = X[rows[slot]]
         for k in range(X.shape[1]):
             tile[slot, k] = row[k] - centre[k]
