@@ -58,8 +58,8 @@ def load(request):
 @pytest.fixture
 def record(request):
     """Adds a row to the table that is named after the benchmark's file."""
-    table = request.path.stem.removeprefix("test_")
-    return lambda *cells: request.config.stash[_ROWS].append((table, cells))
+    own = request.path.stem.removeprefix("test_")
+    return lambda *cells, table=own: request.config.stash[_ROWS].append((table, cells))
 
 
 @pytest.fixture

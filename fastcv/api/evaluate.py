@@ -119,7 +119,8 @@ def evaluate(
     seconds = time.perf_counter() - started
     n_verified, gap = verify_folds(request, collected, verify)
     coverage = collected.coverage
-    rescued = 0 if coverage.reason else np.count_nonzero(coverage.status != Status.SOLVED)
+    all_refitted = coverage.reason or coverage.choices
+    rescued = 0 if all_refitted else np.count_nonzero(coverage.status != Status.SOLVED)
     return CVResult(
         engine=coverage.engine,
         reason=coverage.reason,
@@ -128,6 +129,7 @@ def evaluate(
         n_rescued=int(rescued),
         n_verified=n_verified,
         verify_gap=gap,
+        best_params=collected.best_params,
         seconds=seconds,
         _details=replace(details, groups=None if groups is None else np.array(groups)),
     )

@@ -78,6 +78,20 @@ def _run(parser: argparse.ArgumentParser) -> None:
     )
     add("--scoring", action="append", metavar="NAMES", help="metrics, separated by commas")
     add("--verify", type=_whole(0), default=0, metavar="N", help="check N folds against refits")
+    add(
+        "--grid",
+        action="append",
+        default=[],
+        metavar="PARAM=VALUES",
+        help="such as C=0.1,1,10; tuned in each training fold",
+    )
+    add(
+        "--permutations",
+        type=_whole(0),
+        default=0,
+        metavar="N",
+        help="test against N shuffles of the label",
+    )
     add("--json", action="store_true", help="print only JSON")
     add("--out", type=Path, metavar="DIR", help="keep predictions, scores and plots here")
     add("--force", action="store_true", help="compute again, and replace this run's results")

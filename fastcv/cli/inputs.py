@@ -56,20 +56,22 @@ class Task:
     def positive(self) -> Any:
         return None if self.numbers else self.data.positive
 
+    def splitter(self, args: Namespace, cv: str) -> Any:
+        if args.undersample and self.numbers:
+            label = self.data.label
+            raise ValueError(f"--undersample needs classes, and the label {label!r} is a quantity")
+        options = {"stratified": not self.numbers, "grouped": self.data.groups is not None}
+        splitter = splitter_for(cv, random_state=args.seed, **options)
+        return Undersampled(splitter, random_state=args.seed) if args.undersample else splitter
+
     def folds(self, args: Namespace, cv: str) -> Folds:
         data, y = self.data, self.y
         if args.folds:
             return read_folds(args.folds, data)
-        if args.undersample and self.numbers:
-            raise ValueError(
-                f"--undersample needs classes, and the label {data.label!r} is a quantity"
-            )
         codes = None if self.numbers else np.unique(y, return_inverse=True)[1]
-        options = {"stratified": not self.numbers, "grouped": data.groups is not None}
-        splitter = splitter_for(cv, random_state=args.seed, **options)
-        if args.undersample:
-            splitter = Undersampled(splitter, random_state=args.seed)
-        return make_folds(splitter, data.X, y, len(y), codes, {"groups": data.groups})
+        return make_folds(
+            self.splitter(args, cv), data.X, y, len(y), codes, {"groups": data.groups}
+        )
 
     def facts(self) -> dict[str, Any]:
         """What was read, as JSON."""

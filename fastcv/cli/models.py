@@ -17,6 +17,7 @@ from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from fastcv.api.search import GridSearchCV
 from fastcv.cli.table.dataset import Dataset
 
 _LOGISTIC = "sklearn.linear_model.LogisticRegression"
@@ -113,6 +114,24 @@ def _literal(node: ast.expr, text: str) -> Any:
     if not _WORD.fullmatch(word):
         raise ValueError(f"{word} in {text!r} is not a number, a word or another literal")
     return {"inf": float("inf"), "true": True, "false": False, "none": None}.get(word, word)
+
+
+def parse_grid(texts: list[str]) -> dict[str, list[Any]]:
+    grid = {}
+    for text in texts:
+        name, _, values = text.partition("=")
+        listed = _parse(f"[{values}]", text)
+        if not (name.strip().isidentifier() and isinstance(listed, ast.List) and listed.elts):
+            raise ValueError(f"write --grid {text} as name=value,value,...")
+        grid[name.strip()] = [_literal(node, text) for node in listed.elts]
+    return grid
+
+
+def tuned(model: Any, grid: dict[str, list[Any]], **options: Any) -> Any:
+    """A search over the grid's parameters that this model has, or the model if it has none."""
+    keys = {key.rpartition("__")[2]: key for key in model.get_params()}
+    own = {keys[name]: values for name, values in grid.items() if name in keys}
+    return GridSearchCV(model, own, error_score="raise", **options) if own else model
 
 
 def predicts_numbers(specs: list[Spec], data: Dataset) -> bool:

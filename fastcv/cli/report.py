@@ -18,6 +18,14 @@ def finite(value: Any) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
 
 
+def _plain(value: Any) -> Any:
+    """A grid's value as JSON can hold it."""
+    exact = isinstance(value, str | int | None) or (
+        isinstance(value, float) and math.isfinite(value)
+    )
+    return value if exact else str(value)
+
+
 def make_report(model: str, steps: str, cv: str, result: CVResult, press: bool) -> dict[str, Any]:
     summaries = {name: result._summary(name) for name in result.fold_scores}
     if "q2" in summaries:  # Q² is the pooled value by definition
@@ -43,6 +51,12 @@ def make_report(model: str, steps: str, cv: str, result: CVResult, press: bool) 
         "seconds": result.seconds,
         "scores": scores,
         "interval": interval,
+        "best_params": result.best_params
+        and [
+            chosen and {key.rpartition("__")[2]: _plain(value) for key, value in chosen.items()}
+            for chosen in result.best_params
+        ],
+        "permutation_test": None,
         "rescued": result.n_rescued,
         "verify_gap": finite(result.verify_gap),
         "notes": [note for note in result._notes() if not note.startswith(("PRESS", "Positive"))],
@@ -81,6 +95,9 @@ def make_table(reports: Sequence[dict[str, Any]]) -> Table:
         [_TITLES.get(name, name), *(_cell(report, name) for report in reports)] for name in metrics
     ]
     rows += [[f"pooled {_TITLES.get(metrics[0], metrics[0])}, 95%", *map(_interval, reports)]]
+    if tests := [test for report in reports if (test := report["permutation_test"])]:
+        title = f"p-value, {tests[0]['permutations']:,} permutations"
+        rows += [[title, *(f"{test['p_value']:.4g}" for test in tests)]]
     rows += [["engine", *(report["engine"] for report in reports)]]
     rows += [["time", *(duration(report["seconds"]) for report in reports)]]
     notes = []

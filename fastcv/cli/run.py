@@ -8,19 +8,30 @@ from argparse import Namespace
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+from sklearn.metrics import f1_score, make_scorer, precision_score, recall_score
+
 from fastcv.api.evaluate import evaluate
+from fastcv.api.permutation import permutation_test_score
 from fastcv.arrays import FloatArray
 from fastcv.cli.files import FORMAT_VERSION, atomically, can_plot, save_plot, to_json
 from fastcv.cli.fold_files import MANIFEST, read_manifest
 from fastcv.cli.inputs import Task, describe, load, reading_of
-from fastcv.cli.models import Spec, build, parse_spec, predicts_numbers
+from fastcv.cli.models import Spec, build, parse_grid, parse_spec, predicts_numbers, tuned
 from fastcv.cli.report import finite, make_report, make_table
 from fastcv.cli.result_folder import ResultFolder, folder_name
 from fastcv.folds.folds import Folds
+from fastcv.metrics.catalogue import NEGATED
 from fastcv.results.comparison import Comparison, compare_scores
 from fastcv.results.plots import NO_MATPLOTLIB
 
 _CLASS_METRICS = ["accuracy", "error_rate", "sensitivity", "specificity", "matthews_corrcoef"]
+
+_INNER_FOLDS = "5"
+# R² has no value on one row, and ranks models as the squared error does.
+_GAINS = {"error_rate": "accuracy"} | dict.fromkeys(("rmse", "press", "q2", "r2"), NEGATED["mse"])
+_OF_POSITIVE = {"precision": precision_score, "f1": f1_score}
+_OF_POSITIVE |= dict.fromkeys(("recall", "sensitivity", "specificity"), recall_score)
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,8 @@ def command(args: Namespace) -> None:
     task = Task(data, predicts_numbers(specs, data))
     specs = specs or [parse_spec("ridge" if task.numbers else "logistic")]
     models = [build(spec, data, task.numbers, args.seed, not args.no_scale) for spec in specs]
+    if args.grid:
+        models = _with_searches(args, task, models)
     names = ["stored"] if args.folds else dict.fromkeys(args.cv or [args.default_cv])
     all_folds, facts = {cv: task.folds(args, cv) for cv in names}, task.facts()
     if not args.json:
@@ -67,6 +80,52 @@ def command(args: Namespace) -> None:
             print("Reused" if outcome.reused else "Wrote", outcome.folder.path)
     if args.out and not can_plot():
         print(f"No plots were written: {NO_MATPLOTLIB}")
+
+
+def _with_searches(args: Namespace, task: Task, models: list[Any]) -> list[Any]:
+    grid, inner = parse_grid(args.grid), task.splitter(args, _INNER_FOLDS)
+    searches = []
+    for model, steps in models:
+        search = tuned(
+            model, grid, cv=inner, scoring=_gain(_metrics(args, task, model)[0], task)[0]
+        )
+        searches.append((search, steps if search is model else f"{steps}, tuned in each fold"))
+    known = {
+        key.rpartition("__")[2] for one, _ in searches for key in getattr(one, "param_grid", ())
+    }
+    if unknown := grid.keys() - known:
+        raise ValueError(f"--grid names {', '.join(sorted(unknown))}, which no model has")
+    return searches
+
+
+def _gain(metric: str, task: Task) -> tuple[Any, str]:
+    """A scorer for which higher is better and which ranks as the metric does, and its name."""
+    name = _GAINS.get(metric) or NEGATED.get(metric, metric)
+    if task.positive is None:
+        name += "_macro" * (name in ("sensitivity", "specificity"))
+    elif function := _OF_POSITIVE.get(name):
+        (other,) = set(np.unique(task.y).tolist()) - {task.positive}
+        return make_scorer(
+            function, pos_label=other if name == "specificity" else task.positive
+        ), name
+    return name, name
+
+
+def _permutation_test(
+    args: Namespace, task: Task, model: Any, cv: str, metric: str
+) -> dict[str, Any]:
+    scorer, name = _gain(metric, task)
+    splitter = task.folds(args, cv) if args.folds else task.splitter(args, cv)
+    options = {"n_permutations": args.permutations, "random_state": args.seed, "n_jobs": args.jobs}
+    score, _, p_value = permutation_test_score(
+        model, task.data.X, task.y, groups=task.data.groups, cv=splitter, scoring=scorer, **options
+    )
+    return {
+        "metric": name,
+        "permutations": args.permutations,
+        "score": finite(score),
+        "p_value": finite(p_value),
+    }
 
 
 def _metrics(args: Namespace, task: Task, model: Any) -> list[str]:
@@ -98,7 +157,8 @@ def _run(
         stored = args.folds and hashlib.sha256((args.folds / MANIFEST).read_bytes()).hexdigest()
         settings = {"model": spec.text, "steps": steps, "cv": cv, "stored_folds": stored}
         settings |= {
-            name: getattr(args, name) for name in ("seed", "undersample", "no_scale", "verify")
+            name: getattr(args, name)
+            for name in ("seed", "undersample", "no_scale", "verify", "grid", "permutations")
         }
         settings |= {"task": facts["task"], "scoring": metrics, "reading": asdict(reading_of(args))}
         folder = ResultFolder(args.out, facts, settings)
@@ -122,6 +182,8 @@ def _run(
     report["undersampled"] = (
         read_manifest(args.folds)["undersample"] if args.folds else args.undersample
     )
+    if args.permutations:
+        report["permutation_test"] = _permutation_test(args, task, model, cv, metrics[0])
     if folder:
         folder.write(task.data, folds, result, report)
     return _Outcome(report, result.fold_scores, folder)

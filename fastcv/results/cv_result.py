@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -20,6 +21,13 @@ from fastcv.results.table import Table, duration, number
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_LISTED_CHOICES = 5
+
+
+def _in_words(params: dict[str, Any]) -> str:
+    values = {k: f"{v:.4g}" if isinstance(v, float) else v for k, v in params.items()}
+    return ", ".join(f"{key.rpartition('__')[2]}={value}" for key, value in values.items())
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -42,6 +50,8 @@ class CVResult:
         Folds that `verify` compared with a converged refit.
     verify_gap : float or None
         The largest gap on those folds, in the units of `rtol`.
+    best_params : list of dict, or None
+        Where the model is a search, the parameters that it chose in each fold.
     seconds : float
         Wall time, without `verify`.
     """
@@ -53,6 +63,7 @@ class CVResult:
     n_rescued: int
     n_verified: int
     verify_gap: float | None
+    best_params: list[Any] | None
     seconds: float
     _details: Details
 
@@ -265,6 +276,11 @@ class CVResult:
             notes.append(f"PRESS: {number(self.press)}.{pooled_r2}")
         if self.reason:
             notes.append(f"Refitted: {self.reason}.")
+        if self.best_params:
+            counts = Counter(_in_words(chosen) for chosen in self.best_params if chosen)
+            listed = [f"{words} ({count})" for words, count in counts.most_common(_LISTED_CHOICES)]
+            more = "; ..." * (len(counts) > _LISTED_CHOICES)
+            notes.append(f"Chosen (in how many folds): {'; '.join(listed)}{more}.")
         if self.n_rescued:
             notes.append(f"{self.n_rescued} of {n_folds} folds were refitted alone.")
         if len(details.kept) < n_folds:

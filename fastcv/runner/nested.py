@@ -64,9 +64,8 @@ def _inner(request: Request, train: IntArray) -> tuple[Request, Any]:
     groups = request.split_params.get("groups")
     if groups is not None and heeds_groups(outer.cv):
         params["groups"] = _safe_indexing(groups, train)
-    inner, scorer = search.request_of(
-        outer, *(_safe_indexing(v, train) for v in (request.X, request.y)), params
-    )
+    X, y = (_safe_indexing(values, train) for values in (request.X, request.y))
+    inner, scorer = search.request_of(outer, X, y, params)
     n_jobs = outer.n_jobs if request.n_jobs is None else request.n_jobs
     return replace(inner, rtol=request.rtol, n_jobs=n_jobs, progress=False), scorer
 

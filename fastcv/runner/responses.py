@@ -74,7 +74,8 @@ def collect(request: Request, methods: Sequence[str], scorers: Mapping[str, Any]
     chosen: dict[int, Any] = {}
     patches: dict[str, list[tuple[int, Array]]] = {}
     with show_progress(len(tests), request.progress) as progress:
-        coverage = _solve(request, engine, progress)
+        # A scorer that takes the fitted estimator must get a search whole.
+        coverage = (run_engines if scorers else _solve)(request, engine, progress)
         link = engine.link if coverage.recipes else {}
         if scorers:
             reason = f"the scorer {next(iter(scorers))!r} needs each fold's fitted estimator"

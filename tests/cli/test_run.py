@@ -171,3 +171,23 @@ def test_components_prints_the_table_and_saves_it(cli, mistake):
 def test_a_spreadsheets_day_numbers_are_dates(cli):
     pd.read_csv("diabetes.csv").assign(visit_date=range(45000, 45060)).to_csv("d.csv", index=False)
     assert "Ignored as dates: visit_date" in cli("run d.csv --label target --cv 2")
+
+
+def test_a_grid_is_tuned_in_each_fold_and_permutations_give_a_p_value(cli, mistake):
+    line = "run iris.data --cv 3 --grid C=0.0001,10 --permutations 19"
+    (result,) = cli(f"{line} --json")["results"]
+    assert (result["engine"], result["best_params"]) == ("logistic", [{"C": 10}] * 3)
+    assert result["permutation_test"]["p_value"] == 0.05
+    assert result["permutation_test"]["score"] == pytest.approx(
+        result["scores"]["accuracy"]["mean"]
+    )
+    assert "p-value, 19 permutations" in cli(line)
+    assert "depth" in mistake("run iris.data --grid depth=1,2")
+
+
+def test_a_permutation_test_follows_the_positive_class(cli):
+    line = "run sites.tsv --ignore 1-3 --cv 3 --positive -1 --scoring specificity --permutations 3"
+    (result,) = cli(f"{line} --json")["results"]
+    assert result["permutation_test"]["score"] == pytest.approx(
+        result["scores"]["specificity"]["mean"]
+    )
