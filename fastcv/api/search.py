@@ -22,8 +22,10 @@ from fastcv.runner.search import Results, request_of
 class GridSearchCV(model_selection.GridSearchCV):
     """Drop-in for `sklearn.model_selection.GridSearchCV`.
 
-    Candidates that differ only in `alpha`, `n_components`, `bandwidth` or logistic `C` share one
-    pass. `cv` also takes the strings of `evaluate`, with seed 0. On a fast engine the scores are
+    Candidates that differ only in `alpha`, `n_components`, `bandwidth`, `n_neighbors` or
+    logistic `C` share one pass.
+
+    `cv` also takes the strings of `evaluate`, with seed 0. On a fast engine the scores are
     those of converged fits; `best_estimator_` is always the estimator as given.
 
     Examples

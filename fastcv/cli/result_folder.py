@@ -76,7 +76,7 @@ class ResultFolder:
 
     def check_replaceable(self) -> None:
         if own := [path for path in self.path.rglob("*") if not _OURS.fullmatch(path.name)]:
-            raise ValueError(f"--force would delete {own[0]}, which is not fastcv's; move it")
+            raise ValueError(f"--force would delete your own {own[0]}; move it first")
 
     def write(self, data: Dataset, folds: Folds, result: CVResult, report: dict[str, Any]) -> None:
         now = datetime.now().astimezone().isoformat(timespec="seconds")
