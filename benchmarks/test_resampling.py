@@ -56,7 +56,9 @@ def test_pure_noise_is_found_to_be_noise(record):
     accuracies, p_values = [], []
     search = fastcv.GridSearchCV(RidgeClassifier(), {"alpha": np.logspace(0, 5, 6)}, cv="loo")
     for seed in range(200):
-        X, y = np.random.default_rng(seed).standard_normal((60, 2000)), np.arange(60) % 2
+        # In a fixed order, the labels would balance the folds better than a permutation does.
+        rng = np.random.default_rng(seed)
+        X, y = rng.standard_normal((60, 2000)), rng.permutation(60) % 2
         accuracies.append(fastcv.evaluate(search, X, y, cv=5).pooled_scores["accuracy"][0])
         options = {"cv": ms.KFold(5), "n_permutations": 499, "random_state": seed}
         p_values.append(fastcv.permutation_test_score(RidgeClassifier(), X, y, **options)[2])

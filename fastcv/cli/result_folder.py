@@ -99,9 +99,8 @@ class ResultFolder:
             f"{name}={number(value)}" for name, value in values.items() if value is not None
         )
         with (self.out / "log.txt").open("a", encoding="utf-8") as log:
-            log.write(
-                f"{now}  {report['model']}  cv={folds_in_words(report)}  {means}  {self.path.name}\n"
-            )
+            cv = f"cv={folds_in_words(report)}"
+            log.write("  ".join([now, report["model"], cv, means, self.path.name]) + "\n")
 
 
 def _write_tables(folder: Path, data: Dataset, folds: Folds, result: CVResult) -> None:

@@ -38,6 +38,8 @@ def f1(held: HeldOut) -> FloatArray:
 
 def matthews_corrcoef(held: HeldOut) -> FloatArray:
     """Correlation of the true and the predicted class indicators."""
+    if held.folds.single_rows:
+        return np.full(len(held.folds), np.nan)
     total = held.actual.sum(axis=1, keepdims=True)
     actual, predicted = held.actual / total, held.predicted / total
     covariance = (held.hits / total - actual * predicted).sum(axis=1)

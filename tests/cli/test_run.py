@@ -10,6 +10,7 @@ from sklearn.model_selection import RepeatedStratifiedKFold
 
 from fastcv.cli import files, run
 from fastcv.cli.models import parse_spec
+from fastcv.cli.table import delimited
 from tests import naive
 from tests.cases import scaled
 
@@ -190,4 +191,16 @@ def test_a_permutation_test_follows_the_positive_class(cli):
     (result,) = cli(f"{line} --json")["results"]
     assert result["permutation_test"]["score"] == pytest.approx(
         result["scores"]["specificity"]["mean"]
+    )
+
+
+def test_a_large_file_that_pandas_opens_itself_reads_the_same(cli, monkeypatch):
+    lines = Path("diabetes.csv").read_text().splitlines(keepends=True)
+    Path("d.csv").write_text("".join(['"A title"\n', "\n", *lines[:9], "\n", *lines[9:]]))
+    small = cli("run d.csv --cv 3 --json")
+    monkeypatch.setattr(delimited, "_LARGE_BYTES", 0)
+    large = cli("run d.csv --cv 3 --json")
+    assert (large["data"], large["results"][0]["scores"]) == (
+        small["data"],
+        small["results"][0]["scores"],
     )

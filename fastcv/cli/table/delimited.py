@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterable
 from functools import cache
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -19,6 +20,8 @@ from fastcv.cli.table.spelling import MISSING
 
 # The layout is judged on this many lines, or on fewer (but 30) once they pass this many bytes.
 _SAMPLE_LINES, _SAMPLE_BYTES = 300, 2**17
+# From this size on, pandas' threads are felt.
+_LARGE_BYTES = 2**23
 
 
 def lines_of(utf8: bytes) -> Iterable[str]:
@@ -35,22 +38,32 @@ def source_of(header: str, rows: Iterable[str], encoding: str, suffix: str) -> S
     return Source(encode(header), [encode(text) for text in ended], suffix)
 
 
-def read_delimited(utf8: bytes, reading: Reading, encoding: str, suffix: str) -> Grid:
+def read_delimited(
+    utf8: bytes, reading: Reading, encoding: str, suffix: str, path: Path | None = None
+) -> Grid:
+    """`path` is a file that holds just these bytes. pandas reads a file on several threads."""
     head = _first_lines(utf8, reading.skip_rows or 0)
     layout = find_layout(head, reading)
     above = "".join(head[: layout.start])
 
+    first = next(records(head, layout.sep, layout.start))
+    regular = len(first.cells) == layout.width and not any(line.count('"') % 2 for line in head)
+
     def parse(**options: Any) -> pd.DataFrame:
-        # A first row of the full width stops pandas from taking the width from a ragged one.
-        ruler = layout.sep.join(["0"] * layout.width).encode() + b"\n"
-        stream = io.BytesIO(ruler + memoryview(utf8)[len(above.encode()) :])
+        stream: Any = path
+        if path is not None and regular and len(utf8) > _LARGE_BYTES:
+            options |= {"header": None, "skiprows": layout.start, "compression": None}
+        else:
+            # A first row of the full width stops pandas from taking the width from a ragged one.
+            ruler = layout.sep.join(["0"] * layout.width).encode() + b"\n"
+            stream = io.BytesIO(ruler + memoryview(utf8)[len(above.encode()) :])
+            options["header"] = 0
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             warnings.simplefilter("error", pd.errors.ParserWarning)
             return pd.read_csv(
                 stream,
                 sep=r"\s+" if layout.sep == " " else layout.sep,
-                header=0,
                 names=range(layout.width),
                 index_col=False,
                 skipinitialspace=True,

@@ -37,6 +37,7 @@ class Sparse:
 
 
 def read_cells(path: Path, data: bytes, reading: Reading) -> Grid | Sparse:
+    on_disk = data if path.is_file() else None
     if data.startswith(b"\x1f\x8b"):
         with _reading_as("gzip"):
             data = gzip.decompress(data)
@@ -55,13 +56,14 @@ def read_cells(path: Path, data: bytes, reading: Reading) -> Grid | Sparse:
         return _arff(utf8, encoding, path.suffix)
     if reading.sep is None and _LIBSVM.match(utf8):
         return _libsvm(utf8, encoding, path.suffix)
-    return read_delimited(utf8, reading, encoding, path.suffix)
+    return read_delimited(utf8, reading, encoding, path.suffix, path if utf8 is on_disk else None)
 
 
 def _as_utf8(data: bytes, encoding: str) -> bytes:
     advice = "save the file as UTF-8, or give its encoding, such as --encoding cp1252 or utf-16"
     try:
-        utf8 = data.decode(encoding).removeprefix("\ufeff").encode()
+        plain = encoding == "utf-8" and data.isascii()  # spares two copies of a large file
+        utf8 = data if plain else data.decode(encoding).removeprefix("\ufeff").encode()
     except LookupError:
         raise ValueError(f"{encoding!r} is not a known encoding; try cp1252 or utf-16") from None
     except UnicodeError as error:
