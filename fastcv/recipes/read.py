@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from fastcv.errors import Declined
-from fastcv.recipes import gradient_descent, kernel_methods, logistic, pcr, pls, ridge
+from fastcv.recipes import discriminant, gradient_descent, kernel_methods, logistic, pcr, pls, ridge
 from fastcv.recipes.recipe import Model, Recipe, Step, kind_of
 from fastcv.recipes.samplers import with_sampler, without_samplers
 from fastcv.recipes.scalers import dense_output, ends_in_scaler, read_scaler
@@ -17,9 +17,11 @@ READERS: dict[str, Callable[[Any], Model]] = {
     "fastcv.GradientDescentLogistic": gradient_descent.read_gradient_descent,
     "fastcv.KernelRegression": kernel_methods.read_kernel_regression,
     "sklearn.KernelRidge": kernel_methods.read_kernel_ridge,
+    "sklearn.LinearDiscriminantAnalysis": discriminant.read_linear,
     "sklearn.LogisticRegression": logistic.read_logistic,
     "sklearn.LinearRegression": ridge.read_linear_regression,
     "sklearn.PLSRegression": pls.read_pls,
+    "sklearn.QuadraticDiscriminantAnalysis": discriminant.read_quadratic,
     "sklearn.Ridge": ridge.read_ridge,
     "sklearn.RidgeClassifier": ridge.read_ridge,
 }
