@@ -7,7 +7,16 @@ from itertools import takewhile
 from typing import Any
 
 from fastcv.errors import Declined
-from fastcv.recipes import discriminant, gradient_descent, kernel_methods, logistic, pcr, pls, ridge
+from fastcv.recipes import (
+    discriminant,
+    gradient_descent,
+    kernel_methods,
+    logistic,
+    neighbours,
+    pcr,
+    pls,
+    ridge,
+)
 from fastcv.recipes.recipe import Model, Recipe, Step, kind_of
 from fastcv.recipes.samplers import with_sampler, without_samplers
 from fastcv.recipes.scalers import dense_output, ends_in_scaler, read_scaler
@@ -16,6 +25,8 @@ from fastcv.recipes.steps import flatten
 READERS: dict[str, Callable[[Any], Model]] = {
     "fastcv.GradientDescentLogistic": gradient_descent.read_gradient_descent,
     "fastcv.KernelRegression": kernel_methods.read_kernel_regression,
+    "sklearn.KNeighborsClassifier": neighbours.read_neighbours,
+    "sklearn.KNeighborsRegressor": neighbours.read_neighbours,
     "sklearn.KernelRidge": kernel_methods.read_kernel_ridge,
     "sklearn.LinearDiscriminantAnalysis": discriminant.read_linear,
     "sklearn.LogisticRegression": logistic.read_logistic,
