@@ -102,7 +102,18 @@ def evaluate(
         "n_jobs": n_jobs,
         "progress": progress,
     }
-    request, target = replace(request, wants_leverage=True, **options), request.target
+    return evaluate_request(replace(request, **options), scoring, pos_label, verify, started)
+
+
+def evaluate_request(
+    request: Request, scoring: Any, pos_label: Any, verify: int, started: float
+) -> CVResult:
+    request, model, target = (
+        replace(request, wants_leverage=True),
+        request.estimator,
+        request.target,
+    )
+    groups = request.split_params.get("groups")
     measures = read_measures(model, scoring, target)
     positive = _positive(target, pos_label)
     if positive != default_positive(target):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
+
+from fastcv.forks import across_forks
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -90,7 +93,10 @@ def _thread_count(n_jobs: int | None) -> int:
         raise ValueError("n_jobs=0 has no meaning: use a number of threads, or -1 for all cores")
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
-    return max(1, cpu_count() + 1 + (n_jobs or -1))
+    cores = cpu_count()  # within the CPU affinity and a container's quota
+    if n_jobs is None and (limit := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        return max(1, min(cores, int(limit)))  # joblib sets it in its workers
+    return max(1, cores + 1 + (n_jobs or -1))
 
 
 class _SerialBlas:
@@ -100,6 +106,13 @@ class _SerialBlas:
         self._lock = threading.Lock()
         self._calls = 0
         self._limit: Any = None
+        across_forks(self._lock, self._forget_other_threads)
+
+    def _forget_other_threads(self) -> None:
+        """Their calls don't go on in a forked child, and would never lift the limit."""
+        if self._calls:
+            self._calls = 0
+            self._limit.restore_original_limits()
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -111,7 +124,7 @@ class _SerialBlas:
             yield
         finally:
             with self._lock:
-                self._calls -= 1
+                self._calls = max(0, self._calls - 1)
                 if self._calls == 0:
                     self._limit.restore_original_limits()
 

@@ -63,6 +63,7 @@ def make_parser() -> argparse.ArgumentParser:
     _split(add("split", "write each fold's training and test rows to files", _SPLIT_EXAMPLES))
     _components(add("components", "choose PLS or PCR components by PRESS", _COMPONENTS_EXAMPLES))
     add("demo", "time exact cross-validation beside the naive loop")
+    add("warmup", "compile every kernel ahead of time, as when building an image")
     return parser
 
 

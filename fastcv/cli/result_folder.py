@@ -6,6 +6,7 @@ import hashlib
 import json
 import platform
 import re
+import sys
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -27,8 +28,10 @@ from fastcv.cli.files import (
     save_plot,
     to_json,
 )
+from fastcv.cli.journal import FileJournal
 from fastcv.cli.report import folds_in_words
 from fastcv.cli.table.dataset import Dataset
+from fastcv.errors import warn
 from fastcv.folds.folds import Folds
 from fastcv.results.cv_result import CVResult
 from fastcv.results.table import number
@@ -74,15 +77,27 @@ class ResultFolder:
             ) from error
         return report, {name: scores[name].to_numpy(float) for name in scores.columns[2:]}
 
+    def journal(self, afresh: bool) -> FileJournal:
+        """What a killed run of the same data, settings and versions had finished."""
+        journal = FileJournal(self.out / f".{self.path.name}.unfinished", _versions())
+        others = f".{self.path.name.rpartition('_')[0]}_*.unfinished"
+        if afresh:
+            journal.discard()
+        elif journal.steps:
+            print(f"fastcv: going on from the finished folds in {journal.path}", file=sys.stderr)
+        elif journal.outdated or set(self.out.glob(others)) - {journal.path}:
+            warn(
+                f"An unfinished run in {self.out} had other data, settings or versions. It is not used."
+            )
+        return journal
+
     def check_replaceable(self) -> None:
         if own := [path for path in self.path.rglob("*") if not _OURS.fullmatch(path.name)]:
             raise ValueError(f"--force would delete your own {own[0]}; move it first")
 
     def write(self, data: Dataset, folds: Folds, result: CVResult, report: dict[str, Any]) -> None:
         now = datetime.now().astimezone().isoformat(timespec="seconds")
-        versions = {"fastcv": __version__, "python": platform.python_version()}
-        versions |= {name: version(name) for name in _LIBRARIES}
-        summary = {"format_version": FORMAT_VERSION, "created": now, "versions": versions}
+        summary = {"format_version": FORMAT_VERSION, "created": now, "versions": _versions()}
         summary |= {"seed": self.settings["seed"], "settings": self.settings}
         with atomically(self.path) as staging:
             staging.mkdir()
@@ -101,6 +116,11 @@ class ResultFolder:
         with (self.out / "log.txt").open("a", encoding="utf-8") as log:
             cv = f"cv={folds_in_words(report)}"
             log.write("  ".join([now, report["model"], cv, means, self.path.name]) + "\n")
+
+
+def _versions() -> dict[str, str]:
+    own = {"fastcv": __version__, "python": platform.python_version()}
+    return own | {name: version(name) for name in _LIBRARIES}
 
 
 def _write_tables(folder: Path, data: Dataset, folds: Folds, result: CVResult) -> None:

@@ -4,34 +4,26 @@ from __future__ import annotations
 
 import hashlib
 import math
+import time
 from argparse import Namespace
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import numpy as np
-from sklearn.metrics import f1_score, make_scorer, precision_score, recall_score
-
-from fastcv.api.evaluate import evaluate
-from fastcv.api.permutation import permutation_test_score
+from fastcv.api.evaluate import evaluate_request
+from fastcv.api.inputs import read_inputs
 from fastcv.arrays import FloatArray
 from fastcv.cli.files import FORMAT_VERSION, atomically, can_plot, save_plot, to_json
 from fastcv.cli.fold_files import MANIFEST, read_manifest
 from fastcv.cli.inputs import Task, describe, load, reading_of
-from fastcv.cli.models import Spec, build, parse_grid, parse_spec, predicts_numbers, tuned
+from fastcv.cli.models import Spec, build, parse_spec, predicts_numbers
 from fastcv.cli.report import finite, make_report, make_table
 from fastcv.cli.result_folder import ResultFolder, folder_name
+from fastcv.cli.tuning import permutation_test, with_searches
 from fastcv.folds.folds import Folds
-from fastcv.metrics.catalogue import NEGATED
 from fastcv.results.comparison import Comparison, compare_scores
 from fastcv.results.plots import NO_MATPLOTLIB
 
 _CLASS_METRICS = ["accuracy", "error_rate", "sensitivity", "specificity", "matthews_corrcoef"]
-
-_INNER_FOLDS = "5"
-# R² has no value on one row, and ranks models as the squared error does.
-_GAINS = {"error_rate": "accuracy"} | dict.fromkeys(("rmse", "press", "q2", "r2"), NEGATED["mse"])
-_OF_POSITIVE = {"precision": precision_score, "f1": f1_score}
-_OF_POSITIVE |= dict.fromkeys(("recall", "sensitivity", "specificity"), recall_score)
 
 
 @dataclass(frozen=True)
@@ -51,7 +43,7 @@ def command(args: Namespace) -> None:
     specs = specs or [parse_spec("ridge" if task.numbers else "logistic")]
     models = [build(spec, data, task.numbers, args.seed, not args.no_scale) for spec in specs]
     if args.grid:
-        models = _with_searches(args, task, models)
+        models = with_searches(args, task, models, _metrics(args, task, models[0][0])[0])
     names = ["stored"] if args.folds else dict.fromkeys(args.cv or [args.default_cv])
     all_folds, facts = {cv: task.folds(args, cv) for cv in names}, task.facts()
     if not args.json:
@@ -80,52 +72,6 @@ def command(args: Namespace) -> None:
             print("Reused" if outcome.reused else "Wrote", outcome.folder.path)
     if args.out and not can_plot():
         print(f"No plots were written: {NO_MATPLOTLIB}")
-
-
-def _with_searches(args: Namespace, task: Task, models: list[Any]) -> list[Any]:
-    grid, inner = parse_grid(args.grid), task.splitter(args, _INNER_FOLDS)
-    searches = []
-    for model, steps in models:
-        search = tuned(
-            model, grid, cv=inner, scoring=_gain(_metrics(args, task, model)[0], task)[0]
-        )
-        searches.append((search, steps if search is model else f"{steps}, tuned in each fold"))
-    known = {
-        key.rpartition("__")[2] for one, _ in searches for key in getattr(one, "param_grid", ())
-    }
-    if unknown := grid.keys() - known:
-        raise ValueError(f"--grid names {', '.join(sorted(unknown))}, which no model has")
-    return searches
-
-
-def _gain(metric: str, task: Task) -> tuple[Any, str]:
-    """A scorer for which higher is better and which ranks as the metric does, and its name."""
-    name = _GAINS.get(metric) or NEGATED.get(metric, metric)
-    if task.positive is None:
-        name += "_macro" * (name in ("sensitivity", "specificity"))
-    elif function := _OF_POSITIVE.get(name):
-        (other,) = set(np.unique(task.y).tolist()) - {task.positive}
-        return make_scorer(
-            function, pos_label=other if name == "specificity" else task.positive
-        ), name
-    return name, name
-
-
-def _permutation_test(
-    args: Namespace, task: Task, model: Any, cv: str, metric: str
-) -> dict[str, Any]:
-    scorer, name = _gain(metric, task)
-    splitter = task.folds(args, cv) if args.folds else task.splitter(args, cv)
-    options = {"n_permutations": args.permutations, "random_state": args.seed, "n_jobs": args.jobs}
-    score, _, p_value = permutation_test_score(
-        model, task.data.X, task.y, groups=task.data.groups, cv=splitter, scoring=scorer, **options
-    )
-    return {
-        "metric": name,
-        "permutations": args.permutations,
-        "score": finite(score),
-        "p_value": finite(p_value),
-    }
 
 
 def _metrics(args: Namespace, task: Task, model: Any) -> list[str]:
@@ -167,25 +113,20 @@ def _run(
         elif found := folder.stored():
             return _Outcome(*found, folder, reused=True)
     press = task.numbers and "press" in metrics
-    result = evaluate(
-        model,
-        task.data.X,
-        task.y,
-        cv=folds,
-        scoring=[name for name in metrics if not (press and name == "press")] or "rmse",
-        groups=task.data.groups,
-        pos_label=task.positive,
-        n_jobs=args.jobs,
-        verify=args.verify,
-    )
+    request = read_inputs(model, task.data.X, task.y, folds, task.data.groups, None, None)
+    journal = folder and folder.journal(args.force)
+    scoring = [name for name in metrics if not (press and name == "press")] or "rmse"
+    request = replace(request, n_jobs=args.jobs, journal=journal)
+    result = evaluate_request(request, scoring, task.positive, args.verify, time.perf_counter())
     report = make_report(spec.text, steps, cv, result, press)
     report["undersampled"] = (
         read_manifest(args.folds)["undersample"] if args.folds else args.undersample
     )
     if args.permutations:
-        report["permutation_test"] = _permutation_test(args, task, model, cv, metrics[0])
-    if folder:
+        report["permutation_test"] = permutation_test(args, task, model, cv, metrics[0])
+    if folder and journal:
         folder.write(task.data, folds, result, report)
+        journal.discard()
     return _Outcome(report, result.fold_scores, folder)
 
 

@@ -10,8 +10,10 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import pkgutil
 import threading
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast
 
@@ -19,6 +21,7 @@ import numba
 from numba import types
 
 from fastcv.arrays import Array
+from fastcv.forks import across_forks
 
 # Listed one by one: `fastmath=True` would also assume that NaN and infinity never occur.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
@@ -40,6 +43,8 @@ _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _compiling = threading.Lock()
+# A fork waits for a compilation in another thread, whose locks the child could never release.
+across_forks(_compiling)
 
 
 @functools.cache
@@ -91,6 +96,12 @@ class Kernel:
 def kernel(function: Function) -> Function:
     """Decorate a function that Python calls."""
     return cast(Function, Kernel(function))
+
+
+def all_kernels() -> list[Kernel]:
+    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
+    members = (v for name in names for v in vars(import_module(f"{__package__}.{name}")).values())
+    return list(dict.fromkeys(member for member in members if isinstance(member, Kernel)))
 
 
 def subroutine(function: Function) -> Function:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.model_selection import ParameterGrid
 from sklearn.utils import _safe_indexing
 
 from fastcv.arrays import IntArray, chunks, indices
@@ -45,17 +46,31 @@ def choose_in_each_fold(request: Request, progress: Progress) -> Coverage:
     outer, n_folds = request.estimator, len(request.folds)
     outer._validate_params()
     coverage = Coverage(np.full((1, n_folds), DECLINED, np.int8), np.zeros(1), np.zeros(n_folds))
-    for batch in chunks(indices(n_folds), _JOINED):
-        for fold, (inner, scores) in zip(batch, _searches(request, batch), strict=True):
-            found = scores.coverage
-            if found.reason and request.engine == "fast":
-                raise NoFastPathError(found.reason)
-            best = search.Results(inner.candidates, scores).best_index(outer)
-            converged = found.recipes[best].converged if best in found.recipes else None
-            coverage.choices.append((inner.candidates[best], converged or {}))
-            coverage.status[0, fold] = DECLINED if converged is None else Status.RESCUE
-            coverage.engine, coverage.reason = found.engine, coverage.reason or found.reason
+    candidates, journal = list(ParameterGrid(outer.param_grid)), request.journal
+    found = {
+        fold: known
+        for fold in range(n_folds)
+        if journal and (known := journal.get(f"search {fold}"))
+    }
+    progress.advance(len(found))
+    for batch in chunks(np.setdiff1d(indices(n_folds), list(found)), _JOINED):
+        for fold, (inner, scores) in zip(batch.tolist(), _searches(request, batch), strict=True):
+            ran, best = (
+                scores.coverage,
+                int(search.Results(inner.candidates, scores).best_index(outer)),
+            )
+            if ran.reason and request.engine == "fast":
+                raise NoFastPathError(ran.reason)
+            converged = ran.recipes[best].converged if best in ran.recipes else None
+            found[fold] = [best, converged, ran.engine, ran.reason]
+            if journal:
+                journal.put(f"search {fold}", found[fold])
             progress.advance(1)
+    for fold in range(n_folds):
+        best, converged, coverage.engine, reason = found[fold]
+        coverage.choices.append((candidates[best], converged or {}))
+        coverage.status[0, fold] = DECLINED if converged is None else Status.RESCUE
+        coverage.reason = coverage.reason or reason
     return coverage
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
@@ -84,6 +84,14 @@ def _labels(values: Array, flat: bool) -> Target | None:
     return Target(codes.astype(np.int64, copy=False), classes, flat)
 
 
+class Journal(Protocol):
+    """Keeps finished steps, as JSON values, beyond the life of the process."""
+
+    def get(self, key: str) -> Any: ...
+
+    def put(self, key: str, value: Any) -> None: ...
+
+
 @dataclass(frozen=True)
 class Request:
     estimator: Any
@@ -103,6 +111,7 @@ class Request:
     n_jobs: int | None = None
     progress: bool = True
     wants_leverage: bool = False
+    journal: Journal | None = None
     error_score: Any = np.nan
     verbose: int = 0
     pre_dispatch: Any = "2*n_jobs"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -84,7 +84,7 @@ def collect(request: Request, methods: Sequence[str], scorers: Mapping[str, Any]
             coverage.refit_all(reason)
         methods = list(dict.fromkeys([*list(link)[:1], *methods]))
         work = partial(_respond_or_fail, methods, scorers)
-        for _, fold, result in refit_the_rest(request, coverage, work, progress):
+        for _, fold, result in _refit_or_recall(request, coverage, work, progress):
             if isinstance(result, Exception):
                 fitted[fold] = False
                 errors.append(result)
@@ -107,6 +107,24 @@ def collect(request: Request, methods: Sequence[str], scorers: Mapping[str, Any]
         scores,
         [chosen.get(fold) for fold in range(len(tests))] if any(chosen.values()) else None,
     )
+
+
+def _refit_or_recall(
+    request: Request, coverage: Coverage, work: Callable[[Job], Any], progress: Progress
+) -> Iterator[tuple[int, int, Refitted | Exception]]:
+    """`refit_the_rest`, but a fold that is in the journal is taken from there."""
+    journal, status = request.journal, coverage.status.copy()
+    for fold in np.flatnonzero(status[0]).tolist() if journal else ():
+        if journal and (stored := journal.get(f"fold {fold}")):
+            status[0, fold] = Status.SOLVED
+            progress.advance(1)
+            yield 0, fold, Refitted.from_json(stored)
+    for _, fold, result in refit_the_rest(
+        request, replace(coverage, status=status), work, progress
+    ):
+        if journal and isinstance(result, Refitted):
+            journal.put(f"fold {fold}", result.to_json())
+        yield 0, fold, result
 
 
 def _patcher(
@@ -144,6 +162,15 @@ class Refitted:
     classes: Array | None
     scores: dict[str, float]
     best_params: Any
+
+    def to_json(self) -> list[Any]:
+        outputs = {method: output.tolist() for method, output in self.outputs.items()}
+        return [outputs, None if self.classes is None else self.classes.tolist(), self.scores]
+
+    @classmethod
+    def from_json(cls, stored: list[Any]) -> Refitted:
+        outputs = {method: np.array(output) for method, output in stored[0].items()}
+        return cls(outputs, None if stored[1] is None else np.array(stored[1]), stored[2], None)
 
 
 def respond(methods: Sequence[str], scorers: Mapping[str, Any], job: Job) -> Refitted:

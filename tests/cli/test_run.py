@@ -95,7 +95,7 @@ def test_the_same_run_is_reused_and_another_is_added(cli, monkeypatch):
     monkeypatch.setattr(files, "find_spec", lambda _: None)
     first = cli(f"{SITES} --json")
     with monkeypatch.context() as patch:
-        patch.setattr(run, "evaluate", None)
+        patch.setattr(run, "evaluate_request", None)
         assert cli(f"{SITES} --json") == first
     assert "plot" in cli(f"{SITES} --seed 1").splitlines()[-1]
     assert cli(f"{SITES} --json --force") != first

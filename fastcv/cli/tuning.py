@@ -1,0 +1,65 @@
+"""`--grid` and `--permutations`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import f1_score, make_scorer, precision_score, recall_score
+
+from fastcv.api.permutation import permutation_test_score
+from fastcv.cli.inputs import Task
+from fastcv.cli.models import parse_grid, tuned
+from fastcv.cli.report import finite
+from fastcv.metrics.catalogue import NEGATED
+
+_INNER_FOLDS = "5"
+# R² has no value on one row, and ranks models as the squared error does.
+_GAINS = {"error_rate": "accuracy"} | dict.fromkeys(("rmse", "press", "q2", "r2"), NEGATED["mse"])
+_OF_POSITIVE = {"precision": precision_score, "f1": f1_score}
+_OF_POSITIVE |= dict.fromkeys(("recall", "sensitivity", "specificity"), recall_score)
+
+
+def with_searches(args: Namespace, task: Task, models: list[Any], metric: str) -> list[Any]:
+    grid, inner = parse_grid(args.grid), task.splitter(args, _INNER_FOLDS)
+    searches = []
+    for model, steps in models:
+        search = tuned(model, grid, cv=inner, scoring=_gain(metric, task)[0])
+        searches.append((search, steps if search is model else f"{steps}, tuned in each fold"))
+    known = {
+        key.rpartition("__")[2] for one, _ in searches for key in getattr(one, "param_grid", ())
+    }
+    if unknown := grid.keys() - known:
+        raise ValueError(f"--grid names {', '.join(sorted(unknown))}, which no model has")
+    return searches
+
+
+def _gain(metric: str, task: Task) -> tuple[Any, str]:
+    """A scorer for which higher is better and which ranks as the metric does, and its name."""
+    name = _GAINS.get(metric) or NEGATED.get(metric, metric)
+    if task.positive is None:
+        name += "_macro" * (name in ("sensitivity", "specificity"))
+    elif function := _OF_POSITIVE.get(name):
+        (other,) = set(np.unique(task.y).tolist()) - {task.positive}
+        return make_scorer(
+            function, pos_label=other if name == "specificity" else task.positive
+        ), name
+    return name, name
+
+
+def permutation_test(
+    args: Namespace, task: Task, model: Any, cv: str, metric: str
+) -> dict[str, Any]:
+    scorer, name = _gain(metric, task)
+    splitter = task.folds(args, cv) if args.folds else task.splitter(args, cv)
+    options = {"n_permutations": args.permutations, "random_state": args.seed, "n_jobs": args.jobs}
+    score, _, p_value = permutation_test_score(
+        model, task.data.X, task.y, groups=task.data.groups, cv=splitter, scoring=scorer, **options
+    )
+    return {
+        "metric": name,
+        "permutations": args.permutations,
+        "score": finite(score),
+        "p_value": finite(p_value),
+    }
