@@ -114,7 +114,7 @@ def _run(
             return _Outcome(*found, folder, reused=True)
     press = task.numbers and "press" in metrics
     request = read_inputs(model, task.data.X, task.y, folds, task.data.groups, None, None)
-    journal = folder and folder.journal(args.force)
+    journal = folder.journal(args.force) if folder else None
     scoring = [name for name in metrics if not (press and name == "press")] or "rmse"
     request = replace(request, n_jobs=args.jobs, journal=journal)
     result = evaluate_request(request, scoring, task.positive, args.verify, time.perf_counter())

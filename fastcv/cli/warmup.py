@@ -15,6 +15,5 @@ def command(_: object) -> None:
         raise OSError(
             "the compiled code could not be saved; set NUMBA_CACHE_DIR to a writable folder"
         )
-    print(
-        f"{len(folders)} kernels are ready in {folders[0]} ({duration(time.perf_counter() - started)})"
-    )
+    seconds = duration(time.perf_counter() - started)
+    print(f"{len(folders)} kernels are ready in {folders[0]} ({seconds})")
