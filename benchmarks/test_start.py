@@ -43,6 +43,7 @@ def test_cold_and_warm_start(record, tmp_path):
 def test_the_delay_after_ctrl_c(record, load):
     X, y = load("1,000,000 × 20")
     delays = []
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     for model in (LogisticRegression(), RidgeClassifier()):
         fastcv.evaluate(model, X[:20_000], y[:20_000])
         for after in (0.1, 0.4, 0.8, 1.5):

@@ -3,6 +3,7 @@
 import _thread
 import os
 import random
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -101,6 +102,7 @@ def test_an_interrupt_drops_the_remaining_blocks_and_leaves_the_library_usable(m
             _thread.interrupt_main()
         return kernel(*args)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with monkeypatch.context() as patch:
         patch.setattr(rows, "_MOST_ENTRIES", 80)  # 300 blocks to a pass
         patch.setattr(logistic, "fold_gradients", interrupting)

@@ -52,7 +52,7 @@ def assert_same_search(ours, theirs, rtol=1e-8):
 @pytest.mark.parametrize("name", ["GridSearchCV", "validation_curve"])
 def test_signatures_are_scikit_learns(name):
     ours, theirs = (inspect.signature(getattr(m, name)).parameters for m in (fastcv, ms))
-    assert list(ours) == list(theirs)
+    assert list(ours) == [name for name in theirs if name != "fit_params"]  # gone from 1.8
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import KFold
 
 from fastcv import cross_val_predict, cross_val_score, evaluate
+from fastcv.recipes.recipe import sklearn_is_at_least
 from tests import naive
 from tests.cases import (
     ALTERNATING,
@@ -165,6 +166,7 @@ def test_class_of_zero_weight_still_counts():
     assert result.predictions["probability_1"][0] == pytest.approx(0.861079, abs=1e-6)
 
 
+@pytest.mark.skipif(not sklearn_is_at_least(1, 9), reason="older releases divide by zero")
 def test_training_fold_of_zero_weight_is_a_failed_fit():
     splits, weight = [([0, 2], [1]), ([1, 3, 4, 5], [0])], np.array([0, 1, 0, 1, 1, 1.0])
     with pytest.warns(FitFailedWarning):

@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastcv
+from fastcv.recipes.recipe import sklearn_is_at_least
 from tests import naive
 
 
@@ -116,6 +117,7 @@ def test_components_beyond_the_rank_are_rescued():
     check(pcr(None), *data(8, 20), rescued=8)
 
 
+@pytest.mark.skipif(not sklearn_is_at_least(1, 9), reason="older releases have no such cutoff")
 def test_the_rank_cutoff_is_left_to_scikit_learn():
     X, y = data(12, 2)
     check(pcr(2, LinearRegression(tol=1e-2)), X * [1, 1e-3], y, rescued=None)

@@ -11,12 +11,16 @@ from sklearn.tree import DecisionTreeClassifier
 
 from fastcv import NoFastPathError, SlowPathWarning, cross_val_predict, cross_val_score, evaluate
 from fastcv.engines.logistic import strategies
+from fastcv.recipes.recipe import sklearn_is_at_least
 from fastcv.runner import refit
 from tests import naive
 from tests.cases import scaled, two_classes
 
 X, y = two_classes()
 SPLITS = list(KFold(3).split(X))
+
+
+L1 = {"l1_ratio": 1} if sklearn_is_at_least(1, 8) else {"penalty": "l1"}
 
 
 class Subclass(LogisticRegression):
@@ -31,7 +35,7 @@ class Subclass(LogisticRegression):
         (scaled(SVC()), "SVC"),
         (DecisionTreeClassifier(random_state=0), "DecisionTreeClassifier"),
         (RandomForestClassifier(3, random_state=0), "RandomForestClassifier"),
-        (LogisticRegression(l1_ratio=1, solver="saga", random_state=0), "L1"),
+        (LogisticRegression(**L1, solver="saga", random_state=0), "L1"),
         (LogisticRegression(max_iter=2), "max_iter"),
         (LogisticRegression(tol=0.1), "tol"),
         (Subclass(), "Subclass"),

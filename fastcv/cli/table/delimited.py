@@ -22,6 +22,7 @@ from fastcv.cli.table.spelling import MISSING
 _SAMPLE_LINES, _SAMPLE_BYTES = 300, 2**17
 # From this size on, pandas' threads are felt.
 _LARGE_BYTES = 2**23
+_ROUNDS_CORRECTLY = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
 
 
 def lines_of(utf8: bytes) -> Iterable[str]:
@@ -94,6 +95,8 @@ def read_delimited(
         return source_of(above, rows, encoding, suffix)
 
     options = {"na_values": MISSING, "decimal": layout.decimal}
+    if not _ROUNDS_CORRECTLY and len(utf8) <= _LARGE_BYTES:  # three times as slow
+        options["float_precision"] = "round_trip"
     try:
         frame = parse(**options)
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
