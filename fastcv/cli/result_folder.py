@@ -86,9 +86,7 @@ class ResultFolder:
         elif journal.steps:
             print(f"fastcv: going on from the finished folds in {journal.path}", file=sys.stderr)
         elif journal.outdated or set(self.out.glob(others)) - {journal.path}:
-            warn(
-                f"Not using an unfinished run in {self.out}: it had other data, settings or versions."
-            )
+            warn(f"An unfinished run in {self.out} had other data, settings or versions.")
         return journal
 
     def check_replaceable(self) -> None:
