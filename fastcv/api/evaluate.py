@@ -109,7 +109,7 @@ def evaluate_request(
     request: Request, scoring: Any, pos_label: Any, verify: int, started: float
 ) -> CVResult:
     request, model, target = (
-        replace(request, wants_leverage=True),
+        replace(request, wants_leverage=True, wants_influence=verify > 0),
         request.estimator,
         request.target,
     )

@@ -22,6 +22,10 @@ _MOST_WORK = 5e8
 _LEAST_WORK = 8e6
 # Entries of X per block, which bounds the copy made of a block that is not C-ordered float64.
 _MOST_ENTRIES = 2**21
+# From this many rows, even copying one value for each is worth a thread.
+_MANY_ROWS = 2**18
+# Up to this many blocks, each thread's own scan of the lists beats one sort of them.
+_FEW_BLOCKS = 12
 
 Pass = Callable[..., Any]
 Sums = tuple[Array, ...]
@@ -52,8 +56,9 @@ class Rows:
 
     def stack(self, function: Pass, per_row: Sequence[Array], *args: Any, cost: float) -> Sums:
         """Join the tuples of per-row arrays that `function` gives for each block."""
-        parts = self._over_all(function, per_row, args, cost)
-        return tuple(np.concatenate(pieces) for pieces in zip(*parts, strict=True))
+        pieces = list(zip(*self._over_all(function, per_row, args, cost), strict=True))
+        join = self.workers.map if self.n_rows > _MANY_ROWS else map
+        return tuple(join(np.concatenate, pieces))
 
     def sum_lists(
         self,
@@ -113,19 +118,28 @@ class Rows:
             few = self.take(lists.rows), *_cut(per_row, lists.rows)
             return [(slice(None), function(*few, indices(count), lists.starts, *args))]
         blocks = self._blocks(cost * count / self.n_rows)
-        size = blocks[0].stop
-        home = (lists.rows // size).astype(np.min_scalar_type(len(blocks)))
-        by_block = Segments.sized(
-            np.argsort(home, kind="stable"), np.bincount(home, minlength=len(blocks))
-        )
+        positions_in = _positions_by_block(lists, blocks)
+        found: dict[int, IntArray] = {}
 
         def arguments(block: slice) -> Sequence[Any]:
-            positions = by_block[block.start // size]
+            positions = found[block.start] = positions_in(block)
             rows = lists.rows[positions] - block.start
             return (*_cut(per_row, block), rows, np.searchsorted(positions, lists.starts), *args)
 
         parts = self._map(function, blocks, arguments)
-        return ((by_block[i], part) for i, part in enumerate(parts))
+        return ((found.pop(block.start), part) for block, part in zip(blocks, parts, strict=True))
+
+
+def _positions_by_block(lists: Segments, blocks: Sequence[slice]) -> Callable[[slice], IntArray]:
+    """Finds the entries of `lists` that lie in a block, in increasing order."""
+    if len(blocks) <= _FEW_BLOCKS:
+        return lambda block: np.flatnonzero((lists.rows >= block.start) & (lists.rows < block.stop))
+    size = blocks[0].stop
+    home = (lists.rows // size).astype(np.min_scalar_type(len(blocks)))
+    by_block = Segments.sized(
+        np.argsort(home, kind="stable"), np.bincount(home, minlength=len(blocks))
+    )
+    return lambda block: by_block[block.start // size]
 
 
 class _AllRows:

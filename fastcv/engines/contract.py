@@ -32,6 +32,7 @@ class Task:
     progress: Progress
     """The runner counts each batch. An engine whose batches are long can count folds sooner."""
     wants_leverage: bool
+    wants_influence: bool
 
     @property
     def n_classes(self) -> int:

@@ -46,7 +46,17 @@ def solve(
 
     def task(recipe: Recipe, X: Any, y: Any, folds: Folds) -> Task:
         rows, leverage = Rows(X, workers), request.wants_leverage and recipe.sampler is None
-        return Task(recipe, rows, y, target.classes, folds, request.rtol, progress, leverage)
+        return Task(
+            recipe,
+            rows,
+            y,
+            target.classes,
+            folds,
+            request.rtol,
+            progress,
+            leverage,
+            request.wants_influence,
+        )
 
     X = _apply_once(recipe.once, request.X)
     if not recipe.per_fold:

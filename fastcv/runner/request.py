@@ -76,6 +76,8 @@ def _labels(values: Array, flat: bool) -> Target | None:
         number = {label: i for i, label in enumerate(sorted(distinct))}
         codes = np.fromiter(map(number.get, values), dtype=np.int64, count=len(values))
         return Target(codes, np.array(list(number), dtype=object), flat)
+    if values.dtype.kind in "iu" and values.min() == 0 and values.max() == 1:  # spares a sort
+        return Target(values.astype(np.int64, copy=False), np.arange(2, dtype=values.dtype), flat)
     classes = np.unique(values)
     whole = classes.dtype.kind == "f" and np.isfinite(classes).all() and not (classes % 1).any()
     if not whole and classes.dtype.kind not in "biuU":
@@ -111,6 +113,7 @@ class Request:
     n_jobs: int | None = None
     progress: bool = True
     wants_leverage: bool = False
+    wants_influence: bool = False
     journal: Journal | None = None
     error_score: Any = np.nan
     verbose: int = 0

@@ -24,7 +24,7 @@ def verify(request: Request, collected: Collected, count: int) -> tuple[int, flo
     coverage, target, tests = collected.coverage, request.target, request.folds.tests
     solved = np.flatnonzero(coverage.status[0] == Status.SOLVED)
     if count and len(solved) == 0:
-        warn(f"verify has nothing to check, as every fold was refitted: {coverage.reason}")
+        warn("verify has nothing to check, as every fold was refitted")
     if count == 0 or len(solved) == 0 or target is None:
         return 0, None
     ranked = solved[np.argsort(-coverage.influence[solved])]

@@ -122,7 +122,7 @@ def test_each_tier_settles_folds_and_is_right(monkeypatch, tier, shape, options)
     def spy(solution, pending):
         original(solution, pending)
         done = pending[solution.status[pending] == Status.SOLVED]
-        settled.extend(done[np.argsort(-solution.influence[done])])
+        settled.extend(done[np.argsort(-solution.influence()[done])])
 
     monkeypatch.setattr(cascade, tier, spy)
     (X, y), model = two_classes(*shape), scaled(LogisticRegression())

@@ -63,7 +63,9 @@ def solve(task: Task) -> Iterator[Batch]:
             progress.advance(len(folds) // n_fits if n_fits > 1 else 0)
         logits = np.column_stack([o.logits for o in outcomes]) if n_fits > 1 else outcomes[0].logits
         status = np.max([outcome.status for outcome in outcomes], axis=0)
-        influence = np.max([outcome.influence for outcome in outcomes], axis=0)
+        influence = (
+            np.max([o.influence for o in outcomes], axis=0) if task.wants_influence else None
+        )
         everyone = indices(len(folds))
         yield Batch(
             np.array([candidate]), everyone, logits[None], strategy.link, status[None], influence

@@ -62,7 +62,8 @@ def solve_path(task: Task, labels: Labels, models: Sequence[Logistic]) -> Iterat
         optima = {} if solution is None else solution.optima
         solution = Solution(base, task.folds, task.rtol, task.progress, optima)
         settle_folds(solution, labels.fittable)
-        yield Outcome(solution.logits, solution.status, solution.influence)
+        influence = solution.influence() if task.wants_influence else np.zeros(len(task.folds))
+        yield Outcome(solution.logits, solution.status, influence)
 
 
 def balanced(task: Task, labels: Labels, counted: FloatArray) -> list[Labels]:

@@ -14,6 +14,8 @@ from fastcv.folds.folds import Folds
 
 # The part of the tolerance that the bounds may use. The rest is for rounding, here and in a refit.
 SAFETY = 0.5
+# From this many rows, a fold's extremes are nearly those of all rows, and not worth finding.
+_LARGE_FOLD = 500
 
 
 Optima = dict[bytes, tuple[FloatArray, FloatArray]]
@@ -49,27 +51,33 @@ class Solution:
         self.status = np.full(len(folds), Status.RESCUE, dtype=np.int8)
         self.starts: dict[int, FloatArray] = {}
         """Coefficients that descent reached but could not prove, by fold."""
-        self.reach = tests.reduce(base.reach[tests.rows], np.maximum)
-        """Of each fold's farthest held-out row."""
-        self._least_logit = tests.reduce(_over_classes(base.logits, np.min)[tests.rows], np.minimum)
 
-    @property
     def influence(self) -> FloatArray:
         tests = self.folds.tests
         return tests.reduce(
             _over_classes(self.logits - self.base.logits[tests.rows], np.max), np.maximum
         )
 
+    def _extremes(self, chosen: IntArray) -> tuple[FloatArray | float, FloatArray | float]:
+        """The largest reach and the least |logit| among each fold's held-out rows, or bounds."""
+        tests = self.folds.tests
+        if len(tests.rows) > _LARGE_FOLD * len(tests):
+            return float(self.base.reach.max()), 0.0
+        own = tests.select(chosen)
+        logits = _over_classes(self.base.logits[own.rows], np.min)
+        return own.reduce(self.base.reach[own.rows], np.maximum), own.reduce(logits, np.minimum)
+
     def is_within_tolerance(
         self, chosen: IntArray, moved: FloatArray, distance: FloatArray
     ) -> BoolArray:
         """For folds that are `moved` from the base and within `distance` of their optimum."""
-        reach = self.reach[chosen]
-        least_logit = np.maximum(1.0, self._least_logit[chosen] - reach * (moved + distance))
+        reach, least_logit = self._extremes(chosen)
+        least_logit = np.maximum(1.0, least_logit - reach * (moved + distance))
         return reach * distance <= SAFETY * self.rtol * least_logit
 
     def settle(self, chosen: IntArray, logits: FloatArray) -> None:
-        self.logits[self.folds.tests.positions(chosen)] = logits
+        everyone = len(chosen) == len(self.folds)
+        self.logits[slice(None) if everyone else self.folds.tests.positions(chosen)] = logits
         self.status[chosen] = Status.SOLVED
         self.progress.advance(len(chosen))
 
