@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from matplotlib.figure import Figure
+
 from fastcv.results.table import duration
 
 DOCS = Path(__file__).parent.parent / "docs" / "benchmarks.md"
@@ -35,3 +37,38 @@ def update_docs(rows):
         lines[cells[0]] = line(cells)
         text = text[: found.start(1)] + "\n".join(lines.values()) + "\n" + text[found.end(1) :]
     DOCS.write_text(text, encoding="utf-8")
+    draw_speedups(text)
+
+
+# The README's picture: a label for each of these rows of the tables.
+_PICTURED = {
+    "LOO, magic": "Logistic, leave-one-out, 19,020 × 10",
+    "LOO, adult": "Logistic, leave-one-out, 32,561 × 108",
+    "1,000 permutations × 10-fold, `RidgeClassifier`, wdbc": "Ridge, 1,000 permutations, 569 × 30",
+    "LOO, wdbc": "Logistic, leave-one-out, 569 × 30",
+    "LOO, letter": "Logistic, 26 classes, leave-one-out, 20,000 × 16",
+    "10×10-fold, 100,000 × 50": "Logistic, 10×10-fold, 100,000 × 50",
+    "Holdout, 100,000 × 50": "Logistic, one holdout, 100,000 × 50",
+}
+
+
+def draw_speedups(text):
+    bars = []
+    for work, label in _PICTURED.items():
+        cells = re.search(rf"^\| {re.escape(work)} \|(.*)", text, re.MULTILINE)[1].split(" | ")
+        ratio = float(re.sub(r"[^\d.]", "", cells[3]))
+        bars.append(
+            (ratio if "faster" in cells[3] else 1 / ratio, label, cells[3], cells[0].strip())
+        )
+    ratios, labels, words, times = zip(*sorted(bars), strict=True)
+    figure = Figure((8, 2.8), layout="constrained")
+    axes = figure.subplots()
+    drawn = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, log=True)
+    for bar, ratio, said, time in zip(drawn, ratios, words, times, strict=True):
+        axes.text(1.15 * max(ratio, 1), bar.get_center()[1], f"{said}, {time}", va="center")
+    axes.set(
+        xlim=(0.5, 60 * max(ratios)),
+        xlabel="times faster than scikit-learn on two cores (~ estimated)",
+    )
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(DOCS.with_name("speedups.png"), dpi=110)

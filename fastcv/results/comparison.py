@@ -15,7 +15,7 @@ from fastcv.metrics.catalogue import METRICS
 from fastcv.results.cv_result import CVResult
 from fastcv.results.paired_tests import LEVEL, NO_VERDICT, holm, obstacle, paired_test
 from fastcv.results.plots import axes_or_new, plain
-from fastcv.results.table import Table, number
+from fastcv.results.table import Shown, Table, number
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +26,7 @@ _UNTESTABLE = "the differences are undefined on too many folds, or do not vary b
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Comparison:
+class Comparison(Shown):
     """What `compare` returns. Print it for a short table.
 
     Attributes
@@ -68,12 +68,6 @@ class Comparison:
         title = f"{LEVEL:.0%} intervals, {self.test}" if self.test else "No valid test"
         ax.set_title(title, fontsize="medium", loc="right")
         return ax
-
-    def __repr__(self) -> str:
-        return str(self._table())
-
-    def _repr_html_(self) -> str:
-        return self._table().html()
 
     def _table(self) -> Table:
         header = ["first", "second", "difference", f"{LEVEL:.0%} interval", "p", "p (Holm)"]

@@ -9,11 +9,11 @@ import numpy as np
 
 from fastcv.arrays import FloatArray
 from fastcv.results.plots import axes_or_new
-from fastcv.results.table import Table, number
+from fastcv.results.table import Shown, Table, number
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class ComponentSelection:
+class ComponentSelection(Shown):
     """What `select_components` returns. Print it for the PRESS table.
 
     Attributes
@@ -50,12 +50,6 @@ class ComponentSelection:
         ax.xaxis.get_major_locator().set_params(integer=True)
         ax.legend()
         return ax
-
-    def __repr__(self) -> str:
-        return str(self._table())
-
-    def _repr_html_(self) -> str:
-        return self._table().html()
 
     def _table(self) -> Table:
         rows = [

@@ -17,7 +17,7 @@ from fastcv.results import cv_plots
 from fastcv.results.bootstrap import resampled_scores
 from fastcv.results.details import Details
 from fastcv.results.plots import axes_or_new
-from fastcv.results.table import Table, duration, number
+from fastcv.results.table import Shown, Table, duration, number
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +31,7 @@ def _in_words(params: dict[str, Any]) -> str:
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class CVResult:
+class CVResult(Shown):
     """What `evaluate` returns. Print it for a short table.
 
     Attributes
@@ -227,12 +227,6 @@ class CVResult:
     def _scores_to_draw(self) -> dict[str, FloatArray]:
         scores = self.fold_scores.items()
         return {name: values for name, values in scores if np.isfinite(self._summary(name)[0])}
-
-    def __repr__(self) -> str:
-        return str(self._table())
-
-    def _repr_html_(self) -> str:
-        return self._table().html()
 
     def _held(self, wanted: str) -> HeldOut:
         if self._details.held is None:

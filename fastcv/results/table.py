@@ -32,6 +32,19 @@ class Table:
         )
 
 
+class Shown:
+    """A result that prints as its table, which is HTML in a notebook."""
+
+    def _table(self) -> Table:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(self._table())
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+
 def number(value: float) -> str:
     """Four decimals for a score near 1, and at least five digits for any other."""
     if value != value:

@@ -26,7 +26,7 @@ _MOST_COEFFICIENTS = 400
 # Passes that tier 3 typically takes on a fold that this tier could have settled.
 _DESCENT_PASSES = 3
 # Entries per batch in the (folds, coefficients) temporaries, so that they stay in cache.
-_BATCH_ENTRIES = 2**15
+_BATCH_ENTRIES = 2**16
 # The heavy rows are copied: at most 32 MB of them.
 _MOST_HEAVY_ENTRIES = 2**22
 
