@@ -67,7 +67,7 @@ def draw_speedups(text):
     for bar, ratio, said, time in zip(drawn, ratios, words, times, strict=True):
         axes.text(1.15 * max(ratio, 1), bar.get_center()[1], f"{said}, {time}", va="center")
     axes.set(
-        xlim=(0.5, 60 * max(ratios)),
+        xlim=(0.5, 900 * max(ratios)),
         xlabel="times faster than scikit-learn on two cores (~ estimated)",
     )
     axes.spines[["top", "right"]].set_visible(False)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import _safe_indexing
 
@@ -75,7 +76,7 @@ def choose_in_each_fold(request: Request, progress: Progress) -> Coverage:
 
 
 def _inner(request: Request, train: IntArray) -> tuple[Request, Any]:
-    outer, params = request.estimator, cut_params(request.X, dict(request.fit_params), train)
+    outer, params = clone(request.estimator), cut_params(request.X, dict(request.fit_params), train)
     groups = request.split_params.get("groups")
     if groups is not None and heeds_groups(outer.cv):
         params["groups"] = _safe_indexing(groups, train)

@@ -23,9 +23,19 @@ class Pass:
 def plan_passes(request: Request) -> tuple[list[Pass], list[Declined]]:
     """The passes, and why any other candidate is in none."""
     passes: list[Pass] = []
-    declined = []
+    declined, estimator = [], request.estimator
     for number, params in enumerate(request.candidates):
-        estimator = request.candidate(number) if params else request.estimator
+        if (
+            passes
+            and passes[-1].candidates[-1] == number - 1
+            and _only_moves_along(passes[-1], request, params)
+        ):
+            # No step that the recipe refers to is touched, so the last copy can be used again.
+            estimator.set_params(
+                **{name: params[name] for name in params.keys() - passes[-1].shared}
+            )
+        else:
+            estimator = request.candidate(number) if params else request.estimator
         try:
             recipe = read_recipe(estimator, request.fit_params, request.folds.n_rows)
         except Declined as reason:
@@ -40,6 +50,12 @@ def plan_passes(request: Request) -> tuple[list[Pass], list[Declined]]:
         else:
             passes.append(Pass([number], recipe, shared))
     return passes, declined
+
+
+def _only_moves_along(last: Pass, request: Request, params: Mapping[str, Any]) -> bool:
+    """Whether these parameters differ from the last candidate's only on its path."""
+    same_names = params.keys() == request.candidates[last.candidates[-1]].keys()
+    return same_names and _same(last.shared, {name: params[name] for name in last.shared})
 
 
 def _same(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:

@@ -62,3 +62,11 @@ def test_a_search_that_is_refitted_as_given_lists_its_choices_too():
     search = ms.GridSearchCV(Ridge(), {"alpha": [1, 30, 1000]})
     fast, slow = (fastcv.evaluate(search, X, NUMBERS, cv=3, engine=e) for e in ("fast", "refit"))
     assert (fast.best_params, slow.engine) == (slow.best_params, "refit")
+
+
+def test_each_outer_fold_starts_from_the_inner_splitters_own_random_state():
+    inner = ms.KFold(3, shuffle=True, random_state=np.random.RandomState(0))
+    search = ms.GridSearchCV(Ridge(), {"alpha": np.logspace(0, 3, 30)}, cv=inner)
+    fits = naive.refits(search, X, NUMBERS, OUTER.split(X))
+    expected = [fit.best_params_ for fit, _ in fits]
+    assert fastcv.evaluate(search, X, NUMBERS, cv=OUTER).best_params == expected

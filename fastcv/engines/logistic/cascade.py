@@ -15,8 +15,8 @@ from fastcv.engines.logistic.third_order import third_order_step
 
 # Row numbers and Hessian entries that one batch of `full_newton` may hold.
 _BATCH_ENTRIES = 2**21
-# Folds that make it worth giving a thread a batch of its own.
-_LEAST_SHARE = 32
+# Multiply-adds per Newton step that make it worth giving a thread a batch of its own.
+_LEAST_SHARE = 1e8
 
 
 def settle_folds(solution: Solution, fittable: BoolArray) -> None:
@@ -70,5 +70,8 @@ def full_newton(solution: Solution, pending: IntArray) -> None:
         solution.settle_at(batch[settled], fits.coefs[settled])
 
     per_fold = len(folds.train(pending[0])) + 4 * problem.size**2
-    share = max(_LEAST_SHARE, -(-len(pending) // problem.rows.workers.n_threads))
+    share = max(
+        int(_LEAST_SHARE / (per_fold * problem.size**2)),
+        -(-len(pending) // problem.rows.workers.n_threads),
+    )
     solution.in_batches(work, pending, min(share, _BATCH_ENTRIES // per_fold))
