@@ -21,6 +21,7 @@ from fastcv.recipes.sklearn_private import cut_params
 from fastcv.runner import search
 from fastcv.runner.fast import DECLINED, Coverage
 from fastcv.runner.joined import is_worth_joining, join
+from fastcv.runner.refit import warn_if_slow
 from fastcv.runner.request import Request
 from fastcv.runner.scores import Scores, score_folds
 
@@ -63,6 +64,8 @@ def choose_in_each_fold(request: Request, progress: Progress) -> Coverage:
             if ran.reason and request.engine == "fast":
                 raise NoFastPathError(ran.reason)
             converged = ran.recipes[best].converged if best in ran.recipes else None
+            if ran.reason and not found:
+                warn_if_slow(float(scores.fit_time.sum()) * (n_folds - 1), inner, ran.reason)
             found[fold] = [best, converged, ran.engine, ran.reason]
             if journal:
                 journal.put(f"search {fold}", found[fold])

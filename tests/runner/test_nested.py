@@ -5,6 +5,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import SVC
 
 import fastcv
+from fastcv.runner import nested
 from tests import naive
 from tests.cases import assert_within_contract, scaled, two_classes
 
@@ -70,3 +71,10 @@ def test_each_outer_fold_starts_from_the_inner_splitters_own_random_state():
     fits = naive.refits(search, X, NUMBERS, OUTER.split(X))
     expected = [fit.best_params_ for fit, _ in fits]
     assert fastcv.evaluate(search, X, NUMBERS, cv=OUTER).best_params == expected
+
+
+def test_many_inner_searches_that_refit_warn_as_one_long_job(monkeypatch):
+    monkeypatch.setattr(nested, "warn_if_slow", lambda *args: said.append(args[2]))
+    said = []
+    fastcv.evaluate(ms.GridSearchCV(SVC(), {"C": [1, 2]}), X, LABELS, cv=3)
+    assert said == ["no fast engine handles SVC"]
