@@ -23,9 +23,21 @@ def indices(n: int) -> IntArray:
     return np.arange(n, dtype=np.int64)
 
 
+def unit_weights(n: int) -> FloatArray:
+    """A read-only 1 for each row, which takes no memory."""
+    return np.broadcast_to(1.0, n)
+
+
 def row_norms(matrix: FloatArray) -> FloatArray:
     """Euclidean length along the last axis."""
     return np.sqrt(np.einsum("...k,...k->...", matrix, matrix))
+
+
+def as_run(increasing: IntArray) -> IntArray | slice:
+    """A slice if these numbers are consecutive, as it indexes without a copy."""
+    if len(increasing) and increasing[-1] - increasing[0] == len(increasing) - 1:
+        return slice(increasing[0], increasing[-1] + 1)
+    return increasing
 
 
 def chunks(items: IntArray, size: int) -> list[IntArray]:
@@ -50,6 +62,14 @@ class Segments:
         np.cumsum(sizes, out=starts[1:])
         return cls(rows.astype(np.int64, copy=False), starts)
 
+    @classmethod
+    def each_alone(cls, n_rows: int) -> Segments:
+        """A list for each row."""
+        starts = indices(n_rows + 1)
+        lists = cls(starts[:-1], starts)
+        vars(lists).update(sizes=np.broadcast_to(np.int64(1), n_rows), single_rows=True)
+        return lists
+
     def __len__(self) -> int:
         return len(self.starts) - 1
 
@@ -64,6 +84,10 @@ class Segments:
     def single_rows(self) -> bool:
         """Whether every list has one row, as under leave-one-out."""
         return len(self.rows) == len(self) and bool((self.sizes == 1).all())
+
+    @cached_property
+    def largest(self) -> int:
+        return 1 if self.single_rows else int(self.sizes.max())
 
     @property
     def owners(self) -> IntArray:

@@ -13,7 +13,7 @@ class SlowPathWarning(UserWarning):
 
 
 class NoFastPathError(ValueError):
-    """`engine="fast"` was asked for, and no fast engine takes this model. The message says why."""
+    """No fast engine takes this work, and `engine="fast"` or a Dask X rules out refitting."""
 
 
 class Declined(Exception):

@@ -16,6 +16,7 @@ from fastcv.api.inputs import read_inputs
 from fastcv.arrays import FloatArray
 from fastcv.folds.folds import Folds
 from fastcv.results.components import ComponentSelection
+from fastcv.runner.chunked import never_gather
 from fastcv.runner.request import Request
 from fastcv.runner.scores import SINGLE, score_folds
 
@@ -69,6 +70,7 @@ def select_components(
         raise ValueError(f"rule must be one of {_RULES}, got {rule!r}")
     if not isinstance(max_components, Integral) or max_components < 1:
         raise ValueError(f"max_components must be a whole number from 1, got {max_components!r}")
+    never_gather(X, "PLS and PCR do not run on its chunks")
     request = read_inputs(model, X, y, cv, groups, None, random_state)
     names = [name for name in model.get_params() if name.split("__")[-1] == "n_components"]
     if len(names) != 1 or not is_regressor(model):

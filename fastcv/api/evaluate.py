@@ -15,6 +15,7 @@ from fastcv.arrays import FloatArray
 from fastcv.engines.contract import Status
 from fastcv.results.cv_result import CVResult
 from fastcv.results.details import Details
+from fastcv.runner.chunked import never_gather
 from fastcv.runner.measures import (
     Measure,
     check_takes_pos_label,
@@ -95,6 +96,8 @@ def evaluate(
     """
     started = time.perf_counter()
     _check_options(engine, rtol, verify)
+    if verify:
+        never_gather(X, "verify refits folds")
     request = read_inputs(model, X, y, cv, groups, sample_weight, random_state)
     options: dict[str, Any] = {
         "engine": engine,

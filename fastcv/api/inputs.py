@@ -12,6 +12,7 @@ from fastcv.folds.splitters import make_folds
 from fastcv.folds.strings import splitter_for
 from fastcv.recipes.sklearn_private import count_rows
 from fastcv.recipes.steps import weight_parameter
+from fastcv.runner.chunked import check_layout, in_memory
 from fastcv.runner.request import Request, read_target
 
 
@@ -20,6 +21,8 @@ def read_inputs(
 ) -> Request:
     if not hasattr(model, "fit") or isinstance(model, type):
         raise TypeError(f"model must be an estimator instance with a fit method, got {model!r}")
+    check_layout(X)
+    y, groups, sample_weight = map(in_memory, (y, groups, sample_weight))
     X, y, groups = _check_data(X, y, groups, sample_weight)
     target = read_target(model, y)
     if target is not None and target.classes is not None and target.n_classes == 1:

@@ -12,6 +12,7 @@ from sklearn import model_selection
 from sklearn.base import clone
 
 from fastcv.arrays import FloatArray
+from fastcv.runner.chunked import never_gather
 from fastcv.runner.request import Request, read_target
 from fastcv.runner.routing import make_request
 from fastcv.runner.scorers import named_metrics, sklearn_scorer
@@ -48,6 +49,8 @@ class GridSearchCV(model_selection.GridSearchCV):
     def fit(self, X: Any, y: Any = None, **params: Any) -> GridSearchCV:
         """Score every candidate, and refit the best. `params` may hold `groups`."""
         self._validate_params()
+        if self.refit:
+            never_gather(X, "the best candidate would be fitted on all of it; use refit=False")
         request, scorer = request_of(self, X, y, params)
         self.n_splits_ = len(request.folds)
         if self.verbose > 0:

@@ -7,7 +7,9 @@ in multiply-adds, from which the blocks are sized.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,20 +24,22 @@ _MOST_WORK = 5e8
 _LEAST_WORK = 8e6
 # Entries of X per block, which bounds the copy made of a block that is not C-ordered float64.
 _MOST_ENTRIES = 2**21
-# From this many rows, even copying one value for each is worth a thread.
-_MANY_ROWS = 2**18
 # Up to this many blocks, each thread's own scan of the lists beats one sort of them.
 _FEW_BLOCKS = 12
 
 Pass = Callable[..., Any]
 Sums = tuple[Array, ...]
+Positions = IntArray | slice
 
 
 class Rows:
     """A matrix that is only read a block of rows, or a few chosen rows, at a time.
 
-    It is an array, or a CSR matrix of which only what is read is made dense.
+    It is an array of any numeric type and order, or a CSR matrix. Only what is read is converted.
     """
+
+    is_remote = False
+    """Whether `take` fetches rows from other processes."""
 
     def __init__(self, X: Any, workers: Workers) -> None:
         self.workers = workers
@@ -46,19 +50,60 @@ class Rows:
     def of_columns(self, columns: slice) -> Rows:
         return self if columns == slice(None) else Rows(self.X[:, columns], self.workers)
 
-    def take(self, rows: IntArray | slice) -> FloatArray:
+    def every(self, stride: int) -> Rows:
+        """A sample of the rows, to pass over several times."""
+        sample = self.X[::stride]
+        fits = sample.size <= 4 * _MOST_ENTRIES and not sparse.issparse(sample)
+        return Rows(_dense(sample) if fits else sample, self.workers)
+
+    def take(self, rows: Positions) -> FloatArray:
         """Some rows, as the C-ordered float64 that kernels take."""
         return _dense(self.X[rows])
 
     def sum(self, function: Pass, per_row: Sequence[Array], *args: Any, cost: float) -> Sums:
         """Add up the tuples of arrays that `function` gives for each block."""
-        return _add_up(self._over_all(function, per_row, args, cost))
+        return add_up(self._over_all(function, per_row, args, cost))
 
     def stack(self, function: Pass, per_row: Sequence[Array], *args: Any, cost: float) -> Sums:
-        """Join the tuples of per-row arrays that `function` gives for each block."""
-        pieces = list(zip(*self._over_all(function, per_row, args, cost), strict=True))
-        join = self.workers.map if self.n_rows > _MANY_ROWS else map
-        return tuple(join(np.concatenate, pieces))
+        """Join the tuples of arrays that `function` gives for each block, on their first axis."""
+        return stacked(self._over_all(function, per_row, args, cost))
+
+    def each_row(
+        self,
+        function: Pass,
+        per_row: Sequence[Array],
+        *args: Any,
+        cost: float,
+        chosen: IntArray | None = None,
+        size: int | None = None,
+    ) -> Sums:
+        """The arrays that `function` gives, with all rows, or the chosen, on their last axis."""
+        results = _PerRow(self.n_rows if chosen is None else len(chosen))
+        self.visit(results.put, function, per_row, *args, cost=cost, chosen=chosen, size=size)
+        return results.arrays
+
+    def visit(
+        self,
+        receive: Callable[[Positions, Sums], None],
+        function: Pass,
+        per_row: Sequence[Array],
+        *args: Any,
+        cost: float,
+        chosen: IntArray | None = None,
+        size: int | None = None,
+    ) -> None:
+        """`each_row`, but `receive` gets each piece, on any thread, with its place among the rows.
+
+        A block has at most `size` rows.
+        """
+
+        def work(block: slice) -> None:
+            rows = block if chosen is None else chosen[block]
+            receive(block, function(self.take(rows), *cut(per_row, rows), *args))
+
+        count = self.n_rows if chosen is None else len(chosen)
+        for _ in self.workers.map(work, self._blocks(count, cost, size)):
+            pass
 
     def sum_lists(
         self,
@@ -73,8 +118,8 @@ class Rows:
         None stands for one list of all rows.
         """
         if lists is None:
-            return self.sum(_AllRows(function, len(per_row)), per_row, *args, cost=cost)
-        return _add_up(part for _, part in self._over_lists(function, lists, per_row, args, cost))
+            return self.sum(partial(_on_all, function, len(per_row)), per_row, *args, cost=cost)
+        return self._sum_lists(function, lists, per_row, args, cost)
 
     def list_values(self, function: Pass, lists: Segments, *args: Any, cost: float) -> FloatArray:
         """One value for each entry of `lists`, from a function like that of `sum_lists`."""
@@ -86,22 +131,30 @@ class Rows:
         assert values is not None
         return values
 
-    def _blocks(self, cost: float) -> list[slice]:
-        work = self.n_rows * cost
-        count = int(max(work / _MOST_WORK, self.n_rows * self.n_columns / _MOST_ENTRIES)) + 1
-        threads = min(self.workers.n_threads, int(work / _LEAST_WORK) or 1)
-        size = -(-self.n_rows // (-(-count // threads) * threads))
-        return [slice(first, first + size) for first in range(0, self.n_rows, size)]
+    def _sum_lists(
+        self,
+        function: Pass,
+        lists: Segments,
+        per_row: Sequence[Array],
+        args: Sequence[Any],
+        cost: float,
+    ) -> Sums:
+        return add_up(part for _, part in self._over_lists(function, lists, per_row, args, cost))
 
-    def _map(
-        self, function: Pass, blocks: Sequence[slice], arguments: Callable[[slice], Sequence[Any]]
-    ) -> Iterator[Any]:
-        return self.workers.map(lambda block: function(self.take(block), *arguments(block)), blocks)
+    def _blocks(self, n_rows: int, cost: float, most: int | None = None) -> list[slice]:
+        work, by_size = n_rows * cost, n_rows / (most or _MOST_ENTRIES / self.n_columns)
+        count = int(max(work / _MOST_WORK, by_size)) + 1
+        threads = min(self.workers.n_threads, int(work / _LEAST_WORK) or 1)
+        size = -(-n_rows // (-(-count // threads) * threads))
+        return [slice(first, first + size) for first in range(0, n_rows, size)]
 
     def _over_all(
         self, function: Pass, per_row: Sequence[Array], args: Sequence[Any], cost: float
     ) -> Iterator[Any]:
-        return self._map(function, self._blocks(cost), lambda block: (*_cut(per_row, block), *args))
+        return self.workers.map(
+            lambda block: function(self.take(block), *cut(per_row, block), *args),
+            self._blocks(self.n_rows, cost),
+        )
 
     def _over_lists(
         self,
@@ -110,24 +163,45 @@ class Rows:
         per_row: Sequence[Array],
         args: Sequence[Any],
         cost: float,
-    ) -> Iterable[tuple[IntArray | slice, Any]]:
+    ) -> Iterable[tuple[Positions, Any]]:
         """For each block, which entries of `lists` lie in it and what `function` makes of them."""
+
+        def on_a_copy(rows: IntArray, starts: IntArray) -> Any:
+            return function(self.take(rows), *cut(per_row, rows), indices(len(rows)), starts, *args)
+
         count = len(lists.rows)
-        fits = count * self.n_columns <= _MOST_ENTRIES or not sparse.issparse(self.X)
-        if fits and 2 * count < self.n_rows and count * cost < _MOST_WORK:
-            few = self.take(lists.rows), *_cut(per_row, lists.rows)
-            return [(slice(None), function(*few, indices(count), lists.starts, *args))]
-        blocks = self._blocks(cost * count / self.n_rows)
+        few = 2 * count < self.n_rows
+        if few and count * self.n_columns <= _MOST_ENTRIES and count * cost < _MOST_WORK:
+            return [(slice(None), on_a_copy(lists.rows, lists.starts))]
+        blocks = self._blocks(self.n_rows, cost * count / self.n_rows)
         positions_in = _positions_by_block(lists, blocks)
-        found: dict[int, IntArray] = {}
+        converts = sparse.issparse(self.X) or not _suits_kernels(self.X)
 
-        def arguments(block: slice) -> Sequence[Any]:
-            positions = found[block.start] = positions_in(block)
-            rows = lists.rows[positions] - block.start
-            return (*_cut(per_row, block), rows, np.searchsorted(positions, lists.starts), *args)
+        def work(block: slice) -> tuple[IntArray, Any]:
+            positions = positions_in(block)
+            rows, starts = lists.rows[positions], np.searchsorted(positions, lists.starts)
+            if converts and 2 * len(rows) < block.stop - block.start:
+                return positions, on_a_copy(rows, starts)
+            within = *cut(per_row, block), rows - block.start, starts
+            return positions, function(self.take(block), *within, *args)
 
-        parts = self._map(function, blocks, arguments)
-        return ((found.pop(block.start), part) for block, part in zip(blocks, parts, strict=True))
+        return self.workers.map(work, blocks)
+
+
+class _PerRow:
+    """Arrays that several threads fill in, and that are made when the first piece comes."""
+
+    def __init__(self, n_rows: int) -> None:
+        self._n_rows, self._lock = n_rows, threading.Lock()
+        self.arrays: Sums = ()
+
+    def put(self, positions: Positions, piece: Sums) -> None:
+        with self._lock:
+            self.arrays = self.arrays or tuple(
+                np.empty((*part.shape[:-1], self._n_rows), part.dtype) for part in piece
+            )
+        for whole, part in zip(self.arrays, piece, strict=True):
+            whole[..., positions] = part
 
 
 def _positions_by_block(lists: Segments, blocks: Sequence[slice]) -> Callable[[slice], IntArray]:
@@ -142,29 +216,32 @@ def _positions_by_block(lists: Segments, blocks: Sequence[slice]) -> Callable[[s
     return lambda block: by_block[block.start // size]
 
 
-class _AllRows:
+def _on_all(function: Pass, n_per_row: int, X: FloatArray, *args: Any) -> Any:
     """Calls a function of lists of rows with one list: the whole block."""
+    whole = indices(len(X)), np.array([0, len(X)], dtype=np.int64)
+    return function(X, *args[:n_per_row], *whole, *args[n_per_row:])
 
-    def __init__(self, function: Pass, n_per_row: int) -> None:
-        self.function, self.n_per_row = function, n_per_row
 
-    def __call__(self, X: FloatArray, *args: Any) -> Any:
-        whole = indices(len(X)), np.array([0, len(X)], dtype=np.int64)
-        return self.function(X, *args[: self.n_per_row], *whole, *args[self.n_per_row :])
+def _suits_kernels(X: Array) -> bool:
+    return X.dtype == np.float64 and X.flags.c_contiguous and X.flags.aligned
 
 
 def _dense(block: Any) -> FloatArray:
-    block = block.toarray() if sparse.issparse(block) else block
-    return np.ascontiguousarray(block, dtype=np.float64)
+    block = block.toarray() if sparse.issparse(block) else np.asarray(block)
+    return block if _suits_kernels(block) else np.array(block, dtype=np.float64, order="C")
 
 
-def _cut(per_row: Sequence[Array], rows: IntArray | slice) -> list[Array]:
+def cut(per_row: Sequence[Array], rows: Positions) -> list[Array]:
     return [np.ascontiguousarray(values[..., rows]) for values in per_row]
 
 
-def _add_up(parts: Iterator[Sums]) -> Sums:
-    totals = next(parts)
+def add_up(parts: Iterator[Sums]) -> Sums:
+    totals = tuple(np.require(total, requirements="W") for total in next(parts))
     for part in parts:
         for total, term in zip(totals, part, strict=True):
             total += term
     return totals
+
+
+def stacked(parts: Iterator[Sums]) -> Sums:
+    return tuple(np.concatenate(pieces) for pieces in zip(*parts, strict=True))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
-from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments
-from fastcv.blocks.rows import Rows
+from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, unit_weights
+from fastcv.blocks.rows import Rows, Sums
 from fastcv.engines.extremes import FoldExtremes
 from fastcv.folds.folds import Folds
 from fastcv.kernels import columns
@@ -19,6 +20,10 @@ from fastcv.recipes.recipe import Scaler
 _CANCELLED = 1e-4
 # Rows that the robust centre is taken from.
 _CENTRE_SAMPLE = 101
+
+RowScales = Callable[[FloatArray, FloatArray], FloatArray]
+"""From some rows of X and their weights, the squared scales where each alone is left out, or NaN
+if they can't be told from that row. It holds no rows itself, so it can go to where they are."""
 
 
 def robust_centre(rows: Rows) -> FloatArray:
@@ -49,7 +54,7 @@ class FoldMoments:
 
     def __init__(self, rows: Rows, weight: FloatArray | None) -> None:
         self.rows = rows
-        self.weight = np.ones(rows.n_rows) if weight is None else weight
+        self.weight = unit_weights(rows.n_rows) if weight is None else weight
         self._centre = robust_centre(rows)
         self._totals = self._sums(None, self._centre)
         self.overall, cancelled = _moments(self._totals, self._centre, self._totals[2])
@@ -59,9 +64,7 @@ class FoldMoments:
     def of_folds(self, folds: Folds, chosen: IntArray) -> Moments:
         if folds.complementary:
             held_out = self._sums(folds.tests.select(chosen), self._centre)
-            sums = tuple(total - part for total, part in zip(self._totals, held_out, strict=True))
-            moments, cancelled = _moments(sums, self._centre, self._totals[2])
-            cancelled |= moments.weight < _CANCELLED * self._totals[0]
+            moments, cancelled = _less(self._totals, held_out, self._centre)
         else:
             sums = self._sums(folds.train_lists(chosen), self._centre)
             moments, cancelled = _moments(sums, self._centre, sums[2])
@@ -70,6 +73,9 @@ class FoldMoments:
             moments.weight[i], moments.mean[i] = exact.weight[0], exact.mean[0]
             moments.variance[i] = exact.variance[0]
         return moments
+
+    def without_one(self) -> RowScales:
+        return partial(_variances_without, self._totals, self._centre)
 
     def _from_rows(self, train: IntArray) -> Moments:
         """Two passes. The first is about one of the rows, so a constant column gives exactly 0."""
@@ -99,15 +105,35 @@ def _moments(
     return moments, ~np.asarray((scatter >= _CANCELLED * magnitude).all(axis=1))
 
 
+def _less(totals: Sums, held_out: Sums, centre: FloatArray) -> tuple[Moments, BoolArray]:
+    sums = tuple(total - part for total, part in zip(totals, held_out, strict=True))
+    moments, cancelled = _moments(sums, centre, totals[2])
+    return moments, cancelled | (moments.weight < _CANCELLED * totals[0])
+
+
+def _variances_without(
+    totals: Sums, centre: FloatArray, X: FloatArray, weight: FloatArray
+) -> FloatArray:
+    alone = Segments.each_alone(len(X))
+    held_out = columns.moments(np.ascontiguousarray(X), weight, alone.rows, alone.starts, centre)
+    moments, cancelled = _less(totals, held_out, centre)
+    scales = moments.squared_scales()
+    scales[cancelled] = np.nan
+    return scales
+
+
 class _FoldVariances:
     """What `StandardScaler` divides by. See `FoldScales` for the methods."""
 
-    def __init__(self, rows: Rows, weight: FloatArray | None, folds: Folds) -> None:
+    def __init__(self, rows: Rows, weight: FloatArray, folds: Folds) -> None:
         self._moments, self._folds = FoldMoments(rows, weight), folds
         self.overall: FloatArray = self._moments.overall.squared_scales()[0]
 
     def of(self, chosen: IntArray) -> FloatArray:
         return self._moments.of_folds(self._folds, chosen).squared_scales()
+
+    def without_one(self) -> RowScales:
+        return self._moments.without_one()
 
     def shifts(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
         rows, overall = self._moments.rows, self._moments.overall
@@ -115,10 +141,10 @@ class _FoldVariances:
         if (varies & overall.is_constant(margin=16.0)[0]).any():
             # A fold's scaler may or may not take such a column for constant.
             return (np.broadcast_to(np.inf, rows.n_rows),) * 2
-        shares = [self._moments.weight / overall.weight[0]]
         precision = np.where(varies, 1 / overall.variance[0], 0.0)
-        arguments = overall.mean[0], precision, a * varies, b * varies
-        return rows.stack(columns.variance_shifts, shares, *arguments, cost=8 * rows.n_columns)
+        arguments = overall.weight[0], overall.mean[0], precision, a * varies, b * varies
+        per_row, cost = [self._moments.weight], 8 * rows.n_columns
+        return rows.each_row(columns.variance_shifts, per_row, *arguments, cost=cost)
 
 
 class FoldScales:
@@ -128,8 +154,9 @@ class FoldScales:
         folds = folds if scaler.folds is None else scaler.folds
         self._parts: list[tuple[slice, _FoldVariances | FoldExtremes]] = []
         self.overall: FloatArray = np.ones(rows.n_columns)
+        self.weight = unit_weights(rows.n_rows) if scaler.weight is None else scaler.weight
         for how in scaler.parts:
-            given = rows.of_columns(how.columns), scaler.weight, folds
+            given = rows.of_columns(how.columns), self.weight, folds
             standard = how.statistic == "deviation"
             part = _FoldVariances(*given) if standard else FoldExtremes(*given, how)
             self._parts.append((how.columns, part))
@@ -137,13 +164,10 @@ class FoldScales:
 
     def of(self, chosen: IntArray) -> FloatArray:
         """(folds, columns)."""
-        pieces = [(where, part.of(chosen)) for where, part in self._parts]
-        if pieces[0][1].shape[1] == len(self.overall):
-            return pieces[0][1]
-        scales = np.ones((len(chosen), len(self.overall)))
-        for where, piece in pieces:
-            scales[:, where] = piece
-        return scales
+        return _placed([(where, part.of(chosen)) for where, part in self._parts], len(self.overall))
+
+    def without_one(self) -> RowScales:
+        return partial(_each_part, [(where, part.without_one()) for where, part in self._parts])
 
     def shifts(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
         """For each row, bounds on Σ_k a_k |v_k − 1| and on the same for b; they may be infinite.
@@ -152,6 +176,21 @@ class FoldScales:
         """
         pieces = [part.shifts(a[where], b[where]) for where, part in self._parts]
         return tuple(reduce(np.add, terms) for terms in zip(*pieces, strict=True))
+
+
+def _each_part(
+    parts: Sequence[tuple[slice, RowScales]], X: FloatArray, weight: FloatArray
+) -> FloatArray:
+    return _placed([(where, scales(X[:, where], weight)) for where, scales in parts], X.shape[1])
+
+
+def _placed(pieces: Sequence[tuple[slice, FloatArray]], n_columns: int) -> FloatArray:
+    if pieces[0][1].shape[1] == n_columns:
+        return pieces[0][1]
+    scales = np.ones((len(pieces[0][1]), n_columns))
+    for where, piece in pieces:
+        scales[:, where] = piece
+    return scales
 
 
 def fold_scales(rows: Rows, scaler: Scaler | None, folds: Folds) -> FoldScales | None:

@@ -33,8 +33,7 @@ class Folds:
 
     @classmethod
     def leave_one_out(cls, n_rows: int) -> Folds:
-        starts = indices(n_rows + 1)
-        return cls(n_rows, Segments(starts[:-1], starts), np.array([0, n_rows]))
+        return cls(n_rows, Segments.each_alone(n_rows), np.array([0, n_rows]))
 
     @classmethod
     def from_ids(cls, ids: Array, n_splits: int) -> Folds:
@@ -74,6 +73,13 @@ class Folds:
 
     def __len__(self) -> int:
         return len(self.tests)
+
+    @cached_property
+    def is_leave_one_out(self) -> bool:
+        """Whether fold i holds out row i alone, for every row."""
+        rows = self.tests.rows
+        every_row = self.complementary and self.tests.single_rows and len(rows) == self.n_rows
+        return every_row and bool((rows[1:] > rows[:-1]).all())
 
     def train(self, fold: int) -> IntArray:
         if self.trains is None:
@@ -115,7 +121,7 @@ class Folds:
     def spares_every_class(self, codes: IntArray, n_codes: int) -> bool:
         """Whether the held-out parts are too small to take all the rows of any code."""
         rarest = np.bincount(codes, minlength=n_codes).min()
-        return self.complementary and bool(rarest > self.tests.sizes.max())
+        return self.complementary and bool(rarest > self.tests.largest)
 
     def trains_on_all(self, codes: IntArray, n_codes: int) -> BoolArray:
         """(folds,): whether every code occurs among the training rows."""

@@ -27,22 +27,23 @@ def moments(
 
 @kernel
 def variance_shifts(
-    X: Matrix, share: Vector, mean: Vector, precision: Vector, a: Vector, b: Vector
+    X: Matrix, weight: Vector, total: float, mean: Vector, precision: Vector, a: Vector, b: Vector
 ) -> tuple[Array, Array]:
     """Σ_k a_k |v_k − 1| and Σ_k b_k |v_k − 1| for each row.
 
-    v_k is the factor by which leaving the row out changes column k's variance, `share` the
-    row's part of the total weight and `precision` 1 / variance. The sums are infinite if some
+    v_k is the factor by which leaving the row out changes column k's variance, `total` the
+    weight of all rows and `precision` 1 / variance. The sums are infinite if some
     v_k is under a half, where the formula starts to cancel.
     """
     n, p = X.shape
     sums_a, sums_b = np.empty(n), np.empty(n)
     for j in range(n):
-        growth = 1.0 / (1.0 - share[j])
+        share = weight[j] / total
+        growth = 1.0 / (1.0 - share)
         sum_a, sum_b, collapsed = 0.0, 0.0, 0.0
         for k in range(p):
             deviation = X[j, k] - mean[k]
-            shift = share[j] * growth * (1.0 - growth * deviation * deviation * precision[k])
+            shift = share * growth * (1.0 - growth * deviation * deviation * precision[k])
             sum_a += a[k] * abs(shift)
             sum_b += b[k] * abs(shift)
             collapsed += 1.0 if shift < -0.5 else 0.0

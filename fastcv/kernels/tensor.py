@@ -11,6 +11,8 @@ from fastcv.kernels.compiler import Matrix, Matrix32, Vector, kernel, subroutine
 from fastcv.kernels.products import multiply, padded, whiten
 from fastcv.kernels.tiles import TILE, load_columns
 
+# Allowance for single precision, relative to the bound on the whole second-order term.
+SINGLE_PRECISION = 1e-5
 # Tiles that are summed in single precision before the sum moves to double.
 _TILES_PER_SUM = 16
 # Pairs per product: they and the tile's rows then fit in the L1 cache.
@@ -85,3 +87,30 @@ def contract(table: Matrix32, vectors: Matrix) -> Array:
             for k in range(q):
                 out[j, k] = product[k, j]
     return result
+
+
+@kernel
+def cubes(X: Matrix, centre: Vector, whitener: Matrix, table: Matrix32) -> tuple[Array]:
+    """Σ_{a ≤ b ≤ c} table[(b, c), a] u_a u_b u_c for each row u. The table is 0 where a > b."""
+    n, q = X.shape[0], whitener.shape[0]
+    result = np.zeros(n)
+    tile, whitened = np.ones((q, TILE)), np.zeros((q, TILE))
+    columns, pairs = np.zeros((q, TILE), np.float32), np.zeros((_PAIRS, TILE), np.float32)
+    product = np.zeros((q, TILE), np.float32)
+    for first in range(0, n, TILE):
+        m = min(TILE, n - first)
+        load_columns(X, first, m, centre, tile)
+        whiten(whitener, tile, whitened)
+        for k in range(q):
+            for j in range(TILE):
+                columns[k, j], product[k, j] = whitened[k, j], 0.0
+        done = b = c = 0 * q  # not a literal, for which Numba would compile the callee again
+        while b < q:
+            count, b, c = _pair_products(columns, b, c, pairs)
+            multiply(table[done : done + count].T, pairs, product[: b + 1, : padded(m, 4)], True)
+            done += count
+        out = result[first:]
+        for k in range(q):
+            for j in range(m):
+                out[j] += product[k, j] * whitened[k, j]
+    return (result,)

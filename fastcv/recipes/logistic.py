@@ -42,7 +42,7 @@ class Logistic(Model):
 
     engine = "logistic"
     path = ("C",)
-    takes_sparse = joins_folds = True
+    takes_sparse = streams = joins_folds = True
 
     C: float
     intercept: bool

@@ -31,6 +31,8 @@ class Model:
     """Whether the engine is quick on thousands of small folds that share few rows."""
     takes_sparse: ClassVar[bool] = False
     """Whether sparse X gives scikit-learn the same optimum, and the engine can read it."""
+    streams: ClassVar[bool] = False
+    """Whether the engine reads tall X only through the passes of `Rows`, and never all at once."""
 
     def converged(self) -> Mapping[str, Any]:
         """Parameters that make scikit-learn's solver run to convergence."""

@@ -21,7 +21,7 @@ class Ridge(Model):
 
     engine = "ridge"
     path = ("alpha",)
-    independent_targets = joins_folds = True
+    independent_targets = joins_folds = streams = True
 
     alpha: float
     intercept: bool

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,18 +12,21 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing, check_array
 
-from fastcv.arrays import BoolArray, IntArray
+from fastcv.arrays import BoolArray, FloatArray, IntArray
+from fastcv.blocks.rows import Rows, Sums
+from fastcv.blocks.workers import Workers
 from fastcv.engines.contract import Batch, Status
 from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
 from fastcv.recipes.recipe import Recipe, Scaler, kind_of
 from fastcv.recipes.scalers import ENCODER, SCALERS
+from fastcv.runner.chunked import is_chunked
 from fastcv.runner.request import in_double_precision
 
 
 @dataclass(frozen=True)
 class Encoded:
-    X: Any
+    rows: Rows
     recipe: Recipe
     """With the columns of X that each of its scalers acts on."""
     doubtful: BoolArray | None = None
@@ -36,11 +40,11 @@ class Encoded:
             yield batch
 
 
-def encode(X: Any, recipe: Recipe, folds: Folds) -> Encoded:
+def encode(X: Any, recipe: Recipe, folds: Folds, workers: Workers) -> Encoded:
     scaler = recipe.scaler
     if scaler is None or scaler.encoding is None:
         try:
-            return Encoded(checked(X, recipe), recipe)
+            return Encoded(_read(X, recipe, workers), recipe)
         except (TypeError, ValueError) as error:
             if folds.complementary:
                 raise
@@ -62,7 +66,40 @@ def encode(X: Any, recipe: Recipe, folds: Folds) -> Encoded:
         if isinstance(encoder.categories, str) and not (harmless and penalised):
             for codes, count in _codes(encoder, columns):
                 doubtful |= ~fitted_on.trains_on_all(codes, count)
-    return Encoded(matrix, replace(recipe, scaler=_placed(scaler, step)), doubtful)
+    return Encoded(Rows(matrix, workers), replace(recipe, scaler=_placed(scaler, step)), doubtful)
+
+
+def _read(X: Any, recipe: Recipe, workers: Workers) -> Rows:
+    """A memory map or Dask array stays as it is. Anything else is converted once, not per pass."""
+    rows: Rows
+    if is_chunked(X):
+        from fastcv.blocks.chunks import ChunkedRows
+
+        rows = ChunkedRows(X, workers)
+    elif recipe.models[0].streams and _is_mapped(X):
+        rows = Rows(np.asarray(X), workers)
+    elif sparse.issparse(matrix := _as_matrix(X, ensure_all_finite=False)):
+        return Rows(checked(matrix, recipe), workers)
+    else:
+        rows = Rows(matrix, workers)
+    rows.sum(_check_finite, [], cost=8 * rows.n_columns)
+    return rows
+
+
+def _is_mapped(X: Any) -> bool:
+    """Whether X is a matrix of numbers in a mapped file, or a view of one."""
+    if type(X) not in (np.ndarray, np.memmap) or X.ndim != 2 or X.dtype.kind not in "biuf":
+        return False
+    owner = X
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return X.size > 0 and isinstance(getattr(owner, "obj", owner), mmap.mmap)
+
+
+def _check_finite(X: FloatArray) -> Sums:
+    if not np.isfinite(X.sum()):
+        check_array(X, input_name="X")
+    return ()
 
 
 def checked(X: Any, recipe: Recipe) -> Any:
@@ -81,8 +118,8 @@ def _check_sparse(X: Any, recipe: Recipe) -> None:
         raise Declined("X is sparse, and scikit-learn refuses to shift sparse columns")
 
 
-def _as_matrix(X: Any) -> Any:
-    return check_array(X, accept_sparse="csr", dtype=np.float64, order="C", input_name="X")
+def _as_matrix(X: Any, **options: Any) -> Any:
+    return check_array(X, "csr", dtype=np.float64, order="C", input_name="X", **options)
 
 
 def _without_scalers(step: Any) -> Any:

@@ -23,6 +23,7 @@ from fastcv.errors import Declined, warn
 from fastcv.folds.folds import Folds
 from fastcv.recipes.recipe import Recipe, Step, kind_of
 from fastcv.recipes.sklearn_private import count_rows, cut_params
+from fastcv.runner.chunked import check_runs_on_chunks, is_chunked
 from fastcv.runner.encoding import checked, encode
 from fastcv.runner.request import Request, in_double_precision
 from fastcv.runner.sampling import resampled
@@ -39,13 +40,15 @@ def solve(
         raise Declined(recipe.obstacle)  # with one candidate, a fold has nothing to share
     if target is None:
         raise Declined("fast engines need y to be one column of labels, or finite numbers")
-    sizes = folds.tests.sizes
-    if sizes.min() == 0 or (folds.complementary and sizes.max() == folds.n_rows):
+    empty = not (folds.tests.single_rows or folds.tests.sizes.all())
+    if empty or (folds.complementary and folds.tests.largest == folds.n_rows):
         raise Declined("a fold has no rows to train on or none to test")
+    if is_chunked(request.X):
+        check_runs_on_chunks(request.X, recipe, target.n_classes, folds)
     recipe, folds = resampled(recipe, folds, target)
 
-    def task(recipe: Recipe, X: Any, y: Any, folds: Folds) -> Task:
-        rows, leverage = Rows(X, workers), request.wants_leverage and recipe.sampler is None
+    def task(recipe: Recipe, rows: Rows, y: Any, folds: Folds) -> Task:
+        leverage = request.wants_leverage and recipe.sampler is None
         return Task(
             recipe,
             rows,
@@ -60,13 +63,13 @@ def solve(
 
     X = _apply_once(recipe.once, request.X)
     if not recipe.per_fold:
-        encoded = encode(X, recipe, folds)
-        yield from encoded.vouched(_solve(task(encoded.recipe, encoded.X, target.values, folds)))
+        encoded = encode(X, recipe, folds, workers)
+        yield from encoded.vouched(_solve(task(encoded.recipe, encoded.rows, target.values, folds)))
         return
     for fold in range(len(folds)):
         train, test = folds.train(fold), folds.tests[fold]
         try:
-            stacked = _fit_steps(recipe, X, request.y, train, test)
+            stacked = Rows(_fit_steps(recipe, X, request.y, train, test), workers)
         except Exception as error:  # the refits will meet it again, and report it as usual
             raise Declined(f"a pipeline step failed: {error}") from error
         rows = np.concatenate([train, test])

@@ -19,6 +19,7 @@ from fastcv.folds.splitters import heeds_groups
 from fastcv.recipes.recipe import kind_of
 from fastcv.recipes.sklearn_private import cut_params
 from fastcv.runner import search
+from fastcv.runner.chunked import never_gather
 from fastcv.runner.fast import DECLINED, Coverage
 from fastcv.runner.joined import is_worth_joining, join
 from fastcv.runner.refit import warn_if_slow
@@ -47,6 +48,7 @@ def choose_in_each_fold(request: Request, progress: Progress) -> Coverage:
     """Run the inner searches. What is left is to refit each outer fold with its choice."""
     outer, n_folds = request.estimator, len(request.folds)
     outer._validate_params()
+    never_gather(request.X, "a nested search refits each outer fold")
     coverage = Coverage(np.full((1, n_folds), DECLINED, np.int8), np.zeros(1), np.zeros(n_folds))
     candidates, journal = list(ParameterGrid(outer.param_grid)), request.journal
     found = {

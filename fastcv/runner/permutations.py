@@ -17,6 +17,7 @@ from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
 from fastcv.metrics.held_out import HeldOut, Responses
 from fastcv.recipes.sklearn_private import cut_params
+from fastcv.runner.chunked import never_gather
 from fastcv.runner.fast import run_engines
 from fastcv.runner.joined import fast_recipe, is_worth_joining, join
 from fastcv.runner.refit import warn_if_slow
@@ -39,6 +40,7 @@ class PermutationTest:
     def run(self, count: int, groups: Any, stream: Any) -> tuple[float, FloatArray]:
         """The score of y itself, and those of `count` permutations drawn as scikit-learn does."""
         request, n_rows = self.request, self.request.folds.n_rows
+        never_gather(request.X, "a permutation test does not run on its chunks")
         first = score_folds(request, self.scoring, self.scorer)
         fast = first.coverage.reason is None
         if not fast:

@@ -16,6 +16,7 @@ from fastcv.arrays import IntArray
 from fastcv.blocks.progress import Progress
 from fastcv.engines.contract import Status
 from fastcv.errors import SlowPathWarning, warn
+from fastcv.runner.chunked import never_gather
 from fastcv.runner.fast import DECLINED, Coverage
 from fastcv.runner.request import Request, in_double_precision
 
@@ -59,6 +60,7 @@ def refit(
     """Run `work` on each pair of candidate and fold. Splits are made as workers ask for them."""
     if len(folds) == 0:
         return
+    never_gather(request.X, f"this would refit {len(folds):,} of the folds: {reason}")
     wide_X = in_double_precision(request.X) if coverage.recipes or coverage.choices else None
 
     def job(candidate: int, fold: int) -> Job:

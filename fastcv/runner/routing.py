@@ -17,6 +17,7 @@ from fastcv.folds.splitters import make_folds
 from fastcv.folds.strings import splitter_for
 from fastcv.recipes.sklearn_private import count_rows
 from fastcv.recipes.steps import routing_enabled
+from fastcv.runner.chunked import check_layout, in_memory
 from fastcv.runner.request import Request, Target
 
 
@@ -42,8 +43,9 @@ def make_request(
             "`groups` can only be passed if metadata routing is not enabled. When routing is "
             "enabled, pass `groups` alongside other metadata via the `params` argument instead."
         )
-    X, y, groups = indexable(X, y, groups)
-    params = params or {}
+    check_layout(X)
+    X, y, groups = indexable(X, in_memory(y), in_memory(groups))
+    params = {name: in_memory(value) for name, value in (params or {}).items()}
     codes = target.values if target is not None and target.n_classes else None
     if isinstance(cv, str):
         grouped = groups is not None or (routing_enabled() and "groups" in params)

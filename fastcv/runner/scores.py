@@ -15,7 +15,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import process_routing
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, chunks, indices
+from fastcv.arrays import BoolArray, FloatArray, IntArray, as_run, chunks, indices
 from fastcv.blocks.progress import Progress, show_progress
 from fastcv.engines.contract import Batch, Status
 from fastcv.errors import Declined, warn
@@ -24,6 +24,7 @@ from fastcv.metrics.held_out import HeldOut, Responses
 from fastcv.recipes import sklearn_private
 from fastcv.recipes.recipe import sklearn_is_at_least
 from fastcv.recipes.steps import routing_enabled
+from fastcv.runner.chunked import never_gather
 from fastcv.runner.fast import Coverage, run_engines
 from fastcv.runner.refit import Job, refit_the_rest
 from fastcv.runner.request import Request, Target
@@ -125,6 +126,8 @@ def score_folds(
 
     `settled` takes the place of the engines, where a nested search has run already.
     """
+    if train:
+        never_gather(request.X, "training scores are not worked out on its chunks")
     metrics = _pair_with_twins(request, scoring, scorer)
     failed = np.nan if request.error_score == "raise" else request.error_score
     test_scores: dict[str, FloatArray] = defaultdict(lambda: np.full(request.shape, float(failed)))
@@ -219,9 +222,7 @@ def _score_batch(
     held = target.held_out(
         request.folds.tests.select(batch.folds), {}, None, default_positive(target)
     )
-    columns: Any = batch.folds if fold_numbers is None else fold_numbers[batch.folds]
-    if columns[-1] - columns[0] == len(columns) - 1:
-        columns = slice(columns[0], columns[-1] + 1)
+    columns = as_run(batch.folds if fold_numbers is None else fold_numbers[batch.folds])
     for candidate, values, status in zip(batch.candidates, batch.values, batch.status, strict=True):
         held = replace(held, responses=Responses(values, batch.link))
         for name, metric in metrics.items():

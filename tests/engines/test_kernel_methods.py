@@ -63,7 +63,7 @@ def solved(models, X, y, splits, weight=None):
     folds = Folds.from_pairs(splits, len(X))
     values, rescued = np.full((len(models), len(folds.tests.rows), y.shape[1]), np.nan), 0
     with start_workers(2) as workers:
-        task = contract.Task(recipe, Rows(X, workers), y, 0, folds, 1e-6, Progress(1), True)
+        task = contract.Task(recipe, Rows(X, workers), y, 0, folds, 1e-6, Progress(1), True, True)
         for batch in contract.solve(task):
             values[np.ix_(batch.candidates, folds.tests.positions(batch.folds))] = batch.values
             rescued += np.count_nonzero(batch.status)

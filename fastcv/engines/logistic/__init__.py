@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.class_weight import compute_class_weight
 
-from fastcv.arrays import BoolArray, IntArray, indices
+from fastcv.arrays import BoolArray, IntArray, indices, unit_weights
 from fastcv.blocks.progress import Progress
 from fastcv.blocks.rows import Rows
 from fastcv.engines.contract import Batch, Status, Task
@@ -89,14 +89,14 @@ def _labels(
 ) -> list[Labels]:
     """One fit's labels and weights: several, each for some of the folds, if that is faster."""
     model, scaler, n_classes = task.recipe.models[0], task.recipe.scaler, int(codes.max()) + 1
-    included, own_codes = (
-        (codes >= 0)[task.target].astype(np.float64),
-        np.maximum(codes, 0)[task.target],
-    )
-    weight = included if task.recipe.weight is None else included * task.recipe.weight
+    included, own_codes, given = unit_weights(task.rows.n_rows), task.target, task.recipe.weight
+    weight = included if given is None else given
+    if not np.array_equal(codes, indices(len(codes))):
+        included = (codes >= 0)[task.target].astype(np.float64)
+        own_codes, weight = np.maximum(codes, 0)[task.target], included * weight
     if model.scaler_inside and scaler is not None and codes.min() < 0:
         scales = fold_scales(task.rows, replace(scaler, weight=included), task.folds)
-    if not np.bincount(own_codes, weight, n_classes).all():
+    if given is not None and not np.bincount(own_codes, weight, n_classes).all():
         raise Declined("a class has no weight")
     labels = Labels(own_codes, n_classes, weight, None, scales, fittable)
     if model.class_weight == "balanced":

@@ -6,13 +6,12 @@ as δ = LᵀΔβ, so that the logit moves by u·δ. A row's *reach* is |u|.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices, row_norms
+from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, row_norms
 from fastcv.blocks.rows import Sums
 from fastcv.engines.linear import whiteners
 from fastcv.engines.logistic.newton import Iterates, minimise
@@ -35,10 +34,9 @@ NO_OPTIMUM = (
 
 
 @dataclass(frozen=True)
-class Base(RowTerms):
-    """The reach of two classes is exact, unless the base was carried along a path."""
+class Point:
+    """What is known of the base that does not grow with the rows."""
 
-    problem: Problem
     coef: FloatArray
     gradient: FloatArray
     """What is left of it at `coef`."""
@@ -46,14 +44,8 @@ class Base(RowTerms):
     whitener: FloatArray
     """W = L⁻ᵀ: as row vectors, u = zW and Δβ = δWᵀ."""
     noise: float
-    """Relative rounding error of the whitened Hessian."""
-    held_out_terms: dict[bytes, Sums] = field(default_factory=dict)
-    """Gradients and Hessians of the held-out rows of a batch of folds, kept for a path."""
-
-    @cached_property
-    def widest_reach(self) -> float:
-        """Over the rows that have weight."""
-        return float(self.reach.max(where=self.problem.weight > 0, initial=0.0))
+    """Relative error of the whitened Hessian."""
+    penalty: FloatArray
 
     @cached_property
     def decrement(self) -> float:
@@ -70,12 +62,43 @@ class Base(RowTerms):
         return row_norms(self.whitener) ** 2
 
 
+@dataclass(frozen=True)
+class Base(Point, RowTerms):
+    """The reach of two classes is exact, unless the base was carried along a path."""
+
+    problem: Problem
+    held_out_terms: dict[bytes, Sums] = field(default_factory=dict)
+    """Gradients and Hessians of the held-out rows of a batch of folds, kept for a path."""
+
+    @cached_property
+    def widest_reach(self) -> float:
+        """Over the rows that have weight."""
+        widest = self.reach.argmax()
+        if self.problem.weight[widest] > 0:
+            return float(self.reach[widest])
+        return float(self.reach.max(where=self.problem.weight > 0, initial=0.0))
+
+    @cached_property
+    def penalty_changes(self) -> Sums:
+        """For each row, bounds on the whitened size of ΔΛ β̂ and of ΔΛ when it is left out."""
+        scales, rows = self.problem.penalty.scales, self.problem.rows
+        if scales is None:
+            return (np.broadcast_to(0.0, rows.n_rows),) * 2
+        strengths, coef, variances = (
+            v[: rows.n_columns] for v in (self.penalty, self.coef, self.variances)
+        )
+        return scales.shifts(strengths * np.abs(coef) * np.sqrt(variances), strengths * variances)
+
+    def without_rows(self) -> Point:
+        return Point(*(getattr(self, part.name) for part in fields(Point)))
+
+
 def fit_all_rows(problem: Problem, neighbour: Base | None) -> Base:
     """`neighbour` is the base for the previous penalty on a path."""
     start = _rough_start(problem) if neighbour is None else _next_on_path(problem, neighbour)
-    fit, settled = _minimise(problem, None, start, 1.0, _DECREMENT)
+    fit, settled = _minimise(problem, start, 1.0, _DECREMENT)
     if start.any() and not settled[0]:  # it can leave rows far on the wrong side
-        fit, settled = _minimise(problem, None, 0 * start, 1.0, _DECREMENT)
+        fit, settled = _minimise(problem, 0 * start, 1.0, _DECREMENT)
     if settled[0]:
         base = _describe(problem, fit)
         # A small gradient proves nothing on separable data. This product proves an optimum.
@@ -91,13 +114,13 @@ def fit_all_rows(problem: Problem, neighbour: Base | None) -> Base:
 
 
 def _minimise(
-    problem: Problem, lists: Segments | None, start: FloatArray, share: float, decrement: float
+    problem: Problem, start: FloatArray, share: float, decrement: float
 ) -> tuple[Iterates, BoolArray]:
     def is_settled(_: IntArray, now: Iterates) -> BoolArray:
         return now.decrement <= decrement
 
     penalties = share * problem.penalty.overall[None]
-    return minimise(problem, lists, penalties, problem.unscaled(1), start, is_settled)
+    return minimise(problem, None, penalties, problem.unscaled(1), start, is_settled)
 
 
 def _rough_start(problem: Problem) -> FloatArray:
@@ -107,14 +130,15 @@ def _rough_start(problem: Problem) -> FloatArray:
     stride = min(n_rows // (_SAMPLE_PER_COEFFICIENT * problem.size), 17)
     if stride < 4:
         return zero
-    sample = Segments.of([indices(n_rows)[::stride]])
-    fit, settled = _minimise(problem, sample, zero, 1 / stride, 0.5)
+    codes, weight = problem.codes[::stride], problem.weight[::stride]
+    sample = replace(problem, rows=problem.rows.every(stride), codes=codes, weight=weight)
+    fit, settled = _minimise(sample, zero, 1 / stride, 0.5)
     return fit.coefs if settled[0] else zero
 
 
 def carried_over(problem: Problem, neighbour: Base) -> Base | None:
     """The neighbour's point as the base for another penalty, if it is close. It costs no pass."""
-    change = problem.penalty.overall - neighbour.problem.penalty.overall
+    change = problem.penalty.overall - neighbour.penalty
     kept = 1 - float(np.abs(change) @ neighbour.variances)
     if problem.penalty.strength == 0 or kept < _CARRIED_CURVATURE:
         return None
@@ -125,13 +149,14 @@ def carried_over(problem: Problem, neighbour: Base) -> Base | None:
     whitener = whiteners(hessian[None])[0]
     reach = neighbour.reach * np.linalg.norm(neighbour.root.T @ whitener, 2)
     changed = {"gradient": gradient, "hessian": hessian, "whitener": whitener, "reach": reach}
+    changed["penalty"] = problem.penalty.overall
     base = replace(neighbour, problem=problem, noise=neighbour.noise / kept, **changed)
     return base if base.decrement * base.widest_reach < _CARRIED_LOGITS else None
 
 
 def _next_on_path(problem: Problem, neighbour: Base) -> FloatArray:
     """One Newton step from the neighbour, whose derivatives need only the change of penalty."""
-    change = problem.penalty.overall - neighbour.problem.penalty.overall
+    change = problem.penalty.overall - neighbour.penalty
     whitener = whiteners((neighbour.hessian + np.diag(change))[None])[0]
     step = (neighbour.gradient + change * neighbour.coef) @ whitener @ whitener.T
     return (neighbour.coef - np.nan_to_num(step, nan=0.0, posinf=0.0, neginf=0.0))[None]
@@ -139,6 +164,7 @@ def _next_on_path(problem: Problem, neighbour: Base) -> FloatArray:
 
 def _describe(problem: Problem, fit: Iterates) -> Base:
     coef, whitener = fit.coefs[0], fit.whitener[0]
-    per_row = vars(problem.row_terms(coef, whitener)).values()
-    fields: list[Any] = [*per_row, problem, coef, fit.gradient[0], fit.hessian[0], whitener]
-    return Base(*[*fields, fit.noise[0]])
+    point = Point(
+        coef, fit.gradient[0], fit.hessian[0], whitener, fit.noise[0], problem.penalty.overall
+    )
+    return Base(**vars(point), **vars(problem.row_terms(coef, whitener)), problem=problem)

@@ -31,7 +31,7 @@ class Binary(Problem):
     def row_terms(self, coef: FloatArray, whitener: FloatArray) -> RowTerms:
         arguments = [self.sign, self.weight], self.centre, coef, whitener
         cost = self.size**2 + 20 * self.size
-        return RowTerms(*self.rows.stack(logistic.row_terms, *arguments, cost=cost))
+        return RowTerms(*self.rows.each_row(logistic.row_terms, *arguments, cost=cost))
 
     def fold_gradients(
         self,
@@ -51,8 +51,13 @@ class Binary(Problem):
     def removals(
         self, base: RowTerms, whitener: FloatArray, rows: IntArray, Z: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
-        roots = (Z @ whitener) * np.sqrt(base.curvatures[rows, None])
-        return Z * base.residuals[rows, None], roots[:, None]
+        return removals(Z, base.residuals[rows], base.curvatures[rows], whitener)
 
     def logits(self, lists: Segments, coefs: FloatArray) -> FloatArray:
         return responses(self.rows, lists, self.centre, coefs[:, None])[:, 0]
+
+
+def removals(
+    Z: FloatArray, residuals: FloatArray, curvatures: FloatArray, whitener: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    return Z * residuals[:, None], ((Z @ whitener) * np.sqrt(curvatures[:, None]))[:, None]

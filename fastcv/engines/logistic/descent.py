@@ -22,11 +22,15 @@ _BATCH_ENTRIES = 2**25
 def batched_descent(solution: Solution, pending: IntArray) -> None:
     base, problem, folds = solution.base, solution.base.problem, solution.folds
     small = folds.tests.sizes[pending] <= max(1, MOST_LOW_RANK_ROWS // problem.penalty.n_outputs)
+    if problem.rows.is_remote:  # a low-rank frame would fetch the fold's rows
+        small &= folds.tests.single_rows
     layers = (len(folds.repeat_starts) - 1) / len(folds)
     dense_size = _BATCH_ENTRIES / (4 * problem.size**2 + layers * folds.n_rows)
 
     def from_the_base(batch: IntArray) -> None:
-        frames = LowRankFrames(base, folds.tests.select(batch), problem.penalty.of_folds(batch))
+        tests = folds.tests.select(batch)
+        removals = problem.removals(base, base.whitener, tests.rows, problem.design(tests.rows))
+        frames = LowRankFrames(base, tests, removals, problem.penalty.of_folds(batch))
         _descend(
             solution, batch, frames, np.zeros_like(frames.first_gradient), frames.first_gradient
         )

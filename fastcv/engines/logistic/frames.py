@@ -13,14 +13,14 @@ import numpy as np
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, row_norms
 from fastcv.blocks.rows import Sums
 from fastcv.engines.linear import whiteners
-from fastcv.engines.logistic.base import Base
+from fastcv.engines.logistic.base import Point
 
 # Folds of up to this many rows get a low-rank frame, whose cost grows with the rows cubed.
 MOST_LOW_RANK_ROWS = 12
 
 
 class Frames(ABC):
-    base: Base
+    base: Point
     penalties: FloatArray
     """The folds' Λ."""
     assumed_penalties: FloatArray
@@ -45,25 +45,24 @@ class Frames(ABC):
         """Gradients with respect to β, as gradients in the frame."""
         return self.from_whitened(active, raw @ self.base.whitener)
 
-    def _start(self, base: Base, penalties: FloatArray, held_out_gradient: FloatArray) -> None:
+    def _start(self, base: Point, penalties: FloatArray, held_out_gradient: FloatArray) -> None:
         self.base, self.penalties = base, penalties
-        change = penalties - base.problem.penalty.overall
+        change = penalties - base.penalty
         self.first_gradient = base.gradient + change * base.coef - held_out_gradient
 
 
 class LowRankFrames(Frames):
     """P = I − VᵀV, where V holds the fold's whitened rows times the root of their curvature."""
 
-    def __init__(self, base: Base, tests: Segments, penalties: FloatArray) -> None:
-        problem = base.problem
-        self.design = problem.design(tests.rows)
-        gradients, axes = problem.removals(base, base.whitener, tests.rows, self.design)
+    def __init__(self, base: Point, tests: Segments, removals: Sums, penalties: FloatArray) -> None:
+        """`removals` are those of the held-out rows: see `Problem.removals`."""
+        gradients, axes = removals
         self._start(base, penalties, tests.reduce(gradients))
-        self.assumed_penalties = np.broadcast_to(problem.penalty.overall, penalties.shape)
+        self.assumed_penalties = np.broadcast_to(base.penalty, penalties.shape)
         if not tests.single_rows:
             padded = np.zeros((len(tests), tests.sizes.max(), *axes.shape[1:]))
             padded[tests.owners, indices(len(axes)) - tests.spread(tests.starts[:-1])] = axes
-            axes = padded.reshape(len(tests), -1, problem.size)
+            axes = padded.reshape(len(tests), -1, len(base.coef))
         if axes.shape[1] > 1:
             rotation = np.linalg.eigh(axes @ axes.transpose(0, 2, 1)).eigenvectors
             axes = rotation.transpose(0, 2, 1) @ axes
@@ -85,14 +84,13 @@ class LowRankFrames(Frames):
 class DenseFrames(Frames):
     """P is the fold's whole Hessian: the base's, less that of the held-out rows."""
 
-    def __init__(self, base: Base, terms: Sums, penalties: FloatArray) -> None:
+    def __init__(self, base: Point, terms: Sums, penalties: FloatArray) -> None:
         """`terms` are the `newton_terms` of the held-out rows at the base."""
-        problem = base.problem
         gradient, removed = terms[1], terms[2].copy()
         self._start(base, penalties, gradient)
         self.assumed_penalties = penalties
-        np.einsum("fkk->fk", removed)[:] -= penalties - problem.penalty.overall
-        identity = np.eye(problem.size)
+        np.einsum("fkk->fk", removed)[:] -= penalties - base.penalty
+        identity = np.eye(len(base.coef))
         self._roots = whiteners(identity - base.whitener.T @ removed @ base.whitener)
         excess = self._roots @ self._roots.transpose(0, 2, 1) - identity
         self.floor = 1 / (1 + row_norms(excess.reshape(len(penalties), -1)))

@@ -1,53 +1,37 @@
-"""Tier 1, for leave-one-out: one Newton step from the base, in O(1) for each row."""
+"""Tier 1, for leave-one-out: steps from the base that have a closed form for each row."""
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Callable
 
-from fastcv.arrays import FloatArray, IntArray
-from fastcv.engines.logistic.base import Base
-from fastcv.engines.logistic.solution import Solution, distance_bound
+from fastcv.arrays import Array, FloatArray, IntArray, as_run
+from fastcv.blocks.rows import cut
+from fastcv.engines.logistic.solution import SAFETY, Solution
+from fastcv.kernels import leave_one_out
 
 # Folds per batch, so that the temporaries stay in cache.
-_BATCH = 16384
+_BATCH = 2**15
 
 
 def newton_step(solution: Solution, pending: IntArray) -> None:
-    """Step by d = r u / (1 − h), and keep the rows where what is left is provably small.
-
-    With R the widest reach, the gradient that is left is at most ½ R |d|² e^(R|d|), plus what the
-    fold's change of penalty adds.
-    """
-    base, tests = solution.base, solution.folds.tests
-    if not tests.single_rows:
-        return
-    widest = base.widest_reach
-    pull, stiffening = _penalty_changes(base)
-
-    def work(batch: IntArray) -> None:
-        rows = tests.rows[batch]
-        reach = base.reach[rows]
-        kept = 1 - base.curvatures[rows] * reach**2
-        step = base.residuals[rows] * reach / kept
-        moved = np.abs(step)
-        growth = np.exp(widest * moved)
-        wobble = stiffening[rows] + base.noise
-        left = 0.5 * widest * moved**2 * growth + wobble * moved + pull[rows] + base.decrement
-        distance = distance_bound(left, kept / growth - wobble, widest)
-        good = solution.is_within_tolerance(batch, moved, distance)
-        solution.settle(batch[good], (base.logits[rows] + reach * step)[good])
-
-    solution.in_batches(work, pending, _BATCH)
+    """Step by d = r u / (1 − h), and keep the rows where what is left is provably small."""
+    if solution.folds.tests.single_rows:
+        _ = solution.base.penalty_changes  # its pass needs the threads
+        solution.in_batches(
+            lambda batch: take_steps(solution, leave_one_out.newton_steps, batch), pending, _BATCH
+        )
 
 
-def _penalty_changes(base: Base) -> tuple[FloatArray, ...]:
-    """For each row, bounds on the whitened size of ΔΛ β̂ and of ΔΛ when that row is left out."""
-    penalty, rows = base.problem.penalty, base.problem.rows
-    if penalty.scales is None:
-        return (np.broadcast_to(0.0, rows.n_rows),) * 2
-    strengths, coef, variances = (
-        v[: rows.n_columns] for v in (penalty.overall, base.coef, base.variances)
-    )
-    return penalty.scales.shifts(
-        strengths * np.abs(coef) * np.sqrt(variances), strengths * variances
-    )
+def take_steps(
+    solution: Solution,
+    steps: Callable[..., tuple[Array, Array]],
+    batch: IntArray,
+    *more: FloatArray,
+) -> None:
+    """Run a kernel of `leave_one_out` on these folds. `more` have one value for each."""
+    base, folds = solution.base, solution.folds
+    rows = as_run(batch) if folds.is_leave_one_out else folds.tests.rows[batch]
+    terms = cut([base.logits, base.residuals, base.curvatures, base.reach], rows)
+    pull, stiffening = (change[rows] for change in base.penalty_changes)
+    terms += [pull + base.decrement, stiffening + base.noise, *more]
+    solution.offer(batch, *steps(*terms, base.widest_reach, SAFETY * solution.rtol))

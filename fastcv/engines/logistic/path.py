@@ -42,7 +42,8 @@ class Labels:
         penalty = Penalty(strength, rows.n_columns, on_intercept, self.n_classes - 1, scales)
         centre = robust_centre(rows) if model.absorbs_shifts else np.zeros(rows.n_columns)
         kind = Binary if self.n_classes == 2 else Multinomial
-        return kind(rows, self.codes, self.weight / unit, centre, penalty, self.class_scales)
+        weight = self.weight if unit == 1 else self.weight / unit
+        return kind(rows, self.codes, weight, centre, penalty, self.class_scales)
 
 
 @dataclass(frozen=True)

@@ -39,15 +39,15 @@ class Penalty:
     def overall(self) -> FloatArray:
         """Λ for the fit on all rows."""
         if self.scales is None:
-            return self._from_scales(np.ones((1, self.n_columns)))[0]
-        return self._from_scales(self.scales.overall[None])[0]
+            return self.from_scales(np.ones((1, self.n_columns)))[0]
+        return self.from_scales(self.scales.overall[None])[0]
 
     def of_folds(self, chosen: IntArray) -> FloatArray:
         if self.scales is None:
             return np.broadcast_to(self.overall, (len(chosen), len(self.overall)))
-        return self._from_scales(self.scales.of(chosen))
+        return self.from_scales(self.scales.of(chosen))
 
-    def _from_scales(self, squared_scales: FloatArray) -> FloatArray:
+    def from_scales(self, squared_scales: FloatArray) -> FloatArray:
         width = self.n_columns + (self.on_intercept is not None)
         penalties = np.empty((len(squared_scales), self.n_outputs, width))
         penalties[:, :, : self.n_columns] = self.strength * squared_scales[:, None]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, chunks
+from fastcv.arrays import BoolArray, FloatArray, IntArray, as_run, chunks
 from fastcv.blocks.progress import Progress
 from fastcv.engines.contract import Status
 from fastcv.engines.logistic.base import Base
@@ -35,6 +35,17 @@ def distance_bound(
     """
     margin = floor - reach * gradient
     return np.where(margin > 0, gradient / margin, np.inf)
+
+
+def allowed_distance(
+    rtol: float, reach: FloatArray | float, least_logit: FloatArray | float, moved: FloatArray
+) -> FloatArray:
+    """How far a fold may be from its optimum, where it is `moved` from the base.
+
+    `reach` and `least_logit` are the extremes among its held-out rows, at the base.
+    """
+    share = SAFETY * rtol
+    return share * np.maximum(1.0, (least_logit - reach * moved) / (1 + share)) / reach
 
 
 def _over_classes(logits: FloatArray, extreme: Callable[..., FloatArray]) -> FloatArray:
@@ -67,19 +78,30 @@ class Solution:
         logits = _over_classes(self.base.logits[own.rows], np.min)
         return own.reduce(self.base.reach[own.rows], np.maximum), own.reduce(logits, np.minimum)
 
+    def allowed_distance(self, chosen: IntArray, moved: FloatArray) -> FloatArray:
+        return allowed_distance(self.rtol, *self._extremes(chosen), moved)
+
     def is_within_tolerance(
         self, chosen: IntArray, moved: FloatArray, distance: FloatArray
     ) -> BoolArray:
         """For folds that are `moved` from the base and within `distance` of their optimum."""
-        reach, least_logit = self._extremes(chosen)
-        least_logit = np.maximum(1.0, least_logit - reach * (moved + distance))
-        return reach * distance <= SAFETY * self.rtol * least_logit
+        return distance < self.allowed_distance(chosen, moved)
 
     def settle(self, chosen: IntArray, logits: FloatArray) -> None:
         everyone = len(chosen) == len(self.folds)
         self.logits[slice(None) if everyone else self.folds.tests.positions(chosen)] = logits
         self.status[chosen] = Status.SOLVED
         self.progress.advance(len(chosen))
+
+    def offer(self, chosen: IntArray, logits: FloatArray, proved: BoolArray) -> None:
+        """`settle` those of these folds that are proved."""
+        run = as_run(chosen)
+        if self.folds.tests.single_rows and isinstance(run, slice):
+            np.copyto(self.logits[run], logits, where=proved)
+            np.copyto(self.status[run], int(Status.SOLVED), where=proved)
+            self.progress.advance(int(np.count_nonzero(proved)))
+        else:
+            self.settle(chosen[proved], logits[self.folds.tests.select(chosen).spread(proved)])
 
     def settle_at(self, chosen: IntArray, coefs: FloatArray) -> None:
         if len(chosen):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, chunks, indices, row_norms
+from fastcv.arrays import BoolArray, FloatArray, row_norms
 from fastcv.engines.linear import design
 from fastcv.engines.ridge.basis import Basis
 from fastcv.engines.ridge.problem import Problem
+from fastcv.engines.scaling import RowScales
 
 # Where 1 − h is under this, or under 1e9 times the basis's noise, the subtraction has cancelled.
 _LEAST_KEPT = 1e-5
@@ -23,44 +25,54 @@ _BATCH_ENTRIES = 2**16
 
 def leave_one_out(problem: Problem, basis: Basis) -> tuple[FloatArray, BoolArray, FloatArray]:
     """Predictions (alphas, folds, targets), which are solved, and the first alpha's leverages."""
-    held_out, n_alphas, n_targets = (
-        problem.folds.tests.rows,
-        len(basis.alphas),
-        len(problem.targets),
-    )
-    values, leverage = np.empty((n_alphas, len(held_out), n_targets)), np.empty(len(held_out))
-    solved = np.empty((n_alphas, len(held_out)), dtype=bool)
-    coefs = (basis.gains[:, None] * basis.cross).reshape(n_alphas * n_targets, -1)
-    least_kept = max(_LEAST_KEPT, 1e9 * basis.noise)
+    folds, scales, n_outputs = problem.folds, problem.scales, len(basis.alphas) * len(basis.cross)
     rescalings = []
-    if problem.scales is not None and basis.anchor > 0:
+    if scales is not None and basis.anchor > 0:
         spread = np.where((std := problem.targets.std(axis=1)) > 0, std, 1.0)
-        rescalings = [_Rescaling.of(problem, basis, c, spread) for c in range(n_alphas)]
+        rescalings = [_Rescaling.of(problem, basis, c, spread) for c in range(len(basis.alphas))]
+    coefs = (basis.gains[:, None] * basis.cross).reshape(n_outputs, -1)
+    without_one = scales.without_one() if scales else None
+    values, solved, leverage = problem.rows.each_row(
+        _Formula(basis, problem.centre, coefs, problem.squared_scales, without_one, rescalings),
+        [problem.weight, problem.targets, *([scales.weight] if scales else [])],
+        cost=problem.size * (problem.size + n_outputs + 100),
+        chosen=None if folds.is_leave_one_out else folds.tests.rows,
+        size=max(256, _BATCH_ENTRIES // max(problem.size, n_outputs)),
+    )
+    return np.ascontiguousarray(values.transpose(0, 2, 1)), solved, leverage
 
-    def work(batch: IntArray) -> None:
-        rows, run = held_out[batch], slice(batch[0], batch[-1] + 1)
-        U = design(problem.rows.take(rows), problem.centre, problem.size) @ basis.W
-        weight, targets = problem.weight[rows], problem.targets[:, rows]
+
+@dataclass(frozen=True)
+class _Formula:
+    """The pass over a block of rows, each of which is left out in turn."""
+
+    basis: Basis
+    centre: FloatArray
+    coefs: FloatArray
+    """(alphas × targets, basis)."""
+    squared_scales: FloatArray
+    scales_without: RowScales | None
+    rescalings: Sequence[_Rescaling]
+
+    def __call__(
+        self, X: FloatArray, weight: FloatArray, targets: FloatArray, *scaler_weight: FloatArray
+    ) -> tuple[FloatArray, BoolArray, FloatArray]:
+        basis = self.basis
+        U = design(X, self.centre, len(basis.W)) @ basis.W
         reach = basis.gains @ np.square(U).T
         kept = 1 - weight * reach
-        residuals = (coefs @ U.T).reshape(n_alphas, n_targets, -1)
+        residuals = (self.coefs @ U.T).reshape(len(basis.alphas), len(targets), -1)
         np.subtract(targets, residuals, out=residuals)
         residuals /= kept[:, None]
-        good, scales = kept > least_kept, problem.fold_scales(batch)
+        good = kept > max(_LEAST_KEPT, 1e9 * basis.noise)
+        scales = self.scales_without(X, *scaler_weight) if self.scales_without else None
         if basis.anchor == 0:
-            good &= basis.keeps_rank(
-                kept, None if problem.scales is None else scales / problem.squared_scales
-            )
-        change = scales - problem.squared_scales if rescalings else scales
-        for c, rescaling in enumerate(rescalings):
-            good[c] &= rescaling.correct(residuals[c], U, change, weight, reach[c])
-        np.subtract(targets, residuals, out=values[:, run].transpose(0, 2, 1))
-        solved[:, run], leverage[run] = good, weight * reach[0]
-
-    size = max(256, _BATCH_ENTRIES // max(problem.size, n_alphas * n_targets))
-    for _ in problem.rows.workers.map(work, chunks(indices(len(held_out)), size)):
-        pass
-    return values, solved, leverage
+            good &= basis.keeps_rank(kept, None if scales is None else scales / self.squared_scales)
+        elif scales is not None:
+            scales -= self.squared_scales
+            for c, rescaling in enumerate(self.rescalings):
+                good[c] &= rescaling.correct(residuals[c], U, scales, weight, reach[c])
+        return np.subtract(targets, residuals, out=residuals), good, weight * reach[0]
 
 
 @dataclass(frozen=True)

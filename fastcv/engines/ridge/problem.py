@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastcv.arrays import EPS, FloatArray, IntArray
+from fastcv.arrays import EPS, FloatArray, IntArray, unit_weights
 from fastcv.blocks.rows import Rows
 from fastcv.engines.contract import Task
 from fastcv.engines.scaling import FoldScales, fold_scales, robust_centre
@@ -40,7 +40,7 @@ class Problem:
         centre, offset = np.zeros(rows.n_columns), np.zeros(targets.shape[1])
         if model.intercept:
             centre, offset = robust_centre(rows), robust_centre(Rows(targets, rows.workers))
-        weight = np.ones(rows.n_rows) if recipe.weight is None else recipe.weight
+        weight = unit_weights(rows.n_rows) if recipe.weight is None else recipe.weight
         scales = fold_scales(rows, recipe.scaler, task.folds)
         centred = np.ascontiguousarray((targets - offset).T)
         return cls(

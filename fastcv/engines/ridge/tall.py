@@ -28,8 +28,7 @@ def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
         unsolved = np.flatnonzero(~solved.all(axis=0))
         for batch, exact, vouched, _ in _from_grams(problem, basis, unsolved):
             values[:, batch], solved[:, batch] = exact, vouched
-        whole = len(folds.repeats) == 1 and np.array_equal(folds.tests.rows, indices(folds.n_rows))
-        by_row = leverage if whole else _leverage(problem, basis)
+        by_row = leverage if folds.is_leave_one_out else _leverage(problem, basis)
         yield Batch(candidates, everyone, values, NUMBERS, _status(solved), leverage, by_row)
         return
     by_row = _leverage(problem, basis)
@@ -46,7 +45,7 @@ def _leverage(problem: Problem, basis: Basis) -> FloatArray | None:
         return None
     root = basis.W * np.sqrt(basis.gains[0])
     arguments = [problem.weight], problem.centre, root
-    return problem.rows.stack(_block_leverage, *arguments, cost=root.size)[0]
+    return problem.rows.each_row(_block_leverage, *arguments, cost=root.size)[0]
 
 
 def _block_leverage(
@@ -108,7 +107,7 @@ def _from_grams(
             _block_grams, None, per_row, problem.centre, W, cost=cost
         )
     outputs = n_alphas * n_targets
-    per_fold = 6 * rank**2 + outputs * (rank + folds.tests.sizes.max())
+    per_fold = 6 * rank**2 + outputs * (rank + folds.tests.largest)
     per_fold += 0 if folds.complementary else folds.n_rows
     yield from rows.workers.spread(work, chunks(chosen, int(_BATCH_ENTRIES // per_fold)))
 

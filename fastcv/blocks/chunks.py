@@ -1,0 +1,225 @@
+"""`Rows` of a Dask array: each pass runs where the chunks are.
+
+A worker runs the pass on `Rows` of its own chunk. Values that are given for each row are sent as
+tasks and not scattered, so the scheduler can make them again when a worker dies.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from distributed import futures_of, get_client
+
+from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices
+from fastcv.blocks.rows import Pass, Positions, Rows, Sums, add_up, stacked
+from fastcv.blocks.workers import Workers, start_workers
+
+# Results that are fetched in one request, and so held at once.
+_FETCHED = 32
+
+
+class _Cluster:
+    """The chunks on a distributed client's workers."""
+
+    def __init__(self, X: Any, client: Any) -> None:
+        self._client, self.X = client, client.persist(X)
+        by_key = {future.key: future for future in futures_of(self.X)}
+        self._chunks = [by_key[key] for (key,) in self.X.__dask_keys__()]
+
+    def send(self, chunk: int, values: Array) -> Any:
+        return self._submit(partial(_unpack, _packed(values), values.shape, values.dtype), chunk)
+
+    def run(self, job: Pass, inputs: dict[int, list[Any]]) -> Iterator[Any]:
+        futures = [self._submit(job, chunk, *sent) for chunk, sent in inputs.items()]
+        while futures:
+            yield from self._client.gather(futures[:_FETCHED])
+            del futures[:_FETCHED]
+
+    def _submit(self, job: Pass, chunk: int, *sent: Any) -> Any:
+        """Depending on the chunk, which is the largest input, places the job beside it."""
+        return self._client.submit(job, self._chunks[chunk], *sent, pure=False)
+
+
+class _Threads:
+    """Without a client, this process computes a chunk whenever a pass needs it."""
+
+    def __init__(self, X: Any, workers: Workers) -> None:
+        self.X, self._workers, self._chunks = X, workers, X.to_delayed().ravel()
+
+    def send(self, chunk: int, values: Array) -> Any:
+        return values
+
+    def run(self, job: Pass, inputs: dict[int, list[Any]]) -> Iterator[Any]:
+        return self._workers.map(
+            lambda chunk: job(self._chunks[chunk].compute(scheduler="sync"), *inputs[chunk]),
+            list(inputs),
+        )
+
+
+class ChunkedRows(Rows):
+    is_remote = True
+
+    def __init__(self, X: Any, workers: Workers) -> None:
+        try:
+            client = get_client()
+        except ValueError:
+            client = None
+        self._host = _Threads(X, workers) if client is None else _Cluster(X, client)
+        super().__init__(self._host.X, workers)
+        self._edges = np.cumsum([0, *X.chunks[0]])
+        spans = enumerate(pairwise(self._edges.tolist()))
+        self._spans = {chunk: slice(first, stop) for chunk, (first, stop) in spans if stop > first}
+        self._known: dict[int, Any] = {}
+
+    def every(self, stride: int) -> Rows:
+        return ChunkedRows(self.X[::stride], self.workers)
+
+    def take(self, rows: Positions) -> FloatArray:
+        chosen = np.arange(*rows.indices(self.n_rows)) if isinstance(rows, slice) else rows
+        if len(chosen) == 0:
+            return np.empty((0, self.n_columns))
+        return np.ascontiguousarray(self.each_row(_columns, [], cost=1, chosen=chosen)[0].T)
+
+    def sum(self, function: Pass, per_row: Sequence[Array], *args: Any, cost: float) -> Sums:
+        job = partial(_over_all, Rows.sum, function, args, cost)
+        return add_up(self._host.run(job, self._inputs(per_row, self._spans)))
+
+    def stack(self, function: Pass, per_row: Sequence[Array], *args: Any, cost: float) -> Sums:
+        job = partial(_over_all, Rows.stack, function, args, cost)
+        return stacked(self._host.run(job, self._inputs(per_row, self._spans)))
+
+    def visit(
+        self,
+        receive: Callable[[Positions, Sums], None],
+        function: Pass,
+        per_row: Sequence[Array],
+        *args: Any,
+        cost: float,
+        chosen: IntArray | None = None,
+        size: int | None = None,
+    ) -> None:
+        places: dict[int, Any] = self._spans if chosen is None else self._places(chosen)
+        inputs = self._inputs(per_row, places)
+        for chunk, sent in inputs.items():
+            sent.insert(0, None if chosen is None else self._within(chunk, chosen[places[chunk]]))
+        job = partial(_each_row, function, args, cost, size)
+        for positions, piece in zip(places.values(), self._host.run(job, inputs), strict=True):
+            receive(positions, piece)
+
+    def _sum_lists(
+        self,
+        function: Pass,
+        lists: Segments,
+        per_row: Sequence[Array],
+        args: Sequence[Any],
+        cost: float,
+    ) -> Sums:
+        job = partial(_sum_lists, function, args, cost)
+        return add_up(part for _, part in self._with_lists(job, lists, per_row))
+
+    def _over_lists(
+        self,
+        function: Pass,
+        lists: Segments,
+        per_row: Sequence[Array],
+        args: Sequence[Any],
+        cost: float,
+    ) -> Iterable[tuple[Positions, Any]]:
+        return self._with_lists(partial(_list_values, function, args, cost), lists, per_row)
+
+    def _with_lists(
+        self, job: Pass, lists: Segments, per_row: Sequence[Array]
+    ) -> Iterable[tuple[Positions, Any]]:
+        def split() -> dict[int, Any]:
+            return {
+                chunk: (p, self._within(chunk, lists.rows[p]), np.searchsorted(p, lists.starts))
+                for chunk, p in self._places(lists.rows).items()
+            }
+
+        parts = self._remembered(lists, split)
+        inputs = self._inputs(per_row, parts)
+        results = self._host.run(job, {c: [*parts[c][1:], *inputs[c]] for c in parts})
+        return zip((part[0] for part in parts.values()), results, strict=True)
+
+    def _places(self, rows: IntArray) -> dict[int, IntArray]:
+        """For each chunk that has some of these rows, their increasing positions in the list."""
+        home = np.searchsorted(self._edges, rows, side="right") - 1
+        order = np.argsort(home.astype(np.min_scalar_type(len(self._edges))), kind="stable")
+        by_chunk = Segments.sized(order, np.bincount(home))
+        found = {chunk: by_chunk[chunk] for chunk in np.flatnonzero(by_chunk.sizes).tolist()}
+        return found or {next(iter(self._spans)): indices(0)}
+
+    def _within(self, chunk: int, rows: IntArray) -> Any:
+        return self._host.send(chunk, rows - self._edges[chunk])
+
+    def _inputs(self, per_row: Sequence[Array], chunks: Iterable[int]) -> dict[int, list[Any]]:
+        """Each chunk's share of these arrays. A share is sent once, however many passes use it."""
+        inputs: dict[int, list[Any]] = {chunk: [] for chunk in chunks}
+        for values in per_row:
+            shares = self._remembered(values, dict)
+            for chunk, sent in inputs.items():
+                if chunk not in shares:
+                    shares[chunk] = self._host.send(chunk, values[..., self._spans[chunk]])
+                sent.append(shares[chunk])
+        return inputs
+
+    def _remembered(self, source: Any, make: Callable[[], Any]) -> Any:
+        """What is made from an object that never changes, for as long as both it and X live."""
+        key, known = id(source), self._known
+        if key not in known or known[key][0]() is not source:
+            known[key] = weakref.ref(source), make()
+            for stale in [other for other, (alive, _) in list(known.items()) if alive() is None]:
+                known.pop(stale, None)
+        return known[key][1]
+
+
+def _packed(values: Array) -> Array:
+    """The same values in as few bytes as hold them exactly: labels and weights take 1 or none."""
+    if values.size and values.min() == values.max():
+        return values.flat[:1]
+    for narrow in (np.int8, np.int32) if values.itemsize > 1 else ():
+        if np.array_equal(small := values.astype(narrow), values):
+            return small
+    return np.ascontiguousarray(values)
+
+
+def _unpack(packed: Array, shape: tuple[int, ...], dtype: Any, _chunk: Any) -> Array:
+    return np.broadcast_to(packed, shape).astype(dtype, order="C")
+
+
+def _columns(X: FloatArray) -> Sums:
+    return (X.T,)
+
+
+def _on_chunk(method: Pass, chunk: Any, *args: Any, **options: Any) -> Any:
+    with start_workers(1) as workers:
+        return method(Rows(chunk, workers), *args, **options)
+
+
+def _over_all(
+    method: Pass, function: Pass, args: Any, cost: float, chunk: Any, *per_row: Any
+) -> Any:
+    return _on_chunk(method, chunk, function, per_row, *args, cost=cost)
+
+
+def _each_row(
+    function: Pass, args: Any, cost: float, size: Any, chunk: Any, chosen: Any, *per_row: Any
+) -> Any:
+    options = {"cost": cost, "chosen": chosen, "size": size}
+    return _on_chunk(Rows.each_row, chunk, function, per_row, *args, **options)
+
+
+def _sum_lists(
+    function: Pass, args: Any, cost: float, chunk: Any, rows: Any, starts: Any, *per_row: Any
+) -> Any:
+    lists = Segments(rows, starts)
+    return _on_chunk(Rows.sum_lists, chunk, function, lists, per_row, *args, cost=cost)
+
+
+def _list_values(function: Pass, args: Any, cost: float, chunk: Any, rows: Any, starts: Any) -> Any:
+    return _on_chunk(Rows.list_values, chunk, function, Segments(rows, starts), *args, cost=cost)
