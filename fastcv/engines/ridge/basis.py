@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -38,6 +39,10 @@ class Basis:
     """Relative rounding error that subtracting a fold's rows can magnify."""
     headroom: float = np.inf
     """With alpha = 0: the squared factor by which the least singular value clears the cutoff."""
+
+    @cached_property
+    def transposed(self) -> FloatArray:
+        return np.ascontiguousarray(self.W.T)
 
     def keeps_rank(self, kept: FloatArray, scale_ratios: FloatArray | None) -> BoolArray:
         """Whether folds that keep this part of the Gram matrix still clear the cutoff."""

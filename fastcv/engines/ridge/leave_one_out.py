@@ -12,6 +12,7 @@ from fastcv.engines.linear import design
 from fastcv.engines.ridge.basis import Basis
 from fastcv.engines.ridge.problem import Problem
 from fastcv.engines.scaling import RowScales
+from fastcv.kernels import ridge
 
 # Where 1 − h is under this, or under 1e9 times the basis's noise, the subtraction has cancelled.
 _LEAST_KEPT = 1e-5
@@ -37,7 +38,7 @@ def leave_one_out(problem: Problem, basis: Basis) -> tuple[FloatArray, BoolArray
         [problem.weight, problem.targets, *([scales.weight] if scales else [])],
         cost=problem.size * (problem.size + n_outputs + 100),
         chosen=None if folds.is_leave_one_out else folds.tests.rows,
-        size=max(256, _BATCH_ENTRIES // max(problem.size, n_outputs)),
+        size=max(256, _BATCH_ENTRIES // max(problem.size if scales else 1, n_outputs)),
     )
     return np.ascontiguousarray(values.transpose(0, 2, 1)), solved, leverage
 
@@ -57,22 +58,20 @@ class _Formula:
     def __call__(
         self, X: FloatArray, weight: FloatArray, targets: FloatArray, *scaler_weight: FloatArray
     ) -> tuple[FloatArray, BoolArray, FloatArray]:
-        basis = self.basis
-        U = design(X, self.centre, len(basis.W)) @ basis.W
-        reach = basis.gains @ np.square(U).T
-        kept = 1 - weight * reach
-        residuals = (self.coefs @ U.T).reshape(len(basis.alphas), len(targets), -1)
-        np.subtract(targets, residuals, out=residuals)
-        residuals /= kept[:, None]
-        good = kept > max(_LEAST_KEPT, 1e9 * basis.noise)
+        basis, least_kept = self.basis, max(_LEAST_KEPT, 1e9 * self.basis.noise)
+        arguments = self.centre, basis.transposed, basis.gains, self.coefs, least_kept
+        values, reach, good = ridge.held_out(X, weight, targets, *arguments)
         scales = self.scales_without(X, *scaler_weight) if self.scales_without else None
         if basis.anchor == 0:
-            good &= basis.keeps_rank(kept, None if scales is None else scales / self.squared_scales)
+            ratios = None if scales is None else scales / self.squared_scales
+            good &= basis.keeps_rank(1 - weight * reach, ratios)
         elif scales is not None:
+            U, residuals = design(X, self.centre, len(basis.W)) @ basis.W, targets - values
             scales -= self.squared_scales
             for c, rescaling in enumerate(self.rescalings):
                 good[c] &= rescaling.correct(residuals[c], U, scales, weight, reach[c])
-        return np.subtract(targets, residuals, out=residuals), good, weight * reach[0]
+            np.subtract(targets, residuals, out=values)
+        return values, good, weight * reach[0]
 
 
 @dataclass(frozen=True)

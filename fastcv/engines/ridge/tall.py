@@ -12,6 +12,7 @@ from fastcv.engines.linear import design, responses, whiteners
 from fastcv.engines.ridge.basis import Basis, gains_along, make_basis
 from fastcv.engines.ridge.leave_one_out import leave_one_out
 from fastcv.engines.ridge.problem import Problem
+from fastcv.kernels import ridge
 from fastcv.kernels.gram import grams
 
 # The relative rounding error that a fold may have: a tenth of the tolerance.
@@ -43,15 +44,16 @@ def _status(solved: BoolArray) -> np.ndarray:
 def _leverage(problem: Problem, basis: Basis) -> FloatArray | None:
     if not problem.wants_leverage:
         return None
-    root = basis.W * np.sqrt(basis.gains[0])
-    arguments = [problem.weight], problem.centre, root
-    return problem.rows.each_row(_block_leverage, *arguments, cost=root.size)[0]
+    arguments = [problem.weight], problem.centre, basis.transposed, basis.gains[:1]
+    return problem.rows.each_row(_block_leverage, *arguments, cost=basis.W.size)[0]
 
 
 def _block_leverage(
-    X: FloatArray, weight: FloatArray, centre: FloatArray, root: FloatArray
+    X: FloatArray, weight: FloatArray, centre: FloatArray, basis: FloatArray, gains: FloatArray
 ) -> tuple[FloatArray]:
-    return (weight * row_norms(design(X, centre, len(root)) @ root) ** 2,)
+    no_targets = np.empty((0, len(X)))
+    reach = ridge.held_out(X, weight, no_targets, centre, basis, gains, gains[:0], 0.0)[1]
+    return (weight * reach[0],)
 
 
 def _block_grams(

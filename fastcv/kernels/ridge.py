@@ -1,0 +1,53 @@
+"""Leave-one-out of ridge regression for a block of rows, in a basis that serves every alpha."""
+
+import numpy as np
+
+from fastcv.arrays import Array
+from fastcv.kernels.compiler import Matrix, Vector, kernel
+from fastcv.kernels.products import multiply, padded
+from fastcv.kernels.tiles import TILE, gather
+
+
+@kernel
+def held_out(
+    X: Matrix,
+    weight: Vector,
+    targets: Matrix,
+    centre: Vector,
+    basis: Matrix,
+    gains: Matrix,
+    coefs: Matrix,
+    least_kept: float,
+) -> tuple[Array, Array, Array]:
+    """Predictions y − e / (1 − h) as (alphas, targets, rows), Σ gains u², and if 1 − h is enough.
+
+    u is `basis` times (x − centre, 1), h is the weight times Σ gains u², and `coefs` has a row
+    for each alpha and target.
+    """
+    n, (rank, q), n_alphas, n_targets = X.shape[0], basis.shape, gains.shape[0], targets.shape[0]
+    values, reach = np.empty((n_alphas, n_targets, n)), np.empty((n_alphas, n))
+    sound, everyone = np.empty((n_alphas, n), np.bool_), np.arange(n)
+    rows, columns = np.ones((TILE, padded(q, 8))), np.ones((padded(q, 8), TILE))
+    u, fitted = np.zeros((rank, TILE)), np.zeros((coefs.shape[0], TILE))
+    squares, growth = np.zeros((n_alphas, TILE)), np.zeros(TILE)
+    for first in range(0, n, TILE):
+        m = min(TILE, n - first)
+        gather(X, everyone[first : first + m], centre, rows, columns)
+        width, weights = padded(m, 8), weight[first:]
+        multiply(basis, columns, u[:, :width], False)
+        multiply(coefs, u, fitted[:, :width], False)
+        for k in range(rank):
+            for j in range(m):
+                u[k, j] *= u[k, j]
+        multiply(gains, u, squares[:, :width], False)
+        for c in range(n_alphas):
+            own_reach, own_sound = reach[c, first:], sound[c, first:]
+            for j in range(m):
+                own_reach[j] = squares[c, j]
+                kept = 1.0 - weights[j] * squares[c, j]
+                own_sound[j], growth[j] = kept > least_kept, 1.0 / kept
+            for t in range(n_targets):
+                y, fit, out = targets[t, first:], fitted[c * n_targets + t], values[c, t, first:]
+                for j in range(m):
+                    out[j] = y[j] - (y[j] - fit[j]) * growth[j]
+    return values, reach, sound
