@@ -1,0 +1,127 @@
+"""Compares fastcv's answers on a case with refits."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastcv.engines.contract import Status
+from tests import naive
+from tests.differential import entries, oracle
+from tests.differential.dice import Dice
+
+AGREES = "agree"
+BOTH_FAIL = "fail in both"
+WARNS = "skipped, as the oracle warns"
+MOVES = "skipped, as rounding moves the oracle about as far"
+
+# Refits cost most of the time, so a case checks this many pairs of a candidate and a fold.
+_CELLS = 6
+# The oracle's own error is judged from this many nudged refits, and may be this much larger.
+_TRIALS = 6
+_MARGIN = 10
+
+
+@dataclass
+class Verdict:
+    engine: str
+    """The engine that solved at least one fold itself, or "refit"."""
+    folds: Counter
+    mismatches: list[str]
+
+
+def check(case, run=entries.run):
+    result, dice = run(case), Dice(case.seed)
+    solved = result.status == Status.SOLVED
+    verdict = Verdict(result.engine if solved.any() else "refit", Counter(), [])
+    if isinstance(result.answers, Exception):
+        if _some_refit_fails(case, result):
+            verdict.folds[BOTH_FAIL] += 1
+        else:
+            verdict.mismatches.append(f"only fastcv raises {result.answers!r}")
+        return verdict
+    candidates = case.candidates
+    for cell in _cells(dice, case, result.status):
+        ours, status = result.answers.get(cell), result.status[cell]
+        finding = _judge(dice, case, candidates[cell[0]], case.splits[cell[1]], status, ours)
+        if finding in (AGREES, BOTH_FAIL, WARNS, MOVES):
+            verdict.folds[finding] += 1
+        else:
+            verdict.mismatches.append(f"(candidate, fold) {cell}, status {status}: {finding}")
+    return verdict
+
+
+def _cells(dice, case, status):
+    """A random few, but first some that hold out the odd row, and then mostly solved ones."""
+    priority = dice.random(status.shape) + 0.7 * (status == Status.SOLVED)
+    for fold, (_, test) in enumerate(case.splits):
+        priority[dice.integers(len(status)), fold] += 2 * (case.data.odd_row in test)
+    first = np.argsort(-priority, axis=None)[:_CELLS]
+    return [divmod(int(number), status.shape[1]) for number in first]
+
+
+def _reference(case, candidate, status):
+    """The estimator and the X that a fold of this status must agree with."""
+    if status not in (Status.SOLVED, Status.RESCUE):
+        return candidate, case.X
+    X = case.X.astype(np.float64)
+    if status == Status.SOLVED and case.ignores_shifts and isinstance(X, np.ndarray):
+        X = X - case.data.offset  # exact, and it spares scikit-learn the digits that offsets cost
+    return naive.converged(candidate), X
+
+
+def _some_refit_fails(case, result):
+    for (number, fold), status in np.ndenumerate(result.status):
+        reference = _reference(case, case.candidates[number], status)
+        refit = oracle.refit(case, *reference, case.splits[fold])
+        if isinstance(refit, Exception):
+            return True
+        if case.entry == "cross_val_predict" and case.method not in refit.values:
+            return True
+    return False
+
+
+def _judge(dice, case, candidate, split, status, ours):
+    estimator, X = _reference(case, candidate, status)
+    refit = oracle.refit(case, estimator, X, split)
+    if isinstance(refit, Exception) or np.isnan(refit.values.get("score", 0)):
+        return BOTH_FAIL if ours is None else f"only the oracle fails: {refit!r}"
+    if refit.warned:
+        return WARNS
+    if ours is None:
+        return "only fastcv fails"
+    gaps = _gaps(ours, refit)
+    if max(gaps.values(), default=0) <= 1:
+        return AGREES
+    moves = _moves(dice, case, estimator, X, split, refit) if status == Status.SOLVED else Counter()
+    for name, gap in gaps.items():
+        if gap > max(1, _MARGIN * moves[name]):
+            return f"{name} is {gap:.3g} tolerances off, and the oracle moves {moves[name]:.3g}"
+    return MOVES
+
+
+def _gaps(values, refit):
+    """The largest difference in each output, in tolerances."""
+    gaps = {}
+    for name in values.keys() & refit.values.keys():
+        theirs = np.asarray(refit.values[name], dtype=float)
+        ours = np.reshape(values[name], theirs.shape)
+        same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+        with np.errstate(invalid="ignore"):
+            gap = np.where(same, 0, np.abs(ours - theirs) / refit.allowed[name])
+        gaps[name] = float(np.nan_to_num(gap, nan=np.inf).max())
+    return gaps
+
+
+def _moves(dice, case, estimator, X, split, refit):
+    """How far each output moves when X is rounded anew and the training rows are reordered."""
+    (train, test), steps, moves = split, getattr(estimator, "named_steps", {}), Counter()
+    if "n_neighbors" in steps.get("model", estimator).get_params():
+        return moves  # wherever its order or rounding matters, the engine promises a rescue
+    for _ in range(_TRIALS):
+        order = train if "sampler" in steps else dice.permutation(train)
+        moved = oracle.nudged(dice, X, "columns" in steps)
+        again = oracle.refit(case, estimator, moved, (order, test))
+        if isinstance(again, oracle.Refit):
+            moves |= Counter(_gaps(again.values, refit))
+    return moves

@@ -1,0 +1,82 @@
+"""Calls fastcv on a case, and sorts what it gives by candidate and fold."""
+
+import warnings
+from dataclasses import dataclass
+from unittest import mock
+
+import numpy as np
+
+import fastcv
+from fastcv.runner import fast
+
+
+@dataclass
+class Run:
+    engine: str
+    status: np.ndarray
+    """(candidates, folds): whether each was solved, rescued or refitted as given."""
+    answers: dict | Exception
+    """For each (candidate, fold) that did not fail, its outputs by name."""
+
+
+def run(case):
+    # Only `evaluate` says which engine ran, and nothing public says on which folds.
+    seen, real = [], fast.Coverage
+
+    def coverage(*arguments):
+        seen.append(real(*arguments))
+        return seen[-1]
+
+    with mock.patch.object(fast, "Coverage", coverage), warnings.catch_warnings(action="ignore"):
+        try:
+            answers = _ENTRIES[case.entry](case)
+        except Exception as error:
+            answers = error
+    if not seen:
+        raise answers
+    return Run(seen[0].engine, seen[0].status, answers)
+
+
+def _evaluate(case):
+    options = {"cv": case.cv, "groups": case.groups, "progress": False}
+    options["sample_weight"] = next(iter(case.params.values()), None)
+    details = fastcv.evaluate(case.estimator, case.X, case.data.y, **options)._details
+    responses, starts = details.held.responses, details.held.folds.starts
+    return {
+        (0, fold): {method: responses[method][first:stop] for method in responses}
+        for fold, first, stop in zip(details.kept, starts[:-1], starts[1:], strict=True)
+    }
+
+
+def _cross_val_predict(case):
+    options = {"cv": case.cv, "groups": case.groups, "params": case.params, "method": case.method}
+    output = fastcv.cross_val_predict(case.estimator, case.X, case.data.y, **options)
+    if case.method == "predict" and case.classes is not None:
+        output = np.searchsorted(case.classes, output)
+    return {(0, fold): {case.method: output[test]} for fold, (_, test) in enumerate(case.splits)}
+
+
+def _cross_val_score(case):
+    options = {"cv": case.cv, "groups": case.groups, "params": case.params, "scoring": case.scoring}
+    return _by_cell([fastcv.cross_val_score(case.estimator, case.X, case.data.y, **options)])
+
+
+def _grid_search(case):
+    search = fastcv.GridSearchCV(
+        case.estimator, case.grid, cv=case.cv, scoring=case.scoring, refit=False
+    )
+    results = search.fit(case.X, case.data.y, groups=case.groups, **case.params).cv_results_
+    columns = [results[f"split{fold}_test_score"] for fold in range(len(case.splits))]
+    return _by_cell(np.transpose(columns))
+
+
+def _by_cell(scores):
+    return {cell: {"score": score} for cell, score in np.ndenumerate(scores) if not np.isnan(score)}
+
+
+_ENTRIES = {
+    "evaluate": _evaluate,
+    "cross_val_predict": _cross_val_predict,
+    "cross_val_score": _cross_val_score,
+    "GridSearchCV": _grid_search,
+}

@@ -1,0 +1,185 @@
+"""Random estimators, each with a grid of candidates along its path."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge, RidgeClassifier
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from fastcv import GradientDescentLogistic, KernelRegression
+
+
+@dataclass
+class Model:
+    steps: list
+    """The steps that one engine solves together. `grid` is for the first."""
+    grid: dict
+    n_classes: int = 0
+    scalers: str = "none"
+    """Which ones keep it fast: "any", "standard" or "none"."""
+    takes_weights: bool = False
+    takes_sparse: bool = False
+    ignores_shifts: bool = False
+    """Whether adding a constant to a column changes no prediction, in exact arithmetic."""
+    rtol: float = 1e-9
+
+
+def _powers(dice, least, most):
+    return [dice.power(least, most) for _ in range(dice.between(2, 4))]
+
+
+def _counts(dice, most):
+    return sorted({dice.between(1, most) for _ in range(4)})
+
+
+def _n_classes(dice):
+    return dice.pick(2, 2, 3, 4)
+
+
+def _logistic_regression(dice, may_be_liblinear):
+    solver = dice.pick("lbfgs", "newton-cg", "newton-cholesky", "liblinear")
+    model = LogisticRegression(
+        C=dice.pick(1.0, dice.power(-4, 4), dice.power(-2, 2)),
+        fit_intercept=dice.chance(0.85),
+        class_weight=dice.pick(None, None, None, "balanced", {1: 3.0}),
+    )
+    if solver != "liblinear":
+        return model.set_params(solver=solver, C=np.inf if dice.chance(0.1) else model.C)
+    if may_be_liblinear:
+        model.set_params(solver=solver, intercept_scaling=dice.pick(1, 0.1, 10), random_state=0)
+    return model
+
+
+def _around_logistic(estimator, regression, grid, n_classes, **traits):
+    free_intercept = regression.fit_intercept and regression.solver != "liblinear"
+    traits |= {"ignores_shifts": free_intercept, "rtol": 1e-6}
+    return Model([estimator], grid, n_classes, **traits)
+
+
+def logistic(dice, n_columns):
+    n_classes = _n_classes(dice)
+    model = _logistic_regression(dice, n_classes == 2)
+    traits = {"scalers": "any", "takes_weights": True, "takes_sparse": True}
+    return _around_logistic(model, model, {"C": _powers(dice, -3, 3)}, n_classes, **traits)
+
+
+def multiclass_strategy(dice, n_columns):
+    model = _logistic_regression(dice, True)
+    inside = dice.chance(0.25)
+    inner = make_pipeline(StandardScaler(), model) if inside else model
+    wrapper = dice.pick(
+        OneVsRestClassifier(inner),
+        OneVsOneClassifier(inner),
+        OutputCodeClassifier(inner, code_size=dice.pick(1.5, 2), random_state=dice.between(0, 99)),
+    )
+    grid = {f"estimator__{'logisticregression__' * inside}C": _powers(dice, -3, 3)}
+    traits = {} if inside else {"scalers": "any", "takes_sparse": True}
+    return _around_logistic(wrapper, model, grid, dice.pick(2, 3, 3, 4), **traits)
+
+
+def gradient_descent(dice, n_columns):
+    model = GradientDescentLogistic(
+        dice.power(-4, -1.5), dice.pick(1, 30, 300), dice.pick(0, 1e-3, 1e-2), dice.pick(0, 1, -0.5)
+    )
+    grid = dice.pick({"learning_rate": _powers(dice, -4, -2)}, {"max_iter": _counts(dice, 99)})
+    return Model([model], grid, _n_classes(dice), "standard", rtol=1e-6)
+
+
+def _ridge(dice, kind=Ridge):
+    alpha = dice.pick(1.0, dice.power(-3, 3), dice.power(-10, 6))
+    return kind(alpha, fit_intercept=dice.chance(0.85), solver=dice.pick("auto", "auto", "svd"))
+
+
+def least_squares(dice, n_columns):
+    n_classes, grid = 0, {"alpha": _powers(dice, -6, 4)}
+    model = dice.pick(
+        _ridge(dice),
+        _ridge(dice),
+        _ridge(dice, RidgeClassifier),
+        LinearRegression(fit_intercept=dice.chance(0.85)),
+    )
+    if isinstance(model, RidgeClassifier):
+        n_classes = _n_classes(dice)
+    if isinstance(model, LinearRegression):
+        grid = {"fit_intercept": [model.fit_intercept]}
+    traits = {"takes_weights": True, "ignores_shifts": model.fit_intercept}
+    return Model([model], grid, n_classes, "any", **traits)
+
+
+def principal_components(dice, n_columns):
+    most = min(n_columns, 8)
+    pca = PCA(dice.between(1, most) if dice.chance(0.9) else None, whiten=dice.chance(0.3))
+    steps = [pca, dice.pick(LinearRegression(fit_intercept=dice.chance(0.85)), _ridge(dice))]
+    grid = {"n_components": _counts(dice, most)}
+    return Model(steps, grid, 0, "standard", takes_weights=True, ignores_shifts=True)
+
+
+def partial_least_squares(dice, n_columns):
+    most = min(n_columns, 6)
+    model = PLSRegression(dice.between(1, most), scale=dice.chance(0.5))
+    return Model([model], {"n_components": _counts(dice, most)}, 0, "standard", ignores_shifts=True)
+
+
+def kernel_ridge(dice, n_columns):
+    model = KernelRidge(
+        dice.pick(1.0, dice.power(-6, 2)),
+        kernel=dice.pick("linear", "rbf", "rbf", "laplacian", "poly", "sigmoid", "cosine"),
+        gamma=dice.pick(None, dice.power(-3, 1)),
+        degree=dice.pick(2, 3),
+    )
+    return Model([model], {"alpha": _powers(dice, -5, 2)}, takes_weights=True)
+
+
+def kernel_regression(dice, n_columns):
+    model, grid = KernelRegression(dice.power(-2, 2)), {"bandwidth": _powers(dice, -2, 2)}
+    return Model([model], grid, takes_weights=True, ignores_shifts=True)
+
+
+def discriminant(dice, n_columns):
+    n_classes = _n_classes(dice)
+    priors = dice.pick(None, None, dice.dirichlet(np.full(n_classes, 3)))
+    if dice.chance(0.4):
+        model = QuadraticDiscriminantAnalysis(priors=priors, reg_param=dice.pick(0, 0.01, 0.5))
+        return Model([model], {"reg_param": [0.0, 0.1]}, n_classes, ignores_shifts=True)
+    model = LinearDiscriminantAnalysis(dice.pick("svd", "svd", "lsqr", "eigen"), priors=priors)
+    scalers = "standard" if model.solver == "svd" else "none"
+    return Model([model], {"tol": [1e-4, 1e-8]}, n_classes, scalers)
+
+
+def neighbours(dice, n_columns):
+    n_classes = dice.pick(0, _n_classes(dice))
+    model = (KNeighborsClassifier if n_classes else KNeighborsRegressor)(
+        dice.between(1, 9),
+        weights=dice.pick("uniform", "distance"),
+        algorithm=dice.pick("auto", "auto", "brute", "kd_tree", "ball_tree"),
+        **dice.pick({}, {}, {"p": 1}, {"p": 3}, {"metric": "chebyshev"}),
+    )
+    return Model([model], {"n_neighbors": _counts(dice, 12)}, n_classes)
+
+
+def declined(dice, n_columns):
+    return dice.pick(
+        Model([Lasso(0.1)], {"alpha": [0.1, 1]}),
+        Model([Ridge(solver="lsqr")], {"solver": ["lsqr", "sparse_cg"]}),
+        Model([GaussianNB()], {"var_smoothing": [1e-9, 1e-3]}, 3),
+        Model([LogisticRegression(tol=0.1)], {"C": [0.1, 1]}, 2),
+        Model([RidgeClassifier(class_weight="balanced")], {"alpha": [0.1, 1]}, 2),
+        Model([LinearDiscriminantAnalysis("lsqr", 0.3)], {"shrinkage": [0.1, "auto"]}, 3),
+    )
+
+
+FAMILIES = (
+    *[logistic] * 6,
+    *[least_squares] * 5,
+    *[multiclass_strategy, principal_components, partial_least_squares] * 2,
+    *[kernel_ridge, discriminant, neighbours] * 2,
+    *(gradient_descent, kernel_regression, declined),
+)

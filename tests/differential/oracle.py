@@ -1,0 +1,103 @@
+"""One fold's refit, with the tolerance of docs/engines.md on each of its outputs."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.metrics import get_scorer
+from sklearn.multiclass import OneVsOneClassifier, OutputCodeClassifier
+
+from tests import naive
+
+
+@dataclass
+class Refit:
+    values: dict
+    allowed: dict
+    """How far each value may be off. It is infinite at a tie."""
+    warned: bool
+
+
+def refit(case, estimator, X, split):
+    """A `Refit`, or the error that scikit-learn raised."""
+    y = case.data.y
+    if case.entry == "cross_val_predict" and case.method != "predict":
+        y = np.searchsorted(case.classes, y)  # as scikit-learn does, which class weights then see
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            [(fit, test)] = naive.refits(estimator, X, y, [split], case.params)
+            outputs = _numbers if case.classes is None else _classes
+            values, allowed = outputs(case, fit, X[test], np.unique(y))
+            if case.entry in ("cross_val_score", "GridSearchCV"):
+                values["score"] = get_scorer(case.scoring)(fit, X[test], y[test])
+                allowed["score"] = np.max(allowed[case.method])
+        except Exception as error:
+            return error
+    return Refit(values, allowed, any(not _is_news(one.category) for one in caught))
+
+
+def nudged(dice, X, has_categories):
+    """Each column times 1 ± a few ε. This keeps zeros, constant columns and equal rows."""
+    factors = 1 + np.finfo(float).eps * dice.integers(-8, 9, X.shape[1])
+    if has_categories:
+        factors[-1] = 1
+    return X @ sparse.diags(factors) if sparse.issparse(X) else X * factors
+
+
+def _is_news(category):
+    return issubclass(category, FutureWarning | DeprecationWarning)
+
+
+def _numbers(case, fit, X, _):
+    spread = case.data.y.std(axis=0)
+    values = fit.predict(X).reshape(X.shape[0], -1)
+    return {"predict": values}, {"predict": case.rtol * np.where(spread > 0, spread, 1)}
+
+
+def _classes(case, fit, X, classes):
+    values, allowed, size = {}, {}, 1
+    if hasattr(fit, "decision_function"):
+        scores = values["decision_function"] = fit.decision_function(X)
+        allowed["decision_function"] = case.rtol * np.maximum(1, np.abs(scores))
+        size = np.maximum(1, np.abs(scores).reshape(len(scores), -1).max(axis=1, keepdims=True))
+    if hasattr(fit, "predict_proba"):
+        values["predict_proba"] = np.zeros((X.shape[0], len(classes)))
+        columns = np.searchsorted(classes, fit.classes_)
+        values["predict_proba"][:, columns] = fit.predict_proba(X)[:, : len(columns)]
+        allowed["predict_proba"] = case.rtol * size
+    tied = _tied(fit, X, values, case.rtol)
+    values["predict"] = np.searchsorted(classes, fit.predict(X))
+    allowed["predict"] = np.where(tied, np.inf, 1e-12)
+    if isinstance(_last(fit), OneVsOneClassifier):
+        allowed["decision_function"][tied] = np.inf  # it counts votes
+    if len(fit.classes_) < len(classes):
+        values.pop("decision_function", None)
+    return values, allowed
+
+
+def _last(fit):
+    return fit[-1] if hasattr(fit, "steps") else fit
+
+
+def _tied(fit, X, values, rtol):
+    """Whether each row is within the tolerance of another label."""
+    model = _last(fit)
+    if not isinstance(model, OneVsOneClassifier | OutputCodeClassifier):
+        if "decision_function" not in values:
+            return np.zeros(X.shape[0], dtype=bool)  # a tied vote has a rule
+        return _close_race(values["decision_function"], rtol)
+    for _, step in getattr(fit, "steps", [])[:-1]:
+        X = step.transform(X) if hasattr(step, "transform") else X
+    logits = np.column_stack([one.decision_function(X) for one in model.estimators_])
+    if isinstance(model, OneVsOneClassifier):
+        return (np.abs(logits) <= rtol).any(axis=1) | _close_race(values["decision_function"], rtol)
+    return _close_race(-cdist(logits, model.code_book_), rtol)
+
+
+def _close_race(scores, rtol):
+    if scores.ndim == 1 or scores.shape[1] == 1:
+        return np.abs(scores.ravel()) <= rtol
+    second, first = np.sort(scores, axis=1)[:, -2:].T
+    return first - second <= 2 * rtol * np.maximum(1, np.abs(first))

@@ -1,0 +1,82 @@
+"""Random steps in front of a model."""
+
+import numpy as np
+from imblearn import pipeline as imbalanced
+from imblearn.over_sampling import RandomOverSampler
+from imblearn.under_sampling import RandomUnderSampler
+from sklearn import pipeline
+from sklearn.compose import ColumnTransformer
+from sklearn.preprocessing import (
+    MaxAbsScaler,
+    MinMaxScaler,
+    Normalizer,
+    OneHotEncoder,
+    PolynomialFeatures,
+    RobustScaler,
+    StandardScaler,
+)
+
+import fastcv
+
+SAMPLERS = (RandomOverSampler, RandomUnderSampler)
+_BLIND_TO_SHIFTS = (StandardScaler, MinMaxScaler, RobustScaler, *SAMPLERS)
+
+
+def draw_front(dice, model, data, sparse):
+    """Named steps. For an encoder, this turns the last column of `data.X` into categories."""
+    steps = []
+    if dice.chance(0.12):
+        steps.append(("rowwise", _rowwise(dice, data.X.shape[1], sparse)))
+    if model.scalers == "any" and not steps and not sparse and dice.chance(0.15):
+        steps.append(("columns", _columns(dice, data)))
+    elif dice.chance(0.04 if model.scalers == "none" else 0.5):
+        steps.append(("scaler", _scaler(dice, model, sparse)))
+    if model.n_classes and dice.chance(0.12):
+        sampler = dice.pick(*SAMPLERS)(random_state=dice.between(0, 99))
+        steps.insert(dice.between(0, len(steps)), ("sampler", sampler))
+    return steps
+
+
+def ignores_shifts(front):
+    steps = [step for _, step in front]
+    if columns := dict(front).get("columns"):
+        steps[steps.index(columns)] = columns.transformers[0][1]  # the other parts all do
+    return all(isinstance(step, _BLIND_TO_SHIFTS) for step in steps)
+
+
+def assemble(steps):
+    return (imbalanced if "sampler" in dict(steps) else pipeline).Pipeline(steps)
+
+
+def _rowwise(dice, n_columns, sparse):
+    if n_columns <= 4 and dice.chance(0.5):
+        return PolynomialFeatures(2, include_bias=dice.chance(0.5))
+    return Normalizer() if sparse or dice.chance(0.5) else fastcv.rowwise(np.arcsinh)
+
+
+def _scaler(dice, model, sparse):
+    uncentred = StandardScaler(with_mean=False)
+    if sparse:
+        return dice.pick(uncentred, MaxAbsScaler())
+    standard = [*[StandardScaler()] * 4, uncentred, StandardScaler(with_std=False)]
+    others = [MinMaxScaler(), MinMaxScaler((-1, 2)), MaxAbsScaler(), MaxAbsScaler(), RobustScaler()]
+    return dice.pick(*standard, *(others if model.scalers == "any" else []))
+
+
+def _columns(dice, data):
+    n_rows, last = len(data.X), data.X.shape[1] - 1
+    data.X[:, last], data.offset[last] = dice.integers(3, size=n_rows), 0
+    if dice.chance(0.5):
+        data.X[data.odd_row, last] = dice.pick(-1, 3)
+    encoder = dice.pick(
+        OneHotEncoder(handle_unknown="ignore"),
+        OneHotEncoder(categories=[np.unique(data.X[:, last])], drop=dice.pick(None, "first")),
+        OneHotEncoder(drop=dice.pick(None, "first")),
+    )
+    cut = dice.between(0, last)
+    parts = [
+        ("first", dice.pick(StandardScaler(), MinMaxScaler(), MaxAbsScaler()), list(range(cut))),
+        ("second", dice.pick(StandardScaler(), "passthrough", "drop"), list(range(cut, last))),
+        ("categories", encoder, [last]),
+    ]
+    return ColumnTransformer(parts, sparse_threshold=0)
