@@ -11,6 +11,7 @@ from tests.differential import entries, oracle
 from tests.differential.dice import Dice
 
 AGREES = "agree"
+LIBLINEAR = "agree with Newton's method, where liblinear stops short"
 BOTH_FAIL = "fail in both"
 WARNS = "skipped, as the oracle warns"
 MOVES = "skipped, as rounding moves the oracle about as far"
@@ -43,8 +44,9 @@ def check(case, run=entries.run):
     candidates = case.candidates
     for cell in _cells(dice, case, result.status):
         ours, status = result.answers.get(cell), result.status[cell]
-        finding = _judge(dice, case, candidates[cell[0]], case.splits[cell[1]], status, ours)
-        if finding in (AGREES, BOTH_FAIL, WARNS, MOVES):
+        estimator, X = _reference(case, candidates[cell[0]], status)
+        finding = _judge(dice, case, estimator, X, case.splits[cell[1]], status, ours)
+        if finding in (AGREES, LIBLINEAR, BOTH_FAIL, WARNS, MOVES):
             verdict.folds[finding] += 1
         else:
             verdict.mismatches.append(f"(candidate, fold) {cell}, status {status}: {finding}")
@@ -81,8 +83,7 @@ def _some_refit_fails(case, result):
     return False
 
 
-def _judge(dice, case, candidate, split, status, ours):
-    estimator, X = _reference(case, candidate, status)
+def _judge(dice, case, estimator, X, split, status, ours):
     refit = oracle.refit(case, estimator, X, split)
     if isinstance(refit, Exception) or np.isnan(refit.values.get("score", 0)):
         return BOTH_FAIL if ours is None else f"only the oracle fails: {refit!r}"
@@ -93,6 +94,9 @@ def _judge(dice, case, candidate, split, status, ours):
     gaps = _gaps(ours, refit)
     if max(gaps.values(), default=0) <= 1:
         return AGREES
+    if status == Status.SOLVED and (newton := oracle.without_liblinear(estimator)) is not None:
+        finding = _judge(dice, case, newton, X, split, status, ours)
+        return LIBLINEAR if finding == AGREES else finding
     moves = _moves(dice, case, estimator, X, split, refit) if status == Status.SOLVED else Counter()
     for name, gap in gaps.items():
         if gap > max(1, _MARGIN * moves[name]):

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import get_scorer
 from sklearn.multiclass import OneVsOneClassifier, OutputCodeClassifier
 
@@ -44,6 +46,30 @@ def nudged(dice, X, has_categories):
     if has_categories:
         factors[-1] = 1
     return X @ sparse.diags(factors) if sparse.issparse(X) else X * factors
+
+
+def without_liblinear(estimator):
+    """A copy that minimises liblinear's objective by Newton's method, or None if it has none.
+
+    Whatever its `tol`, liblinear stops without a warning once its objective barely falls.
+    """
+    estimator = clone(estimator)
+    for part in (estimator, *estimator.get_params().values()):
+        if type(part) is LogisticRegression and part.solver == "liblinear":
+            part.__class__ = _PenalisedIntercept
+            return estimator
+    return None
+
+
+class _PenalisedIntercept(LogisticRegression):
+    def fit(self, X, y, sample_weight=None):
+        height = self.intercept_scaling * self.fit_intercept
+        X = np.c_[X.toarray() if sparse.issparse(X) else X, np.full(X.shape[0], height)]
+        plain = LogisticRegression(C=self.C, fit_intercept=False, class_weight=self.class_weight)
+        fit = naive.converged(plain).fit(X, y, sample_weight=sample_weight)
+        self.coef_, self.intercept_ = fit.coef_[:, :-1], fit.coef_[:, -1] * height
+        self.classes_ = fit.classes_
+        return self
 
 
 def _is_news(category):
