@@ -16,7 +16,7 @@ from tests.differential.dice import Dice
 from tests.differential.models import FAMILIES
 from tests.differential.splitters import draw_partition, draw_splitter
 
-ENTRIES = (*["evaluate"] * 4, "cross_val_predict", "cross_val_score", *["GridSearchCV"] * 2)
+_ENTRIES = (*["evaluate"] * 4, "cross_val_predict", "cross_val_score", *["GridSearchCV"] * 2)
 _METHODS = ("decision_function", "predict_proba", "predict")
 
 
@@ -64,7 +64,7 @@ def make_case(seed):
     data = draw_data(dice, n_rows, n_columns, model.n_classes)
     is_sparse = dice.chance(0.15 if model.takes_sparse else 0.01)
     front = pipelines.draw_front(dice, model, data, is_sparse)
-    entry = dice.pick(*ENTRIES)
+    entry = dice.pick(*_ENTRIES)
     estimator, grid, params = _estimator(dice, model, front, entry, n_rows)
 
     draw_cv = draw_partition if entry == "cross_val_predict" else draw_splitter

@@ -29,7 +29,7 @@ def run(case):
 
     with mock.patch.object(fast, "Coverage", coverage), warnings.catch_warnings(action="ignore"):
         try:
-            answers = _ENTRIES[case.entry](case)
+            answers = ENTRIES[case.entry](case)
         except Exception as error:
             answers = error
     if not seen:
@@ -74,7 +74,7 @@ def _by_cell(scores):
     return {cell: {"score": score} for cell, score in np.ndenumerate(scores) if not np.isnan(score)}
 
 
-_ENTRIES = {
+ENTRIES = {
     "evaluate": _evaluate,
     "cross_val_predict": _cross_val_predict,
     "cross_val_score": _cross_val_score,

@@ -116,7 +116,8 @@ def least_squares(dice, n_columns):
 
 def principal_components(dice, n_columns):
     most = min(n_columns, 8)
-    pca = PCA(dice.between(1, most) if dice.chance(0.9) else None, whiten=dice.chance(0.3))
+    count = dice.between(1, most) if dice.chance(0.9) else None
+    pca = PCA(count, whiten=dice.chance(0.3), random_state=0)
     steps = [pca, dice.pick(LinearRegression(fit_intercept=dice.chance(0.85)), _ridge(dice))]
     grid = {"n_components": _counts(dice, most)}
     return Model(steps, grid, 0, "standard", takes_weights=True, ignores_shifts=True)
