@@ -178,3 +178,10 @@ def test_leverage_is_the_diagonal_of_the_hat_matrix(shape, cv):
     np.testing.assert_allclose(result.leverage, np.diag(hat), atol=1e-10)
     np.testing.assert_allclose(result.predictions["residual"], result.residuals)
     assert result.press == pytest.approx(np.sum(result.residuals**2))
+
+
+def test_wide_columns_of_unlike_scale_do_not_square_the_condition_number():
+    X, y = data(12, 14, seed=1)
+    X, rows = (X - 3) * np.geomspace(1e-3, 10, 14), np.arange(12)
+    ours = check(LinearRegression(), X, y, [(rows[:10], rows[10:]), (rows[2:11], rows[:2])])
+    assert ours[3] == pytest.approx(-18.098441868, abs=3e-9)

@@ -31,7 +31,7 @@ def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
     leverage = None
     if shares or problem.wants_leverage:
         Z = (X - problem.centre) / np.sqrt(problem.squared_scales)
-        vectors, squares = _spectrum(Z, weight, problem.model.intercept, alphas[0])
+        vectors, squares, _ = _spectrum(Z, weight, problem.model.intercept, alphas[0], Z[:0])
         gains = _gains(problem, squares, alphas)
         leverage = np.square(vectors) @ np.nan_to_num(squares * gains[0])
         leverage += problem.model.intercept * weight / weight.sum()
@@ -64,9 +64,12 @@ def _batch(
 
 
 def _spectrum(
-    Z: FloatArray, weight: FloatArray, intercept: bool, alpha: float
-) -> tuple[FloatArray, FloatArray]:
-    """Eigenvectors and eigenvalues of the kernel of √w Z, with the intercept projected out."""
+    Z: FloatArray, weight: FloatArray, intercept: bool, alpha: float, held_out: FloatArray
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Eigenvectors and eigenvalues of the kernel of √w Z, with the intercept projected out.
+
+    Last comes the kernel between the held-out rows and each eigenvector.
+    """
     root = np.sqrt(weight)
     Z = Z * root[:, None]
     if intercept:
@@ -76,12 +79,18 @@ def _spectrum(
         Z = (Z - np.outer(mirror, mirror @ Z))[1:]
     squares, vectors = np.linalg.eigh(Z @ Z.T)
     if len(Z) and not squares[-1] < _MOST_KERNEL_CONDITION * (squares[0] + alpha):
-        vectors, singular, _ = np.linalg.svd(np.transpose(np.linalg.qr(Z.T, mode="r")))
+        # Any product with Zᵀ squares the condition number, so the held-out rows join the QR.
+        triangle = np.asarray(np.linalg.qr(np.vstack([Z, held_out]).T, mode="r"))[: len(Z)]
+        vectors, singular, right = np.linalg.svd(triangle[:, : len(Z)].T)
         squares = np.append(singular**2, np.zeros(len(Z) - len(singular)))
+        cross = np.zeros((len(held_out), len(Z)))
+        cross[:, : len(singular)] = triangle[:, len(Z) :].T @ right.T * singular
+    else:
+        cross = held_out @ Z.T @ vectors
     if intercept:
         vectors = np.vstack([np.zeros(len(vectors)), vectors])
         vectors -= np.outer(mirror, mirror @ vectors)
-    return vectors, squares
+    return vectors, squares, cross
 
 
 def _gains(problem: Problem, squares: FloatArray, alphas: FloatArray) -> FloatArray:
@@ -112,7 +121,7 @@ def _solve_alone(
             Z, held_out = Z - centre, held_out - centre
         mean = weight @ targets / weight.sum()
     Z, held_out = Z / np.sqrt(squared_scales), held_out / np.sqrt(squared_scales)
-    vectors, squares = _spectrum(Z, weight, problem.model.intercept, alphas[0])
+    vectors, squares, cross = _spectrum(Z, weight, problem.model.intercept, alphas[0], held_out)
     vectors = vectors * np.sqrt(weight)[:, None]
     along = _gains(problem, squares, alphas)[:, :, None] * (vectors.T @ (targets - mean))
-    return mean + (held_out @ Z.T) @ vectors @ along
+    return mean + cross @ along
