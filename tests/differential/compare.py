@@ -118,7 +118,7 @@ def _gaps(values, refit):
 
 
 def _moves(dice, case, estimator, X, split, refit):
-    """How far each output moves when X is rounded anew and the training rows are reordered."""
+    """How far each output moves when X is rounded anew and its rows and columns reordered."""
     (train, test), steps, moves = split, getattr(estimator, "named_steps", {}), Counter()
     if "n_neighbors" in steps.get("model", estimator).get_params():
         return moves  # wherever its order or rounding matters, the engine promises a rescue

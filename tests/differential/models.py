@@ -136,7 +136,8 @@ def kernel_ridge(dice, n_columns):
         gamma=dice.pick(None, dice.power(-3, 1)),
         degree=dice.pick(2, 3),
     )
-    return Model([model], {"alpha": _powers(dice, -5, 2)}, takes_weights=True)
+    traits = {"takes_weights": True, "ignores_shifts": model.kernel in ("rbf", "laplacian")}
+    return Model([model], {"alpha": _powers(dice, -5, 2)}, **traits)
 
 
 def kernel_regression(dice, n_columns):
@@ -152,7 +153,8 @@ def discriminant(dice, n_columns):
         return Model([model], {"reg_param": [0.0, 0.1]}, n_classes, ignores_shifts=True)
     model = LinearDiscriminantAnalysis(dice.pick("svd", "svd", "lsqr", "eigen"), priors=priors)
     scalers = "standard" if model.solver == "svd" else "none"
-    return Model([model], {"tol": [1e-4, 1e-8]}, n_classes, scalers)
+    relative = model.solver == "svd" or n_classes == 2  # other scores hold a term in the origin
+    return Model([model], {"tol": [1e-4, 1e-8]}, n_classes, scalers, ignores_shifts=relative)
 
 
 def neighbours(dice, n_columns):

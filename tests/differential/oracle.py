@@ -41,10 +41,11 @@ def refit(case, estimator, X, split):
 
 
 def nudged(dice, X, has_categories):
-    """Each column times 1 ± a few ε. This keeps zeros, constant columns and equal rows."""
+    """The columns, shuffled and each times 1 ± a few ε. This keeps zeros and equal entries."""
     factors = 1 + np.finfo(float).eps * dice.integers(-8, 9, X.shape[1])
     if has_categories:
-        factors[-1] = 1
+        return X * np.append(factors[:-1], 1)
+    X = X[:, dice.permutation(X.shape[1])]
     return X @ sparse.diags(factors) if sparse.issparse(X) else X * factors
 
 
