@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, chunks, indices
+from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, chunks, indices, row_norms
 from fastcv.blocks.memory import require_memory
 from fastcv.engines.contract import NUMBERS, Batch, Status, Task
 from fastcv.engines.dual import held_out_residuals
@@ -30,6 +31,8 @@ from fastcv.errors import Declined
 _LIGHT = 0.03
 # Random targets that reveal a nearly singular training matrix. Four rarely all miss it.
 _PROBES = 4
+# Where gamma |x|² is above this, expanding |a − b|² leaves the rbf kernel under 12 digits.
+_MOST_EXPONENT = 1e4
 # Entries of a block of the kernel between held-out and training rows: 32 MB.
 _BLOCK_ENTRIES = 2**22
 
@@ -183,6 +186,11 @@ def _kernel(task: Task, left: IntArray, right: IntArray) -> FloatArray:
     if model.kernel == "rbf":  # it expands |a − b|², which loses the digits of any offset
         centre = np.median(B, axis=0)
         A, B = A - centre, B - centre
+        gamma = model.parameters["gamma"]
+        gamma = 1 / A.shape[1] if gamma is None else gamma
+        if _MOST_EXPONENT < gamma * row_norms(B).max() ** 2 < np.inf:
+            matrix = cdist(A, B, "sqeuclidean")
+            return np.exp(np.multiply(matrix, -gamma, out=matrix), out=matrix)
     if left is right and not callable(model.kernel):  # a callable's triangle would be mirrored
         B = A
     try:

@@ -204,3 +204,16 @@ def test_a_kernel_matrix_that_cannot_fit_is_refused():
     column = np.arange(1e6)
     with pytest.raises(MemoryError, match=r"would need 8,000\.0 GB"):
         evaluate(KernelRidge(), column[:, None], column, cv="loo")
+
+
+def test_an_outlier_is_not_mixed_with_the_other_rows_of_its_fold():
+    small, y = X / 1000, Y + 1000
+    small[0, 0] = 3000
+    splits = list(ms.KFold(4).split(X))
+    assert_equals_refits([KernelRidge()], small, y, splits)
+
+
+def test_equal_rows_are_at_distance_zero_however_spread_out_the_others_are():
+    twins, y = np.tile(X[:12] * 1e6, (2, 1)), Y[:, :1]
+    values, _ = solved([KernelRidge(kernel="rbf")], twins, y, SPLITS["loo"])
+    np.testing.assert_allclose(values[0], np.roll(y, 12) / 2, atol=1e-12)
