@@ -185,3 +185,10 @@ def test_wide_columns_of_unlike_scale_do_not_square_the_condition_number():
     X, rows = (X - 3) * np.geomspace(1e-3, 10, 14), np.arange(12)
     ours = check(LinearRegression(), X, y, [(rows[:10], rows[10:]), (rows[2:11], rows[:2])])
     assert ours[3] == pytest.approx(-18.098441868, abs=3e-9)
+
+
+def test_a_wide_fold_that_holds_out_an_outlier_is_solved_alone():
+    X, y = data(12, 14, seed=1)
+    X[0, 0] = 1e5
+    ours = check(Ridge(1e-3), X, y, ms.KFold(4))
+    assert ours[0] == pytest.approx(27993.9024765, abs=1e-7)

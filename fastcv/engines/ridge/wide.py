@@ -18,6 +18,9 @@ _MOST_KERNEL_CONDITION = 1e5
 _MOST_CONDITION = 1e13
 # Sharing a decomposition needs weights within this factor, as it divides by their roots.
 _MOST_WEIGHT_RATIO = 1e8
+# A row that is predicted this many times further out than any target dominates the shared
+# decomposition, whose error grows with the square of that factor. Its fold is solved alone.
+_FAR = 30
 # Results per batch, where each fold is solved on its own.
 _BATCH_ENTRIES = 2**22
 
@@ -25,7 +28,7 @@ _BATCH_ENTRIES = 2**22
 def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
     rows, folds, weight = problem.rows, problem.folds, problem.weight
     require_memory(32.0 * rows.n_rows * rows.n_columns, "the copies of X for a wide ridge fit")
-    X, candidates, everyone = rows.take(slice(None)), indices(len(alphas)), indices(len(folds))
+    X, candidates, pending = rows.take(slice(None)), indices(len(alphas)), indices(len(folds))
     shares = folds.complementary and problem.scales is None
     shares = shares and weight.min() * _MOST_WEIGHT_RATIO > weight.max()
     leverage = None
@@ -40,10 +43,14 @@ def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
             root, targets = np.sqrt(weight)[:, None], problem.targets.T
             scaled = held_out_residuals(vectors, gains, root * targets, folds.tests)
             values = targets[folds.tests.rows] - scaled / root[folds.tests.rows]
-            yield _batch(problem, candidates, everyone, values, leverage)
-            return
+            far = (np.abs(values) > _FAR * np.abs(targets).max(axis=0)).any(axis=(0, 2))
+            far = folds.tests.reduce(far, np.logical_or)
+            if not far.all():
+                values = values[:, folds.tests.positions(pending[~far])] if far.any() else values
+                yield _batch(problem, candidates, pending[~far], values, leverage)
+            pending = pending[far]
     per_fold = len(alphas) * len(problem.targets) * folds.tests.sizes.max()
-    for batch in chunks(everyone, min(256, _BATCH_ENTRIES // per_fold)):
+    for batch in chunks(pending, min(256, _BATCH_ENTRIES // per_fold)):
         work = list(zip(batch, problem.fold_scales(batch), strict=True))
         parts = rows.workers.map(lambda one: _solve_alone(problem, X, alphas, *one), work)
         yield _batch(problem, candidates, batch, np.concatenate(list(parts), axis=1), leverage)
