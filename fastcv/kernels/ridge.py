@@ -18,11 +18,13 @@ def held_out(
     gains: Matrix,
     coefs: Matrix,
     least_kept: float,
+    spread: Vector,
 ) -> tuple[Array, Array, Array]:
     """Predictions y − e / (1 − h) as (alphas, targets, rows), Σ gains u², and if 1 − h is enough.
 
     u is `basis` times (x − centre, 1), h is the weight times Σ gains u², and `coefs` has a row
-    for each alpha and target.
+    for each alpha and target. The error of 1 − h is relative to the residual, so a residual
+    beyond its target's `spread` needs `least_kept` that many times over.
     """
     n, (rank, q), n_alphas, n_targets = X.shape[0], basis.shape, gains.shape[0], targets.shape[0]
     values, reach = np.empty((n_alphas, n_targets, n)), np.empty((n_alphas, n))
@@ -42,12 +44,17 @@ def held_out(
         multiply(gains, u, squares[:, :width], False)
         for c in range(n_alphas):
             own_reach, own_sound = reach[c, first:], sound[c, first:]
+            high = 0
             for j in range(m):
                 own_reach[j] = squares[c, j]
                 kept = 1.0 - weights[j] * squares[c, j]
                 own_sound[j], growth[j] = kept > least_kept, 1.0 / kept
+                high += kept < 0.5
             for t in range(n_targets):
                 y, fit, out = targets[t, first:], fitted[c * n_targets + t], values[c, t, first:]
                 for j in range(m):
                     out[j] = y[j] - (y[j] - fit[j]) * growth[j]
+                for j in range(m if high else 0):
+                    if growth[j] > 2.0 and abs(y[j] - out[j]) * growth[j] * least_kept > spread[t]:
+                        own_sound[j] = False
     return values, reach, sound

@@ -28,7 +28,7 @@ def data(n_rows, n_columns, n_targets=1, seed=0):
 
 def check(model, X, y, cv="loo", weight=None, rescued=0, sample=None):
     """Compares with refits, and gives the held-out predictions."""
-    cv = SPLITTERS.get(cv) if isinstance(cv, str) else cv
+    cv = SPLITTERS.get(cv) if isinstance(cv, str) else ms.check_cv(cv)
     result = fastcv.evaluate(model, X, y, cv=cv, sample_weight=weight)
     assert (result.engine, result.n_rescued) == ("ridge", rescued)
     ours = result.predictions.sort_values(["fold", "row"]).filter(like="prediction").to_numpy()
@@ -187,8 +187,16 @@ def test_wide_columns_of_unlike_scale_do_not_square_the_condition_number():
     assert ours[3] == pytest.approx(-18.098441868, abs=3e-9)
 
 
+@pytest.mark.parametrize(("n_held_out", "right"), [(50, -9596.30501973), (1, -9081.75913451)])
+def test_a_far_prediction_is_as_exact_as_the_others(n_held_out, right):
+    X, y = data(200, 2, seed=1)
+    X[0, 0], rows = 2e3, np.arange(200)
+    ours = check(LinearRegression(), X, y, [(rows[n_held_out:], rows[:n_held_out])], rescued=1)
+    assert ours[0] == pytest.approx(right, abs=2e-8)
+
+
 def test_a_wide_fold_that_holds_out_an_outlier_is_solved_alone():
     X, y = data(12, 14, seed=1)
     X[0, 0] = 1e5
-    ours = check(Ridge(1e-3), X, y, ms.KFold(4))
+    ours = check(Ridge(1e-3), X, y, [(np.arange(3, 12), np.arange(3))])
     assert ours[0] == pytest.approx(27993.9024765, abs=1e-7)

@@ -27,14 +27,15 @@ _BATCH_ENTRIES = 2**16
 def leave_one_out(problem: Problem, basis: Basis) -> tuple[FloatArray, BoolArray, FloatArray]:
     """Predictions (alphas, folds, targets), which are solved, and the first alpha's leverages."""
     folds, scales, n_outputs = problem.folds, problem.scales, len(basis.alphas) * len(basis.cross)
-    rescalings = []
+    rescalings, spread = [], np.where((std := problem.targets.std(axis=1)) > 0, std, 1.0)
     if scales is not None and basis.anchor > 0:
-        spread = np.where((std := problem.targets.std(axis=1)) > 0, std, 1.0)
         rescalings = [_Rescaling.of(problem, basis, c, spread) for c in range(len(basis.alphas))]
     coefs = (basis.gains[:, None] * basis.cross).reshape(n_outputs, -1)
     without_one = scales.without_one() if scales else None
     values, solved, leverage = problem.rows.each_row(
-        _Formula(basis, problem.centre, coefs, problem.squared_scales, without_one, rescalings),
+        _Formula(
+            basis, problem.centre, coefs, problem.squared_scales, without_one, rescalings, spread
+        ),
         [problem.weight, problem.targets, *([scales.weight] if scales else [])],
         cost=problem.size * (problem.size + n_outputs + 100),
         chosen=None if folds.is_leave_one_out else folds.tests.rows,
@@ -54,13 +55,14 @@ class _Formula:
     squared_scales: FloatArray
     scales_without: RowScales | None
     rescalings: Sequence[_Rescaling]
+    spread: FloatArray
 
     def __call__(
         self, X: FloatArray, weight: FloatArray, targets: FloatArray, *scaler_weight: FloatArray
     ) -> tuple[FloatArray, BoolArray, FloatArray]:
         basis, least_kept = self.basis, max(_LEAST_KEPT, 1e9 * self.basis.noise)
         arguments = self.centre, basis.transposed, basis.gains, self.coefs, least_kept
-        values, reach, good = ridge.held_out(X, weight, targets, *arguments)
+        values, reach, good = ridge.held_out(X, weight, targets, *arguments, self.spread)
         scales = self.scales_without(X, *scaler_weight) if self.scales_without else None
         if basis.anchor == 0:
             ratios = None if scales is None else scales / self.squared_scales

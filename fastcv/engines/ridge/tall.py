@@ -80,6 +80,7 @@ def _from_grams(
     n_alphas, n_targets, rank = len(basis.alphas), len(problem.targets), W.shape[1]
     penalty = basis.anchor * (W[:p].T * problem.squared_scales) @ W[:p]
     per_row, cost = [problem.weight, problem.targets], rank * (rank / 2 + n_targets + 20)
+    typical = np.sqrt(np.square(problem.targets) @ problem.weight / rows.n_rows) + 1e-300
 
     def work(batch: IntArray) -> tuple[IntArray, FloatArray, BoolArray, FloatArray]:
         tests = folds.tests.select(batch)
@@ -100,7 +101,12 @@ def _from_grams(
             strain = np.maximum(strain, np.einsum("fk,fk->f", sizes, row_norms(frames) ** 2))
         solved = (EPS * strain < _MOST_ERROR) & basis.keeps_rank(1 / strain, ratios)
         along = (cross @ frames)[:, None] * gains[:, :, None]
-        coefs = along.reshape(len(batch), -1, rank) @ frames.transpose(0, 2, 1) @ W.T
+        coefs = along.reshape(len(batch), -1, rank) @ frames.transpose(0, 2, 1)
+        # Rounding is relative to the fit on all rows, and can land on a single held-out one.
+        fitted = (row_norms(coefs).reshape(len(batch), n_alphas, -1) / typical).max(axis=2).T
+        worst = (gains * ((1 / basis.gains) @ np.square(frames))).max(axis=2).T
+        solved &= EPS * worst * np.maximum(fitted, np.sqrt(rows.n_rows)) < _MOST_ERROR
+        coefs = coefs @ W.T
         values = responses(rows, tests, problem.centre, coefs).reshape(-1, n_alphas, n_targets)
         return batch, np.ascontiguousarray(values.transpose(1, 0, 2)), solved, strain[0]
 
