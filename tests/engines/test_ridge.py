@@ -192,7 +192,7 @@ def test_a_far_prediction_is_as_exact_as_the_others(n_held_out, right):
     X, y = data(200, 2, seed=1)
     X[0, 0], rows = 2e3, np.arange(200)
     ours = check(LinearRegression(), X, y, [(rows[n_held_out:], rows[:n_held_out])], rescued=1)
-    assert ours[0] == pytest.approx(right, abs=2e-8)
+    assert np.ravel(ours)[0] == pytest.approx(right, abs=2e-8)
 
 
 def test_a_wide_fold_that_holds_out_an_outlier_is_solved_alone():

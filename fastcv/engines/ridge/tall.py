@@ -52,7 +52,9 @@ def _block_leverage(
     X: FloatArray, weight: FloatArray, centre: FloatArray, basis: FloatArray, gains: FloatArray
 ) -> tuple[FloatArray]:
     no_targets = np.empty((0, len(X)))
-    reach = ridge.held_out(X, weight, no_targets, centre, basis, gains, gains[:0], 0.0)[1]
+    reach = ridge.held_out(
+        X, weight, no_targets, centre, basis, gains, gains[:0], 0.0, np.empty(0)
+    )[1]
     return (weight * reach[0],)
 
 
