@@ -9,13 +9,11 @@ import numpy as np
 from sklearn.preprocessing import LabelEncoder
 
 from fastcv.arrays import FloatArray
-from fastcv.blocks.progress import Progress
-from fastcv.runner.nested import choose_in_each_fold, is_nested
+from fastcv.runner.nested import score_nested_or_not
 from fastcv.runner.request import read_target
 from fastcv.runner.responses import predict_rows
 from fastcv.runner.routing import make_request
 from fastcv.runner.scorers import named_metrics, sklearn_scorer
-from fastcv.runner.scores import score_folds
 
 _METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 
@@ -65,24 +63,8 @@ def cross_validate(
         pre_dispatch=pre_dispatch,
         error_score=error_score,
     )
-    settled = None
-    # A search's own `score`, a callable or the caller may need the fitted search itself.
-    by_name = all(
-        isinstance(spec, str) for spec in (named_metrics(scoring) or {"": scoring}).values()
-    )
-    if (
-        is_nested(request)
-        and not return_estimator
-        and (by_name or scoring is estimator.scoring is None)
-    ):
-        settled = choose_in_each_fold(request, Progress(0))
-    scores = score_folds(
-        request,
-        scoring,
-        scorer,
-        train=return_train_score,
-        estimators=return_estimator,
-        settled=settled,
+    scores = score_nested_or_not(
+        request, scoring, scorer, train=return_train_score, estimators=return_estimator
     )
     result: dict[str, Any] = {
         "fit_time": scores.fit_time[0].copy(),

@@ -13,6 +13,7 @@ import numpy as np
 from fastcv.api.inputs import read_inputs
 from fastcv.arrays import FloatArray
 from fastcv.engines.contract import Status
+from fastcv.recipes.searches import always_has
 from fastcv.results.cv_result import CVResult
 from fastcv.results.details import Details
 from fastcv.runner.chunked import never_gather
@@ -123,9 +124,8 @@ def evaluate_request(
         check_takes_pos_label(scoring)
 
     wanted = [] if target is None else ["predict"]
-    wanted += (
-        ["predict_proba"] if target and target.n_classes and hasattr(model, "predict_proba") else []
-    )
+    if target and target.n_classes and always_has(model, "predict_proba"):
+        wanted.append("predict_proba")
     wanted += [measure.method for measure in measures.values() if measure.method]
     scorers = {name: measure.scorer for name, measure in measures.items() if not measure.method}
     collected = collect(request, wanted, scorers)

@@ -10,6 +10,7 @@ from sklearn.utils import assert_all_finite, indexable
 
 from fastcv.folds.splitters import make_folds
 from fastcv.folds.strings import splitter_for
+from fastcv.recipes.searches import is_search
 from fastcv.recipes.sklearn_private import count_rows
 from fastcv.recipes.steps import weight_parameter
 from fastcv.runner.chunked import check_layout, in_memory
@@ -21,6 +22,8 @@ def read_inputs(
 ) -> Request:
     if not hasattr(model, "fit") or isinstance(model, type):
         raise TypeError(f"model must be an estimator instance with a fit method, got {model!r}")
+    if is_search(model) and not model.refit:
+        raise ValueError("a search with refit=False can't predict held-out rows; set refit=True")
     check_layout(X)
     y, groups, sample_weight = map(in_memory, (y, groups, sample_weight))
     X, y, groups = _check_data(X, y, groups, sample_weight)

@@ -36,7 +36,7 @@ def permutation_test_score(
     """Drop-in for `sklearn.model_selection.permutation_test_score`, with the same permutations.
 
     Returns the score, the scores of the permutations and the p-value. With `groups`, labels are
-    permuted within each group.
+    permuted within each group. If the score is NaN, so is the p-value.
 
     Examples
     --------
@@ -72,5 +72,5 @@ def permutation_test_score(
     fixed = ignores_labels(request.splitter)
     test = PermutationTest(request, scoring, scorer, None if fixed else folds_for)
     score, scores = test.run(n_permutations, groups, check_random_state(random_state))
-    as_good = np.count_nonzero(scores >= score - _TIE * abs(score))
+    as_good = np.nan if np.isnan(score) else np.count_nonzero(scores >= score - _TIE * abs(score))
     return np.float64(score), scores, np.float64(as_good + 1) / (n_permutations + 1)

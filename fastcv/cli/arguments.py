@@ -88,7 +88,7 @@ def _run(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--permutations",
-        type=_whole(0),
+        type=_whole(1),
         default=0,
         metavar="N",
         help="test against N shuffles of the label",

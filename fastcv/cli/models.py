@@ -123,6 +123,8 @@ def parse_grid(texts: list[str]) -> dict[str, list[Any]]:
         listed = _parse(f"[{values}]", text)
         if not (name.strip().isidentifier() and isinstance(listed, ast.List) and listed.elts):
             raise ValueError(f"write --grid {text} as name=value,value,...")
+        if name.strip() in grid:
+            raise ValueError(f"--grid names {name.strip()} twice; list all its values in one flag")
         grid[name.strip()] = [_literal(node, text) for node in listed.elts]
     return grid
 

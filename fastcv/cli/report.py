@@ -84,7 +84,8 @@ def _interval(report: dict[str, Any]) -> str:
 
 def _titled(note: str) -> str:
     first, _, rest = note.partition(" ")
-    return f"{_TITLES.get(first, first)} {rest}"
+    hint = " --no-scale leaves the scaler out." * ("scale X beforehand" in note)
+    return f"{_TITLES.get(first, first)} {rest}{hint}"
 
 
 def make_table(reports: Sequence[dict[str, Any]]) -> Table:
@@ -97,7 +98,7 @@ def make_table(reports: Sequence[dict[str, Any]]) -> Table:
     rows += [[f"pooled {_TITLES.get(metrics[0], metrics[0])}, 95%", *map(_interval, reports)]]
     if tests := [test for report in reports if (test := report["permutation_test"])]:
         title = f"p-value, {tests[0]['permutations']:,} permutations"
-        rows += [[title, *(f"{test['p_value']:.4g}" for test in tests)]]
+        rows += [[title, *("-" if (p := t["p_value"]) is None else f"{p:.4g}" for t in tests)]]
     rows += [["engine", *(report["engine"] for report in reports)]]
     rows += [["time", *(duration(report["seconds"]) for report in reports)]]
     notes = []

@@ -18,8 +18,9 @@ from fastcv.cli.inputs import Task, describe, load, reading_of
 from fastcv.cli.models import Spec, build, parse_spec, predicts_numbers
 from fastcv.cli.report import finite, make_report, make_table
 from fastcv.cli.result_folder import ResultFolder, folder_name
-from fastcv.cli.tuning import permutation_test, with_searches
+from fastcv.cli.tuning import check_permutable, permutation_test, with_searches
 from fastcv.folds.folds import Folds
+from fastcv.recipes.searches import always_has
 from fastcv.results.comparison import Comparison, compare_scores
 from fastcv.results.plots import NO_MATPLOTLIB
 
@@ -42,18 +43,25 @@ def command(args: Namespace) -> None:
     task = Task(data, predicts_numbers(specs, data))
     specs = specs or [parse_spec("ridge" if task.numbers else "logistic")]
     models = [build(spec, data, task.numbers, args.seed, not args.no_scale) for spec in specs]
+    first_metric = _metrics(args, task, models[0][0])[0]
     if args.grid:
-        models = with_searches(args, task, models, _metrics(args, task, models[0][0])[0])
+        models = with_searches(args, task, specs, models, first_metric)
     names = ["stored"] if args.folds else dict.fromkeys(args.cv or [args.default_cv])
     all_folds, facts = {cv: task.folds(args, cv) for cv in names}, task.facts()
+    for folds in all_folds.values() if args.permutations else ():
+        check_permutable(task, folds, first_metric)
     if not args.json:
         print(describe(args.file, facts))
         print(f"Model: {'; '.join(steps for _, steps in models)}", flush=True)
 
     outcomes, comparisons = [], {}
     for cv, folds in all_folds.items():
-        pairs = zip(specs, models, strict=True)
-        runs = [_run(args, task, facts, spec, *model, cv, folds) for spec, model in pairs]
+        runs = []
+        for spec, model in zip(specs, models, strict=True):
+            try:
+                runs.append(_run(args, task, facts, spec, *model, cv, folds))
+            except ValueError as error:
+                raise ValueError(f"{spec.text}, {cv}: {error}") from error
         outcomes += runs
         if len(runs) > 1:
             comparisons[cv] = _compare(args, cv, runs, folds)
@@ -83,8 +91,8 @@ def _metrics(args: Namespace, task: Task, model: Any) -> list[str]:
     if task.numbers:
         return ["rmse", "press", "q2"]
     if task.positive is None:
-        return _CLASS_METRICS + ["roc_auc_ovr"] * hasattr(model, "predict_proba")
-    ranks = hasattr(model, "predict_proba") or hasattr(model, "decision_function")
+        return _CLASS_METRICS + ["roc_auc_ovr"] * always_has(model, "predict_proba")
+    ranks = always_has(model, "decision_function") or always_has(model, "predict_proba")
     return _CLASS_METRICS + ["roc_auc"] * ranks
 
 

@@ -10,9 +10,10 @@ from sklearn.metrics import f1_score, make_scorer, precision_score, recall_score
 
 from fastcv.api.permutation import permutation_test_score
 from fastcv.cli.inputs import Task
-from fastcv.cli.models import parse_grid, tuned
+from fastcv.cli.models import Spec, parse_grid, tuned
 from fastcv.cli.report import finite
-from fastcv.metrics.catalogue import NEGATED
+from fastcv.folds.folds import Folds
+from fastcv.metrics.catalogue import METRICS, NEGATED
 
 _INNER_FOLDS = "5"
 # R² has no value on one row, and ranks models as the squared error does.
@@ -21,18 +22,33 @@ _OF_POSITIVE = {"precision": precision_score, "f1": f1_score}
 _OF_POSITIVE |= dict.fromkeys(("recall", "sensitivity", "specificity"), recall_score)
 
 
-def with_searches(args: Namespace, task: Task, models: list[Any], metric: str) -> list[Any]:
+def with_searches(
+    args: Namespace, task: Task, specs: list[Spec], models: list[Any], metric: str
+) -> list[Any]:
     grid, inner = parse_grid(args.grid), task.splitter(args, _INNER_FOLDS)
+    known = {key.rpartition("__")[2] for model, _ in models for key in model[-1].get_params()}
+    anywhere = {key.rpartition("__")[2] for model, _ in models for key in model.get_params()}
+    if unknown := sorted(grid.keys() - anywhere):
+        raise ValueError(
+            f"--grid names {unknown[0]}, which no model has; there are {', '.join(sorted(known))}"
+        )
     searches = []
-    for model, steps in models:
+    for spec, (model, steps) in zip(specs, models, strict=True):
+        if fixed := sorted(grid.keys() & spec.params):
+            raise ValueError(f"--model {spec.text} fixes {fixed[0]}, and --grid tunes it")
         search = tuned(model, grid, cv=inner, scoring=_gain(metric, task)[0])
         searches.append((search, steps if search is model else f"{steps}, tuned in each fold"))
-    known = {
-        key.rpartition("__")[2] for one, _ in searches for key in getattr(one, "param_grid", ())
-    }
-    if unknown := grid.keys() - known:
-        raise ValueError(f"--grid names {', '.join(sorted(unknown))}, which no model has")
     return searches
+
+
+def check_permutable(task: Task, folds: Folds, metric: str) -> None:
+    """The test compares means over folds, so the metric needs a meaning on each fold."""
+    known = METRICS.get(_gain(metric, task)[1])
+    if folds.tests.single_rows and not (known and known.row_mean):
+        raise ValueError(
+            f"--permutations scores each fold alone, and {metric} has no meaning on one row; use "
+            f"--cv 10, or put {'mse' if task.numbers else 'accuracy'} first in --scoring"
+        )
 
 
 def _gain(metric: str, task: Task) -> tuple[Any, str]:

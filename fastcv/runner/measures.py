@@ -14,6 +14,7 @@ from sklearn.metrics import check_scoring, get_scorer_names
 from fastcv.arrays import Array, FloatArray, Segments
 from fastcv.metrics.catalogue import METRICS, NEGATED, Metric
 from fastcv.metrics.held_out import HeldOut
+from fastcv.recipes.searches import always_has, is_search
 from fastcv.runner.request import Target
 from fastcv.runner.scorers import Replay, named_metrics, response_methods, unknown_metric
 
@@ -110,9 +111,10 @@ def _mismatch(name: str, metric: Metric, target: Target | None) -> str:
 
 def _first_method(estimator: Any, spec: Any, methods: tuple[str, ...]) -> str:
     for method in methods:
-        if hasattr(estimator, method):
+        if always_has(estimator, method):
             return method
-    raise ValueError(f"the metric {spec!r} needs {' or '.join(methods)}, which the model lacks")
+    whose = "a candidate of the search" if is_search(estimator) else "the model"
+    raise ValueError(f"the metric {spec!r} needs {' or '.join(methods)}, which {whose} lacks")
 
 
 def kept_responses(

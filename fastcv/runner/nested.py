@@ -15,7 +15,6 @@ from fastcv.arrays import IntArray, chunks, indices
 from fastcv.blocks.progress import Progress
 from fastcv.engines.contract import Status
 from fastcv.errors import NoFastPathError
-from fastcv.folds.splitters import heeds_groups
 from fastcv.recipes.recipe import kind_of
 from fastcv.recipes.sklearn_private import cut_params
 from fastcv.runner import search
@@ -24,6 +23,7 @@ from fastcv.runner.fast import DECLINED, Coverage
 from fastcv.runner.joined import is_worth_joining, join
 from fastcv.runner.refit import warn_if_slow
 from fastcv.runner.request import Request
+from fastcv.runner.scorers import named_metrics
 from fastcv.runner.scores import Scores, score_folds
 
 # Outer folds whose inner folds are solved together.
@@ -41,6 +41,24 @@ def is_nested(request: Request) -> bool:
         and request.engine != "refit"
         and request.target is not None
         and not pairwise
+    )
+
+
+def score_nested_or_not(
+    request: Request, scoring: Any, scorer: Any, *, train: bool = False, estimators: bool = False
+) -> Scores:
+    """`score_folds`, with the inner searches on the engines if the estimator is a search."""
+    settled = None
+    # A search's own `score`, a callable or the caller may need the fitted search itself.
+    specs = (named_metrics(scoring) or {"": scoring}).values()
+    if (
+        is_nested(request)
+        and not estimators
+        and (all(isinstance(s, str) for s in specs) or scoring is request.estimator.scoring is None)
+    ):
+        settled = choose_in_each_fold(request, Progress(0))
+    return score_folds(
+        request, scoring, scorer, train=train, estimators=estimators, settled=settled
     )
 
 
@@ -81,10 +99,8 @@ def choose_in_each_fold(request: Request, progress: Progress) -> Coverage:
 
 
 def _inner(request: Request, train: IntArray) -> tuple[Request, Any]:
-    outer, params = clone(request.estimator), cut_params(request.X, dict(request.fit_params), train)
-    groups = request.split_params.get("groups")
-    if groups is not None and heeds_groups(outer.cv):
-        params["groups"] = _safe_indexing(groups, train)
+    outer = clone(request.estimator)
+    params = cut_params(request.X, {**request.fit_params, **request.search_groups}, train)
     X, y = (_safe_indexing(values, train) for values in (request.X, request.y))
     inner, scorer = search.request_of(outer, X, y, params)
     n_jobs = outer.n_jobs if request.n_jobs is None else request.n_jobs

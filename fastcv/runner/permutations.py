@@ -20,6 +20,7 @@ from fastcv.recipes.sklearn_private import cut_params
 from fastcv.runner.chunked import never_gather
 from fastcv.runner.fast import run_engines
 from fastcv.runner.joined import fast_recipe, is_worth_joining, join
+from fastcv.runner.nested import score_nested_or_not
 from fastcv.runner.refit import warn_if_slow
 from fastcv.runner.request import Request
 from fastcv.runner.scorers import default_positive
@@ -41,7 +42,7 @@ class PermutationTest:
         """The score of y itself, and those of `count` permutations drawn as scikit-learn does."""
         request, n_rows = self.request, self.request.folds.n_rows
         never_gather(request.X, "a permutation test does not run on its chunks")
-        first = score_folds(request, self.scoring, self.scorer)
+        first = score_nested_or_not(request, self.scoring, self.scorer)
         fast = first.coverage.reason is None
         if not fast:
             warn_if_slow(float(first.fit_time.sum()) * count, request, str(first.coverage.reason))
@@ -160,7 +161,7 @@ class PermutationTest:
 def _mean_score(request: Request, scoring: Any, scorer: Any, progress: Progress | None) -> float:
     if progress is not None:
         progress.advance(len(request.folds))
-    return float(score_folds(request, scoring, scorer).test[SINGLE][0].mean())
+    return float(score_nested_or_not(request, scoring, scorer).test[SINGLE][0].mean())
 
 
 def _orders(n_rows: int, groups: Any, stream: Any) -> Iterator[IntArray]:

@@ -62,6 +62,7 @@ def refit(
         return
     never_gather(request.X, f"this would refit {len(folds):,} of the folds: {reason}")
     wide_X = in_double_precision(request.X) if coverage.recipes or coverage.choices else None
+    params = {**request.fit_params, **({} if coverage.choices else request.search_groups)}
 
     def job(candidate: int, fold: int) -> Job:
         estimator, X, as_given = request.candidate(candidate), request.X, {}
@@ -76,7 +77,7 @@ def refit(
             X, as_given = wide_X, {name: given[name] for name in converged}
             estimator.set_params(**converged)
         train, test = request.folds.train(fold), request.folds.tests[fold]
-        return Job(estimator, X, request.y, train, test, request.fit_params, as_given)
+        return Job(estimator, X, request.y, train, test, params, as_given)
 
     jobs = (delayed(_timed)(work, job(c, f)) for c, f in zip(candidates, folds, strict=True))
     for done, (seconds, result) in enumerate(_parallel(request)(jobs)):

@@ -12,7 +12,9 @@ from sklearn.base import clone, is_classifier, is_regressor
 
 from fastcv.arrays import Array, FloatArray, Segments
 from fastcv.folds.folds import Folds
+from fastcv.folds.splitters import heeds_groups
 from fastcv.metrics.held_out import HeldOut
+from fastcv.recipes.searches import is_search
 
 DEFAULT_RTOL = 1e-6
 
@@ -122,6 +124,13 @@ class Request:
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.candidates), len(self.folds)
+
+    @property
+    def search_groups(self) -> dict[str, Any]:
+        """The groups as a fit parameter, if the estimator is a search that splits by them."""
+        groups = self.split_params.get("groups")
+        takes = is_search(self.estimator) and heeds_groups(self.estimator.cv)
+        return {"groups": groups} if takes and groups is not None else {}
 
     def candidate(self, number: int) -> Any:
         """A fresh estimator with one candidate's parameters."""

@@ -22,10 +22,12 @@ def verify(request: Request, collected: Collected, count: int) -> tuple[int, flo
     A gap is relative to max(1, |response|) for a classifier, and to y's spread for a regressor.
     """
     coverage, target, tests = collected.coverage, request.target, request.folds.tests
+    if count == 0:
+        return 0, None
     solved = np.flatnonzero(coverage.status[0] == Status.SOLVED)
-    if count and len(solved) == 0:
-        warn("verify has nothing to check, as every fold was refitted")
-    if count == 0 or len(solved) == 0 or target is None:
+    if len(solved) == 0 or target is None:
+        inner = "; it does not look into the inner searches" * bool(coverage.choices)
+        warn(f"verify has nothing to check, as every fold was refitted{inner}")
         return 0, None
     ranked = solved[np.argsort(-coverage.influence[solved])]
     top = (count + 1) // 2

@@ -36,6 +36,7 @@ MSE = "neg_mean_squared_error"
         (scaled(LogisticRegression()), LABELS, {"scoring": "neg_log_loss"}, 2),
         (LogisticRegression(class_weight="balanced"), THREE, {"cv": SHUFFLED}, 2),
         (KernelRidge(), NUMBERS, {"scoring": "explained_variance"}, 9),
+        (ms.GridSearchCV(Ridge(), {"alpha": [1, 30]}), NUMBERS, {}, 9),
         (DecisionTreeClassifier(random_state=0), LABELS, {"n_jobs": 2}, 0),
     ],
 )
@@ -61,3 +62,9 @@ def test_a_permutation_whose_training_fold_lacks_a_class_is_refitted():
 def test_the_signature_is_scikit_learns():
     ours, theirs = (inspect.signature(m.permutation_test_score).parameters for m in (fastcv, ms))
     assert set(ours) == set(theirs) - {"fit_params"}
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
+def test_a_score_of_nan_is_not_significant():
+    score, _, p_value = fastcv.permutation_test_score(Ridge(), X, NUMBERS, cv=ms.LeaveOneOut())
+    assert np.isnan([score, p_value]).all()

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -150,6 +151,12 @@ def test_only_text_that_a_spreadsheet_would_run_is_guarded():
         ("run iris.data --model svc:C=-1", "'C' parameter"),
         ("run iris.data --model pls", "can't predict classes"),
         ("run iris.data --scoring acuracy", "accuracy"),
+        ("run iris.data --model lda --model knn:n_neighbors=200", "knn:n_neighbors=200, 10x10:"),
+        ("run iris.data --grid C=1,2 --grid C=3", "twice"),
+        ("run iris.data --grid c=1,2", "there are C, "),
+        ("run iris.data --model svc:C=5 --grid C=1,2", "fixes C"),
+        ("run iris.data --permutations 0", "--permutations"),
+        ("run iris.data --cv loo --scoring mcc --permutations 9", "no meaning on one row"),
         ("run iris.data --seed -1", "--seed"),
         ("run diabetes.csv --undersample", "needs classes"),
         ("run iris.data --folds .", "folds.json"),
@@ -184,6 +191,16 @@ def test_a_grid_is_tuned_in_each_fold_and_permutations_give_a_p_value(cli, mista
     )
     assert "p-value, 19 permutations" in cli(line)
     assert "depth" in mistake("run iris.data --grid depth=1,2")
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+def test_a_score_that_is_undefined_has_no_p_value(cli):
+    out = cli("run sites.tsv --ignore 1-3 --cv 40 --scoring auc --permutations 3")
+    assert re.search(r"p-value, 3 permutations +-\n", out)
+
+
+def test_a_scaler_that_rules_the_engine_out_points_to_the_flag(cli):
+    assert "--no-scale" in cli("run iris.data --model knn --cv 2")
 
 
 def test_a_permutation_test_follows_the_positive_class(cli):

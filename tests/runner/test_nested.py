@@ -1,7 +1,10 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn import model_selection as ms
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import SVC
 
 import fastcv
@@ -41,12 +44,13 @@ def test_each_outer_fold_chooses_and_predicts_as_a_refitted_search(
         assert_within_contract(ours.squeeze(), theirs)
 
 
-def test_the_inner_search_gets_its_own_rows_groups_and_weights():
+@pytest.mark.parametrize("engine", ["fast", "refit"])
+def test_the_inner_search_gets_its_own_rows_groups_and_weights(engine):
     groups, weight = np.arange(60) // 5, 1.0 + np.arange(60) % 3
     search = ms.GridSearchCV(Ridge(), {"alpha": np.logspace(0, 3, 12)}, cv=ms.GroupKFold(3))
     outer = ms.GroupKFold(3)
-    result = fastcv.evaluate(search, X, NUMBERS, cv=outer, groups=groups, sample_weight=weight)
     params = {"groups": groups, "sample_weight": weight}
+    result = fastcv.evaluate(search, X, NUMBERS, cv=outer, engine=engine, **params)
     fits = naive.refits(search, X, NUMBERS, outer.split(X, groups=groups), params)
     assert result.best_params == [fit.best_params_ for fit, _ in fits]
 
@@ -78,3 +82,17 @@ def test_many_inner_searches_that_refit_warn_as_one_long_job(monkeypatch):
     said = []
     fastcv.evaluate(ms.GridSearchCV(SVC(), {"C": [1, 2]}), X, LABELS, cv=3)
     assert said == ["no fast engine handles SVC"]
+
+
+@pytest.mark.parametrize("search", [ms.GridSearchCV, partial(ms.RandomizedSearchCV, n_iter=1)])
+@pytest.mark.parametrize(("winner", "scoring"), [(SVC(), "accuracy"), (GaussianNB(), "roc_auc")])
+def test_a_winner_may_lack_a_method_that_the_searched_model_has(search, winner, scoring):
+    model = search(scaled(LogisticRegression()), {"logisticregression": [winner]})
+    result = fastcv.evaluate(model, X, LABELS, cv=OUTER, scoring=scoring)
+    expected = ms.cross_val_score(model, X, LABELS, cv=OUTER, scoring=scoring)
+    np.testing.assert_allclose(result.fold_scores[scoring], expected)
+
+
+def test_a_search_that_cannot_predict_is_refused():
+    with pytest.raises(ValueError, match="refit=False"):
+        fastcv.evaluate(ms.GridSearchCV(Ridge(), {"alpha": [1]}, refit=False), X, NUMBERS)
