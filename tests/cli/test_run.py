@@ -193,7 +193,7 @@ def test_a_grid_is_tuned_in_each_fold_and_permutations_give_a_p_value(cli, mista
     assert "depth" in mistake("run iris.data --grid depth=1,2")
 
 
-@pytest.mark.filterwarnings("ignore:The least populated class")
+@pytest.mark.filterwarnings("ignore:The least populated class", "ignore:Only one class")
 def test_a_score_that_is_undefined_has_no_p_value(cli):
     out = cli("run sites.tsv --ignore 1-3 --cv 40 --scoring auc --permutations 3")
     assert re.search(r"p-value, 3 permutations +-\n", out)

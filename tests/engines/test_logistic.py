@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 from fastcv import evaluate
 from fastcv.engines.contract import Status
-from fastcv.engines.logistic import cascade
+from fastcv.engines.logistic import cascade, third_order
 from tests import naive
 from tests.cases import assert_within_contract, logits_of, scaled, two_classes
 
@@ -111,20 +111,24 @@ def test_awkward_columns_equal_refits(columns, model, name):
     [
         ("newton_step", (30_000, 3), {"cv": "loo"}),
         ("third_order_step", (6000, 12), {"cv": "loo"}),
+        ("_in_closed_form", (6000, 12), {"cv": "loo"}),
+        ("_on_the_model", (6000, 12), {"cv": "loo"}),
         ("third_order_step", (12_000, 6), {"cv": "loo", "groups": np.arange(12_000) // 2}),
         ("batched_descent", (3000, 10), {"cv": "2x10"}),
         ("full_newton", (3000, 10), {"cv": ms.TimeSeriesSplit(4)}),
     ],
 )
 def test_each_tier_settles_folds_and_is_right(monkeypatch, tier, shape, options):
-    original, settled = getattr(cascade, tier), []
+    module = third_order if tier.startswith("_") else cascade
+    original, settled = getattr(module, tier), []
 
-    def spy(solution, pending):
-        original(solution, pending)
+    def spy(solution, *arguments):
+        original(solution, *arguments)
+        pending = arguments[-1]
         done = pending[solution.status[pending] == Status.SOLVED]
         settled.extend(done[np.argsort(-solution.influence()[done])])
 
-    monkeypatch.setattr(cascade, tier, spy)
+    monkeypatch.setattr(module, tier, spy)
     (X, y), model = two_classes(*shape), scaled(LogisticRegression())
     result = evaluate(model, X, y, **options)
     assert (result.engine, result.n_rescued) == ("logistic", 0)
