@@ -82,15 +82,15 @@ class _Problem:
     def held_out(self, inverse: Inverse | CholeskyInverse) -> tuple[FloatArray, FloatArray | None]:
         """Predictions, with NaN where they are doubtful, and the diagonal of G."""
         vectors, signs, rows = inverse.vectors, inverse.signs, self.tests.rows
-        targets = self.root[:, None] * self.y
-        residuals = held_out_residuals(vectors, signs[None], targets, self.tests)[0]
+        targets, spread = self.root[:, None] * self.y, self.root.mean() * self.y.std(axis=0)
+        residuals = held_out_residuals(vectors, signs[None], targets, self.tests, spread)[0]
         values = self.y[rows] - residuals / self.root[rows, None]
         if self.light.any():
             self._predict_light_rows(vectors, signs, targets, residuals, values)
         if isinstance(inverse, Inverse) and signs.min() < 0:
             # A part of an indefinite matrix may be far nearer to singular than the whole.
             probes = np.random.default_rng(0).standard_normal((len(vectors), _PROBES))
-            growth = held_out_residuals(vectors, signs[None], probes, self.tests)[0]
+            growth = held_out_residuals(vectors, signs[None], probes, self.tests, np.ones(1))[0]
             values[~(inverse.condition * np.mean(growth**2, axis=1) < MOST_CONDITION)] = np.nan
         return values, np.square(vectors) @ signs if self.wants_diagonal else None
 

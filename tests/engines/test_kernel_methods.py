@@ -217,3 +217,12 @@ def test_equal_rows_are_at_distance_zero_however_spread_out_the_others_are():
     twins, y = np.tile(X[:12] * 1e6, (2, 1)), Y[:, :1]
     values, _ = solved([KernelRidge(kernel="rbf")], twins, y, SPLITS["loo"])
     np.testing.assert_allclose(values[0], np.roll(y, 12) / 2, atol=1e-12)
+
+
+def test_a_fold_that_holds_out_two_equal_rows_keeps_its_digits():
+    points, y = np.r_[X[:1], X[:-1]], Y[:, 0]
+    model, cv = KernelRidge(1e-9, kernel="rbf", gamma=3), list(ms.KFold(4).split(X))
+    result = evaluate(model, points, y, cv=cv)
+    assert (result.engine, result.n_rescued) == ("kernel_ridge", 1)
+    expected = naive.responses(model, points, y, cv[:1])
+    np.testing.assert_allclose(result.predictions["prediction"][:6], expected, 0, 1e-9 * y.std())

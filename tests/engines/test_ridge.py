@@ -200,3 +200,9 @@ def test_a_wide_fold_that_holds_out_an_outlier_is_solved_alone():
     X[0, 0] = 1e5
     ours = check(Ridge(1e-3), X, y, [(np.arange(3, 12), np.arange(3))])
     assert ours[0] == pytest.approx(27993.9024765, abs=1e-7)
+
+
+def test_a_wide_fold_that_holds_out_two_equal_rows_keeps_its_digits():
+    X, y = data(20, 30)
+    X[1], rows = X[0], np.arange(20)
+    check(Ridge(1e-7), X, y, [(rows[5:], rows[:5])])

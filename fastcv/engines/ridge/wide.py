@@ -41,9 +41,10 @@ def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
         # Fewer rows only narrow the spectrum, so what holds for all rows holds for each fold.
         if shares and (gains > 0).all():
             root, targets = np.sqrt(weight)[:, None], problem.targets.T
-            scaled = held_out_residuals(vectors, gains, root * targets, folds.tests)
+            spread = root.mean() * targets.std(axis=0)
+            scaled = held_out_residuals(vectors, gains, root * targets, folds.tests, spread)
             values = targets[folds.tests.rows] - scaled / root[folds.tests.rows]
-            far = (np.abs(values) > _FAR * np.abs(targets).max(axis=0)).any(axis=(0, 2))
+            far = ~(np.abs(values) <= _FAR * np.abs(targets).max(axis=0)).all(axis=(0, 2))  # or NaN
             far = folds.tests.reduce(far, np.logical_or)
             if not far.all():
                 values = values[:, folds.tests.positions(pending[~far])] if far.any() else values
