@@ -25,6 +25,18 @@ def test_two_threads_against_one(record, load, cv, name):
     record(f'Two threads against one, `cv="{cv}"`, {name}', f"{one / two:.2f}×")
 
 
+def test_two_threads_of_gemm_against_one(record):
+    """The most that this machine gives two threads."""
+    square = np.ones((1500, 1500))
+
+    def seconds(n_threads):
+        with threadpool_limits(n_threads):
+            return best_seconds(lambda: square @ square.copy(), 1)
+
+    one, two = np.min([(seconds(1), seconds(2)) for _ in range(8)], axis=0)
+    record("Two threads against one, BLAS's GEMM", f"{one / two:.2f}×")
+
+
 def test_the_pass_against_gemm(record, load):
     X, y = load("100,000 × 50")
     ones, folds, square = np.ones(len(y)), np.arange(100), np.ones((1500, 1500))

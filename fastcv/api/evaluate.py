@@ -173,9 +173,7 @@ def _score(
     request: Request, collected: Collected, measures: dict[str, Measure], positive: int
 ) -> tuple[dict[str, FloatArray], dict[str, FloatArray], Details]:
     folds, target = request.folds, request.target
-    fold_scores = {
-        name: collected.scores.get(name, np.full(len(folds), np.nan)) for name in measures
-    }
+    fold_scores = dict.fromkeys(measures, np.empty(0)) | collected.scores
     pooled_scores = {name: np.full(len(folds.repeats), np.nan) for name in measures}
     kept = np.flatnonzero(collected.fitted)
     metrics = {name: measure.metric for name, measure in measures.items()}
@@ -183,11 +181,14 @@ def _score(
         return fold_scores, pooled_scores, Details(folds, kept, metrics, None, None, None)
     responses = kept_responses(collected.responses, folds.tests, kept)
     held = target.held_out(folds.tests.select(kept), responses, positive=positive)
-    pooled, repeats = pool(held, folds.repeat_of(kept))
+    pooled, repeats = pool(held, np.searchsorted(kept, folds.repeat_starts))
     for name, measure in measures.items():
         if measure.method:
             pooled_scores[name][repeats] = measure.of_repeats(target, pooled)
-            fold_scores[name][kept] = measure.of(target, held)
+            fold_scores[name] = values = measure.of(target, held)
+            if len(kept) < len(folds):
+                fold_scores[name] = np.full(len(folds), np.nan)
+                fold_scores[name][kept] = values
     scorers = {name: partial(m.of, target) for name, m in measures.items() if m.method}
     leverage = collected.coverage.leverage
     details = Details(folds, kept, metrics, held, target.classes, leverage, scorers=scorers)

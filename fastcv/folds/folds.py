@@ -30,6 +30,8 @@ class Folds:
     """A fold's training rows, unless they are all the other rows, in order."""
     complementary: bool = True
     """Whether every fold trains once on each row that it does not hold out."""
+    ids: Array | None = None
+    """(repeats, rows): each row's fold within its repeat, where that is at hand."""
 
     @classmethod
     def leave_one_out(cls, n_rows: int) -> Folds:
@@ -41,7 +43,7 @@ class Folds:
         ids = ids.astype(np.min_scalar_type(n_splits), copy=False)  # small types sort by radix
         sizes = np.concatenate([np.bincount(repeat, minlength=n_splits) for repeat in ids])
         tests = Segments.sized(np.argsort(ids, axis=1, kind="stable").ravel(), sizes)
-        return cls(ids.shape[1], tests, indices(len(ids) + 1) * n_splits)
+        return cls(ids.shape[1], tests, indices(len(ids) + 1) * n_splits, ids=ids)
 
     @classmethod
     def from_pairs(cls, pairs: Iterable[tuple[Any, Any]], n_rows: int) -> Folds:
@@ -98,8 +100,13 @@ class Folds:
         return Segments(self.tests.rows, self.tests.starts[self.repeat_starts])
 
     def holders(self, chosen: IntArray) -> tuple[Array, IntArray]:
-        """A table of which fold holds out each row (or −1), and each chosen fold's line in it."""
+        """A table of which fold holds out each row, and each chosen fold's line in it.
+
+        A row that no chosen fold holds out has −1 or another fold's number.
+        """
         repeats, layer = np.unique(self.repeat_of(chosen), return_inverse=True)
+        if self.ids is not None:
+            return self.ids[repeats] + self.repeat_starts[repeats, None].astype(np.int32), layer
         lists = self.tests.select(chosen)
         table = np.full((len(repeats), self.n_rows), -1, dtype=np.int32)
         table.ravel()[lists.spread(layer * self.n_rows) + lists.rows] = lists.spread(chosen)

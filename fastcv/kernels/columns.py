@@ -6,6 +6,10 @@ from fastcv.arrays import Array
 from fastcv.kernels.compiler import Indices, Matrix, Stack, Vector, kernel
 from fastcv.kernels.tiles import fetch_ahead
 
+# Entries of X that stay in the second-level cache, and the fewest rows of a list worth a visit.
+_WINDOW_ENTRIES = 2**16
+_LEAST_RUN = 32
+
 
 @kernel
 def moments(
@@ -59,15 +63,23 @@ def linear_responses(
     """(x − centre, 1)·β for each listed row, and each β in its own list's `coefs`."""
     p, n_outputs = X.shape[1], coefs.shape[1]
     responses, z = np.zeros((rows.shape[0], n_outputs)), np.ones(coefs.shape[2])
-    for f in range(coefs.shape[0]):
-        for entry in range(starts[f], starts[f + 1]):
-            fetch_ahead(X, rows, entry)
-            row = rows[entry]
-            for k in range(p):
-                z[k] = X[row, k] - centre[k]
-            for output in range(n_outputs):
-                total = 0.0
-                for k in range(z.shape[0]):
-                    total += z[k] * coefs[f, output, k]
-                responses[entry, output] = total
+    # The lists advance together through windows of X, so that each row is loaded from memory once.
+    n_windows = 1 + min(X.size // _WINDOW_ENTRIES, rows.shape[0] // (_LEAST_RUN * coefs.shape[0]))
+    cursors = starts[:-1].copy()
+    for window in range(1, n_windows + 1):
+        stop = X.shape[0] * window // n_windows
+        for f in range(coefs.shape[0]):
+            entry = cursors[f]
+            while entry < starts[f + 1] and rows[entry] < stop:
+                fetch_ahead(X, rows, entry)
+                row = rows[entry]
+                for k in range(p):
+                    z[k] = X[row, k] - centre[k]
+                for output in range(n_outputs):
+                    total = 0.0
+                    for k in range(z.shape[0]):
+                        total += z[k] * coefs[f, output, k]
+                    responses[entry, output] = total
+                entry += 1
+            cursors[f] = entry
     return responses

@@ -56,6 +56,8 @@ class HeldOut:
 
     def mean(self, values: Array) -> FloatArray:
         """Weighted mean over each fold of one value, or one row of values, per held-out row."""
+        if self.weight is None and values.dtype == bool and len(self.folds) == 1:
+            return np.array([np.count_nonzero(values) / len(values)])
         values = values.astype(np.float64, copy=False)
         if self.weight is None and self.folds.single_rows:
             return values

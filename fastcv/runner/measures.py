@@ -126,10 +126,11 @@ def kept_responses(
     return {method: values[tests.positions(kept)] for method, values in responses.items()}
 
 
-def pool(held: HeldOut, repeat_of_fold: Array) -> tuple[HeldOut, Array]:
-    """The same rows with one list for each repeat, and the numbers of those repeats."""
-    firsts = np.flatnonzero(np.diff(repeat_of_fold, prepend=-1))
-    starts = held.folds.starts[np.append(firsts, len(held.folds))]
-    repeats = Segments(held.folds.rows, starts)
+def pool(held: HeldOut, firsts: Array) -> tuple[HeldOut, Array]:
+    """The same rows with one list for each repeat that has any, and the numbers of those repeats.
+
+    `firsts` are the positions among the folds where each repeat starts, and where the last ends.
+    """
+    repeats = Segments(held.folds.rows, held.folds.starts[np.unique(firsts)])
     pooled = HeldOut(repeats, held.truth, held.responses, None, held.n_classes, held.positive)
-    return pooled, repeat_of_fold[firsts]
+    return pooled, np.flatnonzero(np.diff(firsts))

@@ -20,6 +20,8 @@ from fastcv.errors import Declined, warn
 
 # What is left of the gradient enters every bound, so this sets the speed and not the accuracy.
 _DECREMENT = 1e-7
+# Large folds move further than this from the base in any case.
+_ROUGH_DECREMENT = 0.3
 # Large data is first fitted on a sample of this many rows per coefficient, and at least 1 in 16.
 _SAMPLE_PER_COEFFICIENT = 150
 # A base serves the next penalty while it keeps this much curvature, and the optimum's logits are
@@ -93,12 +95,13 @@ class Base(Point, RowTerms):
         return Point(*(getattr(self, part.name) for part in fields(Point)))
 
 
-def fit_all_rows(problem: Problem, neighbour: Base | None) -> Base:
-    """`neighbour` is the base for the previous penalty on a path."""
+def fit_all_rows(problem: Problem, neighbour: Base | None, rough: bool) -> Base:
+    """`neighbour` is the base for the previous penalty on a path. `rough` suits large folds."""
+    decrement = _ROUGH_DECREMENT if rough and problem.penalty.strength > 0 else _DECREMENT
     start = _rough_start(problem) if neighbour is None else _next_on_path(problem, neighbour)
-    fit, settled = _minimise(problem, start, 1.0, _DECREMENT)
+    fit, settled = _minimise(problem, start, 1.0, decrement)
     if start.any() and not settled[0]:  # it can leave rows far on the wrong side
-        fit, settled = _minimise(problem, 0 * start, 1.0, _DECREMENT)
+        fit, settled = _minimise(problem, 0 * start, 1.0, decrement)
     if settled[0]:
         base = _describe(problem, fit)
         # A small gradient proves nothing on separable data. This product proves an optimum.

@@ -15,7 +15,7 @@ from fastcv.engines.logistic.binary import Binary
 from fastcv.engines.logistic.cascade import settle_folds
 from fastcv.engines.logistic.multinomial import Multinomial
 from fastcv.engines.logistic.problem import Penalty, Problem
-from fastcv.engines.logistic.solution import Solution
+from fastcv.engines.logistic.solution import Solution, are_large
 from fastcv.engines.scaling import FoldScales, robust_centre
 from fastcv.errors import warn
 from fastcv.recipes.logistic import Logistic
@@ -59,7 +59,8 @@ def solve_path(task: Task, labels: Labels, models: Sequence[Logistic]) -> Iterat
         problem, base = labels.problem(task.rows, model), None
         if solution is not None and solution.optima:
             base = carried_over(problem, solution.base)
-        base = base or fit_all_rows(problem, None if solution is None else solution.base)
+        neighbour = None if solution is None else solution.base
+        base = base or fit_all_rows(problem, neighbour, are_large(task.folds))
         optima = {} if solution is None else solution.optima
         solution = Solution(base, task.folds, task.rtol, task.progress, optima)
         settle_folds(solution, labels.fittable)

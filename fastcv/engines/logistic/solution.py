@@ -48,6 +48,10 @@ def allowed_distance(
     return share * np.maximum(1.0, (least_logit - reach * moved) / (1 + share)) / reach
 
 
+def are_large(folds: Folds) -> bool:
+    return len(folds.tests.rows) > _LARGE_FOLD * len(folds)
+
+
 def _over_classes(logits: FloatArray, extreme: Callable[..., FloatArray]) -> FloatArray:
     return np.abs(logits) if logits.ndim == 1 else extreme(np.abs(logits), axis=1)
 
@@ -72,7 +76,7 @@ class Solution:
     def _extremes(self, chosen: IntArray) -> tuple[FloatArray | float, FloatArray | float]:
         """The largest reach and the least |logit| among each fold's held-out rows, or bounds."""
         tests = self.folds.tests
-        if len(tests.rows) > _LARGE_FOLD * len(tests):
+        if are_large(self.folds):
             return float(self.base.reach.max()), 0.0
         own = tests.select(chosen)
         logits = _over_classes(self.base.logits[own.rows], np.min)
