@@ -86,6 +86,11 @@ def start_workers(n_jobs: int | None) -> Iterator[Workers]:
             pool.shutdown(cancel_futures=True)
 
 
+def own_thread() -> Workers:
+    """For passes over a few rows, within work that is already on a thread or a Dask worker."""
+    return Workers(ThreadPoolExecutor(1), 1)
+
+
 def _thread_count(n_jobs: int | None) -> int:
     from joblib import cpu_count
 

@@ -109,26 +109,27 @@ def fold_gradients(
     coefs: Matrix,
     scales: Matrix,
     low: float,
+    high: float,
 ) -> tuple[Array, Array]:
-    """Gradient of the training loss for a batch of folds, and the curvature that each has lost.
+    """Gradient of the training loss for a batch of folds, and how far its curvature has drifted.
 
-    `coefs` has a row for each fold and class. Folds are as in `logistic.fold_gradients`. The loss
-    is the sum of reach² times the amount by which a weighted probability is under
-    `low` × `base_shares`.
+    `coefs` has a row for each fold and class. Folds are as in `logistic.fold_gradients`. The drift
+    is the sum of reach² times the amount by which a weighted probability lies outside
+    [low, high] × `base_shares`.
     """
     n, (n_folds, K), d = X.shape[0], scales.shape, coefs.shape[1]
-    gradient, lost = np.zeros((n_folds * K, padded(d, 8))), np.zeros(n_folds)
+    gradient, drift = np.zeros((n_folds * K, padded(d, 8))), np.zeros(n_folds)
     rows, columns = np.ones((TILE, padded(d, 8))), np.ones((padded(d, 8), TILE))
     values, scratch, everyone = np.zeros((_GROUP * K, TILE)), np.zeros((4, TILE)), np.arange(n)
-    floors = np.zeros((K, TILE))
+    bounds = np.zeros((2, K, TILE))
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
         gather(X, everyone[first : first + m], centre, rows, columns)
         for k in range(K):
             shares = base_shares[k, first:]
             for j in range(m):
-                floors[k, j] = low * shares[j]
-        per_row = codes[first : first + m], weight[first:], reach[first:], floors
+                bounds[0, k, j], bounds[1, k, j] = low * shares[j], high * shares[j]
+        per_row = codes[first : first + m], weight[first:], reach[first:], bounds
         for start in range(0, n_folds, _GROUP):
             stop = min(start + _GROUP, n_folds)
             logits = values[: (stop - start) * K]
@@ -138,9 +139,9 @@ def fold_gradients(
                     logits[(f - start) * K : (f - start + 1) * K],
                     holder[layer[f], first:],
                 )
-                lost[f] += _to_residuals(lines, per_row, holders, fold[f], scales[f], scratch)
+                drift[f] += _to_residuals(lines, per_row, holders, fold[f], scales[f], scratch)
             multiply(logits[:, :m], rows, gradient[start * K : stop * K], True)
-    return gradient[:, :d], lost
+    return gradient[:, :d], drift
 
 
 @subroutine
@@ -152,8 +153,8 @@ def _to_residuals(
     scales: Array,
     scratch: Array,
 ) -> float:
-    """Turns one fold's logits into weighted residuals, in place, and gives its lost curvature."""
-    codes, weight, reach, floors = per_row
+    """Turns one fold's logits into weighted residuals, in place, and gives its drift."""
+    codes, weight, reach, bounds = per_row
     squares, total, others, factor = scratch[0], scratch[1], scratch[2], scratch[3]
     _exponentiate(values, codes, squares, total, others)
     for j in range(codes.shape[0]):
@@ -162,12 +163,13 @@ def _to_residuals(
         kept = 1.0 if holders[j] != fold else 0.0
         factor[j] *= kept * weight[j] / total[j]
         squares[j] = kept * reach[j] * reach[j]
-    lost = 0.0
+    drift = 0.0
     for k in range(values.shape[0]):
-        line, floor = values[k], floors[k]
+        line, floor, ceiling = values[k], bounds[0, k], bounds[1, k]
         for j in range(codes.shape[0]):
             power, rest = line[j], others[j]
-            under = floor[j] - factor[j] * power
-            lost += squares[j] * (under if under > 0.0 else 0.0)
+            under, over = floor[j] - factor[j] * power, factor[j] * power - ceiling[j]
+            outside = under if under > over else over
+            drift += squares[j] * (outside if outside > 0.0 else 0.0)
             line[j] = factor[j] * (-rest if codes[j] == k else power)
-    return lost
+    return drift

@@ -19,6 +19,11 @@ _TILES_PER_SUM = 16
 _PAIRS = 32
 
 
+def row_cost(q: int) -> float:
+    """Work for one row of `accumulate`. Single precision halves that of q³ / 6 multiply-adds."""
+    return q**3 / 8 + 3 * q**2
+
+
 @subroutine
 def _pair_products(columns: Array, b: int, c: int, pairs: Array) -> tuple[int, int, int]:
     """Fill `pairs` with columns[b] * columns[c], from this pair on. Gives (count, next b, c)."""

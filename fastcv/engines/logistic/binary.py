@@ -5,12 +5,13 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
+from scipy.special import expit
 
 from fastcv.arrays import Array, FloatArray, IntArray, Segments
 from fastcv.blocks.rows import Sums
 from fastcv.engines.linear import responses
 from fastcv.engines.logistic.problem import EXP_COST, Problem, RowTerms
-from fastcv.kernels import logistic
+from fastcv.kernels import logistic, tensor
 
 
 class Binary(Problem):
@@ -20,8 +21,11 @@ class Binary(Problem):
 
     @property
     def gradient_cost(self) -> float:
-        """Work for one row and one fold in a pass of `fold_gradients`."""
         return 2 * self.size + EXP_COST
+
+    @property
+    def skew_cost(self) -> float:
+        return tensor.row_cost(self.size)
 
     def newton_terms(self, lists: Segments | None, coefs: FloatArray, scales: FloatArray) -> Sums:
         cost = self.size**2 + 20 * self.size + 4 * EXP_COST
@@ -39,25 +43,49 @@ class Binary(Problem):
         holders: tuple[Array, IntArray],
         chosen: IntArray,
         coefs: FloatArray,
-        kept: float,
+        band: tuple[float, float],
     ) -> Sums:
         return self.rows.sum(
             logistic.fold_gradients,
             [self.sign, self.weight, base.curvatures, base.reach, holders[0]],
-            *(holders[1], chosen, self.centre, coefs, self.scales_of(chosen), kept, 1e300),
+            *(holders[1], chosen, self.centre, coefs, self.scales_of(chosen), *band),
             cost=(len(chosen) + 4) * self.gradient_cost,
         )
 
     def removals(
         self, base: RowTerms, whitener: FloatArray, rows: IntArray, Z: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
-        return removals(Z, base.residuals[rows], base.curvatures[rows], whitener)
+        roots = (Z @ whitener) * np.sqrt(base.curvatures[rows, None])
+        return Z * base.residuals[rows, None], roots[:, None]
+
+    def skew_sums(self, base: RowTerms, whitener: FloatArray, most_reach: float) -> FloatArray:
+        arguments = [base.logits, base.curvatures, base.reach], most_reach, self.centre, whitener
+        return self.rows.sum(_skew_sums, *arguments, cost=self.skew_cost)[0]
+
+    def row_gradients(self, rows: IntArray, logits: FloatArray, Z: FloatArray) -> FloatArray:
+        sign = self.sign[rows]
+        return Z * (-sign * expit(-sign * logits) * self.weight[rows])[:, None]
+
+    def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:
+        reach = base.reach[rows]
+        return base.residuals[rows] * reach / (1 - base.curvatures[rows] * reach**2)
 
     def logits(self, lists: Segments, coefs: FloatArray) -> FloatArray:
         return responses(self.rows, lists, self.centre, coefs[:, None])[:, 0]
 
 
-def removals(
-    Z: FloatArray, residuals: FloatArray, curvatures: FloatArray, whitener: FloatArray
-) -> tuple[FloatArray, FloatArray]:
-    return Z * residuals[:, None], ((Z @ whitener) * np.sqrt(curvatures[:, None]))[:, None]
+def skews(logits: FloatArray, curvatures: FloatArray) -> FloatArray:
+    """Weighted σ''."""
+    return -curvatures * np.tanh(logits / 2)
+
+
+def _skew_sums(
+    X: FloatArray,
+    logits: FloatArray,
+    curvatures: FloatArray,
+    reach: FloatArray,
+    most_reach: float,
+    centre: FloatArray,
+    whitener: FloatArray,
+) -> Sums:
+    return tensor.accumulate(X, skews(logits, curvatures) * (reach <= most_reach), centre, whitener)

@@ -6,7 +6,6 @@ import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
 from fastcv.engines.contract import Status
-from fastcv.engines.logistic.binary import Binary
 from fastcv.engines.logistic.descent import batched_descent
 from fastcv.engines.logistic.newton import Iterates, minimise
 from fastcv.engines.logistic.one_step import newton_step
@@ -23,9 +22,7 @@ def settle_folds(solution: Solution, fittable: BoolArray) -> None:
     """Find the logit of every held-out row, each within `rtol` of a converged refit."""
     base, folds = solution.base, solution.folds
     pending = np.flatnonzero(fittable)
-    problem, shortcuts = base.problem, [batched_descent] if folds.complementary else []
-    if shortcuts and isinstance(problem, Binary) and problem.class_scales is None:
-        shortcuts = [newton_step, third_order_step, batched_descent]
+    shortcuts = [newton_step, third_order_step, batched_descent] if folds.complementary else []
     for tier in (*shortcuts, full_newton):
         if len(pending):
             tier(solution, pending)

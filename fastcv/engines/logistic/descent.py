@@ -69,8 +69,8 @@ def _descend(
 
     def evaluate(active: IntArray, coefs: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The gradient, and a lower bound on the Hessian, in the frame."""
-        holders = holder, layer[active]
-        raw, lost = problem.fold_gradients(base, holders, batch[active], coefs, _KEPT_CURVATURE)
+        holders, band = (holder, layer[active]), (_KEPT_CURVATURE, 1e300)
+        raw, lost = problem.fold_gradients(base, holders, batch[active], coefs, band)
         gradients = frames.gradients(active, raw + frames.penalties[active] * coefs)
         return gradients, _KEPT_CURVATURE - (lost + lost_penalty[active]) / frames.floor[active]
 

@@ -10,11 +10,15 @@ from functools import cached_property
 
 import numpy as np
 
-from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices
-from fastcv.blocks.rows import Sums
+from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices, row_norms
+from fastcv.blocks.rows import Sums, add_up
 from fastcv.engines.linear import design, responses
 from fastcv.engines.logistic.problem import EXP_COST, Problem, RowTerms
-from fastcv.kernels import softmax
+from fastcv.kernels import softmax, tensor
+
+# Entries of the moves that are formed at once (2 MB), and the fewest rows worth a sum of their own.
+_MOVE_ENTRIES = 2**18
+_LEAST_ROWS = 256
 
 
 def probabilities(logits: FloatArray) -> FloatArray:
@@ -29,6 +33,14 @@ class Multinomial(Problem):
         count = 1 + indices(self.penalty.n_outputs)
         row = indices(len(count) + 1)[:, None]
         return ((row < count) - count * (row == count)) / np.sqrt(count * (count + 1))
+
+    @property
+    def gradient_cost(self) -> float:
+        return len(self.contrasts) * (2 * self.width + EXP_COST)
+
+    @property
+    def skew_cost(self) -> float:
+        return len(self.contrasts) * tensor.row_cost(self.size)
 
     def _by_class(self, coefs: FloatArray) -> FloatArray:
         return self.contrasts @ coefs.reshape(len(coefs), self.penalty.n_outputs, self.width)
@@ -62,10 +74,11 @@ class Multinomial(Problem):
         arguments = self.centre, self._by_class(coef[None])[0], roots
         logits, reach = self.rows.stack(_logits_and_reach, [], *arguments, cost=2 * roots.size)
         shares = probabilities(logits) * self.weight[:, None]
-        residuals, everyone = shares.copy(), indices(len(shares))
-        residuals[everyone, self.codes] = 0.0
-        residuals[everyone, self.codes] = -residuals.sum(axis=1)
-        return RowTerms(logits, residuals, np.ascontiguousarray(shares.T), reach)
+        curvatures = shares.T.copy()
+        return RowTerms(logits, _to_residuals(shares, self.codes), curvatures, reach)
+
+    def _gradients(self, residuals: FloatArray, Z: FloatArray) -> FloatArray:
+        return ((residuals @ self.contrasts)[:, :, None] * Z[:, None]).reshape(len(Z), -1)
 
     def fold_gradients(
         self,
@@ -73,29 +86,74 @@ class Multinomial(Problem):
         holders: tuple[Array, IntArray],
         chosen: IntArray,
         coefs: FloatArray,
-        kept: float,
+        band: tuple[float, float],
     ) -> Sums:
         by_class = self._by_class(coefs).reshape(-1, self.width)
-        gradients, lost = self.rows.sum(
+        gradients, drift = self.rows.sum(
             softmax.fold_gradients,
             [self.codes, self.weight, base.curvatures, base.reach, holders[0]],
-            *(holders[1], chosen, self.centre, by_class, self.scales_of(chosen), kept),
-            cost=len(by_class) * (2 * self.width + EXP_COST),
+            *(holders[1], chosen, self.centre, by_class, self.scales_of(chosen), *band),
+            cost=len(chosen) * self.gradient_cost,
         )
-        return self._by_contrast(gradients.reshape(len(chosen), -1)), lost
+        return self._by_contrast(gradients.reshape(len(chosen), -1)), drift
 
     def removals(
         self, base: RowTerms, whitener: FloatArray, rows: IntArray, Z: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
-        gradients = (base.residuals[rows] @ self.contrasts)[:, :, None] * Z[:, None]
-        # diag(p) − ppᵀ is the variance under p: centre the logits' moves, and weigh them by √p.
-        moves = (Z @ self._class_whitener(whitener)).transpose(1, 0, 2)
-        moves -= probabilities(base.logits[rows])[:, None] @ moves
-        roots = np.multiply(moves, np.sqrt(base.curvatures[:, rows].T)[:, :, None], order="C")
-        return gradients.reshape(len(rows), -1), roots
+        roots = _centred_moves(Z, probabilities(base.logits[rows]), self._class_whitener(whitener))
+        roots *= np.sqrt(base.curvatures[:, rows].T)[:, :, None]
+        return self._gradients(base.residuals[rows], Z), roots
+
+    def skew_sums(self, base: RowTerms, whitener: FloatArray, most_reach: float) -> FloatArray:
+        per_row = [base.logits.T, self.weight * (base.reach <= most_reach)]
+        arguments = self.centre, self._class_whitener(whitener)
+        return self.rows.sum(_skew_sums, per_row, *arguments, cost=self.skew_cost)[0]
+
+    def row_gradients(self, rows: IntArray, logits: FloatArray, Z: FloatArray) -> FloatArray:
+        shares = probabilities(logits) * self.weight[rows, None]
+        return self._gradients(_to_residuals(shares, self.codes[rows]), Z)
+
+    def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:
+        return row_norms(base.residuals[rows]) * base.reach[rows] / 2
 
     def logits(self, lists: Segments, coefs: FloatArray) -> FloatArray:
         return responses(self.rows, lists, self.centre, self._by_class(coefs))
+
+
+def _to_residuals(shares: FloatArray, codes: IntArray) -> FloatArray:
+    """From the rows' weighted probabilities, in place, without the cancelling p − 1."""
+    everyone = indices(len(shares))
+    shares[everyone, codes] = 0.0
+    shares[everyone, codes] = -shares.sum(axis=1)
+    return shares
+
+
+def _centred_moves(Z: FloatArray, shares: FloatArray, class_whitener: FloatArray) -> FloatArray:
+    """(rows, K, size): how a whitened step moves each logit, less the mean under `shares`.
+
+    Under a row's probabilities, their second moment is its Hessian, and the third the next term.
+    """
+    moves = (Z @ class_whitener).transpose(1, 0, 2)
+    return np.subtract(moves, shares[:, None] @ moves, order="C")
+
+
+def _skew_sums(
+    X: FloatArray,
+    logits: FloatArray,
+    weight: FloatArray,
+    centre: FloatArray,
+    class_whitener: FloatArray,
+) -> Sums:
+    n_classes, width, size = class_whitener.shape
+    step = max(_LEAST_ROWS, _MOVE_ENTRIES // (n_classes * size))
+
+    def of(rows: slice) -> Sums:
+        shares = probabilities(logits[:, rows].T)
+        moves = _centred_moves(design(X[rows], centre, width), shares, class_whitener)
+        skews = (shares * weight[rows, None]).ravel()
+        return tensor.accumulate(moves.reshape(-1, size), skews, np.zeros(size), np.eye(size))
+
+    return add_up(of(slice(first, first + step)) for first in range(0, len(X), step))
 
 
 def _logits_and_reach(

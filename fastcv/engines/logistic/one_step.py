@@ -13,9 +13,16 @@ from fastcv.kernels import leave_one_out
 _BATCH = 2**15
 
 
+def has_closed_forms(solution: Solution) -> bool:
+    """Whether each fold differs from the base by one row of rank one, and by its penalty."""
+    problem = solution.base.problem
+    same_weights = problem.class_scales is None
+    return solution.folds.tests.single_rows and problem.penalty.n_outputs == 1 and same_weights
+
+
 def newton_step(solution: Solution, pending: IntArray) -> None:
     """Step by d = r u / (1 − h), and keep the rows where what is left is provably small."""
-    if solution.folds.tests.single_rows:
+    if has_closed_forms(solution):
         _ = solution.base.penalty_changes  # its pass needs the threads
         solution.in_batches(
             lambda batch: take_steps(solution, leave_one_out.newton_steps, batch), pending, _BATCH

@@ -99,6 +99,16 @@ class Problem(ABC):
             self.unscaled(len(chosen)) if self.class_scales is None else self.class_scales[chosen]
         )
 
+    @property
+    @abstractmethod
+    def gradient_cost(self) -> float:
+        """Work for one row and one fold in a pass of `fold_gradients`."""
+
+    @property
+    @abstractmethod
+    def skew_cost(self) -> float:
+        """Work for one row in a pass of `skew_sums`."""
+
     @abstractmethod
     def newton_terms(self, lists: Segments | None, coefs: FloatArray, scales: FloatArray) -> Sums:
         """Loss, gradient and Hessian of each list of rows, or of all rows, without the penalty."""
@@ -113,9 +123,21 @@ class Problem(ABC):
         holders: tuple[Array, IntArray],
         chosen: IntArray,
         coefs: FloatArray,
-        kept: float,
+        band: tuple[float, float],
     ) -> Sums:
-        """Each fold's loss gradient, and the whitened curvature it has lost below `kept` × base."""
+        """Each fold's loss gradient, and its whitened curvature that is outside `band` × base."""
+
+    @abstractmethod
+    def skew_sums(self, base: RowTerms, whitener: FloatArray, most_reach: float) -> FloatArray:
+        """The whitened third derivative of the rows within this reach, by `tensor.accumulate`."""
+
+    @abstractmethod
+    def row_gradients(self, rows: IntArray, logits: FloatArray, Z: FloatArray) -> FloatArray:
+        """The gradient of each of these rows' loss, where it has these logits."""
+
+    @abstractmethod
+    def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:
+        """About how far leaving out each of these rows moves the optimum, whitened."""
 
     @abstractmethod
     def removals(

@@ -52,7 +52,7 @@ def are_large(folds: Folds) -> bool:
     return len(folds.tests.rows) > _LARGE_FOLD * len(folds)
 
 
-def _over_classes(logits: FloatArray, extreme: Callable[..., FloatArray]) -> FloatArray:
+def over_classes(logits: FloatArray, extreme: Callable[..., FloatArray]) -> FloatArray:
     return np.abs(logits) if logits.ndim == 1 else extreme(np.abs(logits), axis=1)
 
 
@@ -70,7 +70,7 @@ class Solution:
     def influence(self) -> FloatArray:
         tests = self.folds.tests
         return tests.reduce(
-            _over_classes(self.logits - self.base.logits[tests.rows], np.max), np.maximum
+            over_classes(self.logits - self.base.logits[tests.rows], np.max), np.maximum
         )
 
     def _extremes(self, chosen: IntArray) -> tuple[FloatArray | float, FloatArray | float]:
@@ -79,7 +79,7 @@ class Solution:
         if are_large(self.folds):
             return float(self.base.reach.max()), 0.0
         own = tests.select(chosen)
-        logits = _over_classes(self.base.logits[own.rows], np.min)
+        logits = over_classes(self.base.logits[own.rows], np.min)
         return own.reduce(self.base.reach[own.rows], np.maximum), own.reduce(logits, np.minimum)
 
     def allowed_distance(self, chosen: IntArray, moved: FloatArray) -> FloatArray:
@@ -101,7 +101,7 @@ class Solution:
         """`settle` those of these folds that are proved."""
         run = as_run(chosen)
         if self.folds.tests.single_rows and isinstance(run, slice):
-            np.copyto(self.logits[run], logits, where=proved)
+            np.copyto(self.logits[run].T, logits.T, where=proved)
             np.copyto(self.status[run], int(Status.SOLVED), where=proved)
             self.progress.advance(int(np.count_nonzero(proved)))
         else:

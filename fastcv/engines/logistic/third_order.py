@@ -13,12 +13,12 @@ import numpy as np
 from fastcv.arrays import Array, FloatArray, IntArray, Segments
 from fastcv.blocks.rows import Positions, Sums, cut
 from fastcv.engines.contract import Status
-from fastcv.engines.logistic.binary import Binary
+from fastcv.engines.logistic.binary import skews
 from fastcv.engines.logistic.frames import MOST_LOW_RANK_ROWS
-from fastcv.engines.logistic.one_step import take_steps
+from fastcv.engines.logistic.one_step import has_closed_forms, take_steps
 from fastcv.engines.logistic.problem import Penalty
 from fastcv.engines.logistic.solution import Solution
-from fastcv.engines.logistic.taylor import TaylorModel, skews, tensor_cost
+from fastcv.engines.logistic.taylor import TaylorModel
 from fastcv.engines.scaling import RowScales
 from fastcv.kernels import leave_one_out, tensor
 
@@ -26,6 +26,8 @@ from fastcv.kernels import leave_one_out, tensor
 _MOST_COEFFICIENTS = 400
 # Passes that tier 3 typically takes on a fold that this tier could have settled.
 _DESCENT_PASSES = 3
+# This tier's calls from Python, in the multiply-adds that take as long.
+_SET_UP_COST = 3e7
 # Entries per batch in the (folds, coefficients) temporaries, so that they stay in cache.
 _BATCH_ENTRIES = 2**16
 # The heavy rows are copied: at most 32 MB of them.
@@ -34,39 +36,40 @@ _MOST_HEAVY_ENTRIES = 2**22
 
 def third_order_step(solution: Solution, pending: IntArray) -> None:
     problem, tests = solution.base.problem, solution.folds.tests
-    assert isinstance(problem, Binary)
     if not tests.single_rows:
         most = 0 if problem.rows.is_remote else MOST_LOW_RANK_ROWS
         pending = pending[tests.sizes[pending] <= most]
     if len(pending) == 0 or problem.size > _MOST_COEFFICIENTS:
         return
     bearable = _bearable_reach(solution, pending)
-    if (n_heavy := _plan(solution, problem, bearable)) is None:
+    if (n_heavy := _plan(solution, bearable)) is None:
         return
-    model = TaylorModel(solution.base, problem, n_heavy, solution.rtol)
+    model = TaylorModel(solution.base, n_heavy, solution.rtol)
     hopeful = bearable > model.light_reach
-    if tests.single_rows:
+    if has_closed_forms(solution):
         # The closed form's bound is about four times the model's, and counts the heavy rows.
         _in_closed_form(solution, model, pending[bearable > 2 * solution.base.widest_reach])
         hopeful &= solution.status[pending] != Status.SOLVED
     if hopeful.any():
-        _on_the_model(solution, problem, model, pending[hopeful])
+        _on_the_model(solution, model, pending[hopeful])
 
 
 def _bearable_reach(solution: Solution, pending: IntArray) -> FloatArray:
     """For each fold, the reach R at which the series' error R² |d|³ / 6 fills its tolerance."""
     base, tests = solution.base, solution.folds.tests.select(pending)
-    reach = base.reach[tests.rows]
-    steps = base.residuals[tests.rows] * reach / (1 - base.curvatures[tests.rows] * reach**2)
-    squares = tests.reduce(steps**2)
+    squares = tests.reduce(base.problem.step_lengths(base, tests.rows) ** 2)
     moved = np.sqrt(squares)
     return np.sqrt(6 * solution.allowed_distance(pending, moved) / (moved * squares))
 
 
-def _plan(solution: Solution, problem: Binary, bearable: FloatArray) -> int | None:
+def _plan(solution: Solution, bearable: FloatArray) -> int | None:
     """The number of heavy rows that makes the least work, or None if tier 3 alone is cheaper."""
+    problem = solution.base.problem
     n_rows, q, row_cost = problem.rows.n_rows, problem.size, problem.gradient_cost
-    descent, building = _DESCENT_PASSES * n_rows * row_cost, n_rows * tensor_cost(q)
+    descent, building = (
+        _DESCENT_PASSES * n_rows * row_cost,
+        _SET_UP_COST + n_rows * problem.skew_cost,
+    )
     least, choice = len(bearable) * descent, None
     if building > least:
         return None
@@ -96,32 +99,34 @@ def _in_closed_form(solution: Solution, model: TaylorModel, chosen: IntArray) ->
         others = piece[0] - skews(logits, curvatures) * np.square(reach * reach * reach)
         take_steps(solution, leave_one_out.cubic_steps, chosen[positions], others)
 
-    arguments = model.centre, base.whitener, model.cubic_form()
-    cost = tensor_cost(base.problem.size)
+    arguments = base.problem.centre, base.whitener, model.cubic_form()
+    cost = base.problem.skew_cost
     base.problem.rows.visit(receive, tensor.cubes, [], *arguments, cost=cost, chosen=rows)
 
 
-def _on_the_model(
-    solution: Solution, problem: Binary, model: TaylorModel, chosen: IntArray
-) -> None:
-    base, penalty, tests = solution.base, problem.penalty, solution.folds.tests
-    per_row = [model.places(problem.rows.n_rows), problem.sign, problem.weight]
-    per_row += [base.logits, base.residuals, base.curvatures, base.reach]
-    size = max(576, _BATCH_ENTRIES // problem.size)
+def _on_the_model(solution: Solution, model: TaylorModel, chosen: IntArray) -> None:
+    problem, tests = solution.base.problem, solution.folds.tests
+    penalty, n_rows = problem.penalty, problem.rows.n_rows
+    per_row = [model.places(n_rows), problem.codes, problem.weight]
+    size = max(576 // penalty.n_outputs, _BATCH_ENTRIES // problem.size)
 
     def fetched(batch: IntArray) -> None:
-        own = tests.select(batch)
+        own, of_folds = tests.select(batch), (penalty.of_folds(batch), problem.scales_of(batch))
         X, values = problem.rows.take(own.rows), cut(per_row, own.rows)
-        solution.offer(batch, *model.solve(own, penalty.of_folds(batch), X, *values))
+        solution.offer(batch, *model.solve(own, *of_folds, X, *values))
 
     if not tests.single_rows:
         solution.in_batches(fetched, chosen, size)
         return
+    class_scales = np.broadcast_to(1.0, (penalty.n_outputs + 1, n_rows))
+    if problem.class_scales is not None:
+        class_scales = class_scales.copy()
+        class_scales[:, tests.rows] = problem.class_scales.T
     scales = penalty.scales.without_one() if penalty.scales else None
     problem.rows.visit(
-        lambda positions, piece: solution.offer(chosen[positions], *piece),
+        lambda positions, piece: solution.offer(chosen[positions], piece[0].T, piece[1]),
         partial(_each_alone, model, replace(penalty, scales=None), scales),
-        [penalty.scales.weight if penalty.scales else problem.weight, *per_row],
+        [penalty.scales.weight if penalty.scales else problem.weight, class_scales, *per_row],
         cost=_stepping_cost(problem.size) + len(model.heavy) * problem.gradient_cost,
         chosen=tests.rows[chosen],
         size=size,
@@ -134,10 +139,13 @@ def _each_alone(
     scales: RowScales | None,
     X: FloatArray,
     scaler_weight: FloatArray,
+    class_scales: FloatArray,
     *per_row: Array,
 ) -> Sums:
     if scales is None:
         penalties = np.broadcast_to(penalty.overall, (len(X), len(penalty.overall)))
     else:
         penalties = penalty.from_scales(scales(X, scaler_weight))
-    return model.solve(Segments.each_alone(len(X)), penalties, X, *per_row)
+    of_folds = penalties, np.ascontiguousarray(class_scales.T)
+    logits, proved = model.solve(Segments.each_alone(len(X)), *of_folds, X, *per_row)
+    return logits.T, proved
