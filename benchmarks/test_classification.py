@@ -55,3 +55,16 @@ def test_balanced_weights(race, load):
         lambda: peers.one_fit(model, X, y),
         lambda _: peers.verified_gap(model, X, y, 6, cv="loo"),
     )
+
+
+@pytest.mark.parametrize("name", ["100,000 × 20", "1,000,000 × 20"])
+def test_three_classes_on_tall_data(race, load, name):
+    X, rng = load(name)[0], np.random.default_rng(0)
+    signal = X @ rng.standard_normal((X.shape[1], 3))
+    y = np.argmax(1.5 * signal / signal.std() + rng.gumbel(size=signal.shape), axis=1)
+    race(
+        f"LOO, three classes, {name}",
+        lambda: fastcv.evaluate(SCALED, X, y, cv="loo"),
+        lambda: peers.one_fit(SCALED, X, y),
+        lambda _: peers.verified_gap(SCALED, X, y, 6, cv="loo"),
+    )

@@ -14,6 +14,6 @@ EXAMPLES = {
 @pytest.mark.parametrize("page", sorted({"README.md", "guide.md", *EXAMPLES}))
 def test_examples_run_without_error_or_warning(page):
     assert EXAMPLES[page]
-    namespace = {}
+    namespace = {"__name__": "__main__"}
     for block in EXAMPLES[page]:
         exec(compile(block, page, "exec"), namespace)

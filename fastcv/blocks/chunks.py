@@ -35,7 +35,10 @@ class _Cluster:
         return self._submit(partial(_unpack, _packed(values), values.shape, values.dtype), chunk)
 
     def run(self, job: Pass, inputs: dict[int, list[Any]]) -> Iterator[Any]:
-        futures = [self._submit(job, chunk, *sent) for chunk, sent in inputs.items()]
+        futures = [
+            self._submit(partial(_as_declared, job, _shape(self.X, chunk)), chunk, *sent)
+            for chunk, sent in inputs.items()
+        ]
         while futures:
             yield from self._client.gather(futures[:_FETCHED])
             del futures[:_FETCHED]
@@ -55,10 +58,11 @@ class _Threads:
         return values
 
     def run(self, job: Pass, inputs: dict[int, list[Any]]) -> Iterator[Any]:
-        return self._workers.map(
-            lambda chunk: job(self._chunks[chunk].compute(scheduler="sync"), *inputs[chunk]),
-            list(inputs),
-        )
+        def work(chunk: int) -> Any:
+            values = self._chunks[chunk].compute(scheduler="sync")
+            return _as_declared(job, _shape(self.X, chunk), values, *inputs[chunk])
+
+        return self._workers.map(work, list(inputs))
 
 
 class ChunkedRows(Rows):
@@ -176,6 +180,20 @@ class ChunkedRows(Rows):
             for stale in [other for other, (alive, _) in list(known.items()) if alive() is None]:
                 known.pop(stale, None)
         return known[key][1]
+
+
+def _shape(X: Any, chunk: int) -> tuple[int, int]:
+    return X.chunks[0][chunk], X.shape[1]
+
+
+def _as_declared(job: Pass, shape: tuple[int, int], chunk: Any, *sent: Any) -> Any:
+    """Dask takes a chunk's declared shape on trust, and the kernels don't check their bounds."""
+    if chunk.shape != shape:
+        raise ValueError(
+            f"a chunk of X has the shape {chunk.shape}, but the Dask array declares {shape}; "
+            "X.compute_chunk_sizes() corrects that"
+        )
+    return job(chunk, *sent)
 
 
 def _packed(values: Array) -> Array:

@@ -85,8 +85,8 @@ class ResultFolder:
             journal.discard()
         elif journal.steps:
             print(f"fastcv: going on from the finished folds in {journal.path}", file=sys.stderr)
-        elif journal.outdated or set(self.out.glob(others)) - {journal.path}:
-            warn(f"An unfinished run in {self.out} had other data, settings or versions.")
+        elif stale := [p for p in self.out.glob(others) if p != journal.path or journal.outdated]:
+            warn(f"Starting afresh: the run in {stale[0]} had other data, settings or versions.")
         return journal
 
     def check_replaceable(self) -> None:

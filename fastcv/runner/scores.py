@@ -313,7 +313,7 @@ def _point_to_evaluate(metrics: Mapping[str, _Scoring], scores: Scores) -> None:
         warn(
             f"scikit-learn has no meaningful {', '.join(names)} for a fold of one row, and its "
             "stand-in values are returned. fastcv.evaluate(..., cv='loo') gives the score pooled "
-            "over all held-out rows. A search needs a mean over rows, such as "
-            "scoring='neg_mean_squared_error' or 'accuracy'.",
+            "over all held-out rows. A search needs a metric that one row has, such as "
+            "scoring='neg_mean_squared_error', 'accuracy' or 'neg_brier_score'.",
             UndefinedMetricWarning,
         )

@@ -111,6 +111,23 @@ def test_little_of_x_reaches_the_client(client, monkeypatch, model, cv):
     np.testing.assert_allclose(remote.predictions.iloc[:, -1], local.predictions.iloc[:, -1], 1e-6)
 
 
+def test_balanced_weights_take_the_model_where_the_rows_are(monkeypatch):
+    (X, y), fetched, take = two_classes(20_000, 3), [], chunks.ChunkedRows.take
+    model, weight = LogisticRegression(class_weight="balanced"), np.linspace(0.5, 2, len(y))
+
+    def counting(rows, chosen):
+        fetched.append(taken := take(rows, chosen))
+        return taken
+
+    monkeypatch.setattr(chunks.ChunkedRows, "take", counting)
+    result = fastcv.evaluate(model, da.from_array(X, (7000, 3)), y, cv="loo", sample_weight=weight)
+    assert result.engine == "logistic"
+    assert 0 < sum(map(len, fetched)) < len(y) / 20
+    splits, params = naive.leave_out([0, 9000, 19_999], len(y)), {"sample_weight": weight}
+    expected = naive.responses(naive.converged(model), X, y, splits, "decision_function", params)
+    assert_within_contract(logits_of(result)[[0, 9000, 19_999]], expected)
+
+
 def test_a_killed_worker_changes_nothing(client, monkeypatch):
     X, y = two_classes(4000, 6)
     expected = logits_of(fastcv.evaluate(scaled(LogisticRegression()), X, y, cv=5))
@@ -184,6 +201,7 @@ def test_anything_else_is_refused_with_the_reason(reason):
     [
         (CHUNKED.rechunk((30, 2)), "whole rows"),
         (CHUNKED[CHUNKED[:, 0] < 99], "compute_chunk_sizes"),
+        (CHUNKED.map_blocks(lambda chunk: chunk[1:]), r"\(39, 4\), but .* declares \(40, 4\)"),
         (CHUNKED[:, 0], "matrix of numbers"),
         (dd.from_array(X), "to_dask_array"),
         (da.where(CHUNKED > 9, np.nan, CHUNKED), "contains NaN"),

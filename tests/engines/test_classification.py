@@ -11,6 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier
 
 import fastcv
+from fastcv.engines.contract import Status
+from fastcv.engines.logistic import cascade, third_order
 from tests import naive
 from tests.cases import ALTERNATING, BLANK, LINE, assert_within_contract, logits_of, scaled
 
@@ -176,3 +178,39 @@ def test_separable_classes_without_a_penalty_are_not_called_exact():
 def test_what_is_declined_says_why(model, reason):
     with pytest.raises(fastcv.NoFastPathError, match=reason):
         fastcv.evaluate(model, *data(n_classes=2), cv=3, engine="fast")
+
+
+@pytest.fixture
+def modelled(monkeypatch):
+    """The folds that the third-order model settles, with the most influential first."""
+    settled = []
+
+    def spy(solution, pending):
+        third_order.third_order_step(solution, pending)
+        done = pending[solution.status[pending] == Status.SOLVED]
+        settled.extend(done[np.argsort(-solution.influence()[done])])
+
+    monkeypatch.setattr(cascade, "third_order_step", spy)
+    return settled
+
+
+@pytest.mark.parametrize(("n_rows", "rtol"), [(12_000, 1e-6), (1500, 1e-3)])
+@pytest.mark.parametrize("fold_rows", [1, 2])
+@pytest.mark.parametrize(
+    ("model", "n_classes"),
+    [(scaled(LogisticRegression()), 3), (scaled(BALANCED), 2), (scaled(BALANCED), 4)],
+)
+def test_tall_data_needs_no_pass_for_each_fold(modelled, model, n_classes, fold_rows, n_rows, rtol):
+    X, y = data(n_rows, 2, n_classes)
+    X[::300] *= 4  # heavy rows
+    weight = np.random.default_rng(0).integers(0, 4, n_rows) * 0.7
+    groups = np.arange(n_rows) // fold_rows if fold_rows > 1 else None
+    result = fastcv.evaluate(model, X, y, cv="loo", groups=groups, sample_weight=weight, rtol=rtol)
+    assert (result.engine, result.n_rescued) == ("logistic", 0)
+    folds = result._details.folds
+    assert len(modelled) > 0.8 * len(folds)
+    chosen = np.unique(modelled[:4] + modelled[:: len(modelled) // 3 + 1])
+    splits = [(folds.train(f), folds.tests[f]) for f in chosen]
+    params = {"logisticregression__sample_weight": weight}
+    expected = naive.responses(naive.converged(model), X, y, splits, "decision_function", params)
+    assert_within_contract(logits_of(result)[folds.tests.positions(chosen)], expected, rtol)
