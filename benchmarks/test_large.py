@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
@@ -96,7 +97,12 @@ def test_a_memory_map(record, map_file, name):
 @pytest.fixture(scope="module")
 def client():
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+    # A cluster sets OMP_NUM_THREADS=1 in this process, which would slow the later benchmarks.
+    with (
+        patch.dict(os.environ),
+        LocalCluster(n_workers=2, **options) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
@@ -113,7 +119,7 @@ def test_dask(race, chunked, name, cv):
     (X, local), y = chunked, target(name, chunked[1])
 
     def call(data):
-        return fastcv.evaluate(MODELS[name], data, y, cv=cv)
+        return fastcv.evaluate(MODELS[name], data, y, cv=cv, n_jobs=-1)
 
     race(
         f"{'LOO' if cv == 'loo' else '10-fold'}, {name}, Dask with 2 workers, 2,000,000 × 50",

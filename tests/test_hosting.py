@@ -4,6 +4,7 @@ import _thread
 import os
 import random
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -88,6 +89,22 @@ def test_the_thread_count_respects_affinity_and_joblibs_limit(monkeypatch):
         os.sched_setaffinity(0, allowed)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert (workers._thread_count(None), workers._thread_count(3)) == (1, 3)
+
+
+def test_an_interrupt_inside_a_kernel_stays_a_keyboard_interrupt():
+    n = 100_000
+    rows, ones, whitener = np.zeros((n, 40)), np.ones(n), np.eye(40)
+    arguments = rows, ones, ones, rows[0], rows[0], whitener
+    logistic.row_terms(*arguments)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def until_interrupted():
+        threading.Timer(0.01, _thread.interrupt_main).start()
+        while True:
+            logistic.row_terms(*arguments)
+
+    with pytest.raises(KeyboardInterrupt):
+        until_interrupted()
 
 
 def test_an_interrupt_drops_the_remaining_blocks_and_leaves_the_library_usable(monkeypatch):

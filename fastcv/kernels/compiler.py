@@ -64,7 +64,14 @@ class Kernel:
         self._compiled: Any = None
 
     def __call__(self, *args: Any) -> Any:
-        return (self._compiled or self.compiled())(*args)
+        try:
+            return (self._compiled or self.compiled())(*args)
+        except SystemError as error:
+            # Numba runs Python to return an array, and wraps a Ctrl-C that was waiting for that.
+            cause: BaseException = error
+            while isinstance(cause, SystemError) and cause.__cause__:
+                cause = cause.__cause__
+            raise cause from None
 
     def __reduce__(self) -> str:
         return self.name

@@ -206,3 +206,25 @@ def test_a_wide_fold_that_holds_out_two_equal_rows_keeps_its_digits():
     X, y = data(20, 30)
     X[1], rows = X[0], np.arange(20)
     check(Ridge(1e-7), X, y, [(rows[5:], rows[:5])])
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-18])
+def test_a_badly_conditioned_polynomial_keeps_the_digits_of_refits(alpha):
+    """The powers of these whole numbers are exact, and span what Legendre's polynomials span."""
+    x = np.arange(40.0, 100.0)
+    powers = x[:, None] ** np.arange(1, 9)
+    legendre = np.polynomial.legendre.legvander((x - 70) / 30, 8)[:, 1:]
+    model, errors = Ridge(alpha, solver="svd") if alpha else LinearRegression(tol=1e-14), []
+    for seed in range(8):
+        y = np.sin(x / 4) + 1e-3 * np.random.default_rng(seed).standard_normal(60)
+        splits = naive.leave_out(range(60), 60)
+        exact = naive.responses(LinearRegression(), legendre, y, splits)
+        X = powers / 2.0 ** np.ceil(np.log2(powers[-1])) * 2.0**20
+        result = fastcv.evaluate(model, X, y, cv="loo")
+        assert (result.engine, result.n_rescued) == ("ridge", 0)
+        ours = result._details.held.responses["predict"].ravel()
+        errors.append(
+            [np.abs(v - exact).max() for v in (ours, naive.responses(model, X, y, splits))]
+        )
+    ours, refits = np.mean(errors, axis=0)
+    assert ours < refits

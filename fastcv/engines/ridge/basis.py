@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from fastcv.arrays import EPS, BoolArray, FloatArray, row_norms
+from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, row_norms
 from fastcv.engines.linear import design, whiteners
 from fastcv.engines.ridge.problem import Problem
 from fastcv.errors import Declined, warn
@@ -18,6 +18,8 @@ from fastcv.kernels.gram import grams
 # only from this many rows, below which QR is about as fast.
 _MOST_GRAM_NOISE = 1e-11
 _GRAM_ROWS = 2000
+# Up to this relative rounding error in the basis, it needs no second one.
+_MOST_BLUR = 1e-11
 # Beyond this relative rounding error in the basis, even QR leaves too few digits.
 _MOST_NOISE = 1e-4
 # A singular value under this part of the largest is the rounding error of an exact zero.
@@ -37,6 +39,8 @@ class Basis:
     """(targets, basis): Σ w y u."""
     noise: float
     """Relative rounding error that subtracting a fold's rows can magnify."""
+    blur: float
+    """Relative rounding error of u."""
     headroom: float = np.inf
     """With alpha = 0: the squared factor by which the least singular value clears the cutoff."""
 
@@ -69,13 +73,55 @@ def make_basis(problem: Problem, alphas: FloatArray) -> Basis:
     stacked = np.vstack([root, penalty_root])
     Q, triangle = np.linalg.qr(stacked)
     W = solve_triangular(triangle, np.eye(problem.size), check_finite=False)
-    _check_conditioning(stacked, W)
+    blur = _blur(stacked, W)
     top, bottom = Q[: len(root)], Q[len(root) :]
     if len(alphas) == 1:
-        return Basis(W, alphas, anchor, np.ones((1, problem.size)), projected.T @ top, noise)
+        return Basis(W, alphas, anchor, np.ones((1, problem.size)), projected.T @ top, noise, blur)
     shares, rotation = np.linalg.eigh(bottom.T @ bottom)
     gains, cross = gains_along(shares, alphas, anchor), projected.T @ top @ rotation
-    return Basis(W @ rotation, alphas, anchor, gains, cross, noise)
+    return Basis(W @ rotation, alphas, anchor, gains, cross, noise, blur)
+
+
+def block_grams(
+    X: FloatArray,
+    weight: FloatArray,
+    targets: FloatArray,
+    rows: IntArray,
+    starts: IntArray,
+    centre: FloatArray,
+    W: FloatArray,
+) -> tuple[FloatArray, FloatArray]:
+    """Gram matrices in the basis, where they are well conditioned however X is."""
+    U = design(X, centre, len(W)) @ W
+    return grams(U, weight, targets, rows, starts, np.zeros(U.shape[1]), U.shape[1])
+
+
+def diagonalise(
+    gram: FloatArray, penalties: FloatArray, basis: Basis
+) -> tuple[FloatArray, FloatArray]:
+    """Each fold's own basis (folds, rank, rank) and its gains (folds, alphas, rank)."""
+    frames = whiteners(gram + penalties)
+    if len(basis.alphas) == 1 or basis.anchor == 0:
+        return frames, np.ones((len(gram), *basis.gains.shape))
+    shares = np.nan_to_num(frames.transpose(0, 2, 1) @ penalties @ frames, posinf=0.0, neginf=0.0)
+    shares, rotation = np.linalg.eigh(shares)
+    return frames @ rotation, gains_along(shares, basis.alphas, basis.anchor)
+
+
+def second_basis(problem: Problem, basis: Basis) -> Basis | None:
+    """A basis for the rows u as they are rounded, if the first leaves them too far from diagonal.
+
+    The two are applied in turn, since their product would be rounded as badly as the first.
+    """
+    if basis.blur < _MOST_BLUR:
+        return None
+    W, p = basis.W, problem.rows.n_columns
+    per_row, cost = [problem.weight, problem.targets], 2 * W.size
+    gram, cross = problem.rows.sum_lists(block_grams, None, per_row, problem.centre, W, cost=cost)
+    frames, gains = diagonalise(
+        gram, basis.anchor * (W[:p].T * problem.squared_scales) @ W[:p], basis
+    )
+    return replace(basis, W=frames[0], gains=gains[0], cross=cross[0] @ frames[0])
 
 
 def _by_gram(problem: Problem) -> tuple[FloatArray, FloatArray, float] | None:
@@ -116,9 +162,11 @@ def _qr(Z: FloatArray, Y: FloatArray) -> tuple[FloatArray, FloatArray]:
     return both[:, :q], both[:, q:]
 
 
-def _check_conditioning(root: FloatArray, W: FloatArray) -> None:
-    if not EPS * row_norms(row_norms(root.T) * row_norms(W)) < _MOST_NOISE:
+def _blur(root: FloatArray, W: FloatArray) -> float:
+    blur = float(EPS * row_norms(row_norms(root.T) * row_norms(W)))
+    if not blur < _MOST_NOISE:
         raise Declined("the columns are too nearly collinear for so small a penalty")
+    return blur
 
 
 def _unpenalised(
@@ -152,6 +200,6 @@ def _unpenalised(
         raise Declined("every column is zero")
     Q, triangle = np.linalg.qr(root @ span)
     inverse = solve_triangular(triangle, np.eye(len(triangle)), check_finite=False)
-    _check_conditioning(root @ span, inverse)
+    blur = _blur(root @ span, inverse)
     gains, headroom = np.ones((len(alphas), len(triangle))), (least / np.float64(cutoff)) ** 2
-    return Basis(span @ inverse, alphas, 0.0, gains, projected.T @ Q, noise, headroom)
+    return Basis(span @ inverse, alphas, 0.0, gains, projected.T @ Q, noise, blur, headroom)

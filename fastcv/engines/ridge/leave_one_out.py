@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, row_norms
 from fastcv.engines.linear import design
-from fastcv.engines.ridge.basis import Basis
+from fastcv.engines.ridge.basis import Basis, second_basis
 from fastcv.engines.ridge.problem import Problem
 from fastcv.engines.scaling import RowScales
 from fastcv.kernels import ridge
@@ -30,11 +30,20 @@ def leave_one_out(problem: Problem, basis: Basis) -> tuple[FloatArray, BoolArray
     rescalings, spread = [], np.where((std := problem.targets.std(axis=1)) > 0, std, 1.0)
     if scales is not None and basis.anchor > 0:
         rescalings = [_Rescaling.of(problem, basis, c, spread) for c in range(len(basis.alphas))]
-    coefs = (basis.gains[:, None] * basis.cross).reshape(n_outputs, -1)
+    second = second_basis(problem, basis)
+    last = second or basis
+    coefs = (last.gains[:, None] * last.cross).reshape(n_outputs, -1)
     without_one = scales.without_one() if scales else None
     values, solved, leverage = problem.rows.each_row(
         _Formula(
-            basis, problem.centre, coefs, problem.squared_scales, without_one, rescalings, spread
+            basis,
+            second,
+            problem.centre,
+            coefs,
+            problem.squared_scales,
+            without_one,
+            rescalings,
+            spread,
         ),
         [problem.weight, problem.targets, *([scales.weight] if scales else [])],
         cost=problem.size * (problem.size + n_outputs + 100),
@@ -49,6 +58,7 @@ class _Formula:
     """The pass over a block of rows, each of which is left out in turn."""
 
     basis: Basis
+    second: Basis | None
     centre: FloatArray
     coefs: FloatArray
     """(alphas × targets, basis)."""
@@ -61,8 +71,11 @@ class _Formula:
         self, X: FloatArray, weight: FloatArray, targets: FloatArray, *scaler_weight: FloatArray
     ) -> tuple[FloatArray, BoolArray, FloatArray]:
         basis, least_kept = self.basis, max(_LEAST_KEPT, 1e9 * self.basis.noise)
-        arguments = self.centre, basis.transposed, basis.gains, self.coefs, least_kept
-        values, reach, good = ridge.held_out(X, weight, targets, *arguments, self.spread)
+        given, centre, last = X, self.centre, self.second or basis
+        if self.second:
+            given, centre = design(X, centre, len(basis.W)) @ basis.W, np.zeros(len(last.W))
+        arguments = centre, last.transposed, last.gains, self.coefs, least_kept
+        values, reach, good = ridge.held_out(given, weight, targets, *arguments, self.spread)
         scales = self.scales_without(X, *scaler_weight) if self.scales_without else None
         if basis.anchor == 0:
             ratios = None if scales is None else scales / self.squared_scales

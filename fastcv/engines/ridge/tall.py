@@ -8,12 +8,11 @@ import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, chunks, indices, row_norms
 from fastcv.engines.contract import NUMBERS, Batch, Status
-from fastcv.engines.linear import design, responses, whiteners
-from fastcv.engines.ridge.basis import Basis, gains_along, make_basis
+from fastcv.engines.linear import responses
+from fastcv.engines.ridge.basis import Basis, block_grams, diagonalise, make_basis
 from fastcv.engines.ridge.leave_one_out import leave_one_out
 from fastcv.engines.ridge.problem import Problem
 from fastcv.kernels import ridge
-from fastcv.kernels.gram import grams
 
 # The relative rounding error that a fold may have: a tenth of the tolerance.
 _MOST_ERROR = 1e-10
@@ -58,20 +57,6 @@ def _block_leverage(
     return (weight * reach[0],)
 
 
-def _block_grams(
-    X: FloatArray,
-    weight: FloatArray,
-    targets: FloatArray,
-    rows: IntArray,
-    starts: IntArray,
-    centre: FloatArray,
-    W: FloatArray,
-) -> tuple[FloatArray, FloatArray]:
-    """Gram matrices in the basis, where they are well conditioned however X is."""
-    U = design(X, centre, len(W)) @ W
-    return grams(U, weight, targets, rows, starts, np.zeros(U.shape[1]), U.shape[1])
-
-
 def _from_grams(
     problem: Problem, basis: Basis, chosen: IntArray
 ) -> Iterator[tuple[IntArray, FloatArray, BoolArray, FloatArray]]:
@@ -87,7 +72,7 @@ def _from_grams(
     def work(batch: IntArray) -> tuple[IntArray, FloatArray, BoolArray, FloatArray]:
         tests = folds.tests.select(batch)
         lists = tests if folds.complementary else folds.train_lists(batch)
-        gram, cross = rows.sum_lists(_block_grams, lists, per_row, problem.centre, W, cost=cost)
+        gram, cross = rows.sum_lists(block_grams, lists, per_row, problem.centre, W, cost=cost)
         if folds.complementary:
             gram, cross = total - gram, total_cross - cross
         ratios, penalties = None, penalty
@@ -95,7 +80,7 @@ def _from_grams(
             scales = problem.fold_scales(batch)
             ratios = scales / problem.squared_scales
             penalties = basis.anchor * (W[:p].T * scales[:, None]) @ W[:p]
-        frames, gains = _diagonalise(gram, penalties, basis)
+        frames, gains = diagonalise(gram, penalties, basis)
         # Trace of the full data's matrix over the fold's: how far the fold magnifies rounding.
         strain = np.einsum("fck,fck->cf", gains, (1 / basis.gains) @ np.square(frames))
         if ratios is not None:  # a fold's penalty can also be far larger than the full data's
@@ -114,21 +99,9 @@ def _from_grams(
 
     if folds.complementary:
         total, total_cross = rows.sum_lists(
-            _block_grams, None, per_row, problem.centre, W, cost=cost
+            block_grams, None, per_row, problem.centre, W, cost=cost
         )
     outputs = n_alphas * n_targets
     per_fold = 6 * rank**2 + outputs * (rank + folds.tests.largest)
     per_fold += 0 if folds.complementary else folds.n_rows
     yield from rows.workers.spread(work, chunks(chosen, int(_BATCH_ENTRIES // per_fold)))
-
-
-def _diagonalise(
-    gram: FloatArray, penalties: FloatArray, basis: Basis
-) -> tuple[FloatArray, FloatArray]:
-    """Each fold's own basis (folds, rank, rank) and its gains (folds, alphas, rank)."""
-    frames = whiteners(gram + penalties)
-    if len(basis.alphas) == 1 or basis.anchor == 0:
-        return frames, np.ones((len(gram), *basis.gains.shape))
-    shares = np.nan_to_num(frames.transpose(0, 2, 1) @ penalties @ frames, posinf=0.0, neginf=0.0)
-    shares, rotation = np.linalg.eigh(shares)
-    return frames @ rotation, gains_along(shares, basis.alphas, basis.anchor)
