@@ -16,12 +16,11 @@ from fastcv.kernels.vector_math import exp_negative, log1p_unit
 
 
 @subroutine
-def _derivatives(logit: float, sign: float) -> tuple[float, float, float]:
-    """Residual, curvature and e^(−|logit|), each without cancellation in the tails."""
-    tail = exp_negative(abs(logit))
+def _derivatives(logit: float, sign: float, tail: float) -> tuple[float, float]:
+    """Residual and curvature from `tail` = e^(−|logit|), without cancellation."""
     larger = 1.0 / (1.0 + tail)
     smaller = tail * larger
-    return -sign * (smaller if sign * logit > 0.0 else larger), smaller * larger, tail
+    return -sign * (smaller if sign * logit > 0.0 else larger), smaller * larger
 
 
 @kernel
@@ -59,7 +58,8 @@ def newton_terms(
                     logits[j] += factor * columns[k, j]
             total = 0.0
             for j in range(m):
-                residual, curvature, tail = _derivatives(logits[j], signs[j])
+                tail = exp_negative(abs(logits[j]))
+                residual, curvature = _derivatives(logits[j], signs[j], tail)
                 weighted[q, j], curvatures[j] = weights[j] * residual, weights[j] * curvature
                 wrong_side = -signs[j] * logits[j]
                 total += weights[j] * (log1p_unit(tail) + (wrong_side if wrong_side > 0.0 else 0.0))
@@ -95,7 +95,7 @@ def row_terms(
                 line[j] += factor * tile[k, j]
                 squares[j] += whitened[k, j] * whitened[k, j]
     for j in range(n):
-        residual, curvature, _ = _derivatives(logits[j], sign[j])
+        residual, curvature = _derivatives(logits[j], sign[j], exp_negative(abs(logits[j])))
         residuals[j], curvatures[j] = weight[j] * residual, weight[j] * curvature
         reach[j] = np.sqrt(reach[j])
     return logits, residuals, curvatures, reach
@@ -126,13 +126,13 @@ def fold_gradients(
     n, (n_folds, q) = X.shape[0], coefs.shape
     gradient, drift = np.zeros((n_folds, padded(q, 8))), np.zeros(n_folds)
     rows, columns = np.ones((TILE, padded(q, 8))), np.ones((padded(q, 8), TILE))
-    values, everyone = np.zeros((n_folds, TILE)), np.arange(n)
+    values, tails, everyone = np.zeros((n_folds, TILE)), np.zeros(TILE), np.arange(n)
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
         gather(X, everyone[first : first + m], centre, rows, columns)
         multiply(coefs, columns, values, False)
         per_row = sign[first : first + m], weight[first:], base_curvature[first:], reach[first:]
-        _to_residuals(values, per_row, holder, first, layer, fold, scales, low, high, drift)
+        _to_residuals(values, tails, per_row, holder, first, layer, fold, scales, low, high, drift)
         multiply(values[:, :m], rows, gradient, True)
     return gradient[:, :q], drift
 
@@ -140,6 +140,7 @@ def fold_gradients(
 @subroutine
 def _to_residuals(
     values: Array,
+    tails: Array,
     per_row: tuple[Array, Array, Array, Array],
     holder: Array,
     first: int,
@@ -155,8 +156,10 @@ def _to_residuals(
     for f in range(values.shape[0]):
         line, holders, own, total = values[f], holder[layer[f], first:], fold[f], 0.0
         negative, positive = scales[f, 0], scales[f, 1]
+        for j in range(sign.shape[0]):  # apart, so that the processor overlaps more rows
+            tails[j] = exp_negative(abs(line[j]))
         for j in range(sign.shape[0]):
-            residual, curvature, _ = _derivatives(line[j], sign[j])
+            residual, curvature = _derivatives(line[j], sign[j], tails[j])
             kept = 1.0 if holders[j] != own else 0.0
             scaled = weight[j] * (positive if sign[j] > 0.0 else negative)
             line[j] = kept * scaled * residual
