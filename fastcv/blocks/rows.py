@@ -142,11 +142,8 @@ class Rows:
         return add_up(part for _, part in self._over_lists(function, lists, per_row, args, cost))
 
     def _blocks(self, n_rows: int, cost: float, most: int | None = None) -> list[slice]:
-        work, by_size = (
-            n_rows * cost,
-            n_rows * max(self.n_columns / _MOST_ENTRIES, 1 / (most or n_rows)),
-        )
-        count = int(max(work / _MOST_WORK, by_size)) + 1
+        work, by_size = n_rows * cost, n_rows * self.n_columns / _MOST_ENTRIES
+        count = max(int(max(work / _MOST_WORK, by_size)) + 1, -(-n_rows // (most or n_rows)))
         threads = min(self.workers.n_threads, int(work / _LEAST_WORK) or 1)
         size = -(-n_rows // (-(-count // threads) * threads))
         return [slice(first, first + size) for first in range(0, n_rows, size)]

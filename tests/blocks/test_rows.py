@@ -10,6 +10,7 @@ from sklearn.preprocessing import MaxAbsScaler
 
 import fastcv
 from fastcv.blocks import rows
+from fastcv.blocks.workers import start_workers
 from tests import naive
 from tests.cases import assert_within_contract, scaled, two_classes
 
@@ -66,3 +67,11 @@ def test_a_map_is_checked_to_its_last_row(tmp_path, monkeypatch, value, message)
     monkeypatch.setattr(rows, "_MOST_ENTRIES", 30)
     with pytest.raises(ValueError, match=message):
         fastcv.evaluate(Ridge(), mapped(tmp_path, X.astype("f4")), y)
+
+
+@pytest.mark.parametrize(("size", "expected"), [(None, [150]), (150, [150]), (50, [50, 50, 50])])
+def test_a_small_pass_is_not_split_among_threads(size, expected):
+    with start_workers(2) as workers:
+        small, sizes = rows.Rows(np.zeros((150, 4)), workers), []
+        small.visit(lambda _, count: sizes.append(count), len, [], cost=100, size=size)
+    assert sizes == expected
