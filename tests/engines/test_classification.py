@@ -194,13 +194,7 @@ def modelled(monkeypatch):
     return settled
 
 
-@pytest.mark.parametrize(("n_rows", "rtol"), [(12_000, 1e-6), (1500, 1e-3)])
-@pytest.mark.parametrize("fold_rows", [1, 2])
-@pytest.mark.parametrize(
-    ("model", "n_classes"),
-    [(scaled(LogisticRegression()), 3), (scaled(BALANCED), 2), (scaled(BALANCED), 4)],
-)
-def test_tall_data_needs_no_pass_for_each_fold(modelled, model, n_classes, fold_rows, n_rows, rtol):
+def check_tall(modelled, model, n_classes, fold_rows, n_rows, rtol):
     X, y = data(n_rows, 2, n_classes)
     X[::300] *= 4  # heavy rows
     weight = np.random.default_rng(0).integers(0, 4, n_rows) * 0.7
@@ -214,3 +208,18 @@ def test_tall_data_needs_no_pass_for_each_fold(modelled, model, n_classes, fold_
     params = {"logisticregression__sample_weight": weight}
     expected = naive.responses(naive.converged(model), X, y, splits, "decision_function", params)
     assert_within_contract(logits_of(result)[folds.tests.positions(chosen)], expected, rtol)
+
+
+@pytest.mark.parametrize(("n_rows", "rtol"), [(12_000, 1e-6), (1500, 1e-3)])
+@pytest.mark.parametrize("fold_rows", [1, 2])
+@pytest.mark.parametrize(
+    ("model", "n_classes"),
+    [(scaled(LogisticRegression()), 3), (scaled(BALANCED), 2), (scaled(BALANCED), 4)],
+)
+def test_tall_data_needs_no_pass_for_each_fold(modelled, model, n_classes, fold_rows, n_rows, rtol):
+    check_tall(modelled, model, n_classes, fold_rows, n_rows, rtol)
+
+
+def test_a_folds_class_weights_change_the_curvature_of_the_model(modelled):
+    """On this many rows the change moves a logit by about 1e-8, so only a tight rtol sees it."""
+    check_tall(modelled, scaled(BALANCED), n_classes=2, fold_rows=2, n_rows=24_000, rtol=1e-9)
