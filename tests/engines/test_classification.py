@@ -13,6 +13,7 @@ from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier, OutputCo
 import fastcv
 from fastcv.engines.contract import Status
 from fastcv.engines.logistic import cascade, third_order
+from fastcv.recipes.recipe import sklearn_is_at_least
 from tests import naive
 from tests.cases import ALTERNATING, BLANK, LINE, assert_within_contract, logits_of, scaled
 
@@ -217,6 +218,8 @@ def check_tall(modelled, model, n_classes, fold_rows, n_rows, rtol):
     [(scaled(LogisticRegression()), 3), (scaled(BALANCED), 2), (scaled(BALANCED), 4)],
 )
 def test_tall_data_needs_no_pass_for_each_fold(modelled, model, n_classes, fold_rows, n_rows, rtol):
+    if (n_classes, fold_rows) == (2, 1) and not sklearn_is_at_least(1, 7):
+        pytest.skip("this scikit-learn balances by counts, so one Newton step settles many folds")
     check_tall(modelled, model, n_classes, fold_rows, n_rows, rtol)
 
 

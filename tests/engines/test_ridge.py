@@ -214,7 +214,8 @@ def test_a_badly_conditioned_polynomial_keeps_the_digits_of_refits(alpha):
     x = np.arange(40.0, 100.0)
     powers = x[:, None] ** np.arange(1, 9)
     legendre = np.polynomial.legendre.legvander((x - 70) / 30, 8)[:, 1:]
-    model, errors = Ridge(alpha, solver="svd") if alpha else LinearRegression(tol=1e-14), []
+    no_cutoff = {"tol": 1e-14} if "tol" in LinearRegression().get_params() else {}
+    model, errors = Ridge(alpha, solver="svd") if alpha else LinearRegression(**no_cutoff), []
     for seed in range(8):
         y = np.sin(x / 4) + 1e-3 * np.random.default_rng(seed).standard_normal(60)
         splits = naive.leave_out(range(60), 60)
