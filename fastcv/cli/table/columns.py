@@ -28,9 +28,20 @@ class Words:
     """Says which spellings were taken as one."""
 
     @property
+    def _some(self) -> Array:
+        return self.values[:: len(self.values) // _JUDGED_ROWS + 1]
+
+    @property
     def are_dates(self) -> bool:
-        some = self.values[:: len(self.values) // _JUDGED_ROWS + 1]
-        return 2 * sum(map(spelling.is_date, some)) > len(some)
+        return 2 * sum(map(spelling.is_date, self._some)) > len(self._some)
+
+    @property
+    def unit(self) -> str:
+        """The unit that most values carry, unless they are few enough to be categories."""
+        if len(self.values) <= _FEW_VALUES and not self.are_ids:
+            return ""
+        unit, count = Counter(map(spelling.unit, self._some)).most_common(1)[0]
+        return unit if 2 * count > len(self._some) else ""
 
     @property
     def are_ids(self) -> bool:
@@ -55,8 +66,15 @@ def read_column(grid: Grid, column: int) -> Column:
         some = some[:: len(some) // _JUDGED_ROWS + 1]
         judged = [spelled[i] for i in some if spelled[i].casefold() not in spelling.NO_NUMBER]
         numeric = 2 * sum(map(spelling.looks_numeric, judged)) > len(judged)
-        if not numeric or isinstance(cells.dtype, pd.CategoricalDtype):
-            return _words(codes, spelled, grid.name(column))
+        declared = isinstance(cells.dtype, pd.CategoricalDtype)
+        if not numeric or declared:
+            words = _words(codes, spelled, grid.name(column))
+            if not declared and words.unit and not words.are_dates:
+                raise ValueError(
+                    f"the numbers in {grid.name(column)} carry the unit {words.unit!r}; move it "
+                    f"to the header, or --ignore {column + 1}"
+                )
+            return words
         values = _numbers(grid, column, codes, spelled)
     if (infinite := np.isinf(values)).any():
         where = grid.cell(cells.index[infinite.argmax()], column)

@@ -19,6 +19,7 @@ _NUMBER = {
     for decimal, group in (".,", ",.")
 }
 _NUMBER_LIKE = re.compile(r"[(+-]*[.,]?\d[\d.,]*( \d{3}[\d.,]*)*([eE][+-]?\d+)?( ?%|\)|-)?")
+_MEASURED = re.compile(r"[+\-−]?[\d.,]*\d ?((?:[^\W\d_]|°)\S{0,11})")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?( ?(z|utc|[+-]\d\d:?\d\d))?"
 _DATE = re.compile(
@@ -45,6 +46,12 @@ def is_missing(cell: str) -> bool:
 
 def is_date(cell: str) -> bool:
     return bool(_DATE.fullmatch(cell))
+
+
+def unit(cell: str) -> str:
+    """The unit of a cell such as "5.1 cm", or nothing."""
+    found = _MEASURED.fullmatch(cell)
+    return found[1] if found else ""
 
 
 def _bare(cell: str) -> str:

@@ -95,6 +95,21 @@ def test_a_mistake_names_its_cause(read, content, flags, message):
         read(content, **flags)
 
 
+@pytest.mark.parametrize("unit", [" cm", "kg", " °C", " µg/ml"])
+@pytest.mark.parametrize(("n_rows", "n_values"), [(5, 5), (200, 30)])
+@pytest.mark.parametrize("column", ["size", "y"])
+def test_numbers_with_a_unit_are_neither_ids_nor_classes(read, column, n_rows, n_values, unit):
+    frame = pd.DataFrame({"a": 0.5, "size": np.arange(n_rows) % n_values - 1.5, "y": 0.0})
+    frame[column] = frame["size"].astype(str) + unit
+    with pytest.raises(ValueError, match=f"in {column} carry the unit '{unit.strip()}'"):
+        read(frame.to_csv(index=False))
+
+
+def test_doses_stay_categories_and_file_names_stay_ids(read):
+    data = read("file,dose,y\n1.jpg,5 mg,no\n2.jpg,10 mg,yes\n3.jpg,5 mg,yes\n")
+    assert data.X.tolist() == [[0, 1], [1, 0], [0, 1]]
+
+
 def test_missing_cells_are_dropped_or_left_to_impute(read):
     text = CLEAN.replace("1.5,2,u", "NA,2,?").replace("4,u,no", "4,u,")
     assert read(text, missing="drop").rows.tolist() == [2, 4, 5]
