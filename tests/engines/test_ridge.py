@@ -8,6 +8,7 @@ from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
 from sklearn.metrics import get_scorer
 
 import fastcv
+from fastcv.recipes.recipe import sklearn_is_at_least
 from tests import naive
 from tests.cases import LABELS, LINE, TARGET, WEIGHTS, logits_of, scaled
 
@@ -214,7 +215,7 @@ def test_a_badly_conditioned_polynomial_keeps_the_digits_of_refits(alpha):
     x = np.arange(40.0, 100.0)
     powers = x[:, None] ** np.arange(1, 9)
     legendre = np.polynomial.legendre.legvander((x - 70) / 30, 8)[:, 1:]
-    no_cutoff = {"tol": 1e-14} if "tol" in LinearRegression().get_params() else {}
+    no_cutoff = {"tol": 1e-14} if sklearn_is_at_least(1, 7) else {}
     model, errors = Ridge(alpha, solver="svd") if alpha else LinearRegression(**no_cutoff), []
     for seed in range(8):
         y = np.sin(x / 4) + 1e-3 * np.random.default_rng(seed).standard_normal(60)

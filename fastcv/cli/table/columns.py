@@ -28,20 +28,18 @@ class Words:
     """Says which spellings were taken as one."""
 
     @property
-    def _some(self) -> Array:
-        return self.values[:: len(self.values) // _JUDGED_ROWS + 1]
-
-    @property
     def are_dates(self) -> bool:
-        return 2 * sum(map(spelling.is_date, self._some)) > len(self._some)
+        some = _sample(self.values)
+        return 2 * sum(map(spelling.is_date, some)) > len(some)
 
     @property
     def unit(self) -> str:
         """The unit that most values carry, unless they are few enough to be categories."""
         if len(self.values) <= _FEW_VALUES and not self.are_ids:
             return ""
-        unit, count = Counter(map(spelling.unit, self._some)).most_common(1)[0]
-        return unit if 2 * count > len(self._some) else ""
+        some = _sample(self.values)
+        unit, count = Counter(map(spelling.unit, some)).most_common(1)[0]
+        return unit if 2 * count > len(some) else ""
 
     @property
     def are_ids(self) -> bool:
@@ -62,8 +60,7 @@ def read_column(grid: Grid, column: int) -> Column:
         values = cells.to_numpy(dtype=np.float64, na_value=np.nan)
     else:
         codes, spelled = _distinct(cells)
-        some = codes[codes >= 0]
-        some = some[:: len(some) // _JUDGED_ROWS + 1]
+        some = _sample(codes[codes >= 0])
         judged = [spelled[i] for i in some if spelled[i].casefold() not in spelling.NO_NUMBER]
         numeric = 2 * sum(map(spelling.looks_numeric, judged)) > len(judged)
         declared = isinstance(cells.dtype, pd.CategoricalDtype)
@@ -84,6 +81,10 @@ def read_column(grid: Grid, column: int) -> Column:
 
 def read_words(cells: pd.Series, name: str) -> Words:
     return _words(*_distinct(cells), name)
+
+
+def _sample(values: Array) -> Array:
+    return values[:: len(values) // _JUDGED_ROWS + 1]
 
 
 def _distinct(cells: pd.Series) -> tuple[IntArray, list[str]]:
