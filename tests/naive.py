@@ -7,6 +7,11 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 
 
+def strength(C):
+    """The keyword that gives `LogisticRegression` this C, in any version."""
+    return {"alpha": 1 / C} if hasattr(LogisticRegression(), "alpha") else {"C": C}
+
+
 def converged(model):
     """A copy of the model whose solvers run to the optimum."""
     model = clone(model)

@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fastcv.arrays import FloatArray
+from fastcv.compat.logistic import penalty_of
 from fastcv.errors import Declined
 from fastcv.recipes.recipe import (
     Model,
@@ -24,7 +25,7 @@ from fastcv.recipes.recipe import (
 from fastcv.recipes.steps import flatten
 
 _UNDERSTOOD = {
-    *("C", "penalty", "l1_ratio", "fit_intercept", "solver", "tol", "max_iter"),
+    *("C", "alpha", "penalty", "l1_ratio", "fit_intercept", "solver", "tol", "max_iter"),
     *("class_weight", "intercept_scaling"),
     # These don't move the optimum.
     *("random_state", "verbose", "warm_start", "n_jobs"),
@@ -41,7 +42,7 @@ class Logistic(Model):
     """Minimises Σ weight · loss + |coef|² / (2 C). C is infinite where there is no penalty."""
 
     engine = "logistic"
-    path = ("C",)
+    path = ("C", "alpha")
     takes_sparse = streams = joins_folds = True
 
     C: float
@@ -88,24 +89,13 @@ class Logistic(Model):
 def read_logistic(estimator: Any) -> Logistic:
     check_parameters(estimator, _UNDERSTOOD)
     check_runs_to_convergence(estimator)
-    penalty, liblinear = _penalty(estimator), estimator.solver == "liblinear"
-    if penalty not in ("l2", None):
+    penalty, liblinear = penalty_of(estimator), estimator.solver == "liblinear"
+    if penalty.has_l1:
         raise Declined("an L1 or elastic-net penalty has no shared-fold solver; L2 has")
-    C = math.inf if penalty is None else float(estimator.C)
-    if liblinear and math.isinf(C):
+    if liblinear and math.isinf(penalty.C):
         raise Declined("solver='liblinear' needs a penalty")
-    on_intercept = float(estimator.intercept_scaling) ** -2 if liblinear else 0.0
-    return Logistic(C, estimator.fit_intercept, on_intercept, estimator.class_weight)
-
-
-def _penalty(estimator: Any) -> str | None:
-    """From scikit-learn 1.8, `l1_ratio` and `C` decide unless `penalty` is given."""
-    penalty = getattr(estimator, "penalty", "deprecated")
-    if penalty != "deprecated":
-        return penalty
-    if math.inf == estimator.C:
-        return None
-    return "elasticnet" if estimator.l1_ratio else "l2"
+    on_intercept = float(penalty.intercept_scaling) ** -2 if liblinear else 0.0
+    return Logistic(penalty.C, estimator.fit_intercept, on_intercept, estimator.class_weight)
 
 
 def is_strategy(step: Step) -> bool:

@@ -1,0 +1,51 @@
+"""`LogisticRegression`'s penalty, which scikit-learn has spelled in three ways.
+
+Up to 1.7 it is `penalty` and `C`. In 1.8 and 1.9, `l1_ratio` and `C` decide unless `penalty` is
+given. From 1.10 it is `l1_ratio` and `alpha`, which is 1 / C, unless the deprecated `C` is given.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+from typing import Any, NamedTuple
+
+from sklearn.linear_model import LogisticRegression
+
+from fastcv.errors import Declined
+
+TAKES_ALPHA = "alpha" in inspect.signature(LogisticRegression).parameters
+
+
+class Penalty(NamedTuple):
+    C: float
+    """Infinite where there is no penalty."""
+    has_l1: bool
+    intercept_scaling: float
+
+
+def strength(*, C: float | None = None, alpha: float | None = None) -> dict[str, float]:
+    """The keyword that gives this scikit-learn a penalty of `C`, or else of `alpha`."""
+    if TAKES_ALPHA:
+        return {"alpha": _inverse(C) if alpha is None else alpha}
+    return {"C": _inverse(alpha) if C is None else C}
+
+
+def penalty_of(model: Any) -> Penalty:
+    """What an estimator with valid parameters would minimise."""
+    C, alpha = _given(model, "C", None), _given(model, "alpha", 1.0)
+    if C is not None and alpha != 1:
+        raise Declined("LogisticRegression takes alpha or C, not both")
+    C = _inverse(alpha) if C is None else C
+    kind = _given(model, "penalty", "elasticnet" if model.l1_ratio and C < math.inf else "l2")
+    C = math.inf if kind is None else C
+    return Penalty(float(C), kind in ("l1", "elasticnet"), _given(model, "intercept_scaling", 1))
+
+
+def _given(model: Any, name: str, otherwise: Any) -> Any:
+    value = getattr(model, name, "deprecated")
+    return otherwise if isinstance(value, str) and value == "deprecated" else value
+
+
+def _inverse(value: Any) -> float:
+    return math.inf if value == 0 else 1 / value
