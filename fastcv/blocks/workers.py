@@ -75,7 +75,7 @@ def start_workers(n_jobs: int | None) -> Iterator[Workers]:
     The pool is never kept, as one that has been used hangs in a forked child.
     """
     n_threads = _thread_count(n_jobs)
-    pool = ThreadPoolExecutor(n_threads, thread_name_prefix="fastcv")
+    pool = ThreadPoolExecutor(n_threads, "fastcv", initializer=_serial_blas.adopt_thread)
     workers = Workers(pool, n_threads)
     # Engines test their results for NaN and infinity, so NumPy need not warn of them.
     with _serial_blas.held(), np.errstate(all="ignore"):
@@ -105,33 +105,63 @@ def _thread_count(n_jobs: int | None) -> int:
 
 
 class _SerialBlas:
-    """Limits BLAS while any call is running. The limit is per process, so calls are counted."""
+    """Limits BLAS while any call is running.
+
+    A limit may hold for the process or for one thread, and threadpoolctl may ignore all threads
+    but the one that set it. So each call sets and lifts it on its own thread, and lifts it to what
+    the first of the overlapping calls found.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._calls = 0
-        self._limit: Any = None
+        self._found: Any = None
+        self._local = threading.local()
         across_forks(self._lock, self._forget_other_threads)
 
     def _forget_other_threads(self) -> None:
         """Their calls don't go on in a forked child, and would never lift the limit."""
         if self._calls:
             self._calls = 0
-            self._limit.restore_original_limits()
+            self._lift()
+
+    def adopt_thread(self) -> None:
+        """For a thread that ends before the call that started it."""
+        self._local.held = True
+        with self._lock:
+            _limit_blas()
 
     @contextmanager
     def held(self) -> Iterator[None]:
+        if getattr(self._local, "held", False):
+            yield
+            return
         with self._lock:
-            if self._calls == 0:
-                self._limit = _blas_libraries().limit(limits=1)
+            found = _limit_blas()
+            self._found = self._found if self._calls else found
             self._calls += 1
         try:
+            self._local.held = True
             yield
         finally:
+            self._local.held = False
             with self._lock:
                 self._calls = max(0, self._calls - 1)
-                if self._calls == 0:
-                    self._limit.restore_original_limits()
+                self._lift()
+                if self._calls:  # from a thread of its own, only a process-wide limit returns
+                    (other := threading.Thread(target=_limit_blas)).start()
+                    other.join()
+
+    def _lift(self) -> None:
+        with self._found:
+            pass
+
+
+def _limit_blas() -> Any:
+    """Sets one thread, and gives a context manager whose exit undoes that."""
+    found = _blas_libraries().limit(limits=1)
+    with _blas_libraries().limit():  # only the end of a block lets other threads set limits again
+        return found
 
 
 @functools.cache

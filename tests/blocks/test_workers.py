@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastcv import evaluate
 from fastcv.blocks.workers import start_workers
-from tests.cases import logits_of, two_classes
+from tests.cases import logits_of, run_python, two_classes
 
 
 def run(_=None):
@@ -38,3 +38,38 @@ def test_blas_is_serial_while_workers_run_and_then_restored():
         with start_workers(2):
             assert blas_threads() == {1}
         assert blas_threads() == before
+
+
+def test_overlapping_calls_and_other_threads_limits_leave_blas_as_it_was():
+    # The thread that runs the tests holds a limit, so this needs a process of its own.
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import threadpool_limits
+from fastcv.blocks.workers import start_workers
+from tests.blocks.test_workers import blas_threads
+
+def on(thread, function, *args):
+    return thread.submit(function, *args).result() if thread else function(*args)
+
+def overlap(first, second):
+    calls = {first: start_workers(2), second: start_workers(2)}
+    for thread, call in calls.items():
+        on(thread, call.__enter__)
+    for thread, call in calls.items():
+        on(thread, call.__exit__, None, None, None)
+        print(*on(second, blas_threads))
+
+def limited():
+    with threadpool_limits(1, "blas"):
+        return blas_threads()
+
+threadpool_limits(2, "blas")
+with threadpool_limits():
+    a, b = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+overlap(a, b)
+overlap(None, a)
+with start_workers(2) as workers:
+    print(*set.union(*workers.map(lambda _: blas_threads(), range(4))))
+print(*on(a, limited), *blas_threads())
+"""
+    assert run_python(code).split() == ["1", "2", "1", "2", "1", "1", "2"]
