@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import time
 
-from fastcv.kernels.compiler import all_kernels
+from fastcv.kernels.compiler import all_kernels, require_compiler
 from fastcv.results.table import duration
 
 
 def command(_: object) -> None:
+    require_compiler("fastcv warmup")
     started = time.perf_counter()
     folders = [kernel.compiled().stats.cache_path for kernel in all_kernels()]
     if None in folders:

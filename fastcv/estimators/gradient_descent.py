@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastcv.arrays import EPS, Array, BoolArray, FloatArray, IntArray
 from fastcv.blocks.workers import Workers, start_workers
 from fastcv.errors import warn
+from fastcv.kernels.compiler import require_compiler
 from fastcv.kernels.gradient_descent import take_steps
 
 # Multiply-adds in one call of the kernel, which then takes about 0.05 s, and those in a sigmoid.
@@ -82,6 +83,7 @@ class GradientDescentLogistic(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> GradientDescentLogistic:
         """Descend on X (rows, columns) and labels y (rows,)."""
+        require_compiler(type(self).__name__)
         schedule = self._checked_schedule()
         X, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from fastcv.arrays import FloatArray, Segments, chunks, indices
 from fastcv.blocks.workers import Workers, start_workers
+from fastcv.kernels.compiler import require_compiler
 from fastcv.kernels.smoothing import gaussian_means
 
 # Multiply-adds in a block of points, which then takes about 0.01 s, and those in one exponential.
@@ -51,6 +52,7 @@ class KernelRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> KernelRegression:
         """Store X (rows, columns), y (rows,) or (rows, targets), and weights that are ≥ 0."""
+        require_compiler(type(self).__name__)
         self._checked_bandwidth()
         X, y = validate_data(
             self, X, y, dtype=np.float64, order="F", copy=True, multi_output=True, y_numeric=True
@@ -63,6 +65,7 @@ class KernelRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> FloatArray:
         """The weighted mean of y at each row of X."""
         check_is_fitted(self)
+        require_compiler(type(self).__name__)
         X = validate_data(self, X, dtype=np.float64, reset=False)
         y = self.y_fit_.reshape(len(self.y_fit_), -1)
         bandwidths = np.array([self._checked_bandwidth()])

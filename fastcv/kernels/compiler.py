@@ -21,11 +21,15 @@ import numba
 from numba import types
 
 from fastcv.arrays import Array
+from fastcv.errors import Declined
 from fastcv.forks import across_forks
+from fastcv.kernels import read_only
 
 # Listed one by one: `fastmath=True` would also assume that NaN and infinity never occur.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+# Kernels use vector instructions, so they can't run as plain Python.
+_NO_COMPILER = "NUMBA_DISABLE_JIT is set, and fastcv's kernels run only when compiled"
 
 
 def _array(dtype: Any, ndim: int, readonly: bool = True) -> Any:
@@ -83,6 +87,8 @@ class Kernel:
         return self._compiled
 
     def _compile(self) -> Any:
+        if _jit_is_off():
+            raise Declined(_NO_COMPILER)
         hints = inspect.get_annotations(self.function, eval_str=True)
         del hints["return"]
         signature: Any = tuple(
@@ -90,6 +96,8 @@ class Kernel:
         )
         # Numba names its cache files after the function.
         self.function.__qualname__ = f"{self.name}_{_source_digest()}"
+        if loaded := read_only.load(self.function, signature, _OPTIONS):
+            return loaded
         try:
             return numba.njit(signature, cache=True, **_OPTIONS)(self.function)
         except Exception:
@@ -98,6 +106,16 @@ class Kernel:
             with contextlib.suppress(Exception):
                 numba.njit(cache=True)(self.function).recompile()
             return numba.njit(signature, **_OPTIONS)(self.function)
+
+
+def _jit_is_off() -> bool:
+    return bool(getattr(numba.config, "DISABLE_JIT", False))
+
+
+def require_compiler(user: str) -> None:
+    """For work that has no refit to fall back on."""
+    if _jit_is_off():
+        raise ValueError(f"{user} can't run: {_NO_COMPILER}. Unset that variable.")
 
 
 def kernel(function: Function) -> Function:
