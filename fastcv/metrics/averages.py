@@ -24,8 +24,7 @@ def recall(held: HeldOut) -> FloatArray:
 
 
 def specificity(held: HeldOut) -> FloatArray:
-    others = held.actual.sum(axis=1, keepdims=True) - held.actual
-    return 1 - (held.predicted - held.hits) / others
+    return 1 - held.false_alarms / held.of_other_classes(held.actual)
 
 
 def f1(held: HeldOut) -> FloatArray:

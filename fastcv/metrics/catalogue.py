@@ -15,6 +15,8 @@ from fastcv.metrics.held_out import HeldOut
 
 _PROBABILITIES = ("predict_proba",)
 _SCORES = ("decision_function", "predict_proba")
+# Cells in a table of folds by classes: 8 MB, where leave-one-out could take gigabytes.
+_CELLS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,16 @@ class Metric:
 
     def __call__(self, held: HeldOut) -> FloatArray:
         with np.errstate(divide="ignore", invalid="ignore"):
-            values = self.function(held)
+            values = self._in_runs(held)
         return values if self.sign > 0 else np.negative(values, out=values)
+
+    def _in_runs(self, held: HeldOut) -> FloatArray:
+        size = max(1, _CELLS_AT_ONCE // max(1, held.n_classes))
+        tallies = held.n_classes and self.methods == ("predict",) and not self.row_mean
+        if not tallies or len(held.folds) <= size:
+            return self.function(held)
+        runs = (held.of_folds(first, first + size) for first in range(0, len(held.folds), size))
+        return np.concatenate([self.function(run) for run in runs])
 
     def suits(self, n_classes: int) -> bool:
         """Whether it is defined for this many classes; a numeric target has 0."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastcv.arrays import EPS, FloatArray
+from fastcv.arrays import EPS, FloatArray, indices
 from fastcv.metrics import averages
 from fastcv.metrics.held_out import HeldOut
 
@@ -42,10 +42,17 @@ def matthews_corrcoef(held: HeldOut) -> FloatArray:
         return np.full(len(held.folds), np.nan)
     total = held.actual.sum(axis=1, keepdims=True)
     actual, predicted = held.actual / total, held.predicted / total
-    covariance = (held.hits / total - actual * predicted).sum(axis=1)
-    spread = (actual * (1 - actual)).sum(axis=1) * (predicted * (1 - predicted)).sum(axis=1)
+    not_actual, not_predicted = (
+        held.of_other_classes(tally) / total for tally in (held.actual, held.predicted)
+    )
+    misses, alarms = held.misses / total, held.false_alarms / total
+    # The true negatives, from the smaller of the two sums that hold them, which rounds less.
+    rejected = np.where(not_actual < not_predicted, not_actual - alarms, not_predicted - misses)
+    covariance = (held.hits / total * rejected - misses * alarms).sum(axis=1)
+    spread = np.sqrt((actual * not_actual).sum(axis=1))
+    spread *= np.sqrt((predicted * not_predicted).sum(axis=1))
     # Predicting one class throughout is a failure and scores 0. Only the truth can leave it open.
-    values = np.where(np.count_nonzero(predicted, axis=1) > 1, covariance / np.sqrt(spread), 0.0)
+    values = np.where(np.count_nonzero(predicted, axis=1) > 1, covariance / spread, 0.0)
     return np.where(np.count_nonzero(actual, axis=1) > 1, values, np.nan)
 
 
@@ -58,7 +65,7 @@ def log_loss(held: HeldOut) -> FloatArray:
 def brier_score(held: HeldOut) -> FloatArray:
     """Squared errors are summed over more than two classes, as in scikit-learn."""
     if held.n_classes > 2:
-        errors = held.responses["predict_proba"] - np.eye(held.n_classes)[held.truth]
+        errors = held.responses["predict_proba"] - (held.truth[:, None] == indices(held.n_classes))
         return held.mean(np.einsum("ik,ik->i", errors, errors))
     probability = held.responses["predict_proba"][:, held.positive]
     return held.mean(((held.truth == held.positive) - probability) ** 2)

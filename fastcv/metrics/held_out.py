@@ -88,3 +88,42 @@ class HeldOut:
         right = (self.truth == self.responses["predict"]).astype(np.float64)
         weight = right if self.weight is None else right * self.weight
         return self.folds.tally(self.truth, self.n_classes, weight)
+
+    # Counts can be subtracted exactly. Weights can't, so each of the following is a sum of its own.
+
+    @cached_property
+    def misses(self) -> Array:
+        """(folds, classes): the weight of rows in each class that are predicted in another."""
+        return self.actual - self.hits if self.weight is None else self._errors(self.truth)
+
+    @cached_property
+    def false_alarms(self) -> Array:
+        """(folds, classes): the weight of rows wrongly predicted to be in each class."""
+        if self.weight is None:
+            return self.predicted - self.hits
+        return self._errors(self.responses["predict"])
+
+    def _errors(self, codes: Array) -> Array:
+        wrong = self.truth != self.responses["predict"]
+        return self.folds.tally(codes, self.n_classes, wrong * self.weight)
+
+    def of_other_classes(self, tally: Array) -> Array:
+        """For each entry of (folds, classes), the sum of the others in its fold."""
+        if self.weight is None:
+            return tally.sum(axis=1, keepdims=True) - tally
+        others = np.zeros_like(tally)
+        others[:, 1:] = tally[:, :-1].cumsum(axis=1)
+        others[:, :-1] += tally[:, :0:-1].cumsum(axis=1)[:, ::-1]
+        return others
+
+    def of_folds(self, first: int, stop: int) -> HeldOut:
+        """A run of the folds, with their predicted labels."""
+        starts = self.folds.starts[first : stop + 1]
+        span = slice(starts[0], starts[-1])
+        return replace(
+            self,
+            folds=Segments(self.folds.rows[span], starts - starts[0]),
+            truth=self.truth[span],
+            responses={"predict": self.responses["predict"][span]},
+            weight=None if self.weight is None else self.weight[span],
+        )

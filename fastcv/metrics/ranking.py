@@ -20,9 +20,14 @@ class Curve:
     positives: FloatArray
     """Weight of the positive rows that have the point's score."""
     negatives: FloatArray
+    weighted: bool
 
     def running(self, weights: FloatArray) -> FloatArray:
         """Sums from each fold's first point up to each point."""
+        if self.points.single_rows:
+            return weights
+        if self.weighted:  # one sum through all folds would round a light fold's weights away
+            return np.concatenate([weights[a:b].cumsum() for a, b in pairwise(self.points.starts)])
         sums = np.cumsum(weights)
         return sums - self.points.spread((sums - weights)[self.points.starts[:-1]])
 
@@ -38,10 +43,12 @@ def curve(held: HeldOut, scores: FloatArray, is_positive: Array) -> Curve:
     new[folds.starts[:-1]] = True
     firsts = np.flatnonzero(new)
     ties = Segments(order, np.append(firsts, len(order)))
-    weight = 1.0 if held.weight is None else held.weight[order]
+    # As shares of their fold, tiny weights have products that don't underflow.
+    weight = 1.0 if held.weight is None else held.weight[order] / folds.spread(held.total_weight)
     positive = is_positive[order]
     points = Segments(firsts, np.searchsorted(firsts, folds.starts))
-    return Curve(points, ties.reduce(positive * weight), ties.reduce(~positive * weight))
+    positives, negatives = ties.reduce(positive * weight), ties.reduce(~positive * weight)
+    return Curve(points, positives, negatives, held.weight is not None)
 
 
 def positive_scores(held: HeldOut) -> FloatArray:

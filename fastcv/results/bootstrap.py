@@ -127,7 +127,8 @@ def _scores(drawn: _Resamples, metric: Metric | Scorer) -> FloatArray:
 
 def _r2(drawn: _Resamples) -> FloatArray:
     truth = drawn.held.truth
-    centred, errors = truth - truth.mean(axis=0), truth - drawn.held.responses["predict"]
+    # An outlier would pull the mean far from the resamples that lack it, whose variance cancels.
+    centred, errors = truth - np.median(truth, axis=0), truth - drawn.held.responses["predict"]
     error, mean, square = drawn.means(errors**2, centred, centred**2)
     variance = square - mean**2
     constant = variance <= _MOST_BLOCKS * EPS * square
@@ -138,7 +139,8 @@ def _of_labels(drawn: _Resamples, metric: Metric) -> FloatArray:
     """Each cell of a resample's confusion matrix stands as one row, weighted by its count."""
     held = drawn.held
     codes = held.truth * held.n_classes + held.responses["predict"]
-    cells = np.flatnonzero(np.bincount(codes))
+    few = held.n_classes**2 <= len(codes)  # counting beats sorting, if its table is small
+    cells = np.flatnonzero(np.bincount(codes)) if few else np.unique(codes)
     tally = drawn.tally(np.searchsorted(cells, codes), len(cells))
     scores = np.full(len(drawn.counts), np.nan)
     for chosen in chunks(indices(len(scores)), _CELLS_AT_ONCE // len(cells)):
