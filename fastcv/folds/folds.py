@@ -15,6 +15,19 @@ from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, chun
 _LISTED_ROWS = 2**22
 # Drawn training rows are kept for this many rows × folds: 128 MB, if none are dropped or repeated.
 _KEPT_ROWS = 2**24
+# Leave-pair-out on 1,000 rows just fits, and 1000 × 10 folds are a fiftieth of it.
+_MOST_FOLDS = 500_000
+# A weight that a subtraction leaves under this part of its total has lost 4 digits.
+_CANCELLED = 1e-4
+
+
+def check_count(n_folds: int, n_rows: int) -> None:
+    """Refuse more folds than the limit, unless there is a row for each, as in leave-one-out."""
+    if n_folds > max(_MOST_FOLDS, n_rows):
+        raise ValueError(
+            f"cv gives more folds than the limit of {_MOST_FOLDS:,}, or of one for each row. "
+            "Use fewer repeats or splits: cv='10x10' is 10 repeats of 10 folds."
+        )
 
 
 @dataclass(frozen=True)
@@ -53,6 +66,7 @@ class Folds:
         repeat_starts, complementary = [0], True
         seen = np.zeros(n_rows, dtype=bool)
         for fold, (train, test) in enumerate(pairs):
+            check_count(fold + 1, n_rows)
             train, test = _row_numbers(train, n_rows), _row_numbers(test, n_rows)
             if seen[test].any():
                 repeat_starts.append(fold)
@@ -120,10 +134,17 @@ class Folds:
                 codes[lists.rows], n_codes, None if weight is None else weight[lists.rows]
             )
 
-        if self.complementary:
-            return np.bincount(codes, weight, n_codes) - tally(self.tests)
-        batches = chunks(indices(len(self)), _LISTED_ROWS // self.n_rows)
-        return np.vstack([tally(self.train_lists(batch)) for batch in batches])
+        if not self.complementary:
+            return np.vstack([tally(self.train_lists(batch)) for batch in self._batches()])
+        totals = np.bincount(codes, weight, n_codes)
+        left = totals - tally(self.tests)
+        if weight is not None:
+            for fold in np.flatnonzero((left < _CANCELLED * totals).any(axis=1)):
+                left[fold] = tally(self.train_lists(np.array([fold])))[0]
+        return left
+
+    def _batches(self) -> list[IntArray]:
+        return chunks(indices(len(self)), _LISTED_ROWS // self.n_rows)
 
     def spares_every_class(self, codes: IntArray, n_codes: int) -> bool:
         """Whether the held-out parts are too small to take all the rows of any code."""
@@ -134,7 +155,19 @@ class Folds:
         """(folds,): whether every code occurs among the training rows."""
         if self.spares_every_class(codes, n_codes):
             return np.ones(len(self), dtype=bool)
-        return self.train_tally(codes, n_codes).min(axis=1) > 0
+        if not self.complementary:
+            lists = map(self.train_lists, self._batches())
+            return np.concatenate(
+                [one.tally(codes[one.rows], n_codes).all(axis=1) for one in lists]
+            )
+        # A table of folds by codes could take gigabytes, so count only the pairs that occur.
+        totals, held_out = np.bincount(codes, minlength=n_codes), codes[self.tests.rows]
+        rare = (totals <= self.tests.largest)[held_out]
+        pairs = self.tests.owners[rare] * n_codes + held_out[rare]
+        pairs, counts = np.unique(pairs, return_counts=True)
+        complete = np.full(len(self), totals.all())
+        complete[pairs[counts == totals[pairs % n_codes]] // n_codes] = False
+        return complete
 
     def with_training_rows(self, draw: Callable[[int], IntArray]) -> Folds:
         """The same tests and repeats. `draw` must give a fold the same rows at every call."""

@@ -15,11 +15,14 @@ from sklearn import model_selection as splitters
 from sklearn.utils import check_array, check_random_state
 
 from fastcv.arrays import Array, IntArray, indices
+from fastcv.blocks.memory import require_memory
 from fastcv.errors import warn
-from fastcv.folds.folds import Folds
+from fastcv.folds.folds import Folds, check_count
 
 _PLAIN = (splitters.KFold, splitters.RepeatedKFold)
 _STRATIFIED = (splitters.StratifiedKFold, splitters.RepeatedStratifiedKFold)
+# Each time a row is held out, its number, its fold, its truth and its response are kept.
+_BYTES_PER_HELD_OUT_ROW = 25
 
 
 def make_folds(
@@ -48,6 +51,7 @@ def make_folds(
             "number of folds, a splitter, or (train, test) pairs"
         )
     else:
+        _check_size(splitter, X, y, n_rows, groups)
         pairs = splitter.split(X, y, **split_params) if hasattr(splitter, "split") else splitter
         folds = Folds.from_pairs(pairs, n_rows)
         # scikit-learn's splitters give their own warning.
@@ -60,6 +64,18 @@ def make_folds(
             "split. A cv string such as 'loo' or '10x10' keeps groups whole."
         )
     return folds
+
+
+def _check_size(splitter: Any, X: Any, y: Any, n_rows: int, groups: Any) -> None:
+    """Before a splitter is run. Only those of scikit-learn and fastcv are sure to tell theirs."""
+    if not type(splitter).__module__.startswith(("sklearn.", "fastcv.")):
+        return
+    n_folds = splitter.get_n_splits(X, y, groups)
+    check_count(n_folds, n_rows)
+    if "Shuffle" in type(splitter).__name__:  # its training rows have to be kept
+        size = splitter.train_size
+        kept = size if isinstance(size, Integral) else n_rows * (size or 1)
+        require_memory(8.0 * n_folds * float(kept), f"{n_folds:,} splits of {n_rows:,} rows")
 
 
 def ignores_labels(splitter: Any) -> bool:
@@ -109,7 +125,11 @@ def _k_fold(splitter: Any, n_rows: int, codes: IntArray | None) -> Folds:
             f"samples: n_samples={n_rows}."
         )
     stream = check_random_state(splitter.random_state) if repeated or splitter.shuffle else None
-    ids = np.empty((splitter.n_repeats if repeated else 1, n_rows), np.min_scalar_type(n_splits))
+    n_repeats = int(splitter.n_repeats) if repeated else 1
+    check_count(n_repeats * n_splits, n_rows)
+    what = f"{n_repeats:,} repeats of {n_rows:,} rows"
+    require_memory(_BYTES_PER_HELD_OUT_ROW * n_repeats * n_rows, what)
+    ids = np.empty((n_repeats, n_rows), np.min_scalar_type(n_splits))
     if codes is None:
         _deal(ids, n_splits, stream)
     else:
