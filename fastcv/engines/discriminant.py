@@ -16,6 +16,7 @@ from scipy.special import expit, log_softmax, softmax
 from fastcv.arrays import EPS, Array, BoolArray, FloatArray, IntArray, chunks, indices
 from fastcv.blocks.memory import require_memory
 from fastcv.engines.contract import Batch, Status, Task
+from fastcv.engines.limits import check_classes
 from fastcv.engines.scaling import robust_centre
 from fastcv.errors import Declined
 from fastcv.metrics.held_out import Link
@@ -65,6 +66,7 @@ def solve(task: Task) -> Iterator[Batch]:
 
 def _check(task: Task, model: Discriminant) -> None:
     n_rows, n_columns = task.rows.n_rows, task.rows.n_columns
+    check_classes(task)
     if task.n_classes < 2 or task.target.ndim != 1:
         raise Declined("discriminant analysis needs one column of labels with two classes or more")
     if task.recipe.weight is not None:

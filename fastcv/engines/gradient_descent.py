@@ -8,6 +8,7 @@ import numpy as np
 
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, chunks, indices, row_norms
 from fastcv.engines.contract import Batch, Status, Task
+from fastcv.engines.limits import check_classes
 from fastcv.engines.scaling import FoldMoments, Moments
 from fastcv.errors import Declined
 from fastcv.estimators.gradient_descent import (
@@ -39,6 +40,7 @@ def solve(task: Task) -> Iterator[Batch]:
         raise Declined("GradientDescentLogistic takes no sample weights")
     if task.n_classes < 2:
         raise Declined("logistic regression needs two or more classes")
+    check_classes(task)
     shared, workers, n_folds = _Shared(task), task.rows.workers, len(task.folds)
     cells = len(shared.signs) * max(shared.design.shape)
     size = min(max(8, _BATCH_CELLS // cells), -(-n_folds // workers.n_threads))

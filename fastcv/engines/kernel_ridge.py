@@ -55,8 +55,9 @@ def solve(task: Task) -> Iterator[Batch]:
 def _all_folds(task: Task, root: FloatArray, alphas: FloatArray) -> Iterator[Batch]:
     folds, tests = task.folds, task.folds.tests
     matrix = _training_kernel(task, indices(folds.n_rows), len(alphas))
+    y = np.where(root[:, None] > 0, task.target, 0.0)
     light = root < _LIGHT * root.max()
-    problem = _Problem(task.target, root, tests, light, matrix[light] * root, task.wants_leverage)
+    problem = _Problem(y, root, tests, light, matrix[light] * root, task.wants_leverage)
     trainable = np.count_nonzero(root) > tests.reduce((root[tests.rows] > 0).astype(np.int64))
     inverses = map_inverses(problem.held_out, _weigh(matrix, root), alphas, task.rows.workers)
     for c, result in inverses:
@@ -116,6 +117,7 @@ class _Problem:
 
 def _one_fold(task: Task, root: FloatArray, alphas: FloatArray, fold: int) -> Iterator[Batch]:
     train, test, workers = task.folds.train(fold), task.folds.tests[fold], task.rows.workers
+    train = train[root[train] > 0]
     root = root[train]
     solved: dict[int, FloatArray] = {}
     if root.any():
@@ -171,10 +173,19 @@ def _training_kernel(task: Task, rows: IntArray, n_alphas: int) -> FloatArray:
     require_memory(matrices_needed(n_alphas) * n_bytes, what)
     matrix, model = _kernel(task, rows, rows), task.recipe.models[0]
     from_user = model.pairwise or callable(model.kernel)
-    # The margin is the rounding of a kernel that is symmetric on paper.
-    if from_user and (matrix - matrix.T).max() > 256 * EPS * np.abs(matrix).max():
-        raise Declined("the kernel is not symmetric")
+    if from_user:
+        counted = _counted(task, rows)
+        used = matrix if counted.all() else matrix[np.ix_(counted, counted)]
+        # The margin is the rounding of a kernel that is symmetric on paper.
+        if (used - used.T).max() > 256 * EPS * np.abs(used).max():
+            raise Declined("the kernel is not symmetric")
     return matrix
+
+
+def _counted(task: Task, rows: IntArray) -> BoolArray:
+    """Which of these rows have weight."""
+    weight = task.recipe.weight
+    return np.ones(len(rows), dtype=bool) if weight is None else weight[rows] > 0
 
 
 def _kernel(task: Task, left: IntArray, right: IntArray) -> FloatArray:
@@ -184,11 +195,12 @@ def _kernel(task: Task, left: IntArray, right: IntArray) -> FloatArray:
         return task.rows.X[np.ix_(left, right)]
     A, B = task.rows.take(left), task.rows.take(right)
     if model.kernel == "rbf":  # it expands |a − b|², which loses the digits of any offset
-        centre = np.median(B, axis=0)
+        centre = np.median(B[_counted(task, right)], axis=0)
         A, B = A - centre, B - centre
         gamma = model.parameters["gamma"]
         gamma = 1 / A.shape[1] if gamma is None else gamma
-        if _MOST_EXPONENT < gamma * row_norms(B).max() ** 2 < np.inf:
+        exponents = gamma * row_norms(B) ** 2
+        if exponents.max() > _MOST_EXPONENT and np.isfinite(exponents[_counted(task, right)]).all():
             matrix = cdist(A, B, "sqeuclidean")
             return np.exp(np.multiply(matrix, -gamma, out=matrix), out=matrix)
     if left is right and not callable(model.kernel):  # a callable's triangle would be mirrored

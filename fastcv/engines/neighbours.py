@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 
 from fastcv.arrays import EPS, Array, BoolArray, FloatArray, IntArray, chunks, indices, row_norms
 from fastcv.engines.contract import NUMBERS, Batch, Status, Task
+from fastcv.engines.limits import check_classes
 from fastcv.errors import Declined
 from fastcv.metrics.held_out import Link
 
@@ -33,6 +34,7 @@ _VOTES: Link = {"predict_proba": lambda shares: shares, "predict": lambda shares
 def solve(task: Task) -> Iterator[Batch]:
     if task.recipe.weight is not None:
         raise Declined("nearest neighbours take no sample_weight")
+    check_classes(task)
     folds, workers = task.folds, task.rows.workers
     space = _Space(task)
     complete = np.ones(len(folds), dtype=bool)
@@ -80,7 +82,7 @@ class _Space:
         # Trees prune by bounds that are rounded at the scale of the data, and powers underflow.
         underflow = np.finfo(float).tiny ** (1 / power) if power < np.inf else 0.0
         self.least_gap = self.unit * extent + underflow
-        self.y = np.eye(task.n_classes)[task.target] if task.n_classes else task.target
+        self.y = task.target[:, None] == indices(task.n_classes) if task.n_classes else task.target
         self.labels = task.target
         if not task.n_classes:
             self.labels = np.unique(task.target, axis=0, return_inverse=True)[1].ravel()

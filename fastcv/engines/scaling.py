@@ -9,8 +9,9 @@ from functools import partial, reduce
 import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, unit_weights
-from fastcv.blocks.rows import Rows, Sums
+from fastcv.blocks.rows import Positions, Rows, Sums
 from fastcv.engines.extremes import FoldExtremes
+from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
 from fastcv.kernels import columns
 from fastcv.recipes.recipe import Scaler
@@ -26,9 +27,13 @@ RowScales = Callable[[FloatArray, FloatArray], FloatArray]
 if they can't be told from that row. It holds no rows itself, so it can go to where they are."""
 
 
-def robust_centre(rows: Rows) -> FloatArray:
-    """The median of a sample of rows. Unlike the mean, it stays among the rows if one is wild."""
-    sample = rows.take(slice(None, None, -(-rows.n_rows // _CENTRE_SAMPLE)))
+def robust_centre(rows: Rows, weight: FloatArray | None = None) -> FloatArray:
+    """The median of a sample of the rows with weight. Unlike the mean, it ignores a wild one."""
+    chosen: Positions = slice(None, None, -(-rows.n_rows // _CENTRE_SAMPLE))
+    if weight is not None and not weight[chosen].all() and weight.any():
+        counted = np.flatnonzero(weight)
+        chosen = counted[:: -(-len(counted) // _CENTRE_SAMPLE)]
+    sample = rows.take(chosen)
     return np.sort(sample, axis=0)[len(sample) // 2]
 
 
@@ -55,7 +60,7 @@ class FoldMoments:
     def __init__(self, rows: Rows, weight: FloatArray | None) -> None:
         self.rows = rows
         self.weight = unit_weights(rows.n_rows) if weight is None else weight
-        self._centre = robust_centre(rows)
+        self._centre = robust_centre(rows, weight)
         self._totals = self._sums(None, self._centre)
         self.overall, cancelled = _moments(self._totals, self._centre, self._totals[2])
         if cancelled[0]:
@@ -127,6 +132,8 @@ class _FoldVariances:
 
     def __init__(self, rows: Rows, weight: FloatArray, folds: Folds) -> None:
         self._moments, self._folds = FoldMoments(rows, weight), folds
+        if not np.isfinite(self._moments.overall.variance).all():
+            raise Declined("X is so large that the scaler's variances overflow")
         self.overall: FloatArray = self._moments.overall.squared_scales()[0]
 
     def of(self, chosen: IntArray) -> FloatArray:

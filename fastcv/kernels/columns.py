@@ -21,6 +21,8 @@ def moments(
     for f in range(n_lists):
         for entry in range(starts[f], starts[f + 1]):
             row, w = X[rows[entry]], weight[rows[entry]]
+            if w == 0.0:
+                continue
             total[f] += w
             for k in range(p):
                 deviation = row[k] - centre[k]
@@ -45,7 +47,7 @@ def variance_shifts(
         share = weight[j] / total
         growth = 1.0 / (1.0 - share)
         sum_a, sum_b, collapsed = 0.0, 0.0, 0.0
-        for k in range(p):
+        for k in range(p if share > 0.0 else 0):
             deviation = X[j, k] - mean[k]
             shift = share * growth * (1.0 - growth * deviation * deviation * precision[k])
             sum_a += a[k] * abs(shift)

@@ -21,7 +21,8 @@ def _is_close(
     """Whether the optimum, which is within gradient / margin, must have nearly this logit."""
     margin = floor - widest * gradient
     size = abs(logit) / (1.0 + share)
-    return (margin > 0.0) & (reach * gradient <= margin * share * (size if size > 1.0 else 1.0))
+    allowed = margin * share * (size if size > 1.0 else 1.0)
+    return (size < np.inf) & (margin > 0.0) & (reach * gradient <= allowed)
 
 
 @kernel

@@ -11,7 +11,7 @@ import numpy as np
 from fastcv.arrays import Array
 from fastcv.kernels.compiler import Indices, Labels, Matrix, Vector, kernel, subroutine
 from fastcv.kernels.products import add_lower_product, multiply, padded, whiten
-from fastcv.kernels.tiles import TILE, gather, load_columns
+from fastcv.kernels.tiles import TILE, blank_weightless, gather, load_columns
 from fastcv.kernels.vector_math import exp_negative, log1p_unit
 
 
@@ -48,6 +48,7 @@ def newton_terms(
         for first in range(starts[f], starts[f + 1], TILE):
             m = min(TILE, starts[f + 1] - first)
             gather(X, rows[first : first + m], centre, tile, columns)
+            blank_weightless(weight, rows[first : first + m], X.shape[1], tile, columns)
             for j in range(m):
                 row = rows[first + j]
                 logits[j], signs[j] = 0.0, sign[row]
@@ -95,7 +96,8 @@ def row_terms(
                 line[j] += factor * tile[k, j]
                 squares[j] += whitened[k, j] * whitened[k, j]
     for j in range(n):
-        residual, curvature = _derivatives(logits[j], sign[j], exp_negative(abs(logits[j])))
+        logit = logits[j] if weight[j] > 0.0 else 0.0
+        residual, curvature = _derivatives(logit, sign[j], exp_negative(abs(logit)))
         residuals[j], curvatures[j] = weight[j] * residual, weight[j] * curvature
         reach[j] = np.sqrt(reach[j])
     return logits, residuals, curvatures, reach
@@ -130,6 +132,7 @@ def fold_gradients(
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
         gather(X, everyone[first : first + m], centre, rows, columns)
+        blank_weightless(weight, everyone[first : first + m], X.shape[1], rows, columns)
         multiply(coefs, columns, values, False)
         per_row = sign[first : first + m], weight[first:], base_curvature[first:], reach[first:]
         _to_residuals(values, tails, per_row, holder, first, layer, fold, scales, low, high, drift)
@@ -166,5 +169,5 @@ def _to_residuals(
             under = low * base[j] - scaled * curvature
             over = scaled * curvature - high * base[j]
             outside = under if under > over else over
-            total += kept * reach[j] * reach[j] * (outside if outside > 0.0 else 0.0)
+            total += kept * reach[j] * reach[j] * outside if outside > 0.0 else 0.0
         drift[f] += total

@@ -8,7 +8,7 @@ import numpy as np
 from fastcv.arrays import Array
 from fastcv.kernels.compiler import Indices, Labels, Matrix, Stack, Vector, kernel, subroutine
 from fastcv.kernels.products import add_lower_product, multiply, padded
-from fastcv.kernels.tiles import TILE, gather, transpose
+from fastcv.kernels.tiles import TILE, blank_weightless, gather, transpose
 from fastcv.kernels.vector_math import exp_negative
 
 # Folds per product: their classes then fill `multiply`'s blocks, and their logits stay in cache.
@@ -57,6 +57,7 @@ def newton_terms(
             m = min(TILE, starts[f + 1] - first)
             listed = rows[first : first + m]
             gather(X, listed, centre, tile, columns)
+            blank_weightless(weight, listed, X.shape[1], tile, columns)
             multiply(coefs[f], columns, values[:, : padded(m, 8)], False)
             for j in range(m):
                 code = tile_codes[j] = codes[listed[j]]
@@ -125,6 +126,7 @@ def fold_gradients(
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
         gather(X, everyone[first : first + m], centre, rows, columns)
+        blank_weightless(weight, everyone[first : first + m], X.shape[1], rows, columns)
         for k in range(K):
             shares = base_shares[k, first:]
             for j in range(m):
@@ -162,7 +164,7 @@ def _to_residuals(
     for j in range(codes.shape[0]):
         kept = 1.0 if holders[j] != fold else 0.0
         factor[j] *= kept * weight[j] / total[j]
-        squares[j] = kept * reach[j] * reach[j]
+        squares[j] = kept * reach[j] * reach[j] if weight[j] > 0.0 else 0.0
     drift = 0.0
     for k in range(values.shape[0]):
         line, floor, ceiling = values[k], bounds[0, k], bounds[1, k]

@@ -52,7 +52,8 @@ def accumulate(X: Matrix, skew: Vector, centre: Vector, whitener: Matrix) -> tup
         whiten(whitener, tile, whitened)
         skews = skew[first:]
         for k in range(q):
-            for j in range(m):
+            for j in range(m):  # a row that adds nothing may be too large for single precision
+                whitened[k, j] = whitened[k, j] if skews[j] != 0.0 else 0.0
                 columns[k, j] = whitened[k, j]
             for j in range(m):
                 skewed[j, k] = whitened[k, j] * skews[j]

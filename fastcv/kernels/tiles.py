@@ -90,6 +90,15 @@ def gather(X: Array, rows: Array, centre: Array, tile: Array, columns: Array) ->
 
 
 @subroutine
+def blank_weightless(weight: Array, rows: Array, p: int, tile: Array, columns: Array) -> None:
+    """After `gather`, zero the rows of no weight: what overflows would turn 0 times it to NaN."""
+    for slot in range(rows.shape[0]):
+        if weight[rows[slot]] == 0.0:
+            for k in range(p):
+                tile[slot, k] = columns[k, slot] = 0.0
+
+
+@subroutine
 def load_columns(X: Array, first: int, count: int, centre: Array, tile: Array) -> None:
     """Consecutive rows, as the columns of the tile."""
     block = X[first:]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,9 +13,10 @@ from fastcv.arrays import BoolArray, IntArray, indices, unit_weights
 from fastcv.blocks.progress import Progress
 from fastcv.blocks.rows import Rows
 from fastcv.engines.contract import Batch, Status, Task
+from fastcv.engines.limits import check_classes
 from fastcv.engines.logistic import path, wide
 from fastcv.engines.logistic.path import Labels, Outcome
-from fastcv.engines.logistic.strategies import Strategy, strategy_of
+from fastcv.engines.logistic.strategies import Strategy, count_fits, strategy_of
 from fastcv.engines.scaling import FoldScales, fold_scales
 from fastcv.errors import Declined
 from fastcv.recipes.logistic import Logistic
@@ -31,6 +32,7 @@ def solve(task: Task) -> Iterator[Batch]:
     models, rows, folds = [task.recipe.models[i] for i in order], task.rows, task.folds
     if task.n_classes < 2:
         raise Declined("y has only one class")
+    check_classes(task, count_fits(models[0], task.n_classes))
     strategy = strategy_of(models[0], task.n_classes)
     size = int(strategy.codes.max()) * (min(rows.n_columns, rows.n_rows) + 1)
     if size > _MOST_COEFFICIENTS:
@@ -46,20 +48,23 @@ def solve(task: Task) -> Iterator[Batch]:
     task = task if n_fits == 1 else replace(task, progress=Progress(0))
     fittable = folds.trains_on_all(task.target, task.n_classes)
 
-    def fit(codes: IntArray) -> Iterator[Outcome]:
+    def fit(codes: IntArray) -> Generator[Outcome, None, None]:
         if codes.min() == codes.max():  # an output code that is the same for every class
             constant = np.full(len(folds.tests.rows), 2.0 * codes[0] - 1.0)
             outcome = Outcome(constant, Status.RESCUE * ~fittable, np.zeros(len(folds)))
-            return iter([outcome] * len(models))
+            yield from [outcome] * len(models)
+            return
         groups = _labels(task, strategy, codes, scales, fittable)
         paths = zip(*(solver(task, labels, models) for labels in groups), strict=True)
-        return (_merged(task, groups, outcomes) for outcomes in paths)
+        yield from (_merged(task, groups, outcomes) for outcomes in paths)
 
     fits = [fit(codes) for codes in strategy.codes]
     for candidate in order:
         outcomes = []
         for one in fits:
             outcomes.append(next(one))
+            if candidate == order[-1]:
+                one.close()  # frees what it holds for each row
             progress.advance(len(folds) // n_fits if n_fits > 1 else 0)
         logits = np.column_stack([o.logits for o in outcomes]) if n_fits > 1 else outcomes[0].logits
         status = np.max([outcome.status for outcome in outcomes], axis=0)
@@ -79,9 +84,8 @@ def _in_row_space(task: Task, loosest: Logistic) -> Task:
     if sparse.issparse(rows.X):
         heaviest = rows.n_rows if loosest.class_weight else 1.0
         looseness = loosest.C * heaviest * (1.0 if weight is None else weight.max()) / task.rtol
-    return replace(
-        task, rows=Rows(wide.row_space(wide.centred(rows, loosest), looseness), rows.workers)
-    )
+    rotated = wide.row_space(wide.centred(rows, weight, loosest), weight, looseness)
+    return replace(task, rows=Rows(rotated, rows.workers))
 
 
 def _labels(

@@ -73,12 +73,15 @@ class Base(Point, RowTerms):
     """Gradients and Hessians of the held-out rows of a batch of folds, kept for a path."""
 
     @cached_property
+    def training_reach(self) -> FloatArray:
+        """The reach, but 0 for a row of no weight, which no fold's objective has."""
+        weight = self.problem.weight
+        return self.reach if weight.all() else np.where(weight > 0, self.reach, 0.0)
+
+    @cached_property
     def widest_reach(self) -> float:
         """Over the rows that have weight."""
-        widest = self.reach.argmax()
-        if self.problem.weight[widest] > 0:
-            return float(self.reach[widest])
-        return float(self.reach.max(where=self.problem.weight > 0, initial=0.0))
+        return float(self.training_reach.max())
 
     @cached_property
     def penalty_changes(self) -> Sums:

@@ -55,6 +55,7 @@ class Binary(Problem):
     def removals(
         self, base: RowTerms, whitener: FloatArray, rows: IntArray, Z: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
+        Z = self.blanked(rows, Z)
         roots = (Z @ whitener) * np.sqrt(base.curvatures[rows, None])
         return Z * base.residuals[rows, None], roots[:, None]
 
@@ -88,4 +89,5 @@ def _skew_sums(
     centre: FloatArray,
     whitener: FloatArray,
 ) -> Sums:
-    return tensor.accumulate(X, skews(logits, curvatures) * (reach <= most_reach), centre, whitener)
+    counted = (reach <= most_reach) & (curvatures > 0)
+    return tensor.accumulate(X, np.where(counted, skews(logits, curvatures), 0.0), centre, whitener)

@@ -73,7 +73,7 @@ class Multinomial(Problem):
         roots = np.asarray(np.linalg.qr(by_class.transpose(0, 2, 1), mode="r")).transpose(0, 2, 1)
         arguments = self.centre, self._by_class(coef[None])[0], roots
         logits, reach = self.rows.stack(_logits_and_reach, [], *arguments, cost=2 * roots.size)
-        shares = probabilities(logits) * self.weight[:, None]
+        shares = probabilities(self.blanked(slice(None), logits)) * self.weight[:, None]
         curvatures = shares.T.copy()
         return RowTerms(logits, _to_residuals(shares, self.codes), curvatures, reach)
 
@@ -100,7 +100,8 @@ class Multinomial(Problem):
     def removals(
         self, base: RowTerms, whitener: FloatArray, rows: IntArray, Z: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
-        roots = _centred_moves(Z, probabilities(base.logits[rows]), self._class_whitener(whitener))
+        Z, logits = self.blanked(rows, Z), self.blanked(rows, base.logits[rows])
+        roots = _centred_moves(Z, probabilities(logits), self._class_whitener(whitener))
         roots *= np.sqrt(base.curvatures[:, rows].T)[:, :, None]
         return self._gradients(base.residuals[rows], Z), roots
 
@@ -150,7 +151,7 @@ def _skew_sums(
     def of(rows: slice) -> Sums:
         shares = probabilities(logits[:, rows].T)
         moves = _centred_moves(design(X[rows], centre, width), shares, class_whitener)
-        skews = (shares * weight[rows, None]).ravel()
+        skews = np.where(weight[rows, None] > 0, shares * weight[rows, None], 0.0).ravel()
         return tensor.accumulate(moves.reshape(-1, size), skews, np.zeros(size), np.eye(size))
 
     return add_up(of(slice(first, first + step)) for first in range(0, len(X), step))

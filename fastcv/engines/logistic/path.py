@@ -40,7 +40,9 @@ class Labels:
         scales = self.scales if strength else None
         on_intercept = model.on_intercept if model.intercept else None
         penalty = Penalty(strength, rows.n_columns, on_intercept, self.n_classes - 1, scales)
-        centre = robust_centre(rows) if model.absorbs_shifts else np.zeros(rows.n_columns)
+        centre = (
+            robust_centre(rows, self.weight) if model.absorbs_shifts else np.zeros(rows.n_columns)
+        )
         kind = Binary if self.n_classes == 2 else Multinomial
         weight = self.weight if unit == 1 else self.weight / unit
         return kind(rows, self.codes, weight, centre, penalty, self.class_scales)
@@ -80,7 +82,7 @@ def balanced(task: Task, labels: Labels, counted: FloatArray) -> list[Labels]:
         return totals.sum(axis=-1, keepdims=True) / (n_classes * totals)
 
     totals, overall = folds.train_tally(codes, n_classes, counted), np.bincount(codes, counted)
-    # What is left of a class's weight must not be the rounding error of a subtraction.
+    # A fold starts from all rows less its own, so what is left must stand clear of rounding.
     fittable, by_fold = labels.fittable & (totals > 1e-6 * overall).all(axis=1), factors(totals)
     if lacking := np.count_nonzero(labels.fittable & ~fittable):
         warn(f"In {lacking} training folds a class has next to no weight, and can't be balanced.")

@@ -91,6 +91,11 @@ class Problem(ABC):
         """z for a few rows."""
         return design(self.rows.take(rows), self.centre, self.width)
 
+    def blanked(self, rows: IntArray | slice, values: FloatArray) -> FloatArray:
+        """Values (rows, anything) with zeros for the rows of no weight, which may overflow."""
+        counted = self.weight[rows] > 0
+        return values if counted.all() else np.where(counted[:, None], values, 0.0)
+
     def unscaled(self, count: int) -> FloatArray:
         return np.ones((count, self.penalty.n_outputs + 1))
 

@@ -16,6 +16,8 @@ from fastcv.folds.folds import Folds
 SAFETY = 0.5
 # From this many rows, a fold's extremes are nearly those of all rows, and not worth finding.
 _LARGE_FOLD = 500
+# Unless a row of no weight reaches this many times further than all others: that costs a pass.
+_WILD_REACH = 30
 
 
 Optima = dict[bytes, tuple[FloatArray, FloatArray]]
@@ -73,17 +75,15 @@ class Solution:
             over_classes(self.logits - self.base.logits[tests.rows], np.max), np.maximum
         )
 
-    def _extremes(self, chosen: IntArray) -> tuple[FloatArray | float, FloatArray | float]:
-        """The largest reach and the least |logit| among each fold's held-out rows, or bounds."""
-        tests = self.folds.tests
-        if are_large(self.folds):
-            return float(self.base.reach.max()), 0.0
-        own = tests.select(chosen)
-        logits = over_classes(self.base.logits[own.rows], np.min)
-        return own.reduce(self.base.reach[own.rows], np.maximum), own.reduce(logits, np.minimum)
-
     def allowed_distance(self, chosen: IntArray, moved: FloatArray) -> FloatArray:
-        return allowed_distance(self.rtol, *self._extremes(chosen), moved)
+        """The least that any held-out row of each fold allows, or a bound on that."""
+        base = self.base
+        if are_large(self.folds) and (reach := base.reach.max()) <= _WILD_REACH * base.widest_reach:
+            return allowed_distance(self.rtol, reach, 0.0, moved)
+        own = self.folds.tests.select(chosen)
+        logits = over_classes(base.logits[own.rows], np.min)
+        by_row = allowed_distance(self.rtol, base.reach[own.rows], logits, own.spread(moved))
+        return own.reduce(by_row, np.minimum)
 
     def is_within_tolerance(
         self, chosen: IntArray, moved: FloatArray, distance: FloatArray

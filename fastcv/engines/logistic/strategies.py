@@ -49,6 +49,16 @@ _SOFTMAX: Link = {
 }
 
 
+def count_fits(model: Logistic, n_classes: int) -> int:
+    """How many logistic regressions the strategy fits in each fold, at most."""
+    counts = {
+        "softmax": 1,
+        "one-vs-rest": n_classes,
+        "one-vs-one": n_classes * (n_classes - 1) // 2,
+    }
+    return counts.get(model.strategy, int(n_classes * model.code_size))
+
+
 def strategy_of(model: Logistic, n_classes: int) -> Strategy:
     classes, zero_one = indices(n_classes), indices(2)
     if model.strategy == "softmax":

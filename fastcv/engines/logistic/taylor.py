@@ -32,8 +32,9 @@ class TaylorModel:
         self._point, self._widest, self._rtol = base.without_rows(), base.widest_reach, rtol
         penalty = replace(problem.penalty, scales=None)
         self._kind = partial(type(problem), centre=problem.centre, penalty=penalty)
-        self.light_reach = float(np.partition(base.reach, -1 - n_heavy)[-1 - n_heavy])
-        self.heavy = np.flatnonzero(base.reach > self.light_reach)
+        reach = base.training_reach
+        self.light_reach = float(np.partition(reach, -1 - n_heavy)[-1 - n_heavy])
+        self.heavy = np.flatnonzero(reach > self.light_reach)
         self._table = _half_contraction(
             problem.skew_sums(base, whitener, self.light_reach), problem.size
         )
@@ -53,7 +54,7 @@ class TaylorModel:
         self._by_class: Sums = ()
         """The same for the light rows of each class, if the folds weigh the classes anew."""
         if problem.class_scales is not None:
-            light, classes = base.reach <= self.light_reach, range(penalty.n_outputs + 1)
+            light, classes = reach <= self.light_reach, range(penalty.n_outputs + 1)
             lists = Segments.of([np.flatnonzero(light & (problem.codes == c)) for c in classes])
             coefs = np.tile(base.coef, (len(lists), 1))
             terms = problem.newton_terms(lists, coefs, problem.unscaled(len(lists)))

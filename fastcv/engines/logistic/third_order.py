@@ -73,7 +73,7 @@ def _plan(solution: Solution, bearable: FloatArray) -> int | None:
     least, choice = len(bearable) * descent, None
     if building > least:
         return None
-    widest_first = np.sort(solution.base.reach)[::-1]
+    widest_first = np.sort(solution.base.training_reach)[::-1]
     most = min(n_rows // 3, _MOST_HEAVY_ENTRIES // q)
     for n_heavy in [0, *(4**k for k in range(2, 12) if 4**k < most)]:
         hopeful = np.count_nonzero(bearable > widest_first[n_heavy])

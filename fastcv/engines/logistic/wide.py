@@ -25,12 +25,19 @@ _JITTER = 1e-13
 _BATCH_ENTRIES = 2**18
 
 
-def row_space(X: Any, looseness: float) -> FloatArray:
+def row_space(X: Any, weight: FloatArray | None, looseness: float) -> FloatArray:
     """F, (rows, rows), with FFᵀ = XXᵀ.
 
     The jitter moves a logit by at most its size times C times a row's weight. `looseness` is
     that product over the tolerance.
     """
+    if weight is not None and not weight.all():
+        # A row of F is linear in its row of X, so those of no weight can be shrunk meanwhile.
+        sizes = abs(X).max(axis=1)
+        sizes = sizes.toarray().ravel() if sparse.issparse(sizes) else sizes
+        excess = np.maximum(1.0, sizes / (sizes[weight > 0].max(initial=0.0) or 1.0))
+        excess[weight > 0] = 1.0
+        return row_space(sparse.diags_array(1 / excess) @ X, None, looseness) * excess[:, None]
     kernel = X @ X.T
     kernel = kernel.toarray() if sparse.issparse(kernel) else kernel
     jitter = _JITTER * np.diag(kernel) + 1e-300
@@ -46,10 +53,10 @@ def row_space(X: Any, looseness: float) -> FloatArray:
     return np.ascontiguousarray(np.transpose(np.linalg.qr(X.T, mode="r")))
 
 
-def centred(rows: Rows, model: Logistic) -> Any:
+def centred(rows: Rows, weight: FloatArray | None, model: Logistic) -> Any:
     if sparse.issparse(rows.X):
         return rows.X
-    return rows.take(slice(None)) - (robust_centre(rows) if model.absorbs_shifts else 0.0)
+    return rows.take(slice(None)) - (robust_centre(rows, weight) if model.absorbs_shifts else 0.0)
 
 
 def solve_path(task: Task, labels: Labels, models: Sequence[Logistic]) -> Iterator[Outcome]:
@@ -57,7 +64,7 @@ def solve_path(task: Task, labels: Labels, models: Sequence[Logistic]) -> Iterat
     if np.isinf(models[-1].C):
         raise Declined("with more columns than rows and no penalty there is no unique optimum")
     folds, workers, n_rows = task.folds, task.rows.workers, task.rows.n_rows
-    X, tests, scales = centred(task.rows, models[0]), folds.tests, labels.scales
+    X, tests, scales = centred(task.rows, labels.weight, models[0]), folds.tests, labels.scales
     assert scales is not None
     shape = (len(tests.rows), labels.n_classes) if labels.n_classes > 2 else (len(tests.rows),)
     status = np.full((len(models), len(folds)), Status.RESCUE, dtype=np.int8)
@@ -69,7 +76,7 @@ def solve_path(task: Task, labels: Labels, models: Sequence[Logistic]) -> Iterat
     def span(squared_scales: FloatArray) -> FloatArray:
         factors = squared_scales**-0.5
         scaled = X @ sparse.diags_array(factors) if sparse.issparse(X) else X * factors
-        return row_space(scaled, models[-1].C * heaviest / task.rtol)
+        return row_space(scaled, labels.weight, models[-1].C * heaviest / task.rtol)
 
     def work(batch: IntArray) -> None:
         # The folds' copies of the rows are stacked, and each fold lists only its own.
@@ -81,11 +88,13 @@ def solve_path(task: Task, labels: Labels, models: Sequence[Logistic]) -> Iterat
         train, test = (
             _shifted(lists, n_rows) for lists in (folds.train_lists(batch), tests.select(batch))
         )
+        matters = own.weight > 0
+        matters[test.rows] = True
         coefs = None
         for candidate, model in enumerate(models):
             problem = own.problem(Rows(stacked, workers), model)
             lengths = np.sqrt(2 + 2 * row_norms(stacked - problem.centre) ** 2)
-            longest = lengths.reshape(len(batch), -1).max(axis=1)
+            longest = np.where(matters, lengths, 0.0).reshape(len(batch), -1).max(axis=1)
 
             def is_settled(active: IntArray, now: Iterates, longest: Any = longest) -> BoolArray:
                 reach = longest[active] * row_norms(now.whitener.reshape(len(active), -1))

@@ -93,6 +93,7 @@ def block_grams(
 ) -> tuple[FloatArray, FloatArray]:
     """Gram matrices in the basis, where they are well conditioned however X is."""
     U = design(X, centre, len(W)) @ W
+    U[weight == 0] = 0.0
     return grams(U, weight, targets, rows, starts, np.zeros(U.shape[1]), U.shape[1])
 
 

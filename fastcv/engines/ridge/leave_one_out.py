@@ -86,7 +86,7 @@ class _Formula:
             for c, rescaling in enumerate(self.rescalings):
                 good[c] &= rescaling.correct(residuals[c], U, scales, weight, reach[c])
             np.subtract(targets, residuals, out=values)
-        return values, good, weight * reach[0]
+        return values, good, np.where(weight > 0, weight * reach[0], 0.0)
 
 
 @dataclass(frozen=True)

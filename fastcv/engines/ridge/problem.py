@@ -27,7 +27,7 @@ class Problem:
     folds: Folds
     model: Ridge
     targets: FloatArray
-    """(targets, rows), less `offset`."""
+    """(targets, rows), less `offset`. It is 0 for a row of no weight, whose y may be anything."""
     offset: FloatArray
     weight: FloatArray
     centre: FloatArray
@@ -39,10 +39,13 @@ class Problem:
         rows, recipe, model = task.rows, task.recipe, task.recipe.models[0]
         centre, offset = np.zeros(rows.n_columns), np.zeros(targets.shape[1])
         if model.intercept:
-            centre, offset = robust_centre(rows), robust_centre(Rows(targets, rows.workers))
+            centre = robust_centre(rows, recipe.weight)
+            offset = robust_centre(Rows(targets, rows.workers), recipe.weight)
         weight = unit_weights(rows.n_rows) if recipe.weight is None else recipe.weight
         scales = fold_scales(rows, recipe.scaler, task.folds)
         centred = np.ascontiguousarray((targets - offset).T)
+        if recipe.weight is not None:
+            centred[:, weight == 0] = 0.0
         return cls(
             rows, task.folds, model, centred, offset, weight, centre, scales, task.wants_leverage
         )

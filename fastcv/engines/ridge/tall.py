@@ -54,7 +54,7 @@ def _block_leverage(
     reach = ridge.held_out(
         X, weight, no_targets, centre, basis, gains, gains[:0], 0.0, np.empty(0)
     )[1]
-    return (weight * reach[0],)
+    return (np.where(weight > 0, weight * reach[0], 0.0),)
 
 
 def _from_grams(
@@ -95,6 +95,7 @@ def _from_grams(
         solved &= EPS * worst * np.maximum(fitted, np.sqrt(rows.n_rows)) < _MOST_ERROR
         coefs = coefs @ W.T
         values = responses(rows, tests, problem.centre, coefs).reshape(-1, n_alphas, n_targets)
+        solved &= tests.reduce(np.isfinite(values).all(axis=2), np.logical_and).T
         return batch, np.ascontiguousarray(values.transpose(1, 0, 2)), solved, strain[0]
 
     if folds.complementary:

@@ -33,7 +33,7 @@ def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
     shares = shares and weight.min() * _MOST_WEIGHT_RATIO > weight.max()
     leverage = None
     if shares or problem.wants_leverage:
-        Z = (X - problem.centre) / np.sqrt(problem.squared_scales)
+        Z = (X - problem.centre) * (weight[:, None] > 0) / np.sqrt(problem.squared_scales)
         vectors, squares, _ = _spectrum(Z, weight, problem.model.intercept, alphas[0], Z[:0])
         gains = _gains(problem, squares, alphas)
         leverage = np.square(vectors) @ np.nan_to_num(squares * gains[0])
