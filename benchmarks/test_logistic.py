@@ -17,6 +17,8 @@ from sklearn.preprocessing import StandardScaler
 
 import fastcv
 from benchmarks import peers
+from tests.cases import strengths
+from tests.naive import strength
 
 SCALED = make_pipeline(StandardScaler(), LogisticRegression())
 SPLITTERS = {
@@ -81,21 +83,22 @@ def test_leave_one_group_out(race, load):
 def test_weekly_has_the_published_number_of_errors(data_folder):
     weekly = pd.read_csv(data_folder / "Weekly.csv")
     X, y = weekly[["Lag1", "Lag2"]], weekly["Direction"]
-    model = LogisticRegression(C=np.inf)
+    model = LogisticRegression(**strength(np.inf))
     result = fastcv.evaluate(model, X, y, cv="loo", scoring="error_rate", engine="fast")
     assert result.fold_scores["error_rate"].sum() == 490
 
 
 def test_a_path_of_penalties(race, load):
     X, y = load("100,000 × 50")
-    grid, cv = np.logspace(-4, 4, 20), StratifiedKFold(10)
+    grid, cv = strengths(np.logspace(-4, 4, 20)), StratifiedKFold(10)
 
     def theirs(n_jobs):
-        LogisticRegressionCV(Cs=grid, cv=cv, n_jobs=n_jobs).fit(X, y)
+        path = {f"{name}s": values for name, values in grid.items()}  # Cs or alphas
+        LogisticRegressionCV(**path, cv=cv, n_jobs=n_jobs).fit(X, y)
 
     race(
         "`GridSearchCV`, 10-fold × 20 values of C, 100,000 × 50",
-        lambda: fastcv.GridSearchCV(LogisticRegression(), {"C": grid}, cv=cv).fit(X, y),
+        lambda: fastcv.GridSearchCV(LogisticRegression(), grid, cv=cv).fit(X, y),
         lambda: peers.Peer("`LogisticRegressionCV`", peers.over_jobs(theirs)),
         lambda search: peers.verified_gap(search.best_estimator_, X, y, 4, cv=cv),
     )

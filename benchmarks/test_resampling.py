@@ -8,6 +8,7 @@ from sklearn.linear_model import RidgeClassifier
 import fastcv
 from benchmarks import peers
 from benchmarks.test_logistic import SCALED
+from tests.cases import strengths
 from tests.naive import converged
 
 # Permutations that the peer runs. Its time for all of them is in proportion.
@@ -37,7 +38,7 @@ def test_permutations(race, load, name, model, cv, count):
 
 def test_nested(race, load):
     (X, y), outer = load("wdbc"), ms.StratifiedKFold(10)
-    grid = {"logisticregression__C": np.logspace(-4, 4, 20)}
+    grid = strengths(np.logspace(-4, 4, 20), "logisticregression__")
 
     def theirs(n_jobs, model=SCALED):
         return ms.cross_val_score(

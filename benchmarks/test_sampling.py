@@ -1,7 +1,6 @@
 """Resampled training rows."""
 
-from imblearn.pipeline import make_pipeline as make_sampling_pipeline
-from imblearn.under_sampling import RandomUnderSampler
+import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import RepeatedStratifiedKFold
 from sklearn.pipeline import make_pipeline
@@ -29,7 +28,8 @@ def test_undersampled(race, load):
 
 
 def test_a_sampler_in_the_pipeline(race, load):
-    sampler = RandomUnderSampler(random_state=0)
-    model = make_sampling_pipeline(sampler, StandardScaler(), LogisticRegression())
+    pipeline = pytest.importorskip("imblearn.pipeline")
+    sampler = pytest.importorskip("imblearn.under_sampling").RandomUnderSampler(random_state=0)
+    model = pipeline.make_pipeline(sampler, StandardScaler(), LogisticRegression())
     work = "10×10-fold, `RandomUnderSampler`, mammography"
     against_the_loop(race, work, model, *load("mammography"), TEN_BY_TEN)

@@ -2,10 +2,14 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
+import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+
+from tests import naive
 
 LINE = np.arange(6.0)[:, None]
 LABELS = np.array([0, 0, 1, 0, 1, 1])
@@ -26,6 +30,19 @@ def two_classes(n_rows=60, n_columns=3, seed=0):
 
 def scaled(model, **options):
     return make_pipeline(StandardScaler(**options), model)
+
+
+def strengths(values, prefix=""):
+    """A grid over these values of `LogisticRegression`'s C, in any version's spelling."""
+    (name,) = naive.strength(1.0)
+    return {prefix + name: [naive.strength(C)[name] for C in values]}
+
+
+def expect_deprecations_of(model):
+    """For a block in which scikit-learn fits the model: from 1.10, liblinear warns."""
+    if "liblinear" in repr(model) and "alpha" in naive.strength(1.0):
+        return pytest.warns(FutureWarning, match="'(liblinear|intercept_scaling)' was deprecated")
+    return nullcontext()
 
 
 def logits_of(result):

@@ -16,4 +16,6 @@ def test_examples_run_without_error_or_warning(page):
     assert EXAMPLES[page]
     namespace = {"__name__": "__main__"}
     for block in EXAMPLES[page]:
+        if "imblearn" in block:
+            pytest.importorskip("imblearn")
         exec(compile(block, page, "exec"), namespace)

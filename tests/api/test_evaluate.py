@@ -11,6 +11,7 @@ from sklearn.metrics import f1_score, make_scorer
 from sklearn.svm import SVC
 
 from fastcv import evaluate
+from tests import naive
 from tests.cases import assert_within_contract, logits_of, scaled, two_classes
 
 X, y = two_classes()
@@ -79,7 +80,7 @@ def test_model_is_unchanged():
         ({"rtol": 0}, "rtol"),
         ({"verify": -1}, "verify"),
         ({"n_jobs": 0}, "n_jobs"),
-        ({"model": LogisticRegression(C=-1)}, "'C'"),
+        ({"model": LogisticRegression(**naive.strength(-1))}, "'{}'".format(*naive.strength(-1))),
     ],
 )
 def test_bad_input_names_its_cause(change, cause):

@@ -17,7 +17,7 @@ from sklearn.preprocessing import FunctionTransformer, Normalizer, PolynomialFea
 
 import fastcv
 from tests import naive
-from tests.cases import LINE, TARGET, WEIGHTS, scaled, two_classes
+from tests.cases import LINE, TARGET, WEIGHTS, scaled, strengths, two_classes
 
 X, y = (part[:80] for part in load_diabetes(return_X_y=True))
 ALPHAS = [0.01, 0.1, 1.0]
@@ -83,7 +83,7 @@ def test_a_search_equals_scikit_learns(model, grid, options):
 @pytest.mark.parametrize("cv", [3, ms.LeaveOneOut()])
 def test_a_path_of_penalties_equals_converged_refits(cv, fits):
     X, y = two_classes(40)
-    model, grid = scaled(LogisticRegression()), {"logisticregression__C": [100, 0.01, 1]}
+    model, grid = scaled(LogisticRegression()), strengths([100, 0.01, 1], "logisticregression__")
     theirs = ms.GridSearchCV(naive.converged(model), grid, cv=cv, scoring="neg_brier_score").fit(
         X, y
     )
@@ -91,7 +91,7 @@ def test_a_path_of_penalties_equals_converged_refits(cv, fits):
     ours = fastcv.GridSearchCV(model, grid, cv=cv, scoring="neg_brier_score").fit(X, y)
     assert_same_search(ours, theirs, 1e-5)
     assert len(calls) == 1
-    assert ours.best_estimator_[-1].solver == "lbfgs"
+    assert ours.best_estimator_[-1].solver == LogisticRegression().solver
 
 
 def test_other_steps_are_fitted_once_per_fold_and_the_path_is_shared(fits):
@@ -177,7 +177,7 @@ def test_one_standard_error_picks_the_simplest_that_is_close(name, chosen):
 
 def test_a_long_path_that_shares_its_bases_equals_converged_refits():
     X, y = two_classes(3000, 4)
-    options = {"param_grid": {"C": np.logspace(-3, 3, 13)}, "scoring": "neg_log_loss", "cv": 3}
+    options = {"param_grid": strengths(np.logspace(-3, 3, 13)), "scoring": "neg_log_loss", "cv": 3}
     theirs = ms.GridSearchCV(naive.converged(LogisticRegression()), **options).fit(X, y)
     ours = fastcv.GridSearchCV(LogisticRegression(), **options).fit(X, y)
     for key in ("split0_test_score", "split2_test_score"):

@@ -34,7 +34,7 @@ SPLITTERS = {
 }
 MODELS = {
     "logistic": LogisticRegression(),
-    "scaled logistic": scaled(LogisticRegression(C=0.1)),
+    "scaled logistic": scaled(LogisticRegression(**naive.strength(0.1))),
     "ranged logistic": make_pipeline(MinMaxScaler(), LogisticRegression()),
     "ridge": Ridge(),
     "scaled ridge": scaled(Ridge(3)),

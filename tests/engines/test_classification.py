@@ -15,7 +15,16 @@ from fastcv.engines.contract import Status
 from fastcv.engines.logistic import cascade, third_order
 from fastcv.recipes.recipe import sklearn_is_at_least
 from tests import naive
-from tests.cases import ALTERNATING, BLANK, LINE, assert_within_contract, logits_of, scaled
+from tests.cases import (
+    ALTERNATING,
+    BLANK,
+    LINE,
+    assert_within_contract,
+    expect_deprecations_of,
+    logits_of,
+    scaled,
+    strengths,
+)
 
 SPLITTERS = {
     "loo": ms.LeaveOneOut(),
@@ -49,7 +58,7 @@ def check(model, X, y, cv, weight=None):
 @pytest.mark.parametrize(
     ("model", "n_classes"),
     [
-        (LogisticRegression(C=3), 4),
+        (LogisticRegression(**naive.strength(3)), 4),
         (scaled(LogisticRegression()), 3),
         (LogisticRegression(fit_intercept=False), 3),
         (scaled(BALANCED), 2),
@@ -68,7 +77,8 @@ def check(model, X, y, cv, weight=None):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_logits_equal_refits(model, n_classes, cv, weighted):
     weight = np.random.default_rng(1).uniform(0.2, 3, 30) if weighted else None
-    check(model, *data(n_classes=n_classes), cv, weight)
+    with expect_deprecations_of(model):
+        check(model, *data(n_classes=n_classes), cv, weight)
 
 
 @pytest.mark.parametrize("cv", ["loo", "repeated"])
@@ -96,7 +106,7 @@ def test_strategies_equal_refits(model, n_classes, cv):
     [
         (LogisticRegression(), 2),
         (scaled(BALANCED, with_mean=False), 2),
-        (scaled(LogisticRegression(C=0.3), with_mean=False), 3),
+        (scaled(LogisticRegression(**naive.strength(0.3)), with_mean=False), 3),
         (OneVsOneClassifier(LogisticRegression()), 3),
     ],
     ids=str,
@@ -109,7 +119,7 @@ def test_wide_data_equals_refits(model, n_classes, form, cv):
 
 @pytest.mark.parametrize("load", [load_iris, load_wine])
 @pytest.mark.parametrize(
-    "model", [LogisticRegression(), scaled(LogisticRegression(C=100))], ids=str
+    "model", [LogisticRegression(), scaled(LogisticRegression(**naive.strength(100)))], ids=str
 )
 def test_real_data_equals_refits(load, model):
     check(model, *load(return_X_y=True), "loo")
@@ -118,7 +128,7 @@ def test_real_data_equals_refits(load, model):
 @given(st.integers(0, 999), st.integers(2, 5), st.integers(1, 30), st.floats(-2, 2), st.booleans())
 @pytest.mark.filterwarnings("ignore:Line search of Newton")  # the refit, already at its optimum
 def test_any_problem_equals_refits(seed, n_classes, n_columns, power, scale):
-    model = LogisticRegression(C=10**power)
+    model = LogisticRegression(**naive.strength(10**power))
     check(
         scaled(model) if scale else model,
         *data(24, n_columns, n_classes, seed),
@@ -131,7 +141,7 @@ def test_a_path_inside_a_strategy_equals_refits(n_columns):
     X, y = data(n_columns=n_columns)
     model, grid = (
         scaled(OneVsRestClassifier(BALANCED)),
-        {"onevsrestclassifier__estimator__C": [5, 0.1, 1]},
+        strengths([5, 0.1, 1], "onevsrestclassifier__estimator__"),
     )
     options = {"cv": 3, "scoring": "neg_log_loss", "refit": False}
     ours = fastcv.GridSearchCV(model, grid, **options).fit(X, y).cv_results_
@@ -164,7 +174,7 @@ def test_one_against_one_breaks_a_tie_of_votes_by_confidence():
 def test_separable_classes_without_a_penalty_are_not_called_exact():
     with pytest.warns(UserWarning, match="no unique finite optimum"):
         result = fastcv.evaluate(
-            scaled(LogisticRegression(C=np.inf)), *load_iris(return_X_y=True), cv=3
+            scaled(LogisticRegression(**naive.strength(np.inf))), *load_iris(return_X_y=True), cv=3
         )
     assert result.engine == "refit"
 

@@ -46,11 +46,12 @@ def test_weights_are_not_normalised():
     ("options", "intercept", "slope"),
     [
         ({}, -1.917634, 0.767054),
-        ({"C": np.inf}, -2.5 * 1.2140276, 1.214028),
+        (naive.strength(np.inf), -2.5 * 1.2140276, 1.214028),
         ({"solver": "liblinear", "tol": 1e-12}, -0.586975, 0.412375),
         ({"solver": "liblinear", "tol": 1e-12, "intercept_scaling": 100}, -1.917096, 0.766910),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*(liblinear|intercept_scaling). was deprecated:FutureWarning")
 def test_objective_is_that_of_the_solver_and_penalty(options, intercept, slope):
     result = evaluate(LR(**options), LINE, LABELS, cv=[(range(6), [0, 1])])
     table = result.predictions
@@ -59,10 +60,11 @@ def test_objective_is_that_of_the_solver_and_penalty(options, intercept, slope):
 
 
 @pytest.mark.filterwarnings("ignore:.*penalty")
+@pytest.mark.skipif("penalty" not in LR().get_params(), reason="this scikit-learn has no penalty")
 def test_explicit_penalty_wins_over_C():
     ours, theirs = (
         evaluate(model, LINE, LABELS, cv=LOO[:1], engine="fast")
-        for model in (LR(penalty=None, C=0.01), LR(C=np.inf))
+        for model in (LR(penalty=None, C=0.01), LR(**naive.strength(np.inf)))
     )
     assert_within_contract(logits_of(ours), logits_of(theirs))
 
@@ -144,7 +146,7 @@ def test_integer_cv_is_stratified_and_unshuffled():
 
 @pytest.mark.parametrize("y", [[0, 0, 0, 1, 1, 1], LABELS], ids=["every fold", "two folds"])
 def test_separable_folds_warn_and_use_the_model_as_given(y):
-    model = LR(C=np.inf)
+    model = LR(**naive.strength(np.inf))
     with pytest.warns(UserWarning, match="no unique finite optimum"):
         ours = cross_val_predict(model, LINE, y, cv="loo", method="decision_function")
     assert_allclose(
@@ -154,7 +156,7 @@ def test_separable_folds_warn_and_use_the_model_as_given(y):
 
 def test_finite_fold_beside_separable_ones_is_exact():
     with pytest.warns(UserWarning, match="separable"):
-        result = evaluate(LR(C=np.inf), LINE, LABELS, cv="loo")
+        result = evaluate(LR(**naive.strength(np.inf)), LINE, LABELS, cv="loo")
     assert (result.engine, result.n_rescued) == ("logistic", 2)
     assert logits_of(result)[0] == pytest.approx(-2.648587, rel=1e-6)
 

@@ -34,11 +34,11 @@ SPLITS = {
 }
 MODELS = {
     "bare": LogisticRegression(),
-    "scaled": scaled(LogisticRegression(C=0.1)),
-    "no intercept": LogisticRegression(C=10, fit_intercept=False),
+    "scaled": scaled(LogisticRegression(**naive.strength(0.1))),
+    "no intercept": LogisticRegression(**naive.strength(10), fit_intercept=False),
     "scaled, no intercept": scaled(LogisticRegression(fit_intercept=False), with_mean=False),
     "centred": scaled(LogisticRegression(), with_std=False),
-    "no penalty": scaled(LogisticRegression(C=np.inf)),
+    "no penalty": scaled(LogisticRegression(**naive.strength(np.inf))),
 }
 seeds = st.integers(0, 10_000)
 
@@ -71,7 +71,7 @@ def test_weighted_scaler_equals_refits(name):
     params = {f"{step}__sample_weight": WEIGHT for step in MODELS["scaled"].named_steps}
     expected = refitted(MODELS["scaled"], X, y, SPLITS[name], params)
     with config_context(enable_metadata_routing=True):
-        steps = StandardScaler(), LogisticRegression(C=0.1)
+        steps = StandardScaler(), LogisticRegression(**naive.strength(0.1))
         model = make_pipeline(*(step.set_fit_request(sample_weight=True) for step in steps))
         assert_within_contract(solved(model, X, y, SPLITS[name], sample_weight=WEIGHT), expected)
 
@@ -141,7 +141,11 @@ def test_each_tier_settles_folds_and_is_right(monkeypatch, tier, shape, options)
 
 @given(seeds, st.integers(1, 8), st.sampled_from([1e-3, 1.0, 100.0]))
 def test_random_problems_equal_refits(seed, n_columns, C):
-    arguments = scaled(LogisticRegression(C=C)), *two_classes(N, n_columns, seed), SPLITS["k-fold"]
+    arguments = (
+        scaled(LogisticRegression(**naive.strength(C))),
+        *two_classes(N, n_columns, seed),
+        SPLITS["k-fold"],
+    )
     assert_within_contract(solved(*arguments), refitted(*arguments))
 
 

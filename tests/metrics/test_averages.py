@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from imblearn.metrics import sensitivity_specificity_support
 from numpy.testing import assert_allclose
 from sklearn import metrics
 from sklearn import model_selection as ms
@@ -58,10 +57,11 @@ def test_scores_of_probabilities_take_weights_and_ties(name, n_classes):
 
 
 def test_sensitivity_and_specificity_of_many_classes():
+    oracle = pytest.importorskip("imblearn.metrics").sensitivity_specificity_support
     scoring = ["sensitivity", "specificity"]
     result = fastcv.evaluate(RidgeClassifier(), X, NAMES, cv="loo", scoring=scoring)
     table, said = pickle.loads(pickle.dumps(result)).class_scores, result.predictions["prediction"]
-    expected = sensitivity_specificity_support(NAMES, said, average=None)
+    expected = oracle(NAMES, said, average=None)
     assert table.index.tolist() == ["a", "b", "c"]
     assert_allclose(table[[*scoring, "count"]].T, expected)
     assert_allclose(table["precision"], metrics.precision_score(NAMES, said, average=None))

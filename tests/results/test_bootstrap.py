@@ -75,3 +75,16 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(ValueError, match=words):
             result.interval(*arguments)
+
+
+def test_resamples_that_lack_an_outlier_keep_their_r2(monkeypatch):
+    X, y = data(60)
+    y[0] = 1e10
+    tested = [(np.arange(40, 60), np.arange(40))]
+    result = fastcv.evaluate(Ridge(), X, y, cv=tested, scoring="r2")
+    monkeypatch.setattr(bootstrap, "_RESAMPLES", bootstrap._SCORER_RESAMPLES)
+    ours, one_by_one = (
+        bootstrap.resampled_scores(result._details.repeats(), np.arange(60), metric, 0.0)
+        for metric in (METRICS["r2"], lambda held: METRICS["r2"](held))
+    )
+    np.testing.assert_allclose(ours, one_by_one, atol=1e-12)

@@ -10,12 +10,12 @@ from sklearn.svm import SVC
 import fastcv
 from fastcv.runner import nested
 from tests import naive
-from tests.cases import assert_within_contract, scaled, two_classes
+from tests.cases import assert_within_contract, scaled, strengths, two_classes
 
 X, LABELS = two_classes(60)
 NUMBERS = X @ [1.0, 0.3, 0.1] + 3 * np.random.default_rng(0).standard_normal(60)
 OUTER = ms.KFold(4, shuffle=True, random_state=0)
-PENALTIES = {"logisticregression__C": [0.01, 0.1, 1, 10]}
+PENALTIES = strengths([0.01, 0.1, 1, 10], "logisticregression__")
 LOO = {"cv": ms.LeaveOneOut(), "scoring": "neg_mean_squared_error"}
 
 

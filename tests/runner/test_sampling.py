@@ -1,8 +1,5 @@
 import numpy as np
 import pytest
-from imblearn.over_sampling import SMOTE, RandomOverSampler
-from imblearn.pipeline import make_pipeline
-from imblearn.under_sampling import RandomUnderSampler
 from numpy.testing import assert_allclose
 from sklearn import model_selection as ms
 from sklearn.decomposition import PCA
@@ -11,6 +8,11 @@ from sklearn.preprocessing import StandardScaler
 
 import fastcv
 from tests import naive
+
+pytest.importorskip("imblearn")
+from imblearn.over_sampling import SMOTE, RandomOverSampler
+from imblearn.pipeline import make_pipeline
+from imblearn.under_sampling import RandomUnderSampler
 
 rng = np.random.default_rng(0)
 y = rng.permutation(np.repeat([0, 1], [70, 20]))
