@@ -66,7 +66,7 @@ def solve(task: Task) -> Iterator[Batch]:
 
 def _check(task: Task, model: Discriminant) -> None:
     n_rows, n_columns = task.rows.n_rows, task.rows.n_columns
-    check_classes(task)
+    check_classes(task.n_classes, task.folds)
     if task.n_classes < 2 or task.target.ndim != 1:
         raise Declined("discriminant analysis needs one column of labels with two classes or more")
     if task.recipe.weight is not None:

@@ -40,7 +40,7 @@ def solve(task: Task) -> Iterator[Batch]:
         raise Declined("GradientDescentLogistic takes no sample weights")
     if task.n_classes < 2:
         raise Declined("logistic regression needs two or more classes")
-    check_classes(task)
+    check_classes(task.n_classes, task.folds)
     shared, workers, n_folds = _Shared(task), task.rows.workers, len(task.folds)
     cells = len(shared.signs) * max(shared.design.shape)
     size = min(max(8, _BATCH_CELLS // cells), -(-n_folds // workers.n_threads))

@@ -4,7 +4,7 @@ These are errors and not `Declined`, as the refits' probabilities or models woul
 """
 
 from fastcv.blocks.memory import require_memory
-from fastcv.engines.contract import Task
+from fastcv.folds.folds import Folds
 
 # Five times ImageNet's. With only two rows in each, a table of rows by classes then takes 400 MB.
 _MOST_CLASSES = 5000
@@ -14,9 +14,9 @@ _MOST_FITS = 50_000
 _TABLES = 3
 
 
-def check_classes(task: Task, n_fits: int = 1) -> None:
+def check_classes(n_classes: int, folds: Folds, n_fits: int = 1) -> None:
     """`n_fits` is the number of models that a multiclass strategy fits in each fold."""
-    n_classes, n_held_out = task.n_classes, len(task.folds.tests.rows)
+    n_held_out = len(folds.tests.rows)
     advice = "If y holds quantities, use a regressor; otherwise merge or drop rare classes."
     if n_classes > _MOST_CLASSES:
         raise ValueError(

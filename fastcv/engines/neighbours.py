@@ -34,7 +34,7 @@ _VOTES: Link = {"predict_proba": lambda shares: shares, "predict": lambda shares
 def solve(task: Task) -> Iterator[Batch]:
     if task.recipe.weight is not None:
         raise Declined("nearest neighbours take no sample_weight")
-    check_classes(task)
+    check_classes(task.n_classes, task.folds)
     folds, workers = task.folds, task.rows.workers
     space = _Space(task)
     complete = np.ones(len(folds), dtype=bool)

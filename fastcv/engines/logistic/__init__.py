@@ -32,7 +32,7 @@ def solve(task: Task) -> Iterator[Batch]:
     models, rows, folds = [task.recipe.models[i] for i in order], task.rows, task.folds
     if task.n_classes < 2:
         raise Declined("y has only one class")
-    check_classes(task, count_fits(models[0], task.n_classes))
+    check_classes(task.n_classes, task.folds, count_fits(models[0], task.n_classes))
     strategy = strategy_of(models[0], task.n_classes)
     size = int(strategy.codes.max()) * (min(rows.n_columns, rows.n_rows) + 1)
     if size > _MOST_COEFFICIENTS:

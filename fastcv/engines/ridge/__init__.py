@@ -34,7 +34,7 @@ def solve(task: Task) -> Iterator[Batch]:
     if task.n_classes == 1:
         raise Declined("y has only one class")
     if task.n_classes:
-        check_classes(task)
+        check_classes(task.n_classes, task.folds)
         classes = np.arange(task.n_classes) if task.n_classes > 2 else np.array([1])
         targets = np.where(task.target[..., None] == classes, 1.0, -1.0).reshape(len(targets), -1)
         link = _MANY_CLASSES if task.n_classes > 2 else _TWO_CLASSES
