@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 import fastcv
 from benchmarks.peers import best_seconds
-from fastcv.kernels.logistic import fold_gradients
+from fastcv.models.glm.kernels.logistic import fold_gradients
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 
@@ -18,6 +20,17 @@ class NoFastPathError(ValueError):
 
 class Declined(Exception):
     """An engine can't take this work, so it is refitted. The message is shown to the user."""
+
+
+@contextmanager
+def declining(what: str) -> Iterator[None]:
+    """Decline on any error. If it is the user's, the refits meet it again and report it."""
+    try:
+        yield
+    except (Declined, MemoryError):
+        raise
+    except Exception as error:
+        raise Declined(f"{what}: {error}") from error
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

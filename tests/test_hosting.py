@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastcv
 from fastcv.blocks import rows, workers
-from fastcv.kernels import logistic
+from fastcv.models.glm.kernels import logistic
 from tests.cases import run_python, scaled, two_classes
 
 X, y = two_classes(3000, 8)

@@ -7,23 +7,30 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import clone, is_regressor
 from sklearn.dummy import DummyRegressor
-from sklearn.metrics import get_scorer
 from sklearn.utils import check_array
 
 from fastcv.api.inputs import read_inputs
-from fastcv.arrays import FloatArray
+from fastcv.arrays import BoolArray, FloatArray
+from fastcv.errors import warn
 from fastcv.folds.folds import Folds
 from fastcv.results.components import ComponentSelection
 from fastcv.runner.chunked import never_gather
+from fastcv.runner.plan import Needs, make_plan
 from fastcv.runner.request import Request
-from fastcv.runner.scores import SINGLE, score_folds
+from fastcv.runner.scorers import SINGLE, read_measures
+from fastcv.runner.scores import score_folds
 
 _RULES = ("min", "plateau", "one-se")
 # PRESS has stopped falling once no further count takes it below this part of itself.
 _PLATEAU = 0.95
 _SCORING = "neg_mean_squared_error"
+# Up to this many components, which is twice what spectra need, every count gets its refits.
+_ALWAYS_REFITTED = 50
+# The refits that all larger counts may take: some seconds, as each extracts every component anew.
+_MOST_REFITS = 200
 
 
 def select_components(
@@ -71,7 +78,9 @@ def select_components(
     if not isinstance(max_components, Integral) or max_components < 1:
         raise ValueError(f"max_components must be a whole number from 1, got {max_components!r}")
     never_gather(X, "PLS and PCR do not run on its chunks")
-    request = read_inputs(model, X, y, cv, groups, None, random_state)
+    request = read_inputs(
+        model, X, y, cv, groups, None, random_state, n_jobs=n_jobs, error_score=np.nan
+    )
     names = [name for name in model.get_params() if name.split("__")[-1] == "n_components"]
     if len(names) != 1 or not is_regressor(model):
         raise ValueError(
@@ -84,12 +93,21 @@ def select_components(
     inputs = _inputs_of(request, names[0])
     most = min(max_components, inputs.shape[1], _fewest_training_rows(folds) - 1)
     candidates = [{names[0]: count} for count in range(1, most + 1)]
-    request = replace(request, candidates=candidates, n_jobs=n_jobs)
-    scores = score_folds(request, _SCORING, get_scorer(_SCORING))
-    errors = np.vstack([_errors_of_the_mean(folds, targets), -scores.test[SINGLE]])
-    if scores.coverage.reason is None and scores.coverage.status.any():
-        # Counts beyond the rank are rescued, and scikit-learn's PLS gives nonsense for them.
-        errors = errors[: 1 + _rank(np.asarray(inputs, dtype=np.float64))]
+    measures = read_measures(model, _SCORING, request.target)
+    plan = make_plan(replace(request, candidates=candidates), Needs(measures=measures))
+
+    def worth_refitting(left: BoolArray) -> BoolArray:
+        nonlocal most
+        if plan.reason is None and not sparse.issparse(
+            inputs
+        ):  # beyond the rank, scikit-learn's PLS gives nonsense
+            most = min(most, _rank(np.asarray(inputs, dtype=np.float64)))
+        most = _affordable(left[:most])
+        return left & (np.arange(len(left)) < most)[:, None]
+
+    scores = score_folds(replace(plan, worth_refitting=worth_refitting))
+    scores.report_failures(np.nan)
+    errors = np.vstack([_errors_of_the_mean(folds, targets), -scores.test[SINGLE][:most]])
     mse = errors @ folds.tests.sizes / len(folds.tests.rows)
     chosen = _choose(rule, mse, errors)
     best = clone(model).set_params(**{names[0]: chosen}) if chosen else DummyRegressor()
@@ -101,7 +119,21 @@ def select_components(
         rule=rule,
         engine=scores.coverage.engine,
         reason=scores.coverage.reason,
+        n_rescued=int(scores.coverage.rescued[:most].any(axis=0).sum()),
     )
+
+
+def _affordable(left: BoolArray) -> int:
+    """How many counts to keep, where `left` is the (counts, folds) that would be refitted."""
+    refits = np.cumsum(left[_ALWAYS_REFITTED:].sum(axis=1))
+    if not (refits > _MOST_REFITS).any():
+        return len(left)
+    most = _ALWAYS_REFITTED + int(np.count_nonzero(refits <= _MOST_REFITS))
+    warn(
+        f"The table stops at {most} components: beyond {_ALWAYS_REFITTED}, the limit is "
+        f"{_MOST_REFITS} refits, and {refits[-1]:,} would be needed."
+    )
+    return most
 
 
 def _inputs_of(request: Request, name: str) -> Any:

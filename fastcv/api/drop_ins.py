@@ -9,11 +9,13 @@ import numpy as np
 from sklearn.preprocessing import LabelEncoder
 
 from fastcv.arrays import FloatArray
-from fastcv.runner.nested import score_nested_or_not
-from fastcv.runner.request import read_target
-from fastcv.runner.responses import predict_rows
-from fastcv.runner.routing import make_request
-from fastcv.runner.scorers import named_metrics, sklearn_scorer
+from fastcv.runner.arguments import read_request
+from fastcv.runner.nested import plan_nested_or_not
+from fastcv.runner.plan import Needs, make_plan
+from fastcv.runner.predictions import predict_rows
+from fastcv.runner.scorers import SINGLE, one_metric
+from fastcv.runner.scores import score_folds
+from fastcv.runner.target import read_target
 
 _METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 
@@ -49,23 +51,14 @@ def cross_validate(
     >>> sorted(cross_validate(LogisticRegression(), X, y, scoring=["accuracy", "roc_auc"]))
     ['fit_time', 'score_time', 'test_accuracy', 'test_roc_auc']
     """
-    target = read_target(estimator, y)
-    scorer = sklearn_scorer(estimator, scoring, target, error_score == "raise")
-    request = make_request(
-        "cross_validate",
-        *(estimator, X, y, target),
-        groups=groups,
-        cv=cv,
-        scorer=scorer,
-        params=params,
-        n_jobs=n_jobs,
-        verbose=verbose,
-        pre_dispatch=pre_dispatch,
-        error_score=error_score,
+    given = {"groups": groups, "cv": cv, "params": params, "scoring": scoring}
+    options: dict[str, Any] = {"n_jobs": n_jobs, "verbose": verbose, "pre_dispatch": pre_dispatch}
+    request = read_request(
+        "cross_validate", estimator, X, y, error_score=error_score, **given, **options
     )
-    scores = score_nested_or_not(
-        request, scoring, scorer, train=return_train_score, estimators=return_estimator
-    )
+    needs = Needs((), request.measures, return_train_score, return_estimator)
+    scores = score_folds(plan_nested_or_not(request, needs), verbose)
+    scores.report_failures(error_score)
     result: dict[str, Any] = {
         "fit_time": scores.fit_time[0].copy(),
         "score_time": scores.score_time[0].copy(),
@@ -113,23 +106,10 @@ def cross_val_score(
     >>> print(cross_val_score(LogisticRegression(), X, y, cv=5).mean().round(4))
     0.9508
     """
-    if named_metrics(scoring) is not None:
-        raise ValueError(
-            "cross_val_score takes one metric in scoring; cross_validate takes several"
-        )
-    return cross_validate(
-        estimator,
-        X,
-        y,
-        groups=groups,
-        scoring=scoring,
-        cv=cv,
-        n_jobs=n_jobs,
-        verbose=verbose,
-        params=params,
-        pre_dispatch=pre_dispatch,
-        error_score=error_score,
-    )["test_score"]
+    given = {"groups": groups, "cv": cv, "params": params, "error_score": error_score}
+    options: dict[str, Any] = {"n_jobs": n_jobs, "verbose": verbose, "pre_dispatch": pre_dispatch}
+    scoring = one_metric("cross_val_score", scoring)
+    return cross_validate(estimator, X, y, scoring=scoring, **given, **options)["test_score"]
 
 
 def cross_val_predict(
@@ -159,22 +139,51 @@ def cross_val_predict(
     """
     if method not in _METHODS:
         raise ValueError(f"method must be one of {_METHODS}, got {method!r}")
-    request = make_request(
-        "cross_val_predict",
-        *(estimator, X, y, read_target(estimator, y)),
-        groups=groups,
-        cv=cv,
-        scorer=None,
-        params=params,
-        n_jobs=n_jobs,
-        verbose=verbose,
-        pre_dispatch=pre_dispatch,
-    )
+    given = {"groups": groups, "cv": cv, "params": params, "error_score": "raise"}
+    options: dict[str, Any] = {"n_jobs": n_jobs, "verbose": verbose, "pre_dispatch": pre_dispatch}
+    request = read_request("cross_val_predict", estimator, X, y, **given, **options)
     folds = request.folds
     if not (np.bincount(folds.tests.rows, minlength=folds.n_rows) == 1).all():
         raise ValueError("cross_val_predict only works for partitions")
     if method != "predict" and y is not None:
         # scikit-learn numbers the classes, so as to place the columns of a fold that lacks one.
-        numbered = np.apply_along_axis(LabelEncoder().fit_transform, 0, np.asarray(y))
+        numbered = np.apply_along_axis(LabelEncoder().fit_transform, 0, np.asarray(request.y))
         request = replace(request, y=numbered, target=read_target(estimator, numbered))
-    return predict_rows(request, method)
+    return predict_rows(plan_nested_or_not(request, Needs([method])))
+
+
+def validation_curve(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    param_name: str,
+    param_range: Any,
+    groups: Any = None,
+    cv: Any = None,
+    scoring: Any = None,
+    n_jobs: int | None = None,
+    pre_dispatch: int | str = "all",
+    verbose: int = 0,
+    error_score: float | str = np.nan,
+    params: dict[str, Any] | None = None,
+) -> tuple[FloatArray, FloatArray]:
+    """Drop-in for `sklearn.model_selection.validation_curve`: training and test scores.
+
+    Examples
+    --------
+    >>> from fastcv import validation_curve
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> train, test = validation_curve(Ridge(), X, y, param_name="alpha", param_range=[0.1, 1, 10])
+    >>> test.mean(axis=1).round(2)
+    array([0.48, 0.41, 0.14])
+    """
+    given = {"groups": groups, "cv": cv, "params": params, "error_score": error_score}
+    given |= {"scoring": one_metric("validation_curve", scoring)}
+    given |= {"candidates": [{param_name: value} for value in param_range]}
+    options: dict[str, Any] = {"n_jobs": n_jobs, "verbose": verbose, "pre_dispatch": pre_dispatch}
+    request = read_request("validation_curve", estimator, X, y, **given, **options)
+    scores = score_folds(make_plan(request, Needs((), request.measures, training=True)), verbose)
+    return scores.train[SINGLE], scores.test[SINGLE]

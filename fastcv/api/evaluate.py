@@ -4,30 +4,24 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
-from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
 from fastcv.api.inputs import read_inputs
-from fastcv.arrays import FloatArray
-from fastcv.engines.contract import Status
-from fastcv.recipes.searches import always_has
 from fastcv.results.cv_result import CVResult
-from fastcv.results.details import Details
 from fastcv.runner.chunked import never_gather
-from fastcv.runner.measures import (
-    Measure,
-    check_takes_pos_label,
-    kept_responses,
-    pool,
-    read_measures,
-)
-from fastcv.runner.request import DEFAULT_RTOL, Request, Target
-from fastcv.runner.responses import Collected, collect
-from fastcv.runner.scorers import default_positive
+from fastcv.runner.nested import plan_nested_or_not
+from fastcv.runner.plan import Needs
+from fastcv.runner.pooled import pooled_form, score_collected
+from fastcv.runner.predictions import collect
+from fastcv.runner.request import DEFAULT_RTOL, Request
+from fastcv.runner.scorers import read_measures
+from fastcv.runner.searches import always_has
+from fastcv.runner.target import Target
 from fastcv.runner.verify import verify as verify_folds
+
+# scikit-learn's named scorers that have a positive class of their own, and no twin of fastcv's.
+_FIXED_POSITIVE = ("jaccard", "positive_likelihood_ratio", "neg_negative_likelihood_ratio")
 
 
 def evaluate(
@@ -99,53 +93,50 @@ def evaluate(
     _check_options(engine, rtol, verify)
     if verify:
         never_gather(X, "verify refits folds")
-    request = read_inputs(model, X, y, cv, groups, sample_weight, random_state)
-    options: dict[str, Any] = {
-        "engine": engine,
-        "rtol": rtol,
-        "n_jobs": n_jobs,
-        "progress": progress,
-    }
-    return evaluate_request(replace(request, **options), scoring, pos_label, verify, started)
+    options = {"engine": engine, "rtol": rtol, "n_jobs": n_jobs, "progress": progress}
+    request = read_inputs(model, X, y, cv, groups, sample_weight, random_state, **options)
+    return evaluate_request(request, scoring, pos_label, verify, started)
 
 
 def evaluate_request(
     request: Request, scoring: Any, pos_label: Any, verify: int, started: float
 ) -> CVResult:
-    request, model, target = (
-        replace(request, wants_leverage=True, wants_influence=verify > 0),
-        request.estimator,
-        request.target,
-    )
-    groups = request.split_params.get("groups")
-    measures = read_measures(model, scoring, target)
-    positive = _positive(target, pos_label)
-    if positive != default_positive(target):
-        check_takes_pos_label(scoring)
+    model, target = request.estimator, request.target
+    if scoring is None and target is not None:
+        scoring = ["accuracy"] if target.n_classes else ["rmse", "r2"]
+    given = read_measures(model, [scoring] if isinstance(scoring, str) else scoring, target)
+    measures = {name: pooled_form(model, measure, target) for name, measure in given.items()}
+    positive = _positive(target, pos_label, [measure.name for measure in given.values()])
 
-    wanted = [] if target is None else ["predict"]
+    methods = [] if target is None else ["predict"]
     if target and target.n_classes and always_has(model, "predict_proba"):
-        wanted.append("predict_proba")
-    wanted += [measure.method for measure in measures.values() if measure.method]
-    scorers = {name: measure.scorer for name, measure in measures.items() if not measure.method}
-    collected = collect(request, wanted, scorers)
-    fold_scores, pooled_scores, details = _score(request, collected, measures, positive)
+        methods.append("predict_proba")
+    methods += [measure.method for measure in measures.values() if measure.method]
+    of_estimators = {
+        name: replace(given[name], methods=None, may_expand=False)
+        for name, measure in measures.items()
+        if not measure.method
+    }
+    needs = Needs([*dict.fromkeys(methods)], of_estimators, leverage=True, influence=verify > 0)
+    plan = plan_nested_or_not(request, needs)
+    if plan.groups:  # an engine's rawest response is kept too, and is what `verify` compares
+        rawest = [name for name in ("decision_function", "predict_proba") if hasattr(model, name)]
+        plan = replace(plan, needs=replace(needs, methods=[*dict.fromkeys(rawest[:1] + methods)]))
+    collected = collect(plan)
+    fold_scores, pooled_scores, details = score_collected(request, collected, measures, positive)
     seconds = time.perf_counter() - started
-    n_verified, gap = verify_folds(request, collected, verify)
-    coverage = collected.coverage
-    all_refitted = coverage.reason or coverage.choices
-    rescued = 0 if all_refitted else np.count_nonzero(coverage.status != Status.SOLVED)
+    n_verified, gap = verify_folds(plan, collected, verify)
     return CVResult(
-        engine=coverage.engine,
-        reason=coverage.reason,
+        engine=collected.coverage.engine,
+        reason=collected.coverage.reason,
         fold_scores=fold_scores,
         pooled_scores=pooled_scores,
-        n_rescued=int(rescued),
+        n_rescued=int(collected.coverage.rescued.sum()),
         n_verified=n_verified,
         verify_gap=gap,
         best_params=collected.best_params,
         seconds=seconds,
-        _details=replace(details, groups=None if groups is None else np.array(groups)),
+        _details=details,
     )
 
 
@@ -158,38 +149,18 @@ def _check_options(engine: Any, rtol: Any, verify: Any) -> None:
         raise ValueError(f"verify must be a number of folds, such as 20, got {verify!r}")
 
 
-def _positive(target: Target | None, pos_label: Any) -> int:
+def _positive(target: Target | None, pos_label: Any, metrics: list[str | None]) -> int:
     if pos_label is None:
-        return default_positive(target)
+        return 1 if target is None else target.positive
     if target is None or target.classes is None or target.n_classes != 2:
         raise ValueError("pos_label needs a classifier and exactly two classes")
     position = target.position_of(pos_label)
     if position is None:
         raise ValueError(f"pos_label={pos_label!r} is not a label in y: {target.classes.tolist()}")
+    for name in metrics:
+        if name in _FIXED_POSITIVE and position != target.positive:
+            raise ValueError(
+                f"pos_label does not reach the metric {name!r}; build it with make_scorer, and "
+                "name the positive class there"
+            )
     return position
-
-
-def _score(
-    request: Request, collected: Collected, measures: dict[str, Measure], positive: int
-) -> tuple[dict[str, FloatArray], dict[str, FloatArray], Details]:
-    folds, target = request.folds, request.target
-    fold_scores = dict.fromkeys(measures, np.empty(0)) | collected.scores
-    pooled_scores = {name: np.full(len(folds.repeats), np.nan) for name in measures}
-    kept = np.flatnonzero(collected.fitted)
-    metrics = {name: measure.metric for name, measure in measures.items()}
-    if target is None:
-        return fold_scores, pooled_scores, Details(folds, kept, metrics, None, None, None)
-    responses = kept_responses(collected.responses, folds.tests, kept)
-    held = target.held_out(folds.tests.select(kept), responses, positive=positive)
-    pooled, repeats = pool(held, np.searchsorted(kept, folds.repeat_starts))
-    for name, measure in measures.items():
-        if measure.method:
-            pooled_scores[name][repeats] = measure.of_repeats(target, pooled)
-            fold_scores[name] = values = measure.of(target, held)
-            if len(kept) < len(folds):
-                fold_scores[name] = np.full(len(folds), np.nan)
-                fold_scores[name][kept] = values
-    scorers = {name: partial(m.of, target) for name, m in measures.items() if m.method}
-    leverage = collected.coverage.leverage
-    details = Details(folds, kept, metrics, held, target.classes, leverage, scorers=scorers)
-    return fold_scores, pooled_scores, details

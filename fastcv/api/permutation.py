@@ -9,11 +9,9 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fastcv.arrays import FloatArray
-from fastcv.folds.splitters import ignores_labels, make_folds
-from fastcv.runner.permutations import PermutationTest
-from fastcv.runner.request import read_target
-from fastcv.runner.routing import make_request
-from fastcv.runner.scorers import named_metrics, sklearn_scorer
+from fastcv.runner.arguments import read_request
+from fastcv.runner.permutations import permutation_scores
+from fastcv.runner.scorers import one_metric
 
 # Mean scores closer than this, relative to their size, are a tie that rounding has split.
 _TIE = 1e-12
@@ -49,28 +47,12 @@ def permutation_test_score(
     """
     if not isinstance(n_permutations, Integral) or n_permutations < 1:
         raise ValueError(f"n_permutations must be a whole number from 1, got {n_permutations!r}")
-    if named_metrics(scoring) is not None:
-        raise ValueError("permutation_test_score takes one metric in scoring")
-    target = read_target(estimator, y)
-    scorer = sklearn_scorer(estimator, scoring, target, True)
-    request = make_request(
-        "permutation_test_score",
-        *(estimator, X, y, target),
-        groups=groups,
-        cv=cv,
-        scorer=scorer,
-        params=params,
-        n_jobs=n_jobs,
-        verbose=verbose,
-        error_score="raise",
+    given = {"groups": groups, "cv": cv, "params": params, "error_score": "raise"}
+    given |= {"scoring": one_metric("permutation_test_score", scoring)}
+    options: dict[str, Any] = {"n_jobs": n_jobs, "verbose": verbose}
+    request = read_request("permutation_test_score", estimator, X, y, **given, **options)
+    score, scores = permutation_scores(
+        request, n_permutations, groups, check_random_state(random_state)
     )
-
-    def folds_for(permuted: Any, codes: Any) -> Any:
-        n_rows, split_params = request.folds.n_rows, dict(request.split_params)
-        return make_folds(request.splitter, request.X, permuted, n_rows, codes, split_params)
-
-    fixed = ignores_labels(request.splitter)
-    test = PermutationTest(request, scoring, scorer, None if fixed else folds_for)
-    score, scores = test.run(n_permutations, groups, check_random_state(random_state))
     as_good = np.nan if np.isnan(score) else np.count_nonzero(scores >= score - _TIE * abs(score))
     return np.float64(score), scores, np.float64(as_good + 1) / (n_permutations + 1)

@@ -1,30 +1,121 @@
-"""`GridSearchCV`, `validation_curve` and `one_standard_error`."""
+"""`GridSearchCV`, `RandomizedSearchCV` and `one_standard_error`."""
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Mapping
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from sklearn import model_selection
-from sklearn.base import clone
 
-from fastcv.arrays import FloatArray
+from fastcv.errors import Declined
+from fastcv.metrics.catalogue import METRICS
 from fastcv.runner.chunked import never_gather
-from fastcv.runner.request import Request, read_target
-from fastcv.runner.routing import make_request
-from fastcv.runner.scorers import named_metrics, sklearn_scorer
-from fastcv.runner.scores import SINGLE, score_folds
-from fastcv.runner.search import Results, request_of
+from fastcv.runner.plan import Needs, make_plan
+from fastcv.runner.request import Request, with_params
+from fastcv.runner.scorers import SINGLE, named_metrics
+from fastcv.runner.scores import score_folds
+from fastcv.runner.search import Results, in_scikit_learns_terms, request_of
 
 
-class GridSearchCV(model_selection.GridSearchCV):
+class _Search:
+    """What fastcv's searches share. scikit-learn's class, the next base, has the parameters."""
+
+    def fit(self: Any, X: Any, y: Any = None, **params: Any) -> Any:
+        """Score every candidate, and refit the best. `params` may hold `groups`."""
+        if self.refit:
+            never_gather(X, "the best candidate would be fitted on all of it; use refit=False")
+        for name in ("cv_results_", "_results", "_how"):
+            vars(self).pop(name, None)
+        try:
+            request = request_of(self, X, y, params)
+        except Declined as reason:
+            return self._fit_by_scikit_learn(str(reason), X, y, params)
+        count, self.n_splits_ = request.shape
+        if self.verbose > 0:
+            print(
+                f"Fitting {self.n_splits_} folds for each of {count} candidates, totalling "
+                f"{count * self.n_splits_} fits"
+            )
+        needs = Needs(measures=request.measures, training=self.return_train_score)
+        scores = score_folds(make_plan(request, needs), self.verbose)
+        scores.report_failures(self.error_score)
+        self._results = results = Results(request.candidates, scores)
+        self._how = scores.coverage.engine, scores.coverage.reason
+        self.multimetric_ = results.has_several(self)
+        scorers = {name: measure.scorer for name, measure in request.measures.items()}
+        self.scorer_ = scorers[SINGLE] if named_metrics(self.scoring) is None else scorers
+        if self.refit or not self.multimetric_:
+            self.best_index_ = results.best_index(self)
+            self.best_params_ = request.candidates[self.best_index_]
+            if not callable(self.refit):
+                means = results.summary[f"mean_test_{results.deciding_metric(self)}"]
+                self.best_score_ = means[self.best_index_]
+        if self.refit:
+            self._refit(request)
+        return self
+
+    def _refit(self: Any, request: Request) -> None:
+        best, started = with_params(self.estimator, self.best_params_), time.perf_counter()
+        data = [request.X] if request.y is None else [request.X, request.y]
+        best.fit(*data, **request.fit_params)
+        self.best_estimator_, self.refit_time_ = best, time.perf_counter() - started
+        if hasattr(best, "feature_names_in_"):
+            self.feature_names_in_ = best.feature_names_in_
+
+    def _fit_by_scikit_learn(self: Any, reason: str, X: Any, y: Any, params: dict[str, Any]) -> Any:
+        given = {"cv": self.cv, "scoring": self.scoring}
+        vars(self).update(in_scikit_learns_terms(self, y, "groups" in params))
+        try:
+            super().fit(X, y, **params)  # type: ignore[misc]
+        finally:
+            vars(self).update(given)
+        self._how = "refit", reason
+        return self
+
+    def get_metadata_routing(self: Any) -> Any:
+        """As in scikit-learn. A `cv` string asks for `groups`, and fastcv's metrics are recalls."""
+
+        def known(spec: Any) -> Any:
+            return "recall" if isinstance(spec, str) and spec in METRICS else spec
+
+        twin, named = copy.copy(self), named_metrics(self.scoring)
+        twin.scoring = (
+            known(self.scoring) if named is None else {k: known(v) for k, v in named.items()}
+        )
+        twin.cv = model_selection.GroupKFold() if isinstance(self.cv, str) else self.cv
+        return super(_Search, twin).get_metadata_routing()  # type: ignore[misc]
+
+    def _fitted(self, name: str, public: str) -> Any:
+        if name not in vars(self):
+            raise AttributeError(f"{type(self).__name__} has no attribute {public!r} before fit")
+        return vars(self)[name]
+
+    @cached_property
+    def cv_results_(self) -> dict[str, Any]:
+        """As in scikit-learn, but built when it is first read."""
+        return self._fitted("_results", "cv_results_").whole
+
+    @property
+    def engine_(self) -> str:
+        """The fast engines that scored candidates, or "refit". The names are for information."""
+        return self._fitted("_how", "engine_")[0]
+
+    @property
+    def reason_(self) -> str | None:
+        """Why some candidates or all were refitted."""
+        return self._fitted("_how", "reason_")[1]
+
+
+class GridSearchCV(_Search, model_selection.GridSearchCV):
     """Drop-in for `sklearn.model_selection.GridSearchCV`.
 
     Candidates that differ only in `alpha`, `n_components`, `bandwidth`, `n_neighbors` or
-    logistic `C` share one pass.
+    logistic `C` share one pass. `engine_` and `reason_` are as in the result of `evaluate`.
 
     `cv` also takes the strings of `evaluate`, with seed 0. On a fast engine the scores are
     those of converged fits; `best_estimator_` is always the estimator as given.
@@ -36,68 +127,26 @@ class GridSearchCV(model_selection.GridSearchCV):
     >>> from sklearn.linear_model import Ridge
     >>> grid = {"alpha": [1e-4, 1e-3, 1e-2, 1e-1]}
     >>> search = GridSearchCV(Ridge(), grid, cv="loo", scoring="neg_mean_squared_error")
-    >>> search.fit(*load_diabetes(return_X_y=True)).best_params_
-    {'alpha': 0.01}
+    >>> search.fit(*load_diabetes(return_X_y=True)).best_params_, search.engine_
+    ({'alpha': 0.01}, 'ridge')
     """
 
-    _parameter_constraints = {  # noqa: RUF012
-        **model_selection.GridSearchCV._parameter_constraints,
-        "cv": ["cv_object", str],
-        "scoring": [str, callable, list, tuple, dict, None],
-    }
 
-    def fit(self, X: Any, y: Any = None, **params: Any) -> GridSearchCV:
-        """Score every candidate, and refit the best. `params` may hold `groups`."""
-        self._validate_params()
-        if self.refit:
-            never_gather(X, "the best candidate would be fitted on all of it; use refit=False")
-        request, scorer = request_of(self, X, y, params)
-        self.n_splits_ = len(request.folds)
-        if self.verbose > 0:
-            count = len(request.candidates)
-            print(
-                f"Fitting {self.n_splits_} folds for each of {count} candidates, totalling "
-                f"{count * self.n_splits_} fits"
-            )
-        scores = score_folds(request, self.scoring, scorer, train=self.return_train_score)
-        self._results = results = Results(request.candidates, scores)
-        self.multimetric_ = results.has_several(self)
-        self.scorer_ = scorer if named_metrics(self.scoring) is None else scorer._scorers
-        if self.refit or not self.multimetric_:
-            self.best_index_ = results.best_index(self)
-            self.best_params_ = request.candidates[self.best_index_]
-            if not callable(self.refit):
-                means = results.summary[f"mean_test_{results.deciding_metric(self)}"]
-                self.best_score_ = means[self.best_index_]
-        if self.refit:
-            self._refit(request)
-        return self
+class RandomizedSearchCV(_Search, model_selection.RandomizedSearchCV):
+    """Drop-in for `sklearn.model_selection.RandomizedSearchCV`, with the same candidates.
 
-    @property
-    def cv_results_(self) -> dict[str, Any]:
-        """As in scikit-learn, but built when it is first read."""
-        return self._results.whole
+    In all else it is like fastcv's `GridSearchCV`.
 
-    def _get_scorers(self) -> Any:
-        """For scikit-learn's questions about metadata, where any recall will do for our own."""
-
-        def known(spec: Any) -> Any:
-            return "recall" if spec in ("sensitivity", "specificity") else spec
-
-        named = named_metrics(self.scoring)
-        scoring = known(self.scoring) if named is None else {k: known(v) for k, v in named.items()}
-        twin = model_selection.GridSearchCV(self.estimator, {}, scoring=scoring, refit=self.refit)
-        return twin._get_scorers()
-
-    def _refit(self, request: Request) -> None:
-        best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
-        started = time.perf_counter()
-        best.fit(
-            *([request.X] if request.y is None else [request.X, request.y]), **request.fit_params
-        )
-        self.best_estimator_, self.refit_time_ = best, time.perf_counter() - started
-        if hasattr(best, "feature_names_in_"):
-            self.feature_names_in_ = best.feature_names_in_
+    Examples
+    --------
+    >>> from fastcv import RandomizedSearchCV
+    >>> from scipy.stats import loguniform
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> search = RandomizedSearchCV(Ridge(), {"alpha": loguniform(1e-4, 1)}, random_state=0)
+    >>> print(search.fit(*load_diabetes(return_X_y=True)).best_score_.round(2), search.engine_)
+    0.48 ridge
+    """
 
 
 # For each parameter that sets a model's complexity, the sign that makes larger mean more complex.
@@ -145,52 +194,3 @@ def one_standard_error(cv_results: Mapping[str, Any]) -> int:
         return [*signed, -means[candidate]]
 
     return min(np.flatnonzero(means >= means[best] - error).tolist(), key=complexity)
-
-
-def validation_curve(
-    estimator: Any,
-    X: Any,
-    y: Any,
-    *,
-    param_name: str,
-    param_range: Any,
-    groups: Any = None,
-    cv: Any = None,
-    scoring: Any = None,
-    n_jobs: int | None = None,
-    pre_dispatch: int | str = "all",
-    verbose: int = 0,
-    error_score: float | str = np.nan,
-    params: dict[str, Any] | None = None,
-) -> tuple[FloatArray, FloatArray]:
-    """Drop-in for `sklearn.model_selection.validation_curve`: training and test scores.
-
-    Examples
-    --------
-    >>> from fastcv import validation_curve
-    >>> from sklearn.datasets import load_diabetes
-    >>> from sklearn.linear_model import Ridge
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> train, test = validation_curve(Ridge(), X, y, param_name="alpha", param_range=[0.1, 1, 10])
-    >>> test.mean(axis=1).round(2)
-    array([0.48, 0.41, 0.14])
-    """
-    if named_metrics(scoring) is not None:
-        raise ValueError("validation_curve takes one metric in scoring")
-    target = read_target(estimator, y)
-    scorer = sklearn_scorer(estimator, scoring, target, True)
-    request = make_request(
-        "validation_curve",
-        *(estimator, X, y, target),
-        groups=groups,
-        cv=cv,
-        scorer=scorer,
-        params=params,
-        candidates=[{param_name: value} for value in param_range],
-        n_jobs=n_jobs,
-        verbose=verbose,
-        pre_dispatch=pre_dispatch,
-        error_score=error_score,
-    )
-    scores = score_folds(request, scoring, scorer, train=True)
-    return scores.train[SINGLE], scores.test[SINGLE]

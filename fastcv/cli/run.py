@@ -6,7 +6,7 @@ import hashlib
 import math
 import time
 from argparse import Namespace
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from fastcv.api.evaluate import evaluate_request
@@ -20,9 +20,9 @@ from fastcv.cli.report import finite, make_report, make_table
 from fastcv.cli.result_folder import ResultFolder, folder_name
 from fastcv.cli.tuning import check_permutable, permutation_test, with_searches
 from fastcv.folds.folds import Folds
-from fastcv.recipes.searches import always_has
 from fastcv.results.comparison import Comparison, compare_scores
 from fastcv.results.plots import NO_MATPLOTLIB
+from fastcv.runner.searches import always_has
 
 _CLASS_METRICS = ["accuracy", "error_rate", "sensitivity", "specificity", "matthews_corrcoef"]
 
@@ -124,7 +124,7 @@ def _run(
     request = read_inputs(model, task.data.X, task.y, folds, task.data.groups, None, None)
     journal = folder.journal(args.force) if folder else None
     scoring = [name for name in metrics if not (press and name == "press")] or "rmse"
-    request = replace(request, n_jobs=args.jobs, journal=journal)
+    request = request.with_options(n_jobs=args.jobs, journal=journal)
     result = evaluate_request(request, scoring, task.positive, args.verify, time.perf_counter())
     report = make_report(spec.text, steps, cv, result, press)
     report["undersampled"] = (

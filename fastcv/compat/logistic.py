@@ -37,7 +37,7 @@ def penalty_of(model: Any) -> Penalty:
     if C is not None and alpha != 1:
         raise Declined("LogisticRegression takes alpha or C, not both")
     C = _inverse(alpha) if C is None else C
-    kind = _given(model, "penalty", "elasticnet" if model.l1_ratio and C < math.inf else "l2")
+    kind = _given(model, "penalty", "elasticnet" if model.l1_ratio and math.inf > C else "l2")
     C = math.inf if kind is None else C
     return Penalty(float(C), kind in ("l1", "elasticnet"), _given(model, "intercept_scaling", 1))
 

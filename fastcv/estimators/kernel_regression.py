@@ -9,14 +9,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from fastcv.arrays import FloatArray, Segments, chunks, indices
-from fastcv.blocks.workers import Workers, start_workers
+from fastcv.arrays import FloatArray
+from fastcv.blocks.workers import start_workers
 from fastcv.kernels.compiler import require_compiler
-from fastcv.kernels.smoothing import gaussian_means
-
-# Multiply-adds in a block of points, which then takes about 0.01 s, and those in one exponential.
-_BLOCK_WORK = 2e8
-_EXP_WORK = 20
+from fastcv.models.kernel_regression.solver import smooth
 
 
 class KernelRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -80,36 +76,6 @@ class KernelRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if not (isinstance(bandwidth, Real) and 0 < float(bandwidth) < np.inf):
             raise ValueError(f"bandwidth must be a positive, finite number, not {bandwidth!r}")
         return float(bandwidth)
-
-
-def smooth(
-    X: FloatArray,
-    y: FloatArray,
-    weight: FloatArray,
-    bandwidths: FloatArray,
-    points: FloatArray,
-    dropped: Segments | None,
-    workers: Workers,
-) -> tuple[FloatArray, FloatArray]:
-    """Means (bandwidths, points, targets), and the sums of their weights (bandwidths, points).
-
-    `dropped` has an entry for each point, which ignores all the rows in that entry's list.
-    """
-    if dropped is None:
-        owners, dropped = np.zeros(len(points), dtype=np.int64), Segments.of([indices(0)])
-    else:
-        owners = dropped.owners
-    centre = np.median(y[weight > 0], axis=0)  # so that an offset in y costs no digits
-    data = np.ascontiguousarray(X.T), np.ascontiguousarray(y - centre), weight, bandwidths
-    cost = len(X) * (X.shape[1] + len(bandwidths) * (_EXP_WORK + y.shape[1]))
-    parts = workers.map(
-        lambda block: gaussian_means(
-            np.ascontiguousarray(points[block]), owners[block], dropped.rows, dropped.starts, *data
-        ),
-        chunks(indices(len(points)), int(_BLOCK_WORK / cost)),
-    )
-    means, masses = (np.concatenate(pieces) for pieces in zip(*parts, strict=True))
-    return np.add(means.transpose(1, 0, 2), centre, order="C"), masses.T
 
 
 def _checked_weight(given: Any, n_rows: int) -> FloatArray:

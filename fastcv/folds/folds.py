@@ -174,10 +174,10 @@ class Folds:
         kept = lru_cache(max(1, _KEPT_ROWS // self.n_rows))(draw)
         return replace(self, trains=lambda fold: kept(int(fold)), complementary=False)
 
-    def on_training_rows(self, chosen: IntArray) -> Folds:
-        """The chosen folds, each tested on its own training rows."""
-        trains = self.train_lists(chosen)
-        return Folds(self.n_rows, trains, indices(len(chosen) + 1), trains.__getitem__, False)
+    def testing(self, chosen: IntArray, tests: Segments) -> Folds:
+        """The chosen folds, tested on other rows."""
+        starts = indices(len(chosen) + 1)
+        return Folds(self.n_rows, tests, starts, lambda fold: self.train(chosen[fold]), False)
 
 
 def _complement(rows: IntArray, n_rows: int) -> IntArray:

@@ -2,7 +2,8 @@
 
 The common splitters are never run. Enumerating leave-one-out costs O(n²), and running a k-fold
 splitter would be much of a fast 10×10 run. Their folds are made here from the same random
-stream, and the tests hold them equal to scikit-learn's.
+stream, and the tests hold them equal to scikit-learn's. A release that they have not seen runs
+its own k-fold splitters.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from sklearn.utils import check_array, check_random_state
 
 from fastcv.arrays import Array, IntArray, indices
 from fastcv.blocks.memory import require_memory
+from fastcv.compat.versions import is_untested
 from fastcv.errors import warn
 from fastcv.folds.folds import Folds, check_count
 
@@ -41,9 +43,9 @@ def make_folds(
         if n_rows < 2:
             raise ValueError(f"leave-one-out needs at least 2 rows, got n_samples={n_rows}")
         folds = Folds.leave_one_out(n_rows)
-    elif kind in _PLAIN:
+    elif kind in _PLAIN and not is_untested():
         folds = _k_fold(splitter, n_rows, None)
-    elif kind in _STRATIFIED and codes is not None:
+    elif kind in _STRATIFIED and codes is not None and not is_untested():
         folds = _k_fold(splitter, n_rows, codes)
     elif not any(hasattr(splitter, name) for name in ("split", "__iter__", "__getitem__")):
         raise ValueError(

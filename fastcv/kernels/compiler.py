@@ -10,7 +10,6 @@ import contextlib
 import functools
 import hashlib
 import inspect
-import pkgutil
 import threading
 from collections.abc import Callable
 from importlib import import_module
@@ -45,17 +44,23 @@ Indices = Annotated[Array, _array(types.int64, 1)]
 Labels = Annotated[Array, _array(types.int32, 2)]
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
+_PACKAGE = Path(__file__).parents[1]
 Function = TypeVar("Function", bound=Callable[..., Any])
 _compiling = threading.Lock()
 # A fork waits for a compilation in another thread, whose locks the child could never release.
 across_forks(_compiling)
 
 
+def _kernel_files() -> list[Path]:
+    """The shared kernels and each family's, which are in a module or package called `kernels`."""
+    return sorted([*_PACKAGE.rglob("kernels/*.py"), *_PACKAGE.rglob("kernels.py")])
+
+
 @functools.cache
 def _source_digest() -> str:
     """Changes with any kernel's source. Numba's cache alone misses edits to a callee's file."""
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+    sources = b"".join(path.read_bytes() for path in _kernel_files())
+    return hashlib.sha256(sources).hexdigest()[:12]
 
 
 class Kernel:
@@ -124,8 +129,11 @@ def kernel(function: Function) -> Function:
 
 
 def all_kernels() -> list[Kernel]:
-    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
-    members = (v for name in names for v in vars(import_module(f"{__package__}.{name}")).values())
+    names = [
+        ".".join(path.relative_to(_PACKAGE.parent).with_suffix("").parts)
+        for path in _kernel_files()
+    ]
+    members = (value for name in names for value in vars(import_module(name)).values())
     return list(dict.fromkeys(member for member in members if isinstance(member, Kernel)))
 
 

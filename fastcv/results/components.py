@@ -29,6 +29,8 @@ class ComponentSelection(Shown):
         The model with that count, fitted on all rows. For 0 it is a `DummyRegressor`.
     rule, engine, reason : str
         The last two are as in `CVResult`.
+    n_rescued : int
+        Folds that the fast engine could not vouch for at some count, and that were refitted.
     """
 
     press: FloatArray
@@ -38,6 +40,7 @@ class ComponentSelection(Shown):
     rule: str
     engine: str
     reason: str | None
+    n_rescued: int = 0
 
     def plot(self, ax: Any = None) -> Any:
         """Draw PRESS against the number of components, and return the matplotlib axes."""
@@ -58,6 +61,8 @@ class ComponentSelection(Shown):
         ]
         title = f"Components chosen: {self.n_components} (rule: {self.rule}, engine: {self.engine})"
         notes = [f"Refitted: {self.reason}."] if self.reason else []
+        if self.n_rescued:
+            notes.append(f"{self.n_rescued} folds were refitted alone at one count or more.")
         if self.n_components == len(self.press) - 1:
             notes.append("PRESS is still falling at the last count that was tried.")
         return Table(title, ["components", "PRESS", "RMSEP", ""], rows, notes)

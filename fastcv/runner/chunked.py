@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fastcv.errors import Declined, NoFastPathError
 from fastcv.folds.folds import Folds
-from fastcv.recipes.recipe import Recipe
-
-
-def is_chunked(data: Any) -> bool:
-    dask = sys.modules.get("dask")
-    return dask is not None and dask.is_dask_collection(data)
-
-
-def in_memory(per_row: Any) -> Any:
-    """Labels, groups or weights, computed if they are a Dask collection."""
-    return per_row.compute() if is_chunked(per_row) else per_row
+from fastcv.steps.stages import Scaler, Stage
+from fastcv.tables import is_chunked
 
 
 def check_layout(X: Any) -> None:
@@ -44,13 +35,9 @@ def never_gather(X: Any, reason: str) -> None:
         )
 
 
-def check_runs_on_chunks(X: Any, recipe: Recipe, n_classes: int, folds: Folds) -> None:
-    model, scaler = recipe.models[0], recipe.scaler
-    if not model.streams:
-        raise Declined("only ridge, least squares and logistic regression run on its chunks")
-    if model.engine == "logistic" and n_classes > 2:
-        raise Declined(f"logistic regression runs on its chunks for two classes, not {n_classes}")
-    if recipe.once or recipe.per_fold or recipe.sampler or (scaler and scaler.encoding):
+def check_runs_on_chunks(X: Any, stages: Sequence[Stage], folds: Folds) -> None:
+    """The limits that all engines share."""
+    if not all(isinstance(stage, Scaler) and not stage.encodes for stage in stages):
         raise Declined("no step but one scaler can precede the model on its chunks")
     if X.shape[1] >= X.shape[0] - 1:
         raise Declined("the engines need more rows than columns to run on its chunks")

@@ -3,38 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from fastcv.arrays import IntArray, Segments, indices
-from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
-from fastcv.recipes.read import read_recipe
-from fastcv.recipes.recipe import Recipe
-from fastcv.runner.request import Request
+from fastcv.models.family import Feature
+from fastcv.runner.plan import Plan
+from fastcv.steps.stages import Opaque, Rowwise
 
 # Joined folds are each solved from their own rows. Up to this many multiply-adds for the Gram
 # matrices of one cross-validation, that takes less than the 3 ms that a call of its own costs.
 _MOST_WORK = 2e7
 
 
-def fast_recipe(request: Request) -> Recipe | None:
-    """The first candidate's recipe, if an engine models all of it."""
-    try:
-        recipe = read_recipe(request.candidate(0), request.fit_params, request.folds.n_rows)
-    except Declined:
-        return None
-    return recipe if request.target is not None and recipe.obstacle is None else None
-
-
-def is_worth_joining(request: Request) -> bool:
-    recipe, shape = fast_recipe(request), np.shape(request.X)
-    if recipe is None or recipe.once or not recipe.models[0].joins_folds or len(shape) != 2:
+def is_worth_joining(plan: Plan) -> bool:
+    """Only a matrix is measured: NumPy would copy a list of texts at the length of the longest."""
+    request = plan.request
+    shape: Any = getattr(request.X, "shape", ())
+    if plan.reason or len(shape) != 2:
         return False
+    for group in plan.groups:
+        transforms = any(isinstance(stage, Rowwise | Opaque) for stage in group.recipe.stages)
+        if transforms or not group.recipe.models[0].takes(Feature.SMALL_FOLDS):
+            return False
     n_rows, n_columns = shape
-    return (
-        4 * n_columns < n_rows and len(request.folds) * n_rows * (n_columns + 8) ** 2 < _MOST_WORK
-    )
+    work = len(request.folds) * n_rows * (n_columns + 8) ** 2
+    return bool(plan.groups) and 4 * n_columns < n_rows and work < _MOST_WORK
 
 
 def join(parts: Sequence[Folds], row_numbers: Sequence[IntArray], n_rows: int) -> Folds:

@@ -1,126 +1,171 @@
-"""Nested cross-validation: the choice that a grid search makes in each outer fold."""
+"""Nested cross-validation: a search becomes a choice of estimator for each outer fold."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.model_selection import ParameterGrid
-from sklearn.utils import _safe_indexing
+from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import process_routing
 
 from fastcv.arrays import IntArray, chunks, indices
-from fastcv.blocks.progress import Progress
-from fastcv.engines.contract import Status
+from fastcv.blocks.progress import show_progress
+from fastcv.compat.versions import routing_enabled
 from fastcv.errors import NoFastPathError
-from fastcv.recipes.recipe import kind_of
-from fastcv.recipes.sklearn_private import cut_params
-from fastcv.runner import search
 from fastcv.runner.chunked import never_gather
-from fastcv.runner.fast import DECLINED, Coverage
+from fastcv.runner.execute import DECLINED
 from fastcv.runner.joined import is_worth_joining, join
+from fastcv.runner.plan import Choice, Needs, Plan, allowed, make_plan
 from fastcv.runner.refit import warn_if_slow
-from fastcv.runner.request import Request
-from fastcv.runner.scorers import named_metrics
+from fastcv.runner.request import Request, with_params
 from fastcv.runner.scores import Scores, score_folds
+from fastcv.runner.search import Results, request_of
+from fastcv.runner.searches import candidates_of
+from fastcv.steps.parameters import kind_of
+from fastcv.tables import cut_params, take_rows
 
+_SEARCHES = {
+    f"{p}.{kind}SearchCV" for p in ("sklearn", "fastcv") for kind in ("Grid", "Randomized")
+}
 # Outer folds whose inner folds are solved together.
 _JOINED = 25
 
-
-def is_nested(request: Request) -> bool:
-    """Whether the estimator is a grid search that can be run here in place of its own `fit`."""
-    outer = request.estimator
-    if kind_of(outer) not in ("sklearn.GridSearchCV", "fastcv.GridSearchCV"):
-        return False
-    pairwise = outer.__sklearn_tags__().input_tags.pairwise
-    return (
-        bool(outer.refit)
-        and request.engine != "refit"
-        and request.target is not None
-        and not pairwise
-    )
+Decision = tuple[dict[str, Any], Any, str, str | None]
+"""An inner search's best parameters, their oracle's, its engine, and its reason to refit."""
 
 
-def score_nested_or_not(
-    request: Request, scoring: Any, scorer: Any, *, train: bool = False, estimators: bool = False
-) -> Scores:
-    """`score_folds`, with the inner searches on the engines if the estimator is a search."""
-    settled = None
-    # A search's own `score`, a callable or the caller may need the fitted search itself.
-    specs = (named_metrics(scoring) or {"": scoring}).values()
-    if (
-        is_nested(request)
-        and not estimators
-        and (all(isinstance(s, str) for s in specs) or scoring is request.estimator.scoring is None)
-    ):
-        settled = choose_in_each_fold(request, Progress(0))
-    return score_folds(
-        request, scoring, scorer, train=train, estimators=estimators, settled=settled
-    )
-
-
-def choose_in_each_fold(request: Request, progress: Progress) -> Coverage:
-    """Run the inner searches. What is left is to refit each outer fold with its choice."""
-    outer, n_folds = request.estimator, len(request.folds)
-    outer._validate_params()
+def plan_nested_or_not(request: Request, needs: Needs) -> Plan:
+    """`make_plan`. If the estimator is a search, each outer fold's is run here, on the engines."""
+    if not _is_nested(request, needs):
+        return make_plan(request, needs)
     never_gather(request.X, "a nested search refits each outer fold")
-    coverage = Coverage(np.full((1, n_folds), DECLINED, np.int8), np.zeros(1), np.zeros(n_folds))
-    candidates, journal = list(ParameterGrid(outer.param_grid)), request.journal
-    found = {
-        fold: known
-        for fold in range(n_folds)
-        if journal and (known := journal.get(f"search {fold}"))
+    search, decisions = request.estimator, _decide_each_fold(request)
+    made = [decision for decision in decisions if decision]
+    if not made:
+        return make_plan(request, needs)
+    fit_params = _passed_on(search, "fit", "estimator", request.fit_params)
+
+    def choice(decision: Decision | None) -> Choice:
+        if decision is None:  # the search's own fit meets the error again, and reports it
+            return Choice(clone(search), request.fit_params, None)
+        return Choice(with_params(search.estimator, decision[0]), fit_params, *decision[1::-1])
+
+    measures = {
+        key: replace(one, params=_passed_on(search, "score", "scorer", one.params))
+        if one.spec is None and all(decisions)
+        else one
+        for key, one in needs.measures.items()
     }
-    progress.advance(len(found))
-    for batch in chunks(np.setdiff1d(indices(n_folds), list(found)), _JOINED):
-        for fold, (inner, scores) in zip(batch.tolist(), _searches(request, batch), strict=True):
-            ran, best = (
-                scores.coverage,
-                int(search.Results(inner.candidates, scores).best_index(outer)),
-            )
-            if ran.reason and request.engine == "fast":
-                raise NoFastPathError(ran.reason)
-            converged = ran.recipes[best].converged if best in ran.recipes else None
-            if ran.reason and not found:
-                warn_if_slow(float(scores.fit_time.sum()) * (n_folds - 1), inner, ran.reason)
-            found[fold] = [best, converged, ran.engine, ran.reason]
-            if journal:
-                journal.put(f"search {fold}", found[fold])
-            progress.advance(1)
-    for fold in range(n_folds):
-        best, converged, coverage.engine, reason = found[fold]
-        coverage.choices.append((candidates[best], converged or {}))
-        coverage.status[0, fold] = DECLINED if converged is None else Status.RESCUE
-        coverage.reason = coverage.reason or reason
-    return coverage
+    engines = [engine for *_, engine, _ in made if engine != "refit"]
+    reason = next((reason for *_, reason in made if reason), None)
+    choices = [choice(decision) for decision in decisions]
+    return Plan(request, replace(needs, measures=measures), (), reason, choices, engines)
 
 
-def _inner(request: Request, train: IntArray) -> tuple[Request, Any]:
-    outer = clone(request.estimator)
-    params = cut_params(request.X, {**request.fit_params, **request.search_groups}, train)
-    X, y = (_safe_indexing(values, train) for values in (request.X, request.y))
-    inner, scorer = search.request_of(outer, X, y, params)
-    n_jobs = outer.n_jobs if request.n_jobs is None else request.n_jobs
-    return replace(inner, rtol=request.rtol, n_jobs=n_jobs, progress=False), scorer
-
-
-def _searches(request: Request, batch: IntArray) -> Iterator[tuple[Request, Scores]]:
-    scoring, train = request.estimator.scoring, request.estimator.return_train_score
-    trains: Sequence[IntArray] = [request.folds.train(fold) for fold in batch]
-    first, scorer = _inner(request, trains[0])
-    inners = (_inner(request, rows)[0] if i else first for i, rows in enumerate(trains))
-    if request.fit_params or not is_worth_joining(first):
-        yield from ((inner, score_folds(inner, scoring, scorer, train=train)) for inner in inners)
-        return
-    parts = [inner.folds for inner in inners]
-    folds = join(parts, trains, request.folds.n_rows)
-    whole = replace(first, X=request.X, y=request.y, target=request.target, folds=folds)
-    scores = score_folds(whole, scoring, scorer, train=train)
-    stops = np.cumsum([len(part) for part in parts])
-    yield from (
-        (first, scores.of_folds(slice(stop - len(part), stop)))
-        for part, stop in zip(parts, stops, strict=True)
+def _is_nested(request: Request, needs: Needs) -> bool:
+    """Whether the estimator is a search for which its best candidate can stand in."""
+    search = request.estimator
+    if kind_of(search) not in _SEARCHES or request.options.engine == "refit" or needs.why_refit:
+        return False
+    by_own_score = any(measure.spec is None for measure in needs.measures.values())
+    return (
+        bool(search.refit)
+        and not (by_own_score and search.scoring is not None)
+        and not any(request.candidates)
+        and not get_tags(search).input_tags.pairwise
     )
+
+
+def _passed_on(search: Any, method: str, part: str, params: Any) -> Any:
+    """Of the parameters of a search's `fit` or `score`, those that reach one of its parts."""
+    if routing_enabled():
+        return process_routing(search, method, **params)[part][method]
+    return {name: value for name, value in params.items() if name != "groups"}
+
+
+def _decide_each_fold(request: Request) -> list[Decision | None]:
+    """None where the search fails. What is in the journal is taken from there."""
+    search, journal, n_folds = request.estimator, request.options.journal, len(request.folds)
+    found: dict[int, Decision | None] = {}
+    for fold in range(n_folds) if journal else ():
+        if journal and (known := journal.get(f"search {fold}")):
+            found[fold] = candidates_of(search)[known[0]], *known[1:]
+    with show_progress(n_folds, request.options.progress) as progress:
+        for batch in chunks(np.setdiff1d(indices(n_folds), list(found)), _JOINED):
+            for fold, searched in zip(batch.tolist(), _search(request, batch), strict=True):
+                best, found[fold] = (
+                    _decide(request, *searched, not found) if searched else (0, None)
+                )
+                if journal and (decision := found[fold]):
+                    journal.put(f"search {fold}", [best, *decision[1:]])
+                progress.reach(len(found))
+    return [found[fold] for fold in range(n_folds)]
+
+
+def _decide(request: Request, inner: Plan, scores: Scores, first: bool) -> tuple[int, Any]:
+    search, ran, candidates = request.estimator, scores.coverage, inner.request.candidates
+    try:
+        scores.report_failures(search.error_score)
+        best = int(Results(candidates, scores).best_index(search))
+    except (TypeError, ValueError, IndexError):
+        return 0, None
+    declined = (ran.status[:, 0] == DECLINED).any()
+    if ran.reason and declined and allowed(request, ran.reason) and first:
+        seconds = float(scores.fit_time.sum()) * (len(request.folds) - 1)
+        warn_if_slow(seconds, inner.request.options, ran.reason)
+    converged = None if ran.status[best, 0] == DECLINED else inner.recipe_of(best).converged
+    return best, (candidates[best], converged, ran.engine, ran.reason)
+
+
+def _search(request: Request, batch: IntArray) -> Iterator[tuple[Plan, Scores] | None]:
+    """Each of these outer folds' inner plan and scores, or None if it fails."""
+    trains = [request.folds.train(fold) for fold in batch]
+    first = _attempt(_inner_plan, request, trains[0])
+    search = request.estimator
+    same_candidates = getattr(search, "random_state", 0) is not None
+    joins = first and same_candidates and not request.fit_params and is_worth_joining(first)
+    if joins and (joined := _attempt(_search_joined, request, first, trains)):
+        yield from joined
+        return
+    for number, train in enumerate(trains):
+        plan = _attempt(_inner_plan, request, train) if number else first
+        scores = plan and _attempt(score_folds, plan)
+        yield scores and (plan, scores)
+
+
+def _attempt(function: Any, *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except (NoFastPathError, MemoryError, Warning):
+        raise
+    except Exception:
+        return None
+
+
+def _inner_request(request: Request, train: IntArray) -> Request:
+    search, options = clone(request.estimator), request.options
+    params = cut_params(request.fit_params, request.folds.n_rows, train)
+    inner = request_of(search, take_rows(request.X, train), take_rows(request.y, train), params)
+    n_jobs = search.n_jobs if options.n_jobs is None else options.n_jobs
+    return inner.with_options(rtol=options.rtol, n_jobs=n_jobs, progress=False)
+
+
+def _inner_plan(request: Request, train: IntArray) -> Plan:
+    inner = _inner_request(request, train)
+    training = request.estimator.return_train_score
+    return make_plan(inner, Needs(measures=inner.measures, training=training))
+
+
+def _search_joined(
+    request: Request, first: Plan, trains: Sequence[IntArray]
+) -> list[tuple[Plan, Scores]]:
+    parts = [first.request.folds, *(_inner_request(request, rows).folds for rows in trains[1:])]
+    folds = join(parts, trains, request.folds.n_rows)
+    whole = replace(first.request, X=request.X, y=request.y, target=request.target, folds=folds)
+    plan = make_plan(whole, first.needs)
+    scores, stops = score_folds(plan), np.cumsum([0, *map(len, parts)])
+    return [(plan, scores.of_folds(*ends)) for ends in pairwise(stops)]

@@ -1,108 +1,200 @@
-"""The fallback: fits scikit-learn's estimator on each training fold, through joblib."""
+"""Fits scikit-learn's estimator on training folds, through joblib and public functions alone."""
 
 from __future__ import annotations
 
+import functools
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+import traceback
+import warnings
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
-from sklearn.base import clone
+from sklearn.base import is_classifier, is_regressor
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.utils import get_tags
 from sklearn.utils.parallel import Parallel, delayed
 
-from fastcv.arrays import IntArray
-from fastcv.blocks.progress import Progress
-from fastcv.engines.contract import Status
+from fastcv.arrays import BoolArray, IntArray
 from fastcv.errors import SlowPathWarning, warn
 from fastcv.runner.chunked import never_gather
-from fastcv.runner.fast import DECLINED, Coverage
-from fastcv.runner.request import Request, in_double_precision
+from fastcv.runner.plan import Choice, Needs, Plan
+from fastcv.runner.request import Options
+from fastcv.runner.scorers import Replay, run_scorer
+from fastcv.tables import count_rows, cut_params, in_double_precision, take_rows
 
 _SLOW_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
-class Job:
+class Fit:
     """One fold of one candidate, as a worker gets it."""
 
-    estimator: Any
+    candidate: int
+    fold: int
+    choice: Choice
     X: Any
     y: Any
     train: IntArray
     test: IntArray
-    fit_params: Mapping[str, Any]
-    as_given: Mapping[str, Any]
-    """The caller's values of the parameters that were changed to make the oracle."""
 
 
-def refit_the_rest(
-    request: Request, coverage: Coverage, work: Callable[[Job], Any], progress: Progress
-) -> Iterator[tuple[int, int, Any]]:
-    """(candidate, fold, what `work` gave) for all that no engine solved, in order."""
-    candidates, folds = np.divmod(np.flatnonzero(coverage.status), request.shape[1])  # SOLVED is 0
-    reason = coverage.reason or "the fast engine can't vouch for these folds"
-    results = refit(request, coverage, candidates, folds, work, reason)
-    for candidate, fold, result in zip(candidates, folds, results, strict=True):
-        progress.advance(1)
-        yield int(candidate), int(fold), result
+@dataclass
+class Refitted:
+    """What `Needs` asks for, from one fold's own fit."""
+
+    candidate: int
+    fold: int
+    outputs: dict[str, Any] = field(default_factory=dict)
+    classes: Any = None
+    scores: dict[str, Any] = field(default_factory=dict)
+    training_scores: dict[str, Any] = field(default_factory=dict)
+    estimator: Any = None
+    best_params: Any = None
+    fit_time: float = 0.0
+    score_time: float = 0.0
+    failure: str | None = None
+    """The traceback, as text: the error itself would keep the fold's rows alive."""
+
+    def to_json(self) -> list[Any]:
+        outputs = {method: np.asarray(output).tolist() for method, output in self.outputs.items()}
+        return [outputs, None if self.classes is None else self.classes.tolist(), self.scores]
+
+    @classmethod
+    def from_json(cls, fold: int, stored: list[Any]) -> Refitted:
+        outputs = {method: np.array(output) for method, output in stored[0].items()}
+        return cls(0, fold, outputs, None if stored[1] is None else np.array(stored[1]), stored[2])
+
+
+def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
+    result, started = Refitted(fit.candidate, fit.fold), time.perf_counter()
+    estimator, converged = fit.choice.estimator, fit.choice.converged or {}
+    as_given = {name: estimator.get_params()[name] for name in converged if needs.estimators}
+    if converged:
+        estimator.set_params(**converged)
+    training, held_out = _split(fit, fit.train), _split(fit, fit.test)
+    params, fitted = cut_params(fit.choice.fit_params, count_rows(fit.X), fit.train), False
+    try:
+        estimator.fit(*training[: 1 if fit.y is None else 2], **params)
+        result.fit_time, fitted = time.perf_counter() - started, True
+        result.outputs = {name: getattr(estimator, name)(held_out[0]) for name in needs.methods}
+        result.classes = getattr(estimator, "classes_", None) if needs.methods else None
+        with quietly(len(fit.test) == 1 and error_score is not None):
+            result.scores = _score(needs, error_score, fit, fit.test, *held_out)
+        result.score_time = time.perf_counter() - started - result.fit_time
+        if needs.training:
+            result.training_scores = _score(needs, error_score, fit, fit.train, *training)
+    except Exception:
+        if error_score == "raise" or (fitted and error_score is not None):
+            raise
+        result.failure, result.fit_time = traceback.format_exc(), time.perf_counter() - started
+    result.best_params = fit.choice.best_params or getattr(estimator, "best_params_", None)
+    if needs.estimators:
+        result.estimator = estimator.set_params(**as_given) if as_given else estimator
+    return result
+
+
+def _split(fit: Fit, rows: IntArray) -> tuple[Any, Any]:
+    """X and y of some rows. A precomputed kernel has a column for each training row."""
+    X, estimator = fit.X, fit.choice.estimator
+    if not (hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise):
+        return take_rows(X, rows), take_rows(fit.y, rows)
+    if not hasattr(X, "shape"):
+        raise ValueError(
+            "Precomputed kernels or affinity matrices have to be passed as arrays or sparse "
+            "matrices."
+        )
+    if X.shape[0] != X.shape[1]:
+        raise ValueError("X should be a square kernel matrix")
+    return X[np.ix_(rows, fit.train)], take_rows(fit.y, rows)
+
+
+def _score(
+    needs: Needs, error_score: Any, fit: Fit, rows: IntArray, X: Any, y: Any
+) -> dict[str, Any]:
+    """Each scorer runs alone. scikit-learn's own sharing mixes up their positive classes."""
+    estimator = fit.choice.estimator
+    scores: dict[str, Any] = {}
+    known = functools.cache(lambda method: getattr(estimator, method)(X))
+    shares = len(needs.measures) > 1 and (is_classifier(estimator) or is_regressor(estimator))
+    for key, measure in needs.measures.items():
+        scored = estimator
+        if shares and measure.spec is not None:
+            methods = [method for method in measure.methods or () if hasattr(estimator, method)]
+            classes = getattr(estimator, "classes_", None)
+            scored = (
+                Replay(methods, lambda method, _: known(method), classes) if methods else scored
+            )
+        params = cut_params(measure.params, count_rows(fit.X), rows)
+        score = run_scorer(measure, scored, X, y, params, error_score)
+        scores |= score if isinstance(score, dict) else {key: score}
+    return scores
+
+
+@contextmanager
+def quietly(one_row: bool) -> Iterator[None]:
+    """Hold back what scorers say about each fold of one row. It is said once, at the end."""
+    if not one_row:
+        yield
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UndefinedMetricWarning)
+        alone = "y_pred contains classes not in|A single label was found|No positive class found"
+        warnings.filterwarnings("ignore", alone, UserWarning)
+        one_class = r"(?s)Scoring failed.*(only one label|Only one class|[Nn]umber of classes)"
+        warnings.filterwarnings("ignore", one_class, UserWarning)
+        yield
 
 
 def refit(
-    request: Request,
-    coverage: Coverage,
-    candidates: IntArray,
-    folds: IntArray,
-    work: Callable[[Job], Any],
-    reason: str,
-) -> Iterator[Any]:
-    """Run `work` on each pair of candidate and fold. Splits are made as workers ask for them."""
-    if len(folds) == 0:
+    plan: Plan, cells: IntArray, as_oracle: BoolArray, work: Callable[[Fit], Any], reason: str
+) -> Generator[Any, None, None]:
+    """What `work` gives for each of `cells`, which index the flattened (candidates, folds).
+
+    Splits are made as workers ask for them.
+    """
+    request, folds = plan.request, plan.request.folds
+    if len(cells) == 0:
         return
-    never_gather(request.X, f"this would refit {len(folds):,} of the folds: {reason}")
-    wide_X = in_double_precision(request.X) if coverage.recipes or coverage.choices else None
-    params = {**request.fit_params, **({} if coverage.choices else request.search_groups)}
+    never_gather(request.X, f"this would refit {len(cells):,} of the folds: {reason}")
+    in_float64 = functools.cache(lambda: in_double_precision(request.X))
 
-    def job(candidate: int, fold: int) -> Job:
-        estimator, X, as_given = request.candidate(candidate), request.X, {}
-        if coverage.choices:
-            best, converged = coverage.choices[fold]
-            estimator = estimator.estimator.set_params(**clone(best, safe=False)).set_params(
-                **converged
-            )
-            X = X if coverage.status[0, fold] == DECLINED else wide_X
-        elif coverage.status[candidate, fold] in (Status.SOLVED, Status.RESCUE):
-            converged, given = coverage.recipes[candidate].converged, estimator.get_params()
-            X, as_given = wide_X, {name: given[name] for name in converged}
-            estimator.set_params(**converged)
-        train, test = request.folds.train(fold), request.folds.tests[fold]
-        return Job(estimator, X, request.y, train, test, params, as_given)
+    def fit(cell: int) -> Fit:
+        candidate, fold = divmod(cell, len(folds))
+        choice = plan.choice(candidate, fold, as_oracle[candidate, fold])
+        X = request.X if choice.converged is None else in_float64()
+        return Fit(candidate, fold, choice, X, request.y, folds.train(fold), folds.tests[fold])
 
-    jobs = (delayed(_timed)(work, job(c, f)) for c, f in zip(candidates, folds, strict=True))
-    for done, (seconds, result) in enumerate(_parallel(request)(jobs)):
+    jobs = (delayed(_timed)(work, fit(cell)) for cell in cells.tolist())
+    for done, (seconds, result) in enumerate(_parallel(request.options)(jobs)):
         if done == 0:
-            warn_if_slow(seconds * (len(folds) - 1), request, reason)
+            warn_if_slow(seconds * (len(cells) - 1), request.options, reason)
         yield result
 
 
-def _parallel(request: Request) -> Parallel:
-    options: dict[str, Any] = {"n_jobs": request.n_jobs, "verbose": request.verbose}
-    options["pre_dispatch"] = request.pre_dispatch or "2*n_jobs"
+def _parallel(options: Options) -> Parallel:
+    given: Mapping[str, Any] = {
+        "n_jobs": options.n_jobs,
+        "verbose": options.verbose,
+        "pre_dispatch": options.pre_dispatch or "2*n_jobs",
+    }
     try:
-        return Parallel(return_as="generator", **options)
+        return Parallel(return_as="generator", **given)
     except ValueError:  # joblib's "multiprocessing" backend gives its results only at the end
-        return Parallel(**options)
+        return Parallel(**given)
 
 
-def _timed(work: Callable[[Job], Any], job: Job) -> tuple[float, Any]:
+def _timed(work: Callable[[Fit], Any], fit: Fit) -> tuple[float, Any]:
     started = time.perf_counter()
-    result = work(job)
+    result = work(fit)
     return time.perf_counter() - started, result
 
 
-def warn_if_slow(work_seconds: float, request: Request, reason: str) -> None:
-    seconds = work_seconds / effective_n_jobs(request.n_jobs)
+def warn_if_slow(work_seconds: float, options: Options, reason: str) -> None:
+    seconds = work_seconds / effective_n_jobs(options.n_jobs)
     if seconds > _SLOW_SECONDS:
         span = f"{seconds / 60:.1f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
         message = f"Refitting will take about {span}, judged by the first fold. Reason: {reason}."

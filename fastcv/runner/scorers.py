@@ -1,9 +1,12 @@
-"""scikit-learn scorers: making them from names, and running them on held-out responses."""
+"""Resolves `scoring` into measures, and runs scikit-learn's scorers."""
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Collection, Mapping
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -19,61 +22,110 @@ from sklearn.metrics import (
 )
 
 from fastcv.arrays import Array
+from fastcv.compat.private import response_methods
+from fastcv.errors import warn
 from fastcv.metrics.catalogue import METRICS, NEGATED
-from fastcv.recipes.sklearn_private import MetricScorer
-from fastcv.runner.request import Target
+from fastcv.runner.target import Target
 
-_ADDED = ("sensitivity", "specificity", "sensitivity_macro", "specificity_macro")
-
-
-def unknown_metric(name: str, known: Collection[str]) -> ValueError:
-    close = difflib.get_close_matches(name.lower(), known, n=3)
-    hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
-    return ValueError(
-        f"unknown metric {name!r} in scoring.{hint} sklearn.metrics.get_scorer_names() lists "
-        "scikit-learn's; fastcv adds 'sensitivity' and 'specificity', and losses in evaluate()."
-    )
+SINGLE = "score"
+"""The key of a metric that was not given one."""
 
 
-def default_positive(target: Target | None) -> int:
-    """The number of the positive class: that of the label 1 if there is one, or else the second."""
-    position = None if target is None else target.position_of(1)
-    return 1 if position is None else position
+@dataclass(frozen=True)
+class Measure:
+    """One metric of `scoring`."""
+
+    spec: Any
+    """As it was given: a name, a scorer, or None for the estimator's own `score`."""
+    scorer: Any
+    """What gives it for a fitted estimator. None where only `evaluate` can, as for a loss."""
+    methods: tuple[str, ...] | None
+    """The responses that it can be computed from, best first; None if it needs the estimator."""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    may_expand: bool = False
+    """Whether it is all of `scoring`, and so may return a dict of several metrics."""
+
+    @property
+    def name(self) -> str | None:
+        return self.spec if isinstance(self.spec, str) else None
 
 
-def sklearn_scorer(estimator: Any, scoring: Any, target: Target | None, raise_exc: bool) -> Any:
-    """`check_scoring`, with fastcv's own names too. Higher is better for all of them."""
-
-    def resolve(spec: Any) -> Any:
-        if not isinstance(spec, str) or spec in get_scorer_names():
-            return spec
-        if spec not in METRICS:
-            raise unknown_metric(spec, [*get_scorer_names(), *_ADDED])
-        if METRICS[spec].loss:
-            raise ValueError(
-                f"scoring={spec!r} is a loss, and here higher must be better: use "
-                f"{NEGATED.get(spec, 'accuracy')!r}, or fastcv.evaluate"
-            )
-        if spec == "q2":
-            raise ValueError("'q2' is R² pooled over the folds, which only fastcv.evaluate gives")
-        if spec == "sensitivity_macro":
-            return make_scorer(recall_score, average="macro", pos_label=None, zero_division=0)
-        if spec == "specificity_macro":
-            return make_scorer(_specificity_macro)
-        if target is None or target.classes is None or target.n_classes != 2:
-            raise ValueError(
-                f"scoring={spec!r} needs a classifier and exactly two classes; for more, use "
-                f"'{spec}_macro'"
-            )
-        position = default_positive(target)
-        label = target.classes[position if spec == "sensitivity" else 1 - position]
-        return make_scorer(recall_score, pos_label=label)
-
+def read_measures(estimator: Any, scoring: Any, target: Target | None) -> dict[str, Measure]:
     named = named_metrics(scoring)
-    if named is None:
-        return check_scoring(estimator, scoring=resolve(scoring))
-    resolved = {name: resolve(spec) for name, spec in named.items()}
-    return check_scoring(estimator, scoring=resolved, raise_exc=raise_exc)
+    specs = {SINGLE: scoring} if named is None else named
+    return {key: _measure(estimator, spec, target, named is None) for key, spec in specs.items()}
+
+
+def named_metrics(scoring: Any) -> dict[str, Any] | None:
+    """Several metrics by name, or None if `scoring` is a single one."""
+    if isinstance(scoring, dict):
+        if not scoring or not all(isinstance(name, str) for name in scoring):
+            raise ValueError(
+                f"a dict in scoring must have metrics under text keys, got {scoring!r}"
+            )
+        return scoring
+    if not isinstance(scoring, list | tuple | set):
+        return None
+    if not scoring or not all(isinstance(name, str) for name in scoring):
+        raise ValueError(
+            f"a list in scoring must hold unique strings, the names of metrics, got {scoring!r}; "
+            "or use a dict"
+        )
+    if len(set(scoring)) < len(scoring):
+        raise ValueError(f"scoring names a metric twice, and must be unique strings: {scoring!r}")
+    return {name: name for name in scoring}
+
+
+def one_metric(caller: str, scoring: Any) -> dict[str, Any]:
+    """`scoring` for a function that returns a single array, so that it can't expand."""
+    if named_metrics(scoring) is not None:
+        raise ValueError(f"{caller} takes one metric in scoring; cross_validate takes several")
+    return {SINGLE: scoring}
+
+
+def _measure(estimator: Any, spec: Any, target: Target | None, alone: bool) -> Measure:
+    if not isinstance(spec, str) or spec in get_scorer_names():
+        scorer = check_scoring(estimator, scoring=spec)
+    elif spec in METRICS:
+        scorer = _own_scorer(spec, target)
+    else:
+        close = difflib.get_close_matches(spec.lower(), {*METRICS, *get_scorer_names()}, n=3)
+        hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+        raise ValueError(
+            f"unknown metric {spec!r} in scoring.{hint} sklearn.metrics.get_scorer_names() lists "
+            "scikit-learn's; fastcv adds 'sensitivity' and 'specificity', and losses in evaluate()."
+        )
+    methods = ("predict",) if spec is None else response_methods(scorer)
+    return Measure(spec, scorer, methods, may_expand=alone)
+
+
+def _own_scorer(name: str, target: Target | None) -> Any:
+    """For the names that fastcv adds, and for which higher is better."""
+    if name == "sensitivity_macro":
+        return make_scorer(recall_score, average="macro", pos_label=None, zero_division=0)
+    if name == "specificity_macro":
+        return make_scorer(_specificity_macro)
+    if METRICS[name].uses_positive and target and target.n_classes == 2:
+        position = target.positive if name == "sensitivity" else 1 - target.positive
+        return make_scorer(recall_score, pos_label=target.as_given(np.array(position)))
+    return None
+
+
+def require_scorer(measure: Measure) -> None:
+    """For the drop-ins, which take only what scikit-learn could score."""
+    name = measure.spec
+    if measure.scorer is not None:
+        return
+    if METRICS[name].loss:
+        raise ValueError(
+            f"scoring={name!r} is a loss, and here higher must be better: use "
+            f"{NEGATED.get(name, 'accuracy')!r}, or fastcv.evaluate"
+        )
+    if name == "q2":
+        raise ValueError("'q2' is R² pooled over the folds, which only fastcv.evaluate gives")
+    raise ValueError(
+        f"scoring={name!r} needs a classifier and exactly two classes; for more, use '{name}_macro'"
+    )
 
 
 def _specificity_macro(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
@@ -84,54 +136,71 @@ def _specificity_macro(y_true: Any, y_pred: Any, sample_weight: Any = None) -> f
     return float(np.sum(negatives[some, 0] / total[some]) / len(total))
 
 
-def named_metrics(scoring: Any) -> dict[str, Any] | None:
-    """Several metrics by name, or None if `scoring` is a single one."""
-    if isinstance(scoring, dict):
-        return scoring
-    if not isinstance(scoring, list | tuple | set):
-        return None
-    if not scoring or not all(isinstance(name, str) for name in scoring):
-        raise ValueError(
-            f"a list in scoring must hold metric names, got {scoring!r}; or use a dict"
+def run_scorer(
+    measure: Measure, estimator: Any, X: Any, y: Any, params: Mapping[str, Any], error_score: Any
+) -> Any:
+    """A number, or a dict of them if the measure may expand. Errors go as in scikit-learn."""
+    try:
+        score = measure.scorer(estimator, *([X] if y is None else [X, y]), **params)
+    except Exception:
+        if error_score in ("raise", None):
+            raise
+        warn(
+            "Scoring failed. The score on this train-test partition for these parameters will be "
+            f"set to {error_score}. Details: \n{traceback.format_exc()}"
         )
-    if len(set(scoring)) < len(scoring):
-        raise ValueError(f"scoring names a metric twice: {scoring!r}")
-    return {name: name for name in scoring}
+        return error_score
+    if measure.may_expand and isinstance(score, dict):
+        return {name: _number(value, name) for name, value in score.items()}
+    return _number(score, measure.scorer)
 
 
-def response_methods(scorer: Any) -> tuple[str, ...] | None:
-    """The methods a scorer may call, best first; None if it needs the fitted estimator itself."""
-    if type(scorer) is not MetricScorer:
-        return None
-    methods = scorer._response_method
-    return (methods,) if isinstance(methods, str) else tuple(methods)
+def _number(score: Any, scorer: Any) -> Any:
+    score = score.item() if hasattr(score, "item") and np.size(score) == 1 else score
+    if not isinstance(score, Number):
+        raise ValueError(
+            f"scoring must return a number, got {score} ({type(score)}) instead. (scorer={scorer})"
+        )
+    return score
 
 
 class Replay(BaseEstimator):
-    """Stands in for a fitted estimator before a scorer. Its "X" is positions in the responses."""
+    """Stands in for a fitted estimator before a scorer, with responses that are known already.
 
-    def __init__(self, target: Target, responses: Mapping[str, Array]) -> None:
-        self.target, self.responses = target, responses
-        if target.classes is not None:
-            self.classes_ = target.classes
+    `respond(method, X)` gives them. `classes` is None for a regressor.
+    """
+
+    def __init__(self, methods: Any, respond: Callable[[str, Any], Any], classes: Any) -> None:
+        self.methods, self.respond, self.classes = methods, respond, classes
+        if classes is not None:
+            self.classes_ = classes
+
+    @classmethod
+    def of(cls, target: Target, responses: Mapping[str, Array]) -> Replay:
+        """Its "X" is positions in the responses."""
+
+        def respond(method: str, positions: Array) -> Array:
+            values = responses[method][positions]
+            return target.as_given(values) if method == "predict" else np.array(values)
+
+        return cls(responses, respond, target.classes)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.estimator_type = "regressor" if self.target.classes is None else "classifier"
+        tags.estimator_type = "regressor" if self.classes is None else "classifier"
         return tags
 
-    def score(self, positions: Array, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The default score of every model that has an engine."""
-        metric = r2_score if self.target.classes is None else accuracy_score
-        return metric(y, self.predict(positions), sample_weight=sample_weight)
+        metric = r2_score if self.classes is None else accuracy_score
+        return metric(y, self.predict(X), sample_weight=sample_weight)
 
-    def __getattr__(self, method: str) -> Callable[[Array], Array]:
-        if method not in vars(self).get("responses", ()):
+    def __getattr__(self, method: str) -> Callable[[Any], Any]:
+        if method not in vars(self).get("methods", ()):
             raise AttributeError(method)
 
-        def respond(positions: Array) -> Array:
-            values = self.responses[method][positions]
-            return self.target.as_given(values) if method == "predict" else np.array(values)
+        def respond(X: Any) -> Any:
+            return self.respond(method, X)
 
         respond.__name__ = method
         return respond

@@ -1,51 +1,104 @@
-"""A grid search's request and its results, for fastcv's `GridSearchCV` or scikit-learn's."""
+"""A search's request and its results, for fastcv's searches or scikit-learn's."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral, Number
 from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn import model_selection
 
-from fastcv.errors import warn
-from fastcv.recipes.sklearn_private import parameter_columns
-from fastcv.recipes.steps import routing_enabled
-from fastcv.runner.request import Request, read_target
-from fastcv.runner.routing import make_request
-from fastcv.runner.scorers import named_metrics, sklearn_scorer
-from fastcv.runner.scores import SINGLE, Scores
+from fastcv.compat.private import has_callbacks, takes_weights, validate
+from fastcv.compat.versions import SEARCHES_WEIGH_SCORES, routing_enabled
+from fastcv.errors import Declined, warn
+from fastcv.folds.strings import splitter_for
+from fastcv.runner.arguments import read_request
+from fastcv.runner.request import Request
+from fastcv.runner.scorers import SINGLE, Measure, named_metrics, read_measures, require_scorer
+from fastcv.runner.scores import Scores
+from fastcv.runner.searches import candidates_of
+from fastcv.runner.target import read_target
 
 
-def request_of(search: Any, X: Any, y: Any, params: dict[str, Any]) -> tuple[Request, Any]:
-    """The request of `search.fit(X, y, **params)`, and its scorer."""
-    candidates = list(model_selection.ParameterGrid(search.param_grid))
-    if not candidates:
-        raise ValueError("No fits were performed, as param_grid has no candidates.")
-    target = read_target(search.estimator, y)
-    scorer = sklearn_scorer(search.estimator, search.scoring, target, search.error_score == "raise")
-    if named_metrics(search.scoring) is not None:
-        search._check_refit_for_multimetric(scorer._scorers)
+def request_of(search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Request:
+    """That of `search.fit(X, y, **params)`. Raises `Declined` if only scikit-learn can run it."""
+    if has_callbacks(search):
+        raise Declined("the search has callbacks, which watch each fold's own fit")
+    params, named = dict(params), named_metrics(search.scoring)
+    validate(_without_strings(search))
+    if named is not None:
+        _check_refit(search.refit, named)
+    if not (candidates := candidates_of(search)):
+        raise ValueError("No fits were performed, as there are no candidates.")
     groups = None if routing_enabled() else params.pop("groups", None)
-    options = {name: getattr(search, name) for name in ("cv", "n_jobs", "pre_dispatch")}
-    options |= {"error_score": search.error_score, "verbose": search.verbose * (search.verbose > 1)}
-    request = make_request(
-        "GridSearchCV",
-        *(search.estimator, X, y, target),
-        groups=groups,
-        scorer=scorer,
-        params=params,
-        candidates=candidates,
-        **options,
+    names = ("cv", "scoring", "n_jobs", "pre_dispatch", "error_score")
+    given = {name: getattr(search, name) for name in names}
+    given |= {"groups": groups, "params": params, "candidates": candidates}
+    request = read_request(type(search).__name__, search.estimator, X, y, **given)
+    weight = request.fit_params.get("sample_weight")
+    if weight is None or routing_enabled() or not SEARCHES_WEIGH_SCORES:
+        return request
+    measures = {key: _weighted(search, one, weight) for key, one in request.measures.items()}
+    return replace(request, measures=measures)
+
+
+def _without_strings(search: Any) -> Any:
+    """A copy for scikit-learn to validate, which knows neither fastcv's `cv` nor its metrics."""
+    twin = copy.copy(search)
+    twin.cv = None if isinstance(search.cv, str) else search.cv
+    twin.scoring = None if isinstance(search.scoring, str) else search.scoring
+    return twin
+
+
+def in_scikit_learns_terms(search: Any, y: Any, grouped: bool) -> dict[str, Any]:
+    """The `cv` and `scoring` with which scikit-learn's own `fit` can run the search."""
+    cv, target = search.cv, read_target(search.estimator, y)
+    if isinstance(cv, str):
+        stratified = bool(target and target.n_classes)
+        cv = splitter_for(cv, stratified=stratified, grouped=grouped, random_state=0)
+    measures = read_measures(search.estimator, search.scoring, target)
+    for measure in measures.values():
+        require_scorer(measure)
+    if named_metrics(search.scoring) is None:
+        return {"cv": cv, "scoring": measures[SINGLE].scorer}
+    return {"cv": cv, "scoring": {key: _Alone(one.scorer) for key, one in measures.items()}}
+
+
+class _Alone:
+    """A scorer that scikit-learn won't hand another's response, with the wrong positive class."""
+
+    def __init__(self, scorer: Any) -> None:
+        self.scorer = scorer
+
+    def __call__(self, *args: Any, **params: Any) -> Any:
+        return self.scorer(*args, **params)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("scorer"), name)
+
+
+def _weighted(search: Any, measure: Measure, weight: Any) -> Measure:
+    if takes_weights(search.estimator.score if measure.spec is None else measure.scorer):
+        return replace(measure, params={"sample_weight": weight})
+    warn(
+        f"The scoring {measure.scorer} does not support sample_weight, which may lead to "
+        f"statistically incorrect results when fitting {search} with sample_weight. "
     )
-    # From scikit-learn 1.7, a search hands its sample weights to the scorer too.
-    takes_weights = getattr(search, "_check_scorers_accept_sample_weight", lambda: False)
-    if not routing_enabled() and params.get("sample_weight") is not None and takes_weights():
-        request = replace(request, score_params={"sample_weight": params["sample_weight"]})
-    return request, scorer
+    return measure
+
+
+def _check_refit(refit: Any, metrics: Any) -> None:
+    if not (refit is False or callable(refit) or (isinstance(refit, str) and refit in metrics)):
+        raise ValueError(
+            "For multi-metric scoring, the parameter refit must be set to a scorer key or a "
+            "callable to refit an estimator with the best parameter setting on the whole data and "
+            "make the best_* attributes available for that metric. If this is not needed, refit "
+            f"should be set to False explicitly. {refit!r} was passed."
+        )
 
 
 class Results:
@@ -77,11 +130,16 @@ class Results:
     def has_several(self, search: Any) -> bool:
         return named_metrics(search.scoring) is not None or self.metrics != [SINGLE]
 
-    def best_index(self, search: Any) -> int:
+    def best_index(self, search: Any) -> Any:
         if self.has_several(search):
-            search._check_refit_for_multimetric(self.metrics)
-        results = self.whole if callable(search.refit) else self.summary
-        return search._select_best_index(search.refit, self.deciding_metric(search), results)
+            _check_refit(search.refit, self.metrics)
+        if not callable(search.refit):
+            return self.summary[f"rank_test_{self.deciding_metric(search)}"].argmin()
+        if not isinstance(best := search.refit(self.whole), Integral):
+            raise TypeError("best_index_ returned is not an integer")
+        if not 0 <= int(best) < len(self.summary["params"]):
+            raise IndexError("best_index_ index out of range")
+        return best
 
 
 def _summarise(candidates: Sequence[Mapping[str, Any]], scores: Scores) -> dict[str, Any]:
@@ -91,7 +149,9 @@ def _summarise(candidates: Sequence[Mapping[str, Any]], scores: Scores) -> dict[
         # Where no fold was refitted, a candidate's times are one number, broadcast.
         times = times if times.strides[1] else times[:, :1]
         results |= {f"mean_{name}": times.mean(axis=1), f"std_{name}": times.std(axis=1)}
-    results.update(parameter_columns(candidates), params=candidates)
+    for name in dict.fromkeys(name for params in candidates for name in params):
+        results[f"param_{name}"] = _column(candidates, name)
+    results["params"] = candidates
     for metric in scores.test:
         for side, tables in (("test", scores.test), ("train", scores.train)):
             if metric not in tables:
@@ -103,3 +163,14 @@ def _summarise(candidates: Sequence[Mapping[str, Any]], scores: Scores) -> dict[
                 ranks = rankdata(-np.where(np.isnan(means), -np.inf, means), method="min")
                 results[f"rank_test_{metric}"] = ranks.astype(np.int32)
     return results
+
+
+def _column(candidates: Sequence[Mapping[str, Any]], name: str) -> Any:
+    """A parameter's values, masked where a candidate lacks it. Only numbers get a type."""
+    values = {number: params[name] for number, params in enumerate(candidates) if name in params}
+    numbers = all(isinstance(value, Number | np.bool_) for value in values.values())
+    dtype = np.array(list(values.values())).dtype if numbers else object
+    column = np.ma.masked_all(len(candidates), dtype)
+    for number, value in values.items():
+        column[number] = value
+    return column

@@ -9,33 +9,34 @@ import numpy as np
 from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
 
-from fastcv.engines.contract import Status
 from fastcv.errors import warn
-from fastcv.runner.refit import Job, refit
-from fastcv.runner.request import Request
-from fastcv.runner.responses import Collected, Refitted, aligned, respond
+from fastcv.models.contract import Status
+from fastcv.runner.plan import Needs, Plan
+from fastcv.runner.predictions import Collected, aligned
+from fastcv.runner.refit import Fit, Refitted, fit_fold, refit
 
 
-def verify(request: Request, collected: Collected, count: int) -> tuple[int, float | None]:
+def verify(plan: Plan, collected: Collected, count: int) -> tuple[int, float | None]:
     """How many folds were compared, and the largest gap. Half are the most influential folds.
 
     A gap is relative to max(1, |response|) for a classifier, and to y's spread for a regressor.
     """
+    request, rtol = plan.request, plan.request.options.rtol
     coverage, target, tests = collected.coverage, request.target, request.folds.tests
     if count == 0:
         return 0, None
     solved = np.flatnonzero(coverage.status[0] == Status.SOLVED)
     if len(solved) == 0 or target is None:
-        inner = "; it does not look into the inner searches" * bool(coverage.choices)
+        inner = "; it does not look into the inner searches" * bool(plan.choices)
         warn(f"verify has nothing to check, as every fold was refitted{inner}")
         return 0, None
-    ranked = solved[np.argsort(-coverage.influence[solved])]
+    ranked = solved[np.argsort(-collected.influence[solved])]
     top = (count + 1) // 2
     others = np.random.default_rng(0).permutation(ranked[top:])[: count - top]
     chosen = np.concatenate([ranked[:top], others])
     method = next(iter(collected.responses))
     work = partial(_respond_if_converged, method)
-    results = refit(request, coverage, np.zeros_like(chosen), chosen, work, f"verify={count}")
+    results = refit(plan, chosen, coverage.as_oracle, work, f"verify={count}")
     spread = None if target.n_classes else np.where((std := target.values.std(axis=0)) > 0, std, 1)
     gaps = []
     for fold, result in zip(chosen, results, strict=True):
@@ -50,14 +51,14 @@ def verify(request: Request, collected: Collected, count: int) -> tuple[int, flo
             "converge; scaling the columns usually helps it"
         )
     gap = float(np.max(gaps)) if gaps else None
-    if gap is not None and not gap <= request.rtol:
-        warn(f"verify found a gap of {gap:.1e} to a converged refit, above rtol={request.rtol:g}")
+    if gap is not None and not gap <= rtol:
+        warn(f"verify found a gap of {gap:.1e} to a converged refit, above rtol={rtol:g}")
     return len(gaps), gap
 
 
-def _respond_if_converged(method: str, job: Job) -> Refitted | None:
+def _respond_if_converged(method: str, fit: Fit) -> Refitted | None:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        result = respond([method], {}, job)
+        result = fit_fold(Needs([method]), "raise", fit)
     doubtful = any(issubclass(w.category, ConvergenceWarning | LinAlgWarning) for w in caught)
     return None if doubtful else result

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 import fastcv
-from fastcv.engines import contract
+from fastcv.runner import execute
 from tests import naive
 from tests.cases import scaled, two_classes
 
@@ -43,8 +43,8 @@ MSE = "neg_mean_squared_error"
 def test_scores_equal_scikit_learns_for_the_same_seed(model, y, options, passes, monkeypatch):
     options = {"n_permutations": 8, "random_state": 3, **options}
     theirs = ms.permutation_test_score(naive.converged(model), X, y, **options)
-    calls, solve = [], contract.solve
-    monkeypatch.setattr(contract, "solve", lambda task: calls.append(1) or solve(task))
+    calls, solve = [], execute.solve
+    monkeypatch.setattr(execute, "solve", lambda *run: calls.append(1) or solve(*run))
     ours = fastcv.permutation_test_score(model, X, y, **options)
     for mine, expected in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(mine, expected, rtol=1e-6)

@@ -55,6 +55,6 @@ def test_other_data_or_settings_start_afresh(cli, fits, capsys, change):
 def test_warmup_compiles_every_kernel(cli):
     count = sum(
         path.read_text().count("\n@kernel\n")
-        for path in Path(files.__file__).parents[1].glob("kernels/*.py")
+        for path in Path(files.__file__).parents[1].rglob("*.py")
     )
     assert cli("warmup").startswith(f"{count} kernels are ready")

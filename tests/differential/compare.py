@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcv.engines.contract import Status
+from fastcv.models.contract import Status
 from tests import naive
 from tests.differential import entries, oracle
 from tests.differential.dice import Dice

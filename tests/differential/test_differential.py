@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-
 from fastcv.recipes.recipe import Model
+
 from tests.differential import entries
 from tests.differential.campaign import run_seeds
 from tests.differential.case import make_case

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastcv.kernels import tensor
 from fastcv.kernels.products import multiply
+from fastcv.models.glm.kernels import tensor
 
 
 @numba.njit

@@ -12,9 +12,9 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifier
 
 import fastcv
 from fastcv.arrays import Segments
+from fastcv.compat.versions import sklearn_is_at_least
 from fastcv.metrics.catalogue import METRICS
 from fastcv.metrics.held_out import HeldOut
-from fastcv.recipes.recipe import sklearn_is_at_least
 from fastcv.runner.scorers import _specificity_macro
 
 rng = np.random.default_rng(0)

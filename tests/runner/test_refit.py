@@ -10,8 +10,8 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from fastcv import NoFastPathError, SlowPathWarning, cross_val_predict, cross_val_score, evaluate
-from fastcv.engines.logistic import strategies
-from fastcv.recipes.recipe import sklearn_is_at_least
+from fastcv.compat.versions import sklearn_is_at_least
+from fastcv.models import links
 from fastcv.runner import refit
 from tests import naive
 from tests.cases import scaled, two_classes
@@ -81,7 +81,7 @@ def test_verify_reports_the_gap():
 
 
 def test_verify_catches_a_wrong_engine(monkeypatch):
-    monkeypatch.setitem(strategies._TWO_CLASSES, "decision_function", lambda logits: logits + 0.01)
+    monkeypatch.setitem(links.LOGITS, "decision_function", lambda logits: logits + 0.01)
     with pytest.warns(UserWarning, match="verify found a gap"):
         result = evaluate(LogisticRegression(), X, y, cv=3, verify=3)
     assert np.isclose(result.verify_gap, 0.01, rtol=1e-3)

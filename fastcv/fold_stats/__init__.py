@@ -1,0 +1,1 @@
+"""What several families need of each fold: its moments, extremes, Gram and kernel matrices."""

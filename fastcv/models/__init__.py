@@ -1,0 +1,1 @@
+"""One package for each family of models. docs/architecture.md shows how to add one."""

@@ -1,0 +1,161 @@
+"""What a family of models provides, and the job that it is asked about."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, ClassVar
+
+from fastcv.arrays import FloatArray
+from fastcv.blocks.memory import require_memory
+from fastcv.models.contract import Batch, Task
+from fastcv.steps.pipelines import Step
+from fastcv.steps.stages import Scaler, Stage, having
+
+
+class Feature(Enum):
+    """What a job may ask of an engine, with the sentence for one that can't do it.
+
+    The registry fills in the engine, the step and the families that can.
+    """
+
+    CHUNKS = "only {others} run on its chunks"
+    """Reading X only through the passes of `Rows`, as a Dask array or a memory map needs."""
+    SPARSE = "X is sparse, and only {others} is fast on sparse data"
+    WEIGHTS = "the {engine} engine takes no sample weights"
+    STANDARD_SCALER = "{step} is fast only before {others}"
+    ANY_SCALER = "{step} is fast only before {others}, which take any scaler"
+    SCALER_WEIGHTS = "the {engine} engine takes no scaler with sample weights"
+    SCALER_THEN_SAMPLER = "the sampler follows a fitted step; put it first for the fast path"
+    PROJECTION = "{step} has a fast engine only in front of {others}"
+    # The runner asks about the rest only to choose the quickest way.
+    COEFFICIENTS = "the {engine} engine gives no coefficients"
+    SEPARATE_TARGETS = "the {engine} engine does not fit each target, or set of labels, alone"
+    SMALL_FOLDS = "the {engine} engine is slow on thousands of folds that share few rows"
+
+
+AS_A_PENALTY = (
+    *(Feature.WEIGHTS, Feature.STANDARD_SCALER, Feature.ANY_SCALER),
+    *(Feature.SCALER_WEIGHTS, Feature.SCALER_THEN_SAMPLER),
+)
+"""What a weighted linear model takes if its engine has any diagonal penalty for each fold."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """What an engine would be given. What is not known yet has its most harmless value."""
+
+    features: Collection[Feature] = ()
+    stages: Sequence[Stage] = ()
+    n_rows: int = 2
+    n_classes: int = 0
+    n_held_out: int = 1
+    """Over all folds."""
+    n_columns: int = 1
+    X: Any = None
+    """As it reaches the engine or its scaler, before it is converted."""
+
+    @property
+    def scaler(self) -> Scaler | None:
+        return next(reversed(having(Scaler, self.stages)), None)
+
+    def require_room(self, width: int) -> None:
+        """Raise `MemoryError` if this many values for each held-out row can't be kept.
+
+        They are held three times: in the engine's pieces, joined, and as responses.
+        """
+        if width > 2:
+            what = f"{width:,} scores for each of {self.n_held_out:,} held-out rows"
+            require_memory(24.0 * self.n_held_out * width, what)
+
+    def beyond(self, *handled: Feature) -> Feature | None:
+        """A feature of the job that is not among these."""
+        return next((f for f in Feature if f in self.features and f not in handled), None)
+
+
+@dataclass(frozen=True)
+class Model:
+    """An estimator as plain data. Each family has a subclass, all of whose fields have defaults."""
+
+    engine: ClassVar[str]
+    """Its name in results."""
+    title: ClassVar[str]
+    """Its name in a sentence."""
+    kinds: ClassVar[Collection[str]]
+    """The estimators that it reads, as `kind_of` names them."""
+    path: ClassVar[Collection[str]] = ()
+    """The estimator's parameters in which the candidates of one run may differ."""
+
+    @classmethod
+    def read(cls, estimator: Any) -> Model:
+        """Raises `Declined` for a parameter that the engine does not handle."""
+        raise NotImplementedError
+
+    @classmethod
+    def recipe(cls, stages: Sequence[Stage], last: Step, n_rows: int) -> Recipe | None:
+        """A family that takes in the stage before the last step, or those inside it, does so."""
+        model = cls.read(last.estimator)
+        path = {last.prefix + name for name in cls.path}
+        weight, converged = last.sample_weight(n_rows), last.prefixed(model.converged())
+        return Recipe((model,), stages, weight, converged, path)
+
+    def obstacle(self, job: Job) -> Feature | str | None:
+        """All of the family's limits: why its engine can't take this job, or None if it can."""
+        raise NotImplementedError
+
+    def solve(self, task: Task) -> Iterator[Batch]:
+        """Runs the engine. It is imported only now, so that a refit never loads Numba."""
+        raise NotImplementedError
+
+    def converged(self) -> Mapping[str, Any]:
+        """Parameters that make scikit-learn's solver run to convergence."""
+        return {}
+
+    def takes(self, feature: Feature) -> bool:
+        return self.obstacle(Job([feature])) is None
+
+    @property
+    def penalised(self) -> bool:
+        """Whether a penalty is sure to give a column of zeros a coefficient of zero."""
+        return False
+
+    @property
+    def has_optimum(self) -> bool:
+        """Whether every fold is sure to have something to converge to."""
+        return True
+
+    @property
+    def flattens_one_target(self) -> bool:
+        """Whether `predict` gives a flat array where y is a matrix of one column."""
+        return False
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A whole estimator as plain data: X goes through the stages, and then to the model."""
+
+    models: tuple[Model, ...]
+    """One for each candidate. They differ only in their path parameters."""
+    stages: Sequence[Stage]
+    weight: FloatArray | None
+    """The sample weights that reach the model."""
+    converged: Mapping[str, Any]
+    """Parameters of the whole estimator that make it the oracle."""
+    path: Collection[str]
+    """The path parameters, as the whole estimator names them."""
+
+
+def unabsorbed_shift(job: Job, intercept: bool) -> str | None:
+    """The obstacle that all linear models share."""
+    if job.scaler and job.scaler.shifts and not intercept:
+        return "a scaler that centres needs a model with an intercept to absorb the shift"
+    return None
+
+
+def own_in_each_fold(what: str) -> str:
+    """The obstacle of a model that measures how far apart the scaled rows are."""
+    return (
+        f"a scaler that is fitted in each fold gives each fold its own {what}; "
+        "scale X beforehand by known constants for the fast engine"
+    )

@@ -1,0 +1,1 @@
+"""Logistic regression, as a loss of the cascade. docs/logistic.md has the mathematics."""

@@ -1,0 +1,74 @@
+"""Held-out logits for any folds. A fold stops at the first tier that can vouch for it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
+from fastcv.models.contract import Status
+from fastcv.models.glm.descent import batched_descent
+from fastcv.models.glm.newton import Iterates, minimise
+from fastcv.models.glm.one_step import newton_step
+from fastcv.models.glm.solution import Solution, distance_bound
+from fastcv.models.glm.third_order import third_order_step
+
+# Row numbers and Hessian entries that one batch of `full_newton` may hold.
+_BATCH_ENTRIES = 2**21
+# Multiply-adds per Newton step that make it worth giving a thread a batch of its own.
+_LEAST_SHARE = 1e8
+
+
+def settle_folds(solution: Solution, fittable: BoolArray) -> None:
+    """Find the logit of every held-out row, each within `rtol` of a converged refit."""
+    base, folds = solution.base, solution.folds
+    pending = np.flatnonzero(fittable)
+    shortcuts = [newton_step, third_order_step, batched_descent] if folds.complementary else []
+    for tier in (*shortcuts, full_newton):
+        if len(pending):
+            tier(solution, pending)
+            pending = pending[solution.status[pending] != Status.SOLVED]
+    if base.problem.penalty.strength == 0:
+        solution.status[pending] = Status.NO_OPTIMUM
+
+
+def full_newton(solution: Solution, pending: IntArray) -> None:
+    """Tier 4: Newton's method on each fold's own training rows."""
+    base, folds = solution.base, solution.folds
+    problem = base.problem
+    root = base.root
+
+    def work(batch: IntArray) -> None:
+        def is_settled(active: IntArray, now: Iterates) -> BoolArray:
+            # A unit step in the fold's own metric is at most this long in the base's.
+            stretch: FloatArray = row_norms((root.T @ now.whitener).reshape(len(active), -1))
+            own = distance_bound(now.decrement, 1 - now.noise, base.widest_reach * stretch)
+            moved = row_norms((now.coefs - base.coef) @ root)
+            return solution.is_within_tolerance(batch[active], moved, own * stretch)
+
+        lists, penalties = folds.train_lists(batch), problem.penalty.of_folds(batch)
+        start = np.array([solution.starts.get(fold, base.coef) for fold in batch])
+        start = solution.optima.get(batch.tobytes(), (start,))[0]
+        scales = problem.scales_of(batch)
+        fits, settled = minimise(problem, lists, penalties, scales, start, is_settled)
+        if not settled.all():
+            # The base can be a bad start: without the held-out rows, it may saturate the rest.
+            again = np.flatnonzero(~settled)
+            retry, settled[again] = minimise(
+                problem,
+                lists.select(again),
+                penalties[again],
+                scales[again],
+                np.zeros((len(again), problem.size)),
+                lambda active, now: is_settled(again[active], now),
+            )
+            fits.assign(again, retry)
+        if settled.all() and not folds.complementary:
+            solution.optima[batch.tobytes()] = fits.coefs, -penalties * fits.coefs
+        solution.settle_at(batch[settled], fits.coefs[settled])
+
+    per_fold = len(folds.train(pending[0])) + 4 * problem.size**2
+    share = max(
+        int(_LEAST_SHARE / (per_fold * problem.size**2)),
+        -(-len(pending) // problem.rows.workers.n_threads),
+    )
+    solution.in_batches(work, pending, min(share, _BATCH_ENTRIES // per_fold))

@@ -1,0 +1,109 @@
+"""Tier 3: a batch of folds descends together on the true gradient, one pass over X a step."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
+from fastcv.kernels import batched
+from fastcv.models.glm.frames import MOST_LOW_RANK_ROWS, DenseFrames, Frames, LowRankFrames
+from fastcv.models.glm.solution import Solution, distance_bound
+
+# Real data sets need up to about 20 passes. A fold that needs more is left to Newton's method.
+_MOST_PASSES = 30
+# A row may lose curvature down to this part of the base's before it counts against the bound.
+_KEPT_CURVATURE = 1 / 8
+# Folds per pass: enough for an efficient GEMM, few enough for a tile of logits to stay in cache.
+_BATCH = 256
+# Entries that a batch's dense frames, or its table of held-out rows, may have.
+_BATCH_ENTRIES = 2**25
+
+
+def batched_descent(solution: Solution, pending: IntArray) -> None:
+    base, problem, folds = solution.base, solution.base.problem, solution.folds
+    small = folds.tests.sizes[pending] <= max(1, MOST_LOW_RANK_ROWS // problem.penalty.n_outputs)
+    if problem.rows.is_remote:  # a low-rank frame would fetch the fold's rows
+        small &= folds.tests.single_rows
+    layers = (len(folds.repeat_starts) - 1) / len(folds)
+    dense_size = _BATCH_ENTRIES / (4 * problem.size**2 + layers * folds.n_rows)
+
+    def from_the_base(batch: IntArray) -> None:
+        tests = folds.tests.select(batch)
+        removals = problem.removals(base, base.whitener, tests.rows, problem.design(tests.rows))
+        frames = LowRankFrames(base, tests, removals, problem.penalty.of_folds(batch))
+        _descend(
+            solution, batch, frames, np.zeros_like(frames.first_gradient), frames.first_gradient
+        )
+
+    def along_the_path(batch: IntArray) -> None:
+        key, penalties = batch.tobytes(), problem.penalty.of_folds(batch)
+        at_base = np.tile(base.coef, (len(batch), 1))
+        terms = base.held_out_terms.get(key) or problem.newton_terms(
+            folds.tests.select(batch), at_base, problem.unscaled(len(batch))
+        )
+        if np.count_nonzero(~small) <= dense_size:  # more would hold the Hessians of all folds
+            base.held_out_terms[key] = terms
+        frames = DenseFrames(base, terms, penalties)
+        start, gradient = solution.optima.get(key, (at_base, None))
+        gradient = frames.first_gradient if gradient is None else gradient + penalties * start
+        coefs, solved = _descend(solution, batch, frames, (start - base.coef) @ base.root, gradient)
+        solution.optima.pop(key, None)
+        if solved.all():
+            solution.optima[key] = coefs, -penalties * coefs
+
+    solution.in_batches(from_the_base, pending[small], _BATCH)
+    solution.in_batches(along_the_path, pending[~small], int(min(_BATCH, dense_size)))
+
+
+def _descend(
+    solution: Solution, batch: IntArray, frames: Frames, origins: FloatArray, gradients: FloatArray
+) -> tuple[FloatArray, BoolArray]:
+    """BFGS in each fold's frame. A fold leaves the batch once its gradient proves it close.
+
+    `origins` are whitened starting points, and `gradients` estimates of the gradient there.
+    """
+    base, problem = solution.base, solution.base.problem
+    holder, layer = solution.folds.holders(batch)
+    shortfall = np.maximum(_KEPT_CURVATURE * frames.assumed_penalties - frames.penalties, 0)
+    lost_penalty = shortfall @ base.variances + base.noise
+
+    def evaluate(active: IntArray, coefs: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The gradient, and a lower bound on the Hessian, in the frame."""
+        holders, band = (holder, layer[active]), (_KEPT_CURVATURE, 1e300)
+        raw, lost = problem.fold_gradients(base, holders, batch[active], coefs, band)
+        gradients = frames.gradients(active, raw + frames.penalties[active] * coefs)
+        return gradients, _KEPT_CURVATURE - (lost + lost_penalty[active]) / frames.floor[active]
+
+    active = np.flatnonzero(frames.floor * _KEPT_CURVATURE > lost_penalty)
+    points = np.zeros((len(active), problem.size))
+    gradients = frames.gradients(active, gradients[active])
+    steps = np.empty((_MOST_PASSES, len(batch), problem.size))
+    changes, final = np.empty_like(steps), np.empty_like(steps[0])
+    solved, converged = np.zeros((2, len(batch)), dtype=bool)
+    for t in range(_MOST_PASSES):
+        if len(active) == 0:
+            break
+        step = batched.bfgs_steps(steps[:t], changes[:t], active, gradients)
+        deltas = origins[active] + frames.to_whitened(active, points + step)
+        final[active] = coefs = frames.coefs(deltas)
+        new_gradients, floor = evaluate(active, coefs)
+        steps[t, active], changes[t, active] = step, new_gradients - gradients
+
+        stretch, moved = frames.floor[active] ** -0.5, row_norms(deltas)
+        length, reach = row_norms(new_gradients), base.widest_reach * stretch
+        distance = distance_bound(length, floor, reach) * stretch
+        solved[active] = solution.is_within_tolerance(batch[active], moved, distance)
+        # A fold that has converged but lost too much curvature can't be proved here.
+        if_kept = distance_bound(length, np.full_like(floor, _KEPT_CURVATURE), reach) * stretch
+        converged[active] = (floor <= 0) & solution.is_within_tolerance(
+            batch[active], moved, if_kept
+        )
+        going = ~solved[active] & ~converged[active] & np.isfinite(length)
+
+        # A step that ends steeper uphill than it began downhill only teaches BFGS the curvature.
+        taken = (np.einsum("fk,fk->f", new_gradients + gradients, step) < 0)[:, None]
+        points = (points + taken * step)[going]
+        gradients, active = np.where(taken, new_gradients, gradients)[going], active[going]
+    solution.settle_at(batch[solved], final[solved])
+    solution.starts.update(zip(batch[converged], final[converged], strict=True))
+    return final, solved

@@ -1,0 +1,1 @@
+"""The cascade's own kernels."""

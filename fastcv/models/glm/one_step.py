@@ -1,0 +1,44 @@
+"""Tier 1, for leave-one-out: steps from the base that have a closed form for each row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fastcv.arrays import Array, FloatArray, IntArray, as_run
+from fastcv.blocks.rows import cut
+from fastcv.models.glm.kernels import leave_one_out
+from fastcv.models.glm.solution import SAFETY, Solution
+
+# Folds per batch, so that the temporaries stay in cache.
+_BATCH = 2**15
+
+
+def has_closed_forms(solution: Solution) -> bool:
+    """Whether each fold differs from the base by one row of rank one, and by its penalty."""
+    problem = solution.base.problem
+    same_weights = problem.class_scales is None
+    return solution.folds.tests.single_rows and problem.penalty.n_outputs == 1 and same_weights
+
+
+def newton_step(solution: Solution, pending: IntArray) -> None:
+    """Step by d = r u / (1 − h), and keep the rows where what is left is provably small."""
+    if has_closed_forms(solution):
+        _ = solution.base.penalty_changes  # its pass needs the threads
+        solution.in_batches(
+            lambda batch: take_steps(solution, leave_one_out.newton_steps, batch), pending, _BATCH
+        )
+
+
+def take_steps(
+    solution: Solution,
+    steps: Callable[..., tuple[Array, Array]],
+    batch: IntArray,
+    *more: FloatArray,
+) -> None:
+    """Run a kernel of `leave_one_out` on these folds. `more` have one value for each."""
+    base, folds = solution.base, solution.folds
+    rows = as_run(batch) if folds.is_leave_one_out else folds.tests.rows[batch]
+    terms = cut([base.logits, base.residuals, base.curvatures, base.reach], rows)
+    pull, stiffening = (change[rows] for change in base.penalty_changes)
+    terms += [pull + base.decrement, stiffening + base.noise, *more]
+    solution.offer(batch, *steps(*terms, base.widest_reach, SAFETY * solution.rtol))

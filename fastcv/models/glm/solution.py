@@ -1,0 +1,123 @@
+"""The held-out logits as the tiers settle them, and the test that a fold must pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastcv.arrays import BoolArray, FloatArray, IntArray, as_run, chunks
+from fastcv.blocks.progress import Progress
+from fastcv.folds.folds import Folds
+from fastcv.models.contract import Status
+from fastcv.models.glm.base import Base
+
+# The part of the tolerance that the bounds may use. The rest is for rounding, here and in a refit.
+SAFETY = 0.5
+# From this many rows, a fold's extremes are nearly those of all rows, and not worth finding.
+_LARGE_FOLD = 500
+# Unless a row of no weight reaches this many times further than all others: that costs a pass.
+_WILD_REACH = 30
+
+
+Optima = dict[bytes, tuple[FloatArray, FloatArray]]
+"""For each batch of large folds: their last coefficients, and the loss gradient there. The next
+penalty on a path starts from them."""
+
+
+def distance_bound(
+    gradient: FloatArray, floor: FloatArray, reach: FloatArray | float
+) -> FloatArray:
+    """How far the optimum can be from a point, or infinity if none is proved to exist.
+
+    `gradient` bounds the gradient's length at the point, the Hessian there is at least `floor`,
+    and a unit step moves no logit by more than `reach`, all in one metric. A step of length t
+    keeps the Hessian above floor · e^(−reach · t), so the slope has turned by t = g / (floor −
+    reach · g).
+    """
+    margin = floor - reach * gradient
+    return np.where(margin > 0, gradient / margin, np.inf)
+
+
+def allowed_distance(
+    rtol: float, reach: FloatArray | float, least_logit: FloatArray | float, moved: FloatArray
+) -> FloatArray:
+    """How far a fold may be from its optimum, where it is `moved` from the base.
+
+    `reach` and `least_logit` are the extremes among its held-out rows, at the base.
+    """
+    share = SAFETY * rtol
+    return share * np.maximum(1.0, (least_logit - reach * moved) / (1 + share)) / reach
+
+
+def are_large(folds: Folds) -> bool:
+    return len(folds.tests.rows) > _LARGE_FOLD * len(folds)
+
+
+def over_classes(logits: FloatArray, extreme: Callable[..., FloatArray]) -> FloatArray:
+    return np.abs(logits) if logits.ndim == 1 else extreme(np.abs(logits), axis=1)
+
+
+class Solution:
+    def __init__(
+        self, base: Base, folds: Folds, rtol: float, progress: Progress, optima: Optima
+    ) -> None:
+        self.base, self.folds, self.rtol, self.progress = base, folds, rtol, progress
+        self.optima, tests = optima, folds.tests
+        self.logits = np.zeros((len(tests.rows), *base.logits.shape[1:]))
+        self.status = np.full(len(folds), Status.RESCUE, dtype=np.int8)
+        self.starts: dict[int, FloatArray] = {}
+        """Coefficients that descent reached but could not prove, by fold."""
+
+    def influence(self) -> FloatArray:
+        tests = self.folds.tests
+        return tests.reduce(
+            over_classes(self.logits - self.base.logits[tests.rows], np.max), np.maximum
+        )
+
+    def allowed_distance(self, chosen: IntArray, moved: FloatArray) -> FloatArray:
+        """The least that any held-out row of each fold allows, or a bound on that."""
+        base = self.base
+        if are_large(self.folds) and (reach := base.reach.max()) <= _WILD_REACH * base.widest_reach:
+            return allowed_distance(self.rtol, reach, 0.0, moved)
+        own = self.folds.tests.select(chosen)
+        logits = over_classes(base.logits[own.rows], np.min)
+        by_row = allowed_distance(self.rtol, base.reach[own.rows], logits, own.spread(moved))
+        return own.reduce(by_row, np.minimum)
+
+    def is_within_tolerance(
+        self, chosen: IntArray, moved: FloatArray, distance: FloatArray
+    ) -> BoolArray:
+        """For folds that are `moved` from the base and within `distance` of their optimum."""
+        return distance < self.allowed_distance(chosen, moved)
+
+    def settle(self, chosen: IntArray, logits: FloatArray) -> None:
+        everyone = len(chosen) == len(self.folds)
+        self.logits[slice(None) if everyone else self.folds.tests.positions(chosen)] = logits
+        self.status[chosen] = Status.SOLVED
+        self.progress.advance(len(chosen))
+
+    def offer(self, chosen: IntArray, logits: FloatArray, proved: BoolArray) -> None:
+        """`settle` those of these folds that are proved."""
+        run = as_run(chosen)
+        if self.folds.tests.single_rows and isinstance(run, slice):
+            np.copyto(self.logits[run].T, logits.T, where=proved)
+            np.copyto(self.status[run], int(Status.SOLVED), where=proved)
+            self.progress.advance(int(np.count_nonzero(proved)))
+        else:
+            self.settle(chosen[proved], logits[self.folds.tests.select(chosen).spread(proved)])
+
+    def settle_at(self, chosen: IntArray, coefs: FloatArray) -> None:
+        if len(chosen):
+            self.settle(chosen, self.base.problem.logits(self.folds.tests.select(chosen), coefs))
+
+    def in_batches(self, work: Callable[[IntArray], None], chosen: IntArray, size: int) -> None:
+        """Run `work` on batches of folds. If they are few, its passes get the threads instead."""
+        workers = self.base.problem.rows.workers
+        batches = chunks(chosen, size)
+        if 1 < len(batches) < 8 * workers.n_threads:  # even out the threads' shares
+            batches = np.array_split(
+                chosen, min(len(chosen), len(batches) + -len(batches) % workers.n_threads)
+            )
+        for _ in workers.spread(work, batches):
+            pass

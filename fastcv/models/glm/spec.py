@@ -1,0 +1,171 @@
+"""Reads `LogisticRegression`, alone or inside one of scikit-learn's multiclass strategies."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from fastcv.arrays import FloatArray
+from fastcv.compat.logistic import penalty_of
+from fastcv.errors import Declined
+from fastcv.models.contract import Batch, Task
+from fastcv.models.family import (
+    AS_A_PENALTY,
+    Feature,
+    Job,
+    Model,
+    Recipe,
+    unabsorbed_shift,
+)
+from fastcv.steps.parameters import check_parameters, check_runs_to_convergence, kind_of
+from fastcv.steps.pipelines import Step, flatten
+from fastcv.steps.read import read_stages
+from fastcv.steps.stages import Scaler, Stage
+
+_UNDERSTOOD = {
+    *("C", "alpha", "penalty", "l1_ratio", "fit_intercept", "solver", "tol", "max_iter"),
+    *("class_weight", "intercept_scaling"),
+    # These don't move the optimum.
+    *("random_state", "verbose", "warm_start", "n_jobs"),
+}
+_STRATEGIES = {
+    "sklearn.OneVsRestClassifier": "one-vs-rest",
+    "sklearn.OneVsOneClassifier": "one-vs-one",
+    "sklearn.OutputCodeClassifier": "output-code",
+}
+# The engine factors Hessians. With more coefficients than this, one of them costs more than a
+# sparse refit, and a fold's frame no longer fits in cache.
+_MOST_COEFFICIENTS = 3000
+# One-vs-one on 316 classes, which takes scikit-learn minutes for each fold.
+_MOST_FITS = 50_000
+
+
+@dataclass(frozen=True)
+class Logistic(Model):
+    """Minimises Σ weight · loss + |coef|² / (2 C). C is infinite where there is no penalty."""
+
+    engine, title = "logistic", "logistic regression"
+    kinds = ("sklearn.LogisticRegression", *_STRATEGIES)
+    path = ("C", "alpha")
+
+    C: float = 1.0
+    intercept: bool = True
+    on_intercept: float = 0.0
+    """The intercept's penalty, relative to a coefficient's. Only liblinear has one."""
+    class_weight: Any = None
+    strategy: str = "softmax"
+    scaler_inside: bool = False
+    """Whether each of a strategy's fits has its own scaler."""
+    code_size: float = 0.0
+    code_seed: Any = None
+
+    @classmethod
+    def read(cls, estimator: Any) -> Logistic:
+        check_parameters(estimator, _UNDERSTOOD)
+        check_runs_to_convergence(estimator)
+        penalty, liblinear = penalty_of(estimator), estimator.solver == "liblinear"
+        if penalty.has_l1:
+            raise Declined("an L1 or elastic-net penalty has no shared-fold solver; L2 has")
+        if liblinear and math.isinf(penalty.C):
+            raise Declined("solver='liblinear' needs a penalty")
+        on_intercept = float(penalty.intercept_scaling) ** -2 if liblinear else 0.0
+        return cls(penalty.C, estimator.fit_intercept, on_intercept, estimator.class_weight)
+
+    @classmethod
+    def recipe(cls, stages: Sequence[Stage], last: Step, n_rows: int) -> Recipe | None:
+        wrapper = last.estimator
+        if kind_of(wrapper) not in _STRATEGIES:
+            return super().recipe(stages, last, n_rows)
+        inner = _steps_inside(last)
+        recipe: Any = super().recipe([*stages, *read_stages(inner, n_rows)], inner[-1], n_rows)
+        strategy = _STRATEGIES[kind_of(wrapper)]
+        model = replace(recipe.models[0], strategy=strategy, scaler_inside=len(inner) > 1)
+        if strategy == "output-code":
+            if wrapper.random_state is None:
+                raise Declined(f"without a random_state, {last.name} draws new codes in each fold")
+            model = replace(model, code_size=wrapper.code_size, code_seed=wrapper.random_state)
+        return replace(recipe, models=(model,))
+
+    def obstacle(self, job: Job) -> Feature | str | None:
+        if (n_fits := self._count_fits(job.n_classes)) > _MOST_FITS:
+            raise ValueError(
+                f"This strategy fits {n_fits:,} models in each fold for {job.n_classes:,} classes, "
+                f"and the limit is {_MOST_FITS:,}. OneVsRestClassifier fits one for each class."
+            )
+        job.require_room(n_fits)
+        n_outputs = job.n_classes - 1 if self.strategy == "softmax" else 1
+        if (size := n_outputs * (min(job.n_columns, job.n_rows) + 1)) > _MOST_COEFFICIENTS:
+            return f"{size:,} coefficients are over the logistic engine's {_MOST_COEFFICIENTS:,}"
+        if self.liblinear and n_outputs > 1:
+            return "solver='liblinear' takes two classes; use OneVsRestClassifier"
+        if self.liblinear and self.intercept and job.scaler and job.scaler.shifts:
+            return "solver='liblinear' penalises the intercept, so it can't absorb a scaler's shift"
+        if self.scaler_inside and job.stages and not isinstance(job.stages[-1], Scaler):
+            return "the scaler inside the multiclass strategy can't be fitted outside it"
+        if Feature.CHUNKS in job.features and job.n_classes > 2:
+            return f"logistic regression runs on its chunks for two classes, not {job.n_classes}"
+        return unabsorbed_shift(job, self.intercept) or job.beyond(
+            *AS_A_PENALTY, Feature.CHUNKS, Feature.SPARSE, Feature.SMALL_FOLDS
+        )
+
+    def solve(self, task: Task) -> Iterator[Batch]:
+        from fastcv.models.glm.solver import solve
+
+        return solve(task)
+
+    def converged(self) -> Mapping[str, Any]:
+        solver = "liblinear" if self.liblinear else "newton-cholesky"
+        return {"solver": solver, "tol": 1e-12, "max_iter": 1000}
+
+    @property
+    def liblinear(self) -> bool:
+        return self.on_intercept > 0
+
+    @property
+    def penalised(self) -> bool:
+        return math.isfinite(self.C)
+
+    has_optimum = penalised
+
+    @property
+    def absorbs_shifts(self) -> bool:
+        return self.intercept and not self.liblinear
+
+    def _count_fits(self, n_classes: int) -> int:
+        """How many logistic regressions the strategy fits in each fold, at most."""
+        pairs = n_classes * (n_classes - 1) // 2
+        counts = {"softmax": 1, "one-vs-rest": n_classes, "one-vs-one": pairs}
+        return counts.get(self.strategy, int(n_classes * self.code_size))
+
+    def code_book(self, n_classes: int) -> FloatArray:
+        """The ±1 codes that `OutputCodeClassifier` draws."""
+        shape = n_classes, int(n_classes * self.code_size)
+        if shape[1] == 0:
+            raise Declined("code_size leaves no code")
+        stream = check_random_state(copy.deepcopy(self.code_seed))
+        return np.where(stream.uniform(size=shape) > 0.5, 1.0, -1.0)
+
+
+def _steps_inside(step: Step) -> list[Step]:
+    """Those of a strategy's estimator: at most a scaler, and then the regression."""
+    check_parameters(
+        step.estimator, {"estimator", "n_jobs", "verbose", "code_size", "random_state"}
+    )
+    inner = flatten(step.estimator.estimator, {}, f"{step.prefix}estimator__")
+    kinds = [kind_of(one.estimator) for one in inner]
+    if kinds[-1:] != ["sklearn.LogisticRegression"] or kinds[:-1] not in (
+        [],
+        ["sklearn.StandardScaler"],
+    ):
+        raise Declined(
+            f"{step.name} is fast around LogisticRegression, bare or behind a StandardScaler"
+        )
+    if step.fit_params:
+        raise Declined(f"no fast engine handles fit parameters of {step.name}")
+    return inner

@@ -1,0 +1,194 @@
+"""A third-order model of the objective, and the steps that a fold of a few rows takes on it.
+
+Rows of small reach enter through one shared tensor. The few *heavy* rows of large reach, for
+which a Taylor series is poor, are evaluated exactly. The model holds no other rows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices, row_norms
+from fastcv.blocks.rows import Rows, Sums
+from fastcv.blocks.workers import own_thread
+from fastcv.fold_stats.linear import design
+from fastcv.models.glm.base import Base
+from fastcv.models.glm.frames import LowRankFrames
+from fastcv.models.glm.kernels import tensor
+from fastcv.models.glm.problem import Problem
+from fastcv.models.glm.solution import allowed_distance, distance_bound, over_classes
+
+_MOST_STEPS = 3
+
+
+class TaylorModel:
+    """The loss gradient over all rows: exact for the heavy ones, a Taylor series for the rest."""
+
+    def __init__(self, base: Base, n_heavy: int, rtol: float) -> None:
+        problem, whitener = base.problem, base.whitener
+        self._point, self._widest, self._rtol = base.without_rows(), base.widest_reach, rtol
+        penalty = replace(problem.penalty, scales=None)
+        self._kind = partial(type(problem), centre=problem.centre, penalty=penalty)
+        reach = base.training_reach
+        self.light_reach = float(np.partition(reach, -1 - n_heavy)[-1 - n_heavy])
+        self.heavy = np.flatnonzero(reach > self.light_reach)
+        self._table = _half_contraction(
+            problem.skew_sums(base, whitener, self.light_reach), problem.size
+        )
+
+        # The light rows' gradient and Hessian are the base's, less the penalty and heavy rows.
+        self._gradient = base.gradient - base.penalty * base.coef
+        hessian = base.hessian - np.diag(base.penalty)
+        if len(self.heavy):
+            X = problem.rows.take(self.heavy)
+            self._heavy_data = X, problem.codes[self.heavy], problem.weight[self.heavy]
+            heavy = self._on(*self._heavy_data)
+            self._heavy_terms = heavy.row_terms(base.coef, whitener)
+            terms = heavy.newton_terms(None, base.coef[None], heavy.unscaled(1))
+            self._gradient, hessian = self._gradient - terms[1][0], hessian - terms[2][0]
+        self._hessian = whitener.T @ hessian
+
+        self._by_class: Sums = ()
+        """The same for the light rows of each class, if the folds weigh the classes anew."""
+        if problem.class_scales is not None:
+            light, classes = reach <= self.light_reach, range(penalty.n_outputs + 1)
+            lists = Segments.of([np.flatnonzero(light & (problem.codes == c)) for c in classes])
+            coefs = np.tile(base.coef, (len(lists), 1))
+            terms = problem.newton_terms(lists, coefs, problem.unscaled(len(lists)))
+            self._by_class = terms[1], whitener.T @ terms[2]
+
+    def _on(self, X: FloatArray, codes: IntArray, weight: FloatArray) -> Problem:
+        """The problem on a few rows."""
+        return self._kind(Rows(X, own_thread()), codes, weight)
+
+    def places(self, n_rows: int) -> Array:
+        """Each row's position among the heavy ones, or −1."""
+        places = np.full(n_rows, -1, dtype=np.int32)
+        places[self.heavy] = indices(len(self.heavy))
+        return places
+
+    def cubic_form(self) -> Array:
+        """The table with which `tensor.cubes` gives T(u, u, u), the heavy rows included."""
+        whitener = self._point.whitener
+        b, c = (column[:, None] for column in np.triu_indices(len(whitener)))
+        a = indices(len(whitener))
+        sums = self._table * np.where(b == c, 2.0, 1.0)
+        if len(self.heavy):
+            heavy = self._on(*self._heavy_data)
+            sums += heavy.skew_sums(self._heavy_terms, whitener, np.inf)[:, : len(a)]
+        orders = np.where(a == c, 1, np.where((a == b) | (b == c), 3, 6))
+        return np.where(a <= b, orders * sums, 0.0).astype(np.float32)
+
+    def solve(
+        self,
+        tests: Segments,
+        penalties: FloatArray,
+        scales: FloatArray,
+        X: FloatArray,
+        *per_row: Array,
+    ) -> tuple[FloatArray, BoolArray]:
+        """The logits of each held-out row, and which folds are proved.
+
+        `scales` are each fold's factors on the classes. X has the held-out rows, and `per_row`
+        their places, codes and weights. The true gradient is bounded without being evaluated.
+        """
+        point, (places, codes, weight) = self._point, per_row
+        own, active = Segments(indices(len(X)), tests.starts), indices(len(tests))
+        held = self._on(X, codes, weight)
+        terms, Z = held.row_terms(point.coef, point.whitener), design(X, held.centre, held.width)
+        reach = tests.reduce(terms.reach, np.maximum)
+        least = tests.reduce(over_classes(terms.logits, np.min), np.minimum)
+        logits, proved = np.zeros_like(terms.logits), np.zeros(len(tests), dtype=bool)
+        deltas = None
+        for _ in range(_MOST_STEPS):
+            rows, everyone = own.rows, indices(len(active))
+            removed = held.removals(terms, point.whitener, rows, Z)
+            frames = LowRankFrames(point, own, removed, penalties)
+            if deltas is None:
+                first = frames.first_gradient
+                if self._by_class:
+                    first = first + (scales - 1) @ self._by_class[0]
+                deltas = -frames.to_whitened(everyone, frames.gradients(everyone, first))
+            coefs = frames.coefs(deltas)
+            raw, drift = self._heavy_gradients(own, places[rows], coefs, scales)
+            raw += self._linear_terms(deltas, scales) + penalties * coefs
+            counted = (places[rows] < 0) * scales[own.owners, codes[rows]]
+            held_out = held.row_gradients(rows, held.logits(own, coefs), Z)
+            raw -= own.reduce(held_out * counted[:, None])
+            whitened = raw @ point.whitener + tensor.contract(self._table, deltas)
+            gradients = frames.from_whitened(everyone, whitened)
+            model_error, wobble, distance = self._bounds(frames, deltas, gradients, drift, scales)
+            deltas = deltas - frames.to_whitened(everyone, gradients)
+
+            allowed = allowed_distance(self._rtol, reach[active], least[active], row_norms(deltas))
+            proved[active] = distance < allowed
+            logits[rows] = held.logits(own, frames.coefs(deltas))
+            again = np.flatnonzero(~proved[active] & (wobble < 0.5) & (2 * model_error < allowed))
+            if len(again) == 0:
+                break
+            Z, own = Z[own.positions(again)], own.select(again)
+            active, deltas = active[again], deltas[again]
+            penalties, scales = penalties[again], scales[again]
+        return logits, proved
+
+    def _bounds(
+        self,
+        frames: LowRankFrames,
+        deltas: FloatArray,
+        gradients: FloatArray,
+        drift: FloatArray,
+        scales: FloatArray,
+    ) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """For a step from `deltas`: the model's part of the distance, ω, and the whole distance."""
+        point, stretch = self._point, frames.floor**-0.5
+        moved, step = row_norms(deltas), row_norms(gradients)
+        shift = self.light_reach * moved  # no light row's logit has moved by more
+        reweighed = np.abs(scales - 1).max(axis=1) if self._by_class else 0.0
+        relative_error = (1 + reweighed) * (shift**2 * np.exp(shift) / 6 + point.noise)
+        relative_error += (tensor.SINGLE_PRECISION + reweighed / 2) * shift
+        model_error = relative_error * moved * stretch
+        penalty_change = np.abs(frames.penalties - frames.assumed_penalties) @ point.variances
+        # Along the step, the Hessian in the frame is within `wobble` of the identity.
+        light_drift = np.expm1(shift) * (1 + reweighed) + reweighed
+        wobble = (light_drift + drift + penalty_change + point.noise) * stretch**2
+        reach = self._widest * stretch
+        wobble += (1 + wobble) * np.expm1(reach * step)
+        distance = distance_bound(model_error + wobble * step, 1 - wobble, reach)
+        return model_error * stretch, wobble, distance * stretch
+
+    def _linear_terms(self, deltas: FloatArray, scales: FloatArray) -> FloatArray:
+        """The light rows' gradient to first order."""
+        total = self._gradient + deltas @ self._hessian
+        for c, (gradient, hessian) in enumerate(zip(*self._by_class, strict=True)):
+            total += (scales[:, [c]] - 1) * (gradient + deltas @ hessian)
+        return total
+
+    def _heavy_gradients(
+        self, tests: Segments, places: Array, coefs: FloatArray, scales: FloatArray
+    ) -> Sums:
+        """The gradient of each fold's heavy training rows, and the drift in their curvature."""
+        if len(self.heavy) == 0:
+            return np.zeros_like(coefs), np.zeros(len(coefs))
+        # Folds of different repeats can share a row, so each fold that has one gets its own line.
+        entries = np.flatnonzero(places >= 0)
+        owners = tests.owners[entries]
+        layer = np.zeros(len(tests), dtype=np.int64)
+        layer[owners] = 1 + indices(len(owners))
+        holder = np.full((1 + len(owners), len(self.heavy)), -1, dtype=np.int32)
+        holder[layer[owners], places[entries]] = owners
+        heavy = replace(self._on(*self._heavy_data), class_scales=scales)
+        everyone = indices(len(tests))
+        return heavy.fold_gradients(self._heavy_terms, (holder, layer), everyone, coefs, (1.0, 1.0))
+
+
+def _half_contraction(sums: FloatArray, q: int) -> Array:
+    """From the entries a ≤ b ≤ c of T, the table with which `tensor.contract` gives ½ T(v, v)."""
+    b, c = (column[:, None] for column in np.triu_indices(q))
+    a = indices(q)
+    low, high = np.minimum(a, b), np.maximum(a, c)
+    middle = a + b + c - low - high
+    pair = middle * q - middle * (middle + 1) // 2 + high
+    return (sums[pair, low] * np.where(b == c, 0.5, 1.0)).astype(np.float32)

@@ -1,0 +1,151 @@
+"""Tier 2, for folds of a few rows: further steps on a third-order model of the objective.
+
+A fold then costs the same whatever n is. Folds of one row are solved where their rows are.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fastcv.arrays import Array, FloatArray, IntArray, Segments
+from fastcv.blocks.rows import Positions, Sums, cut
+from fastcv.fold_stats.moments import RowScales
+from fastcv.models.contract import Status
+from fastcv.models.glm.binary import skews
+from fastcv.models.glm.frames import MOST_LOW_RANK_ROWS
+from fastcv.models.glm.kernels import leave_one_out, tensor
+from fastcv.models.glm.one_step import has_closed_forms, take_steps
+from fastcv.models.glm.problem import Penalty
+from fastcv.models.glm.solution import Solution
+from fastcv.models.glm.taylor import TaylorModel
+
+# The tensor has q³ / 2 entries: 250 MB of sums at this many coefficients.
+_MOST_COEFFICIENTS = 400
+# Passes that tier 3 typically takes on a fold that this tier could have settled.
+_DESCENT_PASSES = 3
+# This tier's calls from Python, in the multiply-adds that take as long.
+_SET_UP_COST = 3e7
+# Entries per batch in the (folds, coefficients) temporaries, so that they stay in cache.
+_BATCH_ENTRIES = 2**16
+# The heavy rows are copied: at most 32 MB of them.
+_MOST_HEAVY_ENTRIES = 2**22
+
+
+def third_order_step(solution: Solution, pending: IntArray) -> None:
+    problem, tests = solution.base.problem, solution.folds.tests
+    if not tests.single_rows:
+        most = 0 if problem.rows.is_remote else MOST_LOW_RANK_ROWS
+        pending = pending[tests.sizes[pending] <= most]
+    if len(pending) == 0 or problem.size > _MOST_COEFFICIENTS:
+        return
+    bearable = _bearable_reach(solution, pending)
+    if (n_heavy := _plan(solution, bearable)) is None:
+        return
+    model = TaylorModel(solution.base, n_heavy, solution.rtol)
+    hopeful = bearable > model.light_reach
+    if has_closed_forms(solution):
+        # The closed form's bound is about four times the model's, and counts the heavy rows.
+        _in_closed_form(solution, model, pending[bearable > 2 * solution.base.widest_reach])
+        hopeful &= solution.status[pending] != Status.SOLVED
+    if hopeful.any():
+        _on_the_model(solution, model, pending[hopeful])
+
+
+def _bearable_reach(solution: Solution, pending: IntArray) -> FloatArray:
+    """For each fold, the reach R at which the series' error R² |d|³ / 6 fills its tolerance."""
+    base, tests = solution.base, solution.folds.tests.select(pending)
+    squares = tests.reduce(base.problem.step_lengths(base, tests.rows) ** 2)
+    moved = np.sqrt(squares)
+    return np.sqrt(6 * solution.allowed_distance(pending, moved) / (moved * squares))
+
+
+def _plan(solution: Solution, bearable: FloatArray) -> int | None:
+    """The number of heavy rows that makes the least work, or None if tier 3 alone is cheaper."""
+    problem = solution.base.problem
+    n_rows, q, row_cost = problem.rows.n_rows, problem.size, problem.gradient_cost
+    descent, building = (
+        _DESCENT_PASSES * n_rows * row_cost,
+        _SET_UP_COST + n_rows * problem.skew_cost,
+    )
+    least, choice = len(bearable) * descent, None
+    if building > least:
+        return None
+    widest_first = np.sort(solution.base.training_reach)[::-1]
+    most = min(n_rows // 3, _MOST_HEAVY_ENTRIES // q)
+    for n_heavy in [0, *(4**k for k in range(2, 12) if 4**k < most)]:
+        hopeful = np.count_nonzero(bearable > widest_first[n_heavy])
+        cost = building + hopeful * (_stepping_cost(q) + n_heavy * row_cost)
+        cost += (len(bearable) - hopeful) * descent
+        if cost < least:
+            least, choice = cost, n_heavy
+    return choice
+
+
+def _stepping_cost(q: int) -> float:
+    """Single precision halves the cost of the q³ / 2 multiply-adds."""
+    return q**3 / 4 + 8 * q**2 + 200 * q
+
+
+def _in_closed_form(solution: Solution, model: TaylorModel, chosen: IntArray) -> None:
+    if len(chosen) == 0:
+        return
+    base, rows = solution.base, solution.folds.tests.rows[chosen]
+
+    def receive(positions: Positions, piece: Sums) -> None:
+        logits, curvatures, reach = cut([base.logits, base.curvatures, base.reach], rows[positions])
+        others = piece[0] - skews(logits, curvatures) * np.square(reach * reach * reach)
+        take_steps(solution, leave_one_out.cubic_steps, chosen[positions], others)
+
+    arguments = base.problem.centre, base.whitener, model.cubic_form()
+    cost = base.problem.skew_cost
+    base.problem.rows.visit(receive, tensor.cubes, [], *arguments, cost=cost, chosen=rows)
+
+
+def _on_the_model(solution: Solution, model: TaylorModel, chosen: IntArray) -> None:
+    problem, tests = solution.base.problem, solution.folds.tests
+    penalty, n_rows = problem.penalty, problem.rows.n_rows
+    per_row = [model.places(n_rows), problem.codes, problem.weight]
+    size = max(576 // penalty.n_outputs, _BATCH_ENTRIES // problem.size)
+
+    def fetched(batch: IntArray) -> None:
+        own, of_folds = tests.select(batch), (penalty.of_folds(batch), problem.scales_of(batch))
+        X, values = problem.rows.take(own.rows), cut(per_row, own.rows)
+        solution.offer(batch, *model.solve(own, *of_folds, X, *values))
+
+    if not tests.single_rows:
+        solution.in_batches(fetched, chosen, size)
+        return
+    class_scales = np.broadcast_to(1.0, (penalty.n_outputs + 1, n_rows))
+    if problem.class_scales is not None:
+        class_scales = class_scales.copy()
+        class_scales[:, tests.rows] = problem.class_scales.T
+    scales = penalty.scales.without_one() if penalty.scales else None
+    problem.rows.visit(
+        lambda positions, piece: solution.offer(chosen[positions], piece[0].T, piece[1]),
+        partial(_each_alone, model, replace(penalty, scales=None), scales),
+        [penalty.scales.weight if penalty.scales else problem.weight, class_scales, *per_row],
+        cost=_stepping_cost(problem.size) + len(model.heavy) * problem.gradient_cost,
+        chosen=tests.rows[chosen],
+        size=size,
+    )
+
+
+def _each_alone(
+    model: TaylorModel,
+    penalty: Penalty,
+    scales: RowScales | None,
+    X: FloatArray,
+    scaler_weight: FloatArray,
+    class_scales: FloatArray,
+    *per_row: Array,
+) -> Sums:
+    if scales is None:
+        penalties = np.broadcast_to(penalty.overall, (len(X), len(penalty.overall)))
+    else:
+        penalties = penalty.from_scales(scales(X, scaler_weight))
+    of_folds = penalties, np.ascontiguousarray(class_scales.T)
+    logits, proved = model.solve(Segments.each_alone(len(X)), *of_folds, X, *per_row)
+    return logits.T, proved

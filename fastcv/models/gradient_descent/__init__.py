@@ -1,0 +1,1 @@
+"""Textbook gradient descent. docs/gradient-descent.md has the mathematics."""

@@ -1,0 +1,1 @@
+"""Nadaraya–Watson regression. docs/kernel-methods.md has the mathematics."""

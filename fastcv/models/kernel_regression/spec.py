@@ -1,0 +1,35 @@
+"""Reads `KernelRegression`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from fastcv.models.contract import Batch, Task
+from fastcv.models.family import Feature, Job, Model, own_in_each_fold
+
+
+@dataclass(frozen=True)
+class KernelRegression(Model):
+    """Predicts the mean of y, weighted by weight · exp(−distance² / (2 bandwidth²))."""
+
+    engine, title = "kernel_regression", "kernel regression"
+    kinds = ("fastcv.KernelRegression",)
+    path = ("bandwidth",)
+
+    bandwidth: float = 1.0
+
+    @classmethod
+    def read(cls, estimator: Any) -> KernelRegression:
+        return cls(estimator._checked_bandwidth())
+
+    def obstacle(self, job: Job) -> Feature | str | None:
+        if job.scaler:
+            return own_in_each_fold("kernel")
+        return job.beyond(Feature.WEIGHTS, Feature.SEPARATE_TARGETS)
+
+    def solve(self, task: Task) -> Iterator[Batch]:
+        from fastcv.models.kernel_regression.solver import solve
+
+        return solve(task)

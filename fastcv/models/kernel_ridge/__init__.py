@@ -1,0 +1,1 @@
+"""Kernel ridge regression. docs/kernel-methods.md has the mathematics."""

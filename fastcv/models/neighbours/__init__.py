@@ -1,0 +1,1 @@
+"""Nearest neighbours. docs/neighbours.md has the mathematics."""

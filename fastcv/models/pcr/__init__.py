@@ -1,0 +1,1 @@
+"""Principal component regression. docs/pcr.md has the mathematics."""

@@ -1,0 +1,1 @@
+"""Partial least squares. docs/pls.md has the mathematics."""

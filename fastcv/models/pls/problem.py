@@ -1,0 +1,154 @@
+"""The data that all folds share, and what a block of folds starts from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments
+from fastcv.blocks.rows import Rows
+from fastcv.fold_stats.moments import FoldMoments, Moments, robust_centre
+from fastcv.folds.folds import Folds
+from fastcv.models.contract import Task
+from fastcv.models.pls import kernels
+
+# A variance within this factor of scikit-learn's test for a constant may fall on either side.
+_CONSTANT_MARGIN = 100.0
+# scikit-learn takes residuals under 10 eps for zero, which shows at 1e-9 of a spread this small.
+_FAINTEST_TARGET = 2e-6
+# A rotation errs by eps of a whole row. Adding this part of a row's square to each column's
+# magnitude makes the error estimate overtake that before it reaches 1e-10.
+_ROTATION_NOISE = 1e-6
+# Columns per panel of the QR factorisation: LAPACK's usual block.
+_PANEL = 32
+
+Product = Callable[[FloatArray, FloatArray, FloatArray], None]
+"""Takes each fold's r and its held-out rows' x·r, and writes the training rows' XᵀX r."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some folds before their first component. Arrays have the folds on their first axis."""
+
+    X: FloatArray
+    tests: Segments
+    multiply: Product
+    count: FloatArray
+    mean: FloatArray
+    metric: FloatArray
+    """D: one over each column's variance, or ones."""
+    magnitude: FloatArray
+    """Each column's sum of squares before anything is subtracted, which rounding scales with."""
+    cross: FloatArray
+    """S: (folds, targets, columns), of the centred X and the centred, scaled y."""
+    y_mean: FloatArray
+    y_scale: FloatArray
+    y_magnitude: FloatArray
+    regular: BoolArray
+    """False where scikit-learn's answer hangs on how it rounds a constant."""
+
+
+class Problem:
+    """X and Y about a robust centre. A wide X that no fold scales is cut to its row space."""
+
+    def __init__(self, task: Task) -> None:
+        rows, scaler = task.rows, task.scaler
+        self._scales_y = task.models[0].scale
+        self._scales_x = self._scales_y or (scaler is not None and scaler.scales)
+        self._x_centre = robust_centre(rows)
+        self.y_centre = robust_centre(Rows(task.target, rows.workers))
+        self.X = rows.take(slice(None)) - self._x_centre
+        self.Y = np.ascontiguousarray(task.target - self.y_centre)
+        self.spread = self.Y.std(axis=0)
+        self._noise = 0.0
+        if not self._scales_x and rows.n_columns > rows.n_rows:
+            self.X = _in_row_space(self.X)
+            self._noise = _ROTATION_NOISE * float(np.vdot(self.X, self.X)) / rows.n_rows
+        centred = Rows(self.X, rows.workers)
+        self._x_moments = FoldMoments(centred, None)
+        self._y_moments = FoldMoments(Rows(self.Y, rows.workers), None)
+        self._varies = self._x_moments.overall.variance[0] > 0
+        self.gram: FloatArray | None = None
+        if task.folds.complementary and centred.n_columns <= 2 * centred.n_rows:
+            self.gram, self._cross = centred.sum(
+                lambda X, Y: (X.T @ X, Y @ X), [self.Y.T], cost=centred.n_columns**2 / 2
+            )
+
+    def block(self, folds: Folds, chosen: IntArray) -> Block:
+        tests = folds.tests.select(chosen)
+        x, y = (moments.of_folds(folds, chosen) for moments in (self._x_moments, self._y_moments))
+        if self.gram is not None and folds.complementary:
+            multiply, cross = self._by_downdating(self.gram, tests)
+            magnitude, y_magnitude = map(
+                _squares, (self._x_moments.overall, self._y_moments.overall)
+            )
+        else:
+            multiply, cross = self._by_masking(folds, chosen)
+            magnitude, y_magnitude = _squares(x), _squares(y)
+        y_scale = np.sqrt(y.variance) if self._scales_y else np.ones_like(y.variance)
+        cross -= (x.weight[:, None] * y.mean)[:, :, None] * x.mean[:, None]
+        cross /= y_scale[:, :, None]
+        doubtful = _is_constant(y, self.y_centre) | (y.variance < (_FAINTEST_TARGET * y_scale) ** 2)
+        regular = ~np.asarray(doubtful.any(axis=1))
+        if self._scales_x:
+            constant = _is_constant(x, self._x_centre)
+            regular &= ~(constant & self._varies).any(axis=1)
+            metric = np.where(constant, 0.0, 1 / x.variance)
+        else:
+            metric = np.ones_like(x.mean)
+        return Block(
+            X=self.X,
+            tests=tests,
+            multiply=multiply,
+            count=x.weight,
+            mean=x.mean,
+            metric=metric,
+            magnitude=magnitude + np.full_like(x.mean, self._noise),
+            cross=cross,
+            y_mean=y.mean,
+            y_scale=y_scale,
+            y_magnitude=y_magnitude,
+            regular=regular,
+        )
+
+    def _by_downdating(self, gram: FloatArray, tests: Segments) -> tuple[Product, FloatArray]:
+        """The product and YᵀX, as those of all rows less those of the held-out rows."""
+
+        def multiply(rotation: FloatArray, held_out: FloatArray, out: FloatArray) -> None:
+            np.matmul(rotation, gram, out=out)
+            kernels.subtract_rows(self.X, tests.rows, tests.starts, held_out, out)
+
+        cross = np.repeat(self._cross[:, None], len(tests), axis=1)
+        for y, totals in zip(self.Y.T, cross, strict=True):
+            kernels.subtract_rows(self.X, tests.rows, tests.starts, y[tests.rows], totals)
+        return multiply, np.ascontiguousarray(cross.transpose(1, 0, 2))
+
+    def _by_masking(self, folds: Folds, chosen: IntArray) -> tuple[Product, FloatArray]:
+        """The same from X itself, with each row counted as often as the fold trains on it."""
+        uses = np.array(
+            [np.bincount(folds.train(f), minlength=folds.n_rows) for f in chosen], float
+        )
+
+        def multiply(rotation: FloatArray, _held_out: FloatArray, out: FloatArray) -> None:
+            scores = rotation @ self.X.T
+            scores *= uses
+            np.matmul(scores, self.X, out=out)
+
+        return multiply, np.stack([(uses * y) @ self.X for y in self.Y.T], axis=1)
+
+
+def _in_row_space(X: FloatArray) -> FloatArray:
+    """The square L of X = L Qᵀ, whose rows have the same inner products as those of X."""
+    factored = lapack.dgeqrt(min(_PANEL, len(X)), X.T, overwrite_a=True)[0]
+    return np.ascontiguousarray(np.triu(factored[: len(X)]).T)
+
+
+def _squares(moments: Moments) -> FloatArray:
+    return moments.weight[:, None] * (moments.variance + moments.mean**2)
+
+
+def _is_constant(moments: Moments, centre: FloatArray) -> BoolArray:
+    return replace(moments, mean=moments.mean + centre).is_constant(_CONSTANT_MARGIN)

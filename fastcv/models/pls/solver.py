@@ -1,0 +1,74 @@
+"""One matrix product advances a block of folds by one component."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fastcv.arrays import FloatArray, IntArray, Segments, chunks, indices
+from fastcv.errors import Declined
+from fastcv.folds.folds import Folds
+from fastcv.models.contract import Batch, Status, Task
+from fastcv.models.links import NUMBERS
+from fastcv.models.pls.components import extract
+from fastcv.models.pls.problem import Problem
+
+# Folds per block: enough for the matrix product to run near full speed, and few enough that
+# their rotations and loadings stay in cache.
+_BLOCK_FOLDS = 64
+# Floats that a block may hold (64 MB).
+_BLOCK_FLOATS = 2**23
+# Under this many multiply-adds, a second thread costs more than it saves.
+_LEAST_WORK = 2e7
+# The contract's tolerance, as a part of y's spread.
+_TOLERANCE = 1e-9
+
+
+def solve(task: Task) -> Iterator[Batch]:
+    folds, workers = task.folds, task.rows.workers
+    if folds.train_tally(np.zeros(folds.n_rows, dtype=np.int64), 1).min() < 2:
+        raise Declined("PLS needs two training rows in every fold")
+    problem = Problem(task)
+    wanted = np.array([model.n_components for model in task.models])
+    depth = int(min(wanted.max(), *problem.X.shape))
+    leverage = _leverage(problem, min(wanted[0], depth)) if task.wants_leverage else None
+    blocks = chunks(indices(len(folds)), _block_size(problem, folds, depth, workers.n_threads))
+    for batch in workers.map(lambda chosen: _batch(problem, folds, chosen, wanted, depth), blocks):
+        yield replace(batch, leverage=leverage)
+        leverage = None
+
+
+def _block_size(problem: Problem, folds: Folds, depth: int, n_threads: int) -> int:
+    (n_rows, n_columns), n_targets = problem.X.shape, problem.Y.shape[1]
+    floats = (2 * depth + n_targets) * n_columns + (problem.gram is None) * 2 * n_rows
+    floats += int(folds.tests.sizes.max()) * depth * (n_targets + 2)
+    size = max(1, min(_BLOCK_FOLDS, _BLOCK_FLOATS // floats))
+    if len(folds) * depth * problem.X.size < _LEAST_WORK:
+        return size
+    rounds = -(-len(folds) // (size * n_threads))
+    return -(-len(folds) // (rounds * n_threads))
+
+
+def _batch(problem: Problem, folds: Folds, chosen: IntArray, wanted: IntArray, depth: int) -> Batch:
+    block = problem.block(folds, chosen)
+    components = extract(block, depth)
+    last = np.minimum(wanted, depth) - 1
+    solved = (components.errors(block)[last] <= _TOLERANCE * problem.spread).all(axis=2)
+    solved &= block.regular & (wanted[:, None] <= np.minimum(block.count - 1, depth))
+    return Batch(
+        indices(len(wanted)),
+        chosen,
+        components.predictions(block)[last] + problem.y_centre,
+        NUMBERS,
+        np.where(solved, Status.SOLVED, Status.RESCUE),
+        block.tests.reduce(components.leverage(block, last[0] + 1), np.maximum),
+    )
+
+
+def _leverage(problem: Problem, n_components: int) -> FloatArray:
+    rows = indices(len(problem.X))
+    whole = Folds(len(rows), Segments.of([rows]), indices(2), lambda _: rows, complementary=False)
+    block = problem.block(whole, indices(1))
+    return extract(block, n_components).leverage(block, n_components)

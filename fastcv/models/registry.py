@@ -1,0 +1,14 @@
+"""Every family. Importing its `Model` here is all that it takes to be used."""
+
+from fastcv.models.discriminant.spec import Discriminant
+from fastcv.models.family import Model
+from fastcv.models.glm.spec import Logistic
+from fastcv.models.gradient_descent.spec import GradientDescent
+from fastcv.models.kernel_regression.spec import KernelRegression
+from fastcv.models.kernel_ridge.spec import KernelRidge
+from fastcv.models.neighbours.spec import Neighbours
+from fastcv.models.pcr.spec import PCR
+from fastcv.models.pls.spec import PLS
+from fastcv.models.ridge.spec import Ridge
+
+FAMILIES: list[type[Model]] = Model.__subclasses__()

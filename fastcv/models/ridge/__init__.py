@@ -1,0 +1,1 @@
+"""Ridge regression and least squares. docs/ridge.md has the mathematics."""

@@ -1,0 +1,76 @@
+"""Reads `LinearRegression`, `Ridge` and `RidgeClassifier`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastcv.compat.versions import LEAST_SQUARES_HEEDS_TOL
+from fastcv.errors import Declined
+from fastcv.models.contract import Batch, Task
+from fastcv.models.family import (
+    AS_A_PENALTY,
+    Feature,
+    Job,
+    Model,
+    unabsorbed_shift,
+)
+from fastcv.steps.parameters import check_parameters, kind_of
+
+# `Ridge(alpha=0)` factors the Gram matrix, and gives rounding noise beyond this ratio of
+# singular values.
+_GRAM_CUTOFF = 1e-7
+
+
+@dataclass(frozen=True)
+class Ridge(Model):
+    """Minimises Σ weight · residual² + alpha |coef|². A classifier's targets are ±1."""
+
+    engine, title = "ridge", "ridge, least squares"
+    kinds = ("sklearn.LinearRegression", "sklearn.Ridge", "sklearn.RidgeClassifier")
+    path = ("alpha",)
+
+    alpha: float = 1.0
+    intercept: bool = True
+    cutoff: float | None = _GRAM_CUTOFF
+    """With alpha = 0: singular values under this part of the largest count as zero. None stands
+    for the machine epsilon times the larger side of X."""
+    minimum_norm: bool = False
+    """Whether scikit-learn then drops them, as `LinearRegression` does, and does not just fail."""
+
+    @classmethod
+    def read(cls, estimator: Any) -> Ridge:
+        if kind_of(estimator) == "sklearn.LinearRegression":
+            check_parameters(estimator, {"fit_intercept", "copy_X", "tol", "n_jobs"})
+            cutoff = estimator.tol if LEAST_SQUARES_HEEDS_TOL else None
+            return cls(0.0, estimator.fit_intercept, cutoff, minimum_norm=True)
+        direct = {"alpha", "fit_intercept", "copy_X", "solver", "max_iter", "tol", "random_state"}
+        check_parameters(estimator, direct)
+        if estimator.solver not in ("auto", "cholesky", "svd"):
+            raise Declined(
+                f"solver={estimator.solver!r} stops short of the optimum; 'auto' is fast"
+            )
+        if np.ndim(estimator.alpha) > 0:
+            raise Declined("the ridge engine takes one alpha for all targets")
+        return cls(float(estimator.alpha), estimator.fit_intercept)
+
+    def obstacle(self, job: Job) -> Feature | str | None:
+        return unabsorbed_shift(job, self.intercept) or job.beyond(
+            *AS_A_PENALTY, Feature.CHUNKS, Feature.SEPARATE_TARGETS, Feature.SMALL_FOLDS
+        )
+
+    def solve(self, task: Task) -> Iterator[Batch]:
+        from fastcv.models.ridge.solver import solve
+
+        return solve(task)
+
+    @property
+    def penalised(self) -> bool:
+        return self.alpha > 0
+
+    @property
+    def flattens_one_target(self) -> bool:
+        return not self.minimum_norm

@@ -1,1 +1,0 @@
-"""Estimators and pipelines, read into plain data. Version differences end here."""

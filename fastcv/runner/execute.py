@@ -1,0 +1,166 @@
+"""The executor: hands a consumer each fold's results, from engines and from refits alike."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, indices
+from fastcv.blocks.progress import Progress, show_progress
+from fastcv.blocks.workers import start_workers
+from fastcv.errors import Declined, warn
+from fastcv.models.contract import Status
+from fastcv.runner.engine import Solved, prepare, solve
+from fastcv.runner.plan import Group, Plan, allowed
+from fastcv.runner.refit import Refitted, fit_fold, refit
+
+DECLINED = -1
+"""In `Coverage.status`, beside the engines' own values: refit the estimator as it was given."""
+
+# When this many fits in a row fail, and as many more that are spread over the folds, the rest are
+# not tried. With up to four times as many folds, trying them all costs little more.
+_HOPELESS_FITS = 50
+
+Consumer = Callable[[Solved | Refitted], None]
+"""A refitted fold takes the place of what an engine gave for it."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What the engines did with each candidate and fold."""
+
+    status: Array
+    """(candidates, folds)."""
+    seconds: FloatArray
+    """(candidates,): each one's share of its engine's time."""
+    engine: str
+    reason: str | None
+    """Why folds are refitted, if that is not just to rescue a few."""
+
+    @property
+    def rescued(self) -> BoolArray:
+        """(candidates, folds): where an engine ran, but could not vouch for the fold."""
+        return (self.status > int(Status.SOLVED)) & (self.engine != "refit")
+
+    @property
+    def as_oracle(self) -> BoolArray:
+        """(candidates, folds): where a refit is run to convergence."""
+        return (self.status == int(Status.SOLVED)) | (self.status == int(Status.RESCUE))
+
+
+def execute(plan: Plan, consume: Consumer) -> Coverage:
+    with show_progress(int(np.prod(plan.request.shape)), plan.request.options.progress) as progress:
+        coverage = _run_engines(plan, consume, progress)
+        progress.reach(coverage.status.size - int(np.count_nonzero(coverage.status)))
+        for result in _run_refits(plan, coverage) if coverage.status.any() else ():
+            progress.advance(1)
+            consume(result)
+    return coverage
+
+
+def _run_engines(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
+    status, seconds = (
+        np.full(plan.request.shape, DECLINED, np.int8),
+        np.zeros(plan.request.shape[0]),
+    )
+    engines, reason = dict.fromkeys(plan.engines), plan.reason
+    for group in plan.groups:
+        started = time.perf_counter()
+        try:
+            _run_group(plan, group, consume, status, progress)
+        except Declined as declined:
+            status[group.candidates], reason = (
+                DECLINED,
+                reason or allowed(plan.request, str(declined)),
+            )
+            continue
+        if not plan.needs.why_refit:
+            engines[group.recipe.models[0].engine] = None
+            seconds[group.candidates] = (time.perf_counter() - started) / len(group.candidates)
+    if count := np.count_nonzero(status == int(Status.NO_OPTIMUM)):
+        warn(
+            f"With no penalty, {count} of {status.size} training folds have no unique finite "
+            "optimum, as their classes are separable or their columns collinear. They are "
+            "refitted with the estimator as given, so their results depend on where its solver "
+            "stops. A finite C cures this."
+        )
+    engine = ", ".join(engines) or "refit"
+    if plan.groups and status.all():  # SOLVED is 0
+        reason = reason or f"the {engine} engine could not vouch for any fold"
+    return Coverage(status, seconds, engine, reason)
+
+
+def _run_group(
+    plan: Plan, group: Group, consume: Consumer, status: Array, progress: Progress
+) -> None:
+    """Where fitted estimators are needed, an engine runs only to say which folds can converge."""
+    done, refits_all = progress.done, bool(plan.needs.why_refit)
+    with start_workers(plan.request.options.n_jobs) as workers:
+        for run in prepare(plan, group, workers, progress):
+            if refits_all and all(model.has_optimum for model in group.recipe.models):
+                status[group.candidates] = Status.RESCUE
+                return
+            for block in solve(plan, group, run):
+                batch = block.batch
+                whole = len(batch.folds) == status.shape[1]
+                cells = batch.candidates if whole else np.ix_(batch.candidates, batch.folds)
+                least = status[cells] if block.training else int(refits_all) * Status.RESCUE
+                status[cells] = (
+                    np.maximum(batch.status, least)
+                    if refits_all or block.training
+                    else batch.status
+                )
+                if not refits_all:
+                    consume(block)
+                progress.reach(done := done + batch.status.size * (not block.training))
+
+
+def _run_refits(plan: Plan, coverage: Coverage) -> Iterator[Refitted]:
+    """Of all that no engine solved. What is in the journal is taken from there."""
+    options, left = plan.request.options, coverage.status != int(Status.SOLVED)
+    left = plan.worth_refitting(left) if plan.worth_refitting else left
+    for fold in np.flatnonzero(left[0]).tolist() if options.journal else ():
+        if options.journal and (stored := options.journal.get(f"fold {fold}")):
+            left[0, fold] = False
+            yield replace(
+                Refitted.from_json(fold, stored),
+                best_params=plan.choice(0, fold, False).best_params,
+            )
+    work = partial(fit_fold, plan.needs, options.error_score)
+    reason = coverage.reason or "the fast engine can't vouch for these folds"
+    run = partial(refit, as_oracle=coverage.as_oracle, work=work, reason=reason)
+    hopeless = bool(left.all()) and left.shape[1] > 4 * _HOPELESS_FITS
+    with closing(run(plan, np.flatnonzero(left))) as results:
+        for done, result in enumerate(results, 1):
+            hopeless = hopeless and result.failure is not None
+            if hopeless and done == _HOPELESS_FITS:
+                _refuse_if_all_fail(plan, run)
+            if options.journal and result.failure is None:
+                options.journal.put(f"fold {result.fold}", result.to_json())
+            yield result
+
+
+def _refuse_if_all_fail(plan: Plan, run: Callable[[Plan, IntArray], Iterator[Refitted]]) -> None:
+    n_candidates, n_folds = plan.request.shape
+    spread = np.linspace(n_folds - 1, _HOPELESS_FITS, _HOPELESS_FITS).astype(np.int64)
+    cells = (spread[:, None] + n_folds * indices(n_candidates)).ravel()
+    for cell in cells:
+        (result,) = run(replace(plan, request=plan.request.with_options(n_jobs=1)), cell[None])
+        if result.failure is None:
+            return
+    raise ValueError(
+        f"All the {_HOPELESS_FITS + len(cells):,} fits failed that were tried, from the first of "
+        f"{n_folds:,} folds to the last. That is the limit, so the rest were not. The error: "
+        f"{last_error(str(result.failure))}"
+    )
+
+
+def last_error(failure: str) -> str:
+    """The type and message that a traceback ends with."""
+    lines = failure.rpartition("Traceback (most recent call last):\n")[2].splitlines()
+    return " ".join(line for line in lines if line and not line.startswith(" "))

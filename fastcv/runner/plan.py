@@ -1,0 +1,210 @@
+"""Plans a request: what is needed of each fold, and which candidates share an engine's run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sklearn.base import is_classifier
+
+from fastcv.arrays import BoolArray
+from fastcv.compat.versions import is_untested
+from fastcv.errors import Declined, NoFastPathError, declining
+from fastcv.models.family import Feature, Job, Recipe
+from fastcv.models.recipes import read_recipe
+from fastcv.runner.chunked import check_runs_on_chunks, never_gather
+from fastcv.runner.request import Request
+from fastcv.runner.scorers import Measure
+from fastcv.runner.target import Target, read_target
+from fastcv.steps.stages import Opaque, having
+from fastcv.tables import is_chunked
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a consumer wants of each fold."""
+
+    methods: Sequence[str] = ()
+    """Responses on the held-out rows."""
+    measures: Mapping[str, Measure] = field(default_factory=dict)
+    """Scores. An engine gives the responses for them, and a refit the scores themselves."""
+    training: bool = False
+    """Whether the training rows are scored too."""
+    estimators: bool = False
+    leverage: bool = False
+    influence: bool = False
+
+    @property
+    def why_refit(self) -> str | None:
+        """Why responses won't do."""
+        for key, measure in self.measures.items():
+            if measure.methods is None:
+                return f"the scorer {key!r} needs each fold's fitted estimator"
+        return "the fitted estimators themselves are needed" if self.estimators else None
+
+    def check_offered(self, offers: Callable[[str], bool]) -> None:
+        choices = [measure.methods for measure in self.measures.values() if measure.methods]
+        for methods in (*choices, *([method] for method in self.methods)):
+            if not any(map(offers, methods)):
+                raise Declined(f"{methods[0]} is needed, which the model or its engine lacks")
+
+
+@dataclass(eq=False)
+class Group:
+    """Candidates that one run of an engine solves."""
+
+    candidates: list[int]
+    recipe: Recipe
+    target: Target
+    shared: Mapping[str, Any]
+    """Their parameters that are not on the engine's path."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What to fit on one fold."""
+
+    estimator: Any
+    fit_params: Mapping[str, Any]
+    converged: Mapping[str, Any] | None
+    """The parameters that make it the oracle, or None to fit it as it is."""
+    best_params: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request
+    needs: Needs
+    groups: Sequence[Group] = ()
+    reason: str | None = None
+    """Why some candidates or all are refitted."""
+    choices: Sequence[Choice] = ()
+    """If given, each fold's own estimator, in place of the request's."""
+    engines: Sequence[str] = ()
+    """Those that made the choices."""
+    worth_refitting: Callable[[BoolArray], BoolArray] | None = None
+    """Picks among the (candidates, folds) that the engines leave. By default all are refitted."""
+
+    def choice(self, candidate: int, fold: int, as_oracle: bool) -> Choice:
+        if self.choices:
+            return self.choices[fold]
+        converged = self.recipe_of(candidate).converged if as_oracle else None
+        return Choice(self.request.candidate(candidate), self.request.fit_params, converged)
+
+    def recipe_of(self, candidate: int) -> Recipe:
+        return next(group.recipe for group in self.groups if candidate in group.candidates)
+
+
+def make_plan(request: Request, needs: Needs, trusted: bool = False) -> Plan:
+    """Nothing is solved yet. With `engine="fast"`, any reason to refit is raised.
+
+    `trusted` is for the trials by which an engine comes to be trusted.
+    """
+    if needs.training:
+        never_gather(request.X, "training scores are not worked out on its chunks")
+    if request.options.engine == "refit":
+        return Plan(request, needs, reason="engine='refit' was asked for")
+    groups, reasons = _group_candidates(request, needs)
+    for group in list(groups):
+        try:
+            _check_group(request, group)
+            if is_untested() and not trusted:
+                from fastcv.runner.trust import check_trusted  # its trials make plans
+
+                check_trusted(request.candidate(group.candidates[0]))
+        except Declined as reason:
+            groups.remove(group)
+            reasons.append(str(reason))
+    return Plan(request, needs, groups, allowed(request, next(iter(reasons), needs.why_refit)))
+
+
+def allowed(request: Request, reason: str | None) -> str | None:
+    """The reason to refit, unless the caller has ruled refits out."""
+    if reason and request.options.engine == "fast":
+        raise NoFastPathError(reason)
+    return reason
+
+
+def _group_candidates(request: Request, needs: Needs) -> tuple[list[Group], list[str]]:
+    """The groups, and why any other candidate is in none."""
+    groups: list[Group] = []
+    reasons, estimator, target_of = [], request.estimator, _targets(request)
+    features = [Feature.CHUNKS] * is_chunked(request.X)
+    for number, params in enumerate(request.candidates):
+        last = groups[-1] if groups and groups[-1].candidates[-1] == number - 1 else None
+        moves_along = last is not None and _only_moves_along(last, request, params)
+        if last and moves_along:
+            # No step that the recipe refers to is touched, so the last copy can be used again.
+            estimator.set_params(**{name: params[name] for name in params.keys() - last.shared})
+        else:
+            estimator = request.candidate(number) if params else request.estimator
+        try:
+            target = last.target if last and moves_along else target_of(estimator)
+            job = Job(
+                features,
+                (),
+                request.folds.n_rows,
+                target.n_classes if target else 0,
+                len(request.folds.tests.rows),
+            )
+            recipe = read_recipe(estimator, request.fit_params, job)
+            if target is None:
+                raise Declined("fast engines need y to be one column of labels, or finite numbers")
+            if not moves_along:
+                needs.check_offered(functools.partial(hasattr, estimator))
+        except Declined as reason:
+            reasons.append(str(reason))
+            continue
+        shared = {name: value for name, value in params.items() if name not in recipe.path}
+        for known in reversed(groups):
+            if known.recipe.path == recipe.path and _same(known.shared, shared):
+                known.candidates.append(number)
+                known.recipe = replace(known.recipe, models=(*known.recipe.models, *recipe.models))
+                break
+        else:
+            groups.append(Group([number], recipe, target, shared))
+    return groups, reasons
+
+
+def _targets(request: Request) -> Callable[[Any], Target | None]:
+    """y as each candidate reads it: a grid can put a regressor in a classifier's place."""
+    known = {} if request.target is None else {bool(request.target.n_classes): request.target}
+
+    def target_of(estimator: Any) -> Target | None:
+        if estimator is request.estimator:
+            return request.target
+        with declining("the candidate is no estimator"):
+            classifies = is_classifier(estimator)
+        if classifies not in known and (target := read_target(estimator, request.y)):
+            known[classifies] = target
+        return known.get(classifies)
+
+    return target_of
+
+
+def _check_group(request: Request, group: Group) -> None:
+    folds, stages = request.folds, group.recipe.stages
+    if len(group.candidates) == 1 and (opaque := having(Opaque, stages)):
+        raise Declined(opaque[-1].reason)  # with one candidate, a fold has nothing to share
+    empty = not (folds.tests.single_rows or folds.tests.sizes.all())
+    if empty or (folds.complementary and folds.tests.largest == folds.n_rows):
+        raise Declined("a fold has no rows to train on or none to test")
+    if is_chunked(request.X):
+        check_runs_on_chunks(request.X, stages, folds)
+
+
+def _only_moves_along(last: Group, request: Request, params: Mapping[str, Any]) -> bool:
+    """Whether these parameters differ from the last candidate's only on its path."""
+    same_names = params.keys() == request.candidates[last.candidates[-1]].keys()
+    return same_names and _same(last.shared, {name: params[name] for name in last.shared})
+
+
+def _same(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """A grid hands out the same objects again, but an array makes a new scalar each time."""
+
+    def equal(a: Any, b: Any) -> bool:
+        return a is b or (type(a) is type(b) and hasattr(a, "is_integer") and a == b)
+
+    return first.keys() == second.keys() and all(equal(first[name], second[name]) for name in first)

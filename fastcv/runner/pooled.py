@@ -1,0 +1,130 @@
+"""The metrics of `evaluate`: per fold, and pooled over each repeat's held-out rows."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.metrics import get_scorer_names
+
+from fastcv.arrays import FloatArray, Segments
+from fastcv.metrics.catalogue import METRICS, Metric
+from fastcv.metrics.held_out import HeldOut
+from fastcv.results.details import Details
+from fastcv.runner.predictions import Collected
+from fastcv.runner.request import Request
+from fastcv.runner.scorers import Measure, Replay
+from fastcv.runner.searches import always_has, is_search
+from fastcv.runner.target import Target
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """One of fastcv's metrics, or else a scikit-learn scorer."""
+
+    metric: Metric | None
+    scorer: Any
+    method: str | None
+    """The response that it is computed from; None if it needs the fitted estimator."""
+
+    def of(self, target: Target, held: HeldOut) -> FloatArray:
+        """NaN where it is undefined."""
+        return self._values(target, held)[0]
+
+    def of_repeats(self, target: Target, pooled: HeldOut) -> FloatArray:
+        """As `of`, but an error on every repeat is raised, as the scorer is then at fault."""
+        values, errors = self._values(target, pooled)
+        if len(errors) == len(values):
+            raise errors[0]
+        return values
+
+    def _values(self, target: Target, held: HeldOut) -> tuple[FloatArray, list[ValueError]]:
+        if self.metric is not None:
+            return self.metric(held), []
+        replay, truth = Replay.of(target, held.responses), target.as_given(held.truth)
+        values, errors = np.full(len(held.folds), np.nan), []
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", UndefinedMetricWarning)
+            for fold in range(len(values)):
+                positions = np.arange(*held.folds.starts[fold : fold + 2])
+                try:
+                    values[fold] = self.scorer(replay, positions, truth[positions])
+                except UndefinedMetricWarning:
+                    pass
+                except ValueError as error:
+                    errors.append(error)
+        return values, errors
+
+
+def pooled_form(estimator: Any, measure: Measure, target: Target | None) -> Pooled:
+    """fastcv's own metric of that name if there is one, or else the scorer."""
+    name = measure.name or ""
+    averaged = (
+        target is not None and target.n_classes > 2 and name in ("sensitivity", "specificity")
+    )
+    metric = METRICS.get(f"{name}_macro" if averaged else name)
+    if metric is not None and target is not None and metric.suits(target.n_classes):
+        return Pooled(metric, None, _first_method(estimator, name, metric.methods))
+    if metric is not None and (target is not None or name not in get_scorer_names()):
+        raise ValueError(_mismatch(name, metric, target))
+    if measure.methods is None or measure.spec is None or target is None:
+        return Pooled(None, measure.scorer, None)
+    return Pooled(None, measure.scorer, _first_method(estimator, measure.spec, measure.methods))
+
+
+def _mismatch(name: str, metric: Metric, target: Target | None) -> str:
+    if metric.task == "numbers":
+        return f"the metric {name!r} needs a regressor and a numeric y"
+    if target is None or target.n_classes == 0:
+        return f"the metric {name!r} needs a classifier and one column of class labels"
+    others = sorted(other for other in get_scorer_names() if other.startswith(f"{name}_"))
+    hint = (
+        f"; try {' or '.join(map(repr, others[-2:] if name == 'roc_auc' else others[:2]))}"
+        if others
+        else ""
+    )
+    return f"the metric {name!r} needs two classes, and y has {target.n_classes}{hint}"
+
+
+def _first_method(estimator: Any, spec: Any, methods: tuple[str, ...]) -> str:
+    for method in methods:
+        if always_has(estimator, method):
+            return method
+    whose = "a candidate of the search" if is_search(estimator) else "the model"
+    raise ValueError(f"the metric {spec!r} needs {' or '.join(methods)}, which {whose} lacks")
+
+
+def score_collected(
+    request: Request, collected: Collected, measures: Mapping[str, Pooled], positive: int
+) -> tuple[dict[str, FloatArray], dict[str, FloatArray], Details]:
+    """The scores of each fold and of each repeat, and what a result keeps."""
+    folds, target, responses = request.folds, request.target, collected.responses
+    fold_scores = dict.fromkeys(measures, np.empty(0)) | collected.scores
+    pooled_scores = {name: np.full(len(folds.repeats), np.nan) for name in measures}
+    kept = np.flatnonzero(collected.fitted)
+    metrics = {name: measure.metric for name, measure in measures.items()}
+    if target is None:
+        return fold_scores, pooled_scores, Details(folds, kept, metrics, None, None, None)
+    if len(kept) < len(folds):
+        responses = {
+            method: all_[folds.tests.positions(kept)] for method, all_ in responses.items()
+        }
+    held = replace(target.held_out(folds.tests.select(kept), responses), positive=positive)
+    firsts = np.searchsorted(kept, folds.repeat_starts)
+    pooled = replace(held, folds=Segments(held.folds.rows, held.folds.starts[np.unique(firsts)]))
+    for name, measure in measures.items():
+        if measure.method:
+            pooled_scores[name][np.diff(firsts) > 0] = measure.of_repeats(target, pooled)
+            fold_scores[name] = values = measure.of(target, held)
+            if len(kept) < len(folds):
+                fold_scores[name] = np.full(len(folds), np.nan)
+                fold_scores[name][kept] = values
+    scorers = {name: partial(m.of, target) for name, m in measures.items() if m.method}
+    groups = request.split_params.get("groups")
+    kept_too = target.classes, collected.leverage, None if groups is None else np.array(groups)
+    return fold_scores, pooled_scores, Details(folds, kept, metrics, held, *kept_too, scorers)

@@ -1,0 +1,106 @@
+"""Scores an engine's responses on many folds at once, as scikit-learn's scorer would on each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fastcv.arrays import BoolArray, FloatArray, IntArray, indices
+from fastcv.compat.versions import BRIER_TAKES_MANY_CLASSES, is_untested
+from fastcv.errors import Declined
+from fastcv.metrics.catalogue import METRICS, Metric
+from fastcv.metrics.held_out import HeldOut
+from fastcv.runner.request import Request
+from fastcv.runner.scorers import Measure, Replay, run_scorer
+from fastcv.runner.target import Target
+from fastcv.steps.pipelines import usable_weight
+from fastcv.tables import cut_params, take_rows
+
+
+def name_of(measure: Measure, target: Target | None) -> str | None:
+    """The metric's name, which for an estimator's own `score` depends on what it predicts."""
+    if measure.spec is None and target is not None:
+        return "accuracy" if target.n_classes else "r2"
+    return measure.name
+
+
+@dataclass(frozen=True)
+class Twinned:
+    """A measure, and its twin: the metric of fastcv's that gives the same, if there is one."""
+
+    request: Request
+    measure: Measure
+    target: Target
+
+    @cached_property
+    def twin(self) -> Metric | None:
+        target, name = self.target, name_of(self.measure, self.target)
+        twin, params = METRICS.get(name or ""), self.measure.params
+        if twin is None or not twin.suits(target.n_classes) or set(params) - {"sample_weight"}:
+            return None
+        if params.get("sample_weight") is not None and self._weight is None:
+            return None
+        # With labels other than these, scikit-learn's choice of the positive class is its own.
+        plain = target.position_of(1) == 1 or name in ("sensitivity", "specificity")
+        if name == "neg_brier_score":
+            return twin if (plain if target.n_classes == 2 else BRIER_TAKES_MANY_CLASSES) else None
+        return twin if plain or not twin.uses_positive else None
+
+    @cached_property
+    def _weight(self) -> FloatArray | None:
+        try:
+            return usable_weight(self.measure.params["sample_weight"], self.request.folds.n_rows)
+        except (KeyError, Declined):
+            return None
+
+    def __call__(self, held: HeldOut, solved: BoolArray) -> FloatArray:
+        """One value for each fold. Only those that are solved have a meaning."""
+        if self.twin is not None:
+            values = self._by_twin(self.twin, held, solved)
+            first = np.flatnonzero(solved)[:1] if is_untested() else ()
+            if all(np.isclose(values[f], self._ask_scorer(held, f), equal_nan=True) for f in first):
+                return values
+        values = np.full(len(held.folds), np.nan)
+        values[solved] = [self._ask_scorer(held, fold) for fold in np.flatnonzero(solved).tolist()]
+        return values
+
+    def _by_twin(self, twin: Metric, held: HeldOut, solved: BoolArray) -> FloatArray:
+        if self._weight is not None:
+            held = replace(held, weight=self._weight[held.folds.rows])
+        values = twin(held)
+        if twin.methods != ("predict",):
+            # scikit-learn refuses some of these on a fold that lacks a class.
+            strict = self.measure.name != "neg_brier_score" or held.n_classes > 2
+            values[strict & (held.actual == 0).any(axis=1)] = np.nan
+        self._fill_undefined(held, values, np.flatnonzero(solved & np.isnan(values)))
+        return values
+
+    def _fill_undefined(self, held: HeldOut, values: FloatArray, undefined: IntArray) -> None:
+        """scikit-learn answers 0, NaN or an error by what a fold lacks, so ask once per kind."""
+        if len(undefined) == 0:
+            return
+        traits = [held.folds.sizes[:, None] > 1, held.total_weight[:, None] > 0]
+        traits += [held.actual > 0, held.predicted > 0] if held.n_classes else []
+        if held.n_classes and held.weight is not None:
+            traits.append(replace(held, weight=None).actual > 0)
+        kinds = np.packbits(np.hstack(traits)[undefined], axis=1)
+        while len(undefined):
+            alike = (kinds == kinds[0]).all(axis=1)
+            answer = self._ask_scorer(held, undefined[0])
+            if not (np.isnan(answer) or answer in (0.0, self.request.options.error_score)):
+                alike[1:] = False
+            values[undefined[alike]] = answer
+            undefined, kinds = undefined[~alike], kinds[~alike]
+
+    def _ask_scorer(self, held: HeldOut, fold: int) -> float:
+        request, rows = self.request, held.folds[fold]
+        return run_scorer(
+            replace(self.measure, may_expand=False),
+            Replay.of(self.target, held.responses),
+            held.folds.starts[fold] + indices(len(rows)),
+            take_rows(request.y, rows),
+            cut_params(self.measure.params, request.folds.n_rows, rows),
+            request.options.error_score,
+        )

@@ -1,0 +1,84 @@
+"""Stages: the steps in front of a model, each with its effect on the problem that a fold solves."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+from fastcv.arrays import FloatArray
+from fastcv.folds.folds import Folds
+from fastcv.steps.pipelines import Step
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Its class is its effect."""
+
+    step: Step
+
+
+@dataclass(frozen=True)
+class Rowwise(Stage):
+    """Treats each row on its own, so it is applied once for all folds."""
+
+
+@dataclass(frozen=True)
+class Sampler(Stage):
+    """A choice of rows: it picks each fold's training rows by their labels."""
+
+    seed: int | None
+    """Drawn for it if it had none, so that rescues and `verify` pick the rows the engine did."""
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Divides some columns by `statistic / width`."""
+
+    statistic: Literal["deviation", "range", "magnitude"] = "deviation"
+    width: float = 1.0
+    name: str = ""
+    """Its name in a `ColumnTransformer`."""
+    columns: slice = field(default_factory=lambda: slice(None))
+    """Which columns of the engine's matrix. It is set when X has been encoded."""
+
+
+@dataclass(frozen=True)
+class Scaler(Stage):
+    """A diagonal penalty: it only shifts, scales or one-hot encodes columns, in each fold."""
+
+    shifts: bool
+    scales: bool
+    weight: FloatArray | None = None
+    parts: tuple[Scaling, ...] = (Scaling(),)
+    encodes: bool = False
+    """Whether it is a `ColumnTransformer` or `OneHotEncoder`, which is applied once, unscaled."""
+    folds: Folds | None = None
+    """Where given, it is fitted on these folds' training rows instead of the model's."""
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether it is one `StandardScaler` for all columns."""
+        return self.parts == (Scaling(),) and not self.encodes
+
+
+@dataclass(frozen=True)
+class Projection(Stage):
+    """A linear map, onto each fold's leading principal components."""
+
+    n_components: int | None
+    whiten: bool
+
+
+@dataclass(frozen=True)
+class Opaque(Stage):
+    """No engine models it, so scikit-learn fits it in each fold."""
+
+    reason: str
+
+
+Kind = TypeVar("Kind", bound=Stage)
+
+
+def having(effect: type[Kind], stages: Sequence[Stage]) -> list[Kind]:
+    return [stage for stage in stages if isinstance(stage, effect)]

@@ -1,0 +1,59 @@
+"""X, y and fit parameters by rows, in any container that scikit-learn takes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.utils import _safe_indexing, indexable
+
+from fastcv.arrays import IntArray
+from fastcv.compat.versions import UNCUT_PARAMS
+
+
+def count_rows(table: Any) -> int:
+    if shape := getattr(table, "shape", None):
+        return shape[0]
+    try:
+        return len(np.asarray(table) if hasattr(table, "__array__") else table)
+    except TypeError:
+        raise TypeError(f"Expected sequence or array-like, got {type(table)}") from None
+
+
+def take_rows(table: Any, rows: IntArray) -> Any:
+    """`_safe_indexing` is public, despite its name."""
+    return None if table is None else _safe_indexing(table, rows)
+
+
+def cut_params(params: Mapping[str, Any], n_rows: int, rows: IntArray) -> dict[str, Any]:
+    """The parameters, with those that have an entry for each row cut to these rows."""
+
+    def cut(name: str, value: Any) -> Any:
+        listed = getattr(value, "shape", None) != () and not isinstance(value, str)
+        listed = listed and any(hasattr(value, mark) for mark in ("__len__", "__array__"))
+        per_row = listed and name not in UNCUT_PARAMS and count_rows(value) == n_rows
+        return take_rows(indexable(value)[0], rows) if per_row else value
+
+    return {name: cut(name, value) for name, value in params.items()}
+
+
+def in_double_precision(X: Any) -> Any:
+    """The oracle runs in float64, and scikit-learn would keep float32."""
+    narrow = (np.float16, np.float32)
+    if hasattr(X, "iloc") and X.ndim == 2:
+        return X.astype({name: np.float64 for name, kind in X.dtypes.items() if kind in narrow})
+    if (polars := sys.modules.get("polars")) and isinstance(X, polars.DataFrame):
+        return X.cast({polars.Float32: polars.Float64})
+    return X.astype(np.float64) if getattr(X, "dtype", None) in narrow else X
+
+
+def is_chunked(table: Any) -> bool:
+    dask = sys.modules.get("dask")
+    return dask is not None and dask.is_dask_collection(table)
+
+
+def in_memory(per_row: Any) -> Any:
+    """Labels, groups or weights, computed if they are a Dask collection."""
+    return per_row.compute() if is_chunked(per_row) else per_row
