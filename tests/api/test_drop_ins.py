@@ -89,8 +89,9 @@ def test_metadata_is_routed_as_requested():
     params = {"sample_weight": WEIGHT, "groups": np.arange(60) // 7}
     options = {"cv": ms.GroupKFold(3), "params": params}
     with config_context(enable_metadata_routing=True):
+        unset = naive.converged(LR).set_fit_request(sample_weight=None)  # 1.10 asks by default
         with pytest.raises(UnsetMetadataPassedError):
-            fastcv.cross_validate(LR, X, y, **options)
+            fastcv.cross_validate(unset, X, y, **options)
         model = naive.converged(LR).set_fit_request(sample_weight=True)
         assert_same_scores(model.set_score_request(sample_weight=True), X, y, **options)
 

@@ -72,7 +72,9 @@ def assert_other_folds_are_as_without_the_fill(model, X, y, weight, cv, fill, rt
 @pytest.mark.parametrize("fill", FILLS)
 @pytest.mark.parametrize(("n_rows", "cv"), SPLITS)
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("model", [LogisticRegression(), scaled(LogisticRegression())])
+@pytest.mark.parametrize(
+    "model", [LogisticRegression(), scaled(LogisticRegression(class_weight="balanced"))]
+)
 def test_logistic_folds_ignore_a_fill_value(model, n_classes, n_rows, cv, fill):
     assert_other_folds_are_as_without_the_fill(model, *data(n_rows, n_classes), cv, fill, 1e-6)
 
@@ -100,6 +102,13 @@ def test_least_squares_folds_ignore_a_fill_value(model, n_rows, cv, fill):
 def test_wide_and_kernel_folds_ignore_a_fill_value(model, n_classes, cv, fill):
     rtol = 1e-6 if n_classes else 1e-9
     assert_other_folds_are_as_without_the_fill(model, *data(30, n_classes, 40), cv, fill, rtol)
+
+
+@pytest.mark.parametrize("cv", [LeaveOneOut(), KFold(2), KFold(5)])
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+def test_unbounded_kernels_ignore_a_fill_value(kernel, cv):
+    model = KernelRidge(kernel=kernel)
+    assert_other_folds_are_as_without_the_fill(model, *data(60, 0), cv, 1e22, 1e-9)
 
 
 def test_wide_sparse_data_with_a_fill_value_is_not_declined():

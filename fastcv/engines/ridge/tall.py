@@ -95,7 +95,7 @@ def _from_grams(
         solved &= EPS * worst * np.maximum(fitted, np.sqrt(rows.n_rows)) < _MOST_ERROR
         coefs = coefs @ W.T
         values = responses(rows, tests, problem.centre, coefs).reshape(-1, n_alphas, n_targets)
-        solved &= tests.reduce(np.isfinite(values).all(axis=2), np.logical_and).T
+        solved &= np.isfinite(tests.reduce(values.sum(axis=2))).T
         return batch, np.ascontiguousarray(values.transpose(1, 0, 2)), solved, strain[0]
 
     if folds.complementary:
