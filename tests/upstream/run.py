@@ -1,0 +1,54 @@
+"""Runs scikit-learn's own tests of `model_selection`, from its wheel, against the drop-ins."""
+
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from sklearn import model_selection
+
+import fastcv
+
+PACKAGE = Path(model_selection.__file__).parent.parent
+FILES = [PACKAGE / f"model_selection/tests/test_{name}.py" for name in ("validation", "search")]
+NAMES = sorted({*fastcv.__all__} & {*model_selection.__all__})
+
+# The only tests that may fail, and they must.
+UNCONVERGED = {
+    "test_cross_val_predict_class_subset",
+    "test_cross_val_predict_with_method",
+    "test_cross_val_predict_with_method_rare_class",
+    "test_gridsearchcv_cross_val_predict_with_method",
+}
+_REASON = "it compares with logistic fits that stop short of their optimum"
+
+
+class DropIns:
+    """A pytest plugin, under which the test files import fastcv's names for scikit-learn's."""
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self):
+        # Only while the files are imported, since fastcv itself needs the originals.
+        with mock.patch.multiple(model_selection, **{n: getattr(fastcv, n) for n in NAMES}):
+            return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items):
+        imported = [vars(module) for module in {item.module for item in items}]
+        for name in NAMES:
+            if {names[name] for names in imported if name in names} != {getattr(fastcv, name)}:
+                raise pytest.UsageError(f"scikit-learn's tests did not import fastcv's {name}")
+        if missing := UNCONVERGED - {item.name for item in items}:
+            raise pytest.UsageError(f"scikit-learn no longer has the tests {sorted(missing)}")
+        for item in items:
+            if item.name in UNCONVERGED:
+                item.add_marker(
+                    pytest.mark.xfail(reason=_REASON, raises=AssertionError, strict=True)
+                )
+
+
+if __name__ == "__main__":
+    # Our own pytest settings don't apply to these tests.
+    options = ["--config-file=/dev/null", f"--rootdir={PACKAGE}", f"--confcutdir={PACKAGE}"]
+    options += ["-p", "no:cacheprovider", "--disable-warnings"]
+    sys.exit(pytest.main([*options, *map(str, FILES), *sys.argv[1:]], [DropIns()]))
