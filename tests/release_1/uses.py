@@ -6,6 +6,7 @@ import re
 import numpy as np
 from matplotlib.figure import Figure
 from sklearn.base import clone, is_classifier
+from sklearn.pipeline import Pipeline
 
 import fastcv
 
@@ -64,7 +65,9 @@ def _estimator(estimator):
     again = pickle.loads(pickle.dumps(estimator))
     yield from _under("fit again", _fitted(again.fit(X[3:], y[3:]), y))
     if not hasattr(estimator, "param_grid"):
-        result = fastcv.evaluate(estimator, X, y, cv=3)
+        # A new `Pipeline`, as scikit-learn changes the defaults of its own.
+        model = Pipeline(estimator.steps) if isinstance(estimator, Pipeline) else estimator
+        result = fastcv.evaluate(model, X, y, cv=3)
         yield from _under("evaluate", [("engine", result.engine), *result.fold_scores.items()])
 
 
