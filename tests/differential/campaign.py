@@ -1,55 +1,116 @@
 """Runs a range of seeds, and reports on them."""
 
 import argparse
+import gc
+import multiprocessing
 import sys
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from functools import cache
 
+import numpy as np
+import sklearn
+from sklearn.base import BaseEstimator
+from sklearn.utils import validation
 from threadpoolctl import threadpool_limits
 
+from tests.differential import compare, returns
 from tests.differential.case import make_case
-from tests.differential.compare import check
+
+# Seeds that a process takes at a time: a few seconds of work.
+_BATCH = 50
 
 
 @dataclass
 class Tally:
     engines: Counter = field(default_factory=Counter)
     folds: Counter = field(default_factory=Counter)
+    calls: Counter = field(default_factory=Counter)
+    traits: Counter = field(default_factory=Counter)
+    """Of the calls whose return values agree."""
     mismatches: list[str] = field(default_factory=list)
 
     @property
     def share_fast(self):
-        return 1 - self.engines["refit"] / self.engines.total()
+        return 1 - self.engines["refit"] / max(1, self.engines.total())
+
+    def __add__(self, other):
+        return Tally(**{name: part + getattr(other, name) for name, part in vars(self).items()})
 
     def __str__(self):
-        lines = [*self.mismatches, f"{self.engines.total()} cases, {self.share_fast:.1%} fast"]
-        lines += [f"{count:8} {engine}" for engine, count in self.engines.most_common()]
-        lines += ["Folds"]
-        lines += [f"{count:8} {finding}" for finding, count in self.folds.most_common()]
-        return "\n".join([*lines, f"{len(self.mismatches)} cases mismatch"])
+        lines = []
+        for title, counts in {
+            f"{self.engines.total()} numerical cases, {self.share_fast:.1%} fast": self.engines,
+            "Their folds": self.folds,
+            f"{self.calls.total()} whole return values": self.calls,
+            "Among those that agree": self.traits,
+        }.items():
+            lines += [title, *(f"{count:8} {name}" for name, count in counts.most_common())]
+        total = self.engines.total() + self.calls.total()
+        last = f"{len(self.mismatches)} of {total} cases mismatch on scikit-learn"
+        return "\n".join([*lines, f"{last} {sklearn.__version__}"])
+
+
+def is_call(seed):
+    """Every fourth seed is a call whose whole return value is compared."""
+    return seed % 4 == 3
 
 
 def run_seeds(seeds):
     tally = Tally()
-    for seed in seeds:
-        case = make_case(seed)
-        verdict = check(case)
-        tally.engines[verdict.engine] += 1
-        tally.folds += verdict.folds
-        if verdict.mismatches:
-            lines = [f"scripts/differential 1 {seed}", str(case), *verdict.mismatches]
-            tally.mismatches.append("\n    ".join(lines))
+    with threadpool_limits(1):
+        for seed in seeds:
+            case, mismatches = (_run_call if is_call(seed) else _run_case)(seed, tally)
+            if mismatches:
+                lines = [f"scripts/differential 1 {seed}", str(case), *mismatches]
+                tally.mismatches.append("\n    ".join(lines))
     return tally
 
 
-if __name__ == "__main__":
+def _run_case(seed, tally):
+    case = make_case(seed)
+    verdict = compare.check(case)
+    tally.engines[verdict.engine] += 1
+    tally.folds += verdict.folds
+    return case, verdict.mismatches
+
+
+def _run_call(seed, tally):
+    call, finding = returns.check(seed)
+    is_mismatch = finding not in (*compare.FINDINGS, returns.TIE)
+    tally.calls["mismatch" if is_mismatch else finding] += 1
+    if finding == compare.AGREES:
+        tally.traits.update([call.entry, *call.traits])
+    return call, [finding] * is_mismatch
+
+
+def _hasten():
+    """Spare a worker what takes a quarter of its time on data this small."""
+    gc.freeze()
+    BaseEstimator._get_param_names = classmethod(cache(BaseEstimator._get_param_names.__func__))
+    if is_frame := getattr(validation, "_nw_into_df_or_series", None):
+        validation._nw_into_df_or_series = lambda X: type(X) is not np.ndarray and is_frame(X)
+
+
+def main():
     parser = argparse.ArgumentParser("scripts/differential", description=__doc__)
     parser.add_argument("cases", type=int, nargs="?", default=5000)
     parser.add_argument("first_seed", type=int, nargs="?", default=0)
+    parser.add_argument("-j", "--jobs", type=int, default=1, help="processes (default: 1)")
     given = parser.parse_args()
-    if given.cases < 1 or given.first_seed < 0:
-        parser.error("there must be at least one case, and seeds start at 0")
-    with threadpool_limits(1):
-        tally = run_seeds(range(given.first_seed, given.first_seed + given.cases))
+    if given.cases < 1 or given.jobs < 1 or given.first_seed < 0:
+        parser.error("there must be at least one case and one job, and seeds start at 0")
+    seeds, tally = range(given.first_seed, given.first_seed + given.cases), Tally()
+    batches = [seeds[start : start + _BATCH] for start in range(0, len(seeds), _BATCH)]
+    with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn"), _hasten) as pool:
+        for part in pool.map(run_seeds, batches):
+            tally += part
+            for mismatch in part.mismatches:
+                print(mismatch, flush=True)
     print(tally)
-    sys.exit(bool(tally.mismatches))
+    return bool(tally.mismatches)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

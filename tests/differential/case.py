@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import make_scorer
-from sklearn.model_selection import ParameterGrid, check_cv
+from sklearn.model_selection import LeaveOneOut, ParameterGrid, check_cv
 
+from tests import naive
 from tests.differential import pipelines
-from tests.differential.data import Data, draw_data, draw_weights
+from tests.differential.data import Data, draw_data, draw_weights, masked_row, wild_weights
 from tests.differential.dice import Dice
 from tests.differential.models import FAMILIES
 from tests.differential.splitters import draw_partition, draw_splitter
@@ -54,7 +56,9 @@ class Case:
 
 
 def make_case(seed):
-    dice = Dice(seed)
+    dice, extra = Dice(seed), Dice((seed, 1))
+    if extra.chance(0.003):
+        return _tall_leave_one_out(dice, seed)
     n_rows = dice.pick(*[dice.between(12, 30)] * 5, *[dice.between(31, 300)] * 4, 2100)
     is_wide = n_rows < 60 and dice.chance(0.2)
     n_columns = dice.between(n_rows - 3, 2 * n_rows) if is_wide else dice.between(1, 7)
@@ -66,6 +70,12 @@ def make_case(seed):
     front = pipelines.draw_front(dice, model, data, is_sparse)
     entry = dice.pick(*_ENTRIES)
     estimator, grid, params = _estimator(dice, model, front, entry, n_rows)
+    if params and extra.chance(0.4):
+        # A step in front that is not told the weights would be swamped by a fill value.
+        is_bare = not front and len(model.steps) == 1
+        flaw = extra.pick(wild_weights, *[masked_row] * 2 * is_bare)
+        flaw(extra, data, next(iter(params.values())))
+        data.flaws.append(flaw.__name__)
 
     draw_cv = draw_partition if entry == "cross_val_predict" else draw_splitter
     cv, groups = draw_cv(dice, data, model.n_classes > 0), dice.permutation(np.arange(n_rows) % 7)
@@ -77,6 +87,22 @@ def make_case(seed):
         *(seed, entry, estimator, grid, data, _container(dice, data, is_sparse), params),
         *(cv, groups, splits, classes, method, _scoring(dice, method, model.n_classes), model.rtol),
         model.ignores_shifts and pipelines.ignores_shifts(front),
+    )
+
+
+def _tall_leave_one_out(dice, seed):
+    """Every row is left out, on data that is tall enough for the logistic engine's expansions."""
+    n_rows, estimator = 3000, LogisticRegression(**naive.strength(dice.power(-2, 2)))
+    X = dice.standard_normal((n_rows, dice.between(1, 3)))
+    y = np.digitize(2 * X[:, 0] + dice.logistic(size=n_rows), dice.pick([0], [1], [-1, 1]))
+    data = Data(X, y, int(dice.integers(n_rows)), np.zeros(X.shape[1]))
+    weights = dice.uniform(0.2, 3, n_rows)
+    masked_row(dice, data, weights)
+    data.flaws.append("masked_row")
+    return Case(
+        *(seed, "evaluate", estimator, {}, data, data.X, {"sample_weight": weights}),
+        *(LeaveOneOut(), None, list(LeaveOneOut().split(data.X)), np.unique(data.y)),
+        *("predict", "accuracy", 1e-6, False),
     )
 
 

@@ -5,22 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcv.engines.contract import Status
 from tests import naive
 from tests.differential import entries, oracle
 from tests.differential.dice import Dice
+from tests.differential.internals import RESCUE, SOLVED
 
 AGREES = "agree"
 LIBLINEAR = "agree with Newton's method, where liblinear stops short"
+FURTHER = "agree with more steps of Newton's method, where the objective is flat"
 BOTH_FAIL = "fail in both"
 WARNS = "skipped, as the oracle warns"
 MOVES = "skipped, as rounding moves the oracle about as far"
+FINDINGS = (AGREES, LIBLINEAR, FURTHER, BOTH_FAIL, WARNS, MOVES)
 
 # Refits cost most of the time, so a case checks this many pairs of a candidate and a fold.
-_CELLS = 6
+_CELLS = 4
 # The oracle's own error is judged from this many nudged refits, and may be this much larger.
-_TRIALS = 6
-_MARGIN = 10
+TRIALS = 6
+MARGIN = 10
 
 
 @dataclass
@@ -33,7 +35,7 @@ class Verdict:
 
 def check(case, run=entries.run):
     result, dice = run(case), Dice(case.seed)
-    solved = result.status == Status.SOLVED
+    solved = result.status == SOLVED
     verdict = Verdict(result.engine if solved.any() else "refit", Counter(), [])
     if isinstance(result.answers, Exception):
         if _some_refit_fails(case, result):
@@ -42,32 +44,35 @@ def check(case, run=entries.run):
             verdict.mismatches.append(f"only fastcv raises {result.answers!r}")
         return verdict
     candidates = case.candidates
-    for cell in _cells(dice, case, result.status):
+    for cell in _cells(dice, case, result):
         ours, status = result.answers.get(cell), result.status[cell]
         estimator, X = _reference(case, candidates[cell[0]], status)
         finding = _judge(dice, case, estimator, X, case.splits[cell[1]], status, ours)
-        if finding in (AGREES, LIBLINEAR, BOTH_FAIL, WARNS, MOVES):
+        if finding in FINDINGS:
             verdict.folds[finding] += 1
         else:
             verdict.mismatches.append(f"(candidate, fold) {cell}, status {status}: {finding}")
     return verdict
 
 
-def _cells(dice, case, status):
-    """A random few, but first some that hold out the odd row, and then mostly solved ones."""
-    priority = dice.random(status.shape) + 0.7 * (status == Status.SOLVED)
+def _cells(dice, case, result):
+    """A random few: first those with the odd row or a NaN, and then mostly solved ones."""
+    status = result.status
+    priority = dice.random(status.shape) + 0.7 * (status == SOLVED)
     for fold, (_, test) in enumerate(case.splits):
         priority[dice.integers(len(status)), fold] += 2 * (case.data.odd_row in test)
+    for cell, outputs in result.answers.items():
+        priority[cell] += any(np.isnan(values).any() for values in outputs.values())
     first = np.argsort(-priority, axis=None)[:_CELLS]
     return [divmod(int(number), status.shape[1]) for number in first]
 
 
 def _reference(case, candidate, status):
     """The estimator and the X that a fold of this status must agree with."""
-    if status not in (Status.SOLVED, Status.RESCUE):
+    if status not in (SOLVED, RESCUE):
         return candidate, case.X
     X = case.X.astype(np.float64)
-    if status == Status.SOLVED and case.ignores_shifts and isinstance(X, np.ndarray):
+    if status == SOLVED and case.ignores_shifts and isinstance(X, np.ndarray):
         X = X - case.data.offset  # exact, and it spares scikit-learn the digits that offsets cost
     return naive.converged(candidate), X
 
@@ -94,12 +99,16 @@ def _judge(dice, case, estimator, X, split, status, ours):
     gaps = _gaps(ours, refit)
     if max(gaps.values(), default=0) <= 1:
         return AGREES
-    if status == Status.SOLVED and (newton := oracle.without_liblinear(estimator)) is not None:
+    if status == SOLVED and (newton := oracle.without_liblinear(estimator)) is not None:
         finding = _judge(dice, case, newton, X, split, status, ours)
         return LIBLINEAR if finding == AGREES else finding
-    moves = _moves(dice, case, estimator, X, split, refit) if status == Status.SOLVED else Counter()
+    if status == SOLVED and (further := oracle.with_more_steps(estimator)) is not None:
+        again = oracle.refit(case, further, X, split)
+        if isinstance(again, oracle.Refit) and max(_gaps(ours, again).values()) <= 1:
+            return FURTHER
+    moves = _moves(dice, case, estimator, X, split, refit) if status == SOLVED else Counter()
     for name, gap in gaps.items():
-        if gap > max(1, _MARGIN * moves[name]):
+        if gap > max(1, MARGIN * moves[name]):
             return f"{name} is {gap:.3g} tolerances off, and the oracle moves {moves[name]:.3g}"
     return MOVES
 
@@ -122,7 +131,7 @@ def _moves(dice, case, estimator, X, split, refit):
     (train, test), steps, moves = split, getattr(estimator, "named_steps", {}), Counter()
     if "n_neighbors" in steps.get("model", estimator).get_params():
         return moves  # wherever its order or rounding matters, the engine promises a rescue
-    for _ in range(_TRIALS):
+    for _ in range(TRIALS):
         order = train if "sampler" in steps else dice.permutation(train)
         moved = oracle.nudged(dice, X, "columns" in steps)
         again = oracle.refit(case, estimator, moved, (order, test))

@@ -120,3 +120,13 @@ def draw_weights(dice, n_rows):
         10 ** dice.uniform(-3, 3, n_rows),
     )
     return weights * (dice.random(n_rows) >= dice.pick(0, 0.2))
+
+
+def wild_weights(dice, data, weights):
+    weights *= 10 ** -dice.uniform(0, dice.pick(8, 16, 30), len(weights))
+
+
+def masked_row(dice, data, weights):
+    """A fill value, in a row whose weight of 0 says that it does not count."""
+    weights[data.odd_row] = 0
+    data.X[data.odd_row, 0] = dice.pick(-9999, 1e10, 1e22, -1e30)

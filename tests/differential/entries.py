@@ -2,12 +2,11 @@
 
 import warnings
 from dataclasses import dataclass
-from unittest import mock
 
 import numpy as np
 
 import fastcv
-from fastcv.runner import fast
+from tests.differential import internals
 
 
 @dataclass
@@ -20,14 +19,7 @@ class Run:
 
 
 def run(case):
-    # Only `evaluate` says which engine ran, and nothing public says on which folds.
-    seen, real = [], fast.Coverage
-
-    def coverage(*arguments):
-        seen.append(real(*arguments))
-        return seen[-1]
-
-    with mock.patch.object(fast, "Coverage", coverage), warnings.catch_warnings(action="ignore"):
+    with internals.coverages() as seen, warnings.catch_warnings(action="ignore"):
         try:
             answers = ENTRIES[case.entry](case)
         except Exception as error:
@@ -40,12 +32,8 @@ def run(case):
 def _evaluate(case):
     options = {"cv": case.cv, "groups": case.groups, "progress": False}
     options["sample_weight"] = next(iter(case.params.values()), None)
-    details = fastcv.evaluate(case.estimator, case.X, case.data.y, **options)._details
-    responses, starts = details.held.responses, details.held.folds.starts
-    return {
-        (0, fold): {method: responses[method][first:stop] for method in responses}
-        for fold, first, stop in zip(details.kept, starts[:-1], starts[1:], strict=True)
-    }
+    result = fastcv.evaluate(case.estimator, case.X, case.data.y, **options)
+    return {(0, fold): outputs for fold, outputs in internals.responses_by_fold(result).items()}
 
 
 def _cross_val_predict(case):

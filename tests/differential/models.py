@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from fastcv import GradientDescentLogistic, KernelRegression
+from tests import naive
 
 
 @dataclass
@@ -36,6 +37,11 @@ def _powers(dice, least, most):
     return [dice.power(least, most) for _ in range(dice.between(2, 4))]
 
 
+def _strengths(Cs, prefix=""):
+    [name] = naive.strength(1)
+    return {prefix + name: [naive.strength(C)[name] for C in Cs]}
+
+
 def _counts(dice, most):
     return sorted({dice.between(1, most) for _ in range(4)})
 
@@ -46,13 +52,14 @@ def _n_classes(dice):
 
 def _logistic_regression(dice, may_be_liblinear):
     solver = dice.pick("lbfgs", "newton-cg", "newton-cholesky", "liblinear")
+    C = dice.pick(1.0, dice.power(-4, 4), dice.power(-2, 2))
     model = LogisticRegression(
-        C=dice.pick(1.0, dice.power(-4, 4), dice.power(-2, 2)),
+        **naive.strength(C),
         fit_intercept=dice.chance(0.85),
         class_weight=dice.pick(None, None, None, "balanced", {1: 3.0}),
     )
     if solver != "liblinear":
-        return model.set_params(solver=solver, C=np.inf if dice.chance(0.1) else model.C)
+        return model.set_params(solver=solver, **naive.strength(np.inf if dice.chance(0.1) else C))
     if may_be_liblinear:
         model.set_params(solver=solver, intercept_scaling=dice.pick(1, 0.1, 10), random_state=0)
     return model
@@ -68,7 +75,7 @@ def logistic(dice, n_columns):
     n_classes = _n_classes(dice)
     model = _logistic_regression(dice, n_classes == 2)
     traits = {"scalers": "any", "takes_weights": True, "takes_sparse": True}
-    return _around_logistic(model, model, {"C": _powers(dice, -3, 3)}, n_classes, **traits)
+    return _around_logistic(model, model, _strengths(_powers(dice, -3, 3)), n_classes, **traits)
 
 
 def multiclass_strategy(dice, n_columns):
@@ -80,7 +87,7 @@ def multiclass_strategy(dice, n_columns):
         OneVsOneClassifier(inner),
         OutputCodeClassifier(inner, code_size=dice.pick(1.5, 2), random_state=dice.between(0, 99)),
     )
-    grid = {f"estimator__{'logisticregression__' * inside}C": _powers(dice, -3, 3)}
+    grid = _strengths(_powers(dice, -3, 3), f"estimator__{'logisticregression__' * inside}")
     traits = {} if inside else {"scalers": "any", "takes_sparse": True}
     return _around_logistic(wrapper, model, grid, dice.pick(2, 3, 3, 4), **traits)
 
@@ -173,7 +180,7 @@ def declined(dice, n_columns):
         Model([Lasso(0.1)], {"alpha": [0.1, 1]}),
         Model([Ridge(solver="lsqr")], {"solver": ["lsqr", "sparse_cg"]}),
         Model([GaussianNB()], {"var_smoothing": [1e-9, 1e-3]}, 3),
-        Model([LogisticRegression(tol=0.1)], {"C": [0.1, 1]}, 2),
+        Model([LogisticRegression(tol=0.1)], _strengths([0.1, 1]), 2),
         Model([RidgeClassifier(class_weight="balanced")], {"alpha": [0.1, 1]}, 2),
         Model([LinearDiscriminantAnalysis("lsqr", 0.3)], {"shrinkage": [0.1, "auto"]}, 3),
     )

@@ -62,11 +62,25 @@ def without_liblinear(estimator):
     return None
 
 
+def with_more_steps(estimator):
+    """A copy whose Newton's method goes on until rounding stops it, or None if it has none.
+
+    Where a class is all but separable, a gradient of 1e-12 can leave a logit 1e-3 off.
+    """
+    estimator = clone(estimator)
+    for part in (estimator, *estimator.get_params().values()):
+        if type(part) is LogisticRegression:
+            part.set_params(tol=1e-18, max_iter=100)
+            return estimator
+    return None
+
+
 class _PenalisedIntercept(LogisticRegression):
     def fit(self, X, y, sample_weight=None):
         height = self.intercept_scaling * self.fit_intercept
         X = np.c_[X.toarray() if sparse.issparse(X) else X, np.full(X.shape[0], height)]
-        plain = LogisticRegression(C=self.C, fit_intercept=False, class_weight=self.class_weight)
+        kept = {name: getattr(self, name) for name in ("C", *naive.strength(1), "class_weight")}
+        plain = LogisticRegression(fit_intercept=False, **kept)
         fit = naive.converged(plain).fit(X, y, sample_weight=sample_weight)
         self.coef_, self.intercept_ = fit.coef_[:, :-1], fit.coef_[:, -1] * height
         self.classes_ = fit.classes_
@@ -89,14 +103,18 @@ def _classes(case, fit, X, classes):
         scores = values["decision_function"] = fit.decision_function(X)
         allowed["decision_function"] = case.rtol * np.maximum(1, np.abs(scores))
         size = np.maximum(1, np.abs(scores).reshape(len(scores), -1).max(axis=1, keepdims=True))
-    if hasattr(fit, "predict_proba"):
+    # An output that nobody asked for may fail, as after a fit on one class.
+    if hasattr(fit, "predict_proba") and (
+        case.entry == "evaluate" or case.method == "predict_proba"
+    ):
         values["predict_proba"] = np.zeros((X.shape[0], len(classes)))
         columns = np.searchsorted(classes, fit.classes_)
         values["predict_proba"][:, columns] = fit.predict_proba(X)[:, : len(columns)]
         allowed["predict_proba"] = case.rtol * size
     tied = _tied(fit, X, values, case.rtol)
-    values["predict"] = np.searchsorted(classes, fit.predict(X))
-    allowed["predict"] = np.where(tied, np.inf, 1e-12)
+    if case.entry == "evaluate" or case.method == "predict":
+        values["predict"] = np.searchsorted(classes, fit.predict(X))
+        allowed["predict"] = np.where(tied, np.inf, 1e-12)
     if isinstance(_last(fit), OneVsOneClassifier):
         allowed["decision_function"][tied] = np.inf  # it counts votes
     if len(fit.classes_) < len(classes):

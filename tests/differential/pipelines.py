@@ -1,9 +1,8 @@
 """Random steps in front of a model."""
 
+from importlib.util import find_spec
+
 import numpy as np
-from imblearn import pipeline as imbalanced
-from imblearn.over_sampling import RandomOverSampler
-from imblearn.under_sampling import RandomUnderSampler
 from sklearn import pipeline
 from sklearn.compose import ColumnTransformer
 from sklearn.preprocessing import (
@@ -18,7 +17,13 @@ from sklearn.preprocessing import (
 
 import fastcv
 
-SAMPLERS = (RandomOverSampler, RandomUnderSampler)
+SAMPLERS = ()
+if find_spec("imblearn"):
+    from imblearn import pipeline as imbalanced
+    from imblearn.over_sampling import RandomOverSampler
+    from imblearn.under_sampling import RandomUnderSampler
+
+    SAMPLERS = (RandomOverSampler, RandomUnderSampler)
 _BLIND_TO_SHIFTS = (StandardScaler, MinMaxScaler, RobustScaler, *SAMPLERS)
 
 
@@ -31,7 +36,7 @@ def draw_front(dice, model, data, sparse):
         steps.append(("columns", _columns(dice, data)))
     elif dice.chance(0.04 if model.scalers == "none" else 0.5):
         steps.append(("scaler", _scaler(dice, model, sparse)))
-    if model.n_classes and dice.chance(0.12):
+    if model.n_classes and dice.chance(0.12) and SAMPLERS:
         sampler = dice.pick(*SAMPLERS)(random_state=dice.between(0, 99))
         steps.insert(dice.between(0, len(steps)), ("sampler", sampler))
     return steps

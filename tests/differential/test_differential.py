@@ -1,19 +1,32 @@
+import warnings
+
 import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
 
-from fastcv.recipes.recipe import Model
-from tests.differential import entries
-from tests.differential.campaign import run_seeds
+import fastcv
+from tests import naive
+from tests.differential import calls, entries, internals, oracle, returns
+from tests.differential.campaign import is_call, run_seeds
 from tests.differential.case import make_case
 from tests.differential.compare import AGREES, check
 
 
 def test_random_cases_reach_every_engine_and_agree_with_refits():
-    tally = run_seeds(range(150))
-    assert not tally.mismatches, str(tally)
+    tally = run_seeds(seed for seed in range(200) if not is_call(seed))
+    assert not tally.mismatches, "\n".join(tally.mismatches)
     assert tally.share_fast >= 0.7
-    assert set(tally.engines) - {"refit"} == {model.engine for model in Model.__subclasses__()}
+    assert set(tally.engines) - {"refit"} == internals.engine_names()
     assert tally.folds[AGREES] >= 0.9 * tally.folds.total()
+
+
+def test_random_calls_use_every_option_and_return_what_scikit_learn_does():
+    tally = run_seeds(filter(is_call, range(600)))
+    assert not tally.mismatches, "\n".join(tally.mismatches)
+    assert tally.calls[AGREES] >= 0.75 * tally.calls.total()
+    traits = {"nested", "routing", "groups", "swaps", "several metrics", "failures"}
+    traits |= {"wide weights", "fading weights", "masked weights"}
+    assert {*calls.FUNCTIONS, *calls.SEARCHES, *traits} <= set(tally.traits)
 
 
 def a_plain_case(entry, rtol):
@@ -50,3 +63,57 @@ def test_a_failure_that_refits_do_not_share_is_caught(answers):
     run = entries.run(case)
     run.answers = answers
     assert check(case, lambda _: run).mismatches
+
+
+@pytest.fixture(scope="module")
+def a_plain_search():
+    """The seed of the first search over a bare ridge regression that agrees."""
+    for seed in range(5000):
+        if not calls.uses_routing(seed):
+            call = calls.draw_call(seed, fastcv)
+            is_plain = call.entry == "GridSearchCV" and not call.traits
+            if is_plain and type(call.estimator) is Ridge and returns.check(seed)[1] == AGREES:
+                return seed
+    raise AssertionError("no search is plain")
+
+
+@pytest.mark.parametrize(
+    ("place", "spoil"),
+    [
+        (".cv_results_.split0_test_score", lambda scores: scores + 3e-8),
+        (".cv_results_.split0_test_score", lambda scores: scores * np.nan),
+        (".cv_results_.mean_fit_time", lambda times: times[:, None]),
+        (".cv_results_.rank_test_score", lambda ranks: ranks + 1),
+        (".cv_results_ keys", lambda keys: f"{keys} more"),
+        (".best_params_", lambda _: "{}"),
+    ],
+)
+def test_a_wrong_part_of_a_return_value_is_caught(a_plain_search, place, spoil):
+    def spoilt(*arguments):
+        answer = returns.answer_of(*arguments)
+        answer.parts[place] = spoil(answer.parts[place])
+        return answer
+
+    assert returns.check(a_plain_search, spoilt)[1].startswith(f"result{place} is")
+
+
+def test_an_error_that_scikit_learn_does_not_raise_is_caught(a_plain_search):
+    planted = returns.Answer(ValueError("planted"), False, [])
+    assert returns.check(a_plain_search, lambda *_: planted)[1].startswith("fastcv raises")
+
+
+def test_the_oracle_does_not_fail_on_an_output_that_nobody_asked_for():
+    case = make_case(700725)
+    train, _ = split = case.splits[3]
+    assert len(set(case.data.y[train])) == 1
+    assert "score" in oracle.refit(case, case.candidates[1], case.X, split).values
+
+
+def test_more_steps_take_the_oracle_to_the_optimum_of_a_flat_objective():
+    case = make_case(701826)
+    train, _ = case.splits[2]
+    further = oracle.with_more_steps(naive.converged(case.estimator))
+    with warnings.catch_warnings(action="ignore"):
+        intercepts = further.fit(case.X[train], case.data.y[train]).intercept_
+    by_60_digits = [8.052167330851581, 6.267440721174095, -14.319608052025678]
+    np.testing.assert_allclose(intercepts, by_60_digits, rtol=1e-7)

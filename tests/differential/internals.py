@@ -1,0 +1,40 @@
+"""All that these tests know of fastcv's private names.
+
+Only `evaluate` says which engine ran, and nothing public says on which folds.
+"""
+
+from contextlib import contextmanager
+from unittest import mock
+
+from fastcv.engines.contract import Status
+from fastcv.recipes.recipe import Model
+from fastcv.runner import fast
+
+SOLVED, RESCUE = Status.SOLVED, Status.RESCUE
+
+
+def engine_names():
+    return {model.engine for model in Model.__subclasses__()}
+
+
+@contextmanager
+def coverages():
+    """A list with each request's `engine` and its `status`, which is (candidates, folds)."""
+    seen, real = [], fast.Coverage
+
+    def coverage(*arguments):
+        seen.append(real(*arguments))
+        return seen[-1]
+
+    with mock.patch.object(fast, "Coverage", coverage):
+        yield seen
+
+
+def responses_by_fold(result):
+    """For each fold of a `CVResult` that did not fail, its held-out outputs by method."""
+    details = result._details
+    responses, starts = details.held.responses, details.held.folds.starts
+    return {
+        fold: {method: responses[method][first:stop] for method in responses}
+        for fold, first, stop in zip(details.kept, starts[:-1], starts[1:], strict=True)
+    }
