@@ -13,6 +13,11 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = str(VENV / "bin" / "python")
 
+# fastcv's own requirements choose these, and no extra may change them.
+KEPT = ("scikit-learn", "numpy", "scipy")
+# Extras that lag behind scikit-learn's releases. They are left out where they don't fit.
+OPTIONAL = ("imbalanced",)
+
 
 def install(extras):
     """Install the checkout with these extras, unless that was done for this pyproject.toml."""
@@ -23,10 +28,31 @@ def install(extras):
     print(f"Installing fastcv and its dependencies into {VENV} ...", file=sys.stderr)
     if not (VENV / "bin" / "pip").exists():
         subprocess.run([sys.executable, "-m", "venv", str(VENV)], check=True)
-    target = f"{ROOT}[{extras}]" if extras else str(ROOT)
-    command = [PYTHON, "-m", "pip", "install", "--quiet", "--editable", target]
-    subprocess.run(command, check=True, stdout=sys.stderr)
+    pip_install(str(ROOT), check=True)
+    pins, names = installed_versions(), extras.split(",")
+    if needed := ",".join(name for name in names if name not in OPTIONAL):
+        pip_install(f"{ROOT}[{needed}]", *pins, check=True)
+    for name in set(names) & set(OPTIONAL):
+        log = VENV / f"{name}.log"
+        with log.open("w") as errors:
+            if pip_install(f"{ROOT}[{name}]", *pins, stderr=errors).returncode:
+                print(
+                    f"The extra '{name}' could not be installed beside {pins[0]}, so the tests "
+                    f"that need it are skipped. See {log}.",
+                    file=sys.stderr,
+                )
     stamp.write_text(wanted)
+
+
+def pip_install(target, *pins, **options):
+    command = [PYTHON, "-m", "pip", "install", "--quiet", "--editable", target, *pins]
+    return subprocess.run(command, stdout=sys.stderr, **options)
+
+
+def installed_versions():
+    """A requirement for each of `KEPT`, such as "scipy==1.13.0"."""
+    code = f"import importlib.metadata as m; print(*(n + '==' + m.version(n) for n in {KEPT}))"
+    return subprocess.check_output([PYTHON, "-c", code], text=True).split()
 
 
 if __name__ == "__main__":
