@@ -60,3 +60,15 @@ def run_python(code):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def _table():
+    stream = np.random.RandomState(0)
+    X = stream.randn(120, 4)
+    numbers = X @ [1, 2, 0, -1] + stream.randn(120)
+    return (X, numbers, (numbers > 0) * 1), np.exp(2 * stream.randn(120))
+
+
+TABLE, WIDE_WEIGHTS = _table()
+"""X, numbers and labels; and weights for them that span four orders of magnitude."""
+GROUPS = np.arange(120) // 10

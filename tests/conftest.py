@@ -13,3 +13,18 @@ def _one_blas_thread():
     """Threads only slow the naive loops' small fits."""
     with threadpool_limits(1, user_api="blas"):
         yield
+
+
+@pytest.fixture
+def solves(monkeypatch):
+    """Gains the number of folds in each run of an engine."""
+    from fastcv.runner import execute
+
+    counts, solve = [], execute.solve
+
+    def counted(plan, group, run):
+        counts.append(len(run.task.folds))
+        return solve(plan, group, run)
+
+    monkeypatch.setattr(execute, "solve", counted)
+    return counts

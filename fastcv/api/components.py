@@ -29,8 +29,8 @@ _PLATEAU = 0.95
 _SCORING = "neg_mean_squared_error"
 # Up to this many components, which is twice what spectra need, every count gets its refits.
 _ALWAYS_REFITTED = 50
-# The refits that all larger counts may take: some seconds, as each extracts every component anew.
-_MOST_REFITS = 200
+# The refits that all larger counts may take: a second or two, as each starts from one component.
+_MOST_REFITS = 50
 
 
 def select_components(

@@ -68,3 +68,20 @@ def test_mistakes_are_named(model, options, message):
 def test_counts_beyond_the_rank_are_left_out():
     chosen = fastcv.select_components(PLSRegression(), np.c_[X[:, :3], 2 * X[:, :2]], y)
     assert len(chosen.press) == 4
+
+
+def test_counts_that_would_take_thousands_of_refits_are_left_out_with_a_warning():
+    stream = np.random.default_rng(0)
+    wide, target = stream.normal(size=(100, 300)), stream.normal(size=100)
+    with pytest.warns(UserWarning, match="the limit is") as caught:
+        chosen = fastcv.select_components(PLSRegression(), wide, target, 10**9)
+    assert 50 < len(chosen.press) < 70
+    assert np.isfinite(chosen.press).all()
+    assert len(caught) <= 51  # scikit-learn warns in each refit
+
+
+def test_rescued_folds_are_counted():
+    levered = np.c_[X[:, :3], np.arange(len(X)) == 0]
+    chosen = fastcv.select_components(MODELS["pcr"](2), levered, y)
+    assert chosen.n_rescued == 1
+    assert "1 folds were refitted alone" in str(chosen)

@@ -1,8 +1,11 @@
 import inspect
 import pickle
+from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from scipy.stats import loguniform
 from sklearn import config_context
 from sklearn import model_selection as ms
 from sklearn.base import clone
@@ -11,11 +14,12 @@ from sklearn.exceptions import FitFailedWarning, UndefinedMetricWarning
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import SimpleImputer
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, PolynomialFeatures
 
 import fastcv
+from fastcv.compat.versions import SEARCHES_WEIGH_SCORES
 from tests import naive
 from tests.cases import LINE, TARGET, WEIGHTS, scaled, strengths, two_classes
 
@@ -49,7 +53,7 @@ def assert_same_search(ours, theirs, rtol=1e-8):
         assert getattr(ours, name) == getattr(theirs, name)
 
 
-@pytest.mark.parametrize("name", ["GridSearchCV", "validation_curve"])
+@pytest.mark.parametrize("name", ["GridSearchCV", "RandomizedSearchCV", "validation_curve"])
 def test_signatures_are_scikit_learns(name):
     ours, theirs = (inspect.signature(getattr(m, name)).parameters for m in (fastcv, ms))
     assert list(ours) == [name for name in theirs if name != "fit_params"]  # gone from 1.8
@@ -194,3 +198,78 @@ def test_a_step_that_is_falsely_called_rowwise_is_refitted():
     model = make_pipeline(fastcv.rowwise(lambda rows: rows - rows.mean(axis=0)), Ridge())
     with pytest.warns(UserWarning, match="rowwise"):
         assert fastcv.evaluate(model, X, y, cv=3).engine == "refit"
+
+
+@pytest.mark.parametrize(("model", "engine"), [(Ridge(), "ridge"), (Lasso(max_iter=100_000), "refit")])
+def test_a_randomized_search_equals_scikit_learns_and_names_its_engine(model, engine):
+    given = model, {"alpha": loguniform(0.01, 1), "fit_intercept": [True, False]}
+    ours, theirs = (m.RandomizedSearchCV(*given, random_state=1).fit(X, y) for m in (fastcv, ms))
+    assert_same_search(ours, theirs, 1e-7)
+    assert (ours.engine_, ours.reason_ is None) == (engine, engine != "refit")
+
+
+@pytest.mark.parametrize("name", ["cv_results_", "engine_", "reason_"])
+def test_results_are_missing_under_their_own_name_before_fit(name):
+    with pytest.raises(AttributeError, match=f"'{name}' before fit"):
+        getattr(fastcv.GridSearchCV(Ridge(), {}), name)
+
+
+def test_results_can_be_assigned_and_the_next_fit_replaces_them():
+    search = fastcv.GridSearchCV(Ridge(), {"alpha": ALPHAS}).fit(X, y)
+    search.cv_results_ = "mine"
+    assert search.cv_results_ == "mine"
+    assert len(search.fit(X, y).cv_results_["params"]) == 3
+
+
+@pytest.mark.skipif(not SEARCHES_WEIGH_SCORES, reason="older releases weigh only the fit")
+@pytest.mark.parametrize("scoring", ["specificity_macro", "sensitivity_macro"])
+def test_fastcvs_own_metrics_take_weights(scoring):
+    (X, labels), weight = two_classes(), 1.0 + np.arange(60) % 5
+    ours, theirs = (  # of two classes, both are balanced accuracy
+        m.GridSearchCV(RidgeClassifier(), {}, scoring=name).fit(X, labels, sample_weight=weight)
+        for m, name in ((fastcv, scoring), (ms, "balanced_accuracy"))
+    )
+    assert ours.best_score_ == pytest.approx(theirs.best_score_)
+
+
+HAS_CALLBACKS = find_spec("sklearn.callback") is not None
+
+
+class Recorder(import_module("sklearn.callback").FitCallback if HAS_CALLBACKS else object):
+    def __init__(self):
+        self.tasks = []
+
+    def setup(self, estimator, context): ...
+
+    def teardown(self, estimator, context): ...
+
+    def on_fit_task_begin(self, estimator, context):
+        self.tasks.append(context.task_name)
+
+    def on_fit_task_end(self, estimator, context): ...
+
+
+@pytest.mark.skipif(not HAS_CALLBACKS, reason="no callbacks yet")
+def test_callbacks_fire_as_in_scikit_learn():
+    (X, labels), recorders = two_classes(), [Recorder(), Recorder()]
+    options = {"scoring": ["roc_auc", "average_precision"], "refit": "roc_auc"}
+    ours, _ = (
+        m.GridSearchCV(RidgeClassifier(), {}, **options).set_callbacks(one).fit(X, labels + 1)
+        for m, one in zip((fastcv, ms), recorders, strict=True)
+    )
+    assert len(recorders[0].tasks) > 5
+    assert recorders[0].tasks == recorders[1].tasks
+    assert (ours.engine_, "callbacks" in ours.reason_) == ("refit", True)
+    fast = fastcv.GridSearchCV(RidgeClassifier(), {}, **options).fit(X, labels + 1)
+    for name in options["scoring"]:
+        key = f"mean_test_{name}"
+        np.testing.assert_allclose(ours.cv_results_[key], fast.cv_results_[key])
+    assert ours.score(X, labels + 1) == fast.score(X, labels + 1)
+
+
+@pytest.mark.skipif(not HAS_CALLBACKS, reason="no callbacks yet")
+def test_a_model_with_callbacks_is_refitted_for_them():
+    recorder = Recorder()
+    model = LogisticRegression(solver="lbfgs").set_callbacks(recorder)
+    assert "callbacks" in fastcv.evaluate(model, *two_classes(), cv=3).reason
+    assert recorder.tasks.count("fit") == 3

@@ -1,16 +1,29 @@
+import warnings
 from functools import partial
 
 import numpy as np
 import pytest
+from scipy.stats import loguniform
+from sklearn import config_context
 from sklearn import model_selection as ms
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 import fastcv
 from fastcv.runner import nested
 from tests import naive
-from tests.cases import assert_within_contract, scaled, strengths, two_classes
+from tests.cases import (
+    GROUPS,
+    TABLE,
+    WIDE_WEIGHTS,
+    assert_within_contract,
+    scaled,
+    strengths,
+    two_classes,
+)
 
 X, LABELS = two_classes(60)
 NUMBERS = X @ [1.0, 0.3, 0.1] + 3 * np.random.default_rng(0).standard_normal(60)
@@ -96,3 +109,64 @@ def test_a_winner_may_lack_a_method_that_the_searched_model_has(search, winner, 
 def test_a_search_that_cannot_predict_is_refused():
     with pytest.raises(ValueError, match="refit=False"):
         fastcv.evaluate(ms.GridSearchCV(Ridge(), {"alpha": [1]}, refit=False), X, NUMBERS)
+
+
+BIG, BIG_NUMBERS, _ = TABLE
+
+
+def test_parameters_follow_the_searchs_own_routing():
+    with config_context(enable_metadata_routing=True):
+        model = Ridge().set_fit_request(sample_weight=False).set_score_request(sample_weight=True)
+        search = ms.GridSearchCV(model, {"alpha": [1.0]}, cv=3)
+        params = {"sample_weight": WIDE_WEIGHTS}
+        ours = fastcv.cross_val_score(search, BIG, BIG_NUMBERS, cv=3, params=params)
+    np.testing.assert_allclose(ours, [0.4922, 0.7007, 0.8647], atol=5e-5)
+
+
+def test_an_aliased_weight_reaches_the_winners_fit_and_score():
+    with config_context(enable_metadata_routing=True):
+        model = Ridge().set_fit_request(sample_weight="a").set_score_request(sample_weight="b")
+        search = ms.GridSearchCV(model, {"alpha": [1.0, 50]}, cv=3)
+        given = {"cv": 3, "params": {"a": WIDE_WEIGHTS, "b": WIDE_WEIGHTS[::-1]}}
+        ours, theirs = (m.cross_val_score(search, BIG, BIG_NUMBERS, **given) for m in (fastcv, ms))
+    np.testing.assert_allclose(ours, theirs)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("model", [Ridge(), Lasso()])
+@pytest.mark.parametrize("name", ["cross_val_score", "cross_val_predict"])
+def test_groups_reach_the_inner_splitter_and_not_the_model(name, model, routing):
+    search = ms.GridSearchCV(model, {"alpha": [0.1, 10]}, cv=ms.GroupKFold(3))
+    given = {"cv": ms.GroupKFold(3), "params": {"groups": GROUPS}}
+    given |= {} if routing else {"groups": GROUPS}
+    with config_context(enable_metadata_routing=routing):
+        ours, theirs = (getattr(m, name)(search, BIG, BIG_NUMBERS, **given) for m in (fastcv, ms))
+    np.testing.assert_allclose(ours, theirs)
+
+
+def test_a_search_that_fails_in_one_outer_fold_gets_the_error_score():
+    search, cv = ms.GridSearchCV(Ridge(), {"alpha": [1]}, cv=5, scoring=None), ms.TimeSeriesSplit(3)
+    with warnings.catch_warnings(action="ignore"):
+        ours, theirs = (
+            m.cross_val_score(search, X[:16], NUMBERS[:16], cv=cv, error_score=-7)
+            for m in (fastcv, ms)
+        )
+    np.testing.assert_allclose(ours, theirs)
+    assert ours[0] == -7
+
+
+def test_x_need_not_be_a_table():
+    tokens = [["good" if label else "bad"] * (1 + row % 3) for row, label in enumerate(LABELS)]
+    model = make_pipeline(CountVectorizer(analyzer=list), RidgeClassifier())
+    search = ms.GridSearchCV(model, {"ridgeclassifier__alpha": [1, 2]}, cv=2)
+    np.testing.assert_array_equal(fastcv.cross_val_score(search, tokens, LABELS, cv=2), 1)
+
+
+@pytest.mark.parametrize("module", [ms, fastcv])
+def test_a_randomized_search_nests(module):
+    given = Ridge(), {"alpha": loguniform(1, 1000)}
+    result = fastcv.evaluate(
+        module.RandomizedSearchCV(*given, random_state=0), X, NUMBERS, cv=OUTER
+    )
+    fits = naive.refits(ms.RandomizedSearchCV(*given, random_state=0), X, NUMBERS, OUTER.split(X))
+    assert (result.engine, result.best_params) == ("ridge", [fit.best_params_ for fit, _ in fits])
