@@ -149,6 +149,11 @@ def _shared(parser: argparse.ArgumentParser, default_cv: str, cv_action: str) ->
     add("--positive", metavar="CLASS", help="the class that sensitivity refers to")
     add = parser.add_argument_group("reading").add_argument
     add("--missing", choices=["drop", "impute"], help="drop rows with missing cells, or fill them")
+    add(
+        "--spellings",
+        choices=["keep", "merge"],
+        help="whether text that differs only in letter case or spaces is one value",
+    )
     add("--sep", help="the separator, such as ';', tab or space")
     add("--skip-rows", type=_whole(0), metavar="N", help="lines above the table")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row has names")

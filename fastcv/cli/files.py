@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import json
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -16,24 +19,54 @@ import pandas as pd
 
 FORMAT_VERSION = 1
 
-# A spreadsheet takes a cell that starts like this for a formula, unless it is just a number.
-_FORMULA = r"^(?![+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$)(?=\s*[=+\-@]|[\t\r])"
+# A spreadsheet takes a cell that starts like this for a formula, unless it is a number or a dash.
+_FORMULA = r"^(?!-$|[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$)(?=\s*[=+\-@]|[\t\r])"
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Makes a failed write name `path`: the system names no file, or a temporary one."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"can't write {path}: {error.strerror or error}") from error
+
+
+def require_writable(folder: Path) -> None:
+    """Tries the folder out, so that no work is done whose results can't be kept."""
+    with naming(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
 
 
 @contextmanager
 def atomically(target: Path) -> Iterator[Path]:
     """A path to write a file or folder at, which replaces `target` if the block ends well."""
-    target = target.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    staging = target.parent / f".partial-{uuid.uuid4().hex[:8]}"
-    staging.mkdir()
-    try:
+    with naming(target), ExitStack() as cleanup:
+        target = target.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(ImportError, OSError):  # without locks, leftovers are left alone
+            _clear_leftovers(target.parent, cleanup)
+        staging = target.parent / f".partial-{uuid.uuid4().hex[:8]}"
+        staging.mkdir()
+        cleanup.callback(shutil.rmtree, staging, ignore_errors=True)
         yield staging / target.name
         if target.is_dir():
             target.rename(staging / f"{target.name}.replaced")
         os.replace(staging / target.name, target)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _clear_leftovers(folder: Path, held: ExitStack) -> None:
+    """Writers share a lock on the folder, so one who is alone may remove what killed ones left."""
+    import fcntl
+
+    handle = os.open(folder, os.O_RDONLY)
+    held.callback(os.close, handle)
+    with suppress(BlockingIOError):
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for leftover in folder.glob(".partial-" + "[0-9a-f]" * 8):
+            shutil.rmtree(leftover, ignore_errors=True)
+    fcntl.flock(handle, fcntl.LOCK_SH)
 
 
 def refuse_to_overwrite(path: Path, force: bool) -> None:
@@ -65,8 +98,17 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
             return cells
         return cells.astype(str).astype(object).str.replace(_FORMULA, "'", regex=True)
 
+    if not table.shape[1]:
+        return table
     columns = [guarded(table.iloc[:, k]) for k in range(table.shape[1])]
     return pd.concat(columns, axis=1).set_axis(guarded(pd.Series(table.columns)), axis=1)
+
+
+def csv_lines(table: pd.DataFrame) -> Iterator[str]:
+    """Each row as one string of CSV, even where a cell holds line breaks."""
+    for row in table.to_numpy(dtype=object):
+        csv.writer(line := io.StringIO()).writerow(row)
+        yield line.getvalue().removesuffix("\r\n") + "\n"
 
 
 def can_plot() -> bool:

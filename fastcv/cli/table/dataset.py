@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from fastcv.arrays import Array, FloatArray, IntArray
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,7 @@ class Reading:
     group: str | None = None
     positive: str | None = None
     missing: str | None = None
+    spellings: str | None = None
 
 
 @dataclass(frozen=True)

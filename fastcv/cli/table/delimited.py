@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -18,11 +18,12 @@ from fastcv.cli.table.grid import Grid
 from fastcv.cli.table.layout import Record, find_layout, records
 from fastcv.cli.table.spelling import MISSING
 
-# The layout is judged on this many lines, or on fewer (but 30) once they pass this many bytes.
-_SAMPLE_LINES, _SAMPLE_BYTES = 300, 2**17
+# The layout is judged on this many lines, on 30 once they pass this size, or on 5 huge ones.
+_SAMPLE_LINES, _SAMPLE_BYTES, _HUGE_BYTES = 300, 2**17, 2**20
 # From this size on, pandas' threads are felt.
 _LARGE_BYTES = 2**23
 _ROUNDS_CORRECTLY = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
+Copier = Callable[[str, Iterable[str]], Source]
 
 
 def lines_of(utf8: bytes) -> Iterable[str]:
@@ -30,23 +31,18 @@ def lines_of(utf8: bytes) -> Iterable[str]:
 
 
 def source_of(header: str, rows: Iterable[str], encoding: str, suffix: str) -> Source:
-    texts = list(rows)
-    first = header or texts[0]
-    end = first[len(first.rstrip("\r\n")) :][-2:]
-    end = end if end == "\r\n" else end[-1:] or "\n"
+    *texts, last = rows
+    last += "" if last.endswith(("\r", "\n")) else texts[0][len(texts[0].rstrip("\r\n")) :]
     encode = codecs.getincrementalencoder(encoding)().encode
-    ended = (text if text.endswith(("\r", "\n")) else text + end for text in texts)
-    return Source(encode(header), [encode(text) for text in ended], suffix)
+    return Source(encode(header), [*map(encode, [*texts, last])], suffix)
 
 
-def read_delimited(
-    utf8: bytes, reading: Reading, encoding: str, suffix: str, path: Path | None = None
-) -> Grid:
+def read_delimited(utf8: bytes, reading: Reading, copy: Copier, path: Path | None) -> Grid:
     """`path` is a file that holds just these bytes. pandas reads a file on several threads."""
-    head = _first_lines(utf8, reading.skip_rows or 0)
+    head = first_lines(lines_of(utf8), reading)
     layout = find_layout(head, reading)
+    lines = cache(lambda: list(lines_of(utf8)))
     above = "".join(head[: layout.start])
-
     first = next(records(head, layout.sep, layout.start))
     regular = len(first.cells) == layout.width and not any(line.count('"') % 2 for line in head)
 
@@ -76,10 +72,6 @@ def read_delimited(
     def text(columns: list[int]) -> pd.DataFrame:
         return parse(usecols=columns, dtype=str).fillna("")
 
-    @cache
-    def lines() -> list[str]:
-        return list(lines_of(utf8))
-
     def body() -> Iterable[Record]:
         return records(lines(), layout.sep, layout.start)
 
@@ -91,8 +83,7 @@ def read_delimited(
             )
 
     def source() -> Source:
-        rows = ("".join(lines()[row.start : row.stop]) for row in body())
-        return source_of(above, rows, encoding, suffix)
+        return copy(above, ("".join(lines()[row.start : row.stop]) for row in body()))
 
     options = {"na_values": MISSING, "decimal": layout.decimal}
     if not _ROUNDS_CORRECTLY and len(utf8) <= _LARGE_BYTES:  # three times as slow
@@ -108,12 +99,8 @@ def read_delimited(
     if layout.sep == " " and frame.iloc[:, -1].isna().any():
         # Spaces don't show which cell a short line lacks.
         refuse(row for row in body() if 0 < row.reach < layout.width)
-    mixed = [
-        column
-        for column, values in frame.items()
-        if values.dtype.kind not in "fiu" and pd.api.types.infer_dtype(values) != "string"
-    ]
-    if mixed:
+    worded = (column for column, values in frame.items() if values.dtype.kind not in "fiu")
+    if mixed := [i for i in worded if pd.api.types.infer_dtype(frame[i]) != "string"]:
         frame[mixed] = text(mixed)[mixed]
 
     def place(record: int) -> str:
@@ -122,11 +109,11 @@ def read_delimited(
     return Grid(frame, layout.names, text, place, source, layout.decimal, layout.notices)
 
 
-def _first_lines(utf8: bytes, skip: int) -> list[str]:
-    head, size = [], 0
-    for line in islice(lines_of(utf8), skip + _SAMPLE_LINES):
+def first_lines(lines: Iterable[str], reading: Reading) -> list[str]:
+    head, size, skip = [], 0, reading.skip_rows or 0
+    for line in islice(lines, skip + _SAMPLE_LINES):
         head.append(line)
-        size += len(line)
-        if size > _SAMPLE_BYTES and len(head) > skip + 30:
+        least = 4 if (size := size + len(line)) > _HUGE_BYTES + 4 * len(line) else 30
+        if size > _SAMPLE_BYTES and len(head) > skip + least:
             break
     return head

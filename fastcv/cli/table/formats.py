@@ -4,39 +4,42 @@ from __future__ import annotations
 
 import codecs
 import gzip
-import importlib.util
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import arff
+import numpy as np
 import pandas as pd
 
+from fastcv.blocks.memory import require_memory
+from fastcv.cli.files import as_text, csv_lines
 from fastcv.cli.table.dataset import Reading, Source
-from fastcv.cli.table.delimited import lines_of, read_delimited, source_of
+from fastcv.cli.table.delimited import Copier, first_lines, lines_of, read_delimited, source_of
 from fastcv.cli.table.grid import Grid
+from fastcv.cli.table.layout import find_layout
+from fastcv.cli.table.limits import check_lines, check_width
+from fastcv.cli.table.spelling import MISSING
 
 _ARFF = re.compile(rb"(\s*%[^\r\n]*[\r\n])*\s*@relation\b", re.IGNORECASE)
+_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_TYPES = r"\{(.+)\}|(numeric|real|integer|string|date)\b.*"
+_ATTRIBUTE = re.compile(rf"\S+ +({_QUOTED}|[^ {{]++) *(?:{_TYPES})", re.IGNORECASE)
+_COMMENT = re.compile(rf"({_QUOTED})|(?<!\S)%.*")
 _LIBSVM = re.compile(
     rb"(\s*#[^\r\n]*[\r\n]|\s*[-+.\d]+[ \t]*[\r\n])*\s*[-+.\deE]+"
     rb"([ \t]+(qid|\d+):[-+.\deE]+)+[ \t]*(#|\r|\n|$)"
 )
 
 
-@dataclass(frozen=True)
-class Sparse:
-    """A libsvm file: a grid that holds only the label, and the features."""
-
-    grid: Grid
-    X: Any
-
-
-def read_cells(path: Path, data: bytes, reading: Reading) -> Grid | Sparse:
+def read_cells(path: Path, data: bytes, reading: Reading) -> Grid:
     on_disk = data if path.is_file() else None
     if data.startswith(b"\x1f\x8b"):
         with _reading_as("gzip"):
@@ -52,11 +55,13 @@ def read_cells(path: Path, data: bytes, reading: Reading) -> Grid | Sparse:
     utf8 = _as_utf8(data, encoding)
     if codecs.lookup(encoding).name.startswith("utf-8"):
         encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
+    check_lines(utf8)
+    copy = partial(source_of, encoding=encoding, suffix=path.suffix)
     if _ARFF.match(utf8):
-        return _arff(utf8, encoding, path.suffix)
+        return _arff(utf8, copy)
     if reading.sep is None and _LIBSVM.match(utf8):
-        return _libsvm(utf8, encoding, path.suffix)
-    return read_delimited(utf8, reading, encoding, path.suffix, path if utf8 is on_disk else None)
+        return _libsvm(utf8, reading, copy)
+    return read_delimited(utf8, reading, copy, path if utf8 is on_disk else None)
 
 
 def _as_utf8(data: bytes, encoding: str) -> bytes:
@@ -81,95 +86,108 @@ def _reading_as(kind: str) -> Iterator[None]:
         yield
     except MemoryError:
         raise
+    except ImportError:
+        raise ValueError(f"reading this file needs fastcv's `{kind.lower()}` extra") from None
     except Exception as error:
+        if isinstance(error, arff.ArffException):  # It would take a cell's % for a format.
+            error = ValueError(error.message.replace("%d", str(error.line), 1)[:200])
         cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-        raise ValueError(
-            f"the file can't be read as {kind} ({cause}); correct it, or save it as CSV"
-        ) from None
-
-
-def _require(package: str, extra: str) -> None:
-    if importlib.util.find_spec(package) is None:
-        raise ValueError(f"reading this file needs the `{extra}` extra: pip install {package}")
+        raise ValueError(f"the file can't be read as {kind} ({cause}); correct it") from None
 
 
 def _xlsx(data: bytes, reading: Reading) -> Grid:
-    _require("openpyxl", "xlsx")
     with _reading_as("xlsx"), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # About styles that openpyxl leaves out.
         sheets = pd.read_excel(
             io.BytesIO(data), None, header=None, dtype=object, na_filter=False, engine="openpyxl"
         )
-    filled = [name for name in sheets if sheets[name].size]
-    if not filled:
-        raise ValueError("the workbook has no rows")
-    name = max(filled, key=lambda name: sheets[name].size)
-    csv = sheets[name].to_csv(header=False, index=False, lineterminator="\n").encode()
-    grid = read_delimited(csv, replace(reading, sep=","), "utf-8", ".csv")
-    if len(filled) > 1:
-        grid.notices.insert(0, f"Read the sheet {name!r}, the largest of {len(filled)}.")
-    return grid
+    name = max(sheets, key=lambda name: sheets[name].size)
+    layout = find_layout(first_lines(csv_lines(sheets[name]), reading), replace(reading, sep=","))
+    if (filled := sum(bool(sheet.size) for sheet in sheets.values())) > 1:
+        layout.notices.insert(0, f"Read the sheet {name!r}, the largest of {filled}.")
+    grid = _typed(sheets[name][layout.start :], layout.names, sheets[name][: layout.start])
+    frame, mark = grid.frame.map(lambda x: np.nan if x in MISSING else x), layout.decimal
+    # Among text, a typed number is spelled with the text's decimal mark, and so reads back.
+    mixed = frame.loc[:, frame.dtypes == "object"]
+    mixed = mixed.map(lambda x: str(x).replace(".", mark) if isinstance(x, float) else x, "ignore")
+    frame[mixed.columns] = mixed
+    return replace(grid, frame=frame, decimal=mark, notices=layout.notices)
 
 
-def _typed(frame: pd.DataFrame, place: Callable[[int], str], source: Callable[[], Source]) -> Grid:
-    names = [str(name) for name in frame.columns]
-    frame = frame.set_axis(range(len(names)), axis=1).reset_index(drop=True)
+def _typed(frame: pd.DataFrame, names: Any, above: Any = ()) -> Grid:
+    """Cells that keep their types. They are copied as CSV, below the rows `above`."""
+    check_width(frame.shape[1], "the table")
+    frame = frame.set_axis(range(frame.shape[1]), axis=1).reset_index(drop=True)
 
     def text(columns: list[int]) -> pd.DataFrame:
         return frame[columns].astype(str).where(frame[columns].notna(), "")
 
-    return Grid(frame, names, text, place, source)
+    def source() -> Source:
+        header, rows = (csv_lines(as_text(x)) for x in (pd.DataFrame(above), text(list(frame))))
+        return source_of("".join(header), rows, "utf-8", ".csv")
+
+    return Grid(frame, names, text, lambda record: f"row {len(above) + record + 1}", source)
 
 
 def _parquet(data: bytes) -> Grid:
-    _require("pyarrow", "parquet")
     with _reading_as("Parquet"):
         frame = pd.read_parquet(io.BytesIO(data))
     if any(frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
-
-    def source() -> Source:
-        csv = frame.to_csv(index=False, lineterminator="\n").encode()
-        return read_delimited(csv, Reading(sep=",", header=True), "utf-8", ".csv").source()
-
-    return _typed(frame, lambda record: f"row {record + 1}", source)
+    names = [str(name) for name in frame.columns]
+    return replace(_typed(frame, names, [names]), place=lambda record: f"row {record + 1}")
 
 
-def _arff(utf8: bytes, encoding: str, suffix: str) -> Grid:
-    from scipy.io import arff
+class _ArffDecoder(arff.ArffDecoder):
+    """liac-arff's own reading of an attribute lacks dates, cuts fractions off and can hang."""
 
-    lines = list(lines_of(utf8))
-    start = next((i + 1 for i, x in enumerate(lines) if x.strip().lower() == "@data"), None)
-    if start is None:
+    def _decode_attribute(self, line: str) -> tuple[Any, Any]:
+        if not (found := _ATTRIBUTE.fullmatch(line)):
+            raise arff.BadAttributeType
+        name, kind = arff._unquote(found[1]), (found[3] or "nominal").lower()
+        plain = "STRING" if kind in ("date", "string") else "REAL"
+        return (name, kind), arff._parse_values(found[2].strip()) if found[2] else plain
+
+
+def _arff(utf8: bytes, copy: Copier) -> Grid:
+    lines = [(_COMMENT.sub(r"\1", x) if "%" in x else x).strip() for x in lines_of(utf8)]
+    if not (start := next((i + 1 for i, x in enumerate(lines) if x.lower() == "@data"), 0)):
         raise ValueError("the ARFF file has no @data line; add it above the rows")
-    used = [i for i in range(start, len(lines)) if lines[i].strip()[:1] not in ("", "%")]
+    head = [x.replace("\t", " ") for x in lines[:start]]
+    check_width(width := sum(x.lower().startswith("@attribute") for x in head), "the header")
+    require_memory(40 * width * (len(lines) - start), "the table")  # a Python float in each cell
+    rows = [x if "," in x else x.replace("\t", ",") for x in lines[start:]]
     with _reading_as("ARFF"):
-        kept = [*lines[:start], *(lines[i] for i in used)]
-        rows, meta = arff.loadarff(io.StringIO("".join(line.strip() + "\n" for line in kept)))
-        frame = pd.DataFrame(rows)
-    for name, kind in zip(meta.names(), meta.types(), strict=True):
-        if kind == "nominal":
-            frame[name] = pd.Categorical(rows[name].astype(str))
-    return _typed(
-        frame,
-        lambda record: f"line {used[record] + 1}",
-        lambda: source_of("".join(lines[:start]), (lines[i] for i in used), encoding, suffix),
-    )
+        content = _ArffDecoder().decode([*head, *rows])
+    names, kinds = zip(*(declared for declared, _ in content["attributes"]), strict=True)
+    frame = pd.DataFrame(content["data"], columns=range(width))
+    frame = frame.astype({i: "category" for i, kind in enumerate(kinds) if kind == "nominal"})
+    grid = _on_lines(_typed(frame, names), utf8, start, "%", copy)
+    return replace(grid, dates=[i for i, kind in enumerate(kinds) if kind == "date"])
 
 
-def _libsvm(utf8: bytes, encoding: str, suffix: str) -> Sparse:
+def _libsvm(utf8: bytes, reading: Reading, copy: Copier) -> Grid:
     from sklearn.datasets import load_svmlight_file
 
+    if reading.ignore or reading.group or reading.label not in (None, "1", "label"):
+        raise ValueError("libsvm has its label first; leave out --label, --ignore and --group")
     with _reading_as("libsvm"):
         X, y = load_svmlight_file(io.BytesIO(utf8))
+    grid = _on_lines(_typed(pd.DataFrame(y), ["label"]), utf8, 0, "#", copy)
+    if (bad := ~np.isfinite(X.data)).any():
+        record = int(np.searchsorted(X.indptr, bad.argmax(), side="right")) - 1
+        raise ValueError(f"{grid.place(record)} has a value that isn't finite; correct it")
+    return replace(grid, sparse=X)
 
-    @cache
-    def used() -> list[tuple[int, str]]:
-        return [(i, x) for i, x in enumerate(lines_of(utf8), 1) if x.partition("#")[0].strip()]
 
-    grid = _typed(
-        pd.DataFrame({"label": y}),
-        lambda record: f"line {used()[record][0]}",
-        lambda: source_of("", (line for _, line in used()), encoding, suffix),
-    )
-    return Sparse(grid, X)
+def _on_lines(grid: Grid, utf8: bytes, start: int, comment: str, copy: Copier) -> Grid:
+    """The grid, with a record on each line after `start` that isn't empty or a comment."""
+
+    def used() -> dict[int, str]:
+        lines = enumerate(lines_of(utf8), 1)
+        return {i: x for i, x in lines if i > start and x.partition(comment)[0].strip()}
+
+    def source() -> Source:
+        return copy("".join(islice(lines_of(utf8), start)), used().values())
+
+    return replace(grid, place=lambda record: f"line {list(used())[record]}", source=source)

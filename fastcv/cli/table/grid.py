@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
@@ -24,6 +25,10 @@ class Grid:
     """With every record."""
     decimal: str = "."
     notices: list[str] = field(default_factory=list)
+    dates: Sequence[int] = ()
+    """Columns that the file declares as dates."""
+    sparse: Any = None
+    """The features of a libsvm file, whose frame holds only the label."""
 
     def name(self, column: int) -> str:
         return (self.names[column] if self.names else "") or f"column {column + 1}"

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fastcv.arrays import Array, FloatArray
+from fastcv.arrays import Array
 from fastcv.cli.table.columns import Column, Words
 from fastcv.cli.table.grid import listed
 from fastcv.cli.table.spelling import key, number, tidy
@@ -17,14 +16,8 @@ _MOST_CLASSES, _NEARLY_ALL = 20, 0.8
 _AFFIRMATIVE = {"yes", "true", "positive"}
 
 
-@dataclass(frozen=True)
-class Label:
-    classes: Array | None
-    numbers: FloatArray | None
-    continuous: bool
-
-
-def read_label(columns: list[Column], kept: Array, name: str) -> Label:
+def read_label(columns: list[Column], kept: Array, name: str) -> tuple[Any, Any, bool]:
+    """The `classes`, `numbers` and `continuous` of a `Dataset`."""
     parts = []
     for column in columns:
         if not isinstance(column, Words):
@@ -32,34 +25,34 @@ def read_label(columns: list[Column], kept: Array, name: str) -> Label:
             continue
         # Declared categories, such as ARFF's {0, 1}, can be numbers too.
         values = np.array([number(value, ".") for value in column.values])
-        if not np.isnan(values).any():
+        if not np.isnan(values).any() and len(set(values)) == len(values):
             parts.append(values[column.codes[kept]])
         elif len(columns) > 1:
             raise ValueError(f"several labels must all be numeric, and {name} are not; name one")
         elif column.are_ids or column.are_dates:
             raise ValueError(f"the label {name!r} holds ids or dates; name another with --label")
         else:
-            return Label(column.values.astype(str)[column.codes[kept]], None, False)
+            return column.values.astype(str)[column.codes[kept]], None, False
     if len(parts) > 1:
-        return Label(None, np.column_stack(parts), True)
+        return None, np.column_stack(parts), True
     [y] = parts
     if (y != np.round(y)).any() or np.abs(y).max() > 2**53:
-        return Label(None, y, True)
+        return None, y, True
     distinct = len(np.unique(y))
     continuous = distinct > _MOST_CLASSES or distinct > max(2, _NEARLY_ALL * len(y))
-    return Label(y.astype(np.int64), y, continuous)
+    return y.astype(np.int64), y, continuous
 
 
-def positive_class(label: Label, typed: str | None) -> Any:
-    found, counts = np.unique([] if label.classes is None else label.classes, return_counts=True)
+def positive_class(y: Array | None, continuous: bool, typed: str | None) -> Any:
+    found, counts = np.unique([] if y is None else y, return_counts=True)
     classes = found.tolist()
     if len(classes) != 2:
         if typed is not None:
-            has = "is a quantity" if label.continuous else f"has {len(classes)}"
+            has = "is a quantity" if continuous else f"has {len(classes)}"
             raise ValueError(f"--positive needs two classes, and the label {has}; leave it out")
         return None
     if typed is not None:
-        for value in classes:
+        for value in sorted(classes, key=lambda value: str(value) != typed):
             if key(str(value)) == key(typed) or value == number(tidy(typed), "."):
                 return value
         raise ValueError(

@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from fastcv.cli.table.dataset import Reading
+from fastcv.cli.table.limits import check_width
 from fastcv.cli.table.spelling import is_date, is_missing, key, looks_numeric, number, tidy
 
 # In the order that settles ties. A space stands for any run of spaces and tabs.
@@ -47,11 +48,10 @@ class Layout:
 def records(lines: Sequence[str], sep: str, start: int = 0) -> Iterator[Record]:
     rest = (line.replace("\t", " ").strip() if sep == " " else line for line in lines[start:])
     reader, at = csv.reader(rest, delimiter=sep, skipinitialspace=True), start
-    try:
-        for cells in reader:
-            yield Record(at, at := start + reader.line_num, [cell.strip() for cell in cells])
-    except csv.Error:
-        raise ValueError(f"line {at + 1} opens a quote that isn't closed; close it") from None
+    csv.field_size_limit(2**31 - 1)
+    for cells in reader:
+        check_width(len(cells), f"line {at + 1}")
+        yield Record(at, at := start + reader.line_num, [cell.strip() for cell in cells])
 
 
 def find_layout(lines: Sequence[str], reading: Reading) -> Layout:
@@ -69,20 +69,15 @@ def find_layout(lines: Sequence[str], reading: Reading) -> Layout:
     reach = max(row.reach for row in rows if len(row.cells) == width)
     filled = _usual([sum(map(bool, row.cells)) for row in rows])
     top = next((i for i, row in enumerate(rows) if not _is_title(row, reach, filled, sep)), 0)
-    notices = []
-    if top:
-        first, last = rows[0].start + 1, rows[top - 1].stop
-        where = f"line {first}" if first == last else f"lines {first}-{last}"
-        notices.append(f"Skipped {where} above the table.")
+    first, last = rows[0].start + 1, rows[top - 1].stop
+    where = f"line {first}" if first == last else f"lines {first}-{last}"
+    notices = [f"Skipped {where} above the table."] if top else []
     head, *body = rows[top:]
     if not body:
         raise ValueError("the file has only one row; cross-validation needs more")
     if not (_is_header(head, body) if reading.header is None else reading.header):
-        decimal = _decimal(rows[top:], sep, reading)
-        return Layout(sep, decimal, head.start, width, None, notices)
-    names = head.cells
-    if sep == " " and names[0] == "#":
-        names = names[1:]
+        return Layout(sep, _decimal(rows[top:], sep, reading), head.start, width, None, notices)
+    names = head.cells[1:] if sep == " " and head.cells[0] == "#" else head.cells
     if len(names) == reach - 1 and len({row.cells[0] for row in body}) == len(body):
         names = ["", *names]  # R's write.table has no name above the row names.
     if len(names) < reach or (sep == " " and len(names) > width):
@@ -126,8 +121,9 @@ def _separator(lines: Sequence[str], skip: int) -> str:
     if "\t" in even and " " in even:
         doubled = any("\t\t" in line for line in lines)
         del even["\t" if doubled and even[" "] > even["\t"] else " "]
+    commonest = max(_SEPARATORS, key="".join(lines[-2:]).count)  # Its lines may be too wide.
     rivals = [sep for sep in even if even[sep] >= _NEARLY * max(even.values())]
-    return max(rivals, key=numbers.__getitem__, default=",")
+    return max(rivals, key=numbers.__getitem__, default=commonest)
 
 
 def _is_title(row: Record, reach: int, usually_filled: int, sep: str) -> bool:
@@ -142,8 +138,7 @@ def _is_title(row: Record, reach: int, usually_filled: int, sep: str) -> bool:
 def _is_header(head: Record, body: list[Record]) -> bool:
     words, numbers, recurs, novel = 0, [], False, False
     for column, cell in enumerate(head.cells):
-        below = [row.cells[column] for row in body if column < len(row.cells)]
-        below = [value for value in below if not is_missing(value)]
+        below = [x for row in body for x in row.cells[column : column + 1] if not is_missing(x)]
         if is_missing(cell) or not below:
             continue
         if 2 * sum(looks_numeric(value) or is_date(value) for value in below) <= len(below):
@@ -173,14 +168,12 @@ def _decimal(rows: list[Record], sep: str, reading: Reading) -> str:
     votes: Counter[str] = Counter()
     doubt = None
     for row in rows:
-        for cell in row.cells:
-            if "," in cell or "." in cell:
-                cell = cell.rstrip("% ")
-                marks = [mark for mark in ".," if not math.isnan(number(cell, mark))]
-                if len(marks) == 1:
-                    votes[marks[0]] += 1
-                elif marks and "," in cell:
-                    doubt = doubt or f"{cell!r} on line {row.start + 1}"
+        for cell in (cell.rstrip("% ") for cell in row.cells if "," in cell or "." in cell):
+            marks = [mark for mark in ".," if not math.isnan(number(cell, mark))]
+            if len(marks) == 1:
+                votes[marks[0]] += 1
+            elif marks and "," in cell:
+                doubt = doubt or f"{cell!r} on line {row.start + 1}"
     if votes:
         return votes.most_common(1)[0][0]
     if doubt and sep != "," and reading.sep is None:

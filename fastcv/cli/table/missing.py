@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastcv.arrays import Array
-from fastcv.cli.table.columns import Column, Words, gaps
+from fastcv.cli.table.columns import Column, Words
 from fastcv.cli.table.grid import Grid, counted
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
@@ -40,11 +40,11 @@ def rows_to_keep(
     notices: list[str],
 ) -> Array:
     """A mask of rows. The `needed` columns, label and group, can't be imputed."""
-    holes = {i: mask for i, column in (features | needed).items() if (mask := gaps(column)).any()}
-    lost = np.zeros(len(grid.frame), dtype=bool)
-    for index, mask in holes.items():
-        if policy != "impute" or index in needed:
-            lost |= mask
+    used = (features | needed).items()
+    gaps = ((i, x.codes < 0 if isinstance(x, Words) else np.isnan(x)) for i, x in used)
+    holes = {index: mask for index, mask in gaps if mask.any()}
+    fatal = [mask for index, mask in holes.items() if policy != "impute" or index in needed]
+    lost = np.any([np.zeros(len(grid.frame), dtype=bool), *fatal], axis=0)
     if holes and policy is None:
         row = lost.argmax()
         first = grid.cell(grid.frame.index[row], min(i for i in holes if holes[i][row]))

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fastcv.cli.table.dataset import Reading
 from fastcv.cli.table.grid import Grid, listed
 from fastcv.cli.table.spelling import key, tidy
 
 
-@dataclass(frozen=True)
-class Roles:
+class Roles(NamedTuple):
     labels: list[int]
     group: int | None
     ignored: list[int]

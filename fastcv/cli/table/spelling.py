@@ -20,6 +20,7 @@ _NUMBER = {
 }
 _NUMBER_LIKE = re.compile(r"[(+-]*[.,]?\d[\d.,]*( \d{3}[\d.,]*)*([eE][+-]?\d+)?( ?%|\)|-)?")
 _MEASURED = re.compile(r"[+\-−]?[\d.,]*\d ?((?:[^\W\d_]|°)\S{0,11})")
+CODE = re.compile(r"(?=.*\d).*[^\W\d_]")  # a digit and a letter
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?( ?(z|utc|[+-]\d\d:?\d\d))?"
 _DATE = re.compile(
@@ -36,8 +37,8 @@ def tidy(cell: str) -> str:
 
 
 def key(cell: str) -> str:
-    """What is left when letter case and spaces don't count."""
-    return tidy(cell).casefold().replace(" ", "")
+    """What is left when letter case, letter width and spaces don't count."""
+    return unicodedata.normalize("NFKC", tidy(cell)).casefold().replace(" ", "")
 
 
 def is_missing(cell: str) -> bool:
@@ -50,8 +51,7 @@ def is_date(cell: str) -> bool:
 
 def unit(cell: str) -> str:
     """The unit of a cell such as "5.1 cm", or nothing."""
-    found = _MEASURED.fullmatch(cell)
-    return found[1] if found else ""
+    return found[1] if (found := _MEASURED.fullmatch(cell)) else ""
 
 
 def _bare(cell: str) -> str:

@@ -7,10 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastcv.blocks import memory
-from fastcv.cli.table import read_dataset
-from fastcv.cli.table.dataset import Reading
-
 CLEAN = "a,b,kind,y\n1.5,2,u,no\n-0.25,1200,v,yes\n3,4,u,no\n7.5,5,v,yes\n8,6,u,yes\n"
 X = [[1.5, 2, 1, 0], [-0.25, 1200, 0, 1], [3, 4, 1, 0], [7.5, 5, 0, 1], [8, 6, 1, 0]]
 FRAME = pd.read_csv(io.StringIO(CLEAN))
@@ -22,17 +18,6 @@ ARFF += "@attribute y {no,yes}\n@data\n"
 def workbook():
     FRAME.to_excel(buffer := io.BytesIO(), startrow=2, startcol=1, index=False, engine="openpyxl")
     return buffer.getvalue()
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    path = tmp_path_factory.mktemp("table") / "data.txt"
-
-    def read(content, **flags):
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_dataset(path, Reading(**flags))
-
-    return read
 
 
 FORMS = {
@@ -47,6 +32,7 @@ FORMS = {
     "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "letter case": CLEAN.replace("6,u,yes", "6,U, YES "),
+    "wide letters": CLEAN.replace("6,u,", "6,\uff55,"),
     "pandas index": FRAME.to_csv(),
     "R row names": FRAME.to_csv(sep=" ", index_label=False),
     "id and date": FRAME.assign(i=list("pqrst"), d="1/2/2024")[["i", "d", *FRAME]].to_csv(),
@@ -131,10 +117,41 @@ def test_libsvm_has_its_label_first(read):
     assert (data.X.tolist(), data.positive) == ([[0.5, 0, 2], [0, 1, 0]], 1)
 
 
-def test_an_encoding_that_cannot_fit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(memory, "memory_limit", lambda: 1e6)
-    with pytest.raises(MemoryError, match="--ignore 1"):
-        read("k,y\n" + "".join(f"k{i % 2000},{i % 2}\n" for i in range(6000)))
+@pytest.mark.parametrize("n_rows", [12, 900])
+def test_numbers_among_codes_that_nearly_all_differ_are_ids(read, n_rows):
+    tickets = [f"A/5 {21171 + i}" if i % 4 == 0 else str(113803 + i) for i in range(n_rows)]
+    frame = pd.DataFrame(
+        {"ticket": tickets, "x": np.arange(n_rows) / 7, "y": [0, 1] * (n_rows // 2)}
+    )
+    data = read(frame.to_csv(index=False))
+    assert (data.ids["ticket"].tolist(), data.n_features) == (tickets, 1)
+
+
+@pytest.mark.parametrize("slips", [["1O5"], ["1O5", "2l3"], ["unknown"] * 9, ["5 kg", "7 kg"] * 9])
+def test_slips_among_whole_numbers_do_not_make_an_id(read, slips):
+    cells = [*range(1000, 1300), *slips]
+    with pytest.raises(ValueError, match=f"line 302.*'{slips[0]}' where a number"):
+        read("income,y\n" + "".join(f"{x},{i % 2}\n" for i, x in enumerate(cells)))
+
+
+def test_a_long_cell_is_read(read):
+    note = "word, " * 50_000
+    data = read(FRAME.assign(note=[note, *"pqrs"]).to_csv(index=False), label="y")
+    np.testing.assert_array_equal(data.X, X)
+    assert data.ids["note"][0] == note
+    assert note.encode() in data.source().records[0]
+
+
+@pytest.mark.parametrize("more", ["c,c,d,d\n,,,class\n", "cm,kg,,\n", ",,meta,class\nc,c,d,d\n"])
+@pytest.mark.parametrize("label", ["y", "a"])
+def test_further_header_rows_are_named_as_such(read, more, label):
+    with pytest.raises(ValueError, match=r"line [23] .* second header row; delete"):
+        read(f"a,b,kind,y\n{more}{ROWS}", label=label)
+
+
+def test_a_bad_label_is_not_to_be_ignored(read):
+    with pytest.raises(ValueError, match=r"'three'.*another --label$"):
+        read(CLEAN.replace("\n3,", "\nthree,"), label="a")
 
 
 @settings(derandomize=True, max_examples=30, deadline=None)
