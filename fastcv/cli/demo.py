@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import LeaveOneOut, RepeatedStratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 from fastcv.api.evaluate import evaluate
 from fastcv.arrays import Array, FloatArray
@@ -20,6 +21,8 @@ from fastcv.results.table import Table, duration, number
 
 _HEADER = ["folds", "error rate", "fastcv", "naive loop", "ratio", "largest gap", "folds checked"]
 _SAMPLED_REFITS = 10
+# Few, because threads that spin on a busy machine make each fit many times slower.
+_TRIAL_FOLDS = 3
 
 
 def generated(n_rows: int, n_columns: int, seed: int = 0) -> tuple[FloatArray, Array]:
@@ -43,8 +46,9 @@ def run_demo(n_generated: int = 100_000) -> None:
     print("", _breast_cancer(model), sep="\n", flush=True)
     print("", _large(model, n_generated), sep="\n")
     print(
-        "\nThe naive loop is scikit-learn with its default solver, one fold after another. The gap"
-        "\nis to refits that are run to convergence, in logits, relative to max(1, |logit|)."
+        "\nThe naive loop is scikit-learn with its default solver, one fold after another, with"
+        "\nor without BLAS threads, whichever is faster. The gap is to refits that are run to"
+        "\nconvergence, in logits, relative to max(1, |logit|)."
     )
     print("", error_estimates(), sep="\n", flush=True)
     print("", descent_on_iris(), sep="\n")
@@ -57,7 +61,7 @@ def _breast_cancer(model: Any) -> Table:
     for name, splitter in (("leave-one-out", LeaveOneOut()), ("10x10-fold", repeated)):
         evaluate(model, X, y, cv=splitter, progress=False)
         result = evaluate(model, X, y, cv=splitter, scoring="error_rate", verify=len(y))
-        rows.append(_row(name, result, _naive_seconds(model, X, y, splitter)))
+        rows.append(_row(name, result, _naive_seconds(model, X, y, list(splitter.split(X, y)))))
     return Table(f"Breast cancer, {X.shape[0]} rows x {X.shape[1]} columns", _HEADER, rows)
 
 
@@ -72,10 +76,20 @@ def _large(model: Any, n_rows: int) -> Table:
     return Table(f"Generated, {n_rows:,} rows x 50 columns", _HEADER, [row], [note])
 
 
-def _naive_seconds(model: Any, X: Array, y: Array, cv: Any) -> float:
-    started = time.perf_counter()
-    cross_val_score(model, X, y, cv=cv)
-    return time.perf_counter() - started
+def _naive_seconds(model: Any, X: Array, y: Array, splits: list[Any]) -> float:
+    """The loop at its best: on one thread, or with BLAS's threads if they win a short trial."""
+
+    def seconds(some: list[Any]) -> float:
+        started = time.perf_counter()
+        cross_val_score(model, X, y, cv=some)
+        return time.perf_counter() - started
+
+    with threadpool_limits(1):
+        serial = seconds(splits)
+    trial = splits[:_TRIAL_FOLDS]
+    if seconds(trial) / len(trial) >= serial / len(splits):
+        return serial
+    return min(serial, seconds(splits))
 
 
 def _row(name: str, result: CVResult, naive: float, mark: str = "") -> list[str]:

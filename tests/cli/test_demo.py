@@ -1,4 +1,6 @@
 import re
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 from sklearn.datasets import load_breast_cancer
@@ -23,3 +25,19 @@ def test_version_is_printed(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])
     assert capsys.readouterr().out == f"fastcv {__version__}\n"
+
+
+@pytest.mark.parametrize(("threaded", "best", "n_fits"), [(20, 100, 103), (0.5, 50, 203)])
+def test_the_naive_loop_is_timed_at_its_best(monkeypatch, threaded, best, n_fits):
+    cost, fits = [threaded], []
+
+    @contextmanager
+    def one_thread(_):
+        cost.append(1)
+        yield
+        cost.pop()
+
+    monkeypatch.setattr(demo, "threadpool_limits", one_thread)
+    monkeypatch.setattr(demo, "cross_val_score", lambda *_, cv: fits.extend([cost[-1]] * len(cv)))
+    monkeypatch.setattr(demo, "time", SimpleNamespace(perf_counter=lambda: sum(fits)))
+    assert (demo._naive_seconds(None, None, None, [None] * 100), len(fits)) == (best, n_fits)
