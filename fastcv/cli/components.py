@@ -7,7 +7,7 @@ from argparse import Namespace
 import pandas as pd
 
 from fastcv.api.components import select_components
-from fastcv.cli.files import atomically, can_plot, refuse_to_overwrite, save_plot
+from fastcv.cli.files import atomically, can_plot, refuse_to_overwrite, require_writable, save_plot
 from fastcv.cli.inputs import Task, describe, load
 from fastcv.cli.models import build, parse_spec
 from fastcv.results.plots import NO_MATPLOTLIB
@@ -26,6 +26,8 @@ def command(args: Namespace) -> None:
     task, cv = Task(data, numbers=True), args.cv or args.default_cv
     folds = task.folds(args, cv)
     model, steps = build(parse_spec(args.model), data, True, args.seed, not args.no_scale)
+    if plot:
+        require_writable(plot.parent)
     scaling = "centred only" if args.no_scale else "standardised (see --no-scale)"
     print(describe(args.file, task.facts()))
     print(f"Model: {steps}, columns {scaling}. Folds: {args.folds or cv}\n")

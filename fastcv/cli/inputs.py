@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from fastcv.arrays import Array
 from fastcv.cli.fold_files import read_folds, read_manifest
 from fastcv.cli.table import read_dataset
 from fastcv.cli.table.dataset import Dataset, Reading
+from fastcv.cli.terminal import printable
 from fastcv.folds.folds import Folds
 from fastcv.folds.splitters import make_folds
 from fastcv.folds.strings import splitter_for
@@ -23,6 +24,12 @@ _LISTED_CLASSES = 30
 
 def reading_of(args: Namespace) -> Reading:
     return Reading(**{field.name: getattr(args, field.name) for field in fields(Reading)})
+
+
+def stored_reading(args: Namespace) -> dict[str, Any]:
+    """The flags as they are written down. An unused `--spellings` is no part of a digest."""
+    flags = asdict(reading_of(args))
+    return {name: value for name, value in flags.items() if name != "spellings" or value}
 
 
 def load(args: Namespace) -> Dataset:
@@ -109,4 +116,4 @@ def describe(name: object, facts: dict[str, Any]) -> str:
         listed += ["..."] * (len(classes) > _LISTED_CLASSES)
         label = f"Label: {facts['label']}, {len(classes)} classes: {', '.join(listed)}"
     positive = [f"Positive class: {facts['positive']}"] if facts["positive"] is not None else []
-    return "\n".join([size, label, *positive, *facts["notices"]])
+    return printable(size, label, *positive, *facts["notices"])

@@ -7,6 +7,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from fastcv.errors import warn
+
 
 class FileJournal:
     """A line of JSON for each finished step, after one that says what wrote them."""
@@ -24,11 +26,15 @@ class FileJournal:
         return self.steps.get(key)
 
     def put(self, key: str, value: Any) -> None:
-        if not self.steps:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self.path.write_text(self._first_line, encoding="utf-8")
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write("\n" + json.dumps([key, value]))
+        try:
+            if not self.steps:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self.path.write_text(self._first_line, encoding="utf-8")
+            with self.path.open("a", encoding="utf-8") as file:
+                file.write("\n" + json.dumps([key, value]))
+        except OSError as error:
+            warn(f"Finished folds can't be kept in {self.path}: {error.strerror}.")
+            return
         self.steps[key] = None  # only what an earlier run wrote is ever read
 
     def discard(self) -> None:

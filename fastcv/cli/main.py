@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import Any
 
 from fastcv.cli.arguments import make_parser
+from fastcv.cli.terminal import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,13 +36,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has gone, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
-        print(f"fastcv: error: {_one_line(error)}", file=sys.stderr)
+    except (ValueError, TypeError, OSError, MemoryError, ImportError, ExceptionGroup) as error:
+        for each in error.exceptions if isinstance(error, ExceptionGroup) else [error]:
+            print(f"fastcv: error: {_one_line(each)}", file=sys.stderr)
         return 2
     return 0
 
 
 def _one_line(message: object) -> str:
     if isinstance(message, OSError) and message.filename and message.strerror:
-        return f"{message.filename}: {message.strerror}"
-    return " ".join(str(message).split())
+        message = f"{message.filename}: {message.strerror}"
+    return printable(" ".join(str(message).split()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -12,12 +13,12 @@ from typing import Any
 from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fastcv.api.search import GridSearchCV
+from fastcv.cli import logistic
 from fastcv.cli.table.dataset import Dataset
 
 _LOGISTIC = "sklearn.linear_model.LogisticRegression"
@@ -72,9 +73,10 @@ class Spec:
         if not (isinstance(kind, type) and hasattr(kind, "fit") and hasattr(kind, "get_params")):
             raise ValueError(f"--model {self.name} is not a scikit-learn estimator class")
         takes = inspect.signature(kind).parameters
-        if unknown := [] if "kwargs" in takes else sorted(self.params.keys() - takes):
+        params = logistic.translated(self.params) if kind is LogisticRegression else self.params
+        if unknown := [] if "kwargs" in takes else sorted(params.keys() - takes):
             raise ValueError(f"{name} has no parameter {unknown[0]!r}; it has {', '.join(takes)}")
-        estimator = kind(**self.params)
+        estimator = kind(**params)
         known = estimator.get_params(deep=False)
         defaults: dict[str, Any] = {"random_state": seed}
         defaults |= {"scale": scale} if self.name == "pls" else {}
@@ -82,6 +84,20 @@ class Spec:
         return estimator.set_params(
             **{k: v for k, v in defaults.items() if k in known.keys() - self.params}
         )
+
+
+@dataclass(frozen=True)
+class Model:
+    """What one `--model` stands for, once it is built."""
+
+    name: str
+    estimator: Any
+    steps: str
+    candidates: Sequence[tuple[dict[str, Any], dict[str, Any]]] = ()
+    """Each point of `--grid`, as the estimator takes it and as it was typed."""
+
+    def as_typed(self, chosen: dict[str, Any]) -> dict[str, Any]:
+        return next(typed for taken, typed in self.candidates if taken == chosen)
 
 
 def parse_spec(text: str) -> Spec:
@@ -127,13 +143,6 @@ def parse_grid(texts: list[str]) -> dict[str, list[Any]]:
             raise ValueError(f"--grid names {name.strip()} twice; list all its values in one flag")
         grid[name.strip()] = [_literal(node, text) for node in listed.elts]
     return grid
-
-
-def tuned(model: Any, grid: dict[str, list[Any]], **options: Any) -> Any:
-    """A search over the grid's parameters that this model has, or the model if it has none."""
-    keys = {key.rpartition("__")[2]: key for key in model.get_params()}
-    own = {keys[name]: values for name, values in grid.items() if name in keys}
-    return GridSearchCV(model, own, error_score="raise", **options) if own else model
 
 
 def predicts_numbers(specs: list[Spec], data: Dataset) -> bool:

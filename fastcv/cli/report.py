@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from fastcv.cli.models import Model
 from fastcv.results.cv_result import CVResult
 from fastcv.results.table import Table, duration, number
 
@@ -26,7 +28,9 @@ def _plain(value: Any) -> Any:
     return value if exact else str(value)
 
 
-def make_report(model: str, steps: str, cv: str, result: CVResult, press: bool) -> dict[str, Any]:
+def make_report(model: Model, cv: str, result: CVResult, press: bool) -> dict[str, Any]:
+    if result.best_params:
+        result = replace(result, best_params=[x and model.as_typed(x) for x in result.best_params])
     summaries = {name: result._summary(name) for name in result.fold_scores}
     if "q2" in summaries:  # Q² is the pooled value by definition
         summaries["q2"] = summaries["q2"][2], math.nan, summaries["q2"][2]
@@ -41,8 +45,8 @@ def make_report(model: str, steps: str, cv: str, result: CVResult, press: bool) 
         interval = {"metric": first, "level": 0.95, "low": low, "high": high}
     folds = result._details.folds
     return {
-        "model": model,
-        "steps": steps,
+        "model": model.name,
+        "steps": model.steps,
         "cv": cv,
         "folds": len(folds),
         "one_row_folds": folds.tests.single_rows,
@@ -53,7 +57,7 @@ def make_report(model: str, steps: str, cv: str, result: CVResult, press: bool) 
         "interval": interval,
         "best_params": result.best_params
         and [
-            chosen and {key.rpartition("__")[2]: _plain(value) for key, value in chosen.items()}
+            chosen and {name: _plain(value) for name, value in chosen.items()}
             for chosen in result.best_params
         ],
         "permutation_test": None,

@@ -24,6 +24,7 @@ from fastcv.cli.files import (
     as_text,
     atomically,
     can_plot,
+    naming,
     read_json,
     save_plot,
     to_json,
@@ -37,6 +38,7 @@ from fastcv.results.cv_result import CVResult
 from fastcv.results.table import number
 
 _LIBRARIES = ("scikit-learn", "numpy", "scipy", "numba", "pandas")
+_SHAPE = ("rows", "encoded_features", "classes", "groups")
 # More folds than this get one table, as leave-one-out does.
 _MOST_FOLDERS = 1000
 _OURS = re.compile(
@@ -67,7 +69,10 @@ class ResultFolder:
         if not self.path.exists():
             return None
         try:
-            report = read_json(self.path / "summary.json")["result"]
+            summary = read_json(self.path / "summary.json")
+            report = summary["result"]
+            if any(summary["data"][fact] != self.facts[fact] for fact in _SHAPE):
+                raise ValueError("the file was read into other rows, features or classes")
             scores = pd.read_csv(
                 self.path / "scores.csv", dtype=object
             )  # text, so that floats come back exactly
@@ -111,7 +116,7 @@ class ResultFolder:
         means = " ".join(
             f"{name}={number(value)}" for name, value in values.items() if value is not None
         )
-        with (self.out / "log.txt").open("a", encoding="utf-8") as log:
+        with naming(path := self.out / "log.txt"), path.open("a", encoding="utf-8") as log:
             cv = f"cv={folds_in_words(report)}"
             log.write("  ".join([now, report["model"], cv, means, self.path.name]) + "\n")
 

@@ -4,20 +4,31 @@ from __future__ import annotations
 
 import hashlib
 import math
+import os
 import time
 from argparse import Namespace
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fastcv.api.evaluate import evaluate_request
 from fastcv.api.inputs import read_inputs
 from fastcv.arrays import FloatArray
-from fastcv.cli.files import FORMAT_VERSION, atomically, can_plot, save_plot, to_json
+from fastcv.cli.files import (
+    FORMAT_VERSION,
+    atomically,
+    can_plot,
+    require_writable,
+    save_plot,
+    to_json,
+)
 from fastcv.cli.fold_files import MANIFEST, read_manifest
-from fastcv.cli.inputs import Task, describe, load, reading_of
-from fastcv.cli.models import Spec, build, parse_spec, predicts_numbers
+from fastcv.cli.inputs import Task, describe, load, stored_reading
+from fastcv.cli.models import Model, build, parse_spec, predicts_numbers
 from fastcv.cli.report import finite, make_report, make_table
 from fastcv.cli.result_folder import ResultFolder, folder_name
+from fastcv.cli.terminal import printable
 from fastcv.cli.tuning import check_permutable, permutation_test, with_searches
 from fastcv.folds.folds import Folds
 from fastcv.recipes.searches import always_has
@@ -42,37 +53,64 @@ def command(args: Namespace) -> None:
     data = load(args)
     task = Task(data, predicts_numbers(specs, data))
     specs = specs or [parse_spec("ridge" if task.numbers else "logistic")]
-    models = [build(spec, data, task.numbers, args.seed, not args.no_scale) for spec in specs]
-    first_metric = _metrics(args, task, models[0][0])[0]
+    scale = not args.no_scale
+    models = [
+        Model(spec.text, *build(spec, data, task.numbers, args.seed, scale)) for spec in specs
+    ]
+    first_metric = _metrics(args, task, models[0].estimator)[0]
     if args.grid:
         models = with_searches(args, task, specs, models, first_metric)
     names = ["stored"] if args.folds else dict.fromkeys(args.cv or [args.default_cv])
     all_folds, facts = {cv: task.folds(args, cv) for cv in names}, task.facts()
     for folds in all_folds.values() if args.permutations else ():
         check_permutable(task, folds, first_metric)
+    folders = (_folder(args, task, facts, model, cv) for cv in all_folds for model in models)
+    if any(folder and (args.force or not os.path.exists(folder.path)) for folder in folders):
+        require_writable(args.out)
     if not args.json:
         print(describe(args.file, facts))
-        print(f"Model: {'; '.join(steps for _, steps in models)}", flush=True)
+        print(f"Model: {'; '.join(model.steps for model in models)}", flush=True)
 
     outcomes, comparisons = [], {}
+    failures: list[Exception] = []
     for cv, folds in all_folds.items():
         runs = []
-        for spec, model in zip(specs, models, strict=True):
-            try:
-                runs.append(_run(args, task, facts, spec, *model, cv, folds))
-            except ValueError as error:
-                raise ValueError(f"{spec.text}, {cv}: {error}") from error
+        for model in models:
+            with _noting(failures, f"{model.name}, {cv}: "):
+                runs.append(_run(args, task, facts, model, cv, folds, failures))
         outcomes += runs
         if len(runs) > 1:
-            comparisons[cv] = _compare(args, cv, runs, folds)
+            with _noting(failures):
+                comparisons[cv] = _compare(runs, folds)
+                _save_comparison(args, cv, runs, comparisons[cv])
+    if outcomes:
+        _print(args, facts, outcomes, comparisons)
+    if failures:
+        raise ExceptionGroup("some of the work failed", failures)
 
+
+@contextmanager
+def _noting(failures: list[Exception], prefix: str = "") -> Iterator[None]:
+    """Puts an error off until the other results are printed. An estimator may raise any kind."""
+    try:
+        yield
+    except Exception as error:
+        failures.append(ValueError(prefix + (str(error) or type(error).__name__)))
+
+
+def _print(
+    args: Namespace,
+    facts: dict[str, Any],
+    outcomes: list[_Outcome],
+    comparisons: dict[str, Comparison],
+) -> None:
     reports = [outcome.report for outcome in outcomes]
     if args.json:
         content = {"format_version": FORMAT_VERSION, "data": facts, "results": reports}
         listed = [_comparison_json(cv, comparison) for cv, comparison in comparisons.items()]
         print(to_json({**content, "comparisons": listed}), end="")
         return
-    print(make_table(reports))
+    print(printable(*str(make_table(reports)).split("\n")))
     for cv, comparison in comparisons.items():
         print(f"\nFolds: {cv}\n{comparison}")
     for outcome in outcomes:
@@ -96,61 +134,72 @@ def _metrics(args: Namespace, task: Task, model: Any) -> list[str]:
     return _CLASS_METRICS + ["roc_auc"] * ranks
 
 
+def _folder(
+    args: Namespace, task: Task, facts: dict[str, Any], model: Model, cv: str
+) -> ResultFolder | None:
+    if not args.out:
+        return None
+    stored = args.folds and hashlib.sha256((args.folds / MANIFEST).read_bytes()).hexdigest()
+    settings = {"model": model.name, "steps": model.steps, "cv": cv, "stored_folds": stored}
+    settings |= {
+        name: getattr(args, name)
+        for name in ("seed", "undersample", "no_scale", "verify", "grid", "permutations")
+    }
+    settings |= {"task": facts["task"], "scoring": _metrics(args, task, model.estimator)}
+    return ResultFolder(args.out, facts, settings | {"reading": stored_reading(args)})
+
+
 def _run(
     args: Namespace,
     task: Task,
     facts: dict[str, Any],
-    spec: Spec,
-    model: Any,
-    steps: str,
+    model: Model,
     cv: str,
     folds: Folds,
+    failures: list[Exception],
 ) -> _Outcome:
-    metrics, folder = _metrics(args, task, model), None
-    if args.out:
-        stored = args.folds and hashlib.sha256((args.folds / MANIFEST).read_bytes()).hexdigest()
-        settings = {"model": spec.text, "steps": steps, "cv": cv, "stored_folds": stored}
-        settings |= {
-            name: getattr(args, name)
-            for name in ("seed", "undersample", "no_scale", "verify", "grid", "permutations")
-        }
-        settings |= {"task": facts["task"], "scoring": metrics, "reading": asdict(reading_of(args))}
-        folder = ResultFolder(args.out, facts, settings)
-        if args.force:
-            folder.check_replaceable()
-        elif found := folder.stored():
-            return _Outcome(*found, folder, reused=True)
+    metrics, folder = _metrics(args, task, model.estimator), _folder(args, task, facts, model, cv)
+    if folder and args.force:
+        folder.check_replaceable()
+    elif folder and (found := folder.stored()):
+        return _Outcome(*found, folder, reused=True)
     press = task.numbers and "press" in metrics
-    request = read_inputs(model, task.data.X, task.y, folds, task.data.groups, None, None)
+    request = read_inputs(model.estimator, task.data.X, task.y, folds, task.data.groups, None, None)
     journal = folder.journal(args.force) if folder else None
     scoring = [name for name in metrics if not (press and name == "press")] or "rmse"
     request = replace(request, n_jobs=args.jobs, journal=journal)
     result = evaluate_request(request, scoring, task.positive, args.verify, time.perf_counter())
-    report = make_report(spec.text, steps, cv, result, press)
+    report = make_report(model, cv, result, press)
     report["undersampled"] = (
         read_manifest(args.folds)["undersample"] if args.folds else args.undersample
     )
     if args.permutations:
-        report["permutation_test"] = permutation_test(args, task, model, cv, metrics[0])
+        report["permutation_test"] = permutation_test(args, task, model.estimator, cv, metrics[0])
     if folder and journal:
-        folder.write(task.data, folds, result, report)
-        journal.discard()
-    return _Outcome(report, result.fold_scores, folder)
+        with _noting(failures):
+            folder.write(task.data, folds, result, report)
+            journal.discard()
+            return _Outcome(report, result.fold_scores, folder)
+    return _Outcome(report, result.fold_scores, None)
 
 
-def _compare(args: Namespace, cv: str, runs: list[_Outcome], folds: Folds) -> Comparison:
+def _compare(runs: list[_Outcome], folds: Folds) -> Comparison:
     metric = next(iter(runs[0].fold_scores))
     scores = {run.report["model"]: run.fold_scores[metric] for run in runs}
     pooled = {run.report["model"]: run.report["scores"][metric]["pooled"] for run in runs}
     pooled = {name: math.nan if value is None else value for name, value in pooled.items()}
-    comparison = compare_scores(scores, metric, folds, pooled)
-    if args.out and can_plot():
-        members = [run.folder.path.name for run in runs if run.folder]
+    return compare_scores(scores, metric, folds, pooled)
+
+
+def _save_comparison(
+    args: Namespace, cv: str, runs: list[_Outcome], comparison: Comparison
+) -> None:
+    members = [run.folder.path.name for run in runs if run.folder]
+    if len(members) == len(runs) and can_plot():
         picture = args.out / f"{folder_name(['comparison', cv], members)}.png"
         if args.force or not picture.exists():
             with atomically(picture) as path:
                 save_plot(path, comparison.plot)
-    return comparison
 
 
 def _comparison_json(cv: str, comparison: Comparison) -> dict[str, Any]:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import re
 from argparse import Namespace
-from dataclasses import asdict
 from pathlib import Path
 
-from fastcv.cli.files import refuse_to_overwrite
+from fastcv.cli.files import refuse_to_overwrite, require_writable
 from fastcv.cli.fold_files import MANIFEST, write_folds
-from fastcv.cli.inputs import Task, describe, load, reading_of
+from fastcv.cli.inputs import Task, describe, load, stored_reading
 
 _OURS = re.compile(rf"repeat_\d+|(split|train|test)_\d+(\.\w+)?|{re.escape(MANIFEST)}")
 
 
 def command(args: Namespace) -> None:
     _check_folder(args.out, args.force)
+    require_writable(args.out.resolve().parent)
     data = load(args)
     task, cv = Task(data, data.continuous), args.cv or args.default_cv
     print(describe(args.file, task.facts()))
@@ -28,7 +28,7 @@ def command(args: Namespace) -> None:
             "cv": cv,
             "seed": args.seed,
             "undersample": args.undersample,
-            "reading": asdict(reading_of(args)),
+            "reading": stored_reading(args),
         },
     )
     print(f"Wrote the split, train and test files of {len(folds):,} folds to {args.out}")

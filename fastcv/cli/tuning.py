@@ -6,11 +6,15 @@ from argparse import Namespace
 from typing import Any
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, make_scorer, precision_score, recall_score
+from sklearn.model_selection import ParameterGrid
 
 from fastcv.api.permutation import permutation_test_score
+from fastcv.api.search import GridSearchCV
+from fastcv.cli import logistic
 from fastcv.cli.inputs import Task
-from fastcv.cli.models import Spec, parse_grid, tuned
+from fastcv.cli.models import Model, Spec, parse_grid
 from fastcv.cli.report import finite
 from fastcv.folds.folds import Folds
 from fastcv.metrics.catalogue import METRICS, NEGATED
@@ -23,22 +27,56 @@ _OF_POSITIVE |= dict.fromkeys(("recall", "sensitivity", "specificity"), recall_s
 
 
 def with_searches(
-    args: Namespace, task: Task, specs: list[Spec], models: list[Any], metric: str
-) -> list[Any]:
-    grid, inner = parse_grid(args.grid), task.splitter(args, _INNER_FOLDS)
-    known = {key.rpartition("__")[2] for model, _ in models for key in model[-1].get_params()}
-    anywhere = {key.rpartition("__")[2] for model, _ in models for key in model.get_params()}
-    if unknown := sorted(grid.keys() - anywhere):
-        raise ValueError(
-            f"--grid names {unknown[0]}, which no model has; there are {', '.join(sorted(known))}"
-        )
-    searches = []
-    for spec, (model, steps) in zip(specs, models, strict=True):
+    args: Namespace, task: Task, specs: list[Spec], models: list[Model], metric: str
+) -> list[Model]:
+    """Each model in a search over those of the grid's parameters that it has."""
+    grid = parse_grid(args.grid)
+    options = {"cv": task.splitter(args, _INNER_FOLDS), "scoring": _gain(metric, task)[0]}
+    searches, unused = [], set(grid)
+    for spec, model in zip(specs, models, strict=True):
         if fixed := sorted(grid.keys() & spec.params):
             raise ValueError(f"--model {spec.text} fixes {fixed[0]}, and --grid tunes it")
-        search = tuned(model, grid, cv=inner, scoring=_gain(metric, task)[0])
-        searches.append((search, steps if search is model else f"{steps}, tuned in each fold"))
+        if candidates := _candidates(spec, model.estimator, grid):
+            unused -= candidates[0][1].keys()
+            points = [{key: [value] for key, value in taken.items()} for taken, _ in candidates]
+            search = GridSearchCV(model.estimator, points, error_score="raise", **options)
+            model = Model(model.name, search, f"{model.steps}, tuned in each fold", candidates)
+        searches.append(model)
+    for name in sorted(unused):
+        known = set().union(*(_names(model.estimator[-1]) for model in models))
+        if name in known:
+            raise ValueError(f"--grid tunes {name}, but C or alpha, which is 1/C, is given already")
+        raise ValueError(
+            f"--grid names {name}, which no model has; there are {', '.join(sorted(known))}"
+        )
     return searches
+
+
+def _logistic_path(estimator: Any) -> str | None:
+    """What stands before the names of a logistic regression's parameters, if there is one."""
+    parts = {f"{key}__": part for key, part in estimator.get_params().items()} | {"": estimator}
+    return next((path for path, part in parts.items() if type(part) is LogisticRegression), None)
+
+
+def _names(estimator: Any) -> dict[str, str]:
+    """Each name that `--grid` may use, and the parameter that it stands for."""
+    names = {key.rpartition("__")[2]: key for key in estimator.get_params()}
+    path = _logistic_path(estimator)
+    return names if path is None else names | {name: path + name for name in logistic.NAMES}
+
+
+def _candidates(spec: Spec, estimator: Any, grid: dict[str, list[Any]]) -> list[Any]:
+    names, is_logistic = _names(estimator), _logistic_path(estimator) is not None
+    own = {names[name]: values for name, values in grid.items() if name in names}
+    if is_logistic and (spec.params | grid).keys() >= logistic.STRENGTHS:
+        # It has one strength, so the other name is left to the other models.
+        del own[names["C" if "alpha" in spec.params else "alpha"]]
+    candidates = []
+    for point in ParameterGrid(own) if own else ():
+        typed = {key.rpartition("__")[2]: value for key, value in point.items()}
+        taken = logistic.translated(spec.params | typed) if is_logistic else typed
+        candidates.append(({names[name]: value for name, value in taken.items()}, typed))
+    return candidates
 
 
 def check_permutable(task: Task, folds: Folds, metric: str) -> None:

@@ -4,6 +4,7 @@ import pytest
 from sklearn.svm import SVC
 
 from fastcv.cli import files
+from fastcv.cli.journal import FileJournal
 from fastcv.cli.main import main
 
 LINE = "run iris.data --cv 6 --model svc --json"
@@ -58,3 +59,10 @@ def test_warmup_compiles_every_kernel(cli):
         for path in Path(files.__file__).parents[1].glob("kernels/*.py")
     )
     assert cli("warmup").startswith(f"{count} kernels are ready")
+
+
+def test_a_journal_that_cannot_be_written_does_not_stop_the_run(tmp_path):
+    journal = FileJournal(tmp_path / "o" / "journal", {})
+    (tmp_path / "o").write_text("a file")
+    with pytest.warns(UserWarning, match="can't be kept in .*journal"):
+        journal.put("fold 1", [])

@@ -1,3 +1,4 @@
+import errno
 import json
 import re
 from pathlib import Path
@@ -8,8 +9,10 @@ import pytest
 from sklearn.datasets import load_diabetes, load_iris
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import RepeatedStratifiedKFold
+from sklearn.svm import SVC
 
-from fastcv.cli import files, run
+from fastcv.cli import files, result_folder, run
+from fastcv.cli.main import main
 from fastcv.cli.models import parse_spec
 from fastcv.cli.table import delimited
 from tests import naive
@@ -222,3 +225,38 @@ def test_a_large_file_that_pandas_opens_itself_reads_the_same(cli, monkeypatch):
         small["data"],
         small["results"][0]["scores"],
     )
+
+
+@pytest.mark.parametrize("command", ["run", "split", "components"])
+def test_an_unusable_folder_is_noticed_before_any_work(cli, capsys, command):
+    assert main(f"{command} diabetes.csv --cv 2 --out iris.data/o".split()) == 2
+    out, err = capsys.readouterr()
+    assert (out, "can't write" in err, "iris.data" in err) == ("", True, True)
+
+
+def test_a_failed_write_still_prints_the_scores(cli, capsys, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(result_folder, "_write_tables", full)
+    assert main(["run", "iris.data", "--cv", "2", "--out", "o"]) == 2
+    out, err = capsys.readouterr()
+    assert ("error rate" in out, "Wrote" in out) == (True, False)
+    assert re.search(r"can't write o.logistic_2_\w+: No space", err)
+
+
+def test_failing_models_leave_the_others_results(cli, capsys, monkeypatch):
+    monkeypatch.setattr(SVC, "fit", lambda *_: 1 / 0)
+    models = "--model svc --model lda --model knn:n_neighbors=200 --model qda"
+    assert main(f"run iris.data --cv 3 --json {models}".split()) == 2
+    out, err = capsys.readouterr()
+    assert [result["model"] for result in json.loads(out)["results"]] == ["lda", "qda"]
+    assert len(json.loads(out)["comparisons"]) == 1
+    assert [line.split()[2] for line in err.splitlines()] == ["svc,", "knn:n_neighbors=200,"]
+
+
+def test_a_result_of_another_reading_is_not_reused(cli, mistake):
+    cli("run diabetes.csv --cv 2 --out o")
+    (summary,) = Path("o").glob("*/summary.json")
+    summary.write_text(summary.read_text().replace('features": 10', 'features": 9'))
+    assert "--force replaces it" in mistake("run diabetes.csv --cv 2 --out o")

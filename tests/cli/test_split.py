@@ -51,3 +51,11 @@ def test_stored_folds_bring_their_column_flags_and_say_they_are_undersampled(cli
     assert "3 features" in out
     assert "stored, undersampled" in out
     assert "sensitivity" in out
+
+
+def test_the_choice_of_spellings_is_stored_only_when_made(cli):
+    cli("split iris.data --out plain")
+    assert "spellings" not in Path("plain/folds.json").read_text()
+    Path("d.data").write_text(Path("iris.data").read_text().replace("virginica", "Setosa"))
+    cli("split d.data --spellings keep --out f")
+    assert "3 classes" in cli("run d.data --folds f")
