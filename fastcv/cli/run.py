@@ -146,7 +146,10 @@ def _folder(
         for name in ("seed", "undersample", "no_scale", "verify", "grid", "permutations")
     }
     settings |= {"task": facts["task"], "scoring": _metrics(args, task, model.estimator)}
-    return ResultFolder(args.out, facts, settings | {"reading": stored_reading(args)})
+    reading = stored_reading(args)
+    if args.spellings == "merge":  # any file that reads without the flag reads the same with it
+        del reading["spellings"]
+    return ResultFolder(args.out, facts, settings | {"reading": reading})
 
 
 def _run(

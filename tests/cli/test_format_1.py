@@ -28,3 +28,8 @@ def test_a_stored_result_is_reused(cli, accuracy, monkeypatch):
     assert "Reused" in cli("run data.csv --folds folds --out results")
     (result,) = cli("run data.csv --folds folds --out results --json")["results"]
     assert result["scores"]["accuracy"]["mean"] == accuracy
+
+
+@pytest.mark.parametrize(("choice", "done"), [("merge", "Reused"), ("keep", "Wrote")])
+def test_a_stored_result_had_its_spellings_merged(cli, accuracy, choice, done):
+    assert done in cli(f"run data.csv --folds folds --out results --spellings {choice}")
