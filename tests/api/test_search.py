@@ -200,7 +200,9 @@ def test_a_step_that_is_falsely_called_rowwise_is_refitted():
         assert fastcv.evaluate(model, X, y, cv=3).engine == "refit"
 
 
-@pytest.mark.parametrize(("model", "engine"), [(Ridge(), "ridge"), (Lasso(max_iter=100_000), "refit")])
+@pytest.mark.parametrize(
+    ("model", "engine"), [(Ridge(), "ridge"), (Lasso(max_iter=100_000), "refit")]
+)
 def test_a_randomized_search_equals_scikit_learns_and_names_its_engine(model, engine):
     given = model, {"alpha": loguniform(0.01, 1), "fit_intercept": [True, False]}
     ours, theirs = (m.RandomizedSearchCV(*given, random_state=1).fit(X, y) for m in (fastcv, ms))
