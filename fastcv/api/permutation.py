@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fastcv.arrays import FloatArray
+from fastcv.errors import warn
 from fastcv.runner.arguments import read_request
 from fastcv.runner.permutations import permutation_scores
 from fastcv.runner.scorers import one_metric
@@ -51,8 +52,19 @@ def permutation_test_score(
     given |= {"scoring": one_metric("permutation_test_score", scoring)}
     options: dict[str, Any] = {"n_jobs": n_jobs, "verbose": verbose}
     request = read_request("permutation_test_score", estimator, X, y, **given, **options)
+    if groups is not None and request.y is not None:
+        _warn_if_nothing_moves(np.asarray(request.y), groups)
     score, scores = permutation_scores(
         request, n_permutations, groups, check_random_state(random_state)
     )
     as_good = np.nan if np.isnan(score) else np.count_nonzero(scores >= score - _TIE * abs(score))
     return np.float64(score), scores, np.float64(as_good + 1) / (n_permutations + 1)
+
+
+def _warn_if_nothing_moves(y: Any, groups: Any) -> None:
+    _, first, group = np.unique(np.asarray(groups), return_index=True, return_inverse=True)
+    if np.array_equal(y, y[first][group.ravel()]):
+        warn(
+            "Each group has a single value of `y`, so permuting within groups moves no label, and "
+            "the p-value has no meaning."
+        )

@@ -90,6 +90,10 @@ class _Search:
         twin.cv = model_selection.GroupKFold() if isinstance(self.cv, str) else self.cv
         return super(_Search, twin).get_metadata_routing()  # type: ignore[misc]
 
+    def __dir__(self) -> list[str]:
+        """Code that walks a search's fitted attributes finds just scikit-learn's."""
+        return [name for name in super().__dir__() if name not in ("engine_", "reason_")]
+
     def _fitted(self, name: str, public: str) -> Any:
         if name not in vars(self):
             raise AttributeError(f"{type(self).__name__} has no attribute {public!r} before fit")

@@ -79,7 +79,10 @@ class Folds:
                 trains[fold] = train
                 complementary = complementary and np.array_equal(np.sort(train), others)
         if not tests:
-            raise ValueError("cv gave no splits. A generator of splits can be used only once.")
+            raise ValueError(
+                "No fits were performed. Was the CV iterator empty? Were there no candidates? "
+                "cv gave no splits. A generator of splits can be used only once."
+            )
 
         def train_rows(fold: int) -> IntArray:
             return trains[fold] if fold in trains else _complement(tests[fold], n_rows)

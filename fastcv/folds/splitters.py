@@ -70,7 +70,8 @@ def make_folds(
 
 def _check_size(splitter: Any, X: Any, y: Any, n_rows: int, groups: Any) -> None:
     """Before a splitter is run. Only those of scikit-learn and fastcv are sure to tell theirs."""
-    if not type(splitter).__module__.startswith(("sklearn.", "fastcv.")):
+    ours = type(splitter).__module__.startswith(("sklearn.", "fastcv."))
+    if not (ours and hasattr(splitter, "get_n_splits")):
         return
     n_folds = splitter.get_n_splits(X, y, groups)
     check_count(n_folds, n_rows)

@@ -62,7 +62,7 @@ class ComponentSelection(Shown):
         title = f"Components chosen: {self.n_components} (rule: {self.rule}, engine: {self.engine})"
         notes = [f"Refitted: {self.reason}."] if self.reason else []
         if self.n_rescued:
-            notes.append(f"{self.n_rescued} folds were refitted alone at one count or more.")
+            notes.append(f"Folds that were refitted alone, at one count or more: {self.n_rescued}.")
         if self.n_components == len(self.press) - 1:
             notes.append("PRESS is still falling at the last count that was tried.")
         return Table(title, ["components", "PRESS", "RMSEP", ""], rows, notes)

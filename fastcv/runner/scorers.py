@@ -58,22 +58,12 @@ def read_measures(estimator: Any, scoring: Any, target: Target | None) -> dict[s
 
 def named_metrics(scoring: Any) -> dict[str, Any] | None:
     """Several metrics by name, or None if `scoring` is a single one."""
-    if isinstance(scoring, dict):
-        if not scoring or not all(isinstance(name, str) for name in scoring):
-            raise ValueError(
-                f"a dict in scoring must have metrics under text keys, got {scoring!r}"
-            )
-        return scoring
-    if not isinstance(scoring, list | tuple | set):
+    if not isinstance(scoring, dict | list | tuple | set):
         return None
-    if not scoring or not all(isinstance(name, str) for name in scoring):
-        raise ValueError(
-            f"a list in scoring must hold unique strings, the names of metrics, got {scoring!r}; "
-            "or use a dict"
-        )
-    if len(set(scoring)) < len(scoring):
-        raise ValueError(f"scoring names a metric twice, and must be unique strings: {scoring!r}")
-    return {name: name for name in scoring}
+    names = [name for name in scoring if isinstance(name, str)]
+    if not names or len(set(names)) < len(scoring):
+        check_scoring(None, scoring)  # raises the error that names the cause
+    return scoring if isinstance(scoring, dict) else {name: name for name in names}
 
 
 def one_metric(caller: str, scoring: Any) -> dict[str, Any]:

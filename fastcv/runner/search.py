@@ -39,11 +39,23 @@ def request_of(search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Reques
     given = {name: getattr(search, name) for name in names}
     given |= {"groups": groups, "params": params, "candidates": candidates}
     request = read_request(type(search).__name__, search.estimator, X, y, **given)
+    _check_count(request)
     weight = request.fit_params.get("sample_weight")
     if weight is None or routing_enabled() or not SEARCHES_WEIGH_SCORES:
         return request
-    measures = {key: _weighted(search, one, weight) for key, one in request.measures.items()}
+    measures = {key: _weighted(search, key, one, weight) for key, one in request.measures.items()}
     return replace(request, measures=measures)
+
+
+def _check_count(request: Request) -> None:
+    if not hasattr(request.splitter, "get_n_splits"):
+        return
+    expected = request.splitter.get_n_splits(request.X, request.y, **request.split_params)
+    if expected != len(request.folds):
+        raise ValueError(
+            "cv.split and cv.get_n_splits return inconsistent results. "
+            f"Expected {expected} splits, got {len(request.folds)}"
+        )
 
 
 def _without_strings(search: Any) -> Any:
@@ -81,11 +93,12 @@ class _Alone:
         return getattr(vars(self).get("scorer"), name)
 
 
-def _weighted(search: Any, measure: Measure, weight: Any) -> Measure:
+def _weighted(search: Any, key: str, measure: Measure, weight: Any) -> Measure:
     if takes_weights(search.estimator.score if measure.spec is None else measure.scorer):
         return replace(measure, params={"sample_weight": weight})
+    name = "" if measure.may_expand else f"{key}="
     warn(
-        f"The scoring {measure.scorer} does not support sample_weight, which may lead to "
+        f"The scoring {name}{measure.scorer} does not support sample_weight, which may lead to "
         f"statistically incorrect results when fitting {search} with sample_weight. "
     )
     return measure

@@ -84,4 +84,4 @@ def test_rescued_folds_are_counted():
     levered = np.c_[X[:, :3], np.arange(len(X)) == 0]
     chosen = fastcv.select_components(MODELS["pcr"](2), levered, y)
     assert chosen.n_rescued == 1
-    assert "1 folds were refitted alone" in str(chosen)
+    assert "refitted alone, at one count or more: 1." in str(chosen)
