@@ -105,9 +105,10 @@ class _Draw:
                 call.metadata["groups"] = groups
             call.groups = None if self.routing else groups
         if "nested" in self.traits:
-            kind = dice.pick(*SEARCHES)
-            kind = getattr(dice.pick(self.library, sk), kind)
-            call.estimator = kind(estimator, **self.search_options(kind.__name__, grid, True))
+            kind, is_ours = dice.pick(*SEARCHES), dice.chance(0.5)
+            # With several metrics, scikit-learn's own search may itself give wrong scores.
+            options = self.search_options(kind, grid, self.scoring(is_ours), True)
+            call.estimator = getattr(self.library if is_ours else sk, kind)(estimator, **options)
         call.options = self.options(call, grid)
         if call.metadata and "failures" in self.traits and dice.chance(0.15):
             self.traits.add("wrong length")
@@ -258,8 +259,8 @@ class _Draw:
     def error_score(self):
         return self.dice.pick(np.nan, np.nan, -7.0, "raise")
 
-    def search_options(self, kind, grid, is_inner):
-        dice, scoring = self.dice, self.scoring(not is_inner or self.dice.chance(0.3))
+    def search_options(self, kind, grid, scoring, is_inner):
+        dice = self.dice
         refit = dice.pick(*scoring) if isinstance(scoring, list | dict) else True
         options = {"param_grid": grid}
         if kind == "RandomizedSearchCV":
@@ -276,7 +277,7 @@ class _Draw:
     def options(self, call, grid):
         dice, entry = self.dice, self.entry
         if entry in SEARCHES:
-            return self.search_options(entry, grid, False)
+            return self.search_options(entry, grid, self.scoring(True), False)
         options = {"cv": self.splitter()}
         if entry == "cross_val_predict":
             methods = ["predict_proba", "decision_function"] * is_classifier(call.estimator)
