@@ -59,7 +59,13 @@ def answer_of(call, library, X):
 
 def _each_metric_alone():
     """scikit-learn lets metrics share a response even if their positive labels differ."""
-    return mock.patch.object(_MultimetricScorer, "_use_cache", return_value=False)
+    real = _MultimetricScorer._use_cache
+
+    def use_cache(scorer, estimator):
+        real(scorer, estimator)  # which raises if the estimator lacks a metric's method
+        return False
+
+    return mock.patch.object(_MultimetricScorer, "_use_cache", use_cache)
 
 
 @contextmanager
