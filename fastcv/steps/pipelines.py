@@ -50,7 +50,8 @@ def flatten(estimator: Any, fit_params: Mapping[str, Any], prefix: str = "") -> 
     """The steps that do something, with nested pipelines opened."""
     if kind_of(estimator) not in ("sklearn.Pipeline", "imblearn.Pipeline"):
         return [Step(estimator, prefix, {k: v for k, v in fit_params.items() if v is not None})]
-    check_parameters(estimator, {"steps", "memory", "verbose"})
+    unused = [] if getattr(estimator, "transform_input", None) else ["transform_input"]
+    check_parameters(estimator, {"steps", "memory", "verbose", *unused})
     by_step = _params_by_step(estimator, fit_params)
     return [
         step

@@ -117,3 +117,9 @@ def test_more_steps_take_the_oracle_to_the_optimum_of_a_flat_objective():
         intercepts = further.fit(case.X[train], case.data.y[train]).intercept_
     by_60_digits = [8.052167330851581, 6.267440721174095, -14.319608052025678]
     np.testing.assert_allclose(intercepts, by_60_digits, rtol=1e-7)
+
+
+def test_a_row_far_beyond_those_with_weight_is_not_vouched_for_by_pcr():
+    case = make_case(2000)
+    assert ("PCA" in str(case), "wild_weights" in case.data.flaws) == (True, True)
+    assert not check(case).mismatches

@@ -85,3 +85,8 @@ def test_verify_catches_a_wrong_engine(monkeypatch):
     with pytest.warns(UserWarning, match="verify found a gap"):
         result = evaluate(LogisticRegression(), X, y, cv=3, verify=3)
     assert np.isclose(result.verify_gap, 0.01, rtol=1e-3)
+
+
+def test_a_pipeline_that_transforms_no_other_input_is_fast():
+    model = scaled(LogisticRegression()).set_params(transform_input=None)
+    assert evaluate(model, X, y, cv=3).engine == "logistic"

@@ -123,12 +123,14 @@ class Path:
             root = _inverse_root(gram, alpha * unit)
             # Column j of the root belongs to component j, so these sums run along the path.
             rounding = EPS * np.cumsum((magnitude[:, None] @ root**2)[:, 0], axis=1)
+            root[~np.isfinite(root)] = 0.0
+            white, kept = scores @ root, indices(k) < sizes[members, None]
+            # Under uneven weights, a row can lie far beyond the ones that count.
+            rounding *= _reach(white, np.broadcast_to(1 / weight[:, None], (f, k)))
             good = sound & (error + rounding + EPS * sums.weight / weight[:, None] <= TOLERANCE)
             if alpha == 0:
                 good &= self._clears_cutoff(gram, root, unit, parts.n_train)
             trusted[members] = good[:, sizes[members] - 1].T
-            root[~np.isfinite(root)] = 0.0
-            white, kept = scores @ root, indices(k) < sizes[members, None]
             if whole is None:
                 mix = (white[:, None] * kept[:, None]).reshape(f, -1, k) @ root.swapaxes(1, 2)
                 moves = cross(*(mix @ factor for factor in factors))
