@@ -6,6 +6,7 @@ from fastcv.models.glm.spec import Logistic
 from fastcv.models.gradient_descent.spec import GradientDescent
 from fastcv.models.kernel_regression.spec import KernelRegression
 from fastcv.models.kernel_ridge.spec import KernelRidge
+from fastcv.models.naive_bayes.spec import GaussianBayes
 from fastcv.models.neighbours.spec import Neighbours
 from fastcv.models.pcr.spec import PCR
 from fastcv.models.pls.spec import PLS

@@ -15,7 +15,7 @@ from tests import naive
 from tests.differential import pipelines
 from tests.differential.data import Data, draw_data, draw_weights, masked_row, wild_weights
 from tests.differential.dice import Dice
-from tests.differential.models import FAMILIES
+from tests.differential.models import FAMILIES, LATER_FAMILIES
 from tests.differential.splitters import draw_partition, draw_splitter
 
 _ENTRIES = (*["evaluate"] * 4, "cross_val_predict", "cross_val_score", *["GridSearchCV"] * 2)
@@ -63,6 +63,8 @@ def make_case(seed):
     is_wide = n_rows < 60 and dice.chance(0.2)
     n_columns = dice.between(n_rows - 3, 2 * n_rows) if is_wide else dice.between(1, 7)
     family = dice.pick(*FAMILIES)
+    if (later := Dice((seed, 2))).chance(0.05 * len(LATER_FAMILIES)):
+        family = later.pick(*LATER_FAMILIES)
     model = family(dice, n_columns)
     n_rows = min(n_rows, 300) if "kernel" in family.__name__ else n_rows
     data = draw_data(dice, n_rows, n_columns, model.n_classes)

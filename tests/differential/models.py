@@ -10,7 +10,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier
 from sklearn.naive_bayes import GaussianNB
-from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestCentroid
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -175,11 +175,19 @@ def neighbours(dice, n_columns):
     return Model([model], {"n_neighbors": _counts(dice, 12)}, n_classes)
 
 
+def naive_bayes(dice, n_columns):
+    n_classes = _n_classes(dice)
+    priors = dice.pick(None, None, dice.dirichlet(np.full(n_classes, 3)))
+    model = GaussianNB(priors=priors, var_smoothing=dice.pick(1e-9, dice.power(-12, 0)))
+    grid = {"var_smoothing": _powers(dice, -12, 0)}
+    return Model([model], grid, n_classes, takes_weights=True, ignores_shifts=True)
+
+
 def declined(dice, n_columns):
     return dice.pick(
         Model([Lasso(0.1)], {"alpha": [0.1, 1]}),
         Model([Ridge(solver="lsqr")], {"solver": ["lsqr", "sparse_cg"]}),
-        Model([GaussianNB()], {"var_smoothing": [1e-9, 1e-3]}, 3),
+        Model([NearestCentroid()], {"shrink_threshold": [None, 0.1]}, 3),
         Model([LogisticRegression(tol=0.1)], _strengths([0.1, 1]), 2),
         Model([RidgeClassifier(class_weight="balanced")], {"alpha": [0.1, 1]}, 2),
         Model([LinearDiscriminantAnalysis("lsqr", 0.3)], {"shrinkage": [0.1, "auto"]}, 3),
@@ -193,3 +201,5 @@ FAMILIES = (
     *[kernel_ridge, discriminant, neighbours] * 2,
     *(gradient_descent, kernel_regression, declined),
 )
+# These take over a few seeds each, so that most seeds keep the case that a test has pinned.
+LATER_FAMILIES = (naive_bayes,)

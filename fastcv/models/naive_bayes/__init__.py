@@ -1,0 +1,1 @@
+"""Gaussian naive Bayes. docs/naive-bayes.md has the mathematics."""

@@ -1,0 +1,57 @@
+"""Each class's moments in a fold are those of all its rows, less the held-out ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import log_softmax
+
+from fastcv.arrays import IntArray, chunks, indices
+from fastcv.blocks.rows import Rows
+from fastcv.fold_stats.moments import FoldMoments, robust_centre
+from fastcv.models.contract import Batch, Status, Task
+from fastcv.models.links import probabilities, winners
+
+_LINK = {
+    "predict": winners,
+    "predict_proba": probabilities,
+    "predict_log_proba": lambda values: log_softmax(values, axis=1),
+}
+# A squared distance has about 13 sound digits, so up to this one it keeps the tolerance.
+_FARTHEST = 1e4
+# scikit-learn takes a class with under 1e-8 of weight for empty.
+_LEAST_WEIGHT = 1e-7
+# Entries in a batch's tables of held-out rows by columns, so that they stay in cache.
+_BATCH_ENTRIES = 2**16
+
+
+def solve(task: Task) -> Iterator[Batch]:
+    """A row's values are the logarithms of its joint density with each class, up to a constant."""
+    folds, workers, priors = task.folds, task.rows.workers, task.models[0].priors
+    X = task.rows.take(slice(None)) - robust_centre(task.rows, task.weight)
+    rows, weight = Rows(X, workers), 1.0 if task.weight is None else task.weight
+    pooled = FoldMoments(rows, None)
+    by_class = [FoldMoments(rows, weight * (task.target == k)) for k in range(task.n_classes)]
+
+    def solve_folds(chosen: IntArray) -> Batch:
+        tests = folds.tests.select(chosen)
+        widest = pooled.of_folds(folds, chosen).variance.max(axis=1, keepdims=True)
+        classes, held_out = [one.of_folds(folds, chosen) for one in by_class], X[tests.rows]
+        weights = np.column_stack([own.weight for own in classes])
+        shares = weights if priors is None else np.tile(priors, (len(chosen), 1))
+        distances, log_dets = np.empty((2, len(task.models), len(held_out), len(classes)))
+        for k, own in enumerate(classes):
+            squares = np.square(held_out - tests.spread(own.mean))
+            for c, model in enumerate(task.models):
+                variance = own.variance + model.smoothing * widest
+                distances[c, :, k] = np.einsum("ij,ij->i", squares, tests.spread(1 / variance))
+                log_dets[c, :, k] = tests.spread(np.log(variance) @ np.ones(X.shape[1]))
+        values = tests.spread(np.log(shares)) - (distances + log_dets) / 2
+        sound = tests.reduce(distances.min(axis=2).T, np.maximum).T < _FARTHEST
+        sound &= weights.min(axis=1) > _LEAST_WEIGHT
+        status = np.where(sound, Status.SOLVED, Status.RESCUE)
+        return Batch(indices(len(values)), chosen, values, _LINK, status)
+
+    listed = folds.tests.largest * X.shape[1] if folds.complementary else X.size
+    return workers.spread(solve_folds, chunks(indices(len(folds)), _BATCH_ENTRIES // listed))
