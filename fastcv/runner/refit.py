@@ -117,21 +117,30 @@ def _score(
 ) -> dict[str, Any]:
     """Each scorer runs alone. scikit-learn's own sharing mixes up their positive classes."""
     estimator = fit.choice.estimator
+    stand_ins = _stand_ins(estimator, X, needs) if len(needs.measures) > 1 else {}
     scores: dict[str, Any] = {}
-    known = functools.cache(lambda method: getattr(estimator, method)(X))
-    shares = len(needs.measures) > 1 and (is_classifier(estimator) or is_regressor(estimator))
     for key, measure in needs.measures.items():
-        scored = estimator
-        if shares and measure.spec is not None:
-            methods = [method for method in measure.methods or () if hasattr(estimator, method)]
-            classes = getattr(estimator, "classes_", None)
-            scored = (
-                Replay(methods, lambda method, _: known(method), classes) if methods else scored
-            )
         params = cut_params(measure.params, count_rows(fit.X), rows)
-        score = run_scorer(measure, scored, X, y, params, error_score)
+        score = run_scorer(measure, stand_ins.get(key, estimator), X, y, params, error_score)
         scores |= score if isinstance(score, dict) else {key: score}
     return scores
+
+
+def _stand_ins(estimator: Any, X: Any, needs: Needs) -> dict[str, Replay]:
+    """For the measures that read responses, so that each response is computed once."""
+    known, stand_ins = functools.cache(lambda method: getattr(estimator, method)(X)), {}
+    classes = getattr(estimator, "classes_", None) if is_classifier(estimator) else None
+    for key, measure in needs.measures.items():
+        if measure.spec is None or measure.methods is None:
+            continue
+        if not (methods := [method for method in measure.methods if hasattr(estimator, method)]):
+            raise AttributeError(
+                f"{type(estimator).__name__} has none of the following attributes: "
+                f"{', '.join(measure.methods)}."
+            )
+        if classes is not None or is_regressor(estimator):
+            stand_ins[key] = Replay(methods, lambda method, _: known(method), classes)
+    return stand_ins
 
 
 @contextmanager

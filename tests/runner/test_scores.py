@@ -167,3 +167,9 @@ def test_verbose_names_each_fold_and_its_parameters(model, capsys):
         module.GridSearchCV(model, grid, cv=3, verbose=3, return_train_score=True).fit(X, NUMBERS)
         lines.append([line.split("total")[0] for line in capsys.readouterr().out.splitlines()])
     assert lines[0] == lines[1]
+
+
+def test_one_of_several_metrics_that_the_model_cannot_give_is_an_error():
+    for module in (fastcv, ms):
+        with pytest.raises(AttributeError, match="none of the following attributes: predict_proba"):
+            module.cross_validate(SVC(), X, y, scoring=["accuracy", "neg_log_loss"])
