@@ -16,7 +16,7 @@ import numpy as np
 from distributed import futures_of, get_client
 
 from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices
-from fastcv.blocks.rows import Pass, Positions, Rows, Sums, add_up, stacked
+from fastcv.blocks.rows import Combine, Function, Pass, Pieces, Positions, Rows, Sums, add_up
 from fastcv.blocks.workers import Workers, start_workers
 
 # Results that are fetched in one request, and so held at once.
@@ -34,16 +34,16 @@ class _Cluster:
     def send(self, chunk: int, values: Array) -> Any:
         return self._submit(partial(_unpack, _packed(values), values.shape, values.dtype), chunk)
 
-    def run(self, job: Pass, inputs: dict[int, list[Any]]) -> Iterator[Any]:
+    def run(self, job: Function, inputs: dict[int, list[Any]]) -> Iterator[Any]:
         futures = [
-            self._submit(partial(_as_declared, job, _shape(self.X, chunk)), chunk, *sent)
+            self._submit(partial(_on_chunk, job, _shape(self.X, chunk)), chunk, *sent)
             for chunk, sent in inputs.items()
         ]
         while futures:
             yield from self._client.gather(futures[:_FETCHED])
             del futures[:_FETCHED]
 
-    def _submit(self, job: Pass, chunk: int, *sent: Any) -> Any:
+    def _submit(self, job: Function, chunk: int, *sent: Any) -> Any:
         """Depending on the chunk, which is the largest input, places the job beside it."""
         return self._client.submit(job, self._chunks[chunk], *sent, pure=False)
 
@@ -57,10 +57,10 @@ class _Threads:
     def send(self, chunk: int, values: Array) -> Any:
         return values
 
-    def run(self, job: Pass, inputs: dict[int, list[Any]]) -> Iterator[Any]:
+    def run(self, job: Function, inputs: dict[int, list[Any]]) -> Iterator[Any]:
         def work(chunk: int) -> Any:
             values = self._chunks[chunk].compute(scheduler="sync")
-            return _as_declared(job, _shape(self.X, chunk), values, *inputs[chunk])
+            return _on_chunk(job, _shape(self.X, chunk), values, *inputs[chunk])
 
         return self._workers.map(work, list(inputs))
 
@@ -89,18 +89,10 @@ class ChunkedRows(Rows):
             return np.empty((0, self.n_columns))
         return np.ascontiguousarray(self.each_row(_columns, [], cost=1, chosen=chosen)[0].T)
 
-    def sum(self, function: Pass, per_row: Sequence[Array], *args: Any, cost: float) -> Sums:
-        job = partial(_over_all, Rows.sum, function, args, cost)
-        return add_up(self._host.run(job, self._inputs(per_row, self._spans)))
-
-    def stack(self, function: Pass, per_row: Sequence[Array], *args: Any, cost: float) -> Sums:
-        job = partial(_over_all, Rows.stack, function, args, cost)
-        return stacked(self._host.run(job, self._inputs(per_row, self._spans)))
-
     def visit(
         self,
         receive: Callable[[Positions, Sums], None],
-        function: Pass,
+        function: Function,
         per_row: Sequence[Array],
         *args: Any,
         cost: float,
@@ -111,34 +103,22 @@ class ChunkedRows(Rows):
         inputs = self._inputs(per_row, places)
         for chunk, sent in inputs.items():
             sent.insert(0, None if chosen is None else self._within(chunk, chosen[places[chunk]]))
-        job = partial(_each_row, function, args, cost, size)
+        job = partial(_each_row, Pass(function, args, cost), size)
         for positions, piece in zip(places.values(), self._host.run(job, inputs), strict=True):
             receive(positions, piece)
 
-    def _sum_lists(
-        self,
-        function: Pass,
-        lists: Segments,
-        per_row: Sequence[Array],
-        args: Sequence[Any],
-        cost: float,
-    ) -> Sums:
-        job = partial(_sum_lists, function, args, cost)
-        return add_up(part for _, part in self._with_lists(job, lists, per_row))
+    def _over_all(self, combine: Combine, job: Pass, per_row: Sequence[Array]) -> Sums:
+        inputs = self._inputs(per_row, self._spans)
+        return combine(self._host.run(partial(_over_all, combine, job), inputs))
 
-    def _over_lists(
-        self,
-        function: Pass,
-        lists: Segments,
-        per_row: Sequence[Array],
-        args: Sequence[Any],
-        cost: float,
-    ) -> Iterable[tuple[Positions, Any]]:
-        return self._with_lists(partial(_list_values, function, args, cost), lists, per_row)
+    def _sum_lists(self, job: Pass, lists: Segments, per_row: Sequence[Array]) -> Sums:
+        pieces = self._with_lists(partial(_sum_lists, job), lists, per_row)
+        return add_up(part for _, part in pieces)
 
-    def _with_lists(
-        self, job: Pass, lists: Segments, per_row: Sequence[Array]
-    ) -> Iterable[tuple[Positions, Any]]:
+    def _over_lists(self, job: Pass, lists: Segments, per_row: Sequence[Array]) -> Pieces:
+        return self._with_lists(partial(_list_values, job), lists, per_row)
+
+    def _with_lists(self, job: Function, lists: Segments, per_row: Sequence[Array]) -> Pieces:
         def split() -> dict[int, Any]:
             return {
                 chunk: (p, self._within(chunk, lists.rows[p]), np.searchsorted(p, lists.starts))
@@ -186,14 +166,16 @@ def _shape(X: Any, chunk: int) -> tuple[int, int]:
     return X.chunks[0][chunk], X.shape[1]
 
 
-def _as_declared(job: Pass, shape: tuple[int, int], chunk: Any, *sent: Any) -> Any:
-    """Dask takes a chunk's declared shape on trust, and the kernels don't check their bounds."""
+def _on_chunk(job: Function, shape: tuple[int, int], chunk: Any, *sent: Any) -> Any:
+    """Calls `job` with the chunk as `Rows`, and with what was sent for it."""
+    # Dask takes a chunk's declared shape on trust, and the kernels don't check their bounds.
     if chunk.shape != shape:
         raise ValueError(
             f"a chunk of X has the shape {chunk.shape}, but the Dask array declares {shape}; "
             "X.compute_chunk_sizes() corrects that"
         )
-    return job(chunk, *sent)
+    with start_workers(1) as workers:
+        return job(Rows(chunk, workers), *sent)
 
 
 def _packed(values: Array) -> Array:
@@ -214,30 +196,17 @@ def _columns(X: FloatArray) -> Sums:
     return (X.T,)
 
 
-def _on_chunk(method: Pass, chunk: Any, *args: Any, **options: Any) -> Any:
-    with start_workers(1) as workers:
-        return method(Rows(chunk, workers), *args, **options)
+def _over_all(combine: Combine, job: Pass, rows: Rows, *per_row: Array) -> Sums:
+    return rows._over_all(combine, job, per_row)
 
 
-def _over_all(
-    method: Pass, function: Pass, args: Any, cost: float, chunk: Any, *per_row: Any
-) -> Any:
-    return _on_chunk(method, chunk, function, per_row, *args, cost=cost)
+def _each_row(job: Pass, size: int | None, rows: Rows, chosen: Any, *per_row: Array) -> Sums:
+    return rows.each_row(job, per_row, cost=job.cost, chosen=chosen, size=size)
 
 
-def _each_row(
-    function: Pass, args: Any, cost: float, size: Any, chunk: Any, chosen: Any, *per_row: Any
-) -> Any:
-    options = {"cost": cost, "chosen": chosen, "size": size}
-    return _on_chunk(Rows.each_row, chunk, function, per_row, *args, **options)
+def _sum_lists(job: Pass, rows: Rows, listed: IntArray, starts: IntArray, *per_row: Array) -> Sums:
+    return rows._sum_lists(job, Segments(listed, starts), per_row)
 
 
-def _sum_lists(
-    function: Pass, args: Any, cost: float, chunk: Any, rows: Any, starts: Any, *per_row: Any
-) -> Any:
-    lists = Segments(rows, starts)
-    return _on_chunk(Rows.sum_lists, chunk, function, lists, per_row, *args, cost=cost)
-
-
-def _list_values(function: Pass, args: Any, cost: float, chunk: Any, rows: Any, starts: Any) -> Any:
-    return _on_chunk(Rows.list_values, chunk, function, Segments(rows, starts), *args, cost=cost)
+def _list_values(job: Pass, rows: Rows, listed: IntArray, starts: IntArray) -> FloatArray:
+    return rows.list_values(job, Segments(listed, starts), cost=job.cost)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -27,9 +28,23 @@ _MOST_ENTRIES = 2**21
 # Up to this many blocks, each thread's own scan of the lists beats one sort of them.
 _FEW_BLOCKS = 12
 
-Pass = Callable[..., Any]
+Function = Callable[..., Any]
 Sums = tuple[Array, ...]
 Positions = IntArray | slice
+Pieces = Iterable[tuple[Positions, Any]]
+Combine = Callable[[Iterator[Sums]], Sums]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A function of one block, with the arguments that are the same for every block."""
+
+    function: Function
+    args: Sequence[Any]
+    cost: float
+
+    def __call__(self, *block: Array) -> Any:
+        return self.function(*block, *self.args)
 
 
 class Rows:
@@ -60,17 +75,17 @@ class Rows:
         """Some rows, as the C-ordered float64 that kernels take."""
         return _dense(self.X[rows])
 
-    def sum(self, function: Pass, per_row: Sequence[Array], *args: Any, cost: float) -> Sums:
+    def sum(self, function: Function, per_row: Sequence[Array], *args: Any, cost: float) -> Sums:
         """Add up the tuples of arrays that `function` gives for each block."""
-        return add_up(self._over_all(function, per_row, args, cost))
+        return self._over_all(add_up, Pass(function, args, cost), per_row)
 
-    def stack(self, function: Pass, per_row: Sequence[Array], *args: Any, cost: float) -> Sums:
+    def stack(self, function: Function, per_row: Sequence[Array], *args: Any, cost: float) -> Sums:
         """Join the tuples of arrays that `function` gives for each block, on their first axis."""
-        return stacked(self._over_all(function, per_row, args, cost))
+        return self._over_all(stacked, Pass(function, args, cost), per_row)
 
     def each_row(
         self,
-        function: Pass,
+        function: Function,
         per_row: Sequence[Array],
         *args: Any,
         cost: float,
@@ -85,7 +100,7 @@ class Rows:
     def visit(
         self,
         receive: Callable[[Positions, Sums], None],
-        function: Pass,
+        function: Function,
         per_row: Sequence[Array],
         *args: Any,
         cost: float,
@@ -107,7 +122,7 @@ class Rows:
 
     def sum_lists(
         self,
-        function: Pass,
+        function: Function,
         lists: Segments | None,
         per_row: Sequence[Array],
         *args: Any,
@@ -119,27 +134,22 @@ class Rows:
         """
         if lists is None:
             return self.sum(partial(_on_all, function, len(per_row)), per_row, *args, cost=cost)
-        return self._sum_lists(function, lists, per_row, args, cost)
+        return self._sum_lists(Pass(function, args, cost), lists, per_row)
 
-    def list_values(self, function: Pass, lists: Segments, *args: Any, cost: float) -> FloatArray:
+    def list_values(
+        self, function: Function, lists: Segments, *args: Any, cost: float
+    ) -> FloatArray:
         """One value for each entry of `lists`, from a function like that of `sum_lists`."""
         values = None
-        for positions, part in self._over_lists(function, lists, (), args, cost):
+        for positions, part in self._over_lists(Pass(function, args, cost), lists, ()):
             if values is None:
                 values = np.empty((len(lists.rows), *part.shape[1:]))
             values[positions] = part
         assert values is not None
         return values
 
-    def _sum_lists(
-        self,
-        function: Pass,
-        lists: Segments,
-        per_row: Sequence[Array],
-        args: Sequence[Any],
-        cost: float,
-    ) -> Sums:
-        return add_up(part for _, part in self._over_lists(function, lists, per_row, args, cost))
+    def _sum_lists(self, job: Pass, lists: Segments, per_row: Sequence[Array]) -> Sums:
+        return add_up(part for _, part in self._over_lists(job, lists, per_row))
 
     def _blocks(self, n_rows: int, cost: float, most: int | None = None) -> list[slice]:
         work, by_size = n_rows * cost, n_rows * self.n_columns / _MOST_ENTRIES
@@ -148,32 +158,23 @@ class Rows:
         size = -(-n_rows // (-(-count // threads) * threads))
         return [slice(first, first + size) for first in range(0, n_rows, size)]
 
-    def _over_all(
-        self, function: Pass, per_row: Sequence[Array], args: Sequence[Any], cost: float
-    ) -> Iterator[Any]:
-        return self.workers.map(
-            lambda block: function(self.take(block), *cut(per_row, block), *args),
-            self._blocks(self.n_rows, cost),
-        )
+    def _over_all(self, combine: Combine, job: Pass, per_row: Sequence[Array]) -> Sums:
+        def work(block: slice) -> Sums:
+            return job(self.take(block), *cut(per_row, block))
 
-    def _over_lists(
-        self,
-        function: Pass,
-        lists: Segments,
-        per_row: Sequence[Array],
-        args: Sequence[Any],
-        cost: float,
-    ) -> Iterable[tuple[Positions, Any]]:
-        """For each block, which entries of `lists` lie in it and what `function` makes of them."""
+        return combine(self.workers.map(work, self._blocks(self.n_rows, job.cost)))
+
+    def _over_lists(self, job: Pass, lists: Segments, per_row: Sequence[Array]) -> Pieces:
+        """For each block, which entries of `lists` lie in it and what `job` makes of them."""
 
         def on_a_copy(rows: IntArray, starts: IntArray) -> Any:
-            return function(self.take(rows), *cut(per_row, rows), indices(len(rows)), starts, *args)
+            return job(self.take(rows), *cut(per_row, rows), indices(len(rows)), starts)
 
         count = len(lists.rows)
         few = 2 * count < self.n_rows
-        if few and count * self.n_columns <= _MOST_ENTRIES and count * cost < _MOST_WORK:
+        if few and count * self.n_columns <= _MOST_ENTRIES and count * job.cost < _MOST_WORK:
             return [(slice(None), on_a_copy(lists.rows, lists.starts))]
-        blocks = self._blocks(self.n_rows, cost * count / self.n_rows)
+        blocks = self._blocks(self.n_rows, job.cost * count / self.n_rows)
         positions_in = _positions_by_block(lists, blocks)
         converts = sparse.issparse(self.X) or not _suits_kernels(self.X)
 
@@ -183,7 +184,7 @@ class Rows:
             if converts and 2 * len(rows) < block.stop - block.start:
                 return positions, on_a_copy(rows, starts)
             within = *cut(per_row, block), rows - block.start, starts
-            return positions, function(self.take(block), *within, *args)
+            return positions, job(self.take(block), *within)
 
         return self.workers.map(work, blocks)
 
@@ -216,7 +217,7 @@ def _positions_by_block(lists: Segments, blocks: Sequence[slice]) -> Callable[[s
     return lambda block: by_block[block.start // size]
 
 
-def _on_all(function: Pass, n_per_row: int, X: FloatArray, *args: Any) -> Any:
+def _on_all(function: Function, n_per_row: int, X: FloatArray, *args: Any) -> Any:
     """Calls a function of lists of rows with one list: the whole block."""
     whole = indices(len(X)), np.array([0, len(X)], dtype=np.int64)
     return function(X, *args[:n_per_row], *whole, *args[n_per_row:])
