@@ -9,6 +9,7 @@ import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from fastcv.runner import engine
 from tests import naive
 
 LINE = np.arange(6.0)[:, None]
@@ -72,3 +73,13 @@ def _table():
 TABLE, WIDE_WEIGHTS = _table()
 """X, numbers and labels; and weights for them that span four orders of magnitude."""
 GROUPS = np.arange(120) // 10
+
+
+def batches_of(task):
+    """The engine's batches, with the folds marked that the runner rescues for every engine."""
+    weightless = engine._doubtful(engine.Run(task))
+    for batch in task.models[0].solve(task):
+        if weightless is not None:
+            engine._rescue(batch, weightless[batch.folds])
+        engine._rescue_unless_finite(batch, task.folds.tests.select(batch.folds))
+        yield batch

@@ -20,7 +20,7 @@ from fastcv.models.contract import Task
 from fastcv.models.family import Job
 from fastcv.models.recipes import read_recipe
 from tests import naive
-from tests.cases import scaled
+from tests.cases import batches_of, scaled
 
 N = 24
 ROWS = np.arange(N)
@@ -63,7 +63,7 @@ def solved(models, X, y, splits, weight=None):
     values, rescued = np.full((len(models), len(folds.tests.rows), y.shape[1]), np.nan), 0
     with start_workers(2) as workers:
         task = Task(specs, Rows(X, workers), y, None, folds, weight, wants_leverage=True)
-        for batch in specs[0].solve(task):
+        for batch in batches_of(task):
             values[np.ix_(batch.candidates, folds.tests.positions(batch.folds))] = batch.values
             rescued += np.count_nonzero(batch.status)
     return values, rescued

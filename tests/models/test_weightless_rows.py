@@ -20,7 +20,7 @@ from fastcv.models.family import Job
 from fastcv.models.glm.kernels import leave_one_out
 from fastcv.models.recipes import read_recipe
 from tests import naive
-from tests.cases import assert_within_contract, scaled
+from tests.cases import assert_within_contract, batches_of, scaled
 
 FILLS = [1e22, 1e300, -np.finfo(float).max]
 # Which tier of the logistic engine settles a fold depends on the rows and the folds.
@@ -50,7 +50,7 @@ def solve(model, X, y, cv, params):
     target, classes = (y, np.unique(y)) if y.dtype.kind == "i" else (y[:, None], None)
     with start_workers(1) as workers:
         given = recipe.models, Rows(X, workers), target, classes, folds, recipe.weight, scaler
-        batches = list(recipe.models[0].solve(contract.Task(*given, wants_leverage=True)))
+        batches = list(batches_of(contract.Task(*given, wants_leverage=True)))
     order = np.argsort(np.concatenate([folds.tests.select(b.folds).rows for b in batches]))
     values = np.concatenate([b.values[0] for b in batches])[order]
     status = np.concatenate([folds.tests.select(b.folds).spread(b.status[0]) for b in batches])

@@ -46,9 +46,8 @@ def solve(task: Task) -> Iterator[Batch]:
         return _Fit(model, classes, centre).values(X[test])
 
     def batch(chosen: IntArray, values: FloatArray, influence: FloatArray | None) -> Batch:
-        solved = np.isfinite(folds.tests.select(chosen).reduce(values @ np.ones(n_classes + 1)))
-        status = np.where(solved, Status.SOLVED, Status.RESCUE)
-        return Batch(indices(1), chosen, values[None], link, status[None], influence)
+        status = np.full((1, len(chosen)), Status.SOLVED)  # a doubtful fold has NaN
+        return Batch(indices(1), chosen, values[None], link, status, influence)
 
     pending = indices(len(folds))
     if folds.complementary and folds.tests.single_rows:
@@ -66,7 +65,7 @@ def solve(task: Task) -> Iterator[Batch]:
 
 def _check(task: Task, model: Discriminant) -> None:
     n_rows, n_columns = task.rows.n_rows, task.rows.n_columns
-    if task.n_classes < 2 or task.target.ndim != 1:
+    if task.n_classes < 2:
         raise Declined("discriminant analysis needs one column of labels with two classes or more")
     if model.priors is not None and len(model.priors) != task.n_classes:
         raise Declined("priors does not have one number for each class")

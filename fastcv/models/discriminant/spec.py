@@ -36,11 +36,8 @@ class Discriminant(Model):
     def read(cls, estimator: Any) -> Discriminant:
         understood = {"solver", "priors", "tol", "store_covariance", "n_components", "reg_param"}
         check_parameters(estimator, understood)
-        solver, priors, kind = (
-            getattr(estimator, "solver", "svd"),
-            _priors(estimator),
-            estimator.__class__,
-        )
+        solver, priors = getattr(estimator, "solver", "svd"), _priors(estimator)
+        kind = estimator.__class__
         model = cls(kind_of(estimator) == cls.kinds[1], solver, priors, estimator.tol)
         if model.quadratic and solver == "eigen":  # it ignores reg_param
             return model

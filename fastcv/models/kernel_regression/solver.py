@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, chunks, indices
+from fastcv.blocks.rows import stacked
 from fastcv.blocks.workers import Workers
-from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.kernel_regression.kernels import gaussian_means
 from fastcv.models.links import NUMBERS
@@ -30,7 +31,7 @@ def solve(task: Task) -> Iterator[Batch]:
             means, masses = smooth(X, y, weight, bandwidths, X[tests.rows], tests, workers)
             wanted = task.wants_leverage and repeat == 0 and len(tests.rows) == len(X)
             leverage = _leverage(task, X, weight, tests, masses[0]) if wanted else None
-            yield _batch(chosen, tests, means, masses[0], leverage)
+            yield replace(_batch(chosen, tests, means, masses[0]), leverage=leverage)
         return
     for fold in indices(len(folds)):
         train, chosen = folds.train(fold), np.array([fold])
@@ -41,21 +42,14 @@ def solve(task: Task) -> Iterator[Batch]:
         else:
             means = np.full((len(bandwidths), len(tests.rows), y.shape[1]), np.nan)
             masses = means[..., 0]
-        yield _batch(chosen, tests, means, masses[0], None)
+        yield _batch(chosen, tests, means, masses[0])
 
 
-def _batch(
-    chosen: IntArray,
-    tests: Segments,
-    means: FloatArray,
-    mass: FloatArray,
-    leverage: FloatArray | None,
-) -> Batch:
+def _batch(chosen: IntArray, tests: Segments, means: FloatArray, mass: FloatArray) -> Batch:
     """A fold with no weight to train on has 0/0, and is rescued. Isolated rows are influential."""
-    solved = np.isfinite(tests.reduce(means.sum(axis=2).T)).T
-    status = np.where(solved, Status.SOLVED, Status.RESCUE)
+    status = np.full((len(means), len(chosen)), Status.SOLVED)
     influence = tests.reduce(1 / (1 + mass), np.maximum)
-    return Batch(indices(len(means)), chosen, means, NUMBERS, status, influence, leverage)
+    return Batch(indices(len(means)), chosen, means, NUMBERS, status, influence)
 
 
 def _leverage(
@@ -63,7 +57,7 @@ def _leverage(
 ) -> FloatArray:
     """Each row's share of its own fitted value. Leave-one-out has the other rows' sum already."""
     if not tests.single_rows:
-        tests, bandwidth = Folds.leave_one_out(len(X)).tests, task.models[0].bandwidth
+        tests, bandwidth = Segments.each_alone(len(X)), task.models[0].bandwidth
         y, workers = task.target[:, :1], task.rows.workers
         mass = smooth(X, y, weight, np.array([bandwidth]), X, tests, workers)[1][0]
     others = np.empty(len(X))
@@ -97,5 +91,5 @@ def smooth(
         ),
         chunks(indices(len(points)), int(_BLOCK_WORK / cost)),
     )
-    means, masses = (np.concatenate(pieces) for pieces in zip(*parts, strict=True))
+    means, masses = stacked(parts)
     return np.add(means.transpose(1, 0, 2), centre, order="C"), masses.T

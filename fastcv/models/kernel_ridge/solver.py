@@ -7,8 +7,7 @@ S_f⁻¹ G_ff⁻¹ a_f. Folds that don't train on all other rows, or are very fe
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -56,15 +55,13 @@ def _all_folds(task: Task, root: FloatArray, alphas: FloatArray) -> Iterator[Bat
     y = np.where(root[:, None] > 0, task.target, 0.0)
     light = root < _LIGHT * root.max()
     problem = _Problem(y, root, tests, light, matrix[light] * root, task.wants_leverage)
-    trainable = np.count_nonzero(root) > tests.reduce((root[tests.rows] > 0).astype(np.int64))
     inverses = map_inverses(problem.held_out, _weigh(matrix, root), alphas, task.rows.workers)
     for c, result in inverses:
-        values, leverage = None, None
-        if result is not None:
-            values, diagonal = result
-            if diagonal is not None and c == 0:
-                leverage = np.where(root > 0, 1 - alphas[c] * diagonal, 0.0)
-        yield _batch(task, c, indices(len(folds)), values, trainable, leverage)
+        values, diagonal = result or (np.full_like(y[tests.rows], np.nan), None)
+        batch = _batch(task, c, indices(len(folds)), values)
+        if diagonal is not None and c == 0:
+            batch = replace(batch, leverage=np.where(root > 0, 1 - alphas[c] * diagonal, 0.0))
+        yield batch
 
 
 @dataclass(frozen=True)
@@ -120,41 +117,25 @@ def _one_fold(task: Task, root: FloatArray, alphas: FloatArray, fold: int) -> It
     solved: dict[int, FloatArray] = {}
     if root.any():
         matrix = _weigh(_training_kernel(task, train, len(alphas)), root)
-        fit = partial(_coefficients, root[:, None], task.target[train])
-        fits = map_inverses(fit, matrix, alphas, workers)
-        solved = {c: coefficients for c, coefficients in fits if coefficients is not None}
+        targets = root[:, None] * task.target[train]
+        duals = map_inverses(lambda inverse: inverse.times(targets), matrix, alphas, workers)
+        solved = {c: root[:, None] * dual for c, dual in duals if dual is not None}
     values = np.full((len(alphas), len(test), task.target.shape[1]), np.nan)
     for block in chunks(indices(len(test)), _BLOCK_ENTRIES // len(train)) if solved else ():
         between = _kernel(task, test[block], train)
         for c, coefficients in solved.items():
             values[c, block] = between @ coefficients
     for c in range(len(alphas)):
-        yield _batch(task, c, np.array([fold]), values[c], np.array([True]), None)
+        yield _batch(task, c, np.array([fold]), values[c])
 
 
-def _coefficients(
-    root: FloatArray, y: FloatArray, inverse: Inverse | CholeskyInverse
-) -> FloatArray:
-    return root * inverse.times(root * y)
-
-
-def _batch(
-    task: Task,
-    candidate: int,
-    chosen: IntArray,
-    values: FloatArray | None,
-    trainable: BoolArray,
-    leverage: FloatArray | None,
-) -> Batch:
-    """Folds with values that are not finite are rescued. Large residuals are influential."""
-    tests = task.folds.tests.select(chosen)
-    y = task.target[tests.rows]
-    values = np.full(y.shape, np.nan) if values is None else values
-    largest = tests.reduce(np.abs(values - y).max(axis=1), np.maximum)
-    status = np.where(trainable & np.isfinite(largest), Status.SOLVED, Status.RESCUE)
-    influence = largest if candidate == 0 else None
-    candidates = np.array([candidate])
-    return Batch(candidates, chosen, values[None], NUMBERS, status[None], influence, leverage)
+def _batch(task: Task, candidate: int, chosen: IntArray, values: FloatArray) -> Batch:
+    """A doubtful fold has NaN. Large residuals are influential."""
+    tests, influence = task.folds.tests.select(chosen), None
+    if candidate == 0:
+        influence = tests.reduce(np.abs(values - task.target[tests.rows]).max(axis=1), np.maximum)
+    status = np.full((1, len(chosen)), Status.SOLVED)
+    return Batch(np.array([candidate]), chosen, values[None], NUMBERS, status, influence)
 
 
 def _weigh(matrix: FloatArray, root: FloatArray) -> FloatArray:
@@ -170,8 +151,7 @@ def _training_kernel(task: Task, rows: IntArray, n_alphas: int) -> FloatArray:
     what = f"factoring the {n_bytes / 1e9:,.1f} GB kernel matrix of {len(rows):,} rows"
     require_memory(matrices_needed(n_alphas) * n_bytes, what)
     matrix, model = _kernel(task, rows, rows), task.models[0]
-    from_user = model.pairwise or callable(model.kernel)
-    if from_user:
+    if model.pairwise or callable(model.kernel):
         counted = _counted(task, rows)
         used = matrix if counted.all() else matrix[np.ix_(counted, counted)]
         # The margin is the rounding of a kernel that is symmetric on paper.

@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from fastcv.arrays import EPS, Array, BoolArray, FloatArray, IntArray, chunks, indices, row_norms
+from fastcv.blocks.rows import stacked
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.links import NUMBERS, SHARES
@@ -46,7 +47,7 @@ def solve(task: Task) -> Iterator[Batch]:
     def alone(fold: int) -> Batch:
         return batch(_Index(space, folds.train(fold)), np.array([fold]), None)
 
-    if not folds.complementary or folds.tests.sizes.max() > _SHARED_FOLD_ROWS:
+    if not folds.complementary or folds.tests.largest > _SHARED_FOLD_ROWS:
         yield from workers.spread(alone, range(len(folds)))
         return
     shared = _Index(space, indices(folds.n_rows))
@@ -63,7 +64,6 @@ class _Space:
         self.X = task.rows.take(slice(None))
         self.ks = np.array([model.k for model in task.models])
         self.depth = int(self.ks.max())
-        self.largest_fold = int(task.folds.tests.sizes.max())
         self.norms = row_norms(self.X)
         power = self.model.power
         extent = np.linalg.norm(np.ptp(self.X, axis=0), power)
@@ -130,7 +130,7 @@ def _answer(
     entries = max(entries, len(index.rows) if index.tree is None else 0)
     blocks = chunks(rows, min(_BLOCK_ROWS, _BLOCK_ENTRIES // entries))
     parts = space.task.rows.workers.map(partial(_answer_block, space, index, holder, width), blocks)
-    return tuple(np.concatenate(pieces) for pieces in zip(*parts, strict=True))
+    return stacked(parts)
 
 
 def _answer_block(
@@ -140,7 +140,7 @@ def _answer_block(
 
     With `holder`, the fold of each row, the index has all rows and a row's own fold is skipped.
     """
-    skipped = 0 if holder is None else space.largest_fold
+    skipped = 0 if holder is None else space.task.folds.tests.largest
     distance, found = index.nearest(space.X[rows], width + skipped)
     if holder is not None:
         distance[holder[found] == holder[rows, None]] = np.inf
@@ -157,7 +157,7 @@ def _answer_block(
         split |= doubtful
     else:
         values = space.y[found].cumsum(axis=1)[:, last] / (last + 1)[:, None]
-    doubtful = split | np.isinf(distance[:, last]) | ~np.isfinite(values).all(axis=2)
+    doubtful = split | np.isinf(distance[:, last])
     if unfinished.any():
         again = _answer(space, index, holder, rows[unfinished], 4 * width)
         values[unfinished], doubtful[unfinished] = again[:2]

@@ -55,10 +55,8 @@ class Neighbours(Model):
     def obstacle(self, job: Job) -> Feature | str | None:
         if job.scaler and job.scaler.scales:
             return own_in_each_fold("distances")
-        shifts = (
-            [Feature.STANDARD_SCALER, Feature.SCALER_WEIGHTS] if job.scaler else []
-        )  # it only shifts
-        return job.beyond(*shifts)
+        only_shifts = [Feature.STANDARD_SCALER, Feature.SCALER_WEIGHTS] if job.scaler else []
+        return job.beyond(*only_shifts)
 
     def solve(self, task: Task) -> Iterator[Batch]:
         from fastcv.models.neighbours.solver import solve

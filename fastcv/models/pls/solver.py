@@ -43,7 +43,7 @@ def solve(task: Task) -> Iterator[Batch]:
 def _block_size(problem: Problem, folds: Folds, depth: int, n_threads: int) -> int:
     (n_rows, n_columns), n_targets = problem.X.shape, problem.Y.shape[1]
     floats = (2 * depth + n_targets) * n_columns + (problem.gram is None) * 2 * n_rows
-    floats += int(folds.tests.sizes.max()) * depth * (n_targets + 2)
+    floats += folds.tests.largest * depth * (n_targets + 2)
     size = max(1, min(_BLOCK_FOLDS, _BLOCK_FLOATS // floats))
     if len(folds) * depth * problem.X.size < _LEAST_WORK:
         return size
