@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -63,6 +63,12 @@ class Segments:
         return cls(rows.astype(np.int64, copy=False), starts)
 
     @classmethod
+    def by_code(cls, codes: Array, n_codes: int) -> Segments:
+        """For each code, the increasing positions at which it occurs."""
+        codes = codes.astype(np.min_scalar_type(n_codes), copy=False)  # small types sort by radix
+        return cls.sized(np.argsort(codes, kind="stable"), np.bincount(codes, minlength=n_codes))
+
+    @classmethod
     def each_alone(cls, n_rows: int) -> Segments:
         """A list for each row."""
         starts = indices(n_rows + 1)
@@ -75,6 +81,9 @@ class Segments:
 
     def __getitem__(self, i: int) -> IntArray:
         return self.rows[self.starts[i] : self.starts[i + 1]]
+
+    def __iter__(self) -> Iterator[IntArray]:
+        return (self[i] for i in range(len(self)))
 
     @cached_property
     def sizes(self) -> IntArray:

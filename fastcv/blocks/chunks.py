@@ -133,8 +133,7 @@ class ChunkedRows(Rows):
     def _places(self, rows: IntArray) -> dict[int, IntArray]:
         """For each chunk that has some of these rows, their increasing positions in the list."""
         home = np.searchsorted(self._edges, rows, side="right") - 1
-        order = np.argsort(home.astype(np.min_scalar_type(len(self._edges))), kind="stable")
-        by_chunk = Segments.sized(order, np.bincount(home))
+        by_chunk = Segments.by_code(home, len(self._edges))
         found = {chunk: by_chunk[chunk] for chunk in np.flatnonzero(by_chunk.sizes).tolist()}
         return found or {next(iter(self._spans)): indices(0)}
 

@@ -210,10 +210,7 @@ def _positions_by_block(lists: Segments, blocks: Sequence[slice]) -> Callable[[s
     if len(blocks) <= _FEW_BLOCKS:
         return lambda block: np.flatnonzero((lists.rows >= block.start) & (lists.rows < block.stop))
     size = blocks[0].stop
-    home = (lists.rows // size).astype(np.min_scalar_type(len(blocks)))
-    by_block = Segments.sized(
-        np.argsort(home, kind="stable"), np.bincount(home, minlength=len(blocks))
-    )
+    by_block = Segments.by_code(lists.rows // size, len(blocks))
     return lambda block: by_block[block.start // size]
 
 

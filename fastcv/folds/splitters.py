@@ -15,7 +15,7 @@ import numpy as np
 from sklearn import model_selection as splitters
 from sklearn.utils import check_array, check_random_state
 
-from fastcv.arrays import Array, IntArray, indices
+from fastcv.arrays import Array, IntArray, Segments, indices
 from fastcv.blocks.memory import require_memory
 from fastcv.compat.versions import is_untested
 from fastcv.errors import warn
@@ -165,8 +165,7 @@ def _deal_by_class(ids: Array, n_splits: int, codes: IntArray, stream: Any) -> N
             f"The least populated class in y has only {counts.min()} members, which is less "
             f"than n_splits={n_splits}."
         )
-    by_class = np.argsort(codes.astype(np.min_scalar_type(len(counts))), kind="stable")
-    members = sorted(np.split(by_class, np.cumsum(counts)[:-1]), key=lambda rows: rows[0])
+    members = sorted(Segments.by_code(codes, len(counts)), key=lambda rows: rows[0])
     firsts = np.cumsum([0, *map(len, members)])[:-1]
     runs = [_fold_runs(f, len(rows), n_splits) for f, rows in zip(firsts, members, strict=True)]
     for repeat in ids:

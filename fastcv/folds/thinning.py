@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastcv.arrays import IntArray, indices
+from fastcv.arrays import IntArray, Segments, indices
 from fastcv.folds.folds import Folds
 
 # 2.3 × 100 is 229.99999999999997, which must round down to 230.
@@ -17,12 +17,10 @@ def thinned(folds: Folds, codes: IntArray, ratio: float, seed: int) -> Folds:
     Each fold has a random stream of its own, so its draw depends on its training labels alone.
     """
     n_classes = int(codes.max()) + 1
-    codes = codes.astype(np.min_scalar_type(n_classes))  # small types sort by radix
 
     def by_class(rows: IntArray) -> list[IntArray]:
         rows = np.sort(rows)
-        ends = np.cumsum(np.bincount(codes[rows], minlength=n_classes))
-        return np.split(rows[np.argsort(codes[rows], kind="stable")], ends[:-1])
+        return [rows[own] for own in Segments.by_code(codes[rows], n_classes)]
 
     everyone, nobody = by_class(indices(folds.n_rows)), [indices(0)] * n_classes
 
