@@ -108,6 +108,16 @@ class Folds:
     def train_lists(self, chosen: IntArray) -> Segments:
         return Segments.of([self.train(fold) for fold in chosen])
 
+    def train_counts(self, chosen: IntArray) -> Array:
+        """(chosen folds, rows): how often each trains on each row."""
+        lists = self.tests.select(chosen) if self.complementary else self.train_lists(chosen)
+        listed = lists.tally(lists.rows, self.n_rows).astype(np.int32)
+        return 1 - listed if self.complementary else listed
+
+    def by_repeat(self) -> list[IntArray]:
+        """The folds of each repeat."""
+        return np.split(indices(len(self)), self.repeat_starts[1:-1])
+
     def repeat_of(self, chosen: IntArray) -> IntArray:
         return np.searchsorted(self.repeat_starts, chosen, side="right") - 1
 

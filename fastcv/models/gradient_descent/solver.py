@@ -6,10 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, chunks, indices, row_norms
+from fastcv.arrays import BoolArray, FloatArray, IntArray, chunks, indices, row_norms
 from fastcv.errors import Declined
 from fastcv.fold_stats.moments import FoldMoments, Moments
-from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.gradient_descent.descent import (
     Problems,
@@ -65,7 +64,7 @@ class _Shared:
     def solve(self, chosen: IntArray) -> tuple[Batch, IntArray, float]:
         """The batch, each candidate's number of unstable folds, and a rate that is safe in all."""
         task, n_problems = self.task, len(self.signs)
-        counts = _training_counts(task.folds, chosen)
+        counts = task.folds.train_counts(chosen)
         shift, scale, sound = self._coordinates(chosen)
         # The fold's design is the overall one with columns stretched, less a matrix of rank one.
         norm = self.norm * (self.scale / scale).max(axis=1)
@@ -117,10 +116,3 @@ class _Shared:
             mean[:, :-1] = moments.mean if scaler.shifts else 0
             scale[:, :-1] = np.sqrt(moments.squared_scales()) if scaler.scales else 1
         return mean, scale
-
-
-def _training_counts(folds: Folds, chosen: IntArray) -> Array:
-    """(folds, rows): how often each fold trains on each row."""
-    lists = folds.tests.select(chosen) if folds.complementary else folds.train_lists(chosen)
-    listed = lists.tally(lists.rows, folds.n_rows).astype(np.int32)
-    return 1 - listed if folds.complementary else listed

@@ -25,8 +25,7 @@ def solve(task: Task) -> Iterator[Batch]:
     weight = np.ones(len(X)) if task.weight is None else task.weight
     bandwidths = np.array([model.bandwidth for model in task.models])
     if folds.complementary:
-        for repeat in range(len(folds.repeats)):
-            chosen = np.arange(*folds.repeat_starts[repeat : repeat + 2])
+        for repeat, chosen in enumerate(folds.by_repeat()):
             tests = folds.tests.select(chosen)
             means, masses = smooth(X, y, weight, bandwidths, X[tests.rows], tests, workers)
             wanted = task.wants_leverage and repeat == 0 and len(tests.rows) == len(X)

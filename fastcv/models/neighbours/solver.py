@@ -51,8 +51,7 @@ def solve(task: Task) -> Iterator[Batch]:
         yield from workers.spread(alone, range(len(folds)))
         return
     shared = _Index(space, indices(folds.n_rows))
-    for repeat in range(len(folds.repeats)):
-        chosen = np.arange(*folds.repeat_starts[repeat : repeat + 2])
+    for chosen in folds.by_repeat():
         yield batch(shared, chosen, folds.holders(chosen)[0][0])
 
 

@@ -128,9 +128,7 @@ class Problem:
 
     def _by_masking(self, folds: Folds, chosen: IntArray) -> tuple[Product, FloatArray]:
         """The same from X itself, with each row counted as often as the fold trains on it."""
-        uses = np.array(
-            [np.bincount(folds.train(f), minlength=folds.n_rows) for f in chosen], float
-        )
+        uses = folds.train_counts(chosen).astype(np.float64)
 
         def multiply(rotation: FloatArray, _held_out: FloatArray, out: FloatArray) -> None:
             scores = rotation @ self.X.T
