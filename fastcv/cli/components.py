@@ -8,7 +8,7 @@ import pandas as pd
 
 from fastcv.api.components import select_components
 from fastcv.cli.files import atomically, can_plot, refuse_to_overwrite, require_writable, save_plot
-from fastcv.cli.inputs import Task, describe, load
+from fastcv.cli.inputs import Inputs, load
 from fastcv.cli.models import build, parse_spec
 from fastcv.results.plots import NO_MATPLOTLIB
 
@@ -23,16 +23,16 @@ def command(args: Namespace) -> None:
         refuse_to_overwrite(path, args.force)
 
     data = load(args)
-    task, cv = Task(data, numbers=True), args.cv or args.default_cv
-    folds = task.folds(args, cv)
+    inputs, cv = Inputs(args, data, numbers=True), args.cv or args.default_cv
+    folds = inputs.folds(cv)
     model, steps = build(parse_spec(args.model), data, True, args.seed, not args.no_scale)
     if plot:
         require_writable(plot.parent)
     scaling = "centred only" if args.no_scale else "standardised (see --no-scale)"
-    print(describe(args.file, task.facts()))
+    print(inputs.describe())
     print(f"Model: {steps}, columns {scaling}. Folds: {args.folds or cv}\n")
     chosen = select_components(
-        model, data.X, task.y, args.max, folds, rule=args.rule, n_jobs=args.jobs
+        model, data.X, inputs.y, args.max, folds, rule=args.rule, n_jobs=args.jobs
     )
     print(chosen)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,9 +45,10 @@ def load(args: Namespace) -> Dataset:
 
 
 @dataclass(frozen=True)
-class Task:
-    """A data set, with its label read as classes or as numbers."""
+class Inputs:
+    """A command's flags and its data set, with the label read as classes or as numbers."""
 
+    args: Namespace
     data: Dataset
     numbers: bool
 
@@ -63,7 +65,8 @@ class Task:
     def positive(self) -> Any:
         return None if self.numbers else self.data.positive
 
-    def splitter(self, args: Namespace, cv: str) -> Any:
+    def splitter(self, cv: str) -> Any:
+        args = self.args
         if args.undersample and self.numbers:
             label = self.data.label
             raise ValueError(f"--undersample needs classes, and the label {label!r} is a quantity")
@@ -71,24 +74,20 @@ class Task:
         splitter = splitter_for(cv, random_state=args.seed, **options)
         return Undersampled(splitter, random_state=args.seed) if args.undersample else splitter
 
-    def folds(self, args: Namespace, cv: str) -> Folds:
+    def folds(self, cv: str) -> Folds:
         data, y = self.data, self.y
-        if args.folds:
-            return read_folds(args.folds, data)
+        if self.args.folds:
+            return read_folds(self.args.folds, data)
         codes = None if self.numbers else np.unique(y, return_inverse=True)[1]
-        return make_folds(
-            self.splitter(args, cv), data.X, y, len(y), codes, {"groups": data.groups}
-        )
+        return make_folds(self.splitter(cv), data.X, y, len(y), codes, {"groups": data.groups})
 
+    @cached_property
     def facts(self) -> dict[str, Any]:
         """What was read, as JSON."""
-        data = self.data
-        counts = None
+        data, counts = self.data, None
         if not self.numbers:
-            counts = {
-                str(name): int(n)
-                for name, n in zip(*np.unique(self.y, return_counts=True), strict=True)
-            }
+            names, sizes = np.unique(self.y, return_counts=True)
+            counts = dict(zip(map(str, names), sizes.tolist(), strict=True))
         return {
             "rows": data.X.shape[0],
             "features": data.n_features,
@@ -102,18 +101,18 @@ class Task:
             "notices": list(data.notices),
         }
 
-
-def describe(name: object, facts: dict[str, Any]) -> str:
-    """What was read, in words."""
-    size = f"{name}: {facts['rows']:,} rows, {facts['features']:,} features"
-    if facts["encoded_features"] != facts["features"]:
-        size += f" ({facts['encoded_features']:,} after one-hot encoding)"
-    if facts["groups"]:
-        size += f", {facts['groups']:,} groups"
-    label = f"Label: {facts['label']}, continuous"
-    if (classes := facts["classes"]) is not None:
-        listed = [f"{name} ({count:,})" for name, count in classes.items()][:_LISTED_CLASSES]
-        listed += ["..."] * (len(classes) > _LISTED_CLASSES)
-        label = f"Label: {facts['label']}, {len(classes)} classes: {', '.join(listed)}"
-    positive = [f"Positive class: {facts['positive']}"] if facts["positive"] is not None else []
-    return printable(size, label, *positive, *facts["notices"])
+    def describe(self) -> str:
+        """What was read, in words."""
+        facts = self.facts
+        size = f"{self.args.file}: {facts['rows']:,} rows, {facts['features']:,} features"
+        if facts["encoded_features"] != facts["features"]:
+            size += f" ({facts['encoded_features']:,} after one-hot encoding)"
+        if facts["groups"]:
+            size += f", {facts['groups']:,} groups"
+        label = f"Label: {facts['label']}, continuous"
+        if (classes := facts["classes"]) is not None:
+            listed = [f"{name} ({count:,})" for name, count in classes.items()][:_LISTED_CLASSES]
+            listed += ["..."] * (len(classes) > _LISTED_CLASSES)
+            label = f"Label: {facts['label']}, {len(classes)} classes: {', '.join(listed)}"
+        positive = [] if self.positive is None else [f"Positive class: {facts['positive']}"]
+        return printable(size, label, *positive, *facts["notices"])

@@ -24,7 +24,7 @@ from fastcv.cli.files import (
     to_json,
 )
 from fastcv.cli.fold_files import MANIFEST, read_manifest
-from fastcv.cli.inputs import Task, describe, load, stored_reading
+from fastcv.cli.inputs import Inputs, load, stored_reading
 from fastcv.cli.models import Model, build, parse_spec, predicts_numbers
 from fastcv.cli.report import finite, make_report, make_table
 from fastcv.cli.result_folder import ResultFolder, folder_name
@@ -36,6 +36,7 @@ from fastcv.results.plots import NO_MATPLOTLIB
 from fastcv.runner.searches import always_has
 
 _CLASS_METRICS = ["accuracy", "error_rate", "sensitivity", "specificity", "matthews_corrcoef"]
+_SHORT_NAMES = {"mcc": "matthews_corrcoef", "auc": "roc_auc"}
 
 
 @dataclass(frozen=True)
@@ -51,24 +52,24 @@ def command(args: Namespace) -> None:
     if args.out and args.out.is_file():
         raise ValueError(f"--out needs a folder, and {args.out} is a file")
     data = load(args)
-    task = Task(data, predicts_numbers(specs, data))
-    specs = specs or [parse_spec("ridge" if task.numbers else "logistic")]
+    inputs = Inputs(args, data, predicts_numbers(specs, data))
+    specs = specs or [parse_spec("ridge" if inputs.numbers else "logistic")]
     scale = not args.no_scale
     models = [
-        Model(spec.text, *build(spec, data, task.numbers, args.seed, scale)) for spec in specs
+        Model(spec.text, *build(spec, data, inputs.numbers, args.seed, scale)) for spec in specs
     ]
-    first_metric = _metrics(args, task, models[0].estimator)[0]
+    first_metric = _metrics(inputs, models[0].estimator)[0]
     if args.grid:
-        models = with_searches(args, task, specs, models, first_metric)
+        models = with_searches(inputs, specs, models, first_metric)
     names = ["stored"] if args.folds else dict.fromkeys(args.cv or [args.default_cv])
-    all_folds, facts = {cv: task.folds(args, cv) for cv in names}, task.facts()
+    all_folds = {cv: inputs.folds(cv) for cv in names}
     for folds in all_folds.values() if args.permutations else ():
-        check_permutable(task, folds, first_metric)
-    folders = (_folder(args, task, facts, model, cv) for cv in all_folds for model in models)
+        check_permutable(inputs, folds, first_metric)
+    folders = (_folder(inputs, model, cv) for cv in all_folds for model in models)
     if any(folder and (args.force or not os.path.exists(folder.path)) for folder in folders):
         require_writable(args.out)
     if not args.json:
-        print(describe(args.file, facts))
+        print(inputs.describe())
         print(f"Model: {'; '.join(model.steps for model in models)}", flush=True)
 
     outcomes, comparisons = [], {}
@@ -77,14 +78,14 @@ def command(args: Namespace) -> None:
         runs = []
         for model in models:
             with _noting(failures, f"{model.name}, {cv}: "):
-                runs.append(_run(args, task, facts, model, cv, folds, failures))
+                runs.append(_run(inputs, model, cv, folds, failures))
         outcomes += runs
         if len(runs) > 1:
             with _noting(failures):
                 comparisons[cv] = _compare(runs, folds)
                 _save_comparison(args, cv, runs, comparisons[cv])
     if outcomes:
-        _print(args, facts, outcomes, comparisons)
+        _print(inputs, outcomes, comparisons)
     if failures:
         raise ExceptionGroup("some of the work failed", failures)
 
@@ -98,15 +99,10 @@ def _noting(failures: list[Exception], prefix: str = "") -> Iterator[None]:
         failures.append(ValueError(prefix + (str(error) or type(error).__name__)))
 
 
-def _print(
-    args: Namespace,
-    facts: dict[str, Any],
-    outcomes: list[_Outcome],
-    comparisons: dict[str, Comparison],
-) -> None:
-    reports = [outcome.report for outcome in outcomes]
+def _print(inputs: Inputs, outcomes: list[_Outcome], comparisons: dict[str, Comparison]) -> None:
+    args, reports = inputs.args, [outcome.report for outcome in outcomes]
     if args.json:
-        content = {"format_version": FORMAT_VERSION, "data": facts, "results": reports}
+        content = {"format_version": FORMAT_VERSION, "data": inputs.facts, "results": reports}
         listed = [_comparison_json(cv, comparison) for cv, comparison in comparisons.items()]
         print(to_json({**content, "comparisons": listed}), end="")
         return
@@ -120,23 +116,20 @@ def _print(
         print(f"No plots were written: {NO_MATPLOTLIB}")
 
 
-def _metrics(args: Namespace, task: Task, model: Any) -> list[str]:
-    if args.scoring:
-        names = (name.strip().lower() for text in args.scoring for name in text.split(","))
-        return list(
-            dict.fromkeys({"mcc": "matthews_corrcoef", "auc": "roc_auc"}.get(n, n) for n in names)
-        )
-    if task.numbers:
+def _metrics(inputs: Inputs, model: Any) -> list[str]:
+    if typed := inputs.args.scoring:
+        names = (name.strip().lower() for text in typed for name in text.split(","))
+        return list(dict.fromkeys(_SHORT_NAMES.get(name, name) for name in names))
+    if inputs.numbers:
         return ["rmse", "press", "q2"]
-    if task.positive is None:
+    if inputs.positive is None:
         return _CLASS_METRICS + ["roc_auc_ovr"] * always_has(model, "predict_proba")
     ranks = always_has(model, "decision_function") or always_has(model, "predict_proba")
     return _CLASS_METRICS + ["roc_auc"] * ranks
 
 
-def _folder(
-    args: Namespace, task: Task, facts: dict[str, Any], model: Model, cv: str
-) -> ResultFolder | None:
+def _folder(inputs: Inputs, model: Model, cv: str) -> ResultFolder | None:
+    args, facts = inputs.args, inputs.facts
     if not args.out:
         return None
     stored = args.folds and hashlib.sha256((args.folds / MANIFEST).read_bytes()).hexdigest()
@@ -145,7 +138,7 @@ def _folder(
         name: getattr(args, name)
         for name in ("seed", "undersample", "no_scale", "verify", "grid", "permutations")
     }
-    settings |= {"task": facts["task"], "scoring": _metrics(args, task, model.estimator)}
+    settings |= {"task": facts["task"], "scoring": _metrics(inputs, model.estimator)}
     reading = stored_reading(args)
     if args.spellings == "merge":  # any file that reads without the flag reads the same with it
         del reading["spellings"]
@@ -153,34 +146,29 @@ def _folder(
 
 
 def _run(
-    args: Namespace,
-    task: Task,
-    facts: dict[str, Any],
-    model: Model,
-    cv: str,
-    folds: Folds,
-    failures: list[Exception],
+    inputs: Inputs, model: Model, cv: str, folds: Folds, failures: list[Exception]
 ) -> _Outcome:
-    metrics, folder = _metrics(args, task, model.estimator), _folder(args, task, facts, model, cv)
+    args, data = inputs.args, inputs.data
+    metrics, folder = _metrics(inputs, model.estimator), _folder(inputs, model, cv)
     if folder and args.force:
         folder.check_replaceable()
     elif folder and (found := folder.stored()):
         return _Outcome(*found, folder, reused=True)
-    press = task.numbers and "press" in metrics
-    request = read_inputs(model.estimator, task.data.X, task.y, folds, task.data.groups, None, None)
+    press = inputs.numbers and "press" in metrics
+    request = read_inputs(model.estimator, data.X, inputs.y, folds, data.groups, None, None)
     journal = folder.journal(args.force) if folder else None
     scoring = [name for name in metrics if not (press and name == "press")] or "rmse"
     request = request.with_options(n_jobs=args.jobs, journal=journal)
-    result = evaluate_request(request, scoring, task.positive, args.verify, time.perf_counter())
+    result = evaluate_request(request, scoring, inputs.positive, args.verify, time.perf_counter())
     report = make_report(model, cv, result, press)
     report["undersampled"] = (
         read_manifest(args.folds)["undersample"] if args.folds else args.undersample
     )
     if args.permutations:
-        report["permutation_test"] = permutation_test(args, task, model.estimator, cv, metrics[0])
+        report["permutation_test"] = permutation_test(inputs, model.estimator, cv, metrics[0])
     if folder and journal:
         with _noting(failures):
-            folder.write(task.data, folds, result, report)
+            folder.write(data, folds, result, report)
             journal.discard()
             return _Outcome(report, result.fold_scores, folder)
     return _Outcome(report, result.fold_scores, None)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fastcv.cli.files import refuse_to_overwrite, require_writable
 from fastcv.cli.fold_files import MANIFEST, write_folds
-from fastcv.cli.inputs import Task, describe, load, stored_reading
+from fastcv.cli.inputs import Inputs, load, stored_reading
 
 _OURS = re.compile(rf"repeat_\d+|(split|train|test)_\d+(\.\w+)?|{re.escape(MANIFEST)}")
 
@@ -17,20 +17,11 @@ def command(args: Namespace) -> None:
     _check_folder(args.out, args.force)
     require_writable(args.out.resolve().parent)
     data = load(args)
-    task, cv = Task(data, data.continuous), args.cv or args.default_cv
-    print(describe(args.file, task.facts()))
-    folds = task.folds(args, cv)
-    write_folds(
-        args.out,
-        data,
-        folds,
-        {
-            "cv": cv,
-            "seed": args.seed,
-            "undersample": args.undersample,
-            "reading": stored_reading(args),
-        },
-    )
+    inputs, cv = Inputs(args, data, data.continuous), args.cv or args.default_cv
+    print(inputs.describe())
+    folds = inputs.folds(cv)
+    settings = {"cv": cv, "seed": args.seed, "undersample": args.undersample}
+    write_folds(args.out, data, folds, settings | {"reading": stored_reading(args)})
     print(f"Wrote the split, train and test files of {len(folds):,} folds to {args.out}")
 
 

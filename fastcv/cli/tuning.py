@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from sklearn.model_selection import ParameterGrid
 from fastcv.api.permutation import permutation_test_score
 from fastcv.api.search import GridSearchCV
 from fastcv.cli import logistic
-from fastcv.cli.inputs import Task
+from fastcv.cli.inputs import Inputs
 from fastcv.cli.models import Model, Spec, parse_grid
 from fastcv.cli.report import finite
 from fastcv.folds.folds import Folds
@@ -27,11 +26,11 @@ _OF_POSITIVE |= dict.fromkeys(("recall", "sensitivity", "specificity"), recall_s
 
 
 def with_searches(
-    args: Namespace, task: Task, specs: list[Spec], models: list[Model], metric: str
+    inputs: Inputs, specs: list[Spec], models: list[Model], metric: str
 ) -> list[Model]:
     """Each model in a search over those of the grid's parameters that it has."""
-    grid = parse_grid(args.grid)
-    options = {"cv": task.splitter(args, _INNER_FOLDS), "scoring": _gain(metric, task)[0]}
+    grid = parse_grid(inputs.args.grid)
+    options = {"cv": inputs.splitter(_INNER_FOLDS), "scoring": _gain(metric, inputs)[0]}
     searches, unused = [], set(grid)
     for spec, model in zip(specs, models, strict=True):
         if fixed := sorted(grid.keys() & spec.params):
@@ -79,37 +78,35 @@ def _candidates(spec: Spec, estimator: Any, grid: dict[str, list[Any]]) -> list[
     return candidates
 
 
-def check_permutable(task: Task, folds: Folds, metric: str) -> None:
+def check_permutable(inputs: Inputs, folds: Folds, metric: str) -> None:
     """The test compares means over folds, so the metric needs a meaning on each fold."""
-    known = METRICS.get(_gain(metric, task)[1])
+    known = METRICS.get(_gain(metric, inputs)[1])
     if folds.tests.single_rows and not (known and known.row_mean):
         raise ValueError(
             f"--permutations scores each fold alone, and {metric} has no meaning on one row; use "
-            f"--cv 10, or put {'mse' if task.numbers else 'accuracy'} first in --scoring"
+            f"--cv 10, or put {'mse' if inputs.numbers else 'accuracy'} first in --scoring"
         )
 
 
-def _gain(metric: str, task: Task) -> tuple[Any, str]:
+def _gain(metric: str, inputs: Inputs) -> tuple[Any, str]:
     """A scorer for which higher is better and which ranks as the metric does, and its name."""
     name = _GAINS.get(metric) or NEGATED.get(metric, metric)
-    if task.positive is None:
+    if inputs.positive is None:
         name += "_macro" * (name in ("sensitivity", "specificity"))
     elif function := _OF_POSITIVE.get(name):
-        (other,) = set(np.unique(task.y).tolist()) - {task.positive}
-        return make_scorer(
-            function, pos_label=other if name == "specificity" else task.positive
-        ), name
+        (other,) = set(np.unique(inputs.y).tolist()) - {inputs.positive}
+        label = other if name == "specificity" else inputs.positive
+        return make_scorer(function, pos_label=label), name
     return name, name
 
 
-def permutation_test(
-    args: Namespace, task: Task, model: Any, cv: str, metric: str
-) -> dict[str, Any]:
-    scorer, name = _gain(metric, task)
-    splitter = task.folds(args, cv) if args.folds else task.splitter(args, cv)
+def permutation_test(inputs: Inputs, model: Any, cv: str, metric: str) -> dict[str, Any]:
+    args, data = inputs.args, inputs.data
+    scorer, name = _gain(metric, inputs)
+    splitter = inputs.folds(cv) if args.folds else inputs.splitter(cv)
     options = {"n_permutations": args.permutations, "random_state": args.seed, "n_jobs": args.jobs}
     score, _, p_value = permutation_test_score(
-        model, task.data.X, task.y, groups=task.data.groups, cv=splitter, scoring=scorer, **options
+        model, data.X, inputs.y, groups=data.groups, cv=splitter, scoring=scorer, **options
     )
     return {
         "metric": name,
