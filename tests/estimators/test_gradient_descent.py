@@ -8,7 +8,7 @@ from sklearn.preprocessing import scale
 from sklearn.utils.estimator_checks import check_estimator
 
 from fastcv import GradientDescentLogistic
-from fastcv.estimators import gradient_descent
+from fastcv.models.gradient_descent import descent
 from tests import textbook_descent
 
 X, Y = load_iris(return_X_y=True)
@@ -34,7 +34,7 @@ def test_each_class_stops_where_the_loop_does(y, schedule):
 
 
 def test_a_path_may_span_many_tiles_and_kernel_calls(monkeypatch):
-    monkeypatch.setattr(gradient_descent, "_CALL_WORK", 1)
+    monkeypatch.setattr(descent, "_CALL_WORK", 1)
     assert_follows_the_loop(np.tile(scale(X), (3, 1)), np.tile(Y, 3), learning_rate=0.003)
 
 
