@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcv.arrays import EPS, FloatArray, IntArray, row_norms
 from fastcv.models.pcr.kernels import downdated_eigenpairs
-from fastcv.models.pcr.regression import TOLERANCE, Components, Sums
+from fastcv.models.pcr.regression import TOLERANCE, Components, Totals
 
 # A fold's gaps are narrower than those of all rows. With this margin few folds are done twice.
 _GRAM_MARGIN = 100
@@ -63,7 +63,7 @@ def from_rows(
     spectrum = _leading(spectrum, depth)[None]
     weight = None if data.weight is None else data.weight[train]
     return Components(
-        Sums.of(Z @ axes.T, data.y[train], weight, data.intercept),
+        Totals.of(Z @ axes.T, data.y[train], weight, data.intercept),
         len(train),
         np.eye(depth)[None],
         spectrum,
@@ -80,7 +80,7 @@ class _Shared:
 
     def __init__(self, data: Data, Z: FloatArray) -> None:
         self.data, self.Z, self.total = data, Z, Z.sum(axis=0)
-        self.sums = Sums.of(Z, data.y, data.weight, data.intercept)
+        self.sums = Totals.of(Z, data.y, data.weight, data.intercept)
 
     def _components(
         self, tests: IntArray, axes: FloatArray, spectrum: FloatArray, error: FloatArray

@@ -19,7 +19,7 @@ _CUTOFF_MARGIN = 2.0
 
 
 @dataclass(frozen=True)
-class Sums:
+class Totals:
     """Weighted sums over rows z and their targets y, which are taken about `origin`."""
 
     origin: FloatArray
@@ -31,7 +31,7 @@ class Sums:
     """None without sample weights, where the components' scores are orthogonal."""
 
     @classmethod
-    def of(cls, Z: FloatArray, y: FloatArray, weight: FloatArray | None, centre: bool) -> Sums:
+    def of(cls, Z: FloatArray, y: FloatArray, weight: FloatArray | None, centre: bool) -> Totals:
         w, weighted = (np.ones(len(Z)), Z) if weight is None else (weight, Z * weight[:, None])
         origin = w @ y / w.sum() if centre else np.zeros(y.shape[1])
         y = y - origin
@@ -43,7 +43,7 @@ class Sums:
 class Components:
     """The k leading components of f folds, which each hold out m rows."""
 
-    sums: Sums
+    sums: Totals
     n_train: int
     axes: FloatArray
     """(f, k, columns of z): a row's scores are `axes @ z`."""

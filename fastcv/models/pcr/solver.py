@@ -1,4 +1,4 @@
-"""Fits chunks of folds from shared components, and each doubtful fold from its own SVD."""
+"""Fits blocks of folds from shared components, and each doubtful fold from its own SVD."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from fastcv.models.links import NUMBERS
 from fastcv.models.pcr.components import Data, Scatter, Secular, by_gram, by_svd, from_rows
 from fastcv.models.pcr.regression import Fits, Path
 
-# Numbers in the largest array of a chunk of folds: enough to hide Python's overhead, and few
+# Numbers in the largest array of a block of folds: enough to hide Python's overhead, and few
 # enough to stay in cache.
-_CHUNK_ENTRIES = 2**19
+_BLOCK_ENTRIES = 2**19
 # Predictions per batch. The runner's cost is per batch, and its memory is per prediction.
 _BATCH_ENTRIES = 2**21
 # A variance within this factor of the scaler's test for a constant column could go either way.
@@ -48,70 +48,70 @@ class _Solver:
 
     def batches(self) -> Iterator[Batch]:
         leverage = self._leverage() if self.task.wants_leverage else None
-        candidates, work = indices(len(self.task.models)), self._chunks()
+        candidates, work = indices(len(self.task.models)), self._blocks()
         waiting: list[Fits] = []
         first = entries = 0
-        for chunk, fits in zip(work, self.task.rows.workers.map(self._fit, work), strict=True):
+        for block, fits in zip(work, self.task.rows.workers.map(self._fit, work), strict=True):
             self.task.progress.advance(fits.trusted.size)
             waiting.append(fits)
             entries += fits.values.size
-            if entries < _BATCH_ENTRIES and chunk is not work[-1]:
+            if entries < _BATCH_ENTRIES and block is not work[-1]:
                 continue
             flat = [f.values.reshape(len(candidates), -1, f.values.shape[3]) for f in waiting]
             trusted = np.concatenate([f.trusted for f in waiting], axis=1)
             yield Batch(
                 candidates,
-                indices(chunk[-1] + 1)[first:],
+                indices(block[-1] + 1)[first:],
                 np.concatenate(flat, axis=1),
                 NUMBERS,
                 np.where(trusted, Status.SOLVED, Status.RESCUE),
                 np.concatenate([f.leverage.max(axis=1) for f in waiting]),
                 leverage,
             )
-            waiting, first, entries, leverage = [], chunk[-1] + 1, 0, None
+            waiting, first, entries, leverage = [], block[-1] + 1, 0, None
 
-    def _chunks(self) -> list[IntArray]:
+    def _blocks(self) -> list[IntArray]:
         """Runs of folds that are solved together. They hold out equally many rows."""
         (n, p), sizes = self.data.X.shape, self.folds.tests.sizes
         if self.shared is None:
             return chunks(indices(len(sizes)), 1)
-        depth, m = self.path.depth(n - 1), int(sizes.max())
+        depth, m = self.path.depth(n - 1), self.folds.tests.largest
         width = depth * min(n, p) if isinstance(self.shared, Secular) else p * max(p, m)
         outputs = max(depth, len(self.task.models) * m) * max(depth, self.data.y.shape[1])
-        size = _CHUNK_ENTRIES // max(width, outputs)
+        size = _BLOCK_ENTRIES // max(width, outputs)
         runs = np.split(indices(len(sizes)), np.flatnonzero(np.diff(sizes)) + 1)
-        return [chunk for run in runs for chunk in chunks(run, size)]
+        return [block for run in runs for block in chunks(run, size)]
 
-    def _fit(self, chunk: IntArray) -> Fits:
+    def _fit(self, block: IntArray) -> Fits:
         """The cheapest way first, and then an SVD for each fold that it leaves in doubt."""
         folds, path = self.folds, self.path
-        tests = folds.tests.select(chunk).rows.reshape(len(chunk), -1)
+        tests = folds.tests.select(block).rows.reshape(len(block), -1)
         n_train = (
-            folds.n_rows - tests.shape[1] if folds.complementary else len(folds.train(chunk[0]))
+            folds.n_rows - tests.shape[1] if folds.complementary else len(folds.train(block[0]))
         )
         depth = path.depth(n_train)
         if depth == 0:
             shape = (len(self.task.models), *tests.shape, self.data.y.shape[1])
             return Fits(np.zeros(shape), np.zeros(shape[:2], dtype=bool), np.zeros(tests.shape))
-        scale, clear = self._scales(chunk)
+        scale, clear = self._scales(block)
         if self.shared is None:
-            parts = from_rows(self.data, folds.train(chunk[0]), tests[0], scale[0], depth, by_gram)
+            parts = from_rows(self.data, folds.train(block[0]), tests[0], scale[0], depth, by_gram)
         else:
             parts = self.shared.without(tests, scale, depth)
         fits = path.fit(parts)
         for i in np.flatnonzero(clear & ~fits.trusted[path.possible(n_train)].all(axis=0)):
-            train = folds.train(chunk[i])
+            train = folds.train(block[i])
             again = path.fit(from_rows(self.data, train, tests[i], scale[i], depth, by_svd))
             fits.values[:, i], fits.trusted[:, i] = again.values[:, 0], again.trusted[:, 0]
             fits.leverage[i] = again.leverage[0]
         fits.trusted[:, ~clear] = False
         return fits
 
-    def _scales(self, chunk: IntArray) -> tuple[FloatArray, BoolArray]:
+    def _scales(self, block: IntArray) -> tuple[FloatArray, BoolArray]:
         """What each fold divides the columns by, and whether its scaler is sure to agree."""
         if self.moments is None:
-            return np.ones((len(chunk), 1)), np.ones(len(chunk), dtype=bool)
-        moments = self.moments.of_folds(self.folds, chunk)
+            return np.ones((len(block), 1)), np.ones(len(block), dtype=bool)
+        moments = self.moments.of_folds(self.folds, block)
         squares = moments.squared_scales()
         clear = moments.is_constant(_CONSTANT_MARGIN) == moments.is_constant(1 / _CONSTANT_MARGIN)
         clear &= np.isfinite(squares)
