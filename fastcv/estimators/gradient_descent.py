@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastcv.arrays import Array, FloatArray
 from fastcv.blocks.workers import start_workers
+from fastcv.fold_stats import linear
 from fastcv.kernels.compiler import require_compiler
 from fastcv.models.gradient_descent.descent import (
     Problems,
@@ -21,7 +22,6 @@ from fastcv.models.gradient_descent.descent import (
     largest_eigenvalue,
     probabilities,
     warn_unstable,
-    with_intercept,
 )
 from fastcv.models.links import winners
 
@@ -85,7 +85,8 @@ class GradientDescentLogistic(ClassifierMixin, BaseEstimator):
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise ValueError("y has only one class, and logistic regression needs two or more")
-        design, counts = with_intercept(X), class_signs(codes, len(classes))
+        design = linear.design(X, np.zeros(X.shape[1]), X.shape[1] + 1)
+        counts = class_signs(codes, len(classes))
         shape = len(counts), design.shape[1]
         with start_workers(1) as workers:
             safe_rate = 8 / largest_eigenvalue(design)

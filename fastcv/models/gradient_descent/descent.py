@@ -92,12 +92,6 @@ def _walk(
     return coef, n_iter, stopped, margin, turned
 
 
-def with_intercept(X: FloatArray) -> FloatArray:
-    design = np.ones((len(X), X.shape[1] + 1))
-    design[:, :-1] = X
-    return design
-
-
 def class_signs(codes: IntArray, n_classes: int) -> Array:
     """(problems, rows): −1 where a row is in the problem's class, else 1."""
     positives = np.arange(n_classes) if n_classes > 2 else np.array([1])

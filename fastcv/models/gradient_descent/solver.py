@@ -8,6 +8,7 @@ import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, chunks, indices, row_norms
 from fastcv.errors import Declined
+from fastcv.fold_stats.linear import design
 from fastcv.fold_stats.moments import FoldMoments, Moments
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.gradient_descent.descent import (
@@ -17,7 +18,6 @@ from fastcv.models.gradient_descent.descent import (
     largest_eigenvalue,
     probabilities,
     warn_unstable,
-    with_intercept,
 )
 from fastcv.models.links import SCORES
 
@@ -52,11 +52,9 @@ class _Shared:
         self.signs = class_signs(task.target, task.n_classes)
         self.complete = task.folds.trains_on_all(task.target, task.n_classes)
         self.moments = None if scaler is None else FoldMoments(task.rows, scaler.weight)
-        self.scaler_folds = task.folds if scaler is None or scaler.folds is None else scaler.folds
         overall = self.moments.overall if self.moments else None
         self.centre, self.scale = self._scaling(overall, 1)
-        self.design = with_intercept(task.rows.X)
-        self.design -= self.centre
+        self.design = design(task.rows.X, self.centre[0, :-1], task.rows.n_columns + 1)
         self.norm = np.sqrt(largest_eigenvalue(self.design / self.scale))
         if not np.isfinite(self.norm):
             raise Declined("X is so large that its squares overflow: rescale it")
@@ -99,7 +97,7 @@ class _Shared:
 
     def _coordinates(self, chosen: IntArray) -> tuple[FloatArray, FloatArray, BoolArray]:
         """Each fold's shift from the shared centre, its scale, and whether to trust them."""
-        moments = self.moments.of_folds(self.scaler_folds, chosen) if self.moments else None
+        moments = self.moments.of_folds(self.task.folds, chosen) if self.moments else None
         mean, scale = self._scaling(moments, len(chosen))
         shift = mean - self.centre
         sound = np.asarray((np.abs(shift) <= _FARTHEST_MEAN * scale).all(axis=1))
