@@ -19,3 +19,11 @@ def test_examples_run_without_error_or_warning(page):
         if "imblearn" in block:
             pytest.importorskip("imblearn")
         exec(compile(block, page, "exec"), namespace)
+
+
+def test_the_family_to_copy_is_shown_as_it_is():
+    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    shown = re.findall(r"^<!-- (\S+) -->\n```py\n(.*?)^```", page, re.M | re.S)
+    assert len(shown) == 2
+    for path, code in shown:
+        assert code == (ROOT / "fastcv" / path).read_text("utf-8")

@@ -13,6 +13,9 @@ from fastcv.models.contract import Batch, Task
 from fastcv.steps.pipelines import Step
 from fastcv.steps.stages import Scaler, Stage, having
 
+# Five times ImageNet's. With only two rows in each, a table of rows by classes then takes 400 MB.
+_MOST_CLASSES = 5000
+
 
 class Feature(Enum):
     """What a job may ask of an engine, with the sentence for one that can't do it.
@@ -61,11 +64,13 @@ class Job:
         return next(reversed(having(Scaler, self.stages)), None)
 
     def require_room(self, width: int) -> None:
-        """Raise `MemoryError` if this many values for each held-out row can't be kept.
-
-        They are held three times: in the engine's pieces, joined, and as responses.
-        """
-        if width > 2:
+        """Refuse a job that can't keep this many values for each held-out row, even by refits."""
+        if self.n_classes > _MOST_CLASSES:
+            raise ValueError(
+                f"y has {self.n_classes:,} classes, and the limit is {_MOST_CLASSES:,}. If y holds "
+                "quantities, use a regressor; otherwise merge or drop rare classes."
+            )
+        if width > 2:  # each is held three times: in pieces, joined, and as a response
             what = f"{width:,} scores for each of {self.n_held_out:,} held-out rows"
             require_memory(24.0 * self.n_held_out * width, what)
 

@@ -15,9 +15,6 @@ from fastcv.steps.read import read_stages
 from fastcv.steps.scalers import dense_output
 from fastcv.steps.stages import Opaque, Projection, Rowwise, Sampler, Scaler, Stage, having
 
-# Five times ImageNet's. With only two rows in each, a table of rows by classes then takes 400 MB.
-_MOST_CLASSES = 5000
-
 
 def read_recipe(estimator: Any, fit_params: Mapping[str, Any], job: Job) -> Recipe:
     """`job` has what is known of the data. Of the stages that no engine models, each is opaque."""
@@ -30,11 +27,6 @@ def read_recipe(estimator: Any, fit_params: Mapping[str, Any], job: Job) -> Reci
             raise Declined(f"no fast engine handles {steps[-1].name}")
         stages = read_stages(steps, job.n_rows)
         readings = [family.recipe(stages, steps[-1], job.n_rows) for family in families]
-    if job.n_classes > _MOST_CLASSES:  # an error, as the refits' outputs would be as large
-        raise ValueError(
-            f"y has {job.n_classes:,} classes, and the limit is {_MOST_CLASSES:,}. If y holds "
-            "quantities, use a regressor; otherwise merge or drop rare classes."
-        )
     job.require_room(job.n_classes)
     recipe = min(filter(None, readings), key=lambda reading: len(reading.stages))
     recipe = _within_limits(recipe, job)

@@ -64,24 +64,20 @@ def execute(plan: Plan, consume: Consumer) -> Coverage:
 
 
 def _run_engines(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
-    status, seconds = (
-        np.full(plan.request.shape, DECLINED, np.int8),
-        np.zeros(plan.request.shape[0]),
-    )
-    engines, reason = dict.fromkeys(plan.engines), plan.reason
+    status = np.full(plan.request.shape, DECLINED, np.int8)
+    seconds, engines, reason = np.zeros(len(status)), list(plan.engines), plan.reason
     for group in plan.groups:
         started = time.perf_counter()
         try:
             _run_group(plan, group, consume, status, progress)
         except Declined as declined:
-            status[group.candidates], reason = (
-                DECLINED,
-                reason or allowed(plan.request, str(declined)),
-            )
-            continue
-        if not plan.needs.why_refit:
-            engines[group.recipe.models[0].engine] = None
+            status[group.candidates] = DECLINED
+            reason = reason or allowed(plan.request, str(declined))
+        else:
+            engines.append(group.recipe.models[0].engine)
             seconds[group.candidates] = (time.perf_counter() - started) / len(group.candidates)
+    if plan.needs.why_refit:
+        status[status == Status.SOLVED], engines = Status.RESCUE, []
     if count := np.count_nonzero(status == int(Status.NO_OPTIMUM)):
         warn(
             f"With no penalty, {count} of {status.size} training folds have no unique finite "
@@ -89,7 +85,7 @@ def _run_engines(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
             "refitted with the estimator as given, so their results depend on where its solver "
             "stops. A finite C cures this."
         )
-    engine = ", ".join(engines) or "refit"
+    engine = ", ".join(dict.fromkeys(engines)) or "refit"
     if plan.groups and status.all():  # SOLVED is 0
         reason = reason or f"the {engine} engine could not vouch for any fold"
     return Coverage(status, seconds, engine, reason)
@@ -109,12 +105,7 @@ def _run_group(
                 batch = block.batch
                 whole = len(batch.folds) == status.shape[1]
                 cells = batch.candidates if whole else np.ix_(batch.candidates, batch.folds)
-                least = status[cells] if block.training else int(refits_all) * Status.RESCUE
-                status[cells] = (
-                    np.maximum(batch.status, least)
-                    if refits_all or block.training
-                    else batch.status
-                )
+                status[cells] = np.maximum(status[cells], batch.status)
                 if not refits_all:
                     consume(block)
                 progress.reach(done := done + batch.status.size * (not block.training))
@@ -127,10 +118,7 @@ def _run_refits(plan: Plan, coverage: Coverage) -> Iterator[Refitted]:
     for fold in np.flatnonzero(left[0]).tolist() if options.journal else ():
         if options.journal and (stored := options.journal.get(f"fold {fold}")):
             left[0, fold] = False
-            yield replace(
-                Refitted.from_json(fold, stored),
-                best_params=plan.choice(0, fold, False).best_params,
-            )
+            yield Refitted.from_json(fold, stored)
     work = partial(fit_fold, plan.needs, options.error_score)
     reason = coverage.reason or "the fast engine can't vouch for these folds"
     run = partial(refit, as_oracle=coverage.as_oracle, work=work, reason=reason)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import process_routing
 
@@ -19,63 +19,64 @@ from fastcv.errors import NoFastPathError
 from fastcv.runner.chunked import never_gather
 from fastcv.runner.execute import DECLINED
 from fastcv.runner.joined import is_worth_joining, join
-from fastcv.runner.plan import Choice, Needs, Plan, allowed, make_plan
+from fastcv.runner.plan import Choice, Needs, Plan, make_plan
 from fastcv.runner.refit import warn_if_slow
-from fastcv.runner.request import Request, with_params
+from fastcv.runner.request import Request
 from fastcv.runner.scores import Scores, score_folds
 from fastcv.runner.search import Results, request_of
 from fastcv.runner.searches import candidates_of
 from fastcv.steps.parameters import kind_of
 from fastcv.tables import cut_params, take_rows
 
-_SEARCHES = {
-    f"{p}.{kind}SearchCV" for p in ("sklearn", "fastcv") for kind in ("Grid", "Randomized")
-}
+_SEARCHES = ("GridSearchCV", "RandomizedSearchCV")
 # Outer folds whose inner folds are solved together.
 _JOINED = 25
 
-Decision = tuple[dict[str, Any], Any, str, str | None]
-"""An inner search's best parameters, their oracle's, its engine, and its reason to refit."""
+
+class _Decision(NamedTuple):
+    """What one outer fold's search found. The journal keeps all but the parameters."""
+
+    params: Mapping[str, Any]
+    best: int
+    converged: Mapping[str, Any] | None
+    engine: str
+    reason: str | None
 
 
 def plan_nested_or_not(request: Request, needs: Needs) -> Plan:
     """`make_plan`. If the estimator is a search, each outer fold's is run here, on the engines."""
-    if not _is_nested(request, needs):
-        return make_plan(request, needs)
-    never_gather(request.X, "a nested search refits each outer fold")
-    search, decisions = request.estimator, _decide_each_fold(request)
-    made = [decision for decision in decisions if decision]
-    if not made:
+    search = request.estimator
+    decisions = _decide_each_fold(request) if _is_nested(request, needs) else []
+    if not (made := [decision for decision in decisions if decision]):
         return make_plan(request, needs)
     fit_params = _passed_on(search, "fit", "estimator", request.fit_params)
-
-    def choice(decision: Decision | None) -> Choice:
-        if decision is None:  # the search's own fit meets the error again, and reports it
-            return Choice(clone(search), request.fit_params, None)
-        return Choice(with_params(search.estimator, decision[0]), fit_params, *decision[1::-1])
-
-    measures = {
-        key: replace(one, params=_passed_on(search, "score", "scorer", one.params))
-        if one.spec is None and all(decisions)
-        else one
-        for key, one in needs.measures.items()
-    }
-    engines = [engine for *_, engine, _ in made if engine != "refit"]
-    reason = next((reason for *_, reason in made if reason), None)
-    choices = [choice(decision) for decision in decisions]
+    whole_search = Choice(search, {}, request.fit_params, None)
+    choices = [
+        Choice(search.estimator, one.params, fit_params, one.converged) if one else whole_search
+        for one in decisions
+    ]
+    measures = dict(needs.measures)
+    for key, measure in measures.items():
+        if measure.spec is None:
+            params = _passed_on(search, "score", "scorer", measure.params)
+            measures[key] = replace(measure, params=params)
+    engines = [one.engine for one in made if one.engine != "refit"]
+    reason = next((one.reason for one in made if one.reason), None)
     return Plan(request, replace(needs, measures=measures), (), reason, choices, engines)
 
 
 def _is_nested(request: Request, needs: Needs) -> bool:
     """Whether the estimator is a search for which its best candidate can stand in."""
     search = request.estimator
-    if kind_of(search) not in _SEARCHES or request.options.engine == "refit" or needs.why_refit:
+    package, _, name = kind_of(search).partition(".")
+    if package not in ("sklearn", "fastcv") or name not in _SEARCHES or needs.why_refit:
         return False
     by_own_score = any(measure.spec is None for measure in needs.measures.values())
     return (
         bool(search.refit)
         and not (by_own_score and search.scoring is not None)
-        and not any(request.candidates)
+        and request.options.engine != "refit"
+        and request.target is not None
         and not get_tags(search).input_tags.pairwise
     )
 
@@ -87,38 +88,37 @@ def _passed_on(search: Any, method: str, part: str, params: Any) -> Any:
     return {name: value for name, value in params.items() if name != "groups"}
 
 
-def _decide_each_fold(request: Request) -> list[Decision | None]:
-    """None where the search fails. What is in the journal is taken from there."""
-    search, journal, n_folds = request.estimator, request.options.journal, len(request.folds)
-    found: dict[int, Decision | None] = {}
+def _decide_each_fold(request: Request) -> list[_Decision | None]:
+    """None where the search has to be fitted whole. If it fails, that fit reports the error."""
+    never_gather(request.X, "a nested search refits each outer fold")
+    journal, n_folds = request.options.journal, len(request.folds)
+    found: dict[int, _Decision | None] = {}
     for fold in range(n_folds) if journal else ():
         if journal and (known := journal.get(f"search {fold}")):
-            found[fold] = candidates_of(search)[known[0]], *known[1:]
+            found[fold] = _Decision(candidates_of(request.estimator)[known[0]], *known)
     with show_progress(n_folds, request.options.progress) as progress:
         for batch in chunks(np.setdiff1d(indices(n_folds), list(found)), _JOINED):
             for fold, searched in zip(batch.tolist(), _search(request, batch), strict=True):
-                best, found[fold] = (
-                    _decide(request, *searched, not found) if searched else (0, None)
+                if searched and not found and (reason := searched[1].coverage.reason):
+                    seconds = float(searched[1].fit_time.sum()) * (n_folds - 1)
+                    warn_if_slow(seconds, searched[0].request.options, reason)
+                found[fold] = decision = searched and _attempt(
+                    _decide, request.estimator, *searched
                 )
-                if journal and (decision := found[fold]):
-                    journal.put(f"search {fold}", [best, *decision[1:]])
+                if journal and decision:
+                    journal.put(f"search {fold}", decision[1:])
                 progress.reach(len(found))
     return [found[fold] for fold in range(n_folds)]
 
 
-def _decide(request: Request, inner: Plan, scores: Scores, first: bool) -> tuple[int, Any]:
-    search, ran, candidates = request.estimator, scores.coverage, inner.request.candidates
-    try:
-        scores.report_failures(search.error_score)
-        best = int(Results(candidates, scores).best_index(search))
-    except (TypeError, ValueError, IndexError):
-        return 0, None
-    declined = (ran.status[:, 0] == DECLINED).any()
-    if ran.reason and declined and allowed(request, ran.reason) and first:
-        seconds = float(scores.fit_time.sum()) * (len(request.folds) - 1)
-        warn_if_slow(seconds, inner.request.options, ran.reason)
+def _decide(search: Any, inner: Plan, scores: Scores) -> _Decision | None:
+    ran, candidates = scores.coverage, inner.request.candidates
+    scores.report_failures(search.error_score)
+    best = int(Results(candidates, scores).best_index(search))
+    if is_classifier(inner.request.candidate(best)) != is_classifier(search):
+        return None  # scorers would still take the search for its own kind
     converged = None if ran.status[best, 0] == DECLINED else inner.recipe_of(best).converged
-    return best, (candidates[best], converged, ran.engine, ran.reason)
+    return _Decision(candidates[best], best, converged, ran.engine, ran.reason)
 
 
 def _search(request: Request, batch: IntArray) -> Iterator[tuple[Plan, Scores] | None]:
@@ -138,6 +138,7 @@ def _search(request: Request, batch: IntArray) -> Iterator[tuple[Plan, Scores] |
 
 
 def _attempt(function: Any, *arguments: Any) -> Any:
+    """None on an error that a search's own fit would meet too."""
     try:
         return function(*arguments)
     except (NoFastPathError, MemoryError, Warning):
@@ -151,7 +152,9 @@ def _inner_request(request: Request, train: IntArray) -> Request:
     params = cut_params(request.fit_params, request.folds.n_rows, train)
     inner = request_of(search, take_rows(request.X, train), take_rows(request.y, train), params)
     n_jobs = search.n_jobs if options.n_jobs is None else options.n_jobs
-    return inner.with_options(rtol=options.rtol, n_jobs=n_jobs, progress=False)
+    return inner.with_options(
+        engine=options.engine, rtol=options.rtol, n_jobs=n_jobs, progress=False
+    )
 
 
 def _inner_plan(request: Request, train: IntArray) -> Plan:

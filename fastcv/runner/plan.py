@@ -67,10 +67,11 @@ class Choice:
     """What to fit on one fold."""
 
     estimator: Any
+    params: Mapping[str, Any]
+    """To set on a copy of the estimator."""
     fit_params: Mapping[str, Any]
     converged: Mapping[str, Any] | None
-    """The parameters that make it the oracle, or None to fit it as it is."""
-    best_params: Mapping[str, Any] | None = None
+    """The parameters that then make it the oracle, or None to fit it as it is."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,10 @@ class Plan:
         if self.choices:
             return self.choices[fold]
         converged = self.recipe_of(candidate).converged if as_oracle else None
-        return Choice(self.request.candidate(candidate), self.request.fit_params, converged)
+        request = self.request
+        return Choice(
+            request.estimator, request.candidates[candidate], request.fit_params, converged
+        )
 
     def recipe_of(self, candidate: int) -> Recipe:
         return next(group.recipe for group in self.groups if candidate in group.candidates)
@@ -104,6 +108,8 @@ def make_plan(request: Request, needs: Needs, trusted: bool = False) -> Plan:
     """
     if needs.training:
         never_gather(request.X, "training scores are not worked out on its chunks")
+    if request.target and set(needs.methods) - {"predict"}:
+        _job(request, request.target).require_room(request.target.n_classes)
     if request.options.engine == "refit":
         return Plan(request, needs, reason="engine='refit' was asked for")
     groups, reasons = _group_candidates(request, needs)
@@ -131,7 +137,6 @@ def _group_candidates(request: Request, needs: Needs) -> tuple[list[Group], list
     """The groups, and why any other candidate is in none."""
     groups: list[Group] = []
     reasons, estimator, target_of = [], request.estimator, _targets(request)
-    features = [Feature.CHUNKS] * is_chunked(request.X)
     for number, params in enumerate(request.candidates):
         last = groups[-1] if groups and groups[-1].candidates[-1] == number - 1 else None
         moves_along = last is not None and _only_moves_along(last, request, params)
@@ -142,14 +147,7 @@ def _group_candidates(request: Request, needs: Needs) -> tuple[list[Group], list
             estimator = request.candidate(number) if params else request.estimator
         try:
             target = last.target if last and moves_along else target_of(estimator)
-            job = Job(
-                features,
-                (),
-                request.folds.n_rows,
-                target.n_classes if target else 0,
-                len(request.folds.tests.rows),
-            )
-            recipe = read_recipe(estimator, request.fit_params, job)
+            recipe = read_recipe(estimator, request.fit_params, _job(request, target))
             if target is None:
                 raise Declined("fast engines need y to be one column of labels, or finite numbers")
             if not moves_along:
@@ -166,6 +164,11 @@ def _group_candidates(request: Request, needs: Needs) -> tuple[list[Group], list
         else:
             groups.append(Group([number], recipe, target, shared))
     return groups, reasons
+
+
+def _job(request: Request, target: Target | None) -> Job:
+    features, folds = [Feature.CHUNKS] * is_chunked(request.X), request.folds
+    return Job(features, (), folds.n_rows, target.n_classes if target else 0, len(folds.tests.rows))
 
 
 def _targets(request: Request) -> Callable[[Any], Target | None]:

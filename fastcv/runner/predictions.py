@@ -84,8 +84,11 @@ def collect(plan: Plan) -> Collected:
         assert target is not None
         patches = [(tests.starts[f], aligned(target, method, one)) for f, one in refits.items()]
         link[method] = partial(_patched, found.link.get(method), patches, len(tests.rows))
-    chosen = {fold: dict(one.best_params) for fold, one in refits.items() if one.best_params}
-    best_params = [chosen.get(fold) for fold in range(len(tests))] if chosen else None
+    chosen = {fold: one.best_params for fold, one in refits.items()}
+    chosen |= {
+        f: dict(one.params) for f, one in enumerate(plan.choices) if one.params and fitted[f]
+    }
+    best_params = [chosen.get(fold) for fold in range(len(tests))] if any(chosen.values()) else None
     responses = Responses(found.values, link)
     rest = scores, best_params, found.leverage, found.influence
     return Collected(found.coverage, responses, fitted, *rest)

@@ -22,7 +22,7 @@ from fastcv.arrays import BoolArray, IntArray
 from fastcv.errors import SlowPathWarning, warn
 from fastcv.runner.chunked import never_gather
 from fastcv.runner.plan import Choice, Needs, Plan
-from fastcv.runner.request import Options
+from fastcv.runner.request import Options, with_params
 from fastcv.runner.scorers import Replay, run_scorer
 from fastcv.tables import count_rows, cut_params, in_double_precision, take_rows
 
@@ -35,6 +35,8 @@ class Fit:
 
     candidate: int
     fold: int
+    estimator: Any
+    """A fresh one."""
     choice: Choice
     X: Any
     y: Any
@@ -71,7 +73,7 @@ class Refitted:
 
 def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
     result, started = Refitted(fit.candidate, fit.fold), time.perf_counter()
-    estimator, converged = fit.choice.estimator, fit.choice.converged or {}
+    estimator, converged = fit.estimator, fit.choice.converged or {}
     as_given = {name: estimator.get_params()[name] for name in converged if needs.estimators}
     if converged:
         estimator.set_params(**converged)
@@ -91,7 +93,7 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
         if error_score == "raise" or (fitted and error_score is not None):
             raise
         result.failure, result.fit_time = traceback.format_exc(), time.perf_counter() - started
-    result.best_params = fit.choice.best_params or getattr(estimator, "best_params_", None)
+    result.best_params = getattr(estimator, "best_params_", None)
     if needs.estimators:
         result.estimator = estimator.set_params(**as_given) if as_given else estimator
     return result
@@ -99,7 +101,7 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
 
 def _split(fit: Fit, rows: IntArray) -> tuple[Any, Any]:
     """X and y of some rows. A precomputed kernel has a column for each training row."""
-    X, estimator = fit.X, fit.choice.estimator
+    X, estimator = fit.X, fit.estimator
     if not (hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise):
         return take_rows(X, rows), take_rows(fit.y, rows)
     if not hasattr(X, "shape"):
@@ -116,7 +118,7 @@ def _score(
     needs: Needs, error_score: Any, fit: Fit, rows: IntArray, X: Any, y: Any
 ) -> dict[str, Any]:
     """Each scorer runs alone. scikit-learn's own sharing mixes up their positive classes."""
-    estimator = fit.choice.estimator
+    estimator = fit.estimator
     stand_ins = _stand_ins(estimator, X, needs) if len(needs.measures) > 1 else {}
     scores: dict[str, Any] = {}
     for key, measure in needs.measures.items():
@@ -175,7 +177,8 @@ def refit(
         candidate, fold = divmod(cell, len(folds))
         choice = plan.choice(candidate, fold, as_oracle[candidate, fold])
         X = request.X if choice.converged is None else in_float64()
-        return Fit(candidate, fold, choice, X, request.y, folds.train(fold), folds.tests[fold])
+        data = X, request.y, folds.train(fold), folds.tests[fold]
+        return Fit(candidate, fold, with_params(choice.estimator, choice.params), choice, *data)
 
     jobs = (delayed(_timed)(work, fit(cell)) for cell in cells.tolist())
     for done, (seconds, result) in enumerate(_parallel(request.options)(jobs)):

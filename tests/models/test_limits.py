@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier
 from sklearn.neighbors import KNeighborsClassifier
@@ -63,3 +64,9 @@ def test_leave_one_out_makes_no_table_of_folds_by_classes():
         assert tracemalloc.get_traced_memory()[1] < 100e6
     finally:
         tracemalloc.stop()
+
+
+def test_the_class_limit_holds_for_refitted_probabilities():
+    labels = np.arange(20_000) // 2
+    with pytest.raises(ValueError, match="10,000 classes, and the limit is 5,000"):
+        evaluate(DummyClassifier(), labels[:, None], labels, cv=2)
