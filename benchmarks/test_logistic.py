@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 import fastcv
 from benchmarks import peers
 from tests.cases import strengths
-from tests.naive import strength
+from tests.naive import converged, strength
 
 SCALED = make_pipeline(StandardScaler(), LogisticRegression())
 SPLITTERS = {
@@ -65,6 +65,27 @@ def test_against_the_loop(race, load, folds, name):
         lambda: fastcv.cross_val_score(model, X, y, cv=cv),
         lambda: peers.loop(model, X, y, cv),
         lambda _: peers.verified_gap(model, X, y, checked, cv=cv),
+    )
+
+
+def test_training_scores(race, load):
+    (X, y), model, cv = load("100,000 × 50"), LogisticRegression(), SPLITTERS["10×10-fold"]
+
+    def call(training):
+        return fastcv.cross_validate(model, X, y, cv=cv, return_train_score=training)
+
+    def error(result):
+        train, _ = next(cv.split(X, y))
+        fit = converged(model).fit(X[train], y[train])
+        return abs(result["train_score"][0] - fit.score(X[train], y[train]))
+
+    race(
+        "10×10-fold with training scores, 100,000 × 50",
+        lambda: call(True),
+        lambda: peers.Peer(
+            "the same without", peers.best_seconds(lambda: call(False)), unit="times"
+        ),
+        error,
     )
 
 

@@ -76,7 +76,7 @@ class Job:
 
     def beyond(self, *handled: Feature) -> Feature | None:
         """A feature of the job that is not among these."""
-        return next((f for f in Feature if f in self.features and f not in handled), None)
+        return next((feature for feature in self.features if feature not in handled), None)
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ def _opaque(recipe: Recipe, chosen: Sequence[Stage], reason: str) -> Recipe:
 
 def obstacle(recipe: Recipe, job: Job) -> str | None:
     """Why the recipe's engine can't take it on this data, as a sentence for the user."""
-    job = replace(job, stages=recipe.stages, features={*job.features, *_features(recipe)})
+    job = replace(job, stages=recipe.stages, features=[*job.features, *_features(recipe)])
     if having(Opaque, recipe.stages) and Feature.SCALER_THEN_SAMPLER in job.features:
         return Feature.SCALER_THEN_SAMPLER.value
     model = recipe.models[0]
@@ -76,12 +76,12 @@ def obstacle(recipe: Recipe, job: Job) -> str | None:
 def _features(recipe: Recipe) -> list[Feature]:
     effects = [type(stage) for stage in recipe.stages if not isinstance(stage, Rowwise)]
     scalers = having(Scaler, recipe.stages)
-    asked = {
-        Feature.WEIGHTS: recipe.weight is not None,
-        Feature.STANDARD_SCALER: any(scaler.is_standard for scaler in scalers),
-        Feature.ANY_SCALER: not all(scaler.is_standard for scaler in scalers),
-        Feature.SCALER_WEIGHTS: any(scaler.weight is not None for scaler in scalers),
-        Feature.SCALER_THEN_SAMPLER: Sampler in effects[1:],
-        Feature.PROJECTION: Projection in effects,
-    }
-    return [feature for feature, present in asked.items() if present]
+    asked = (
+        (Feature.WEIGHTS, recipe.weight is not None),
+        (Feature.STANDARD_SCALER, any(scaler.is_standard for scaler in scalers)),
+        (Feature.ANY_SCALER, not all(scaler.is_standard for scaler in scalers)),
+        (Feature.SCALER_WEIGHTS, any(scaler.weight is not None for scaler in scalers)),
+        (Feature.SCALER_THEN_SAMPLER, Sampler in effects[1:]),
+        (Feature.PROJECTION, Projection in effects),
+    )
+    return [feature for feature, present in asked if present]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -16,6 +17,7 @@ from fastcv.arrays import IntArray, chunks, indices
 from fastcv.blocks.progress import show_progress
 from fastcv.compat.versions import routing_enabled
 from fastcv.errors import NoFastPathError
+from fastcv.runner.arguments import read_request
 from fastcv.runner.chunked import never_gather
 from fastcv.runner.execute import DECLINED
 from fastcv.runner.joined import is_worth_joining, join
@@ -115,7 +117,8 @@ def _decide(search: Any, inner: Plan, scores: Scores) -> _Decision | None:
     ran, candidates = scores.coverage, inner.request.candidates
     scores.report_failures(search.error_score)
     best = int(Results(candidates, scores).best_index(search))
-    if is_classifier(inner.request.candidate(best)) != is_classifier(search):
+    swaps = any(hasattr(value, "fit") for value in candidates[best].values())
+    if swaps and is_classifier(inner.request.candidate(best)) != is_classifier(search):
         return None  # scorers would still take the search for its own kind
     converged = None if ran.status[best, 0] == DECLINED else inner.recipe_of(best).converged
     return _Decision(candidates[best], best, converged, ran.engine, ran.reason)
@@ -147,26 +150,27 @@ def _attempt(function: Any, *arguments: Any) -> Any:
         return None
 
 
-def _inner_request(request: Request, train: IntArray) -> Request:
+def _inner_plan(request: Request, train: IntArray) -> Plan:
     search, options = clone(request.estimator), request.options
     params = cut_params(request.fit_params, request.folds.n_rows, train)
     inner = request_of(search, take_rows(request.X, train), take_rows(request.y, train), params)
     n_jobs = search.n_jobs if options.n_jobs is None else options.n_jobs
-    return inner.with_options(
+    inner = inner.with_options(
         engine=options.engine, rtol=options.rtol, n_jobs=n_jobs, progress=False
     )
-
-
-def _inner_plan(request: Request, train: IntArray) -> Plan:
-    inner = _inner_request(request, train)
-    training = request.estimator.return_train_score
-    return make_plan(inner, Needs(measures=inner.measures, training=training))
+    return make_plan(inner, Needs(measures=inner.measures, training=search.return_train_score))
 
 
 def _search_joined(
     request: Request, first: Plan, trains: Sequence[IntArray]
 ) -> list[tuple[Plan, Scores]]:
-    parts = [first.request.folds, *(_inner_request(request, rows).folds for rows in trains[1:])]
+    search, parts = request.estimator, [first.request.folds]
+    for rows in trains[1:]:
+        data, cv = (
+            (take_rows(request.X, rows), take_rows(request.y, rows)),
+            copy.deepcopy(search.cv),
+        )
+        parts.append(read_request(type(search).__name__, search.estimator, *data, cv=cv).folds)
     folds = join(parts, trains, request.folds.n_rows)
     whole = replace(first.request, X=request.X, y=request.y, target=request.target, folds=folds)
     plan = make_plan(whole, first.needs)

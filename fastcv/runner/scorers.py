@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
+import functools
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -14,6 +16,7 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics import (
     accuracy_score,
     check_scoring,
+    get_scorer,
     get_scorer_names,
     make_scorer,
     multilabel_confusion_matrix,
@@ -29,6 +32,8 @@ from fastcv.runner.target import Target
 
 SINGLE = "score"
 """The key of a metric that was not given one."""
+
+_named_scorer = functools.cache(get_scorer)  # each look-up would be a twentieth of a small call
 
 
 @dataclass(frozen=True)
@@ -74,8 +79,10 @@ def one_metric(caller: str, scoring: Any) -> dict[str, Any]:
 
 
 def _measure(estimator: Any, spec: Any, target: Target | None, alone: bool) -> Measure:
-    if not isinstance(spec, str) or spec in get_scorer_names():
+    if not isinstance(spec, str):
         scorer = check_scoring(estimator, scoring=spec)
+    elif spec in get_scorer_names():
+        scorer = copy.copy(_named_scorer(spec))
     elif spec in METRICS:
         scorer = _own_scorer(spec, target)
     else:
