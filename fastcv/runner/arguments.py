@@ -43,7 +43,7 @@ def read_request(
 ) -> Request:
     """`caller` is the drop-in that routes metadata, if any. `seed` is for a `cv` string."""
     routes = caller is not None and routing_enabled()
-    _check(estimator, options.get("error_score"), groups if routes else None)
+    _check(estimator, options.get("error_score", 0) if caller else 0, groups if routes else None)
     check_layout(X)
     y, groups = in_memory(y), in_memory(groups)
     check_lengths(X, y=y, groups=groups)
@@ -75,7 +75,7 @@ def read_request(
 def _check(estimator: Any, error_score: Any, unrouted_groups: Any) -> None:
     if not hasattr(estimator, "fit") or isinstance(estimator, type):
         raise TypeError(f"model must be an estimator instance with a fit method, got {estimator!r}")
-    if not (isinstance(error_score, Real | None) or error_score == "raise"):
+    if not (isinstance(error_score, Real) or error_score == "raise"):
         raise ValueError(f"error_score must be 'raise' or a number, got {error_score!r}")
     if unrouted_groups is not None:
         raise ValueError(

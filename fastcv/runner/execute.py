@@ -83,7 +83,7 @@ def _run_engines(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
             f"With no penalty, {count} of {status.size} training folds have no unique finite "
             "optimum, as their classes are separable or their columns collinear. They are "
             "refitted with the estimator as given, so their results depend on where its solver "
-            "stops. A finite C cures this."
+            "stops. A penalty cures this."
         )
     engine = ", ".join(dict.fromkeys(engines)) or "refit"
     if plan.groups and status.all():  # SOLVED is 0

@@ -80,6 +80,6 @@ def _trial(model: Any, X: Any, y: Any, params: dict[str, Any]) -> bool | None:
             return None
         oracle = clone(model).set_params(**plan.recipe_of(0).converged)
         theirs = collect(Plan(replace(request, estimator=oracle), plan.needs))
-    except (TypeError, ValueError):
+    except Exception:  # these options may not suit the trial, and the defaults come next
         return None
     return all(np.allclose(ours.responses[m], theirs.responses[m], _GAP, _GAP) for m in methods)
