@@ -15,9 +15,6 @@ from fastcv.steps.read import read_stages
 from fastcv.steps.scalers import dense_output
 from fastcv.steps.stages import Opaque, Projection, Rowwise, Sampler, Scaler, Stage, having
 
-# Five times ImageNet's. With only two rows in each, a table of rows by classes then takes 400 MB.
-_MOST_CLASSES = 5000
-
 
 def read_recipe(estimator: Any, fit_params: Mapping[str, Any], job: Job) -> Recipe:
     """`job` has what is known of the data. Of the stages that no engine models, each is opaque."""
@@ -30,11 +27,6 @@ def read_recipe(estimator: Any, fit_params: Mapping[str, Any], job: Job) -> Reci
             raise Declined(f"no fast engine handles {steps[-1].name}")
         stages = read_stages(steps, job.n_rows)
         readings = [family.recipe(stages, steps[-1], job.n_rows) for family in families]
-    if job.n_classes > _MOST_CLASSES:  # an error, as the refits' outputs would be as large
-        raise ValueError(
-            f"y has {job.n_classes:,} classes, and the limit is {_MOST_CLASSES:,}. If y holds "
-            "quantities, use a regressor; otherwise merge or drop rare classes."
-        )
     job.require_room(job.n_classes)
     recipe = min(filter(None, readings), key=lambda reading: len(reading.stages))
     recipe = _within_limits(recipe, job)
@@ -69,7 +61,7 @@ def _opaque(recipe: Recipe, chosen: Sequence[Stage], reason: str) -> Recipe:
 
 def obstacle(recipe: Recipe, job: Job) -> str | None:
     """Why the recipe's engine can't take it on this data, as a sentence for the user."""
-    job = replace(job, stages=recipe.stages, features={*job.features, *_features(recipe)})
+    job = replace(job, stages=recipe.stages, features=[*job.features, *_features(recipe)])
     if having(Opaque, recipe.stages) and Feature.SCALER_THEN_SAMPLER in job.features:
         return Feature.SCALER_THEN_SAMPLER.value
     model = recipe.models[0]
@@ -84,12 +76,12 @@ def obstacle(recipe: Recipe, job: Job) -> str | None:
 def _features(recipe: Recipe) -> list[Feature]:
     effects = [type(stage) for stage in recipe.stages if not isinstance(stage, Rowwise)]
     scalers = having(Scaler, recipe.stages)
-    asked = {
-        Feature.WEIGHTS: recipe.weight is not None,
-        Feature.STANDARD_SCALER: any(scaler.is_standard for scaler in scalers),
-        Feature.ANY_SCALER: not all(scaler.is_standard for scaler in scalers),
-        Feature.SCALER_WEIGHTS: any(scaler.weight is not None for scaler in scalers),
-        Feature.SCALER_THEN_SAMPLER: Sampler in effects[1:],
-        Feature.PROJECTION: Projection in effects,
-    }
-    return [feature for feature, present in asked.items() if present]
+    asked = (
+        (Feature.WEIGHTS, recipe.weight is not None),
+        (Feature.STANDARD_SCALER, any(scaler.is_standard for scaler in scalers)),
+        (Feature.ANY_SCALER, not all(scaler.is_standard for scaler in scalers)),
+        (Feature.SCALER_WEIGHTS, any(scaler.weight is not None for scaler in scalers)),
+        (Feature.SCALER_THEN_SAMPLER, Sampler in effects[1:]),
+        (Feature.PROJECTION, Projection in effects),
+    )
+    return [feature for feature, present in asked if present]
