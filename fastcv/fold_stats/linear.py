@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ from fastcv.kernels import batched, columns
 
 # From this size on, LAPACK's blocked factorisation beats the kernel's plain loops.
 _LAPACK_SIZE = 150
+# Rows whose centred copy is still in cache when it is multiplied.
+_BLOCK_ROWS = 2048
 
 
 def design(X: FloatArray, centre: FloatArray, size: int) -> FloatArray:
@@ -39,9 +42,31 @@ class Coefficients:
     values: FloatArray
     """(candidates, folds, outputs, coefficients)."""
 
+    @classmethod
+    def side_by_side(cls, parts: Sequence[Coefficients], centre: FloatArray) -> Coefficients:
+        """The outputs of several models as those of one, which has this centre and an intercept."""
+        moved = []
+        for part in parts:
+            slopes, intercept = np.split(part.values, [len(centre)], axis=-1)
+            at_centre = slopes @ (centre - part.centre) + intercept.sum(axis=-1)
+            moved.append(np.concatenate([slopes, at_centre[..., None]], axis=-1))
+        return cls(centre, np.concatenate(moved, axis=2))
+
     def responses(self, rows: Rows, lists: Segments, chosen: IntArray) -> FloatArray:
-        """(candidates, listed rows, outputs), with a list for each of the `chosen` folds."""
-        return np.array([responses(rows, lists, self.centre, own[chosen]) for own in self.values])
+        """(candidates, listed rows, outputs), with a list for each of the `chosen` folds.
+
+        The lists are long, so one product on all rows is quicker than a pass over each list.
+        """
+        coefs = self.values[:, chosen]
+        flat = coefs.reshape(-1, coefs.shape[3])
+        (every,) = rows.each_row(_products, [], self.centre, flat, cost=flat.size, size=_BLOCK_ROWS)
+        every = every.reshape(*coefs.shape[:3], rows.n_rows)
+        parts = [every[:, fold].take(lists[fold], axis=2) for fold in range(len(lists))]
+        return np.ascontiguousarray(np.concatenate(parts, axis=2).transpose(0, 2, 1))
+
+
+def _products(X: FloatArray, centre: FloatArray, coefs: FloatArray) -> tuple[FloatArray]:
+    return (coefs @ design(X, centre, coefs.shape[1]).T,)
 
 
 def whiteners(matrices: FloatArray) -> FloatArray:

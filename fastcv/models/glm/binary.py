@@ -9,7 +9,6 @@ from scipy.special import expit
 
 from fastcv.arrays import Array, FloatArray, IntArray, Segments
 from fastcv.blocks.rows import Sums
-from fastcv.fold_stats.linear import responses
 from fastcv.models.glm.kernels import logistic, tensor
 from fastcv.models.glm.problem import EXP_COST, Problem, RowTerms
 
@@ -70,9 +69,6 @@ class Binary(Problem):
     def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:
         reach = base.reach[rows]
         return base.residuals[rows] * reach / (1 - base.curvatures[rows] * reach**2)
-
-    def logits(self, lists: Segments, coefs: FloatArray) -> FloatArray:
-        return responses(self.rows, lists, self.centre, coefs[:, None])[:, 0]
 
 
 def skews(logits: FloatArray, curvatures: FloatArray) -> FloatArray:

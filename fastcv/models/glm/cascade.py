@@ -22,8 +22,9 @@ def settle_folds(solution: Solution, fittable: BoolArray) -> None:
     """Find the logit of every held-out row, each within `rtol` of a converged refit."""
     base, folds = solution.base, solution.folds
     pending = np.flatnonzero(fittable)
-    shortcuts = [newton_step, third_order_step, batched_descent] if folds.complementary else []
-    for tier in (*shortcuts, full_newton):
+    # The first two tiers find held-out logits only. Scoring all rows costs more than they save.
+    local = [newton_step, third_order_step] if solution.coefs is None else []
+    for tier in [*local, batched_descent, full_newton] if folds.complementary else [full_newton]:
         if len(pending):
             tier(solution, pending)
             pending = pending[solution.status[pending] != Status.SOLVED]

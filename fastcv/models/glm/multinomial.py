@@ -12,7 +12,7 @@ import numpy as np
 
 from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices, row_norms
 from fastcv.blocks.rows import Sums, add_up
-from fastcv.fold_stats.linear import design, responses
+from fastcv.fold_stats.linear import design
 from fastcv.models.glm.kernels import softmax, tensor
 from fastcv.models.glm.problem import EXP_COST, Problem, RowTerms
 from fastcv.models.links import probabilities
@@ -38,7 +38,7 @@ class Multinomial(Problem):
     def skew_cost(self) -> float:
         return len(self.contrasts) * tensor.row_cost(self.size)
 
-    def _by_class(self, coefs: FloatArray) -> FloatArray:
+    def by_output(self, coefs: FloatArray) -> FloatArray:
         return self.contrasts @ coefs.reshape(len(coefs), self.penalty.n_outputs, self.width)
 
     def _by_contrast(self, values: FloatArray) -> FloatArray:
@@ -53,7 +53,7 @@ class Multinomial(Problem):
 
     def newton_terms(self, lists: Segments | None, coefs: FloatArray, scales: FloatArray) -> Sums:
         cost = self.size**2 + 20 * self.size + 4 * EXP_COST * len(self.contrasts)
-        arguments = [self.codes, self.weight], self.centre, self._by_class(coefs), scales
+        arguments = [self.codes, self.weight], self.centre, self.by_output(coefs), scales
         loss, gradient, hessian = self.rows.sum_lists(
             softmax.newton_terms, lists, *arguments, cost=cost
         )
@@ -67,7 +67,7 @@ class Multinomial(Problem):
     def row_terms(self, coef: FloatArray, whitener: FloatArray) -> RowTerms:
         by_class = self._class_whitener(whitener)
         roots = np.asarray(np.linalg.qr(by_class.transpose(0, 2, 1), mode="r")).transpose(0, 2, 1)
-        arguments = self.centre, self._by_class(coef[None])[0], roots
+        arguments = self.centre, self.by_output(coef[None])[0], roots
         logits, reach = self.rows.stack(_logits_and_reach, [], *arguments, cost=2 * roots.size)
         shares = probabilities(self.blanked(slice(None), logits)) * self.weight[:, None]
         curvatures = shares.T.copy()
@@ -84,7 +84,7 @@ class Multinomial(Problem):
         coefs: FloatArray,
         band: tuple[float, float],
     ) -> Sums:
-        by_class = self._by_class(coefs).reshape(-1, self.width)
+        by_class = self.by_output(coefs).reshape(-1, self.width)
         gradients, drift = self.rows.sum(
             softmax.fold_gradients,
             [self.codes, self.weight, base.curvatures, base.reach, holders[0]],
@@ -112,9 +112,6 @@ class Multinomial(Problem):
 
     def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:
         return row_norms(base.residuals[rows]) * base.reach[rows] / 2
-
-    def logits(self, lists: Segments, coefs: FloatArray) -> FloatArray:
-        return responses(self.rows, lists, self.centre, self._by_class(coefs))
 
 
 def _to_residuals(shares: FloatArray, codes: IntArray) -> FloatArray:

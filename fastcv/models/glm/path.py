@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray
 from fastcv.blocks.rows import Rows
 from fastcv.errors import warn
+from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.fold_stats.scales import FoldScales
 from fastcv.models.contract import Task
@@ -49,11 +51,11 @@ class Labels:
         return kind(rows, self.codes, weight, centre, penalty, self.class_scales)
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     logits: FloatArray
     status: Array
     influence: FloatArray
+    coefficients: Coefficients | None = None
 
 
 def solve_path(task: Task, labels: Labels, models: Sequence[Logistic]) -> Iterator[Outcome]:
@@ -65,10 +67,12 @@ def solve_path(task: Task, labels: Labels, models: Sequence[Logistic]) -> Iterat
         neighbour = None if solution is None else solution.base
         base = base or fit_all_rows(problem, neighbour, are_large(task.folds))
         optima = {} if solution is None else solution.optima
-        solution = Solution(base, task.folds, task.rtol, task.progress, optima)
+        solution = Solution(base, task, optima)
         settle_folds(solution, labels.fittable)
         influence = solution.influence() if task.wants_influence else np.zeros(len(task.folds))
-        yield Outcome(solution.logits, solution.status, influence)
+        coefs = None if solution.coefs is None else problem.by_output(solution.coefs)[None]
+        wanted = None if coefs is None else Coefficients(problem.centre, coefs)
+        yield Outcome(solution.logits, solution.status, influence, wanted)
 
 
 def balanced(task: Task, labels: Labels, counted: FloatArray) -> list[Labels]:
@@ -87,7 +91,8 @@ def balanced(task: Task, labels: Labels, counted: FloatArray) -> list[Labels]:
     fittable, by_fold = labels.fittable & (totals > 1e-6 * overall).all(axis=1), factors(totals)
     if lacking := np.count_nonzero(labels.fittable & ~fittable):
         warn(f"In {lacking} training folds a class has next to no weight, and can't be balanced.")
-    if n_classes == 2 and folds.complementary and folds.tests.single_rows:
+    one_out = folds.complementary and folds.tests.single_rows
+    if n_classes == 2 and one_out and not task.wants_coefficients:
         held_out = folds.tests.rows
         kinds = np.where(counted[held_out] > 0, codes[held_out], -1)
         groups = [group for kind in (-1, 0, 1) if (group := fittable & (kinds == kind)).any()]

@@ -17,7 +17,7 @@ import numpy as np
 
 from fastcv.arrays import Array, FloatArray, IntArray, Segments
 from fastcv.blocks.rows import Rows, Sums
-from fastcv.fold_stats.linear import design
+from fastcv.fold_stats.linear import design, responses
 from fastcv.fold_stats.scales import FoldScales
 
 # One exp and the arithmetic around it, in the multiply-adds of a product that take as long.
@@ -150,6 +150,11 @@ class Problem(ABC):
     ) -> tuple[FloatArray, FloatArray]:
         """Each row's gradient, and V (rows, rank, size) such that VᵀV is its whitened Hessian."""
 
-    @abstractmethod
+    def by_output(self, coefs: FloatArray) -> FloatArray:
+        """(count, logits of a row, width): the coefficients of each logit."""
+        return coefs[:, None]
+
     def logits(self, lists: Segments, coefs: FloatArray) -> FloatArray:
         """The logits of each listed row under its own list's coefficients."""
+        values = responses(self.rows, lists, self.centre, self.by_output(coefs))
+        return values[:, 0] if values.shape[1] == 1 else values

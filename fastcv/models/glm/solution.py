@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, as_run, chunks
-from fastcv.blocks.progress import Progress
 from fastcv.folds.folds import Folds
-from fastcv.models.contract import Status
+from fastcv.models.contract import Status, Task
 from fastcv.models.glm.base import Base
 
 # The part of the tolerance that the bounds may use. The rest is for rounding, here and in a refit.
@@ -59,13 +59,14 @@ def over_classes(logits: FloatArray, extreme: Callable[..., FloatArray]) -> Floa
 
 
 class Solution:
-    def __init__(
-        self, base: Base, folds: Folds, rtol: float, progress: Progress, optima: Optima
-    ) -> None:
-        self.base, self.folds, self.rtol, self.progress = base, folds, rtol, progress
+    def __init__(self, base: Base, task: Task, optima: Optima) -> None:
+        folds = task.folds
+        self.base, self.folds, self.rtol, self.progress = base, folds, task.rtol, task.progress
         self.optima, tests = optima, folds.tests
         self.logits = np.zeros((len(tests.rows), *base.logits.shape[1:]))
         self.status = np.full(len(folds), Status.RESCUE, dtype=np.int8)
+        self.coefs = np.zeros((len(folds), len(base.coef))) if task.wants_coefficients else None
+        """If they are wanted, the tolerance holds on every row."""
         self.starts: dict[int, FloatArray] = {}
         """Coefficients that descent reached but could not prove, by fold."""
 
@@ -75,11 +76,20 @@ class Solution:
             over_classes(self.logits - self.base.logits[tests.rows], np.max), np.maximum
         )
 
+    @cached_property
+    def _extremes(self) -> list[tuple[float, float]]:
+        """A reach and a logit that allow no more than any row does, and a pair for wild rows."""
+        reach = self.base.reach
+        if (tame := reach <= _WILD_REACH * self.base.widest_reach).all():
+            return [(reach.max(), 0.0)]
+        least = (over_classes(self.base.logits[~tame], np.min) / reach[~tame]).min()
+        return [(reach[tame].max(), 0.0), (reach.max(), least * reach.max())]
+
     def allowed_distance(self, chosen: IntArray, moved: FloatArray) -> FloatArray:
-        """The least that any held-out row of each fold allows, or a bound on that."""
+        """The least that any row asked of each fold allows, or a bound on that."""
         base = self.base
-        if are_large(self.folds) and (reach := base.reach.max()) <= _WILD_REACH * base.widest_reach:
-            return allowed_distance(self.rtol, reach, 0.0, moved)
+        if self.coefs is not None or (are_large(self.folds) and len(self._extremes) == 1):
+            return np.min([allowed_distance(self.rtol, *row, moved) for row in self._extremes], 0)
         own = self.folds.tests.select(chosen)
         logits = over_classes(base.logits[own.rows], np.min)
         by_row = allowed_distance(self.rtol, base.reach[own.rows], logits, own.spread(moved))
@@ -108,6 +118,8 @@ class Solution:
             self.settle(chosen[proved], logits[self.folds.tests.select(chosen).spread(proved)])
 
     def settle_at(self, chosen: IntArray, coefs: FloatArray) -> None:
+        if self.coefs is not None:
+            self.coefs[chosen] = coefs
         if len(chosen):
             self.settle(chosen, self.base.problem.logits(self.folds.tests.select(chosen), coefs))
 

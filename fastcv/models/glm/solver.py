@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +15,8 @@ from fastcv.blocks.progress import Progress
 from fastcv.blocks.rows import Rows
 from fastcv.compat.versions import BALANCED_COUNTS_WEIGHTS
 from fastcv.errors import Declined
+from fastcv.fold_stats.linear import Coefficients
+from fastcv.fold_stats.moments import robust_centre
 from fastcv.fold_stats.scales import FoldScales, fold_scales
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.glm import path, wide
@@ -39,9 +42,7 @@ def solve(task: Task) -> Iterator[Batch]:
 
     def fit(codes: IntArray) -> Generator[Outcome, None, None]:
         if codes.min() == codes.max():  # an output code that is the same for every class
-            constant = np.full(len(folds.tests.rows), 2.0 * codes[0] - 1.0)
-            outcome = Outcome(constant, Status.RESCUE * ~fittable, np.zeros(len(folds)))
-            yield from [outcome] * len(models)
+            yield from [_constant(task, 2.0 * codes[0] - 1.0, fittable)] * len(models)
             return
         groups = _labels(task, strategy, codes, scales, fittable)
         paths = zip(*(solver(task, labels, models) for labels in groups), strict=True)
@@ -55,15 +56,24 @@ def solve(task: Task) -> Iterator[Batch]:
             if candidate == order[-1]:
                 one.close()  # frees what it holds for each row
             progress.advance(len(folds) // n_fits if n_fits > 1 else 0)
-        logits = np.column_stack([o.logits for o in outcomes]) if n_fits > 1 else outcomes[0].logits
-        status = np.max([outcome.status for outcome in outcomes], axis=0)
-        influence = (
-            np.max([o.influence for o in outcomes], axis=0) if task.wants_influence else None
-        )
-        everyone = indices(len(folds))
-        yield Batch(
-            np.array([candidate]), everyone, logits[None], strategy.link, status[None], influence
-        )
+        logits, status, influence, coefs = _joined(task, outcomes) if n_fits > 1 else outcomes[0]
+        cells = np.array([candidate]), indices(len(folds))
+        yield Batch(*cells, logits[None], strategy.link, status[None], influence, None, coefs)
+
+
+def _constant(task: Task, logit: float, fittable: BoolArray) -> Outcome:
+    folds, p = task.folds, task.rows.n_columns
+    coefs = np.broadcast_to(np.append(np.zeros(p), logit), (1, len(folds), 1, p + 1))
+    wanted = Coefficients(np.zeros(p), coefs) if task.wants_coefficients else None
+    logits = np.full(len(folds.tests.rows), logit)
+    return Outcome(logits, Status.RESCUE * ~fittable, np.zeros(len(folds)), wanted)
+
+
+def _joined(task: Task, outcomes: Sequence[Outcome]) -> Outcome:
+    """A strategy's fits, side by side."""
+    logits, status, influence, parts = zip(*outcomes, strict=True)
+    coefs = parts[0] and Coefficients.side_by_side(parts, robust_centre(task.rows, task.weight))
+    return Outcome(np.column_stack(logits), np.max(status, 0), reduce(np.maximum, influence), coefs)
 
 
 def _in_row_space(task: Task, loosest: Logistic) -> Task:

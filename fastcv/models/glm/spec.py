@@ -15,14 +15,7 @@ from fastcv.arrays import FloatArray
 from fastcv.compat.logistic import penalty_of
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
-from fastcv.models.family import (
-    AS_A_PENALTY,
-    Feature,
-    Job,
-    Model,
-    Recipe,
-    unabsorbed_shift,
-)
+from fastcv.models.family import AS_A_PENALTY, Feature, Job, Model, Recipe, unabsorbed_shift
 from fastcv.steps.parameters import check_parameters, check_runs_to_convergence, kind_of
 from fastcv.steps.pipelines import Step, flatten
 from fastcv.steps.read import read_stages
@@ -110,8 +103,10 @@ class Logistic(Model):
             return "the scaler inside the multiclass strategy can't be fitted outside it"
         if Feature.CHUNKS in job.features and job.n_classes > 2:
             return f"logistic regression runs on its chunks for two classes, not {job.n_classes}"
+        if Feature.COEFFICIENTS in job.features and job.n_columns > job.n_rows:
+            return Feature.COEFFICIENTS
         return unabsorbed_shift(job, self.intercept) or job.beyond(
-            *AS_A_PENALTY, Feature.CHUNKS, Feature.SPARSE, Feature.SMALL_FOLDS
+            *AS_A_PENALTY, Feature.CHUNKS, Feature.COEFFICIENTS, Feature.SPARSE, Feature.SMALL_FOLDS
         )
 
     def solve(self, task: Task) -> Iterator[Batch]:

@@ -35,6 +35,7 @@ class Problem:
     centre: FloatArray
     scales: FoldScales | None
     wants_leverage: bool
+    wants_coefficients: bool
 
     @classmethod
     def of(cls, task: Task, targets: FloatArray) -> Problem:
@@ -48,9 +49,8 @@ class Problem:
         centred = np.ascontiguousarray((targets - offset).T)
         if task.weight is not None:
             centred[:, weight == 0] = 0.0
-        return cls(
-            rows, task.folds, model, centred, offset, weight, centre, scales, task.wants_leverage
-        )
+        wants = task.wants_leverage, task.wants_coefficients
+        return cls(rows, task.folds, model, centred, offset, weight, centre, scales, *wants)
 
     @property
     def size(self) -> int:

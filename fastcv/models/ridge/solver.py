@@ -31,10 +31,12 @@ def solve(task: Task) -> Iterator[Batch]:
             complete = task.folds.trains_on_all(task.target, task.n_classes)
     problem = Problem.of(task, targets)
     alphas = np.array([model.alpha for model in task.models])
-    method = wide if problem.size >= task.rows.n_rows else tall
+    method = wide if problem.model.is_wide(task.rows.n_rows, task.rows.n_columns) else tall
     for candidates in _spans(alphas):
         for batch in method.solve(problem, alphas[candidates]):
             np.add(batch.values, problem.offset, out=batch.values)
+            if batch.coefficients and problem.model.intercept:
+                batch.coefficients.values[..., -1] += problem.offset
             if complete is not None:
                 batch.status[:, ~complete[batch.folds]] = Status.RESCUE
             yield replace(batch, candidates=candidates, link=link)

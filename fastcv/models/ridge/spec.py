@@ -11,13 +11,7 @@ import numpy as np
 from fastcv.compat.versions import LEAST_SQUARES_HEEDS_TOL
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
-from fastcv.models.family import (
-    AS_A_PENALTY,
-    Feature,
-    Job,
-    Model,
-    unabsorbed_shift,
-)
+from fastcv.models.family import AS_A_PENALTY, Feature, Job, Model, unabsorbed_shift
 from fastcv.steps.parameters import check_parameters, kind_of
 
 # `Ridge(alpha=0)` factors the Gram matrix, and gives rounding noise beyond this ratio of
@@ -58,14 +52,20 @@ class Ridge(Model):
         return cls(float(estimator.alpha), estimator.fit_intercept)
 
     def obstacle(self, job: Job) -> Feature | str | None:
+        if Feature.COEFFICIENTS in job.features and self.is_wide(job.n_rows, job.n_columns):
+            return Feature.COEFFICIENTS
         return unabsorbed_shift(job, self.intercept) or job.beyond(
-            *AS_A_PENALTY, Feature.CHUNKS, Feature.SEPARATE_TARGETS, Feature.SMALL_FOLDS
+            *AS_A_PENALTY,
+            *(Feature.CHUNKS, Feature.COEFFICIENTS, Feature.SEPARATE_TARGETS, Feature.SMALL_FOLDS),
         )
 
     def solve(self, task: Task) -> Iterator[Batch]:
         from fastcv.models.ridge.solver import solve
 
         return solve(task)
+
+    def is_wide(self, n_rows: int, n_columns: int) -> bool:
+        return n_columns + self.intercept >= n_rows
 
     @property
     def penalised(self) -> bool:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, chunks, indices, row_norms
-from fastcv.fold_stats.linear import responses
+from fastcv.fold_stats.linear import Coefficients, responses
 from fastcv.models.contract import Batch, Status
 from fastcv.models.links import NUMBERS
 from fastcv.models.ridge import kernels
@@ -22,19 +23,18 @@ _BATCH_ENTRIES = 2**23
 
 
 def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
-    basis, folds, candidates = make_basis(problem, alphas), problem.folds, indices(len(alphas))
+    basis, folds = make_basis(problem, alphas), problem.folds
     everyone = indices(len(folds))
-    if folds.complementary and folds.tests.single_rows:
-        values, solved, leverage = leave_one_out(problem, basis)
-        unsolved = np.flatnonzero(~solved.all(axis=0))
-        for batch, exact, vouched, _ in _from_grams(problem, basis, unsolved):
-            values[:, batch], solved[:, batch] = exact, vouched
-        by_row = leverage if folds.is_leave_one_out else _leverage(problem, basis)
-        yield Batch(candidates, everyone, values, NUMBERS, _status(solved), leverage, by_row)
+    if problem.wants_coefficients or not (folds.complementary and folds.tests.single_rows):
+        by_row = _leverage(problem, basis)
+        yield from (replace(one, leverage=by_row) for one in _from_grams(problem, basis, everyone))
         return
-    by_row = _leverage(problem, basis)
-    for batch, values, solved, strain in _from_grams(problem, basis, everyone):
-        yield Batch(candidates, batch, values, NUMBERS, _status(solved), strain, by_row)
+    values, solved, leverage = leave_one_out(problem, basis)
+    status = _status(solved)
+    for exact in _from_grams(problem, basis, np.flatnonzero(~solved.all(axis=0))):
+        values[:, exact.folds], status[:, exact.folds] = exact.values, exact.status
+    by_row = leverage if folds.is_leave_one_out else _leverage(problem, basis)
+    yield Batch(indices(len(alphas)), everyone, values, NUMBERS, status, leverage, by_row)
 
 
 def _status(solved: BoolArray) -> np.ndarray:
@@ -58,10 +58,8 @@ def _block_leverage(
     return (np.where(weight > 0, weight * reach[0], 0.0),)
 
 
-def _from_grams(
-    problem: Problem, basis: Basis, chosen: IntArray
-) -> Iterator[tuple[IntArray, FloatArray, BoolArray, FloatArray]]:
-    """Solve each fold's normal equations. Gives folds, predictions, solved and strain."""
+def _from_grams(problem: Problem, basis: Basis, chosen: IntArray) -> Iterator[Batch]:
+    """Solve each fold's normal equations."""
     if len(chosen) == 0:
         return
     rows, folds, W, p = problem.rows, problem.folds, basis.W, problem.rows.n_columns
@@ -70,7 +68,7 @@ def _from_grams(
     grams = problem.grams(W)
     typical = np.sqrt(np.square(problem.targets) @ problem.weight / rows.n_rows) + 1e-300
 
-    def work(batch: IntArray) -> tuple[IntArray, FloatArray, BoolArray, FloatArray]:
+    def work(batch: IntArray) -> Batch:
         tests = folds.tests.select(batch)
         gram, cross = grams.of_folds(folds, batch)
         ratios, penalties = None, penalty
@@ -93,7 +91,11 @@ def _from_grams(
         solved &= EPS * worst * np.maximum(fitted, np.sqrt(rows.n_rows)) < _MOST_ERROR
         coefs = coefs @ W.T
         values = responses(rows, tests, problem.centre, coefs).reshape(-1, n_alphas, n_targets)
-        return batch, np.ascontiguousarray(values.transpose(1, 0, 2)), solved, strain[0]
+        values = np.ascontiguousarray(values.transpose(1, 0, 2))
+        by_alpha = coefs.reshape(len(batch), n_alphas, n_targets, -1).swapaxes(0, 1)
+        wanted = Coefficients(problem.centre, by_alpha) if problem.wants_coefficients else None
+        status = _status(solved)
+        return Batch(indices(n_alphas), batch, values, NUMBERS, status, strain[0], None, wanted)
 
     if folds.complementary:
         _ = grams.overall  # its pass needs the threads
