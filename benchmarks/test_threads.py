@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 import fastcv
 from benchmarks.peers import best_seconds
-from fastcv.models.glm.kernels.logistic import fold_gradients
+from fastcv.models.glm.logistic.kernels.binary import fold_gradients
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_the_pass_against_gemm(record, load):
     ones, folds, square = np.ones(len(y)), np.arange(100), np.ones((1500, 1500))
     holder = (np.arange(len(y), dtype=np.int32) % 100)[None]
     coefs = np.random.default_rng(0).normal(0, 0.1, (100, 51))
-    per_row = 2.0 * y - 1, ones, ones, ones, holder
+    per_row = 1.0 * y, ones, ones, ones, holder
     arguments = *per_row, 0 * folds, folds, np.zeros(50), coefs, np.ones((100, 2)), 0.1, 2.0
     with threadpool_limits(1):
         gemm = 2 * 1500**3 / best_seconds(lambda: square @ square.copy(), 8)

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import fastcv
 from fastcv.blocks import rows, workers
-from fastcv.models.glm.kernels import logistic
+from fastcv.models.glm.logistic.kernels import binary
 from tests.cases import run_python, scaled, two_classes
 
 X, y = two_classes(3000, 8)
@@ -95,13 +95,13 @@ def test_an_interrupt_inside_a_kernel_stays_a_keyboard_interrupt():
     n = 100_000
     rows, ones, whitener = np.zeros((n, 40)), np.ones(n), np.eye(40)
     arguments = rows, ones, ones, rows[0], rows[0], whitener
-    logistic.row_terms(*arguments)
+    binary.row_terms(*arguments)
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def until_interrupted():
         threading.Timer(0.01, _thread.interrupt_main).start()
         while True:
-            logistic.row_terms(*arguments)
+            binary.row_terms(*arguments)
 
     with pytest.raises(KeyboardInterrupt):
         until_interrupted()
@@ -111,7 +111,7 @@ def test_an_interrupt_drops_the_remaining_blocks_and_leaves_the_library_usable(m
     def run():
         return fastcv.cross_val_score(MODELS[0], X, y, n_jobs=2)
 
-    expected, calls, kernel = run(), [], logistic.fold_gradients
+    expected, calls, kernel = run(), [], binary.fold_gradients
 
     def interrupting(*args):
         calls.append(1)
@@ -122,7 +122,7 @@ def test_an_interrupt_drops_the_remaining_blocks_and_leaves_the_library_usable(m
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with monkeypatch.context() as patch:
         patch.setattr(rows, "_MOST_ENTRIES", 80)  # 300 blocks to a pass
-        patch.setattr(logistic, "fold_gradients", interrupting)
+        patch.setattr(binary, "fold_gradients", interrupting)
         with pytest.raises(KeyboardInterrupt):
             run()
     assert len(calls) < 20

@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from types import FunctionType
 from typing import Annotated, Any, TypeVar, cast
 
 import numba
@@ -66,8 +67,8 @@ def _source_digest() -> str:
 class Kernel:
     """A function that is compiled, or loaded from Numba's cache, when it is first called."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., Any], variant: str = "") -> None:
+        self.function, self._variant = function, variant
         self.name = function.__name__
         self.__module__, self.__doc__ = function.__module__, function.__doc__
         self._compiled: Any = None
@@ -100,7 +101,7 @@ class Kernel:
             _SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values()
         )
         # Numba names its cache files after the function.
-        self.function.__qualname__ = f"{self.name}_{_source_digest()}"
+        self.function.__qualname__ = f"{self.name}{self._variant}_{_source_digest()}"
         if loaded := read_only.load(self.function, signature, _OPTIONS):
             return loaded
         try:
@@ -126,6 +127,27 @@ def require_compiler(user: str) -> None:
 def kernel(function: Function) -> Function:
     """Decorate a function that Python calls."""
     return cast(Function, Kernel(function))
+
+
+def specialise(template: Function, *subroutines: Any) -> Function:
+    """A kernel from a plain function, whose module's calls by these subroutines' names go to them.
+
+    The result must be given the template's name in the subroutines' module, where pickle and
+    `all_kernels` look for it. It is a copy with other globals: Numba can't cache a closure.
+    """
+    home, shared = import_module(subroutines[0].__module__), template.__globals__
+    scope = {**shared, **{one.__name__: one for one in subroutines}, "__name__": home.__name__}
+
+    def copy(function: Any) -> Any:
+        result = FunctionType(function.__code__, scope)
+        result.__annotations__ = function.__annotations__
+        return result
+
+    for name, member in shared.items():
+        if hasattr(member, "py_func") and member.__module__ == template.__module__:
+            scope[name] = subroutine(copy(member.py_func))
+    source = home.__name__.encode() + Path(inspect.getfile(home)).read_bytes()
+    return cast(Function, Kernel(copy(template), f"_{hashlib.sha256(source).hexdigest()[:12]}"))
 
 
 def all_kernels() -> list[Kernel]:

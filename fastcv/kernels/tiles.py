@@ -90,11 +90,14 @@ def gather(X: Array, rows: Array, centre: Array, tile: Array, columns: Array) ->
 
 
 @subroutine
-def blank_weightless(weight: Array, rows: Array, p: int, tile: Array, columns: Array) -> None:
-    """After `gather`, zero the rows of no weight: what overflows would turn 0 times it to NaN."""
+def gather_weighted(
+    X: Array, weight: Array, rows: Array, centre: Array, tile: Array, columns: Array
+) -> None:
+    """`gather`, with zeros for a row of no weight: what overflows would turn 0 times it to NaN."""
+    gather(X, rows, centre, tile, columns)
     for slot in range(rows.shape[0]):
         if weight[rows[slot]] == 0.0:
-            for k in range(p):
+            for k in range(X.shape[1]):
                 tile[slot, k] = columns[k, slot] = 0.0
 
 

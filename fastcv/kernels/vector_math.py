@@ -34,7 +34,7 @@ def _power_of_two(_typing_context: Any, exponent: Any) -> Any:
 
 @subroutine
 def exp_negative(x: float) -> float:
-    """e^(−x) for x ≥ 0, to a relative 2e-16 (1 + x). It levels off at e^(−600).
+    """e^(−x) for x ≥ −700, to a relative 2e-16 (1 + |x|). It levels off at e^(−600).
 
     The floor keeps products of the result clear of the slow subnormal numbers.
     """

@@ -2,7 +2,7 @@
 
 from fastcv.models.discriminant.spec import Discriminant
 from fastcv.models.family import Model
-from fastcv.models.glm.spec import Logistic
+from fastcv.models.glm.logistic.spec import Logistic
 from fastcv.models.gradient_descent.spec import GradientDescent
 from fastcv.models.kernel_regression.spec import KernelRegression
 from fastcv.models.kernel_ridge.spec import KernelRidge

@@ -28,6 +28,12 @@ def test_function_is_accurate(function, exact, top):
     assert (error <= 2 * np.finfo(float).eps * (1 + x) * exact(x)).all()
 
 
+def test_exp_takes_the_other_sign():
+    x = np.linspace(0, 700, 20_001)
+    error = np.abs(looped(exp_negative)(-x, np.empty_like(x)) / np.exp(x) - 1)
+    assert (error <= 2 * np.finfo(float).eps * (1 + x)).all()
+
+
 def test_exp_vectorises():
     loop = looped(exp_negative)
     loop(np.ones(8), np.empty(8))

@@ -1,7 +1,7 @@
 """The fit on all rows, from which every fold starts.
 
 With the optimum's Hessian H = LLᵀ, a row is whitened as u = L⁻¹z and a change of coefficients
-as δ = LᵀΔβ, so that the logit moves by u·δ. A row's *reach* is |u|.
+as δ = LᵀΔβ, so that the predictor moves by u·δ. A row's *reach* is |u|.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, row_norms
 from fastcv.blocks.rows import Sums
-from fastcv.errors import Declined, warn
+from fastcv.errors import Declined
 from fastcv.fold_stats.linear import whiteners
 from fastcv.models.glm.newton import Iterates, minimise
 from fastcv.models.glm.problem import Problem, RowTerms
@@ -24,15 +24,14 @@ _DECREMENT = 1e-7
 _ROUGH_DECREMENT = 0.3
 # Large data is first fitted on a sample of this many rows per coefficient, and at least 1 in 16.
 _SAMPLE_PER_COEFFICIENT = 150
-# A base serves the next penalty while it keeps this much curvature, and the optimum's logits are
-# within this of its own. Beyond that, the extra descent costs more than a new base.
+# A base serves the next penalty while it keeps this much curvature, and no row's curvature at the
+# optimum is off by more than e to this power. Beyond that, descent costs more than a new base.
 _CARRIED_CURVATURE = 0.5
-_CARRIED_LOGITS = 0.5
+_CARRIED_DECAY = 0.5
 
-NO_OPTIMUM = (
-    "with no penalty there is no unique finite optimum, as the classes are separable or the "
-    "columns collinear"
-)
+
+class NoBase(Declined):
+    """The fit on all rows has no optimum that can be proved."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +62,16 @@ class Point:
         """diag(H⁻¹). A diagonal change D of H has a whitened norm of at most Σ |D| variances."""
         return row_norms(self.whitener) ** 2
 
+    def under(self, penalty: FloatArray) -> Point:
+        """The same coefficients under another penalty, which costs no pass."""
+        change = penalty - self.penalty
+        gradient, hessian = self.gradient + change * self.coef, self.hessian + np.diag(change)
+        return Point(self.coef, gradient, hessian, whiteners(hessian[None])[0], self.noise, penalty)
+
 
 @dataclass(frozen=True)
 class Base(Point, RowTerms):
-    """The reach of two classes is exact, unless the base was carried along a path."""
+    """The reach of a single predictor is exact, unless the base was carried along a path."""
 
     problem: Problem
     held_out_terms: dict[bytes, Sums] = field(default_factory=dict)
@@ -83,9 +88,14 @@ class Base(Point, RowTerms):
         """Over the rows that have weight."""
         return float(self.training_reach.max())
 
+    @property
+    def decay_rate(self) -> float:
+        """R: a whitened step of length t changes no row's curvature by more than e^(Rt) times."""
+        return self.problem.steepness * self.widest_reach
+
     @cached_property
-    def penalty_changes(self) -> Sums:
-        """For each row, bounds on the whitened size of ΔΛ β̂ and of ΔΛ when it is left out."""
+    def scaler_changes(self) -> Sums:
+        """For each row, bounds on the whitened ΔΛ β̂ and ΔΛ that a scaler without it makes."""
         scales, rows = self.problem.penalty.scales, self.problem.rows
         if scales is None:
             return (np.broadcast_to(0.0, rows.n_rows),) * 2
@@ -103,20 +113,12 @@ def fit_all_rows(problem: Problem, neighbour: Base | None, rough: bool) -> Base:
     decrement = _ROUGH_DECREMENT if rough and problem.penalty.strength > 0 else _DECREMENT
     start = _rough_start(problem) if neighbour is None else _next_on_path(problem, neighbour)
     fit, settled = _minimise(problem, start, 1.0, decrement)
-    if start.any() and not settled[0]:  # it can leave rows far on the wrong side
-        fit, settled = _minimise(problem, 0 * start, 1.0, decrement)
     if settled[0]:
         base = _describe(problem, fit)
-        # A small gradient proves nothing on separable data. This product proves an optimum.
-        if problem.penalty.strength > 0 or base.widest_reach * base.decrement < 0.1:
+        # A small gradient does not prove that there is a finite optimum. This product does.
+        if problem.penalty.strength > 0 or base.decay_rate * base.decrement < 0.1:
             return base
-    if problem.penalty.strength > 0:
-        raise Declined("the problem is too ill-conditioned to vouch for; try a smaller C")
-    warn(
-        f"Logistic regression: {NO_OPTIMUM}. Each fold is refitted with the estimator as given, "
-        "so the result depends on where its solver stops. A finite C cures this."
-    )
-    raise Declined(NO_OPTIMUM)
+    raise NoBase("the fit on all rows is too ill-conditioned to vouch for, or has no optimum")
 
 
 def _minimise(
@@ -126,7 +128,7 @@ def _minimise(
         return now.decrement <= decrement
 
     penalties = share * problem.penalty.overall[None]
-    return minimise(problem, None, penalties, problem.unscaled(1), start, is_settled)
+    return minimise(problem, None, penalties, problem.unit_factors(1), start, is_settled)
 
 
 def _rough_start(problem: Problem) -> FloatArray:
@@ -136,41 +138,31 @@ def _rough_start(problem: Problem) -> FloatArray:
     stride = min(n_rows // (_SAMPLE_PER_COEFFICIENT * problem.size), 17)
     if stride < 4:
         return zero
-    codes, weight = problem.codes[::stride], problem.weight[::stride]
-    sample = replace(problem, rows=problem.rows.every(stride), codes=codes, weight=weight)
+    target, weight = problem.target[::stride], problem.weight[::stride]
+    sample = replace(problem, rows=problem.rows.every(stride), target=target, weight=weight)
     fit, settled = _minimise(sample, zero, 1 / stride, 0.5)
     return fit.coefs if settled[0] else zero
 
 
 def carried_over(problem: Problem, neighbour: Base) -> Base | None:
     """The neighbour's point as the base for another penalty, if it is close. It costs no pass."""
-    change = problem.penalty.overall - neighbour.penalty
-    kept = 1 - float(np.abs(change) @ neighbour.variances)
+    kept = 1 - float(np.abs(problem.penalty.overall - neighbour.penalty) @ neighbour.variances)
     if problem.penalty.strength == 0 or kept < _CARRIED_CURVATURE:
         return None
-    hessian, gradient = (
-        neighbour.hessian + np.diag(change),
-        neighbour.gradient + change * neighbour.coef,
-    )
-    whitener = whiteners(hessian[None])[0]
-    reach = neighbour.reach * np.linalg.norm(neighbour.root.T @ whitener, 2)
-    changed = {"gradient": gradient, "hessian": hessian, "whitener": whitener, "reach": reach}
-    changed["penalty"] = problem.penalty.overall
-    base = replace(neighbour, problem=problem, noise=neighbour.noise / kept, **changed)
-    return base if base.decrement * base.widest_reach < _CARRIED_LOGITS else None
+    point = replace(neighbour.under(problem.penalty.overall), noise=neighbour.noise / kept)
+    reach = neighbour.reach * np.linalg.norm(neighbour.root.T @ point.whitener, 2)
+    base = replace(neighbour, **vars(point), reach=reach, problem=problem)
+    return base if base.decrement * base.decay_rate < _CARRIED_DECAY else None
 
 
 def _next_on_path(problem: Problem, neighbour: Base) -> FloatArray:
-    """One Newton step from the neighbour, whose derivatives need only the change of penalty."""
-    change = problem.penalty.overall - neighbour.penalty
-    whitener = whiteners((neighbour.hessian + np.diag(change))[None])[0]
-    step = (neighbour.gradient + change * neighbour.coef) @ whitener @ whitener.T
-    return (neighbour.coef - np.nan_to_num(step, nan=0.0, posinf=0.0, neginf=0.0))[None]
+    """One Newton step from the neighbour."""
+    point = neighbour.under(problem.penalty.overall)
+    step = point.gradient @ point.whitener @ point.whitener.T
+    return (point.coef - np.nan_to_num(step, nan=0.0, posinf=0.0, neginf=0.0))[None]
 
 
 def _describe(problem: Problem, fit: Iterates) -> Base:
-    coef, whitener = fit.coefs[0], fit.whitener[0]
-    point = Point(
-        coef, fit.gradient[0], fit.hessian[0], whitener, fit.noise[0], problem.penalty.overall
-    )
+    coef, whitener, penalty = fit.coefs[0], fit.whitener[0], problem.penalty.overall
+    point = Point(coef, fit.gradient[0], fit.hessian[0], whitener, fit.noise[0], penalty)
     return Base(**vars(point), **vars(problem.row_terms(coef, whitener)), problem=problem)

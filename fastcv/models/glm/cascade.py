@@ -1,4 +1,4 @@
-"""Held-out logits for any folds. A fold stops at the first tier that can vouch for it."""
+"""Held-out predictors for any folds. A fold stops at the first tier that can vouch for it."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ _LEAST_SHARE = 1e8
 
 
 def settle_folds(solution: Solution, fittable: BoolArray) -> None:
-    """Find the logit of every held-out row, each within `rtol` of a converged refit."""
+    """Find the predictor of every held-out row, each within `rtol` of a converged refit."""
     base, folds = solution.base, solution.folds
     pending = np.flatnonzero(fittable)
-    # The first two tiers find held-out logits only. Scoring all rows costs more than they save.
+    # The first two tiers give no coefficients. Scoring all rows costs more than they would save.
     local = [newton_step, third_order_step] if solution.coefs is None else []
     for tier in [*local, batched_descent, full_newton] if folds.complementary else [full_newton]:
         if len(pending):
@@ -42,27 +42,15 @@ def full_newton(solution: Solution, pending: IntArray) -> None:
         def is_settled(active: IntArray, now: Iterates) -> BoolArray:
             # A unit step in the fold's own metric is at most this long in the base's.
             stretch: FloatArray = row_norms((root.T @ now.whitener).reshape(len(active), -1))
-            own = distance_bound(now.decrement, 1 - now.noise, base.widest_reach * stretch)
+            own = distance_bound(now.decrement, 1 - now.noise, base.decay_rate * stretch)
             moved = row_norms((now.coefs - base.coef) @ root)
             return solution.is_within_tolerance(batch[active], moved, own * stretch)
 
         lists, penalties = folds.train_lists(batch), problem.penalty.of_folds(batch)
         start = np.array([solution.starts.get(fold, base.coef) for fold in batch])
         start = solution.optima.get(batch.tobytes(), (start,))[0]
-        scales = problem.scales_of(batch)
-        fits, settled = minimise(problem, lists, penalties, scales, start, is_settled)
-        if not settled.all():
-            # The base can be a bad start: without the held-out rows, it may saturate the rest.
-            again = np.flatnonzero(~settled)
-            retry, settled[again] = minimise(
-                problem,
-                lists.select(again),
-                penalties[again],
-                scales[again],
-                np.zeros((len(again), problem.size)),
-                lambda active, now: is_settled(again[active], now),
-            )
-            fits.assign(again, retry)
+        factors = problem.factors_of(batch)
+        fits, settled = minimise(problem, lists, penalties, factors, start, is_settled)
         if settled.all() and not folds.complementary:
             solution.optima[batch.tobytes()] = fits.coefs, -penalties * fits.coefs
         solution.settle_at(batch[settled], fits.coefs[settled])

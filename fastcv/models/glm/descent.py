@@ -13,7 +13,7 @@ from fastcv.models.glm.solution import Solution, distance_bound
 _MOST_PASSES = 30
 # A row may lose curvature down to this part of the base's before it counts against the bound.
 _KEPT_CURVATURE = 1 / 8
-# Folds per pass: enough for an efficient GEMM, few enough for a tile of logits to stay in cache.
+# Folds per pass: enough for an efficient GEMM, few enough for their tile to stay in cache.
 _BATCH = 256
 # Entries that a batch's dense frames, or its table of held-out rows, may have.
 _BATCH_ENTRIES = 2**25
@@ -21,7 +21,7 @@ _BATCH_ENTRIES = 2**25
 
 def batched_descent(solution: Solution, pending: IntArray) -> None:
     base, problem, folds = solution.base, solution.base.problem, solution.folds
-    small = folds.tests.sizes[pending] <= max(1, MOST_LOW_RANK_ROWS // problem.penalty.n_outputs)
+    small = folds.tests.sizes[pending] <= max(1, MOST_LOW_RANK_ROWS // problem.penalty.n_vectors)
     if problem.rows.is_remote:  # a low-rank frame would fetch the fold's rows
         small &= folds.tests.single_rows
     layers = (len(folds.repeat_starts) - 1) / len(folds)
@@ -39,7 +39,7 @@ def batched_descent(solution: Solution, pending: IntArray) -> None:
         key, penalties = batch.tobytes(), problem.penalty.of_folds(batch)
         at_base = np.tile(base.coef, (len(batch), 1))
         terms = base.held_out_terms.get(key) or problem.newton_terms(
-            folds.tests.select(batch), at_base, problem.unscaled(len(batch))
+            folds.tests.select(batch), at_base, problem.unit_factors(len(batch))
         )
         if np.count_nonzero(~small) <= dense_size:  # more would hold the Hessians of all folds
             base.held_out_terms[key] = terms
@@ -90,11 +90,11 @@ def _descend(
         steps[t, active], changes[t, active] = step, new_gradients - gradients
 
         stretch, moved = frames.floor[active] ** -0.5, row_norms(deltas)
-        length, reach = row_norms(new_gradients), base.widest_reach * stretch
-        distance = distance_bound(length, floor, reach) * stretch
+        length, rate = row_norms(new_gradients), base.decay_rate * stretch
+        distance = distance_bound(length, floor, rate) * stretch
         solved[active] = solution.is_within_tolerance(batch[active], moved, distance)
         # A fold that has converged but lost too much curvature can't be proved here.
-        if_kept = distance_bound(length, np.full_like(floor, _KEPT_CURVATURE), reach) * stretch
+        if_kept = distance_bound(length, np.full_like(floor, _KEPT_CURVATURE), rate) * stretch
         converged[active] = (floor <= 0) & solution.is_within_tolerance(
             batch[active], moved, if_kept
         )

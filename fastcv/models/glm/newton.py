@@ -11,7 +11,7 @@ from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, indice
 from fastcv.fold_stats.linear import whiteners
 from fastcv.models.glm.problem import Problem
 
-# Separable data gains one unit of margin a step, and runs out of precision within about 70.
+# With no finite optimum, predictors grow by one a step, and precision runs out within about 70.
 _MOST_STEPS = 100
 # Beyond this relative rounding error, a Hessian can't support any bound.
 _MOST_NOISE = 1e-3
@@ -52,27 +52,41 @@ def minimise(
     problem: Problem,
     lists: Segments | None,
     penalties: FloatArray,
-    class_scales: FloatArray,
+    factors: FloatArray,
     start: FloatArray,
     is_settled: Callable[[IntArray, Iterates], BoolArray],
 ) -> tuple[Iterates, BoolArray]:
     """Minimise over each list of rows, or over all rows. Also says which objectives settled.
 
-    An objective is given up where its Hessian is singular, or rounding stops its progress.
+    A start can be bad, as where it leaves rows no curvature, so those that don't try again from 0.
     """
 
     def evaluate(chosen: IntArray, coefs: FloatArray) -> Iterates:
         rows = None if lists is None else lists.select(chosen)
-        loss, gradient, hessian = problem.newton_terms(rows, coefs, class_scales[chosen])
+        loss, gradient, hessian = problem.newton_terms(rows, coefs, factors[chosen])
         pull = penalties[chosen] * coefs
         np.einsum("fkk->fk", hessian)[:] += penalties[chosen]
         loss += 0.5 * np.einsum("fk,fk->f", pull, coefs)
         return Iterates(coefs, loss, gradient + pull, hessian, whiteners(hessian))
 
-    active = indices(len(start))
-    state = evaluate(active, np.array(start, order="C"))
-    settled, stuck = np.zeros(len(start), dtype=bool), np.zeros(len(start), dtype=bool)
-    length = np.ones(len(start))
+    everyone, settled = indices(len(start)), np.zeros(len(start), dtype=bool)
+    state = evaluate(everyone, np.array(start, order="C"))
+    _iterate(evaluate, is_settled, state, settled, everyone)
+    if len(again := np.flatnonzero(~settled & start.any(axis=1))):
+        state.assign(again, evaluate(again, np.zeros((len(again), problem.size))))
+        _iterate(evaluate, is_settled, state, settled, again)
+    return state, settled
+
+
+def _iterate(
+    evaluate: Callable[[IntArray, FloatArray], Iterates],
+    is_settled: Callable[[IntArray, Iterates], BoolArray],
+    state: Iterates,
+    settled: BoolArray,
+    active: IntArray,
+) -> None:
+    """An objective is given up where its Hessian is singular, or rounding stops its progress."""
+    length, stuck = np.ones(len(settled)), np.zeros(len(settled), dtype=bool)
     for _ in range(_MOST_STEPS):
         now = state.select(active)
         usable = now.noise < _MOST_NOISE
@@ -86,10 +100,9 @@ def minimise(
         step = -(whitened @ now.whitener.transpose(0, 2, 1))[:, 0] * length[active, None]
         trial = evaluate(active, now.coefs + step)
         decrement = row_norms(whitened[:, 0])
-        promised = 1e-4 * length[active] * decrement**2 - 1e-12 * now.loss
+        promised = 1e-4 * length[active] * decrement**2 - 1e-12 * np.abs(now.loss)
         better = (trial.loss <= now.loss - promised) & (trial.noise < _MOST_NOISE)
         stalled = (decrement < _ROUNDING_DECREMENT) & ~(trial.decrement < 0.9 * decrement)
         state.assign(active[better], trial.select(better))
         length[active] = np.where(better, np.minimum(1.0, 4 * length[active]), length[active] / 4)
         stuck[active] = stalled | (length[active] < 1e-12)
-    return state, settled

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from fastcv.arrays import Array, FloatArray, IntArray, as_run
+from fastcv.arrays import Array, FloatArray, IntArray, as_run, row_norms
 from fastcv.blocks.rows import cut
 from fastcv.models.glm.kernels import leave_one_out
 from fastcv.models.glm.solution import SAFETY, Solution
@@ -16,14 +16,14 @@ _BATCH = 2**15
 def has_closed_forms(solution: Solution) -> bool:
     """Whether each fold differs from the base by one row of rank one, and by its penalty."""
     problem = solution.base.problem
-    same_weights = problem.class_scales is None
-    return solution.folds.tests.single_rows and problem.penalty.n_outputs == 1 and same_weights
+    same_weights = problem.factors is None
+    return solution.folds.tests.single_rows and problem.penalty.n_vectors == 1 and same_weights
 
 
 def newton_step(solution: Solution, pending: IntArray) -> None:
     """Step by d = r u / (1 − h), and keep the rows where what is left is provably small."""
     if has_closed_forms(solution):
-        _ = solution.base.penalty_changes  # its pass needs the threads
+        _ = solution.base.scaler_changes  # its pass needs the threads
         solution.in_batches(
             lambda batch: take_steps(solution, leave_one_out.newton_steps, batch), pending, _BATCH
         )
@@ -38,7 +38,12 @@ def take_steps(
     """Run a kernel of `leave_one_out` on these folds. `more` have one value for each."""
     base, folds = solution.base, solution.folds
     rows = as_run(batch) if folds.is_leave_one_out else folds.tests.rows[batch]
-    terms = cut([base.logits, base.residuals, base.curvatures, base.reach], rows)
-    pull, stiffening = (change[rows] for change in base.penalty_changes)
+    terms = cut([base.predictors, base.residuals, base.curvatures, base.reach], rows)
+    pull, stiffening = (change[rows] for change in base.scaler_changes)
+    if (ratios := base.problem.penalty.ratios) is not None:
+        # A fold's Λ is ρ v times the base's, where |ρ v − 1| ≤ ρ |v − 1| + |ρ − 1|.
+        ratio, change = ratios[batch], abs(ratios[batch] - 1)
+        pull = ratio * pull + change * row_norms(base.penalty * base.coef @ base.whitener)
+        stiffening = ratio * stiffening + change * (base.penalty @ base.variances)
     terms += [pull + base.decrement, stiffening + base.noise, *more]
-    solution.offer(batch, *steps(*terms, base.widest_reach, SAFETY * solution.rtol))
+    solution.offer(batch, *steps(*terms, base.decay_rate, SAFETY * solution.rtol))

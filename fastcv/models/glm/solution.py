@@ -1,4 +1,4 @@
-"""The held-out logits as the tiers settle them, and the test that a fold must pass."""
+"""The held-out predictors as the tiers settle them, and the test that a fold must pass."""
 
 from __future__ import annotations
 
@@ -25,37 +25,34 @@ Optima = dict[bytes, tuple[FloatArray, FloatArray]]
 penalty on a path starts from them."""
 
 
-def distance_bound(
-    gradient: FloatArray, floor: FloatArray, reach: FloatArray | float
-) -> FloatArray:
+def distance_bound(gradient: FloatArray, floor: FloatArray, rate: FloatArray | float) -> FloatArray:
     """How far the optimum can be from a point, or infinity if none is proved to exist.
 
     `gradient` bounds the gradient's length at the point, the Hessian there is at least `floor`,
-    and a unit step moves no logit by more than `reach`, all in one metric. A step of length t
-    keeps the Hessian above floor · e^(−reach · t), so the slope has turned by t = g / (floor −
-    reach · g).
+    and a step of length t keeps it above floor · e^(−rate · t), all in one metric. So the slope
+    has turned by t = g / (floor − rate · g).
     """
-    margin = floor - reach * gradient
+    margin = floor - rate * gradient
     return np.where(margin > 0, gradient / margin, np.inf)
 
 
 def allowed_distance(
-    rtol: float, reach: FloatArray | float, least_logit: FloatArray | float, moved: FloatArray
+    rtol: float, reach: FloatArray | float, least: FloatArray | float, moved: FloatArray
 ) -> FloatArray:
     """How far a fold may be from its optimum, where it is `moved` from the base.
 
-    `reach` and `least_logit` are the extremes among its held-out rows, at the base.
+    `reach` and the `least` size of a predictor are the extremes among its rows, at the base.
     """
     share = SAFETY * rtol
-    return share * np.maximum(1.0, (least_logit - reach * moved) / (1 + share)) / reach
+    return share * np.maximum(1.0, (least - reach * moved) / (1 + share)) / reach
 
 
 def are_large(folds: Folds) -> bool:
     return len(folds.tests.rows) > _LARGE_FOLD * len(folds)
 
 
-def over_classes(logits: FloatArray, extreme: Callable[..., FloatArray]) -> FloatArray:
-    return np.abs(logits) if logits.ndim == 1 else extreme(np.abs(logits), axis=1)
+def over_predictors(predictors: FloatArray, extreme: Callable[..., FloatArray]) -> FloatArray:
+    return np.abs(predictors) if predictors.ndim == 1 else extreme(np.abs(predictors), axis=1)
 
 
 class Solution:
@@ -63,7 +60,7 @@ class Solution:
         folds = task.folds
         self.base, self.folds, self.rtol, self.progress = base, folds, task.rtol, task.progress
         self.optima, tests = optima, folds.tests
-        self.logits = np.zeros((len(tests.rows), *base.logits.shape[1:]))
+        self.predictors = np.zeros((len(tests.rows), *base.predictors.shape[1:]))
         self.status = np.full(len(folds), Status.RESCUE, dtype=np.int8)
         self.coefs = np.zeros((len(folds), len(base.coef))) if task.wants_coefficients else None
         """If they are wanted, the tolerance holds on every row."""
@@ -72,17 +69,16 @@ class Solution:
 
     def influence(self) -> FloatArray:
         tests = self.folds.tests
-        return tests.reduce(
-            over_classes(self.logits - self.base.logits[tests.rows], np.max), np.maximum
-        )
+        moves = self.predictors - self.base.predictors[tests.rows]
+        return tests.reduce(over_predictors(moves, np.max), np.maximum)
 
     @cached_property
     def _extremes(self) -> list[tuple[float, float]]:
-        """A reach and a logit that allow no more than any row does, and a pair for wild rows."""
+        """A reach and a least predictor that stand for all tame rows, and a pair for the wild."""
         reach = self.base.reach
         if (tame := reach <= _WILD_REACH * self.base.widest_reach).all():
             return [(reach.max(), 0.0)]
-        least = (over_classes(self.base.logits[~tame], np.min) / reach[~tame]).min()
+        least = (over_predictors(self.base.predictors[~tame], np.min) / reach[~tame]).min()
         return [(reach[tame].max(), 0.0), (reach.max(), least * reach.max())]
 
     def allowed_distance(self, chosen: IntArray, moved: FloatArray) -> FloatArray:
@@ -91,8 +87,8 @@ class Solution:
         if self.coefs is not None or (are_large(self.folds) and len(self._extremes) == 1):
             return np.min([allowed_distance(self.rtol, *row, moved) for row in self._extremes], 0)
         own = self.folds.tests.select(chosen)
-        logits = over_classes(base.logits[own.rows], np.min)
-        by_row = allowed_distance(self.rtol, base.reach[own.rows], logits, own.spread(moved))
+        predictors = over_predictors(base.predictors[own.rows], np.min)
+        by_row = allowed_distance(self.rtol, base.reach[own.rows], predictors, own.spread(moved))
         return own.reduce(by_row, np.minimum)
 
     def is_within_tolerance(
@@ -101,27 +97,28 @@ class Solution:
         """For folds that are `moved` from the base and within `distance` of their optimum."""
         return distance < self.allowed_distance(chosen, moved)
 
-    def settle(self, chosen: IntArray, logits: FloatArray) -> None:
+    def settle(self, chosen: IntArray, predictors: FloatArray) -> None:
         everyone = len(chosen) == len(self.folds)
-        self.logits[slice(None) if everyone else self.folds.tests.positions(chosen)] = logits
+        self.predictors[... if everyone else self.folds.tests.positions(chosen)] = predictors
         self.status[chosen] = Status.SOLVED
         self.progress.advance(len(chosen))
 
-    def offer(self, chosen: IntArray, logits: FloatArray, proved: BoolArray) -> None:
+    def offer(self, chosen: IntArray, predictors: FloatArray, proved: BoolArray) -> None:
         """`settle` those of these folds that are proved."""
         run = as_run(chosen)
         if self.folds.tests.single_rows and isinstance(run, slice):
-            np.copyto(self.logits[run].T, logits.T, where=proved)
+            np.copyto(self.predictors[run].T, predictors.T, where=proved)
             np.copyto(self.status[run], int(Status.SOLVED), where=proved)
             self.progress.advance(int(np.count_nonzero(proved)))
         else:
-            self.settle(chosen[proved], logits[self.folds.tests.select(chosen).spread(proved)])
+            self.settle(chosen[proved], predictors[self.folds.tests.select(chosen).spread(proved)])
 
     def settle_at(self, chosen: IntArray, coefs: FloatArray) -> None:
         if self.coefs is not None:
             self.coefs[chosen] = coefs
         if len(chosen):
-            self.settle(chosen, self.base.problem.logits(self.folds.tests.select(chosen), coefs))
+            tests = self.folds.tests.select(chosen)
+            self.settle(chosen, self.base.problem.predictors(tests, coefs))
 
     def in_batches(self, work: Callable[[IntArray], None], chosen: IntArray, size: int) -> None:
         """Run `work` on batches of folds. If they are few, its passes get the threads instead."""

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices, row_norms
+from fastcv.arrays import Array, BoolArray, FloatArray, Segments, indices, row_norms
 from fastcv.blocks.rows import Rows, Sums
 from fastcv.blocks.workers import own_thread
 from fastcv.fold_stats.linear import design
@@ -19,7 +19,7 @@ from fastcv.models.glm.base import Base
 from fastcv.models.glm.frames import LowRankFrames
 from fastcv.models.glm.kernels import tensor
 from fastcv.models.glm.problem import Problem
-from fastcv.models.glm.solution import allowed_distance, distance_bound, over_classes
+from fastcv.models.glm.solution import allowed_distance, distance_bound, over_predictors
 
 _MOST_STEPS = 3
 
@@ -29,40 +29,40 @@ class TaylorModel:
 
     def __init__(self, base: Base, n_heavy: int, rtol: float) -> None:
         problem, whitener = base.problem, base.whitener
-        self._point, self._widest, self._rtol = base.without_rows(), base.widest_reach, rtol
-        penalty = replace(problem.penalty, scales=None)
+        self._point, self._rate, self._rtol = base.without_rows(), base.decay_rate, rtol
+        penalty = problem.penalty.without_folds()
         self._kind = partial(type(problem), centre=problem.centre, penalty=penalty)
         reach = base.training_reach
         self.light_reach = float(np.partition(reach, -1 - n_heavy)[-1 - n_heavy])
+        self._light_rate = problem.steepness * self.light_reach
         self.heavy = np.flatnonzero(reach > self.light_reach)
-        self._table = _half_contraction(
-            problem.skew_sums(base, whitener, self.light_reach), problem.size
-        )
+        sums = problem.skew_sums(base, whitener, self.light_reach)
+        self._table = _half_contraction(sums, problem.size)
 
         # The light rows' gradient and Hessian are the base's, less the penalty and heavy rows.
         self._gradient = base.gradient - base.penalty * base.coef
         hessian = base.hessian - np.diag(base.penalty)
         if len(self.heavy):
             X = problem.rows.take(self.heavy)
-            self._heavy_data = X, problem.codes[self.heavy], problem.weight[self.heavy]
+            self._heavy_data = X, problem.target[self.heavy], problem.weight[self.heavy]
             heavy = self._on(*self._heavy_data)
             self._heavy_terms = heavy.row_terms(base.coef, whitener)
-            terms = heavy.newton_terms(None, base.coef[None], heavy.unscaled(1))
+            terms = heavy.newton_terms(None, base.coef[None], heavy.unit_factors(1))
             self._gradient, hessian = self._gradient - terms[1][0], hessian - terms[2][0]
         self._hessian = whitener.T @ hessian
 
-        self._by_class: Sums = ()
-        """The same for the light rows of each class, if the folds weigh the classes anew."""
-        if problem.class_scales is not None:
-            light, classes = reach <= self.light_reach, range(penalty.n_outputs + 1)
-            lists = Segments.of([np.flatnonzero(light & (problem.codes == c)) for c in classes])
+        self._by_stratum: Sums = ()
+        """The same for the light rows of each stratum, if the folds have their own factors."""
+        if problem.factors is not None:
+            light, strata = reach <= self.light_reach, range(problem.factors.shape[1])
+            lists = Segments.of([np.flatnonzero(light & (problem.target == c)) for c in strata])
             coefs = np.tile(base.coef, (len(lists), 1))
-            terms = problem.newton_terms(lists, coefs, problem.unscaled(len(lists)))
-            self._by_class = terms[1], whitener.T @ terms[2]
+            terms = problem.newton_terms(lists, coefs, problem.unit_factors(len(lists)))
+            self._by_stratum = terms[1], whitener.T @ terms[2]
 
-    def _on(self, X: FloatArray, codes: IntArray, weight: FloatArray) -> Problem:
+    def _on(self, X: FloatArray, target: Array, weight: FloatArray) -> Problem:
         """The problem on a few rows."""
-        return self._kind(Rows(X, own_thread()), codes, weight)
+        return self._kind(Rows(X, own_thread()), target, weight)
 
     def places(self, n_rows: int) -> Array:
         """Each row's position among the heavy ones, or −1."""
@@ -86,22 +86,22 @@ class TaylorModel:
         self,
         tests: Segments,
         penalties: FloatArray,
-        scales: FloatArray,
+        factors: FloatArray,
         X: FloatArray,
         *per_row: Array,
     ) -> tuple[FloatArray, BoolArray]:
-        """The logits of each held-out row, and which folds are proved.
+        """The predictors of each held-out row, and which folds are proved.
 
-        `scales` are each fold's factors on the classes. X has the held-out rows, and `per_row`
-        their places, codes and weights. The true gradient is bounded without being evaluated.
+        `factors` are each fold's factors on the strata. X has the held-out rows, and `per_row`
+        their places, targets and weights. The true gradient is bounded without being evaluated.
         """
-        point, (places, codes, weight) = self._point, per_row
+        point, (places, target, weight) = self._point, per_row
         own, active = Segments(indices(len(X)), tests.starts), indices(len(tests))
-        held = self._on(X, codes, weight)
+        held = self._on(X, target, weight)
         terms, Z = held.row_terms(point.coef, point.whitener), design(X, held.centre, held.width)
         reach = tests.reduce(terms.reach, np.maximum)
-        least = tests.reduce(over_classes(terms.logits, np.min), np.minimum)
-        logits, proved = np.zeros_like(terms.logits), np.zeros(len(tests), dtype=bool)
+        least = tests.reduce(over_predictors(terms.predictors, np.min), np.minimum)
+        predictors, proved = np.zeros_like(terms.predictors), np.zeros(len(tests), dtype=bool)
         deltas = None
         for _ in range(_MOST_STEPS):
             rows, everyone = own.rows, indices(len(active))
@@ -109,30 +109,32 @@ class TaylorModel:
             frames = LowRankFrames(point, own, removed, penalties)
             if deltas is None:
                 first = frames.first_gradient
-                if self._by_class:
-                    first = first + (scales - 1) @ self._by_class[0]
+                if self._by_stratum:
+                    first = first + (factors - 1) @ self._by_stratum[0]
                 deltas = -frames.to_whitened(everyone, frames.gradients(everyone, first))
             coefs = frames.coefs(deltas)
-            raw, drift = self._heavy_gradients(own, places[rows], coefs, scales)
-            raw += self._linear_terms(deltas, scales) + penalties * coefs
-            counted = (places[rows] < 0) * scales[own.owners, codes[rows]]
-            held_out = held.row_gradients(rows, held.logits(own, coefs), Z)
+            raw, drift = self._heavy_gradients(own, places[rows], coefs, factors)
+            raw += self._linear_terms(deltas, factors) + penalties * coefs
+            counted: Array = places[rows] < 0
+            if self._by_stratum:
+                counted = counted * factors[own.owners, target[rows].astype(np.int64)]
+            held_out = held.row_gradients(rows, held.predictors(own, coefs), Z)
             raw -= own.reduce(held_out * counted[:, None])
             whitened = raw @ point.whitener + tensor.contract(self._table, deltas)
             gradients = frames.from_whitened(everyone, whitened)
-            model_error, wobble, distance = self._bounds(frames, deltas, gradients, drift, scales)
+            model_error, wobble, distance = self._bounds(frames, deltas, gradients, drift, factors)
             deltas = deltas - frames.to_whitened(everyone, gradients)
 
             allowed = allowed_distance(self._rtol, reach[active], least[active], row_norms(deltas))
             proved[active] = distance < allowed
-            logits[rows] = held.logits(own, frames.coefs(deltas))
+            predictors[rows] = held.predictors(own, frames.coefs(deltas))
             again = np.flatnonzero(~proved[active] & (wobble < 0.5) & (2 * model_error < allowed))
             if len(again) == 0:
                 break
             Z, own = Z[own.positions(again)], own.select(again)
             active, deltas = active[again], deltas[again]
-            penalties, scales = penalties[again], scales[again]
-        return logits, proved
+            penalties, factors = penalties[again], factors[again]
+        return predictors, proved
 
     def _bounds(
         self,
@@ -140,13 +142,13 @@ class TaylorModel:
         deltas: FloatArray,
         gradients: FloatArray,
         drift: FloatArray,
-        scales: FloatArray,
+        factors: FloatArray,
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
         """For a step from `deltas`: the model's part of the distance, ω, and the whole distance."""
         point, stretch = self._point, frames.floor**-0.5
         moved, step = row_norms(deltas), row_norms(gradients)
-        shift = self.light_reach * moved  # no light row's logit has moved by more
-        reweighed = np.abs(scales - 1).max(axis=1) if self._by_class else 0.0
+        shift = self._light_rate * moved  # τ: no light row's log curvature has moved by more
+        reweighed = np.abs(factors - 1).max(axis=1) if self._by_stratum else 0.0
         relative_error = (1 + reweighed) * (shift**2 * np.exp(shift) / 6 + point.noise)
         relative_error += (tensor.SINGLE_PRECISION + reweighed / 2) * shift
         model_error = relative_error * moved * stretch
@@ -154,20 +156,20 @@ class TaylorModel:
         # Along the step, the Hessian in the frame is within `wobble` of the identity.
         light_drift = np.expm1(shift) * (1 + reweighed) + reweighed
         wobble = (light_drift + drift + penalty_change + point.noise) * stretch**2
-        reach = self._widest * stretch
-        wobble += (1 + wobble) * np.expm1(reach * step)
-        distance = distance_bound(model_error + wobble * step, 1 - wobble, reach)
+        rate = self._rate * stretch
+        wobble += (1 + wobble) * np.expm1(rate * step)
+        distance = distance_bound(model_error + wobble * step, 1 - wobble, rate)
         return model_error * stretch, wobble, distance * stretch
 
-    def _linear_terms(self, deltas: FloatArray, scales: FloatArray) -> FloatArray:
+    def _linear_terms(self, deltas: FloatArray, factors: FloatArray) -> FloatArray:
         """The light rows' gradient to first order."""
         total = self._gradient + deltas @ self._hessian
-        for c, (gradient, hessian) in enumerate(zip(*self._by_class, strict=True)):
-            total += (scales[:, [c]] - 1) * (gradient + deltas @ hessian)
+        for c, (gradient, hessian) in enumerate(zip(*self._by_stratum, strict=True)):
+            total += (factors[:, [c]] - 1) * (gradient + deltas @ hessian)
         return total
 
     def _heavy_gradients(
-        self, tests: Segments, places: Array, coefs: FloatArray, scales: FloatArray
+        self, tests: Segments, places: Array, coefs: FloatArray, factors: FloatArray
     ) -> Sums:
         """The gradient of each fold's heavy training rows, and the drift in their curvature."""
         if len(self.heavy) == 0:
@@ -179,7 +181,7 @@ class TaylorModel:
         layer[owners] = 1 + indices(len(owners))
         holder = np.full((1 + len(owners), len(self.heavy)), -1, dtype=np.int32)
         holder[layer[owners], places[entries]] = owners
-        heavy = replace(self._on(*self._heavy_data), class_scales=scales)
+        heavy = replace(self._on(*self._heavy_data), factors=factors)
         everyone = indices(len(tests))
         return heavy.fold_gradients(self._heavy_terms, (holder, layer), everyone, coefs, (1.0, 1.0))
 

@@ -5,7 +5,6 @@ A fold then costs the same whatever n is. Folds of one row are solved where thei
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,11 +13,11 @@ from fastcv.arrays import Array, FloatArray, IntArray, Segments
 from fastcv.blocks.rows import Positions, Sums, cut
 from fastcv.fold_stats.moments import RowScales
 from fastcv.models.contract import Status
-from fastcv.models.glm.binary import skews
 from fastcv.models.glm.frames import MOST_LOW_RANK_ROWS
 from fastcv.models.glm.kernels import leave_one_out, tensor
 from fastcv.models.glm.one_step import has_closed_forms, take_steps
 from fastcv.models.glm.problem import Penalty
+from fastcv.models.glm.scalar import Scalar
 from fastcv.models.glm.solution import Solution
 from fastcv.models.glm.taylor import TaylorModel
 
@@ -55,21 +54,20 @@ def third_order_step(solution: Solution, pending: IntArray) -> None:
 
 
 def _bearable_reach(solution: Solution, pending: IntArray) -> FloatArray:
-    """For each fold, the reach R at which the series' error R² |d|³ / 6 fills its tolerance."""
+    """For each fold, the reach r at which the error (M r)² |d|³ / 6 fills its tolerance."""
     base, tests = solution.base, solution.folds.tests.select(pending)
     squares = tests.reduce(base.problem.step_lengths(base, tests.rows) ** 2)
     moved = np.sqrt(squares)
-    return np.sqrt(6 * solution.allowed_distance(pending, moved) / (moved * squares))
+    allowed = solution.allowed_distance(pending, moved)
+    return np.sqrt(6 * allowed / (moved * squares)) / base.problem.steepness
 
 
 def _plan(solution: Solution, bearable: FloatArray) -> int | None:
     """The number of heavy rows that makes the least work, or None if tier 3 alone is cheaper."""
     problem = solution.base.problem
     n_rows, q, row_cost = problem.rows.n_rows, problem.size, problem.gradient_cost
-    descent, building = (
-        _DESCENT_PASSES * n_rows * row_cost,
-        _SET_UP_COST + n_rows * problem.skew_cost,
-    )
+    descent = _DESCENT_PASSES * n_rows * row_cost
+    building = _SET_UP_COST + n_rows * problem.skew_cost
     least, choice = len(bearable) * descent, None
     if building > least:
         return None
@@ -92,41 +90,47 @@ def _stepping_cost(q: int) -> float:
 def _in_closed_form(solution: Solution, model: TaylorModel, chosen: IntArray) -> None:
     if len(chosen) == 0:
         return
-    base, rows = solution.base, solution.folds.tests.rows[chosen]
+    base, problem, rows = solution.base, solution.base.problem, solution.folds.tests.rows[chosen]
+    assert isinstance(problem, Scalar)
 
     def receive(positions: Positions, piece: Sums) -> None:
-        logits, curvatures, reach = cut([base.logits, base.curvatures, base.reach], rows[positions])
-        others = piece[0] - skews(logits, curvatures) * np.square(reach * reach * reach)
+        per_row = [base.reach, base.predictors, problem.target, base.curvatures]
+        reach, *terms = cut(per_row, rows[positions])
+        others = piece[0] - problem.skews(*terms) * np.square(reach * reach * reach)
         take_steps(solution, leave_one_out.cubic_steps, chosen[positions], others)
 
-    arguments = base.problem.centre, base.whitener, model.cubic_form()
-    cost = base.problem.skew_cost
-    base.problem.rows.visit(receive, tensor.cubes, [], *arguments, cost=cost, chosen=rows)
+    arguments = problem.centre, base.whitener, model.cubic_form()
+    problem.rows.visit(receive, tensor.cubes, [], *arguments, cost=problem.skew_cost, chosen=rows)
 
 
 def _on_the_model(solution: Solution, model: TaylorModel, chosen: IntArray) -> None:
     problem, tests = solution.base.problem, solution.folds.tests
     penalty, n_rows = problem.penalty, problem.rows.n_rows
-    per_row = [model.places(n_rows), problem.codes, problem.weight]
-    size = max(576 // penalty.n_outputs, _BATCH_ENTRIES // problem.size)
+    per_row = [model.places(n_rows), problem.target, problem.weight]
+    size = max(576 // penalty.n_vectors, _BATCH_ENTRIES // problem.size)
 
     def fetched(batch: IntArray) -> None:
-        own, of_folds = tests.select(batch), (penalty.of_folds(batch), problem.scales_of(batch))
+        own, of_folds = tests.select(batch), (penalty.of_folds(batch), problem.factors_of(batch))
         X, values = problem.rows.take(own.rows), cut(per_row, own.rows)
         solution.offer(batch, *model.solve(own, *of_folds, X, *values))
 
     if not tests.single_rows:
         solution.in_batches(fetched, chosen, size)
         return
-    class_scales = np.broadcast_to(1.0, (penalty.n_outputs + 1, n_rows))
-    if problem.class_scales is not None:
-        class_scales = class_scales.copy()
-        class_scales[:, tests.rows] = problem.class_scales.T
+
+    def by_row(of_folds: FloatArray | None, *shape: int) -> FloatArray:
+        values = np.broadcast_to(1.0, (*shape, n_rows))
+        if of_folds is not None:
+            values = values.copy()
+            values[..., tests.rows] = of_folds.T
+        return values
+
+    of_folds = by_row(penalty.ratios), by_row(problem.factors, penalty.n_vectors + 1)
     scales = penalty.scales.without_one() if penalty.scales else None
     problem.rows.visit(
         lambda positions, piece: solution.offer(chosen[positions], piece[0].T, piece[1]),
-        partial(_each_alone, model, replace(penalty, scales=None), scales),
-        [penalty.scales.weight if penalty.scales else problem.weight, class_scales, *per_row],
+        partial(_each_alone, model, penalty.without_folds(), scales),
+        [penalty.scales.weight if penalty.scales else problem.weight, *of_folds, *per_row],
         cost=_stepping_cost(problem.size) + len(model.heavy) * problem.gradient_cost,
         chosen=tests.rows[chosen],
         size=size,
@@ -139,13 +143,11 @@ def _each_alone(
     scales: RowScales | None,
     X: FloatArray,
     scaler_weight: FloatArray,
-    class_scales: FloatArray,
+    ratios: FloatArray,
+    factors: FloatArray,
     *per_row: Array,
 ) -> Sums:
-    if scales is None:
-        penalties = np.broadcast_to(penalty.overall, (len(X), len(penalty.overall)))
-    else:
-        penalties = penalty.from_scales(scales(X, scaler_weight))
-    of_folds = penalties, np.ascontiguousarray(class_scales.T)
-    logits, proved = model.solve(Segments.each_alone(len(X)), *of_folds, X, *per_row)
-    return logits.T, proved
+    penalties = penalty.overall if scales is None else penalty.from_scales(scales(X, scaler_weight))
+    of_folds = penalties * ratios[:, None], np.ascontiguousarray(factors.T)
+    predictors, proved = model.solve(Segments.each_alone(len(X)), *of_folds, X, *per_row)
+    return predictors.T, proved

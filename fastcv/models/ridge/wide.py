@@ -66,9 +66,8 @@ def _batch(
     leverage: FloatArray | None,
 ) -> Batch:
     tests = problem.folds.tests.select(folds)
-    finite = tests.reduce(np.isfinite(values.sum(axis=2)).T, np.logical_and).T
     influence = None if leverage is None else tests.reduce(leverage[tests.rows])
-    status = np.where(finite, Status.SOLVED, Status.RESCUE)
+    status = np.full((len(candidates), len(folds)), Status.SOLVED)  # but for its NaNs
     return Batch(candidates, folds, values, NUMBERS, status, influence, leverage)
 
 

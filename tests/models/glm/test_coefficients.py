@@ -139,6 +139,15 @@ def test_a_far_training_row_is_within_the_tolerance(batches, weight, factor):
     check(batches, LogisticRegression(), X, y, SPLITTERS["loo"], weights)
 
 
+def test_the_proof_covers_rows_that_are_not_held_out(batches):
+    """The held-out rows are near the origin, where a loose fit would do."""
+    X, y = data(BALANCED, 2, 4)
+    model = LogisticRegression(fit_intercept=False)
+    X[:4] *= 1e-5
+    cv = ms.check_cv([(np.arange(10, N), np.arange(4))])
+    check(batches, model, X, y, cv)
+
+
 @pytest.mark.parametrize("cv", ["repeated", "shuffle"])
 @pytest.mark.parametrize("n_columns", [3, 40])
 @pytest.mark.parametrize(

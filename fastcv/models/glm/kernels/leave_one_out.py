@@ -1,9 +1,9 @@
-"""The closed-form steps of logistic leave-one-out, each with the proof that it is close enough.
+"""The closed-form steps of leave-one-out, each with the proof that it is close enough.
 
 docs/logistic.md derives the bounds. Row i has reach |u|, and its Newton step is d = r u / (1 − h).
 `pull` bounds its fold's whitened gradient at the base, apart from the row's own part, and `wobble`
-the error of its whitened Hessian there. `widest` is the largest reach R. `share` is the error that
-a logit may have, as a part of max(1, |logit|).
+the error of its whitened Hessian there. `rate` is the base's decay rate R. `share` is the error
+that a predictor may have, as a part of max(1, |predictor|).
 """
 
 import numpy as np
@@ -16,68 +16,68 @@ from fastcv.models.glm.kernels.tensor import SINGLE_PRECISION
 
 @subroutine
 def _is_close(
-    logit: float, reach: float, gradient: float, floor: float, widest: float, share: float
+    predictor: float, reach: float, gradient: float, floor: float, rate: float, share: float
 ) -> bool:
-    """Whether the optimum, which is within gradient / margin, must have nearly this logit."""
-    margin = floor - widest * gradient
-    size = abs(logit) / (1.0 + share)
+    """Whether the optimum, which is within gradient / margin, must have nearly this predictor."""
+    margin = floor - rate * gradient
+    size = abs(predictor) / (1.0 + share)
     allowed = margin * share * (size if size > 1.0 else 1.0)
     return (size < np.inf) & (margin > 0.0) & (reach * gradient <= allowed)
 
 
 @kernel
 def newton_steps(
-    logits: Vector,
+    predictors: Vector,
     residuals: Vector,
     curvatures: Vector,
     reach: Vector,
     pull: Vector,
     wobble: Vector,
-    widest: float,
+    rate: float,
     share: float,
 ) -> tuple[Array, Array]:
-    """Each row's logit after d, and whether it is proved. At most ½ R |d|² e^(R|d|) is left."""
-    n = logits.shape[0]
-    moved_logits, proved = np.empty(n), np.empty(n, np.bool_)
+    """Each predictor after d, and whether it is proved. At most ½ R |d|² e^(R|d|) is left."""
+    n = predictors.shape[0]
+    results, proved = np.empty(n), np.empty(n, np.bool_)
     for j in range(n):
         kept = 1.0 - curvatures[j] * reach[j] * reach[j]
         step = residuals[j] * reach[j] / kept
-        moved, logit = abs(step), logits[j] + reach[j] * step
-        decay = exp_negative(widest * moved)
-        left = 0.5 * widest * moved * moved / decay + wobble[j] * moved + pull[j]
-        moved_logits[j] = logit
-        proved[j] = _is_close(logit, reach[j], left, kept * decay - wobble[j], widest, share)
-    return moved_logits, proved
+        moved, predictor = abs(step), predictors[j] + reach[j] * step
+        decay = exp_negative(rate * moved)
+        left = 0.5 * rate * moved * moved / decay + wobble[j] * moved + pull[j]
+        results[j] = predictor
+        proved[j] = _is_close(predictor, reach[j], left, kept * decay - wobble[j], rate, share)
+    return results, proved
 
 
 @kernel
 def cubic_steps(
-    logits: Vector,
+    predictors: Vector,
     residuals: Vector,
     curvatures: Vector,
     reach: Vector,
     pull: Vector,
     wobble: Vector,
     cubes: Vector,
-    widest: float,
+    rate: float,
     share: float,
 ) -> tuple[Array, Array]:
     """The same after a second step, which cancels the second-order term ½ T(d, d).
 
-    `cubes` is T(u, u, u) over the other rows, which is all that the held-out logit needs of it.
+    `cubes` is T(u, u, u) over the other rows, which is all that the held-out row needs of it.
     """
-    n = logits.shape[0]
-    moved_logits, proved = np.empty(n), np.empty(n, np.bool_)
+    n = predictors.shape[0]
+    results, proved = np.empty(n), np.empty(n, np.bool_)
     for j in range(n):
         kept = 1.0 - curvatures[j] * reach[j] * reach[j]
         factor = residuals[j] / kept
         moved = abs(factor) * reach[j]
-        logit = logits[j] + factor * (reach[j] * reach[j] - 0.5 * factor * cubes[j] / kept)
-        shift = widest * moved
+        predictor = predictors[j] + factor * (reach[j] * reach[j] - 0.5 * factor * cubes[j] / kept)
+        shift = rate * moved
         second = 0.5 * shift * moved / abs(kept)
-        decay = exp_negative(shift + widest * second)
+        decay = exp_negative(shift + rate * second)
         left = (shift * shift / (6.0 * decay) + SINGLE_PRECISION * shift + wobble[j]) * moved
         left += pull[j] + (1.0 / decay - 1.0 + wobble[j]) * second
-        moved_logits[j] = logit
-        proved[j] = _is_close(logit, reach[j], left, kept * decay - wobble[j], widest, share)
-    return moved_logits, proved
+        results[j] = predictor
+        proved[j] = _is_close(predictor, reach[j], left, kept * decay - wobble[j], rate, share)
+    return results, proved

@@ -49,8 +49,8 @@ class Logistic(Model):
 
     C: float = 1.0
     intercept: bool = True
-    on_intercept: float = 0.0
-    """The intercept's penalty, relative to a coefficient's. Only liblinear has one."""
+    liblinear_penalty: float = 0.0
+    """On the intercept, relative to a coefficient's. No other solver has one."""
     class_weight: Any = None
     strategy: str = "softmax"
     scaler_inside: bool = False
@@ -92,10 +92,10 @@ class Logistic(Model):
                 f"and the limit is {_MOST_FITS:,}. OneVsRestClassifier fits one for each class."
             )
         job.require_room(n_fits)
-        n_outputs = job.n_classes - 1 if self.strategy == "softmax" else 1
-        if (size := n_outputs * (min(job.n_columns, job.n_rows) + 1)) > _MOST_COEFFICIENTS:
+        n_vectors = job.n_classes - 1 if self.strategy == "softmax" else 1
+        if (size := n_vectors * (min(job.n_columns, job.n_rows) + 1)) > _MOST_COEFFICIENTS:
             return f"{size:,} coefficients are over the logistic engine's {_MOST_COEFFICIENTS:,}"
-        if self.liblinear and n_outputs > 1:
+        if self.liblinear and n_vectors > 1:
             return "solver='liblinear' takes two classes; use OneVsRestClassifier"
         if self.liblinear and self.intercept and job.scaler and job.scaler.shifts:
             return "solver='liblinear' penalises the intercept, so it can't absorb a scaler's shift"
@@ -110,7 +110,7 @@ class Logistic(Model):
         )
 
     def solve(self, task: Task) -> Iterator[Batch]:
-        from fastcv.models.glm.solver import solve
+        from fastcv.models.glm.logistic.solver import solve
 
         return solve(task)
 
@@ -120,7 +120,7 @@ class Logistic(Model):
 
     @property
     def liblinear(self) -> bool:
-        return self.on_intercept > 0
+        return self.liblinear_penalty > 0
 
     @property
     def penalised(self) -> bool:
@@ -129,8 +129,8 @@ class Logistic(Model):
     has_optimum = penalised
 
     @property
-    def absorbs_shifts(self) -> bool:
-        return self.intercept and not self.liblinear
+    def on_intercept(self) -> float | None:
+        return self.liblinear_penalty if self.intercept else None
 
     def _count_fits(self, n_classes: int) -> int:
         """How many logistic regressions the strategy fits in each fold, at most."""

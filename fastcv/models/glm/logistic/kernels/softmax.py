@@ -1,6 +1,6 @@
 """Passes over a block of rows for multinomial logistic regression.
 
-Coefficients are (classes, columns and intercept). `scales` multiplies each class's row weights.
+Coefficients are (classes, columns and intercept). `factors` multiplies each class's row weights.
 """
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from fastcv.arrays import Array
 from fastcv.kernels.compiler import Indices, Labels, Matrix, Stack, Vector, kernel, subroutine
 from fastcv.kernels.products import add_lower_product, multiply, padded
-from fastcv.kernels.tiles import TILE, blank_weightless, gather, transpose
+from fastcv.kernels.tiles import TILE, gather_weighted, transpose
 from fastcv.kernels.vector_math import exp_negative
 
 # Folds per product: their classes then fill `multiply`'s blocks, and their logits stay in cache.
@@ -41,7 +41,7 @@ def newton_terms(
     starts: Indices,
     centre: Vector,
     coefs: Stack,
-    scales: Matrix,
+    factors: Matrix,
 ) -> tuple[Array, Array, Array]:
     """Loss, gradient and Hessian of each list of rows, at that list's own coefficients."""
     n_lists, K, d = coefs.shape
@@ -56,12 +56,11 @@ def newton_terms(
         for first in range(starts[f], starts[f + 1], TILE):
             m = min(TILE, starts[f + 1] - first)
             listed = rows[first : first + m]
-            gather(X, listed, centre, tile, columns)
-            blank_weightless(weight, listed, X.shape[1], tile, columns)
+            gather_weighted(X, weight, listed, centre, tile, columns)
             multiply(coefs[f], columns, values[:, : padded(m, 8)], False)
             for j in range(m):
                 code = tile_codes[j] = codes[listed[j]]
-                own[j], weights[j] = values[code, j], weight[listed[j]] * scales[f, code]
+                own[j], weights[j] = values[code, j], weight[listed[j]] * factors[f, code]
             _exponentiate(values, tile_codes[:m], top, total, others)
             for j in range(m):
                 spare = np.log1p(others[j]) if own[j] == top[j] else np.log(total[j])
@@ -108,25 +107,24 @@ def fold_gradients(
     fold: Indices,
     centre: Vector,
     coefs: Matrix,
-    scales: Matrix,
+    factors: Matrix,
     low: float,
     high: float,
 ) -> tuple[Array, Array]:
     """Gradient of the training loss for a batch of folds, and how far its curvature has drifted.
 
-    `coefs` has a row for each fold and class. Folds are as in `logistic.fold_gradients`. The drift
+    `coefs` has a row for each fold and class. Folds are as in `scalar.fold_gradients`. The drift
     is the sum of reach² times the amount by which a weighted probability lies outside
     [low, high] × `base_shares`.
     """
-    n, (n_folds, K), d = X.shape[0], scales.shape, coefs.shape[1]
+    n, (n_folds, K), d = X.shape[0], factors.shape, coefs.shape[1]
     gradient, drift = np.zeros((n_folds * K, padded(d, 8))), np.zeros(n_folds)
     rows, columns = np.ones((TILE, padded(d, 8))), np.ones((padded(d, 8), TILE))
     values, scratch, everyone = np.zeros((_GROUP * K, TILE)), np.zeros((4, TILE)), np.arange(n)
     bounds = np.zeros((2, K, TILE))
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
-        gather(X, everyone[first : first + m], centre, rows, columns)
-        blank_weightless(weight, everyone[first : first + m], X.shape[1], rows, columns)
+        gather_weighted(X, weight, everyone[first : first + m], centre, rows, columns)
         for k in range(K):
             shares = base_shares[k, first:]
             for j in range(m):
@@ -137,11 +135,9 @@ def fold_gradients(
             logits = values[: (stop - start) * K]
             multiply(coefs[start * K : stop * K], columns, logits, False)
             for f in range(start, stop):
-                lines, holders = (
-                    logits[(f - start) * K : (f - start + 1) * K],
-                    holder[layer[f], first:],
-                )
-                drift[f] += _to_residuals(lines, per_row, holders, fold[f], scales[f], scratch)
+                lines = logits[(f - start) * K : (f - start + 1) * K]
+                holders = holder[layer[f], first:]
+                drift[f] += _to_residuals(lines, per_row, holders, fold[f], factors[f], scratch)
             multiply(logits[:, :m], rows, gradient[start * K : stop * K], True)
     return gradient[:, :d], drift
 
@@ -152,26 +148,26 @@ def _to_residuals(
     per_row: tuple[Array, Array, Array, Array],
     holders: Array,
     fold: int,
-    scales: Array,
+    factors: Array,
     scratch: Array,
 ) -> float:
     """Turns one fold's logits into weighted residuals, in place, and gives its drift."""
     codes, weight, reach, bounds = per_row
-    squares, total, others, factor = scratch[0], scratch[1], scratch[2], scratch[3]
+    squares, total, others, multiple = scratch[0], scratch[1], scratch[2], scratch[3]
     _exponentiate(values, codes, squares, total, others)
     for j in range(codes.shape[0]):
-        factor[j] = scales[codes[j]]
+        multiple[j] = factors[codes[j]]
     for j in range(codes.shape[0]):
         kept = 1.0 if holders[j] != fold else 0.0
-        factor[j] *= kept * weight[j] / total[j]
+        multiple[j] *= kept * weight[j] / total[j]
         squares[j] = kept * reach[j] * reach[j] if weight[j] > 0.0 else 0.0
     drift = 0.0
     for k in range(values.shape[0]):
         line, floor, ceiling = values[k], bounds[0, k], bounds[1, k]
         for j in range(codes.shape[0]):
             power, rest = line[j], others[j]
-            under, over = floor[j] - factor[j] * power, factor[j] * power - ceiling[j]
+            under, over = floor[j] - multiple[j] * power, multiple[j] * power - ceiling[j]
             outside = under if under > over else over
             drift += squares[j] * (outside if outside > 0.0 else 0.0)
-            line[j] = factor[j] * (-rest if codes[j] == k else power)
+            line[j] = multiple[j] * (-rest if codes[j] == k else power)
     return drift

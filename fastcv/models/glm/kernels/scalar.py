@@ -1,38 +1,34 @@
-"""Passes over a block of rows for binary logistic regression.
+"""Passes over a block of rows for any loss of one predictor: templates for `specialise`.
 
-Row j has z_j = (x_j − centre, 1), a sign s_j = ±1 and a weight c_j. With logit t = z_j·β, its
-loss is log(1 + e^(−s t)), its residual σ(t) − y and its curvature σ'(t). The trailing 1 is there
-when β is longer than x: tiles start as ones, and loading a row leaves that column alone.
-`scales` is (folds, 2): a factor on the weights of each class.
+Row j has z_j = (x_j − centre, 1) and the predictor t = z_j·β. The trailing 1 is there when β is
+longer than x: tiles start as ones, and loading a row leaves that column alone. `factors` is
+(folds, 2): on the weights of the rows whose target is 0, and of the others.
 """
+
+from typing import Any
 
 import numpy as np
 
 from fastcv.arrays import Array
-from fastcv.kernels.compiler import Indices, Labels, Matrix, Vector, kernel, subroutine
+from fastcv.kernels.compiler import Indices, Labels, Matrix, Vector, subroutine
 from fastcv.kernels.products import add_lower_product, multiply, padded, whiten
-from fastcv.kernels.tiles import TILE, blank_weightless, gather, load_columns
-from fastcv.kernels.vector_math import exp_negative, log1p_unit
+from fastcv.kernels.tiles import TILE, gather_weighted, load_columns
+
+# A loss's subroutines of t and the target y. They must be free of branches, to vectorise.
+exponential: Any = None  # t -> e, the slow part that the other two share
+value: Any = None  # t, y, e -> the loss, up to a constant
+derivatives: Any = None  # t, y, e -> the first two in t: residual and curvature
 
 
-@subroutine
-def _derivatives(logit: float, sign: float, tail: float) -> tuple[float, float]:
-    """Residual and curvature from `tail` = e^(−|logit|), without cancellation."""
-    larger = 1.0 / (1.0 + tail)
-    smaller = tail * larger
-    return -sign * (smaller if sign * logit > 0.0 else larger), smaller * larger
-
-
-@kernel
 def newton_terms(
     X: Matrix,
-    sign: Vector,
+    target: Vector,
     weight: Vector,
     rows: Indices,
     starts: Indices,
     centre: Vector,
     coefs: Matrix,
-    scales: Matrix,
+    factors: Matrix,
 ) -> tuple[Array, Array, Array]:
     """Loss, gradient and Hessian of each list of rows, at that list's own coefficients."""
     n_lists, q = coefs.shape
@@ -42,28 +38,26 @@ def newton_terms(
     # The residuals are row q of `weighted`, so the gradient is row q of `sums`.
     tile, columns = np.ones((TILE, width)), np.ones((width, TILE))
     weighted, sums = np.zeros((q + 1, TILE)), np.zeros((q + 1, width))
-    logits, signs, weights = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE)
+    predictors, targets, weights = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE)
     curvatures = np.zeros(TILE)
     for f in range(n_lists):
         for first in range(starts[f], starts[f + 1], TILE):
             m = min(TILE, starts[f + 1] - first)
-            gather(X, rows[first : first + m], centre, tile, columns)
-            blank_weightless(weight, rows[first : first + m], X.shape[1], tile, columns)
+            gather_weighted(X, weight, rows[first : first + m], centre, tile, columns)
             for j in range(m):
                 row = rows[first + j]
-                logits[j], signs[j] = 0.0, sign[row]
-                weights[j] = weight[row] * scales[f, 1 if sign[row] > 0.0 else 0]
+                predictors[j], targets[j] = 0.0, target[row]
+                weights[j] = weight[row] * factors[f, 1 if target[row] > 0.0 else 0]
             for k in range(q):
-                factor = coefs[f, k]
+                coefficient = coefs[f, k]
                 for j in range(m):
-                    logits[j] += factor * columns[k, j]
+                    predictors[j] += coefficient * columns[k, j]
             total = 0.0
             for j in range(m):
-                tail = exp_negative(abs(logits[j]))
-                residual, curvature = _derivatives(logits[j], signs[j], tail)
+                shared = exponential(predictors[j])
+                residual, curvature = derivatives(predictors[j], targets[j], shared)
                 weighted[q, j], curvatures[j] = weights[j] * residual, weights[j] * curvature
-                wrong_side = -signs[j] * logits[j]
-                total += weights[j] * (log1p_unit(tail) + (wrong_side if wrong_side > 0.0 else 0.0))
+                total += weights[j] * value(predictors[j], targets[j], shared)
             loss[f] += total
             for k in range(q):
                 for j in range(m):
@@ -77,36 +71,35 @@ def newton_terms(
     return loss, gradient, hessian
 
 
-@kernel
 def row_terms(
-    X: Matrix, sign: Vector, weight: Vector, centre: Vector, coef: Vector, whitener: Matrix
+    X: Matrix, target: Vector, weight: Vector, centre: Vector, coef: Vector, whitener: Matrix
 ) -> tuple[Array, Array, Array, Array]:
-    """Each row's logit, weighted residual, weighted curvature and reach |z·whitener|."""
+    """Each row's predictor, weighted residual, weighted curvature and reach |z·whitener|."""
     n, q = X.shape[0], coef.shape[0]
-    logits, residuals, curvatures, reach = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
+    predictors, reach = np.zeros(n), np.zeros(n)
+    residuals, curvatures = np.empty(n), np.empty(n)
     tile, whitened = np.ones((q, TILE)), np.zeros((q, TILE))
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
         load_columns(X, first, m, centre, tile)
         whiten(whitener, tile, whitened)
-        line, squares = logits[first:], reach[first:]
+        line, squares = predictors[first:], reach[first:]
         for k in range(q):
-            factor = coef[k]
+            coefficient = coef[k]
             for j in range(m):
-                line[j] += factor * tile[k, j]
+                line[j] += coefficient * tile[k, j]
                 squares[j] += whitened[k, j] * whitened[k, j]
     for j in range(n):
-        logit = logits[j] if weight[j] > 0.0 else 0.0
-        residual, curvature = _derivatives(logit, sign[j], exp_negative(abs(logit)))
+        predictor = predictors[j] if weight[j] > 0.0 else 0.0
+        residual, curvature = derivatives(predictor, target[j], exponential(predictor))
         residuals[j], curvatures[j] = weight[j] * residual, weight[j] * curvature
         reach[j] = np.sqrt(reach[j])
-    return logits, residuals, curvatures, reach
+    return predictors, residuals, curvatures, reach
 
 
-@kernel
 def fold_gradients(
     X: Matrix,
-    sign: Vector,
+    target: Vector,
     weight: Vector,
     base_curvature: Vector,
     reach: Vector,
@@ -115,7 +108,7 @@ def fold_gradients(
     fold: Indices,
     centre: Vector,
     coefs: Matrix,
-    scales: Matrix,
+    factors: Matrix,
     low: float,
     high: float,
 ) -> tuple[Array, Array]:
@@ -125,17 +118,16 @@ def fold_gradients(
     reach² times the amount by which a row's weighted curvature lies outside
     [low, high] × `base_curvature`.
     """
-    n, (n_folds, q) = X.shape[0], coefs.shape
+    n, (n_folds, q), per_fold = X.shape[0], coefs.shape, (layer, fold, factors)
     gradient, drift = np.zeros((n_folds, padded(q, 8))), np.zeros(n_folds)
     rows, columns = np.ones((TILE, padded(q, 8))), np.ones((padded(q, 8), TILE))
-    values, tails, everyone = np.zeros((n_folds, TILE)), np.zeros(TILE), np.arange(n)
+    values, shared, everyone = np.zeros((n_folds, TILE)), np.zeros(TILE), np.arange(n)
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
-        gather(X, everyone[first : first + m], centre, rows, columns)
-        blank_weightless(weight, everyone[first : first + m], X.shape[1], rows, columns)
+        gather_weighted(X, weight, everyone[first : first + m], centre, rows, columns)
         multiply(coefs, columns, values, False)
-        per_row = sign[first : first + m], weight[first:], base_curvature[first:], reach[first:]
-        _to_residuals(values, tails, per_row, holder, first, layer, fold, scales, low, high, drift)
+        per_row = target[first : first + m], weight[first:], base_curvature[first:], reach[first:]
+        _to_residuals(values, shared, per_row, holder, first, per_fold, (low, high), drift)
         multiply(values[:, :m], rows, gradient, True)
     return gradient[:, :q], drift
 
@@ -143,28 +135,25 @@ def fold_gradients(
 @subroutine
 def _to_residuals(
     values: Array,
-    tails: Array,
+    shared: Array,
     per_row: tuple[Array, Array, Array, Array],
     holder: Array,
     first: int,
-    layer: Array,
-    fold: Array,
-    scales: Array,
-    low: float,
-    high: float,
+    per_fold: tuple[Array, Array, Array],
+    band: tuple[float, float],
     drift: Array,
 ) -> None:
-    """Turns a tile of logits into weighted residuals, in place, and adds to each fold's drift."""
-    sign, weight, base, reach = per_row
+    """Turns a tile of predictors into weighted residuals, and adds to each fold's drift."""
+    (target, weight, base, reach), (layer, fold, factors), (low, high) = per_row, per_fold, band
     for f in range(values.shape[0]):
         line, holders, own, total = values[f], holder[layer[f], first:], fold[f], 0.0
-        negative, positive = scales[f, 0], scales[f, 1]
-        for j in range(sign.shape[0]):  # apart, so that the processor overlaps more rows
-            tails[j] = exp_negative(abs(line[j]))
-        for j in range(sign.shape[0]):
-            residual, curvature = _derivatives(line[j], sign[j], tails[j])
+        on_zero, on_others = factors[f, 0], factors[f, 1]
+        for j in range(target.shape[0]):  # apart, so that the processor overlaps more rows
+            shared[j] = exponential(line[j])
+        for j in range(target.shape[0]):
+            residual, curvature = derivatives(line[j], target[j], shared[j])
             kept = 1.0 if holders[j] != own else 0.0
-            scaled = weight[j] * (positive if sign[j] > 0.0 else negative)
+            scaled = weight[j] * (on_others if target[j] > 0.0 else on_zero)
             line[j] = kept * scaled * residual
             under = low * base[j] - scaled * curvature
             over = scaled * curvature - high * base[j]

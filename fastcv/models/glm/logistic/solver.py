@@ -8,21 +8,21 @@ from functools import reduce
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.class_weight import compute_class_weight
 
-from fastcv.arrays import BoolArray, IntArray, indices, unit_weights
+from fastcv.arrays import BoolArray, IntArray, indices
 from fastcv.blocks.progress import Progress
 from fastcv.blocks.rows import Rows
-from fastcv.compat.versions import BALANCED_COUNTS_WEIGHTS
-from fastcv.errors import Declined
+from fastcv.errors import Declined, warn
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.moments import robust_centre
-from fastcv.fold_stats.scales import FoldScales, fold_scales
+from fastcv.fold_stats.scales import fold_scales
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.glm import path, wide
-from fastcv.models.glm.path import Labels, Outcome
-from fastcv.models.glm.spec import Logistic
-from fastcv.models.glm.strategies import Strategy, strategy_of
+from fastcv.models.glm.base import NoBase
+from fastcv.models.glm.logistic.objectives import objectives
+from fastcv.models.glm.logistic.spec import Logistic
+from fastcv.models.glm.logistic.strategies import strategy_of
+from fastcv.models.glm.path import Objective, Outcome
 
 
 def solve(task: Task) -> Iterator[Batch]:
@@ -44,9 +44,13 @@ def solve(task: Task) -> Iterator[Batch]:
         if codes.min() == codes.max():  # an output code that is the same for every class
             yield from [_constant(task, 2.0 * codes[0] - 1.0, fittable)] * len(models)
             return
-        groups = _labels(task, strategy, codes, scales, fittable)
-        paths = zip(*(solver(task, labels, models) for labels in groups), strict=True)
-        yield from (_merged(task, groups, outcomes) for outcomes in paths)
+        groups = objectives(task, codes, strategy.labels, scales, fittable)
+        paths = [solver(task, group, [1 / float(one.C) for one in models]) for group in groups]
+        for model in models:
+            try:
+                yield _merged(task, groups, [next(one) for one in paths])
+            except NoBase as error:
+                raise _explained(model) from error
 
     fits = [fit(codes) for codes in strategy.codes]
     for candidate in order:
@@ -59,6 +63,18 @@ def solve(task: Task) -> Iterator[Batch]:
         logits, status, influence, coefs = _joined(task, outcomes) if n_fits > 1 else outcomes[0]
         cells = np.array([candidate]), indices(len(folds))
         yield Batch(*cells, logits[None], strategy.link, status[None], influence, None, coefs)
+
+
+def _explained(model: Logistic) -> Declined:
+    if model.penalised:
+        return Declined("the problem is too ill-conditioned to vouch for; try a smaller C")
+    reason = "with no penalty there is no unique finite optimum, as the classes are separable or "
+    reason += "the columns collinear"
+    warn(
+        f"Logistic regression: {reason}. Each fold is refitted with the estimator as given, "
+        "so the result depends on where its solver stops. A finite C cures this."
+    )
+    return Declined(reason)
 
 
 def _constant(task: Task, logit: float, fittable: BoolArray) -> Outcome:
@@ -83,43 +99,14 @@ def _in_row_space(task: Task, loosest: Logistic) -> Task:
     if sparse.issparse(rows.X):
         heaviest = rows.n_rows if loosest.class_weight else 1.0
         looseness = loosest.C * heaviest * (1.0 if weight is None else weight.max()) / task.rtol
-    rotated = wide.row_space(wide.centred(rows, weight, loosest), weight, looseness)
+    rotated = wide.row_space(wide.centred(rows, weight, loosest.on_intercept), weight, looseness)
     return replace(task, rows=Rows(rotated, rows.workers))
 
 
-def _labels(
-    task: Task, strategy: Strategy, codes: IntArray, scales: FoldScales | None, fittable: BoolArray
-) -> list[Labels]:
-    """One fit's labels and weights: several, each for some of the folds, if that is faster."""
-    model, scaler, n_classes = task.models[0], task.scaler, int(codes.max()) + 1
-    included, own_codes, given = unit_weights(task.rows.n_rows), task.target, task.weight
-    weight = included if given is None else given
-    if not np.array_equal(codes, indices(len(codes))):
-        included = (codes >= 0)[task.target].astype(np.float64)
-        own_codes, weight = np.maximum(codes, 0)[task.target], included * weight
-    if model.scaler_inside and scaler is not None and codes.min() < 0:
-        scales = fold_scales(task.rows, replace(scaler, weight=included), task.folds)
-    if given is not None and not np.bincount(own_codes, weight, n_classes).all():
-        raise Declined("a class has no weight")
-    labels = Labels(own_codes, n_classes, weight, None, scales, fittable)
-    if model.class_weight == "balanced":
-        return path.balanced(task, labels, weight if BALANCED_COUNTS_WEIGHTS else included)
-    if model.class_weight:
-        names = task.classes if strategy.labels is None else strategy.labels
-        try:
-            factors = compute_class_weight(model.class_weight, classes=names, y=names)
-        except (TypeError, ValueError) as error:
-            raise Declined(str(error)) from error
-        if not (factors > 0).all():
-            raise Declined("a class has no weight")
-        return [replace(labels, weight=weight * factors[own_codes])]
-    return [labels]
-
-
-def _merged(task: Task, groups: Sequence[Labels], outcomes: Sequence[Outcome]) -> Outcome:
+def _merged(task: Task, groups: Sequence[Objective], outcomes: Sequence[Outcome]) -> Outcome:
     merged = outcomes[0]
-    for labels, outcome in zip(groups[1:], outcomes[1:], strict=True):
-        own, own_rows = labels.fittable, task.folds.tests.spread(labels.fittable)
-        merged.logits[own_rows], merged.status[own] = outcome.logits[own_rows], outcome.status[own]
-        merged.influence[own] = outcome.influence[own]
+    for group, outcome in zip(groups[1:], outcomes[1:], strict=True):
+        own, own_rows = group.fittable, task.folds.tests.spread(group.fittable)
+        merged.predictors[own_rows] = outcome.predictors[own_rows]
+        merged.status[own], merged.influence[own] = outcome.status[own], outcome.influence[own]
     return merged

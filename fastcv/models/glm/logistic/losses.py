@@ -1,20 +1,19 @@
-"""The passes over X for three classes or more.
-
-The optimum's coefficients sum to zero over the classes, so β holds K − 1 orthonormal contrasts Q.
-The kernels work with all K classes.
-"""
+"""The losses for two classes and for more, with logits as their predictors."""
 
 from __future__ import annotations
 
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
-from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices, row_norms
+from fastcv.arrays import FloatArray, IntArray, Segments, indices, row_norms
 from fastcv.blocks.rows import Sums, add_up
 from fastcv.fold_stats.linear import design
-from fastcv.models.glm.kernels import softmax, tensor
-from fastcv.models.glm.problem import EXP_COST, Problem, RowTerms
+from fastcv.models.glm.kernels import tensor
+from fastcv.models.glm.logistic.kernels import binary, softmax
+from fastcv.models.glm.problem import Problem, RowTerms
+from fastcv.models.glm.scalar import Scalar
 from fastcv.models.links import probabilities
 
 # Entries of the moves that are formed at once (2 MB), and the fewest rows worth a sum of their own.
@@ -22,93 +21,74 @@ _MOVE_ENTRIES = 2**18
 _LEAST_ROWS = 256
 
 
-class Multinomial(Problem):
+class Binary(Scalar):
+    kernels: ClassVar = binary
+    steepness = 1.0
+
+    @staticmethod
+    def skews(predictors: FloatArray, target: FloatArray, curvatures: FloatArray) -> FloatArray:
+        return -curvatures * np.tanh(predictors / 2)
+
+
+class Softmax(Problem):
+    """β holds K − 1 orthonormal contrasts Q, and the kernels work with all K classes."""
+
+    kernels: ClassVar = softmax
+    steepness = 1.0
+
     @cached_property
     def contrasts(self) -> FloatArray:
         """Q, (K, K − 1): Helmert's."""
-        count = 1 + indices(self.penalty.n_outputs)
+        count = 1 + indices(self.penalty.n_vectors)
         row = indices(len(count) + 1)[:, None]
         return ((row < count) - count * (row == count)) / np.sqrt(count * (count + 1))
 
-    @property
-    def gradient_cost(self) -> float:
-        return len(self.contrasts) * (2 * self.width + EXP_COST)
+    def by_predictor(self, coefs: FloatArray) -> FloatArray:
+        return self.contrasts @ coefs.reshape(len(coefs), self.penalty.n_vectors, self.width)
 
-    @property
-    def skew_cost(self) -> float:
-        return len(self.contrasts) * tensor.row_cost(self.size)
-
-    def by_output(self, coefs: FloatArray) -> FloatArray:
-        return self.contrasts @ coefs.reshape(len(coefs), self.penalty.n_outputs, self.width)
-
-    def _by_contrast(self, values: FloatArray) -> FloatArray:
-        """From (count, K · anything) to (count, (K − 1) · anything)."""
+    def by_vector(self, values: FloatArray) -> FloatArray:
         by_class = values.reshape(len(values), len(self.contrasts), -1)
         return (self.contrasts.T @ by_class).reshape(len(values), -1)
 
     def _class_whitener(self, whitener: FloatArray) -> FloatArray:
         """(K, width, size): z times its k-th matrix is how a whitened step moves logit k."""
-        by_class = self.contrasts @ whitener.reshape(self.penalty.n_outputs, -1)
+        by_class = self.contrasts @ whitener.reshape(self.penalty.n_vectors, -1)
         return by_class.reshape(-1, self.width, self.size)
 
-    def newton_terms(self, lists: Segments | None, coefs: FloatArray, scales: FloatArray) -> Sums:
-        cost = self.size**2 + 20 * self.size + 4 * EXP_COST * len(self.contrasts)
-        arguments = [self.codes, self.weight], self.centre, self.by_output(coefs), scales
-        loss, gradient, hessian = self.rows.sum_lists(
-            softmax.newton_terms, lists, *arguments, cost=cost
-        )
-        half = self._by_contrast(hessian).reshape(len(coefs), self.size, -1).transpose(0, 2, 1)
-        return (
-            loss,
-            self._by_contrast(gradient),
-            self._by_contrast(half).reshape(-1, self.size, self.size),
-        )
+    def newton_terms(self, lists: Segments | None, coefs: FloatArray, factors: FloatArray) -> Sums:
+        loss, gradient, hessian = super().newton_terms(lists, self.by_predictor(coefs), factors)
+        half = self.by_vector(hessian).reshape(len(coefs), self.size, -1).transpose(0, 2, 1)
+        hessian = self.by_vector(half).reshape(-1, self.size, self.size)
+        return loss, self.by_vector(gradient), hessian
 
     def row_terms(self, coef: FloatArray, whitener: FloatArray) -> RowTerms:
         by_class = self._class_whitener(whitener)
         roots = np.asarray(np.linalg.qr(by_class.transpose(0, 2, 1), mode="r")).transpose(0, 2, 1)
-        arguments = self.centre, self.by_output(coef[None])[0], roots
+        arguments = self.centre, self.by_predictor(coef[None])[0], roots
         logits, reach = self.rows.stack(_logits_and_reach, [], *arguments, cost=2 * roots.size)
         shares = probabilities(self.blanked(slice(None), logits)) * self.weight[:, None]
         curvatures = shares.T.copy()
-        return RowTerms(logits, _to_residuals(shares, self.codes), curvatures, reach)
+        return RowTerms(logits, _to_residuals(shares, self.target), curvatures, reach)
 
     def _gradients(self, residuals: FloatArray, Z: FloatArray) -> FloatArray:
         return ((residuals @ self.contrasts)[:, :, None] * Z[:, None]).reshape(len(Z), -1)
 
-    def fold_gradients(
-        self,
-        base: RowTerms,
-        holders: tuple[Array, IntArray],
-        chosen: IntArray,
-        coefs: FloatArray,
-        band: tuple[float, float],
-    ) -> Sums:
-        by_class = self.by_output(coefs).reshape(-1, self.width)
-        gradients, drift = self.rows.sum(
-            softmax.fold_gradients,
-            [self.codes, self.weight, base.curvatures, base.reach, holders[0]],
-            *(holders[1], chosen, self.centre, by_class, self.scales_of(chosen), *band),
-            cost=len(chosen) * self.gradient_cost,
-        )
-        return self._by_contrast(gradients.reshape(len(chosen), -1)), drift
-
     def removals(
         self, base: RowTerms, whitener: FloatArray, rows: IntArray, Z: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
-        Z, logits = self.blanked(rows, Z), self.blanked(rows, base.logits[rows])
+        Z, logits = self.blanked(rows, Z), self.blanked(rows, base.predictors[rows])
         roots = _centred_moves(Z, probabilities(logits), self._class_whitener(whitener))
         roots *= np.sqrt(base.curvatures[:, rows].T)[:, :, None]
         return self._gradients(base.residuals[rows], Z), roots
 
     def skew_sums(self, base: RowTerms, whitener: FloatArray, most_reach: float) -> FloatArray:
-        per_row = [base.logits.T, self.weight * (base.reach <= most_reach)]
+        per_row = [base.predictors.T, self.weight * (base.reach <= most_reach)]
         arguments = self.centre, self._class_whitener(whitener)
         return self.rows.sum(_skew_sums, per_row, *arguments, cost=self.skew_cost)[0]
 
-    def row_gradients(self, rows: IntArray, logits: FloatArray, Z: FloatArray) -> FloatArray:
-        shares = probabilities(logits) * self.weight[rows, None]
-        return self._gradients(_to_residuals(shares, self.codes[rows]), Z)
+    def row_gradients(self, rows: IntArray, predictors: FloatArray, Z: FloatArray) -> FloatArray:
+        shares = probabilities(predictors) * self.weight[rows, None]
+        return self._gradients(_to_residuals(shares, self.target[rows]), Z)
 
     def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:
         return row_norms(base.residuals[rows]) * base.reach[rows] / 2

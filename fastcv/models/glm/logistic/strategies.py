@@ -13,7 +13,7 @@ from sklearn.metrics import pairwise_distances_argmin
 from fastcv.arrays import Array, FloatArray, IntArray, indices
 from fastcv.compat.versions import ONE_VS_REST_TIES_GO_FIRST
 from fastcv.metrics.held_out import Link
-from fastcv.models.glm.spec import Logistic
+from fastcv.models.glm.logistic.spec import Logistic
 from fastcv.models.links import LOGITS, SCORES
 
 

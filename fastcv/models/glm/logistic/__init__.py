@@ -1,0 +1,1 @@
+"""Logistic regression, as two losses of the cascade."""

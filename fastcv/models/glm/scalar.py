@@ -1,0 +1,48 @@
+"""The passes over X for a loss of one predictor."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+
+import numpy as np
+
+from fastcv.arrays import FloatArray, IntArray
+from fastcv.blocks.rows import cut
+from fastcv.models.glm.kernels import tensor
+from fastcv.models.glm.problem import Problem, RowTerms
+
+
+class Scalar(Problem):
+    """A loss gives `steepness`, `skews`, and as `kernels` those of kernels/scalar.py."""
+
+    @staticmethod
+    @abstractmethod
+    def skews(predictors: FloatArray, target: FloatArray, curvatures: FloatArray) -> FloatArray:
+        """The third derivatives, weighted as the `curvatures` are."""
+
+    def row_terms(self, coef: FloatArray, whitener: FloatArray) -> RowTerms:
+        arguments = [self.target, self.weight], self.centre, coef, whitener
+        cost = self.size**2 + 20 * self.size
+        return RowTerms(*self.rows.each_row(self.kernels.row_terms, *arguments, cost=cost))
+
+    def removals(
+        self, base: RowTerms, whitener: FloatArray, rows: IntArray, Z: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        Z = self.blanked(rows, Z)
+        roots = (Z @ whitener) * np.sqrt(base.curvatures[rows, None])
+        return Z * base.residuals[rows, None], roots[:, None]
+
+    def skew_sums(self, base: RowTerms, whitener: FloatArray, most_reach: float) -> FloatArray:
+        skews = self.skews(base.predictors, self.target, base.curvatures)
+        counted = np.where((base.reach <= most_reach) & (base.curvatures > 0), skews, 0.0)
+        arguments = [counted], self.centre, whitener
+        return self.rows.sum(tensor.accumulate, *arguments, cost=self.skew_cost)[0]
+
+    def row_gradients(self, rows: IntArray, predictors: FloatArray, Z: FloatArray) -> FloatArray:
+        # The predictors are those of a model with them as its one column, and a coefficient of 1.
+        per_row, model = cut([self.target, self.weight], rows), (np.zeros(1), np.ones(1), np.eye(1))
+        return Z * self.kernels.row_terms(predictors[:, None], *per_row, *model)[1][:, None]
+
+    def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:
+        reach = base.reach[rows]
+        return base.residuals[rows] * reach / (1 - base.curvatures[rows] * reach**2)
