@@ -153,12 +153,12 @@ def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
 
 
 def _training_rows(batch: Batch, folds: Folds, rows: Rows, target: Target) -> Iterator[Solved]:
-    """The responses that a batch's coefficients give, if it has any."""
+    """The responses that a batch's coefficients give on its solved folds, if it has any."""
     if batch.coefficients is None:
         return
     n_candidates, _, *outputs = batch.values.shape
     size = _TRAINING_ROWS // (folds.n_rows * n_candidates * int(np.prod(outputs)))
-    for part in chunks(indices(len(batch.folds)), size):
+    for part in chunks(np.flatnonzero((batch.status == Status.SOLVED).any(axis=0)), size):
         lists = folds.train_lists(batch.folds[part])
         values = batch.coefficients.responses(rows, lists, part).reshape(n_candidates, -1, *outputs)
         own = Batch(batch.candidates, batch.folds[part], values, batch.link, batch.status[:, part])

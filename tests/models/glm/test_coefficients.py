@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse
 from sklearn import model_selection as ms
 from sklearn.base import is_classifier
+from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import get_scorer
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier
@@ -169,3 +170,14 @@ def test_a_path_has_the_training_scores_of_refits(
         np.testing.assert_allclose(ours[key], theirs[key], rtol=1e-6, atol=1e-9)
     assert sum(batch.status.size for batch in batches) == 3 * SPLITTERS[cv].get_n_splits()
     assert {batch.coefficients is None for batch in batches} == {n_columns > N}
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(), Ridge()], ids=str)
+def test_a_fold_with_no_training_rows_fails_alone(model):
+    (X, y), rows = data(model, 2), np.arange(N)
+    options = {"cv": [(rows[:20], rows[20:]), (rows[:0], rows[:5])], "return_train_score": True}
+    with pytest.warns(FitFailedWarning):
+        ours = fastcv.cross_validate(model, X, y, **options)
+    with pytest.warns(FitFailedWarning):
+        theirs = ms.cross_validate(naive.converged(model), X, y, **options)
+    np.testing.assert_allclose(ours["train_score"], theirs["train_score"])
