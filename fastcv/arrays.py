@@ -40,7 +40,7 @@ def as_run(increasing: IntArray) -> IntArray | slice:
     return increasing
 
 
-def chunks(items: IntArray, size: int) -> list[IntArray]:
+def split_evenly(items: IntArray, size: int) -> list[IntArray]:
     """`items` cut into nearly equal runs of at most `size`."""
     return np.array_split(items, -(-len(items) // max(1, size))) if len(items) else []
 

@@ -9,7 +9,7 @@ import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fastcv.runner import engine
+from fastcv.runner import solve
 from tests import naive
 
 LINE = np.arange(6.0)[:, None]
@@ -77,9 +77,9 @@ GROUPS = np.arange(120) // 10
 
 def batches_of(task):
     """The engine's batches, with the folds marked that the runner rescues for every engine."""
-    weightless = engine._doubtful(engine.Run(task))
+    weightless = solve._doubtful(solve.Run(task))
     for batch in task.models[0].solve(task):
         if weightless is not None:
-            engine._rescue(batch, weightless[batch.folds])
-        engine._rescue_unless_finite(batch, task.folds.tests.select(batch.folds))
+            solve._rescue(batch, weightless[batch.folds])
+        solve._rescue_unless_finite(batch, task.folds.tests.select(batch.folds))
         yield batch

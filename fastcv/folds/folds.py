@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, chunks, indices
+from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices, split_evenly
 
 # Training rows that are listed at a time.
 _LISTED_ROWS = 2**22
@@ -45,6 +45,8 @@ class Folds:
     """Whether every fold trains once on each row that it does not hold out."""
     ids: Array | None = None
     """(repeats, rows): each row's fold within its repeat, where that is at hand."""
+    has_empty_training: bool = False
+    """Whether some fold has no rows to train on."""
 
     @classmethod
     def leave_one_out(cls, n_rows: int) -> Folds:
@@ -63,7 +65,7 @@ class Folds:
         """Any (train, test) pairs. A new repeat starts where a row is held out again."""
         tests: list[IntArray] = []
         trains: dict[int, IntArray] = {}
-        repeat_starts, complementary = [0], True
+        repeat_starts, complementary, empty = [0], True, False
         seen = np.zeros(n_rows, dtype=bool)
         for fold, (train, test) in enumerate(pairs):
             check_count(fold + 1, n_rows)
@@ -73,6 +75,7 @@ class Folds:
                 seen[:] = False
             seen[test] = True
             tests.append(test)
+            empty |= len(train) == 0
             others = _complement(test, n_rows)
             complementary &= len(others) + len(test) == n_rows
             if not np.array_equal(train, others):
@@ -88,7 +91,7 @@ class Folds:
             return trains[fold] if fold in trains else _complement(tests[fold], n_rows)
 
         starts = np.array([*repeat_starts, len(tests)])
-        return cls(n_rows, Segments.of(tests), starts, train_rows, complementary)
+        return cls(n_rows, Segments.of(tests), starts, train_rows, complementary, None, empty)
 
     def __len__(self) -> int:
         return len(self.tests)
@@ -157,7 +160,7 @@ class Folds:
         return left
 
     def _batches(self) -> list[IntArray]:
-        return chunks(indices(len(self)), _LISTED_ROWS // self.n_rows)
+        return split_evenly(indices(len(self)), _LISTED_ROWS // self.n_rows)
 
     def spares_every_class(self, codes: IntArray, n_codes: int) -> bool:
         """Whether the held-out parts are too small to take all the rows of any code."""

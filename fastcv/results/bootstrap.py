@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from fastcv.arrays import EPS, Array, FloatArray, IntArray, Segments, chunks, indices
+from fastcv.arrays import EPS, Array, FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.metrics import ranking, regression
 from fastcv.metrics.catalogue import Metric
 from fastcv.metrics.held_out import HeldOut, Responses
@@ -143,7 +143,7 @@ def _of_labels(drawn: _Resamples, metric: Metric) -> FloatArray:
     cells = np.flatnonzero(np.bincount(codes)) if few else np.unique(codes)
     tally = drawn.tally(np.searchsorted(cells, codes), len(cells))
     scores = np.full(len(drawn.counts), np.nan)
-    for chosen in chunks(indices(len(scores)), _CELLS_AT_ONCE // len(cells)):
+    for chosen in split_evenly(indices(len(scores)), _CELLS_AT_ONCE // len(cells)):
         weights = tally(chosen)
         line, cell = np.nonzero(weights)
         filled, sizes = np.unique(line, return_counts=True)

@@ -15,9 +15,9 @@ from fastcv.blocks.progress import Progress, show_progress
 from fastcv.blocks.workers import start_workers
 from fastcv.errors import Declined, warn
 from fastcv.models.contract import Status
-from fastcv.runner.engine import Solved, prepare, solve
 from fastcv.runner.plan import Group, Plan, allowed
 from fastcv.runner.refit import Refitted, fit_fold, refit
+from fastcv.runner.solve import Solved, prepare, solve
 
 DECLINED = -1
 """In `Coverage.status`, beside the engines' own values: refit the estimator as it was given."""

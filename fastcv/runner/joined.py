@@ -42,4 +42,5 @@ def join(parts: Sequence[Folds], row_numbers: Sequence[IntArray], n_rows: int) -
 
     trains = joined([part.train_lists(indices(len(part))) for part in parts])
     tests = joined([part.tests for part in parts])
-    return Folds(n_rows, tests, indices(len(tests) + 1), trains.__getitem__, complementary=False)
+    empty = not trains.sizes.all()
+    return Folds(n_rows, tests, indices(len(tests) + 1), trains.__getitem__, False, None, empty)

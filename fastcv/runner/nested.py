@@ -13,7 +13,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import process_routing
 
-from fastcv.arrays import IntArray, chunks, indices
+from fastcv.arrays import IntArray, indices, split_evenly
 from fastcv.blocks.progress import show_progress
 from fastcv.compat.versions import routing_enabled
 from fastcv.errors import NoFastPathError
@@ -99,7 +99,7 @@ def _decide_each_fold(request: Request) -> list[_Decision | None]:
         if journal and (known := journal.get(f"search {fold}")):
             found[fold] = _Decision(candidates_of(request.estimator)[known[0]], *known)
     with show_progress(n_folds, request.options.progress) as progress:
-        for batch in chunks(np.setdiff1d(indices(n_folds), list(found)), _JOINED):
+        for batch in split_evenly(np.setdiff1d(indices(n_folds), list(found)), _JOINED):
             for fold, searched in zip(batch.tolist(), _search(request, batch), strict=True):
                 if searched and not found and (reason := searched[1].coverage.reason):
                     seconds = float(searched[1].fit_time.sum()) * (n_folds - 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
-from fastcv.arrays import Array, FloatArray, IntArray, Segments, chunks, indices
+from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks.progress import Progress, show_progress
 from fastcv.folds.folds import Folds
 from fastcv.folds.splitters import ignores_labels, make_folds
@@ -52,7 +52,7 @@ def permutation_scores(
             width = len(folds.repeats) * max(target.n_classes, target.values[0].size)
         elif target and not reason and is_worth_joining(plan):
             method, width = partial(_joined, request, target), request.X.shape[1]
-        for numbers in chunks(indices(count), _ROUND_ENTRIES // (folds.n_rows * width)):
+        for numbers in split_evenly(indices(count), _ROUND_ENTRIES // (folds.n_rows * width)):
             scores.append(method(np.array([next(orders) for _ in numbers])))
             progress.reach((numbers[-1] + 1) * len(folds))
     return float(first.test[SINGLE][0].mean()), np.concatenate(scores)
@@ -149,12 +149,10 @@ def _as_extra_targets(
 
 def _orders(n_rows: int, groups: Any, stream: Any) -> Iterator[IntArray]:
     """Endless permutations of the rows. With groups, each row stays within its group."""
-    members: Sequence[IntArray] = [indices(n_rows)]
-    if groups is not None:
-        codes = np.unique(groups, return_inverse=True)[1].ravel()
-        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    codes = np.zeros(n_rows, int) if groups is None else np.unique(groups, return_inverse=True)[1]
+    members = Segments.by_code(codes.ravel(), codes.max() + 1)
     while True:
         order = np.empty(n_rows, dtype=np.int64)
-        for rows in members:
+        for rows in map(members.__getitem__, range(len(members))):
             order[rows] = stream.permutation(rows)
         yield order

@@ -191,8 +191,7 @@ def _check_group(request: Request, group: Group) -> None:
     folds, stages = request.folds, group.recipe.stages
     if len(group.candidates) == 1 and (opaque := having(Opaque, stages)):
         raise Declined(opaque[-1].reason)  # with one candidate, a fold has nothing to share
-    empty = not (folds.tests.single_rows or folds.tests.sizes.all())
-    if empty or (folds.complementary and folds.tests.largest == folds.n_rows):
+    if folds.has_empty_training or not (folds.tests.single_rows or folds.tests.sizes.all()):
         raise Declined("a fold has no rows to train on or none to test")
     if is_chunked(request.X):
         check_runs_on_chunks(request.X, stages, folds)

@@ -15,10 +15,10 @@ from fastcv.arrays import Array, BoolArray, FloatArray, IntArray
 from fastcv.errors import warn
 from fastcv.metrics.held_out import Link, Responses
 from fastcv.models.contract import Status
-from fastcv.runner.engine import Solved
 from fastcv.runner.execute import Coverage, execute, last_error
 from fastcv.runner.plan import Plan
 from fastcv.runner.refit import Refitted, fit_fold, refit
+from fastcv.runner.solve import Solved
 from fastcv.runner.target import Target
 
 

@@ -15,12 +15,12 @@ from fastcv.errors import warn
 from fastcv.metrics.catalogue import METRICS
 from fastcv.metrics.held_out import Responses
 from fastcv.models.contract import Status
-from fastcv.runner.engine import Solved
 from fastcv.runner.execute import Coverage, execute
 from fastcv.runner.plan import Plan
 from fastcv.runner.refit import Refitted, quietly
 from fastcv.runner.request import Request
 from fastcv.runner.scorers import SINGLE
+from fastcv.runner.solve import Solved
 from fastcv.runner.twins import Twinned, name_of
 
 

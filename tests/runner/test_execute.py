@@ -81,3 +81,15 @@ def test_numbers_in_any_type_are_a_numeric_target(target):
     assert (ours.engine, ours.press) == ("ridge", plain.press)
     ours, plain = (fastcv.select_components(PLSRegression(), X, y) for y in (target, floats))
     assert_allclose(ours.press, plain.press)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_fold_with_no_training_rows_fails_as_in_scikit_learn(training):
+    rows = np.arange(120)
+    options = {
+        "cv": [(rows[:30], rows[30:]), (rows[:0], rows[:15])],
+        "return_train_score": training,
+    }
+    with pytest.warns(FitFailedWarning):
+        result = fastcv.cross_validate(Ridge(fit_intercept=False), X, NUMBERS, **options)
+    assert np.isnan(result["test_score"]).tolist() == [False, True]

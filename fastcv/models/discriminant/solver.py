@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import log_softmax
 
-from fastcv.arrays import EPS, Array, BoolArray, FloatArray, IntArray, chunks, indices
+from fastcv.arrays import EPS, Array, BoolArray, FloatArray, IntArray, indices, split_evenly
 from fastcv.blocks.memory import require_memory
 from fastcv.compat.versions import QDA_HAS_EXACT_LOGARITHMS
 from fastcv.errors import Declined
@@ -59,7 +59,7 @@ def solve(task: Task) -> Iterator[Batch]:
         elif done.any():
             yield batch(pending[done], values[done], influence[done])
         pending = pending[~done]
-    for chosen in chunks(pending, _BATCH):
+    for chosen in split_evenly(pending, _BATCH):
         yield batch(chosen, np.concatenate([from_rows(fold) for fold in chosen]), None)
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, as_run, chunks
+from fastcv.arrays import BoolArray, FloatArray, IntArray, as_run, split_evenly
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Status, Task
 from fastcv.models.glm.base import Base
@@ -123,7 +123,7 @@ class Solution:
     def in_batches(self, work: Callable[[IntArray], None], chosen: IntArray, size: int) -> None:
         """Run `work` on batches of folds. If they are few, its passes get the threads instead."""
         workers = self.base.problem.rows.workers
-        batches = chunks(chosen, size)
+        batches = split_evenly(chosen, size)
         if 1 < len(batches) < 8 * workers.n_threads:  # even out the threads' shares
             batches = np.array_split(
                 chosen, min(len(chosen), len(batches) + -len(batches) % workers.n_threads)

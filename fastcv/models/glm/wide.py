@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, chunks, indices, row_norms
+from fastcv.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Segments,
+    indices,
+    row_norms,
+    split_evenly,
+)
 from fastcv.blocks.rows import Rows
 from fastcv.errors import Declined
 from fastcv.fold_stats.moments import robust_centre
@@ -103,7 +111,7 @@ def solve_path(task: Task, objective: Objective, path: Sequence[Strength]) -> It
 
     pending, most = np.flatnonzero(objective.fittable), n_rows * max(2, n_predictors)
     size = min(_BATCH_ENTRIES // most**2, -(-len(pending) // workers.n_threads))
-    for _ in workers.spread(work, chunks(pending, size)):
+    for _ in workers.spread(work, split_evenly(pending, size)):
         pass
     yield from (Outcome(predictors[c], status[c], np.zeros(len(folds))) for c in range(len(path)))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, chunks, indices, row_norms
+from fastcv.arrays import BoolArray, FloatArray, IntArray, indices, row_norms, split_evenly
 from fastcv.errors import Declined
 from fastcv.fold_stats.linear import design
 from fastcv.fold_stats.moments import FoldMoments, Moments
@@ -35,7 +35,7 @@ def solve(task: Task) -> Iterator[Batch]:
     cells = len(shared.signs) * max(shared.design.shape)
     size = min(max(8, _BATCH_CELLS // cells), -(-n_folds // workers.n_threads))
     n_unstable, safe_rate = np.zeros(len(task.models), dtype=np.int64), np.inf
-    for batch, unstable, safe in workers.map(shared.solve, chunks(indices(n_folds), size)):
+    for batch, unstable, safe in workers.map(shared.solve, split_evenly(indices(n_folds), size)):
         n_unstable, safe_rate = n_unstable + unstable, min(safe_rate, safe)
         yield batch
     if n_unstable.any():

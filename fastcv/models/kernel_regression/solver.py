@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, Segments, chunks, indices
+from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks.rows import stacked
 from fastcv.blocks.workers import Workers
 from fastcv.models.contract import Batch, Status, Task
@@ -88,7 +88,7 @@ def smooth(
         lambda block: gaussian_means(
             np.ascontiguousarray(points[block]), owners[block], dropped.rows, dropped.starts, *data
         ),
-        chunks(indices(len(points)), int(_BLOCK_WORK / cost)),
+        split_evenly(indices(len(points)), int(_BLOCK_WORK / cost)),
     )
     means, masses = stacked(parts)
     return np.add(means.transpose(1, 0, 2), centre, order="C"), masses.T

@@ -15,7 +15,7 @@ from typing import TypeVar
 import numpy as np
 from scipy.linalg import eigh, eigvalsh_tridiagonal, lapack
 
-from fastcv.arrays import FloatArray, chunks, indices
+from fastcv.arrays import FloatArray, indices, split_evenly
 from fastcv.blocks.workers import Workers
 from fastcv.models.kernel_ridge.kernels import divide_rows
 
@@ -74,7 +74,7 @@ def map_inverses(
         with workers.threaded_blas(len(matrix)):
             form = _Tridiagonal(matrix)
         shared = form.highest + alphas < MOST_CONDITION * (form.lowest + alphas)
-        for group in chunks(pending[shared], _AT_ONCE):
+        for group in split_evenly(pending[shared], _AT_ONCE):
             results = workers.map(lambda alpha: function(form.inverse(alpha)), list(alphas[group]))
             yield from zip(group.tolist(), results, strict=True)
         pending = pending[~shared]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, chunks, indices
+from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks.memory import require_memory
 from fastcv.errors import Declined
 from fastcv.fold_stats.dual import held_out_residuals
@@ -121,7 +121,7 @@ def _one_fold(task: Task, root: FloatArray, alphas: FloatArray, fold: int) -> It
         duals = map_inverses(lambda inverse: inverse.times(targets), matrix, alphas, workers)
         solved = {c: root[:, None] * dual for c, dual in duals if dual is not None}
     values = np.full((len(alphas), len(test), task.target.shape[1]), np.nan)
-    for block in chunks(indices(len(test)), _BLOCK_ENTRIES // len(train)) if solved else ():
+    for block in split_evenly(indices(len(test)), _BLOCK_ENTRIES // len(train)) if solved else ():
         between = _kernel(task, test[block], train)
         for c, coefficients in solved.items():
             values[c, block] = between @ coefficients

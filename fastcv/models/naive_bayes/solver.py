@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import log_softmax
 
-from fastcv.arrays import IntArray, chunks, indices
+from fastcv.arrays import IntArray, indices, split_evenly
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.moments import FoldMoments, robust_centre
 from fastcv.models.contract import Batch, Status, Task
@@ -54,4 +54,4 @@ def solve(task: Task) -> Iterator[Batch]:
         return Batch(indices(len(values)), chosen, values, _LINK, status)
 
     listed = folds.tests.largest * X.shape[1] if folds.complementary else X.size
-    return workers.spread(solve_folds, chunks(indices(len(folds)), _BATCH_ENTRIES // listed))
+    return workers.spread(solve_folds, split_evenly(indices(len(folds)), _BATCH_ENTRIES // listed))

@@ -9,7 +9,16 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from fastcv.arrays import EPS, Array, BoolArray, FloatArray, IntArray, chunks, indices, row_norms
+from fastcv.arrays import (
+    EPS,
+    Array,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    indices,
+    row_norms,
+    split_evenly,
+)
 from fastcv.blocks.rows import stacked
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Status, Task
@@ -127,7 +136,7 @@ def _answer(
     width = min(width, len(index.rows) + 1)
     entries = (width + _SHARED_FOLD_ROWS) * max(space.X.shape[1], space.y.shape[1])
     entries = max(entries, len(index.rows) if index.tree is None else 0)
-    blocks = chunks(rows, min(_BLOCK_ROWS, _BLOCK_ENTRIES // entries))
+    blocks = split_evenly(rows, min(_BLOCK_ROWS, _BLOCK_ENTRIES // entries))
     parts = space.task.rows.workers.map(partial(_answer_block, space, index, holder, width), blocks)
     return stacked(parts)
 

@@ -74,9 +74,12 @@ class Fits:
 class Path:
     """The candidates, grouped by alpha. One triangular factor serves all sizes in a group."""
 
-    def __init__(self, models: Sequence[PCR], n_columns: int) -> None:
+    def __init__(self, models: Sequence[PCR], n_columns: int, y: FloatArray) -> None:
         self.whiten, self.regression = models[0].whiten, models[0].regression
         self.n_columns = n_columns
+        # With no intercept to take y's offset out first, errors are relative to that offset.
+        offsets = np.abs(y.mean(axis=0)) / y.std(axis=0) * (not self.regression.intercept)
+        self._tolerance = TOLERANCE / np.fmax.reduce(offsets, initial=1.0)
         self._sizes = np.array([model.n_components or 0 for model in models])
         alphas = np.array([model.regression.alpha for model in models])
         self._groups = [(alpha, np.flatnonzero(alphas == alpha)) for alpha in np.unique(alphas)]
@@ -127,7 +130,9 @@ class Path:
             white, kept = scores @ root, indices(k) < sizes[members, None]
             # Under uneven weights, a row can lie far beyond the ones that count.
             rounding *= _reach(white, np.broadcast_to(1 / weight[:, None], (f, k)))
-            good = sound & (error + rounding + EPS * sums.weight / weight[:, None] <= TOLERANCE)
+            good = sound & (
+                error + rounding + EPS * sums.weight / weight[:, None] <= self._tolerance
+            )
             if alpha == 0:
                 good &= self._clears_cutoff(gram, root, unit, parts.n_train)
             trusted[members] = good[:, sizes[members] - 1].T

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, chunks, indices
+from fastcv.arrays import BoolArray, FloatArray, IntArray, indices, split_evenly
 from fastcv.errors import Declined
 from fastcv.fold_stats.moments import FoldMoments
 from fastcv.models.contract import Batch, Status, Task
@@ -34,7 +34,7 @@ class _Solver:
     def __init__(self, task: Task) -> None:
         self.task, self.folds = task, task.folds
         n, p = task.rows.X.shape
-        self.path = Path(task.models, p)
+        self.path = Path(task.models, p, task.target)
         X = task.rows.take(slice(None))
         self.data = Data(X, task.target, task.weight, self.path.regression.intercept)
         scaler = task.scaler
@@ -74,13 +74,13 @@ class _Solver:
         """Runs of folds that are solved together. They hold out equally many rows."""
         (n, p), sizes = self.data.X.shape, self.folds.tests.sizes
         if self.shared is None:
-            return chunks(indices(len(sizes)), 1)
+            return split_evenly(indices(len(sizes)), 1)
         depth, m = self.path.depth(n - 1), self.folds.tests.largest
         width = depth * min(n, p) if isinstance(self.shared, Secular) else p * max(p, m)
         outputs = max(depth, len(self.task.models) * m) * max(depth, self.data.y.shape[1])
         size = _BLOCK_ENTRIES // max(width, outputs)
         runs = np.split(indices(len(sizes)), np.flatnonzero(np.diff(sizes)) + 1)
-        return [block for run in runs for block in chunks(run, size)]
+        return [block for run in runs for block in split_evenly(run, size)]
 
     def _fit(self, block: IntArray) -> Fits:
         """The cheapest way first, and then an SVD for each fold that it leaves in doubt."""
@@ -120,7 +120,7 @@ class _Solver:
     def _leverage(self) -> FloatArray | None:
         """Of the first candidate's regression on all rows, unless rounding decides that fit."""
         data, rows = self.data, indices(self.folds.n_rows)
-        path = Path(self.task.models[:1], data.X.shape[1])
+        path = Path(self.task.models[:1], data.X.shape[1], data.y)
         if (depth := path.depth(len(rows))) == 0:
             return None
         squares = np.ones((1, 1)) if self.moments is None else self.moments.overall.squared_scales()

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, Segments, chunks, indices
+from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Status, Task
@@ -34,7 +34,9 @@ def solve(task: Task) -> Iterator[Batch]:
     wanted = np.array([model.n_components for model in task.models])
     depth = int(min(wanted.max(), *problem.X.shape))
     leverage = _leverage(problem, min(wanted[0], depth)) if task.wants_leverage else None
-    blocks = chunks(indices(len(folds)), _block_size(problem, folds, depth, workers.n_threads))
+    blocks = split_evenly(
+        indices(len(folds)), _block_size(problem, folds, depth, workers.n_threads)
+    )
     for batch in workers.map(lambda chosen: _batch(problem, folds, chosen, wanted, depth), blocks):
         yield replace(batch, leverage=leverage)
         leverage = None

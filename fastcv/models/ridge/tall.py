@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, chunks, indices, row_norms
+from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices, row_norms, split_evenly
 from fastcv.fold_stats.linear import Coefficients, responses
 from fastcv.models.contract import Batch, Status
 from fastcv.models.links import NUMBERS
@@ -102,4 +102,4 @@ def _from_grams(problem: Problem, basis: Basis, chosen: IntArray) -> Iterator[Ba
     outputs = n_alphas * n_targets
     per_fold = 6 * rank**2 + outputs * (rank + folds.tests.largest)
     per_fold += 0 if folds.complementary else folds.n_rows
-    yield from rows.workers.spread(work, chunks(chosen, int(_BATCH_ENTRIES // per_fold)))
+    yield from rows.workers.spread(work, split_evenly(chosen, int(_BATCH_ENTRIES // per_fold)))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, chunks, indices, row_norms
+from fastcv.arrays import FloatArray, IntArray, indices, row_norms, split_evenly
 from fastcv.blocks.memory import require_memory
 from fastcv.fold_stats.dual import held_out_residuals
 from fastcv.models.contract import Batch, Status
@@ -52,7 +52,7 @@ def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
                 yield _batch(problem, candidates, pending[~far], values, leverage)
             pending = pending[far]
     per_fold = len(alphas) * len(problem.targets) * folds.tests.sizes.max()
-    for batch in chunks(pending, min(256, _BATCH_ENTRIES // per_fold)):
+    for batch in split_evenly(pending, min(256, _BATCH_ENTRIES // per_fold)):
         work = list(zip(batch, problem.fold_scales(batch), strict=True))
         parts = rows.workers.map(lambda one: _solve_alone(problem, X, alphas, *one), work)
         yield _batch(problem, candidates, batch, np.concatenate(list(parts), axis=1), leverage)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcv.arrays import BoolArray, IntArray, Segments, chunks, indices
+from fastcv.arrays import BoolArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks.progress import Progress
 from fastcv.blocks.rows import Rows
 from fastcv.blocks.workers import Workers
@@ -90,7 +90,7 @@ def prepare(plan: Plan, group: Group, workers: Workers, progress: Progress) -> I
     if not needs.training or task.wants_coefficients:
         yield Run(task, None, categories)
         return
-    for chosen in chunks(indices(len(folds)), _TRAINING_ROWS // folds.n_rows):
+    for chosen in split_evenly(indices(len(folds)), _TRAINING_ROWS // folds.n_rows):
         lists = Segments.of([np.concatenate(_asked(plan, fold)) for fold in chosen])
         own = scaler and replace(scaler, folds=scaler.folds and scaler.folds.testing(chosen, lists))
         yield Run(replace(task, folds=folds.testing(chosen, lists), scaler=own), chosen, categories)
@@ -158,7 +158,7 @@ def _training_rows(batch: Batch, folds: Folds, rows: Rows, target: Target) -> It
         return
     n_candidates, _, *outputs = batch.values.shape
     size = _TRAINING_ROWS // (folds.n_rows * n_candidates * int(np.prod(outputs)))
-    for part in chunks(np.flatnonzero((batch.status == Status.SOLVED).any(axis=0)), size):
+    for part in split_evenly(np.flatnonzero((batch.status == Status.SOLVED).any(axis=0)), size):
         lists = folds.train_lists(batch.folds[part])
         values = batch.coefficients.responses(rows, lists, part).reshape(n_candidates, -1, *outputs)
         own = Batch(batch.candidates, batch.folds[part], values, batch.link, batch.status[:, part])
