@@ -70,6 +70,7 @@ def test_counts_beyond_the_rank_are_left_out():
     assert len(chosen.press) == 4
 
 
+@pytest.mark.filterwarnings("ignore:y residual is constant")
 def test_counts_that_would_take_thousands_of_refits_are_left_out_with_a_warning():
     stream = np.random.default_rng(0)
     wide, target = stream.normal(size=(100, 300)), stream.normal(size=100)
