@@ -27,7 +27,7 @@ class Feature(Enum):
     """Reading X only through the passes of `Rows`, as a Dask array or a memory map needs."""
     SPARSE = "X is sparse, and only {others} is fast on sparse data"
     WEIGHTS = "the {engine} engine takes no sample weights"
-    STANDARD_SCALER = "{step} is fast only before {others}"
+    STANDARD_SCALER = "the {engine} engine takes no {step} that is fitted in each fold"
     ANY_SCALER = "{step} is fast only before {others}, which take any scaler"
     SCALER_WEIGHTS = "the {engine} engine takes no scaler with sample weights"
     SCALER_THEN_SAMPLER = "the sampler follows a fitted step; put it first for the fast path"

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sklearn.base import is_classifier
+from sklearn.utils.metadata_routing import process_routing
 
 from fastcv.arrays import BoolArray
-from fastcv.compat.versions import is_untested
+from fastcv.compat.versions import is_untested, routing_enabled
 from fastcv.errors import Declined, NoFastPathError, declining
 from fastcv.models.family import Feature, Job, Recipe
 from fastcv.models.recipes import read_recipe
@@ -20,6 +21,9 @@ from fastcv.runner.scorers import Measure
 from fastcv.runner.target import Target, read_target
 from fastcv.steps.stages import Opaque, having
 from fastcv.tables import is_chunked
+
+# A grid can have a reason of its own for each candidate.
+_MOST_REASONS = 5
 
 
 @dataclass(frozen=True)
@@ -120,10 +124,11 @@ def make_plan(request: Request, needs: Needs, trusted: bool = False) -> Plan:
                 from fastcv.runner.trust import check_trusted  # its trials make plans
 
                 check_trusted(request.candidate(group.candidates[0]))
-        except Declined as reason:
+        except Declined as declined:
             groups.remove(group)
-            reasons.append(str(reason))
-    return Plan(request, needs, groups, allowed(request, next(iter(reasons), needs.why_refit)))
+            reasons.append(str(declined))
+    reason = "; ".join(list(dict.fromkeys(reasons))[:_MOST_REASONS]) or needs.why_refit
+    return Plan(request, needs, groups, allowed(request, reason))
 
 
 def allowed(request: Request, reason: str | None) -> str | None:
@@ -152,6 +157,7 @@ def _group_candidates(request: Request, needs: Needs) -> tuple[list[Group], list
                 raise Declined("fast engines need y to be one column of labels, or finite numbers")
             if not moves_along:
                 needs.check_offered(functools.partial(hasattr, estimator))
+                _check_own_score(estimator, needs)
         except Declined as reason:
             reasons.append(str(reason))
             continue
@@ -185,6 +191,18 @@ def _targets(request: Request) -> Callable[[Any], Target | None]:
         return known.get(classifies)
 
     return target_of
+
+
+def _check_own_score(estimator: Any, needs: Needs) -> None:
+    """A pipeline's `score` routes its parameters again, by each candidate's own requests."""
+    for given in (m.params for m in needs.measures.values() if m.spec is None and m.params):
+        params, step = given, estimator
+        with declining("the pipeline's score does not take its parameters"):
+            while routing_enabled() and hasattr(step, "steps"):
+                name, last = step.steps[-1]
+                params, step = process_routing(step, "score", **params)[name]["score"], last
+        if any(params.get(name) is not value for name, value in given.items()):
+            raise Declined("the pipeline's score does not hand its parameters on as they are")
 
 
 def _check_group(request: Request, group: Group) -> None:

@@ -69,7 +69,11 @@ class Twinned:
     def _by_twin(self, twin: Metric, held: HeldOut, solved: BoolArray) -> FloatArray:
         if self._weight is not None:
             held = replace(held, weight=self._weight[held.folds.rows])
-        values = twin(held)
+        seen = held
+        if self.measure.name == "neg_log_loss" and held.n_classes == 2:
+            second = held.responses["predict_proba"][:, 1]  # all that the scorer is given
+            seen = replace(held, responses={"predict_proba": np.column_stack([1 - second, second])})
+        values = twin(seen)
         if twin.methods != ("predict",):
             # scikit-learn refuses some of these on a fold that lacks a class.
             strict = self.measure.name != "neg_brier_score" or held.n_classes > 2

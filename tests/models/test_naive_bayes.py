@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn import model_selection as ms
+from sklearn.datasets import load_breast_cancer
 from sklearn.naive_bayes import GaussianNB
 
 import fastcv
@@ -75,3 +76,10 @@ def test_a_path_of_smoothings_is_one_run(solves):
 def test_wrong_priors_get_scikit_learns_error(priors):
     with pytest.raises(ValueError, match=r"[Pp]riors"):
         fastcv.evaluate(GaussianNB(priors=priors), X, y, cv=3)
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc", "neg_log_loss"])
+def test_scores_of_probabilities_that_round_to_one_are_scikit_learns(scoring):
+    given = GaussianNB(), *load_breast_cancer(return_X_y=True)
+    ours, theirs = (m.cross_val_score(*given, scoring=scoring) for m in (fastcv, ms))
+    assert_allclose(ours, theirs, rtol=1e-9)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from sklearn import config_context
 from sklearn import model_selection as ms
 from sklearn.cross_decomposition import PLSRegression
-from sklearn.dummy import DummyRegressor
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -18,7 +18,7 @@ from sklearn.svm import SVC
 
 import fastcv
 from tests import naive
-from tests.cases import GROUPS, TABLE, scaled
+from tests.cases import GROUPS, TABLE, WIDE_WEIGHTS, scaled
 
 X, NUMBERS, y = TABLE
 LR = naive.converged(LogisticRegression())
@@ -173,3 +173,24 @@ def test_one_of_several_metrics_that_the_model_cannot_give_is_an_error():
     for module in (fastcv, ms):
         with pytest.raises(AttributeError, match="none of the following attributes: predict_proba"):
             module.cross_validate(SVC(), X, y, scoring=["accuracy", "neg_log_loss"])
+
+
+@ignores_failures
+def test_a_pipelines_own_score_follows_each_candidates_requests():
+    def ridge(weight):
+        return Ridge().set_fit_request(sample_weight=False).set_score_request(sample_weight=weight)
+
+    with config_context(enable_metadata_routing=True):
+        base = Pipeline([("m", ridge(True))])
+        given = base, {"m": [ridge(False), ridge(True)]}
+        params = {"sample_weight": WIDE_WEIGHTS}
+        ours, theirs = (m.GridSearchCV(*given).fit(X, NUMBERS, **params) for m in (fastcv, ms))
+    assert np.isfinite(theirs.best_score_)
+    assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
+
+
+def test_a_search_gives_each_distinct_reason():
+    grid = {"m": [LR, SVC(), SVC(C=2), DummyClassifier()]}
+    search = fastcv.GridSearchCV(Pipeline([("m", LR)]), grid).fit(X, y)
+    reasons = "no fast engine handles SVC; no fast engine handles DummyClassifier"
+    assert (search.engine_, search.reason_) == ("logistic", reasons)

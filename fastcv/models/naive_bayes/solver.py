@@ -5,19 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import logsumexp
 
-from fastcv.arrays import IntArray, indices, split_evenly
+from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.moments import FoldMoments, robust_centre
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.links import probabilities, winners
+from fastcv.models.links import winners
 
-_LINK = {
-    "predict": winners,
-    "predict_proba": probabilities,
-    "predict_log_proba": lambda values: log_softmax(values, axis=1),
-}
 # A squared distance has about 13 sound digits, so up to this one it keeps the tolerance.
 _FARTHEST = 1e4
 # scikit-learn takes a class with under 1e-8 of weight for empty.
@@ -26,8 +21,20 @@ _LEAST_WEIGHT = 1e-7
 _BATCH_ENTRIES = 2**16
 
 
+def _log_probabilities(densities: FloatArray) -> FloatArray:
+    """As scikit-learn rounds them, which decides which probabilities near 1 are tied."""
+    return densities - logsumexp(densities, axis=1, keepdims=True)
+
+
+_LINK = {
+    "predict": winners,
+    "predict_proba": lambda densities: np.exp(_log_probabilities(densities)),
+    "predict_log_proba": _log_probabilities,
+}
+
+
 def solve(task: Task) -> Iterator[Batch]:
-    """A row's values are the logarithms of its joint density with each class, up to a constant."""
+    """A row's values are the logarithms of its joint density with each class."""
     folds, workers, priors = task.folds, task.rows.workers, task.models[0].priors
     X = task.rows.take(slice(None)) - robust_centre(task.rows, task.weight)
     rows, weight = Rows(X, workers), 1.0 if task.weight is None else task.weight
@@ -39,14 +46,15 @@ def solve(task: Task) -> Iterator[Batch]:
         widest = pooled.of_folds(folds, chosen).variance.max(axis=1, keepdims=True)
         classes, held_out = [one.of_folds(folds, chosen) for one in by_class], X[tests.rows]
         weights = np.column_stack([own.weight for own in classes])
-        shares = weights if priors is None else np.tile(priors, (len(chosen), 1))
+        shares = weights / (weights @ np.ones(len(classes)))[:, None]
+        shares = shares if priors is None else np.tile(priors, (len(chosen), 1))
         distances, log_dets = np.empty((2, len(task.models), len(held_out), len(classes)))
         for k, own in enumerate(classes):
             squares = np.square(held_out - tests.spread(own.mean))
             for c, model in enumerate(task.models):
                 variance = own.variance + model.smoothing * widest
                 distances[c, :, k] = np.einsum("ij,ij->i", squares, tests.spread(1 / variance))
-                log_dets[c, :, k] = tests.spread(np.log(variance) @ np.ones(X.shape[1]))
+                log_dets[c, :, k] = tests.spread(np.log(2 * np.pi * variance) @ np.ones(X.shape[1]))
         values = tests.spread(np.log(shares)) - (distances + log_dets) / 2
         sound = tests.reduce(distances.min(axis=2).T, np.maximum).T < _FARTHEST
         sound &= weights.min(axis=1) > _LEAST_WEIGHT
