@@ -230,3 +230,13 @@ def test_a_badly_conditioned_polynomial_keeps_the_digits_of_refits(alpha):
         )
     ours, refits = np.mean(errors, axis=0)
     assert ours < refits
+
+
+def test_equal_wide_rows_with_other_targets_cost_no_digits_under_a_tiny_alpha():
+    stream = np.random.default_rng(0)
+    X, y = stream.normal(size=(31, 50)), stream.normal(size=(2, 31))
+    doubled, split = np.vstack([X, X]), [(np.r_[1:31, 32:62], np.array([0]))]
+    result = fastcv.evaluate(Ridge(1e-8), np.c_[doubled, 0 * doubled], y.ravel(), cv=split)
+    merged = Ridge(5e-9, solver="svd").fit(X[1:], y.mean(axis=0)[1:])
+    assert (result.engine, result.n_rescued) == ("ridge", 0)
+    assert result.predictions["prediction"][0] == pytest.approx(merged.predict(X[:1])[0], abs=1e-9)

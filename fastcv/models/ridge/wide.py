@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, indices, row_norms, split_evenly
+from fastcv.arrays import EPS, FloatArray, IntArray, indices, row_norms, split_evenly
 from fastcv.blocks.memory import require_memory
 from fastcv.fold_stats.dual import held_out_residuals
 from fastcv.models.contract import Batch, Status
@@ -90,6 +90,8 @@ def _spectrum(
         # Any product with Zᵀ squares the condition number, so the held-out rows join the QR.
         triangle = np.asarray(np.linalg.qr(np.vstack([Z, held_out]).T, mode="r"))[: len(Z)]
         vectors, singular, right = np.linalg.svd(triangle[:, : len(Z)].T)
+        # Equal rows give an exact zero, whose rounding error a small alpha would magnify.
+        singular[singular < EPS * len(Z) * singular[0]] = 0.0
         squares = np.append(singular**2, np.zeros(len(Z) - len(singular)))
         cross = np.zeros((len(held_out), len(Z)))
         cross[:, : len(singular)] = triangle[:, len(Z) :].T @ right.T * singular
