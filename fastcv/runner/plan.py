@@ -195,11 +195,12 @@ def _targets(request: Request) -> Callable[[Any], Target | None]:
 
 def _check_own_score(estimator: Any, needs: Needs) -> None:
     """A pipeline's `score` routes its parameters again, by each candidate's own requests."""
-    for given in (m.params for m in needs.measures.values() if m.spec is None and m.params):
+    for given in (m.params for m in needs.measures.values() if m.spec is None):
         params, step = given, estimator
         with declining("the pipeline's score does not take its parameters"):
             while routing_enabled() and hasattr(step, "steps"):
                 name, last = step.steps[-1]
+                params = {"sample_weight": None, **params}  # it routes the default too
                 params, step = process_routing(step, "score", **params)[name]["score"], last
         if any(params.get(name) is not value for name, value in given.items()):
             raise Declined("the pipeline's score does not hand its parameters on as they are")

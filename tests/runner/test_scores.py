@@ -189,6 +189,14 @@ def test_a_pipelines_own_score_follows_each_candidates_requests():
     assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
 
 
+@pytest.mark.filterwarnings("ignore:Scoring failed")
+def test_a_pipelines_own_score_fails_where_scikit_learns_does_with_no_weights_given():
+    with config_context(enable_metadata_routing=True):
+        model = Pipeline([("m", Ridge().set_score_request(sample_weight=False))])
+        ours, theirs = (m.cross_val_score(model, X, NUMBERS) for m in (fastcv, ms))
+    assert_allclose(ours, theirs)
+
+
 def test_a_search_gives_each_distinct_reason():
     grid = {"m": [LR, SVC(), SVC(C=2), DummyClassifier()]}
     search = fastcv.GridSearchCV(Pipeline([("m", LR)]), grid).fit(X, y)
