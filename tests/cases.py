@@ -77,7 +77,7 @@ GROUPS = np.arange(120) // 10
 
 def batches_of(task):
     """The engine's batches, with the folds marked that the runner rescues for every engine."""
-    weightless = solve._doubtful(solve.Run(task))
+    weightless = solve._weightless(task)
     for batch in task.models[0].solve(task):
         if weightless is not None:
             solve._rescue(batch, weightless[batch.folds])

@@ -3,7 +3,7 @@ import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the limit below 
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-pytest.register_assert_rewrite("tests.cases")
+pytest.register_assert_rewrite("tests.cases", "tests.maps.tables")
 settings.register_profile("quick", max_examples=10, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 

@@ -185,6 +185,12 @@ class Folds:
         complete[pairs[counts == totals[pairs % n_codes]] // n_codes] = False
         return complete
 
+    def trains_on_any(self, marked: BoolArray) -> BoolArray:
+        """(folds,): whether a marked row is among the training rows."""
+        if self.complementary and np.count_nonzero(marked) > self.tests.largest:
+            return np.ones(len(self), dtype=bool)
+        return self.train_tally(marked.astype(np.int64), 2)[:, 1] > 0
+
     def with_training_rows(self, draw: Callable[[int], IntArray]) -> Folds:
         """The same tests and repeats. `draw` must give a fold the same rows at every call."""
         kept = lru_cache(max(1, _KEPT_ROWS // self.n_rows))(draw)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastcv.arrays import Array
-from fastcv.kernels.compiler import Indices, Matrix, Stack, Vector, kernel
+from fastcv.kernels.compiler import Indices, Labels, Matrix, Stack, Vector, kernel, subroutine
 from fastcv.kernels.tiles import fetch_ahead
 
 # Entries of X that stay in the second-level cache, and the fewest rows of a list worth a visit.
@@ -85,3 +85,79 @@ def linear_responses(
                 entry += 1
             cursors[f] = entry
     return responses
+
+
+@kernel
+def mapped_rows(
+    X: Matrix, rows: Indices, starts: Indices, centre: Vector, sources: Labels, terms: Stack
+) -> Array:
+    """scale · (x − centre) + lift · gap + shift, for each listed row and each output column.
+
+    For each list, `sources` has the columns of x and then of gap, and `terms` the three factors.
+    """
+    width = terms.shape[2]
+    result = np.empty((rows.shape[0], width))
+    for f in range(starts.shape[0] - 1):
+        for entry in range(starts[f], starts[f + 1]):
+            row = X[rows[entry]]
+            for k in range(width):
+                x, gap = sources[f, k], sources[f, width + k]
+                value = terms[f, 0, k] * (row[x] - centre[x]) + terms[f, 1, k] * row[gap]
+                result[entry, k] = value + terms[f, 2, k]
+    return result
+
+
+@kernel
+def quantiles(
+    ordered: Matrix, n_gaps: Indices, listed: Matrix, starts: Indices, fills: Matrix, shares: Vector
+) -> Array:
+    """(shares, lists, columns), of the `ordered` values less each list's, or else of the list's.
+
+    Both are (columns, rows), sorted with NaN last. `n_gaps` counts the NaN in `ordered`, and is
+    empty for the second case. A list's NaN count as its `fills`, unless those are NaN too.
+    """
+    n_lists, p = fills.shape
+    result, less = np.empty((shares.shape[0], n_lists, p)), n_gaps.shape[0] > 0
+    for k in range(p):
+        values, own = ordered[k] if less else listed[k], listed[k]
+        for f in range(n_lists):
+            first, stop = starts[f], _first_above(own, starts[f], starts[f + 1], np.inf)
+            seen, gaps, fill = stop - first, starts[f + 1] - stop, fills[f, k]
+            if less:
+                seen, gaps = values.shape[0] - n_gaps[k] - seen, n_gaps[k] - gaps
+            gaps = 0 if np.isnan(fill) else gaps
+            for s in range(shares.shape[0]):
+                place = shares[s] * (seen + gaps - 1)
+                rank, low, high = int(place), 0.0, 0.0
+                for step in range(2 if place > rank else 1):
+                    high = _ranked(values, own, first, stop, less, seen, rank + step)
+                    if gaps and fill < high:  # the fills come first, and push the values up
+                        pushed = _ranked(values, own, first, stop, less, seen, rank + step - gaps)
+                        high = max(fill, pushed)
+                    low = low if step else high
+                result[s, f, k] = low + (place - rank) * (high - low)
+    return result
+
+
+@subroutine
+def _ranked(
+    values: Array, own: Array, first: int, stop: int, less: bool, count: int, rank: int
+) -> float:
+    """The value of this rank among the `count` that a fold trains on, or ±∞ beyond them."""
+    if rank < 0 or rank >= count:
+        return -np.inf if rank < 0 else np.inf
+    if not less:
+        return own[first + rank]
+    passed = first  # each held-out value up to the candidate moves it on by one
+    while passed < stop and own[passed] <= values[rank + passed - first]:
+        passed = _first_above(own, passed, stop, values[rank + passed - first])
+    return values[rank + passed - first]
+
+
+@subroutine
+def _first_above(ordered: Array, first: int, stop: int, value: float) -> int:
+    """By bisection. NaN is above everything."""
+    while first < stop:
+        middle = (first + stop) // 2
+        first, stop = (middle + 1, stop) if ordered[middle] <= value else (first, middle)
+    return first

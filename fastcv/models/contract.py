@@ -1,7 +1,7 @@
 """What an engine takes and gives.
 
 An engine is a function `solve(task) -> Iterator[Batch]`. It may raise `Declined` at any point,
-and the whole task is then refitted.
+and the whole task is then refitted. A fold that is in no batch is rescued.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from fastcv.steps.stages import Scaler
 
 if TYPE_CHECKING:
     from fastcv.fold_stats.linear import Coefficients
+    from fastcv.maps.fitted import FoldMaps
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Task:
     wants_influence: bool = False
     wants_coefficients: bool = False
     """They must then hold the tolerance on every row, and not only on the held-out ones."""
+    maps: FoldMaps | None = None
+    """If given, a fold's rows are its own map of `rows`, and there is no scaler."""
 
     @property
     def n_classes(self) -> int:

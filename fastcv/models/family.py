@@ -26,6 +26,7 @@ class Feature(Enum):
     CHUNKS = "only {others} run on its chunks"
     """Reading X only through the passes of `Rows`, as a Dask array or a memory map needs."""
     SPARSE = "X is sparse, and only {others} is fast on sparse data"
+    SPARSE_CODES = "the encoder gives sparse columns; sparse_output=False is fast before this model"
     WEIGHTS = "the {engine} engine takes no sample weights"
     STANDARD_SCALER = "the {engine} engine takes no {step} that is fitted in each fold"
     ANY_SCALER = "{step} is fast only before {others}, which take any scaler"
@@ -36,6 +37,8 @@ class Feature(Enum):
     COEFFICIENTS = "the {engine} engine gives no coefficients"
     SEPARATE_TARGETS = "the {engine} engine does not fit each target, or set of labels, alone"
     SMALL_FOLDS = "the {engine} engine is slow on thousands of folds that share few rows"
+    MAPS = "the {engine} engine takes each fold's own matrix, and not its map"
+    """Reading `Task.maps`. An engine that does not is run on one fold at a time."""
 
 
 AS_A_PENALTY = (
@@ -149,6 +152,8 @@ class Recipe:
     """Parameters of the whole estimator that make it the oracle."""
     path: Collection[str]
     """The path parameters, as the whole estimator names them."""
+    counts: tuple[int, ...] = ()
+    """For each candidate, if a stage's `k` or `n_components` is on the path."""
 
 
 def unabsorbed_shift(job: Job, intercept: bool) -> str | None:

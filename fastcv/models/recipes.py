@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
 from fastcv.errors import Declined, declining
 from fastcv.models.family import Feature, Job, Recipe
 from fastcv.models.registry import FAMILIES
+from fastcv.steps import mappable
 from fastcv.steps.parameters import kind_of
 from fastcv.steps.pipelines import flatten
 from fastcv.steps.read import read_stages
-from fastcv.steps.scalers import dense_output
-from fastcv.steps.stages import Opaque, Projection, Rowwise, Sampler, Scaler, Stage, having
+from fastcv.steps.stages import Mapped, Opaque, Projection, Rowwise, Sampler, Scaler, Stage, having
 
 
 def read_recipe(estimator: Any, fit_params: Mapping[str, Any], job: Job) -> Recipe:
@@ -31,24 +32,46 @@ def read_recipe(estimator: Any, fit_params: Mapping[str, Any], job: Job) -> Reci
     recipe = min(filter(None, readings), key=lambda reading: len(reading.stages))
     recipe = _within_limits(recipe, job)
     converged = dict(recipe.converged)
-    for stage in recipe.stages:
-        if isinstance(stage, Sampler) and stage.seed is not None:
-            converged |= stage.step.prefixed({"random_state": stage.seed})
-        elif isinstance(stage, Scaler) and not recipe.models[0].takes(Feature.SPARSE):
-            converged |= dense_output(stage)  # on sparse data, its solver would be iterative
+    for stage in having(Sampler, recipe.stages):
+        converged |= {} if stage.seed is None else stage.step.prefixed({"random_state": stage.seed})
+    if mapped := [stage.step for stage in having(Mapped, recipe.stages)]:
+        # On sparse columns, PCA and most models would use an iterative solver.
+        exact = [mappable.converged(step, dense=False) for step in mapped]
+        dense = any(exact) or not recipe.models[0].takes(Feature.SPARSE)
+        for step in mapped:
+            converged |= mappable.converged(step, dense)
     return replace(recipe, converged=converged)
 
 
 def _within_limits(recipe: Recipe, job: Job) -> Recipe:
-    """An engine models at most the last fitted stage. If it can't, that one is opaque too."""
+    """The engine gets one fitted stage, or maps for all, or the last behind opaque ones."""
     fitted = [stage for stage in recipe.stages if not isinstance(stage, Rowwise | Sampler)]
-    hidden = _opaque(recipe, fitted[:-1], "no fast engine handles the pipeline step {}")
+    if len(fitted) < 2 and not having(Mapped, fitted) and not obstacle(recipe, job):
+        return recipe
+    blocking = having(Opaque, fitted)
+    if not blocking and not obstacle(mapped := _mapped(recipe), job):
+        return mapped
+    last = [stage for stage in fitted[-1:] if not isinstance(stage, Mapped)]
+    cause = blocking[0].reason if blocking else "no fast engine handles the pipeline step {}"
+    hidden = _opaque(recipe, fitted[: len(fitted) - len(last)], cause)
     if (reason := obstacle(hidden, job)) is None:
         return hidden
-    hidden = _opaque(hidden, fitted[-1:], reason)
+    hidden = _opaque(hidden, last, cause if blocking else reason)
     if obstacle(hidden, job):
         raise Declined(reason)
     return hidden
+
+
+def _mapped(recipe: Recipe) -> Recipe:
+    """The last count of components or columns joins the path."""
+    stages = [s if isinstance(s, Rowwise | Sampler) else Mapped(s.step) for s in recipe.stages]
+    for position, stage in reversed(list(enumerate(stages))):
+        if counted := mappable.count_of(stage.step.estimator):
+            # A search may change the estimator itself for its next candidate.
+            step = replace(stage.step, estimator=copy(stage.step.estimator), counts=counted[1:])
+            stages[position], path = Mapped(step), {*recipe.path, step.prefix + counted[0]}
+            return replace(recipe, stages=stages, path=path, counts=step.counts)
+    return replace(recipe, stages=stages)
 
 
 def _opaque(recipe: Recipe, chosen: Sequence[Stage], reason: str) -> Recipe:
@@ -74,7 +97,7 @@ def obstacle(recipe: Recipe, job: Job) -> str | None:
 
 
 def _features(recipe: Recipe) -> list[Feature]:
-    effects = [type(stage) for stage in recipe.stages if not isinstance(stage, Rowwise)]
+    effects = [type(stage) for stage in recipe.stages if not isinstance(stage, Rowwise | Mapped)]
     scalers = having(Scaler, recipe.stages)
     asked = (
         (Feature.WEIGHTS, recipe.weight is not None),

@@ -37,7 +37,7 @@ def never_gather(X: Any, reason: str) -> None:
 
 def check_runs_on_chunks(X: Any, stages: Sequence[Stage], folds: Folds) -> None:
     """The limits that all engines share."""
-    if not all(isinstance(stage, Scaler) and not stage.encodes for stage in stages):
+    if not all(isinstance(stage, Scaler) for stage in stages):
         raise Declined("no step but one scaler can precede the model on its chunks")
     if X.shape[1] >= X.shape[0] - 1:
         raise Declined("the engines need more rows than columns to run on its chunks")

@@ -16,8 +16,9 @@ from fastcv.blocks.workers import start_workers
 from fastcv.errors import Declined, warn
 from fastcv.models.contract import Status
 from fastcv.runner.plan import Group, Plan, allowed
+from fastcv.runner.prepare import prepare
 from fastcv.runner.refit import Refitted, fit_fold, refit
-from fastcv.runner.solve import Solved, prepare, solve
+from fastcv.runner.solve import Solved, solve
 
 DECLINED = -1
 """In `Coverage.status`, beside the engines' own values: refit the estimator as it was given."""
@@ -109,6 +110,8 @@ def _run_group(
                 if not refits_all:
                     consume(block)
                 progress.reach(done := done + batch.status.size * (not block.training))
+    for candidate in group.candidates:
+        status[candidate, status[candidate] == DECLINED] = Status.RESCUE
 
 
 def _run_refits(plan: Plan, coverage: Coverage) -> Iterator[Refitted]:

@@ -28,6 +28,7 @@ from fastcv.runner.scorers import SINGLE
 from fastcv.runner.scores import score_folds
 from fastcv.runner.target import Target
 from fastcv.runner.twins import Twinned
+from fastcv.steps.mappable import selects_by_y
 from fastcv.steps.stages import Sampler, having
 from fastcv.tables import cut_params, take_rows
 
@@ -114,7 +115,8 @@ def _twin_for_extra_targets(plan: Plan, target: Target) -> Metric | None:
     if not plan.groups or measure.params or not ignores_labels(request.splitter):
         return None
     recipe, twin = plan.recipe_of(0), Twinned(request, measure, target).twin
-    if having(Sampler, recipe.stages) or not recipe.models[0].takes(Feature.SEPARATE_TARGETS):
+    reads_y = having(Sampler, recipe.stages) or any(selects_by_y(s.step) for s in recipe.stages)
+    if reads_y or not recipe.models[0].takes(Feature.SEPARATE_TARGETS):
         return None
     return twin if twin and twin.methods[0] != "predict_proba" else None
 

@@ -165,7 +165,11 @@ def _group_candidates(request: Request, needs: Needs) -> tuple[list[Group], list
         for known in reversed(groups):
             if known.recipe.path == recipe.path and _same(known.shared, shared):
                 known.candidates.append(number)
-                known.recipe = replace(known.recipe, models=(*known.recipe.models, *recipe.models))
+                models, counts = (
+                    known.recipe.models + recipe.models,
+                    known.recipe.counts + recipe.counts,
+                )
+                known.recipe = replace(known.recipe, models=models, counts=counts)
                 break
         else:
             groups.append(Group([number], recipe, target, shared))
@@ -209,7 +213,7 @@ def _check_own_score(estimator: Any, needs: Needs) -> None:
 def _check_group(request: Request, group: Group) -> None:
     folds, stages = request.folds, group.recipe.stages
     if len(group.candidates) == 1 and (opaque := having(Opaque, stages)):
-        raise Declined(opaque[-1].reason)  # with one candidate, a fold has nothing to share
+        raise Declined(opaque[0].reason)  # with one candidate, a fold has nothing to share
     if folds.has_empty_training or not (folds.tests.single_rows or folds.tests.sizes.all()):
         raise Declined("a fold has no rows to train on or none to test")
     if is_chunked(request.X):

@@ -18,9 +18,9 @@ from fastcv.errors import Declined
 from fastcv.runner.arguments import read_request
 from fastcv.runner.plan import Needs, Plan, make_plan
 from fastcv.runner.predictions import collect
+from fastcv.steps.mappable import MODELLED
 from fastcv.steps.parameters import changed_parameters, defaults_of, kind_of
 from fastcv.steps.pipelines import flatten, weight_parameter
-from fastcv.steps.read import MODELLED
 
 # Far above any engine's tolerance, and far below what a change of objective or convention makes.
 _GAP = 1e-5

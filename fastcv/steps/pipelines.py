@@ -22,10 +22,18 @@ class Step:
     """What `set_params` on the whole estimator puts before this step's parameters."""
     fit_params: Mapping[str, Any]
     """Those that are not None."""
+    counts: tuple[int, ...] = ()
+    """If its `k` or `n_components` is on a path: the values, which take the estimator's place."""
 
     @property
     def name(self) -> str:
         return type(self.estimator).__name__
+
+    @property
+    def title(self) -> str:
+        """Its name in a sentence, with its place in the pipeline unless that says the same."""
+        place = self.prefix.removesuffix("__")
+        return self.name if place in ("", self.name.lower()) else f"{self.name} ({place!r})"
 
     def prefixed(self, params: Mapping[str, Any]) -> dict[str, Any]:
         return {self.prefix + name: value for name, value in params.items()}

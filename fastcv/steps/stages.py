@@ -37,29 +37,25 @@ class Scaling:
 
     statistic: Literal["deviation", "range", "magnitude"] = "deviation"
     width: float = 1.0
-    name: str = ""
-    """Its name in a `ColumnTransformer`."""
     columns: slice = field(default_factory=lambda: slice(None))
-    """Which columns of the engine's matrix. It is set when X has been encoded."""
+    """Which columns of the engine's matrix."""
 
 
 @dataclass(frozen=True)
 class Scaler(Stage):
-    """A diagonal penalty: it only shifts, scales or one-hot encodes columns, in each fold."""
+    """A diagonal penalty: it only shifts or scales columns, in each fold."""
 
     shifts: bool
     scales: bool
     weight: FloatArray | None = None
     parts: tuple[Scaling, ...] = (Scaling(),)
-    encodes: bool = False
-    """Whether it is a `ColumnTransformer` or `OneHotEncoder`, which is applied once, unscaled."""
     folds: Folds | None = None
     """Where given, it is fitted on these folds' training rows instead of the model's."""
 
     @property
     def is_standard(self) -> bool:
         """Whether it is one `StandardScaler` for all columns."""
-        return self.parts == (Scaling(),) and not self.encodes
+        return self.parts == (Scaling(),)
 
 
 @dataclass(frozen=True)
@@ -68,6 +64,11 @@ class Projection(Stage):
 
     n_components: int | None
     whiten: bool
+
+
+@dataclass(frozen=True)
+class Mapped(Stage):
+    """An affine map of its own in each fold, which `maps/` works out."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from sklearn.base import clone
 from fastcv.arrays import IntArray, indices
 from fastcv.blocks.memory import require_memory
 from fastcv.errors import Declined, declining, warn
-from fastcv.steps.encoding import as_matrix
+from fastcv.steps.matrix import as_matrix
 from fastcv.steps.parameters import kind_of
 from fastcv.steps.pipelines import Step
 from fastcv.steps.stages import Opaque, Rowwise, Stage, having
@@ -25,10 +25,24 @@ _TRIAL_ROWS = 32
 
 def apply_rowwise(stages: Sequence[Stage], X: Any) -> Any:
     for stage in having(Rowwise, stages):
-        declared = kind_of(stage.step.estimator) == "fastcv.Rowwise"
-        with declining(f"{stage.step.name} failed"):
-            X = (_apply_declared if declared else _apply_known)(stage.step, in_double_precision(X))
+        X = apply_one(stage.step, X)
     return X
+
+
+def apply_one(step: Step, X: Any) -> Any:
+    declared = kind_of(step.estimator) == "fastcv.Rowwise"
+    with declining(f"{step.title} failed"):
+        return (_apply_declared if declared else _apply_known)(step, in_double_precision(X))
+
+
+def elementwise_function(estimator: Any) -> Any:
+    """The function of a step that only applies one of NumPy's to each cell, such as `log1p`."""
+    inner = estimator.step if kind_of(estimator) == "fastcv.Rowwise" else estimator
+    if kind_of(inner) != "sklearn.FunctionTransformer" or inner.kw_args:
+        return None
+    function = np.positive if inner.func is None else inner.func
+    is_ufunc = isinstance(function, np.ufunc)
+    return function if is_ufunc and (function.nin, function.nout) == (1, 1) else None
 
 
 def _apply_known(step: Step, X: Any) -> Any:

@@ -24,11 +24,12 @@ def settle_folds(solution: Solution, fittable: BoolArray) -> None:
     pending = np.flatnonzero(fittable)
     # The first two tiers give no coefficients. Scoring all rows costs more than they would save.
     local = [newton_step, third_order_step] if solution.coefs is None else []
-    for tier in [*local, batched_descent, full_newton] if folds.complementary else [full_newton]:
+    tiers = [*local, batched_descent] if folds.complementary else []
+    for tier in tiers if solution.mapped else [*tiers, full_newton]:
         if len(pending):
             tier(solution, pending)
             pending = pending[solution.status[pending] != Status.SOLVED]
-    if base.problem.penalty.strength == 0:
+    if base.problem.penalty.strength == 0 and not solution.mapped:
         solution.status[pending] = Status.NO_OPTIMUM
 
 

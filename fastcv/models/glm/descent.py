@@ -21,6 +21,12 @@ _BATCH_ENTRIES = 2**25
 
 def batched_descent(solution: Solution, pending: IntArray) -> None:
     base, problem, folds = solution.base, solution.base.problem, solution.folds
+    if solution.mapped:
+        frames_of, most = solution.mapped
+        solution.in_batches(
+            lambda batch: _descend(solution, batch, frames_of(batch)), pending, min(most, _BATCH)
+        )
+        return
     small = folds.tests.sizes[pending] <= max(1, MOST_LOW_RANK_ROWS // problem.penalty.n_vectors)
     if problem.rows.is_remote:  # a low-rank frame would fetch the fold's rows
         small &= folds.tests.single_rows
@@ -31,9 +37,7 @@ def batched_descent(solution: Solution, pending: IntArray) -> None:
         tests = folds.tests.select(batch)
         removals = problem.removals(base, base.whitener, tests.rows, problem.design(tests.rows))
         frames = LowRankFrames(base, tests, removals, problem.penalty.of_folds(batch))
-        _descend(
-            solution, batch, frames, np.zeros_like(frames.first_gradient), frames.first_gradient
-        )
+        _descend(solution, batch, frames)
 
     def along_the_path(batch: IntArray) -> None:
         key, penalties = batch.tobytes(), problem.penalty.of_folds(batch)
@@ -46,7 +50,8 @@ def batched_descent(solution: Solution, pending: IntArray) -> None:
         frames = DenseFrames(base, terms, penalties)
         start, gradient = solution.optima.get(key, (at_base, None))
         gradient = frames.first_gradient if gradient is None else gradient + penalties * start
-        coefs, solved = _descend(solution, batch, frames, (start - base.coef) @ base.root, gradient)
+        frames.origins, frames.first_gradient = (start - base.coef) @ base.root, gradient
+        coefs, solved = _descend(solution, batch, frames)
         solution.optima.pop(key, None)
         if solved.all():
             solution.optima[key] = coefs, -penalties * coefs
@@ -55,13 +60,8 @@ def batched_descent(solution: Solution, pending: IntArray) -> None:
     solution.in_batches(along_the_path, pending[~small], int(min(_BATCH, dense_size)))
 
 
-def _descend(
-    solution: Solution, batch: IntArray, frames: Frames, origins: FloatArray, gradients: FloatArray
-) -> tuple[FloatArray, BoolArray]:
-    """BFGS in each fold's frame. A fold leaves the batch once its gradient proves it close.
-
-    `origins` are whitened starting points, and `gradients` estimates of the gradient there.
-    """
+def _descend(solution: Solution, batch: IntArray, frames: Frames) -> tuple[FloatArray, BoolArray]:
+    """BFGS in each fold's frame. A fold leaves the batch once its gradient proves it close."""
     base, problem = solution.base, solution.base.problem
     holder, layer = solution.folds.holders(batch)
     shortfall = np.maximum(_KEPT_CURVATURE * frames.assumed_penalties - frames.penalties, 0)
@@ -75,18 +75,18 @@ def _descend(
         return gradients, _KEPT_CURVATURE - (lost + lost_penalty[active]) / frames.floor[active]
 
     active = np.flatnonzero(frames.floor * _KEPT_CURVATURE > lost_penalty)
-    points = np.zeros((len(active), problem.size))
-    gradients = frames.gradients(active, gradients[active])
-    steps = np.empty((_MOST_PASSES, len(batch), problem.size))
-    changes, final = np.empty_like(steps), np.empty_like(steps[0])
+    gradients = frames.gradients(active, frames.first_gradient[active])
+    points, final = np.zeros_like(gradients), np.empty((len(batch), problem.size))
+    steps, changes = np.empty((2, _MOST_PASSES, len(batch), gradients.shape[1]))
     solved, converged = np.zeros((2, len(batch)), dtype=bool)
     for t in range(_MOST_PASSES):
         if len(active) == 0:
             break
         step = batched.bfgs_steps(steps[:t], changes[:t], active, gradients)
-        deltas = origins[active] + frames.to_whitened(active, points + step)
+        deltas = frames.origins[active] + frames.to_whitened(active, points + step)
         final[active] = coefs = frames.coefs(deltas)
         new_gradients, floor = evaluate(active, coefs)
+        new_gradients += frames.pull(active, points + step)
         steps[t, active], changes[t, active] = step, new_gradients - gradients
 
         stretch, moved = frames.floor[active] ** -0.5, row_norms(deltas)

@@ -26,9 +26,11 @@ class Frames(ABC):
     assumed_penalties: FloatArray
     """The Λ that P was built with."""
     first_gradient: FloatArray
-    """Of each fold's objective at the base."""
+    """Of each fold's objective at its origin, or an estimate of that."""
     floor: FloatArray
     """A lower bound on the whitened P."""
+    origins: FloatArray
+    """The whitened points at which y is 0. They are the base, unless a frame can't reach it."""
 
     @abstractmethod
     def to_whitened(self, active: IntArray, points: FloatArray) -> FloatArray:
@@ -37,6 +39,14 @@ class Frames(ABC):
     @abstractmethod
     def from_whitened(self, active: IntArray, gradients: FloatArray) -> FloatArray:
         """Mᵀg."""
+
+    def pull(self, active: IntArray, points: FloatArray) -> FloatArray | float:
+        """The gradient in the frame of any further penalty, which is not diagonal."""
+        return 0.0
+
+    @staticmethod
+    def of(per_fold: FloatArray, active: IntArray) -> FloatArray:
+        return per_fold if len(active) == len(per_fold) else per_fold[active]
 
     def coefs(self, deltas: FloatArray) -> FloatArray:
         return self.base.coef + deltas @ self.base.whitener.T
@@ -47,6 +57,7 @@ class Frames(ABC):
 
     def _start(self, base: Point, penalties: FloatArray, held_out_gradient: FloatArray) -> None:
         self.base, self.penalties = base, penalties
+        self.origins = np.broadcast_to(0.0, penalties.shape)
         change = penalties - base.penalty
         self.first_gradient = base.gradient + change * base.coef - held_out_gradient
 
@@ -73,7 +84,7 @@ class LowRankFrames(Frames):
         self.floor = kept.min(axis=1)
 
     def to_whitened(self, active: IntArray, points: FloatArray) -> FloatArray:
-        axes = self._axes if len(active) == len(self._axes) else self._axes[active]
+        axes = self.of(self._axes, active)
         along = np.einsum("fmk,fk->fm", axes, points) * self._gains[active]
         return points + np.einsum("fmk,fm->fk", axes, along)
 
@@ -95,11 +106,8 @@ class DenseFrames(Frames):
         excess = self._roots @ self._roots.transpose(0, 2, 1) - identity
         self.floor = 1 / (1 + row_norms(excess.reshape(len(penalties), -1)))
 
-    def _of(self, active: IntArray) -> FloatArray:
-        return self._roots if len(active) == len(self._roots) else self._roots[active]
-
     def to_whitened(self, active: IntArray, points: FloatArray) -> FloatArray:
-        return (self._of(active) @ points[:, :, None])[:, :, 0]
+        return (self.of(self._roots, active) @ points[:, :, None])[:, :, 0]
 
     def from_whitened(self, active: IntArray, gradients: FloatArray) -> FloatArray:
-        return (gradients[:, None] @ self._of(active))[:, 0]
+        return (gradients[:, None] @ self.of(self._roots, active))[:, 0]

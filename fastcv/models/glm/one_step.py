@@ -16,8 +16,8 @@ _BATCH = 2**15
 def has_closed_forms(solution: Solution) -> bool:
     """Whether each fold differs from the base by one row of rank one, and by its penalty."""
     problem = solution.base.problem
-    same_weights = problem.factors is None
-    return solution.folds.tests.single_rows and problem.penalty.n_vectors == 1 and same_weights
+    same_rows = problem.factors is None and solution.mapped is None
+    return solution.folds.tests.single_rows and problem.penalty.n_vectors == 1 and same_rows
 
 
 def newton_step(solution: Solution, pending: IntArray) -> None:

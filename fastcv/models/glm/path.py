@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,9 @@ from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.fold_stats.scales import FoldScales
 from fastcv.models.contract import Task
-from fastcv.models.glm.base import carried_over, fit_all_rows
+from fastcv.models.glm.base import Base, NoBase, carried_over, fit_all_rows
 from fastcv.models.glm.cascade import settle_folds
+from fastcv.models.glm.collinear import pinning_by_root, root_of
 from fastcv.models.glm.problem import Penalty, Problem
 from fastcv.models.glm.solution import Solution, are_large
 
@@ -63,10 +64,22 @@ def solve_path(task: Task, objective: Objective, path: Sequence[Strength]) -> It
         problem = objective.problem(task.rows, strength)
         neighbour, optima = (solution.base, solution.optima) if solution else (None, {})
         base = carried_over(problem, neighbour) if neighbour and optima else None
-        base = base or fit_all_rows(problem, neighbour, are_large(task.folds))
+        base = base or _fit_base(problem, neighbour, are_large(task.folds))
         solution = Solution(base, task, optima)
         settle_folds(solution, objective.fittable)
         influence = solution.influence() if task.wants_influence else np.zeros(len(task.folds))
         coefs = None if solution.coefs is None else problem.by_predictor(solution.coefs)[None]
         wanted = None if coefs is None else Coefficients(problem.centre, coefs)
         yield Outcome(solution.predictors, solution.status, influence, wanted)
+
+
+def _fit_base(problem: Problem, neighbour: Base | None, rough: bool) -> Base:
+    try:
+        return fit_all_rows(problem, neighbour, rough)
+    except NoBase:
+        if problem.penalty.strength > 0:
+            raise
+        pins = pinning_by_root(root_of(problem.rows, problem.centre, problem.width))
+        if not pins.any():
+            raise
+    return fit_all_rows(replace(problem, penalty=replace(problem.penalty, pins=pins)), None, rough)

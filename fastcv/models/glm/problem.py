@@ -38,6 +38,8 @@ class Penalty:
     scales: FoldScales | None
     ratios: FloatArray | None
     """(folds,), or None where every fold has the same strength."""
+    pins: FloatArray | float = 0.0
+    """Added to each vector's Λ: see `collinear.py`."""
 
     @property
     def n_vectors(self) -> int:
@@ -63,7 +65,7 @@ class Penalty:
         penalties = np.empty((len(squared_scales), self.n_vectors, width))
         penalties[:, :, : self.n_columns] = self.strength * squared_scales[:, None]
         penalties[:, :, self.n_columns :] = self.strength * (self.on_intercept or 0.0)
-        return penalties.reshape(len(penalties), -1)
+        return (penalties + self.pins).reshape(len(penalties), -1)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from fastcv.arrays import BoolArray, FloatArray, IntArray, as_run, split_evenly
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Status, Task
 from fastcv.models.glm.base import Base
+from fastcv.models.glm.frames import Frames
 
 # The part of the tolerance that the bounds may use. The rest is for rounding, here and in a refit.
 SAFETY = 0.5
@@ -23,6 +24,8 @@ _WILD_REACH = 30
 Optima = dict[bytes, tuple[FloatArray, FloatArray]]
 """For each batch of large folds: their last coefficients, and the loss gradient there. The next
 penalty on a path starts from them."""
+Mapped = tuple[Callable[[IntArray], Frames], int]
+"""Behind fitted steps: what gives the frames of a batch of folds, and the most folds in one."""
 
 
 def distance_bound(gradient: FloatArray, floor: FloatArray, rate: FloatArray | float) -> FloatArray:
@@ -56,8 +59,10 @@ def over_predictors(predictors: FloatArray, extreme: Callable[..., FloatArray]) 
 
 
 class Solution:
-    def __init__(self, base: Base, task: Task, optima: Optima) -> None:
-        folds = task.folds
+    def __init__(
+        self, base: Base, task: Task, optima: Optima, mapped: Mapped | None = None
+    ) -> None:
+        folds, self.mapped = task.folds, mapped
         self.base, self.folds, self.rtol, self.progress = base, folds, task.rtol, task.progress
         self.optima, tests = optima, folds.tests
         self.predictors = np.zeros((len(tests.rows), *base.predictors.shape[1:]))
@@ -120,7 +125,7 @@ class Solution:
             tests = self.folds.tests.select(chosen)
             self.settle(chosen, self.base.problem.predictors(tests, coefs))
 
-    def in_batches(self, work: Callable[[IntArray], None], chosen: IntArray, size: int) -> None:
+    def in_batches(self, work: Callable[[IntArray], object], chosen: IntArray, size: int) -> None:
         """Run `work` on batches of folds. If they are few, its passes get the threads instead."""
         workers = self.base.problem.rows.workers
         batches = split_evenly(chosen, size)

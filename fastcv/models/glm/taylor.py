@@ -11,12 +11,12 @@ from functools import partial
 
 import numpy as np
 
-from fastcv.arrays import Array, BoolArray, FloatArray, Segments, indices, row_norms
+from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices, row_norms
 from fastcv.blocks.rows import Rows, Sums
 from fastcv.blocks.workers import own_thread
 from fastcv.fold_stats.linear import design
 from fastcv.models.glm.base import Base
-from fastcv.models.glm.frames import LowRankFrames
+from fastcv.models.glm.frames import Frames, LowRankFrames
 from fastcv.models.glm.kernels import tensor
 from fastcv.models.glm.problem import Problem
 from fastcv.models.glm.solution import allowed_distance, distance_bound, over_predictors
@@ -85,15 +85,16 @@ class TaylorModel:
     def solve(
         self,
         tests: Segments,
-        penalties: FloatArray,
+        frames: Frames | FloatArray,
         factors: FloatArray,
         X: FloatArray,
         *per_row: Array,
     ) -> tuple[FloatArray, BoolArray]:
         """The predictors of each held-out row, and which folds are proved.
 
-        `factors` are each fold's factors on the strata. X has the held-out rows, and `per_row`
-        their places, targets and weights. The true gradient is bounded without being evaluated.
+        Low-rank `frames` are made here from the folds' penalties. `factors` are each fold's factors
+        on the strata. X has the held-out rows, and `per_row` their places, targets and weights.
+        The true gradient is bounded without being evaluated.
         """
         point, (places, target, weight) = self._point, per_row
         own, active = Segments(indices(len(X)), tests.starts), indices(len(tests))
@@ -102,16 +103,17 @@ class TaylorModel:
         reach = tests.reduce(terms.reach, np.maximum)
         least = tests.reduce(over_predictors(terms.predictors, np.min), np.minimum)
         predictors, proved = np.zeros_like(terms.predictors), np.zeros(len(tests), dtype=bool)
-        deltas = None
+        if not isinstance(frames, Frames):
+            frames = LowRankFrames(
+                point, own, held.removals(terms, point.whitener, own.rows, Z), frames
+            )
+        first = frames.first_gradient
+        if self._by_stratum:
+            first = first + (factors - 1) @ self._by_stratum[0]
+        points = -frames.gradients(active, first)
+        deltas = frames.origins + frames.to_whitened(active, points)
         for _ in range(_MOST_STEPS):
-            rows, everyone = own.rows, indices(len(active))
-            removed = held.removals(terms, point.whitener, rows, Z)
-            frames = LowRankFrames(point, own, removed, penalties)
-            if deltas is None:
-                first = frames.first_gradient
-                if self._by_stratum:
-                    first = first + (factors - 1) @ self._by_stratum[0]
-                deltas = -frames.to_whitened(everyone, frames.gradients(everyone, first))
+            rows, penalties = own.rows, frames.of(frames.penalties, active)
             coefs = frames.coefs(deltas)
             raw, drift = self._heavy_gradients(own, places[rows], coefs, factors)
             raw += self._linear_terms(deltas, factors) + penalties * coefs
@@ -121,9 +123,10 @@ class TaylorModel:
             held_out = held.row_gradients(rows, held.predictors(own, coefs), Z)
             raw -= own.reduce(held_out * counted[:, None])
             whitened = raw @ point.whitener + tensor.contract(self._table, deltas)
-            gradients = frames.from_whitened(everyone, whitened)
-            model_error, wobble, distance = self._bounds(frames, deltas, gradients, drift, factors)
-            deltas = deltas - frames.to_whitened(everyone, gradients)
+            gradients = frames.from_whitened(active, whitened) + frames.pull(active, points)
+            found = self._bounds(frames, active, deltas, gradients, drift, factors)
+            model_error, wobble, distance = found
+            points, deltas = points - gradients, deltas - frames.to_whitened(active, gradients)
 
             allowed = allowed_distance(self._rtol, reach[active], least[active], row_norms(deltas))
             proved[active] = distance < allowed
@@ -132,27 +135,29 @@ class TaylorModel:
             if len(again) == 0:
                 break
             Z, own = Z[own.positions(again)], own.select(again)
-            active, deltas = active[again], deltas[again]
-            penalties, factors = penalties[again], factors[again]
+            active, points = active[again], points[again]
+            deltas, factors = deltas[again], factors[again]
         return predictors, proved
 
     def _bounds(
         self,
-        frames: LowRankFrames,
+        frames: Frames,
+        active: IntArray,
         deltas: FloatArray,
         gradients: FloatArray,
         drift: FloatArray,
         factors: FloatArray,
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
         """For a step from `deltas`: the model's part of the distance, ω, and the whole distance."""
-        point, stretch = self._point, frames.floor**-0.5
+        point, stretch = self._point, frames.floor[active] ** -0.5
         moved, step = row_norms(deltas), row_norms(gradients)
         shift = self._light_rate * moved  # τ: no light row's log curvature has moved by more
         reweighed = np.abs(factors - 1).max(axis=1) if self._by_stratum else 0.0
         relative_error = (1 + reweighed) * (shift**2 * np.exp(shift) / 6 + point.noise)
         relative_error += (tensor.SINGLE_PRECISION + reweighed / 2) * shift
         model_error = relative_error * moved * stretch
-        penalty_change = np.abs(frames.penalties - frames.assumed_penalties) @ point.variances
+        own, assumed = (frames.of(v, active) for v in (frames.penalties, frames.assumed_penalties))
+        penalty_change = np.abs(own - assumed) @ point.variances
         # Along the step, the Hessian in the frame is within `wobble` of the identity.
         light_drift = np.expm1(shift) * (1 + reweighed) + reweighed
         wobble = (light_drift + drift + penalty_change + point.noise) * stretch**2

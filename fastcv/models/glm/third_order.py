@@ -109,12 +109,14 @@ def _on_the_model(solution: Solution, model: TaylorModel, chosen: IntArray) -> N
     per_row = [model.places(n_rows), problem.target, problem.weight]
     size = max(576 // penalty.n_vectors, _BATCH_ENTRIES // problem.size)
 
+    frames_of, size = solution.mapped or (penalty.of_folds, size)
+
     def fetched(batch: IntArray) -> None:
-        own, of_folds = tests.select(batch), (penalty.of_folds(batch), problem.factors_of(batch))
+        own, of_folds = tests.select(batch), (frames_of(batch), problem.factors_of(batch))
         X, values = problem.rows.take(own.rows), cut(per_row, own.rows)
         solution.offer(batch, *model.solve(own, *of_folds, X, *values))
 
-    if not tests.single_rows:
+    if solution.mapped or not tests.single_rows:
         solution.in_batches(fetched, chosen, size)
         return
 

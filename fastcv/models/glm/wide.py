@@ -3,33 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastcv.arrays import (
-    BoolArray,
     FloatArray,
     IntArray,
     Segments,
-    indices,
-    row_norms,
-    split_evenly,
 )
 from fastcv.blocks.rows import Rows
 from fastcv.errors import Declined
 from fastcv.fold_stats.moments import robust_centre
-from fastcv.models.contract import Status, Task
-from fastcv.models.glm.newton import Iterates, minimise
+from fastcv.models.contract import Task
+from fastcv.models.glm.own_rows import settle_on_own_rows, unsolved
 from fastcv.models.glm.path import Objective, Outcome, Strength
-from fastcv.models.glm.solution import SAFETY, distance_bound
 
 # Added to a kernel's diagonal, relative to it, so that repeated rows don't stop Cholesky.
 _JITTER = 1e-13
-# Entries in a batch of folds' coordinates or Hessians.
-_BATCH_ENTRIES = 2**18
 
 
 def row_space(X: Any, weight: FloatArray | None, looseness: float) -> FloatArray:
@@ -68,12 +60,9 @@ def solve_path(task: Task, objective: Objective, path: Sequence[Strength]) -> It
     """With an in-fold scaler each fold has its own span, and gets Newton's method there."""
     if (weakest := np.min(path[-1])) == 0:
         raise Declined("with more columns than rows and no penalty there is no unique optimum")
-    folds, workers, n_rows = task.folds, task.rows.workers, task.rows.n_rows
-    weight, scales, n_predictors = objective.weight, objective.scales, objective.n_predictors
-    X, tests = centred(task.rows, weight, objective.on_intercept), folds.tests
+    weight, scales = objective.weight, objective.scales
+    X = centred(task.rows, weight, objective.on_intercept)
     assert scales is not None
-    status = np.full((len(path), len(folds)), Status.RESCUE, dtype=np.int8)
-    predictors = np.zeros((len(path), len(tests.rows), *[n_predictors] * (n_predictors > 1)))
     heaviest = weight.max() * (1 if objective.factors is None else objective.factors.max())
 
     def span(squared_scales: FloatArray) -> FloatArray:
@@ -81,40 +70,11 @@ def solve_path(task: Task, objective: Objective, path: Sequence[Strength]) -> It
         scaled = X @ sparse.diags_array(inverse) if sparse.issparse(X) else X * inverse
         return row_space(scaled, weight, heaviest / (weakest * task.rtol))
 
-    def work(batch: IntArray) -> None:
-        # The folds' copies of the rows are stacked, and each fold lists only its own.
-        stacked = np.vstack([span(squared_scales) for squared_scales in scales.of(batch)])
-        target, weights = np.tile(objective.target, len(batch)), np.tile(weight, len(batch))
-        own = replace(objective, target=target, weight=weights, scales=None)
-        train = _shifted(folds.train_lists(batch), n_rows)
-        test = _shifted(tests.select(batch), n_rows)
-        matters = own.weight > 0
-        matters[test.rows] = True
-        coefs = None
-        for candidate, strength in enumerate(path):
-            problem = own.problem(Rows(stacked, workers), strength)
-            lengths = np.sqrt(2 + 2 * row_norms(stacked - problem.centre) ** 2)
-            longest = np.where(matters, lengths, 0.0).reshape(len(batch), -1).max(axis=1)
+    def rows_of(batch: IntArray, lists: Segments) -> FloatArray:
+        pairs = zip(scales.of(batch), lists, strict=True)
+        return np.vstack([span(squared_scales)[rows] for squared_scales, rows in pairs])
 
-            def is_settled(active: IntArray, now: Iterates, longest: Any = longest) -> BoolArray:
-                reach = longest[active] * row_norms(now.whitener.reshape(len(active), -1))
-                distance = distance_bound(now.decrement, 1 - now.noise, own.loss.steepness * reach)
-                return reach * distance <= SAFETY * task.rtol
-
-            start = np.zeros((len(batch), problem.size)) if coefs is None else coefs
-            penalties, factors = problem.penalty.of_folds(batch), problem.factors_of(batch)
-            fits, settled = minimise(problem, train, penalties, factors, start, is_settled)
-            coefs = fits.coefs
-            predictors[candidate, tests.positions(batch)] = problem.predictors(test, coefs)
-            status[candidate, batch[settled]] = Status.SOLVED
-            task.progress.advance(len(batch))
-
-    pending, most = np.flatnonzero(objective.fittable), n_rows * max(2, n_predictors)
-    size = min(_BATCH_ENTRIES // most**2, -(-len(pending) // workers.n_threads))
-    for _ in workers.spread(work, split_evenly(pending, size)):
-        pass
-    yield from (Outcome(predictors[c], status[c], np.zeros(len(folds))) for c in range(len(path)))
-
-
-def _shifted(lists: Segments, n_rows: int) -> Segments:
-    return Segments(lists.rows + lists.spread(n_rows * indices(len(lists))), lists.starts)
+    outcomes = [(strength, unsolved(task, objective)) for strength in path]
+    pending = np.flatnonzero(objective.fittable)
+    settle_on_own_rows(task, objective, outcomes, pending, rows_of, task.rows.n_rows)
+    yield from (outcome for _, outcome in outcomes)

@@ -46,7 +46,7 @@ class KernelRidge(Model):
             return "a precomputed kernel can't follow other steps on the fast path"
         if job.scaler:
             return own_in_each_fold("kernel")
-        if feature := job.beyond(Feature.WEIGHTS, Feature.SEPARATE_TARGETS):
+        if feature := job.beyond(Feature.WEIGHTS, Feature.SEPARATE_TARGETS, Feature.SPARSE_CODES):
             return feature
         if callable(self.kernel) and job.X is not None and np.asarray(job.X).dtype.kind != "f":
             return "a kernel function may index by X's whole numbers; X as floats is fast"

@@ -56,7 +56,7 @@ class Neighbours(Model):
         if job.scaler and job.scaler.scales:
             return own_in_each_fold("distances")
         only_shifts = [Feature.STANDARD_SCALER, Feature.SCALER_WEIGHTS] if job.scaler else []
-        return job.beyond(*only_shifts)
+        return job.beyond(*only_shifts, Feature.SPARSE_CODES)
 
     def solve(self, task: Task) -> Iterator[Batch]:
         from fastcv.models.neighbours.solver import solve

@@ -10,7 +10,7 @@ from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model, Recipe
 from fastcv.models.ridge.spec import Ridge
 from fastcv.steps.pipelines import Step
-from fastcv.steps.stages import Projection, Stage, having
+from fastcv.steps.stages import Opaque, Projection, Rowwise, Sampler, Scaler, Stage, having
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,10 @@ class PCR(Model):
     def recipe(cls, stages: Sequence[Stage], last: Step, n_rows: int) -> Recipe | None:
         if not (stages and isinstance(pca := stages[-1], Projection)):
             return None
+        fitted = [stage for stage in stages[:-1] if not isinstance(stage, Rowwise | Sampler)]
+        alone = len(fitted) < 2 and all(isinstance(s, Scaler) and s.is_standard for s in fitted)
+        if not (alone or having(Opaque, fitted)):
+            return None  # the PCA is then one of the maps in front of the ridge engine
         ridge = Ridge.recipe(stages[:-1], last, n_rows)
         return ridge and replace(
             ridge,

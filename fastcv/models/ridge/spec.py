@@ -55,7 +55,7 @@ class Ridge(Model):
         if Feature.COEFFICIENTS in job.features and self.is_wide(job.n_rows, job.n_columns):
             return Feature.COEFFICIENTS
         return unabsorbed_shift(job, self.intercept) or job.beyond(
-            *AS_A_PENALTY,
+            *(*AS_A_PENALTY, Feature.SPARSE_CODES),
             *(Feature.CHUNKS, Feature.COEFFICIENTS, Feature.SEPARATE_TARGETS, Feature.SMALL_FOLDS),
         )
 

@@ -17,7 +17,7 @@ from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.fold_stats.scales import fold_scales
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.glm import path, wide
+from fastcv.models.glm import mapped, path, wide
 from fastcv.models.glm.base import NoBase
 from fastcv.models.glm.logistic.objectives import objectives
 from fastcv.models.glm.logistic.spec import Logistic
@@ -32,7 +32,9 @@ def solve(task: Task) -> Iterator[Batch]:
         raise Declined("y has only one class")
     strategy = strategy_of(models[0], task.n_classes)
     scales, solver = fold_scales(rows, task.scaler, folds), path.solve_path
-    if rows.n_columns > rows.n_rows and scales is not None:
+    if task.maps:
+        solver = mapped.solve_path
+    elif rows.n_columns > rows.n_rows and scales is not None:
         solver = wide.solve_path
     elif rows.n_columns > rows.n_rows:
         task = _in_row_space(task, models[-1])
@@ -69,7 +71,7 @@ def _explained(model: Logistic) -> Declined:
     if model.penalised:
         return Declined("the problem is too ill-conditioned to vouch for; try a smaller C")
     reason = "with no penalty there is no unique finite optimum, as the classes are separable or "
-    reason += "the columns collinear"
+    reason += "the columns nearly collinear"
     warn(
         f"Logistic regression: {reason}. Each fold is refitted with the estimator as given, "
         "so the result depends on where its solver stops. A finite C cures this."

@@ -106,7 +106,8 @@ class Logistic(Model):
         if Feature.COEFFICIENTS in job.features and job.n_columns > job.n_rows:
             return Feature.COEFFICIENTS
         return unabsorbed_shift(job, self.intercept) or job.beyond(
-            *AS_A_PENALTY, Feature.CHUNKS, Feature.COEFFICIENTS, Feature.SPARSE, Feature.SMALL_FOLDS
+            *(*AS_A_PENALTY, Feature.SPARSE, Feature.SPARSE_CODES, Feature.CHUNKS),
+            *(Feature.COEFFICIENTS, Feature.SMALL_FOLDS, Feature.MAPS),
         )
 
     def solve(self, task: Task) -> Iterator[Batch]:

@@ -1,0 +1,1 @@
+"""Fitted steps as a small affine map for each fold. docs/pipelines.md has the mathematics."""

@@ -1,0 +1,126 @@
+"""`PCA`: each fold's leading eigenvectors, as further columns that mix those of A."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+
+import numpy as np
+from scipy import sparse
+
+from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices, row_norms
+from fastcv.errors import Declined
+from fastcv.folds.folds import Folds
+from fastcv.maps.columns import Columns
+from fastcv.maps.fold_map import Map
+from fastcv.maps.path import Shared
+from fastcv.maps.table import Notes, Table
+from fastcv.steps.pipelines import Step
+
+# The angle by which rounding may turn a component: a tenth of the tightest tolerance.
+_MOST_TURN = 1e-10
+
+
+def project(step: Step, table: Table, notes: Notes) -> Table:
+    pca, table, folds = step.estimator, table.moved(step, allow_nan=False), notes.folds
+    most = min(len(table.outputs), folds.n_rows)
+    wanted = max(step.counts, default=pca.n_components)
+    whole = isinstance(wanted, Integral)
+    if sparse.issparse(table.data) and not (whole and wanted < most and pca.svd_solver == "auto"):
+        raise Declined(f"{step.title} gets sparse columns; make them dense for the fast path")
+    outputs = notes.new_ids(min(wanted, most) if whole else most)
+    notes.mixed_ids.extend(outputs)
+    find = partial(_decompose, table.outputs, folds, len(outputs), None if whole else wanted)
+    found = Shared(find, step, len(folds), len(outputs) * (len(table.ids) + len(notes.gaps) + 3))
+    notes.operations.append(_Project(step, outputs, found))
+    data = table.data.toarray() if sparse.issparse(table.data) else table.data
+    return replace(table, data=data, outputs=outputs, selected_by=step.name)
+
+
+@dataclass(frozen=True)
+class _Project:
+    step: Step
+    ids: IntArray
+    found: Shared
+
+    def __call__(self, columns: Columns) -> None:
+        pca, at = self.step.estimator, columns.layout.of(self.ids)
+        lines, deviations, sound, counts = self.found(columns)
+        wanted = columns.count if self.step.counts else pca.n_components
+        if isinstance(wanted, Integral):
+            columns.doubtful |= counts < wanted
+            counts = np.full_like(counts, wanted)
+        kept = indices(len(at)) < counts[:, None]
+        columns.doubtful |= (kept & ~sound).any(axis=1)
+        assert columns.mixed is not None
+        columns.mixed[:, at - columns.n_simple], columns.kept[:, at] = lines, kept
+        columns.scale[:, at] = 1 / np.maximum(deviations, EPS) if pca.whiten else 1.0
+
+
+def _decompose(
+    ids: IntArray, folds: Folds, most: int, share: float | None, columns: Columns
+) -> tuple[FloatArray, FloatArray, BoolArray, IntArray]:
+    """The `most` leading components in terms of A, their deviations, which are sound, and how
+    many there are or explain this `share` of the variance.
+
+    Where a Gram matrix leaves too few digits, the fold's own rows are decomposed.
+    """
+    inputs = columns.as_map(columns.layout.of(ids)).unshifted()
+    n_folds, width = inputs.kept.shape
+    vectors, mean = np.zeros((n_folds, most, width)), np.zeros((n_folds, width))
+    squares, n_rows = np.zeros((n_folds, max(width, most) + 1)), np.zeros(n_folds, dtype=np.int64)
+    sound = np.zeros((n_folds, most), dtype=bool)
+    if width < folds.n_rows:
+        sums = inputs.scatter(folds)
+        values, found = np.linalg.eigh(np.nan_to_num(sums.matrix, posinf=0.0, neginf=0.0))
+        squares[:, :width], mean, n_rows = values[:, ::-1], sums.mean, np.rint(sums.weight)
+        vectors[:, :width] = found[..., ::-1].swapaxes(1, 2)[:, :most]
+        sound = _stand_apart(squares, row_norms(sums.sizes) ** 2)[:, :most]
+    needed = indices(most) < _counts(squares, share, np.full(n_folds, width))[:, None]
+    for i in np.flatnonzero((needed & ~sound).any(axis=1) & ~columns.doubtful):
+        own = _from_rows(inputs.select(np.array([i])), folds, most)
+        n_rows[i], mean[i], values, found, apart = own
+        squares[i], sound[i] = 0.0, False
+        squares[i, : len(values)], vectors[i, : len(found)] = values, found
+        sound[i, : len(found)] = apart
+    largest = np.take_along_axis(vectors, np.abs(vectors).argmax(axis=2)[..., None], axis=2)
+    vectors *= np.sign(largest)  # as scikit-learn turns them
+    lines = inputs.combined(vectors)
+    lines[..., -1] -= (vectors @ mean[..., None])[..., 0]
+    limit = np.minimum(inputs.kept.sum(axis=1), n_rows).astype(np.int64)
+    counts = _counts(squares, share, limit)
+    if share:
+        columns.doubtful |= _counts(squares, share - 1e-11, limit) != _counts(
+            squares, share + 1e-11, limit
+        )
+    deviations = np.sqrt(np.maximum(squares[:, :most], 0) / (n_rows[:, None] - 1))
+    return lines, deviations, sound, counts
+
+
+def _counts(squares: FloatArray, share: float | None, limit: IntArray) -> IntArray:
+    if share is None:
+        return limit
+    explained = np.cumsum(squares, axis=1)
+    return np.minimum(limit, 1 + (explained <= share * explained[:, -1:]).sum(axis=1))
+
+
+def _stand_apart(values: FloatArray, size: FloatArray | float) -> BoolArray:
+    """For each of the decreasing values but the last: whether ε × size barely turns its vector."""
+    return -np.diff(values) * _MOST_TURN > EPS * np.asarray(size)[..., None]
+
+
+def _from_rows(
+    one: Map, folds: Folds, most: int
+) -> tuple[int, FloatArray, FloatArray, FloatArray, BoolArray]:
+    """The count of a fold's rows, their mean, eigenvalues, eigenvectors, and which are sound."""
+    Z = one.rows(folds.train_lists(one.folds))
+    size, mean = float(row_norms(row_norms(Z))), Z.mean(axis=0)
+    Z -= mean
+    if most < len(Z) - 1 < Z.shape[1]:  # the rows' Gram matrix takes a tenth of the time
+        values, left = (part[..., ::-1] for part in np.linalg.eigh(Z @ Z.T))
+        if (sound := _stand_apart(values, size**2)[:most]).all():
+            return len(Z), mean, values, (left[:, :most] / np.sqrt(values[:most])).T @ Z, sound
+    _, singular, right = np.linalg.svd(Z, full_matrices=False)
+    sound = _stand_apart(np.append(singular, 0.0), size)
+    return len(Z), mean, singular**2, right[:most], sound[:most]

@@ -1,0 +1,177 @@
+"""The fitted steps of some folds, as one affine map each: z = T (a − centre, 1)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices, unit_weights
+from fastcv.blocks.rows import Rows
+from fastcv.fold_stats.grams import FoldGrams
+from fastcv.fold_stats.linear import responses
+from fastcv.fold_stats.moments import robust_centre
+from fastcv.folds.folds import Folds
+from fastcv.kernels import columns
+from fastcv.kernels.gram import grams
+
+# Under this many columns, a product with all of T is quicker than picking out its entries.
+_FEW_COLUMNS = 200
+
+
+@dataclass
+class Source:
+    """The matrix A that all folds share: the columns, and then an indicator for each `Gap`."""
+
+    rows: Rows
+    gap_column: IntArray
+    """For each of the columns, its indicator's, or −1."""
+    placeholder: FloatArray
+    """For each of the columns, what A has in its gaps."""
+    _kept: dict[Any, Any] = field(default_factory=dict)
+
+    @cached_property
+    def centre(self) -> FloatArray:
+        centre = robust_centre(self.rows)
+        centre[len(self.gap_column) :] = 0.0
+        return centre
+
+    def once(self, make: Callable[[], Any], *owners: Any) -> Any:
+        """What `make` gave at the first call with these same objects."""
+        if (key := tuple(map(id, owners))) not in self._kept:
+            self._kept[key] = make(), owners  # while they live, no other object has their ids
+        return self._kept[key][0]
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Weighted sums over each fold's training rows. Folds come first in every array."""
+
+    weight: FloatArray
+    mean: FloatArray
+    matrix: FloatArray
+    """Σ w (z − mean)(z − mean)ᵀ."""
+    target_mean: FloatArray
+    cross: FloatArray
+    """(folds, targets, columns): Σ w y (z − mean)."""
+    sizes: FloatArray
+    """Entry i, j of the matrix is rounded by about ε × sizes[i] × sizes[j]."""
+
+
+@dataclass(frozen=True)
+class Map:
+    """Arrays are (folds, columns). The folds that have fewer columns end in columns of zeros."""
+
+    source: Source
+    folds: IntArray
+    kept: BoolArray
+    """False for those columns of zeros."""
+    doubtful: BoolArray
+    """(folds,): where the map is finite, but not to be trusted. The runner rescues those."""
+    origin: IntArray
+    """The column of A that each is, or else its line in `mixed` after A's last column."""
+    scale: FloatArray
+    offset: FloatArray
+    """The fold's filling, less the placeholder."""
+    shift: FloatArray
+    mixed: FloatArray | None
+    """(folds, lines, A's columns and 1)."""
+
+    def select(self, chosen: IntArray | BoolArray) -> Map:
+        per_fold: Any = {k: v[chosen] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **per_fold)
+
+    def unshifted(self) -> Map:
+        """For a model with a free intercept, which would only have to absorb the shift."""
+        return replace(self, shift=np.zeros_like(self.shift))
+
+    @cached_property
+    def _simple(self) -> tuple[IntArray, IntArray, FloatArray, FloatArray]:
+        """The value's column in A and the indicator's, and the factors on them."""
+        gap_column = self.source.gap_column
+        simple = self.origin < len(gap_column)
+        value = np.where(simple, self.origin, 0)
+        gap, scale = gap_column[value], self.scale * simple
+        return value, np.maximum(gap, 0), scale, np.where(gap < 0, 0.0, scale * self.offset)
+
+    @cached_property
+    def matrices(self) -> FloatArray:
+        """T: (folds, columns, A's columns and 1)."""
+        (n_folds, width), (value, gap, scale, lift) = self.origin.shape, self._simple
+        if self.mixed is None:
+            T = np.zeros((n_folds, width, self.source.rows.n_columns + 1))
+        else:
+            line = self.origin - len(self.source.gap_column)
+            T = self.mixed[indices(n_folds)[:, None], np.maximum(line, 0)]
+            T *= np.where(line < 0, 0.0, self.scale)[..., None]
+        fold, column = indices(n_folds)[:, None], indices(width)
+        T[fold, column, value] += scale
+        T[fold, column, gap] += lift
+        T[..., -1] += self.shift
+        return T
+
+    def combined(self, weights: FloatArray) -> FloatArray:
+        """`weights` (folds, lines, columns) times T, which is not formed if it is nearly empty."""
+        if self.mixed is not None or self.source.rows.n_columns < _FEW_COLUMNS:
+            return weights @ self.matrices
+        value, gap, scale, lift = self._simple
+        result = np.zeros((*weights.shape[:2], self.source.rows.n_columns + 1))
+        lines = indices(len(result))[:, None, None], indices(result.shape[1])[:, None]
+        for column, factor in ((value, scale), (gap, lift)):
+            np.add.at(result, (*lines, column[:, None]), weights * factor[:, None])
+        result[..., -1] = (weights @ self.shift[..., None])[..., 0]
+        return result
+
+    def rows(self, lists: Segments) -> FloatArray:
+        """(listed rows, columns): z for each fold's own list of rows."""
+        source = self.source
+        if self.mixed is not None:
+            return responses(source.rows, lists, source.centre, self.matrices)
+        value, gap, scale, lift = self._simple
+        sources = np.ascontiguousarray(np.hstack([value, gap]), dtype=np.int32)
+        terms = np.ascontiguousarray(np.stack([scale, lift, self.shift], axis=1))
+        arguments = lists, source.centre, sources, terms
+        return source.rows.list_values(columns.mapped_rows, *arguments, cost=8 * terms.shape[2])
+
+    def scatter(
+        self, folds: Folds, weight: FloatArray | None = None, targets: FloatArray | None = None
+    ) -> Scatter:
+        """`targets` is (targets, rows), and centred. Pass the same objects for every batch.
+
+        Unless A is wide, this is T G Tᵀ from A's Gram matrix, at a cost that is free of the rows.
+        """
+        source, n_rows = self.source, folds.n_rows
+        w = unit_weights(n_rows) if weight is None else weight
+        y = np.empty((0, n_rows)) if targets is None else targets
+        size, width = source.rows.n_columns + 1, self.origin.shape[1]
+        if not folds.complementary or 3 * size**2 > n_rows * (width + 8):
+            return self._scatter_of_rows(folds.train_lists(self.folds), w, y)
+
+        def make() -> FoldGrams:
+            return FoldGrams(source.rows, w, y, source.centre, np.eye(size))
+
+        shared, T = source.once(make, FoldGrams, weight, targets), self.matrices[..., :-1]
+        sums = _centred(*shared.of_folds(folds, self.folds))
+        lengths = np.sqrt(shared.overall[0][0].diagonal()[:-1])
+        mean = (T @ sums.mean[..., None])[..., 0] + self.matrices[..., -1]
+        matrix, cross = T @ sums.matrix @ T.swapaxes(1, 2), sums.cross @ T.swapaxes(1, 2)
+        return Scatter(sums.weight, mean, matrix, sums.target_mean, cross, np.abs(T) @ lengths)
+
+    def _scatter_of_rows(self, lists: Segments, weight: FloatArray, y: FloatArray) -> Scatter:
+        Z, y = self.unshifted().rows(lists), np.ascontiguousarray(y[:, lists.rows])
+        Z[(weight := weight[lists.rows]) == 0] = 0.0
+        own, width = indices(len(Z)), Z.shape[1]
+        sums = _centred(*grams(Z, weight, y, own, lists.starts, np.zeros(width), width + 1))
+        return replace(sums, mean=sums.mean + self.shift)
+
+
+def _centred(gram: Array, cross: Array) -> Scatter:
+    """From sums over rows that end in a 1."""
+    weight, sums = gram[:, -1, -1], gram[:, -1, :-1]
+    mean, sizes = sums / weight[:, None], np.sqrt(np.einsum("fkk->fk", gram)[:, :-1])
+    matrix = gram[:, :-1, :-1] - sums[:, :, None] * mean[:, None]
+    centred = cross[..., :-1] - cross[..., -1:] * mean[:, None]
+    return Scatter(weight, mean, matrix, cross[..., -1] / weight[:, None], centred, sizes)

@@ -1,0 +1,216 @@
+"""The cascade behind fitted steps, where fold f's row j is T_f a_j.
+
+Its predictor is a_j·θ with θ = T_fᵀβ. So the passes, the base and the bounds are those of the
+shared matrix A, and a fold's frame spans only the θ that its own map can give.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, row_norms
+from fastcv.blocks.rows import Sums
+from fastcv.fold_stats.linear import whiteners
+from fastcv.fold_stats.moments import FoldMoments
+from fastcv.maps.fitted import FoldMaps
+from fastcv.maps.fold_map import Map
+from fastcv.models.contract import Status, Task
+from fastcv.models.glm.base import Base, Point
+from fastcv.models.glm.cascade import settle_folds
+from fastcv.models.glm.collinear import pinning_by_root, root_of
+from fastcv.models.glm.frames import Frames
+from fastcv.models.glm.newton import minimise
+from fastcv.models.glm.own_rows import settle_on_own_rows, unsolved
+from fastcv.models.glm.path import Objective, Outcome, Strength
+from fastcv.models.glm.problem import Problem
+from fastcv.models.glm.solution import Solution, are_large
+from fastcv.models.glm.wide import row_space
+
+# The part of its diagonal that is added to A's Hessian, so that collinear columns can be whitened.
+_JITTER = 1e-6
+# Beyond this relative rounding error in a fold's Hessian, its frame is not used.
+_MOST_NOISE = 1e-6
+# Entries that a batch may have in each of its stacks of matrices.
+_BATCH_ENTRIES = 2**19
+
+
+def solve_path(task: Task, objective: Objective, path: Sequence[Strength]) -> Iterator[Outcome]:
+    maps, n_rows = task.maps, task.rows.n_rows
+    assert maps is not None
+    width = min(maps.width, n_rows) + 1
+    rows_of = partial(_own_rows, maps, objective)
+
+    def finish(outcomes: Sequence[tuple[Strength, Outcome]]) -> None:
+        left = objective.fittable & (outcomes[0][1].status != Status.SOLVED) & ~maps.in_doubt
+        settle_on_own_rows(task, objective, outcomes, np.flatnonzero(left), rows_of, width)
+
+    # A frame takes four products with A's Hessian, and Newton's method seven Hessians of its own.
+    if task.folds.complementary and 4 * task.rows.n_columns**2 < 7 * n_rows * width < 4 * n_rows**2:
+        for strength in path:
+            outcome = _by_the_cascade(task, _Subspaces.of(task, maps, objective, strength))
+            finish([(strength, outcome)])
+            yield outcome
+    else:
+        finish(outcomes := [(strength, unsolved(task, objective)) for strength in path])
+        yield from (outcome for _, outcome in outcomes)
+
+
+def _as_fitted(fitted: Map, objective: Objective) -> Map:
+    return fitted.unshifted() if objective.on_intercept == 0 else fitted
+
+
+def _own_rows(maps: FoldMaps, objective: Objective, batch: IntArray, lists: Segments) -> FloatArray:
+    Z = _as_fitted(maps.of(batch), objective).rows(lists)
+    if Z.shape[1] <= lists.largest:
+        return Z
+    spans = np.zeros((len(Z), lists.largest))
+    for first, size, rows in zip(lists.starts, lists.sizes, lists, strict=False):
+        own = slice(first, first + size)
+        spans[own, :size] = row_space(Z[own], objective.weight[rows], np.inf)
+    return spans
+
+
+@dataclass(frozen=True)
+class _Subspaces:
+    """Each fold's T and Λ, with the intercept and for all of β's vectors."""
+
+    maps: FoldMaps
+    objective: Objective
+    problem: Problem
+    """On A and a 1. Its penalty has the strengths, but no fold's objective has it on θ."""
+
+    @classmethod
+    def of(cls, task: Task, maps: FoldMaps, objective: Objective, strength: Strength) -> _Subspaces:
+        problem = replace(objective, on_intercept=1.0).problem(task.rows, strength)
+        return cls(maps, objective, replace(problem, centre=maps.layout.source.centre))
+
+    @cached_property
+    def _root(self) -> FloatArray:
+        problem = self.problem
+        return np.asarray(np.linalg.qr(root_of(problem.rows, problem.centre, problem.width), "r"))
+
+    def terms(self, fitted: Map) -> tuple[FloatArray, FloatArray]:
+        """(folds, β, θ) and (folds, β)."""
+        penalty, on_intercept = self.problem.penalty, self.objective.on_intercept
+        T: Any = _as_fitted(fitted, self.objective).matrices
+        penalties = np.full(T.shape[:2], penalty.strength)
+        if on_intercept is not None:
+            T = np.concatenate([T, np.tile(np.eye(T.shape[2])[-1], (len(T), 1, 1))], axis=1)
+            penalties = np.pad(
+                penalties, ((0, 0), (0, 1)), constant_values=on_intercept * penalty.strength
+            )
+        if penalty.strength == 0:
+            penalties = np.array([pinning_by_root(self._root @ one.T) for one in T])
+        elif penalty.ratios is not None:
+            penalties *= penalty.ratios[fitted.folds, None]
+        if penalty.n_vectors > 1:
+            T, penalties = (
+                np.kron(np.eye(penalty.n_vectors), T),
+                np.tile(penalties, penalty.n_vectors),
+            )
+        return T, penalties
+
+
+@dataclass(frozen=True)
+class _OnSubspace:
+    """As much of a `Problem` as Newton's method needs, in one fold's β."""
+
+    problem: Problem
+    T: FloatArray
+
+    @property
+    def size(self) -> int:
+        return len(self.T)
+
+    def newton_terms(self, lists: Segments | None, coefs: FloatArray, factors: FloatArray) -> Sums:
+        loss, gradient, hessian = self.problem.newton_terms(lists, coefs @ self.T, factors)
+        return loss, gradient @ self.T.T, self.T @ hessian @ self.T.T
+
+
+def _fit_base(subspaces: _Subspaces, rough: bool) -> Base | None:
+    """The fit on all rows under a typical fold's map. Any point would do, but this one is near."""
+    problem = subspaces.problem
+    (T,), penalties = subspaces.terms(subspaces.maps.typical)
+    factors, close = problem.unit_factors(1), 0.3 if rough else 1e-4
+    within: Any = _OnSubspace(problem, T)
+    start = np.zeros((1, len(T)))
+    fit, settled = minimise(
+        within, None, penalties, factors, start, lambda _, now: now.decrement <= close
+    )
+    if not settled[0]:
+        return None
+    coefs = fit.coefs @ T
+    _, (gradient,), (hessian,) = problem.newton_terms(None, coefs, factors)
+    # Any penalty that makes the Hessian definite serves to whiten. Bounds are tightest near Λ.
+    variance = np.append(FoldMoments(problem.rows, problem.weight).overall.variance[0], 1.0)
+    least = np.tile(1 / np.maximum(variance, 1.0), problem.penalty.n_vectors)
+    penalty = problem.penalty.strength / np.maximum(row_norms(T.T) ** 2, least)
+    penalty += _JITTER * np.where(hessian.diagonal() > 0, hessian.diagonal(), 1.0)
+    hessian = hessian + np.diag(penalty)
+    whitener = whiteners(hessian[None])[0]
+    noise = 8 * EPS * float(hessian.diagonal() @ row_norms(whitener) ** 2)
+    if not np.isfinite(noise):
+        return None
+    point = Point(coefs[0], gradient + penalty * coefs[0], hessian, whitener, noise, penalty)
+    return Base(**vars(point), **vars(problem.row_terms(point.coef, whitener)), problem=problem)
+
+
+def _by_the_cascade(task: Task, subspaces: _Subspaces) -> Outcome:
+    objective, problem = subspaces.objective, subspaces.problem
+    if (base := _fit_base(subspaces, are_large(task.folds))) is None:
+        return unsolved(task, objective)
+
+    def frames_of(batch: IntArray) -> Frames:
+        fitted, at_base = subspaces.maps.of(batch), np.tile(base.coef, (len(batch), 1))
+        tests, factors = task.folds.tests.select(batch), problem.unit_factors(len(batch))
+        held_out = problem.newton_terms(tests, at_base, factors)
+        return _MappedFrames(base, *subspaces.terms(fitted), held_out, fitted.doubtful)
+
+    size = _BATCH_ENTRIES // max(problem.size**2, subspaces.maps.entries // 4)
+    solution = Solution(base, task, {}, (frames_of, max(1, size)))
+    settle_folds(solution, objective.fittable & ~subspaces.maps.in_doubt)
+    influence = solution.influence() if task.wants_influence else np.zeros(len(task.folds))
+    return Outcome(solution.predictors, solution.status, influence)
+
+
+class _MappedFrames(Frames):
+    """P = T H Tᵀ + Λ, where H is the Hessian of the fold's loss in θ. With RᵀPR = I, β = Ry.
+
+    A frame's origin is the fold's Newton point, so its first gradient is zero.
+    """
+
+    def __init__(
+        self, base: Point, T: FloatArray, penalties: FloatArray, held_out: Sums, doubtful: BoolArray
+    ) -> None:
+        _, gradient, removed = held_out
+        self.base, self._penalties = base, penalties
+        self.penalties = self.assumed_penalties = self.first_gradient = np.zeros(gradient.shape)
+        np.einsum("fkk->fk", removed)[:] += base.penalty
+        hessian = base.hessian - removed
+        P = T @ hessian @ T.swapaxes(1, 2)
+        np.einsum("fkk->fk", P)[:] += penalties
+        self._roots = whiteners(P)
+        self._spans = self._roots.swapaxes(1, 2) @ T
+        # In the frame, the base's Hessian is at most I plus what was removed from it.
+        self.floor = 1 / (1 + np.einsum("fkm,fkm->f", self._spans @ removed, self._spans))
+        noise = 8 * EPS * np.einsum("fkk,fk->f", P, row_norms(self._roots) ** 2)
+        self.floor[doubtful | ~(noise < _MOST_NOISE)] = np.nan
+        slope = base.gradient - base.penalty * base.coef - gradient
+        self._origins = (self._spans @ (hessian @ base.coef - slope)[..., None])[..., 0]
+        self.origins = ((self._origins[:, None] @ self._spans)[:, 0] - base.coef) @ base.root
+
+    def to_whitened(self, active: IntArray, points: FloatArray) -> FloatArray:
+        return (points[:, None] @ self.of(self._spans, active))[:, 0] @ self.base.root
+
+    def from_whitened(self, active: IntArray, gradients: FloatArray) -> FloatArray:
+        return (self.of(self._spans, active) @ (gradients @ self.base.root.T)[..., None])[..., 0]
+
+    def pull(self, active: IntArray, points: FloatArray) -> FloatArray:
+        roots = self.of(self._roots, active)
+        coefs = (roots @ (self._origins[active] + points)[..., None])[..., 0]
+        return ((self._penalties[active] * coefs)[:, None] @ roots)[:, 0]

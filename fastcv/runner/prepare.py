@@ -1,0 +1,201 @@
+"""Takes X through a group's stages, to the tasks that its engine is run on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+
+from fastcv.arrays import BoolArray, IntArray, Segments, indices, split_evenly
+from fastcv.blocks.progress import Progress
+from fastcv.blocks.rows import Rows
+from fastcv.blocks.workers import Workers
+from fastcv.errors import Declined
+from fastcv.folds.folds import Folds
+from fastcv.models.contract import Task
+from fastcv.models.each_fold import alone
+from fastcv.models.family import Feature, Job, Recipe
+from fastcv.models.recipes import obstacle
+from fastcv.runner.plan import Group, Plan
+from fastcv.steps.mappable import count_of
+from fastcv.steps.matrix import read_rows
+from fastcv.steps.samplers import resampled
+from fastcv.steps.stages import Mapped, Opaque, Sampler, Scaler, Stage, having
+from fastcv.steps.transform import apply_rowwise, fit_opaque
+from fastcv.tables import in_double_precision
+
+TRAINING_ROWS = 2**24
+"""Training rows that are listed at a time, for training scores."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One call of an engine."""
+
+    task: Task
+    candidates: IntArray
+    """The request's numbers for the task's models."""
+    folds: IntArray | None = None
+    """The request's numbers for the task's folds, unless they are the same."""
+    doubtful: BoolArray | None = None
+    """For each of the request's folds: whether a step in front of the engine calls for a rescue."""
+    one_by_one: bool = False
+    """Whether the task has maps that the engine does not take."""
+
+
+def prepare(plan: Plan, group: Group, workers: Workers, progress: Progress) -> Iterator[Run]:
+    """The runs that cover every fold. Raises `Declined` if the data is beyond the engine."""
+    request, needs, recipe, target = plan.request, plan.needs, group.recipe, group.target
+    folds = request.folds
+    for sampler in having(Sampler, recipe.stages):
+        if target.classes is None:
+            raise Declined("a sampler needs a classifier for the fast path")
+        folds = resampled(sampler, folds, target.as_given(target.values))
+    X, nothing = apply_rowwise(recipe.stages, request.X), Rows(np.empty((0, 0)), workers)
+    data = nothing, target.values, target.classes, folds, recipe.weight, None
+    wants = needs.leverage and folds is request.folds, needs.influence
+    run = Run(
+        Task(recipe.models, *data, request.options.rtol, progress, *wants),
+        np.array(group.candidates),
+    )
+    if having(Mapped, recipe.stages):
+        return _behind_maps(plan, recipe, run, X)
+    if scalers := having(Scaler, recipe.stages):
+        before_sampler = isinstance(recipe.stages[-1], Sampler)
+        scaler = replace(scalers[0], folds=request.folds if before_sampler else None)
+        run = replace(run, task=replace(run.task, scaler=scaler))
+    if having(Opaque, recipe.stages):
+        return _behind_opaque(plan, recipe, run, X)
+    try:
+        rows = read_rows(X, recipe.models[0].takes(Feature.CHUNKS), workers)
+    except (TypeError, ValueError) as error:
+        if request.folds.complementary and len(recipe.models) == len(request.candidates):
+            raise
+        # These folds may never touch the bad rows, or another candidate may take them.
+        raise Declined(str(error)) from error
+    return _on_shared_rows(plan, recipe, replace(run, task=replace(run.task, rows=rows)), X)
+
+
+def _job(task: Task, X: Any, *features: Feature) -> Job:
+    n_columns = task.rows.n_columns if task.maps is None else task.maps.width
+    features += (Feature.SPARSE,) * sparse.issparse(X)
+    return Job(features, (), task.rows.n_rows, task.n_classes, n_columns=n_columns, X=X)
+
+
+def _check(recipe: Recipe, task: Task, X: Any) -> None:
+    if sparse.issparse(X) and task.scaler and task.scaler.shifts:
+        raise Declined("X is sparse, and scikit-learn refuses to shift sparse columns")
+    if reason := obstacle(recipe, _job(task, X)):
+        raise Declined(reason)
+
+
+def _on_shared_rows(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:
+    task, folds, scaler, maps = run.task, run.task.folds, run.task.scaler, run.task.maps
+    _check(recipe, task, X)
+    if not plan.needs.training:
+        yield run
+    elif maps is None and not obstacle(recipe, _job(task, X, Feature.COEFFICIENTS)):
+        yield replace(run, task=replace(task, wants_coefficients=True))
+    else:
+        for chosen in split_evenly(indices(len(folds)), TRAINING_ROWS // folds.n_rows):
+            lists = Segments.of([np.concatenate(_asked(plan, fold)) for fold in chosen])
+            own = scaler and replace(
+                scaler, folds=scaler.folds and scaler.folds.testing(chosen, lists)
+            )
+            some = replace(task, folds=folds.testing(chosen, lists), scaler=own)
+            some = replace(some, maps=maps and replace(maps, numbers=chosen))
+            yield replace(run, task=some, folds=chosen)
+
+
+def _asked(plan: Plan, fold: int) -> list[IntArray]:
+    """An engine predicts any rows that it is asked for, so training rows can follow the tests."""
+    folds = plan.request.folds
+    return [folds.tests[fold], folds.train(fold)] if plan.needs.training else [folds.tests[fold]]
+
+
+def _behind_opaque(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:
+    for fold in range(len(run.task.folds)):
+        train, asked = run.task.folds.train(fold), _asked(plan, fold)
+        matrix = fit_opaque(recipe.stages, X, plan.request.y, train, asked)
+        task = alone(run.task, Rows(matrix, run.task.rows.workers), train, np.concatenate(asked))
+        _check(recipe, task, matrix)
+        yield replace(run, task=task, folds=np.array([fold]))
+
+
+def _behind_maps(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:
+    """With a diagonal penalty where that is all that the steps come to, and else with maps."""
+    from fastcv.maps.fitted import FoldMaps, as_penalty  # it loads Numba
+
+    task, samplers = run.task, having(Sampler, recipe.stages)
+    try:
+        layout, notes, features = _read_fitted(plan, recipe, task, X)
+    except Declined as reason:
+        if len(recipe.models) <= max(1, len(set(recipe.counts))):
+            raise
+        for count, some in _by_count(recipe, run):  # a path of the model is still worth sharing
+            stages = [_opaque(stage, count, str(reason)) for stage in recipe.stages]
+            yield from _behind_opaque(plan, replace(recipe, stages=stages), some, X)
+        return
+    task, bare = replace(task, rows=layout.source.rows), replace(recipe, stages=samplers)
+    if reason_to_refit := obstacle(bare, Job(features)):
+        raise Declined(reason_to_refit)
+    if found := as_penalty(layout, notes, all(model.penalised for model in recipe.models)):
+        scaler, doubtful = found
+        stages = [*samplers, *filter(None, [scaler])]
+        if scaler and scaler.folds is task.folds:
+            scaler = replace(scaler, folds=None)
+        scaled = replace(recipe, stages=stages[::-1] if scaler and scaler.folds else stages)
+        if not obstacle(scaled, _job(task, None)):
+            own = replace(run, task=replace(task, scaler=scaler), doubtful=doubtful)
+            yield from _on_shared_rows(plan, scaled, own, None)
+            return
+    for count, some in _by_count(recipe, replace(run, task=task)):
+        maps = FoldMaps(layout, notes.operations, notes.doubtful.copy(), count)
+        own_task = replace(some.task, maps=maps, wants_leverage=False)
+        one_by_one = bool(obstacle(bare, _job(own_task, None, Feature.MAPS)))
+        some = Run(own_task, some.candidates, None, maps.doubtful, one_by_one)
+        yield from _on_shared_rows(plan, bare, some, None)
+
+
+def _read_fitted(plan: Plan, recipe: Recipe, task: Task, X: Any) -> tuple[Any, Any, list[Feature]]:
+    from fastcv.maps.fitted import lay_out
+    from fastcv.maps.read import read_steps
+    from fastcv.maps.table import Notes
+
+    if len(getattr(X, "shape", ()) or np.shape(X)) != 2:
+        raise Declined("X is not a table of rows and columns")
+    folds: Folds = plan.request.folds
+    notes = Notes(folds, plan.request.y, task.rows.workers, np.zeros(len(folds), dtype=bool))
+    table = notes.table_of(in_double_precision(X))
+    for kind, stages in groupby(recipe.stages, type):
+        if kind is Sampler:
+            notes.folds = task.folds
+        elif kind is Mapped:
+            steps = [stage.step for stage in stages]
+            steps = [replace(step, counts=recipe.counts) if step.counts else step for step in steps]
+            table = read_steps(steps, table, notes)
+    features = [Feature.SPARSE if sparse.issparse(X) else Feature.SPARSE_CODES]
+    return lay_out(table, notes), notes, features * sparse.issparse(table.data)
+
+
+def _by_count(recipe: Recipe, run: Run) -> Iterator[tuple[int | None, Run]]:
+    """The candidates that have each value of the `k` or `n_components` on the path."""
+    counts: Sequence[int | None] = recipe.counts or [None] * len(recipe.models)
+    for count in dict.fromkeys(counts):
+        chosen = [i for i, own in enumerate(counts) if own == count]
+        task = replace(run.task, models=[recipe.models[i] for i in chosen])
+        yield count, replace(run, task=task, candidates=run.candidates[chosen])
+
+
+def _opaque(stage: Stage, count: int | None, reason: str) -> Stage:
+    if not isinstance(stage, Mapped):
+        return stage
+    step = stage.step
+    if step.counts and (counted := count_of(step.estimator)):
+        step = replace(step, estimator=clone(step.estimator).set_params(**{counted[0]: count}))
+    return Opaque(step, reason)
