@@ -7,10 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import _safe_indexing, indexable
 
 from fastcv.arrays import IntArray
 from fastcv.compat.versions import UNCUT_PARAMS
+
+_ON_GAPS = " on the gaps in column "
 
 
 def count_rows(table: Any) -> int:
@@ -57,3 +60,21 @@ def is_chunked(table: Any) -> bool:
 def in_memory(per_row: Any) -> Any:
     """Labels, groups or weights, computed if they are a Dask collection."""
     return per_row.compute() if is_chunked(per_row) else per_row
+
+
+def where_missing(X: Any) -> str:
+    """Words that name the first column with gaps, if there is one."""
+    import pandas as pd
+
+    if is_chunked(X) or sparse.issparse(X) or len(getattr(X, "shape", ())) != 2:
+        return ""
+    gaps = np.flatnonzero(pd.isna(np.asarray(X)).any(axis=0)).tolist()
+    names = list(getattr(X, "columns", range(X.shape[1])))
+    return f"{_ON_GAPS}{names[gaps[0]]!r}" if gaps else ""
+
+
+def name_the_gaps(error: Exception, reason: str) -> None:
+    """Add to scikit-learn's error about NaN the column that `where_missing` put in the reason."""
+    if _ON_GAPS in reason and type(error) is ValueError and "contains NaN" in str(error):
+        column = reason.partition(_ON_GAPS)[2].partition(": Input")[0]
+        error.args = (f"{error}\nNo imputer fills the gaps in column {column}.",)

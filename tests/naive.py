@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 
 
 def strength(C):
@@ -16,7 +16,7 @@ def converged(model):
     """A copy of the model whose solvers run to the optimum."""
     model = clone(model)
     for part in (model, *model.get_params().values()):
-        if isinstance(part, LogisticRegression):
+        if isinstance(part, LogisticRegression | LogisticRegressionCV):
             # liblinear has an objective of its own.
             solver = "liblinear" if part.solver == "liblinear" else "newton-cholesky"
             part.set_params(solver=solver, tol=1e-12, max_iter=1000)

@@ -88,8 +88,7 @@ def _interval(report: dict[str, Any]) -> str:
 
 def _titled(note: str) -> str:
     first, _, rest = note.partition(" ")
-    hint = " --no-scale leaves the scaler out." * ("scale X beforehand" in note)
-    return f"{_TITLES.get(first, first)} {rest}{hint}"
+    return f"{_TITLES.get(first, first)} {rest}"
 
 
 def make_table(reports: Sequence[dict[str, Any]]) -> Table:

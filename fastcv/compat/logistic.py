@@ -10,6 +10,7 @@ import inspect
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from fastcv.errors import Declined
@@ -40,6 +41,22 @@ def penalty_of(model: Any) -> Penalty:
     kind = _given(model, "penalty", "elasticnet" if model.l1_ratio and math.inf > C else "l2")
     C = math.inf if kind is None else C
     return Penalty(float(C), kind in ("l1", "elasticnet"), _given(model, "intercept_scaling", 1))
+
+
+def penalties_of(model: Any) -> list[Penalty]:
+    """The candidates of a `LogisticRegressionCV`, in its order."""
+    Cs, alphas = _given(model, "Cs", None), _given(model, "alphas", 10)
+    if Cs is not None and not np.array_equal(alphas, 10):
+        raise Declined("LogisticRegressionCV takes alphas or Cs, not both")
+    if np.ndim(given := alphas if Cs is None else Cs) == 0:
+        Cs = np.logspace(-4, 4, given)
+    elif Cs is None:
+        Cs = list(map(_inverse, alphas))
+    if not all(C > 0 for C in Cs):
+        raise Declined("the candidates of LogisticRegressionCV must be positive")
+    ratios = [0] if model.l1_ratios is None or isinstance(model.l1_ratios, str) else model.l1_ratios
+    has_l1 = _given(model, "penalty", "l2") != "l2" or list(ratios) != [0]
+    return [Penalty(float(C), has_l1, _given(model, "intercept_scaling", 1)) for C in Cs]
 
 
 def _given(model: Any, name: str, otherwise: Any) -> Any:

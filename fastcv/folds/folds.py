@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -19,6 +19,9 @@ _KEPT_ROWS = 2**24
 _MOST_FOLDS = 500_000
 # A weight that a subtraction leaves under this part of its total has lost 4 digits.
 _CANCELLED = 1e-4
+# Joined folds are each solved from their own rows. Up to this many multiply-adds for the Gram
+# matrices of one cross-validation, that takes less than the 3 ms that a call of its own costs.
+_MOST_JOINED_WORK = 2e7
 
 
 def check_count(n_folds: int, n_rows: int) -> None:
@@ -93,8 +96,27 @@ class Folds:
         starts = np.array([*repeat_starts, len(tests)])
         return cls(n_rows, Segments.of(tests), starts, train_rows, complementary, None, empty)
 
+    @classmethod
+    def joined(cls, parts: Sequence[Folds], numbers: Sequence[IntArray], n_rows: int) -> Folds:
+        """The folds of all parts, where row i of a part is row `numbers[part][i]` of the whole."""
+
+        def joined(lists: Sequence[Segments]) -> Segments:
+            rows = [new[own.rows] for own, new in zip(lists, numbers, strict=True)]
+            sizes = [own.sizes for own in lists]
+            return Segments.sized(np.concatenate(rows), np.concatenate(sizes))
+
+        trains = joined([part.train_lists(indices(len(part))) for part in parts])
+        tests = joined([part.tests for part in parts])
+        empty = not trains.sizes.all()
+        return cls(n_rows, tests, indices(len(tests) + 1), trains.__getitem__, False, None, empty)
+
     def __len__(self) -> int:
         return len(self.tests)
+
+    def are_worth_joining(self, n_columns: int) -> bool:
+        """Whether many such cross-validations are quicker as one."""
+        work = len(self) * self.n_rows * (n_columns + 8) ** 2
+        return 4 * n_columns < self.n_rows and work < _MOST_JOINED_WORK
 
     @cached_property
     def is_leave_one_out(self) -> bool:
@@ -195,6 +217,13 @@ class Folds:
         """The same tests and repeats. `draw` must give a fold the same rows at every call."""
         kept = lru_cache(max(1, _KEPT_ROWS // self.n_rows))(draw)
         return replace(self, trains=lambda fold: kept(int(fold)), complementary=False)
+
+    def only(self, chosen: IntArray) -> Folds:
+        """Some of the folds, whose numbers are increasing."""
+        starts = np.unique(np.searchsorted(chosen, self.repeat_starts))
+        trains = self.trains and (lambda fold: self.train(chosen[fold]))
+        tests = self.tests.select(chosen)
+        return replace(self, tests=tests, repeat_starts=starts, trains=trains, ids=None)
 
     def testing(self, chosen: IntArray, tests: Segments) -> Folds:
         """The chosen folds, tested on other rows."""

@@ -22,6 +22,7 @@ from fastcv.steps.matrix import as_matrix
 from fastcv.steps.parameters import kind_of
 from fastcv.steps.scalers import PENALTIES, read_scaler
 from fastcv.steps.stages import Scaler
+from fastcv.tables import where_missing
 
 # Up to this share of folds, rescuing those that lack a column is quicker than maps for all.
 _FEW_FOLDS = 0.01
@@ -41,6 +42,17 @@ class FoldMaps:
     """The candidates' value of the `k` or `n_components` that is on a path."""
     numbers: IntArray | None = field(default=None)
     """The request's numbers for the task's folds, unless they are the same."""
+
+    @classmethod
+    def identity(cls, rows: Rows, n_folds: int) -> FoldMaps:
+        """For an engine that reads maps, where there is no fitted step."""
+        none, every = np.full(rows.n_columns, -1), indices(rows.n_columns)
+        layout = Layout(Source(rows, none, np.zeros(rows.n_columns)), every, none, every)
+        return cls(layout, (), np.zeros(n_folds, dtype=bool))
+
+    def only(self, chosen: IntArray) -> FoldMaps:
+        """For a task of some of the folds."""
+        return replace(self, numbers=chosen if self.numbers is None else self.numbers[chosen])
 
     def of(self, chosen: IntArray) -> Map:
         own = chosen if self.numbers is None else self.numbers[chosen]
@@ -82,7 +94,7 @@ def lay_out(table: Table, notes: Notes) -> Layout:
     try:
         matrix: Any = as_matrix(table.data)
     except (TypeError, ValueError) as error:
-        raise Declined(f"the model fails{table.where_missing()}: {error}") from error
+        raise Declined(f"the model fails{where_missing(table.data)}: {error}") from error
     numbers, places = np.unique(table.gaps, return_inverse=True)
     used, p = [notes.gaps[number].rows for number in numbers[numbers >= 0]], len(table.ids)
     gap_column = np.where(table.gaps < 0, -1, p + places - (numbers[0] < 0))

@@ -39,6 +39,10 @@ class Source:
         centre[len(self.gap_column) :] = 0.0
         return centre
 
+    def is_wide_for(self, width: int) -> bool:
+        """Whether T G Tᵀ costs more than the Gram matrix of a fold's own rows of this width."""
+        return 3 * (self.rows.n_columns + 1) ** 2 > self.rows.n_rows * (width + 8)
+
     def once(self, make: Callable[[], Any], *owners: Any) -> Any:
         """What `make` gave at the first call with these same objects."""
         if (key := tuple(map(id, owners))) not in self._kept:
@@ -59,6 +63,14 @@ class Scatter:
     """(folds, targets, columns): Σ w y (z − mean)."""
     sizes: FloatArray
     """Entry i, j of the matrix is rounded by about ε × sizes[i] × sizes[j]."""
+
+    def about_zero(self) -> Scatter:
+        """The sums for a model without an intercept."""
+        total = self.weight[:, None] * self.mean
+        matrix = self.matrix + total[:, :, None] * self.mean[:, None]
+        cross = self.cross + self.target_mean[..., None] * total[:, None]
+        sizes = self.sizes + np.sqrt(total * self.mean)
+        return Scatter(self.weight, 0 * self.mean, matrix, 0 * self.target_mean, cross, sizes)
 
 
 @dataclass(frozen=True)
@@ -146,12 +158,11 @@ class Map:
         source, n_rows = self.source, folds.n_rows
         w = unit_weights(n_rows) if weight is None else weight
         y = np.empty((0, n_rows)) if targets is None else targets
-        size, width = source.rows.n_columns + 1, self.origin.shape[1]
-        if not folds.complementary or 3 * size**2 > n_rows * (width + 8):
+        if not folds.complementary or source.is_wide_for(self.origin.shape[1]):
             return self._scatter_of_rows(folds.train_lists(self.folds), w, y)
 
         def make() -> FoldGrams:
-            return FoldGrams(source.rows, w, y, source.centre, np.eye(size))
+            return FoldGrams(source.rows, w, y, source.centre, np.eye(len(source.centre) + 1))
 
         shared, T = source.once(make, FoldGrams, weight, targets), self.matrices[..., :-1]
         sums = _centred(*shared.of_folds(folds, self.folds))

@@ -20,6 +20,7 @@ from fastcv.blocks.workers import Workers
 from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
 from fastcv.steps.pipelines import Step
+from fastcv.tables import where_missing
 
 if TYPE_CHECKING:
     from fastcv.maps.columns import Columns
@@ -108,15 +109,8 @@ class Table:
             checks = {"accept_sparse": True, "dtype": np.float64, "ensure_all_finite": finite}
             validate_data(clone(step.estimator), self.data, **checks)
         except ValueError as error:
-            raise Declined(f"{step.title} fails{self.where_missing()}: {error}") from error
+            raise Declined(f"{step.title} fails{where_missing(self.data)}: {error}") from error
         return replace(self, varies=np.full_like(self.varies, Varies.THROUGHOUT))
-
-    def where_missing(self) -> str:
-        import pandas as pd
-
-        frame = pd.DataFrame(np.asarray(self.data) if np.ndim(self.data) == 2 else [])
-        names = np.asarray(getattr(self.data, "columns", frame.columns))[frame.isna().any()]
-        return f" on the gaps in column {names.tolist()[0]!r}" if len(names) else ""
 
 
 def joined(data: Any, parts: list[Table]) -> Table:

@@ -1,9 +1,10 @@
-"""Runs any engine on one fold at a time, where each fold has a matrix of its own."""
+"""Runs an engine on some of a task's folds, or on one at a time where each has its own matrix."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,11 +14,25 @@ from fastcv.blocks.rows import Rows
 from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.family import Job
+from fastcv.models.family import Feature, Job
+
+if TYPE_CHECKING:
+    from fastcv.maps.fold_map import Map
 
 # Folds whose maps are fitted together: enough to share the cost of the calls from Python.
 _BATCH = 32
 _BATCH_ENTRIES = 2**21
+
+
+def on_folds(task: Task, chosen: IntArray, **changes: Any) -> Iterator[Batch]:
+    """The batches of some folds, from a task with these `changes`."""
+    scaler, maps = task.scaler, task.maps and task.maps.only(chosen)
+    scaler = scaler and replace(scaler, folds=scaler.folds and scaler.folds.only(chosen))
+    some = replace(task, folds=task.folds.only(chosen), scaler=scaler, maps=maps, **changes)
+    job = Job([Feature.MAPS], (), task.rows.n_rows, task.n_classes, 1, maps.width if maps else 1)
+    one_by_one = maps and some.models[0].obstacle(job)
+    batches = each_fold(some, indices(len(chosen))) if one_by_one else some.models[0].solve(some)
+    return (replace(batch, folds=chosen[batch.folds], leverage=None) for batch in batches)
 
 
 def alone(task: Task, rows: Rows, train: IntArray, asked: IntArray) -> Task:
@@ -56,6 +71,29 @@ def each_fold(task: Task, chosen: IntArray) -> Iterator[Batch]:
 
     size = min(_BATCH, _BATCH_ENTRIES // maps.entries, -(-len(chosen) // workers.n_threads))
     return filter(None, workers.spread(work, split_evenly(chosen, size)))
+
+
+def from_maps(task: Task, solve: Callable[[Map], Batch]) -> Iterator[Batch]:
+    """For an engine that solves a batch of folds from their maps and A's Gram matrix."""
+    maps, folds, workers = task.maps, task.folds, task.rows.workers
+    assert maps is not None
+    entries = maps.entries + (4 + task.n_classes) * task.rows.n_columns**2
+    entries += (folds.tests.largest + folds.n_rows * (not folds.complementary)) * maps.width
+    if maps.layout.source.is_wide_for(maps.width):
+        entries = maps.entries + (folds.n_rows + (4 + task.n_classes) * maps.width) * maps.width
+    size = min(_BATCH_ENTRIES // entries, -(-len(folds) // workers.n_threads))
+    batches = split_evenly(indices(len(folds)), size)
+    return workers.spread(lambda chosen: mended(task, solve(maps.of(chosen))), batches)
+
+
+def mended(task: Task, batch: Batch) -> Batch:
+    """With each fold that the batch leaves unsolved tried again on its own matrix."""
+    assert task.maps is not None
+    tests, left = task.folds.tests.select(batch.folds), (batch.status != Status.SOLVED).any(axis=0)
+    for part in each_fold(task, batch.folds[left & ~task.maps.in_doubt[batch.folds]]):
+        at = np.searchsorted(batch.folds, part.folds)
+        batch.values[:, tests.positions(at)], batch.status[:, at] = part.values, part.status
+    return batch
 
 
 def _empty(like: Batch, n_candidates: int, folds: IntArray, n_rows: int) -> Batch:

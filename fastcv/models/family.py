@@ -134,6 +134,11 @@ class Model:
         return True
 
     @property
+    def has_the_usual_score(self) -> bool:
+        """Whether the estimator's `score` is accuracy or R²."""
+        return True
+
+    @property
     def flattens_one_target(self) -> bool:
         """Whether `predict` gives a flat array where y is a matrix of one column."""
         return False
@@ -161,11 +166,3 @@ def unabsorbed_shift(job: Job, intercept: bool) -> str | None:
     if job.scaler and job.scaler.shifts and not intercept:
         return "a scaler that centres needs a model with an intercept to absorb the shift"
     return None
-
-
-def own_in_each_fold(what: str) -> str:
-    """The obstacle of a model that measures how far apart the scaled rows are."""
-    return (
-        f"a scaler that is fitted in each fold gives each fold its own {what}; "
-        "scale X beforehand by known constants for the fast engine"
-    )

@@ -3,6 +3,7 @@
 from fastcv.models.discriminant.spec import Discriminant
 from fastcv.models.family import Model
 from fastcv.models.glm.logistic.spec import Logistic
+from fastcv.models.glm.logistic.tuned import TunedLogistic
 from fastcv.models.gradient_descent.spec import GradientDescent
 from fastcv.models.kernel_regression.spec import KernelRegression
 from fastcv.models.kernel_ridge.spec import KernelRidge
@@ -11,5 +12,6 @@ from fastcv.models.neighbours.spec import Neighbours
 from fastcv.models.pcr.spec import PCR
 from fastcv.models.pls.spec import PLS
 from fastcv.models.ridge.spec import Ridge
+from fastcv.models.ridge.tuned import TunedRidge
 
 FAMILIES: list[type[Model]] = Model.__subclasses__()

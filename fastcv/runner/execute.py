@@ -15,9 +15,10 @@ from fastcv.blocks.progress import Progress, show_progress
 from fastcv.blocks.workers import start_workers
 from fastcv.errors import Declined, warn
 from fastcv.models.contract import Status
+from fastcv.runner.jobs import refit
 from fastcv.runner.plan import Group, Plan, allowed
 from fastcv.runner.prepare import prepare
-from fastcv.runner.refit import Refitted, fit_fold, refit
+from fastcv.runner.refit import Refitted, fit_fold
 from fastcv.runner.solve import Solved, solve
 
 DECLINED = -1

@@ -17,12 +17,13 @@ from fastcv.arrays import IntArray, indices, split_evenly
 from fastcv.blocks.progress import show_progress
 from fastcv.compat.versions import routing_enabled
 from fastcv.errors import NoFastPathError
+from fastcv.folds.folds import Folds
 from fastcv.runner.arguments import read_request
 from fastcv.runner.chunked import never_gather
 from fastcv.runner.execute import DECLINED
-from fastcv.runner.joined import is_worth_joining, join
+from fastcv.runner.jobs import warn_if_slow
+from fastcv.runner.joined import is_worth_joining
 from fastcv.runner.plan import Choice, Needs, Plan, make_plan
-from fastcv.runner.refit import warn_if_slow
 from fastcv.runner.request import Request
 from fastcv.runner.scores import Scores, score_folds
 from fastcv.runner.search import Results, request_of
@@ -171,7 +172,7 @@ def _search_joined(
             copy.deepcopy(search.cv),
         )
         parts.append(read_request(type(search).__name__, search.estimator, *data, cv=cv).folds)
-    folds = join(parts, trains, request.folds.n_rows)
+    folds = Folds.joined(parts, trains, request.folds.n_rows)
     whole = replace(first.request, X=request.X, y=request.y, target=request.target, folds=folds)
     plan = make_plan(whole, first.needs)
     scores, stops = score_folds(plan), np.cumsum([0, *map(len, parts)])

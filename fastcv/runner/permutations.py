@@ -19,10 +19,10 @@ from fastcv.metrics.held_out import HeldOut, Responses
 from fastcv.models.family import Feature
 from fastcv.runner.chunked import never_gather
 from fastcv.runner.execute import execute
-from fastcv.runner.joined import is_worth_joining, join
+from fastcv.runner.jobs import warn_if_slow
+from fastcv.runner.joined import is_worth_joining
 from fastcv.runner.nested import plan_nested_or_not
 from fastcv.runner.plan import Needs, Plan, make_plan
-from fastcv.runner.refit import warn_if_slow
 from fastcv.runner.request import Request
 from fastcv.runner.scorers import SINGLE
 from fastcv.runner.scores import score_folds
@@ -90,7 +90,9 @@ def _joined(request: Request, target: Target, orders: Array) -> FloatArray:
     """One cross-validation on a copy of X for each permutation."""
     count, n_rows = orders.shape
     parts: list[Folds] = [_permuted(request, order).folds for order in orders]
-    folds = join(parts, list(indices(count * n_rows).reshape(count, n_rows)), count * n_rows)
+    folds = Folds.joined(
+        parts, list(indices(count * n_rows).reshape(count, n_rows)), count * n_rows
+    )
     copies, order, measure = (
         np.tile(indices(n_rows), count),
         orders.ravel(),

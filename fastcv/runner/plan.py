@@ -91,6 +91,8 @@ class Plan:
     """Those that made the choices."""
     worth_refitting: Callable[[BoolArray], BoolArray] | None = None
     """Picks among the (candidates, folds) that the engines leave. By default all are refitted."""
+    transformed: dict[Any, Any] = field(default_factory=dict)
+    """Each fold's matrix behind opaque steps, for the next group that has the same ones."""
 
     def choice(self, candidate: int, fold: int, as_oracle: bool) -> Choice:
         if self.choices:
@@ -157,7 +159,7 @@ def _group_candidates(request: Request, needs: Needs) -> tuple[list[Group], list
                 raise Declined("fast engines need y to be one column of labels, or finite numbers")
             if not moves_along:
                 needs.check_offered(functools.partial(hasattr, estimator))
-                _check_own_score(estimator, needs)
+                _check_own_score(estimator, recipe, needs)
         except Declined as reason:
             reasons.append(str(reason))
             continue
@@ -197,9 +199,11 @@ def _targets(request: Request) -> Callable[[Any], Target | None]:
     return target_of
 
 
-def _check_own_score(estimator: Any, needs: Needs) -> None:
+def _check_own_score(estimator: Any, recipe: Recipe, needs: Needs) -> None:
     """A pipeline's `score` routes its parameters again, by each candidate's own requests."""
     for given in (m.params for m in needs.measures.values() if m.spec is None):
+        if not recipe.models[0].has_the_usual_score:
+            raise Declined("the model's score method has a metric of its own; name one in scoring")
         params, step = given, estimator
         with declining("the pipeline's score does not take its parameters"):
             while routing_enabled() and hasattr(step, "steps"):

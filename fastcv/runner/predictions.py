@@ -16,8 +16,9 @@ from fastcv.errors import warn
 from fastcv.metrics.held_out import Link, Responses
 from fastcv.models.contract import Status
 from fastcv.runner.execute import Coverage, execute, last_error
+from fastcv.runner.jobs import refit
 from fastcv.runner.plan import Plan
-from fastcv.runner.refit import Refitted, fit_fold, refit
+from fastcv.runner.refit import Refitted, fit_fold
 from fastcv.runner.solve import Solved
 from fastcv.runner.target import Target
 
@@ -114,7 +115,9 @@ def _report_failures(plan: Plan, found: _Gathered, failed: IntArray) -> None:
     message = f"{len(failed)} of {len(found.tests)} folds failed"
     if len(failed) == len(found.tests):  # one more fit raises the error itself
         work = partial(fit_fold, plan.needs, "raise")
-        list(refit(plan, failed[:1], found.coverage.as_oracle, work, error))
+        list(
+            refit(plan, failed[:1], found.coverage.as_oracle, work, found.coverage.reason or error)
+        )
         raise ValueError(f"{message}. The first error: {error}")
     warn(f"{message} and are left out of the result. The first error: {error}", FitFailedWarning)
 

@@ -22,12 +22,13 @@ from fastcv.models.each_fold import alone
 from fastcv.models.family import Feature, Job, Recipe
 from fastcv.models.recipes import obstacle
 from fastcv.runner.plan import Group, Plan
+from fastcv.runner.sharing import MOST_SHARED_BYTES, key_of
 from fastcv.steps.mappable import count_of
 from fastcv.steps.matrix import read_rows
 from fastcv.steps.samplers import resampled
 from fastcv.steps.stages import Mapped, Opaque, Sampler, Scaler, Stage, having
 from fastcv.steps.transform import apply_rowwise, fit_opaque
-from fastcv.tables import in_double_precision
+from fastcv.tables import in_double_precision, name_the_gaps, where_missing
 
 TRAINING_ROWS = 2**24
 """Training rows that are listed at a time, for training scores."""
@@ -75,9 +76,10 @@ def prepare(plan: Plan, group: Group, workers: Workers, progress: Progress) -> I
         rows = read_rows(X, recipe.models[0].takes(Feature.CHUNKS), workers)
     except (TypeError, ValueError) as error:
         if request.folds.complementary and len(recipe.models) == len(request.candidates):
+            name_the_gaps(error, where_missing(X))
             raise
         # These folds may never touch the bad rows, or another candidate may take them.
-        raise Declined(str(error)) from error
+        raise Declined(f"the model fails{where_missing(X)}: {error}") from error
     return _on_shared_rows(plan, recipe, replace(run, task=replace(run.task, rows=rows)), X)
 
 
@@ -108,7 +110,7 @@ def _on_shared_rows(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Ru
                 scaler, folds=scaler.folds and scaler.folds.testing(chosen, lists)
             )
             some = replace(task, folds=folds.testing(chosen, lists), scaler=own)
-            some = replace(some, maps=maps and replace(maps, numbers=chosen))
+            some = replace(some, maps=maps and maps.only(chosen))
             yield replace(run, task=some, folds=chosen)
 
 
@@ -119,12 +121,25 @@ def _asked(plan: Plan, fold: int) -> list[IntArray]:
 
 
 def _behind_opaque(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:
+    stages = tuple((type(stage), stage.step.prefix) for stage in recipe.stages)
+    params, known = plan.request.candidates[run.candidates[0]], plan.transformed
+    key = key_of(params, lambda name: any(_touches(name, prefix) for _, prefix in stages))
+    keeps = len(plan.groups) > 1 and not having(Sampler, recipe.stages)
+    room = MOST_SHARED_BYTES * keeps - sum(12 * one.size for one in known.values())
     for fold in range(len(run.task.folds)):
         train, asked = run.task.folds.train(fold), _asked(plan, fold)
-        matrix = fit_opaque(recipe.stages, X, plan.request.y, train, asked)
+        if (matrix := known.get((stages, key, fold))) is None:
+            matrix = fit_opaque(recipe.stages, X, plan.request.y, train, asked)
+            if (room := room - 12 * matrix.size) > 0:
+                known[stages, key, fold] = matrix
         task = alone(run.task, Rows(matrix, run.task.rows.workers), train, np.concatenate(asked))
         _check(recipe, task, matrix)
         yield replace(run, task=task, folds=np.array([fold]))
+
+
+def _touches(parameter: str, prefix: str) -> bool:
+    """Whether setting it can change the step that has this prefix."""
+    return parameter.startswith(prefix) or prefix.startswith(parameter.removesuffix("steps"))
 
 
 def _behind_maps(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:

@@ -1,32 +1,26 @@
-"""Fits scikit-learn's estimator on training folds, through joblib and public functions alone."""
+"""Fits and scores scikit-learn's estimator on one fold, through public functions alone."""
 
 from __future__ import annotations
 
+import copy
 import functools
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from joblib import effective_n_jobs
 from sklearn.base import is_classifier, is_regressor
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import get_tags
-from sklearn.utils.parallel import Parallel, delayed
 
-from fastcv.arrays import BoolArray, IntArray
-from fastcv.errors import SlowPathWarning, warn
-from fastcv.runner.chunked import never_gather
-from fastcv.runner.plan import Choice, Needs, Plan
-from fastcv.runner.request import Options, with_params
+from fastcv.arrays import IntArray
+from fastcv.runner.plan import Choice, Needs
 from fastcv.runner.scorers import Replay, run_scorer
-from fastcv.tables import count_rows, cut_params, in_double_precision, take_rows
-
-_SLOW_SECONDS = 60.0
+from fastcv.tables import cut_params, name_the_gaps, take_rows
 
 
 @dataclass(frozen=True)
@@ -38,10 +32,15 @@ class Fit:
     estimator: Any
     """A fresh one."""
     choice: Choice
+    n_rows: int
     X: Any
     y: Any
     train: IntArray
     test: IntArray
+    reason: str
+    """Why it is refitted."""
+    parts: Sequence[Any] | None = None
+    """In place of X, after the shared steps: the rows to fit, to test, and to score in training."""
 
 
 @dataclass
@@ -77,8 +76,14 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
     as_given = {name: estimator.get_params()[name] for name in converged if needs.estimators}
     if converged:
         estimator.set_params(**converged)
-    training, held_out = _split(fit, fit.train), _split(fit, fit.test)
-    params, fitted = cut_params(fit.choice.fit_params, count_rows(fit.X), fit.train), False
+    if fit.parts is None:
+        scored = training = _split(fit, fit.train)
+        held_out = _split(fit, fit.test)
+    else:  # a step may work in place
+        parts, y = copy.deepcopy(fit.parts), take_rows(fit.y, fit.train)
+        training, scored = (parts[0], y), (parts[-1], y)
+        held_out = parts[1], take_rows(fit.y, fit.test)
+    params, fitted = cut_params(fit.choice.fit_params, fit.n_rows, fit.train), False
     try:
         estimator.fit(*training[: 1 if fit.y is None else 2], **params)
         result.fit_time, fitted = time.perf_counter() - started, True
@@ -88,8 +93,9 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
             result.scores = _score(needs, error_score, fit, fit.test, *held_out)
         result.score_time = time.perf_counter() - started - result.fit_time
         if needs.training:
-            result.training_scores = _score(needs, error_score, fit, fit.train, *training)
-    except Exception:
+            result.training_scores = _score(needs, error_score, fit, fit.train, *scored)
+    except Exception as error:
+        name_the_gaps(error, fit.reason)
         if error_score == "raise" or (fitted and error_score is not None):
             raise
         result.failure, result.fit_time = traceback.format_exc(), time.perf_counter() - started
@@ -122,7 +128,7 @@ def _score(
     stand_ins = _stand_ins(estimator, X, needs) if len(needs.measures) > 1 else {}
     scores: dict[str, Any] = {}
     for key, measure in needs.measures.items():
-        params = cut_params(measure.params, count_rows(fit.X), rows)
+        params = cut_params(measure.params, fit.n_rows, rows)
         score = run_scorer(measure, stand_ins.get(key, estimator), X, y, params, error_score)
         scores |= score if isinstance(score, dict) else {key: score}
     return scores
@@ -158,56 +164,3 @@ def quietly(one_row: bool) -> Iterator[None]:
         one_class = r"(?s)Scoring failed.*(only one label|Only one class|[Nn]umber of classes)"
         warnings.filterwarnings("ignore", one_class, UserWarning)
         yield
-
-
-def refit(
-    plan: Plan, cells: IntArray, as_oracle: BoolArray, work: Callable[[Fit], Any], reason: str
-) -> Generator[Any, None, None]:
-    """What `work` gives for each of `cells`, which index the flattened (candidates, folds).
-
-    Splits are made as workers ask for them.
-    """
-    request, folds = plan.request, plan.request.folds
-    if len(cells) == 0:
-        return
-    never_gather(request.X, f"this would refit {len(cells):,} of the folds: {reason}")
-    in_float64 = functools.cache(lambda: in_double_precision(request.X))
-
-    def fit(cell: int) -> Fit:
-        candidate, fold = divmod(cell, len(folds))
-        choice = plan.choice(candidate, fold, as_oracle[candidate, fold])
-        X = request.X if choice.converged is None else in_float64()
-        data = X, request.y, folds.train(fold), folds.tests[fold]
-        return Fit(candidate, fold, with_params(choice.estimator, choice.params), choice, *data)
-
-    jobs = (delayed(_timed)(work, fit(cell)) for cell in cells.tolist())
-    for done, (seconds, result) in enumerate(_parallel(request.options)(jobs)):
-        if done == 0:
-            warn_if_slow(seconds * (len(cells) - 1), request.options, reason)
-        yield result
-
-
-def _parallel(options: Options) -> Parallel:
-    given: Mapping[str, Any] = {
-        "n_jobs": options.n_jobs,
-        "verbose": options.verbose,
-        "pre_dispatch": options.pre_dispatch or "2*n_jobs",
-    }
-    try:
-        return Parallel(return_as="generator", **given)
-    except ValueError:  # joblib's "multiprocessing" backend gives its results only at the end
-        return Parallel(**given)
-
-
-def _timed(work: Callable[[Fit], Any], fit: Fit) -> tuple[float, Any]:
-    started = time.perf_counter()
-    result = work(fit)
-    return time.perf_counter() - started, result
-
-
-def warn_if_slow(work_seconds: float, options: Options, reason: str) -> None:
-    seconds = work_seconds / effective_n_jobs(options.n_jobs)
-    if seconds > _SLOW_SECONDS:
-        span = f"{seconds / 60:.1f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
-        message = f"Refitting will take about {span}, judged by the first fold. Reason: {reason}."
-        warn(message, SlowPathWarning)

@@ -11,9 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastcv.errors import warn
 from fastcv.models.contract import Status
+from fastcv.runner.jobs import refit
 from fastcv.runner.plan import Needs, Plan
 from fastcv.runner.predictions import Collected, aligned
-from fastcv.runner.refit import Fit, Refitted, fit_fold, refit
+from fastcv.runner.refit import Fit, Refitted, fit_fold
 
 
 def verify(plan: Plan, collected: Collected, count: int) -> tuple[int, float | None]:

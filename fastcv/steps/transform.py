@@ -79,16 +79,19 @@ def fit_opaque(
     stages: Sequence[Stage], X: Any, y: Any, train: IntArray, asked: Sequence[IntArray]
 ) -> Any:
     """The transformed training rows, with each list of `asked` rows under them."""
-    fitted_on, *others = (in_double_precision(take_rows(X, rows)) for rows in (train, *asked))
-    labels = take_rows(y, train)
+    parts = [in_double_precision(take_rows(X, rows)) for rows in (train, *asked)]
     with declining("a pipeline step failed"):
         for step in (stage.step for stage in having(Opaque, stages)):
-            transformer = clone(step.estimator)
             params = cut_params(step.fit_params, count_rows(X), train)
-            if hasattr(transformer, "fit_transform"):
-                fitted_on = transformer.fit_transform(fitted_on, labels, **params)
-            else:
-                fitted_on = transformer.fit(fitted_on, labels, **params).transform(fitted_on)
-            others = [transformer.transform(part) for part in others]
-        parts = [as_matrix(part) for part in (fitted_on, *others)]
+            parts = fit_step(clone(step.estimator), take_rows(y, train), params, *parts)
+        parts = [as_matrix(part) for part in parts]
     return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
+
+
+def fit_step(transformer: Any, y: Any, params: Any, X: Any, *others: Any) -> list[Any]:
+    """X and the others after a step that is fitted on X, as in a pipeline."""
+    if hasattr(transformer, "fit_transform"):
+        X = transformer.fit_transform(X, y, **params)
+    else:
+        X = transformer.fit(X, y, **params).transform(X)
+    return [X, *map(transformer.transform, others)]

@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_diabetes
 from sklearn.exceptions import FitFailedWarning, UndefinedMetricWarning
 from sklearn.feature_selection import SelectKBest, f_regression
-from sklearn.impute import SimpleImputer
+from sklearn.impute import KNNImputer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -100,10 +100,10 @@ def test_a_path_of_penalties_equals_converged_refits(cv, fits):
 
 def test_other_steps_are_fitted_once_per_fold_and_the_path_is_shared(fits):
     holed = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
-    model = make_pipeline(SimpleImputer(), SelectKBest(f_regression, k=4), scaled(Ridge()))
-    grid = {"pipeline__ridge__alpha": ALPHAS}
+    model = make_pipeline(KNNImputer(), SelectKBest(f_regression, k=4), scaled(Ridge()))
+    grid = {"pipeline__ridge__alpha": ALPHAS, "pipeline__ridge__solver": ["auto", "svd"]}
     theirs = ms.GridSearchCV(model, grid, refit=False).fit(holed, y)
-    imputers, ridges = fits(SimpleImputer), fits(Ridge)
+    imputers, ridges = fits(KNNImputer), fits(Ridge)
     assert_same_search(fastcv.GridSearchCV(model, grid, refit=False).fit(holed, y), theirs)
     assert (len(imputers), len(ridges)) == (5, 0)
 

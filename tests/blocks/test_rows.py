@@ -38,7 +38,7 @@ def test_a_map_is_read_in_blocks_and_equals_refits(tmp_path, monkeypatch, model,
     monkeypatch.setattr(rows, "_dense", lambda block: read.append(block.size) or dense(block))
     monkeypatch.setattr(rows.Rows, "__init__", lambda *args: held.append(args[1]) or init(*args))
     result = fastcv.evaluate(model, X, y, cv=cv, engine="fast")
-    assert np.shares_memory(held[0], X)
+    assert np.shares_memory(next(one for one in held if one.size), X)
     assert max(read) < X.size / 4
 
     folds, method = (

@@ -202,10 +202,6 @@ def test_a_score_that_is_undefined_has_no_p_value(cli):
     assert re.search(r"p-value, 3 permutations +-\n", out)
 
 
-def test_a_scaler_that_rules_the_engine_out_points_to_the_flag(cli):
-    assert "--no-scale" in cli("run iris.data --model knn --cv 2")
-
-
 def test_a_permutation_test_follows_the_positive_class(cli):
     line = "run sites.tsv --ignore 1-3 --cv 3 --positive -1 --scoring specificity --permutations 3"
     (result,) = cli(f"{line} --json")["results"]
@@ -260,3 +256,7 @@ def test_a_result_of_another_reading_is_not_reused(cli, mistake):
     (summary,) = Path("o").glob("*/summary.json")
     summary.write_text(summary.read_text().replace('features": 10', 'features": 9'))
     assert "--force replaces it" in mistake("run diabetes.csv --cv 2 --out o")
+
+
+def test_neighbours_behind_the_scaler_are_fast(cli):
+    assert "neighbours" in cli("run iris.data --model knn --cv loo").partition("engine")[2]

@@ -66,10 +66,13 @@ def make_case(seed):
     if (later := Dice((seed, 2))).chance(0.05 * len(LATER_FAMILIES)):
         family = later.pick(*LATER_FAMILIES)
     model = family(dice, n_columns)
-    n_rows = min(n_rows, 300) if "kernel" in family.__name__ else n_rows
+    n_rows = min(n_rows, 300) if "kernel" in family.__name__ else min(n_rows, model.most_rows)
     data = draw_data(dice, n_rows, n_columns, model.n_classes)
     is_sparse = dice.chance(0.15 if model.takes_sparse else 0.01)
-    front = pipelines.draw_front(dice, model, data, is_sparse)
+    if not is_sparse and later.chance(0.3):
+        front = pipelines.draw_fitted(later, model, data)
+    else:
+        front = pipelines.draw_front(dice, model, data, is_sparse)
     entry = dice.pick(*_ENTRIES)
     estimator, grid, params = _estimator(dice, model, front, entry, n_rows)
     if params and extra.chance(0.4):
@@ -121,6 +124,9 @@ def _estimator(dice, model, front, entry, n_rows):
     if weighted and entry != "evaluate" and hasattr(names.get("scaler"), "with_std"):
         params |= dice.pick({}, {"scaler__sample_weight": weights["sample_weight"]})
     grid = {f"{own[0][0]}__{name}": values for name, values in grid.items()}
+    for name, step in front if grid else ():
+        if counted := {"PCA": "n_components", "SelectKBest": "k"}.get(type(step).__name__):
+            grid[f"{name}__{counted}"] = [getattr(step, counted), 1]
     return pipelines.assemble(front + own), grid, params
 
 

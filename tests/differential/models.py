@@ -7,7 +7,16 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge, RidgeClassifier
+from sklearn.linear_model import (
+    Lasso,
+    LinearRegression,
+    LogisticRegression,
+    LogisticRegressionCV,
+    Ridge,
+    RidgeClassifier,
+    RidgeClassifierCV,
+    RidgeCV,
+)
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestCentroid
@@ -31,6 +40,7 @@ class Model:
     ignores_shifts: bool = False
     """Whether adding a constant to a column changes no prediction, in exact arithmetic."""
     rtol: float = 1e-9
+    most_rows: int = 10_000
 
 
 def _powers(dice, least, most):
@@ -183,14 +193,39 @@ def naive_bayes(dice, n_columns):
     return Model([model], grid, n_classes, takes_weights=True, ignores_shifts=True)
 
 
+def with_options(dice, n_columns):
+    """Class weights for ridge regression, and shrinkage for LDA."""
+    if dice.chance(0.5):
+        model = _ridge(dice, RidgeClassifier).set_params(class_weight=dice.pick("balanced", {1: 3}))
+        traits = {"takes_weights": True, "ignores_shifts": model.fit_intercept}
+        return Model([model], {"alpha": _powers(dice, -3, 3)}, _n_classes(dice), "any", **traits)
+    shrinkage, n_classes = dice.pick(1.0, dice.power(-3, 0), dice.power(-1, 0)), _n_classes(dice)
+    model = LinearDiscriminantAnalysis(dice.pick("lsqr", "eigen"), shrinkage)
+    return Model([model], {"shrinkage": [0.1, 0.5]}, n_classes, ignores_shifts=n_classes == 2)
+
+
+def self_tuning(dice, n_columns):
+    alphas, cv, grid = _powers(dice, -2, 3), dice.pick(None, None, 3), {"fit_intercept": [True]}
+    traits = {"ignores_shifts": True, "takes_weights": cv is None, "most_rows": 100}
+    if dice.chance(0.5):
+        model = RidgeCV(alphas, cv=cv, scoring=dice.pick(None, None, "neg_mean_absolute_error"))
+        return Model([model], grid, **traits)
+    if dice.chance(0.6):
+        model = RidgeClassifierCV(alphas, cv=cv, class_weight=dice.pick(None, None, "balanced"))
+        return Model([model], grid, _n_classes(dice), **traits)
+    model = LogisticRegressionCV(cv=3, scoring=dice.pick("accuracy", "neg_log_loss"))
+    model.set_params(**{"alphas" if hasattr(model, "alphas") else "Cs": _powers(dice, -2, 2)})
+    return Model([model], grid, _n_classes(dice), ignores_shifts=True, rtol=1e-6, most_rows=60)
+
+
 def declined(dice, n_columns):
     return dice.pick(
         Model([Lasso(0.1)], {"alpha": [0.1, 1]}),
         Model([Ridge(solver="lsqr")], {"solver": ["lsqr", "sparse_cg"]}),
         Model([NearestCentroid()], {"shrink_threshold": [None, 0.1]}, 3),
         Model([LogisticRegression(tol=0.1)], _strengths([0.1, 1]), 2),
-        Model([RidgeClassifier(class_weight="balanced")], {"alpha": [0.1, 1]}, 2),
-        Model([LinearDiscriminantAnalysis("lsqr", 0.3)], {"shrinkage": [0.1, "auto"]}, 3),
+        Model([RidgeClassifier(positive=True)], {"alpha": [0.1, 1]}, 2),
+        Model([LinearDiscriminantAnalysis("lsqr", "auto")], {"shrinkage": [0.1, "auto"]}, 3),
     )
 
 
@@ -202,4 +237,4 @@ FAMILIES = (
     *(gradient_descent, kernel_regression, declined),
 )
 # These take over a few seeds each, so that most seeds keep the case that a test has pinned.
-LATER_FAMILIES = (naive_bayes,)
+LATER_FAMILIES = (naive_bayes, with_options, self_tuning)

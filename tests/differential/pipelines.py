@@ -5,11 +5,21 @@ from importlib.util import find_spec
 import numpy as np
 from sklearn import pipeline
 from sklearn.compose import ColumnTransformer
+from sklearn.decomposition import PCA
+from sklearn.feature_selection import (
+    SelectKBest,
+    SelectPercentile,
+    VarianceThreshold,
+    f_classif,
+    f_regression,
+)
+from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import (
     MaxAbsScaler,
     MinMaxScaler,
     Normalizer,
     OneHotEncoder,
+    OrdinalEncoder,
     PolynomialFeatures,
     RobustScaler,
     StandardScaler,
@@ -40,6 +50,47 @@ def draw_front(dice, model, data, sparse):
         sampler = dice.pick(*SAMPLERS)(random_state=dice.between(0, 99))
         steps.insert(dice.between(0, len(steps)), ("sampler", sampler))
     return steps
+
+
+def draw_fitted(dice, model, data):
+    """Named steps that are a map in each fold. This may put gaps and categories in `data.X`."""
+    n_rows, width = data.X.shape
+    steps, coded = [], dice.chance(0.3)
+    if coded:
+        width -= 1
+        data.X[:, -1], data.offset[-1] = dice.integers(3, size=n_rows), 0
+        data.X[data.odd_row, -1] += dice.pick(0, 0, 3)
+    if has_gaps := dice.chance(0.6):
+        rates = dice.pick(0.02, 0.1, 0.4) * dice.integers(2, size=len(data.offset))
+        data.X[dice.random(data.X.shape) < rates] = np.nan
+        data.flaws.append("gaps")
+        strategy = dice.pick("mean", "mean", "median", "median", "most_frequent", "constant")
+        steps.append(SimpleImputer(strategy=strategy, add_indicator=dice.chance(0.2)))
+    if dice.chance(0.7):
+        scalers = [*[StandardScaler()] * 3, RobustScaler(), MinMaxScaler(), MaxAbsScaler()]
+        steps.insert(len(steps) * dice.chance(0.85), dice.pick(*scalers))
+    score, count = f_classif if model.n_classes else f_regression, dice.between(1, min(width, 6))
+    reducers = [
+        *[PCA(count, whiten=dice.chance(0.3))] * 2,
+        PCA(0.8),
+        *[SelectKBest(score, k=count)] * 2,
+        SelectPercentile(score, percentile=dice.between(30, 100)),
+        VarianceThreshold(dice.pick(0.0, 0.5)),
+    ]
+    if dice.chance(0.5 if steps else 1.0):
+        steps.append(dice.pick(*reducers[: 3 if data.y.ndim > 1 else None]))
+        steps += [StandardScaler()] * dice.chance(0.15)
+    if not coded:
+        return [(f"step{number}", step) for number, step in enumerate(steps)]
+    encoder = dice.pick(
+        *[OneHotEncoder(handle_unknown="ignore")] * 2, OneHotEncoder(drop="first"), OrdinalEncoder()
+    )
+    text = [SimpleImputer(strategy="most_frequent")] * has_gaps + [encoder]
+    parts = [
+        ("numbers", pipeline.make_pipeline(*steps), list(range(width))),
+        ("categories", pipeline.make_pipeline(*text), [width]),
+    ]
+    return [("columns", ColumnTransformer(parts, sparse_threshold=0))]
 
 
 def ignores_shifts(front):

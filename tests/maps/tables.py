@@ -16,6 +16,8 @@ import fastcv
 from tests import naive
 
 NUMBERS, TEXTS = ["a", "b", "c", "d", "e"], ["sex", "town"]
+MEAN, MEDIAN, MODE = (SimpleImputer(strategy=s) for s in ("mean", "median", "most_frequent"))
+ITERATIVE = ("logistic", "gradient_descent")
 SPLITTERS = {
     "loo": LeaveOneOut(),
     "k-fold": KFold(5, shuffle=True, random_state=0),
@@ -67,5 +69,5 @@ def check(model, X, y, cv, engine, most_rescued=0, every=1):
     theirs = refitted(model, X, y, list(cv.split(X, y))[::every], method)
     ours = result._details.held.responses[method][::every].reshape(theirs.shape)
     scale = np.maximum(1, np.abs(theirs)) if is_classifier(model) else y.std()
-    assert np.max(np.abs(ours - theirs) / scale) <= (1e-6 if engine == "logistic" else 1e-9)
+    assert np.max(np.abs(ours - theirs) / scale) <= (1e-6 if engine in ITERATIVE else 1e-9)
     return result

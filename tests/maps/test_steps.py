@@ -27,11 +27,10 @@ from sklearn.preprocessing import (
 )
 
 import fastcv
-from tests.maps.tables import NUMBERS, SPLITTERS, TEXTS, check, patients, usual
+from tests.maps.tables import MEAN, MEDIAN, MODE, NUMBERS, SPLITTERS, TEXTS, check, patients, usual
 
 FRAME, QUANTITY, LABELS = patients(48)
 GAPS = FRAME[NUMBERS].to_numpy()
-MEAN, MEDIAN, MODE = (SimpleImputer(strategy=s) for s in ("mean", "median", "most_frequent"))
 CONSTANT = SimpleImputer(strategy="constant", fill_value=2.0)
 ON_NUMBERS = {
     "mean": [MEAN],

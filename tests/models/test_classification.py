@@ -179,15 +179,9 @@ def test_separable_classes_without_a_penalty_are_not_called_exact():
     assert result.engine == "refit"
 
 
-@pytest.mark.parametrize(
-    ("model", "reason"),
-    [
-        (OutputCodeClassifier(LogisticRegression()), "random_state"),
-        (scaled(LogisticRegression(solver="liblinear")), "penalises the intercept"),
-    ],
-)
-def test_what_is_declined_says_why(model, reason):
-    with pytest.raises(fastcv.NoFastPathError, match=reason):
+def test_codes_without_a_seed_are_declined():
+    model = OutputCodeClassifier(LogisticRegression())
+    with pytest.raises(fastcv.NoFastPathError, match="random_state"):
         fastcv.evaluate(model, *data(n_classes=2), cv=3, engine="fast")
 
 

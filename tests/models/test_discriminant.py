@@ -72,9 +72,10 @@ def test_a_huge_offset_costs_no_digits(model):
     assert found == pytest.approx(expected, rel=1e-9, abs=1e-9)
 
 
-def test_a_fold_that_loses_rank_is_rescued():
+@pytest.mark.parametrize(("level", "rescued"), [(0.0, 0), (0.1, 1)])
+def test_a_fold_that_loses_rank_is_rescued_if_rounding_could_give_it_back(level, rescued):
     X, y = data()
-    check(Lda(), np.c_[X, np.arange(45) == 7], y, LOO, rescued=1)
+    check(Lda(), np.c_[X, level + (np.arange(45) == 7)], y, LOO, rescued=rescued)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -84,7 +85,9 @@ def test_a_fold_that_lacks_a_class_is_rescued():
     check(Lda(), X, y, LOO, rescued=1)
 
 
-def test_a_scaler_is_taken_only_where_it_changes_nothing():
-    check(make_pipeline(StandardScaler(), Lda()), *data(), LOO)
-    for model in (Qda(), Lda(solver="lsqr")):
-        assert fastcv.evaluate(make_pipeline(StandardScaler(), model), *data()).engine == "refit"
+@pytest.mark.parametrize("cv", [LOO, list(KFold(4, shuffle=True, random_state=0).split(LOO))])
+@pytest.mark.parametrize(
+    "model", [Lda(), Lda(solver="lsqr"), Lda("lsqr", 0.3), Qda(), Qda(reg_param=0.2)], ids=str
+)
+def test_a_scaler_in_front(model, cv):
+    check(make_pipeline(StandardScaler(), model), *data(), cv)

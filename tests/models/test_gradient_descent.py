@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import model_selection as ms
-from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
+from sklearn.preprocessing import StandardScaler
 
 import fastcv
 from fastcv import GradientDescentLogistic, evaluate
@@ -91,10 +90,3 @@ def test_a_grid_matches_scikit_learn():
         for search in (fastcv.GridSearchCV, ms.GridSearchCV)
     )
     assert ours["mean_test_score"] == pytest.approx(theirs["mean_test_score"], rel=1e-9)
-
-
-@pytest.mark.parametrize(
-    "scaler", [MinMaxScaler(), MaxAbsScaler(), make_column_transformer((StandardScaler(), [0, 2]))]
-)
-def test_other_scalers_are_refitted(scaler):
-    assert evaluate(make_pipeline(scaler, GradientDescentLogistic()), X, Y, cv=2).engine == "refit"

@@ -147,10 +147,6 @@ class TestBothEngines:
     def test_a_fold_with_no_weight_is_rescued(self, model, splits, count):
         assert solved([model], X, Y, SPLITS[splits], 1.0 * (ROWS == N - 1))[1] == count
 
-    def test_a_scaler_is_declined(self, model):
-        with pytest.raises(fastcv.NoFastPathError, match="its own kernel"):
-            evaluate(scaled(model), X, Y, cv=3, engine="fast")
-
     @pytest.mark.parametrize("scale", [False, True])
     def test_a_search_scores_as_scikit_learn_does(self, model, scale):
         name = "alpha" if isinstance(model, KernelRidge) else "bandwidth"

@@ -105,7 +105,6 @@ def test_centring_changes_nothing():
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (make_pipeline(StandardScaler(), KNeighborsClassifier()), "its own distances"),
         (KNeighborsClassifier(weights=np.exp), "no function"),
         (KNeighborsClassifier(metric="cosine"), "Minkowski"),
     ],

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.linalg import hadamard
 from sklearn.base import clone
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, TimeSeriesSplit
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
@@ -155,16 +155,9 @@ def test_leverage_is_the_hat_diagonal(scaled):
     np.testing.assert_allclose(check(model, X, y, weight=weight).leverage, np.diag(hat))
 
 
-@pytest.mark.parametrize(
-    ("model", "reason"),
-    [
-        (pcr(2).set_params(pca__svd_solver="randomized"), "randomized"),
-        (pcr(0.9), "whole number"),
-        (pcr(2, RidgeClassifier()), "only in front of"),
-    ],
-)
-def test_declines(model, reason):
-    with pytest.raises(fastcv.NoFastPathError, match=reason):
+def test_an_iterative_decomposition_is_declined():
+    model = pcr(2).set_params(pca__svd_solver="randomized")
+    with pytest.raises(fastcv.NoFastPathError, match="randomized"):
         fastcv.evaluate(model, data(12, 4)[0], np.arange(12) % 2, cv=3, engine="fast")
 
 

@@ -6,9 +6,6 @@ from hypothesis import strategies as st
 from sklearn import model_selection as ms
 from sklearn.base import clone, is_classifier
 from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.cross_decomposition import PLSRegression
-from sklearn.decomposition import PCA
-from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, OneHotEncoder, StandardScaler
@@ -138,13 +135,7 @@ def test_verify_refits_the_original_frame_with_a_direct_solver():
     "steps",
     [
         (MinMaxScaler(clip=True), Ridge()),
-        (MinMaxScaler(), Ridge(fit_intercept=False)),
-        (MinMaxScaler(), PLSRegression(1)),
-        (MaxAbsScaler(), PCA(1), Ridge()),
-        (MaxAbsScaler(), KernelRidge()),
-        (MaxAbsScaler(), fastcv.GradientDescentLogistic()),
         (OneHotEncoder(min_frequency=2, handle_unknown="ignore"), Ridge()),
-        (make_column_transformer((PCA(1), [0, 1])), Ridge()),
         (make_column_transformer((StandardScaler(), lambda X: [X.var(0).argmax()])), Ridge()),
     ],
 )

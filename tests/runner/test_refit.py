@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 from fastcv import NoFastPathError, SlowPathWarning, cross_val_predict, cross_val_score, evaluate
 from fastcv.compat.versions import sklearn_is_at_least
 from fastcv.models import links
-from fastcv.runner import refit
+from fastcv.runner import jobs
 from tests import naive
 from tests.cases import scaled, two_classes
 
@@ -68,7 +68,7 @@ def test_parallel_refits_keep_their_order():
 
 @pytest.mark.parametrize("function", [evaluate, cross_val_score, cross_val_predict])
 def test_long_run_warns_once_with_the_reason(monkeypatch, function):
-    monkeypatch.setattr(refit, "_timed", lambda work, job: (60.0, work(job)))
+    monkeypatch.setattr(jobs, "_timed", lambda work, fits: (60.0, [work(*fits)]))
     with pytest.warns(SlowPathWarning, match=r"2\.0 minutes.*SVC") as caught:
         function(SVC(), X, y, cv=3)
     assert len(caught) == 1

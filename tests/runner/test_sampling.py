@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import model_selection as ms
-from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import PowerTransformer, StandardScaler
 
 import fastcv
 from tests import naive
@@ -72,8 +71,7 @@ def test_oversampling_balances_an_empty_signal():
         ([SMOTE(random_state=0)], "SMOTE"),
         ([RandomOverSampler(shrinkage=1.0, random_state=0)], "shrinkage"),
         ([SAMPLERS[2], SAMPLERS[0]], "more than one"),
-        ([PCA(2), SAMPLERS[0]], "PCA|fitted step"),
-        ([StandardScaler(), SAMPLERS[0], StandardScaler()], "fitted step"),
+        ([PowerTransformer(), SAMPLERS[0]], "fitted step"),
     ],
 )
 def test_other_sampling_is_refitted(steps, reason):

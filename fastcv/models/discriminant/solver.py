@@ -1,57 +1,61 @@
-"""LDA and QDA from class moments. Leaving out one row changes them by rank one.
-
-A row's values are its score for each class, and then a term that `decision_function` adds to
-all of them. That term can be huge, so the probabilities never see it.
-"""
+"""LDA and QDA on every fold: in closed form, from the fold's map, or from its rows."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.special import log_softmax
 
-from fastcv.arrays import EPS, Array, BoolArray, FloatArray, IntArray, indices, split_evenly
+from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks.memory import require_memory
 from fastcv.compat.versions import QDA_HAS_EXACT_LOGARITHMS
 from fastcv.errors import Declined
 from fastcv.fold_stats.moments import robust_centre
+from fastcv.fold_stats.scales import fold_scales
+from fastcv.maps.fold_map import Map
 from fastcv.metrics.held_out import Link
 from fastcv.models.contract import Batch, Status, Task
+from fastcv.models.discriminant.fit import Class, Fit
+from fastcv.models.discriminant.leave_one_out import leave_one_out
 from fastcv.models.discriminant.spec import Discriminant
+from fastcv.models.each_fold import from_maps
 from fastcv.models.links import probabilities
 
-# A Gram matrix or a downdate that keeps less than this part has lost 4 digits: use the rows.
-_CANCELLED = 1e-4
-# A ratio of eigenvalues under this is within 50 roundings of what LAPACK takes for zero.
-_SINGULAR = 1e-14
-# How far clear of `tol` a value must be for scikit-learn's rounding not to matter.
-_MARGIN = 1.02
 # Folds in a batch, where each is fitted from its own rows: few, so that progress is prompt.
 _BATCH = 16
 
 
 def solve(task: Task) -> Iterator[Batch]:
-    model, folds, n_classes = task.models[0], task.folds, task.n_classes
+    model, folds, n_classes, y = task.models[0], task.folds, task.n_classes, task.target
     _check(task, model)
-    centre = robust_centre(task.rows)
-    X, y = task.rows.take(slice(None)) - centre, task.target
-    link = _link(model, n_classes)
+    if task.maps:
+        members = [1.0 * (y == k) for k in range(n_classes)]
+        yield from from_maps(task, partial(_from_map, task, members))
+        return
+    centre, pending = robust_centre(task.rows), indices(len(folds))
+    X, common = task.rows.take(slice(None)) - centre, np.zeros(len(folds))
+    if model.quadratic and (scales := fold_scales(task.rows, task.scaler, folds)):
+        # A scaler changes the units of `tol`, and adds its log-determinant to every score.
+        X, centre, tol = X / np.sqrt(scales.overall), centre / np.sqrt(scales.overall), model.tol
+        for chosen in split_evenly(pending, 2**20 // X.shape[1]):
+            common[chosen] = np.log(own := scales.of(chosen)).sum(axis=1) / 2
+            tol = max(tol, model.tol * np.max(own / scales.overall))
+        model, common = replace(model, tol=tol), common - np.log(scales.overall).sum() / 2
 
     def from_rows(fold: int) -> FloatArray:
         train, test = folds.train(fold), folds.tests[fold]
-        classes = [_Class(X[train[y[train] == k]]) for k in range(n_classes)]
-        return _Fit(model, classes, centre).values(X[test])
+        classes = [Class.of(X[train[y[train] == k]]) for k in range(n_classes)]
+        return Fit(model, classes, centre).values(X[test])
 
     def batch(chosen: IntArray, values: FloatArray, influence: FloatArray | None) -> Batch:
-        status = np.full((1, len(chosen)), Status.SOLVED)  # a doubtful fold has NaN
-        return Batch(indices(1), chosen, values[None], link, status, influence)
+        values[:, -1] += folds.tests.select(chosen).spread(common[chosen])
+        return _batch(task, chosen, values, influence)
 
-    pending = indices(len(folds))
     if folds.complementary and folds.tests.single_rows:
-        values, influence = _leave_one_out(model, X, y, n_classes, centre)
+        values, influence = leave_one_out(model, X, y, n_classes, centre)
         values, influence = values[folds.tests.rows], influence[folds.tests.rows]
         done = np.isfinite(influence)
         if done.all():
@@ -63,6 +67,38 @@ def solve(task: Task) -> Iterator[Batch]:
         yield batch(chosen, np.concatenate([from_rows(fold) for fold in chosen]), None)
 
 
+def _batch(task: Task, chosen: IntArray, values: FloatArray, influence: FloatArray | None) -> Batch:
+    status = np.full((1, len(chosen)), Status.SOLVED)  # a doubtful fold has NaN
+    link = _link(task.models[0], task.n_classes)
+    return Batch(indices(1), chosen, values[None], link, status, influence)
+
+
+def _from_map(task: Task, members: list[FloatArray], fitted: Map) -> Batch:
+    """`members` has a weight of 1 on the rows of each class."""
+    folds, unshifted = task.folds, fitted.unshifted()
+    sums, tests = [unshifted.scatter(folds, w) for w in members], folds.tests.select(fitted.folds)
+    held_out = np.split(unshifted.rows(tests), tests.starts[1:-1])
+
+    def rows(i: int, k: int, width: int) -> FloatArray:
+        train = folds.train(fitted.folds[i])
+        lists = Segments.of([train[task.target[train] == k]])
+        return unshifted.select(np.array([i])).rows(lists)[:, :width]
+
+    def values(i: int, p: int) -> FloatArray:
+        moments = [
+            (s.weight[i], s.mean[i, :p], s.matrix[i, :p, :p], s.sizes[i, :p] ** 2) for s in sums
+        ]
+        classes = [Class(*own, partial(rows, i, k, p)) for k, own in enumerate(moments)]
+        if fitted.doubtful[i] or p < task.models[0].n_components:
+            return np.full((len(held_out[i]), len(sums) + 1), np.nan)
+        return Fit(task.models[0], classes, fitted.shift[i, :p]).values(held_out[i][:, :p])
+
+    found = np.concatenate([values(i, p) for i, p in enumerate(fitted.kept.sum(axis=1))])
+    batch = _batch(task, fitted.folds, found, None)
+    batch.status[0, tests.reduce(np.isnan(found[:, 0]), np.logical_or)] = Status.RESCUE
+    return batch
+
+
 def _check(task: Task, model: Discriminant) -> None:
     n_rows, n_columns = task.rows.n_rows, task.rows.n_columns
     if task.n_classes < 2:
@@ -71,188 +107,8 @@ def _check(task: Task, model: Discriminant) -> None:
         raise Declined("priors does not have one number for each class")
     if model.n_components > min(task.n_classes - 1, n_columns):
         raise Declined("n_components is more than min(n_features, n_classes - 1)")
-    require_memory(32.0 * n_rows * n_columns, "discriminant analysis")
-
-
-class _Class:
-    """The training rows of one class."""
-
-    def __init__(self, rows: FloatArray) -> None:
-        self.count = len(rows)
-        self.mean = np.ones(self.count) @ rows / self.count
-        self.deviations = rows - self.mean
-
-    @cached_property
-    def scatter(self) -> FloatArray:
-        return self.deviations.T @ self.deviations
-
-    @cached_property
-    def root(self) -> FloatArray:
-        """R, where RᵀR is the scatter, without squaring the condition number."""
-        return np.asarray(np.linalg.qr(self.deviations, mode="r"))
-
-
-@dataclass(frozen=True)
-class _Covariance:
-    whitener: FloatArray
-    """W, where W Wᵀ is the inverse."""
-    log_det: float
-    room: float
-    """By what factor the eigenvalues can shrink before their rank is in doubt."""
-
-
-class _Fit:
-    """The model of some classes. With `without`, the counts are one short in that class."""
-
-    def __init__(
-        self, model: Discriminant, classes: list[_Class], centre: FloatArray, without: int = -1
-    ) -> None:
-        self.model, self.classes, self.centre = model, classes, centre
-        self.counts = np.array([c.count - (k == without) for k, c in enumerate(classes)])
-        self.means = np.array([c.mean for c in classes])
-        total = self.counts.sum()
-        self.priors = self.counts / total if model.priors is None else np.array(model.priors)
-        # What each class's scatter is multiplied by in a covariance matrix.
-        if model.quadratic:
-            self.weights = (1 - model.reg_param) / (self.counts - model.ddof)
-        elif model.solver == "svd":
-            self.weights = np.ones(len(classes)) / (total - model.ddof * len(classes))
-        else:
-            self.weights = self.priors / self.counts
-
-    @cached_property
-    def covariances(self) -> list[_Covariance]:
-        """One for each class, or one for all. Empty if the fit has to be left to scikit-learn."""
-        n_classes, n_columns = self.means.shape
-        if self.model.quadratic:
-            enough, groups = self.counts.min() >= max(2, n_columns), indices(n_classes)[:, None]
-        else:
-            enough = self.counts.min() > 0 and self.counts.sum() - n_classes >= n_columns
-            groups = indices(n_classes)[None]
-        found = [self._pool(group) for group in groups] if enough else []
-        sound = [one for one in found if one is not None and one.room > 1]
-        return sound if len(sound) == len(groups) else []
-
-    def _pool(self, group: IntArray) -> _Covariance | None:
-        model, identity = self.model, np.eye(len(self.centre))
-        parts = [(self.weights[k], self.classes[k]) for k in group]
-        matrix = sum(w * c.scatter for w, c in parts) + model.reg_param * identity
-        scale = np.sqrt(matrix.diagonal())
-        if not (np.isfinite(matrix).all() and scale.min() ** 2 > np.finfo(float).tiny / EPS):
-            return None
-        spectrum, basis = np.linalg.eigh(matrix / scale / scale[:, None])
-        if spectrum[0] < _CANCELLED * spectrum[-1]:
-            roots = [np.sqrt(w) * c.root for w, c in parts] + [np.sqrt(model.reg_param) * identity]
-            _, singular, right = np.linalg.svd(np.vstack(roots) / scale, full_matrices=False)
-            spectrum, basis = singular[::-1] ** 2, right[::-1].T
-        if spectrum[0] <= _SINGULAR * spectrum[-1]:
-            return None
-        whitener = basis / np.sqrt(spectrum) / scale[:, None]
-        # scikit-learn would take the rounding error of a mean for spread.
-        noise = EPS * self.counts.sum() * np.abs(self.means[group] + self.centre).max(axis=0)
-        limits = [np.max(noise / scale) ** 2, _SINGULAR * spectrum[-1] / spectrum[0]]
-        if model.quadratic or model.solver == "lsqr":  # these decompose the unscaled matrix
-            inverse = np.linalg.svd(whitener, compute_uv=False) ** 2
-            limits.append(_SINGULAR * inverse[0] / inverse[-1])
-            limits.append(_MARGIN * model.tol * inverse[0] if model.quadratic else 0.0)
-        elif model.solver == "svd":
-            limits.append(_MARGIN * model.tol**2 / spectrum[0])
-        log_det = np.log(spectrum).sum() + 2 * np.log(scale).sum()
-        return _Covariance(whitener, log_det, 1 / np.max(limits))
-
-    def values(self, X: FloatArray) -> FloatArray:
-        """(rows, classes + 1), or NaN."""
-        values = np.zeros((len(X), len(self.classes) + 1))
-        if not self.covariances:
-            return values + np.nan
-        if self.model.quadratic:
-            for k, covariance in enumerate(self.covariances):
-                distance = _squares((X - self.means[k]) @ covariance.whitener)
-                values[:, k] = np.log(self.priors[k]) - (distance + covariance.log_det) / 2
-            return values
-        middle, whitener = self.priors @ self.means, self.covariances[0].whitener
-        means, Z = (self.means - middle) @ whitener, (X - middle) @ whitener
-        values[:, :-1] = Z @ means.T - _squares(means) / 2 + np.log(self.priors)
-        if self.model.solver != "svd":
-            origin = (middle + self.centre) @ whitener
-            values[:, -1] = (Z + origin / 2) @ origin
-        return values if self.keeps_directions(means, 0.0, 1.0) else values + np.nan
-
-    def keeps_directions(
-        self, means: FloatArray, moved: Array | float, kept: Array | float
-    ) -> BoolArray:
-        """Whether LDA's svd solver is sure to drop no direction between the whitened means.
-
-        They may move by `moved`, and the covariance may shrink to `kept` of itself.
-        """
-        rank = min(len(means) - 1, means.shape[1])
-        if self.model.solver != "svd" or rank == 1:
-            return np.asarray(self.model.solver != "svd" or _MARGIN * self.model.tol < 1)
-        if not np.isfinite(means).all():
-            return np.asarray(False)
-        singular = np.linalg.svd(np.sqrt(self.priors)[:, None] * means, compute_uv=False)
-        cutoff = _MARGIN * self.model.tol * (singular[0] + moved) / np.sqrt(kept)
-        return np.asarray(singular[rank - 1] - moved > cutoff)
-
-
-def _leave_one_out(
-    model: Discriminant, X: FloatArray, y: Array, n_classes: int, centre: FloatArray
-) -> tuple[FloatArray, FloatArray]:
-    """Each row's values, and its share h of the covariance, which is NaN where they are unsure.
-
-    With u the row's whitened deviation, the whitened covariance becomes I − γ u uᵀ: h = γ |u|².
-    """
-    members = [np.flatnonzero(y == k) for k in range(n_classes)]
-    classes = [_Class(X.take(rows, axis=0)) for rows in members]
-    values, shares = np.zeros((len(X), n_classes + 1)), np.full(len(X), np.nan)
-    for k, rows in enumerate(members):
-        fit = _Fit(model, classes, centre, without=k)
-        if not fit.covariances:
-            continue
-        covariance = fit.covariances[k if model.quadratic else 0]
-        U, growth = classes[k].deviations @ covariance.whitener, len(rows) / fit.counts[k]
-        length, gamma = _squares(U), fit.weights[k] * growth
-        kept = 1 - gamma * length
-        sure = kept > max(_CANCELLED, 1 / covariance.room)
-        if model.quadratic:
-            own = fit.values(X.take(rows, axis=0))
-            distance = growth**2 * length / kept + np.log(kept)
-            own[:, k] = np.log(fit.priors[k]) - (distance + covariance.log_det) / 2
-        else:
-            own, full_rank = _linear_without(fit, k, U, length, gamma / kept)
-            sure &= full_rank
-        values[rows], shares[rows] = own, np.where(sure, 1 - kept, np.nan)
-    return values, shares
-
-
-def _linear_without(
-    fit: _Fit, k: int, U: FloatArray, length: FloatArray, gain: FloatArray
-) -> tuple[FloatArray, BoolArray]:
-    """LDA's values for the rows of class k, where the whitened inverse is I + gain u uᵀ."""
-
-    def inner(A: FloatArray, a: Array | float, B: FloatArray, b: Array | float) -> FloatArray:
-        """(vectors, rows) of (A + a u)ᵀ (I + gain u uᵀ) (B + b u)."""
-        Au, Bu = A @ U.T, B @ U.T
-        along = Bu + b * length
-        plain = (A * B).sum(axis=1, keepdims=True) + b * Au + a * along
-        return np.asarray(plain + gain * (Au + a * length) * along)
-
-    middle, whitener = fit.priors @ fit.means, fit.covariances[0].whitener
-    means = (fit.means - middle) @ whitener
-    drift = fit.priors[k] / fit.counts[k]  # the middle moves by −drift u
-    steps = drift - (indices(len(means)) == k)[:, None] / fit.counts[k]
-    values = np.zeros((len(U), len(means) + 1))
-    scores = inner(means[k] - means / 2, 1 + drift - steps / 2, means, steps)
-    values[:, :-1] = (scores + np.log(fit.priors)[:, None]).T
-    if fit.model.solver != "svd":
-        origin = (middle + fit.centre)[None] @ whitener
-        values[:, -1] = inner(means[k] + origin / 2, 1 + drift / 2, origin, -drift)[0]
-    moved = np.sqrt(fit.priors[k] * length) / fit.counts[k]
-    return values, fit.keeps_directions(means, moved, 1 / (1 + gain * length))
-
-
-def _squares(matrix: FloatArray) -> FloatArray:
-    return np.asarray(np.einsum("ij,ij->i", matrix, matrix))
+    size = n_rows + (2 + task.n_classes) * n_columns * (task.maps is None)
+    require_memory(32.0 * size * n_columns, "discriminant analysis")
 
 
 def _link(model: Discriminant, n_classes: int) -> Link:

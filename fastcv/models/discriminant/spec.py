@@ -29,33 +29,41 @@ class Discriminant(Model):
     ddof: int = 0
     """What each class takes off the number of rows that a scatter matrix is divided by."""
     reg_param: float = 0.0
+    shrinkage: float = 0.0
     n_components: int = 0
     """It changes no prediction, but a fit raises if it is too large."""
 
     @classmethod
     def read(cls, estimator: Any) -> Discriminant:
         understood = {"solver", "priors", "tol", "store_covariance", "n_components", "reg_param"}
-        check_parameters(estimator, understood)
+        linear = kind_of(estimator) == cls.kinds[0]
+        check_parameters(estimator, understood | ({"shrinkage"} if linear else set()))
         solver, priors = getattr(estimator, "solver", "svd"), _priors(estimator)
         kind = estimator.__class__
-        model = cls(kind_of(estimator) == cls.kinds[1], solver, priors, estimator.tol)
+        model = cls(not linear, solver, priors, estimator.tol)
         if model.quadratic and solver == "eigen":  # it ignores reg_param
             return model
         if model.quadratic:
             return replace(model, ddof=qda_ddof(kind), reg_param=float(estimator.reg_param))
         if priors is not None and abs(sum(priors) - 1) > 1e-14:
             raise Declined("the discriminant engine needs LDA's priors to add up to 1")
+        if estimator.shrinkage is not None:
+            if estimator.shrinkage == "auto" or solver == "svd":
+                raise Declined("LDA is fast with a number as its shrinkage, and solver='lsqr'")
+            model = replace(model, shrinkage=float(estimator.shrinkage))
         ddof = lda_ddof(kind) if solver == "svd" else 0
         return replace(model, ddof=ddof, n_components=estimator.n_components or 0)
 
     def obstacle(self, job: Job) -> Feature | str | None:
-        if job.scaler and self.quadratic:
-            return "a scaler that is fitted in each fold changes QDA's scores; scale X beforehand"
-        if job.scaler and self.solver != "svd":
-            return f"a scaler can change LDA's scores with solver={self.solver!r}; use 'svd'"
-        if job.n_columns >= job.n_rows:
+        if job.n_columns >= job.n_rows and not self.shrinkage:
             return "with no more rows than columns, every covariance matrix is singular"
-        return job.beyond(Feature.STANDARD_SCALER)
+        ignores_scales = self.reg_param == 0 if self.quadratic else self.solver == "svd"
+        return job.beyond(Feature.MAPS, *[Feature.STANDARD_SCALER] * ignores_scales)
+
+    @property
+    def drops_directions(self) -> bool:
+        """Whether scikit-learn leaves out those in which the classes' spread is under `tol`."""
+        return self.solver == "svd" and not self.quadratic
 
     def solve(self, task: Task) -> Iterator[Batch]:
         from fastcv.models.discriminant.solver import solve

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastcv.models.contract import Batch, Task
-from fastcv.models.family import Feature, Job, Model, own_in_each_fold
+from fastcv.models.family import Feature, Job, Model
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class KernelRegression(Model):
 
     def obstacle(self, job: Job) -> Feature | str | None:
         if job.scaler:
-            return own_in_each_fold("kernel")
+            return Feature.STANDARD_SCALER  # it is then read as a map
         return job.beyond(Feature.WEIGHTS, Feature.SEPARATE_TARGETS)
 
     def solve(self, task: Task) -> Iterator[Batch]:

@@ -11,7 +11,7 @@ import numpy as np
 from fastcv.blocks.memory import require_memory
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
-from fastcv.models.family import Feature, Job, Model, own_in_each_fold
+from fastcv.models.family import Feature, Job, Model
 from fastcv.steps.parameters import check_parameters
 
 
@@ -45,7 +45,7 @@ class KernelRidge(Model):
         if self.pairwise and job.stages:
             return "a precomputed kernel can't follow other steps on the fast path"
         if job.scaler:
-            return own_in_each_fold("kernel")
+            return Feature.STANDARD_SCALER  # it is then read as a map
         if feature := job.beyond(Feature.WEIGHTS, Feature.SEPARATE_TARGETS, Feature.SPARSE_CODES):
             return feature
         if callable(self.kernel) and job.X is not None and np.asarray(job.X).dtype.kind != "f":

@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.moments import FoldMoments, robust_centre
+from fastcv.fold_stats.scales import fold_scales
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.links import winners
 
@@ -38,12 +39,13 @@ def solve(task: Task) -> Iterator[Batch]:
     folds, workers, priors = task.folds, task.rows.workers, task.models[0].priors
     X = task.rows.take(slice(None)) - robust_centre(task.rows, task.weight)
     rows, weight = Rows(X, workers), 1.0 if task.weight is None else task.weight
-    pooled = FoldMoments(rows, None)
+    pooled, scales = FoldMoments(rows, None), fold_scales(task.rows, task.scaler, folds)
     by_class = [FoldMoments(rows, weight * (task.target == k)) for k in range(task.n_classes)]
 
     def solve_folds(chosen: IntArray) -> Batch:
         tests = folds.tests.select(chosen)
-        widest = pooled.of_folds(folds, chosen).variance.max(axis=1, keepdims=True)
+        units = scales.of(chosen) if scales else 1.0  # a scaler changes only the smoothing
+        widest = (pooled.of_folds(folds, chosen).variance / units).max(axis=1)[:, None] * units
         classes, held_out = [one.of_folds(folds, chosen) for one in by_class], X[tests.rows]
         weights = np.column_stack([own.weight for own in classes])
         shares = weights / (weights @ np.ones(len(classes)))[:, None]

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
-from fastcv.models.family import Feature, Job, Model
+from fastcv.models.family import AS_A_PENALTY, Feature, Job, Model
 from fastcv.steps.parameters import check_parameters
 
 
@@ -36,7 +36,7 @@ class GaussianBayes(Model):
     def obstacle(self, job: Job) -> Feature | str | None:
         if self.priors is not None and len(self.priors) != job.n_classes:
             return "priors does not have one number for each class"
-        return job.beyond(Feature.WEIGHTS)
+        return job.beyond(*AS_A_PENALTY)
 
     def solve(self, task: Task) -> Iterator[Batch]:
         from fastcv.models.naive_bayes.solver import solve

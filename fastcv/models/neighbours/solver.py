@@ -15,6 +15,7 @@ from fastcv.arrays import (
     BoolArray,
     FloatArray,
     IntArray,
+    Segments,
     indices,
     row_norms,
     split_evenly,
@@ -22,7 +23,9 @@ from fastcv.arrays import (
 from fastcv.blocks.rows import stacked
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Status, Task
+from fastcv.models.each_fold import each_fold, mended
 from fastcv.models.links import NUMBERS, SHARES
+from fastcv.models.neighbours.stretch import MOST_STRETCH, only_stretches, own_distances
 
 # Above this many columns scikit-learn gives up trees for brute force, and so do we.
 _TREE_COLUMNS = 15
@@ -33,12 +36,18 @@ _SPARE = 2
 # Entries in a block's largest array (8 MB), and its most rows, so that threads share the work.
 _BLOCK_ENTRIES = 2**20
 _BLOCK_ROWS = 512
+# The relative difference between a scale of ours and scikit-learn's, with room to spare.
+_SCALE_ROUNDING = 1e-14
 # The contract's tolerance, as a share of the targets' range.
 _TOLERANCE = 1e-9
 
 
 def solve(task: Task) -> Iterator[Batch]:
     folds, workers = task.folds, task.rows.workers
+    shares = folds.complementary and folds.tests.largest <= _SHARED_FOLD_ROWS
+    if task.maps and not (shares and only_stretches(task.maps)):
+        yield from each_fold(task, indices(len(folds)))
+        return
     space = _Space(task)
     complete = np.ones(len(folds), dtype=bool)
     if task.n_classes:
@@ -56,12 +65,13 @@ def solve(task: Task) -> Iterator[Batch]:
     def alone(fold: int) -> Batch:
         return batch(_Index(space, folds.train(fold)), np.array([fold]), None)
 
-    if not folds.complementary or folds.tests.largest > _SHARED_FOLD_ROWS:
+    if not shares:
         yield from workers.spread(alone, range(len(folds)))
         return
     shared = _Index(space, indices(folds.n_rows))
     for chosen in folds.by_repeat():
-        yield batch(shared, chosen, folds.holders(chosen)[0][0])
+        found = batch(shared, chosen, folds.holders(chosen)[0][0])
+        yield mended(task, found) if task.maps else found
 
 
 class _Space:
@@ -69,7 +79,10 @@ class _Space:
 
     def __init__(self, task: Task) -> None:
         self.task, self.model = task, task.models[0]
-        self.X = task.rows.take(slice(None))
+        if task.maps:
+            self.X = task.maps.typical.rows(Segments.of([indices(task.rows.n_rows)]))
+        else:
+            self.X = task.rows.take(slice(None))
         self.ks = np.array([model.k for model in task.models])
         self.depth = int(self.ks.max())
         self.norms = row_norms(self.X)
@@ -78,6 +91,8 @@ class _Space:
         if not np.isfinite(extent + 16 * self.norms.max() ** 2):
             raise Declined("distances overflow; scale X down")
         self.unit = (self.X.shape[1] + 4) * EPS
+        if task.maps:  # a fold's rows can be longer than these, and its scales are rounded
+            self.unit = MOST_STRETCH**2 * (self.unit + _SCALE_ROUNDING)
         self.centred = task.scaler is not None and task.scaler.shifts
         self.shift_error = 2 * EPS * extent * self.centred
         # Trees prune by bounds that are rounded at the scale of the data, and powers underflow.
@@ -149,7 +164,12 @@ def _answer_block(
     With `holder`, the fold of each row, the index has all rows and a row's own fold is skipped.
     """
     skipped = 0 if holder is None else space.task.folds.tests.largest
-    distance, found = index.nearest(space.X[rows], width + skipped)
+    maps, floor = space.task.maps, np.full(len(rows), np.inf)
+    distance, found = index.nearest(space.X[rows], width * (2 if maps else 1) + skipped)
+    if holder is not None and maps:
+        lists, farthest = np.column_stack([rows, found]), distance.max(axis=1)
+        own, floor = own_distances(maps, holder[rows], lists, farthest, space.model.power)
+        distance = np.where(np.isfinite(distance), own, np.inf)
     if holder is not None:
         distance[holder[found] == holder[rows, None]] = np.inf
     order = np.argsort(distance, axis=1, kind="stable")[:, :width]
@@ -165,7 +185,8 @@ def _answer_block(
         split |= doubtful
     else:
         values = space.y[found].cumsum(axis=1)[:, last] / (last + 1)[:, None]
-    doubtful = split | np.isinf(distance[:, last])
+    doubtful = split | np.isinf(distance[:, last]) | np.isnan(floor)[:, None]
+    unfinished = (unfinished | (distance[:, -1] > floor)) & ~np.isnan(floor)
     if unfinished.any():
         again = _answer(space, index, holder, rows[unfinished], 4 * width)
         values[unfinished], doubtful[unfinished] = again[:2]

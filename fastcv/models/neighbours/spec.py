@@ -10,7 +10,7 @@ import numpy as np
 
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
-from fastcv.models.family import Feature, Job, Model, own_in_each_fold
+from fastcv.models.family import Feature, Job, Model
 from fastcv.steps.parameters import check_parameters
 
 _POWERS = {
@@ -54,9 +54,9 @@ class Neighbours(Model):
 
     def obstacle(self, job: Job) -> Feature | str | None:
         if job.scaler and job.scaler.scales:
-            return own_in_each_fold("distances")
+            return Feature.STANDARD_SCALER  # it is then read as a map
         only_shifts = [Feature.STANDARD_SCALER, Feature.SCALER_WEIGHTS] if job.scaler else []
-        return job.beyond(*only_shifts, Feature.SPARSE_CODES)
+        return job.beyond(*only_shifts, Feature.SPARSE_CODES, Feature.MAPS)
 
     def solve(self, task: Task) -> Iterator[Batch]:
         from fastcv.models.neighbours.solver import solve

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments
+from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, indices
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.moments import FoldMoments, Moments, robust_centre
 from fastcv.folds.folds import Folds
+from fastcv.maps.fold_map import Map
 from fastcv.models.contract import Task
 from fastcv.models.pls import kernels
 
@@ -22,6 +23,8 @@ _FAINTEST_TARGET = 2e-6
 # A rotation errs by eps of a whole row. Adding this part of a row's square to each column's
 # magnitude makes the error estimate overtake that before it reaches 1e-10.
 _ROTATION_NOISE = 1e-6
+# A sum of squares under this part of the sums that it came from has lost 5 digits.
+_CANCELLED = 1e-5
 # Columns per panel of the QR factorisation: LAPACK's usual block.
 _PANEL = 32
 
@@ -58,21 +61,25 @@ class Problem:
         rows, scaler = task.rows, task.scaler
         self._scales_y = task.models[0].scale
         self._scales_x = self._scales_y or (scaler is not None and scaler.scales)
-        self._x_centre = robust_centre(rows)
         self.y_centre = robust_centre(Rows(task.target, rows.workers))
-        self.X = rows.take(slice(None)) - self._x_centre
         self.Y = np.ascontiguousarray(task.target - self.y_centre)
         self.spread = self.Y.std(axis=0)
-        self._noise = 0.0
+        self._y_moments = FoldMoments(Rows(self.Y, rows.workers), None)
+        self._targets = np.ascontiguousarray(self.Y.T)
+        if not task.maps:
+            self._share_rows(rows, task.folds)
+
+    def _share_rows(self, rows: Rows, folds: Folds) -> None:
+        self._x_centre, self._noise = robust_centre(rows), 0.0
+        self.X = rows.take(slice(None)) - self._x_centre
         if not self._scales_x and rows.n_columns > rows.n_rows:
             self.X = _in_row_space(self.X)
             self._noise = _ROTATION_NOISE * float(np.vdot(self.X, self.X)) / rows.n_rows
         centred = Rows(self.X, rows.workers)
         self._x_moments = FoldMoments(centred, None)
-        self._y_moments = FoldMoments(Rows(self.Y, rows.workers), None)
         self._varies = self._x_moments.overall.variance[0] > 0
         self.gram: FloatArray | None = None
-        if task.folds.complementary and centred.n_columns <= 2 * centred.n_rows:
+        if folds.complementary and centred.n_columns <= 2 * centred.n_rows:
             self.gram, self._cross = centred.sum(
                 lambda X, Y: (X.T @ X, Y @ X), [self.Y.T], cost=centred.n_columns**2 / 2
             )
@@ -88,11 +95,9 @@ class Problem:
         else:
             multiply, cross = self._by_masking(folds, chosen)
             magnitude, y_magnitude = _squares(x), _squares(y)
-        y_scale = np.sqrt(y.variance) if self._scales_y else np.ones_like(y.variance)
+        y_scale, regular = self._scale_of(y)
         cross -= (x.weight[:, None] * y.mean)[:, :, None] * x.mean[:, None]
         cross /= y_scale[:, :, None]
-        doubtful = _is_constant(y, self.y_centre) | (y.variance < (_FAINTEST_TARGET * y_scale) ** 2)
-        regular = ~np.asarray(doubtful.any(axis=1))
         if self._scales_x:
             constant = _is_constant(x, self._x_centre)
             regular &= ~(constant & self._varies).any(axis=1)
@@ -113,6 +118,42 @@ class Problem:
             y_magnitude=y_magnitude,
             regular=regular,
         )
+
+    def mapped(self, folds: Folds, fitted: Map) -> Block:
+        """From each fold's own Gram matrix. Its X is the held-out rows, less their fold's mean."""
+        tests, y = folds.tests.select(fitted.folds), self._y_moments.of_folds(folds, fitted.folds)
+        sums = fitted.unshifted().scatter(folds, None, self._targets)
+        (y_scale, regular), squares = self._scale_of(y), np.einsum("fkk->fk", sums.matrix)
+        x = Moments(sums.weight, sums.mean, squares / sums.weight[:, None])
+        constant = _is_constant(x, fitted.shift) | (squares <= _CANCELLED * sums.sizes**2)
+        metric = np.ones_like(x.mean)
+        if self._scales_x:
+            regular &= ~(constant & (sums.sizes > 0)).any(axis=1)
+            metric = np.where(constant, 0.0, 1 / x.variance)
+
+        def multiply(rotation: FloatArray, _held_out: FloatArray, out: FloatArray) -> None:
+            np.matmul(rotation[:, None], sums.matrix, out=out[:, None])
+
+        return Block(
+            X=fitted.unshifted().rows(tests) - tests.spread(sums.mean),
+            tests=Segments(indices(len(tests.rows)), tests.starts),
+            multiply=multiply,
+            count=y.weight,
+            mean=np.zeros_like(sums.mean),
+            metric=metric,
+            magnitude=sums.sizes**2,
+            cross=np.ascontiguousarray(sums.cross / y_scale[:, :, None]),
+            y_mean=y.mean,
+            y_scale=y_scale,
+            y_magnitude=_squares(self._y_moments.overall),
+            regular=regular,
+        )
+
+    def _scale_of(self, y: Moments) -> tuple[FloatArray, BoolArray]:
+        """What each fold divides y by, and whether that is regular."""
+        scale = np.sqrt(y.variance) if self._scales_y else np.ones_like(y.variance)
+        doubtful = _is_constant(y, self.y_centre) | (y.variance < (_FAINTEST_TARGET * scale) ** 2)
+        return scale, ~np.asarray(doubtful.any(axis=1))
 
     def _by_downdating(self, gram: FloatArray, tests: Segments) -> tuple[Product, FloatArray]:
         """The product and YᵀX, as those of all rows less those of the held-out rows."""

@@ -11,9 +11,10 @@ from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Status, Task
+from fastcv.models.each_fold import from_maps
 from fastcv.models.links import NUMBERS
 from fastcv.models.pls.components import extract
-from fastcv.models.pls.problem import Problem
+from fastcv.models.pls.problem import Block, Problem
 
 # Folds per block: enough for the matrix product to run near full speed, and few enough that
 # their rotations and loadings stay in cache.
@@ -32,12 +33,19 @@ def solve(task: Task) -> Iterator[Batch]:
         raise Declined("PLS needs two training rows in every fold")
     problem = Problem(task)
     wanted = np.array([model.n_components for model in task.models])
-    depth = int(min(wanted.max(), *problem.X.shape))
+    depth = int(min(wanted.max(), task.rows.n_rows, task.rows.n_columns))
+    if task.maps:
+        yield from from_maps(
+            task, lambda one: _batch(problem, problem.mapped(folds, one), one.folds, wanted, depth)
+        )
+        return
     leverage = _leverage(problem, min(wanted[0], depth)) if task.wants_leverage else None
     blocks = split_evenly(
         indices(len(folds)), _block_size(problem, folds, depth, workers.n_threads)
     )
-    for batch in workers.map(lambda chosen: _batch(problem, folds, chosen, wanted, depth), blocks):
+    for batch in workers.map(
+        lambda chosen: _batch(problem, problem.block(folds, chosen), chosen, wanted, depth), blocks
+    ):
         yield replace(batch, leverage=leverage)
         leverage = None
 
@@ -53,8 +61,7 @@ def _block_size(problem: Problem, folds: Folds, depth: int, n_threads: int) -> i
     return -(-len(folds) // (rounds * n_threads))
 
 
-def _batch(problem: Problem, folds: Folds, chosen: IntArray, wanted: IntArray, depth: int) -> Batch:
-    block = problem.block(folds, chosen)
+def _batch(problem: Problem, block: Block, chosen: IntArray, wanted: IntArray, depth: int) -> Batch:
     components = extract(block, depth)
     last = np.minimum(wanted, depth) - 1
     solved = (components.errors(block)[last] <= _TOLERANCE * problem.spread).all(axis=2)

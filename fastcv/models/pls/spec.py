@@ -29,7 +29,7 @@ class PLS(Model):
         return cls(int(estimator.n_components), bool(estimator.scale))
 
     def obstacle(self, job: Job) -> Feature | str | None:
-        return job.beyond(Feature.STANDARD_SCALER)
+        return job.beyond(Feature.STANDARD_SCALER, *[Feature.MAPS] * (job.n_columns < job.n_rows))
 
     def solve(self, task: Task) -> Iterator[Batch]:
         from fastcv.models.pls.solver import solve

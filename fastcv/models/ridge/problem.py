@@ -19,7 +19,7 @@ from fastcv.fold_stats.grams import FoldGrams
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.fold_stats.scales import FoldScales, fold_scales
 from fastcv.folds.folds import Folds
-from fastcv.models.contract import Task
+from fastcv.models.contract import Batch, Task
 from fastcv.models.ridge.spec import Ridge
 
 
@@ -38,8 +38,11 @@ class Problem:
     wants_coefficients: bool
 
     @classmethod
-    def of(cls, task: Task, targets: FloatArray) -> Problem:
-        rows, model = task.rows, task.models[0]
+    def of(cls, task: Task) -> Problem:
+        rows, model, targets = task.rows, task.models[0], task.target
+        if task.n_classes:
+            classes = np.arange(task.n_classes) if task.n_classes > 2 else np.array([1])
+            targets = np.where(targets[..., None] == classes, 1.0, -1.0).reshape(len(targets), -1)
         centre, offset = np.zeros(rows.n_columns), np.zeros(targets.shape[1])
         if model.intercept:
             centre = robust_centre(rows, task.weight)
@@ -51,6 +54,12 @@ class Problem:
             centred[:, weight == 0] = 0.0
         wants = task.wants_leverage, task.wants_coefficients
         return cls(rows, task.folds, model, centred, offset, weight, centre, scales, *wants)
+
+    def with_offset(self, batch: Batch) -> Batch:
+        np.add(batch.values, self.offset, out=batch.values)
+        if batch.coefficients and self.model.intercept:
+            batch.coefficients.values[..., -1] += self.offset
+        return batch
 
     @property
     def size(self) -> int:

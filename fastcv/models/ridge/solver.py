@@ -9,9 +9,10 @@ import numpy as np
 
 from fastcv.arrays import IntArray
 from fastcv.errors import Declined
+from fastcv.models.class_weights import with_class_weights
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.links import NUMBERS, SCORES
-from fastcv.models.ridge import tall, wide
+from fastcv.models.ridge import mapped, tall, wide
 from fastcv.models.ridge.problem import Problem
 
 # One decomposition serves alphas up to this factor apart: each is then within 1e4 of the middle
@@ -20,23 +21,24 @@ _ALPHA_SPAN = 1e8
 
 
 def solve(task: Task) -> Iterator[Batch]:
-    targets, link, complete = task.target, NUMBERS, None
     if task.n_classes == 1:
         raise Declined("y has only one class")
-    if task.n_classes:
-        classes = np.arange(task.n_classes) if task.n_classes > 2 else np.array([1])
-        targets = np.where(task.target[..., None] == classes, 1.0, -1.0).reshape(len(targets), -1)
-        link = SCORES
-        if task.target.ndim == 1:
-            complete = task.folds.trains_on_all(task.target, task.n_classes)
-    problem = Problem.of(task, targets)
+    if task.models[0].class_weight:
+        yield from with_class_weights(task)
+        return
+    problem, link, complete = Problem.of(task), SCORES if task.n_classes else NUMBERS, None
+    if task.n_classes and task.target.ndim == 1:
+        complete = task.folds.trains_on_all(task.target, task.n_classes)
     alphas = np.array([model.alpha for model in task.models])
     method = wide if problem.model.is_wide(task.rows.n_rows, task.rows.n_columns) else tall
     for candidates in _spans(alphas):
-        for batch in method.solve(problem, alphas[candidates]):
-            np.add(batch.values, problem.offset, out=batch.values)
-            if batch.coefficients and problem.model.intercept:
-                batch.coefficients.values[..., -1] += problem.offset
+        if task.maps:
+            batches = mapped.solve(
+                replace(task, models=[task.models[c] for c in candidates]), problem
+            )
+        else:
+            batches = map(problem.with_offset, method.solve(problem, alphas[candidates]))
+        for batch in batches:
             if complete is not None:
                 batch.status[:, ~complete[batch.folds]] = Status.RESCUE
             yield replace(batch, candidates=candidates, link=link)

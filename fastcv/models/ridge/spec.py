@@ -34,6 +34,7 @@ class Ridge(Model):
     for the machine epsilon times the larger side of X."""
     minimum_norm: bool = False
     """Whether scikit-learn then drops them, as `LinearRegression` does, and does not just fail."""
+    class_weight: Any = None
 
     @classmethod
     def read(cls, estimator: Any) -> Ridge:
@@ -42,21 +43,22 @@ class Ridge(Model):
             cutoff = estimator.tol if LEAST_SQUARES_HEEDS_TOL else None
             return cls(0.0, estimator.fit_intercept, cutoff, minimum_norm=True)
         direct = {"alpha", "fit_intercept", "copy_X", "solver", "max_iter", "tol", "random_state"}
-        check_parameters(estimator, direct)
+        check_parameters(estimator, direct | {"class_weight"})
         if estimator.solver not in ("auto", "cholesky", "svd"):
             raise Declined(
                 f"solver={estimator.solver!r} stops short of the optimum; 'auto' is fast"
             )
         if np.ndim(estimator.alpha) > 0:
             raise Declined("the ridge engine takes one alpha for all targets")
-        return cls(float(estimator.alpha), estimator.fit_intercept)
+        class_weight = getattr(estimator, "class_weight", None) or None
+        return cls(float(estimator.alpha), estimator.fit_intercept, class_weight=class_weight)
 
     def obstacle(self, job: Job) -> Feature | str | None:
-        if Feature.COEFFICIENTS in job.features and self.is_wide(job.n_rows, job.n_columns):
-            return Feature.COEFFICIENTS
+        tall = not self.is_wide(job.n_rows, job.n_columns)
         return unabsorbed_shift(job, self.intercept) or job.beyond(
-            *(*AS_A_PENALTY, Feature.SPARSE_CODES),
-            *(Feature.CHUNKS, Feature.COEFFICIENTS, Feature.SEPARATE_TARGETS, Feature.SMALL_FOLDS),
+            *(*AS_A_PENALTY, Feature.SPARSE_CODES, Feature.CHUNKS, Feature.SMALL_FOLDS),
+            *(Feature.COEFFICIENTS, Feature.MAPS) * tall,
+            *[Feature.SEPARATE_TARGETS] * (self.class_weight is None),
         )
 
     def solve(self, task: Task) -> Iterator[Batch]:

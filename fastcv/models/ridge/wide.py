@@ -35,7 +35,7 @@ def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
     leverage = None
     if shares or problem.wants_leverage:
         Z = (X - problem.centre) * (weight[:, None] > 0) / np.sqrt(problem.squared_scales)
-        vectors, squares, _ = _spectrum(Z, weight, problem.model.intercept, alphas[0], Z[:0])
+        vectors, squares, _ = spectrum(Z, weight, problem.model.intercept, alphas[0], Z[:0])
         gains = _gains(problem, squares, alphas)
         leverage = np.square(vectors) @ np.nan_to_num(squares * gains[0])
         leverage += problem.model.intercept * weight / weight.sum()
@@ -71,7 +71,7 @@ def _batch(
     return Batch(candidates, folds, values, NUMBERS, status, influence, leverage)
 
 
-def _spectrum(
+def spectrum(
     Z: FloatArray, weight: FloatArray, intercept: bool, alpha: float, held_out: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
     """Eigenvectors and eigenvalues of the kernel of √w Z, with the intercept projected out.
@@ -131,7 +131,7 @@ def _solve_alone(
             Z, held_out = Z - centre, held_out - centre
         mean = weight @ targets / weight.sum()
     Z, held_out = Z / np.sqrt(squared_scales), held_out / np.sqrt(squared_scales)
-    vectors, squares, cross = _spectrum(Z, weight, problem.model.intercept, alphas[0], held_out)
+    vectors, squares, cross = spectrum(Z, weight, problem.model.intercept, alphas[0], held_out)
     vectors = vectors * np.sqrt(weight)[:, None]
     along = _gains(problem, squares, alphas)[:, :, None] * (vectors.T @ (targets - mean))
     return mean + cross @ along

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from sklearn.utils.class_weight import compute_class_weight
 
 from fastcv.arrays import Array, BoolArray, IntArray, indices, unit_weights
 from fastcv.compat.versions import BALANCED_COUNTS_WEIGHTS
 from fastcv.errors import Declined, warn
 from fastcv.fold_stats.scales import FoldScales, fold_scales
+from fastcv.models.class_weights import balancing, class_factors
 from fastcv.models.contract import Task
 from fastcv.models.glm.logistic.losses import Binary, Softmax
 from fastcv.models.glm.path import Objective
@@ -36,13 +36,7 @@ def objectives(
     if model.class_weight == "balanced":
         return _balanced(task, plain, own_codes, weight if BALANCED_COUNTS_WEIGHTS else included)
     if model.class_weight:
-        names = task.classes if names is None else names
-        try:
-            factors = compute_class_weight(model.class_weight, classes=names, y=names)
-        except (TypeError, ValueError) as error:
-            raise Declined(str(error)) from error
-        if not (factors > 0).all():
-            raise Declined("a class has no weight")
+        factors = class_factors(model.class_weight, task.classes if names is None else names)
         return [replace(plain, weight=weight * factors[own_codes])]
     return [plain]
 
@@ -54,13 +48,9 @@ def _balanced(task: Task, plain: Objective, codes: Array, counted: Array) -> lis
     then gets a base of its own, which keeps the first two tiers.
     """
     folds, n_classes = task.folds, max(2, plain.n_predictors)
-
-    def evening(totals: Array) -> Array:
-        return totals.sum(axis=-1, keepdims=True) / (n_classes * totals)
-
     totals, overall = folds.train_tally(codes, n_classes, counted), np.bincount(codes, counted)
     # A fold starts from all rows less its own, so what is left must stand clear of rounding.
-    fittable, by_fold = plain.fittable & (totals > 1e-6 * overall).all(axis=1), evening(totals)
+    fittable, by_fold = plain.fittable & (totals > 1e-6 * overall).all(axis=1), balancing(totals)
     if lacking := np.count_nonzero(plain.fittable & ~fittable):
         warn(f"In {lacking} training folds a class has next to no weight, and can't be balanced.")
     one_out = folds.complementary and folds.tests.single_rows
@@ -72,5 +62,5 @@ def _balanced(task: Task, plain: Objective, codes: Array, counted: Array) -> lis
             weights = (plain.weight * by_fold[group.argmax()][codes] for group in groups)
             pairs = zip(weights, groups, strict=True)
             return [replace(plain, weight=weight, fittable=group) for weight, group in pairs]
-    weight, factors = plain.weight * evening(overall)[codes], by_fold / evening(overall)
+    weight, factors = plain.weight * balancing(overall)[codes], by_fold / balancing(overall)
     return [replace(plain, weight=weight, factors=factors, fittable=fittable)]

@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fastcv.arrays import FloatArray
-from fastcv.compat.logistic import penalty_of
+from fastcv.compat.logistic import Penalty, penalty_of
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import AS_A_PENALTY, Feature, Job, Model, Recipe, unabsorbed_shift
@@ -62,7 +62,11 @@ class Logistic(Model):
     def read(cls, estimator: Any) -> Logistic:
         check_parameters(estimator, _UNDERSTOOD)
         check_runs_to_convergence(estimator)
-        penalty, liblinear = penalty_of(estimator), estimator.solver == "liblinear"
+        return cls.of(estimator, penalty_of(estimator))
+
+    @classmethod
+    def of(cls, estimator: Any, penalty: Penalty) -> Logistic:
+        liblinear = estimator.solver == "liblinear"
         if penalty.has_l1:
             raise Declined("an L1 or elastic-net penalty has no shared-fold solver; L2 has")
         if liblinear and math.isinf(penalty.C):
