@@ -78,10 +78,11 @@ def loop(model, X, y, cv, groups=None, scoring=None):
     return Peer("`cross_val_score`", min(seconds, fit * n_folds / cpu_count()), estimated=True)
 
 
-def verified_gap(model, X, y, count, **options):
+def verified_gap(model, X, y, count, most_rescued=0.0, **options):
     """The largest gap to converged refits, on the most influential folds and some at random."""
     result = fastcv.evaluate(model, X, y, verify=count, engine="fast", n_jobs=-1, **options)
-    assert result.n_verified == min(count, len(next(iter(result.fold_scores.values()))))
-    assert result.n_rescued == 0
+    n_folds = len(next(iter(result.fold_scores.values())))
+    assert result.n_verified == min(count, n_folds)
+    assert result.n_rescued <= most_rescued * n_folds
     assert result.verify_gap <= 1e-6
     return result.verify_gap

@@ -142,6 +142,8 @@ class Rows:
         """One value for each entry of `lists`, from a function like that of `sum_lists`."""
         values = None
         for positions, part in self._over_lists(Pass(function, args, cost), lists, ()):
+            if len(part) == len(lists.rows):
+                return part
             if values is None:
                 values = np.empty((len(lists.rows), *part.shape[1:]))
             values[positions] = part
@@ -175,8 +177,10 @@ class Rows:
         if few and count * self.n_columns <= _MOST_ENTRIES and count * job.cost < _MOST_WORK:
             return [(slice(None), on_a_copy(lists.rows, lists.starts))]
         blocks = self._blocks(self.n_rows, job.cost * count / self.n_rows)
-        positions_in = _positions_by_block(lists, blocks)
         converts = sparse.issparse(self.X) or not _suits_kernels(self.X)
+        if len(blocks) == 1 and not converts:
+            return [(slice(None), job(self.X, *cut(per_row, blocks[0]), lists.rows, lists.starts))]
+        positions_in = _positions_by_block(lists, blocks)
 
         def work(block: slice) -> tuple[IntArray, Any]:
             positions = positions_in(block)

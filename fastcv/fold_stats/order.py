@@ -2,44 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, indices
-from fastcv.blocks.rows import Positions
+from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
+from fastcv.blocks.workers import Workers
 from fastcv.folds.folds import Folds
 from fastcv.kernels import columns
 
+# Listed values that are sorted at a time (4 MB).
+_BATCH_ENTRIES = 2**19
+
 
 class FoldQuantiles:
-    def __init__(self, read: Callable[[Positions], FloatArray], folds: Folds) -> None:
-        """`read` gives a new C-ordered (columns, rows) of some rows, with NaN in the gaps."""
-        self._read, self._folds = read, folds
+    def __init__(self, values: FloatArray, folds: Folds, workers: Workers) -> None:
+        """`values` is (columns, rows) in C order, with NaN in the gaps."""
+        self._values, self._folds, self._workers = values, folds, workers
+        self._ordered = np.sort(values) if folds.complementary else np.empty((0, 0))  # NaN is last
+        self._n_gaps = np.isnan(self._ordered).sum(axis=1, dtype=np.int64)
 
-    @cached_property
-    def _ordered(self) -> FloatArray:
-        values = self._read(slice(None))
-        values.sort()  # NaN goes last
-        return values
-
-    @cached_property
-    def _n_gaps(self) -> IntArray:
-        return np.count_nonzero(np.isnan(self._ordered), axis=1)
-
-    def of(self, chosen: IntArray, shares: Sequence[float], fills: FloatArray) -> list[FloatArray]:
-        """(folds, columns) for each share, as `numpy.nanquantile` gives it.
+    def of(self, chosen: IntArray, shares: Sequence[float], fills: FloatArray) -> FloatArray:
+        """(shares, folds, columns), as `numpy.nanquantile` gives them.
 
         The gaps count as the fold's `fills`, (folds, columns), unless those are NaN.
         """
         folds = self._folds
-        lists = folds.tests.select(chosen) if folds.complementary else folds.train_lists(chosen)
-        listed = self._read(lists.rows)
-        for fold in range(0 if lists.single_rows else len(lists)):
-            listed[:, lists.starts[fold] : lists.starts[fold + 1]].sort()
-        ordered, n_gaps = np.empty((0, 0)), indices(0)
-        if folds.complementary:
-            ordered, n_gaps = self._ordered, self._n_gaps
-        given = lists.starts, np.ascontiguousarray(fills), np.array(shares, dtype=np.float64)
-        return list(columns.quantiles(ordered, n_gaps, listed, *given))
+        listing = folds.tests.select if folds.complementary else folds.train_lists
+
+        def work(part: IntArray) -> FloatArray:
+            lists = listing(chosen[part])
+            listed = self._values.take(lists.rows, axis=1)
+            for fold in range(0 if lists.single_rows else len(lists)):
+                listed[:, lists.starts[fold] : lists.starts[fold + 1]].sort()
+            given = lists.starts, np.ascontiguousarray(fills[part]), np.array(shares, dtype=float)
+            return columns.quantiles(self._ordered, self._n_gaps, listed, *given)
+
+        entries = len(self._values) * (folds.tests.largest if folds.complementary else folds.n_rows)
+        parts = split_evenly(indices(len(chosen)), _BATCH_ENTRIES // entries)
+        return np.concatenate(list(self._workers.map(work, parts)), axis=1)

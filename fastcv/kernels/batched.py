@@ -35,6 +35,41 @@ def whiteners(matrices: Stack) -> Array:
 
 
 @kernel
+def mapped_hessians(
+    T: Stack, hessian: Matrix, removed: Stack, penalties: Matrix
+) -> tuple[Array, Array]:
+    """T (hessian − removed) Tᵀ + diag(penalties), and T removed Tᵀ. Zeros in T cost little."""
+    n, width, q = T.shape
+    kept, lost = np.empty((n, width, width)), np.empty((n, width, width))
+    used, counts = np.empty((width, q), np.int64), np.empty(width, np.int64)
+    whole, part = np.empty(q), np.empty(q)
+    for f in range(n):
+        for i in range(width):
+            count = 0
+            for m in range(q):
+                whole[m] = part[m] = 0.0
+            for k in range(q):
+                factor = T[f, i, k]
+                if factor != 0.0:
+                    used[i, count] = k
+                    count += 1
+                    for m in range(q):
+                        whole[m] += factor * hessian[k, m]
+                        part[m] += factor * removed[f, k, m]
+            counts[i] = count
+            for j in range(i + 1):
+                total, less = 0.0, 0.0
+                for entry in range(counts[j]):
+                    at = used[j, entry]
+                    total += T[f, j, at] * whole[at]
+                    less += T[f, j, at] * part[at]
+                kept[f, i, j] = kept[f, j, i] = total - less
+                lost[f, i, j] = lost[f, j, i] = less
+            kept[f, i, i] += penalties[f, i]
+    return kept, lost
+
+
+@kernel
 def bfgs_steps(steps: Stack, changes: Stack, slots: Indices, gradients: Matrix) -> Array:
     """−B⁻¹g for each fold, where B is the identity after BFGS updates (two-loop recursion).
 

@@ -106,18 +106,15 @@ class Columns:
             )
             return np.stack([np.quantile(rows, shares, axis=0) for rows in own], axis=1)
         source = self.source
-        with_gaps = np.flatnonzero(source.gap_column[at] >= 0)
-        columns = source.rows.X
 
-        def read(rows: Positions) -> FloatArray:
-            pieces = [
-                _dense(columns[rows][:, some]) for some in (at, source.gap_column[at][with_gaps])
-            ]
-            values = by_column(pieces[0])
-            values[with_gaps] = np.where(pieces[1].T > 0, np.nan, values[with_gaps])
-            return values
+        def make() -> FoldQuantiles:
+            values = by_column(_dense(source.rows.X[:, at]))
+            for line, gap in zip(values, source.gap_column[at], strict=True):
+                if gap >= 0:
+                    line[_dense(source.rows.X[:, [gap]])[:, 0] > 0] = np.nan
+            return FoldQuantiles(values, folds, source.rows.workers)
 
-        order = source.once(lambda: FoldQuantiles(read, folds), owner)
+        order = source.once(make, owner)
         return order.of(self.chosen, shares, source.placeholder[at] + self.offset[:, at])
 
     def _raw(self, at: IntArray) -> Map:

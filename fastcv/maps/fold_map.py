@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -93,7 +93,8 @@ class Map:
     """(folds, lines, A's columns and 1)."""
 
     def select(self, chosen: IntArray | BoolArray) -> Map:
-        per_fold: Any = {k: v[chosen] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        own = ((one.name, getattr(self, one.name)) for one in fields(self))
+        per_fold: Any = {name: v[chosen] for name, v in own if isinstance(v, np.ndarray)}
         return replace(self, **per_fold)
 
     def unshifted(self) -> Map:

@@ -120,6 +120,8 @@ def _means(values: FloatArray, gaps: BoolArray, notes: Notes) -> tuple[FloatArra
         # The placeholder is the mean of all rows, which a held-out outlier may have dragged away.
         deviation = np.sqrt(np.maximum(found.variance[:, :p] - above**2 * share / (1 - share), 0))
         rounded = np.abs(above) > _FARTHEST * deviation + 1e-13 * np.abs(placeholder)
+        # The mean of equal fractions is rounded, and a later step could magnify that.
+        rounded |= (deviation <= 1e-13 * np.abs(placeholder)) & (placeholder % 1 > 0)
         notes.doubtful[chosen] |= rounded.any(axis=1)
         return (placeholder + above / (1 - share)).T
 
@@ -127,13 +129,9 @@ def _means(values: FloatArray, gaps: BoolArray, notes: Notes) -> tuple[FloatArra
 
 
 def _medians(values: FloatArray, gaps: BoolArray, notes: Notes) -> tuple[FloatArray, Varies]:
-    observed, p = np.where(gaps, np.nan, values), gaps.shape[1]
-    order = FoldQuantiles(lambda rows: by_column(observed[rows]), notes.folds)
-
-    def work(chosen: IntArray) -> FloatArray:
-        return order.of(chosen, [0.5], np.full((len(chosen), p), np.nan))[0].T
-
-    return np.hstack(list(notes.workers.spread(work, _batches(notes, p)))), Varies.BY_FILL
+    order = FoldQuantiles(by_column(np.where(gaps, np.nan, values)), notes.folds, notes.workers)
+    left_open = np.broadcast_to(np.nan, (len(notes.folds), gaps.shape[1]))
+    return order.of(indices(len(left_open)), [0.5], left_open)[0].T, Varies.BY_FILL
 
 
 def _modes(values: Array, gaps: BoolArray, notes: Notes) -> tuple[list[IntArray], Varies]:

@@ -42,6 +42,7 @@ def select_by_variance(step: Step, table: Table, notes: Notes) -> Table:
         unsure = raw.is_constant() | ~(np.abs(variance - threshold) > 1e-9 * threshold)
         columns.doubt(at, unsure & ~(exact | (raw.is_constant() & (threshold > 1e-9))))
         columns.kept[:, at] &= variance > threshold
+        columns.doubtful |= ~columns.kept[:, at].any(axis=1)
 
     notes.operations.append(operation)
     return replace(table.moved(step, allow_nan=True), selected_by=step.name)

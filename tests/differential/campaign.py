@@ -4,6 +4,7 @@ import argparse
 import gc
 import multiprocessing
 import sys
+import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
@@ -61,7 +62,10 @@ def run_seeds(seeds):
     tally = Tally()
     with threadpool_limits(1):
         for seed in seeds:
-            case, mismatches = (_run_call if is_call(seed) else _run_case)(seed, tally)
+            try:
+                case, mismatches = (_run_call if is_call(seed) else _run_case)(seed, tally)
+            except Exception:
+                case, mismatches = "A crash", traceback.format_exc(limit=-4).splitlines()
             if mismatches:
                 lines = [f"scripts/differential 1 {seed}", str(case), *mismatches]
                 tally.mismatches.append("\n    ".join(lines))

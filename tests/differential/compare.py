@@ -16,7 +16,8 @@ FURTHER = "agree with more steps of Newton's method, where the objective is flat
 BOTH_FAIL = "fail in both"
 WARNS = "skipped, as the oracle warns"
 MOVES = "skipped, as rounding moves the oracle about as far"
-FINDINGS = (AGREES, LIBLINEAR, FURTHER, BOTH_FAIL, WARNS, MOVES)
+OVERLOOKS = "skipped, as a class weighs less than the oracle's tolerance"
+FINDINGS = (AGREES, LIBLINEAR, FURTHER, BOTH_FAIL, WARNS, MOVES, OVERLOOKS)
 
 # Refits cost most of the time, so a case checks this many pairs of a candidate and a fold.
 _CELLS = 4
@@ -106,6 +107,8 @@ def _judge(dice, case, estimator, X, split, status, ours):
         again = oracle.refit(case, further, X, split)
         if isinstance(again, oracle.Refit) and max(_gaps(ours, again).values()) <= 1:
             return FURTHER
+    if status == SOLVED and oracle.overlooks_a_class(case, estimator, split[0]):
+        return OVERLOOKS
     moves = _moves(dice, case, estimator, X, split, refit) if status == SOLVED else Counter()
     for name, gap in gaps.items():
         if gap > max(1, MARGIN * moves[name]):

@@ -75,6 +75,14 @@ def with_more_steps(estimator):
     return None
 
 
+def overlooks_a_class(case, estimator, train):
+    """Whether a logistic fit could stop with any logit for some class, by its gradient of 1e-12."""
+    if "LogisticRegression" not in repr(estimator) or not case.params:
+        return False
+    weight, y = next(iter(case.params.values()))[train], case.data.y[train]
+    return min(weight[y == label].sum() for label in np.unique(y)) < 1e-12 * weight.sum()
+
+
 class _PenalisedIntercept(LogisticRegression):
     def fit(self, X, y, sample_weight=None):
         height = self.intercept_scaling * self.fit_intercept

@@ -112,10 +112,10 @@ def test_a_polars_frame_equals_refits():
         (Ridge(), None, 0),
         (MODELS[1], None, 0),
         (Ridge(), "first", 1),
-        (LinearRegression(), None, 1),
+        (LinearRegression(), None, 0),
     ],
 )
-def test_an_unseen_category_is_rescued_unless_it_is_a_penalised_zero(model, drop, rescued):
+def test_an_unseen_category_is_rescued_only_where_it_stands_for_another(model, drop, rescued):
     encoder = OneHotEncoder(handle_unknown="ignore", drop=drop)
     check(encoder, model, RARE[["colour", "shape"]], y, rescued=rescued)
     check(by_column(handle_unknown="ignore", drop=drop), model, RARE, y, "blocks", rescued)

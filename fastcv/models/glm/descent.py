@@ -101,7 +101,7 @@ def _descend(solution: Solution, batch: IntArray, frames: Frames) -> tuple[Float
         going = ~solved[active] & ~converged[active] & np.isfinite(length)
 
         # A step that ends steeper uphill than it began downhill only teaches BFGS the curvature.
-        taken = (np.einsum("fk,fk->f", new_gradients + gradients, step) < 0)[:, None]
+        taken = (np.einsum("fk,fk->f", new_gradients + gradients, step) <= 0)[:, None]
         points = (points + taken * step)[going]
         gradients, active = np.where(taken, new_gradients, gradients)[going], active[going]
     solution.settle_at(batch[solved], final[solved])

@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, row_norms
+from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, indices, row_norms
 from fastcv.blocks.rows import Sums
 from fastcv.fold_stats.linear import whiteners
 from fastcv.fold_stats.moments import FoldMoments
+from fastcv.kernels import batched
 from fastcv.maps.fitted import FoldMaps
 from fastcv.maps.fold_map import Map
 from fastcv.models.contract import Status, Task
@@ -113,7 +114,7 @@ class _Subspaces:
                 np.kron(np.eye(penalty.n_vectors), T),
                 np.tile(penalties, penalty.n_vectors),
             )
-        return T, penalties
+        return np.ascontiguousarray(T), penalties
 
 
 @dataclass(frozen=True)
@@ -188,27 +189,35 @@ class _MappedFrames(Frames):
         self, base: Point, T: FloatArray, penalties: FloatArray, held_out: Sums, doubtful: BoolArray
     ) -> None:
         _, gradient, removed = held_out
-        self.base, self._penalties = base, penalties
+        self.base, self._T, self._penalties = base, T, penalties
         self.penalties = self.assumed_penalties = self.first_gradient = np.zeros(gradient.shape)
         np.einsum("fkk->fk", removed)[:] += base.penalty
-        hessian = base.hessian - removed
-        P = T @ hessian @ T.swapaxes(1, 2)
-        np.einsum("fkk->fk", P)[:] += penalties
-        self._roots = whiteners(P)
-        self._spans = self._roots.swapaxes(1, 2) @ T
+        P, lost = batched.mapped_hessians(T, base.hessian, removed, penalties)
+        self._roots = R = whiteners(P)
         # In the frame, the base's Hessian is at most I plus what was removed from it.
-        self.floor = 1 / (1 + np.einsum("fkm,fkm->f", self._spans @ removed, self._spans))
-        noise = 8 * EPS * np.einsum("fkk,fk->f", P, row_norms(self._roots) ** 2)
+        self.floor = 1 / (1 + np.einsum("fkm,fkm->f", lost @ R, R))
+        noise = 8 * EPS * np.einsum("fkk,fk->f", P, row_norms(R) ** 2)
         self.floor[doubtful | ~(noise < _MOST_NOISE)] = np.nan
         slope = base.gradient - base.penalty * base.coef - gradient
-        self._origins = (self._spans @ (hessian @ base.coef - slope)[..., None])[..., 0]
-        self.origins = ((self._origins[:, None] @ self._spans)[:, 0] - base.coef) @ base.root
+        everyone, pushed = indices(len(T)), base.hessian @ base.coef - removed @ base.coef
+        self._origins = self._to_frame(everyone, pushed - slope)
+        self.origins = (self._to_coefs(everyone, self._origins) - base.coef) @ base.root
+
+    def _to_coefs(self, active: IntArray, points: FloatArray) -> FloatArray:
+        """θ = TᵀRy."""
+        own = self.of(self._roots, active) @ points[..., None]
+        return (own.swapaxes(1, 2) @ self.of(self._T, active))[:, 0]
+
+    def _to_frame(self, active: IntArray, gradients: FloatArray) -> FloatArray:
+        """The transpose of that map."""
+        own = self.of(self._T, active) @ gradients[..., None]
+        return (own.swapaxes(1, 2) @ self.of(self._roots, active))[:, 0]
 
     def to_whitened(self, active: IntArray, points: FloatArray) -> FloatArray:
-        return (points[:, None] @ self.of(self._spans, active))[:, 0] @ self.base.root
+        return self._to_coefs(active, points) @ self.base.root
 
     def from_whitened(self, active: IntArray, gradients: FloatArray) -> FloatArray:
-        return (self.of(self._spans, active) @ (gradients @ self.base.root.T)[..., None])[..., 0]
+        return self._to_frame(active, gradients @ self.base.root.T)
 
     def pull(self, active: IntArray, points: FloatArray) -> FloatArray:
         roots = self.of(self._roots, active)

@@ -29,6 +29,8 @@ _DESCENT_PASSES = 3
 _SET_UP_COST = 3e7
 # Entries per batch in the (folds, coefficients) temporaries, so that they stay in cache.
 _BATCH_ENTRIES = 2**16
+# With fewer rows, descent costs less than the second frame of a mapped fold that this tier fails.
+_LEAST_MAPPED_ROWS = 2000
 # The heavy rows are copied: at most 32 MB of them.
 _MOST_HEAVY_ENTRIES = 2**22
 
@@ -39,6 +41,8 @@ def third_order_step(solution: Solution, pending: IntArray) -> None:
         most = 0 if problem.rows.is_remote else MOST_LOW_RANK_ROWS
         pending = pending[tests.sizes[pending] <= most]
     if len(pending) == 0 or problem.size > _MOST_COEFFICIENTS:
+        return
+    if solution.mapped and problem.rows.n_rows < _LEAST_MAPPED_ROWS:
         return
     bearable = _bearable_reach(solution, pending)
     if (n_heavy := _plan(solution, bearable)) is None:

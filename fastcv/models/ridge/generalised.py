@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -16,15 +15,15 @@ from fastcv.metrics.held_out import HeldOut
 from fastcv.models.class_weights import balancing, class_factors
 from fastcv.models.contract import Task
 from fastcv.models.inner_search import UNSURE
-from fastcv.models.ridge import kernels
 from fastcv.models.ridge.problem import Problem
 from fastcv.models.ridge.spec import Ridge
 from fastcv.models.ridge.wide import spectrum
 
 # A score's relative error is within this many roundings, times the condition number.
 _ROUNDINGS = 100
-# Entries in the training rows of a batch of folds, so that they stay in cache.
-_BATCH_ENTRIES = 2**17
+# Entries in the maps of a batch of folds, and in the training rows that stay in cache.
+_BATCH_ENTRIES = 2**19
+_CACHED_ENTRIES = 2**16
 
 
 def choose(task: Task, candidates: Sequence[Ridge], scoring: str | None) -> IntArray:
@@ -39,19 +38,29 @@ def choose(task: Task, candidates: Sequence[Ridge], scoring: str | None) -> IntA
     elif model.class_weight:
         factors = np.tile(class_factors(model.class_weight, task.classes), (len(task.folds), 1))
 
-    def work(batch: IntArray) -> list[int]:
-        fitted, lists = maps.of(batch), task.folds.train_lists(batch)
-        Z = (fitted.unshifted() if model.intercept else fitted).rows(lists)
-        weight, Y = problem.weight[lists.rows], problem.targets[:, lists.rows]
-        if factors is not None:
-            weight = weight * factors[lists.spread(batch), task.target[lists.rows]]
-        best = partial(_best, alphas, model.intercept, scoring)
-        spans = (slice(*lists.starts[i : i + 2]) for i in range(len(batch)))
-        return [best(Z[own], weight[own], np.ascontiguousarray(Y[:, own])) for own in spans]
+    choices = np.full(len(task.folds), UNSURE)
+    sizes = task.folds.train_tally(np.zeros(task.rows.n_rows, dtype=np.int64), 1)[:, 0]
 
-    size = _BATCH_ENTRIES // max(task.rows.n_rows * maps.width, maps.entries)
-    batches = split_evenly(indices(len(task.folds)), size)
-    return np.concatenate(list(task.rows.workers.spread(work, batches)))
+    def work(batch: IntArray) -> None:
+        """For folds that train on equally many rows."""
+        fitted, n_rows = maps.of(batch), sizes[batch[0]]
+        fitted = fitted.unshifted() if model.intercept else fitted
+        for part in split_evenly(indices(len(batch)), _CACHED_ENTRIES // (n_rows * maps.width)):
+            lists = task.folds.train_lists(batch[part])
+            Z, rows = fitted.select(part).rows(lists), lists.rows.reshape(len(part), n_rows)
+            weight, Y = problem.weight[rows], problem.targets[:, rows].swapaxes(0, 1)
+            if factors is not None:
+                weight = weight * factors[batch[part, None], task.target[rows]]
+            usable = weight.min(axis=1) > 0
+            if usable.any() and np.isfinite(weight.sum() + np.vdot(Z, Z)):
+                data = Z.reshape(len(part), n_rows, -1), np.where(usable[:, None], weight, 1.0), Y
+                found = _best(alphas, model.intercept, scoring, *data)
+                choices[batch[part]] = np.where(usable, found, UNSURE)
+
+    most = min(_BATCH_ENTRIES // maps.entries, -(-len(sizes) // task.rows.workers.n_threads))
+    alike = (np.flatnonzero(sizes == size) for size in np.unique(sizes[sizes > 2]))
+    list(task.rows.workers.spread(work, [b for some in alike for b in split_evenly(some, most)]))
+    return choices
 
 
 def _best(
@@ -61,47 +70,52 @@ def _best(
     Z: FloatArray,
     weight: FloatArray,
     Y: FloatArray,
-) -> int:
-    if len(Z) < 3 or not (weight.min() > 0 and np.isfinite(weight.sum() + np.vdot(Z, Z))):
-        return UNSURE
-    method = _tall if len(Z) > Z.shape[1] + intercept else _wide
-    residuals, condition = method(Z, weight, Y, alphas, intercept)
-    if scoring is None:
-        scores = -(np.square(residuals) @ weight).sum(axis=1)
+) -> IntArray:
+    """Z is (folds, rows, columns), and Y is (folds, targets, rows)."""
+    if Z.shape[1] > Z.shape[2] + intercept:
+        residuals, condition = _tall(Z, weight, Y, alphas, intercept)
     else:
-        lists = Segments.sized(np.tile(indices(len(Z)), len(alphas)), np.full(len(alphas), len(Z)))
-        predicted = {"predict": (Y - residuals).transpose(0, 2, 1).reshape(-1, len(Y))}
-        scores = METRICS[scoring](HeldOut(lists, Y.T[lists.rows], predicted)) - (scoring == "r2")
-    error, best = _ROUNDINGS * EPS * condition * np.abs(scores), int(scores.argmax())
-    behind = scores + error < scores[best] - error[best]
-    return best if np.count_nonzero(behind) == len(alphas) - 1 else UNSURE
+        each = (_wide(*fold, alphas, intercept) for fold in zip(Z, weight, Y, strict=True))
+        residuals, condition = map(np.array, zip(*each, strict=True))
+    if scoring is None:
+        scores = -np.einsum("fatj,fatj->fa", residuals, residuals)
+    else:  # there are no weights
+        truth = np.broadcast_to(Y[:, None], residuals.shape)
+        truth, fit = (
+            one.swapaxes(2, 3).reshape(-1, Y.shape[1]) for one in (truth, truth - residuals)
+        )
+        lists = Segments(indices(len(truth)), indices(condition.size + 1) * Z.shape[1])
+        scores = METRICS[scoring](HeldOut(lists, truth, {"predict": fit})) - (scoring == "r2")
+        scores = scores.reshape(condition.shape)
+    error, best = _ROUNDINGS * EPS * condition * np.abs(scores), scores.argmax(axis=1)
+    behind = scores + error < (scores - error)[indices(len(Z)), best, None]
+    return np.where(behind.sum(axis=1) == len(alphas) - 1, best, UNSURE)
 
 
 def _tall(
     Z: FloatArray, weight: FloatArray, Y: FloatArray, alphas: FloatArray, intercept: bool
 ) -> tuple[FloatArray, FloatArray]:
-    """The held-out residuals (alphas, targets, rows), and how each alpha magnifies rounding."""
-    total, p = weight.sum(), Z.shape[1]
-    centre = weight @ Z / total * intercept
-    rooted = (Z - centre) * (root := np.sqrt(weight))[:, None]
-    squares, vectors = np.linalg.eigh(rooted.T @ rooted)
-    basis, gains = np.eye(p + intercept), np.full((len(alphas), p + intercept), 1 / total)
-    basis[:p, :p], gains[:, :p] = vectors.T, 1 / (squares + alphas[:, None])
-    cross = np.column_stack([(Y * root) @ rooted @ vectors, Y @ weight])[:, : len(basis)]
-    coefs = (gains[:, None] * cross).reshape(-1, len(basis))
-    values, reach, _ = kernels.held_out(
-        Z, weight, Y, centre, basis, gains, coefs, 0.0, Y[:, 0].copy()
-    )
-    kept = 1 - (reach * weight).max(axis=1)
-    return Y - values, np.abs((squares[-1] + alphas) * gains[:, 0] / kept)
+    """√w times the held-out residuals (folds, alphas, targets, rows), and how each fold and alpha
+    magnifies rounding."""
+    root, share = np.sqrt(weight), intercept * weight / weight.sum(axis=1, keepdims=True)
+    Z -= share[:, None] @ Z
+    Z *= root[..., None]
+    Y = (Y - Y @ share[..., None]) * root[:, None]
+    squares, vectors = np.linalg.eigh(Z.swapaxes(1, 2) @ Z)
+    U, gains = vectors.swapaxes(1, 2) @ Z.swapaxes(1, 2), 1 / (squares[:, None] + alphas[:, None])
+    coefs = gains[:, :, None] * (Y @ U.swapaxes(1, 2))[:, None]
+    fitted = (coefs.reshape(len(Z), -1, Z.shape[2]) @ U).reshape(*coefs.shape[:3], -1)
+    kept = (1 - share)[:, None] - gains @ np.square(U, out=U)
+    condition = np.abs(gains[..., 0] / gains[..., -1] / kept.min(axis=2))
+    return (Y[:, None] - fitted) / kept[:, :, None], condition
 
 
 def _wide(
     Z: FloatArray, weight: FloatArray, Y: FloatArray, alphas: FloatArray, intercept: bool
 ) -> tuple[FloatArray, FloatArray]:
-    """The same, from the kernel."""
+    """The same for one fold, from its kernel."""
     vectors, squares, _ = spectrum(Z, weight, intercept, alphas.min(), Z[:0])
-    root, gains = np.sqrt(weight), 1 / (squares + alphas[:, None])
-    duals = (gains[:, None] * ((Y * root) @ vectors)) @ vectors.T
+    gains = 1 / (squares + alphas[:, None])
+    duals = (gains[:, None] * ((Y * np.sqrt(weight)) @ vectors)) @ vectors.T
     condition = (squares.max() + alphas) * gains.max(axis=1)
-    return duals / (gains @ np.square(vectors).T * root)[:, None], condition
+    return duals / (gains @ np.square(vectors).T)[:, None], condition

@@ -1,0 +1,201 @@
+"""Imputers, encoders, PCA and selection in front of a model."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import model_selection as ms
+from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import SelectKBest
+from sklearn.impute import SimpleImputer
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import (
+    LogisticRegression,
+    LogisticRegressionCV,
+    Ridge,
+    RidgeCV,
+    SGDClassifier,
+)
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, RobustScaler, StandardScaler
+
+import fastcv
+from benchmarks import datasets, peers
+
+LOO = ms.LeaveOneOut()
+REPEATED = ms.RepeatedStratifiedKFold(n_splits=10, n_repeats=10, random_state=0)
+FRONTS = {
+    "mean": [SimpleImputer(), StandardScaler()],
+    "median, `RobustScaler`": [SimpleImputer(strategy="median"), RobustScaler()],
+}
+
+
+def with_gaps(X):
+    """A tenth of every other column is missing."""
+    X = X.copy()
+    X[:, ::2][np.random.default_rng(0).random(X[:, ::2].shape) < 0.1] = np.nan
+    return X
+
+
+def usual(frame, numeric, imputes=True):
+    numbers = list(frame.select_dtypes("number"))
+    text = [SimpleImputer(strategy="most_frequent")] * imputes
+    columns = make_column_transformer(
+        (make_pipeline(*numeric), numbers),
+        (
+            make_pipeline(*text, OneHotEncoder(handle_unknown="ignore")),
+            list(frame.columns.drop(numbers)),
+        ),
+    )
+    return make_pipeline(columns, LogisticRegression(max_iter=1000))
+
+
+def generated(n_rows):
+    """20 columns, of which the last two are text."""
+    X, y = datasets.built_in(f"{n_rows} × 20")
+    frame = pd.DataFrame(with_gaps(X)).add_prefix("x")
+    for name in ("x18", "x19"):
+        frame[name] = pd.qcut(frame[name], [0, 0.2, 0.5, 1], list("abc")).astype(object)
+    return frame, y
+
+
+def against(race, work, model, X, y, cv=LOO, peer=None, scoring=None):
+    race(
+        work,
+        lambda: fastcv.cross_val_score(model, X, y, cv=cv, scoring=scoring),
+        peer or (lambda: peers.loop(model, X, y, cv, scoring=scoring)),
+        lambda _: peers.verified_gap(model, X, y, 6, cv=cv, most_rescued=0.03),
+    )
+
+
+def test_adult(race, data_folder):
+    options = {"header": None, "skipinitialspace": True}
+    frame = pd.read_csv(data_folder / "adult.data", na_values="?", **options).add_prefix("x")
+    y = frame.pop("x14").to_numpy()
+    whole = frame.fillna("?")
+    plain = usual(whole, [StandardScaler()], imputes=False)
+
+    def without():
+        seconds = peers.best_seconds(lambda: fastcv.cross_val_score(plain, whole, y, cv=LOO))
+        return peers.Peer("the same without imputers", seconds, unit="times")
+
+    against(
+        race, "Usual pipeline, LOO, adult", usual(frame, FRONTS["mean"]), frame, y, peer=without
+    )
+
+
+@pytest.mark.parametrize(("size", "front"), [("400", "mean"), ("5,000", "median, `RobustScaler`")])
+def test_usual(race, size, front):
+    X, y = generated(size)
+    against(race, f"Usual pipeline ({front}), LOO, {size} × 20", usual(X, FRONTS[front]), X, y)
+
+
+@pytest.mark.parametrize("cv", ["LOO", "10×10-fold"])
+@pytest.mark.parametrize("front", FRONTS)
+def test_usual_on_many_rows(race, front, cv):
+    X, y = generated("100,000")
+    model, work = usual(X, FRONTS[front]), f"Usual pipeline ({front}), {cv}, 100,000 × 20"
+    if cv == "LOO":
+        against(race, work, model, X, y, peer=lambda: peers.one_fit(model, X, y))
+    else:
+        against(race, work, model, X, y, REPEATED)
+
+
+BEHIND_A_SCALER = {
+    "`PCA(8)` + logistic": ("wdbc", PCA(8), LogisticRegression()),
+    "`SelectKBest(k=50)` + logistic": ("colon", SelectKBest(k=50), LogisticRegression()),
+    "kNN": ("wdbc", KNeighborsClassifier()),
+    "LDA with shrinkage": ("wdbc", LinearDiscriminantAnalysis("lsqr", 0.1)),
+}
+
+
+@pytest.mark.parametrize("name", BEHIND_A_SCALER)
+def test_behind_a_scaler(race, load, name):
+    data, *steps = BEHIND_A_SCALER[name]
+    against(
+        race, f"Scaler + {name}, LOO, {data}", make_pipeline(StandardScaler(), *steps), *load(data)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("ridge", Ridge()),
+        ("`RidgeCV` of 15 alphas", RidgeCV(np.geomspace(1e-3, 1e3, 15))),
+        ("kernel ridge", KernelRidge(kernel="rbf")),
+    ],
+)
+def test_regressors(race, name, model):
+    X, y = datasets.regression(400, 20)
+    model = make_pipeline(SimpleImputer(strategy="median"), StandardScaler(), model)
+    work = f"Median imputer + scaler + {name}, LOO, 400 × 20"
+    against(race, work, model, with_gaps(X), y, scoring="neg_mean_squared_error")
+
+
+def test_tuned_logistic(race, load):
+    model = make_pipeline(StandardScaler(), LogisticRegressionCV())
+    against(
+        race,
+        "Scaler + `LogisticRegressionCV`, 10×10-fold, 400 × 20",
+        model,
+        *load("400 × 20"),
+        REPEATED,
+    )
+
+
+def test_permutations_of_a_selection(race, load):
+    X, y = load("colon")
+    model = make_pipeline(StandardScaler(), SelectKBest(k=50), LogisticRegression())
+
+    def run(package, count, **options):
+        return package.permutation_test_score(model, X, y, cv=LOO, n_permutations=count, **options)
+
+    def peer():
+        seconds = peers.over_jobs(lambda n_jobs: run(ms, 20, n_jobs=n_jobs), 1)
+        return peers.Peer("`permutation_test_score`", seconds * 201 / 22, estimated=True)
+
+    work = "200 permutations of scaler + `SelectKBest(k=50)` + logistic, LOO, colon"
+    race(
+        work, lambda: run(fastcv, 200), peer, lambda ours: np.abs(ours[1][:6] - run(ms, 6)[1]).max()
+    )
+
+
+def texts():
+    stream = np.random.default_rng(0)
+    y = stream.integers(2, size=3000)
+    return [" ".join(f"w{k}" for k in stream.zipf(1.3, 150) % 20_000 + label) for label in y], y
+
+
+SEARCHES = {
+    "12 candidates of `SGDClassifier` behind `TfidfVectorizer`, 5-fold, 3,000 texts": (
+        make_pipeline(TfidfVectorizer(), SGDClassifier(random_state=0)),
+        {"sgdclassifier__alpha": np.geomspace(1e-5, 1e-2, 12)},
+        5,
+    ),
+    "Forest of 50, 100, 150 and 200 trees, 5-fold, wdbc": (
+        RandomForestClassifier(random_state=0),
+        {"n_estimators": [50, 100, 150, 200]},
+        5,
+    ),
+}
+
+
+@pytest.mark.parametrize("work", SEARCHES)
+def test_searches_of_refitted_models(race, load, work):
+    model, grid, cv = SEARCHES[work]
+    X, y = load("wdbc") if "wdbc" in work else texts()
+
+    def run(package, n_jobs=-1):
+        search = package.GridSearchCV(model, grid, cv=cv, n_jobs=n_jobs, refit=False)
+        return search.fit(X, y).cv_results_["mean_test_score"]
+
+    race(
+        work,
+        lambda: run(fastcv),
+        lambda: peers.Peer("`GridSearchCV`", peers.over_jobs(lambda n_jobs: run(ms, n_jobs))),
+        lambda ours: np.abs(ours - run(ms)).max(),
+    )
