@@ -62,14 +62,14 @@ def in_memory(per_row: Any) -> Any:
     return per_row.compute() if is_chunked(per_row) else per_row
 
 
-def where_missing(X: Any) -> str:
-    """Words that name the first column with gaps, if there is one."""
+def where_missing(X: Any, numbers: Any = None) -> str:
+    """Words that name the first column with gaps, if there is one. An array's have `numbers`."""
     import pandas as pd
 
     if is_chunked(X) or sparse.issparse(X) or len(getattr(X, "shape", ())) != 2:
         return ""
     gaps = np.flatnonzero(pd.isna(np.asarray(X)).any(axis=0)).tolist()
-    names = list(getattr(X, "columns", range(X.shape[1])))
+    names = list(getattr(X, "columns", range(X.shape[1]) if numbers is None else numbers))
     return f"{_ON_GAPS}{names[gaps[0]]!r}" if gaps else ""
 
 

@@ -39,7 +39,8 @@ def rowwise(step: Any) -> Any:
     Returns
     -------
     transformer
-        For the start of a pipeline. The step's own parameters are named `step__<name>`.
+        For a pipeline or a `ColumnTransformer`, before any step that is fitted on its columns.
+        The step's own parameters are named `step__<name>`.
 
     Examples
     --------

@@ -23,7 +23,7 @@ _MOST_TURN = 1e-10
 
 
 def project(step: Step, table: Table, notes: Notes) -> Table:
-    pca, table, folds = step.estimator, table.moved(step, allow_nan=False), notes.folds
+    pca, table, folds = step.estimator, table.moved(step, notes, allow_nan=False), notes.folds
     most = min(len(table.outputs), folds.n_rows)
     wanted = max(step.counts, default=pca.n_components)
     whole = isinstance(wanted, Integral)

@@ -22,7 +22,6 @@ from fastcv.steps.matrix import as_matrix
 from fastcv.steps.parameters import kind_of
 from fastcv.steps.scalers import PENALTIES, read_scaler
 from fastcv.steps.stages import Scaler
-from fastcv.tables import where_missing
 
 # Up to this share of folds, rescuing those that lack a column is quicker than maps for all.
 _FEW_FOLDS = 0.01
@@ -94,7 +93,7 @@ def lay_out(table: Table, notes: Notes) -> Layout:
     try:
         matrix: Any = as_matrix(table.data)
     except (TypeError, ValueError) as error:
-        raise Declined(f"the model fails{where_missing(table.data)}: {error}") from error
+        raise Declined(f"the model fails{notes.where_missing(table)}: {error}") from error
     numbers, places = np.unique(table.gaps, return_inverse=True)
     used, p = [notes.gaps[number].rows for number in numbers[numbers >= 0]], len(table.ids)
     gap_column = np.where(table.gaps < 0, -1, p + places - (numbers[0] < 0))

@@ -54,6 +54,7 @@ def _by_column(step: Step, table: Table, notes: Notes) -> Table:
         own = table.part(_safe_indexing(data, at.tolist(), axis=1), at)
         ids = np.where(own.varies == Varies.NOT, notes.new_ids(len(at)), own.ids)
         parts.append(read_steps(steps, replace(own, ids=ids, outputs=ids), notes))
+        notes.branches.append((own.data, at.tolist(), parts[-1].data))
         if steps:
             stand_ins[name] = FunctionTransformer(lambda _, done=parts[-1].data: done)
     if not parts:

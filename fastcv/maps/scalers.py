@@ -25,7 +25,7 @@ def scale(step: Step, table: Table, notes: Notes) -> Table:
         raise Declined(f"{step.title} gets sparse columns, which scikit-learn refuses to shift")
     weight = step.sample_weight(notes.folds.n_rows)
     notes.operations.append(Scale(step, table.outputs, notes.folds, weight))
-    return table.moved(step, allow_nan=True)
+    return table.moved(step, notes, allow_nan=True)
 
 
 @dataclass(frozen=True)

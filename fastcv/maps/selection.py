@@ -45,11 +45,15 @@ def select_by_variance(step: Step, table: Table, notes: Notes) -> Table:
         columns.doubtful |= ~columns.kept[:, at].any(axis=1)
 
     notes.operations.append(operation)
-    return replace(table.moved(step, allow_nan=True), selected_by=step.name)
+    return replace(table.moved(step, notes, allow_nan=True), selected_by=step.name)
 
 
 def select_by_score(step: Step, table: Table, notes: Notes) -> Table:
-    table, y, selector = table.moved(step, allow_nan=False), np.asarray(notes.y), step.estimator
+    table, y, selector = (
+        table.moved(step, notes, allow_nan=False),
+        np.asarray(notes.y),
+        step.estimator,
+    )
     if y.ndim != 1:
         raise Declined(f"{step.title} takes a y of one dimension")
     if selector.score_func is f_classif:

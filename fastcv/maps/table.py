@@ -63,6 +63,13 @@ class Notes:
     n_ids: int = 0
     mixed_ids: list[int] = field(default_factory=list)
     """Those of principal components."""
+    branches: list[tuple[Any, list[int], Any]] = field(default_factory=list)
+    """Of each `ColumnTransformer`: their input, its columns' numbers, and their output."""
+
+    def where_missing(self, table: Table) -> str:
+        """Names a column that still has gaps, as the user knows it."""
+        unfilled = (where_missing(*given) for *given, out in self.branches if where_missing(out))
+        return where_missing(table.data) and (next(unfilled, "") or where_missing(table.data))
 
     def new_ids(self, count: int) -> IntArray:
         self.n_ids += count
@@ -102,14 +109,14 @@ class Table:
         notes.doubtful |= self.lacking
         return replace(self, lacking=False)
 
-    def moved(self, step: Step, allow_nan: bool) -> Table:
+    def moved(self, step: Step, notes: Notes, allow_nan: bool) -> Table:
         """For a step that takes numbers, and gives each fold others."""
         finite = "allow-nan" if allow_nan else True
         try:
             checks = {"accept_sparse": True, "dtype": np.float64, "ensure_all_finite": finite}
             validate_data(clone(step.estimator), self.data, **checks)
         except ValueError as error:
-            raise Declined(f"{step.title} fails{where_missing(self.data)}: {error}") from error
+            raise Declined(f"{step.title} fails{notes.where_missing(self)}: {error}") from error
         return replace(self, varies=np.full_like(self.varies, Varies.THROUGHOUT))
 
 

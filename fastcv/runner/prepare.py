@@ -195,7 +195,9 @@ def _read_fitted(plan: Plan, recipe: Recipe, task: Task, X: Any) -> tuple[Any, A
             steps = [replace(step, counts=recipe.counts) if step.counts else step for step in steps]
             table = read_steps(steps, table, notes)
     features = [Feature.SPARSE if sparse.issparse(X) else Feature.SPARSE_CODES]
-    return lay_out(table, notes), notes, features * sparse.issparse(table.data)
+    layout = lay_out(table, notes)
+    notes.branches.clear()
+    return layout, notes, features * sparse.issparse(table.data)
 
 
 def _by_count(recipe: Recipe, run: Run) -> Iterator[tuple[int | None, Run]]:

@@ -18,7 +18,7 @@ from fastcv.errors import Declined
 from fastcv.runner.arguments import read_request
 from fastcv.runner.plan import Needs, Plan, make_plan
 from fastcv.runner.predictions import collect
-from fastcv.steps.mappable import MODELLED
+from fastcv.steps.mappable import MODELLED, effect_of
 from fastcv.steps.parameters import changed_parameters, defaults_of, kind_of
 from fastcv.steps.pipelines import flatten, weight_parameter
 
@@ -63,6 +63,10 @@ def _agrees(steps: list[Any]) -> bool | None:
     model, stream = make_pipeline(*steps), np.random.default_rng(0)
     X = stream.normal(size=(48, 4)) * [1, 2, 0.5, 1] + 1
     y = X @ [1, -0.5, 1, 0] + 2 * stream.normal(size=len(X))
+    if effect_of(steps[0]) == "encoder":
+        X = (X > 1) * 1.0
+    elif effect_of(steps[0]) == "imputer":
+        X[::5, 1] = np.nan
     targets = [np.digitize(y, cuts) for cuts in ([1.5], [0, 2])] if is_classifier(model) else [y]
     weight = {weight_parameter(model): stream.uniform(0.5, 2, len(X))}
     weights = [{}, weight] if has_fit_parameter(steps[-1], "sample_weight") else [{}]

@@ -85,7 +85,7 @@ def test_a_fold_that_lacks_a_class_is_rescued():
     check(Lda(), X, y, LOO, rescued=1)
 
 
-@pytest.mark.parametrize("cv", [LOO, list(KFold(4, shuffle=True, random_state=0).split(LOO))])
+@pytest.mark.parametrize("cv", [LOO, list(KFold(4).split(LOO))])
 @pytest.mark.parametrize(
     "model", [Lda(), Lda(solver="lsqr"), Lda("lsqr", 0.3), Qda(), Qda(reg_param=0.2)], ids=str
 )
