@@ -64,7 +64,7 @@ def _agrees(steps: list[Any]) -> bool | None:
     X = stream.normal(size=(48, 4)) * [1, 2, 0.5, 1] + 1
     y = X @ [1, -0.5, 1, 0] + 2 * stream.normal(size=len(X))
     if effect_of(steps[0]) == "encoder":
-        X = (X > 1) * 1.0
+        X[:] = X > 1
     elif effect_of(steps[0]) == "imputer":
         X[::5, 1] = np.nan
     targets = [np.digitize(y, cuts) for cuts in ([1.5], [0, 2])] if is_classifier(model) else [y]

@@ -101,7 +101,7 @@ def test_a_path_of_penalties_equals_converged_refits(cv, fits):
 def test_other_steps_are_fitted_once_per_fold_and_the_path_is_shared(fits):
     holed = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
     model = make_pipeline(KNNImputer(), SelectKBest(f_regression, k=4), scaled(Ridge()))
-    grid = {"pipeline__ridge__alpha": ALPHAS, "pipeline__ridge__solver": ["auto", "svd"]}
+    grid = {"pipeline__ridge__alpha": ALPHAS, "pipeline__ridge__copy_X": [True, False]}
     theirs = ms.GridSearchCV(model, grid, refit=False).fit(holed, y)
     imputers, ridges = fits(KNNImputer), fits(Ridge)
     assert_same_search(fastcv.GridSearchCV(model, grid, refit=False).fit(holed, y), theirs)

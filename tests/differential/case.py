@@ -55,7 +55,8 @@ class Case:
         return " ".join(words.split())
 
 
-def make_case(seed):
+def make_case(seed, pinned=False):
+    """A `pinned` case leaves out the later families and steps, so it stays as a test knows it."""
     dice, extra = Dice(seed), Dice((seed, 1))
     if extra.chance(0.003):
         return _tall_leave_one_out(dice, seed)
@@ -63,13 +64,13 @@ def make_case(seed):
     is_wide = n_rows < 60 and dice.chance(0.2)
     n_columns = dice.between(n_rows - 3, 2 * n_rows) if is_wide else dice.between(1, 7)
     family = dice.pick(*FAMILIES)
-    if (later := Dice((seed, 2))).chance(0.05 * len(LATER_FAMILIES)):
+    if (later := Dice((seed, 2))).chance(0.04 * len(LATER_FAMILIES)) and not pinned:
         family = later.pick(*LATER_FAMILIES)
     model = family(dice, n_columns)
     n_rows = min(n_rows, 300) if "kernel" in family.__name__ else min(n_rows, model.most_rows)
     data = draw_data(dice, n_rows, n_columns, model.n_classes)
     is_sparse = dice.chance(0.15 if model.takes_sparse else 0.01)
-    if not is_sparse and later.chance(0.3):
+    if not (is_sparse or pinned) and later.chance(0.3):
         front = pipelines.draw_fitted(later, model, data)
     else:
         front = pipelines.draw_front(dice, model, data, is_sparse)

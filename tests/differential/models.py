@@ -236,5 +236,5 @@ FAMILIES = (
     *[kernel_ridge, discriminant, neighbours] * 2,
     *(gradient_descent, kernel_regression, declined),
 )
-# These take over a few seeds each, so that most seeds keep the case that a test has pinned.
+# These take over a few seeds each, but none that a test has pinned.
 LATER_FAMILIES = (naive_bayes, with_options, self_tuning)

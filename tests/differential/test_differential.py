@@ -103,14 +103,14 @@ def test_an_error_that_scikit_learn_does_not_raise_is_caught(a_plain_search):
 
 
 def test_the_oracle_does_not_fail_on_an_output_that_nobody_asked_for():
-    case = make_case(700725)
+    case = make_case(700725, pinned=True)
     train, _ = split = case.splits[3]
     assert len(set(case.data.y[train])) == 1
     assert "score" in oracle.refit(case, case.candidates[1], case.X, split).values
 
 
 def test_more_steps_take_the_oracle_to_the_optimum_of_a_flat_objective():
-    case = make_case(701826)
+    case = make_case(701826, pinned=True)
     train, _ = case.splits[2]
     further = oracle.with_more_steps(naive.converged(case.estimator))
     with warnings.catch_warnings(action="ignore"):
@@ -120,6 +120,6 @@ def test_more_steps_take_the_oracle_to_the_optimum_of_a_flat_objective():
 
 
 def test_a_row_far_beyond_those_with_weight_is_not_vouched_for_by_pcr():
-    case = make_case(2000)
+    case = make_case(2000, pinned=True)
     assert ("PCA" in str(case), "wild_weights" in case.data.flaws) == (True, True)
     assert not check(case).mismatches
