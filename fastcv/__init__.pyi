@@ -13,6 +13,7 @@ from .errors import NoFastPathError as NoFastPathError
 from .errors import SlowPathWarning as SlowPathWarning
 from .estimators.gradient_descent import GradientDescentLogistic as GradientDescentLogistic
 from .estimators.kernel_regression import KernelRegression as KernelRegression
+from .estimators.pls_classifier import PLSClassifier as PLSClassifier
 from .estimators.rowwise import rowwise as rowwise
 from .folds.undersampled import Undersampled as Undersampled
 from .results.comparison import Comparison as Comparison

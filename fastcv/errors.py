@@ -22,6 +22,11 @@ class Declined(Exception):
     """An engine can't take this work, so it is refitted. The message is shown to the user."""
 
 
+class BadData(Declined):
+    """The estimator refuses these values. If every candidate and most folds would fail, so does
+    the call."""
+
+
 @contextmanager
 def declining(what: str) -> Iterator[None]:
     """Decline on any error. If it is the user's, the refits meet it again and report it."""

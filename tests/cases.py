@@ -2,13 +2,16 @@
 
 import subprocess
 import sys
+import warnings
 from contextlib import nullcontext
 
 import numpy as np
 import pytest
+from sklearn import model_selection as ms
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import fastcv
 from fastcv.runner import solve
 from tests import naive
 
@@ -83,3 +86,42 @@ def batches_of(task):
             solve._rescue(batch, weightless[batch.folds])
         solve._rescue_unless_finite(batch, task.folds.tests.select(batch.folds))
         yield batch
+
+
+FOLDS = {
+    "loo": ms.LeaveOneOut(),
+    "k-fold": ms.RepeatedKFold(n_splits=4, n_repeats=2, random_state=0),
+    "bootstrap": None,
+}
+
+
+def check_engine(engine, model, X, y, folds="loo", weight=None, rescued=0, rtol=1e-6, oracle=None):
+    """The engine runs, and its rawest response is within `rtol` of converged refits'.
+
+    `oracle` is another model and X to refit.
+    """
+    stream, n_rows = np.random.default_rng(0), X.shape[0]
+    draws = [(stream.integers(n_rows, size=n_rows), np.arange(k, n_rows, 3)) for k in range(3)]
+    splits = list(FOLDS[folds].split(X)) if FOLDS[folds] else draws
+    result = fastcv.evaluate(model, X, y, cv=splits, sample_weight=weight, engine="fast")
+    assert (result.engine, result.n_rescued) == (engine, rescued)
+    method = next(m for m in ("decision_function", "predict_proba", "predict") if hasattr(model, m))
+    prefix = f"{model.steps[-1][0]}__" if hasattr(model, "steps") else ""
+    model, X = oracle or (model, X)
+    params = None if weight is None else {f"{prefix}sample_weight": weight}
+    with warnings.catch_warnings(action="ignore"):
+        theirs = naive.responses(naive.converged(model), X, y, splits, method, params)
+    ours = result._details.held.responses[method].reshape(theirs.shape)
+    assert_within_contract(ours, theirs, rtol)
+    return ours
+
+
+def check_path(engine, model, grid, X, y, scoring, atol=1e-6):
+    """A search has the test and training scores of converged refits."""
+    options = {"cv": 3, "scoring": scoring, "return_train_score": True, "refit": False}
+    ours = fastcv.GridSearchCV(model, grid, **options).fit(X, y)
+    with warnings.catch_warnings(action="ignore"):
+        theirs = ms.GridSearchCV(naive.converged(model), grid, **options).fit(X, y)
+    assert (ours.engine_, ours.reason_) == (engine, None)
+    for key in ("split0_test_score", "mean_test_score", "mean_train_score"):
+        np.testing.assert_allclose(ours.cv_results_[key], theirs.cv_results_[key], atol=atol)

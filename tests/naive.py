@@ -4,7 +4,17 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.linear_model import (
+    ElasticNet,
+    ElasticNetCV,
+    GammaRegressor,
+    LassoCV,
+    LogisticRegression,
+    LogisticRegressionCV,
+    PoissonRegressor,
+    TweedieRegressor,
+)
+from sklearn.svm import SVC, SVR, LinearSVC
 
 
 def strength(C):
@@ -12,15 +22,36 @@ def strength(C):
     return {"alpha": 1 / C} if hasattr(LogisticRegression(), "alpha") else {"C": C}
 
 
+def l1(ratio=1.0):
+    """The keywords that give `LogisticRegression` this share of an L1 penalty, in any version."""
+    if getattr(LogisticRegression(), "penalty", None) != "l2":
+        return {"l1_ratio": ratio}
+    return {"penalty": "l1"} if ratio == 1 else {"penalty": "elasticnet", "l1_ratio": ratio}
+
+
+def has_l1(model):
+    return bool(model.l1_ratio) or getattr(model, "penalty", None) == "l1"
+
+
 def converged(model):
     """A copy of the model whose solvers run to the optimum."""
     model = clone(model)
     for part in (model, *model.get_params().values()):
-        if isinstance(part, LogisticRegression | LogisticRegressionCV):
+        if isinstance(part, LogisticRegression) and has_l1(part):
+            part.set_params(tol=1e-13, max_iter=2000 if part.solver == "liblinear" else 100_000)
+        elif isinstance(part, LogisticRegression | LogisticRegressionCV):
             # liblinear has an objective of its own.
             solver = "liblinear" if part.solver == "liblinear" else "newton-cholesky"
             part.set_params(solver=solver, tol=1e-12, max_iter=1000)
-        elif isinstance(part, PLSRegression):
+        elif isinstance(part, SVC | SVR):
+            part.set_params(tol=1e-10, max_iter=10_000_000)
+        elif isinstance(part, ElasticNet | LassoCV | ElasticNetCV):
+            part.set_params(tol=1e-13, max_iter=1_000_000)
+        elif isinstance(part, LinearSVC):
+            part.set_params(dual=False, tol=1e-13, max_iter=100_000)
+        elif isinstance(part, PoissonRegressor | GammaRegressor | TweedieRegressor):
+            part.set_params(solver="newton-cholesky", tol=1e-12, max_iter=1000)
+        elif isinstance(part, PLSRegression) or type(part).__name__ == "PLSClassifier":
             part.set_params(tol=1e-26, max_iter=10000)
         elif isinstance(part, PCA):
             part.set_params(svd_solver="full")

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone, is_regressor
-from sklearn.dummy import DummyRegressor
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.metrics import make_scorer
 from sklearn.utils import check_array
 
 from fastcv.api.inputs import read_inputs
 from fastcv.arrays import BoolArray, FloatArray
 from fastcv.errors import warn
+from fastcv.estimators.pls_classifier import PLSClassifier, indicators
 from fastcv.folds.folds import Folds
 from fastcv.results.components import ComponentSelection
 from fastcv.runner.chunked import never_gather
@@ -22,6 +24,7 @@ from fastcv.runner.plan import Needs, make_plan
 from fastcv.runner.request import Request
 from fastcv.runner.scorers import SINGLE, read_measures
 from fastcv.runner.scores import score_folds
+from fastcv.runner.target import Target
 
 _RULES = ("min", "plateau", "one-se")
 # PRESS has stopped falling once no further count takes it below this part of itself.
@@ -50,7 +53,8 @@ def select_components(
     Parameters
     ----------
     model : estimator
-        `PLSRegression`, or a pipeline of `PCA` and a regressor. Other steps may come first.
+        `PLSRegression`, `PLSClassifier`, or a pipeline of `PCA` and a regressor. Other steps may
+        come first. A classifier's PRESS is that of its class indicators.
     X, y : array-like
     max_components : int, default 20
         It is lowered to what the rank of X and the smallest training fold allow.
@@ -81,19 +85,22 @@ def select_components(
     request = read_inputs(
         model, X, y, cv, groups, None, random_state, n_jobs=n_jobs, error_score=np.nan
     )
+    classifies = isinstance(model.steps[-1][1] if hasattr(model, "steps") else model, PLSClassifier)
     names = [name for name in model.get_params() if name.split("__")[-1] == "n_components"]
-    if len(names) != 1 or not is_regressor(model):
+    if len(names) != 1 or not (classifies or is_regressor(model)):
         raise ValueError(
-            "model must be PLSRegression(), or a pipeline with one step that has components, such "
-            "as make_pipeline(PCA(), LinearRegression())"
+            "model must be PLSRegression(), PLSClassifier(), or a pipeline with one step that has "
+            "components, such as make_pipeline(PCA(), LinearRegression())"
         )
     if request.target is None:
-        raise ValueError("y must hold numbers")
-    folds, targets = request.folds, request.target.values
+        raise ValueError("y must hold labels" if classifies else "y must hold numbers")
+    folds, targets, scoring = request.folds, request.target.values, _SCORING
+    if classifies:
+        targets, scoring = _as_indicators(request.target)
     inputs = _inputs_of(request, names[0])
     most = min(max_components, inputs.shape[1], _fewest_training_rows(folds) - 1)
     candidates = [{names[0]: count} for count in range(1, most + 1)]
-    measures = read_measures(model, _SCORING, request.target)
+    measures = read_measures(model, scoring, request.target)
     plan = make_plan(replace(request, candidates=candidates), Needs(measures=measures))
 
     def worth_refitting(left: BoolArray) -> BoolArray:
@@ -109,8 +116,11 @@ def select_components(
     scores.report_failures(np.nan)
     errors = np.vstack([_errors_of_the_mean(folds, targets), -scores.test[SINGLE][:most]])
     mse = errors @ folds.tests.sizes / len(folds.tests.rows)
-    chosen = _choose(rule, mse, errors)
-    best = clone(model).set_params(**{names[0]: chosen}) if chosen else DummyRegressor()
+    chosen, dummy = (
+        _choose(rule, mse, errors),
+        (DummyClassifier if classifies else DummyRegressor)(),
+    )
+    best = clone(model).set_params(**{names[0]: chosen}) if chosen else dummy
     return ComponentSelection(
         press=mse * targets.shape[1] * len(folds.tests.rows) / len(folds.repeats),
         rmsep=np.sqrt(mse),
@@ -121,6 +131,21 @@ def select_components(
         reason=scores.coverage.reason,
         n_rescued=int(scores.coverage.rescued[:most].any(axis=0).sum()),
     )
+
+
+def _as_indicators(target: Target) -> tuple[FloatArray, Any]:
+    """A classifier's numeric targets, and the scorer of their mean squared error."""
+    n_classes = target.n_classes
+
+    def error(labels: Any, scores: FloatArray) -> float:
+        truth = indicators(np.searchsorted(np.asarray(target.classes), np.ravel(labels)), n_classes)
+        predicted = (scores[:, None] + 1) / 2 if n_classes == 2 else scores
+        if predicted.shape != truth.shape:
+            raise ValueError("a training fold lacks a class; drop or merge the rare ones")
+        return float(np.square(truth - predicted).mean())
+
+    scorer = make_scorer(error, greater_is_better=False, response_method="decision_function")
+    return indicators(target.values, n_classes), scorer
 
 
 def _affordable(left: BoolArray) -> int:

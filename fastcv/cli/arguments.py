@@ -74,7 +74,8 @@ def _run(parser: argparse.ArgumentParser) -> None:
         action="append",
         metavar="NAME[:PARAM=VALUE,...]",
         help="logistic, logistic-ovr, logistic-ovo, logistic-gd, ridge, linear, pls, pcr, lda, "
-        "qda, knn, svc, svr, tree, random-forest, or an estimator's import path; repeat it to "
+        "qda, knn, svc, svr, linear-svc, lasso, elastic-net, logistic-l1, poisson, naive-bayes, "
+        "pls-da, tree, random-forest, or an estimator's import path; repeat it to "
         "compare (default: logistic, or ridge for a continuous label)",
     )
     add("--scoring", action="append", metavar="NAMES", help="metrics, separated by commas")
@@ -124,7 +125,9 @@ def _components(parser: argparse.ArgumentParser) -> None:
 
 def _fitting(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-scale", action="store_true", help="don't standardise the columns")
-    parser.add_argument("--jobs", type=int, metavar="N", help="threads or refit workers; -1 is all")
+    parser.add_argument(
+        "--jobs", type=int, default=-1, metavar="N", help="cores to use (default: all)"
+    )
 
 
 def _shared(parser: argparse.ArgumentParser, default_cv: str, cv_action: str) -> None:

@@ -20,6 +20,7 @@ from sklearn.preprocessing import StandardScaler
 
 from fastcv.cli import logistic
 from fastcv.cli.table.dataset import Dataset
+from fastcv.compat.logistic import lasso_penalty
 
 _LOGISTIC = "sklearn.linear_model.LogisticRegression"
 # Each name's classifier and regressor. A numeric label is a quantity to the first one listed.
@@ -35,6 +36,13 @@ _NAMES = {
     "lda": ["sklearn.discriminant_analysis.LinearDiscriminantAnalysis"],
     "qda": ["sklearn.discriminant_analysis.QuadraticDiscriminantAnalysis"],
     "knn": ["sklearn.neighbors.KNeighborsClassifier", "sklearn.neighbors.KNeighborsRegressor"],
+    "logistic-l1": [_LOGISTIC],
+    "lasso": ["sklearn.linear_model.Lasso"],
+    "elastic-net": ["sklearn.linear_model.ElasticNet"],
+    "poisson": ["sklearn.linear_model.PoissonRegressor"],
+    "naive-bayes": ["sklearn.naive_bayes.GaussianNB"],
+    "pls-da": ["fastcv.PLSClassifier"],
+    "linear-svc": ["sklearn.svm.LinearSVC"],
     "svc": ["sklearn.svm.SVC"],
     "svr": ["sklearn.svm.SVR"],
     "tree": ["sklearn.tree.DecisionTreeClassifier", "sklearn.tree.DecisionTreeRegressor"],
@@ -49,7 +57,7 @@ _AROUND = {
     "pcr": lambda pca: make_pipeline(pca, LinearRegression()),
 }
 # These give the same predictions without a scaler, or have one of their own.
-_UNSCALED = {"linear", "pls", "lda", "tree", "random-forest"}
+_UNSCALED = {"linear", "pls", "pls-da", "lda", "tree", "random-forest"}
 _WORD = re.compile(r"[A-Za-z_][\w-]*")
 
 
@@ -76,10 +84,10 @@ class Spec:
         params = logistic.translated(self.params) if kind is LogisticRegression else self.params
         if unknown := [] if "kwargs" in takes else sorted(params.keys() - takes):
             raise ValueError(f"{name} has no parameter {unknown[0]!r}; it has {', '.join(takes)}")
-        estimator = kind(**params)
+        estimator = kind(**(lasso_penalty() if self.name == "logistic-l1" else {}) | params)
         known = estimator.get_params(deep=False)
         defaults: dict[str, Any] = {"random_state": seed}
-        defaults |= {"scale": scale} if self.name == "pls" else {}
+        defaults |= {"scale": scale} if self.name in ("pls", "pls-da") else {}
         defaults |= {"n_components": 2} if self.name == "pcr" else {}
         return estimator.set_params(
             **{k: v for k, v in defaults.items() if k in known.keys() - self.params}

@@ -21,7 +21,7 @@ TAKES_ALPHA = "alpha" in inspect.signature(LogisticRegression).parameters
 class Penalty(NamedTuple):
     C: float
     """Infinite where there is no penalty."""
-    has_l1: bool
+    l1_ratio: float
     intercept_scaling: float
 
 
@@ -32,6 +32,14 @@ def strength(*, C: float | None = None, alpha: float | None = None) -> dict[str,
     return {"C": _inverse(alpha) if C is None else C}
 
 
+def lasso_penalty() -> dict[str, Any]:
+    """The keywords for an L1 penalty that spares the intercept."""
+    if TAKES_ALPHA:
+        return {"l1_ratio": 1.0}
+    by_ratio = getattr(LogisticRegression(), "penalty", "") == "deprecated"
+    return {"solver": "saga", **({"l1_ratio": 1.0} if by_ratio else {"penalty": "l1"})}
+
+
 def penalty_of(model: Any) -> Penalty:
     """What an estimator with valid parameters would minimise."""
     C, alpha = _given(model, "C", None), _given(model, "alpha", 1.0)
@@ -40,7 +48,10 @@ def penalty_of(model: Any) -> Penalty:
     C = _inverse(alpha) if C is None else C
     kind = _given(model, "penalty", "elasticnet" if model.l1_ratio and math.inf > C else "l2")
     C = math.inf if kind is None else C
-    return Penalty(float(C), kind in ("l1", "elasticnet"), _given(model, "intercept_scaling", 1))
+    ratio = float(model.l1_ratio if kind == "elasticnet" else kind == "l1")
+    if kind == "elasticnet" and ratio == 0 and model.solver != "saga":
+        raise Declined(f"solver={model.solver!r} does not take an elastic-net penalty")
+    return Penalty(float(C), ratio, _given(model, "intercept_scaling", 1))
 
 
 def penalties_of(model: Any) -> list[Penalty]:
@@ -56,7 +67,7 @@ def penalties_of(model: Any) -> list[Penalty]:
         raise Declined("the candidates of LogisticRegressionCV must be positive")
     ratios = [0] if model.l1_ratios is None or isinstance(model.l1_ratios, str) else model.l1_ratios
     has_l1 = _given(model, "penalty", "l2") != "l2" or list(ratios) != [0]
-    return [Penalty(float(C), has_l1, _given(model, "intercept_scaling", 1)) for C in Cs]
+    return [Penalty(float(C), float(has_l1), _given(model, "intercept_scaling", 1)) for C in Cs]
 
 
 def _given(model: Any, name: str, otherwise: Any) -> Any:

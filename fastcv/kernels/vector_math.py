@@ -51,6 +51,12 @@ def exp_negative(x: float) -> float:
 
 
 @subroutine
+def exp(x: float) -> float:
+    """e^x, which levels off at e^±600."""
+    return exp_negative(-600.0 if x > 600.0 else -x)
+
+
+@subroutine
 def log1p_unit(x: float) -> float:
     """log(1 + x) for 0 ≤ x ≤ 1, as 2 atanh(x / (2 + x))."""
     ratio = x / (2.0 + x)

@@ -20,6 +20,8 @@ from fastcv.steps.pipelines import Step
 
 # The angle by which rounding may turn a component: a tenth of the tightest tolerance.
 _MOST_TURN = 1e-10
+# A deviation under this part of the first component's is the rounding error of zero.
+_FLAT = 1e-14
 
 
 def project(step: Step, table: Table, notes: Notes) -> Table:
@@ -32,8 +34,9 @@ def project(step: Step, table: Table, notes: Notes) -> Table:
     outputs = notes.new_ids(min(wanted, most) if whole else most)
     notes.mixed_ids.extend(outputs)
     find = partial(_decompose, table.outputs, folds, len(outputs), None if whole else wanted)
+    drops_flat = notes.before_a_penalty == step.prefix and not pca.whiten
     found = Shared(find, step, len(folds), len(outputs) * (len(table.ids) + len(notes.gaps) + 3))
-    notes.operations.append(_Project(step, outputs, found))
+    notes.operations.append(_Project(step, outputs, found, drops_flat))
     data = table.data.toarray() if sparse.issparse(table.data) else table.data
     return replace(table, data=data, outputs=outputs, selected_by=step.name)
 
@@ -43,6 +46,8 @@ class _Project:
     step: Step
     ids: IntArray
     found: Shared
+    drops_flat: bool
+    """Whether a component with no variance, whose direction is arbitrary, can be left out."""
 
     def __call__(self, columns: Columns) -> None:
         pca, at = self.step.estimator, columns.layout.of(self.ids)
@@ -52,6 +57,7 @@ class _Project:
             columns.doubtful |= counts < wanted
             counts = np.full_like(counts, wanted)
         kept = indices(len(at)) < counts[:, None]
+        kept &= (deviations > _FLAT * deviations[:, :1]) | (not self.drops_flat)
         columns.doubtful |= (kept & ~sound).any(axis=1)
         assert columns.mixed is not None
         columns.mixed[:, at - columns.n_simple], columns.kept[:, at] = lines, kept

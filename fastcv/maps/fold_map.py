@@ -138,16 +138,25 @@ class Map:
         result[..., -1] = (weights @ self.shift[..., None])[..., 0]
         return result
 
-    def rows(self, lists: Segments) -> FloatArray:
-        """(listed rows, columns): z for each fold's own list of rows."""
-        source = self.source
-        if self.mixed is not None:
-            return responses(source.rows, lists, source.centre, self.matrices)
+    @cached_property
+    def _per_column(self) -> tuple[Array, FloatArray]:
+        """What `mapped_rows` takes."""
         value, gap, scale, lift = self._simple
         sources = np.ascontiguousarray(np.hstack([value, gap]), dtype=np.int32)
-        terms = np.ascontiguousarray(np.stack([scale, lift, self.shift], axis=1))
-        arguments = lists, source.centre, sources, terms
-        return source.rows.list_values(columns.mapped_rows, *arguments, cost=8 * terms.shape[2])
+        return sources, np.ascontiguousarray(np.stack([scale, lift, self.shift], axis=1))
+
+    def rows(self, lists: Segments, chosen: slice = slice(None)) -> FloatArray:
+        """(listed rows, columns): z for each chosen fold's own list of rows."""
+        source = self.source
+        if self.mixed is not None:
+            return responses(source.rows, lists, source.centre, self.matrices[chosen])
+        arguments: Any = lists, source.centre, *(part[chosen] for part in self._per_column)
+        return source.rows.list_values(columns.mapped_rows, *arguments, cost=8 * self.kept.shape[1])
+
+    def rows_of(self, i: int, rows: IntArray) -> FloatArray:
+        """z for some rows under the i-th fold's map, with only the columns that it has."""
+        Z = self.rows(Segments(rows, np.array([0, len(rows)])), slice(i, i + 1))
+        return np.ascontiguousarray(Z[:, : max(1, np.count_nonzero(self.kept[i]))])
 
     def scatter(
         self, folds: Folds, weight: FloatArray | None = None, targets: FloatArray | None = None

@@ -58,6 +58,8 @@ class Notes:
     workers: Workers
     doubtful: BoolArray
     """(folds,): where scikit-learn would warn, raise, or do something that no map describes."""
+    before_a_penalty: str | None
+    """The last step's prefix, if the model is sure to ignore a column of zeros."""
     operations: list[Operation] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     n_ids: int = 0
@@ -105,7 +107,10 @@ class Table:
         """For a step that needs each fold to have the same columns, which vary `most` at most."""
         if self.selected_by or self.varies.max(initial=0) > most:
             before = self.selected_by or "a step that changes its columns in each fold"
-            raise Declined(f"{step.title} follows {before}; put it first for the fast path")
+            raise Declined(
+                f"{step.title} follows {before}; it is fast on columns that are the same in every "
+                "fold, as they are at the start or after a constant imputer"
+            )
         notes.doubtful |= self.lacking
         return replace(self, lacking=False)
 

@@ -57,6 +57,10 @@ def _of_positive(function: Callable[[HeldOut], FloatArray]) -> Metric:
     return Metric(function, "two classes", uses_positive=True)
 
 
+def deviance(power: float) -> Metric:
+    return Metric(partial(regression.deviance, power), "numbers", row_mean=True, loss=True)
+
+
 METRICS = {
     "accuracy": Metric(classification.accuracy, "classes", row_mean=True),
     "error_rate": Metric(classification.error_rate, "classes", row_mean=True, loss=True),
@@ -84,6 +88,9 @@ METRICS = {
     "mse": Metric(regression.mse, "numbers", row_mean=True, loss=True),
     "rmse": Metric(regression.rmse, "numbers", loss=True),
     "mae": Metric(regression.mae, "numbers", row_mean=True, loss=True),
+    "poisson_deviance": deviance(1),
+    "gamma_deviance": deviance(2),
+    "tweedie_deviance": deviance(0),  # `evaluate` gives it the model's own power
     "r2": Metric(regression.r2, "numbers"),
     "q2": Metric(regression.r2, "numbers"),
 }
@@ -102,5 +109,7 @@ NEGATED = {
     "mse": "neg_mean_squared_error",
     "rmse": "neg_root_mean_squared_error",
     "mae": "neg_mean_absolute_error",
+    "poisson_deviance": "neg_mean_poisson_deviance",
+    "gamma_deviance": "neg_mean_gamma_deviance",
 }
 METRICS |= {name: replace(METRICS[loss], loss=False, sign=-1) for loss, name in NEGATED.items()}

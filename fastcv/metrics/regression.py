@@ -1,6 +1,9 @@
 """Metrics of numeric predictions, each averaged over the targets as scikit-learn does."""
 
+from dataclasses import replace
+
 import numpy as np
+from scipy.special import xlogy
 
 from fastcv.arrays import FloatArray
 from fastcv.metrics.held_out import HeldOut
@@ -35,3 +38,25 @@ def r2(held: HeldOut) -> FloatArray:
     variance = held.mean((held.truth - held.folds.spread(held.mean(held.truth))) ** 2)
     scores = _over_targets(np.where(variance == 0, error == 0, 1 - error / variance))
     return np.where(held.folds.sizes > 1, scores, np.nan)
+
+
+def deviance(power: float, held: HeldOut) -> FloatArray:
+    """Tweedie's, which is Poisson's for a power of 1 and gamma's for 2. NaN outside its domain."""
+    y, mean = held.truth, held.responses["predict"]
+    if power == 0:
+        return mse(held)
+    if power == 1:
+        halves = xlogy(y, y / mean) - y + mean
+    elif power == 2:
+        halves = np.log(mean / y) + y / mean - 1
+    else:
+        halves = y ** (2 - power) / ((1 - power) * (2 - power)) + mean ** (2 - power) / (2 - power)
+        halves -= y * mean ** (1 - power) / (1 - power)
+    defined = (mean > 0) & (y > 0 if power >= 2 else y >= 0) & (y.shape[1] == 1)
+    return 2 * held.mean(np.where(defined, halves, np.nan))[:, 0]
+
+
+def explained_deviance(power: float, held: HeldOut) -> FloatArray:
+    """D²: the part of the deviance about the fold's own mean that the predictions remove."""
+    flat = replace(held, responses={"predict": held.folds.spread(held.mean(held.truth))})
+    return 1 - deviance(power, held) / deviance(power, flat)

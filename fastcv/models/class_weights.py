@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 
-from fastcv.arrays import Array, FloatArray, Segments
+from fastcv.arrays import Array, FloatArray, IntArray, Segments
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.each_fold import on_folds
@@ -49,3 +49,45 @@ def with_class_weights(task: Task) -> Iterator[Batch]:
             yield from on_folds(
                 task, chosen, models=models, weight=weight * balancing(own)[task.target]
             )
+
+
+class FoldWeights:
+    """What each row weighs in each fold: its weight and its class's, times how often it is used."""
+
+    def __init__(
+        self, task: Task, class_weight: Any = None, by_weight: bool = False, only: int | None = None
+    ) -> None:
+        """`by_weight` balances the classes' weights and not their counts. With `only`, no other
+        class gets its factor."""
+        folds, y, n_classes = task.folds, task.target, task.n_classes
+        self._folds, self._classes, self._factors = folds, y, None
+        self._shared = np.ones(folds.n_rows) if task.weight is None else task.weight
+        self.overall: FloatArray = self._shared
+        """For the fit on all rows."""
+        self.fittable = folds.trains_on_any(self._shared > 0)
+        """(folds,): whether every class has weight."""
+        for k in range(n_classes if y.ndim == 1 else 0):
+            self.fittable &= folds.trains_on_any((y == k) & (self._shared > 0))
+        applies = True if only is None else np.arange(n_classes) == only
+        if class_weight == "balanced":
+            counted = task.weight if by_weight else None
+            self._factors = np.where(
+                applies, balancing(folds.train_tally(y, n_classes, counted)), 1
+            )
+            self._factors[~self.fittable] = 1.0
+            self.overall = self._shared * np.median(self._factors, axis=0)[y]
+        elif class_weight:
+            factors = np.where(applies, class_factors(class_weight, task.classes), 1.0)
+            self.overall = self._shared = self._shared * factors[y]
+
+    @property
+    def only_drop_rows(self) -> bool:
+        """Whether each fold has the overall weights, but for its held-out rows."""
+        return self._folds.complementary and self._factors is None
+
+    def of(self, chosen: IntArray) -> FloatArray:
+        """(folds, rows)."""
+        weights = self._folds.train_counts(chosen) * self._shared
+        return (
+            weights if self._factors is None else weights * self._factors[chosen][:, self._classes]
+        )

@@ -58,8 +58,7 @@ def each_fold(task: Task, chosen: IntArray) -> Iterator[Batch]:
         fitted, tests, whole = maps.of(batch), folds.tests.select(batch), None
         for i in np.flatnonzero(~fitted.doubtful).tolist():
             train = folds.train(batch[i])
-            Z = fitted.select(np.array([i])).rows(Segments.of([np.concatenate([train, tests[i]])]))
-            rows = Rows(Z[:, : fitted.kept[i].sum()], workers)
+            rows = Rows(fitted.rows_of(i, np.concatenate([train, tests[i]])), workers)
             job = Job((), (), rows.n_rows, task.n_classes, n_columns=rows.n_columns)
             if isinstance(reason := model.obstacle(job), str):
                 raise Declined(reason)
@@ -75,15 +74,21 @@ def each_fold(task: Task, chosen: IntArray) -> Iterator[Batch]:
 
 def from_maps(task: Task, solve: Callable[[Map], Batch]) -> Iterator[Batch]:
     """For an engine that solves a batch of folds from their maps and A's Gram matrix."""
-    maps, folds, workers = task.maps, task.folds, task.rows.workers
+    maps, batches = task.maps, map_batches(task, indices(len(task.folds)))
+    assert maps is not None
+    return task.rows.workers.spread(lambda chosen: mended(task, solve(maps.of(chosen))), batches)
+
+
+def map_batches(task: Task, chosen: IntArray) -> list[IntArray]:
+    """Of folds whose maps, Gram matrices and held-out rows are held together."""
+    maps, folds = task.maps, task.folds
     assert maps is not None
     entries = maps.entries + (4 + task.n_classes) * task.rows.n_columns**2
     entries += (folds.tests.largest + folds.n_rows * (not folds.complementary)) * maps.width
     if maps.layout.source.is_wide_for(maps.width):
         entries = maps.entries + (folds.n_rows + (4 + task.n_classes) * maps.width) * maps.width
-    size = min(_BATCH_ENTRIES // entries, -(-len(folds) // workers.n_threads))
-    batches = split_evenly(indices(len(folds)), size)
-    return workers.spread(lambda chosen: mended(task, solve(maps.of(chosen))), batches)
+    share = -(-len(chosen) // task.rows.workers.n_threads)
+    return split_evenly(chosen, min(_BATCH_ENTRIES // entries, share))
 
 
 def mended(task: Task, batch: Batch) -> Batch:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from fastcv.arrays import FloatArray
 from fastcv.blocks.memory import require_memory
+from fastcv.metrics.catalogue import Metric
 from fastcv.models.contract import Batch, Task
 from fastcv.steps.pipelines import Step
 from fastcv.steps.stages import Scaler, Stage, having
@@ -61,6 +62,9 @@ class Job:
     n_columns: int = 1
     X: Any = None
     """As it reaches the engine or its scaler, before it is converted."""
+    leaves_one_out: bool = True
+    insists: bool = True
+    """Whether the caller has ruled refits out."""
 
     @property
     def scaler(self) -> Scaler | None:
@@ -94,6 +98,12 @@ class Model:
     """The estimators that it reads, as `kind_of` names them."""
     path: ClassVar[Collection[str]] = ()
     """The estimator's parameters in which the candidates of one run may differ."""
+    tolerance: ClassVar[float] = 0.0
+    """How far its oracle can be from the optimum, if that is beyond `rtol`."""
+    takes_gaps: ClassVar[bool] = False
+    """Whether the estimator takes NaN. No engine does, so they are refitted."""
+    is_random: ClassVar[bool] = False
+    """Whether its values are those of a refit only in distribution."""
 
     @classmethod
     def read(cls, estimator: Any) -> Model:
@@ -134,9 +144,19 @@ class Model:
         return True
 
     @property
-    def has_the_usual_score(self) -> bool:
-        """Whether the estimator's `score` is accuracy or R²."""
-        return True
+    def own_score(self) -> Metric | None:
+        """The estimator's `score`, unless it is accuracy or R². Raises `Declined` if unknown."""
+        return None
+
+    @property
+    def lacks(self) -> Collection[str]:
+        """Methods that the estimator may have, but not the engine."""
+        return ()
+
+    @property
+    def has_log_link(self) -> bool:
+        """Whether the tolerance holds on the logarithm of a prediction."""
+        return False
 
     @property
     def flattens_one_target(self) -> bool:

@@ -83,6 +83,9 @@ class InnerSearch:
             joins = self._split(task, task.folds.train(pending[0])).are_worth_joining(width)
             for batch in split_evenly(pending, _JOINED if joins else 1):
                 choices[batch] = self._choose_batch(task, candidates, batch)
+            # Among the rows of other folds, whose columns may differ, rounding looks worse.
+            for fold in pending[choices[pending] == UNSURE] if joins and len(pending) > 1 else ():
+                (choices[fold],) = self._choose_batch(task, candidates, fold[None])
         return choices
 
     def _split(self, task: Task, train: IntArray) -> Folds:

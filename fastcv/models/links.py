@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 from fastcv.arrays import FloatArray, IntArray
 from fastcv.metrics.held_out import Link
@@ -28,6 +28,11 @@ def probabilities(logits: FloatArray) -> FloatArray:
     return powers / powers.sum(axis=1, keepdims=True)
 
 
+def _log_probabilities(densities: FloatArray) -> FloatArray:
+    """As scikit-learn rounds them, which decides which probabilities near 1 are tied."""
+    return densities - logsumexp(densities, axis=1, keepdims=True)
+
+
 NUMBERS: Link = {"predict": lambda values: values}
 """Of a regressor, whose values are (rows, targets) of predictions."""
 SCORES: Link = {"decision_function": decision, "predict": winners}
@@ -37,3 +42,9 @@ LOGITS: Link = {
     "predict_log_proba": lambda logits: np.log(probabilities(logits)),
 }
 SHARES: Link = {"predict_proba": lambda shares: shares, "predict": lambda shares: shares.argmax(-1)}
+JOINT: Link = {
+    "predict": winners,
+    "predict_proba": lambda densities: np.exp(_log_probabilities(densities)),
+    "predict_log_proba": _log_probabilities,
+}
+"""Of naive Bayes, whose values are the logarithms of joint densities."""

@@ -13,7 +13,7 @@ import numpy as np
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, indices
 from fastcv.blocks.progress import Progress, show_progress
 from fastcv.blocks.workers import start_workers
-from fastcv.errors import Declined, warn
+from fastcv.errors import BadData, Declined, warn
 from fastcv.models.contract import Status
 from fastcv.runner.jobs import refit
 from fastcv.runner.plan import Group, Plan, allowed
@@ -73,6 +73,9 @@ def _run_engines(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
         try:
             _run_group(plan, group, consume, status, progress)
         except Declined as declined:
+            everyone = plan.request.folds.complementary and len(group.candidates) == len(status)
+            if isinstance(declined, BadData) and everyone:
+                raise ValueError(str(declined)) from None
             status[group.candidates] = DECLINED
             reason = reason or allowed(plan.request, str(declined))
         else:

@@ -158,7 +158,7 @@ def _group_candidates(request: Request, needs: Needs) -> tuple[list[Group], list
             if target is None:
                 raise Declined("fast engines need y to be one column of labels, or finite numbers")
             if not moves_along:
-                needs.check_offered(functools.partial(hasattr, estimator))
+                needs.check_offered(functools.partial(_offers, estimator, recipe))
                 _check_own_score(estimator, recipe, needs)
         except Declined as reason:
             reasons.append(str(reason))
@@ -180,7 +180,13 @@ def _group_candidates(request: Request, needs: Needs) -> tuple[list[Group], list
 
 def _job(request: Request, target: Target | None) -> Job:
     features, folds = [Feature.CHUNKS] * is_chunked(request.X), request.folds
-    return Job(features, (), folds.n_rows, target.n_classes if target else 0, len(folds.tests.rows))
+    job = Job(features, (), folds.n_rows, target.n_classes if target else 0, len(folds.tests.rows))
+    insists = request.options.engine == "fast"
+    return replace(job, leaves_one_out=folds.is_leave_one_out, insists=insists)
+
+
+def _offers(estimator: Any, recipe: Recipe, method: str) -> bool:
+    return hasattr(estimator, method) and method not in recipe.models[0].lacks
 
 
 def _targets(request: Request) -> Callable[[Any], Target | None]:
@@ -202,8 +208,8 @@ def _targets(request: Request) -> Callable[[Any], Target | None]:
 def _check_own_score(estimator: Any, recipe: Recipe, needs: Needs) -> None:
     """A pipeline's `score` routes its parameters again, by each candidate's own requests."""
     for given in (m.params for m in needs.measures.values() if m.spec is None):
-        if not recipe.models[0].has_the_usual_score:
-            raise Declined("the model's score method has a metric of its own; name one in scoring")
+        if recipe.models[0].own_score and set(given) - {"sample_weight"}:
+            raise Declined("the model's score takes no parameter but sample_weight")
         params, step = given, estimator
         with declining("the pipeline's score does not take its parameters"):
             while routing_enabled() and hasattr(step, "steps"):

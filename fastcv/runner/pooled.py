@@ -13,7 +13,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import get_scorer_names
 
 from fastcv.arrays import FloatArray, Segments
-from fastcv.metrics.catalogue import METRICS, Metric
+from fastcv.metrics.catalogue import METRICS, Metric, deviance
 from fastcv.metrics.held_out import HeldOut
 from fastcv.results.details import Details
 from fastcv.runner.predictions import Collected
@@ -68,6 +68,8 @@ def pooled_form(estimator: Any, measure: Measure, target: Target | None) -> Pool
         target is not None and target.n_classes > 2 and name in ("sensitivity", "specificity")
     )
     metric = METRICS.get(f"{name}_macro" if averaged else name)
+    if name == "tweedie_deviance":
+        metric = deviance(_power_of(estimator))
     if metric is not None and target is not None and metric.suits(target.n_classes):
         return Pooled(metric, None, _first_method(estimator, name, metric.methods))
     if metric is not None and (target is not None or name not in get_scorer_names()):
@@ -75,6 +77,17 @@ def pooled_form(estimator: Any, measure: Measure, target: Target | None) -> Pool
     if measure.methods is None or measure.spec is None or target is None:
         return Pooled(None, measure.scorer, None)
     return Pooled(None, measure.scorer, _first_method(estimator, measure.spec, measure.methods))
+
+
+def _power_of(estimator: Any) -> float:
+    if hasattr(estimator, "steps"):
+        return _power_of(estimator.steps[-1][1])
+    if not hasattr(estimator, "power"):
+        raise ValueError(
+            "'tweedie_deviance' takes its power from a TweedieRegressor; for another model, use "
+            "'poisson_deviance', 'gamma_deviance' or make_scorer(mean_tweedie_deviance, power=...)"
+        )
+    return float(estimator.power)
 
 
 def _mismatch(name: str, metric: Metric, target: Target | None) -> str:

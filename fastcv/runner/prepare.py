@@ -75,7 +75,8 @@ def prepare(plan: Plan, group: Group, workers: Workers, progress: Progress) -> I
     try:
         rows = read_rows(X, recipe.models[0].takes(Feature.CHUNKS), workers)
     except (TypeError, ValueError) as error:
-        if request.folds.complementary and len(recipe.models) == len(request.candidates):
+        everyone = request.folds.complementary and len(recipe.models) == len(request.candidates)
+        if everyone and not recipe.models[0].takes_gaps:
             name_the_gaps(error, where_missing(X))
             raise
         # These folds may never touch the bad rows, or another candidate may take them.
@@ -185,7 +186,8 @@ def _read_fitted(plan: Plan, recipe: Recipe, task: Task, X: Any) -> tuple[Any, A
     if len(getattr(X, "shape", ()) or np.shape(X)) != 2:
         raise Declined("X is not a table of rows and columns")
     folds: Folds = plan.request.folds
-    notes = Notes(folds, plan.request.y, task.rows.workers, np.zeros(len(folds), dtype=bool))
+    last = recipe.stages[-1].step.prefix if all(one.penalised for one in recipe.models) else None
+    notes = Notes(folds, plan.request.y, task.rows.workers, np.zeros(len(folds), dtype=bool), last)
     table = notes.table_of(in_double_precision(X))
     for kind, stages in groupby(recipe.stages, type):
         if kind is Sampler:

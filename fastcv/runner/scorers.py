@@ -113,6 +113,8 @@ def require_scorer(measure: Measure) -> None:
     name = measure.spec
     if measure.scorer is not None:
         return
+    if name == "tweedie_deviance":
+        raise ValueError("'tweedie_deviance' is a loss that only fastcv.evaluate gives")
     if METRICS[name].loss:
         raise ValueError(
             f"scoring={name!r} is a loss, and here higher must be better: use "
@@ -188,7 +190,7 @@ class Replay(BaseEstimator):
         return tags
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The default score of every model that has an engine."""
+        """The default score of a model that has an engine, unless it has an `own_score`."""
         metric = r2_score if self.classes is None else accuracy_score
         return metric(y, self.predict(X), sample_weight=sample_weight)
 

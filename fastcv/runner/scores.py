@@ -114,6 +114,8 @@ class _Tables:
         measures = {
             k: Twinned(self.request, m, block.target) for k, m in self.needs.measures.items()
         }
+        for name in (name for name, one in measures.items() if one.measure.spec is None):
+            measures[name] = replace(measures[name], own_score=block.model.own_score)
         columns = as_run(batch.folds)
         for candidate, values, status in zip(
             batch.candidates, batch.values, batch.status, strict=True

@@ -13,6 +13,7 @@ from fastcv.blocks.rows import Rows
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import each_fold
+from fastcv.models.family import Model
 from fastcv.runner.plan import Group, Plan
 from fastcv.runner.prepare import TRAINING_ROWS, Run
 from fastcv.runner.target import Target
@@ -26,12 +27,14 @@ class Solved:
     rows: Segments
     """The rows that its values are of."""
     target: Target
+    model: Model
     training: bool = False
     """Whether those are the folds' training rows, and not their held-out ones."""
 
 
 def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
     task, folds, weightless = run.task, plan.request.folds, _weightless(run.task)
+    about = group.target, task.models[0]
     everyone = indices(len(task.folds) if run.one_by_one else 0)
     for batch in each_fold(task, everyone) if run.one_by_one else task.models[0].solve(task):
         plan.needs.check_offered(batch.link.__contains__)
@@ -45,16 +48,18 @@ def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
         batch = replace(batch, candidates=run.candidates[batch.candidates], folds=chosen)
         tests = rows if run.folds is None else folds.tests.select(chosen)
         if not plan.needs.training or task.wants_coefficients:
-            yield Solved(batch, tests, group.target)
-            yield from _training_rows(batch, folds, task.rows, group.target)
+            yield Solved(batch, tests, *about)
+            yield from _training_rows(batch, folds, task.rows, *about)
             continue
         held_out = indices(len(rows.rows)) < rows.spread(rows.starts[:-1] + tests.sizes)
-        yield Solved(replace(batch, values=batch.values[:, held_out]), tests, group.target)
+        yield Solved(replace(batch, values=batch.values[:, held_out]), tests, *about)
         trained = replace(batch, values=batch.values[:, ~held_out])
-        yield Solved(trained, folds.train_lists(chosen), group.target, training=True)
+        yield Solved(trained, folds.train_lists(chosen), *about, training=True)
 
 
-def _training_rows(batch: Batch, folds: Folds, rows: Rows, target: Target) -> Iterator[Solved]:
+def _training_rows(
+    batch: Batch, folds: Folds, rows: Rows, target: Target, model: Model
+) -> Iterator[Solved]:
     """The responses that a batch's coefficients give on its solved folds, if it has any."""
     if batch.coefficients is None:
         return
@@ -65,7 +70,7 @@ def _training_rows(batch: Batch, folds: Folds, rows: Rows, target: Target) -> It
         values = batch.coefficients.responses(rows, lists, part).reshape(n_candidates, -1, *outputs)
         own = Batch(batch.candidates, batch.folds[part], values, batch.link, batch.status[:, part])
         _rescue_unless_finite(own, lists)
-        yield Solved(own, lists, target, training=True)
+        yield Solved(own, lists, target, model, training=True)
 
 
 def _weightless(task: Task) -> BoolArray | None:

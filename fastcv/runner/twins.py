@@ -33,6 +33,8 @@ class Twinned:
     request: Request
     measure: Measure
     target: Target
+    own_score: Metric | None = None
+    """The estimator's `score`, if that is the measure and it is neither accuracy nor R²."""
 
     @cached_property
     def twin(self) -> Metric | None:
@@ -57,6 +59,11 @@ class Twinned:
 
     def __call__(self, held: HeldOut, solved: BoolArray) -> FloatArray:
         """One value for each fold. Only those that are solved have a meaning."""
+        if self.own_score is not None:
+            if self.twin is None:
+                raise Declined("the model's score is given weights that fastcv can't use")
+            weight = None if self._weight is None else self._weight[held.folds.rows]
+            return self.own_score(replace(held, weight=weight))
         if self.twin is not None:
             values = self._by_twin(self.twin, held, solved)
             first = np.flatnonzero(solved)[:1] if is_untested() else ()

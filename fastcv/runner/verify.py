@@ -21,6 +21,7 @@ def verify(plan: Plan, collected: Collected, count: int) -> tuple[int, float | N
     """How many folds were compared, and the largest gap. Half are the most influential folds.
 
     A gap is relative to max(1, |response|) for a classifier, and to y's spread for a regressor.
+    With a log link it is that of the linear predictor.
     """
     request, rtol = plan.request, plan.request.options.rtol
     coverage, target, tests = collected.coverage, request.target, request.folds.tests
@@ -31,6 +32,11 @@ def verify(plan: Plan, collected: Collected, count: int) -> tuple[int, float | N
         inner = "; it does not look into the inner searches" * bool(plan.choices)
         warn(f"verify has nothing to check, as every fold was refitted{inner}")
         return 0, None
+    model = plan.recipe_of(0).models[0]
+    if model.is_random:
+        warn("verify has nothing to check, as the result is that of refits only in distribution")
+        return 0, None
+    rtol = max(rtol, model.tolerance)
     ranked = solved[np.argsort(-collected.influence[solved])]
     top = (count + 1) // 2
     others = np.random.default_rng(0).permutation(ranked[top:])[: count - top]
@@ -44,6 +50,8 @@ def verify(plan: Plan, collected: Collected, count: int) -> tuple[int, float | N
         if result is not None:
             theirs = aligned(target, method, result)
             ours = collected.responses[method][tests.starts[fold] : tests.starts[fold + 1]]
+            if model.has_log_link:
+                ours, theirs, spread = np.log(ours), np.log(theirs), None
             scale = np.maximum(1, np.abs(theirs)) if spread is None else spread
             gaps.append(np.max(np.abs(ours - theirs) / scale))
     if len(gaps) < len(chosen):

@@ -9,7 +9,7 @@ import pytest
 from sklearn.datasets import load_diabetes, load_iris
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import RepeatedStratifiedKFold
-from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
 
 from fastcv.cli import files, result_folder, run
 from fastcv.cli.main import main
@@ -242,13 +242,13 @@ def test_a_failed_write_still_prints_the_scores(cli, capsys, monkeypatch):
 
 
 def test_failing_models_leave_the_others_results(cli, capsys, monkeypatch):
-    monkeypatch.setattr(SVC, "fit", lambda *_: 1 / 0)
-    models = "--model svc --model lda --model knn:n_neighbors=200 --model qda"
+    monkeypatch.setattr(DecisionTreeClassifier, "fit", lambda *_: 1 / 0)
+    models = "--jobs 1 --model tree --model lda --model knn:n_neighbors=200 --model qda"
     assert main(f"run iris.data --cv 3 --json {models}".split()) == 2
     out, err = capsys.readouterr()
     assert [result["model"] for result in json.loads(out)["results"]] == ["lda", "qda"]
     assert len(json.loads(out)["comparisons"]) == 1
-    assert [line.split()[2] for line in err.splitlines()] == ["svc,", "knn:n_neighbors=200,"]
+    assert [line.split()[2] for line in err.splitlines()] == ["tree,", "knn:n_neighbors=200,"]
 
 
 def test_a_result_of_another_reading_is_not_reused(cli, mistake):
@@ -260,3 +260,16 @@ def test_a_result_of_another_reading_is_not_reused(cli, mistake):
 
 def test_neighbours_behind_the_scaler_are_fast(cli):
     assert "neighbours" in cli("run iris.data --model knn --cv loo").partition("engine")[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "engine"),
+    [
+        *[("linear-svc", "linear_svm"), ("svc", "svm"), ("pls-da", "pls")],
+        *[("logistic-l1:C=2", "logistic_l1"), ("naive-bayes", "naive_bayes")],
+        *[("lasso:alpha=0.1", "lasso"), ("elastic-net", "lasso"), ("poisson", "glm")],
+    ],
+)
+def test_each_short_name_has_its_engine(cli, name, engine):
+    data = "diabetes.csv" if engine in ("lasso", "glm") else "sites.tsv --drop 1,2,3"
+    assert cli(f"run {data} --model {name} --cv 3 --json")["results"][0]["engine"] == engine

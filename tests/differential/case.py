@@ -64,11 +64,16 @@ def make_case(seed, pinned=False):
     is_wide = n_rows < 60 and dice.chance(0.2)
     n_columns = dice.between(n_rows - 3, 2 * n_rows) if is_wide else dice.between(1, 7)
     family = dice.pick(*FAMILIES)
-    if (later := Dice((seed, 2))).chance(0.04 * len(LATER_FAMILIES)) and not pinned:
+    if (later := Dice((seed, 2))).chance(0.03 * len(LATER_FAMILIES)) and not pinned:
         family = later.pick(*LATER_FAMILIES)
     model = family(dice, n_columns)
     n_rows = min(n_rows, 300) if "kernel" in family.__name__ else min(n_rows, model.most_rows)
-    data = draw_data(dice, n_rows, n_columns, model.n_classes)
+    data = draw_data(dice, n_rows, n_columns, model.n_classes, model.tame)
+    if model.positive == "X":
+        data.X = np.abs(data.X)
+    elif model.positive == "y":
+        y = data.y.reshape(n_rows, -1)[:, 0]
+        data.y = np.exp((y - y.mean()) / y.std() + dice.uniform(-3, 5))
     is_sparse = dice.chance(0.15 if model.takes_sparse else 0.01)
     if not (is_sparse or pinned) and later.chance(0.3):
         front = pipelines.draw_fitted(later, model, data)
@@ -76,7 +81,7 @@ def make_case(seed, pinned=False):
         front = pipelines.draw_front(dice, model, data, is_sparse)
     entry = dice.pick(*_ENTRIES)
     estimator, grid, params = _estimator(dice, model, front, entry, n_rows)
-    if params and extra.chance(0.4):
+    if params and not model.tame and extra.chance(0.4):
         # A step in front that is not told the weights would be swamped by a fill value.
         is_bare = not front and len(model.steps) == 1
         flaw = extra.pick(wild_weights, *[masked_row] * 2 * is_bare)

@@ -70,13 +70,18 @@ FLAWS = (
 )
 
 
-def draw_data(dice, n_rows, n_columns, n_classes):
+def draw_data(dice, n_rows, n_columns, n_classes, tame=False):
     """With no classes, y is numbers."""
     X = dice.standard_normal((n_rows, n_columns)) + 0.5 * dice.standard_normal((n_rows, 1))
     odd_row = int(dice.integers(n_rows))
     y = _labels(dice, X, n_classes, odd_row) if n_classes else _numbers(dice, X, odd_row)
     data = Data(X + dice.pick(0, 1), y, odd_row, np.zeros(n_columns))
+    if tame and not n_classes:
+        data.y = y.reshape(n_rows, -1)[:, 0]
+        data.y = (data.y - data.y.mean()) / data.y.std()
     for number in np.sort(dice.permutation(len(FLAWS))[: dice.pick(0, 1, 1, 2, 3)]):
+        if tame and FLAWS[number] in (nearly_collinear, wild_scales, other_units, outlier, offset):
+            continue
         FLAWS[number](dice, data)
         data.flaws.append(FLAWS[number].__name__)
     return data

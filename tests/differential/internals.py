@@ -14,7 +14,7 @@ SOLVED, RESCUE = Status.SOLVED, Status.RESCUE
 
 
 def engine_names():
-    return {model.engine for model in FAMILIES}
+    return {model.engine for model in FAMILIES if not model.is_random}
 
 
 @contextmanager

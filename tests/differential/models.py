@@ -8,7 +8,9 @@ from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import (
+    ElasticNet,
     Lasso,
+    LassoCV,
     LinearRegression,
     LogisticRegression,
     LogisticRegressionCV,
@@ -16,14 +18,16 @@ from sklearn.linear_model import (
     RidgeClassifier,
     RidgeClassifierCV,
     RidgeCV,
+    TweedieRegressor,
 )
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier, OutputCodeClassifier
-from sklearn.naive_bayes import GaussianNB
+from sklearn.naive_bayes import BernoulliNB, ComplementNB, GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestCentroid
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC, SVR, LinearSVC
 
-from fastcv import GradientDescentLogistic, KernelRegression
+from fastcv import GradientDescentLogistic, KernelRegression, PLSClassifier
 from tests import naive
 
 
@@ -41,6 +45,10 @@ class Model:
     """Whether adding a constant to a column changes no prediction, in exact arithmetic."""
     rtol: float = 1e-9
     most_rows: int = 10_000
+    tame: bool = False
+    """Whether its oracle needs columns of like scale to converge."""
+    positive: str = ""
+    """Which of X and y must not be negative."""
 
 
 def _powers(dice, least, most):
@@ -218,9 +226,71 @@ def self_tuning(dice, n_columns):
     return Model([model], grid, _n_classes(dice), ignores_shifts=True, rtol=1e-6, most_rows=60)
 
 
+def support_vectors(dice, n_columns):
+    n_classes, kernel = dice.pick(0, 2, 2, 3), dice.pick("rbf", "rbf", "linear", "poly")
+    gamma = dice.pick("scale", "auto", dice.power(-2, 0))
+    model = (SVC if n_classes else SVR)(kernel=kernel, C=dice.power(-2, 1.5), gamma=gamma, degree=2)
+    if n_classes:
+        model.set_params(class_weight=dice.pick(None, None, "balanced", {1: 3.0}))
+    traits = {"takes_weights": True, "rtol": 1e-4, "most_rows": 120, "tame": True}
+    return Model([model], {"C": _powers(dice, -2, 1)}, n_classes, "any", **traits)
+
+
+def squared_hinge(dice, n_columns):
+    model = LinearSVC(
+        dice.pick("l2", "l2", "l1"),
+        C=dice.power(-2, 1),
+        fit_intercept=dice.chance(0.85),
+        class_weight=dice.pick(None, None, "balanced", {1: 3.0}),
+    )
+    traits = {"takes_weights": True, "rtol": 1e-6, "most_rows": 120, "tame": True}
+    return Model([model], {"C": _powers(dice, -2, 1)}, _n_classes(dice), "any", **traits)
+
+
+def lasso(dice, n_columns):
+    alpha, intercept = dice.power(-2.5, 0), dice.chance(0.85)
+    model = ElasticNet(alpha, l1_ratio=dice.pick(1.0, 1.0, 0.5), fit_intercept=intercept)
+    traits = {"takes_weights": True, "rtol": 1e-6, "ignores_shifts": intercept}
+    if dice.chance(0.15):
+        return Model([LassoCV(cv=3, eps=0.05)], {"cv": [2, 3]}, rtol=1e-6, most_rows=40, tame=True)
+    return Model([model], {"alpha": _powers(dice, -2, 0)}, 0, "any", **traits)
+
+
+def sparse_logistic(dice, n_columns):
+    solver, ratio = dice.pick(("liblinear", 1), ("saga", 1), ("saga", 0.5))
+    model = LogisticRegression(solver=solver, random_state=0, **naive.l1(ratio))
+    model.set_params(class_weight=dice.pick(None, "balanced"), **naive.strength(dice.power(-1, 1)))
+    traits = {"takes_weights": True, "rtol": 1e-6, "most_rows": 60, "tame": True}
+    return Model([model], _strengths(_powers(dice, -1, 1)), 2, "any", **traits)
+
+
+def log_linear(dice, n_columns):
+    power, intercept = dice.pick(1, 1, 1.3, 2), dice.chance(0.85)
+    model = TweedieRegressor(power=power, alpha=dice.power(-3, 1), fit_intercept=intercept)
+    traits = {"takes_weights": True, "takes_sparse": True, "ignores_shifts": intercept}
+    return Model(
+        [model], {"alpha": _powers(dice, -3, 1)}, 0, "any", rtol=1e-6, positive="y", **traits
+    )
+
+
+def counts(dice, n_columns):
+    model = dice.pick(
+        MultinomialNB(), ComplementNB(norm=dice.chance(0.5)), BernoulliNB(binarize=1.0)
+    )
+    traits = {"takes_weights": True, "takes_sparse": True, "positive": "X"}
+    grid = {"alpha": _powers(dice, -6, 1)}
+    return Model([model.set_params(alpha=dice.power(-4, 1))], grid, _n_classes(dice), **traits)
+
+
+def pls_classifier(dice, n_columns):
+    most = min(n_columns, 6)
+    model, grid = PLSClassifier(dice.between(1, most)), {"n_components": _counts(dice, most)}
+    return Model([model], grid, _n_classes(dice), "standard", ignores_shifts=True)
+
+
 def declined(dice, n_columns):
     return dice.pick(
-        Model([Lasso(0.1)], {"alpha": [0.1, 1]}),
+        Model([Lasso(0.1, positive=True)], {"alpha": [0.1, 1]}),
         Model([Ridge(solver="lsqr")], {"solver": ["lsqr", "sparse_cg"]}),
         Model([NearestCentroid()], {"shrink_threshold": [None, 0.1]}, 3),
         Model([LogisticRegression(tol=0.1)], _strengths([0.1, 1]), 2),
@@ -237,4 +307,17 @@ FAMILIES = (
     *(gradient_descent, kernel_regression, declined),
 )
 # These take over a few seeds each, but none that a test has pinned.
-LATER_FAMILIES = (naive_bayes, with_options, self_tuning)
+LATER_FAMILIES = (
+    naive_bayes,
+    with_options,
+    self_tuning,
+    support_vectors,
+    support_vectors,
+    squared_hinge,
+    lasso,
+    lasso,
+    sparse_logistic,
+    log_linear,
+    counts,
+    pls_classifier,
+)

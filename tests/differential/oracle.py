@@ -7,9 +7,10 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, TweedieRegressor
 from sklearn.metrics import get_scorer
 from sklearn.multiclass import OneVsOneClassifier, OutputCodeClassifier
+from sklearn.svm import SVC
 
 from tests import naive
 
@@ -56,7 +57,11 @@ def without_liblinear(estimator):
     """
     estimator = clone(estimator)
     for part in (estimator, *estimator.get_params().values()):
-        if type(part) is LogisticRegression and part.solver == "liblinear":
+        if (
+            type(part) is LogisticRegression
+            and part.solver == "liblinear"
+            and not naive.has_l1(part)
+        ):
             part.__class__ = _PenalisedIntercept
             return estimator
     return None
@@ -69,7 +74,7 @@ def with_more_steps(estimator):
     """
     estimator = clone(estimator)
     for part in (estimator, *estimator.get_params().values()):
-        if type(part) is LogisticRegression:
+        if type(part) is LogisticRegression and not naive.has_l1(part):
             part.set_params(tol=1e-18, max_iter=100)
             return estimator
     return None
@@ -102,6 +107,10 @@ def _is_news(category):
 def _numbers(case, fit, X, _):
     spread = case.data.y.std(axis=0)
     values = fit.predict(X).reshape(X.shape[0], -1)
+    if isinstance(_last(fit), TweedieRegressor):
+        return {"predict": values}, {
+            "predict": case.rtol * values * np.maximum(1, abs(np.log(values)))
+        }
     return {"predict": values}, {"predict": case.rtol * np.where(spread > 0, spread, 1)}
 
 
@@ -123,7 +132,7 @@ def _classes(case, fit, X, classes):
     if case.entry == "evaluate" or case.method == "predict":
         values["predict"] = np.searchsorted(classes, fit.predict(X))
         allowed["predict"] = np.where(tied, np.inf, 1e-12)
-    if isinstance(_last(fit), OneVsOneClassifier):
+    if isinstance(_last(fit), OneVsOneClassifier | SVC):
         allowed["decision_function"][tied] = np.inf  # it counts votes
     if len(fit.classes_) < len(classes):
         values.pop("decision_function", None)
@@ -137,6 +146,11 @@ def _last(fit):
 def _tied(fit, X, values, rtol):
     """Whether each row is within the tolerance of another label."""
     model = _last(fit)
+    if isinstance(model, SVC) and len(fit.classes_) > 2:
+        model.set_params(decision_function_shape="ovo")
+        near = (np.abs(fit.decision_function(X)) <= rtol).any(axis=1)
+        model.set_params(decision_function_shape="ovr")
+        return near
     if not isinstance(model, OneVsOneClassifier | OutputCodeClassifier):
         if "decision_function" not in values:
             return np.zeros(X.shape[0], dtype=bool)  # a tied vote has a rule

@@ -162,3 +162,9 @@ def test_a_sampler_anywhere_among_fitted_steps(place):
     steps.insert(place, imblearn.over_sampling.RandomOverSampler(random_state=0))
     model = imblearn.pipeline.make_pipeline(*steps, RidgeClassifier())
     check(model, WHOLE, (QUANTITY > 1) * 1, SPLITTERS["k-fold"], "ridge")
+
+
+@pytest.mark.parametrize("model", [Ridge(), LogisticRegression()], ids=str)
+def test_a_component_with_no_variance_is_nothing_to_a_penalised_model(model):
+    engine = "ridge" if isinstance(model, Ridge) else "logistic"
+    check(make_pipeline(usual(), PCA(), model), FRAME, LABELS, SPLITTERS["k-fold"], engine)

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from scipy.special import log_softmax
 
-from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
+from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
 from fastcv.blocks.memory import require_memory
 from fastcv.compat.versions import QDA_HAS_EXACT_LOGARITHMS
 from fastcv.errors import Declined
@@ -79,16 +79,15 @@ def _from_map(task: Task, members: list[FloatArray], fitted: Map) -> Batch:
     sums, tests = [unshifted.scatter(folds, w) for w in members], folds.tests.select(fitted.folds)
     held_out = np.split(unshifted.rows(tests), tests.starts[1:-1])
 
-    def rows(i: int, k: int, width: int) -> FloatArray:
+    def rows(i: int, k: int) -> FloatArray:
         train = folds.train(fitted.folds[i])
-        lists = Segments.of([train[task.target[train] == k]])
-        return unshifted.select(np.array([i])).rows(lists)[:, :width]
+        return unshifted.rows_of(i, train[task.target[train] == k])
 
     def values(i: int, p: int) -> FloatArray:
         moments = [
             (s.weight[i], s.mean[i, :p], s.matrix[i, :p, :p], s.sizes[i, :p] ** 2) for s in sums
         ]
-        classes = [Class(*own, partial(rows, i, k, p)) for k, own in enumerate(moments)]
+        classes = [Class(*own, partial(rows, i, k)) for k, own in enumerate(moments)]
         if fitted.doubtful[i] or p < task.models[0].n_components:
             return np.full((len(held_out[i]), len(sums) + 1), np.nan)
         return Fit(task.models[0], classes, fitted.shift[i, :p]).values(held_out[i][:, :p])

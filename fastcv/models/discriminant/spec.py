@@ -49,7 +49,7 @@ class Discriminant(Model):
             raise Declined("the discriminant engine needs LDA's priors to add up to 1")
         if estimator.shrinkage is not None:
             if estimator.shrinkage == "auto" or solver == "svd":
-                raise Declined("LDA is fast with a number as its shrinkage, and solver='lsqr'")
+                raise Declined("shrinkage is fast as a number, with solver='lsqr' or 'eigen'")
             model = replace(model, shrinkage=float(estimator.shrinkage))
         ddof = lda_ddof(kind) if solver == "svd" else 0
         return replace(model, ddof=ddof, n_components=estimator.n_components or 0)

@@ -37,6 +37,7 @@ class Objective:
     """The folds to solve."""
     n_predictors: int = 1
     factors: FloatArray | None = None
+    shape: float = 0.0
 
     def problem(self, rows: Rows, strength: Strength) -> Problem:
         # The base takes the median, which under leave-one-out is often every fold's.
@@ -47,7 +48,7 @@ class Objective:
         penalty = Penalty(median / unit, p, self.on_intercept, self.n_predictors, scales, ratios)
         centre = robust_centre(rows, self.weight) if self.on_intercept == 0 else np.zeros(p)
         weight = self.weight if unit == 1 else self.weight / unit
-        return self.loss(rows, self.target, weight, centre, penalty, self.factors)
+        return self.loss(rows, self.target, weight, centre, penalty, self.factors, self.shape)
 
 
 class Outcome(NamedTuple):

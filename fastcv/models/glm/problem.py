@@ -96,6 +96,13 @@ class Problem(ABC):
     penalty: Penalty
     factors: FloatArray | None = None
     """(folds, strata): each fold's own factor on the weights of the rows of target 0, 1, ..."""
+    shape: float = 0.0
+    """A parameter of the loss, such as Tweedie's power."""
+
+    @property
+    def last_arguments(self) -> tuple[float, ...]:
+        """Of the loss's kernels."""
+        return ()
 
     @property
     def size(self) -> int:
@@ -149,7 +156,9 @@ class Problem(ABC):
         """Loss, gradient and Hessian of each list of rows, or of all rows, without the penalty."""
         cost = self.size**2 + 20 * self.size + 4 * _EXP_COST * self.penalty.n_predictors
         arguments = [self.target, self.weight], self.centre, coefs, factors
-        return self.rows.sum_lists(self.kernels.newton_terms, lists, *arguments, cost=cost)
+        return self.rows.sum_lists(
+            self.kernels.newton_terms, lists, *arguments, *self.last_arguments, cost=cost
+        )
 
     def fold_gradients(
         self,
@@ -165,6 +174,7 @@ class Problem(ABC):
             self.kernels.fold_gradients,
             [self.target, self.weight, base.curvatures, base.reach, holders[0]],
             *(holders[1], chosen, self.centre, coefs, self.factors_of(chosen), *band),
+            *self.last_arguments,
             cost=(len(chosen) + 4) * self.gradient_cost,
         )
         return self.by_vector(gradients.reshape(len(chosen), -1)), drift

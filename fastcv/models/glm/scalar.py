@@ -15,13 +15,18 @@ from fastcv.models.glm.problem import Problem, RowTerms
 class Scalar(Problem):
     """A loss gives `steepness`, `skews`, and as `kernels` those of kernels/scalar.py."""
 
-    @staticmethod
+    @property
+    def last_arguments(self) -> tuple[float, ...]:
+        return (self.shape,)
+
     @abstractmethod
-    def skews(predictors: FloatArray, target: FloatArray, curvatures: FloatArray) -> FloatArray:
+    def skews(
+        self, predictors: FloatArray, target: FloatArray, curvatures: FloatArray
+    ) -> FloatArray:
         """The third derivatives, weighted as the `curvatures` are."""
 
     def row_terms(self, coef: FloatArray, whitener: FloatArray) -> RowTerms:
-        arguments = [self.target, self.weight], self.centre, coef, whitener
+        arguments = [self.target, self.weight], self.centre, coef, whitener, self.shape
         cost = self.size**2 + 20 * self.size
         return RowTerms(*self.rows.each_row(self.kernels.row_terms, *arguments, cost=cost))
 
@@ -41,7 +46,10 @@ class Scalar(Problem):
     def row_gradients(self, rows: IntArray, predictors: FloatArray, Z: FloatArray) -> FloatArray:
         # The predictors are those of a model with them as its one column, and a coefficient of 1.
         per_row, model = cut([self.target, self.weight], rows), (np.zeros(1), np.ones(1), np.eye(1))
-        return Z * self.kernels.row_terms(predictors[:, None], *per_row, *model)[1][:, None]
+        return (
+            Z
+            * self.kernels.row_terms(predictors[:, None], *per_row, *model, self.shape)[1][:, None]
+        )
 
     def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:
         reach = base.reach[rows]

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import logsumexp
 
-from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
+from fastcv.arrays import IntArray, indices, split_evenly
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.moments import FoldMoments, robust_centre
 from fastcv.fold_stats.scales import fold_scales
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.links import winners
+from fastcv.models.links import JOINT
 
 # A squared distance has about 13 sound digits, so up to this one it keeps the tolerance.
 _FARTHEST = 1e4
@@ -20,18 +19,6 @@ _FARTHEST = 1e4
 _LEAST_WEIGHT = 1e-7
 # Entries in a batch's tables of held-out rows by columns, so that they stay in cache.
 _BATCH_ENTRIES = 2**16
-
-
-def _log_probabilities(densities: FloatArray) -> FloatArray:
-    """As scikit-learn rounds them, which decides which probabilities near 1 are tied."""
-    return densities - logsumexp(densities, axis=1, keepdims=True)
-
-
-_LINK = {
-    "predict": winners,
-    "predict_proba": lambda densities: np.exp(_log_probabilities(densities)),
-    "predict_log_proba": _log_probabilities,
-}
 
 
 def solve(task: Task) -> Iterator[Batch]:
@@ -61,7 +48,7 @@ def solve(task: Task) -> Iterator[Batch]:
         sound = tests.reduce(distances.min(axis=2).T, np.maximum).T < _FARTHEST
         sound &= weights.min(axis=1) > _LEAST_WEIGHT
         status = np.where(sound, Status.SOLVED, Status.RESCUE)
-        return Batch(indices(len(values)), chosen, values, _LINK, status)
+        return Batch(indices(len(values)), chosen, values, JOINT, status)
 
     listed = folds.tests.largest * X.shape[1] if folds.complementary else X.size
     return workers.spread(solve_folds, split_evenly(indices(len(folds)), _BATCH_ENTRIES // listed))

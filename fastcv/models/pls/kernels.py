@@ -7,6 +7,7 @@ from numba import types
 
 from fastcv.arrays import Array
 from fastcv.kernels.compiler import Indices, Matrix, Stack, Vector, kernel, subroutine
+from fastcv.kernels.quadratic import add, dot
 
 WritableMatrix = Annotated[Array, types.Array(types.float64, 2, "C")]
 WritableStack = Annotated[Array, types.Array(types.float64, 3, "C")]
@@ -16,20 +17,6 @@ WritableStack = Annotated[Array, types.Array(types.float64, 3, "C")]
 _SETTLED = 0.1
 # A sweep removes 16 digits, so this covers columns whose scales differ by 1e24.
 _MOST_SWEEPS = 4
-
-
-@subroutine
-def _dot(a: Array, b: Array) -> float:
-    total = 0.0
-    for j in range(len(a)):
-        total += a[j] * b[j]
-    return total
-
-
-@subroutine
-def _add(total: Array, factor: float, term: Array) -> None:
-    for j in range(len(total)):
-        total[j] += factor * term[j]
 
 
 @subroutine
@@ -59,14 +46,14 @@ def next_rotations(
         r = out[f]
         r[:] = 0.0
         for target in range(mix.shape[1]):
-            _add(r, mix[f, target], cross[f, target])
+            add(r, mix[f, target], cross[f, target])
         for j in range(len(r)):
             r[j] *= metric[f, j]
         before = _size(r, magnitude[f])
         for _ in range(_MOST_SWEEPS):
             # The latest goes first: with one target, the others only remove rounding error.
             for k in range(len(rotations) - 1, -1, -1):
-                _add(r, -_dot(loadings[k, f], r), rotations[k, f])
+                add(r, -dot(loadings[k, f], r), rotations[k, f])
             after = _size(r, magnitude[f])
             if after >= _SETTLED * before:
                 sizes[f] = after
@@ -81,7 +68,7 @@ def project(X: Matrix, rows: Indices, starts: Indices, vectors: Matrix) -> Array
     result = np.empty(len(rows))
     for f in range(len(vectors)):
         for i in range(starts[f], starts[f + 1]):
-            result[i] = _dot(X[rows[i]], vectors[f])
+            result[i] = dot(X[rows[i]], vectors[f])
     return result
 
 
@@ -92,7 +79,7 @@ def subtract_rows(
     """Take each listed row, times its factor, from its list's total."""
     for f in range(len(totals)):
         for i in range(starts[f], starts[f + 1]):
-            _add(totals[f], -factors[i], X[rows[i]])
+            add(totals[f], -factors[i], X[rows[i]])
 
 
 @kernel
@@ -112,12 +99,12 @@ def deflate(
     slopes = np.empty((n_folds, n_targets))
     for f in range(n_folds):
         r, g = rotation[f], product[f]
-        shift[f] = _dot(mean[f], r)
-        _add(g, -count[f] * shift[f], mean[f])
-        energy[f] = _dot(r, g)
+        shift[f] = dot(mean[f], r)
+        add(g, -count[f] * shift[f], mean[f])
+        energy[f] = dot(r, g)
         for target in range(n_targets):
-            slopes[f, target] = _dot(cross[f, target], r) / energy[f]
-            _add(cross[f, target], -slopes[f, target], g)
+            slopes[f, target] = dot(cross[f, target], r) / energy[f]
+            add(cross[f, target], -slopes[f, target], g)
         inverse = 1.0 / energy[f]
         for j in range(n_columns):
             g[j] *= inverse

@@ -12,9 +12,10 @@ from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import from_maps
-from fastcv.models.links import NUMBERS
+from fastcv.models.links import NUMBERS, winners
 from fastcv.models.pls.components import extract
 from fastcv.models.pls.problem import Block, Problem
+from fastcv.models.pls.spec import indicators, scores_of
 
 # Folds per block: enough for the matrix product to run near full speed, and few enough that
 # their rotations and loadings stay in cache.
@@ -27,7 +28,18 @@ _LEAST_WORK = 2e7
 _TOLERANCE = 1e-9
 
 
+_CLASSES = {"decision_function": scores_of, "predict": lambda values: winners(scores_of(values))}
+
+
 def solve(task: Task) -> Iterator[Batch]:
+    """A classifier's fold that lacks a class has a constant target, and so is rescued."""
+    if not task.n_classes:
+        return _regress(task)
+    numeric = replace(task, target=indicators(task.target, task.n_classes), classes=None)
+    return (replace(batch, link=_CLASSES) for batch in _regress(numeric))
+
+
+def _regress(task: Task) -> Iterator[Batch]:
     folds, workers = task.folds, task.rows.workers
     if folds.train_tally(np.zeros(folds.n_rows, dtype=np.int64), 1).min() < 2:
         raise Declined("PLS needs two training rows in every fold")

@@ -16,10 +16,11 @@ from fastcv.models.contract import Status, Task
 from fastcv.models.family import Job
 from fastcv.models.glm import cascade, path, third_order, wide
 from fastcv.models.glm.logistic.kernels import binary
+from fastcv.models.glm.tweedie.kernels import poisson
+from fastcv.models.glm.tweedie.solver import Poisson
 from fastcv.models.recipes import read_recipe
 from tests import naive
 from tests.cases import LINE, TARGET, assert_within_contract, run_python, scaled
-from tests.models.glm import poisson
 
 # The refit says so when it is already at its optimum.
 pytestmark = pytest.mark.filterwarnings("ignore:Line search of Newton")
@@ -43,11 +44,11 @@ class Case:
         self.task = Task((), Rows(X, own_thread()), y, None, self.folds, weight, scaler)
         self.totals = self.folds.train_tally(np.zeros(n, dtype=int), 1, self.weight)[:, 0]
 
-    def objective(self, loss=poisson.Poisson):
+    def objective(self, loss=Poisson):
         scales = fold_scales(self.task.rows, self.task.scaler, self.folds)
         return path.Objective(loss, self.y, self.weight, 0.0, scales, self.totals > 0)
 
-    def solve(self, alphas, solver=path.solve_path, loss=poisson.Poisson):
+    def solve(self, alphas, solver=path.solve_path, loss=Poisson):
         strengths = [alpha * self.totals for alpha in alphas]
         with np.errstate(all="ignore"):  # as under the runner
             outcomes = list(solver(self.task, self.objective(loss), strengths))
@@ -140,7 +141,7 @@ def test_each_tier_heeds_each_folds_own_strength(monkeypatch, tier, shape, cv, s
 
 @pytest.mark.parametrize("tiers", [["newton_step"], ["newton_step", "third_order_step"]], ids=str)
 def test_a_steeper_loss_is_proved_less_often(monkeypatch, tiers):
-    class Steeper(poisson.Poisson):
+    class Steeper(Poisson):
         steepness = 100.0
 
     case, settled = Case(*counts(4000, 3)), [settled_by(monkeypatch, tier) for tier in tiers]
@@ -154,9 +155,10 @@ def test_each_loss_has_its_own_cached_kernels():
     code = """
 import numpy as np
 from fastcv.models.glm.logistic.kernels import binary
-from tests.models.glm import poisson
+from fastcv.models.glm.tweedie.kernels import poisson
 for kernel in binary.row_terms, poisson.row_terms:
-    terms = kernel(np.zeros((1, 1)), np.zeros(1), np.ones(1), np.zeros(1), np.ones(1), np.eye(1))
+    zero, one = np.zeros(1), np.ones(1)
+    terms = kernel(zero[None], zero, one, zero, one, one[None], 0.0)
     print(terms[2][0], sum(kernel.compiled().stats.cache_hits.values()))
 """
     for kernel in binary.row_terms, poisson.row_terms:

@@ -2,7 +2,8 @@
 
 Row j has z_j = (x_j − centre, 1) and the predictor t = z_j·β. The trailing 1 is there when β is
 longer than x: tiles start as ones, and loading a row leaves that column alone. `factors` is
-(folds, 2): on the weights of the rows whose target is 0, and of the others.
+(folds, 2): on the weights of the rows whose target is 0, and of the others. `shape` is a
+parameter of the loss, such as Tweedie's power.
 """
 
 from typing import Any
@@ -16,8 +17,8 @@ from fastcv.kernels.tiles import TILE, gather_weighted, load_columns
 
 # A loss's subroutines of t and the target y. They must be free of branches, to vectorise.
 exponential: Any = None  # t -> e, the slow part that the other two share
-value: Any = None  # t, y, e -> the loss, up to a constant
-derivatives: Any = None  # t, y, e -> the first two in t: residual and curvature
+value: Any = None  # t, y, e, shape -> the loss, up to a constant
+derivatives: Any = None  # t, y, e, shape -> the first two in t: residual and curvature
 
 
 def newton_terms(
@@ -29,6 +30,7 @@ def newton_terms(
     centre: Vector,
     coefs: Matrix,
     factors: Matrix,
+    shape: float,
 ) -> tuple[Array, Array, Array]:
     """Loss, gradient and Hessian of each list of rows, at that list's own coefficients."""
     n_lists, q = coefs.shape
@@ -55,9 +57,9 @@ def newton_terms(
             total = 0.0
             for j in range(m):
                 shared = exponential(predictors[j])
-                residual, curvature = derivatives(predictors[j], targets[j], shared)
+                residual, curvature = derivatives(predictors[j], targets[j], shared, shape)
                 weighted[q, j], curvatures[j] = weights[j] * residual, weights[j] * curvature
-                total += weights[j] * value(predictors[j], targets[j], shared)
+                total += weights[j] * value(predictors[j], targets[j], shared, shape)
             loss[f] += total
             for k in range(q):
                 for j in range(m):
@@ -72,7 +74,13 @@ def newton_terms(
 
 
 def row_terms(
-    X: Matrix, target: Vector, weight: Vector, centre: Vector, coef: Vector, whitener: Matrix
+    X: Matrix,
+    target: Vector,
+    weight: Vector,
+    centre: Vector,
+    coef: Vector,
+    whitener: Matrix,
+    shape: float,
 ) -> tuple[Array, Array, Array, Array]:
     """Each row's predictor, weighted residual, weighted curvature and reach |z·whitener|."""
     n, q = X.shape[0], coef.shape[0]
@@ -91,7 +99,7 @@ def row_terms(
                 squares[j] += whitened[k, j] * whitened[k, j]
     for j in range(n):
         predictor = predictors[j] if weight[j] > 0.0 else 0.0
-        residual, curvature = derivatives(predictor, target[j], exponential(predictor))
+        residual, curvature = derivatives(predictor, target[j], exponential(predictor), shape)
         residuals[j], curvatures[j] = weight[j] * residual, weight[j] * curvature
         reach[j] = np.sqrt(reach[j])
     return predictors, residuals, curvatures, reach
@@ -111,6 +119,7 @@ def fold_gradients(
     factors: Matrix,
     low: float,
     high: float,
+    shape: float,
 ) -> tuple[Array, Array]:
     """Gradient of the training loss for a batch of folds, and how far its curvature has drifted.
 
@@ -127,7 +136,7 @@ def fold_gradients(
         gather_weighted(X, weight, everyone[first : first + m], centre, rows, columns)
         multiply(coefs, columns, values, False)
         per_row = target[first : first + m], weight[first:], base_curvature[first:], reach[first:]
-        _to_residuals(values, shared, per_row, holder, first, per_fold, (low, high), drift)
+        _to_residuals(values, shared, per_row, holder, first, per_fold, (low, high, shape), drift)
         multiply(values[:, :m], rows, gradient, True)
     return gradient[:, :q], drift
 
@@ -140,18 +149,19 @@ def _to_residuals(
     holder: Array,
     first: int,
     per_fold: tuple[Array, Array, Array],
-    band: tuple[float, float],
+    scalars: tuple[float, float, float],
     drift: Array,
 ) -> None:
     """Turns a tile of predictors into weighted residuals, and adds to each fold's drift."""
-    (target, weight, base, reach), (layer, fold, factors), (low, high) = per_row, per_fold, band
+    (target, weight, base, reach), (layer, fold, factors) = per_row, per_fold
+    low, high, shape = scalars
     for f in range(values.shape[0]):
         line, holders, own, total = values[f], holder[layer[f], first:], fold[f], 0.0
         on_zero, on_others = factors[f, 0], factors[f, 1]
         for j in range(target.shape[0]):  # apart, so that the processor overlaps more rows
             shared[j] = exponential(line[j])
         for j in range(target.shape[0]):
-            residual, curvature = derivatives(line[j], target[j], shared[j])
+            residual, curvature = derivatives(line[j], target[j], shared[j], shape)
             kept = 1.0 if holders[j] != own else 0.0
             scaled = weight[j] * (on_others if target[j] > 0.0 else on_zero)
             line[j] = kept * scaled * residual

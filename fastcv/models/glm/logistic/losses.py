@@ -25,8 +25,9 @@ class Binary(Scalar):
     kernels: ClassVar = binary
     steepness = 1.0
 
-    @staticmethod
-    def skews(predictors: FloatArray, target: FloatArray, curvatures: FloatArray) -> FloatArray:
+    def skews(
+        self, predictors: FloatArray, target: FloatArray, curvatures: FloatArray
+    ) -> FloatArray:
         return -curvatures * np.tanh(predictors / 2)
 
 

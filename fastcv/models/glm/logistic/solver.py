@@ -7,22 +7,20 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
-from scipy import sparse
 
 from fastcv.arrays import BoolArray, IntArray, indices
 from fastcv.blocks.progress import Progress
-from fastcv.blocks.rows import Rows
 from fastcv.errors import Declined, warn
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.fold_stats.scales import fold_scales
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.glm import mapped, path, wide
 from fastcv.models.glm.base import NoBase
 from fastcv.models.glm.logistic.objectives import objectives
 from fastcv.models.glm.logistic.spec import Logistic
 from fastcv.models.glm.logistic.strategies import strategy_of
 from fastcv.models.glm.path import Objective, Outcome
+from fastcv.models.glm.ways import choose_way
 
 
 def solve(task: Task) -> Iterator[Batch]:
@@ -31,13 +29,10 @@ def solve(task: Task) -> Iterator[Batch]:
     if task.n_classes < 2:
         raise Declined("y has only one class")
     strategy = strategy_of(models[0], task.n_classes)
-    scales, solver = fold_scales(rows, task.scaler, folds), path.solve_path
-    if task.maps:
-        solver = mapped.solve_path
-    elif rows.n_columns > rows.n_rows and scales is not None:
-        solver = wide.solve_path
-    elif rows.n_columns > rows.n_rows:
-        task = _in_row_space(task, models[-1])
+    scales, loosest = fold_scales(rows, task.scaler, folds), models[-1]
+    heaviest = rows.n_rows if loosest.class_weight else 1.0
+    heaviest *= 1.0 if task.weight is None else task.weight.max()
+    task, solver = choose_way(task, scales, loosest.on_intercept, loosest.C * heaviest / task.rtol)
     progress, n_fits = task.progress, len(strategy.codes)
     task = task if n_fits == 1 else replace(task, progress=Progress(0))
     fittable = folds.trains_on_all(task.target, task.n_classes)
@@ -92,17 +87,6 @@ def _joined(task: Task, outcomes: Sequence[Outcome]) -> Outcome:
     logits, status, influence, parts = zip(*outcomes, strict=True)
     coefs = parts[0] and Coefficients.side_by_side(parts, robust_centre(task.rows, task.weight))
     return Outcome(np.column_stack(logits), np.max(status, 0), reduce(np.maximum, influence), coefs)
-
-
-def _in_row_space(task: Task, loosest: Logistic) -> Task:
-    """With one penalty for all columns, one rotation serves every fold."""
-    rows, weight = task.rows, task.weight
-    looseness = np.inf  # for dense data, one exact QR costs nothing to speak of
-    if sparse.issparse(rows.X):
-        heaviest = rows.n_rows if loosest.class_weight else 1.0
-        looseness = loosest.C * heaviest * (1.0 if weight is None else weight.max()) / task.rtol
-    rotated = wide.row_space(wide.centred(rows, weight, loosest.on_intercept), weight, looseness)
-    return replace(task, rows=Rows(rotated, rows.workers))
 
 
 def _merged(task: Task, groups: Sequence[Objective], outcomes: Sequence[Outcome]) -> Outcome:

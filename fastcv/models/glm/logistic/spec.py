@@ -21,7 +21,7 @@ from fastcv.steps.pipelines import Step, flatten
 from fastcv.steps.read import read_stages
 from fastcv.steps.stages import Scaler, Stage
 
-_UNDERSTOOD = {
+UNDERSTOOD = {
     *("C", "alpha", "penalty", "l1_ratio", "fit_intercept", "solver", "tol", "max_iter"),
     *("class_weight", "intercept_scaling"),
     # These don't move the optimum.
@@ -60,15 +60,15 @@ class Logistic(Model):
 
     @classmethod
     def read(cls, estimator: Any) -> Logistic:
-        check_parameters(estimator, _UNDERSTOOD)
+        check_parameters(estimator, UNDERSTOOD)
         check_runs_to_convergence(estimator)
         return cls.of(estimator, penalty_of(estimator))
 
     @classmethod
     def of(cls, estimator: Any, penalty: Penalty) -> Logistic:
         liblinear = estimator.solver == "liblinear"
-        if penalty.has_l1:
-            raise Declined("an L1 or elastic-net penalty has no shared-fold solver; L2 has")
+        if penalty.l1_ratio:
+            raise Declined("an L1 or elastic-net penalty is fast in a bare LogisticRegression")
         if liblinear and math.isinf(penalty.C):
             raise Declined("solver='liblinear' needs a penalty")
         on_intercept = float(penalty.intercept_scaling) ** -2 if liblinear else 0.0
@@ -78,7 +78,7 @@ class Logistic(Model):
     def recipe(cls, stages: Sequence[Stage], last: Step, n_rows: int) -> Recipe | None:
         wrapper = last.estimator
         if kind_of(wrapper) not in _STRATEGIES:
-            return super().recipe(stages, last, n_rows)
+            return None if penalty_of(wrapper).l1_ratio else super().recipe(stages, last, n_rows)
         inner = _steps_inside(last)
         recipe: Any = super().recipe([*stages, *read_stages(inner, n_rows)], inner[-1], n_rows)
         strategy = _STRATEGIES[kind_of(wrapper)]
@@ -97,8 +97,8 @@ class Logistic(Model):
             )
         job.require_room(n_fits)
         n_vectors = job.n_classes - 1 if self.strategy == "softmax" else 1
-        if (size := n_vectors * (min(job.n_columns, job.n_rows) + 1)) > _MOST_COEFFICIENTS:
-            return f"{size:,} coefficients are over the logistic engine's {_MOST_COEFFICIENTS:,}"
+        if reason := too_many_coefficients(job, n_vectors):
+            return reason
         if self.liblinear and n_vectors > 1:
             return "solver='liblinear' takes two classes; use OneVsRestClassifier"
         if self.liblinear and self.intercept and job.scaler and job.scaler.shifts:
@@ -150,6 +150,12 @@ class Logistic(Model):
             raise Declined("code_size leaves no code")
         stream = check_random_state(copy.deepcopy(self.code_seed))
         return np.where(stream.uniform(size=shape) > 0.5, 1.0, -1.0)
+
+
+def too_many_coefficients(job: Job, n_vectors: int) -> str | None:
+    if (size := n_vectors * (min(job.n_columns, job.n_rows) + 1)) > _MOST_COEFFICIENTS:
+        return f"{size:,} coefficients are over the engine's {_MOST_COEFFICIENTS:,}"
+    return None
 
 
 def _steps_inside(step: Step) -> list[Step]:

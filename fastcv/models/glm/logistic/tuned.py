@@ -64,5 +64,6 @@ class TunedLogistic(Model):
         return self.candidates[0].converged()
 
     @property
-    def has_the_usual_score(self) -> bool:
-        return self.search.scoring == "accuracy"
+    def own_score(self) -> None:
+        if self.search.scoring != "accuracy":
+            raise Declined("the model's score method has a metric of its own; name one in scoring")

@@ -11,13 +11,13 @@ def exponential(logit: float) -> float:
 
 
 @subroutine
-def value(logit: float, target: float, tail: float) -> float:
+def value(logit: float, target: float, tail: float, _: float) -> float:
     wrong_side = (1.0 - 2.0 * target) * logit
     return log1p_unit(tail) + (wrong_side if wrong_side > 0.0 else 0.0)
 
 
 @subroutine
-def derivatives(logit: float, target: float, tail: float) -> tuple[float, float]:
+def derivatives(logit: float, target: float, tail: float, _: float) -> tuple[float, float]:
     """σ − y and σ', without cancellation."""
     larger, sign = 1.0 / (1.0 + tail), 1.0 - 2.0 * target
     smaller = tail * larger

@@ -1,0 +1,1 @@
+"""Naive Bayes on counts. docs/naive-bayes.md has the mathematics."""

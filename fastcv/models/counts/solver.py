@@ -1,0 +1,149 @@
+"""A fold's sums by class are those of all rows, less the held-out ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
+from fastcv.errors import BadData, Declined
+from fastcv.models.class_weights import FoldWeights
+from fastcv.models.contract import Batch, Status, Task
+from fastcv.models.counts import kernels
+from fastcv.models.counts.spec import CountingBayes
+from fastcv.models.links import JOINT
+
+# Within this part of a column's largest, a mapped value is zero but for rounding.
+_ZERO = 1e-13
+# Entries in a batch's maps.
+_BATCH_ENTRIES = 2**20
+
+
+def solve(task: Task) -> Iterator[Batch]:
+    """A row's values are the logarithms of its joint likelihood with each class."""
+    folds, tests, maps, weights = task.folds, task.folds.tests, task.maps, FoldWeights(task)
+    if task.n_classes < 2:
+        raise Declined("y has only one class")
+    values = np.full((len(task.models), len(tests.rows), task.n_classes), np.nan)
+    X = None if maps else _counted(task.models[0], task.rows.X)
+    if X is not None and task.models[0].kind != "BernoulliNB" and X.data.min(initial=0) < 0:
+        column = X.indices[X.data.argmin()]
+        raise BadData(
+            f"Negative values in data passed to {task.models[0].kind}, in column {column}"
+        )
+    if X is not None and folds.complementary and tests.single_rows:
+        _leave_one_out(task, X, weights.overall, values)
+
+    def work(batch: IntArray) -> None:
+        fitted = maps and maps.of(batch)
+        for i, (fold, weight) in enumerate(zip(batch, weights.of(batch), strict=True)):
+            own: Any = X
+            if fitted:
+                Z = fitted.rows_of(i, indices(folds.n_rows))
+                own = _counted(
+                    task.models[0],
+                    np.where(np.abs(Z) < _ZERO * np.abs(Z[weight > 0]).max(axis=0), 0, Z),
+                )
+                if (
+                    task.models[0].kind != "BernoulliNB"
+                    and own[folds.train(fold)].data.min(initial=0) < 0
+                ):
+                    raise Declined("the steps give negative values, which the model refuses")
+            counts, totals = _sums(task, own, weight)
+            for c, model in enumerate(task.models):
+                slopes, levels = _linear_form(model, counts, totals)
+                values[c, slice(*tests.starts[fold : fold + 2])] = (
+                    own[tests[fold]] @ slopes + levels
+                )
+
+    left = tests.reduce(np.isnan(values).any(axis=(0, 2)), np.logical_or) & weights.fittable
+    size = min(
+        _BATCH_ENTRIES // max(folds.n_rows, maps.entries if maps else 1), 1 + len(folds) // 8
+    )
+    list(task.rows.workers.map(work, split_evenly(np.flatnonzero(left), size)))
+    status = np.tile(np.where(weights.fittable, Status.SOLVED, Status.RESCUE), (len(values), 1))
+    yield Batch(indices(len(values)), indices(len(folds)), values, JOINT, status)
+
+
+def _counted(model: CountingBayes, X: Any) -> Any:
+    """As a sparse matrix with one entry for each cell."""
+    X = sparse.csr_array(X)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X if model.threshold is None else (model.threshold < X).astype(np.float64)
+
+
+def _sums(task: Task, X: Any, weight: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """(columns, classes) of what the model smooths, and each class's weight."""
+    members = np.eye(task.n_classes)[task.target] * weight[:, None]
+    counts = X.T @ members
+    if task.models[0].kind == "ComplementNB":
+        counts = counts @ (1 - np.eye(task.n_classes))
+    return np.ascontiguousarray(counts), members.sum(axis=0)
+
+
+def _log_priors(model: CountingBayes, totals: FloatArray) -> FloatArray:
+    if model.kind == "ComplementNB":
+        return np.zeros(1)
+    if model.priors is not None:
+        return np.log(model.priors)
+    totals = totals if model.fit_prior else np.ones_like(totals)
+    return np.log(totals / totals.sum(axis=-1, keepdims=True))
+
+
+def _linear_form(
+    model: CountingBayes, counts: FloatArray, totals: FloatArray
+) -> tuple[FloatArray, ...]:
+    """A row's values are x · slopes + levels."""
+    smoothed, priors = counts + model.alpha, _log_priors(model, totals)
+    if model.kind == "BernoulliNB":
+        absent = np.log((totals - counts + model.alpha) / (totals + 2 * model.alpha))
+        return np.log(smoothed / (totals + 2 * model.alpha)) - absent, priors + absent.sum(axis=0)
+    logs = np.log(smoothed / smoothed.sum(axis=0))
+    if model.kind == "ComplementNB":
+        return logs / logs.sum(axis=0) if model.norm else -logs, priors
+    return logs, priors
+
+
+def _leave_one_out(task: Task, X: Any, weight: FloatArray, values: FloatArray) -> None:
+    """Fills in `values`, with NaN where the subtraction cancels or there is no closed form."""
+    rows, y, kind, p = task.folds.tests.rows, task.target, task.models[0].kind, X.shape[1]
+    (counts, totals), own = _sums(task, X, weight), np.eye(task.n_classes)[y[rows]]
+    if kind == "BernoulliNB" and (np.ptp(weight) > 0 or not np.isin(X.data, [0, 1]).all()):
+        return
+    X, w = X if task.folds.is_leave_one_out else X[rows], weight[rows, None]
+    left, lengths = totals - own * w, X @ np.ones((p, 1))
+    listed = X.indptr.astype(np.int64), X.indices.astype(np.int64), X.data, y[rows], weight[rows]
+    exact = not ((X.data % 1).any() or (weight % 1).any()) and counts.sum() < 2.0**53
+
+    def bernoulli(model: CountingBayes) -> FloatArray:
+        """For its own class, a row is missing from the count of each cell that it has or lacks."""
+
+        def joint(gone: float) -> FloatArray:
+            present, absent = (
+                np.log(np.maximum(n - gone, 0) + model.alpha) for n in (counts, totals - counts)
+            )
+            return X @ (present - absent) + absent.sum(axis=0)
+
+        return np.where(own, joint(weight[0]), joint(0.0)) - p * np.log(left + 2 * model.alpha)
+
+    def multinomial(model: CountingBayes) -> FloatArray:
+        logs, complement = np.log(counts + model.alpha), kind == "ComplementNB"
+        sums, changes = kernels.without_each(*listed, counts, logs, model.alpha, complement, exact)
+        whole = counts.sum(axis=0) + p * model.alpha
+        mass = whole - (1 - own if complement else own) * w * lengths
+        mass = np.log(np.where(mass > 1e-3 * whole, mass, np.nan))
+        if model.norm:
+            return (sums - lengths * mass) / (logs.sum(axis=0) + changes - p * mass)
+        return (sums - lengths * mass) * (-1 if complement else 1)
+
+    def work(c: int) -> None:
+        model = task.models[c]
+        found = (bernoulli if kind == "BernoulliNB" else multinomial)(model)
+        values[c] = found + _log_priors(model, np.where(left > 1e-4 * totals, left, np.nan))
+
+    list(task.rows.workers.map(work, range(len(values))))

@@ -1,0 +1,1 @@
+"""Random forests under leave-one-out. docs/forests.md has the argument."""

@@ -1,0 +1,1 @@
+"""Poisson, gamma and Tweedie regression. docs/glm.md has the mathematics."""

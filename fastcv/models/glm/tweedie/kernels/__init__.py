@@ -1,0 +1,1 @@
+"""The losses of a log mean t, as the cascade's passes."""

@@ -1,0 +1,71 @@
+"""Runs the cascade on a log mean. The loss is a mean, so each fold has a strength of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from fastcv.arrays import FloatArray, indices, unit_weights
+from fastcv.errors import BadData, Declined
+from fastcv.fold_stats.scales import fold_scales
+from fastcv.models.contract import Batch, Task
+from fastcv.models.glm.path import Objective
+from fastcv.models.glm.scalar import Scalar
+from fastcv.models.glm.tweedie.kernels import poisson, tweedie
+from fastcv.models.glm.ways import choose_way
+
+_LINK = {"predict": lambda predictors: np.exp(predictors)[:, None]}
+
+
+class Poisson(Scalar):
+    kernels: ClassVar = poisson
+    steepness = 1.0
+
+    def skews(
+        self, predictors: FloatArray, target: FloatArray, curvatures: FloatArray
+    ) -> FloatArray:
+        return curvatures
+
+
+class Tweedie(Scalar):
+    kernels: ClassVar = tweedie
+    steepness = 1.0
+
+    def skews(
+        self, predictors: FloatArray, target: FloatArray, curvatures: FloatArray
+    ) -> FloatArray:
+        rising, falling = (2 - self.shape) * np.exp(predictors), (self.shape - 1) * target
+        share = np.nan_to_num(rising / (rising + falling), nan=1.0)
+        return curvatures * (share - (self.shape - 1))
+
+
+def solve(task: Task) -> Iterator[Batch]:
+    model, folds, y = task.models[0], task.folds, np.ascontiguousarray(task.target[:, 0])
+    if task.target.shape[1] > 1:
+        raise Declined("the model takes one target")
+    if y.min() < 0 or (model.power == 2 and y.min() == 0):
+        need = "positive" if model.power == 2 else "0 or more"
+        raise BadData(
+            f"y is out of the valid range of the loss: it must be {need}, and row {y.argmin()} "
+            f"has {y.min():g}"
+        )
+    weight = unit_weights(len(y)) if task.weight is None else task.weight
+    totals = folds.train_tally(np.zeros(len(y), dtype=np.int64), 1, task.weight)[:, 0]
+    fittable, scales = (
+        folds.trains_on_any(weight * y > 0),
+        fold_scales(task.rows, task.scaler, folds),
+    )
+    totals, on_intercept = (
+        np.where(fittable, totals, weight.sum()),
+        0.0 if model.intercept else None,
+    )
+    loss, y = Poisson if model.power == 1 else Tweedie, np.where(weight > 0, y, 1.0)
+    objective = Objective(loss, y, weight, on_intercept, scales, fittable, shape=model.power)
+    task, solve_path = choose_way(task, scales, on_intercept, np.inf)
+    order = np.argsort([-one.alpha for one in task.models])
+    outcomes = solve_path(task, objective, [task.models[c].alpha * totals for c in order])
+    for candidate, (predictors, status, influence, coefs) in zip(order, outcomes, strict=True):
+        cells = np.array([candidate]), indices(len(folds))
+        yield Batch(*cells, predictors[None], _LINK, status[None], influence, None, coefs)

@@ -1,0 +1,51 @@
+"""L1 logistic regression and the squared hinge, as objectives for `from_rows`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastcv.arrays import FloatArray, indices
+from fastcv.compat.versions import BALANCED_COUNTS_WEIGHTS
+from fastcv.errors import Declined
+from fastcv.models.class_weights import FoldWeights
+from fastcv.models.contract import Batch, Status, Task
+from fastcv.models.lasso import kernels
+from fastcv.models.lasso.from_rows import Objective, from_rows
+from fastcv.models.links import LOGITS, SCORES
+
+
+def solve_logistic(task: Task) -> Iterator[Batch]:
+    values, status = _solve(task, kernels.LOGISTIC, task.models[0].free_intercept)
+    yield Batch(indices(len(values)), indices(len(task.folds)), values[..., 0], LOGITS, status)
+
+
+def solve_hinge(task: Task) -> Iterator[Batch]:
+    values, status = _solve(task, kernels.HINGE, False)
+    yield Batch(indices(len(values)), indices(len(task.folds)), values, SCORES, status)
+
+
+def _solve(task: Task, loss: int, free_intercept: bool) -> tuple[FloatArray, FloatArray]:
+    """(candidates, held-out rows, classes), or one column for two classes, and the status."""
+    if task.n_classes < 2:
+        raise Declined("y has only one class")
+    model, folds, columns = task.models[0], task.folds, []
+    penalties = np.array(
+        [[one.l1_ratio / one.C, (1 - one.l1_ratio) / one.C] for one in task.models]
+    )
+    for k in range(task.n_classes) if task.n_classes > 2 else [1]:
+        # Against the rest, liblinear applies only the class's own weight.
+        weighed = k if task.n_classes > 2 else None
+        weights = FoldWeights(task, model.class_weight, BALANCED_COUNTS_WEIGHTS, weighed)
+        target, values = (
+            np.where(task.target == k, 1.0, -1.0),
+            np.empty((len(penalties), len(folds.tests.rows))),
+        )
+        objective = Objective(
+            loss, target, weights, penalties, model.height, free_intercept, task.rtol
+        )
+        values[:] = np.nan
+        from_rows(task, objective, indices(len(folds)), values)
+        columns.append(values)
+    return np.stack(columns, axis=2), np.full((len(penalties), len(folds)), Status.SOLVED)

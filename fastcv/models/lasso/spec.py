@@ -1,0 +1,117 @@
+"""Reads `Lasso`, `ElasticNet`, and `LogisticRegression` with an L1 or elastic-net penalty."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastcv.compat.logistic import penalty_of
+from fastcv.errors import Declined
+from fastcv.models.contract import Batch, Task
+from fastcv.models.family import Feature, Job, Model, Recipe
+from fastcv.models.glm.logistic.spec import UNDERSTOOD
+from fastcv.steps.parameters import check_parameters, check_runs_to_convergence
+from fastcv.steps.pipelines import Step
+from fastcv.steps.stages import Stage
+
+OF_THE_SOLVER = {"tol", "max_iter", "precompute", "copy_X", "random_state", "selection"}
+"""Parameters that don't move the optimum."""
+_FEATURES = Feature.WEIGHTS, Feature.MAPS, Feature.SPARSE_CODES
+
+
+@dataclass(frozen=True)
+class ElasticNet(Model):
+    """Minimises the mean of ½ residual² + alpha (l1_ratio |coef|₁ + ½ (1 − l1_ratio) |coef|²)."""
+
+    engine, title = "lasso", "lasso"
+    kinds = ("sklearn.Lasso", "sklearn.ElasticNet")
+    path = ("alpha", "l1_ratio")
+
+    alpha: float = 1.0
+    l1_ratio: float = 1.0
+    intercept: bool = True
+
+    @classmethod
+    def read(cls, estimator: Any) -> ElasticNet:
+        check_parameters(
+            estimator, {"alpha", "l1_ratio", "fit_intercept", "warm_start", *OF_THE_SOLVER}
+        )
+        check_runs_to_convergence(estimator)
+        if estimator.alpha == 0 or np.ndim(estimator.precompute):
+            raise Declined("the lasso engine needs an alpha above 0, and no Gram matrix of yours")
+        return cls(float(estimator.alpha), float(estimator.l1_ratio), estimator.fit_intercept)
+
+    def obstacle(self, job: Job) -> Feature | str | None:
+        return job.beyond(*_FEATURES)
+
+    def solve(self, task: Task) -> Iterator[Batch]:
+        from fastcv.models.lasso.solver import solve
+
+        return solve(task)
+
+    def converged(self) -> Mapping[str, Any]:
+        return {"tol": 1e-13, "max_iter": 1_000_000}
+
+    @property
+    def penalties(self) -> tuple[float, float]:
+        return self.alpha * self.l1_ratio, self.alpha * (1 - self.l1_ratio)
+
+    @property
+    def penalised(self) -> bool:
+        return self.alpha > 0
+
+    @property
+    def flattens_one_target(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class SparseLogistic(Model):
+    """Minimises Σ weight · loss + (l1_ratio |coef|₁ + ½ (1 − l1_ratio) |coef|²) / C."""
+
+    engine, title = "logistic_l1", "L1 logistic regression"
+    kinds = ("sklearn.LogisticRegression",)
+    path = ("C", "alpha")
+
+    C: float = 1.0
+    l1_ratio: float = 1.0
+    height: float = 1.0
+    """Of the column that stands for the intercept, or 0 if there is none."""
+    free_intercept: bool = True
+    class_weight: Any = None
+
+    @classmethod
+    def recipe(cls, stages: Sequence[Stage], last: Step, n_rows: int) -> Recipe | None:
+        return super().recipe(stages, last, n_rows) if penalty_of(last.estimator).l1_ratio else None
+
+    @classmethod
+    def read(cls, estimator: Any) -> SparseLogistic:
+        check_parameters(estimator, UNDERSTOOD)
+        check_runs_to_convergence(estimator)
+        penalty, liblinear = penalty_of(estimator), estimator.solver == "liblinear"
+        takes = estimator.solver in ("saga", "auto", "newton-cd", "newton-cd-gram")
+        if not (takes or (liblinear and penalty.l1_ratio == 1)) or np.isinf(penalty.C):
+            raise Declined(f"solver={estimator.solver!r} does not take this penalty")
+        height = estimator.fit_intercept * (float(penalty.intercept_scaling) if liblinear else 1.0)
+        free = estimator.fit_intercept and not liblinear
+        return cls(penalty.C, penalty.l1_ratio, height, free, estimator.class_weight)
+
+    def obstacle(self, job: Job) -> Feature | str | None:
+        if job.n_classes > 2:
+            return "an L1 penalty is fast for two classes, and an L2 penalty for any number"
+        return job.beyond(*_FEATURES)
+
+    def solve(self, task: Task) -> Iterator[Batch]:
+        from fastcv.models.lasso.classifiers import solve_logistic
+
+        return solve_logistic(task)
+
+    def converged(self) -> Mapping[str, Any]:
+        return {"tol": 1e-13, "max_iter": 100_000 if self.free_intercept else 2000}
+
+    @property
+    def penalised(self) -> bool:
+        return True

@@ -1,0 +1,1 @@
+"""Support-vector machines. docs/svm.md has the mathematics."""

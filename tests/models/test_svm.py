@@ -1,0 +1,149 @@
+"""Support-vector machines against naive refits."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import model_selection as ms
+from sklearn.decomposition import PCA
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC, SVR, LinearSVC
+
+import fastcv
+from fastcv.models.svm import duals, solver
+from tests import naive
+from tests.cases import FOLDS, LABELS, LINE, TABLE, check_engine, check_path, scaled
+
+X, NUMBERS, TWO = (part[:48] for part in TABLE)
+THREE, WEIGHT = np.digitize(NUMBERS, [-1, 1]), np.arange(48) % 4 * 0.7
+check = partial(check_engine, "svm", rtol=1e-4)
+
+
+@pytest.mark.parametrize("folds", FOLDS)
+@pytest.mark.parametrize("y", [TWO, THREE, NUMBERS], ids=["two", "three", "numbers"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"gamma": 0.3, "C": 10}, {"kernel": "linear"}, {"kernel": "poly", "coef0": 1}],
+    ids=str,
+)
+def test_every_kernel(options, y, folds):
+    check((SVR if y is NUMBERS else SVC)(**options), X, y, folds)
+
+
+@pytest.mark.parametrize("folds", ["loo", "k-fold"])
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (scaled(SVC(class_weight="balanced")), THREE),
+        (SVC(gamma="auto", class_weight={1: 3}, decision_function_shape="ovo"), THREE),
+        (make_pipeline(PCA(2), SVC(kernel="linear")), TWO),
+        (scaled(SVR(epsilon=0)), NUMBERS),
+    ],
+)
+def test_steps_and_weights(model, y, folds):
+    check(model, X, y, folds, WEIGHT)
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [(SVC(), 0.018184), (SVC(gamma=0.5, class_weight="balanced"), -0.771046)],
+)
+def test_gamma_and_balance_are_the_folds_own(model, expected):
+    assert check(model, LINE, LABELS)[0] == pytest.approx(expected, abs=1e-5)
+
+
+def test_with_no_free_support_vector_the_intercept_is_the_middle_of_its_range():
+    everything = [(np.arange(6), np.arange(6))]
+    result = fastcv.evaluate(SVC(kernel="linear", C=0.01), LINE, LABELS, cv=everything)
+    assert (result.engine, result.n_rescued) == ("svm", 0)
+    assert result._details.held.responses["decision_function"][0] == pytest.approx(-0.175)
+
+
+@given(st.integers(0, 999), st.sampled_from([0.01, 1, 30]), st.sampled_from(["linear", "rbf"]))
+def test_repeated_rows_on_a_grid(seed, C, kernel):
+    stream = np.random.default_rng(seed)
+    X, y = stream.integers(4, size=(24, 2)).astype(float), stream.permutation(24) % 2
+    check(SVC(kernel=kernel, C=C, gamma=0.5), X, y)
+
+
+@pytest.mark.parametrize("break_ties", [False, True])
+def test_votes_are_libsvms(break_ties):
+    stream, model = np.random.default_rng(0), SVC(kernel="linear", break_ties=break_ties)
+    X, y = stream.normal(size=(60, 5)), np.arange(60) % 5
+    ours = fastcv.evaluate(model, X, y, cv="loo", engine="fast").predictions["prediction"]
+    theirs = naive.responses(naive.converged(model), X, y, ms.LeaveOneOut().split(X))
+    np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("y", [THREE, NUMBERS], ids=["three", "numbers"])
+def test_a_working_set_grows_to_the_support(y, monkeypatch):
+    monkeypatch.setattr(duals, "_FIRST_ROWS", 5)
+    monkeypatch.setattr(solver, "_SHARED_ROWS", 0)
+    check((SVR if y is NUMBERS else SVC)(gamma=0.1, C=5), X, y, "k-fold")
+
+
+def test_a_kernel_that_wont_fit_is_refitted(monkeypatch):
+    monkeypatch.setattr(duals, "has_room", lambda *_: False)
+    assert "won't fit in memory" in fastcv.evaluate(SVC(), X, TWO, cv=3).reason
+
+
+def test_a_precomputed_kernel():
+    model, K = SVC(kernel="precomputed"), rbf_kernel(X, gamma=0.3)
+    check(model, K, THREE, oracle=(SVC(gamma=0.3), X))
+    assert "not positive" in fastcv.evaluate(model, K - 0.9 * np.eye(48), TWO, cv=3).reason
+    with pytest.raises(ValueError, match="square"):
+        fastcv.evaluate(model, K[:, :40], TWO, cv=3)
+
+
+@pytest.mark.parametrize("model", [SVC(gamma=0.3), SVC(), LinearSVC()], ids=str)
+def test_a_path_of_c(model):
+    engine = "svm" if isinstance(model, SVC) else "linear_svm"
+    check_path(engine, model, {"C": [3, 0.1, 1]}, X, TWO, "roc_auc")
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_only_probabilities_are_refitted():
+    model = SVC(probability=True, random_state=0)
+    for scoring, engine in (("accuracy", "svm"), ("roc_auc", "svm"), ("neg_log_loss", "refit")):
+        search = fastcv.GridSearchCV(model, {"C": [1]}, scoring=scoring, refit=False)
+        assert search.fit(X, TWO).engine_ == engine
+
+
+@pytest.mark.filterwarnings("ignore:Solver terminated early")
+@pytest.mark.parametrize("y", [TWO, THREE], ids=["two", "three"])
+def test_permutations_share_the_kernel(y, solves):
+    options = {"cv": ms.KFold(4), "n_permutations": 6}
+    ours = fastcv.permutation_test_score(SVC(kernel="linear"), X, y, **options)
+    theirs = ms.permutation_test_score(naive.converged(SVC(kernel="linear")), X, y, **options)
+    np.testing.assert_allclose(ours[1], theirs[1])
+    assert len(solves) == 2
+
+
+@pytest.mark.parametrize("folds", FOLDS)
+@pytest.mark.parametrize("y", [TWO, THREE], ids=["two", "three"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        LinearSVC(dual=True),
+        scaled(LinearSVC(class_weight="balanced", intercept_scaling=3)),
+        LinearSVC(fit_intercept=False, class_weight={1: 2}),
+        LinearSVC(penalty="l1", C=0.3),
+    ],
+)
+def test_the_squared_hinge(model, y, folds):
+    check_engine("linear_svm", model, X, y, folds, WEIGHT + 0.5)
+
+
+def test_the_squared_hinge_on_more_columns_than_rows():
+    wide = np.random.default_rng(0).normal(size=(20, 50))
+    for model in (LinearSVC(), scaled(LinearSVC())):
+        check_engine("linear_svm", model, wide, TWO[:20])
+
+
+@pytest.mark.parametrize(("height", "expected"), [(1, -0.616822), (100, -0.942807)])
+def test_the_squared_hinge_penalises_its_intercept(height, expected):
+    values = check_engine("linear_svm", LinearSVC(intercept_scaling=height), LINE, LABELS)
+    assert values[0] == pytest.approx(expected, abs=1e-6)
