@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from joblib import cpu_count
+from sklearn import model_selection as ms
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 from threadpoolctl import threadpool_limits
@@ -13,6 +14,8 @@ import fastcv
 
 # A peer's loop that would take longer than this is estimated from a sample of its folds.
 LOOP_SECONDS = 8
+LOO = ms.LeaveOneOut()
+REPEATED = ms.RepeatedStratifiedKFold(n_splits=10, n_repeats=10, random_state=0)
 
 
 @dataclass(frozen=True)
@@ -78,11 +81,39 @@ def loop(model, X, y, cv, groups=None, scoring=None):
     return Peer("`cross_val_score`", min(seconds, fit * n_folds / cpu_count()), estimated=True)
 
 
-def verified_gap(model, X, y, count, most_rescued=0.0, **options):
+def verified_gap(model, X, y, count, most_rescued=0.0, tolerance=1e-6, **options):
     """The largest gap to converged refits, on the most influential folds and some at random."""
     result = fastcv.evaluate(model, X, y, verify=count, engine="fast", n_jobs=-1, **options)
     n_folds = len(next(iter(result.fold_scores.values())))
     assert result.n_verified == min(count, n_folds)
     assert result.n_rescued <= most_rescued * n_folds
-    assert result.verify_gap <= 1e-6
+    assert result.verify_gap <= tolerance
     return result.verify_gap
+
+
+def against(race, work, model, X, y, cv=LOO, peer=None, scoring=None, tolerance=1e-6):
+    """Races `cross_val_score`, by default against scikit-learn's."""
+    race(
+        work,
+        lambda: fastcv.cross_val_score(model, X, y, cv=cv, scoring=scoring),
+        peer or (lambda: loop(model, X, y, cv, scoring=scoring)),
+        lambda _: verified_gap(model, X, y, 6, 0.03, tolerance, cv=cv),
+    )
+
+
+def against_permutations(race, work, model, X, y, count):
+    """Under leave-one-out. The peer's time is estimated from 20 permutations."""
+
+    def run(package, count, **options):
+        return package.permutation_test_score(model, X, y, cv=LOO, n_permutations=count, **options)
+
+    def peer():
+        seconds = over_jobs(lambda n_jobs: run(ms, 20, n_jobs=n_jobs), 1)
+        return Peer("`permutation_test_score`", seconds * (count + 1) / 22, estimated=True)
+
+    race(
+        work,
+        lambda: run(fastcv, count),
+        peer,
+        lambda ours: np.abs(ours[1][:6] - run(ms, 6)[1]).max(),
+    )

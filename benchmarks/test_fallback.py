@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import LeaveOneOut, StratifiedKFold, cross_val_score
-from sklearn.svm import SVC
+from sklearn.svm import NuSVC
 
 import fastcv
 from benchmarks import peers
 
 CASES = {
-    "SVC, LOO, iris": (SVC(), "iris", LeaveOneOut()),
-    "SVC, 10-fold, wdbc": (SVC(), "wdbc", StratifiedKFold(10)),
+    "`NuSVC`, LOO, iris": (NuSVC(), "iris", LeaveOneOut()),
+    "`NuSVC`, 10-fold, wdbc": (NuSVC(), "wdbc", StratifiedKFold(10)),
     "Random forest of 30, 10-fold, wdbc": (
         RandomForestClassifier(30, random_state=0),
         "wdbc",

@@ -25,9 +25,8 @@ from sklearn.preprocessing import OneHotEncoder, RobustScaler, StandardScaler
 
 import fastcv
 from benchmarks import datasets, peers
+from benchmarks.peers import LOO, REPEATED, against
 
-LOO = ms.LeaveOneOut()
-REPEATED = ms.RepeatedStratifiedKFold(n_splits=10, n_repeats=10, random_state=0)
 FRONTS = {
     "mean": [SimpleImputer(), StandardScaler()],
     "median, `RobustScaler`": [SimpleImputer(strategy="median"), RobustScaler()],
@@ -61,15 +60,6 @@ def generated(n_rows):
     for name in ("x18", "x19"):
         frame[name] = pd.qcut(frame[name], [0, 0.2, 0.5, 1], list("abc")).astype(object)
     return frame, y
-
-
-def against(race, work, model, X, y, cv=LOO, peer=None, scoring=None):
-    race(
-        work,
-        lambda: fastcv.cross_val_score(model, X, y, cv=cv, scoring=scoring),
-        peer or (lambda: peers.loop(model, X, y, cv, scoring=scoring)),
-        lambda _: peers.verified_gap(model, X, y, 6, cv=cv, most_rescued=0.03),
-    )
 
 
 def test_adult(race, data_folder):
@@ -151,17 +141,8 @@ def test_permutations_of_a_selection(race, load):
     X, y = load("colon")
     model = make_pipeline(StandardScaler(), SelectKBest(k=50), LogisticRegression())
 
-    def run(package, count, **options):
-        return package.permutation_test_score(model, X, y, cv=LOO, n_permutations=count, **options)
-
-    def peer():
-        seconds = peers.over_jobs(lambda n_jobs: run(ms, 20, n_jobs=n_jobs), 1)
-        return peers.Peer("`permutation_test_score`", seconds * 201 / 22, estimated=True)
-
     work = "200 permutations of scaler + `SelectKBest(k=50)` + logistic, LOO, colon"
-    race(
-        work, lambda: run(fastcv, 200), peer, lambda ours: np.abs(ours[1][:6] - run(ms, 6)[1]).max()
-    )
+    peers.against_permutations(race, work, model, X, y, 200)
 
 
 def texts():

@@ -37,7 +37,7 @@ def converged(model):
     """A copy of the model whose solvers run to the optimum."""
     model = clone(model)
     for part in (model, *model.get_params().values()):
-        if isinstance(part, LogisticRegression) and has_l1(part):
+        if type(part) is LogisticRegression and has_l1(part):
             part.set_params(tol=1e-13, max_iter=2000 if part.solver == "liblinear" else 100_000)
         elif isinstance(part, LogisticRegression | LogisticRegressionCV):
             # liblinear has an objective of its own.
@@ -48,7 +48,9 @@ def converged(model):
         elif isinstance(part, ElasticNet | LassoCV | ElasticNetCV):
             part.set_params(tol=1e-13, max_iter=1_000_000)
         elif isinstance(part, LinearSVC):
-            part.set_params(dual=False, tol=1e-13, max_iter=100_000)
+            part.set_params(
+                dual=False, tol=1e-9 if part.penalty == "l1" else 1e-13, max_iter=100_000
+            )
         elif isinstance(part, PoissonRegressor | GammaRegressor | TweedieRegressor):
             part.set_params(solver="newton-cholesky", tol=1e-12, max_iter=1000)
         elif isinstance(part, PLSRegression) or type(part).__name__ == "PLSClassifier":

@@ -94,7 +94,7 @@ def test_the_thread_count_respects_affinity_and_joblibs_limit(monkeypatch):
 def test_an_interrupt_inside_a_kernel_stays_a_keyboard_interrupt():
     n = 100_000
     rows, ones, whitener = np.zeros((n, 40)), np.ones(n), np.eye(40)
-    arguments = rows, ones, ones, rows[0], rows[0], whitener
+    arguments = rows, ones, ones, rows[0], rows[0], whitener, 0.0
     binary.row_terms(*arguments)
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -38,7 +38,7 @@ class PLSClassifier(ClassifierMixin, BaseEstimator):
     >>> from sklearn.datasets import load_wine
     >>> result = fastcv.evaluate(fastcv.PLSClassifier(), *load_wine(return_X_y=True), cv="loo")
     >>> result.engine, int(result.fold_scores["accuracy"].sum())
-    ('pls', 170)
+    ('pls', 174)
     """
 
     def __init__(

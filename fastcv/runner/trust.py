@@ -12,6 +12,7 @@ import sklearn
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
+from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from fastcv.errors import Declined
@@ -67,6 +68,9 @@ def _agrees(steps: list[Any]) -> bool | None:
         X[:] = X > 1
     elif effect_of(steps[0]) == "imputer":
         X[::5, 1] = np.nan
+    tags = get_tags(steps[-1])
+    X = np.abs(X) if tags.input_tags.positive_only else X
+    y = np.exp(y / 4) if tags.target_tags.positive_only else y
     targets = [np.digitize(y, cuts) for cuts in ([1.5], [0, 2])] if is_classifier(model) else [y]
     weight = {weight_parameter(model): stream.uniform(0.5, 2, len(X))}
     weights = [{}, weight] if has_fit_parameter(steps[-1], "sample_weight") else [{}]
@@ -86,4 +90,5 @@ def _trial(model: Any, X: Any, y: Any, params: dict[str, Any]) -> bool | None:
         theirs = collect(Plan(replace(request, estimator=oracle), plan.needs))
     except Exception:  # these options may not suit the trial, and the defaults come next
         return None
-    return all(np.allclose(ours.responses[m], theirs.responses[m], _GAP, _GAP) for m in methods)
+    gap = max(_GAP, plan.recipe_of(0).models[0].tolerance)
+    return all(np.allclose(ours.responses[m], theirs.responses[m], gap, gap) for m in methods)

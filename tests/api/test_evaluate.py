@@ -90,4 +90,4 @@ def test_bad_input_names_its_cause(change, cause):
 
 def test_iris_holdout_matches_the_scikit_learn_guide():
     result = evaluate(SVC(kernel="linear", C=1), *load_iris(return_X_y=True), cv="holdout:0.4")
-    assert (result.engine, round(result.fold_scores["accuracy"][0], 4)) == ("refit", 0.9667)
+    assert (result.engine, round(result.fold_scores["accuracy"][0], 4)) == ("svm", 0.9667)

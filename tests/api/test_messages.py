@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
-from sklearn.svm import SVC
+from sklearn.svm import NuSVC
 
 import fastcv
 
@@ -24,7 +24,7 @@ def test_a_mistake_is_named_in_the_callers_terms(options, message):
 
 def test_verify_says_when_it_has_nothing_to_check():
     with pytest.warns(UserWarning, match="nothing to check"):
-        assert fastcv.evaluate(SVC(), X, y, cv=3, verify=2).n_verified == 0
+        assert fastcv.evaluate(NuSVC(), X, y, cv=3, verify=2).n_verified == 0
 
 
 def test_a_scorer_shows_a_mean_under_loo_only_if_it_is_a_mean_over_rows():

@@ -66,10 +66,10 @@ def test_signatures_are_scikit_learns(name):
         (Ridge(), {"alpha": ALPHAS}, {"scoring": ["r2", MSE, "explained_variance"], "refit": MSE}),
         (Ridge(), {"alpha": ALPHAS}, {"scoring": lambda m, X, y: -np.abs(m.coef_).sum()}),
         (Ridge(), {"alpha": ALPHAS}, {"refit": False, "cv": ms.TimeSeriesSplit(3)}),
-        (Lasso(max_iter=100_000), {"alpha": ALPHAS}, {"n_jobs": 2}),
+        (Lasso(max_iter=100_000, positive=True), {"alpha": ALPHAS}, {"n_jobs": 2}),
         (
             Pipeline([("m", Ridge())]),
-            {"m": [Ridge(), Lasso(max_iter=100_000)], "m__alpha": ALPHAS},
+            {"m": [Ridge(), Lasso(max_iter=100_000, positive=True)], "m__alpha": ALPHAS},
             {},
         ),
         (
@@ -201,7 +201,7 @@ def test_a_step_that_is_falsely_called_rowwise_is_refitted():
 
 
 @pytest.mark.parametrize(
-    ("model", "engine"), [(Ridge(), "ridge"), (Lasso(max_iter=100_000), "refit")]
+    ("model", "engine"), [(Ridge(), "ridge"), (Lasso(max_iter=100_000, positive=True), "refit")]
 )
 def test_a_randomized_search_equals_scikit_learns_and_names_its_engine(model, engine):
     given = model, {"alpha": loguniform(0.01, 1), "fit_intercept": [True, False]}

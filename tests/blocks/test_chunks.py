@@ -15,7 +15,7 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, PolynomialFeatures
-from sklearn.svm import SVC
+from sklearn.svm import NuSVC
 
 import fastcv
 from fastcv.blocks import chunks
@@ -157,9 +157,9 @@ def test_refits_spread_over_the_cluster(client):
         return os.getpid()
 
     with parallel_config(backend="dask"):
-        ours = fastcv.cross_validate(SVC(), X, y, cv=12, scoring={"a": "accuracy", "in": process})
-        result = fastcv.evaluate(SVC(), X, y, cv=ms.StratifiedKFold(12))
-    expected = ms.cross_val_score(SVC(), X, y, cv=12)
+        ours = fastcv.cross_validate(NuSVC(), X, y, cv=12, scoring={"a": "accuracy", "in": process})
+        result = fastcv.evaluate(NuSVC(), X, y, cv=ms.StratifiedKFold(12))
+    expected = ms.cross_val_score(NuSVC(), X, y, cv=12)
     assert np.array_equal(ours["test_a"], expected)
     assert np.array_equal(result.fold_scores["accuracy"], expected)
     assert set(ours["test_in"]) == set(client.run(os.getpid).values())
@@ -168,7 +168,7 @@ def test_refits_spread_over_the_cluster(client):
 LEVERED = da.from_array(np.c_[X, np.arange(90) == 0], (30, 5))
 SEARCH = fastcv.GridSearchCV(Ridge(), {"alpha": [1, 2]})
 REFUSED = {
-    "no fast engine handles SVC": lambda: fastcv.cross_val_score(SVC(), CHUNKED, y),
+    "no fast engine handles NuSVC": lambda: fastcv.cross_val_score(NuSVC(), CHUNKED, y),
     "only ridge, least": lambda: fastcv.evaluate(PLSRegression(), CHUNKED, y),
     "two classes, not 3": lambda: fastcv.evaluate(LogisticRegression(), CHUNKED, np.arange(90) % 3),
     "but one scaler": lambda: fastcv.evaluate(

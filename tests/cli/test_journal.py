@@ -2,19 +2,19 @@ import re
 from pathlib import Path
 
 import pytest
-from sklearn.svm import SVC
+from sklearn.svm import NuSVC
 
 from fastcv.cli import files
 from fastcv.cli.journal import FileJournal
 from fastcv.cli.main import main
 
-LINE = "run iris.data --cv 6 --model svc --json"
+LINE = "run iris.data --cv 6 --model sklearn.svm.NuSVC --jobs 1 --json"
 
 
 @pytest.fixture
 def fits(monkeypatch):
     """The number of fits that may still run before an interrupt."""
-    left, fit = [10**6], SVC.fit
+    left, fit = [10**6], NuSVC.fit
 
     def counted(*args):
         if left[0] == 0:
@@ -22,12 +22,12 @@ def fits(monkeypatch):
         left[0] -= 1
         return fit(*args)
 
-    monkeypatch.setattr(SVC, "fit", counted)
+    monkeypatch.setattr(NuSVC, "fit", counted)
     monkeypatch.setattr(files, "find_spec", lambda _: None)
     return left
 
 
-@pytest.mark.parametrize(("more", "before", "after"), [("", 4, 2), ("--grid C=1,9", 45, 26)])
+@pytest.mark.parametrize(("more", "before", "after"), [("", 4, 2), ("--grid nu=0.3,0.5", 45, 26)])
 def test_a_killed_run_goes_on_from_its_finished_folds(cli, fits, more, before, after):
     line = f"{LINE} {more}"
     expected = cli(line)["results"][0]

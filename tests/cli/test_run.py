@@ -271,5 +271,5 @@ def test_neighbours_behind_the_scaler_are_fast(cli):
     ],
 )
 def test_each_short_name_has_its_engine(cli, name, engine):
-    data = "diabetes.csv" if engine in ("lasso", "glm") else "sites.tsv --drop 1,2,3"
+    data = "diabetes.csv" if engine in ("lasso", "glm") else "sites.tsv --ignore 1-3"
     assert cli(f"run {data} --model {name} --cv 3 --json")["results"][0]["engine"] == engine

@@ -23,6 +23,7 @@ def data(n_rows, n_classes=0, seed=0):
 @given(seed=st.integers(0, 99))
 def test_sums_by_block_equal_scoring_each_resample(n_classes, seed):
     names = [name for name, metric in METRICS.items() if metric.suits(n_classes)]
+    names = [name for name in names if "deviance" not in name]  # they need one positive target
     model, (X, y) = GaussianNB() if n_classes else Ridge(), data(60, n_classes, seed)
     result = fastcv.evaluate(model, X.round(), y, cv="2x3", scoring=names)
     repeats, groups = result._details.repeats(), np.arange(60) // (1 + seed % 4)

@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.svm import SVC
+from sklearn.svm import NuSVC
 
 import fastcv
 from fastcv.runner import nested
@@ -39,7 +39,7 @@ LOO = {"cv": ms.LeaveOneOut(), "scoring": "neg_mean_squared_error"}
         (scaled(LogisticRegression()), PENALTIES, {"cv": 3, "scoring": "neg_log_loss"}, "logistic"),
         (Ridge(), {"alpha": [1, 30, 1000], "fit_intercept": [True, False]}, LOO, "ridge"),
         (Ridge(), {"alpha": [1, 30, 1000]}, {"refit": fastcv.one_standard_error}, "ridge"),
-        (SVC(), {"C": [0.1, 10]}, {"scoring": ["accuracy", "f1"], "refit": "f1"}, "refit"),
+        (NuSVC(), {"nu": [0.3, 0.6]}, {"scoring": ["accuracy", "f1"], "refit": "f1"}, "refit"),
     ],
 )
 def test_each_outer_fold_chooses_and_predicts_as_a_refitted_search(
@@ -93,12 +93,12 @@ def test_each_outer_fold_starts_from_the_inner_splitters_own_random_state():
 def test_many_inner_searches_that_refit_warn_as_one_long_job(monkeypatch):
     monkeypatch.setattr(nested, "warn_if_slow", lambda *args: said.append(args[2]))
     said = []
-    fastcv.evaluate(ms.GridSearchCV(SVC(), {"C": [1, 2]}), X, LABELS, cv=3)
-    assert said == ["no fast engine handles SVC"]
+    fastcv.evaluate(ms.GridSearchCV(NuSVC(), {"nu": [0.3, 0.6]}), X, LABELS, cv=3)
+    assert said == ["no fast engine handles NuSVC"]
 
 
 @pytest.mark.parametrize("search", [ms.GridSearchCV, partial(ms.RandomizedSearchCV, n_iter=1)])
-@pytest.mark.parametrize(("winner", "scoring"), [(SVC(), "accuracy"), (GaussianNB(), "roc_auc")])
+@pytest.mark.parametrize(("winner", "scoring"), [(NuSVC(), "accuracy"), (GaussianNB(), "roc_auc")])
 def test_a_winner_may_lack_a_method_that_the_searched_model_has(search, winner, scoring):
     model = search(scaled(LogisticRegression()), {"logisticregression": [winner]})
     result = fastcv.evaluate(model, X, LABELS, cv=OUTER, scoring=scoring)

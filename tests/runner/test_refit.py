@@ -6,11 +6,10 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import KFold
-from sklearn.svm import SVC
+from sklearn.svm import NuSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from fastcv import NoFastPathError, SlowPathWarning, cross_val_predict, cross_val_score, evaluate
-from fastcv.compat.versions import sklearn_is_at_least
 from fastcv.models import links
 from fastcv.runner import jobs
 from tests import naive
@@ -18,9 +17,6 @@ from tests.cases import scaled, two_classes
 
 X, y = two_classes()
 SPLITS = list(KFold(3).split(X))
-
-
-L1 = {"l1_ratio": 1} if sklearn_is_at_least(1, 8) else {"penalty": "l1"}
 
 
 class Subclass(LogisticRegression):
@@ -32,10 +28,9 @@ class Subclass(LogisticRegression):
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (scaled(SVC()), "SVC"),
+        (scaled(NuSVC()), "NuSVC"),
         (DecisionTreeClassifier(random_state=0), "DecisionTreeClassifier"),
-        (RandomForestClassifier(3, random_state=0), "RandomForestClassifier"),
-        (LogisticRegression(**L1, solver="saga", random_state=0), "L1"),
+        (RandomForestClassifier(3, random_state=0), "forest"),
         (LogisticRegression(max_iter=2), "max_iter"),
         (LogisticRegression(tol=0.1), "tol"),
         (Subclass(), "Subclass"),
@@ -61,16 +56,16 @@ def test_refit_engine_keeps_the_default_solver():
 
 def test_parallel_refits_keep_their_order():
     with parallel_config("threading"):
-        ours = cross_val_predict(SVC(), X, y, cv="loo", n_jobs=2, method="decision_function")
+        ours = cross_val_predict(NuSVC(), X, y, cv="loo", n_jobs=2, method="decision_function")
     splits = naive.leave_out(range(60), 60)
-    assert_array_equal(ours, naive.responses(SVC(), X, y, splits, "decision_function"))
+    assert_array_equal(ours, naive.responses(NuSVC(), X, y, splits, "decision_function"))
 
 
 @pytest.mark.parametrize("function", [evaluate, cross_val_score, cross_val_predict])
 def test_long_run_warns_once_with_the_reason(monkeypatch, function):
     monkeypatch.setattr(jobs, "_timed", lambda work, fits: (60.0, [work(*fits)]))
-    with pytest.warns(SlowPathWarning, match=r"2\.0 minutes.*SVC") as caught:
-        function(SVC(), X, y, cv=3)
+    with pytest.warns(SlowPathWarning, match=r"2\.0 minutes.*NuSVC") as caught:
+        function(NuSVC(), X, y, cv=3)
     assert len(caught) == 1
 
 

@@ -14,7 +14,7 @@ from sklearn.metrics import get_scorer
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
-from sklearn.svm import SVC
+from sklearn.svm import NuSVC
 
 import fastcv
 from tests import naive
@@ -39,7 +39,7 @@ def split_scores(module, model, grid, X, y, **options):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-@pytest.mark.parametrize(("model", "refits"), [(LR, False), (LR, True), (SVC(), False)])
+@pytest.mark.parametrize(("model", "refits"), [(LR, False), (LR, True), (NuSVC(), False)])
 def test_metrics_with_other_positive_classes_do_not_share_a_response(model, refits, order):
     scoring = ["roc_auc", "average_precision"][::order]
     ours = fastcv.cross_validate(model, X, y + 1, cv=3, scoring=scoring, return_estimator=refits)
@@ -50,9 +50,9 @@ def test_metrics_with_other_positive_classes_do_not_share_a_response(model, refi
 
 
 def test_a_refit_responds_once_for_several_metrics(monkeypatch):
-    calls, predict = [], SVC.predict
-    monkeypatch.setattr(SVC, "predict", lambda *args: calls.append(1) or predict(*args))
-    fastcv.cross_validate(SVC(), X, y, cv=3, scoring=["accuracy", "f1", "recall"])
+    calls, predict = [], NuSVC.predict
+    monkeypatch.setattr(NuSVC, "predict", lambda *args: calls.append(1) or predict(*args))
+    fastcv.cross_validate(NuSVC(), X, y, cv=3, scoring=["accuracy", "f1", "recall"])
     assert len(calls) == 3
 
 
@@ -172,7 +172,7 @@ def test_verbose_names_each_fold_and_its_parameters(model, capsys):
 def test_one_of_several_metrics_that_the_model_cannot_give_is_an_error():
     for module in (fastcv, ms):
         with pytest.raises(AttributeError, match="none of the following attributes: predict_proba"):
-            module.cross_validate(SVC(), X, y, scoring=["accuracy", "neg_log_loss"])
+            module.cross_validate(NuSVC(), X, y, scoring=["accuracy", "neg_log_loss"])
 
 
 @ignores_failures
@@ -198,7 +198,7 @@ def test_a_pipelines_own_score_fails_where_scikit_learns_does_with_no_weights_gi
 
 
 def test_a_search_gives_each_distinct_reason():
-    grid = {"m": [LR, SVC(), SVC(C=2), DummyClassifier()]}
+    grid = {"m": [LR, NuSVC(), NuSVC(nu=0.4), DummyClassifier()]}
     search = fastcv.GridSearchCV(Pipeline([("m", LR)]), grid).fit(X, y)
-    reasons = "no fast engine handles SVC; no fast engine handles DummyClassifier"
+    reasons = "no fast engine handles NuSVC; no fast engine handles DummyClassifier"
     assert (search.engine_, search.reason_) == ("logistic", reasons)

@@ -51,8 +51,9 @@ class SquaredHinge(Model):
         return solve_hinge(task)
 
     def converged(self) -> Mapping[str, Any]:
-        """liblinear's dual solver can stop 1e-2 short whatever its `tol`, and not say so."""
-        return {"dual": False, "tol": 1e-13, "max_iter": 100_000}
+        """liblinear's coordinate solvers set variables aside until `tol` is met. If rounding keeps
+        it from being met, they end far from the optimum."""
+        return {"dual": False, "tol": 1e-9 if self.l1_ratio else 1e-13, "max_iter": 100_000}
 
     @property
     def penalised(self) -> bool:
