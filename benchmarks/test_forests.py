@@ -49,7 +49,7 @@ def test_each_row_has_the_mean_of_refits(record, load):
     z = (ours.mean(axis=0) - theirs.mean(axis=0))[error > 0] / error[error > 0]
     assert np.abs(z).max() < 4.5
     found = f"root mean square {np.sqrt(np.mean(z**2)):.2f}, largest {np.abs(z).max():.1f}"
-    work = f"wine: each row's mean probability less that of refits, in standard errors over {SEEDS} seeds"
+    work = f"Each row of wine, {SEEDS} seeds: mean probability less refits', in standard errors"
     record(work, found, table="forest_checks")
 
 

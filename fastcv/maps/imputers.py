@@ -51,6 +51,9 @@ def impute(step: Step, table: Table, notes: Notes) -> Table:
         for rows in gaps.T:  # a fold that has only gaps drops the column, with a warning
             notes.doubtful |= ~notes.folds.trains_on_any(~rows)
         fills, how = _FILLS[strategy](values, gaps, notes)
+        if how == Varies.BY_FILL and (scaled := values[:, table.varies[at] > how]).size:
+            # Behind a scaler, scikit-learn's filling is not rounded at the size of an offset.
+            notes.doubtful |= (np.abs(scaled.mean(axis=0)) > _FARTHEST * scaled.std(axis=0)).any()
         if strategy == "median":
             imputer.statistics_[marked[some]] = np.nan_to_num(fills[:, 0])
             data = imputer.transform(table.data)

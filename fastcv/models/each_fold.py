@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 # Folds whose maps are fitted together: enough to share the cost of the calls from Python.
 _BATCH = 32
 _BATCH_ENTRIES = 2**21
+# A map keeps about 12 digits, which a prediction this many times beyond every target would need.
+_FAR = 1e3
 
 
 def on_folds(task: Task, chosen: IntArray, **changes: Any) -> Iterator[Batch]:
@@ -53,6 +55,7 @@ def each_fold(task: Task, chosen: IntArray) -> Iterator[Batch]:
     maps, folds, workers, model = task.maps, task.folds, task.rows.workers, task.models[0]
     assert maps is not None
     quiet = replace(task, progress=Progress(0))
+    farthest = np.inf if task.n_classes else _FAR * np.abs(task.target).max(axis=0)
 
     def work(batch: IntArray) -> Batch | None:
         fitted, tests, whole = maps.of(batch), folds.tests.select(batch), None
@@ -65,7 +68,8 @@ def each_fold(task: Task, chosen: IntArray) -> Iterator[Batch]:
             for part in model.solve(alone(quiet, rows, train, tests[i])):
                 whole = whole or _empty(part, len(task.models), batch, len(tests.rows))
                 whole.values[part.candidates, tests.starts[i] : tests.starts[i + 1]] = part.values
-                whole.status[part.candidates, i] = part.status[:, 0]
+                far = (np.abs(part.values) > farthest).reshape(len(part.values), -1).any(axis=1)
+                whole.status[part.candidates, i] = np.where(far, Status.RESCUE, part.status[:, 0])
         return whole
 
     size = min(_BATCH, _BATCH_ENTRIES // maps.entries, -(-len(chosen) // workers.n_threads))

@@ -196,6 +196,10 @@ def _read_fitted(plan: Plan, recipe: Recipe, task: Task, X: Any) -> tuple[Any, A
             steps = [stage.step for stage in stages]
             steps = [replace(step, counts=recipe.counts) if step.counts else step for step in steps]
             table = read_steps(steps, table, notes)
+    if sparse.issparse(X) and notes.mixed_ids:
+        raise Declined(
+            "PCA has only iterative solvers for sparse X; make it dense for the fast path"
+        )
     features = [Feature.SPARSE if sparse.issparse(X) else Feature.SPARSE_CODES]
     layout = lay_out(table, notes)
     notes.branches.clear()

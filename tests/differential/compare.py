@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.svm import SVC, SVR
 
 from tests import naive
 from tests.differential import entries, oracle
@@ -134,9 +135,11 @@ def _moves(dice, case, estimator, X, split, refit):
     (train, test), steps, moves = split, getattr(estimator, "named_steps", {}), Counter()
     if "n_neighbors" in steps.get("model", estimator).get_params():
         return moves  # wherever its order or rounding matters, the engine promises a rescue
+    # libsvm rounds its kernel to float32.
+    precision = np.float32 if isinstance(steps.get("model", estimator), SVC | SVR) else float
     for _ in range(TRIALS):
         order = train if "sampler" in steps else dice.permutation(train)
-        moved = oracle.nudged(dice, X, "columns" in steps)
+        moved = oracle.nudged(dice, X, "columns" in steps, precision)
         again = oracle.refit(case, estimator, moved, (order, test))
         if isinstance(again, oracle.Refit):
             moves |= Counter(_gaps(again.values, refit))

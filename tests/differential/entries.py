@@ -24,8 +24,10 @@ def run(case):
             answers = ENTRIES[case.entry](case)
         except Exception as error:
             answers = error
-    if not seen:
+    if not seen and not isinstance(answers, ValueError):
         raise answers
+    if not seen:  # the data was refused at once
+        return Run("refit", np.full((len(case.candidates), len(case.splits)), -1), answers)
     return Run(seen[0].engine, seen[0].status, answers)
 
 

@@ -240,6 +240,7 @@ def squared_hinge(dice, n_columns):
     model = LinearSVC(
         dice.pick("l2", "l2", "l1"),
         C=dice.power(-2, 1),
+        random_state=0,
         fit_intercept=dice.chance(0.85),
         class_weight=dice.pick(None, None, "balanced", {1: 3.0}),
     )

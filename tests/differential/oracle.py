@@ -41,9 +41,9 @@ def refit(case, estimator, X, split):
     return Refit(values, allowed, any(not _is_news(one.category) for one in caught))
 
 
-def nudged(dice, X, has_categories):
+def nudged(dice, X, has_categories, dtype=float):
     """The columns, shuffled and each times 1 ± a few ε. This keeps zeros and equal entries."""
-    factors = 1 + np.finfo(float).eps * dice.integers(-8, 9, X.shape[1])
+    factors = 1 + float(np.finfo(dtype).eps) * dice.integers(-8, 9, X.shape[1])
     if has_categories:
         return X * np.append(factors[:-1], 1)
     X = X[:, dice.permutation(X.shape[1])]

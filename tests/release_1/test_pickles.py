@@ -25,7 +25,11 @@ def test_a_stored_object_gives_the_values_that_it_gave_at_the_release(name):
         pytest.skip(f"scikit-learn {sklearn.__version__} can't use its own part of this pickle")
     values = use(pickle.loads((STORED / f"{name}.pickle").read_bytes()))
     for key, recorded in json.loads((STORED / f"{name}.json").read_text()).items():
-        if name == "searches/refitted" and key.startswith("clone.") and "score" in key:
+        if (
+            name == "searches/refitted"
+            and key.startswith(("clone.", "fit again."))
+            and "score" in key
+        ):
             continue  # a new search of the lasso gives converged scores, as tests/models checks
         if values[key].dtype.kind == "f":
             expected = np.array(recorded)

@@ -133,7 +133,7 @@ def test_an_aliased_weight_reaches_the_winners_fit_and_score():
 
 
 @pytest.mark.parametrize("routing", [False, True])
-@pytest.mark.parametrize("model", [Ridge(), Lasso()])
+@pytest.mark.parametrize("model", [Ridge(), Lasso(positive=True)])
 @pytest.mark.parametrize("name", ["cross_val_score", "cross_val_predict"])
 def test_groups_reach_the_inner_splitter_and_not_the_model(name, model, routing):
     search = ms.GridSearchCV(model, {"alpha": [0.1, 10]}, cv=ms.GroupKFold(3))

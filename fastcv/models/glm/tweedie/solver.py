@@ -16,6 +16,8 @@ from fastcv.models.glm.scalar import Scalar
 from fastcv.models.glm.tweedie.kernels import poisson, tweedie
 from fastcv.models.glm.ways import choose_way
 
+# The kernels' exponential levels off at 600, and scikit-learn's overflows soon after.
+_FARTHEST = 500
 _LINK = {"predict": lambda predictors: np.exp(predictors)[:, None]}
 
 
@@ -67,5 +69,6 @@ def solve(task: Task) -> Iterator[Batch]:
     order = np.argsort([-one.alpha for one in task.models])
     outcomes = solve_path(task, objective, [task.models[c].alpha * totals for c in order])
     for candidate, (predictors, status, influence, coefs) in zip(order, outcomes, strict=True):
+        predictors[np.abs(predictors) > _FARTHEST] = np.nan
         cells = np.array([candidate]), indices(len(folds))
         yield Batch(*cells, predictors[None], _LINK, status[None], influence, None, coefs)
