@@ -98,12 +98,16 @@ def mapped_rows(
     width = terms.shape[2]
     result = np.empty((rows.shape[0], width))
     for f in range(starts.shape[0] - 1):
+        scale, shift, only_scales = terms[f, 0], terms[f, 2], True
+        for k in range(width):
+            only_scales &= sources[f, k] == k and terms[f, 1, k] == 0.0
         for entry in range(starts[f], starts[f + 1]):
-            row = X[rows[entry]]
-            for k in range(width):
+            row, line = X[rows[entry]], result[entry]
+            for k in range(width if only_scales else 0):  # this loop vectorises
+                line[k] = scale[k] * (row[k] - centre[k]) + shift[k]
+            for k in range(0 if only_scales else width):
                 x, gap = sources[f, k], sources[f, width + k]
-                value = terms[f, 0, k] * (row[x] - centre[x]) + terms[f, 1, k] * row[gap]
-                result[entry, k] = value + terms[f, 2, k]
+                line[k] = scale[k] * (row[x] - centre[x]) + terms[f, 1, k] * row[gap] + shift[k]
     return result
 
 

@@ -167,3 +167,9 @@ def subroutine(function: Function) -> Function:
     options = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     options["_nrt"] = False
     return cast(Function, numba.njit(**options)(function))
+
+
+def allocating(function: Function) -> Function:
+    """Decorate a function that only kernels call, and that makes arrays."""
+    options = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(**options)(function))

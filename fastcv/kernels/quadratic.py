@@ -40,7 +40,12 @@ def factor(G: Array, members: Array, m: int, lift: float, R: Array) -> float:
         for b in range(m - a):
             row[b] = line[members[a + b]] + lift
         diagonal = max(row[0], 1e-150)
-        for k in range(a):
+        for k in range(0, a - 3, 4):  # four rows at a time, as the loops are short
+            r0, r1, r2, r3 = R[k, a:m], R[k + 1, a:m], R[k + 2, a:m], R[k + 3, a:m]
+            f0, f1, f2, f3 = r0[0], r1[0], r2[0], r3[0]
+            for b in range(m - a):
+                row[b] -= f0 * r0[b] + f1 * r1[b] + f2 * r2[b] + f3 * r3[b]
+        for k in range(a - a % 4, a):
             add(row, -R[k, a], R[k, a:m])
         row[0] = max(row[0], _JITTER * diagonal)
         least, inverse = min(least, row[0] / diagonal), 1.0 / np.sqrt(row[0])

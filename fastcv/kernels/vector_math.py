@@ -1,4 +1,4 @@
-"""exp and log1p as branch-free arithmetic, so that loops which call them vectorise."""
+"""exp, log1p and order as branch-free arithmetic, so that loops which call them vectorise."""
 
 import math
 from typing import Any
@@ -67,3 +67,15 @@ def log1p_unit(x: float) -> float:
     for coefficient in _ATANH_ODD[1:]:
         odd = odd * fourth + coefficient
     return 2.0 * ratio * (even + square * odd)
+
+
+@subroutine
+def rank_of(x: float) -> Any:
+    """An integer that grows with x. A loop that takes the largest of these vectorises."""
+    bits = np.float64(x).view(np.int64)
+    return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
+
+
+@subroutine
+def of_rank(rank: Any) -> Any:
+    return np.int64(rank ^ ((rank >> 63) & 0x7FFFFFFFFFFFFFFF)).view(np.float64)

@@ -153,6 +153,12 @@ class Map:
         arguments: Any = lists, source.centre, *(part[chosen] for part in self._per_column)
         return source.rows.list_values(columns.mapped_rows, *arguments, cost=8 * self.kept.shape[1])
 
+    def all_rows(self) -> FloatArray:
+        """(folds, rows, columns)."""
+        n_folds, n_rows = len(self.folds), self.source.rows.n_rows
+        lists = Segments(np.tile(indices(n_rows), n_folds), indices(n_folds + 1) * n_rows)
+        return self.rows(lists).reshape(n_folds, n_rows, -1)
+
     def rows_of(self, i: int, rows: IntArray) -> FloatArray:
         """z for some rows under the i-th fold's map, with only the columns that it has."""
         Z = self.rows(Segments(rows, np.array([0, len(rows)])), slice(i, i + 1))

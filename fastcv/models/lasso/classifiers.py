@@ -11,18 +11,18 @@ from fastcv.compat.versions import BALANCED_COUNTS_WEIGHTS
 from fastcv.errors import Declined
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.lasso import kernels
 from fastcv.models.lasso.from_rows import Objective, from_rows
+from fastcv.models.lasso.kernels.newton import HINGE, LOGISTIC
 from fastcv.models.links import LOGITS, SCORES
 
 
 def solve_logistic(task: Task) -> Iterator[Batch]:
-    values, status = _solve(task, kernels.LOGISTIC, task.models[0].free_intercept)
+    values, status = _solve(task, LOGISTIC, task.models[0].free_intercept)
     yield Batch(indices(len(values)), indices(len(task.folds)), values[..., 0], LOGITS, status)
 
 
 def solve_hinge(task: Task) -> Iterator[Batch]:
-    values, status = _solve(task, kernels.HINGE, False)
+    values, status = _solve(task, HINGE, False)
     yield Batch(indices(len(values)), indices(len(task.folds)), values, SCORES, status)
 
 

@@ -6,18 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
+from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.errors import Declined
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.maps.fold_map import Map
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Task
 from fastcv.models.glm.wide import row_space
-from fastcv.models.lasso import kernels
+from fastcv.models.lasso.kernels.newton import fit_folds
 
-# Each round at most doubles the working set, and most folds need one.
-_MOST_ROUNDS = 100
-# Entries in a batch's table of folds by rows, or in its maps.
+# Entries in the matrices of a batch of folds, so that they stay in cache.
 _BATCH_ENTRIES = 2**20
 
 
@@ -36,74 +34,47 @@ class Objective:
     """Whether the penalties are against the mean loss."""
 
     def fit(
-        self, Z: FloatArray, weight: FloatArray, candidate: int, start: FloatArray, asked: IntArray
-    ) -> tuple[FloatArray | None, FloatArray]:
-        """The coefficients if they converge, and the asked rows' predictors if they are unique."""
-        beta, members, state = start.copy(), indices(0), 0
-        l1, l2 = np.outer(
-            self.penalties[candidate] * (weight.sum() if self.by_mean else 1), np.ones(len(beta))
+        self, Z: FloatArray, weights: FloatArray, chosen: slice, starts: FloatArray, asked: Segments
+    ) -> tuple[FloatArray, FloatArray]:
+        """`fit_folds` for the chosen candidates."""
+        data = Z, self.target, weights, self.penalties[chosen], starts, asked.rows, asked.starts
+        return fit_folds(
+            *data, self.loss, self.height, self.free_intercept, self.by_mean, self.rtol
         )
-        if self.free_intercept:
-            l1[-1] = l2[-1] = 0.0
-        values = np.full(len(asked), np.nan)
-        residual = kernels.residuals(Z, self.height, beta, self.target, weight, self.loss)
-        for _ in range(_MOST_ROUNDS):
-            members, columns, enough = kernels.choose_columns(
-                Z, self.height, residual, l1, beta, members
-            )
-            if enough:
-                return beta, values if state == 2 else values + np.nan
-            if len(members) > kernels.MOST_ACTIVE:
-                raise Declined(f"the model has over {kernels.MOST_ACTIVE:,} coefficients in play")
-            own = l1[members], l2[members], beta[members], self.loss, asked, self.rtol
-            beta[members], predictors, residual, state = kernels.newton(
-                columns, self.target, weight, *own
-            )
-            values = predictors[asked]
-            if state == 0:
-                break
-        return None, values + np.nan
 
 
 def from_rows(task: Task, objective: Objective, pending: IntArray, values: FloatArray) -> None:
     """Fills in `values` (candidates, held-out rows) for these folds, with NaN if it is unsure."""
     folds, maps, weights, workers = task.folds, task.maps, objective.weights, task.rows.workers
-    everyone, order = indices(folds.n_rows), np.argsort(-objective.penalties.sum(axis=1)).tolist()
 
-    def as_seen(fitted: Map | None) -> Map | None:
-        return fitted.unshifted() if fitted and objective.free_intercept else fitted
-
-    def matrix(fitted: Map | None, i: int) -> FloatArray:
+    def matrices(fitted: Map | None) -> FloatArray:
         if fitted:
-            Z = fitted.rows_of(i, everyone)
+            Z = (fitted.unshifted() if objective.free_intercept else fitted).all_rows()
         else:
-            Z = task.rows.take(slice(None))
+            Z = task.rows.take(slice(None))[None]
             Z = Z - robust_centre(task.rows, task.weight) if objective.free_intercept else Z
         # With no L1 penalty the optimum lies in the span of the rows.
-        is_wide = Z.shape[1] > len(Z) and not objective.penalties[:, 0].any()
-        return row_space(Z, weights.overall, np.inf) if is_wide else Z
+        is_wide = Z.shape[2] > Z.shape[1] and not objective.penalties[:, 0].any()
+        return np.array([row_space(own, weights.overall, np.inf) for own in Z]) if is_wide else Z
 
-    X, starts = matrix(as_seen(maps.typical if maps else None), 0), {}
-    start = np.zeros(X.shape[1] + 1)
-    for c in order:
-        found, _ = objective.fit(X, weights.overall, c, start, indices(0))
-        if found is None:
-            raise Declined("the problem is too ill-conditioned to vouch for; scale the columns")
-        starts[c] = start = found
+    X, nothing = matrices(maps.typical if maps else None), Segments.of([indices(0)])
+    starts, start = np.empty((len(values), X.shape[2] + 1)), np.zeros((1, X.shape[2] + 1))
+    for c in np.argsort(-objective.penalties.sum(axis=1)):
+        starts[c] = start = objective.fit(
+            X, weights.overall[None], slice(c, c + 1), start, nothing
+        )[1]
+        if not np.isfinite(start).all():
+            raise Declined(
+                "the fit has too many coefficients, or is too ill-conditioned to vouch for"
+            )
 
     def work(batch: IntArray) -> None:
-        fitted = as_seen(maps.of(batch) if maps else None)
-        for i, (fold, weight) in enumerate(zip(batch, weights.of(batch), strict=True)):
-            if not weights.fittable[fold] or (fitted and fitted.doubtful[i]):
-                continue
-            Z, span = (
-                matrix(fitted, i) if fitted else X,
-                slice(*folds.tests.starts[fold : fold + 2]),
-            )
-            for c in order:
-                start = starts[c] if Z.shape == X.shape else np.zeros(Z.shape[1] + 1)
-                values[c, span] = objective.fit(Z, weight, c, start, folds.tests[fold])[1]
+        Z = matrices(maps.of(batch)) if maps else X
+        own = starts if Z.shape[2] == X.shape[2] else np.zeros((len(starts), Z.shape[2] + 1))
+        found, _ = objective.fit(Z, weights.of(batch), slice(None), own, folds.tests.select(batch))
+        values[:, folds.tests.positions(batch)] = found
         task.progress.advance(len(batch))
 
-    size = _BATCH_ENTRIES // max(folds.n_rows, maps.entries if maps else 1)
-    list(workers.map(work, split_evenly(pending, min(size, -(-len(pending) // workers.n_threads)))))
+    pending = pending[weights.fittable[pending]]
+    size = min(max(1, _BATCH_ENTRIES // X.size), -(-len(pending) // (2 * workers.n_threads)))
+    list(workers.map(work, split_evenly(pending, size)))

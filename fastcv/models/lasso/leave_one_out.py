@@ -10,8 +10,8 @@ from fastcv.arrays import EPS, FloatArray, IntArray, indices, row_norms
 from fastcv.fold_stats.linear import whiteners
 from fastcv.kernels.gram import grams
 from fastcv.models.contract import Task
-from fastcv.models.lasso import kernels
 from fastcv.models.lasso.from_rows import Objective
+from fastcv.models.lasso.kernels.grams import from_grams
 
 # Where 1 − h is under this, the subtraction has lost 4 digits.
 _LEAST_KEPT = 1e-4
@@ -36,7 +36,7 @@ def leave_one_out(task: Task, objective: Objective, _: IntArray, values: FloatAr
     )
     for (l1, l2), own in zip(objective.penalties, values, strict=True):
         problem = G[None], cross[None], of_fold, np.array([[l1, l2]])
-        solved, beta = kernels.from_grams(*problem, np.zeros((1, p)), indices(2))
+        solved, beta = from_grams(*problem, np.zeros((1, p)), indices(2))
         on, off, signs = np.flatnonzero(beta), np.flatnonzero(beta == 0), np.sign(beta)
         W = whiteners((G[np.ix_(on, on)] + l2 * (total - usual) * np.eye(len(on)))[None])[0]
         if np.isnan(solved[0, 0]) or not EPS * G.diagonal()[on] @ row_norms(W) ** 2 < 1e-11:

@@ -15,8 +15,9 @@ from fastcv.maps.fitted import FoldMaps
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import map_batches
-from fastcv.models.lasso import kernels
 from fastcv.models.lasso.from_rows import Objective, from_rows
+from fastcv.models.lasso.kernels import grams as kernels
+from fastcv.models.lasso.kernels.newton import SQUARED
 from fastcv.models.lasso.leave_one_out import leave_one_out
 from fastcv.models.links import NUMBERS
 
@@ -45,7 +46,7 @@ def solve(task: Task) -> Iterator[Batch]:
         y = np.where(weights.overall > 0, y, 0.0)
         unit, intercept = np.abs(y).mean() or 1.0, (float(model.intercept), model.intercept)
         scaled = y / unit, weights, penalties / [unit, 1]
-        objective = Objective(kernels.SQUARED, *scaled, *intercept, _TOLERANCE, by_mean=True)
+        objective = Objective(SQUARED, *scaled, *intercept, _TOLERANCE, by_mean=True)
         for way in ways:
             left = folds.tests.reduce(np.isnan(own).any(axis=0), np.logical_or) & weights.fittable
             if (left := left & ~task.maps.in_doubt if task.maps else left).any():

@@ -10,25 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
+from fastcv.arrays import FloatArray, IntArray, as_run, indices, row_norms, split_evenly
 from fastcv.errors import Declined
-from fastcv.fold_stats.moments import robust_centre
-from fastcv.kernels import columns
 from fastcv.metrics.held_out import Link
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.links import NUMBERS
-from fastcv.models.svm import kernels
-from fastcv.models.svm.duals import Dual, Kernel, Solution, has_room
+from fastcv.models.svm.duals import Dual, Kernels, Solution, most_rows
+from fastcv.models.svm.kernels import working_set
 from fastcv.models.svm.spec import SupportVectors
 
-_KINDS = {"linear": kernels.LINEAR, "poly": kernels.POLYNOMIAL, "rbf": kernels.RBF}
+_KINDS = {"linear": working_set.LINEAR, "poly": working_set.POLYNOMIAL, "rbf": working_set.RBF}
 # With more rows and fewer folds than these, working sets are quicker than the whole matrix.
 _SHARED_ROWS, _SHARED_FOLDS = 3000, 200
+# A variance under this part of the mean square has lost 4 digits.
+_CANCELLED = 1e-4
 # The slack within which a row joins a fold's first working set: for folds of one row, and others.
 _BANDS = 0.1, 0.4
 # Entries in a batch's tables of folds by rows.
 _BATCH_ENTRIES = 2**17
+# Entries in the matrices of a batch of folds that each have their own, so that they stay in cache.
+_OWN_ENTRIES = 2**19
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def solve(task: Task) -> Iterator[Batch]:
         raise Declined("an SVM needs two classes or more, or one numeric target")
     weights = FoldWeights(task, model.class_weight, by_weight=False)
     fixed = task.maps is None and (model.gamma != "scale" or model.kernel == "linear")
-    shares = has_room(n_rows, 3) and (n_rows <= _SHARED_ROWS or len(folds) >= _SHARED_FOLDS)
+    shares = n_rows < most_rows(3) and (n_rows <= _SHARED_ROWS or len(folds) >= _SHARED_FOLDS)
     way = _on_one_matrix if (fixed and shares) or model.kernel == "precomputed" else _on_own_kernels
     values = way(task, _machines(task), weights)
     status = np.tile(np.where(weights.fittable, Status.SOLVED, Status.RESCUE), (len(values), 1))
@@ -77,39 +79,49 @@ def _by_strength(task: Task) -> list[tuple[int, float]]:
 
 def _doubt_ranges(found: Solution, costs: FloatArray) -> Any:
     """With unlike costs, libsvm's rounding decides whether it takes the middle of a range."""
+    if not found.has_range.any():
+        return found.values
     unlike = ((costs > 0) & (costs < costs.max(axis=-1, keepdims=True))).any(axis=-1)
     return np.where((found.has_range & unlike).reshape(*costs.shape[:-1], 1), np.nan, found.values)
 
 
-def _kernel_of(
-    model: SupportVectors, Z: FloatArray, counts: FloatArray, centre: FloatArray
-) -> Kernel:
-    """`counts` is how often each row is trained on, and `centre` is near those that matter."""
-    gamma = 1 / Z.shape[1] if isinstance(model.gamma, str) else model.gamma
+def _kernels(
+    model: SupportVectors, Z: FloatArray, n_columns: Any, counts: FloatArray, weights: FloatArray
+) -> Kernels:
+    """Z is (1 or folds, rows, columns), of which a fold's first `n_columns` may not be zero.
+
+    `counts` (folds, rows) is how often each row is trained on.
+    """
+    gamma = np.ones(len(counts)) * (1 / n_columns if isinstance(model.gamma, str) else model.gamma)
     if model.gamma == "scale" and model.kernel != "linear":  # from the variance of all entries
-        middle, whole = np.full_like(centre, centre.mean()), np.array([0, len(Z)])
-        total, first, second = columns.moments(Z, counts, indices(len(Z)), whole, middle)
-        size = total[0] * Z.shape[1]
-        gamma /= second.sum() / size - (first.sum() / size) ** 2 or gamma
+        size = counts.sum(axis=1) * n_columns
+        mean = (counts[:, None] @ Z).sum(axis=(1, 2)) / size
+        square = (counts * row_norms(Z) ** 2).sum(axis=1) / size
+        variance = square - mean**2
+        for f in np.flatnonzero(variance < _CANCELLED * square):
+            own = Z[f % len(Z), :, : np.broadcast_to(n_columns, len(gamma))[f]]
+            variance[f] = own.repeat(counts[f].astype(np.int64), axis=0).var()
+        gamma = np.where(variance == 0, 1.0, gamma / variance)
     # The other two kernels give the same fit wherever the origin is.
-    shape = centre * (model.kernel != "poly"), _KINDS[model.kernel]
-    parameters = np.array([gamma, model.coef0, model.degree], dtype=np.float64)
-    return lambda left, right: kernels.block(Z, left, right, *shape, parameters)
+    centres = (weights[:, None] @ Z)[:, 0] / weights.sum(axis=1, keepdims=True)
+    parameters = np.column_stack(np.broadcast_arrays(gamma, model.coef0, model.degree))
+    return Z, centres * (model.kernel != "poly"), _KINDS[model.kernel], parameters
 
 
-def _whole_matrix(task: Task) -> FloatArray:
+def _whole_matrix(task: Task, weight: FloatArray) -> FloatArray:
     X, model, everyone = task.rows.take(slice(None)), task.models[0], indices(task.rows.n_rows)
     if model.kernel != "precomputed":
-        kernel = _kernel_of(model, X, np.ones(len(X)), robust_centre(task.rows, task.weight))
-        K, workers = np.empty((len(X), len(X))), task.rows.workers
-        size = min(2**20 // len(X), -(-len(X) // workers.n_threads))
-        list(
-            workers.map(
-                lambda r: K.__setitem__(r, kernel(r, everyone)), split_evenly(everyone, size)
-            )
+        _, (centre,), kind, (parameters,) = _kernels(
+            model, X[None], X.shape[1], np.ones((1, len(X))), weight[None]
         )
+        K = np.empty((len(X), len(X)))
+
+        def fill(rows: IntArray) -> None:
+            K[as_run(rows)] = working_set.block(X, rows, everyone, centre, kind, parameters)
+
+        list(task.rows.workers.map(fill, split_evenly(everyone, max(64, _BATCH_ENTRIES // len(X)))))
         return K
-    if X.shape[0] != X.shape[1] or not has_room(len(X), 3):
+    if X.shape[0] != X.shape[1] or len(X) > most_rows(3):
         raise Declined("the precomputed kernel is not square, or its copies won't fit in memory")
     size = np.abs(X.diagonal()).max()
     if np.abs(X - X.T).max() > 1e-12 * size or not (task.weight is None or task.weight.all()):
@@ -127,7 +139,7 @@ def _on_one_matrix(task: Task, machines: list[_Machine], weights: FoldWeights) -
         task.folds,
         task.folds.tests,
         task.rows.workers,
-        _whole_matrix(task),
+        _whole_matrix(task, weights.overall),
     )
     values = np.empty((len(task.models), len(tests.rows), len(machines)))
 
@@ -145,7 +157,7 @@ def _on_one_matrix(task: Task, machines: list[_Machine], weights: FoldWeights) -
             own = _doubt_ranges(found, costs)
             if K is whole:
                 return own + machine.offset
-            products = found.duals @ whole[rows]
+            products = (found.shares * costs) @ whole[rows]
             return products + (own[..., :1] - products[..., rows[:1]])
 
         def some(c: int, C: float, batch: IntArray) -> None:
@@ -154,16 +166,16 @@ def _on_one_matrix(task: Task, machines: list[_Machine], weights: FoldWeights) -
             values[c, tests.positions(batch), number] = decided[own.owners, own.rows]
 
         for c, C in _by_strength(task):
-            base = dual.solve(K, C * weights.overall[rows], base.shares, known)
+            base = dual.solve(K, overall := C * weights.overall[rows], base.shares, known)
             if np.isnan(base.values[0]):
                 raise Declined("the problem is too ill-conditioned to vouch for; scale the columns")
-            known, moved = dual.known_at(K, base.duals), np.ones(len(folds), dtype=bool)
+            known, moved = dual.known_at(K, base.shares * overall), np.ones(len(folds), dtype=bool)
             if weights.only_drop_rows and not base.has_range.any():
                 # A fold that holds out no support vector has the same optimum.
                 supports = np.zeros(len(whole), dtype=bool)
-                supports[rows] = base.duals != 0
+                supports[rows] = base.shares != 0
                 moved = tests.reduce(supports[tests.rows], np.logical_or)
-                values[c, :, number] = decide(base, weights.overall[rows])[tests.rows]
+                values[c, :, number] = decide(base, overall)[tests.rows]
             size = min(_BATCH_ENTRIES // len(whole), -(-int(moved.sum()) // workers.n_threads))
             list(workers.map(partial(some, c, C), split_evenly(np.flatnonzero(moved), size)))
 
@@ -175,45 +187,40 @@ def _on_own_kernels(task: Task, machines: list[_Machine], weights: FoldWeights) 
     """The same, where each fold has a kernel of its own, or the whole matrix is too large."""
     folds, tests, workers, maps = task.folds, task.folds.tests, task.rows.workers, task.maps
     values = np.full((len(task.models), len(tests.rows), len(machines)), np.nan)
-    everyone, band = Segments.of([indices(folds.n_rows)]), _BANDS[not tests.single_rows]
-    X = maps.typical.rows(everyone) if maps else task.rows.take(slice(None))
-
-    def kernel_on(Z: FloatArray, counts: FloatArray, weight: FloatArray) -> Kernel:
-        return _kernel_of(task.models[0], Z, counts, weight @ Z / weight.sum())
+    model, band, n_threads = task.models[0], _BANDS[not tests.single_rows], workers.n_threads
+    X = maps.typical.all_rows() if maps else task.rows.take(slice(None))[None]
+    overall = _kernels(model, X, X.shape[2], np.ones((1, folds.n_rows)), weights.overall[None])
 
     def fit_all_rows(machine: _Machine) -> list[Solution]:
-        kernel, bases = kernel_on(X, np.ones(len(X)), weights.overall), [Solution.blank(len(X))]
+        bases = [Solution.blank(folds.n_rows)]
         for _, C in _by_strength(task):
-            costs = C * weights.overall * machine.members
+            costs = C * weights.overall[None] * machine.members
             bases.append(
-                machine.dual.by_working_set(kernel, costs, bases[-1], _BANDS[1], indices(0))
+                machine.dual.by_working_sets(overall, costs, bases[-1], _BANDS[1], n_threads)
             )
-            if np.isnan(bases[-1].values[costs.argmax()]):
+            if np.isnan(bases[-1].values).all():
                 raise Declined("the problem is too ill-conditioned to vouch for; scale the columns")
         return bases[1:]
 
     def work(batch: IntArray) -> None:
-        fitted, counts = maps and maps.of(batch), folds.train_counts(batch).astype(np.float64)
-        for i, (fold, weight) in enumerate(zip(batch, weights.of(batch), strict=True)):
-            if not weights.fittable[fold] or (fitted and fitted.doubtful[i]):
-                continue
-            Z = fitted.rows_of(i, everyone.rows) if fitted else X
-            kernel, span = kernel_on(Z, counts[i], weight), slice(*tests.starts[fold : fold + 2])
-            for number, machine in enumerate(machines):
-                for (c, C), base in zip(_by_strength(task), bases[number], strict=True):
-                    costs = C * weight * machine.members
-                    found = machine.dual.by_working_set(kernel, costs, base, band, tests[fold])
-                    own = _doubt_ranges(found, costs) if found.has_range.any() else found.values
-                    values[c, span, number] = own[tests[fold]] + machine.offset
+        fitted, weight, own = (
+            maps.of(batch) if maps else None,
+            weights.of(batch),
+            tests.select(batch),
+        )
+        matrices = (fitted.all_rows(), fitted.kept.sum(axis=1)) if fitted else (X, X.shape[2])
+        kernels = _kernels(model, *matrices, folds.train_counts(batch).astype(float), weight)
+        for number, machine in enumerate(machines):
+            for (c, C), base in zip(_by_strength(task), bases[number], strict=True):
+                costs = C * weight * machine.members
+                found = machine.dual.by_working_sets(kernels, costs, base, band, n_threads)
+                decided = _doubt_ranges(found, costs)[own.owners, own.rows]
+                values[c, tests.positions(batch), number] = decided + machine.offset
         task.progress.advance(len(batch))
 
-    bases = list(workers.map(fit_all_rows, machines))
-    size = min(
-        _BATCH_ENTRIES // len(X),
-        2**21 // maps.entries if maps else 64,
-        -(-len(folds) // (2 * workers.n_threads)),
-    )
-    list(workers.map(work, split_evenly(indices(len(folds)), size)))
+    bases, pending = list(workers.map(fit_all_rows, machines)), np.flatnonzero(weights.fittable)
+    size = min(_OWN_ENTRIES // X.size, -(-len(pending) // (2 * n_threads)))
+    list(workers.map(work, split_evenly(pending, size)))
     return values
 
 

@@ -1,4 +1,4 @@
-"""The dual of a support-vector machine, and blocks of its kernel matrix.
+"""The dual of a support-vector machine.
 
     minimise ½ xᵀKx − tᵀx + ε Σ |x_i|,  with Σ x_i = 0 and |x_i| ≤ cost_i
 
@@ -8,59 +8,20 @@ A classifier's target t is ±1, its ε is 0, and x_i has the sign of t_i.
 import numpy as np
 
 from fastcv.arrays import EPS, Array
-from fastcv.kernels.compiler import Indices, Matrix, Vector, kernel, subroutine
-from fastcv.kernels.quadratic import ROOM, add, dot, is_free, polish
-from fastcv.kernels.vector_math import exp_negative
+from fastcv.kernels.compiler import Matrix, Vector, allocating, kernel, subroutine
+from fastcv.kernels.quadratic import ROOM, add, is_free, polish
+from fastcv.kernels.vector_math import of_rank, rank_of
 
-LINEAR, POLYNOMIAL, RBF = range(3)
 _FAR = 1e300
+_NUMBER = 2**24 - 1
 # The most free variables that are solved for together.
 _MOST_FREE = 2000
+# Up to this many, a warm start is polished at once.
+_FEW_FREE = 150
 # Within this part of its cost from a bound or from zero, a variable is there but for rounding.
 _SNAP = 1e-13
 # The rounding of the slopes may be up to this many times the tolerance.
 _MOST_NOISE = 1e5
-# Where gamma |z|² is above this, expanding |a − b|² leaves the kernel under 11 digits.
-_MOST_EXPONENT = 1e5
-
-
-@kernel
-def block(
-    Z: Matrix, left: Indices, right: Indices, centre: Vector, kind: int, parameters: Vector
-) -> Array:
-    """The kernel between two lists of rows, less `centre`. It has a gamma, coef0 and degree."""
-    p, gamma, constant, degree = Z.shape[1], parameters[0], parameters[1], int(parameters[2])
-    A, B = np.empty((len(left), p)), np.empty((len(right), p))
-    a, b = np.empty(len(left)), np.empty(len(right))
-    farthest = max(_gather(Z, left, centre, A, a), _gather(Z, right, centre, B, b))
-    K = np.dot(A, B.T)
-    for i in range(len(left) if kind != LINEAR else 0):
-        row = K[i]
-        if kind == POLYNOMIAL:
-            for j in range(len(row)):
-                row[j] = (gamma * row[j] + constant) ** degree
-        elif gamma * farthest < _MOST_EXPONENT:
-            for j in range(len(row)):
-                row[j] = exp_negative(gamma * (a[i] + b[j] - 2.0 * row[j]))
-        else:
-            for j in range(len(row)):
-                total = 0.0
-                for k in range(p):
-                    total += (A[i, k] - B[j, k]) ** 2
-                row[j] = exp_negative(gamma * total)
-    return K
-
-
-@subroutine
-def _gather(Z: Array, rows: Array, centre: Array, out: Array, squares: Array) -> float:
-    farthest = 0.0
-    for i in range(len(rows)):
-        source, line = Z[rows[i]], out[i]
-        for k in range(len(line)):
-            line[k] = source[k] - centre[k]
-        squares[i] = dot(line, line)
-        farthest = max(farthest, squares[i])
-    return farthest
 
 
 @kernel
@@ -79,6 +40,20 @@ def solve_duals(
     It starts from x = shares × costs. `known` is any x and its slope t − Kx. The range is NaN
     unless the optimality conditions hold, and the values have its middle.
     """
+    return solve_each(K, target, epsilon, signed, costs, shares, known, tolerance)
+
+
+@allocating
+def solve_each(
+    K: Array,
+    target: Array,
+    epsilon: float,
+    signed: bool,
+    costs: Array,
+    shares: Array,
+    known: Array,
+    tolerance: float,
+) -> tuple[Array, Array, Array]:
     n_folds, n = costs.shape
     duals, values, ranges = np.empty((n_folds, n)), np.empty((n_folds, n)), np.empty((n_folds, 2))
     limits, diagonal = (np.empty(n), np.empty(n), np.empty(n)), np.empty(n)
@@ -98,7 +73,8 @@ def solve_duals(
         steps, refreshed = 0, 0
         while steps < 300 * n + 20_000:
             n_free, size = _survey(x, limits, diagonal, target, offsets)
-            budget = 5 + n_free // 8 + n_free**3 // (50 * n)  # steps that cost about one polish
+            budget = 3 + n_free // 6 + n_free**3 // (25 * n)  # steps that cost about one polish
+            budget = budget if steps or n_free == 0 or n_free > _FEW_FREE else 1
             allowed = max(tolerance, 8.0 * EPS * size)
             up, down = _pair_steps(K, slope, x, limits, diagonal, offsets, allowed, budget)
             steps += budget
@@ -179,22 +155,23 @@ def _pair_steps(
     """
     (_, low, high), gains, losses, n = limits, offsets[0], offsets[1], len(x)
     while True:
-        i, up, down = 0, -_FAR, _FAR
+        most, least = rank_of(-_FAR), rank_of(_FAR)
         for k in range(n):
-            if slope[k] + gains[k] > up:
-                i, up = k, slope[k] + gains[k]
-            if slope[k] + losses[k] < down:
-                down = slope[k] + losses[k]
+            most = max(most, rank_of(slope[k] + gains[k]))
+            least = min(least, rank_of(slope[k] + losses[k]))
+        up, down = of_rank(most), of_rank(least)
         if not up - down > allowed or budget == 0:
             return up, down
-        budget -= 1
-        j, gap, curvature, line = 0, 0.0, 1.0, K[i]
-        flat = 1e-14 * diagonal[i] + 1e-150
+        budget, i = budget - 1, 0
         for k in range(n):
-            own = max(up - slope[k] - losses[k], 0.0)
-            bend = max(diagonal[i] + diagonal[k] - 2.0 * line[k], flat)
-            if own * own * curvature > gap * gap * bend:
-                j, gap, curvature = k, own, bend
+            i = max(i, k if rank_of(slope[k] + gains[k]) == most else 0)
+        best, line, own, flat = 0, K[i], diagonal[i], 1e-14 * diagonal[i] + 1e-150
+        for k in range(n):  # a partner's number takes the last bits of what the step would gain
+            gap, bend = up - slope[k] - losses[k], own + diagonal[k] - 2.0 * line[k]
+            gain = gap * gap / (bend if bend > flat else flat) if gap > 0.0 else 0.0
+            best = max(best, (rank_of(gain) & ~_NUMBER) | k)
+        j = best & _NUMBER
+        gap, curvature = up - slope[j] - losses[j], max(own + diagonal[j] - 2.0 * line[j], flat)
         top = 0.0 if gains[i] > 0.0 else high[i]
         bottom = 0.0 if losses[j] < 0.0 else low[j]
         step = min(gap / curvature, top - x[i], x[j] - bottom)

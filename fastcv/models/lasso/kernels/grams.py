@@ -1,0 +1,107 @@
+"""The lasso on a Gram matrix, and whether its predictions are unique."""
+
+import numpy as np
+
+from fastcv.arrays import EPS, Array
+from fastcv.kernels.compiler import Indices, Matrix, Stack, kernel, subroutine
+from fastcv.kernels.quadratic import ROOM, add, dot, factor, forward, polish
+
+# A column whose gradient is within this part of its penalty could be in an optimum too.
+TIED = 1 - 1e-8
+# A pivot that keeps less than this part of its diagonal is a column that the others add up to.
+DEPENDENT = 1e-9
+
+
+@subroutine
+def minimise(
+    G: Array,
+    slope: Array,
+    x: Array,
+    limits: tuple[Array, Array, Array],
+    size: float,
+    scratch: tuple[Array, Array, Array],
+) -> bool:
+    """Sweeps of coordinate descent find the signs, and `polish` the values.
+
+    Says whether the optimality conditions came to hold, within the rounding of a slope of `size`.
+    """
+    l1, (free, R, work) = limits[0], scratch
+    for _ in range(100 + 5 * len(x)):
+        moved = False
+        for k in range(len(x)):
+            excess = abs(slope[k]) - l1[k] if x[k] == 0.0 else abs(slope[k] - l1[k] * np.sign(x[k]))
+            if excess > 16.0 * EPS * (size * np.sqrt(abs(G[k, k])) + l1[k]):
+                pull = G[k, k] * x[k] + slope[k]
+                value = np.sign(pull) * (abs(pull) - l1[k]) / G[k, k] if abs(pull) > l1[k] else 0.0
+                add(slope, x[k] - value, G[k])
+                x[k], moved = value, True
+        if not moved:
+            return bool(np.isfinite(slope.sum()))
+        polish(G, slope, x, limits, 0.0, free, R, work)
+    return False
+
+
+@subroutine
+def tied_factor(
+    G: Array, slope: Array, l1: Array, scratch: tuple[Array, Array, Array]
+) -> tuple[int, float]:
+    """Factors G on the columns that an optimum can have. Gives their count and the least pivot."""
+    members, m = scratch[0], 0
+    for k in range(len(slope)):
+        if abs(slope[k]) >= TIED * l1[k] or l1[k] == 0.0:
+            members[m] = k
+            m += 1
+    return m, factor(G, members, m, 0.0, scratch[1])
+
+
+@subroutine
+def is_in_span(
+    G: Array, m: int, z: Array, least: float, weight: float, scratch: tuple[Array, Array, Array]
+) -> bool:
+    """After `tied_factor`: whether the relations among those columns hold for the row z too."""
+    members, R, v = scratch[0], scratch[1], scratch[2][0]
+    for a in range(m):
+        v[a] = z[members[a]]
+    forward(R, m, v)
+    for a in range(m):
+        diagonal = max(G[members[a], members[a]], 1e-150)
+        if R[a, a] ** 2 < least * diagonal and (v[a] * R[a, a]) ** 2 * weight > 1e-16 * diagonal:
+            return False
+    return True
+
+
+@kernel
+def from_grams(
+    grams: Stack, cross: Matrix, folds: Matrix, penalties: Matrix, Z: Matrix, starts: Indices
+) -> tuple[Array, Array]:
+    """z·β of each fold's rows of Z for each line (l1, l2) of `penalties`, and the last β.
+
+    A line of `folds` has the weight that multiplies the penalties, the length of y, and by what
+    factor the Gram matrix is rounded more than its diagonal. Values are NaN unless they are unique.
+    """
+    (n_folds, p), n_path = cross.shape, len(penalties)
+    values, first = np.full((n_path, len(Z)), np.nan), np.zeros(p)
+    G, slope, x = np.empty((p, p)), np.empty(p), np.zeros(p)
+    limits = np.zeros(p), np.full(p, -np.inf), np.full(p, np.inf)
+    scratch = np.arange(p), np.empty((p, p)), np.empty((ROOM, p))
+    for f in range(n_folds):
+        weight, length, least = folds[f, 0], folds[f, 1], DEPENDENT * folds[f, 2]
+        for k in range(p):
+            x[k], scratch[0][k] = first[k], k
+            for m in range(p):
+                G[k, m] = grams[f, k, m]
+        regular = n_path > 1 and factor(G, scratch[0], p, 0.0, scratch[1]) > least
+        for c in range(n_path):
+            for k in range(p):
+                G[k, k] = grams[f, k, k] + weight * penalties[c, 1]
+                limits[0][k], slope[k] = weight * penalties[c, 0], cross[f, k] - dot(G[k], x)
+            solved, m, pivot = minimise(G, slope, x, limits, length, scratch), 0, 1.0
+            if solved and not regular:
+                m, pivot = tied_factor(G, slope, limits[0], scratch)
+            for i in range(starts[f], starts[f + 1] if solved else 0):
+                if pivot > least or is_in_span(G, m, Z[i], least, weight, scratch):
+                    values[c, i] = dot(Z[i], x)
+            for k in range(p):
+                x[k] = x[k] if solved else 0.0
+                first[k] = first[k] if c else x[k]
+    return values, x

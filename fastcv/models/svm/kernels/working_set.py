@@ -1,0 +1,139 @@
+"""Blocks of a kernel matrix, and the dual on just the rows near the margin."""
+
+import numpy as np
+
+from fastcv.arrays import Array
+from fastcv.kernels.compiler import Indices, Matrix, Stack, Vector, allocating, kernel, subroutine
+from fastcv.kernels.quadratic import dot
+from fastcv.kernels.vector_math import exp_negative
+from fastcv.models.svm.kernels.dual import solve_each
+
+LINEAR, POLYNOMIAL, RBF = range(3)
+# Where gamma |z|² is above this, expanding |a − b|² leaves the kernel under 11 digits.
+_MOST_EXPONENT = 1e5
+# Rows in a block of the kernel that is only multiplied by a vector, so that it stays in cache.
+_BLOCK_ROWS = 128
+
+
+@kernel
+def block(
+    Z: Matrix, left: Indices, right: Indices, centre: Vector, kind: int, parameters: Vector
+) -> Array:
+    """The kernel between two lists of rows, less `centre`. It has a gamma, coef0 and degree."""
+    return _block(Z, left, right, centre, kind, parameters)
+
+
+@kernel
+def solve_folds(
+    Z: Stack,
+    centres: Matrix,
+    kind: int,
+    parameters: Matrix,
+    target: Vector,
+    signed: bool,
+    costs: Matrix,
+    start: Matrix,
+    options: Vector,
+) -> tuple[Array, Array, Array]:
+    """For each fold: each row's share of its cost and decision value, and the intercept's range.
+
+    Z has a matrix for all folds or for each. `start` has the shares and each row's slack. The
+    first working set has the rows whose slack is under the band. Any other that turns out to have a
+    loss joins it, with up to `gain` more. The range is infinite if it would have over `most` rows.
+    """
+    epsilon, tolerance, band, width, gain, most = options[:6]
+    n_folds, n = costs.shape
+    shares, values = np.zeros((n_folds, n)), np.full((n_folds, n), np.nan)
+    ranges = np.full((n_folds, 2), np.nan)
+    for f in range(n_folds):
+        X, cost, share, value = Z[min(f, len(Z) - 1)], costs[f], shares[f], values[f]
+        working, slack = np.empty(n, np.bool_), np.empty(n)
+        for i in range(n):
+            working[i], share[i] = cost[i] > 0.0 and start[1, i] < band, start[0, i]
+        while working.sum() <= most:
+            rows, others = np.flatnonzero(working), np.flatnonzero(~working)
+            K, known = (
+                _block(X, rows, rows, centres[f], kind, parameters[f]),
+                np.zeros((2, len(rows))),
+            )
+            for a in range(len(rows)):
+                known[1, a] = target[rows[a]]
+            own = cost[rows].reshape(1, -1)
+            x, found, ends = solve_each(
+                K, known[1], epsilon, signed, own, share[rows], known, tolerance
+            )
+            # The rows outside the working set could narrow a range of intercepts.
+            if not ends[0, 1] - ends[0, 0] <= 1e4 * tolerance and len(rows) < (cost > 0.0).sum():
+                working = cost > 0.0
+                continue
+            ranges[f, 0], ranges[f, 1] = ends[0, 0], ends[0, 1]
+            if np.isnan(ends[0, 0]):
+                break
+            for a in range(len(rows)):
+                share[rows[a]], value[rows[a]] = x[0, a] / own[0, a], found[0, a]
+                slack[rows[a]] = np.inf
+            support, least = np.flatnonzero(x[0]), np.inf
+            columns, duals, intercept = (
+                rows[support],
+                x[0][support],
+                (ends[0, 0] + ends[0, 1]) / 2.0,
+            )
+            for first in range(0, len(others), _BLOCK_ROWS):
+                some = others[first : first + _BLOCK_ROWS]
+                between = _block(X, some, columns, centres[f], kind, parameters[f])
+                for a, i in enumerate(some):
+                    share[i], value[i] = 0.0, dot(between[a], duals) + intercept
+                    margin = (
+                        target[i] * value[i] - 1.0
+                        if signed
+                        else epsilon - abs(target[i] - value[i])
+                    )
+                    slack[i] = margin / width if cost[i] > 0.0 else np.inf
+                    least = min(least, slack[i])
+            if not least < 0.0:
+                break
+            edge = band
+            while (slack < edge).sum() > max(gain, len(rows)) and edge - least > 1e-3:
+                edge = (edge + least) / 2.0
+            working |= slack < edge
+        else:
+            ranges[f, 0], ranges[f, 1] = -np.inf, np.inf
+    return shares, values, ranges
+
+
+@allocating
+def _block(
+    Z: Array, left: Array, right: Array, centre: Array, kind: int, parameters: Array
+) -> Array:
+    p, gamma, constant, degree = Z.shape[1], parameters[0], parameters[1], int(parameters[2])
+    A, B = np.empty((len(left), p)), np.empty((len(right), p))
+    a, b = np.empty(len(left)), np.empty(len(right))
+    farthest = max(_gather(Z, left, centre, A, a), _gather(Z, right, centre, B, b))
+    K = np.dot(A, B.T)
+    for i in range(len(left) if kind != LINEAR else 0):
+        row = K[i]
+        if kind == POLYNOMIAL:
+            for j in range(len(row)):
+                row[j] = (gamma * row[j] + constant) ** degree
+        elif gamma * farthest < _MOST_EXPONENT:
+            for j in range(len(row)):
+                row[j] = exp_negative(gamma * (a[i] + b[j] - 2.0 * row[j]))
+        else:
+            for j in range(len(row)):
+                total = 0.0
+                for k in range(p):
+                    total += (A[i, k] - B[j, k]) ** 2
+                row[j] = exp_negative(gamma * total)
+    return K
+
+
+@subroutine
+def _gather(Z: Array, rows: Array, centre: Array, out: Array, squares: Array) -> float:
+    farthest = 0.0
+    for i in range(len(rows)):
+        source, line = Z[rows[i]], out[i]
+        for k in range(len(line)):
+            line[k] = source[k] - centre[k]
+        squares[i] = dot(line, line)
+        farthest = max(farthest, squares[i])
+    return farthest
