@@ -119,7 +119,7 @@ class GridSearchCV(_Search, model_selection.GridSearchCV):
     """Drop-in for `sklearn.model_selection.GridSearchCV`.
 
     Candidates that differ only in `alpha`, `n_components`, `bandwidth`, `n_neighbors` or
-    logistic `C` share one pass. `engine_` and `reason_` are as in the result of `evaluate`.
+    `C` share one pass. `engine_` and `reason_` are as in the result of `evaluate`.
 
     `cv` also takes the strings of `evaluate`, with seed 0. On a fast engine the scores are
     those of converged fits; `best_estimator_` is always the estimator as given.
