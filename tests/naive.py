@@ -38,7 +38,8 @@ def converged(model):
     model = clone(model)
     for part in (model, *model.get_params().values()):
         if type(part) is LogisticRegression and has_l1(part):
-            part.set_params(tol=1e-13, max_iter=2000 if part.solver == "liblinear" else 100_000)
+            tol, most = (1e-10, 2000) if part.solver == "liblinear" else (1e-13, 100_000)
+            part.set_params(tol=tol, max_iter=most)
         elif isinstance(part, LogisticRegression | LogisticRegressionCV):
             # liblinear has an objective of its own.
             solver = "liblinear" if part.solver == "liblinear" else "newton-cholesky"

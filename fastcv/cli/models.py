@@ -17,6 +17,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
 
 from fastcv.cli import logistic
 from fastcv.cli.table.dataset import Dataset
@@ -178,7 +179,9 @@ def build(spec: Spec, data: Dataset, numbers: bool, seed: int, scale: bool) -> t
     front = {}
     if data.has_missing:
         front["median imputer"] = SimpleImputer(strategy="median", keep_empty_features=True)
-    if scale and spec.name not in _UNSCALED:
+    # Centred columns are negative, which a model of counts refuses.
+    counts = hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.positive_only
+    if scale and spec.name not in _UNSCALED and not (counts and not sparse.issparse(data.X)):
         front["scaler"] = StandardScaler(with_mean=not sparse.issparse(data.X))
     steps = [step for _, step in getattr(estimator, "steps", [(None, estimator)])]
     return make_pipeline(*front.values(), *steps), " + ".join([*front, spec.text])

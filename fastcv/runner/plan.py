@@ -52,7 +52,9 @@ class Needs:
         choices = [measure.methods for measure in self.measures.values() if measure.methods]
         for methods in (*choices, *([method] for method in self.methods)):
             if not any(map(offers, methods)):
-                raise Declined(f"{methods[0]} is needed, which the model or its engine lacks")
+                raise Declined(
+                    f"{methods[0]} is needed, which the model lacks or its engine leaves to refits"
+                )
 
 
 @dataclass(eq=False)

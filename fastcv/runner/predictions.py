@@ -98,13 +98,15 @@ def collect(plan: Plan) -> Collected:
 def _patched(respond: Any, patches: list[tuple[int, Array]], size: int, values: Array) -> Array:
     """A link's function, with the refitted folds' own outputs written over its result."""
     if respond is None:
-        output = np.zeros((size, *patches[0][1].shape[1:]), dtype=patches[0][1].dtype)
+        widest = max((patch for _, patch in patches), key=lambda patch: patch[0].size)
+        output = np.zeros((size, *widest.shape[1:]), dtype=widest.dtype)
     else:
         with np.errstate(invalid="ignore"):  # a rescued fold's values may be anything
             output = respond(values)
     for first, patch in patches:
         output = values.copy() if output is values else output
-        output[first : first + len(patch)] = patch
+        whole = patch.shape[1:] == output.shape[1:]  # an SVM's scores for fewer classes are not
+        output[first : first + len(patch)] = patch if whole else np.nan
     return output
 
 

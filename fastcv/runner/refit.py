@@ -18,7 +18,9 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import get_tags
 
 from fastcv.arrays import IntArray
+from fastcv.errors import warn
 from fastcv.runner.plan import Choice, Needs
+from fastcv.runner.request import with_params
 from fastcv.runner.scorers import Replay, run_scorer
 from fastcv.tables import cut_params, name_the_gaps, take_rows
 
@@ -73,7 +75,6 @@ class Refitted:
 def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
     result, started = Refitted(fit.candidate, fit.fold), time.perf_counter()
     estimator, converged = fit.estimator, fit.choice.converged or {}
-    as_given = {name: estimator.get_params()[name] for name in converged if needs.estimators}
     if converged:
         estimator.set_params(**converged)
     if fit.parts is None:
@@ -86,6 +87,9 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
     params, fitted = cut_params(fit.choice.fit_params, fit.n_rows, fit.train), False
     try:
         estimator.fit(*training[: 1 if fit.y is None else 2], **params)
+        if converged and _ran_out(estimator):
+            warn("libsvm did not reach the optimum of a fold, which is fitted with its own tol.")
+            estimator.set_params(**_as_given(fit)).fit(*training, **params)
         result.fit_time, fitted = time.perf_counter() - started, True
         result.outputs = {name: getattr(estimator, name)(held_out[0]) for name in needs.methods}
         result.classes = getattr(estimator, "classes_", None) if needs.methods else None
@@ -101,8 +105,21 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
         result.failure, result.fit_time = traceback.format_exc(), time.perf_counter() - started
     result.best_params = getattr(estimator, "best_params_", None)
     if needs.estimators:
-        result.estimator = estimator.set_params(**as_given) if as_given else estimator
+        result.estimator = estimator.set_params(**_as_given(fit)) if converged else estimator
     return result
+
+
+def _as_given(fit: Fit) -> dict[str, Any]:
+    """The user's values of the parameters that make the oracle."""
+    given = with_params(fit.choice.estimator, fit.choice.params).get_params()
+    return {name: given[name] for name in fit.choice.converged or {}}
+
+
+def _ran_out(estimator: Any) -> bool:
+    """Whether libsvm stopped at the oracle's limit of iterations, where it can be anywhere."""
+    if hasattr(estimator, "steps"):
+        return _ran_out(estimator.steps[-1][1])
+    return bool(getattr(estimator, "fit_status_", 0))
 
 
 def _split(fit: Fit, rows: IntArray) -> tuple[Any, Any]:

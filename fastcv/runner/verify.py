@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -66,8 +67,8 @@ def verify(plan: Plan, collected: Collected, count: int) -> tuple[int, float | N
 
 
 def _respond_if_converged(method: str, fit: Fit) -> Refitted | None:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        result = fit_fold(Needs([method]), "raise", fit)
-    doubtful = any(issubclass(w.category, ConvergenceWarning | LinAlgWarning) for w in caught)
-    return None if doubtful else result
+    with warnings.catch_warnings(action="ignore"), suppress(ConvergenceWarning, LinAlgWarning):
+        warnings.simplefilter("error", ConvergenceWarning)
+        warnings.simplefilter("error", LinAlgWarning)
+        return fit_fold(Needs([method]), "raise", fit)
+    return None

@@ -273,3 +273,8 @@ def test_neighbours_behind_the_scaler_are_fast(cli):
 def test_each_short_name_has_its_engine(cli, name, engine):
     data = "diabetes.csv" if engine in ("lasso", "glm") else "sites.tsv --ignore 1-3"
     assert cli(f"run {data} --model {name} --cv 3 --json")["results"][0]["engine"] == engine
+
+
+def test_a_model_of_counts_gets_no_scaler(cli):
+    out = cli("run iris.data --model sklearn.naive_bayes.MultinomialNB --cv 3 --json")
+    assert out["results"][0]["engine"] == "naive_bayes"

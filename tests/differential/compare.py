@@ -17,7 +17,7 @@ FURTHER = "agree with more steps of Newton's method, where the objective is flat
 BOTH_FAIL = "fail in both"
 WARNS = "skipped, as the oracle warns"
 MOVES = "skipped, as rounding moves the oracle about as far"
-OVERLOOKS = "skipped, as a class weighs less than the oracle's tolerance"
+OVERLOOKS = "skipped, as a class is too light for the oracle to fit"
 FINDINGS = (AGREES, LIBLINEAR, FURTHER, BOTH_FAIL, WARNS, MOVES, OVERLOOKS)
 
 # Refits cost most of the time, so a case checks this many pairs of a candidate and a fold.
@@ -92,6 +92,8 @@ def _some_refit_fails(case, result):
 
 def _judge(dice, case, estimator, X, split, status, ours):
     refit = oracle.refit(case, estimator, X, split)
+    if isinstance(refit, ValueError) and "invalid literal for int()" in str(refit):
+        return WARNS  # scikit-learn 1.6's brute-force neighbours fail on labels that are text
     if isinstance(refit, Exception) or np.isnan(refit.values.get("score", 0)):
         return BOTH_FAIL if ours is None else f"only the oracle fails: {refit!r}"
     if refit.warned:
@@ -133,7 +135,9 @@ def _gaps(values, refit):
 def _moves(dice, case, estimator, X, split, refit):
     """How far each output moves when X is rounded anew and its rows and columns reordered."""
     (train, test), steps, moves = split, getattr(estimator, "named_steps", {}), Counter()
-    if "n_neighbors" in steps.get("model", estimator).get_params():
+    if "n_neighbors" in steps.get("model", estimator).get_params() and not (
+        len(steps) > 1 and case.data.offset.any()
+    ):
         return moves  # wherever its order or rounding matters, the engine promises a rescue
     # libsvm rounds its kernel to float32.
     precision = np.float32 if isinstance(steps.get("model", estimator), SVC | SVR) else float

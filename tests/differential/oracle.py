@@ -81,11 +81,11 @@ def with_more_steps(estimator):
 
 
 def overlooks_a_class(case, estimator, train):
-    """Whether a logistic fit could stop with any logit for some class, by its gradient of 1e-12."""
+    """Whether rounding in the gradient, about 1e-15, moves some class's logit by the tolerance."""
     if "LogisticRegression" not in repr(estimator) or not case.params:
         return False
     weight, y = next(iter(case.params.values()))[train], case.data.y[train]
-    return min(weight[y == label].sum() for label in np.unique(y)) < 1e-12 * weight.sum()
+    return min(weight[y == label].sum() for label in np.unique(y)) < 1e-9 * weight.sum()
 
 
 class _PenalisedIntercept(LogisticRegression):

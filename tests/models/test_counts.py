@@ -55,3 +55,7 @@ def test_a_fold_that_lacks_a_class_is_rescued():
 def test_negative_counts_are_named():
     with pytest.raises(ValueError, match=r"Negative values .* column 5"):
         fastcv.cross_val_score(MultinomialNB(), X - 9 * (np.arange(12) == 5), Y)
+
+
+def test_huge_counts_keep_the_digits_of_a_refit():
+    check(ComplementNB(), X + 1e5, Y)

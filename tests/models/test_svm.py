@@ -14,6 +14,7 @@ from sklearn.svm import SVC, SVR, LinearSVC
 
 import fastcv
 from fastcv.models.svm import duals, solver
+from fastcv.models.svm.spec import SupportVectors
 from tests import naive
 from tests.cases import FOLDS, LABELS, LINE, TABLE, check_engine, check_path, scaled
 
@@ -147,3 +148,25 @@ def test_the_squared_hinge_on_more_columns_than_rows():
 def test_the_squared_hinge_penalises_its_intercept(height, expected):
     values = check_engine("linear_svm", LinearSVC(intercept_scaling=height), LINE, LABELS)
     assert values[0] == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:Solver terminated early")
+def test_a_refit_that_runs_out_of_iterations_is_not_kept(monkeypatch):
+    monkeypatch.setattr(SupportVectors, "converged", lambda _: {"tol": 1e-10, "max_iter": 2})
+    model, cv = scaled(SVR()), ms.KFold(3)
+    with pytest.warns(UserWarning, match="its own tol"):
+        ours = fastcv.cross_val_predict(ms.GridSearchCV(model, {"svr__C": [1]}), X, NUMBERS, cv=cv)
+    np.testing.assert_allclose(ours, naive.responses(model, X, NUMBERS, cv.split(X)))
+
+
+def test_an_ill_conditioned_problem_warns_before_its_refits():
+    with pytest.warns(UserWarning, match="very long"), pytest.raises(fastcv.NoFastPathError):
+        fastcv.evaluate(SVC(kernel="linear"), 1e7 * X, TWO, cv=3, engine="fast")
+
+
+@pytest.mark.parametrize("model", [SVC(decision_function_shape="ovo"), LinearSVC()], ids=str)
+def test_a_fold_that_lacks_a_class_has_no_scores(model):
+    y = np.where(np.arange(48) == 5, 3, THREE)
+    result = fastcv.evaluate(model, X, y, cv=ms.LeaveOneOut())
+    missing = np.isnan(result._details.held.responses["decision_function"]).any(axis=1)
+    assert (result.n_rescued, np.flatnonzero(missing).tolist()) == (1, [5])

@@ -30,7 +30,12 @@ def read_dataset(path: Path, reading: Reading) -> Dataset:
         grid = read_cells(path, data, reading)
     grid, filled = trim(grid)
     roles, notices = assign_roles(grid, reading, filled), list(grid.notices)
-    if empty := sorted({i for i, name in enumerate(grid.names or []) if name} - set(filled)):
+    expected = (
+        {i for i, name in enumerate(grid.names) if name}
+        if grid.names
+        else set(range(filled[0], filled[-1]))
+    )
+    if empty := sorted(expected - set(filled)):
         notices.append(f"Ignored as empty: {grid.listed(empty)}.")
 
     spellings = reading.spellings

@@ -18,6 +18,9 @@ from fastcv.models.links import JOINT
 
 # Within this part of a column's largest, a mapped value is zero but for rounding.
 _ZERO = 1e-13
+# The closed form subtracts logarithms times a row's sum. Beyond this sum that could cost the
+# tolerance, unless the best class leads by so much that its probability rounds to 1.
+_LONG_ROW, _DECIDED = 1e4, 40
 # Entries in a batch's maps.
 _BATCH_ENTRIES = 2**20
 
@@ -145,5 +148,8 @@ def _leave_one_out(task: Task, X: Any, weight: FloatArray, values: FloatArray) -
         model = task.models[c]
         found = (bernoulli if kind == "BernoulliNB" else multinomial)(model)
         values[c] = found + _log_priors(model, np.where(left > 1e-4 * totals, left, np.nan))
+        long = np.flatnonzero(lengths > _LONG_ROW)
+        second, first = np.sort(values[c, long], axis=1)[:, -2:].T
+        values[c, long[first - second < _DECIDED]] = np.nan
 
     list(task.rows.workers.map(work, range(len(values))))

@@ -40,7 +40,7 @@ def solve(task: Task) -> Iterator[Batch]:
     def grow(seed: int) -> tuple[IntArray, FloatArray]:
         tree, counts = clone(model.tree).set_params(random_state=seed), bootstrap(seed)
         with declining("a tree fails"):
-            tree.fit(X, task.target, sample_weight=counts)
+            tree.fit(X, task.target, sample_weight=counts, check_input=False)
         respond, missed = tree.predict_proba if task.n_classes else tree.predict, counts == 0
         return np.flatnonzero(missed), respond(X[missed], check_input=False).reshape(
             missed.sum(), -1

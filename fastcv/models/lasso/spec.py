@@ -40,8 +40,10 @@ class ElasticNet(Model):
             estimator, {"alpha", "l1_ratio", "fit_intercept", "warm_start", *OF_THE_SOLVER}
         )
         check_runs_to_convergence(estimator)
-        if estimator.alpha == 0 or np.ndim(estimator.precompute):
-            raise Declined("the lasso engine needs an alpha above 0, and no Gram matrix of yours")
+        if estimator.alpha == 0:
+            raise Declined("the lasso engine needs an alpha above 0; LinearRegression is fast")
+        if np.ndim(estimator.precompute):
+            raise Declined("a Gram matrix in precompute does not fit any fold")
         return cls(float(estimator.alpha), float(estimator.l1_ratio), estimator.fit_intercept)
 
     def obstacle(self, job: Job) -> Feature | str | None:
@@ -80,7 +82,7 @@ class SparseLogistic(Model):
     l1_ratio: float = 1.0
     height: float = 1.0
     """Of the column that stands for the intercept, or 0 if there is none."""
-    free_intercept: bool = True
+    liblinear: bool = False
     class_weight: Any = None
 
     @classmethod
@@ -96,8 +98,7 @@ class SparseLogistic(Model):
         if not (takes or (liblinear and penalty.l1_ratio == 1)) or np.isinf(penalty.C):
             raise Declined(f"solver={estimator.solver!r} does not take this penalty")
         height = estimator.fit_intercept * (float(penalty.intercept_scaling) if liblinear else 1.0)
-        free = estimator.fit_intercept and not liblinear
-        return cls(penalty.C, penalty.l1_ratio, height, free, estimator.class_weight)
+        return cls(penalty.C, penalty.l1_ratio, height, liblinear, estimator.class_weight)
 
     def obstacle(self, job: Job) -> Feature | str | None:
         if job.n_classes > 2:
@@ -110,7 +111,16 @@ class SparseLogistic(Model):
         return solve_logistic(task)
 
     def converged(self) -> Mapping[str, Any]:
-        return {"tol": 1e-13, "max_iter": 100_000 if self.free_intercept else 2000}
+        """liblinear can end far from the optimum if rounding keeps it from meeting its `tol`."""
+        return (
+            {"tol": 1e-10, "max_iter": 2000}
+            if self.liblinear
+            else {"tol": 1e-13, "max_iter": 100_000}
+        )
+
+    @property
+    def free_intercept(self) -> bool:
+        return self.height > 0 and not self.liblinear
 
     @property
     def penalised(self) -> bool:

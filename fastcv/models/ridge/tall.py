@@ -67,6 +67,10 @@ def _from_grams(problem: Problem, basis: Basis, chosen: IntArray) -> Iterator[Ba
     penalty = basis.anchor * (W[:p].T * problem.squared_scales) @ W[:p]
     grams = problem.grams(W)
     typical = np.sqrt(np.square(problem.targets) @ problem.weight / rows.n_rows) + 1e-300
+    # With no intercept, y keeps any offset. The tolerance is still a part of its spread.
+    spread, offset = problem.targets.std(axis=1), 1.0
+    if not problem.model.intercept:
+        offset = np.max(np.abs(problem.targets.mean(axis=1)) / spread, initial=1, where=spread > 0)
 
     def work(batch: IntArray) -> Batch:
         tests = folds.tests.select(batch)
@@ -88,7 +92,7 @@ def _from_grams(problem: Problem, basis: Basis, chosen: IntArray) -> Iterator[Ba
         # Rounding is relative to the fit on all rows, and can land on a single held-out one.
         fitted = (row_norms(coefs).reshape(len(batch), n_alphas, -1) / typical).max(axis=2).T
         worst = (gains * ((1 / basis.gains) @ np.square(frames))).max(axis=2).T
-        solved &= EPS * worst * np.maximum(fitted, np.sqrt(rows.n_rows)) < _MOST_ERROR
+        solved &= EPS * worst * np.maximum(fitted, np.sqrt(rows.n_rows)) * offset < _MOST_ERROR
         coefs = coefs @ W.T
         values = responses(rows, tests, problem.centre, coefs).reshape(-1, n_alphas, n_targets)
         values = np.ascontiguousarray(values.transpose(1, 0, 2))

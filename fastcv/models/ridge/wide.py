@@ -22,6 +22,8 @@ _MOST_WEIGHT_RATIO = 1e8
 # A row that is predicted this many times further out than any target dominates the shared
 # decomposition, whose error grows with the square of that factor. Its fold is solved alone.
 _FAR = 30
+# A prediction this many times beyond every target needs more digits than a fold of its own keeps.
+_FARTHEST = 1e5
 # Results per batch, where each fold is solved on its own.
 _BATCH_ENTRIES = 2**22
 
@@ -134,4 +136,7 @@ def _solve_alone(
     vectors, squares, cross = spectrum(Z, weight, problem.model.intercept, alphas[0], held_out)
     vectors = vectors * np.sqrt(weight)[:, None]
     along = _gains(problem, squares, alphas)[:, :, None] * (vectors.T @ (targets - mean))
-    return mean + cross @ along
+    values = mean + cross @ along
+    return np.where(
+        np.abs(values) <= _FARTHEST * np.abs(problem.targets).max(axis=1), values, np.nan
+    )

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, as_run, indices, row_norms, split_evenly
-from fastcv.errors import Declined
+from fastcv.errors import Declined, warn
 from fastcv.metrics.held_out import Link
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
@@ -73,6 +73,12 @@ def _machines(task: Task) -> list[_Machine]:
     ]
 
 
+def _ill_conditioned() -> Declined:
+    reason = "the problem is too ill-conditioned to vouch for; scale the columns, or lower C"
+    warn(f"SVM: {reason}. Each fold is refitted, which can take libsvm very long.")
+    return Declined(reason)
+
+
 def _by_strength(task: Task) -> list[tuple[int, float]]:
     return sorted(((c, model.C) for c, model in enumerate(task.models)), key=lambda one: one[1])
 
@@ -129,7 +135,9 @@ def _whole_matrix(task: Task, weight: FloatArray) -> FloatArray:
     try:
         np.linalg.cholesky(X + 1e-9 * size * np.eye(len(X)))
     except np.linalg.LinAlgError as error:
-        raise Declined("the precomputed kernel is not positive semi-definite") from error
+        raise Declined(
+            "the precomputed kernel is not positive semi-definite, as a rounded one may not be"
+        ) from error
     return X
 
 
@@ -168,7 +176,7 @@ def _on_one_matrix(task: Task, machines: list[_Machine], weights: FoldWeights) -
         for c, C in _by_strength(task):
             base = dual.solve(K, overall := C * weights.overall[rows], base.shares, known)
             if np.isnan(base.values[0]):
-                raise Declined("the problem is too ill-conditioned to vouch for; scale the columns")
+                raise _ill_conditioned()
             known, moved = dual.known_at(K, base.shares * overall), np.ones(len(folds), dtype=bool)
             if weights.only_drop_rows and not base.has_range.any():
                 # A fold that holds out no support vector has the same optimum.
@@ -199,7 +207,7 @@ def _on_own_kernels(task: Task, machines: list[_Machine], weights: FoldWeights) 
                 machine.dual.by_working_sets(overall, costs, bases[-1], _BANDS[1], n_threads)
             )
             if np.isnan(bases[-1].values).all():
-                raise Declined("the problem is too ill-conditioned to vouch for; scale the columns")
+                raise _ill_conditioned()
         return bases[1:]
 
     def work(batch: IntArray) -> None:

@@ -51,7 +51,7 @@ def solve(task: Task) -> Iterator[Batch]:
         need = "positive" if model.power == 2 else "0 or more"
         raise BadData(
             f"y is out of the valid range of the loss: it must be {need}, and row {y.argmin()} "
-            f"has {y.min():g}"
+            f"has {y.min():g} (counting from 0)"
         )
     weight = unit_weights(len(y)) if task.weight is None else task.weight
     totals = folds.train_tally(np.zeros(len(y), dtype=np.int64), 1, task.weight)[:, 0]

@@ -21,7 +21,7 @@ _FEW_FREE = 150
 # Within this part of its cost from a bound or from zero, a variable is there but for rounding.
 _SNAP = 1e-13
 # The rounding of the slopes may be up to this many times the tolerance.
-_MOST_NOISE = 1e5
+_MOST_NOISE = 1e6
 
 
 @kernel
