@@ -19,8 +19,10 @@ UNCONVERGED = {
     "test_cross_val_predict_with_method",
     "test_cross_val_predict_with_method_rare_class",
     "test_gridsearchcv_cross_val_predict_with_method",
+    "test_cross_validate[csr_array-False]",
+    "test_cross_validate[csr_matrix-False]",
 }
-_REASON = "it compares with logistic fits that stop short of their optimum"
+_REASON = "it compares with logistic or SVM fits that stop short of their optimum"
 
 
 class DropIns:

@@ -61,8 +61,8 @@ class SupportVectors(Model):
 
     def obstacle(self, job: Job) -> Feature | str | None:
         job.require_room(job.n_classes * (job.n_classes - 1) // 2)
-        if self.kernel == "precomputed" and job.stages:
-            return "a precomputed kernel is fast with no step in front of the model"
+        if self.kernel == "precomputed" and (job.stages or isinstance(job.X, list | tuple)):
+            return "a precomputed kernel is fast as an array, with no step in front of the model"
         return job.beyond(
             *(Feature.WEIGHTS, Feature.MAPS, Feature.SPARSE_CODES),
             *[Feature.SEPARATE_TARGETS] * (self.class_weight is None),
