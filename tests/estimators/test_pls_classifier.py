@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from sklearn.cross_decomposition import PLSRegression
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator
 
 import fastcv
 from fastcv import PLSClassifier
@@ -12,9 +12,9 @@ THREE = np.array(["low", "middle", "high"])[np.digitize(NUMBERS, [-1, 1])]
 TARGETS = pytest.mark.parametrize("y", [TWO, THREE], ids=["two", "three"])
 
 
-@parametrize_with_checks([PLSClassifier()])
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)
+def test_scikit_learns_checks():
+    results = check_estimator(PLSClassifier(), on_skip=None)
+    assert {result["status"] for result in results} <= {"passed", "skipped"}
 
 
 @TARGETS
