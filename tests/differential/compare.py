@@ -140,10 +140,12 @@ def _moves(dice, case, estimator, X, split, refit):
     ):
         return moves  # wherever its order or rounding matters, the engine promises a rescue
     # libsvm rounds its kernel to float32.
-    precision = np.float32 if isinstance(steps.get("model", estimator), SVC | SVR) else float
+    is_svm = isinstance(steps.get("model", estimator), SVC | SVR)
     for _ in range(TRIALS):
         order = train if "sampler" in steps else dice.permutation(train)
-        moved = oracle.nudged(dice, X, "columns" in steps, precision)
+        moved = (oracle.in_single_precision if is_svm else oracle.nudged)(
+            dice, X, "columns" in steps
+        )
         again = oracle.refit(case, estimator, moved, (order, test))
         if isinstance(again, oracle.Refit):
             moves |= Counter(_gaps(again.values, refit))

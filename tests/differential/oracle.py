@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, TweedieRegressor
 from sklearn.metrics import get_scorer
 from sklearn.multiclass import OneVsOneClassifier, OutputCodeClassifier
-from sklearn.svm import SVC
+from sklearn.svm import SVC, LinearSVC
 
 from tests import naive
 
@@ -38,12 +38,23 @@ def refit(case, estimator, X, split):
                 allowed["score"] = np.max(allowed[case.method])
         except Exception as error:
             return error
-    return Refit(values, allowed, any(not _is_news(one.category) for one in caught))
+    # With no coefficient, saga stops at once, whatever its intercept.
+    gave_up = getattr(_last(fit), "solver", "") == "saga" and not _last(fit).coef_.any()
+    return Refit(values, allowed, gave_up or any(not _is_news(one.category) for one in caught))
 
 
-def nudged(dice, X, has_categories, dtype=float):
+def in_single_precision(dice, X, has_categories):
+    """Each entry that is no whole number, moved by about float32's rounding."""
+    if sparse.issparse(X):
+        return X
+    factors = 1 + 1e-7 * dice.uniform(-8, 8, X.shape)
+    factors[:, -1] = 1 if has_categories else factors[:, -1]
+    return X * np.where(X % 1 == 0, 1, factors)
+
+
+def nudged(dice, X, has_categories):
     """The columns, shuffled and each times 1 ± a few ε. This keeps zeros and equal entries."""
-    factors = 1 + float(np.finfo(dtype).eps) * dice.integers(-8, 9, X.shape[1])
+    factors = 1 + np.finfo(float).eps * dice.integers(-8, 9, X.shape[1])
     if has_categories:
         return X * np.append(factors[:-1], 1)
     X = X[:, dice.permutation(X.shape[1])]
@@ -105,13 +116,13 @@ def _is_news(category):
 
 
 def _numbers(case, fit, X, _):
-    spread = case.data.y.std(axis=0)
+    spread, varies = case.data.y.std(axis=0), np.ptp(case.data.y, axis=0) > 0
     values = fit.predict(X).reshape(X.shape[0], -1)
     if isinstance(_last(fit), TweedieRegressor):
         return {"predict": values}, {
             "predict": case.rtol * values * np.maximum(1, abs(np.log(values)))
         }
-    return {"predict": values}, {"predict": case.rtol * np.where(spread > 0, spread, 1)}
+    return {"predict": values}, {"predict": case.rtol * np.where(varies, spread, 1)}
 
 
 def _classes(case, fit, X, classes):
@@ -134,7 +145,11 @@ def _classes(case, fit, X, classes):
         allowed["predict"] = np.where(tied, np.inf, 1e-12)
     if isinstance(_last(fit), OneVsOneClassifier | SVC):
         allowed["decision_function"][tied] = np.inf  # it counts votes
-    if len(fit.classes_) < len(classes):
+    # liblinear has no score for a class of no weight.
+    if len(fit.classes_) < len(classes) or (
+        1 < len(getattr(_last(fit), "coef_", ())) < len(classes)
+        and isinstance(_last(fit), LinearSVC)
+    ):
         values.pop("decision_function", None)
     return values, allowed
 

@@ -168,3 +168,15 @@ def test_a_sampler_anywhere_among_fitted_steps(place):
 def test_a_component_with_no_variance_is_nothing_to_a_penalised_model(model):
     engine = "ridge" if isinstance(model, Ridge) else "logistic"
     check(make_pipeline(usual(), PCA(), model), FRAME, LABELS, SPLITTERS["k-fold"], engine)
+
+
+def test_a_held_out_outlier_leaves_no_rounding_in_the_shrinkage():
+    X = GAPS.copy()
+    X[0, 3] = 1e7
+    check(
+        make_pipeline(MEDIAN, StandardScaler(), Lda("lsqr", 1.0)),
+        X,
+        THREE,
+        SPLITTERS["loo"],
+        "discriminant",
+    )

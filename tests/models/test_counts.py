@@ -57,5 +57,6 @@ def test_negative_counts_are_named():
         fastcv.cross_val_score(MultinomialNB(), X - 9 * (np.arange(12) == 5), Y)
 
 
-def test_huge_counts_keep_the_digits_of_a_refit():
-    check(ComplementNB(), X + 1e5, Y)
+def test_a_close_race_between_huge_scores_is_rescued():
+    check(ComplementNB(), X + 1e5, Y, rescued=45)
+    check(MultinomialNB(), X + 1e6 * (np.arange(12) % 3 == Y[:, None]), Y)

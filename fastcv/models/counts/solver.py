@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
+from fastcv.arrays import BoolArray, FloatArray, IntArray, indices, split_evenly
 from fastcv.errors import BadData, Declined
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
@@ -18,7 +18,7 @@ from fastcv.models.links import JOINT
 
 # Within this part of a column's largest, a mapped value is zero but for rounding.
 _ZERO = 1e-13
-# The closed form subtracts logarithms times a row's sum. Beyond this sum that could cost the
+# Scores are differences of logarithms times a row's sum. Beyond this sum that could cost the
 # tolerance, unless the best class leads by so much that its probability rounds to 1.
 _LONG_ROW, _DECIDED = 1e4, 40
 # Entries in a batch's maps.
@@ -67,8 +67,16 @@ def solve(task: Task) -> Iterator[Batch]:
         _BATCH_ENTRIES // max(folds.n_rows, maps.entries if maps else 1), 1 + len(folds) // 8
     )
     list(task.rows.workers.map(work, split_evenly(np.flatnonzero(left), size)))
+    for own in values:
+        _doubt_close_races(own, np.abs(own[:, 0]) > 10 * _LONG_ROW)
     status = np.tile(np.where(weights.fittable, Status.SOLVED, Status.RESCUE), (len(values), 1))
     yield Batch(indices(len(values)), indices(len(folds)), values, JOINT, status)
+
+
+def _doubt_close_races(values: FloatArray, long: BoolArray) -> None:
+    """Among these rows, those whose probabilities hang on the last digits get NaN."""
+    second, first = np.sort(values[long], axis=1)[:, -2:].T
+    values[np.flatnonzero(long)[first - second < _DECIDED + 1e-12 * np.abs(first)]] = np.nan
 
 
 def _counted(model: CountingBayes, X: Any) -> Any:
@@ -148,8 +156,6 @@ def _leave_one_out(task: Task, X: Any, weight: FloatArray, values: FloatArray) -
         model = task.models[c]
         found = (bernoulli if kind == "BernoulliNB" else multinomial)(model)
         values[c] = found + _log_priors(model, np.where(left > 1e-4 * totals, left, np.nan))
-        long = np.flatnonzero(lengths > _LONG_ROW)
-        second, first = np.sort(values[c, long], axis=1)[:, -2:].T
-        values[c, long[first - second < _DECIDED]] = np.nan
+        _doubt_close_races(values[c], lengths[:, 0] > _LONG_ROW)
 
     list(task.rows.workers.map(work, range(len(values))))

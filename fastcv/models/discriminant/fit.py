@@ -96,11 +96,12 @@ class Fit:
     def _pool(self, group: IntArray) -> Covariance | None:
         model, identity, total = self.model, np.eye(len(self.centre)), self.counts.sum()
         parts, ridge = [(self.weights[k], self.classes[k]) for k in group], model.reg_param
+        rounded = ridge
         if model.shrinkage:
-            traces = [one.scatter.trace() for one in self.classes]
-            ridge = model.shrinkage * (self.priors / self.counts) @ traces / len(identity)
+            traces = [(one.scatter.trace(), one.sizes.sum()) for one in self.classes]
+            ridge, rounded = model.shrinkage * (self.priors / self.counts) @ traces / len(identity)
         matrix = sum(w * c.scatter for w, c in parts) + ridge * identity
-        sizes, raw = sum(w * c.sizes for w, c in parts) + ridge, self.means[group] + self.centre
+        sizes, raw = sum(w * c.sizes for w, c in parts) + rounded, self.means[group] + self.centre
         # Shrinkage moves all eigenvalues alike, so it needs the columns' own units.
         variance = np.full(len(matrix), matrix.max()) if model.shrinkage else matrix.diagonal()
         # Only a whole number is sure to be its own mean, and leave the svd solver no spread.
