@@ -43,6 +43,9 @@ def converged(model):
         elif isinstance(part, LogisticRegression | LogisticRegressionCV):
             # liblinear has an objective of its own.
             solver = "liblinear" if part.solver == "liblinear" else "newton-cholesky"
+            # Up to 1.7, Cholesky's could miss the optimum from the warm starts of a path.
+            if type(part) is LogisticRegressionCV and part.l1_ratios is None:
+                solver = solver.replace("cholesky", "cg")
             part.set_params(solver=solver, tol=1e-12, max_iter=1000)
         elif isinstance(part, SVC | SVR):
             part.set_params(tol=1e-10, max_iter=10_000_000)

@@ -29,6 +29,8 @@ ONE_VS_REST_TIES_GO_FIRST = sklearn_is_at_least(1, 8)
 QDA_HAS_EXACT_LOGARITHMS = sklearn_is_at_least(1, 8)
 LEAST_SQUARES_HEEDS_TOL = sklearn_is_at_least(1, 9)
 CLASS_WEIGHTS_REACH_INNER_SCORES = sklearn_is_at_least(1, 10)
+CHOLESKY_STARTS_WARM = sklearn_is_at_least(1, 8)
+"""Before, `newton-cholesky` could miss the optimum of three classes or more from a warm start."""
 UNCUT_PARAMS = ("X_val", "y_val", "sample_weight_val") if sklearn_is_at_least(1, 10) else ()
 """Fit parameters that reach every fold whole, even with an entry for each row."""
 

@@ -135,9 +135,10 @@ def _gaps(values, refit):
 def _moves(dice, case, estimator, X, split, refit):
     """How far each output moves when X is rounded anew and its rows and columns reordered."""
     (train, test), steps, moves = split, getattr(estimator, "named_steps", {}), Counter()
-    if "n_neighbors" in steps.get("model", estimator).get_params() and not (
-        len(steps) > 1 and case.data.offset.any()
-    ):
+    rounded = len(steps) > 1 and (
+        {"offset", "outlier"} & {*case.data.flaws} or "PCA" in repr(estimator)
+    )
+    if "n_neighbors" in steps.get("model", estimator).get_params() and not rounded:
         return moves  # wherever its order or rounding matters, the engine promises a rescue
     # libsvm rounds its kernel to float32.
     is_svm = isinstance(steps.get("model", estimator), SVC | SVR)

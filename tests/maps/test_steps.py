@@ -27,6 +27,7 @@ from sklearn.preprocessing import (
 )
 
 import fastcv
+from fastcv.compat.versions import sklearn_is_at_least
 from tests.maps.tables import MEAN, MEDIAN, MODE, NUMBERS, SPLITTERS, TEXTS, check, patients, usual
 
 FRAME, QUANTITY, LABELS = patients(48)
@@ -116,6 +117,8 @@ def test_every_family_takes_the_same_steps(engine, folds):
 @pytest.mark.parametrize("engine", ["logistic", "ridge"])
 def test_a_polars_frame(engine):
     polars = pytest.importorskip("polars")
+    if not sklearn_is_at_least(1, 7):
+        pytest.skip("its ColumnTransformer can't read today's polars frames by name")
     frame = polars.from_pandas(FRAME)
     text = SimpleImputer(missing_values=None, strategy="most_frequent"), OneHotEncoder()
     model = make_pipeline(usual(text=text), MODELS[engine])

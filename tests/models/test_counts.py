@@ -60,3 +60,8 @@ def test_negative_counts_are_named():
 def test_a_close_race_between_huge_scores_is_rescued():
     check(ComplementNB(), X + 1e5, Y, rescued=45)
     check(MultinomialNB(), X + 1e6 * (np.arange(12) % 3 == Y[:, None]), Y)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_normed_weights_of_one_column_are_left_to_scikit_learn():
+    assert fastcv.evaluate(ComplementNB(norm=True), X[:, :1], Y, cv="loo").n_rescued == 45

@@ -14,7 +14,7 @@ from sklearn.utils import _safe_indexing
 import fastcv
 from fastcv.blocks.rows import Rows
 from fastcv.blocks.workers import start_workers
-from fastcv.compat.versions import sklearn_is_at_least
+from fastcv.compat.versions import LEAST_SQUARES_HEEDS_TOL, sklearn_is_at_least
 from fastcv.fold_stats.scales import FoldScales
 from fastcv.folds.folds import Folds
 from fastcv.steps.stages import Scaler, Scaling
@@ -112,7 +112,7 @@ def test_a_polars_frame_equals_refits():
         (Ridge(), None, 0),
         (MODELS[1], None, 0),
         (Ridge(), "first", 1),
-        (LinearRegression(), None, 0),
+        (LinearRegression(), None, int(not LEAST_SQUARES_HEEDS_TOL)),  # else its rank is in doubt
     ],
 )
 def test_an_unseen_category_is_rescued_only_where_it_stands_for_another(model, drop, rescued):

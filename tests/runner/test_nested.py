@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import NuSVC
 
 import fastcv
+from fastcv.compat.versions import sklearn_is_at_least
 from fastcv.runner import nested
 from tests import naive
 from tests.cases import (
@@ -119,8 +120,11 @@ def test_parameters_follow_the_searchs_own_routing():
         model = Ridge().set_fit_request(sample_weight=False).set_score_request(sample_weight=True)
         search = ms.GridSearchCV(model, {"alpha": [1.0]}, cv=3)
         params = {"sample_weight": WIDE_WEIGHTS}
-        ours = fastcv.cross_val_score(search, BIG, BIG_NUMBERS, cv=3, params=params)
-    np.testing.assert_allclose(ours, [0.4922, 0.7007, 0.8647], atol=5e-5)
+        given = {"cv": 3, "params": params}
+        ours, theirs = (m.cross_val_score(search, BIG, BIG_NUMBERS, **given) for m in (fastcv, ms))
+    np.testing.assert_allclose(ours, theirs)
+    if sklearn_is_at_least(1, 9):  # 1.6 does not route them to a search's own score
+        np.testing.assert_allclose(ours, [0.4922, 0.7007, 0.8647], atol=5e-5)
 
 
 def test_an_aliased_weight_reaches_the_winners_fit_and_score():

@@ -17,6 +17,7 @@ from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
 from sklearn.svm import NuSVC
 
 import fastcv
+from fastcv.compat.versions import sklearn_is_at_least
 from tests import naive
 from tests.cases import GROUPS, TABLE, WIDE_WEIGHTS, scaled
 
@@ -176,6 +177,7 @@ def test_one_of_several_metrics_that_the_model_cannot_give_is_an_error():
 
 
 @ignores_failures
+@pytest.mark.skipif(not sklearn_is_at_least(1, 9), reason="1.6 refuses these requests")
 def test_a_pipelines_own_score_follows_each_candidates_requests():
     def ridge(weight):
         return Ridge().set_fit_request(sample_weight=False).set_score_request(sample_weight=weight)
@@ -193,7 +195,7 @@ def test_a_pipelines_own_score_follows_each_candidates_requests():
 def test_a_pipelines_own_score_fails_where_scikit_learns_does_with_no_weights_given():
     with config_context(enable_metadata_routing=True):
         model = Pipeline([("m", Ridge().set_score_request(sample_weight=False))])
-        ours, theirs = (m.cross_val_score(model, X, NUMBERS) for m in (fastcv, ms))
+        ours, theirs = (m.cross_val_score(model, X, NUMBERS, params={}) for m in (fastcv, ms))
     assert_allclose(ours, theirs)
 
 

@@ -126,6 +126,8 @@ def _leave_one_out(task: Task, X: Any, weight: FloatArray, values: FloatArray) -
     (counts, totals), own = _sums(task, X, weight), np.eye(task.n_classes)[y[rows]]
     if kind == "BernoulliNB" and (np.ptp(weight) > 0 or not np.isin(X.data, [0, 1]).all()):
         return
+    if task.models[0].norm and p == 1:  # it is 0 / 0
+        return
     X, w = X if task.folds.is_leave_one_out else X[rows], weight[rows, None]
     left, lengths = totals - own * w, X @ np.ones((p, 1))
     listed = X.indptr.astype(np.int64), X.indices.astype(np.int64), X.data, y[rows], weight[rows]

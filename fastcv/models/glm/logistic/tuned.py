@@ -10,6 +10,7 @@ import numpy as np
 
 from fastcv.arrays import FloatArray
 from fastcv.compat.logistic import penalties_of
+from fastcv.compat.versions import CHOLESKY_STARTS_WARM
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model
@@ -61,7 +62,8 @@ class TunedLogistic(Model):
         return solve_chosen(task, self.candidates, self.search.choose(task, unweighted))
 
     def converged(self) -> Mapping[str, Any]:
-        return self.candidates[0].converged()
+        sound = CHOLESKY_STARTS_WARM or self.candidates[0].liblinear
+        return {**self.candidates[0].converged(), **({} if sound else {"solver": "newton-cg"})}
 
     @property
     def own_score(self) -> None:
