@@ -63,5 +63,5 @@ def test_a_close_race_between_huge_scores_is_rescued():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_normed_weights_of_one_column_are_left_to_scikit_learn():
-    assert fastcv.evaluate(ComplementNB(norm=True), X[:, :1], Y, cv="loo").n_rescued == 45
+def test_the_complement_of_one_column_is_left_to_scikit_learn():
+    assert "one column" in fastcv.evaluate(ComplementNB(norm=True), X[:, :1], Y, cv=3).reason

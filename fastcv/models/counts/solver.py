@@ -30,6 +30,8 @@ def solve(task: Task) -> Iterator[Batch]:
     folds, tests, maps, weights = task.folds, task.folds.tests, task.maps, FoldWeights(task)
     if task.n_classes < 2:
         raise Declined("y has only one class")
+    if task.models[0].kind == "ComplementNB" and (maps.width if maps else task.rows.n_columns) == 1:
+        raise Declined("on one column, ComplementNB scores every class alike")
     values = np.full((len(task.models), len(tests.rows), task.n_classes), np.nan)
     X = None if maps else _counted(task.models[0], task.rows.X)
     if X is not None and task.models[0].kind != "BernoulliNB" and X.data.min(initial=0) < 0:
@@ -125,8 +127,6 @@ def _leave_one_out(task: Task, X: Any, weight: FloatArray, values: FloatArray) -
     rows, y, kind, p = task.folds.tests.rows, task.target, task.models[0].kind, X.shape[1]
     (counts, totals), own = _sums(task, X, weight), np.eye(task.n_classes)[y[rows]]
     if kind == "BernoulliNB" and (np.ptp(weight) > 0 or not np.isin(X.data, [0, 1]).all()):
-        return
-    if task.models[0].norm and p == 1:  # it is 0 / 0
         return
     X, w = X if task.folds.is_leave_one_out else X[rows], weight[rows, None]
     left, lengths = totals - own * w, X @ np.ones((p, 1))
