@@ -167,7 +167,7 @@ def _group_candidates(request: Request, needs: Needs) -> tuple[list[Group], list
             continue
         shared = {name: value for name, value in params.items() if name not in recipe.path}
         for known in reversed(groups):
-            if known.recipe.path == recipe.path and _same(known.shared, shared):
+            if _extends(known.recipe, recipe) and _same(known.shared, shared):
                 known.candidates.append(number)
                 models, counts = (
                     known.recipe.models + recipe.models,
@@ -178,6 +178,12 @@ def _group_candidates(request: Request, needs: Needs) -> tuple[list[Group], list
         else:
             groups.append(Group([number], recipe, target, shared))
     return groups, reasons
+
+
+def _extends(known: Recipe, recipe: Recipe) -> bool:
+    """Whether one run takes both. An engine with no path of its own solves a single model."""
+    has_own_path = len(recipe.path) > len(recipe.counts)
+    return known.path == recipe.path and (has_own_path or not {*recipe.counts} <= {*known.counts})
 
 
 def _job(request: Request, target: Target | None) -> Job:

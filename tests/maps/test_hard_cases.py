@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from sklearn import model_selection as ms
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -10,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastcv
-from tests.cases import LINE, TARGET
+from tests.cases import LINE, TARGET, check_path
 from tests.maps.tables import MEAN, MEDIAN, NUMBERS, SPLITTERS, check, patients, usual
 
 FRAME, QUANTITY, LABELS = patients()
@@ -79,3 +80,9 @@ def test_a_reason_names_the_step_and_what_would_be_fast():
     result = fastcv.evaluate(make_pipeline(usual(KNNImputer()), Ridge()), FRAME, QUANTITY, cv=3)
     assert "KNNImputer ('columntransformer__numbers__knnimputer')" in result.reason
     assert "SimpleImputer is fast" in result.reason
+
+
+def test_a_candidate_may_be_listed_twice():
+    model = make_pipeline(MEAN, SelectKBest(), LinearDiscriminantAnalysis())
+    grid = {"selectkbest__k": [1, 1, 2]}
+    check_path("discriminant", model, grid, FRAME[NUMBERS], LABELS, "neg_log_loss")
