@@ -2,7 +2,9 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn import datasets
+from sklearn.feature_extraction.text import TfidfTransformer
 
 from fastcv.cli.demo import generated
 
@@ -26,6 +28,33 @@ def regression(n_rows, n_columns):
     rng = np.random.default_rng(1)
     signal = X @ rng.standard_normal(n_columns)
     return X, signal / signal.std() + 0.5 * rng.standard_normal(n_rows)
+
+
+def classes(n_rows, n_columns, n_classes):
+    """The generated columns, with classes that overlap."""
+    X, rng = generated(n_rows, n_columns)[0], np.random.default_rng(0)
+    signal = X @ rng.standard_normal((n_columns, n_classes))
+    return X, np.argmax(1.5 * signal / signal.std() + rng.gumbel(size=signal.shape), axis=1)
+
+
+def tf_idf(n_rows, n_terms, n_classes=2):
+    """Texts of 80 words with Zipf's frequencies, and classes that depend on them."""
+    rng, shares = np.random.default_rng(0), 1 / np.arange(1, n_terms + 1)
+    words = rng.choice(n_terms, 80 * n_rows, p=shares / shares.sum()).astype(np.int32)
+    cells = np.arange(len(words), dtype=np.int32) // 80, words
+    counts = sparse.csr_matrix((np.ones(len(words)), cells), (n_rows, n_terms))
+    X = TfidfTransformer().fit_transform(counts)
+    signal = X @ rng.standard_normal((n_terms, n_classes))
+    signal = (signal - signal.mean(axis=0)) / signal.std(axis=0)
+    return X, np.argmax(2 * signal + rng.gumbel(size=signal.shape), axis=1)
+
+
+def rare_categories():
+    """60,000 rows of four one-hot columns with 35 values each, whose sizes follow Zipf's law."""
+    rng, shares = np.random.default_rng(0), np.arange(1, 36) ** -2.2
+    codes = rng.choice(35, (60_000, 4), p=shares / shares.sum())
+    X = np.eye(35)[codes].reshape(len(codes), -1)
+    return X, (X @ rng.normal(0, 0.5, 140) + rng.logistic(size=len(X)) > 0).astype(int)
 
 
 def table(name, label=-1, drop=(), **options):

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastcv
-from benchmarks import peers
+from benchmarks import datasets, peers
 from benchmarks.test_logistic import SCALED, SPLITTERS
 
 MODELS = {
@@ -59,9 +59,7 @@ def test_balanced_weights(race, load):
 
 @pytest.mark.parametrize("name", ["100,000 × 20", "1,000,000 × 20"])
 def test_three_classes_on_tall_data(race, load, name):
-    X, rng = load(name)[0], np.random.default_rng(0)
-    signal = X @ rng.standard_normal((X.shape[1], 3))
-    y = np.argmax(1.5 * signal / signal.std() + rng.gumbel(size=signal.shape), axis=1)
+    X, y = datasets.classes(*load(name)[0].shape, 3)
     race(
         f"LOO, three classes, {name}",
         lambda: fastcv.evaluate(SCALED, X, y, cv="loo"),

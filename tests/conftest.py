@@ -15,6 +15,13 @@ def _one_blas_thread():
         yield
 
 
+@pytest.fixture(autouse=True)
+def _engines_at_any_cost(request, monkeypatch):
+    """Most tests have so little data that a drop-in would refit it."""
+    if not request.node.get_closest_marker("weighs_costs"):
+        monkeypatch.setattr("fastcv.runner.costs.why_refits_are_quicker", lambda *_: None)
+
+
 @pytest.fixture
 def solves(monkeypatch):
     """Gains the number of folds in each run of an engine."""

@@ -42,6 +42,8 @@ class Task:
     wants_influence: bool = False
     wants_coefficients: bool = False
     """They must then hold the tolerance on every row, and not only on the held-out ones."""
+    wants_only_labels: bool = False
+    """If so, values need only be near enough to give the same labels."""
     maps: FoldMaps | None = None
     """If given, a fold's rows are its own map of `rows`, and there is no scaler."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, ClassVar
 
@@ -16,6 +16,8 @@ from fastcv.steps.stages import Scaler, Stage, having
 
 # Five times ImageNet's. With only two rows in each, a table of rows by classes then takes 400 MB.
 _MOST_CLASSES = 5000
+MOST_FACTORED = 3000
+"""The most coefficients whose Hessian is factored: one takes 70 MB and about a second."""
 
 
 class Feature(Enum):
@@ -102,6 +104,8 @@ class Model:
     """How far its oracle can be from the optimum, if that is beyond `rtol`."""
     takes_gaps: ClassVar[bool] = False
     """Whether the estimator takes NaN. No engine does, so they are refitted."""
+    prefers_dense: ClassVar[bool] = False
+    """Whether its oracle is nearer to the optimum on dense columns than on sparse ones."""
     is_random: ClassVar[bool] = False
     """Whether its values are those of a refit only in distribution."""
 
@@ -129,6 +133,15 @@ class Model:
     def converged(self) -> Mapping[str, Any]:
         """Parameters that make scikit-learn's solver run to convergence."""
         return {}
+
+    def refit_work(self, job: Job) -> float:
+        """About the nanoseconds of one converged refit. Infinite if shapes don't tell."""
+        size = job.n_columns * max(1, job.n_classes - 1)
+        return job.n_rows * size * (size + 30.0) + size**3
+
+    def least_fits(self, job: Job) -> float:
+        """From how many folds and candidates the engine is quicker than converged refits."""
+        return 0
 
     def takes(self, feature: Feature) -> bool:
         return self.obstacle(Job([feature])) is None
@@ -179,6 +192,13 @@ class Recipe:
     """The path parameters, as the whole estimator names them."""
     counts: tuple[int, ...] = ()
     """For each candidate, if a stage's `k` or `n_components` is on the path."""
+
+    def of_size(self, n_coefficients: int) -> Recipe:
+        """With an oracle that factors no Hessian, if there are too many coefficients for that."""
+        if n_coefficients <= MOST_FACTORED:
+            return self
+        swapped = [name for name, value in self.converged.items() if value == "newton-cholesky"]
+        return replace(self, converged={**self.converged, **dict.fromkeys(swapped, "newton-cg")})
 
 
 def unabsorbed_shift(job: Job, intercept: bool) -> str | None:

@@ -37,7 +37,8 @@ def read_recipe(estimator: Any, fit_params: Mapping[str, Any], job: Job) -> Reci
     if mapped := [stage.step for stage in having(Mapped, recipe.stages)]:
         # On sparse columns, PCA and most models would use an iterative solver.
         exact = [mappable.converged(step, dense=False) for step in mapped]
-        dense = any(exact) or not recipe.models[0].takes(Feature.SPARSE)
+        model = recipe.models[0]
+        dense = any(exact) or model.prefers_dense or not model.takes(Feature.SPARSE)
         for step in mapped:
             converged |= mappable.converged(step, dense)
     return replace(recipe, converged=converged)

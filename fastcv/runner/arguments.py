@@ -67,9 +67,8 @@ def read_request(
         params.setdefault("groups", groups)
     folds = make_folds(cv, X, y, count_rows(X), codes, split_params)
     data = X, y, target, params
-    return Request(
-        estimator, candidates, *data, measures, folds, cv, split_params, Options(**options)
-    )
+    how = Options(**options, weighs_costs=caller is not None)
+    return Request(estimator, candidates, *data, measures, folds, cv, split_params, how)
 
 
 def _check(estimator: Any, error_score: Any, unrouted_groups: Any) -> None:

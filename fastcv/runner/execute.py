@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,14 +15,17 @@ from fastcv.blocks.progress import Progress, show_progress
 from fastcv.blocks.workers import start_workers
 from fastcv.errors import BadData, Declined, warn
 from fastcv.models.contract import Status
+from fastcv.runner import costs
 from fastcv.runner.jobs import refit
 from fastcv.runner.plan import Group, Plan, allowed
 from fastcv.runner.prepare import prepare
-from fastcv.runner.refit import Refitted, fit_fold
+from fastcv.runner.refit import Refitted, fit_converged, fit_fold
 from fastcv.runner.solve import Solved, solve
 
 DECLINED = -1
 """In `Coverage.status`, beside the engines' own values: refit the estimator as it was given."""
+REFITTED = -2
+"""Likewise: it has been refitted to convergence, as that was quicker."""
 
 # When this many fits in a row fail, and as many more that are spread over the folds, the rest are
 # not tried. With up to four times as many folds, trying them all costs little more.
@@ -52,7 +55,7 @@ class Coverage:
     @property
     def as_oracle(self) -> BoolArray:
         """(candidates, folds): where a refit is run to convergence."""
-        return (self.status == int(Status.SOLVED)) | (self.status == int(Status.RESCUE))
+        return (self.status != DECLINED) & (self.status != int(Status.NO_OPTIMUM))
 
 
 def execute(plan: Plan, consume: Consumer) -> Coverage:
@@ -70,6 +73,11 @@ def _run_engines(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
     seconds, engines, reason = np.zeros(len(status)), list(plan.engines), plan.reason
     for group in plan.groups:
         started = time.perf_counter()
+        if (quicker := costs.why_refits_are_quicker(plan, group)) and _refit_instead(
+            plan, group, consume, quicker
+        ):
+            status[group.candidates], reason = REFITTED, reason or quicker
+            continue
         try:
             _run_group(plan, group, consume, status, progress)
         except Declined as declined:
@@ -96,6 +104,18 @@ def _run_engines(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
     return Coverage(status, seconds, engine, reason)
 
 
+def _refit_instead(plan: Plan, group: Group, consume: Consumer, reason: str) -> bool:
+    """False if any refit fails or doubts its own optimum, which leaves the group to its engine."""
+    n_folds, results = len(plan.request.folds), None
+    cells = (np.array(group.candidates)[:, None] * n_folds + indices(n_folds)).ravel()
+    work = partial(fit_converged, plan.needs)
+    with suppress(Exception):
+        results = list(refit(plan, cells, np.ones(plan.request.shape, dtype=bool), work, reason))
+    for result in results or ():
+        consume(result)
+    return results is not None
+
+
 def _run_group(
     plan: Plan, group: Group, consume: Consumer, status: Array, progress: Progress
 ) -> None:
@@ -103,6 +123,7 @@ def _run_group(
     done, refits_all = progress.done, bool(plan.needs.why_refit)
     with start_workers(plan.request.options.n_jobs) as workers:
         for run in prepare(plan, group, workers, progress):
+            group.recipe = group.recipe.of_size(run.n_coefficients)
             if refits_all and all(model.has_optimum for model in group.recipe.models):
                 status[group.candidates] = Status.RESCUE
                 return
@@ -121,6 +142,7 @@ def _run_group(
 def _run_refits(plan: Plan, coverage: Coverage) -> Iterator[Refitted]:
     """Of all that no engine solved. What is in the journal is taken from there."""
     options, left = plan.request.options, coverage.status != int(Status.SOLVED)
+    left &= coverage.status != REFITTED
     left = plan.worth_refitting(left) if plan.worth_refitting else left
     for fold in np.flatnonzero(left[0]).tolist() if options.journal else ():
         if options.journal and (stored := options.journal.get(f"fold {fold}")):

@@ -156,8 +156,9 @@ def _inner_plan(request: Request, train: IntArray) -> Plan:
     params = cut_params(request.fit_params, request.folds.n_rows, train)
     inner = request_of(search, take_rows(request.X, train), take_rows(request.y, train), params)
     n_jobs = search.n_jobs if options.n_jobs is None else options.n_jobs
+    costs = {"weighs_costs": options.weighs_costs, "n_runs": options.n_runs * len(request.folds)}
     inner = inner.with_options(
-        engine=options.engine, rtol=options.rtol, n_jobs=n_jobs, progress=False
+        engine=options.engine, rtol=options.rtol, n_jobs=n_jobs, progress=False, **costs
     )
     return make_plan(inner, Needs(measures=inner.measures, training=search.return_train_score))
 

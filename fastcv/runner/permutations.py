@@ -41,6 +41,7 @@ def permutation_scores(
 ) -> tuple[float, FloatArray]:
     """The score of y itself, and those of `count` permutations drawn as scikit-learn does."""
     never_gather(request.X, "a permutation test does not run on its chunks")
+    request = request.with_options(n_runs=count + 1)
     plan, folds, target = _plan(request), request.folds, request.target
     first = score_folds(plan)
     if reason := first.coverage.reason:

@@ -48,6 +48,12 @@ class Needs:
                 return f"the scorer {key!r} needs each fold's fitted estimator"
         return "the fitted estimators themselves are needed" if self.estimators else None
 
+    @property
+    def only_labels(self) -> bool:
+        """Whether nothing is read but the predictions for the held-out rows."""
+        read = {m for measure in self.measures.values() for m in measure.methods or ()}
+        return {*read, *self.methods} == {"predict"} and not (self.training or self.influence)
+
     def check_offered(self, offers: Callable[[str], bool]) -> None:
         choices = [measure.methods for measure in self.measures.values() if measure.methods]
         for methods in (*choices, *([method] for method in self.methods)):

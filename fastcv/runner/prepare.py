@@ -32,6 +32,8 @@ from fastcv.tables import in_double_precision, name_the_gaps, where_missing
 
 TRAINING_ROWS = 2**24
 """Training rows that are listed at a time, for training scores."""
+# Maps are dense. With more sparse columns than this for each fold, refitting the steps costs less.
+_COLUMNS_PER_FOLD = 30
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,11 @@ class Run:
     one_by_one: bool = False
     """Whether the task has maps that the engine does not take."""
 
+    @property
+    def n_coefficients(self) -> int:
+        width = self.task.maps.width if self.task.maps else self.task.rows.n_columns
+        return width * max(1, self.task.n_classes - 1)
+
 
 def prepare(plan: Plan, group: Group, workers: Workers, progress: Progress) -> Iterator[Run]:
     """The runs that cover every fold. Raises `Declined` if the data is beyond the engine."""
@@ -59,7 +66,8 @@ def prepare(plan: Plan, group: Group, workers: Workers, progress: Progress) -> I
         folds = resampled(sampler, folds, target.as_given(target.values))
     X, nothing = apply_rowwise(recipe.stages, request.X), Rows(np.empty((0, 0)), workers)
     data = nothing, target.values, target.classes, folds, recipe.weight, None
-    wants = needs.leverage and folds is request.folds, needs.influence
+    labels = needs.only_labels and target.classes is not None
+    wants = needs.leverage and folds is request.folds, needs.influence, False, labels
     run = Run(
         Task(recipe.models, *data, request.options.rtol, progress, *wants),
         np.array(group.candidates),
@@ -150,12 +158,10 @@ def _behind_maps(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:
     task, samplers = run.task, having(Sampler, recipe.stages)
     try:
         layout, notes, features = _read_fitted(plan, recipe, task, X)
-    except Declined as reason:
+    except Declined:
         if len(recipe.models) <= max(1, len(set(recipe.counts))):
             raise
-        for count, some in _by_count(recipe, run):  # a path of the model is still worth sharing
-            stages = [_opaque(stage, count, str(reason)) for stage in recipe.stages]
-            yield from _behind_opaque(plan, replace(recipe, stages=stages), some, X)
+        yield from _fold_by_fold(plan, recipe, run, X)  # a path of the model is still shared
         return
     task, bare = replace(task, rows=layout.source.rows), replace(recipe, stages=samplers)
     if reason_to_refit := obstacle(bare, Job(features)):
@@ -170,12 +176,23 @@ def _behind_maps(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:
             own = replace(run, task=replace(task, scaler=scaler), doubtful=doubtful)
             yield from _on_shared_rows(plan, scaled, own, None)
             return
+    wide = task.rows.n_columns > _COLUMNS_PER_FOLD * len(task.folds)
+    if features and wide and recipe.models[0].takes(Feature.SPARSE) and not samplers:
+        yield from _fold_by_fold(plan, recipe, run, X)
+        return
     for count, some in _by_count(recipe, replace(run, task=task)):
         maps = FoldMaps(layout, notes.operations, notes.doubtful.copy(), count)
         own_task = replace(some.task, maps=maps, wants_leverage=False)
         one_by_one = bool(obstacle(bare, _job(own_task, None, Feature.MAPS)))
         some = Run(own_task, some.candidates, None, maps.doubtful, one_by_one)
         yield from _on_shared_rows(plan, bare, some, None)
+
+
+def _fold_by_fold(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:
+    """scikit-learn fits the steps after all, and the engine solves each fold's own matrix."""
+    for count, some in _by_count(recipe, run):
+        stages = [_opaque(stage, count) for stage in recipe.stages]
+        yield from _behind_opaque(plan, replace(recipe, stages=stages), some, X)
 
 
 def _read_fitted(plan: Plan, recipe: Recipe, task: Task, X: Any) -> tuple[Any, Any, list[Feature]]:
@@ -215,10 +232,10 @@ def _by_count(recipe: Recipe, run: Run) -> Iterator[tuple[int | None, Run]]:
         yield count, replace(run, task=task, candidates=run.candidates[chosen])
 
 
-def _opaque(stage: Stage, count: int | None, reason: str) -> Stage:
+def _opaque(stage: Stage, count: int | None) -> Stage:
     if not isinstance(stage, Mapped):
         return stage
     step = stage.step
     if step.counts and (counted := count_of(step.estimator)):
         step = replace(step, estimator=clone(step.estimator).set_params(**{counted[0]: count}))
-    return Opaque(step, reason)
+    return Opaque(step, "")

@@ -13,8 +13,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy.linalg import LinAlgWarning
 from sklearn.base import is_classifier, is_regressor
-from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.exceptions import ConvergenceWarning, UndefinedMetricWarning
 from sklearn.utils import get_tags
 
 from fastcv.arrays import IntArray
@@ -107,6 +108,14 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
     if needs.estimators:
         result.estimator = estimator.set_params(**_as_given(fit)) if converged else estimator
     return result
+
+
+def fit_converged(needs: Needs, fit: Fit) -> Refitted:
+    """Raises the solver's warning if it has not reached the optimum."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", ConvergenceWarning)
+        warnings.simplefilter("error", LinAlgWarning)
+        return fit_fold(needs, "raise", fit)
 
 
 def _as_given(fit: Fit) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from fastcv.models.contract import Status
 from fastcv.runner.jobs import refit
 from fastcv.runner.plan import Needs, Plan
 from fastcv.runner.predictions import Collected, aligned
-from fastcv.runner.refit import Fit, Refitted, fit_fold
+from fastcv.runner.refit import Fit, Refitted, fit_converged
 
 
 def verify(plan: Plan, collected: Collected, count: int) -> tuple[int, float | None]:
@@ -68,7 +68,5 @@ def verify(plan: Plan, collected: Collected, count: int) -> tuple[int, float | N
 
 def _respond_if_converged(method: str, fit: Fit) -> Refitted | None:
     with warnings.catch_warnings(action="ignore"), suppress(ConvergenceWarning, LinAlgWarning):
-        warnings.simplefilter("error", ConvergenceWarning)
-        warnings.simplefilter("error", LinAlgWarning)
-        return fit_fold(Needs([method]), "raise", fit)
+        return fit_converged(Needs([method]), fit)
     return None

@@ -130,6 +130,11 @@ class Problem(ABC):
         return self.unit_factors(len(chosen)) if self.factors is None else self.factors[chosen]
 
     @property
+    def strata(self) -> IntArray:
+        """For each row, which of a fold's factors it takes."""
+        return self.target if self.penalty.n_predictors > 1 else (self.target > 0).astype(np.int64)
+
+    @property
     def gradient_cost(self) -> float:
         """Work for one row and one fold in a pass of `fold_gradients`."""
         return self.penalty.n_predictors * (2 * self.width + _EXP_COST)
@@ -178,6 +183,10 @@ class Problem(ABC):
             cost=(len(chosen) + 4) * self.gradient_cost,
         )
         return self.by_vector(gradients.reshape(len(chosen), -1)), drift
+
+    @abstractmethod
+    def derivatives(self, predictors: FloatArray) -> Sums:
+        """Unweighted slopes and curvatures at (folds, predictors, rows): see `conjugate.py`."""
 
     @abstractmethod
     def row_terms(self, coef: FloatArray, whitener: FloatArray) -> RowTerms: ...

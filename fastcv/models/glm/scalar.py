@@ -7,7 +7,7 @@ from abc import abstractmethod
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray
-from fastcv.blocks.rows import cut
+from fastcv.blocks.rows import Sums, cut
 from fastcv.models.glm.kernels import tensor
 from fastcv.models.glm.problem import Problem, RowTerms
 
@@ -24,6 +24,10 @@ class Scalar(Problem):
         self, predictors: FloatArray, target: FloatArray, curvatures: FloatArray
     ) -> FloatArray:
         """The third derivatives, weighted as the `curvatures` are."""
+
+    def derivatives(self, predictors: FloatArray) -> Sums:
+        found = self.kernels.slopes(predictors[:, 0], self.target, self.shape)
+        return tuple(values[:, None] for values in found)
 
     def row_terms(self, coef: FloatArray, whitener: FloatArray) -> RowTerms:
         arguments = [self.target, self.weight], self.centre, coef, whitener, self.shape
@@ -46,10 +50,8 @@ class Scalar(Problem):
     def row_gradients(self, rows: IntArray, predictors: FloatArray, Z: FloatArray) -> FloatArray:
         # The predictors are those of a model with them as its one column, and a coefficient of 1.
         per_row, model = cut([self.target, self.weight], rows), (np.zeros(1), np.ones(1), np.eye(1))
-        return (
-            Z
-            * self.kernels.row_terms(predictors[:, None], *per_row, *model, self.shape)[1][:, None]
-        )
+        residuals = self.kernels.row_terms(predictors[:, None], *per_row, *model, self.shape)[1]
+        return Z * residuals[:, None]
 
     def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:
         reach = base.reach[rows]

@@ -58,6 +58,14 @@ def over_predictors(predictors: FloatArray, extreme: Callable[..., FloatArray]) 
     return np.abs(predictors) if predictors.ndim == 1 else extreme(np.abs(predictors), axis=1)
 
 
+def margins(logits: FloatArray) -> FloatArray:
+    """How far each of a row's logits can move before its label changes."""
+    if logits.size == len(logits):
+        return np.abs(logits.ravel())
+    second, first = np.sort(logits, axis=1)[:, -2:].T
+    return (first - second) / 2
+
+
 class Solution:
     def __init__(
         self, base: Base, task: Task, optima: Optima, mapped: Mapped | None = None

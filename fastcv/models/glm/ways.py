@@ -1,31 +1,83 @@
-"""Which way the cascade takes through a task: by its maps, in its row space, or as it is."""
+"""Which way a task takes: with no Hessian, or through the cascade by maps, row space or as it is."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
 from scipy import sparse
 
 from fastcv.blocks.rows import Rows
-from fastcv.fold_stats.scales import FoldScales
+from fastcv.errors import Declined
+from fastcv.fold_stats.products import Products
+from fastcv.models import conjugate
 from fastcv.models.contract import Task
-from fastcv.models.glm import mapped, path, wide
+from fastcv.models.family import MOST_FACTORED
+from fastcv.models.glm import mapped, no_hessian, path, wide
+from fastcv.models.glm.frames import MOST_LOW_RANK_ROWS
 from fastcv.models.glm.path import Objective, Outcome, Strength
 
-Way = Callable[[Task, Objective, Sequence[Strength]], Iterator[Outcome]]
+# Hessians of all rows that the cascade takes, passes for each fold, and the products of two
+# matrices in a large fold's frame.
+_HESSIANS, _PASSES, _FRAME = 7, 8, 4
 
 
-def choose_way(
-    task: Task, scales: FoldScales | None, on_intercept: float | None, looseness: float
-) -> tuple[Task, Way]:
-    """With the task to give it. `looseness` is as in `wide.row_space`, for sparse rows."""
-    rows = task.rows
-    if task.maps or rows.n_columns <= rows.n_rows:
-        return task, mapped.solve_path if task.maps else path.solve_path
-    if scales is not None:
-        return task, wide.solve_path
-    # With one penalty for all columns, one rotation serves every fold. A dense QR costs little.
-    looseness = looseness if sparse.issparse(rows.X) else float("inf")
-    rotated = wide.row_space(wide.centred(rows, task.weight, on_intercept), task.weight, looseness)
-    return replace(task, rows=Rows(rotated, rows.workers)), path.solve_path
+@dataclass(frozen=True)
+class Ways:
+    """Shared by all the objectives of a task, so that X is rotated once."""
+
+    task: Task
+    on_intercept: float | None
+    looseness: float
+    """As in `wide.row_space`, for sparse rows."""
+
+    def solve_path(self, objective: Objective, strengths: Sequence[Strength]) -> Iterator[Outcome]:
+        """The strongest penalty comes first."""
+        task, rows = self.task, self.task.rows
+        if task.maps:
+            return mapped.solve_path(task, objective, strengths)
+        size = max(1, objective.n_predictors - 1) * (min(rows.n_columns, rows.n_rows) + 1)
+        if np.min(strengths[-1]) > 0 and not rows.is_remote:
+            steps = self._affordable_steps(objective, size)
+            if steps > conjugate.USUAL_STEPS and (
+                found := no_hessian.solve_path(task, objective, strengths, self._products, steps)
+            ):
+                return iter(found)
+        if size > MOST_FACTORED:
+            raise Declined(
+                f"with {size:,} coefficients, the engine needs X in memory, scaled columns and a "
+                "penalty that is not too weak"
+            )
+        if rows.n_columns <= rows.n_rows:
+            return path.solve_path(task, objective, strengths)
+        if objective.scales is not None:
+            return wide.solve_path(task, objective, strengths)
+        return path.solve_path(self._rotated, objective, strengths)
+
+    def _affordable_steps(self, objective: Objective, size: int) -> int:
+        """Of conjugate gradients, for what the cascade would cost."""
+        if size > MOST_FACTORED:
+            return conjugate.MOST_STEPS
+        folds, (n, p) = self.task.folds, (self.task.rows.n_rows, self.task.rows.n_columns)
+        base = _HESSIANS * (n * size**2 / 2 + size**3) + (p > n) * n * n * p
+        if not folds.complementary or (p > n and objective.scales is not None):
+            cost = len(folds) * base
+        else:
+            large = folds.tests.largest * objective.n_predictors > MOST_LOW_RANK_ROWS
+            cost = base + len(folds) * (_PASSES * 2 * n * size + large * _FRAME * size**3)
+        step = conjugate.step_cost(self._products, len(folds), objective.n_predictors)
+        return int(min(cost / step, conjugate.MOST_STEPS))
+
+    @cached_property
+    def _products(self) -> Products:
+        return Products(self.task.rows)
+
+    @cached_property
+    def _rotated(self) -> Task:
+        """With one penalty for all columns, one rotation serves every fold."""
+        rows, weight = self.task.rows, self.task.weight
+        looseness = self.looseness if sparse.issparse(rows.X) else np.inf  # a dense QR costs little
+        rotated = wide.row_space(wide.centred(rows, weight, self.on_intercept), weight, looseness)
+        return replace(self.task, rows=Rows(rotated, rows.workers))

@@ -12,7 +12,7 @@ from fastcv.errors import Declined
 from fastcv.models.class_weights import with_class_weights
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.links import NUMBERS, SCORES
-from fastcv.models.ridge import mapped, tall, wide
+from fastcv.models.ridge import mapped, no_gram, tall, wide
 from fastcv.models.ridge.problem import Problem
 
 # One decomposition serves alphas up to this factor apart: each is then within 1e4 of the middle
@@ -36,6 +36,8 @@ def solve(task: Task) -> Iterator[Batch]:
             batches = mapped.solve(
                 replace(task, models=[task.models[c] for c in candidates]), problem
             )
+        elif found := no_gram.solve(problem, alphas[candidates]):
+            batches = iter([problem.with_offset(found)])
         else:
             batches = map(problem.with_offset, method.solve(problem, alphas[candidates]))
         for batch in batches:

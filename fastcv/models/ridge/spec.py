@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class Ridge(Model):
     engine, title = "ridge", "ridge, least squares"
     kinds = ("sklearn.LinearRegression", "sklearn.Ridge", "sklearn.RidgeClassifier")
     path = ("alpha",)
+    prefers_dense = True
 
     alpha: float = 1.0
     intercept: bool = True
@@ -35,13 +36,15 @@ class Ridge(Model):
     minimum_norm: bool = False
     """Whether scikit-learn then drops them, as `LinearRegression` does, and does not just fail."""
     class_weight: Any = None
+    takes_sparse: bool = True
+    """Whether scikit-learn's solver does, and can be run to convergence."""
 
     @classmethod
     def read(cls, estimator: Any) -> Ridge:
         if kind_of(estimator) == "sklearn.LinearRegression":
             check_parameters(estimator, {"fit_intercept", "copy_X", "tol", "n_jobs"})
             cutoff = estimator.tol if LEAST_SQUARES_HEEDS_TOL else None
-            return cls(0.0, estimator.fit_intercept, cutoff, minimum_norm=True)
+            return cls(0.0, estimator.fit_intercept, cutoff, minimum_norm=True, takes_sparse=False)
         direct = {"alpha", "fit_intercept", "copy_X", "solver", "max_iter", "tol", "random_state"}
         check_parameters(estimator, direct | {"class_weight"})
         if estimator.solver not in ("auto", "cholesky", "svd"):
@@ -51,13 +54,18 @@ class Ridge(Model):
         if np.ndim(estimator.alpha) > 0:
             raise Declined("the ridge engine takes one alpha for all targets")
         class_weight = getattr(estimator, "class_weight", None) or None
-        return cls(float(estimator.alpha), estimator.fit_intercept, class_weight=class_weight)
+        model = cls(float(estimator.alpha), estimator.fit_intercept, class_weight=class_weight)
+        iterates = (
+            estimator.solver == "auto" and estimator.max_iter is None and estimator.tol <= 1e-4
+        )
+        return replace(model, takes_sparse=iterates and model.alpha > 0)
 
     def obstacle(self, job: Job) -> Feature | str | None:
         tall = not self.is_wide(job.n_rows, job.n_columns)
         return unabsorbed_shift(job, self.intercept) or job.beyond(
             *(*AS_A_PENALTY, Feature.SPARSE_CODES, Feature.CHUNKS, Feature.SMALL_FOLDS),
             *(Feature.COEFFICIENTS, Feature.MAPS) * tall,
+            *[Feature.SPARSE] * self.takes_sparse,
             *[Feature.SEPARATE_TARGETS] * (self.class_weight is None),
         )
 
@@ -65,6 +73,10 @@ class Ridge(Model):
         from fastcv.models.ridge.solver import solve
 
         return solve(task)
+
+    def converged(self) -> Mapping[str, Any]:
+        """Only the solver for sparse X reads it."""
+        return {"tol": 1e-14} if self.takes_sparse else {}
 
     def is_wide(self, n_rows: int, n_columns: int) -> bool:
         return n_columns + self.intercept >= n_rows

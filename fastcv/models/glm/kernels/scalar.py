@@ -105,6 +105,16 @@ def row_terms(
     return predictors, residuals, curvatures, reach
 
 
+def slopes(predictors: Matrix, target: Vector, shape: float) -> tuple[Array, Array]:
+    """The unweighted residual and curvature at (folds, rows) of predictors."""
+    residuals, curvatures = np.empty(predictors.shape), np.empty(predictors.shape)
+    for f in range(predictors.shape[0]):
+        for j in range(predictors.shape[1]):
+            t = predictors[f, j]
+            residuals[f, j], curvatures[f, j] = derivatives(t, target[j], exponential(t), shape)
+    return residuals, curvatures
+
+
 def fold_gradients(
     X: Matrix,
     target: Vector,

@@ -62,6 +62,9 @@ class Softmax(Problem):
         hessian = self.by_vector(half).reshape(-1, self.size, self.size)
         return loss, self.by_vector(gradient), hessian
 
+    def derivatives(self, predictors: FloatArray) -> Sums:
+        return softmax.slopes(predictors, self.target)
+
     def row_terms(self, coef: FloatArray, whitener: FloatArray) -> RowTerms:
         by_class = self._class_whitener(whitener)
         roots = np.asarray(np.linalg.qr(by_class.transpose(0, 2, 1), mode="r")).transpose(0, 2, 1)

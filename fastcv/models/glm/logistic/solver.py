@@ -20,7 +20,7 @@ from fastcv.models.glm.logistic.objectives import objectives
 from fastcv.models.glm.logistic.spec import Logistic
 from fastcv.models.glm.logistic.strategies import strategy_of
 from fastcv.models.glm.path import Objective, Outcome
-from fastcv.models.glm.ways import choose_way
+from fastcv.models.glm.ways import Ways
 
 
 def solve(task: Task) -> Iterator[Batch]:
@@ -32,9 +32,9 @@ def solve(task: Task) -> Iterator[Batch]:
     scales, loosest = fold_scales(rows, task.scaler, folds), models[-1]
     heaviest = rows.n_rows if loosest.class_weight else 1.0
     heaviest *= 1.0 if task.weight is None else task.weight.max()
-    task, solver = choose_way(task, scales, loosest.on_intercept, loosest.C * heaviest / task.rtol)
     progress, n_fits = task.progress, len(strategy.codes)
-    task = task if n_fits == 1 else replace(task, progress=Progress(0))
+    task = task if n_fits == 1 else replace(task, progress=Progress(0), wants_only_labels=False)
+    ways = Ways(task, loosest.on_intercept, loosest.C * heaviest / task.rtol)
     fittable = folds.trains_on_all(task.target, task.n_classes)
 
     def fit(codes: IntArray) -> Generator[Outcome, None, None]:
@@ -42,7 +42,7 @@ def solve(task: Task) -> Iterator[Batch]:
             yield from [_constant(task, 2.0 * codes[0] - 1.0, fittable)] * len(models)
             return
         groups = objectives(task, codes, strategy.labels, scales, fittable)
-        paths = [solver(task, group, [1 / float(one.C) for one in models]) for group in groups]
+        paths = [ways.solve_path(one, [1 / float(m.C) for m in models]) for one in groups]
         for model in models:
             try:
                 yield _merged(task, groups, [next(one) for one in paths])

@@ -15,7 +15,15 @@ from fastcv.arrays import FloatArray
 from fastcv.compat.logistic import Penalty, penalty_of
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
-from fastcv.models.family import AS_A_PENALTY, Feature, Job, Model, Recipe, unabsorbed_shift
+from fastcv.models.family import (
+    AS_A_PENALTY,
+    MOST_FACTORED,
+    Feature,
+    Job,
+    Model,
+    Recipe,
+    unabsorbed_shift,
+)
 from fastcv.steps.parameters import check_parameters, check_runs_to_convergence, kind_of
 from fastcv.steps.pipelines import Step, flatten
 from fastcv.steps.read import read_stages
@@ -32,9 +40,6 @@ _STRATEGIES = {
     "sklearn.OneVsOneClassifier": "one-vs-one",
     "sklearn.OutputCodeClassifier": "output-code",
 }
-# The engine factors Hessians. With more coefficients than this, one of them costs more than a
-# sparse refit, and a fold's frame no longer fits in cache.
-_MOST_COEFFICIENTS = 3000
 # One-vs-one on 316 classes, which takes scikit-learn minutes for each fold.
 _MOST_FITS = 50_000
 
@@ -152,10 +157,10 @@ class Logistic(Model):
         return np.where(stream.uniform(size=shape) > 0.5, 1.0, -1.0)
 
 
-def too_many_coefficients(job: Job, n_vectors: int) -> str | None:
-    if (size := n_vectors * (min(job.n_columns, job.n_rows) + 1)) > _MOST_COEFFICIENTS:
-        return f"{size:,} coefficients are over the engine's {_MOST_COEFFICIENTS:,}"
-    return None
+def too_many_coefficients(job: Job, n_vectors: int) -> Feature | None:
+    """Maps need Hessians. Without them, each fold is solved on its own matrix."""
+    size = n_vectors * (min(job.n_columns, job.n_rows) + 1)
+    return Feature.MAPS if size > MOST_FACTORED and Feature.MAPS in job.features else None
 
 
 def _steps_inside(step: Step) -> list[Step]:

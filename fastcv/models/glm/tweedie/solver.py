@@ -14,7 +14,7 @@ from fastcv.models.contract import Batch, Task
 from fastcv.models.glm.path import Objective
 from fastcv.models.glm.scalar import Scalar
 from fastcv.models.glm.tweedie.kernels import poisson, tweedie
-from fastcv.models.glm.ways import choose_way
+from fastcv.models.glm.ways import Ways
 
 # The kernels' exponential levels off at 600, and scikit-learn's overflows soon after.
 _FARTHEST = 500
@@ -65,9 +65,9 @@ def solve(task: Task) -> Iterator[Batch]:
     )
     loss, y = Poisson if model.power == 1 else Tweedie, np.where(weight > 0, y, 1.0)
     objective = Objective(loss, y, weight, on_intercept, scales, fittable, shape=model.power)
-    task, solve_path = choose_way(task, scales, on_intercept, np.inf)
+    ways = Ways(task, on_intercept, np.inf)
     order = np.argsort([-one.alpha for one in task.models])
-    outcomes = solve_path(task, objective, [task.models[c].alpha * totals for c in order])
+    outcomes = ways.solve_path(objective, [task.models[c].alpha * totals for c in order])
     for candidate, (predictors, status, influence, coefs) in zip(order, outcomes, strict=True):
         predictors[np.abs(predictors) > _FARTHEST] = np.nan
         cells = np.array([candidate]), indices(len(folds))

@@ -27,3 +27,4 @@ def derivatives(logit: float, target: float, tail: float, _: float) -> tuple[flo
 newton_terms = specialise(scalar.newton_terms, exponential, value, derivatives)
 row_terms = specialise(scalar.row_terms, exponential, derivatives)
 fold_gradients = specialise(scalar.fold_gradients, exponential, derivatives)
+slopes = specialise(scalar.slopes, exponential, derivatives)

@@ -96,6 +96,27 @@ def _assemble(sums: Array, d: int, hessian: Array) -> None:
 
 
 @kernel
+def slopes(logits: Stack, codes: Indices) -> tuple[Array, Array]:
+    """The unweighted residuals and the probabilities at (folds, classes, rows) of logits."""
+    n_folds, K, n = logits.shape
+    residuals, shares = np.empty(logits.shape), logits.copy()
+    top, total, others = np.empty(n), np.empty(n), np.empty(n)
+    for f in range(n_folds):
+        _exponentiate(shares[f], codes, top, total, others)
+        for j in range(n):
+            total[j] = 1.0 / total[j]
+        for k in range(K):
+            line, residual = shares[f, k], residuals[f, k]
+            for j in range(n):
+                power, rest = line[j], others[j]
+                line[j], residual[j] = (
+                    power * total[j],
+                    (-rest if codes[j] == k else power) * total[j],
+                )
+    return residuals, shares
+
+
+@kernel
 def fold_gradients(
     X: Matrix,
     codes: Indices,

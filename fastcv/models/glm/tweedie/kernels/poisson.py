@@ -23,3 +23,4 @@ def derivatives(log_mean: float, count: float, mean: float, _: float) -> tuple[f
 newton_terms = specialise(scalar.newton_terms, exponential, value, derivatives)
 row_terms = specialise(scalar.row_terms, exponential, derivatives)
 fold_gradients = specialise(scalar.fold_gradients, exponential, derivatives)
+slopes = specialise(scalar.slopes, exponential, derivatives)

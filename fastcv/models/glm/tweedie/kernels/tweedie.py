@@ -26,3 +26,4 @@ def derivatives(log_mean: float, target: float, mean: float, power: float) -> tu
 newton_terms = specialise(scalar.newton_terms, exponential, value, derivatives)
 row_terms = specialise(scalar.row_terms, exponential, derivatives)
 fold_gradients = specialise(scalar.fold_gradients, exponential, derivatives)
+slopes = specialise(scalar.slopes, exponential, derivatives)

@@ -1,0 +1,82 @@
+"""Products of X and its intercept with a stack of vectors, which skip X's zeros."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastcv.arrays import FloatArray
+from fastcv.blocks.rows import Rows, Sums
+from fastcv.kernels import thin
+
+# A stored entry of a sparse matrix costs as much as this many of a dense one.
+_SPARSE_COST = 10
+# From this many vectors, BLAS is as quick as the kernels.
+_MANY = 32
+# Rows from which a dense matrix's share of zeros is judged.
+_SAMPLE = 50
+
+
+class Products:
+    """Coefficients are (..., columns + 1), with the intercept last, and predictors (..., rows)."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, X = rows, rows.X
+        stored = getattr(X, "nnz", None)
+        if stored is None:
+            stored = (X[:: 1 + len(X) // _SAMPLE] != 0).mean() * X.size
+        self._skips = sparse.issparse(X) or _SPARSE_COST * stored < X.size
+        self.cost = float(_SPARSE_COST * stored if self._skips else X.size)
+        """Multiply-adds for one vector."""
+
+    @cached_property
+    def _sparse(self) -> Any:
+        return sparse.csr_array(self.rows.X)
+
+    @cached_property
+    def _transposed(self) -> Any:
+        return self._sparse.T
+
+    def times(self, coefs: FloatArray) -> FloatArray:
+        flat = coefs.reshape(-1, coefs.shape[-1])
+        if self._skips:
+            found = self._sparse @ flat[:, :-1].T
+        else:
+            function = thin.times if len(flat) < _MANY else lambda X, vectors: (X @ vectors,)
+            (found,) = self.rows.stack(function, [], _lanes(flat[:, :-1]), cost=self._cost(flat))
+        predictors = np.add(found.T[: len(flat)], flat[:, -1:], order="C")
+        return predictors.reshape(*coefs.shape[:-1], -1)
+
+    def transposed_times(self, values: FloatArray) -> FloatArray:
+        flat = values.reshape(-1, values.shape[-1])
+        if self._skips:
+            found = self._transposed @ flat.T
+        else:
+            (found,) = self.rows.sum(_transposed_times, [flat], cost=self._cost(flat))
+        sums = np.empty((len(flat), len(found) + 1))
+        sums[:, :-1], sums[:, -1] = found.T[: len(flat)], flat.sum(axis=1)
+        return sums.reshape(*values.shape[:-1], -1)
+
+    def squares(self, by_row: FloatArray, by_column: FloatArray) -> Sums:
+        """The squares of X's entries, weighted and added up for each column and for each row."""
+        if self._skips:
+            squares = self._sparse.power(2)
+            return by_row @ squares, squares @ by_column
+        X = self.rows.X
+        return np.einsum("jk,jk,j->k", X, X, by_row), np.einsum("jk,jk,k->j", X, X, by_column)
+
+    def _cost(self, vectors: FloatArray) -> float:
+        return self.rows.n_columns * max(len(vectors), thin.LANES)
+
+
+def _lanes(vectors: FloatArray) -> FloatArray:
+    columns = np.zeros((vectors.shape[1], len(vectors) + -len(vectors) % thin.LANES))
+    columns[:, : len(vectors)] = vectors.T
+    return columns
+
+
+def _transposed_times(X: FloatArray, values: FloatArray) -> Sums:
+    return thin.transposed_times(X, _lanes(values)) if len(values) < _MANY else ((values @ X).T,)

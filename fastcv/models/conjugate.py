@@ -1,0 +1,190 @@
+"""Conjugate gradients for a batch of folds of any penalised linear model, with no Hessian.
+
+    F_f(β) = Σ_j c_fj · loss(x_j·β + b) + ½ Σ_k Λ_fk β_k²
+
+The penalty is the lower bound on curvature that proves a fold close to its optimum. Arrays are
+(folds, predictors, rows or coefficients). docs/methods/conjugate-gradients.md has the proof.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices, row_norms, split_evenly
+from fastcv.blocks.rows import Sums
+from fastcv.fold_stats.products import Products
+from fastcv.kernels.thin import LANES
+
+USUAL_STEPS = 60
+"""What scaled data takes, to plan by."""
+MOST_STEPS = 1500
+# NumPy's work on each predictor and each coefficient in a step, in multiply-adds.
+_ROW_COST, _COEFFICIENT_COST = 150, 150
+# Its calls from Python for one batch, likewise.
+_STEP_COST = 3e6
+# Predictors or coefficients in a batch, so that its arrays stay in cache.
+_BATCH_ENTRIES = 2**18
+
+
+def step_cost(products: Products, n_folds: int, n_predictors: int) -> float:
+    """Multiply-adds for one step of all folds."""
+    rows, lanes = products.rows, n_folds * n_predictors
+    elementwise = _ROW_COST * rows.n_rows + _COEFFICIENT_COST * rows.n_columns
+    return _STEP_COST + 2 * products.cost * max(lanes, LANES) + lanes * elementwise
+
+
+@dataclass(frozen=True)
+class Descent:
+    """What all batches share."""
+
+    products: Products
+    derivatives: Callable[[FloatArray], Sums]
+    """From predictors to the loss's slopes and curvatures. With several predictors the curvatures
+    are probabilities p, and a row's Hessian is diag(p) − ppᵀ."""
+    steepness: float
+    """As in the cascade: a predictor's move by t changes its curvature by at most e^(Mt) times."""
+    weight: FloatArray
+    """Of each row, in a typical fold."""
+    scales: FloatArray
+    """(columns,): what a typical fold's Λ is a multiple of."""
+    intercept: bool
+    n_predictors: int = 1
+
+    def batches(self, chosen: IntArray) -> list[IntArray]:
+        rows, count = self.products.rows, self.n_predictors
+        size = _BATCH_ENTRIES // (count * (rows.n_rows + rows.n_columns))
+        size = min(size, -(-len(chosen) // rows.workers.n_threads))
+        return split_evenly(chosen, max(size, LANES // count))
+
+    @cached_property
+    def moments(self) -> tuple[FloatArray, FloatArray, float]:
+        """Each column's mean and variance, and the largest squared length of a scaled row."""
+        share = self.weight / self.weight.sum()
+        mean = self.products.transposed_times(share)[:-1] * self.intercept
+        squares, lengths = self.products.squares(share, 1 / self.scales)
+        return mean, np.maximum(squares - mean**2, 0.0), float(lengths.max())
+
+    def solve(
+        self,
+        weights: FloatArray,
+        penalties: FloatArray,
+        start: FloatArray,
+        allowed: Callable[[IntArray, FloatArray], FloatArray],
+        most_steps: int,
+    ) -> tuple[FloatArray, FloatArray, BoolArray]:
+        """Coefficients, predictors, and which folds are proved.
+
+        `weights` is (folds, rows), and `penalties` (folds, columns + 1). `allowed` gives the error
+        that some of the folds' predictors may have, from those predictors.
+        """
+        coefs, predictors = start.copy(), self.products.times(start)
+        found, proved = (
+            (np.zeros_like(coefs), np.zeros_like(predictors)),
+            np.zeros(len(coefs), bool),
+        )
+        active, weights, penalties = indices(len(coefs)), weights[:, None], penalties[:, None]
+        longest = np.sqrt(self.moments[2] * (self.scales / penalties[:, 0, :-1]).max(axis=1))
+        direction, last, last_size = np.zeros_like(coefs), np.zeros_like(coefs), np.ones(len(coefs))
+        fresh = True
+        for _ in range(most_steps):
+            slopes, curvatures = self.derivatives(predictors)
+            slopes *= weights
+            gradient = self.products.transposed_times(slopes) + penalties * coefs
+            gradient[:, :, -1] *= self.intercept
+            bends = weights * curvatures
+            given = gradient, slopes, bends, curvatures, penalties, longest
+            error, least = self._error(*given)
+            tolerance = allowed(active, predictors)
+            close, going = error <= tolerance, least < tolerance
+            if (close | ~going).all() or 2 * np.count_nonzero(close) >= LANES + len(close):
+                if not fresh:  # a sum of steps has drifted, so the proof takes a product of its own
+                    predictors, fresh = self.products.times(coefs), True
+                    continue
+                found[0][active], found[1][active], proved[active] = coefs, predictors, close
+                if not (going := going & ~close).any():
+                    break
+                own = active, coefs, predictors, weights, penalties, longest
+                active, coefs, predictors, weights, penalties, longest = (v[going] for v in own)
+                direction, last, last_size = direction[going], last[going], last_size[going]
+                continue
+            steepest = self._preconditioned(gradient, bends, curvatures, penalties)
+            size = _inner(gradient, steepest)
+            keep = np.maximum(0, (size - _inner(last, steepest)) / last_size)  # Polak and Ribière
+            direction *= np.nan_to_num(keep, posinf=0.0)[:, None, None]
+            direction -= steepest
+            moves, last, last_size = self.products.times(direction), gradient, size
+            length = self._length(gradient, direction, moves, bends, curvatures, penalties)
+            length = np.where(going & ~close, length, 0.0)[:, None, None]
+            coefs += length * direction
+            predictors += length * moves
+            fresh = False
+        return *found, proved
+
+    def _preconditioned(
+        self, gradient: FloatArray, bends: FloatArray, curvatures: FloatArray, penalties: FloatArray
+    ) -> FloatArray:
+        """By the diagonal of a Hessian of centred columns, where all rows have the same curvature."""
+        mean, variance, _ = self.moments
+        total = self._trace(bends, curvatures)[:, None, None] / self.n_predictors
+        step = gradient.copy()
+        step[..., :-1] -= gradient[..., -1:] * mean
+        step[..., :-1] /= penalties[..., :-1] + total * variance
+        step[..., -1:] /= total + penalties[..., -1:]
+        step[..., -1] -= step[..., :-1] @ mean
+        return step
+
+    def _trace(self, bends: FloatArray, curvatures: FloatArray) -> FloatArray:
+        return bends.sum(axis=(1, 2)) - (_inner(bends, curvatures) if self.n_predictors > 1 else 0)
+
+    def _length(
+        self,
+        gradient: FloatArray,
+        direction: FloatArray,
+        moves: FloatArray,
+        bends: FloatArray,
+        curvatures: FloatArray,
+        penalties: FloatArray,
+    ) -> FloatArray:
+        """Newton's along the direction, shortened so that the objective is sure to fall."""
+        pushed = bends * moves
+        bend = _inner(pushed, moves) + _inner(penalties * direction, direction)
+        if self.n_predictors > 1:
+            means = np.einsum("fkj,fkj->fj", curvatures, moves)
+            bend -= np.einsum("fkj,fj->f", pushed, means)
+        length = -_inner(gradient, direction) / bend
+        farthest = np.maximum(moves.max(axis=(1, 2)), -moves.min(axis=(1, 2)))
+        decay = self.steepness * min(2, self.n_predictors) * farthest * np.abs(length)
+        return np.nan_to_num(np.where(decay > 0, length * np.log1p(decay) / decay, length))
+
+    def _error(
+        self,
+        gradient: FloatArray,
+        slopes: FloatArray,
+        bends: FloatArray,
+        curvatures: FloatArray,
+        penalties: FloatArray,
+        longest: FloatArray,
+    ) -> tuple[FloatArray, FloatArray]:
+        """How far any row's predictor can be from the optimum's, and what rounding alone adds."""
+        on_intercept = np.zeros(len(gradient))
+        if self.intercept:
+            trace = least = self._trace(bends, curvatures)
+            if self.n_predictors > 1:
+                block = -bends @ curvatures.swapaxes(1, 2)
+                np.einsum("fkk->fk", block)[:] -= block.sum(axis=2)
+                least = np.linalg.eigvalsh(np.nan_to_num(block))[:, 1]
+            on_intercept = (1 + longest * np.sqrt(trace)) / np.sqrt(least + penalties[:, 0, -1])
+        reach, slope = longest + on_intercept, gradient[..., :-1]
+        noise = 4 * EPS * reach * np.sqrt(_inner(slopes, slopes))
+        size = np.sqrt(_inner(slope / penalties[..., :-1], slope)) + noise
+        size += on_intercept * row_norms(gradient[..., -1])
+        margin = 1 - self.steepness * min(2, self.n_predictors) * reach * size
+        return np.where(margin > 0, reach * size / margin, np.inf), reach * noise
+
+
+def _inner(a: FloatArray, b: FloatArray) -> FloatArray:
+    return np.einsum("fkj,fkj->f", a, b)

@@ -1,0 +1,75 @@
+"""Whether converged refits would be quicker than an engine, judged by shapes and never by a clock.
+
+Either way the result is the converged one. docs/speed.md has the reasons.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastcv.models.family import Feature, Job
+from fastcv.models.recipes import obstacle
+from fastcv.runner.plan import Group, Plan
+from fastcv.runner.request import with_params
+from fastcv.steps.stages import Mapped, Opaque, Rowwise, Sampler, having
+from fastcv.tables import is_chunked
+
+# In seconds on a core of today: loading Numba and the kernels, an engine's own fixed cost, and that
+# of each step in one of scikit-learn's fits.
+_LOADING, _SET_UP, _STEP = 1.0, 0.005, 0.002
+# `Model.refit_work` that takes a second.
+_RATE = 1e9
+
+_refitted = [0.0]
+"""The seconds that this process has spent on refits, to put off loading."""
+
+
+def why_refits_are_quicker(plan: Plan, group: Group) -> str | None:
+    request, models, stages = plan.request, group.recipe.models, group.recipe.stages
+    if not request.options.weighs_costs or is_chunked(request.X) or having(Opaque, stages):
+        return None
+    if len(getattr(request.X, "shape", ())) != 2 or not all(one.has_optimum for one in models):
+        return None
+    n_fits = len(request.folds) * len(models) * request.options.n_runs
+    spare = 0.0 if "fastcv.kernels.compiler" in sys.modules else _LOADING - _refitted[0]
+    fixed = _STEP * (1 + 2 * len(stages))
+
+    def reason(X: Any) -> tuple[str | None, float]:
+        job = Job((), (), X.shape[0], group.target.n_classes, n_columns=X.shape[1], X=X)
+        seconds = n_fits * (fixed + models[0].refit_work(job) / _RATE)
+        if n_fits < models[0].least_fits(job):
+            return "so few fits have too little to share, and are quicker as converged refits", 0.0
+        if seconds < max(spare, _SET_UP):
+            return "this job is so small that converged refits are quicker than an engine", seconds
+        return None, 0.0
+
+    if not reason(request.X)[0] or (X := _model_input(plan, group)) is None:
+        return None
+    found, seconds = reason(X)
+    _refitted[0] += seconds / request.options.n_runs
+    return found
+
+
+def _model_input(plan: Plan, group: Group) -> Any:
+    """What the steps make of X. None if the engine would decline, and the refits not converge."""
+    X, recipe, features = plan.request.X, group.recipe, []
+    with warnings.catch_warnings(action="ignore"), suppress(Exception):
+        if having(Mapped, recipe.stages) or having(Rowwise, recipe.stages):
+            for stage in recipe.stages:
+                if not isinstance(stage, Sampler):
+                    X = with_params(stage.step.estimator, {}).fit_transform(X, plan.request.y)
+            recipe = replace(recipe, stages=[])
+        if sparse.issparse(X):
+            features = [Feature.SPARSE if sparse.issparse(plan.request.X) else Feature.SPARSE_CODES]
+        job = Job(features, (), X.shape[0], group.target.n_classes, n_columns=X.shape[1], X=X)
+        values = X.data if features else np.asarray(X, dtype=np.float64)
+        if np.isfinite(values.sum()) and not obstacle(recipe, job):
+            return X
+    return None
