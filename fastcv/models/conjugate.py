@@ -107,7 +107,7 @@ class Descent:
                 found[0][active], found[1][active], proved[active] = coefs, predictors, close
                 if not (going := going & ~close).any():
                     break
-                own = active, coefs, predictors, weights, penalties, longest
+                own: Sums = active, coefs, predictors, weights, penalties, longest
                 active, coefs, predictors, weights, penalties, longest = (v[going] for v in own)
                 direction, last, last_size = direction[going], last[going], last_size[going]
                 continue
@@ -127,7 +127,7 @@ class Descent:
     def _preconditioned(
         self, gradient: FloatArray, bends: FloatArray, curvatures: FloatArray, penalties: FloatArray
     ) -> FloatArray:
-        """By the diagonal of a Hessian of centred columns, where all rows have the same curvature."""
+        """By the diagonal of a Hessian of centred columns, as if all rows had one curvature."""
         mean, variance, _ = self.moments
         total = self._trace(bends, curvatures)[:, None, None] / self.n_predictors
         step = gradient.copy()

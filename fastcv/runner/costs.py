@@ -61,7 +61,7 @@ def _model_input(plan: Plan, group: Group) -> Any:
     """What the steps make of X. None if the engine would decline, and the refits not converge."""
     X, recipe, features = plan.request.X, group.recipe, []
     with warnings.catch_warnings(action="ignore"), suppress(Exception):
-        if having(Mapped, recipe.stages) or having(Rowwise, recipe.stages):
+        if any(isinstance(stage, Mapped | Rowwise) for stage in recipe.stages):
             for stage in recipe.stages:
                 if not isinstance(stage, Sampler):
                     X = with_params(stage.step.estimator, {}).fit_transform(X, plan.request.y)

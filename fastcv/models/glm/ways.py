@@ -1,4 +1,4 @@
-"""Which way a task takes: with no Hessian, or through the cascade by maps, row space or as it is."""
+"""Which way a task takes: no Hessian, or the cascade by its maps, in its row space or as it is."""
 
 from __future__ import annotations
 
