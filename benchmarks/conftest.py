@@ -66,7 +66,7 @@ def record(request):
 def race(benchmark, record):
     """Times a warm call beside its peer, and records the two with the call's error and memory."""
 
-    def race(work, call, peer, error, between=None, warm_up=True):
+    def race(work, call, peer, error, between=None, warm_up=True, **where):
         if warm_up:
             call()
         tracemalloc.start()
@@ -75,6 +75,7 @@ def race(benchmark, record):
         tracemalloc.stop()
         rounds = int(min(15, max(4 if between else 1, 3 / seconds)))
         benchmark.pedantic(call, setup=between, rounds=rounds)
-        record(work, *report.race_cells(benchmark.stats["min"], peer(), error(result), peak))
+        cells = report.race_cells(benchmark.stats["min"], peer(), error(result), peak)
+        record(work, *cells, **where)
 
     return race

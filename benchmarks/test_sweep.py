@@ -65,7 +65,7 @@ FOLDS = {
     "LOO": ms.LeaveOneOut(),
 }
 # A cell is left out if scikit-learn would take longer than this.
-MOST_SECONDS = 8
+MOST_SECONDS = 3
 
 
 @functools.cache

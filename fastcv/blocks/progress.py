@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import multiprocessing
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from fastcv.screen import in_notebook, is_watched
 
 _DELAY_SECONDS = 1.0
 _REFRESH_SECONDS = 0.2
@@ -39,10 +39,8 @@ class Progress:
 def show_progress(total: int, wanted: bool) -> Iterator[Progress]:
     """A `Progress` that is drawn, if it is wanted and someone can see it, until the block ends."""
     progress = Progress(total)
-    on_terminal = sys.stderr is not None and sys.stderr.isatty()
-    draw = _draw_in_notebook if _in_notebook() else _draw_on_terminal if on_terminal else None
-    in_worker = multiprocessing.parent_process() is not None
-    if not wanted or draw is None or in_worker or not _screen.acquire(blocking=False):
+    draw = _draw_in_notebook if in_notebook() else _draw_on_terminal
+    if not wanted or not is_watched() or not _screen.acquire(blocking=False):
         yield progress
         return
     finished = threading.Event()
@@ -56,11 +54,6 @@ def show_progress(total: int, wanted: bool) -> Iterator[Progress]:
         finished.set()
         painter.join()
         _screen.release()
-
-
-def _in_notebook() -> bool:
-    ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 def _draw_on_terminal(progress: Progress, finished: threading.Event) -> None:

@@ -28,6 +28,8 @@ SEARCHES_WEIGH_SCORES = sklearn_is_at_least(1, 7)
 ONE_VS_REST_TIES_GO_FIRST = sklearn_is_at_least(1, 8)
 QDA_HAS_EXACT_LOGARITHMS = sklearn_is_at_least(1, 8)
 LEAST_SQUARES_HEEDS_TOL = sklearn_is_at_least(1, 9)
+GROUPS_KEEP_THEIR_COUNTS = sklearn_is_at_least(1, 9)
+"""Before, `StratifiedGroupKFold` could shuffle the counts of classes apart from their groups."""
 CLASS_WEIGHTS_REACH_INNER_SCORES = sklearn_is_at_least(1, 10)
 CHOLESKY_STARTS_WARM = sklearn_is_at_least(1, 8)
 """Before, `newton-cholesky` could miss the optimum of three classes or more from a warm start."""

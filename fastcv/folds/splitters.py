@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 from sklearn import model_selection as splitters
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_random_state
 
 from fastcv.arrays import Array, IntArray, Segments, indices
 from fastcv.blocks.memory import require_memory
 from fastcv.compat.versions import is_untested
 from fastcv.errors import warn
 from fastcv.folds.folds import Folds, check_count
+from fastcv.folds.groups import group_codes, grouped_folds
 
 _PLAIN = (splitters.KFold, splitters.RepeatedKFold)
 _STRATIFIED = (splitters.StratifiedKFold, splitters.RepeatedStratifiedKFold)
@@ -39,6 +40,8 @@ def make_folds(
         return splitter._make_folds(X, y, codes, split_params)
     if kind is splitters.LeaveOneGroupOut and groups is not None:
         return _leave_one_group_out(groups)
+    if groups is not None and (grouped := grouped_folds(splitter, groups, codes)):
+        return grouped
     if kind is splitters.LeaveOneOut:
         if n_rows < 2:
             raise ValueError(f"leave-one-out needs at least 2 rows, got n_samples={n_rows}")
@@ -98,13 +101,8 @@ def heeds_groups(cv: Any) -> bool:
     return isinstance(cv, str) or (hasattr(cv, "split") and not plain)
 
 
-def _group_codes(groups: Any) -> IntArray:
-    groups = check_array(groups, input_name="groups", ensure_2d=False, dtype=None)
-    return np.unique(groups, return_inverse=True)[1].ravel()
-
-
 def _apart(folds: Folds, groups: Any) -> bool:
-    codes = _group_codes(groups)
+    codes = group_codes(groups)
     return not any(
         np.isin(codes[folds.train(fold)], codes[folds.tests[fold]]).any()
         for fold in range(len(folds))
@@ -112,7 +110,7 @@ def _apart(folds: Folds, groups: Any) -> bool:
 
 
 def _leave_one_group_out(groups: Any) -> Folds:
-    codes = _group_codes(groups)
+    codes = group_codes(groups)
     if codes.max() == 0:
         raise ValueError("groups has fewer than 2 unique groups, so none can be left out")
     return Folds.from_ids(codes[None], int(codes.max()) + 1)

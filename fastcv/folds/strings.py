@@ -31,7 +31,7 @@ def splitter_for(cv: str, *, stratified: bool, grouped: bool, random_state: Any)
         if n_repeats < 1 or n_splits < 2:
             raise ValueError(f"cv={cv!r} needs at least 1 repeat and at least 2 folds")
         if grouped:
-            return _RepeatedGroupKFold(n_splits, n_repeats, stratified, random_state)
+            return RepeatedGroupKFold(n_splits, n_repeats, stratified, random_state)
         repeated = splitters.RepeatedStratifiedKFold if stratified else splitters.RepeatedKFold
         return repeated(n_splits=n_splits, n_repeats=n_repeats, random_state=random_state)
     raise ValueError(
@@ -41,7 +41,7 @@ def splitter_for(cv: str, *, stratified: bool, grouped: bool, random_state: Any)
 
 
 @dataclass
-class _RepeatedGroupKFold:
+class RepeatedGroupKFold:
     """Shuffled group folds, repeated on one random stream as `RepeatedKFold` does."""
 
     n_splits: int

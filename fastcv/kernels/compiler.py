@@ -10,6 +10,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import sys
 import threading
 from collections.abc import Callable
 from importlib import import_module
@@ -19,15 +20,18 @@ from typing import Annotated, Any, TypeVar, cast
 
 import numba
 from numba import types
+from numba.core import event
 
 from fastcv.arrays import Array
 from fastcv.errors import Declined
 from fastcv.forks import across_forks
 from fastcv.kernels import read_only
+from fastcv.screen import is_watched
 
 # Listed one by one: `fastmath=True` would also assume that NaN and infinity never occur.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+_OPTIONS["no_cfunc_wrapper"] = True  # nothing calls a kernel from C, and it would be compiled too
 # Kernels use vector instructions, so they can't run as plain Python.
 _NO_COMPILER = "NUMBA_DISABLE_JIT is set, and fastcv's kernels run only when compiled"
 
@@ -64,11 +68,28 @@ def _source_digest() -> str:
     return hashlib.sha256(sources).hexdigest()[:12]
 
 
+class _Notice(event.Listener):
+    """Tells whoever is watching why a call is slow, once. Loading from the cache is no event."""
+
+    said = False
+
+    def on_start(self, _: Any) -> None:
+        if not self.said and is_watched():
+            print("fastcv is compiling, which takes some seconds, once.", file=sys.stderr)
+        self.said = True
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+_notice = _Notice()
+
+
 class Kernel:
     """A function that is compiled, or loaded from Numba's cache, when it is first called."""
 
-    def __init__(self, function: Callable[..., Any], variant: str = "") -> None:
-        self.function, self._variant = function, variant
+    def __init__(self, function: Callable[..., Any], variant: str = "", **options: Any) -> None:
+        self.function, self._variant, self._options = function, variant, _OPTIONS | options
         self.name = function.__name__
         self.__module__, self.__doc__ = function.__module__, function.__doc__
         self._compiled: Any = None
@@ -93,7 +114,7 @@ class Kernel:
         return self._compiled
 
     def _compile(self) -> Any:
-        if _jit_is_off():
+        if jit_is_off():
             raise Declined(_NO_COMPILER)
         hints = inspect.get_annotations(self.function, eval_str=True)
         del hints["return"]
@@ -102,31 +123,37 @@ class Kernel:
         )
         # Numba names its cache files after the function.
         self.function.__qualname__ = f"{self.name}{self._variant}_{_source_digest()}"
-        if loaded := read_only.load(self.function, signature, _OPTIONS):
+        if loaded := read_only.load(self.function, signature, self._options):
             return loaded
         try:
-            return numba.njit(signature, cache=True, **_OPTIONS)(self.function)
+            with event.install_listener("numba:compile", _notice):
+                return numba.njit(signature, cache=True, **self._options)(self.function)
         except Exception:
             # There is nowhere to write, or a cache file is damaged. A fault in the kernel
             # itself is raised again below. Emptying the index lets the next process cache anew.
             with contextlib.suppress(Exception):
                 numba.njit(cache=True)(self.function).recompile()
-            return numba.njit(signature, **_OPTIONS)(self.function)
+            return numba.njit(signature, **self._options)(self.function)
 
 
-def _jit_is_off() -> bool:
+def jit_is_off() -> bool:
     return bool(getattr(numba.config, "DISABLE_JIT", False))
 
 
 def require_compiler(user: str) -> None:
     """For work that has no refit to fall back on."""
-    if _jit_is_off():
+    if jit_is_off():
         raise ValueError(f"{user} can't run: {_NO_COMPILER}. Unset that variable.")
 
 
 def kernel(function: Function) -> Function:
     """Decorate a function that Python calls."""
     return cast(Function, Kernel(function))
+
+
+def strict_kernel(function: Function) -> Function:
+    """`kernel`, for arithmetic that must be rounded just as it is written."""
+    return cast(Function, Kernel(function, fastmath=False))
 
 
 def specialise(template: Function, *subroutines: Any) -> Function:
@@ -164,12 +191,12 @@ def subroutine(function: Function) -> Function:
 
     It is compiled without reference counts: their atomic updates would cost more than a row.
     """
-    options = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options = {**_OPTIONS, "no_cpython_wrapper": True}
     options["_nrt"] = False
     return cast(Function, numba.njit(**options)(function))
 
 
 def allocating(function: Function) -> Function:
     """Decorate a function that only kernels call, and that makes arrays."""
-    options = {**_OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options = {**_OPTIONS, "no_cpython_wrapper": True}
     return cast(Function, numba.njit(**options)(function))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -67,6 +68,7 @@ class Job:
     leaves_one_out: bool = True
     insists: bool = True
     """Whether the caller has ruled refits out."""
+    n_folds: float = math.inf
 
     @property
     def scaler(self) -> Scaler | None:

@@ -5,7 +5,6 @@ Either way the result is the converged one. docs/speed.md has the reasons.
 
 from __future__ import annotations
 
-import sys
 import warnings
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fastcv import kernels
 from fastcv.models.family import Feature, Job
 from fastcv.models.recipes import obstacle
 from fastcv.runner.plan import Group, Plan
@@ -38,7 +38,7 @@ def why_refits_are_quicker(plan: Plan, group: Group) -> str | None:
     if len(getattr(request.X, "shape", ())) != 2 or not all(one.has_optimum for one in models):
         return None
     n_fits = len(request.folds) * len(models) * request.options.n_runs
-    spare = 0.0 if "fastcv.kernels.compiler" in sys.modules else _LOADING - _refitted[0]
+    spare = 0.0 if kernels.are_loaded() else _LOADING - _refitted[0]
     fixed = _STEP * (1 + 2 * len(stages))
 
     def reason(X: Any) -> tuple[str | None, float]:

@@ -95,7 +95,8 @@ def prepare(plan: Plan, group: Group, workers: Workers, progress: Progress) -> I
 def _job(task: Task, X: Any, *features: Feature) -> Job:
     n_columns = task.rows.n_columns if task.maps is None else task.maps.width
     features += (Feature.SPARSE,) * sparse.issparse(X)
-    return Job(features, (), task.rows.n_rows, task.n_classes, n_columns=n_columns, X=X)
+    job = Job(features, (), task.rows.n_rows, task.n_classes, n_columns=n_columns, X=X)
+    return replace(job, n_folds=len(task.folds))
 
 
 def _check(recipe: Recipe, task: Task, X: Any) -> None:

@@ -16,7 +16,7 @@ _KEPT_CURVATURE = 1 / 8
 # Folds per pass: enough for an efficient GEMM, few enough for their tile to stay in cache.
 _BATCH = 256
 # Entries that a batch's dense frames, or its table of held-out rows, may have.
-_BATCH_ENTRIES = 2**25
+_BATCH_ENTRIES = 2**23
 
 
 def batched_descent(solution: Solution, pending: IntArray) -> None:
@@ -60,6 +60,23 @@ def batched_descent(solution: Solution, pending: IntArray) -> None:
     solution.in_batches(along_the_path, pending[~small], int(min(_BATCH, dense_size)))
 
 
+def _settle_labels(
+    solution: Solution, batch: IntArray, frames: LowRankFrames, active: IntArray
+) -> BoolArray:
+    """Those of the active folds whose labels are sure after the first step, which takes no pass."""
+    base = solution.base
+    deltas = -frames.to_whitened(active, frames.gradients(active, frames.first_gradient[active]))
+    moved, coefs = row_norms(deltas), frames.coefs(deltas)
+    wobble = np.abs(frames.penalties[active] - base.penalty) @ base.variances + base.noise
+    shift = base.decay_rate * moved
+    left = (np.expm1(shift) - shift) / base.decay_rate + wobble * moved
+    floor = frames.floor[active] * np.exp(-shift) - wobble
+    distance = distance_bound(left, floor, base.decay_rate)
+    sure = solution.has_sure_labels(batch[active], coefs, distance)
+    solution.settle_at(batch[active[sure]], coefs[sure])
+    return sure
+
+
 def _descend(solution: Solution, batch: IntArray, frames: Frames) -> tuple[FloatArray, BoolArray]:
     """BFGS in each fold's frame. A fold leaves the batch once its gradient proves it close."""
     base, problem = solution.base, solution.base.problem
@@ -75,6 +92,8 @@ def _descend(solution: Solution, batch: IntArray, frames: Frames) -> tuple[Float
         return gradients, _KEPT_CURVATURE - (lost + lost_penalty[active]) / frames.floor[active]
 
     active = np.flatnonzero(frames.floor * _KEPT_CURVATURE > lost_penalty)
+    if solution.only_labels and isinstance(frames, LowRankFrames) and problem.factors is None:
+        active = active[~_settle_labels(solution, batch, frames, active)]
     gradients = frames.gradients(active, frames.first_gradient[active])
     points, final = np.zeros_like(gradients), np.empty((len(batch), problem.size))
     steps, changes = np.empty((2, _MOST_PASSES, len(batch), gradients.shape[1]))
@@ -93,6 +112,8 @@ def _descend(solution: Solution, batch: IntArray, frames: Frames) -> tuple[Float
         length, rate = row_norms(new_gradients), base.decay_rate * stretch
         distance = distance_bound(length, floor, rate) * stretch
         solved[active] = solution.is_within_tolerance(batch[active], moved, distance)
+        if solution.only_labels:
+            solved[active] |= solution.has_sure_labels(batch[active], coefs, distance)
         # A fold that has converged but lost too much curvature can't be proved here.
         if_kept = distance_bound(length, np.full_like(floor, _KEPT_CURVATURE), rate) * stretch
         converged[active] = (floor <= 0) & solution.is_within_tolerance(

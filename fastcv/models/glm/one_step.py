@@ -46,4 +46,5 @@ def take_steps(
         pull = ratio * pull + change * row_norms(base.penalty * base.coef @ base.whitener)
         stiffening = ratio * stiffening + change * (base.penalty @ base.variances)
     terms += [pull + base.decrement, stiffening + base.noise, *more]
-    solution.offer(batch, *steps(*terms, base.decay_rate, SAFETY * solution.rtol))
+    shares = SAFETY * solution.rtol, SAFETY * solution.only_labels
+    solution.offer(batch, *steps(*terms, base.decay_rate, *shares))

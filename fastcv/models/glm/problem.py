@@ -165,6 +165,10 @@ class Problem(ABC):
             self.kernels.newton_terms, lists, *arguments, *self.last_arguments, cost=cost
         )
 
+    def gradient_pass(self, n_folds: int) -> Any:
+        """The kernel of `fold_gradients` for a batch of this size."""
+        return self.kernels.fold_gradients
+
     def fold_gradients(
         self,
         base: RowTerms,
@@ -176,7 +180,7 @@ class Problem(ABC):
         """Each fold's loss gradient, and its whitened curvature that is outside `band` × base."""
         coefs = self.by_predictor(coefs).reshape(-1, self.width)
         gradients, drift = self.rows.sum(
-            self.kernels.fold_gradients,
+            self.gradient_pass(len(chosen)),
             [self.target, self.weight, base.curvatures, base.reach, holders[0]],
             *(holders[1], chosen, self.centre, coefs, self.factors_of(chosen), *band),
             *self.last_arguments,

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,11 @@ from fastcv.arrays import FloatArray, IntArray
 from fastcv.blocks.rows import Sums, cut
 from fastcv.models.glm.kernels import tensor
 from fastcv.models.glm.problem import Problem, RowTerms
+
+# Skipping zeros needs this many folds in a batch, and this many entries to be worth compiling.
+_LEAST_LANES, _LEAST_SKIPPED = 16, 2**15
+# An entry then costs as much as this many of a dense tile. So many rows tell how many there are.
+_SPARSE_COST, _SAMPLE = 3, 50
 
 
 class Scalar(Problem):
@@ -24,6 +31,22 @@ class Scalar(Problem):
         self, predictors: FloatArray, target: FloatArray, curvatures: FloatArray
     ) -> FloatArray:
         """The third derivatives, weighted as the `curvatures` are."""
+
+    @cached_property
+    def _cost_without_zeros(self) -> float:
+        """Of a row's products. Once centred on its median, a one-hot column is mostly zero."""
+        if self.rows.is_remote or self.rows.n_rows * self.width < _LEAST_SKIPPED:
+            return np.inf
+        sample = self.rows.take(slice(None, None, 1 + self.rows.n_rows // _SAMPLE))
+        return 2 * _SPARSE_COST * ((sample != self.centre).sum(axis=1).mean() + 3)
+
+    @property
+    def gradient_cost(self) -> float:
+        return super().gradient_cost - max(0, 2 * self.width - self._cost_without_zeros)
+
+    def gradient_pass(self, n_folds: int) -> Any:
+        skips = n_folds >= _LEAST_LANES and self._cost_without_zeros < 2 * self.width
+        return self.kernels.sparse_fold_gradients if skips else self.kernels.fold_gradients
 
     def derivatives(self, predictors: FloatArray) -> Sums:
         found = self.kernels.slopes(predictors[:, 0], self.target, self.shape)

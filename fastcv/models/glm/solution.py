@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, as_run, split_evenly
+from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, as_run, split_evenly
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Status, Task
 from fastcv.models.glm.base import Base
@@ -19,6 +19,8 @@ SAFETY = 0.5
 _LARGE_FOLD = 500
 # Unless a row of no weight reaches this many times further than all others: that costs a pass.
 _WILD_REACH = 30
+# Logits lie about this far apart, times the number of rows, and a typical reach is not the widest.
+_HOPEFUL = 10
 
 
 Optima = dict[bytes, tuple[FloatArray, FloatArray]]
@@ -66,13 +68,18 @@ def margins(logits: FloatArray) -> FloatArray:
     return (first - second) / 2
 
 
+def allowed_by_labels(tests: Segments, logits: FloatArray, reach: FloatArray) -> FloatArray:
+    """How far each fold may be from its optimum, if only the labels of these rows are wanted."""
+    return tests.reduce(SAFETY * margins(logits) / reach, np.minimum)
+
+
 class Solution:
     def __init__(
         self, base: Base, task: Task, optima: Optima, mapped: Mapped | None = None
     ) -> None:
         folds, self.mapped = task.folds, mapped
         self.base, self.folds, self.rtol, self.progress = base, folds, task.rtol, task.progress
-        self.optima, tests = optima, folds.tests
+        self.optima, self.only_labels, tests = optima, task.wants_only_labels, folds.tests
         self.predictors = np.zeros((len(tests.rows), *base.predictors.shape[1:]))
         self.status = np.full(len(folds), Status.RESCUE, dtype=np.int8)
         self.coefs = np.zeros((len(folds), len(base.coef))) if task.wants_coefficients else None
@@ -109,6 +116,20 @@ class Solution:
     ) -> BoolArray:
         """For folds that are `moved` from the base and within `distance` of their optimum."""
         return distance < self.allowed_distance(chosen, moved)
+
+    def has_sure_labels(
+        self, chosen: IntArray, coefs: FloatArray, distance: FloatArray
+    ) -> BoolArray:
+        """Whether only labels are wanted, and no point within `distance` gives another."""
+        sure, sizes = np.zeros(len(chosen), dtype=bool), self.folds.tests.sizes[chosen]
+        # Among many rows one is bound to be near the boundary, and finding it costs a pass.
+        hopeful = (sizes == 1) | (distance * self._extremes[0][0] * sizes < _HOPEFUL)
+        if self.only_labels and (hopeful := hopeful & np.isfinite(distance)).any():
+            own = self.folds.tests.select(chosen[hopeful])
+            predictors = self.base.problem.predictors(own, coefs[hopeful])
+            allowed = allowed_by_labels(own, predictors, self.base.reach[own.rows])
+            sure[hopeful] = distance[hopeful] < allowed
+        return sure
 
     def settle(self, chosen: IntArray, predictors: FloatArray) -> None:
         everyone = len(chosen) == len(self.folds)

@@ -19,7 +19,12 @@ from fastcv.models.glm.base import Base
 from fastcv.models.glm.frames import Frames, LowRankFrames
 from fastcv.models.glm.kernels import tensor
 from fastcv.models.glm.problem import Problem
-from fastcv.models.glm.solution import allowed_distance, distance_bound, over_predictors
+from fastcv.models.glm.solution import (
+    allowed_by_labels,
+    allowed_distance,
+    distance_bound,
+    over_predictors,
+)
 
 _MOST_STEPS = 3
 
@@ -27,10 +32,10 @@ _MOST_STEPS = 3
 class TaylorModel:
     """The loss gradient over all rows: exact for the heavy ones, a Taylor series for the rest."""
 
-    def __init__(self, base: Base, n_heavy: int, rtol: float) -> None:
+    def __init__(self, base: Base, n_heavy: int, rtol: float, only_labels: bool) -> None:
         problem, whitener = base.problem, base.whitener
         self._point, self._rate, self._rtol = base.without_rows(), base.decay_rate, rtol
-        penalty = problem.penalty.without_folds()
+        penalty, self._only_labels = problem.penalty.without_folds(), only_labels
         self._kind = partial(type(problem), centre=problem.centre, penalty=penalty)
         reach = base.training_reach
         self.light_reach = float(np.partition(reach, -1 - n_heavy)[-1 - n_heavy])
@@ -129,8 +134,11 @@ class TaylorModel:
             points, deltas = points - gradients, deltas - frames.to_whitened(active, gradients)
 
             allowed = allowed_distance(self._rtol, reach[active], least[active], row_norms(deltas))
-            proved[active] = distance < allowed
             predictors[rows] = held.predictors(own, frames.coefs(deltas))
+            if self._only_labels:
+                by_labels = allowed_by_labels(own, predictors[rows], terms.reach[rows])
+                allowed = np.maximum(allowed, by_labels)
+            proved[active] = distance < allowed
             again = np.flatnonzero(~proved[active] & (wobble < 0.5) & (2 * model_error < allowed))
             if len(again) == 0:
                 break
@@ -179,12 +187,13 @@ class TaylorModel:
         """The gradient of each fold's heavy training rows, and the drift in their curvature."""
         if len(self.heavy) == 0:
             return np.zeros_like(coefs), np.zeros(len(coefs))
-        # Folds of different repeats can share a row, so each fold that has one gets its own line.
+        # Folds of different repeats can share a row, and then each that has one gets its own line.
         entries = np.flatnonzero(places >= 0)
         owners = tests.owners[entries]
         layer = np.zeros(len(tests), dtype=np.int64)
-        layer[owners] = 1 + indices(len(owners))
-        holder = np.full((1 + len(owners), len(self.heavy)), -1, dtype=np.int32)
+        if len(np.unique(places[entries])) < len(entries):
+            layer[owners] = 1 + indices(len(owners))
+        holder = np.full((1 + layer.max(), len(self.heavy)), -1, dtype=np.int32)
         holder[layer[owners], places[entries]] = owners
         heavy = replace(self._on(*self._heavy_data), factors=factors)
         everyone = indices(len(tests))

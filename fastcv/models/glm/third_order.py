@@ -18,7 +18,7 @@ from fastcv.models.glm.kernels import leave_one_out, tensor
 from fastcv.models.glm.one_step import has_closed_forms, take_steps
 from fastcv.models.glm.problem import Penalty
 from fastcv.models.glm.scalar import Scalar
-from fastcv.models.glm.solution import Solution
+from fastcv.models.glm.solution import Solution, allowed_by_labels
 from fastcv.models.glm.taylor import TaylorModel
 
 # The tensor has q³ / 2 entries: 250 MB of sums at this many coefficients.
@@ -31,6 +31,8 @@ _SET_UP_COST = 3e7
 _BATCH_ENTRIES = 2**16
 # With fewer rows, descent costs less than the second frame of a mapped fold that this tier fails.
 _LEAST_MAPPED_ROWS = 2000
+# However far a label is from changing, a bound holds only within this part of 1 / R.
+_SURE = 0.1
 # The heavy rows are copied: at most 32 MB of them.
 _MOST_HEAVY_ENTRIES = 2**22
 
@@ -47,7 +49,7 @@ def third_order_step(solution: Solution, pending: IntArray) -> None:
     bearable = _bearable_reach(solution, pending)
     if (n_heavy := _plan(solution, bearable)) is None:
         return
-    model = TaylorModel(solution.base, n_heavy, solution.rtol)
+    model = TaylorModel(solution.base, n_heavy, solution.rtol, solution.only_labels)
     hopeful = bearable > model.light_reach
     if has_closed_forms(solution):
         # The closed form's bound is about four times the model's, and counts the heavy rows.
@@ -63,6 +65,9 @@ def _bearable_reach(solution: Solution, pending: IntArray) -> FloatArray:
     squares = tests.reduce(base.problem.step_lengths(base, tests.rows) ** 2)
     moved = np.sqrt(squares)
     allowed = solution.allowed_distance(pending, moved)
+    if solution.only_labels:  # a guess, as the margins are the base's
+        by_labels = allowed_by_labels(tests, base.predictors[tests.rows], base.reach[tests.rows])
+        allowed = np.maximum(allowed, np.minimum(by_labels, _SURE / base.decay_rate))
     return np.sqrt(6 * allowed / (moved * squares)) / base.problem.steepness
 
 
@@ -77,7 +82,7 @@ def _plan(solution: Solution, bearable: FloatArray) -> int | None:
         return None
     widest_first = np.sort(solution.base.training_reach)[::-1]
     most = min(n_rows // 3, _MOST_HEAVY_ENTRIES // q)
-    for n_heavy in [0, *(4**k for k in range(2, 12) if 4**k < most)]:
+    for n_heavy in [0, *(2**k for k in range(4, 23) if 2**k < most)]:
         hopeful = np.count_nonzero(bearable > widest_first[n_heavy])
         cost = building + hopeful * (_stepping_cost(q) + n_heavy * row_cost)
         cost += (len(bearable) - hopeful) * descent

@@ -62,9 +62,9 @@ def extract(block: Block, depth: int) -> Components:
     rotations, loadings = np.empty((2, depth, *block.mean.shape))
     found = []
     for k, (rotation, loading) in enumerate(zip(rotations, loadings, strict=True)):
-        mix, gap = _leading_mix(cross, block.metric)
+        mix, gap = _leading_mix(cross, scaled := block.scale(cross))
         size = kernels.next_rotations(
-            cross, mix, block.metric, block.magnitude, rotations[:k], loadings[:k], rotation
+            scaled, mix, block.magnitude, rotations[:k], loadings[:k], rotation
         )
         held_out = kernels.project(block.X, tests.rows, tests.starts, rotation)
         block.multiply(rotation, held_out, loading)
@@ -73,12 +73,12 @@ def extract(block: Block, depth: int) -> Components:
     return Components(*map(np.array, zip(*found, strict=True)))
 
 
-def _leading_mix(cross: FloatArray, metric: FloatArray) -> tuple[FloatArray, FloatArray]:
+def _leading_mix(cross: FloatArray, scaled: FloatArray) -> tuple[FloatArray, FloatArray]:
     """c, the leading eigenvector of SᵀDS, and its gap: 0 if scikit-learn may find another."""
     n_folds, n_targets, _ = cross.shape
     if n_targets == 1:
         return np.ones((n_folds, 1)), np.ones(n_folds)
-    inner = (cross * metric[:, None]) @ cross.transpose(0, 2, 1)
+    inner = scaled @ cross.transpose(0, 2, 1)
     values, vectors = np.linalg.eigh(np.where(np.isfinite(inner), inner, 0.0))
     mix = np.ascontiguousarray(vectors[:, :, -1])
     start = np.abs(mix[:, 0]) * np.sqrt(values[:, -1] / inner[:, 0, 0])

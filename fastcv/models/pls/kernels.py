@@ -31,13 +31,12 @@ def _size(r: Array, magnitude: Array) -> float:
 def next_rotations(
     cross: Stack,
     mix: Matrix,
-    metric: Matrix,
     magnitude: Matrix,
     rotations: Stack,
     loadings: Stack,
     out: WritableMatrix,
 ) -> Array:
-    """r = D S c, made G-orthogonal to the earlier rotations: (components, folds, columns).
+    """r = `cross` c, made G-orthogonal to the earlier rotations: (components, folds, columns).
 
     Gives each fold's √(Σ magnitude r²), or NaN where r never settles.
     """
@@ -47,8 +46,6 @@ def next_rotations(
         r[:] = 0.0
         for target in range(mix.shape[1]):
             add(r, mix[f, target], cross[f, target])
-        for j in range(len(r)):
-            r[j] *= metric[f, j]
         before = _size(r, magnitude[f])
         for _ in range(_MOST_SWEEPS):
             # The latest goes first: with one target, the others only remove rounding error.

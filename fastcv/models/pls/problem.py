@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, qr
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, indices
 from fastcv.blocks.rows import Rows
@@ -23,10 +24,14 @@ _FAINTEST_TARGET = 2e-6
 # A rotation errs by eps of a whole row. Adding this part of a row's square to each column's
 # magnitude makes the error estimate overtake that before it reaches 1e-10.
 _ROTATION_NOISE = 1e-6
+# The same among singular vectors, where on spectra it leaves the estimate 3 times the true error.
+_SINGULAR_NOISE = 1e-8
 # A sum of squares under this part of the sums that it came from has lost 5 digits.
 _CANCELLED = 1e-5
 # Columns per panel of the QR factorisation: LAPACK's usual block.
 _PANEL = 32
+# A product of X with fewer vectors than this takes no less time.
+_LEAST_LANES = 16
 
 Product = Callable[[FloatArray, FloatArray, FloatArray], None]
 """Takes each fold's r and its held-out rows' x·r, and writes the training rows' XᵀX r."""
@@ -41,8 +46,8 @@ class Block:
     multiply: Product
     count: FloatArray
     mean: FloatArray
-    metric: FloatArray
-    """D: one over each column's variance, or ones."""
+    scale: Callable[[FloatArray], FloatArray]
+    """From S to DS, where D has one over each column's variance, or ones."""
     magnitude: FloatArray
     """Each column's sum of squares before anything is subtracted, which rounding scales with."""
     cross: FloatArray
@@ -55,9 +60,10 @@ class Block:
 
 
 class Problem:
-    """X and Y about a robust centre. A wide X that no fold scales is cut to its row space."""
+    """X and Y about a robust centre. X may be rotated, to fewer columns or to more exact ones."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, depth: int, singular: bool = False) -> None:
+        """With `singular`, X is rotated to its singular vectors: see docs/methods/pls.md."""
         rows, scaler = task.rows, task.scaler
         self._scales_y = task.models[0].scale
         self._scales_x = self._scales_y or (scaler is not None and scaler.scales)
@@ -67,22 +73,42 @@ class Problem:
         self._y_moments = FoldMoments(Rows(self.Y, rows.workers), None)
         self._targets = np.ascontiguousarray(self.Y.T)
         if not task.maps:
-            self._share_rows(rows, task.folds)
+            self._share_rows(rows, task.folds, depth, singular)
 
-    def _share_rows(self, rows: Rows, folds: Folds) -> None:
+    def _share_rows(self, rows: Rows, folds: Folds, depth: int, singular: bool) -> None:
         self._x_centre, self._noise = robust_centre(rows), 0.0
+        self._basis: FloatArray | None = None
         self.X = rows.take(slice(None)) - self._x_centre
-        if not self._scales_x and rows.n_columns > rows.n_rows:
-            self.X = _in_row_space(self.X)
-            self._noise = _ROTATION_NOISE * float(np.vdot(self.X, self.X)) / rows.n_rows
-        centred = Rows(self.X, rows.workers)
-        self._x_moments = FoldMoments(centred, None)
+        self._x_moments = self._given_moments = FoldMoments(Rows(self.X, rows.workers), None)
         self._varies = self._x_moments.overall.variance[0] > 0
+        n_products = max(len(folds), _LEAST_LANES) * depth
+        if singular or rows.n_rows < min(rows.n_columns, n_products // (1 + self._scales_x)):
+            self._rotate(singular)
+            share = _SINGULAR_NOISE if singular else _ROTATION_NOISE
+            self._noise = share * float(np.vdot(self.X, self.X)) / rows.n_rows
+            self._x_moments = FoldMoments(Rows(self.X, rows.workers), None)
+        centred, width = Rows(self.X, rows.workers), self.X.shape[1]
         self.gram: FloatArray | None = None
-        if folds.complementary and centred.n_columns <= 2 * centred.n_rows:
+        if folds.complementary and width <= min(2 * rows.n_rows, 2 * n_products):
             self.gram, self._cross = centred.sum(
-                lambda X, Y: (X.T @ X, Y @ X), [self.Y.T], cost=centred.n_columns**2 / 2
+                lambda X, Y: (X.T @ X, Y @ X), [self.Y.T], cost=width**2 / 2
             )
+
+    def _rotate(self, singular: bool) -> None:
+        """A rotation does not commute with a fold's own scales, so `_basis` leads back to them."""
+        if not (singular or self._scales_x):
+            self.X = _in_row_space(self.X.copy())
+            return
+        scales = np.ones(self.X.shape[1])
+        if self._scales_x:
+            scales = np.sqrt(self._given_moments.overall.squared_scales()[0])
+        Z = self.X / scales
+        if singular:
+            Z -= Z.mean(axis=0)  # a median lies outside the span that matters
+            axes = np.linalg.svd(Z, full_matrices=False).Vh.T
+        else:
+            axes = qr(Z.T, mode="economic", check_finite=False)[0]
+        self.X, self._basis = Z @ axes, np.ascontiguousarray(axes * scales[:, None])
 
     def block(self, folds: Folds, chosen: IntArray) -> Block:
         tests = folds.tests.select(chosen)
@@ -98,19 +124,19 @@ class Problem:
         y_scale, regular = self._scale_of(y)
         cross -= (x.weight[:, None] * y.mean)[:, :, None] * x.mean[:, None]
         cross /= y_scale[:, :, None]
+        metric = None
         if self._scales_x:
-            constant = _is_constant(x, self._x_centre)
+            given = x if self._basis is None else self._given_moments.of_folds(folds, chosen)
+            constant = _is_constant(given, self._x_centre)
             regular &= ~(constant & self._varies).any(axis=1)
-            metric = np.where(constant, 0.0, 1 / x.variance)
-        else:
-            metric = np.ones_like(x.mean)
+            metric = np.where(constant, 0.0, 1 / given.variance)
         return Block(
             X=self.X,
             tests=tests,
             multiply=multiply,
             count=x.weight,
             mean=x.mean,
-            metric=metric,
+            scale=partial(_scaled, metric, self._basis),
             magnitude=magnitude + np.full_like(x.mean, self._noise),
             cross=cross,
             y_mean=y.mean,
@@ -126,7 +152,7 @@ class Problem:
         (y_scale, regular), squares = self._scale_of(y), np.einsum("fkk->fk", sums.matrix)
         x = Moments(sums.weight, sums.mean, squares / sums.weight[:, None])
         constant = _is_constant(x, fitted.shift) | (squares <= _CANCELLED * sums.sizes**2)
-        metric = np.ones_like(x.mean)
+        metric = None
         if self._scales_x:
             regular &= ~(constant & (sums.sizes > 0)).any(axis=1)
             metric = np.where(constant, 0.0, 1 / x.variance)
@@ -140,7 +166,7 @@ class Problem:
             multiply=multiply,
             count=y.weight,
             mean=np.zeros_like(sums.mean),
-            metric=metric,
+            scale=partial(_scaled, metric, None),
             magnitude=sums.sizes**2,
             cross=np.ascontiguousarray(sums.cross / y_scale[:, :, None]),
             y_mean=y.mean,
@@ -177,6 +203,14 @@ class Problem:
             np.matmul(scores, self.X, out=out)
 
         return multiply, np.stack([(uses * y) @ self.X for y in self.Y.T], axis=1)
+
+
+def _scaled(metric: FloatArray | None, basis: FloatArray | None, cross: FloatArray) -> FloatArray:
+    if metric is None or basis is None:
+        return cross if metric is None else cross * metric[:, None]
+    given = (cross.reshape(-1, cross.shape[2]) @ basis.T).reshape(*cross.shape[:2], -1)
+    given *= metric[:, None]
+    return (given.reshape(-1, len(basis)) @ basis).reshape(cross.shape)
 
 
 def _in_row_space(X: FloatArray) -> FloatArray:

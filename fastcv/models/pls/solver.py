@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +24,8 @@ _BLOCK_FOLDS = 64
 _BLOCK_FLOATS = 2**23
 # Under this many multiply-adds, a second thread costs more than it saves.
 _LEAST_WORK = 2e7
+# One component of a refit, in passes over X that take as long as those of a decomposition.
+_REFIT_COST = 2
 # The contract's tolerance, as a part of y's spread.
 _TOLERANCE = 1e-9
 
@@ -43,9 +45,9 @@ def _regress(task: Task) -> Iterator[Batch]:
     folds, workers = task.folds, task.rows.workers
     if folds.train_tally(np.zeros(folds.n_rows, dtype=np.int64), 1).min() < 2:
         raise Declined("PLS needs two training rows in every fold")
-    problem = Problem(task)
     wanted = np.array([model.n_components for model in task.models])
     depth = int(min(wanted.max(), task.rows.n_rows, task.rows.n_columns))
+    problem = Problem(task, depth)
     if task.maps:
         yield from from_maps(
             task, lambda one: _batch(problem, problem.mapped(folds, one), one.folds, wanted, depth)
@@ -55,11 +57,26 @@ def _regress(task: Task) -> Iterator[Batch]:
     blocks = split_evenly(
         indices(len(folds)), _block_size(problem, folds, depth, workers.n_threads)
     )
-    for batch in workers.map(
-        lambda chosen: _batch(problem, problem.block(folds, chosen), chosen, wanted, depth), blocks
-    ):
-        yield replace(batch, leverage=leverage)
-        leverage = None
+
+    def run(problem: Problem, blocks: Sequence[IntArray]) -> Iterator[Batch]:
+        return workers.map(
+            lambda own: _batch(problem, problem.block(folds, own), own, wanted, depth), blocks
+        )
+
+    doubtful = []
+    for batch in run(problem, blocks):
+        if batch.status.any():
+            doubtful.append(replace(batch, leverage=leverage))
+        else:
+            yield replace(batch, leverage=leverage)
+    n_refits = sum(np.count_nonzero(batch.status) for batch in doubtful)
+    if n_refits * depth * _REFIT_COST > min(problem.X.shape):
+        again = run(Problem(task, depth, singular=True), [batch.folds for batch in doubtful])
+        for batch, second in zip(doubtful, again, strict=True):
+            better = second.status < batch.status
+            rows = folds.tests.select(batch.folds).spread(better.T).T
+            batch.values[rows], batch.status[better] = second.values[rows], second.status[better]
+    yield from doubtful
 
 
 def _block_size(problem: Problem, folds: Folds, depth: int, n_threads: int) -> int:

@@ -3,8 +3,10 @@
 docs/logistic.md derives the bounds. Row i has reach |u|, and its Newton step is d = r u / (1 − h).
 `pull` bounds its fold's whitened gradient at the base, apart from the row's own part, and `wobble`
 the error of its whitened Hessian there. `rate` is the base's decay rate R. `share` is the error
-that a predictor may have, as a part of max(1, |predictor|).
+that a predictor may have, as a part of max(1, |predictor|), or `side` as a part of |predictor|.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +18,12 @@ from fastcv.models.glm.kernels.tensor import SINGLE_PRECISION
 
 @subroutine
 def _is_close(
-    predictor: float, reach: float, gradient: float, floor: float, rate: float, share: float
+    predictor: float, reach: float, gradient: float, floor: float, rate: float, shares: Any
 ) -> bool:
     """Whether the optimum, which is within gradient / margin, must have nearly this predictor."""
-    margin = floor - rate * gradient
+    margin, (share, side) = floor - rate * gradient, shares
     size = abs(predictor) / (1.0 + share)
-    allowed = margin * share * (size if size > 1.0 else 1.0)
+    allowed = margin * max(share * (size if size > 1.0 else 1.0), side * size)
     return (size < np.inf) & (margin > 0.0) & (reach * gradient <= allowed)
 
 
@@ -35,9 +37,10 @@ def newton_steps(
     wobble: Vector,
     rate: float,
     share: float,
+    side: float,
 ) -> tuple[Array, Array]:
     """Each predictor after d, and whether it is proved. At most ½ R |d|² e^(R|d|) is left."""
-    n = predictors.shape[0]
+    n, shares = predictors.shape[0], (share, side)
     results, proved = np.empty(n), np.empty(n, np.bool_)
     for j in range(n):
         kept = 1.0 - curvatures[j] * reach[j] * reach[j]
@@ -46,7 +49,7 @@ def newton_steps(
         decay = exp_negative(rate * moved)
         left = 0.5 * rate * moved * moved / decay + wobble[j] * moved + pull[j]
         results[j] = predictor
-        proved[j] = _is_close(predictor, reach[j], left, kept * decay - wobble[j], rate, share)
+        proved[j] = _is_close(predictor, reach[j], left, kept * decay - wobble[j], rate, shares)
     return results, proved
 
 
@@ -61,12 +64,13 @@ def cubic_steps(
     cubes: Vector,
     rate: float,
     share: float,
+    side: float,
 ) -> tuple[Array, Array]:
     """The same after a second step, which cancels the second-order term ½ T(d, d).
 
     `cubes` is T(u, u, u) over the other rows, which is all that the held-out row needs of it.
     """
-    n = predictors.shape[0]
+    n, shares = predictors.shape[0], (share, side)
     results, proved = np.empty(n), np.empty(n, np.bool_)
     for j in range(n):
         kept = 1.0 - curvatures[j] * reach[j] * reach[j]
@@ -79,5 +83,5 @@ def cubic_steps(
         left = (shift * shift / (6.0 * decay) + SINGLE_PRECISION * shift + wobble[j]) * moved
         left += pull[j] + (1.0 / decay - 1.0 + wobble[j]) * second
         results[j] = predictor
-        proved[j] = _is_close(predictor, reach[j], left, kept * decay - wobble[j], rate, share)
+        proved[j] = _is_close(predictor, reach[j], left, kept * decay - wobble[j], rate, shares)
     return results, proved

@@ -13,6 +13,7 @@ import numpy as np
 from fastcv.arrays import Array
 from fastcv.kernels.compiler import Indices, Labels, Matrix, Vector, subroutine
 from fastcv.kernels.products import add_lower_product, multiply, padded, whiten
+from fastcv.kernels.quadratic import add
 from fastcv.kernels.tiles import TILE, gather_weighted, load_columns
 
 # A loss's subroutines of t and the target y. They must be free of branches, to vectorise.
@@ -149,6 +150,103 @@ def fold_gradients(
         _to_residuals(values, shared, per_row, holder, first, per_fold, (low, high, shape), drift)
         multiply(values[:, :m], rows, gradient, True)
     return gradient[:, :q], drift
+
+
+def sparse_fold_gradients(
+    X: Matrix,
+    target: Vector,
+    weight: Vector,
+    base_curvature: Vector,
+    reach: Vector,
+    holder: Labels,
+    layer: Indices,
+    fold: Indices,
+    centre: Vector,
+    coefs: Matrix,
+    factors: Matrix,
+    low: float,
+    high: float,
+    shape: float,
+) -> tuple[Array, Array]:
+    """`fold_gradients` where most of z is zero. A row at a time, with the folds in the lanes."""
+    n_folds, q = coefs.shape
+    by_column, gradient = np.zeros((q + 1, n_folds)), np.zeros((q + 1, n_folds))
+    by_stratum, drift = np.zeros((2, n_folds)), np.zeros(n_folds)
+    line, shared, kept = np.zeros(n_folds), np.zeros(n_folds), np.zeros(n_folds)
+    places, entries = np.zeros(q + 4, np.int64), np.zeros(q + 4)
+    for f in range(n_folds):
+        by_stratum[0, f], by_stratum[1, f] = factors[f, 0], factors[f, 1]
+        for k in range(q):
+            by_column[k, f] = coefs[f, k]
+    for j in range(X.shape[0]):
+        if weight[j] > 0.0:
+            count = _nonzeros(X[j], centre, q, places, entries)
+            _combine(by_column, places[:count], entries, line)
+            for f in range(n_folds):
+                kept[f] = 1.0 if holder[layer[f], j] != fold[f] else 0.0
+            band = low * base_curvature[j], high * base_curvature[j]
+            row = target[j], weight[j], reach[j] * reach[j], shape
+            _row_residuals(
+                line, shared, kept, by_stratum[1 if target[j] > 0 else 0], row, band, drift
+            )
+            _scatter(gradient, places[:count], entries, line)
+    return gradient[:q].T, drift
+
+
+@subroutine
+def _nonzeros(x: Array, centre: Array, q: int, places: Array, entries: Array) -> int:
+    """Lists those of z, and then zeros in place q up to a multiple of 4. Gives their count."""
+    count = 0
+    for k in range(len(x)):
+        if x[k] != centre[k]:
+            places[count], entries[count] = k, x[k] - centre[k]
+            count += 1
+    places[count], entries[count] = len(x), 1.0
+    count += q > len(x)
+    while count % 4:
+        places[count], entries[count] = q, 0.0
+        count += 1
+    return count
+
+
+@subroutine
+def _combine(table: Array, places: Array, entries: Array, line: Array) -> None:
+    for f in range(len(line)):
+        line[f] = 0.0
+    for i in range(0, len(places), 4):
+        a, b, c, d = (
+            table[places[i]],
+            table[places[i + 1]],
+            table[places[i + 2]],
+            table[places[i + 3]],
+        )
+        s, t, u, v = entries[i], entries[i + 1], entries[i + 2], entries[i + 3]
+        for f in range(len(line)):
+            line[f] += s * a[f] + t * b[f] + u * c[f] + v * d[f]
+
+
+@subroutine
+def _scatter(table: Array, places: Array, entries: Array, line: Array) -> None:
+    for i in range(len(places)):
+        if entries[i] != 0.0:
+            add(table[places[i]], entries[i], line)
+
+
+@subroutine
+def _row_residuals(
+    line: Array, shared: Array, kept: Array, factors: Array, row: Any, band: Any, drift: Array
+) -> None:
+    """`_to_residuals` for one row in all folds."""
+    target, weight, squared_reach, shape = row
+    for f in range(len(line)):
+        shared[f] = exponential(line[f])
+    for f in range(len(line)):
+        residual, curvature = derivatives(line[f], target, shared[f], shape)
+        scaled = weight * factors[f]
+        line[f] = kept[f] * scaled * residual
+        under, over = band[0] - scaled * curvature, scaled * curvature - band[1]
+        outside = under if under > over else over
+        drift[f] += kept[f] * squared_reach * (outside if outside > 0.0 else 0.0)
 
 
 @subroutine

@@ -40,6 +40,8 @@ _STRATEGIES = {
     "sklearn.OneVsOneClassifier": "one-vs-one",
     "sklearn.OutputCodeClassifier": "output-code",
 }
+# With more than this, a few folds are quicker each on its own, with no Hessian.
+_COEFFICIENTS_PER_FOLD = 20
 # One-vs-one on 316 classes, which takes scikit-learn minutes for each fold.
 _MOST_FITS = 50_000
 
@@ -160,7 +162,8 @@ class Logistic(Model):
 def too_many_coefficients(job: Job, n_vectors: int) -> Feature | None:
     """Maps need Hessians. Without them, each fold is solved on its own matrix."""
     size = n_vectors * (min(job.n_columns, job.n_rows) + 1)
-    return Feature.MAPS if size > MOST_FACTORED and Feature.MAPS in job.features else None
+    most = min(MOST_FACTORED, _COEFFICIENTS_PER_FOLD * (job.n_folds + 2))
+    return Feature.MAPS if size > most and Feature.MAPS in job.features else None
 
 
 def _steps_inside(step: Step) -> list[Step]:
