@@ -93,3 +93,16 @@ print(main(["warmup"]))
     message, status = run_python(code).splitlines()
     assert "warmup can't run: NUMBA_DISABLE_JIT is set" in message
     assert status == "2"
+
+
+def test_compiling_is_announced_only_to_someone_who_watches(tmp_path):
+    code = f"""if True:
+        import io, os, sys
+        os.environ["NUMBA_CACHE_DIR"] = {str(tmp_path)!r}
+        import numpy as np
+        from fastcv.kernels.dealing import deal_groups
+        sys.stderr = io.StringIO()
+        sys.stderr.isatty = lambda: True
+        deal_groups(np.ones((2, 2)), np.ones(2), 2)
+        print(sys.stderr.getvalue().count("compiling"))"""
+    assert [run_python(code), run_python(code)] == ["1", "0"]

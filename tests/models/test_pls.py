@@ -147,3 +147,17 @@ def test_leverage_comes_from_the_scores_of_the_full_fit(model, n_columns):
     scores = pls(scale=model == "scale").fit(X, y).x_scores_
     expected = 1 / N + (scores**2 / (scores**2).sum(axis=0)).sum(axis=1)
     np.testing.assert_allclose(fastcv.evaluate(MODELS[model], X, y, cv="loo").leverage, expected)
+
+
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize(("n_targets", "n_components"), [(1, 15), (1, 30), (3, 20)])
+def test_smooth_spectra_keep_their_digits(n_targets, n_components, scale):
+    r, u = np.random.RandomState(0), np.linspace(0, 1, 100)
+    peaks, c = np.exp(-(((u - r.rand(25, 1)) / 0.15) ** 2)), r.rand(200, 25)
+    X, y = c @ peaks + 1e-5 * r.randn(200, 100), c[:, :n_targets] + 0.01 * r.randn(200, n_targets)
+    model = PLSRegression(n_components, scale=scale)
+    result = fastcv.evaluate(model, X, y, cv="loo", engine="fast")
+    assert (result.engine, result.n_rescued) == ("pls", 0)
+    theirs = naive.responses(naive.converged(model), X, y, naive.leave_out(range(3), 200))
+    ours = y[:3] - result.residuals[:3].reshape(3, -1)
+    assert np.abs(ours - theirs.reshape(3, -1)).max() <= 1e-9 * y.std()

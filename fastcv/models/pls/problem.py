@@ -24,8 +24,8 @@ _FAINTEST_TARGET = 2e-6
 # A rotation errs by eps of a whole row. Adding this part of a row's square to each column's
 # magnitude makes the error estimate overtake that before it reaches 1e-10.
 _ROTATION_NOISE = 1e-6
-# The same among singular vectors, where on spectra it leaves the estimate 3 times the true error.
-_SINGULAR_NOISE = 1e-8
+# The same among singular vectors, where on spectra the estimate overtakes the error at 1e-11.
+_SINGULAR_NOISE = 3e-8
 # A sum of squares under this part of the sums that it came from has lost 5 digits.
 _CANCELLED = 1e-5
 # Columns per panel of the QR factorisation: LAPACK's usual block.

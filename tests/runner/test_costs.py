@@ -1,0 +1,80 @@
+"""Where refits are quicker than an engine, the numbers are still the converged ones."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn import model_selection as ms
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
+
+import fastcv
+from fastcv.runner import costs
+from tests import naive
+from tests.cases import run_python, scaled, strengths, two_classes
+
+pytestmark = pytest.mark.weighs_costs
+X, y = two_classes()
+
+
+@pytest.fixture
+def fresh(monkeypatch):
+    """A process that has not loaded Numba."""
+    monkeypatch.setattr("fastcv.kernels.are_loaded", lambda: False)
+    monkeypatch.setattr(costs, "_refitted", [0.0])
+
+
+def search(model, X=X, grid=None, **options):
+    return fastcv.GridSearchCV(model, grid or {}, refit=False, **options).fit(X, y)
+
+
+def test_a_small_script_never_loads_numba():
+    code = """if True:
+        import sys, fastcv
+        from sklearn import datasets, impute, linear_model, pipeline, preprocessing
+        steps = impute.SimpleImputer(), preprocessing.StandardScaler()
+        model = pipeline.make_pipeline(*steps, linear_model.LogisticRegression())
+        scores = fastcv.cross_val_score(model, *datasets.load_breast_cancer(return_X_y=True))
+        print(scores.mean().round(4), "numba" in sys.modules)"""
+    assert run_python(code) == "0.9807 False"
+
+
+@pytest.mark.parametrize(
+    "model", [LogisticRegression(), make_pipeline(SimpleImputer(), LogisticRegression()), SVC()]
+)
+def test_small_jobs_are_refitted_to_convergence(fresh, solves, model):
+    ours = fastcv.cross_val_predict(model, X, y, method="decision_function")
+    theirs = ms.cross_val_predict(naive.converged(model), X, y, method="decision_function")
+    np.testing.assert_allclose(ours, theirs, atol=1e-12)
+    assert not solves
+
+
+def test_refits_stop_once_they_would_have_paid_for_loading(fresh):
+    model, grid = scaled(LogisticRegression()), strengths([0.1, 1, 10], "logisticregression__")
+    searches = [search(model, grid=grid, scoring="neg_log_loss") for _ in range(15)]
+    assert (searches[0].engine_, searches[-1].engine_) == ("refit", "logistic")
+    assert "quicker" in searches[0].reason_
+    assert searches[0].best_score_ == pytest.approx(searches[-1].best_score_, abs=1e-7)
+
+
+def test_many_runs_and_evaluate_take_the_engine_at_once(fresh, solves):
+    fastcv.permutation_test_score(Ridge(), X, y, n_permutations=500)
+    assert solves[0] == 5
+    assert fastcv.evaluate(Ridge(), X, y, cv=2).engine == "ridge"
+
+
+def test_a_refit_that_does_not_converge_leaves_the_job_to_the_engine(fresh):
+    twins = np.column_stack([X, X[:, 0]]) * 1e9
+    assert search(LogisticRegression(), twins).reason_ != search(LogisticRegression()).reason_
+
+
+def test_what_an_engine_would_decline_is_refitted_as_given(fresh):
+    given = Lasso(0.01), sparse.csr_matrix(X), y
+    np.testing.assert_array_equal(fastcv.cross_val_score(*given), ms.cross_val_score(*given))
+
+
+def test_a_single_fit_shares_nothing(solves):
+    holdout, wide = ms.ShuffleSplit(1, random_state=0), np.tile(X, 200)
+    assert "too little to share" in search(Ridge(), wide, cv=holdout).reason_
+    assert not solves
