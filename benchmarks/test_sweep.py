@@ -19,7 +19,6 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from threadpoolctl import threadpool_limits
 
 import fastcv
 from benchmarks import datasets, peers
@@ -81,7 +80,9 @@ def measure(call):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     first = peers.best_seconds(call, 1)
-    return min(first, peers.best_seconds(call, 2)) if first < 0.2 else first, peak
+    if first < 0.5:  # two pools of BLAS threads can get in each other's way
+        first = min(first, peers.at_best(call, 2))
+    return first, peak
 
 
 def cells(name):
@@ -105,8 +106,6 @@ def cells(name):
                 seconds, their_peak = measure(theirs)
             except (TypeError, ValueError):  # scikit-learn does not take this data
                 break
-            with threadpool_limits(1):
-                seconds = min(seconds, peers.best_seconds(theirs, 1))
             if (seconds := seconds * cv.get_n_splits(X) / len(sample)) > MOST_SECONDS:
                 break
             ours, peak = measure(functools.partial(fastcv.cross_val_score, model, X, y, cv=cv))

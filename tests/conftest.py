@@ -20,6 +20,7 @@ def _engines_at_any_cost(request, monkeypatch):
     """Most tests have so little data that a drop-in would refit it."""
     if not request.node.get_closest_marker("weighs_costs"):
         monkeypatch.setattr("fastcv.runner.costs.why_refits_are_quicker", lambda *_: None)
+        monkeypatch.setattr("fastcv.runner.costs.maps_cost_more", lambda *_: False)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from fastcv.kernels import thin
 
 # A stored entry of a sparse matrix costs as much as this many of a dense one.
 _SPARSE_COST = 10
-# From this many vectors, BLAS is as quick as the kernels.
+# From this many vectors, BLAS is as quick as the kernels. So it is for one.
 _MANY = 32
 # Rows from which a dense matrix's share of zeros is judged.
 _SAMPLE = 50
@@ -44,8 +44,10 @@ class Products:
         flat = coefs.reshape(-1, coefs.shape[-1])
         if self._skips:
             found = self._sparse @ flat[:, :-1].T
+        elif len(flat) == 1:
+            (found,) = self.rows.stack(_times, [], flat[:, :-1].T, cost=self._cost(flat))
         else:
-            function = thin.times if len(flat) < _MANY else lambda X, vectors: (X @ vectors,)
+            function = thin.times if len(flat) < _MANY else _times
             (found,) = self.rows.stack(function, [], _lanes(flat[:, :-1]), cost=self._cost(flat))
         predictors = np.add(found.T[: len(flat)], flat[:, -1:], order="C")
         return predictors.reshape(*coefs.shape[:-1], -1)
@@ -78,5 +80,10 @@ def _lanes(vectors: FloatArray) -> FloatArray:
     return columns
 
 
+def _times(X: FloatArray, vectors: FloatArray) -> Sums:
+    return (X @ vectors,)
+
+
 def _transposed_times(X: FloatArray, values: FloatArray) -> Sums:
-    return thin.transposed_times(X, _lanes(values)) if len(values) < _MANY else ((values @ X).T,)
+    few = 1 < len(values) < _MANY
+    return thin.transposed_times(X, _lanes(values)) if few else ((values @ X).T,)

@@ -22,6 +22,8 @@ from fastcv.kernels.thin import LANES
 USUAL_STEPS = 60
 """What scaled data takes, to plan by."""
 MOST_STEPS = 1500
+# An attempt at the proof costs about a third of a step.
+_STEPS_PER_PROOF = 3
 # NumPy's work on each predictor and each coefficient in a step, in multiply-adds.
 _ROW_COST, _COEFFICIENT_COST = 150, 150
 # Its calls from Python for one batch, likewise.
@@ -34,7 +36,11 @@ def step_cost(products: Products, n_folds: int, n_predictors: int) -> float:
     """Multiply-adds for one step of all folds."""
     rows, lanes = products.rows, n_folds * n_predictors
     elementwise = _ROW_COST * rows.n_rows + _COEFFICIENT_COST * rows.n_columns
-    return _STEP_COST + 2 * products.cost * max(lanes, LANES) + lanes * elementwise
+    return (
+        _STEP_COST
+        + 2 * products.cost * (max(lanes, LANES) if lanes > 1 else LANES / 2)
+        + lanes * elementwise
+    )
 
 
 @dataclass(frozen=True)
@@ -90,16 +96,17 @@ class Descent:
         longest = np.sqrt(self.moments[2] * (self.scales / penalties[:, 0, :-1]).max(axis=1))
         direction, last, last_size = np.zeros_like(coefs), np.zeros_like(coefs), np.ones(len(coefs))
         fresh = True
-        for _ in range(most_steps):
+        for step in range(most_steps):
             slopes, curvatures = self.derivatives(predictors)
             slopes *= weights
             gradient = self.products.transposed_times(slopes) + penalties * coefs
             gradient[:, :, -1] *= self.intercept
             bends = weights * curvatures
-            given = gradient, slopes, bends, curvatures, penalties, longest
-            error, least = self._error(*given)
-            tolerance = allowed(active, predictors)
-            close, going = error <= tolerance, least < tolerance
+            if fresh or step % _STEPS_PER_PROOF == 0:
+                given = gradient, slopes, bends, curvatures, penalties, longest
+                error, least = self._error(*given)
+                tolerance = allowed(active, predictors)
+                close, going = error <= tolerance, least < tolerance
             if (close | ~going).all() or 2 * np.count_nonzero(close) >= LANES + len(close):
                 if not fresh:  # a sum of steps has drifted, so the proof takes a product of its own
                     predictors, fresh = self.products.times(coefs), True
@@ -114,7 +121,7 @@ class Descent:
             steepest = self._preconditioned(gradient, bends, curvatures, penalties)
             size = _inner(gradient, steepest)
             keep = np.maximum(0, (size - _inner(last, steepest)) / last_size)  # Polak and Ribière
-            direction *= np.nan_to_num(keep, posinf=0.0)[:, None, None]
+            direction *= np.where(keep < np.inf, keep, 0.0)[:, None, None]
             direction -= steepest
             moves, last, last_size = self.products.times(direction), gradient, size
             length = self._length(gradient, direction, moves, bends, curvatures, penalties)
@@ -158,7 +165,8 @@ class Descent:
         length = -_inner(gradient, direction) / bend
         farthest = np.maximum(moves.max(axis=(1, 2)), -moves.min(axis=(1, 2)))
         decay = self.steepness * min(2, self.n_predictors) * farthest * np.abs(length)
-        return np.nan_to_num(np.where(decay > 0, length * np.log1p(decay) / decay, length))
+        length = np.where(decay > 0, length * np.log1p(decay) / decay, length)
+        return np.where(np.isfinite(length), length, 0.0)
 
     def _error(
         self,

@@ -143,7 +143,12 @@ class Model:
 
     def least_fits(self, job: Job) -> float:
         """From how many folds and candidates the engine is quicker than converged refits."""
-        return 0
+        return 2 * self.is_direct
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the estimator as given is its own oracle on dense columns."""
+        return not self.converged()
 
     def takes(self, feature: Feature) -> bool:
         return self.obstacle(Job([feature])) is None

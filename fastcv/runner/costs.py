@@ -26,6 +26,8 @@ from fastcv.tables import is_chunked
 _LOADING, _SET_UP, _STEP = 1.0, 0.005, 0.002
 # `Model.refit_work` that takes a second.
 _RATE = 1e9
+COLUMNS_PER_FOLD = 30
+"""With more columns than this for each fold, refitting the steps costs less than their maps."""
 
 _refitted = [0.0]
 """The seconds that this process has spent on refits, to put off loading."""
@@ -55,6 +57,13 @@ def why_refits_are_quicker(plan: Plan, group: Group) -> str | None:
     found, seconds = reason(X)
     _refitted[0] += seconds / request.options.n_runs
     return found
+
+
+def maps_cost_more(plan: Plan, width: int) -> bool:
+    """Whether scikit-learn had better fit the steps, and the engine solve each fold's matrix."""
+    request, n_folds = plan.request, len(plan.request.folds)
+    few = n_folds == 1 or (n_folds <= 10 and width > COLUMNS_PER_FOLD * n_folds)
+    return few and request.options.weighs_costs
 
 
 def _model_input(plan: Plan, group: Group) -> Any:

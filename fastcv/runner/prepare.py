@@ -21,9 +21,10 @@ from fastcv.models.contract import Task
 from fastcv.models.each_fold import alone
 from fastcv.models.family import Feature, Job, Recipe
 from fastcv.models.recipes import obstacle
+from fastcv.runner import costs
 from fastcv.runner.plan import Group, Plan
 from fastcv.runner.sharing import MOST_SHARED_BYTES, key_of
-from fastcv.steps.mappable import count_of
+from fastcv.steps.mappable import converged, count_of
 from fastcv.steps.matrix import read_rows
 from fastcv.steps.samplers import resampled
 from fastcv.steps.stages import Mapped, Opaque, Sampler, Scaler, Stage, having
@@ -32,8 +33,6 @@ from fastcv.tables import in_double_precision, name_the_gaps, where_missing
 
 TRAINING_ROWS = 2**24
 """Training rows that are listed at a time, for training scores."""
-# Maps are dense. With more sparse columns than this for each fold, refitting the steps costs less.
-_COLUMNS_PER_FOLD = 30
 
 
 @dataclass(frozen=True)
@@ -157,6 +156,9 @@ def _behind_maps(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:
     from fastcv.maps.fitted import FoldMaps, as_penalty  # it loads Numba
 
     task, samplers = run.task, having(Sampler, recipe.stages)
+    if not samplers and costs.maps_cost_more(plan, 0):
+        yield from _fold_by_fold(plan, recipe, run, X)
+        return
     try:
         layout, notes, features = _read_fitted(plan, recipe, task, X)
     except Declined:
@@ -177,12 +179,15 @@ def _behind_maps(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:
             own = replace(run, task=replace(task, scaler=scaler), doubtful=doubtful)
             yield from _on_shared_rows(plan, scaled, own, None)
             return
-    wide = task.rows.n_columns > _COLUMNS_PER_FOLD * len(task.folds)
+    wide = task.rows.n_columns > costs.COLUMNS_PER_FOLD * len(task.folds)
     if features and wide and recipe.models[0].takes(Feature.SPARSE) and not samplers:
         yield from _fold_by_fold(plan, recipe, run, X)
         return
     for count, some in _by_count(recipe, replace(run, task=task)):
         maps = FoldMaps(layout, notes.operations, notes.doubtful.copy(), count)
+        if not samplers and not recipe.counts and costs.maps_cost_more(plan, maps.width):
+            yield from _fold_by_fold(plan, recipe, run, X)
+            return
         own_task = replace(some.task, maps=maps, wants_leverage=False)
         one_by_one = bool(obstacle(bare, _job(own_task, None, Feature.MAPS)))
         some = Run(own_task, some.candidates, None, maps.doubtful, one_by_one)
@@ -237,6 +242,7 @@ def _opaque(stage: Stage, count: int | None) -> Stage:
     if not isinstance(stage, Mapped):
         return stage
     step = stage.step
+    params = converged(replace(step, prefix=""), dense=False)
     if step.counts and (counted := count_of(step.estimator)):
-        step = replace(step, estimator=clone(step.estimator).set_params(**{counted[0]: count}))
-    return Opaque(step, "")
+        params[counted[0]] = count
+    return Opaque(replace(step, estimator=clone(step.estimator).set_params(**params)), "")

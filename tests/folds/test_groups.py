@@ -12,7 +12,9 @@ from fastcv.kernels import dealing  # noqa: F401  (small data is dealt only once
 
 @pytest.mark.parametrize("kind", ["plain", "stratified", "unshuffled", "repeated"])
 @settings(max_examples=15)
-@given(seed=st.integers(0, 10**6), n_classes=st.integers(2, 7), n_splits=st.sampled_from([2, 3, 10]))
+@given(
+    seed=st.integers(0, 10**6), n_classes=st.integers(2, 7), n_splits=st.sampled_from([2, 3, 10])
+)
 def test_grouped_folds_are_scikit_learns(kind, seed, n_classes, n_splits):
     stream = np.random.default_rng(seed)
     y = stream.permutation(240) % n_classes

@@ -66,7 +66,9 @@ def test_it_equals_refits(proofs, engine, model, y, weight, folds):
 
 
 @pytest.mark.parametrize("folds", FOLDS)
-@pytest.mark.parametrize(("engine", "model"), [("logistic", LogisticRegression()), ("ridge", Ridge())])
+@pytest.mark.parametrize(
+    ("engine", "model"), [("logistic", LogisticRegression()), ("ridge", Ridge())]
+)
 def test_sparse_rows_equal_dense_refits(proofs, engine, model, folds):
     wide = sparse.random(len(X), 80, density=0.05, format="csr", random_state=0)
     check_engine(engine, model, wide, LABELS, folds, oracle=(model, wide.toarray()))
@@ -125,7 +127,9 @@ def test_thousands_of_coefficients_need_no_hessian():
 
 
 @pytest.mark.parametrize("steps", [[], [SimpleImputer(strategy="most_frequent")]])
-@pytest.mark.parametrize(("engine", "model"), [("logistic", LogisticRegression()), ("ridge", Ridge())])
+@pytest.mark.parametrize(
+    ("engine", "model"), [("logistic", LogisticRegression()), ("ridge", Ridge())]
+)
 def test_many_categories_and_few_folds(engine, model, steps):
     stream = np.random.default_rng(0)
     codes, y = 1.0 * stream.integers(150, size=(400, 2)), stream.integers(2, size=400)

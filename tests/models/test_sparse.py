@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn import model_selection as ms
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
@@ -56,5 +56,5 @@ def test_a_scaler_that_shifts_fails_as_in_scikit_learn(scaler):
         )
 
 
-def test_ridge_is_refitted_as_its_sparse_solver_is_iterative():
-    assert fastcv.evaluate(Ridge(), sparse.csr_array(X), y, cv=3).engine == "refit"
+def test_least_squares_is_refitted_as_its_sparse_solver_is_iterative():
+    assert fastcv.evaluate(LinearRegression(), sparse.csr_array(X), y, cv=3).engine == "refit"

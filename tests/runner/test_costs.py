@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn import model_selection as ms
+from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
@@ -78,3 +79,16 @@ def test_a_single_fit_shares_nothing(solves):
     holdout, wide = ms.ShuffleSplit(1, random_state=0), np.tile(X, 200)
     assert "too little to share" in search(Ridge(), wide, cv=holdout).reason_
     assert not solves
+
+
+@pytest.mark.parametrize("cv", [ms.ShuffleSplit(1, random_state=0), ms.KFold(2)])
+@pytest.mark.parametrize("step", [SimpleImputer(), PCA(70, random_state=0)])
+def test_few_folds_of_many_columns_are_solved_behind_their_own_steps(solves, cv, step):
+    import fastcv.kernels.compiler
+
+    stream = np.random.default_rng(0)
+    X, y = stream.normal(size=(600, 520)), stream.integers(2, size=600)
+    model, options = make_pipeline(step, LogisticRegression()), {"scoring": "neg_log_loss"}
+    theirs = ms.cross_val_score(naive.converged(model), X, y, cv=cv, **options)
+    np.testing.assert_allclose(fastcv.cross_val_score(model, X, y, cv=cv, **options), theirs, 1e-6)
+    assert solves == ([2] if isinstance(step, PCA) and cv.n_splits == 2 else [1] * cv.n_splits)

@@ -46,6 +46,9 @@ class CountingBayes(Model):
             return "class_prior does not have one number for each class"
         return job.beyond(Feature.WEIGHTS, Feature.SPARSE, Feature.SPARSE_CODES, Feature.MAPS)
 
+    def refit_work(self, job: Job) -> float:
+        return 10.0 * getattr(job.X, "nnz", job.n_rows * job.n_columns)
+
     def solve(self, task: Task) -> Iterator[Batch]:
         from fastcv.models.counts.solver import solve
 

@@ -59,6 +59,9 @@ class Forest(Model):
             return "a forest's folds share trees only with no fitted step but a scaler in front"
         return job.beyond(Feature.STANDARD_SCALER, Feature.ANY_SCALER)
 
+    def refit_work(self, job: Job) -> float:
+        return float("inf")
+
     def solve(self, task: Task) -> Iterator[Batch]:
         from fastcv.models.forest.solver import solve
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from fastcv.blocks.rows import Rows
 from fastcv.errors import Declined
@@ -31,7 +30,7 @@ class Ways:
     task: Task
     on_intercept: float | None
     looseness: float
-    """As in `wide.row_space`, for sparse rows."""
+    """As in `wide.row_space`."""
 
     def solve_path(self, objective: Objective, strengths: Sequence[Strength]) -> Iterator[Outcome]:
         """The strongest penalty comes first."""
@@ -78,6 +77,6 @@ class Ways:
     def _rotated(self) -> Task:
         """With one penalty for all columns, one rotation serves every fold."""
         rows, weight = self.task.rows, self.task.weight
-        looseness = self.looseness if sparse.issparse(rows.X) else np.inf  # a dense QR costs little
-        rotated = wide.row_space(wide.centred(rows, weight, self.on_intercept), weight, looseness)
+        centred = wide.centred(rows, weight, self.on_intercept)
+        rotated = wide.row_space(centred, weight, self.looseness)
         return replace(self.task, rows=Rows(rotated, rows.workers))

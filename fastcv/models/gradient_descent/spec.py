@@ -27,6 +27,10 @@ class GradientDescent(Model):
     def obstacle(self, job: Job) -> Feature | str | None:
         return job.beyond(Feature.STANDARD_SCALER, Feature.SCALER_WEIGHTS)
 
+    def refit_work(self, job: Job) -> float:
+        """A refit loads the kernels too."""
+        return float("inf")
+
     def solve(self, task: Task) -> Iterator[Batch]:
         from fastcv.models.gradient_descent.solver import solve
 

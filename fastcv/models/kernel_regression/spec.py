@@ -29,6 +29,10 @@ class KernelRegression(Model):
             return Feature.STANDARD_SCALER  # it is then read as a map
         return job.beyond(Feature.WEIGHTS, Feature.SEPARATE_TARGETS)
 
+    def refit_work(self, job: Job) -> float:
+        """A refit loads the kernels too."""
+        return float("inf")
+
     def solve(self, task: Task) -> Iterator[Batch]:
         from fastcv.models.kernel_regression.solver import solve
 

@@ -52,6 +52,11 @@ class KernelRidge(Model):
             return "a kernel function may index by X's whole numbers; X as floats is fast"
         return None
 
+    def refit_work(self, job: Job) -> float:
+        return job.n_rows**2 * (
+            1e4 * callable(self.kernel) + (job.n_rows + job.n_columns) / 30 + 20
+        )
+
     def solve(self, task: Task) -> Iterator[Batch]:
         from fastcv.models.kernel_ridge.solver import solve
 

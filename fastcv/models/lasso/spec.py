@@ -54,6 +54,10 @@ class ElasticNet(Model):
 
         return solve(task)
 
+    def refit_work(self, job: Job) -> float:
+        """Coordinate descent can take any time where columns are nearly collinear."""
+        return super().refit_work(job) * (10 if job.n_rows > 5 * job.n_columns else np.inf)
+
     def converged(self) -> Mapping[str, Any]:
         return {"tol": 1e-13, "max_iter": 1_000_000}
 
@@ -109,6 +113,9 @@ class SparseLogistic(Model):
         from fastcv.models.lasso.classifiers import solve_logistic
 
         return solve_logistic(task)
+
+    def refit_work(self, job: Job) -> float:
+        return 300 * super().refit_work(job) if self.liblinear else np.inf
 
     def converged(self) -> Mapping[str, Any]:
         """liblinear can end far from the optimum if rounding keeps it from meeting its `tol`."""

@@ -58,6 +58,13 @@ class Neighbours(Model):
         only_shifts = [Feature.STANDARD_SCALER, Feature.SCALER_WEIGHTS] if job.scaler else []
         return job.beyond(*only_shifts, Feature.SPARSE_CODES, Feature.MAPS)
 
+    def refit_work(self, job: Job) -> float:
+        return job.n_rows**2 * (1 + job.n_columns / 50)
+
+    def least_fits(self, job: Job) -> float:
+        """Large folds share no index, and any that has a tie is refitted as well."""
+        return 6
+
     def solve(self, task: Task) -> Iterator[Batch]:
         from fastcv.models.neighbours.solver import solve
 

@@ -19,6 +19,7 @@ class PCR(Model):
 
     engine, title = "pcr", "LinearRegression or Ridge"
     kinds = ("sklearn.LinearRegression", "sklearn.Ridge")
+    is_direct = False  # the PCA may be randomized
 
     n_components: int | None = None
     whiten: bool = False

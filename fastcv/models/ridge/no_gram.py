@@ -21,6 +21,8 @@ from fastcv.models.ridge.problem import Problem
 _MOST_ERROR = 5e-10
 # Products of two matrices that the direct methods take for all rows, and for each large fold.
 _BASIS, _FRAME = 12, 3
+# The tolerance has twice the digits of a logit's.
+_USUAL_STEPS = 2 * conjugate.USUAL_STEPS
 
 
 def solve(problem: Problem, alphas: FloatArray) -> Batch | None:
@@ -34,7 +36,7 @@ def solve(problem: Problem, alphas: FloatArray) -> Batch | None:
     step = conjugate.step_cost(products, len(folds), 1) * len(alphas) * len(targets)
     steps = int(min(direct / step, conjugate.MOST_STEPS))
     # Leverages need the inverse, and are given for as long as it takes about a second.
-    if steps <= conjugate.USUAL_STEPS or (problem.wants_leverage and size <= MOST_FACTORED):
+    if steps <= _USUAL_STEPS or (problem.wants_leverage and size <= MOST_FACTORED):
         return None
     values = np.zeros((len(alphas), len(folds.tests.rows), len(targets)))
     coefs = np.zeros((len(alphas), len(folds) * problem.wants_coefficients, len(targets), p + 1))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fastcv.compat.versions import LEAST_SQUARES_HEEDS_TOL
 from fastcv.errors import Declined
@@ -26,7 +27,7 @@ class Ridge(Model):
     engine, title = "ridge", "ridge, least squares"
     kinds = ("sklearn.LinearRegression", "sklearn.Ridge", "sklearn.RidgeClassifier")
     path = ("alpha",)
-    prefers_dense = True
+    prefers_dense, is_direct = True, True
 
     alpha: float = 1.0
     intercept: bool = True
@@ -77,6 +78,11 @@ class Ridge(Model):
     def converged(self) -> Mapping[str, Any]:
         """Only the solver for sparse X reads it."""
         return {"tol": 1e-14} if self.takes_sparse else {}
+
+    def least_fits(self, job: Job) -> float:
+        """The basis costs about three fits, unless the passes over X outweigh it."""
+        size = min(job.n_rows, job.n_columns)
+        return 0 if sparse.issparse(job.X) else 8 if 100 < size > job.n_rows / 30 else 2
 
     def is_wide(self, n_rows: int, n_columns: int) -> bool:
         return n_columns + self.intercept >= n_rows

@@ -45,6 +45,9 @@ class SquaredHinge(Model):
     def obstacle(self, job: Job) -> Feature | str | None:
         return job.beyond(Feature.WEIGHTS, Feature.MAPS, Feature.SPARSE_CODES)
 
+    def refit_work(self, job: Job) -> float:
+        return super().refit_work(job) * (300 if self.l1_ratio else 3)
+
     def solve(self, task: Task) -> Iterator[Batch]:
         from fastcv.models.lasso.classifiers import solve_hinge
 

@@ -68,6 +68,9 @@ class SupportVectors(Model):
             *[Feature.SEPARATE_TARGETS] * (self.class_weight is None),
         )
 
+    def refit_work(self, job: Job) -> float:
+        return job.n_rows**2 * (job.n_columns + 20) * max(1, self.C)
+
     def solve(self, task: Task) -> Iterator[Batch]:
         from fastcv.models.svm.solver import solve
 
