@@ -45,6 +45,11 @@ def test_against_the_loop(race, load, folds, name, kind):
     )
 
 
+@pytest.mark.parametrize("name", ["digits", "colon"])
+def test_labels_alone(race, load, name):
+    peers.against(race, f"LOO, {name}, accuracy alone", SCALED, *load(name))
+
+
 def test_balanced_weights(race, load):
     X, y = load("100,000 × 50")
     y = y * (np.arange(len(y)) % 4 == 0)

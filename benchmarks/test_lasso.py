@@ -61,7 +61,7 @@ def test_a_model_that_tunes_itself(race):
 
 @pytest.mark.parametrize("name", ["wdbc", "colon"])
 def test_logistic_regression(race, load, name):
-    """The peer is liblinear, as saga takes many times as long."""
+    """The peer is liblinear."""
     model = clone(LogisticRegression(**lasso_penalty())).set_params(solver="liblinear")
     against(
         race,

@@ -56,6 +56,22 @@ def test_loo_against_ikpls(race, shape, scale):
     )
 
 
+def test_smooth_spectra(race):
+    stream, u = np.random.RandomState(0), np.linspace(0, 1, 100)
+    peaks, amounts = np.exp(-(((u - stream.rand(25, 1)) / 0.15) ** 2)), stream.rand(200, 25)
+    X, y = amounts @ peaks + 1e-5 * stream.randn(200, 100), amounts[:, 0] + 0.01 * stream.randn(200)
+
+    def call(count):
+        return fastcv.evaluate(PLSRegression(count), X, y, cv="loo")
+
+    race(
+        "LOO, 20 components, smooth spectra, 200 × 100",
+        lambda: call(20),
+        lambda: peers.Peer("10 components", peers.best_seconds(lambda: call(10), 15), unit="times"),
+        lambda _: gap(PLSRegression(20), X, y, 20),
+    )
+
+
 def test_gasoline_has_the_published_curve(data_folder):
     table = pd.read_csv(data_folder / "gasoline.csv").to_numpy()[:50]
     model = PLSRegression(scale=False)

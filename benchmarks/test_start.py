@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 
@@ -14,30 +15,37 @@ import fastcv
 from benchmarks.peers import best_seconds
 from fastcv.results.table import duration
 
-IMPORTS = """
+SCRIPT = """
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import LeaveOneOut
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-"""
-CALL = """
-import fastcv
+from {} import {} as call
 model = make_pipeline(StandardScaler(), LogisticRegression())
-fastcv.evaluate(model, *load_breast_cancer(return_X_y=True), cv="loo", engine="fast")
+call(model, *load_breast_cancer(return_X_y=True), cv={})
 """
 
 
-def test_cold_and_warm_start(record, tmp_path):
-    def run(code):
+def test_whole_scripts(record, tmp_path):
+    def run(*call):
         environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
-        subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+        code = SCRIPT.format(*call)
+        return best_seconds(
+            lambda: subprocess.run([sys.executable, "-c", code], env=environment, check=True), 1
+        )
 
-    record("Import scikit-learn alone", duration(best_seconds(lambda: run(IMPORTS))))
-    cold = best_seconds(lambda: run(IMPORTS + CALL), rounds=1)
+    def race(case, name, cv, rounds=4):
+        peer = "sklearn.model_selection", "cross_val_score", cv
+        ours, theirs = np.min([(run("fastcv", name, cv), run(*peer)) for _ in range(rounds)], 0)
+        record(case, duration(ours), duration(theirs), f"{ours / theirs:.2f}")
+
+    race("`cross_val_score`, 5-fold, nothing compiled", "cross_val_score", 5)
+    assert not any(tmp_path.iterdir())
+    race("`evaluate`, LOO, first time ever", "evaluate", "LeaveOneOut()", 1)
     assert any(tmp_path.iterdir())
-    record("Import, then LOO on wdbc: first time ever, compiling", duration(cold))
-    record("The same in a later process", duration(best_seconds(lambda: run(IMPORTS + CALL))))
+    race("`evaluate`, LOO, compiled", "evaluate", "LeaveOneOut()")
+    race("`cross_val_score`, 5-fold, compiled", "cross_val_score", 5)
 
 
 def test_the_delay_after_ctrl_c(record, load):
@@ -56,4 +64,5 @@ def test_the_delay_after_ctrl_c(record, load):
     record(
         "Longest wait after Ctrl-C, in 8 runs of 10×10-fold on 1,000,000 × 20",
         duration(max(delays)),
+        table="threads",
     )

@@ -43,7 +43,7 @@ def test_the_pass_against_gemm(record, load):
     holder = (np.arange(len(y), dtype=np.int32) % 100)[None]
     coefs = np.random.default_rng(0).normal(0, 0.1, (100, 51))
     per_row = 1.0 * y, ones, ones, ones, holder
-    arguments = *per_row, 0 * folds, folds, np.zeros(50), coefs, np.ones((100, 2)), 0.1, 2.0
+    arguments = *per_row, 0 * folds, folds, np.zeros(50), coefs, np.ones((100, 2)), 0.1, 2.0, 0.0
     with threadpool_limits(1):
         gemm = 2 * 1500**3 / best_seconds(lambda: square @ square.copy(), 8)
         ours = 4 * coefs.size * len(y) / best_seconds(lambda: fold_gradients(X, *arguments), 8)

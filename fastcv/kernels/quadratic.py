@@ -1,7 +1,7 @@
 """Subroutines for minimising ½ xᵀGx − cᵀx + Σ l1_k |x_k| within bounds: a lasso, or an SVM's dual.
 
 `slope` is c − Gx, and is kept up to date. A variable is *free* if it is at no bound and no kink.
-docs/lasso.md has the method.
+docs/methods/lasso.md has the method.
 """
 
 import numpy as np

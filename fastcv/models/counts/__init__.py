@@ -1,1 +1,1 @@
-"""Naive Bayes on counts. docs/naive-bayes.md has the mathematics."""
+"""Naive Bayes on counts. docs/methods/naive-bayes.md has the mathematics."""

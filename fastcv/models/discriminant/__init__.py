@@ -1,1 +1,1 @@
-"""Linear and quadratic discriminant analysis. docs/discriminant.md has the mathematics."""
+"""Linear and quadratic discriminant analysis. docs/methods/discriminant.md has the mathematics."""

@@ -1,1 +1,1 @@
-"""Random forests under leave-one-out. docs/forests.md has the argument."""
+"""Random forests under leave-one-out. docs/methods/forests.md has the argument."""

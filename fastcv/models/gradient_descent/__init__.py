@@ -1,1 +1,1 @@
-"""Textbook gradient descent. docs/gradient-descent.md has the mathematics."""
+"""Textbook gradient descent. docs/methods/gradient-descent.md has the mathematics."""

@@ -1,1 +1,1 @@
-"""Nadaraya–Watson regression. docs/kernel-methods.md has the mathematics."""
+"""Nadaraya–Watson regression. docs/methods/kernel-methods.md has the mathematics."""

@@ -1,1 +1,1 @@
-"""Kernel ridge regression. docs/kernel-methods.md has the mathematics."""
+"""Kernel ridge regression. docs/methods/kernel-methods.md has the mathematics."""

@@ -1,1 +1,1 @@
-"""Linear models that are solved on an active set. docs/lasso.md has the mathematics."""
+"""Linear models that are solved on an active set. docs/methods/lasso.md has the mathematics."""

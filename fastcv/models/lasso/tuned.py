@@ -76,6 +76,9 @@ class TunedElasticNet(Model):
             for alpha in self.alphas
         ]
 
+    def refit_work(self, job: Job) -> float:
+        return np.inf
+
     def converged(self) -> Mapping[str, Any]:
         return ElasticNet().converged()
 

@@ -1,1 +1,1 @@
-"""Gaussian naive Bayes. docs/naive-bayes.md has the mathematics."""
+"""Gaussian naive Bayes. docs/methods/naive-bayes.md has the mathematics."""

@@ -1,1 +1,1 @@
-"""Nearest neighbours. docs/neighbours.md has the mathematics."""
+"""Nearest neighbours. docs/methods/neighbours.md has the mathematics."""

@@ -1,1 +1,1 @@
-"""Principal component regression. docs/pcr.md has the mathematics."""
+"""Principal component regression. docs/methods/pcr.md has the mathematics."""

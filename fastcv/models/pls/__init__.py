@@ -1,1 +1,1 @@
-"""Partial least squares. docs/pls.md has the mathematics."""
+"""Partial least squares. docs/methods/pls.md has the mathematics."""

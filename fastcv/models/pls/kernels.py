@@ -1,4 +1,4 @@
-"""The per-fold vector work of one PLS component. The symbols are those of docs/pls.md."""
+"""The per-fold vector work of one PLS component. The symbols are those of docs/methods/pls.md."""
 
 from typing import Annotated
 

@@ -1,1 +1,1 @@
-"""Ridge regression and least squares. docs/ridge.md has the mathematics."""
+"""Ridge regression and least squares. docs/methods/ridge.md has the mathematics."""

@@ -1,1 +1,1 @@
-"""Support-vector machines. docs/svm.md has the mathematics."""
+"""Support-vector machines. docs/methods/svm.md has the mathematics."""

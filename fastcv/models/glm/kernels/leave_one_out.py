@@ -1,6 +1,6 @@
 """The closed-form steps of leave-one-out, each with the proof that it is close enough.
 
-docs/logistic.md derives the bounds. Row i has reach |u|, and its Newton step is d = r u / (1 − h).
+docs/methods/logistic.md has the bounds. Row i has reach |u|, and its step is d = r u / (1 − h).
 `pull` bounds its fold's whitened gradient at the base, apart from the row's own part, and `wobble`
 the error of its whitened Hessian there. `rate` is the base's decay rate R. `share` is the error
 that a predictor may have, as a part of max(1, |predictor|), or `side` as a part of |predictor|.

@@ -61,6 +61,9 @@ class TunedLogistic(Model):
         unweighted = [replace(one, class_weight=None) for one in self.candidates]
         return solve_chosen(task, self.candidates, self.search.choose(task, unweighted))
 
+    def refit_work(self, job: Job) -> float:
+        return np.inf
+
     def converged(self) -> Mapping[str, Any]:
         sound = CHOLESKY_STARTS_WARM or self.candidates[0].liblinear
         return {**self.candidates[0].converged(), **({} if sound else {"solver": "newton-cg"})}

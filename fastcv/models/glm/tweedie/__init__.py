@@ -1,1 +1,1 @@
-"""Poisson, gamma and Tweedie regression. docs/glm.md has the mathematics."""
+"""Poisson, gamma and Tweedie regression. docs/methods/glm.md has the mathematics."""
