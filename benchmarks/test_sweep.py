@@ -22,6 +22,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fastcv
 from benchmarks import datasets, peers
+from fastcv.results.table import duration
 from tests.naive import l1
 
 MODELS = {
@@ -80,7 +81,7 @@ def measure(call):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     first = peers.best_seconds(call, 1)
-    if first < 0.5:  # two pools of BLAS threads can get in each other's way
+    if first < 1.5:  # two pools of BLAS threads can get in each other's way
         first = min(first, peers.at_best(call, 2))
     return first, peak
 
@@ -109,14 +110,14 @@ def cells(name):
             if (seconds := seconds * cv.get_n_splits(X) / len(sample)) > MOST_SECONDS:
                 break
             ours, peak = measure(functools.partial(fastcv.cross_val_score, model, X, y, cv=cv))
-            cell = ours / seconds, peak / (4 * their_peak + 2e8), f"{folds}, {shape}"
-            print(name, "{:.2f} {:.2f} {}".format(*cell), f"{seconds:.3f} s")
-            yield cell
+            where = f"{folds}, {shape} ({duration(seconds)})"
+            yield ours / seconds, peak / (4 * their_peak + 2e8), where
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_sweep(record, name):
     fastcv.evaluate(lm.Ridge(), *datasets.regression(50, 2), cv=2)  # loads Numba
     found = list(cells(name))
-    slowest, largest = max(found), max(found, key=lambda cell: cell[1])
-    record(name, str(len(found)), f"{slowest[0]:.2f}", slowest[2], f"{largest[1]:.2f}", largest[2])
+    ratios, shares, _ = np.array(found, dtype=object).T
+    counts = str(len(found)), str(np.count_nonzero(ratios > 2))
+    record(name, *counts, f"{ratios.max():.2f}", max(found)[2], f"{shares.max():.2f}")

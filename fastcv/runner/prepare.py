@@ -156,7 +156,8 @@ def _behind_maps(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:
     from fastcv.maps.fitted import FoldMaps, as_penalty  # it loads Numba
 
     task, samplers = run.task, having(Sampler, recipe.stages)
-    if not samplers and costs.maps_cost_more(plan, 0):
+    width = 0 if recipe.counts else getattr(X, "shape", (0,))[-1]
+    if not samplers and costs.maps_cost_more(plan, width):
         yield from _fold_by_fold(plan, recipe, run, X)
         return
     try:
