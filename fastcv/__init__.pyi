@@ -6,6 +6,7 @@ from .api.drop_ins import cross_validate as cross_validate
 from .api.drop_ins import validation_curve as validation_curve
 from .api.evaluate import evaluate as evaluate
 from .api.permutation import permutation_test_score as permutation_test_score
+from .api.scoring import pooled as pooled
 from .api.search import GridSearchCV as GridSearchCV
 from .api.search import RandomizedSearchCV as RandomizedSearchCV
 from .api.search import one_standard_error as one_standard_error

@@ -22,6 +22,10 @@ class Declined(Exception):
     """An engine can't take this work, so it is refitted. The message is shown to the user."""
 
 
+class NeedsOracle(Declined):
+    """The engine could give the scores but not all that is asked, so the refits must converge."""
+
+
 class BadData(Declined):
     """The estimator refuses these values. If every candidate and most folds would fail, so does
     the call."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from fastcv.api.evaluate import evaluate
+from fastcv.api.evaluate import check_coefficients, evaluate
 from fastcv.api.inputs import read_inputs
 from fastcv.results.comparison import Comparison, compare_scores
 
@@ -63,11 +63,15 @@ def compare(
         target = read_inputs(model, X, y, request.folds, groups, None, None).target
         if (target and target.n_classes) != (request.target and request.target.n_classes):
             raise ValueError("the models must be all classifiers or all regressors")
+    for model in models.values() if options.get("coefficients") else ():
+        check_coefficients(model)
     results = {
-        name: evaluate(model, X, y, cv=request.folds, scoring=scoring, groups=groups, **options)
+        name: evaluate(
+            model, X, y, cv=request.folds, scoring=scoring, groups=groups, **options
+        )._named(name)
         for name, model in models.items()
     }
     metric = next(iter(next(iter(results.values())).fold_scores))
     scores = {name: result.fold_scores[metric] for name, result in results.items()}
     pooled = {name: result._summary(metric)[2] for name, result in results.items()}
-    return replace(compare_scores(scores, metric, request.folds, pooled), results=results)
+    return replace(compare_scores(scores, metric, request.folds, pooled, groups), results=results)

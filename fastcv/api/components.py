@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone, is_regressor
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.metrics import make_scorer
 from sklearn.utils import check_array
 
 from fastcv.api.inputs import read_inputs
@@ -18,18 +17,17 @@ from fastcv.arrays import BoolArray, FloatArray
 from fastcv.errors import warn
 from fastcv.estimators.pls_classifier import PLSClassifier, indicators
 from fastcv.folds.folds import Folds
-from fastcv.results.components import ComponentSelection
+from fastcv.results.components import ComponentSelection, Curve
 from fastcv.runner.chunked import never_gather
+from fastcv.runner.final import fit_final
 from fastcv.runner.plan import Needs, make_plan
 from fastcv.runner.request import Request
-from fastcv.runner.scorers import SINGLE, read_measures
-from fastcv.runner.scores import score_folds
+from fastcv.runner.scores import Scores, score_folds
 from fastcv.runner.target import Target
 
 _RULES = ("min", "plateau", "one-se")
 # PRESS has stopped falling once no further count takes it below this part of itself.
 _PLATEAU = 0.95
-_SCORING = "neg_mean_squared_error"
 # Up to this many components, which is twice what spectra need, every count gets its refits.
 _ALWAYS_REFITTED = 50
 # The refits that all larger counts may take: a second or two, as each starts from one component.
@@ -94,14 +92,13 @@ def select_components(
         )
     if request.target is None:
         raise ValueError("y must hold labels" if classifies else "y must hold numbers")
-    folds, targets, scoring = request.folds, request.target.values, _SCORING
+    folds, targets, method = request.folds, request.target.values, "predict"
     if classifies:
-        targets, scoring = _as_indicators(request.target)
+        targets, method = indicators(targets, request.target.n_classes), "decision_function"
     inputs = _inputs_of(request, names[0])
     most = min(max_components, inputs.shape[1], _fewest_training_rows(folds) - 1)
     candidates = [{names[0]: count} for count in range(1, most + 1)]
-    measures = read_measures(model, scoring, request.target)
-    plan = make_plan(replace(request, candidates=candidates), Needs(measures=measures))
+    plan = make_plan(replace(request, candidates=candidates), Needs([method]))
 
     def worth_refitting(left: BoolArray) -> BoolArray:
         nonlocal most
@@ -114,38 +111,55 @@ def select_components(
 
     scores = score_folds(replace(plan, worth_refitting=worth_refitting))
     scores.report_failures(np.nan)
-    errors = np.vstack([_errors_of_the_mean(folds, targets), -scores.test[SINGLE][:most]])
-    mse = errors @ folds.tests.sizes / len(folds.tests.rows)
-    chosen, dummy = (
-        _choose(rule, mse, errors),
-        (DummyClassifier if classifies else DummyRegressor)(),
-    )
-    best = clone(model).set_params(**{names[0]: chosen}) if chosen else dummy
+    each = (_errors(scores, count, method, folds, targets) for count in range(most))
+    by_response = np.array([_errors_of_the_mean(folds, targets), *each])
+    errors, shares = by_response.mean(axis=2), folds.tests.sizes / len(folds.tests.rows)
+    if classifies and np.isnan(errors).any() and not scores.failures:
+        warn("A training fold lacks a class, so PRESS is NaN; drop or merge the rare ones.")
+    chosen = _choose(rule, mse := errors @ shares, errors)
+    if chosen:
+        best = fit_final(plan, scores.coverage, chosen - 1)
+    else:
+        best = (DummyClassifier if classifies else DummyRegressor)().fit(request.X, request.y)
     return ComponentSelection(
         press=mse * targets.shape[1] * len(folds.tests.rows) / len(folds.repeats),
         rmsep=np.sqrt(mse),
         n_components=chosen,
-        model=best.fit(request.X, request.y),
+        model=best,
         rule=rule,
         engine=scores.coverage.engine,
         reason=scores.coverage.reason,
         n_rescued=int(scores.coverage.rescued[:most].any(axis=0).sum()),
+        _curves=_curves(by_response, shares, _response_names(request.target, y)),
     )
 
 
-def _as_indicators(target: Target) -> tuple[FloatArray, Any]:
-    """A classifier's numeric targets, and the scorer of their mean squared error."""
-    n_classes = target.n_classes
+def _errors(scores: Scores, count: int, method: str, folds: Folds, targets: FloatArray) -> Any:
+    """(folds, responses) of mean squared errors. NaN where the fit failed."""
+    tests = folds.tests
+    found = scores.gathering.responses(count, [method]).get(
+        method, np.full(len(tests.rows), np.nan)
+    )
+    if found.ndim == 1:  # the scores of two classes
+        found = (found[:, None] + 1) / 2
+    errors = tests.reduce(np.square(targets[tests.rows] - found)) / tests.sizes[:, None]
+    errors[[fold for candidate, fold in scores.failures if candidate == count]] = np.nan
+    return errors
 
-    def error(labels: Any, scores: FloatArray) -> float:
-        truth = indicators(np.searchsorted(np.asarray(target.classes), np.ravel(labels)), n_classes)
-        predicted = (scores[:, None] + 1) / 2 if n_classes == 2 else scores
-        if predicted.shape != truth.shape:
-            raise ValueError("a training fold lacks a class; drop or merge the rare ones")
-        return float(np.square(truth - predicted).mean())
 
-    scorer = make_scorer(error, greater_is_better=False, response_method="decision_function")
-    return indicators(target.values, n_classes), scorer
+def _curves(errors: FloatArray, shares: FloatArray, names: list[str]) -> list[Curve]:
+    """A root's standard error is that of the mean square, over twice the root."""
+    rmsep = np.sqrt(shares @ errors)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        spread = errors.std(axis=1) / np.sqrt(len(shares) - 1) / (2 * rmsep)
+    spread = spread if len(shares) > 1 else np.full_like(rmsep, np.nan)
+    return list(map(Curve, names, rmsep.T, spread.T))
+
+
+def _response_names(target: Target, y: Any) -> list[str]:
+    if target.classes is not None:
+        return [*map(str, target.classes[int(target.n_classes == 2) :])]
+    return [*map(str, getattr(y, "columns", (f"y{k}" for k in range(target.values.shape[1]))))]
 
 
 def _affordable(left: BoolArray) -> int:
@@ -194,7 +208,7 @@ def _errors_of_the_mean(folds: Folds, targets: FloatArray) -> FloatArray:
     else:
         means = np.array([targets[folds.train(fold)].mean(axis=0) for fold in range(len(folds))])
     squares = (targets[tests.rows] - tests.spread(means)) ** 2
-    return tests.reduce(squares.mean(axis=1)) / tests.sizes
+    return tests.reduce(squares) / tests.sizes[:, None]
 
 
 def _choose(rule: str, mse: FloatArray, errors: FloatArray) -> int:

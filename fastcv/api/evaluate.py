@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
 from fastcv.api.inputs import read_inputs
+from fastcv.api.search import as_fastcvs
+from fastcv.errors import warn
+from fastcv.folds.undersampled import Undersampled
 from fastcv.results.cv_result import CVResult
 from fastcv.runner.chunked import never_gather
+from fastcv.runner.coefficients import features_of
+from fastcv.runner.final import fit_final, fit_on, with_whole_fit
 from fastcv.runner.nested import plan_nested_or_not
-from fastcv.runner.plan import Needs
+from fastcv.runner.plan import Needs, Plan
 from fastcv.runner.pooled import pooled_form, score_collected
-from fastcv.runner.predictions import collect
-from fastcv.runner.request import DEFAULT_RTOL, Request
-from fastcv.runner.scorers import read_measures
-from fastcv.runner.searches import always_has
+from fastcv.runner.predictions import Collected, collect
+from fastcv.runner.request import DEFAULT_RTOL, Request, with_params
+from fastcv.runner.scorers import PooledScoring, read_measures
+from fastcv.runner.searches import always_has, candidates_of, is_search
 from fastcv.runner.target import Target
+from fastcv.runner.verify import Verdict, rawest_method
 from fastcv.runner.verify import verify as verify_folds
+from fastcv.steps.linear import require_coefficients, steps_of
 
 # scikit-learn's named scorers that have a positive class of their own, and no twin of fastcv's.
 _FIXED_POSITIVE = ("jaccard", "positive_likelihood_ratio", "neg_negative_likelihood_ratio")
+# Solvers whose steps ignore the columns' scales, and the size of a column that stalls them.
+_FIRST_ORDER, _UNSCALED = ("lbfgs", "sag", "saga"), 100
 
 
 def evaluate(
@@ -40,22 +50,24 @@ def evaluate(
     rtol: float = DEFAULT_RTOL,
     engine: str = "auto",
     verify: int = 0,
+    refit: bool = False,
+    coefficients: bool = False,
 ) -> CVResult:
     """Cross-validate a model, and keep its held-out predictions and its scores.
 
     Parameters
     ----------
     model : estimator or pipeline
-        Any scikit-learn model. It is never fitted or changed.
+        Any scikit-learn model. It is never changed: copies are fitted.
     X, y : array-like
         Whatever the model's `fit` takes.
     cv : str, int, splitter or iterable of (train, test), default "10x10"
         `"loo"`; `10` or `"10x10"` (repeats × folds), shuffled and, for a classifier, stratified;
         `"holdout:0.4"` or `"holdout:60"`. A splitter or index pairs are used as given.
     scoring : str, list of str, scorer or dict, optional
-        scikit-learn's names and scorers, `"sensitivity"` and `"specificity"`, and losses with
-        their natural sign, such as `"error_rate"` and `"log_loss"`. The default is accuracy for
-        a classifier, and RMSE and R² for a regressor.
+        scikit-learn's names and scorers, `"sensitivity"`, `"specificity"`, `"auc"`, `"mcc"`,
+        `"calibration_slope"`, `"calibration_intercept"`, and losses with their natural sign, such
+        as `"log_loss"`. The default is accuracy for a classifier, and RMSE and R² for a regressor.
     groups : array-like, optional
         A group for each row. A `cv` string or number then keeps each group on one side.
     sample_weight : array-like, optional
@@ -73,7 +85,12 @@ def evaluate(
     engine : {"auto", "fast", "refit"}, default "auto"
         `"fast"` raises `NoFastPathError` instead of refitting. `"refit"` uses the model as given.
     verify : int, default 0
-        Refit this many folds to convergence, and report the largest gap.
+        Refit this many folds, and report the largest gap: to convergence, and as given.
+    refit : bool, default False
+        Fit the model on all rows too, as `result.model`. If it falls short of the optimum that was
+        scored, the converged fit is delivered, with a `ConvergenceWarning`.
+    coefficients : bool, default False
+        Keep each fold's coefficients of a linear model, as `result.coefficients`.
 
     Returns
     -------
@@ -91,53 +108,102 @@ def evaluate(
     """
     started = time.perf_counter()
     _check_options(engine, rtol, verify)
-    if verify:
-        never_gather(X, "verify refits folds")
+    if verify or refit:
+        never_gather(X, "verify refits folds" if verify else "refit=True fits all of it")
     options = {"engine": engine, "rtol": rtol, "n_jobs": n_jobs, "progress": progress}
     request = read_inputs(model, X, y, cv, groups, sample_weight, random_state, **options)
-    return evaluate_request(request, scoring, pos_label, verify, started)
+    if coefficients:
+        check_coefficients(model)
+    return evaluate_request(request, scoring, pos_label, verify, started, refit, coefficients)
+
+
+def check_coefficients(model: Any) -> None:
+    """Of a search, every candidate must have them."""
+    if not is_search(last := steps_of(model)[-1]):
+        require_coefficients(last)
+        return
+    for params in candidates_of(copy.deepcopy(last)):
+        check_coefficients(with_params(last.estimator, params))
 
 
 def evaluate_request(
-    request: Request, scoring: Any, pos_label: Any, verify: int, started: float
+    request: Request,
+    scoring: Any,
+    pos_label: Any,
+    verify: int,
+    started: float,
+    refit: bool = False,
+    coefficients: bool = False,
 ) -> CVResult:
     model, target = request.estimator, request.target
     if scoring is None and target is not None:
         scoring = ["accuracy"] if target.n_classes else ["rmse", "r2"]
+    scoring = scoring.metric if isinstance(scoring, PooledScoring) else scoring
     given = read_measures(model, [scoring] if isinstance(scoring, str) else scoring, target)
     measures = {name: pooled_form(model, measure, target) for name, measure in given.items()}
     positive = _positive(target, pos_label, [measure.name for measure in given.values()])
-
-    methods = [] if target is None else ["predict"]
-    if target and target.n_classes and always_has(model, "predict_proba"):
-        methods.append("predict_proba")
-    methods += [measure.method for measure in measures.values() if measure.method]
     of_estimators = {
         name: replace(given[name], methods=None, may_expand=False)
         for name, measure in measures.items()
         if not measure.method
     }
-    needs = Needs([*dict.fromkeys(methods)], of_estimators, leverage=True, influence=verify > 0)
-    plan = plan_nested_or_not(request, needs)
+    methods = [*_kept_methods(model, target), *(m.method for m in measures.values() if m.method)]
+    needs = Needs([*dict.fromkeys(methods)], of_estimators, leverage=True, risk=verify > 0)
+    plan = plan_nested_or_not(request, needs := replace(needs, coefficients=coefficients))
     if plan.groups:  # an engine's rawest response is kept too, and is what `verify` compares
-        rawest = [name for name in ("decision_function", "predict_proba") if hasattr(model, name)]
-        plan = replace(plan, needs=replace(needs, methods=[*dict.fromkeys(rawest[:1] + methods)]))
-    collected = collect(plan)
+        needs = replace(needs, methods=[*dict.fromkeys([rawest_method(model), *methods])])
+        plan = replace(
+            plan, needs=replace(needs, features=features_of(plan) if coefficients else ())
+        )
+    collected = with_whole_fit(plan, collect(plan))
     fold_scores, pooled_scores, details = score_collected(request, collected, measures, positive)
     seconds = time.perf_counter() - started
-    n_verified, gap = verify_folds(plan, collected, verify)
+    verdict = verify_folds(plan, collected, verify)
+    name, notes = type(steps_of(model)[-1]).__name__, _notes(plan, collected, verdict)
     return CVResult(
         engine=collected.coverage.engine,
         reason=collected.coverage.reason,
         fold_scores=fold_scores,
         pooled_scores=pooled_scores,
         n_rescued=int(collected.coverage.rescued.sum()),
-        n_verified=n_verified,
-        verify_gap=gap,
+        n_verified=verdict.n_folds,
+        verify_gap=verdict.gap,
         best_params=collected.best_params,
         seconds=seconds,
-        _details=details,
+        model=_final_model(plan, collected) if refit else None,
+        coefficients=collected.coefficients,
+        _details=replace(details, name=name, notes=notes),
     )
+
+
+def _kept_methods(model: Any, target: Target | None) -> list[str]:
+    """Labels and, for curves and thresholds, probabilities or else the scores of two classes."""
+    if target is None or not target.n_classes:
+        return ["predict"] * (target is not None)
+    scores = ["predict_proba", *["decision_function"] * (target.n_classes == 2)]
+    return ["predict", *[name for name in scores if always_has(model, name)][:1]]
+
+
+def _final_model(plan: Plan, collected: Collected) -> Any:
+    request = plan.request
+    if isinstance(request.splitter, Undersampled):
+        warn("result.model is fitted on all rows, unthinned. To thin those too, use a sampler.")
+    if plan.choices:
+        return fit_on(as_fastcvs(request.estimator), request.X, request)
+    return fit_final(plan, collected.coverage, 0)
+
+
+def _notes(plan: Plan, collected: Collected, verdict: Verdict) -> tuple[str, ...]:
+    """On how far the model as given is from the one that was scored."""
+    notes, solver = [], getattr(steps_of(plan.request.estimator)[-1], "solver", None)
+    if verdict.gap_as_given is not None:
+        notes.append(f"Largest gap to refits of the model as given: {verdict.gap_as_given:.1e}.")
+    if solver in _FIRST_ORDER and collected.column_size > _UNSCALED:
+        notes.append(
+            f"A column's values reach about {collected.column_size:,.0f}. On such scales "
+            f"scikit-learn's {solver} solver stops short of these scores, so put a scaler in front."
+        )
+    return tuple(notes)
 
 
 def _check_options(engine: Any, rtol: Any, verify: Any) -> None:

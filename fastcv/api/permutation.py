@@ -35,7 +35,7 @@ def permutation_test_score(
     """Drop-in for `sklearn.model_selection.permutation_test_score`, with the same permutations.
 
     Returns the score, the scores of the permutations and the p-value. With `groups`, labels are
-    permuted within each group. If the score is NaN, so is the p-value.
+    permuted within each group. The p-value is NaN if the score is, or if no label can move.
 
     Examples
     --------
@@ -52,19 +52,20 @@ def permutation_test_score(
     given |= {"scoring": one_metric("permutation_test_score", scoring)}
     options: dict[str, Any] = {"n_jobs": n_jobs, "verbose": verbose}
     request = read_request("permutation_test_score", estimator, X, y, **given, **options)
-    if groups is not None and request.y is not None:
-        _warn_if_nothing_moves(np.asarray(request.y), groups)
+    stuck = groups is not None and y is not None and _nothing_moves(np.asarray(request.y), groups)
+    if stuck:
+        warn(
+            "Each group has a single value of `y`, so permuting within groups moves no label, and "
+            "the p-value is NaN. To test between groups, pass one row for each, such as its mean."
+        )
     score, scores = permutation_scores(
         request, n_permutations, groups, check_random_state(random_state)
     )
-    as_good = np.nan if np.isnan(score) else np.count_nonzero(scores >= score - _TIE * abs(score))
+    as_good: float = np.count_nonzero(scores >= score - _TIE * abs(score))
+    as_good = np.nan if stuck or np.isnan(score) else as_good
     return np.float64(score), scores, np.float64(as_good + 1) / (n_permutations + 1)
 
 
-def _warn_if_nothing_moves(y: Any, groups: Any) -> None:
+def _nothing_moves(y: Any, groups: Any) -> bool:
     _, first, group = np.unique(np.asarray(groups), return_index=True, return_inverse=True)
-    if np.array_equal(y, y[first][group.ravel()]):
-        warn(
-            "Each group has a single value of `y`, so permuting within groups moves no label, and "
-            "the p-value has no meaning."
-        )
+    return np.array_equal(y, y[first][group.ravel()])

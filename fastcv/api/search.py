@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 from sklearn import model_selection
+from sklearn.base import clone
 
 from fastcv.errors import Declined
-from fastcv.metrics.catalogue import METRICS
+from fastcv.metrics.catalogue import METRICS, full_name
 from fastcv.runner.chunked import never_gather
-from fastcv.runner.plan import Needs, make_plan
-from fastcv.runner.request import Request, with_params
-from fastcv.runner.scorers import SINGLE, named_metrics
+from fastcv.runner.execute import Coverage
+from fastcv.runner.final import fit_final
+from fastcv.runner.plan import Needs, Plan, make_plan
+from fastcv.runner.scorers import SINGLE, PooledScoring, named_metrics
 from fastcv.runner.scores import score_folds
 from fastcv.runner.search import Results, in_scikit_learns_terms, request_of
 
@@ -42,7 +44,7 @@ class _Search:
                 f"{count * self.n_splits_} fits"
             )
         needs = Needs(measures=request.measures, training=self.return_train_score)
-        scores = score_folds(make_plan(request, needs), self.verbose)
+        scores = score_folds(plan := make_plan(request, needs), self.verbose)
         scores.report_failures(self.error_score)
         self._results = results = Results(request.candidates, scores)
         self._how = scores.coverage.engine, scores.coverage.reason
@@ -56,13 +58,12 @@ class _Search:
                 means = results.summary[f"mean_test_{results.deciding_metric(self)}"]
                 self.best_score_ = means[self.best_index_]
         if self.refit:
-            self._refit(request)
+            self._refit(plan, scores.coverage)
         return self
 
-    def _refit(self: Any, request: Request) -> None:
-        best, started = with_params(self.estimator, self.best_params_), time.perf_counter()
-        data = [request.X] if request.y is None else [request.X, request.y]
-        best.fit(*data, **request.fit_params)
+    def _refit(self: Any, plan: Plan, coverage: Coverage) -> None:
+        started = time.perf_counter()
+        best = fit_final(plan, coverage, int(self.best_index_))
         self.best_estimator_, self.refit_time_ = best, time.perf_counter() - started
         if hasattr(best, "feature_names_in_"):
             self.feature_names_in_ = best.feature_names_in_
@@ -81,7 +82,8 @@ class _Search:
         """As in scikit-learn. A `cv` string asks for `groups`, and fastcv's metrics are recalls."""
 
         def known(spec: Any) -> Any:
-            return "recall" if isinstance(spec, str) and spec in METRICS else spec
+            spec = spec.gain if isinstance(spec, PooledScoring) else spec
+            return "recall" if isinstance(spec, str) and full_name(spec) in METRICS else spec
 
         twin, named = copy.copy(self), named_metrics(self.scoring)
         twin.scoring = (
@@ -122,7 +124,8 @@ class GridSearchCV(_Search, model_selection.GridSearchCV):
     `C` share one pass. `engine_` and `reason_` are as in the result of `evaluate`.
 
     `cv` also takes the strings of `evaluate`, with seed 0. On a fast engine the scores are
-    those of converged fits; `best_estimator_` is always the estimator as given.
+    those of converged fits. If the fit as given falls short of that, `best_estimator_` is the
+    converged one, with a `ConvergenceWarning`.
 
     Examples
     --------
@@ -151,6 +154,13 @@ class RandomizedSearchCV(_Search, model_selection.RandomizedSearchCV):
     >>> print(search.fit(*load_diabetes(return_X_y=True)).best_score_.round(2), search.engine_)
     0.48 ridge
     """
+
+
+def as_fastcvs(search: Any) -> Any:
+    """A fresh copy. One of scikit-learn's searches becomes fastcv's."""
+    twins = {twin.__bases__[1]: twin for twin in (GridSearchCV, RandomizedSearchCV)}
+    fresh = clone(search)
+    return twins[type(search)](**fresh.get_params(deep=False)) if type(search) in twins else fresh
 
 
 # For each parameter that sets a model's complexity, the sign that makes larger mean more complex.
@@ -182,7 +192,7 @@ def one_standard_error(cv_results: Mapping[str, Any]) -> int:
     means, candidates = np.asarray(cv_results[f"mean_{metric}"]), cv_results["params"]
     if np.isnan(means).all():
         raise ValueError(
-            "every candidate's score is NaN; under leave-one-out, use a mean over rows"
+            "every candidate's score is NaN; under leave-one-out, use a mean over rows or pooled()"
         )
     names = {name for params in candidates for name in params}
     ordered = [n for known in _COMPLEXITY for n in sorted(names) if n.split("__")[-1] == known]

@@ -78,7 +78,7 @@ def _run(parser: argparse.ArgumentParser) -> None:
         "pls-da, tree, random-forest, or an estimator's import path; repeat it to "
         "compare (default: logistic, or ridge for a continuous label)",
     )
-    add("--scoring", action="append", metavar="NAMES", help="metrics, separated by commas")
+    add("--scoring", action="append", metavar="NAMES", help="metrics, such as AUC,SN,SP,MCC,ACC")
     add("--verify", type=_whole(0), default=0, metavar="N", help="check N folds against refits")
     add(
         "--grid",

@@ -39,6 +39,7 @@ def command(args: Namespace) -> None:
     if table:
         with atomically(table) as path:
             columns = {"press": chosen.press, "rmsep": chosen.rmsep}
+            columns["rmsep_standard_error"] = chosen._curves[0].error
             pd.DataFrame(columns).to_csv(path, index_label="components")
         print(f"Wrote {table}")
     if plot and can_plot():

@@ -115,9 +115,9 @@ def can_plot() -> bool:
     return find_spec("matplotlib") is not None
 
 
-def save_plot(path: Path, draw: Callable[[Any], object]) -> None:
+def save_plot(path: Path, draw: Callable[..., object]) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(layout="constrained")
-    draw(figure.subplots())
+    draw(ax=figure.subplots())
     figure.savefig(path, dpi=120)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from fastcv.cli.models import Model
+from fastcv.results.cv_report import notes_of
 from fastcv.results.cv_result import CVResult
 from fastcv.results.table import Table, duration, number
 
@@ -28,7 +29,9 @@ def _plain(value: Any) -> Any:
     return value if exact else str(value)
 
 
-def make_report(model: Model, cv: str, result: CVResult, press: bool) -> dict[str, Any]:
+def make_report(
+    model: Model, cv: str, result: CVResult, press: bool, auc: str | None
+) -> dict[str, Any]:
     if result.best_params:
         result = replace(result, best_params=[x and model.as_typed(x) for x in result.best_params])
     summaries = {name: result._summary(name) for name in result.fold_scores}
@@ -38,11 +41,13 @@ def make_report(model: Model, cv: str, result: CVResult, press: bool) -> dict[st
         summaries["press"] = result.press, math.nan, result.press
     keys = ("mean", "std", "pooled")
     scores = {name: dict(zip(keys, map(finite, v), strict=True)) for name, v in summaries.items()}
-    first = next(iter(result.fold_scores))
-    interval = None
-    if scores[first]["pooled"] is not None and result._details.metrics[first] is not None:
-        low, high = map(finite, result.interval(first))
-        interval = {"metric": first, "level": 0.95, "low": low, "high": high}
+
+    def interval(metric: str | None) -> dict[str, Any] | None:
+        if not metric or scores[metric]["pooled"] is None or not result._details.metrics[metric]:
+            return None
+        low, high = map(finite, result.interval(metric))
+        return {"metric": metric, "level": 0.95, "low": low, "high": high}
+
     folds = result._details.folds
     return {
         "model": model.name,
@@ -54,7 +59,8 @@ def make_report(model: Model, cv: str, result: CVResult, press: bool) -> dict[st
         "reason": result.reason,
         "seconds": result.seconds,
         "scores": scores,
-        "interval": interval,
+        "interval": interval(next(iter(result.fold_scores))),
+        "auc_interval": interval(auc),
         "best_params": result.best_params
         and [
             chosen and {name: _plain(value) for name, value in chosen.items()}
@@ -63,7 +69,7 @@ def make_report(model: Model, cv: str, result: CVResult, press: bool) -> dict[st
         "permutation_test": None,
         "rescued": result.n_rescued,
         "verify_gap": finite(result.verify_gap),
-        "notes": [note for note in result._notes() if not note.startswith(("PRESS", "Positive"))],
+        "notes": [note for note in notes_of(result) if not note.startswith(("PRESS", "Positive"))],
     }
 
 
@@ -79,8 +85,7 @@ def _cell(report: dict[str, Any], metric: str) -> str:
     return number(score["mean"]) + ("" if score["std"] is None else f" ± {number(score['std'])}")
 
 
-def _interval(report: dict[str, Any]) -> str:
-    interval = report["interval"]
+def _interval(interval: dict[str, Any] | None) -> str:
     if interval is None or None in (interval["low"], interval["high"]):
         return "-"
     return f"{number(interval['low'])} to {number(interval['high'])}"
@@ -91,20 +96,24 @@ def _titled(note: str) -> str:
     return f"{_TITLES.get(first, first)} {rest}"
 
 
-def make_table(reports: Sequence[dict[str, Any]]) -> Table:
-    """A column for each model and kind of folds."""
+def make_table(reports: Sequence[dict[str, Any]], auc: str | None) -> Table:
+    """A column for each model and kind of folds. `auc` is the metric to lead with, if any."""
     metrics = list(dict.fromkeys(name for report in reports for name in report["scores"]))
+    first, metrics = metrics[0], sorted(metrics, key=lambda name: name != auc)
+    # A folder of the first release has only the first metric's interval.
+    leads = auc and all("auc_interval" in report for report in reports)
+    key, lead = ("auc_interval", metrics[0]) if leads else ("interval", first)
     rows = [["folds", *map(folds_in_words, reports)]]
     rows += [
         [_TITLES.get(name, name), *(_cell(report, name) for report in reports)] for name in metrics
     ]
-    rows += [[f"pooled {_TITLES.get(metrics[0], metrics[0])}, 95%", *map(_interval, reports)]]
+    rows += [[f"pooled {_TITLES.get(lead, lead)}, 95%", *(_interval(one[key]) for one in reports)]]
     if tests := [test for report in reports if (test := report["permutation_test"])]:
-        title = f"p-value, {tests[0]['permutations']:,} permutations"
+        title = f"p-value, {tests[0]['permutations']:,} permutations" + f" of {first}" * bool(auc)
         rows += [[title, *("-" if (p := t["p_value"]) is None else f"{p:.4g}" for t in tests)]]
     rows += [["engine", *(report["engine"] for report in reports)]]
     rows += [["time", *(duration(report["seconds"]) for report in reports)]]
-    notes = []
+    notes = ["AUC leads, as a class is rare; --scoring chooses another metric."] * bool(auc)
     if any("±" in cell for row in rows for cell in row):
         notes.append("± is the standard deviation over folds, which is no confidence interval.")
     if any(report["one_row_folds"] for report in reports):

@@ -42,7 +42,8 @@ _SHAPE = ("rows", "encoded_features", "classes", "groups")
 # More folds than this get one table, as leave-one-out does.
 _MOST_FOLDERS = 1000
 _OURS = re.compile(
-    r"(repeat|fold)_\d+|summary\.json|(scores|predictions)\.csv|(folds|roc|confusion|predicted)\.png"
+    r"(repeat|fold)_\d+|summary\.json|(scores|predictions)\.csv|"
+    r"(folds|roc|confusion|predicted|calibration|precision-recall|influence)\.png"
 )
 
 

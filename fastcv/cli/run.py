@@ -7,7 +7,7 @@ import math
 import os
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -28,15 +28,18 @@ from fastcv.cli.inputs import Inputs, load, stored_reading
 from fastcv.cli.models import Model, build, parse_spec, predicts_numbers
 from fastcv.cli.report import finite, make_report, make_table
 from fastcv.cli.result_folder import ResultFolder, folder_name
+from fastcv.cli.summary import write_summary
 from fastcv.cli.terminal import printable
 from fastcv.cli.tuning import check_permutable, permutation_test, with_searches
 from fastcv.folds.folds import Folds
+from fastcv.metrics.catalogue import full_name
 from fastcv.results.comparison import Comparison, compare_scores
 from fastcv.results.plots import NO_MATPLOTLIB
 from fastcv.runner.searches import always_has
 
 _CLASS_METRICS = ["accuracy", "error_rate", "sensitivity", "specificity", "matthews_corrcoef"]
-_SHORT_NAMES = {"mcc": "matthews_corrcoef", "auc": "roc_auc"}
+# A class is rare with under this part of an even share of the rows: 20% for two classes.
+_RARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,8 @@ def command(args: Namespace) -> None:
         models = with_searches(inputs, specs, models, first_metric)
     names = ["stored"] if args.folds else dict.fromkeys(args.cv or [args.default_cv])
     all_folds = {cv: inputs.folds(cv) for cv in names}
-    for folds in all_folds.values() if args.permutations else ():
-        check_permutable(inputs, folds, first_metric)
+    if args.permutations:
+        check_permutable(first_metric)
     folders = (_folder(inputs, model, cv) for cv in all_folds for model in models)
     if any(folder and (args.force or not os.path.exists(folder.path)) for folder in folders):
         require_writable(args.out)
@@ -72,7 +75,7 @@ def command(args: Namespace) -> None:
         print(inputs.describe())
         print(f"Model: {'; '.join(model.steps for model in models)}", flush=True)
 
-    outcomes, comparisons = [], {}
+    outcomes, comparisons, by_auc = [], {}, {}
     failures: list[Exception] = []
     for cv, folds in all_folds.items():
         runs = []
@@ -82,10 +85,17 @@ def command(args: Namespace) -> None:
         outcomes += runs
         if len(runs) > 1:
             with _noting(failures):
-                comparisons[cv] = _compare(runs, folds)
-                _save_comparison(args, cv, runs, comparisons[cv])
+                comparisons[cv] = _compare(
+                    runs, folds, next(iter(runs[0].fold_scores)), data.groups
+                )
+                if auc := _shared_auc(inputs, runs):
+                    by_auc[cv] = _compare(runs, folds, auc, data.groups)
+                _save_comparison(args, cv, runs, by_auc.get(cv, comparisons[cv]))
     if outcomes:
-        _print(inputs, outcomes, comparisons)
+        _print(inputs, outcomes, comparisons, by_auc)
+    if any(outcome.folder for outcome in outcomes):
+        with _noting(failures if not all(outcome.reused for outcome in outcomes) else []):
+            write_summary(args.out)
     if failures:
         raise ExceptionGroup("some of the work failed", failures)
 
@@ -99,15 +109,21 @@ def _noting(failures: list[Exception], prefix: str = "") -> Iterator[None]:
         failures.append(ValueError(prefix + (str(error) or type(error).__name__)))
 
 
-def _print(inputs: Inputs, outcomes: list[_Outcome], comparisons: dict[str, Comparison]) -> None:
+def _print(
+    inputs: Inputs,
+    outcomes: list[_Outcome],
+    comparisons: dict[str, Comparison],
+    by_auc: dict[str, Comparison],
+) -> None:
     args, reports = inputs.args, [outcome.report for outcome in outcomes]
     if args.json:
         content = {"format_version": FORMAT_VERSION, "data": inputs.facts, "results": reports}
-        listed = [_comparison_json(cv, comparison) for cv, comparison in comparisons.items()]
-        print(to_json({**content, "comparisons": listed}), end="")
+        for key, some in (("comparisons", comparisons), ("auc_comparisons", by_auc)):
+            content[key] = [_comparison_json(cv, comparison) for cv, comparison in some.items()]
+        print(to_json(content), end="")
         return
-    print(printable(*str(make_table(reports)).split("\n")))
-    for cv, comparison in comparisons.items():
+    print(printable(*str(make_table(reports, _shared_auc(inputs, outcomes))).split("\n")))
+    for cv, comparison in (comparisons | by_auc).items():
         print(f"\nFolds: {cv}\n{comparison}")
     for outcome in outcomes:
         if outcome.folder:
@@ -119,13 +135,26 @@ def _print(inputs: Inputs, outcomes: list[_Outcome], comparisons: dict[str, Comp
 def _metrics(inputs: Inputs, model: Any) -> list[str]:
     if typed := inputs.args.scoring:
         names = (name.strip().lower() for text in typed for name in text.split(","))
-        return list(dict.fromkeys(_SHORT_NAMES.get(name, name) for name in names))
+        many = {"auc": "roc_auc_ovr"} if inputs.positive is None and not inputs.numbers else {}
+        return list(dict.fromkeys(many.get(name) or full_name(name) for name in names))
     if inputs.numbers:
         return ["rmse", "press", "q2"]
     if inputs.positive is None:
         return _CLASS_METRICS + ["roc_auc_ovr"] * always_has(model, "predict_proba")
     ranks = always_has(model, "decision_function") or always_has(model, "predict_proba")
     return _CLASS_METRICS + ["roc_auc"] * ranks
+
+
+def _auc_for_a_rare_class(inputs: Inputs, metrics: Iterable[str]) -> str | None:
+    """The metric that leads in place of accuracy, which says little where a class is rare."""
+    counts = [*(inputs.facts["classes"] or {}).values()]
+    if inputs.args.scoring or not counts or min(counts) * len(counts) >= _RARE * sum(counts):
+        return None
+    return next((name for name in metrics if name.startswith("roc_auc")), None)
+
+
+def _shared_auc(inputs: Inputs, runs: list[_Outcome]) -> str | None:
+    return _auc_for_a_rare_class(inputs, set.intersection(*({*run.fold_scores} for run in runs)))
 
 
 def _folder(inputs: Inputs, model: Model, cv: str) -> ResultFolder | None:
@@ -160,26 +189,27 @@ def _run(
     scoring = [name for name in metrics if not (press and name == "press")] or "rmse"
     request = request.with_options(n_jobs=args.jobs, journal=journal)
     result = evaluate_request(request, scoring, inputs.positive, args.verify, time.perf_counter())
-    report = make_report(model, cv, result, press)
+    report = make_report(model, cv, result, press, _auc_for_a_rare_class(inputs, metrics))
     report["undersampled"] = (
         read_manifest(args.folds)["undersample"] if args.folds else args.undersample
     )
     if args.permutations:
-        report["permutation_test"] = permutation_test(inputs, model.estimator, cv, metrics[0])
+        report["permutation_test"] = permutation_test(
+            inputs, model.estimator, cv, folds, metrics[0]
+        )
     if folder and journal:
         with _noting(failures):
-            folder.write(data, folds, result, report)
+            folder.write(data, folds, result._named(model.name), report)
             journal.discard()
             return _Outcome(report, result.fold_scores, folder)
     return _Outcome(report, result.fold_scores, None)
 
 
-def _compare(runs: list[_Outcome], folds: Folds) -> Comparison:
-    metric = next(iter(runs[0].fold_scores))
+def _compare(runs: list[_Outcome], folds: Folds, metric: str, groups: Any) -> Comparison:
     scores = {run.report["model"]: run.fold_scores[metric] for run in runs}
     pooled = {run.report["model"]: run.report["scores"][metric]["pooled"] for run in runs}
     pooled = {name: math.nan if value is None else value for name, value in pooled.items()}
-    return compare_scores(scores, metric, folds, pooled)
+    return compare_scores(scores, metric, folds, pooled, groups)
 
 
 def _save_comparison(

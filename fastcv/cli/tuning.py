@@ -10,6 +10,7 @@ from sklearn.metrics import f1_score, make_scorer, precision_score, recall_score
 from sklearn.model_selection import ParameterGrid
 
 from fastcv.api.permutation import permutation_test_score
+from fastcv.api.scoring import pooled
 from fastcv.api.search import GridSearchCV
 from fastcv.cli import logistic
 from fastcv.cli.inputs import Inputs
@@ -78,13 +79,10 @@ def _candidates(spec: Spec, estimator: Any, grid: dict[str, list[Any]]) -> list[
     return candidates
 
 
-def check_permutable(inputs: Inputs, folds: Folds, metric: str) -> None:
-    """The test compares means over folds, so the metric needs a meaning on each fold."""
-    known = METRICS.get(_gain(metric, inputs)[1])
-    if folds.tests.single_rows and not (known and known.row_mean):
+def check_permutable(metric: str) -> None:
+    if metric.startswith("calibration"):
         raise ValueError(
-            f"--permutations scores each fold alone, and {metric} has no meaning on one row; use "
-            f"--cv 10, or put {'mse' if inputs.numbers else 'accuracy'} first in --scoring"
+            f"--permutations needs a first metric for which higher or lower is better, not {metric}"
         )
 
 
@@ -100,9 +98,13 @@ def _gain(metric: str, inputs: Inputs) -> tuple[Any, str]:
     return name, name
 
 
-def permutation_test(inputs: Inputs, model: Any, cv: str, metric: str) -> dict[str, Any]:
+def permutation_test(
+    inputs: Inputs, model: Any, cv: str, folds: Folds, metric: str
+) -> dict[str, Any]:
     args, data = inputs.args, inputs.data
     scorer, name = _gain(metric, inputs)
+    if folds.tests.single_rows and not (name in METRICS and METRICS[name].row_mean):
+        scorer = pooled(scorer)
     splitter = inputs.folds(cv) if args.folds else inputs.splitter(cv)
     options = {"n_permutations": args.permutations, "random_state": args.seed, "n_jobs": args.jobs}
     score, _, p_value = permutation_test_score(

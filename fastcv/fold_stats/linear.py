@@ -43,6 +43,15 @@ class Coefficients:
     """(candidates, folds, outputs, coefficients)."""
 
     @classmethod
+    def of_slopes(cls, slopes: FloatArray) -> Coefficients:
+        """From one candidate's (folds, outputs, columns). Behind maps, each fold's own columns."""
+        return cls(np.zeros(slopes.shape[2]), slopes[None])
+
+    @property
+    def slopes(self) -> FloatArray:
+        return self.values[0, :, :, : len(self.centre)]
+
+    @classmethod
     def side_by_side(cls, parts: Sequence[Coefficients], centre: FloatArray) -> Coefficients:
         """The outputs of several models as those of one, which has this centre and an intercept."""
         moved = []
@@ -59,10 +68,14 @@ class Coefficients:
         """
         coefs = self.values[:, chosen]
         flat = coefs.reshape(-1, coefs.shape[3])
-        (every,) = rows.each_row(_products, [], self.centre, flat, cost=flat.size, size=_BLOCK_ROWS)
-        every = every.reshape(*coefs.shape[:3], rows.n_rows)
+        every = on_all_rows(rows, self.centre, flat).reshape(*coefs.shape[:3], rows.n_rows)
         parts = [every[:, fold].take(lists[fold], axis=2) for fold in range(len(lists))]
         return np.ascontiguousarray(np.concatenate(parts, axis=2).transpose(0, 2, 1))
+
+
+def on_all_rows(rows: Rows, centre: FloatArray, coefs: FloatArray) -> FloatArray:
+    """(outputs, rows) of z·β, where `coefs` is (outputs, coefficients)."""
+    return rows.each_row(_products, [], centre, coefs, cost=8 * coefs.size, size=_BLOCK_ROWS)[0]
 
 
 def _products(X: FloatArray, centre: FloatArray, coefs: FloatArray) -> tuple[FloatArray]:

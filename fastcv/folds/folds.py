@@ -108,7 +108,8 @@ class Folds:
         trains = joined([part.train_lists(indices(len(part))) for part in parts])
         tests = joined([part.tests for part in parts])
         empty = not trains.sizes.all()
-        return cls(n_rows, tests, indices(len(tests) + 1), trains.__getitem__, False, None, empty)
+        starts = np.cumsum([0, *np.concatenate([np.diff(part.repeat_starts) for part in parts])])
+        return cls(n_rows, tests, starts, trains.__getitem__, False, None, empty)
 
     def __len__(self) -> int:
         return len(self.tests)

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from fastcv.arrays import FloatArray
-from fastcv.metrics import averages, classification, ranking, regression
+from fastcv.metrics import averages, calibration, classification, ranking, regression
 from fastcv.metrics.held_out import HeldOut
 
 _PROBABILITIES = ("predict_proba",)
@@ -85,6 +85,10 @@ METRICS = {
     "brier_score": Metric(
         classification.brier_score, "classes", _PROBABILITIES, row_mean=True, loss=True
     ),
+    "calibration_slope": Metric(calibration.slope, "two classes", _PROBABILITIES),
+    "calibration_intercept": Metric(
+        calibration.intercept, "two classes", _PROBABILITIES, uses_positive=True
+    ),
     "mse": Metric(regression.mse, "numbers", row_mean=True, loss=True),
     "rmse": Metric(regression.rmse, "numbers", loss=True),
     "mae": Metric(regression.mae, "numbers", row_mean=True, loss=True),
@@ -113,3 +117,16 @@ NEGATED = {
     "gamma_deviance": "neg_mean_gamma_deviance",
 }
 METRICS |= {name: replace(METRICS[loss], loss=False, sign=-1) for loss, name in NEGATED.items()}
+
+_SHORT_NAMES = {"acc": "accuracy", "sn": "sensitivity", "sp": "specificity"}
+_SHORT_NAMES |= {"mcc": "matthews_corrcoef", "auc": "roc_auc"}
+
+
+def full_name(name: str) -> str:
+    return _SHORT_NAMES.get(name.lower(), name)
+
+
+def metric_named(name: str, n_classes: int) -> Metric | None:
+    """Of more than two classes, sensitivity and specificity are means over them."""
+    averaged = n_classes > 2 and full_name(name) in ("sensitivity", "specificity")
+    return METRICS.get(full_name(name) + "_macro" * averaged)

@@ -59,6 +59,13 @@ def positive_scores(held: HeldOut) -> FloatArray:
     return decision if held.positive == 1 else -decision
 
 
+def chances_or_scores(held: HeldOut) -> FloatArray:
+    """What a user would set a threshold on."""
+    if "predict_proba" in held.responses:
+        return held.responses["predict_proba"][:, held.positive]
+    return positive_scores(held)
+
+
 def area_under(roc: Curve) -> FloatArray:
     """The chance that a positive row outranks a negative one. A tie counts a half."""
     outranked = roc.negatives * (roc.running(roc.positives) - roc.positives / 2)

@@ -39,7 +39,8 @@ class Task:
     progress: Progress = field(default_factory=lambda: Progress(0))
     """The runner counts each batch. An engine whose batches are long can count folds sooner."""
     wants_leverage: bool = False
-    wants_influence: bool = False
+    """And the fit on all rows that it belongs to, where the engine has that at hand."""
+    wants_risk: bool = False
     wants_coefficients: bool = False
     """They must then hold the tolerance on every row, and not only on the held-out ones."""
     wants_only_labels: bool = False
@@ -75,9 +76,11 @@ class Batch:
     """Turns one candidate's values into responses."""
     status: Array
     """(candidates, folds) of `Status`."""
-    influence: FloatArray | None = None
-    """(folds,): how far leaving the fold out moves its responses, or another measure of risk."""
+    risk: FloatArray | None = None
+    """(folds,): larger where an error is likelier, so that `verify` starts there."""
     leverage: FloatArray | None = None
     """(rows,): the hat matrix's diagonal for the fit on all rows. One batch gives it, if wanted."""
     coefficients: Coefficients | None = None
-    """Where they are wanted."""
+    """Where they are wanted. Without `Feature.COEFFICIENTS`, only the slopes or none."""
+    fitted: FloatArray | None = None
+    """(rows, ...): the first candidate's values under the fit on all rows."""

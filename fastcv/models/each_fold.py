@@ -34,7 +34,7 @@ def on_folds(task: Task, chosen: IntArray, **changes: Any) -> Iterator[Batch]:
     job = Job([Feature.MAPS], (), task.rows.n_rows, task.n_classes, 1, maps.width if maps else 1)
     one_by_one = maps and some.models[0].obstacle(job)
     batches = each_fold(some, indices(len(chosen))) if one_by_one else some.models[0].solve(some)
-    return (replace(batch, folds=chosen[batch.folds], leverage=None) for batch in batches)
+    return (replace(one, folds=chosen[one.folds], leverage=None, fitted=None) for one in batches)
 
 
 def alone(task: Task, rows: Rows, train: IntArray, asked: IntArray) -> Task:
@@ -102,6 +102,8 @@ def mended(task: Task, batch: Batch) -> Batch:
     for part in each_fold(task, batch.folds[left & ~task.maps.in_doubt[batch.folds]]):
         at = np.searchsorted(batch.folds, part.folds)
         batch.values[:, tests.positions(at)], batch.status[:, at] = part.values, part.status
+        if batch.coefficients:
+            batch.coefficients.values[:, at] = np.nan
     return batch
 
 

@@ -14,6 +14,7 @@ from fastcv.metrics.catalogue import Metric
 from fastcv.models.contract import Batch, Task
 from fastcv.steps.pipelines import Step
 from fastcv.steps.stages import Scaler, Stage, having
+from fastcv.steps.thresholds import Threshold
 
 # Five times ImageNet's. With only two rows in each, a table of rows by classes then takes 400 MB.
 _MOST_CLASSES = 5000
@@ -108,6 +109,8 @@ class Model:
     """Whether the estimator takes NaN. No engine does, so they are refitted."""
     prefers_dense: ClassVar[bool] = False
     """Whether its oracle is nearer to the optimum on dense columns than on sparse ones."""
+    is_linear: ClassVar[bool] = False
+    """Whether a run on all rows is cheap beside the folds', so that `evaluate` gives influence."""
     is_random: ClassVar[bool] = False
     """Whether its values are those of a refit only in distribution."""
 
@@ -199,6 +202,7 @@ class Recipe:
     """The path parameters, as the whole estimator names them."""
     counts: tuple[int, ...] = ()
     """For each candidate, if a stage's `k` or `n_components` is on the path."""
+    threshold: Threshold | None = None
 
     def of_size(self, n_coefficients: int) -> Recipe:
         """With an oracle that factors no Hessian, if there are too many coefficients for that."""

@@ -15,12 +15,13 @@ from fastcv.steps.parameters import kind_of
 from fastcv.steps.pipelines import flatten
 from fastcv.steps.read import read_stages
 from fastcv.steps.stages import Mapped, Opaque, Projection, Rowwise, Sampler, Scaler, Stage, having
+from fastcv.steps.thresholds import without_threshold
 
 
 def read_recipe(estimator: Any, fit_params: Mapping[str, Any], job: Job) -> Recipe:
     """`job` has what is known of the data. Of the stages that no engine models, each is opaque."""
     with declining("fastcv can't read the estimator's parameters"):
-        steps = flatten(estimator, fit_params)
+        steps, threshold = without_threshold(flatten(estimator, fit_params))
         if not steps:
             raise Declined("the pipeline has no model")
         families = [family for family in FAMILIES if kind_of(steps[-1].estimator) in family.kinds]
@@ -31,6 +32,8 @@ def read_recipe(estimator: Any, fit_params: Mapping[str, Any], job: Job) -> Reci
     job.require_room(job.n_classes)
     recipe = min(filter(None, readings), key=lambda reading: len(reading.stages))
     recipe = _within_limits(recipe, job)
+    if threshold and recipe.models[0].is_random:
+        raise Declined("a forest's votes can tie with a threshold, so it is refitted behind one")
     converged = dict(recipe.converged)
     for stage in having(Sampler, recipe.stages):
         converged |= {} if stage.seed is None else stage.step.prefixed({"random_state": stage.seed})
@@ -41,7 +44,7 @@ def read_recipe(estimator: Any, fit_params: Mapping[str, Any], job: Job) -> Reci
         dense = any(exact) or model.prefers_dense or not model.takes(Feature.SPARSE)
         for step in mapped:
             converged |= mappable.converged(step, dense)
-    return replace(recipe, converged=converged)
+    return replace(recipe, converged=converged, threshold=threshold)
 
 
 def _within_limits(recipe: Recipe, job: Job) -> Recipe:

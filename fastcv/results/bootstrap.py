@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcv.arrays import EPS, Array, FloatArray, IntArray, Segments, indices, split_evenly
-from fastcv.metrics import ranking, regression
+from fastcv.metrics import calibration, ranking, regression
 from fastcv.metrics.catalogue import Metric
 from fastcv.metrics.held_out import HeldOut, Responses
 
@@ -68,6 +68,8 @@ def resampled_scores(
     of the sample itself.
     """
     stream = np.random.default_rng(0)
+    if isinstance(metric, Metric) and metric.function in (calibration.slope, calibration.intercept):
+        metric = metric.__call__  # these are no sums, and are fitted on each resample
     tested = np.zeros(len(units), dtype=bool)
     for held in repeats:
         if not tested.all():

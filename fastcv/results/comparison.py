@@ -11,7 +11,8 @@ import numpy as np
 
 from fastcv.arrays import FloatArray
 from fastcv.folds.folds import Folds
-from fastcv.metrics.catalogue import METRICS
+from fastcv.metrics.catalogue import METRICS, full_name
+from fastcv.results.class_plots import draw_roc
 from fastcv.results.cv_result import CVResult
 from fastcv.results.paired_tests import LEVEL, NO_VERDICT, holm, obstacle, paired_test
 from fastcv.results.plots import axes_or_new, plain
@@ -52,9 +53,26 @@ class Comparison(Shown):
     results: dict[str, CVResult] = field(default_factory=dict)
     _notes: tuple[str, ...] = ()
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw each pair's difference and interval, and return the matplotlib axes."""
-        ax, pairs = axes_or_new(ax), self.differences
+    def plot(self, kind: Any = None, ax: Any = None) -> Any:
+        """Draw a picture, and return the matplotlib axes, which may also come first.
+
+        The kinds are `"differences"`, the default, with each pair's difference and interval, and
+        `"roc"`, with the curves of all the models of two classes.
+        """
+        if hasattr(kind, "figure"):
+            kind, ax = None, kind
+        if kind not in (None, "differences", "roc"):
+            raise ValueError(f"kind must be 'differences' or 'roc', got {kind!r}")
+        if kind != "roc":
+            return self._draw_differences(axes_or_new(ax))
+        results = [result._named(name) for name, result in self.results.items()]
+        if not (results and all(result._details.ranks for result in results)):
+            raise ValueError("'roc' needs two classes, and each model's probabilities or scores")
+        draw_roc(ax := axes_or_new(ax), *results)
+        return ax
+
+    def _draw_differences(self, ax: Any) -> Any:
+        pairs = self.differences
         places = np.arange(len(pairs))
         ax.axvline(0, color="gray", linestyle="--", linewidth=1)
         ax.hlines(places, pairs["low"], pairs["high"])
@@ -95,16 +113,28 @@ def compare_scores(
     metric: str,
     folds: Folds,
     pooled: Mapping[str, float] | None = None,
+    groups: Any = None,
 ) -> Comparison:
     """Compare models by their scores on the same folds.
 
-    On folds of one row most metrics have no meaning, and the `pooled` scores are subtracted.
+    On folds of one row most metrics have no meaning, and the `pooled` scores are subtracted. So
+    they are where each fold is one of the `groups`, and some have no score.
     """
     import pandas as pd
 
     reason, notes, lines = obstacle(folds), [], []
+    row_mean = full_name(metric) in METRICS and METRICS[full_name(metric)].row_mean
+    by_fold = not folds.tests.single_rows or row_mean
+    lacking = not row_mean and not all(np.isfinite(values).all() for values in scores.values())
+    if (
+        by_fold
+        and lacking
+        and groups is not None
+        and len(folds) == len(pd.unique(np.ravel(groups)))
+    ):
+        by_fold, reason = False, f"some groups have no {metric} of their own to test"
+    notes += ["The differences are those of the scores pooled over all folds."] * (not by_fold)
     test = None if reason else paired_test(folds)
-    by_fold = not folds.tests.single_rows or (metric in METRICS and METRICS[metric].row_mean)
     for first, second in combinations(scores, 2):
         both = np.array([scores[first], scores[second]], dtype=np.float64)
         known = np.isfinite(both).all(axis=0)

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcv.arrays import FloatArray
-from fastcv.results.plots import axes_or_new
+from fastcv.results.plots import GUIDE, MOST_COLOURS, axes_or_new, legend, plain
 from fastcv.results.table import Shown, Table, number
+
+
+class Curve(NamedTuple):
+    """One response's RMSEP for each count, and its standard error over the folds."""
+
+    name: str
+    rmsep: FloatArray
+    error: FloatArray
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class ComponentSelection(Shown):
-    """What `select_components` returns. Print it for the PRESS table.
+    """What `select_components` returns. Print it for PRESS, and each response's RMSEP.
 
     Attributes
     ----------
@@ -41,28 +50,54 @@ class ComponentSelection(Shown):
     engine: str
     reason: str | None
     n_rescued: int = 0
+    _curves: Sequence[Curve] = ()
+
+    def _shown(self) -> Sequence[Curve]:
+        """Too many responses to tell apart are shown as one."""
+        if 0 < len(self._curves) <= MOST_COLOURS:
+            return self._curves
+        return [Curve("", self.rmsep, np.full(len(self.rmsep), np.nan))]
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw PRESS against the number of components, and return the matplotlib axes."""
-        ax = axes_or_new(ax)
-        ax.plot(np.arange(len(self.press)), self.press, marker="o", markersize=4)
-        label = f"chosen: {self.n_components} ({self.rule})"
-        ax.axvline(self.n_components, color="tab:red", linestyle="--", linewidth=1, label=label)
-        wide = np.nanmin(self.press) > 0 and np.nanmax(self.press) > 10 * np.nanmin(self.press)
-        ax.set(xlabel="components", ylabel="PRESS", yscale="log" if wide else "linear")
+        """Draw each response's RMSEP with its standard error, and return the matplotlib axes."""
+        ax, curves, counts = axes_or_new(ax), self._shown(), np.arange(len(self.press))
+        style = {"marker": "o", "markersize": 4, "capsize": 2, "elinewidth": 1}
+        lines = [
+            ax.errorbar(counts, one.rmsep, np.nan_to_num(one.error), **style) for one in curves
+        ]
+        labels = [plain(one.name) if len(curves) > 1 else "± 1 standard error" for one in curves]
+        lines.append(ax.axvline(self.n_components, **GUIDE))
+        legend(ax, lines, [*labels, f"chosen: {self.n_components} ({self.rule})"], loc="best")
+        values = np.concatenate([one.rmsep for one in curves])
+        if 0 < 5 * (least := np.nanmin(values)) < (most := np.nanmax(values)):
+            ax.set_yscale("log")
+            if most < 1e3 * least:
+                ax.yaxis.get_major_locator().set_params(subs=(1, 2, 5))
+                ax.yaxis.set_major_formatter("{x:g}")
+                ax.tick_params(axis="y", which="minor", labelleft=False)
+        ax.set(xlabel="components", ylabel="RMSEP" + " ± 1 standard error" * (len(curves) > 1))
         ax.xaxis.get_major_locator().set_params(integer=True)
-        ax.legend()
+        ax.grid(axis="y", alpha=0.3)
         return ax
 
     def _table(self) -> Table:
+        curves = self._shown()
+        header = [f"RMSEP {one.name}" if len(curves) > 1 else "RMSEP" for one in curves]
         rows = [
-            [str(count), number(press), number(rmsep), "<- chosen" * (count == self.n_components)]
-            for count, (press, rmsep) in enumerate(zip(self.press, self.rmsep, strict=True))
+            [str(k), number(press), *(_with_error(one, k) for one in curves), ""]
+            for k, press in enumerate(self.press)
         ]
+        rows[self.n_components][-1] = "<- chosen"
         title = f"Components chosen: {self.n_components} (rule: {self.rule}, engine: {self.engine})"
         notes = [f"Refitted: {self.reason}."] if self.reason else []
         if self.n_rescued:
             notes.append(f"Folds that were refitted alone, at one count or more: {self.n_rescued}.")
         if self.n_components == len(self.press) - 1:
             notes.append("PRESS is still falling at the last count that was tried.")
-        return Table(title, ["components", "PRESS", "RMSEP", ""], rows, notes)
+        notes += ["± is one standard error over the folds."] * ("±" in rows[0][2])
+        return Table(title, ["components", "PRESS", *header, ""], rows, notes)
+
+
+def _with_error(curve: Curve, count: int) -> str:
+    error = curve.error[count]
+    return number(curve.rmsep[count]) + f" ± {number(error)}" * bool(np.isfinite(error))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -11,23 +10,31 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastcv.arrays import Array, FloatArray, IntArray
-from fastcv.metrics.catalogue import METRICS
+from fastcv.metrics.catalogue import METRICS, Metric, metric_named
 from fastcv.metrics.held_out import HeldOut
-from fastcv.results import cv_plots
-from fastcv.results.bootstrap import resampled_scores
+from fastcv.metrics.ranking import chances_or_scores
+from fastcv.results import class_plots, cv_plots
+from fastcv.results.bootstrap import Scorer, resampled_scores
+from fastcv.results.cv_report import table_of
 from fastcv.results.details import Details
 from fastcv.results.plots import axes_or_new
-from fastcv.results.table import Shown, Table, duration, number
+from fastcv.results.table import Shown, Table
+from fastcv.results.thresholds import by_threshold
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_LISTED_CHOICES = 5
-
-
-def _in_words(params: dict[str, Any]) -> str:
-    values = {k: f"{v:.4g}" if isinstance(v, float) else v for k, v in params.items()}
-    return ", ".join(f"{key.rpartition('__')[2]}={value}" for key, value in values.items())
+# For each kind of plot, what it needs and what draws it.
+_PLOTS: dict[str, tuple[str, Any]] = {
+    "confusion": ("a classifier", class_plots.draw_confusion),
+    "roc": ("a classifier's probabilities or scores", class_plots.draw_roc),
+    "precision-recall": ("the scores of two classes", class_plots.draw_precision_recall),
+    "calibration": ("the probabilities of two classes", class_plots.draw_calibration),
+    "predicted": ("a regressor", cv_plots.draw_predicted),
+    "folds": ("a metric that each fold has", cv_plots.draw_folds),
+    "influence": ("the fast engine of a linear model", cv_plots.draw_influence),
+    "coefficients": ("evaluate(..., coefficients=True)", cv_plots.draw_coefficients),
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -53,7 +60,12 @@ class CVResult(Shown):
     best_params : list of dict, or None
         Where the model is a search, the parameters that it chose in each fold.
     seconds : float
-        Wall time, without `verify`.
+        Wall time, without `verify` and `refit`.
+    model : estimator or None
+        With `refit=True`, the model that was scored, fitted on all rows.
+    coefficients : DataFrame or None
+        With `coefficients=True`, a line for each fold and a column for each feature of the final
+        step. With several classes or targets, the columns have a level for those too.
     """
 
     engine: str
@@ -66,6 +78,12 @@ class CVResult(Shown):
     best_params: list[Any] | None
     seconds: float
     _details: Details
+    model: Any = None
+    coefficients: pd.DataFrame | None = None
+
+    def _named(self, name: Any) -> CVResult:
+        """With the name that its plots give the model."""
+        return replace(self, _details=replace(self._details, name=str(name)))
 
     @property
     def classes(self) -> Array | None:
@@ -76,9 +94,33 @@ class CVResult(Shown):
     def leverage(self) -> FloatArray | None:
         """For each row of X, the weight of its own target in its fitted value.
 
-        It is that of the fit on all rows. None unless a fast engine of a linear smoother ran.
+        It is that of the fit on all rows. None unless a fast engine ran for a linear smoother, or
+        for a logistic or log-linear regression, where it is that of the last Newton step.
         """
         return self._details.leverage
+
+    @cached_property
+    def influence(self) -> FloatArray | None:
+        """For each fold, the largest change that holding it out makes to its own rows.
+
+        The change is in the logits or the predictions, from the fit on all rows. None unless the
+        fast engine of a linear model ran, on folds that train on all the rows they don't hold out.
+        """
+        return self._details.influence()
+
+    @cached_property
+    def thresholds(self) -> pd.DataFrame:
+        """`sensitivity`, `specificity`, `precision` and `mcc` at each `threshold`, over all folds.
+
+        A row is called positive where the positive class's probability is at least the threshold.
+        A model without probabilities uses its decision function.
+        """
+        import pandas as pd
+
+        if not self._details.ranks:
+            raise AttributeError("thresholds needs two classes, and probabilities or scores")
+        held = self._held("thresholds")
+        return pd.DataFrame(by_threshold(held, chances_or_scores(held)))
 
     @cached_property
     def residuals(self) -> FloatArray:
@@ -107,7 +149,8 @@ class CVResult(Shown):
 
         The columns are `row` (its position in X), `repeat`, `fold` (its position in
         `fold_scores`), `truth`, `prediction`, and where they apply `probability_<label>`,
-        `residual` and `leverage`. Several targets get a numbered column each.
+        `residual`, `leverage` and, under leave-one-out, `influence`. Several targets get a numbered
+        column each.
         """
         import pandas as pd
 
@@ -129,6 +172,8 @@ class CVResult(Shown):
             table |= {f"probability_{label}": column for label, column in columns}
         if details.leverage is not None:
             table["leverage"] = details.leverage[held.folds.rows]
+        if details.folds.tests.single_rows and self.influence is not None:
+            table["influence"] = self.influence[fold]
         ordered = {name: column[self._order] for name, column in table.items()}
         return pd.DataFrame(ordered, copy=False)
 
@@ -165,7 +210,9 @@ class CVResult(Shown):
         return pd.DataFrame(table, index=pd.Index(self.classes, name="class"))
 
     def interval(self, metric: str, level: float = 0.95) -> tuple[float, float]:
-        """A bootstrap interval (low, high) for one of `pooled_scores`, or for `"press"`.
+        """A bootstrap interval (low, high) for a pooled score.
+
+        The metric is one of `pooled_scores`, any other of fastcv's own, or `"press"`.
 
         It draws rows, or groups if there are groups, and the same ones in every repeat. The
         models are not fitted again, so it leaves out how they vary with the training rows. It is
@@ -173,17 +220,18 @@ class CVResult(Shown):
         """
         if not (isinstance(level, Real) and 0 < level < 1):
             raise ValueError(f"level must be between 0 and 1, such as 0.95, got {level!r}")
-        details = self._details
-        numbers = details.held is not None and details.classes is None
-        names = [*self.pooled_scores, *["press"] * numbers]
-        if metric not in names:
-            raise ValueError(f"metric must be one of this result's, {names}, got {metric!r}")
+        details, scale = self._details, 1.0
+        score: Metric | Scorer | None
         if metric in self.pooled_scores:
             score = details.metrics[metric] or details.scorers.get(metric)
-            pooled, scale = self._summary(metric)[2], 1.0
-        else:
+            pooled = self._summary(metric)[2]
+        elif metric == "press" and details.held is not None and details.classes is None:
             score, pooled = METRICS["mse"], self.press
-            scale = self._held("press").truth.size / len(details.folds.repeats)
+            scale = details.held.truth.size / len(details.folds.repeats)
+        else:
+            score = self._own_metric(metric)
+            each = np.concatenate([score(repeat) for repeat in details.repeats()])
+            pooled = np.nanmean(each) if np.isfinite(each).any() else np.nan
         if score is None:
             raise ValueError(
                 f"{metric!r} has no interval: its scorer needs the fitted model, or was dropped "
@@ -195,34 +243,48 @@ class CVResult(Shown):
         low, high = np.quantile(scores, [(1 - level) / 2, (1 + level) / 2])
         return float(low), float(high)
 
+    def _own_metric(self, name: str) -> Metric:
+        """One that was not asked for, if the responses that are kept will do."""
+        held = self._details.held
+        metric = held and name != "tweedie_deviance" and metric_named(str(name), held.n_classes)
+        if not (held and metric and metric.suits(held.n_classes)):
+            raise ValueError(
+                f"metric must be one of this result's, {[*self.pooled_scores]}, or one of fastcv's "
+                f"own that suits this y, got {name!r}"
+            )
+        if not any(method in held.responses for method in metric.methods):
+            raise ValueError(f"{name!r} needs {' or '.join(metric.methods)}, which the model lacks")
+        return metric
+
     def plot(self, kind: str | None = None, ax: Any = None) -> Any:
         """Draw a picture, and return the matplotlib axes.
 
-        The kinds are `"confusion"` and `"roc"` for a classifier, `"predicted"` (against
-        observed) for a regressor, and `"folds"`. The default is the first of these that applies.
+        The kinds are `"confusion"`, `"roc"`, `"precision-recall"` and `"calibration"` for a
+        classifier, `"predicted"` (against observed) for a regressor, and `"folds"`, `"influence"`
+        and `"coefficients"`. The default is the first of these that applies.
         """
-        details, kinds = self._details, self._plot_kinds()
+        kinds = self._plot_kinds()
         kind = kinds[0] if kind is None and kinds else kind
         if kind not in kinds:
-            raise ValueError(f"kind must be one of this result's plots, {kinds}, got {kind!r}")
-        ax = axes_or_new(ax)
-        if kind == "folds":
-            cv_plots.draw_folds(ax, self._scores_to_draw())
-        elif details.classes is None:
-            cv_plots.draw_predicted(ax, details.repeats())
-        elif kind == "roc":
-            cv_plots.draw_roc(ax, details.repeats(), details.classes)
-        else:
-            cv_plots.draw_confusion(ax, self.confusion_matrix, details.classes)
+            why = f"; {kind!r} needs {_PLOTS[kind][0]}" if kind in tuple(_PLOTS) else ""
+            raise ValueError(f"kind must be one of this result's plots, {kinds}, got {kind!r}{why}")
+        _PLOTS[str(kind)][1](ax := axes_or_new(ax), self)
         return ax
 
     def _plot_kinds(self) -> list[str]:
-        held, kinds = self._details.held, []
-        if held is not None:
-            ranks = held.n_classes == 2 and "decision_function" in held.responses
-            ranks = ranks or "predict_proba" in held.responses
-            kinds = ["confusion", *["roc"] * ranks] if held.n_classes else ["predicted"]
-        return kinds + ["folds"] * bool(self._scores_to_draw())
+        details, held = self._details, self._details.held
+        chances = held is not None and "predict_proba" in held.responses
+        applies = {
+            "confusion": details.classes is not None,
+            "roc": details.ranks or chances,
+            "precision-recall": details.ranks,
+            "calibration": details.ranks and chances,
+            "predicted": held is not None and details.classes is None,
+            "folds": bool(self._scores_to_draw()),
+            "influence": details.whole is not None,
+            "coefficients": self.coefficients is not None,
+        }
+        return [kind for kind in _PLOTS if applies[kind]]
 
     def _scores_to_draw(self) -> dict[str, FloatArray]:
         scores = self.fold_scores.items()
@@ -254,51 +316,4 @@ class CVResult(Shown):
         )
 
     def _table(self) -> Table:
-        folds = self._details.folds
-        count = f"{len(folds):,} fold{'s' * (len(folds) > 1)}"
-        count += f" in {len(folds.repeats)} repeats" if len(folds.repeats) > 1 else ""
-        count += f" of {len(folds.tests.rows):,} held-out rows" if len(folds) == 1 else ""
-        title = f"{count}, {folds.n_rows:,} rows, engine: {self.engine}, {duration(self.seconds)}"
-        rows = [[name, *map(number, self._summary(name))] for name in self.fold_scores]
-        return Table(title, ["metric", "mean", "std over folds", "pooled"], rows, self._notes())
-
-    def _notes(self) -> list[str]:
-        details, notes = self._details, []
-        n_folds, held = len(details.folds), details.held
-        if held is not None and details.classes is None:
-            pooled_r2 = " Pooled r2 is Q²." if "r2" in details.metrics else ""
-            notes.append(f"PRESS: {number(self.press)}.{pooled_r2}")
-        if self.reason:
-            notes.append(f"Refitted: {self.reason}.")
-        if self.best_params:
-            counts = Counter(_in_words(chosen) for chosen in self.best_params if chosen)
-            listed = [f"{words} ({count})" for words, count in counts.most_common(_LISTED_CHOICES)]
-            more = "; ..." * (len(counts) > _LISTED_CHOICES)
-            notes.append(f"Chosen (in how many folds): {'; '.join(listed)}{more}.")
-        if self.n_rescued:
-            notes.append(f"{self.n_rescued} of {n_folds} folds were refitted alone.")
-        if len(details.kept) < n_folds:
-            notes.append(
-                f"Left out: {n_folds - len(details.kept)} of {n_folds} folds failed to fit."
-            )
-        if self.verify_gap is not None:
-            notes.append(
-                f"Largest gap to {self.n_verified} converged refits: {self.verify_gap:.1e}."
-            )
-        sided = any(metric and metric.uses_positive for metric in details.metrics.values())
-        if sided and held is not None and details.classes is not None:
-            notes.append(f"Positive class: {details.classes[held.positive]}.")
-        for name, metric in details.metrics.items():
-            undefined = np.count_nonzero(np.isnan(self.fold_scores[name][details.kept]))
-            if np.isnan(self._summary(name)[0]):
-                notes.append(f"{name} is undefined on each fold alone: use the pooled value.")
-                if metric and "decision_function" in metric.methods:
-                    notes[-1] += (
-                        " It is biased low when the signal is weak, as leaving a row out shifts "
-                        "the class prior against it."
-                    )
-            elif undefined:
-                notes.append(
-                    f"{name} is undefined on {undefined} of {n_folds} folds, which its mean omits."
-                )
-        return notes
+        return table_of(self)

@@ -28,12 +28,16 @@ class Details:
     groups: Array | None = None
     scorers: Mapping[str, Scorer] = field(default_factory=dict)
     """How to score other rows, for each metric that has a pooled value. Lost in pickling."""
+    whole: Array | None = None
+    """For each row of X, the rawest response under the fit on all rows."""
+    name: str = "model"
+    notes: tuple[str, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Lazy responses, lazy training rows and some scorers are closures, which don't pickle.
         held = self.held and replace(self.held, responses=dict(self.held.responses))
         folds = replace(self.folds, trains=None)
-        rest = self.classes, self.leverage, self.groups
+        rest: Any = self.classes, self.leverage, self.groups, {}, self.whole, self.name, self.notes
         return Details, (folds, self.kept, self.metrics, held, *rest)
 
     def repeats(self) -> list[HeldOut]:
@@ -44,6 +48,21 @@ class Details:
         return [
             part_of(self.held, slice(*ends)) for ends in pairwise(self.held.folds.starts[firsts])
         ]
+
+    @property
+    def ranks(self) -> bool:
+        """Whether it has the probabilities or the scores of two classes."""
+        held = self.held
+        return held is not None and held.n_classes == 2 and bool({*held.responses} - {"predict"})
+
+    def influence(self) -> FloatArray | None:
+        if self.whole is None or (held := self.held) is None:
+            return None
+        method = "decision_function" if held.n_classes else "predict"
+        moves = np.abs(held.responses[method] - self.whole[held.folds.rows])
+        values = np.full(len(self.folds), np.nan)
+        values[self.kept] = held.folds.reduce(moves.reshape(len(moves), -1).max(1), np.maximum)
+        return values
 
     def units(self) -> IntArray:
         """For each row of X, the number of its group, or its own if there are no groups."""

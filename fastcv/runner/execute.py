@@ -13,7 +13,7 @@ import numpy as np
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, indices
 from fastcv.blocks.progress import Progress, show_progress
 from fastcv.blocks.workers import start_workers
-from fastcv.errors import BadData, Declined, warn
+from fastcv.errors import BadData, Declined, NeedsOracle, warn
 from fastcv.models.contract import Status
 from fastcv.runner import costs
 from fastcv.runner.jobs import refit
@@ -84,7 +84,8 @@ def _run_engines(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
             everyone = plan.request.folds.complementary and len(group.candidates) == len(status)
             if isinstance(declined, BadData) and everyone:
                 raise ValueError(str(declined)) from None
-            status[group.candidates] = DECLINED
+            converges = isinstance(declined, NeedsOracle)
+            status[group.candidates] = Status.RESCUE if converges else DECLINED
             reason = reason or allowed(plan.request, str(declined))
         else:
             engines.append(group.recipe.models[0].engine)
@@ -145,7 +146,8 @@ def _run_refits(plan: Plan, coverage: Coverage) -> Iterator[Refitted]:
     left &= coverage.status != REFITTED
     left = plan.worth_refitting(left) if plan.worth_refitting else left
     for fold in np.flatnonzero(left[0]).tolist() if options.journal else ():
-        if options.journal and (stored := options.journal.get(f"fold {fold}")):
+        stored = options.journal and options.journal.get(f"fold {fold}")
+        if stored and stored[0].keys() >= {*plan.needs.methods}:
             left[0, fold] = False
             yield Refitted.from_json(fold, stored)
     work = partial(fit_fold, plan.needs, options.error_score)

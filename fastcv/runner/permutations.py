@@ -130,15 +130,19 @@ def _as_extra_targets(
     """All permutations as the targets of one fit. Any that it can't settle is run alone."""
     folds, count = request.folds, len(orders)
     permuted, scores = target.values[orders], np.full((count, len(folds)), np.nan)
+    pooled = request.measures[SINGLE].pooled
 
     def consume(block: Any) -> None:
-        batch, tests = block.batch, block.rows
+        batch, tests = block.batch, folds.repeats if pooled else block.rows
+        if pooled and len(batch.folds) < len(folds):
+            return
         lists = Segments.sized(np.tile(tests.rows, count), np.tile(tests.sizes, count))
         values = batch.values[0].reshape(len(tests.rows), count, -1).transpose(1, 0, 2)
         truth = permuted[:, tests.rows].reshape(len(lists.rows), *permuted.shape[2:])
         responses = Responses(values.reshape(len(lists.rows), -1), batch.link)
         held = HeldOut(lists, truth, responses, None, target.n_classes, target.positive)
-        scores[:, batch.folds] = twin(held).reshape(count, -1)
+        found = twin(held).reshape(count, -1)
+        scores[:, batch.folds] = found[:, folds.repeat_of(batch.folds)] if pooled else found
 
     columns = np.ascontiguousarray(permuted.swapaxes(0, 1)).reshape(folds.n_rows, -1)
     plan = make_plan(replace(request, target=replace(target, values=columns)), Needs())

@@ -38,7 +38,10 @@ class Needs:
     """Whether the training rows are scored too."""
     estimators: bool = False
     leverage: bool = False
-    influence: bool = False
+    risk: bool = False
+    coefficients: bool = False
+    features: Sequence[str] = ()
+    """The names of the columns that an engine's coefficients must be of."""
 
     @property
     def why_refit(self) -> str | None:
@@ -49,10 +52,19 @@ class Needs:
         return "the fitted estimators themselves are needed" if self.estimators else None
 
     @property
+    def by_fold(self) -> dict[str, Measure]:
+        return {key: measure for key, measure in self.measures.items() if not measure.pooled}
+
+    @property
+    def pooled_methods(self) -> list[str]:
+        """The responses that a pooled measure may read."""
+        return [name for one in self.measures.values() if one.pooled for name in one.methods or ()]
+
+    @property
     def only_labels(self) -> bool:
         """Whether nothing is read but the predictions for the held-out rows."""
         read = {m for measure in self.measures.values() for m in measure.methods or ()}
-        return {*read, *self.methods} == {"predict"} and not (self.training or self.influence)
+        return {*read, *self.methods} == {"predict"} and not (self.training or self.risk)
 
     def check_offered(self, offers: Callable[[str], bool]) -> None:
         choices = [measure.methods for measure in self.measures.values() if measure.methods]

@@ -13,7 +13,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import get_scorer_names
 
 from fastcv.arrays import FloatArray, Segments
-from fastcv.metrics.catalogue import METRICS, Metric, deviance
+from fastcv.metrics.catalogue import Metric, deviance, metric_named
 from fastcv.metrics.held_out import HeldOut
 from fastcv.results.details import Details
 from fastcv.runner.predictions import Collected
@@ -64,10 +64,7 @@ class Pooled:
 def pooled_form(estimator: Any, measure: Measure, target: Target | None) -> Pooled:
     """fastcv's own metric of that name if there is one, or else the scorer."""
     name = measure.name or ""
-    averaged = (
-        target is not None and target.n_classes > 2 and name in ("sensitivity", "specificity")
-    )
-    metric = METRICS.get(f"{name}_macro" if averaged else name)
+    metric = metric_named(name, target.n_classes if target else 0)
     if name == "tweedie_deviance":
         metric = deviance(_power_of(estimator))
     if metric is not None and target is not None and metric.suits(target.n_classes):
@@ -140,4 +137,5 @@ def score_collected(
     scorers = {name: partial(m.of, target) for name, m in measures.items() if m.method}
     groups = request.split_params.get("groups")
     kept_too = target.classes, collected.leverage, None if groups is None else np.array(groups)
-    return fold_scores, pooled_scores, Details(folds, kept, metrics, held, *kept_too, scorers)
+    details = Details(folds, kept, metrics, held, *kept_too, scorers, collected.whole)
+    return fold_scores, pooled_scores, details

@@ -11,16 +11,19 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import FitFailedWarning
 
-from fastcv.arrays import Array, BoolArray, FloatArray, IntArray
+from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, row_norms
 from fastcv.errors import warn
 from fastcv.metrics.held_out import Link, Responses
-from fastcv.models.contract import Status
+from fastcv.models.contract import Status, Task
+from fastcv.runner.coefficients import as_table
 from fastcv.runner.execute import Coverage, execute, last_error
 from fastcv.runner.jobs import refit
 from fastcv.runner.plan import Plan
 from fastcv.runner.refit import Refitted, fit_fold
 from fastcv.runner.solve import Solved
 from fastcv.runner.target import Target
+
+_SAMPLED_ROWS = 50
 
 
 class _Gathered:
@@ -31,11 +34,15 @@ class _Gathered:
         self.values: Array = np.empty(0)
         self.link: Link = {}
         self.leverage: FloatArray | None = None
-        self.influence = np.zeros(len(self.tests))
+        self.whole: FloatArray | None = None
+        self.slopes: FloatArray | None = None
+        self.column_size = 0.0
+        self.risk = np.zeros(len(self.tests))
+        self._needs = plan.needs
         self.refits: dict[int, Refitted] = {}
         self.coverage = execute(plan, self._take)
         if not (self.coverage.status == int(Status.SOLVED)).any():
-            self.link = {}
+            self.link, self.whole, self.slopes = {}, None, None
 
     def _take(self, block: Solved | Refitted) -> None:
         if isinstance(block, Refitted):
@@ -48,10 +55,36 @@ class _Gathered:
             if not self.link:
                 self.values = np.zeros((len(self.tests.rows), *batch.values.shape[2:]))
             self.values[self.tests.positions(batch.folds)] = batch.values[0]
-        if batch.influence is not None:
-            self.influence[batch.folds] = batch.influence
+        if batch.risk is not None:
+            self.risk[batch.folds] = batch.risk
         self.leverage = self.leverage if batch.leverage is None else batch.leverage
+        self.whole = self.whole if batch.fitted is None else batch.fitted
+        if self._needs.coefficients and batch.coefficients:
+            self._take_slopes(batch.folds, batch.coefficients.slopes)
+        if self._needs.leverage and not self.link:
+            self.column_size = _column_size(block.task)
         self.link = batch.link
+
+    def _take_slopes(self, folds: IntArray, slopes: FloatArray) -> None:
+        if len(folds) == len(self.tests):
+            self.slopes = slopes
+            return
+        if self.slopes is None:
+            self.slopes = np.zeros((len(self.tests), *slopes.shape[1:]))
+        self.slopes[folds] = slopes
+
+
+def _column_size(task: Task) -> float:
+    """The largest root mean square among the columns that reach the model, from a few rows."""
+    rows, scaler = task.rows, task.scaler
+    if rows.is_remote:
+        return 0.0
+    some = np.arange(0, rows.n_rows, 1 + rows.n_rows // _SAMPLED_ROWS)
+    Z = task.maps.typical.rows_of(0, some) if task.maps else rows.take(some)
+    sizes = row_norms(np.ascontiguousarray(Z.T)) / np.sqrt(len(some))
+    for part in scaler.parts if scaler and scaler.scales else ():
+        sizes[part.columns] = 1.0
+    return float(sizes.max())
 
 
 @dataclass(frozen=True)
@@ -66,7 +99,11 @@ class Collected:
     best_params: list[Any] | None
     """Per fold, where the estimator is a search."""
     leverage: FloatArray | None
-    influence: FloatArray
+    risk: FloatArray
+    whole: Array | None
+    """For each row of X, the first response under the fit on all rows, if the engine had that."""
+    coefficients: Any
+    column_size: float
 
 
 def collect(plan: Plan) -> Collected:
@@ -91,7 +128,12 @@ def collect(plan: Plan) -> Collected:
     }
     best_params = [chosen.get(fold) for fold in range(len(tests))] if any(chosen.values()) else None
     responses = Responses(found.values, link)
-    rest = scores, best_params, found.leverage, found.influence
+    whole = None if found.whole is None else found.link[plan.needs.methods[0]](found.whole)
+    table = None
+    if plan.needs.coefficients:
+        own = {f: one.coefficients if fitted[f] else None for f, one in found.refits.items()}
+        table = as_table(plan.needs.features, found.slopes, own, len(tests), target)
+    rest = scores, best_params, found.leverage, found.risk, whole, table, found.column_size
     return Collected(found.coverage, responses, fitted, *rest)
 
 

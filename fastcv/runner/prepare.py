@@ -22,6 +22,7 @@ from fastcv.models.each_fold import alone
 from fastcv.models.family import Feature, Job, Recipe
 from fastcv.models.recipes import obstacle
 from fastcv.runner import costs
+from fastcv.runner.coefficients import check_same_columns
 from fastcv.runner.plan import Group, Plan
 from fastcv.runner.sharing import MOST_SHARED_BYTES, key_of
 from fastcv.steps.mappable import converged, count_of
@@ -59,14 +60,16 @@ def prepare(plan: Plan, group: Group, workers: Workers, progress: Progress) -> I
     """The runs that cover every fold. Raises `Declined` if the data is beyond the engine."""
     request, needs, recipe, target = plan.request, plan.needs, group.recipe, group.target
     folds = request.folds
+    if needs.coefficients:
+        check_same_columns(recipe)
     for sampler in having(Sampler, recipe.stages):
         if target.classes is None:
             raise Declined("a sampler needs a classifier for the fast path")
         folds = resampled(sampler, folds, target.as_given(target.values))
     X, nothing = apply_rowwise(recipe.stages, request.X), Rows(np.empty((0, 0)), workers)
     data = nothing, target.values, target.classes, folds, recipe.weight, None
-    labels = needs.only_labels and target.classes is not None
-    wants = needs.leverage and folds is request.folds, needs.influence, False, labels
+    labels = needs.only_labels and target.classes is not None and not recipe.threshold
+    wants = needs.leverage and folds is request.folds, needs.risk, needs.coefficients, labels
     run = Run(
         Task(recipe.models, *data, request.options.rtol, progress, *wants),
         np.array(group.candidates),

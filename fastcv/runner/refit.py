@@ -7,7 +7,7 @@ import functools
 import time
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,7 +22,8 @@ from fastcv.arrays import IntArray
 from fastcv.errors import warn
 from fastcv.runner.plan import Choice, Needs
 from fastcv.runner.request import with_params
-from fastcv.runner.scorers import Replay, run_scorer
+from fastcv.runner.scorers import Measure, Replay, run_scorer
+from fastcv.steps.linear import coefficients_of, steps_of
 from fastcv.tables import cut_params, name_the_gaps, take_rows
 
 
@@ -58,6 +59,7 @@ class Refitted:
     training_scores: dict[str, Any] = field(default_factory=dict)
     estimator: Any = None
     best_params: Any = None
+    coefficients: Any = None
     fit_time: float = 0.0
     score_time: float = 0.0
     failure: str | None = None
@@ -88,17 +90,22 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
     params, fitted = cut_params(fit.choice.fit_params, fit.n_rows, fit.train), False
     try:
         estimator.fit(*training[: 1 if fit.y is None else 2], **params)
-        if converged and _ran_out(estimator):
+        if converged and ran_out(estimator):
             warn("libsvm did not reach the optimum of a fold, which is fitted with its own tol.")
             estimator.set_params(**_as_given(fit)).fit(*training, **params)
         result.fit_time, fitted = time.perf_counter() - started, True
-        result.outputs = {name: getattr(estimator, name)(held_out[0]) for name in needs.methods}
-        result.classes = getattr(estimator, "classes_", None) if needs.methods else None
+        pooled = [name for name in needs.pooled_methods if hasattr(estimator, name)]
+        for name in dict.fromkeys([*needs.methods, *pooled]):
+            result.outputs[name] = getattr(estimator, name)(held_out[0])
+        result.classes = getattr(estimator, "classes_", None) if result.outputs else None
+        result.coefficients = (
+            coefficients_of(estimator, training[0]) if needs.coefficients else None
+        )
         with quietly(len(fit.test) == 1 and error_score is not None):
-            result.scores = _score(needs, error_score, fit, fit.test, *held_out)
+            result.scores = _score(needs.by_fold, error_score, fit, fit.test, *held_out)
         result.score_time = time.perf_counter() - started - result.fit_time
         if needs.training:
-            result.training_scores = _score(needs, error_score, fit, fit.train, *scored)
+            result.training_scores = _score(needs.measures, error_score, fit, fit.train, *scored)
     except Exception as error:
         name_the_gaps(error, fit.reason)
         if error_score == "raise" or (fitted and error_score is not None):
@@ -124,11 +131,9 @@ def _as_given(fit: Fit) -> dict[str, Any]:
     return {name: given[name] for name in fit.choice.converged or {}}
 
 
-def _ran_out(estimator: Any) -> bool:
+def ran_out(estimator: Any) -> bool:
     """Whether libsvm stopped at the oracle's limit of iterations, where it can be anywhere."""
-    if hasattr(estimator, "steps"):
-        return _ran_out(estimator.steps[-1][1])
-    return bool(getattr(estimator, "fit_status_", 0))
+    return bool(getattr(steps_of(estimator)[-1], "fit_status_", 0))
 
 
 def _split(fit: Fit, rows: IntArray) -> tuple[Any, Any]:
@@ -147,24 +152,24 @@ def _split(fit: Fit, rows: IntArray) -> tuple[Any, Any]:
 
 
 def _score(
-    needs: Needs, error_score: Any, fit: Fit, rows: IntArray, X: Any, y: Any
+    measures: Mapping[str, Measure], error_score: Any, fit: Fit, rows: IntArray, X: Any, y: Any
 ) -> dict[str, Any]:
     """Each scorer runs alone. scikit-learn's own sharing mixes up their positive classes."""
     estimator = fit.estimator
-    stand_ins = _stand_ins(estimator, X, needs) if len(needs.measures) > 1 else {}
+    stand_ins = _stand_ins(estimator, X, measures) if len(measures) > 1 else {}
     scores: dict[str, Any] = {}
-    for key, measure in needs.measures.items():
+    for key, measure in measures.items():
         params = cut_params(measure.params, fit.n_rows, rows)
         score = run_scorer(measure, stand_ins.get(key, estimator), X, y, params, error_score)
         scores |= score if isinstance(score, dict) else {key: score}
     return scores
 
 
-def _stand_ins(estimator: Any, X: Any, needs: Needs) -> dict[str, Replay]:
+def _stand_ins(estimator: Any, X: Any, measures: Mapping[str, Measure]) -> dict[str, Replay]:
     """For the measures that read responses, so that each response is computed once."""
     known, stand_ins = functools.cache(lambda method: getattr(estimator, method)(X)), {}
     classes = getattr(estimator, "classes_", None) if is_classifier(estimator) else None
-    for key, measure in needs.measures.items():
+    for key, measure in measures.items():
         if measure.spec is None or measure.methods is None:
             continue
         if not (methods := [method for method in measure.methods if hasattr(estimator, method)]):

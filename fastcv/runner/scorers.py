@@ -7,7 +7,7 @@ import difflib
 import functools
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Number
 from typing import Any
 
@@ -27,11 +27,16 @@ from sklearn.metrics import (
 from fastcv.arrays import Array
 from fastcv.compat.private import response_methods
 from fastcv.errors import warn
-from fastcv.metrics.catalogue import METRICS, NEGATED
+from fastcv.metrics.catalogue import METRICS, NEGATED, full_name
 from fastcv.runner.target import Target
 
 SINGLE = "score"
 """The key of a metric that was not given one."""
+
+POOLED_ELSEWHERE = (
+    "pooled() needs the held-out rows of all folds, which only fastcv's own functions and "
+    "searches give it, and not a search with callbacks"
+)
 
 _named_scorer = functools.cache(get_scorer)  # each look-up would be a twentieth of a small call
 
@@ -49,10 +54,33 @@ class Measure:
     params: Mapping[str, Any] = field(default_factory=dict)
     may_expand: bool = False
     """Whether it is all of `scoring`, and so may return a dict of several metrics."""
+    pooled: bool = False
+    """Whether each fold gets the score of all the held-out rows of its repeat."""
 
     @property
     def name(self) -> str | None:
         return self.spec if isinstance(self.spec, str) else None
+
+
+@dataclass(frozen=True, repr=False)
+class PooledScoring:
+    """What `pooled` gives. It is callable only so that scikit-learn takes it for a `scoring`."""
+
+    metric: Any
+
+    def __repr__(self) -> str:
+        return f"pooled({self.metric!r})"
+
+    def __call__(self, *_: Any, **__: Any) -> float:
+        raise TypeError(POOLED_ELSEWHERE)
+
+    @property
+    def gain(self) -> Any:
+        """The metric in a form for which higher is better."""
+        if not isinstance(self.metric, str):
+            return self.metric
+        name = full_name(self.metric)
+        return {**NEGATED, "q2": "r2", "error_rate": "accuracy"}.get(name, name)
 
 
 def read_measures(estimator: Any, scoring: Any, target: Target | None) -> dict[str, Measure]:
@@ -79,6 +107,18 @@ def one_metric(caller: str, scoring: Any) -> dict[str, Any]:
 
 
 def _measure(estimator: Any, spec: Any, target: Target | None, alone: bool) -> Measure:
+    if isinstance(spec, PooledScoring):
+        measure = _measure(estimator, spec.gain, target, alone)
+        require_scorer(measure)
+        if measure.methods is None or target is None:
+            raise ValueError(
+                "pooled() takes a metric's name or a make_scorer, and needs y to be one column of "
+                "labels, or finite numbers"
+            )
+        if not any(hasattr(estimator, method) for method in measure.methods):
+            raise ValueError(f"{spec} needs {' or '.join(measure.methods)}, which the model lacks")
+        return replace(measure, pooled=True)
+    spec = full_name(spec) if isinstance(spec, str) else spec
     if not isinstance(spec, str):
         scorer = check_scoring(estimator, scoring=spec)
     elif spec in get_scorer_names():
@@ -102,7 +142,7 @@ def _own_scorer(name: str, target: Target | None) -> Any:
         return make_scorer(recall_score, average="macro", pos_label=None, zero_division=0)
     if name == "specificity_macro":
         return make_scorer(_specificity_macro)
-    if METRICS[name].uses_positive and target and target.n_classes == 2:
+    if name in ("sensitivity", "specificity") and target and target.n_classes == 2:
         position = target.positive if name == "sensitivity" else 1 - target.positive
         return make_scorer(recall_score, pos_label=target.as_given(np.array(position)))
     return None
@@ -121,7 +161,9 @@ def require_scorer(measure: Measure) -> None:
             f"{NEGATED.get(name, 'accuracy')!r}, or fastcv.evaluate"
         )
     if name == "q2":
-        raise ValueError("'q2' is R² pooled over the folds, which only fastcv.evaluate gives")
+        raise ValueError("'q2' is R² pooled over the folds: use pooled('r2'), or fastcv.evaluate")
+    if name.startswith("calibration"):
+        raise ValueError(f"a higher {name} is not better, so only fastcv.evaluate gives it")
     raise ValueError(
         f"scoring={name!r} needs a classifier and exactly two classes; for more, use '{name}_macro'"
     )

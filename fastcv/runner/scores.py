@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import FitFailedWarning, UndefinedMetricWarning
 
-from fastcv.arrays import FloatArray, as_run
+from fastcv.arrays import FloatArray, as_run, indices
 from fastcv.errors import warn
 from fastcv.metrics.catalogue import METRICS
 from fastcv.metrics.held_out import Responses
 from fastcv.models.contract import Status
 from fastcv.runner.execute import Coverage, execute
+from fastcv.runner.gathering import Gathering
 from fastcv.runner.plan import Plan
 from fastcv.runner.refit import Refitted, quietly
 from fastcv.runner.request import Request
@@ -33,6 +34,8 @@ class Scores:
     fit_time: FloatArray
     score_time: FloatArray
     coverage: Coverage
+    gathering: Gathering
+    """The responses that are needed as they are, or for a pooled measure."""
     estimators: list[Any] = field(default_factory=list)
     failures: dict[tuple[int, int], str] = field(default_factory=dict)
 
@@ -40,7 +43,7 @@ class Scores:
         test, train = ({k: v[:, first:stop] for k, v in t.items()} for t in (self.test, self.train))
         times = self.fit_time[:, first:stop], self.score_time[:, first:stop]
         failures = {cell: text for cell, text in self.failures.items() if first <= cell[1] < stop}
-        return Scores(test, train, *times, self.coverage, [], failures)
+        return Scores(test, train, *times, self.coverage, self.gathering, [], failures)
 
     def report_failures(self, error_score: Any) -> None:
         """In scikit-learn's words: a warning, or an error if every fit failed."""
@@ -69,6 +72,7 @@ def score_folds(plan: Plan, verbose: int = 0) -> Scores:
     """With `verbose` from 2, each fold gets a line, as it does in scikit-learn."""
     request, tables = plan.request, _Tables(plan, verbose)
     coverage = execute(plan, tables)
+    tables.score_pooled()
     shared = coverage.seconds[:, None] / request.shape[1]
     times = [np.broadcast_to(seconds, request.shape) for seconds in (shared, 0.0)]
     times = [seconds.copy() for seconds in times] if tables.times else times
@@ -76,8 +80,9 @@ def score_folds(plan: Plan, verbose: int = 0) -> Scores:
         times[0][cell], times[1][cell] = own
     test, train = tables.complete()
     if request.folds.tests.single_rows and len(tables.failures) < times[0].size:
-        _point_to_evaluate(request, test)
-    return Scores(test, train, times[0], times[1], coverage, tables.estimators, tables.failures)
+        _point_to_pooled(request, test)
+    kept = tables.gathering, tables.estimators, tables.failures
+    return Scores(test, train, times[0], times[1], coverage, *kept)
 
 
 class _Tables:
@@ -91,8 +96,13 @@ class _Tables:
         self.failures: dict[tuple[int, int], str] = {}
         self.estimators: list[Any] = []
         self._texts: dict[str, str] = {}
+        self.gathering = Gathering(plan.request)
 
     def __call__(self, block: Solved | Refitted) -> None:
+        if (self.needs.methods or self.needs.pooled_methods) and not getattr(
+            block, "training", False
+        ):
+            self.gathering.take(block)
         if isinstance(block, Refitted):
             self._take_refit(block)
             return
@@ -111,11 +121,10 @@ class _Tables:
 
     def _take_solved(self, block: Solved) -> None:
         batch, held = block.batch, block.target.held_out(block.rows, {})
-        measures = {
-            k: Twinned(self.request, m, block.target) for k, m in self.needs.measures.items()
-        }
+        wanted = self.needs.measures if block.training else self.needs.by_fold
+        measures = {k: Twinned(self.request, m, block.target) for k, m in wanted.items()}
         for name in (name for name, one in measures.items() if one.measure.spec is None):
-            measures[name] = replace(measures[name], own_score=block.model.own_score)
+            measures[name] = replace(measures[name], own_score=block.task.models[0].own_score)
         columns = as_run(batch.folds)
         for candidate, values, status in zip(
             batch.candidates, batch.values, batch.status, strict=True
@@ -138,6 +147,22 @@ class _Tables:
                 self._table(bool(training), name)[cell] = value
         if self.verbose > 1:
             self._say(*cell, result.fit_time + result.score_time)
+
+    def score_pooled(self) -> None:
+        """A repeat with a failed fit keeps `error_score`."""
+        request, folds, target = self.request, self.request.folds, self.request.target
+        for name, measure in self.needs.measures.items():
+            if not (measure.pooled and target and measure.methods):
+                continue
+            score, table = Twinned(request, measure, target), self._table(False, name)
+            whole = np.ones((len(table), len(folds.repeats)), dtype=bool)
+            for candidate, fold in self.failures:
+                whole[candidate, folds.repeat_of(np.array(fold))] = False
+            held, repeat = target.held_out(folds.repeats, {}), folds.repeat_of(indices(len(folds)))
+            for candidate, own in enumerate(whole):
+                if responses := self.gathering.responses(candidate, measure.methods):
+                    scores = score(replace(held, responses=responses), own)
+                    np.copyto(table[candidate], scores[repeat], where=own[repeat])
 
     def complete(self) -> list[dict[str, FloatArray]]:
         """Both sides, also where every fit failed. A scorer's dict has no keys where it failed."""
@@ -166,18 +191,19 @@ def _in_words(name: str, sides: tuple[Mapping[str, FloatArray], ...], cell: tupl
     return f", score=({train}test={test})" if train else f", score={test}"
 
 
-def _point_to_evaluate(request: Request, scores: Mapping[str, FloatArray]) -> None:
+def _point_to_pooled(request: Request, scores: Mapping[str, FloatArray]) -> None:
     names = []
     for key, measure in request.measures.items():
         name = name_of(measure, request.target)
         known, all_nan = METRICS.get(name or ""), key in scores and np.isnan(scores[key][0]).all()
-        if all_nan or name == "neg_log_loss" or (known and not known.row_mean):
+        if not measure.pooled and (
+            all_nan or name == "neg_log_loss" or (known and not known.row_mean)
+        ):
             names.append(name or key)
     if names:
         warn(
             f"scikit-learn has no meaningful {', '.join(names)} for a fold of one row, and its "
-            "stand-in values are returned. fastcv.evaluate(..., cv='loo') gives the score pooled "
-            "over all held-out rows. A search needs a metric that one row has, such as "
-            "scoring='neg_mean_squared_error', 'accuracy' or 'neg_brier_score'.",
+            "stand-in values are returned: NaN, 0, or for RMSE the absolute error. For the score "
+            f"over all held-out rows, use scoring=fastcv.pooled({names[0]!r}), or fastcv.evaluate.",
             UndefinedMetricWarning,
         )

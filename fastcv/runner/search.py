@@ -18,7 +18,14 @@ from fastcv.errors import Declined, warn
 from fastcv.folds.strings import splitter_for
 from fastcv.runner.arguments import read_request
 from fastcv.runner.request import Request
-from fastcv.runner.scorers import SINGLE, Measure, named_metrics, read_measures, require_scorer
+from fastcv.runner.scorers import (
+    POOLED_ELSEWHERE,
+    SINGLE,
+    Measure,
+    named_metrics,
+    read_measures,
+    require_scorer,
+)
 from fastcv.runner.scores import Scores
 from fastcv.runner.searches import candidates_of
 from fastcv.runner.target import read_target
@@ -75,6 +82,8 @@ def in_scikit_learns_terms(search: Any, y: Any, grouped: bool) -> dict[str, Any]
     measures = read_measures(search.estimator, search.scoring, target)
     for measure in measures.values():
         require_scorer(measure)
+        if measure.pooled:
+            raise ValueError(POOLED_ELSEWHERE)
     if named_metrics(search.scoring) is None:
         return {"cv": cv, "scoring": measures[SINGLE].scorer}
     return {"cv": cv, "scoring": {key: _Alone(one.scorer) for key, one in measures.items()}}

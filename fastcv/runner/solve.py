@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, Segments, indices, split_evenly
-from fastcv.blocks.rows import Rows
+from fastcv.arrays import BoolArray, FloatArray, Segments, indices, split_evenly
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import each_fold
-from fastcv.models.family import Model
+from fastcv.runner.coefficients import slopes_of
 from fastcv.runner.plan import Group, Plan
 from fastcv.runner.prepare import TRAINING_ROWS, Run
 from fastcv.runner.target import Target
+from fastcv.steps.thresholds import Threshold
+
+_TIE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,14 @@ class Solved:
     rows: Segments
     """The rows that its values are of."""
     target: Target
-    model: Model
+    task: Task
     training: bool = False
     """Whether those are the folds' training rows, and not their held-out ones."""
 
 
 def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
     task, folds, weightless = run.task, plan.request.folds, _weightless(run.task)
-    about = group.target, task.models[0]
+    about = group.target, task
     everyone = indices(len(task.folds) if run.one_by_one else 0)
     for batch in each_fold(task, everyone) if run.one_by_one else task.models[0].solve(task):
         plan.needs.check_offered(batch.link.__contains__)
@@ -45,11 +47,15 @@ def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
         if run.doubtful is not None:
             batch.status[:, run.doubtful[chosen]] = Status.RESCUE
         _rescue_unless_finite(batch, rows)
+        if threshold := group.recipe.threshold:
+            batch = _with_threshold(batch, rows, threshold, threshold.positive(task.classes))
+        if plan.needs.coefficients:
+            batch = _with_slopes(batch, slopes_of(task, batch, len(plan.needs.features)))
         batch = replace(batch, candidates=run.candidates[batch.candidates], folds=chosen)
         tests = rows if run.folds is None else folds.tests.select(chosen)
         if not plan.needs.training or task.wants_coefficients:
             yield Solved(batch, tests, *about)
-            yield from _training_rows(batch, folds, task.rows, *about)
+            yield from _training_rows(batch, folds, *about) if plan.needs.training else ()
             continue
         held_out = indices(len(rows.rows)) < rows.spread(rows.starts[:-1] + tests.sizes)
         yield Solved(replace(batch, values=batch.values[:, held_out]), tests, *about)
@@ -57,9 +63,21 @@ def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
         yield Solved(trained, folds.train_lists(chosen), *about, training=True)
 
 
-def _training_rows(
-    batch: Batch, folds: Folds, rows: Rows, target: Target, model: Model
-) -> Iterator[Solved]:
+def _with_threshold(batch: Batch, rows: Segments, threshold: Threshold, positive: int) -> Batch:
+    """A share of neighbours can equal the level, and rounding then decides."""
+    excess = np.array([threshold.excess(batch.link, positive, own) for own in batch.values])
+    _rescue(batch, rows.reduce(np.abs(excess).T < _TIE, np.logical_or).T)
+    return replace(batch, link=threshold.link(batch.link, positive))
+
+
+def _with_slopes(batch: Batch, slopes: FloatArray) -> Batch:
+    from fastcv.fold_stats.linear import Coefficients  # it loads Numba
+
+    _rescue(batch, ~np.isfinite(np.einsum("fok->f", slopes))[None])
+    return replace(batch, coefficients=Coefficients.of_slopes(slopes))
+
+
+def _training_rows(batch: Batch, folds: Folds, target: Target, task: Task) -> Iterator[Solved]:
     """The responses that a batch's coefficients give on its solved folds, if it has any."""
     if batch.coefficients is None:
         return
@@ -67,10 +85,11 @@ def _training_rows(
     size = TRAINING_ROWS // (folds.n_rows * n_candidates * int(np.prod(outputs)))
     for part in split_evenly(np.flatnonzero((batch.status == Status.SOLVED).any(axis=0)), size):
         lists = folds.train_lists(batch.folds[part])
-        values = batch.coefficients.responses(rows, lists, part).reshape(n_candidates, -1, *outputs)
+        values = batch.coefficients.responses(task.rows, lists, part)
+        values = values.reshape(n_candidates, -1, *outputs)
         own = Batch(batch.candidates, batch.folds[part], values, batch.link, batch.status[:, part])
         _rescue_unless_finite(own, lists)
-        yield Solved(own, lists, target, model, training=True)
+        yield Solved(own, lists, target, task, training=True)
 
 
 def _weightless(task: Task) -> BoolArray | None:

@@ -3,58 +3,67 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import LinAlgWarning
 from sklearn.exceptions import ConvergenceWarning
 
+from fastcv.arrays import Array
 from fastcv.errors import warn
 from fastcv.models.contract import Status
+from fastcv.models.family import Model
 from fastcv.runner.jobs import refit
 from fastcv.runner.plan import Needs, Plan
 from fastcv.runner.predictions import Collected, aligned
-from fastcv.runner.refit import Fit, Refitted, fit_converged
+from fastcv.runner.refit import Fit, Refitted, fit_converged, fit_fold
+from fastcv.runner.target import Target
 
 
-def verify(plan: Plan, collected: Collected, count: int) -> tuple[int, float | None]:
-    """How many folds were compared, and the largest gap. Half are the most influential folds.
+class Verdict(NamedTuple):
+    n_folds: int = 0
+    gap: float | None = None
+    gap_as_given: float | None = None
+    """That of the estimator with its own solver, if that is not the oracle."""
 
-    A gap is relative to max(1, |response|) for a classifier, and to y's spread for a regressor.
-    With a log link it is that of the linear predictor.
-    """
+
+def verify(plan: Plan, collected: Collected, count: int) -> Verdict:
+    """The largest gaps on some folds, of which half are the most influential."""
     request, rtol = plan.request, plan.request.options.rtol
     coverage, target, tests = collected.coverage, request.target, request.folds.tests
     if count == 0:
-        return 0, None
+        return Verdict()
     solved = np.flatnonzero(coverage.status[0] == Status.SOLVED)
     if len(solved) == 0 or target is None:
         inner = "; it does not look into the inner searches" * bool(plan.choices)
         warn(f"verify has nothing to check, as every fold was refitted{inner}")
-        return 0, None
+        return Verdict()
     model = plan.recipe_of(0).models[0]
     if model.is_random:
         warn("verify has nothing to check, as the result is that of refits only in distribution")
-        return 0, None
+        return Verdict()
     rtol = max(rtol, model.tolerance)
-    ranked = solved[np.argsort(-collected.influence[solved])]
+    ranked = solved[np.argsort(-collected.risk[solved])]
     top = (count + 1) // 2
     others = np.random.default_rng(0).permutation(ranked[top:])[: count - top]
     chosen = np.concatenate([ranked[:top], others])
     method = next(iter(collected.responses))
-    work = partial(_respond_if_converged, method)
-    results = refit(plan, chosen, coverage.as_oracle, work, f"verify={count}")
-    spread = None if target.n_classes else np.where((std := target.values.std(axis=0)) > 0, std, 1)
-    gaps = []
-    for fold, result in zip(chosen, results, strict=True):
-        if result is not None:
-            theirs = aligned(target, method, result)
-            ours = collected.responses[method][tests.starts[fold] : tests.starts[fold + 1]]
-            if model.has_log_link:
-                ours, theirs, spread = np.log(ours), np.log(theirs), None
-            scale = np.maximum(1, np.abs(theirs)) if spread is None else spread
-            gaps.append(np.max(np.abs(ours - theirs) / scale))
+
+    def gaps_of(respond: Callable[[str, Fit], Refitted | None]) -> list[float]:
+        work, gaps = partial(respond, method), []
+        for result in filter(
+            None, refit(plan, chosen, coverage.as_oracle, work, f"verify={count}")
+        ):
+            ours = collected.responses[method][slice(*tests.starts[result.fold : result.fold + 2])]
+            gaps.append(gap_between(ours, aligned(target, method, result), target, model))
+        return gaps
+
+    gaps, converged = gaps_of(_respond_if_converged), plan.recipe_of(0).converged
+    as_given = gaps_of(_respond_as_given) if converged != seeds_of(converged) else []
     if len(gaps) < len(chosen):
         warn(
             f"verify skipped {len(chosen) - len(gaps)} folds on which scikit-learn did not "
@@ -63,7 +72,37 @@ def verify(plan: Plan, collected: Collected, count: int) -> tuple[int, float | N
     gap = float(np.max(gaps)) if gaps else None
     if gap is not None and not gap <= rtol:
         warn(f"verify found a gap of {gap:.1e} to a converged refit, above rtol={rtol:g}")
-    return len(gaps), gap
+    return Verdict(len(gaps), gap, max(as_given, default=None))
+
+
+def gap_between(ours: Array, theirs: Array, target: Target, model: Model) -> float:
+    """Relative to max(1, |response|) for a classifier, and to y's spread for a regressor.
+
+    With a log link it is that of the linear predictor.
+    """
+    if model.has_log_link:
+        ours, theirs = np.log(ours), np.log(theirs)
+    scale = np.maximum(1, np.abs(theirs))
+    if not (target.n_classes or model.has_log_link):
+        scale = np.where((std := target.values.std(axis=0)) > 0, std, 1)
+    return float(np.max(np.abs(ours - theirs) / scale))
+
+
+def rawest_method(model: Any) -> str:
+    methods = (name for name in ("decision_function", "predict_proba") if hasattr(model, name))
+    return next(methods, "predict")
+
+
+def seeds_of(converged: Mapping[str, Any]) -> dict[str, Any]:
+    """Of the oracle's parameters, those that only make a sampler repeat its draws."""
+    return {name: value for name, value in converged.items() if name.endswith("random_state")}
+
+
+def _respond_as_given(method: str, fit: Fit) -> Refitted | None:
+    choice = replace(fit.choice, converged=seeds_of(fit.choice.converged or {}))
+    with warnings.catch_warnings(action="ignore"):
+        result = fit_fold(Needs([method]), None, replace(fit, choice=choice))
+    return None if result.failure else result
 
 
 def _respond_if_converged(method: str, fit: Fit) -> Refitted | None:

@@ -193,7 +193,7 @@ def modelled(monkeypatch):
     def spy(solution, pending):
         third_order.third_order_step(solution, pending)
         done = pending[solution.status[pending] == Status.SOLVED]
-        settled.extend(done[np.argsort(-solution.influence()[done])])
+        settled.extend(done[np.argsort(-solution.risk()[done])])
 
     monkeypatch.setattr(cascade, "third_order_step", spy)
     return settled

@@ -126,7 +126,7 @@ def test_each_tier_settles_folds_and_is_right(monkeypatch, tier, shape, options)
         original(solution, *arguments)
         pending = arguments[-1]
         done = pending[solution.status[pending] == Status.SOLVED]
-        settled.extend(done[np.argsort(-solution.influence()[done])])
+        settled.extend(done[np.argsort(-solution.risk()[done])])
 
     monkeypatch.setattr(module, tier, spy)
     (X, y), model = two_classes(*shape), scaled(LogisticRegression())

@@ -16,6 +16,8 @@ WRITTEN_WITH = "1.6.0"
 # scikit-learn makes no promise about its own pickles, and these hold an estimator of its own whose
 # parameters have changed since.
 SAME_SCIKIT_LEARN_ONLY = {"searches/logistic"}
+# These must still be drawn, but not as they were. tests/results checks what they show.
+REDRAWN = {"plot", "plot.folds", "plot.roc"}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -31,7 +33,9 @@ def test_a_stored_object_gives_the_values_that_it_gave_at_the_release(name):
             and "score" in key
         ):
             continue  # a new search of the lasso gives converged scores, as tests/models checks
-        if values[key].dtype.kind == "f":
+        if key in REDRAWN and not name.startswith("comparisons") and recorded != "ValueError":
+            assert values[key].size, key
+        elif values[key].dtype.kind == "f":
             expected = np.array(recorded)
             np.testing.assert_allclose(values[key], expected, 1e-9, 1e-12, err_msg=key, strict=True)
         else:

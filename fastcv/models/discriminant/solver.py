@@ -50,27 +50,27 @@ def solve(task: Task) -> Iterator[Batch]:
         classes = [Class.of(X[train[y[train] == k]]) for k in range(n_classes)]
         return Fit(model, classes, centre).values(X[test])
 
-    def batch(chosen: IntArray, values: FloatArray, influence: FloatArray | None) -> Batch:
+    def batch(chosen: IntArray, values: FloatArray, risk: FloatArray | None) -> Batch:
         values[:, -1] += folds.tests.select(chosen).spread(common[chosen])
-        return _batch(task, chosen, values, influence)
+        return _batch(task, chosen, values, risk)
 
     if folds.complementary and folds.tests.single_rows:
-        values, influence = leave_one_out(model, X, y, n_classes, centre)
-        values, influence = values[folds.tests.rows], influence[folds.tests.rows]
-        done = np.isfinite(influence)
+        values, risk = leave_one_out(model, X, y, n_classes, centre)
+        values, risk = values[folds.tests.rows], risk[folds.tests.rows]
+        done = np.isfinite(risk)
         if done.all():
-            yield batch(pending, values, influence)
+            yield batch(pending, values, risk)
         elif done.any():
-            yield batch(pending[done], values[done], influence[done])
+            yield batch(pending[done], values[done], risk[done])
         pending = pending[~done]
     for chosen in split_evenly(pending, _BATCH):
         yield batch(chosen, np.concatenate([from_rows(fold) for fold in chosen]), None)
 
 
-def _batch(task: Task, chosen: IntArray, values: FloatArray, influence: FloatArray | None) -> Batch:
+def _batch(task: Task, chosen: IntArray, values: FloatArray, risk: FloatArray | None) -> Batch:
     status = np.full((1, len(chosen)), Status.SOLVED)  # a doubtful fold has NaN
     link = _link(task.models[0], task.n_classes)
-    return Batch(indices(1), chosen, values[None], link, status, influence)
+    return Batch(indices(1), chosen, values[None], link, status, risk)
 
 
 def _from_map(task: Task, members: list[FloatArray], fitted: Map) -> Batch:

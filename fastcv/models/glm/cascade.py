@@ -22,9 +22,7 @@ def settle_folds(solution: Solution, fittable: BoolArray) -> None:
     """Find the predictor of every held-out row, each within `rtol` of a converged refit."""
     base, folds = solution.base, solution.folds
     pending = np.flatnonzero(fittable)
-    # The first two tiers give no coefficients. Scoring all rows costs more than they would save.
-    local = [newton_step, third_order_step] if solution.coefs is None else []
-    tiers = [*local, batched_descent] if folds.complementary else []
+    tiers = [newton_step, third_order_step, batched_descent] if folds.complementary else []
     for tier in tiers if solution.mapped else [*tiers, full_newton]:
         if len(pending):
             tier(solution, pending)

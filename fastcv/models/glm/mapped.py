@@ -13,9 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, indices, row_norms
+from fastcv.arrays import (
+    EPS,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Segments,
+    indices,
+    row_norms,
+    split_evenly,
+)
 from fastcv.blocks.rows import Sums
-from fastcv.fold_stats.linear import whiteners
+from fastcv.fold_stats.linear import Coefficients, whiteners
 from fastcv.fold_stats.moments import FoldMoments
 from fastcv.kernels import batched
 from fastcv.maps.fitted import FoldMaps
@@ -57,8 +66,20 @@ def solve_path(task: Task, objective: Objective, path: Sequence[Strength]) -> It
             finish([(strength, outcome)])
             yield outcome
     else:
-        finish(outcomes := [(strength, unsolved(task, objective)) for strength in path])
+        finish(outcomes := [(strength, _unsolved(task, objective, strength)) for strength in path])
         yield from (outcome for _, outcome in outcomes)
+
+
+def _unsolved(task: Task, objective: Objective, strength: Strength) -> Outcome:
+    """With room for the slopes, if they are wanted and unique and no row space hides them."""
+    assert task.maps is not None
+    outcome, width = unsolved(task, objective), len(task.maps.layout.outputs)
+    if not (task.wants_coefficients and np.all(strength)):
+        return outcome
+    if width > task.folds.train_tally(np.zeros(task.rows.n_rows, np.int64), 1).min():
+        return outcome
+    slopes = np.full((len(task.folds), objective.n_predictors, width), np.nan)
+    return outcome._replace(coefficients=Coefficients.of_slopes(slopes))
 
 
 def _as_fitted(fitted: Map, objective: Objective) -> Map:
@@ -163,8 +184,9 @@ def _fit_base(subspaces: _Subspaces, rough: bool) -> Base | None:
 
 def _by_the_cascade(task: Task, subspaces: _Subspaces) -> Outcome:
     objective, problem = subspaces.objective, subspaces.problem
+    outcome = _unsolved(task, objective, problem.penalty.strength)
     if (base := _fit_base(subspaces, are_large(task.folds))) is None:
-        return unsolved(task, objective)
+        return outcome
 
     def frames_of(batch: IntArray) -> Frames:
         fitted, at_base = subspaces.maps.of(batch), np.tile(base.coef, (len(batch), 1))
@@ -175,8 +197,14 @@ def _by_the_cascade(task: Task, subspaces: _Subspaces) -> Outcome:
     size = _BATCH_ENTRIES // max(problem.size**2, subspaces.maps.entries // 4)
     solution = Solution(base, task, {}, (frames_of, max(1, size)))
     settle_folds(solution, objective.fittable & ~subspaces.maps.in_doubt)
-    influence = solution.influence() if task.wants_influence else np.zeros(len(task.folds))
-    return Outcome(solution.predictors, solution.status, influence)
+    risk = solution.risk() if task.wants_risk else np.zeros(len(task.folds))
+    if outcome.coefficients and solution.coefs is not None:
+        for batch in split_evenly(indices(len(task.folds)), max(1, size)):
+            fitted = subspaces.maps.of(batch)  # with no mixing, θ is β times its column's scale
+            thetas = problem.by_predictor(solution.coefs[batch])
+            slopes = np.take_along_axis(thetas, fitted.origin[:, None], 2) / fitted.scale[:, None]
+            outcome.coefficients.slopes[batch, :, : slopes.shape[2]] = slopes
+    return Outcome(solution.predictors, solution.status, risk, outcome.coefficients)
 
 
 class _MappedFrames(Frames):

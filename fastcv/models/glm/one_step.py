@@ -14,9 +14,12 @@ _BATCH = 2**15
 
 
 def has_closed_forms(solution: Solution) -> bool:
-    """Whether each fold differs from the base by one row of rank one, and by its penalty."""
+    """Whether each fold differs from the base by one row of rank one, and by its penalty.
+
+    They give no coefficients.
+    """
     problem = solution.base.problem
-    same_rows = problem.factors is None and solution.mapped is None
+    same_rows = problem.factors is None and solution.mapped is None and solution.coefs is None
     return solution.folds.tests.single_rows and problem.penalty.n_vectors == 1 and same_rows
 
 

@@ -68,6 +68,9 @@ def settle_on_own_rows(
             fits, settled = minimise(problem, train, penalties, factors, start, is_settled)
             coefs = fits.coefs
             outcome.predictors[folds.tests.positions(batch)] = problem.predictors(test, coefs)
+            if outcome.coefficients:
+                slopes = problem.by_predictor(coefs)[..., : stacked.shape[1]]
+                outcome.coefficients.slopes[batch, :, : stacked.shape[1]] = slopes
             failed = Status.RESCUE if np.any(strength) else Status.NO_OPTIMUM
             outcome.status[batch] = np.where(settled, Status.SOLVED, failed)
             task.progress.advance(len(batch))

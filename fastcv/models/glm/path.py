@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcv.arrays import Array, BoolArray, FloatArray
+from fastcv.arrays import Array, BoolArray, FloatArray, indices
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.fold_stats.scales import FoldScales
-from fastcv.models.contract import Task
+from fastcv.metrics.held_out import Link
+from fastcv.models.contract import Batch, Task
 from fastcv.models.glm.base import Base, NoBase, carried_over, fit_all_rows
 from fastcv.models.glm.cascade import settle_folds
 from fastcv.models.glm.collinear import pinning_by_root, root_of
@@ -38,6 +39,8 @@ class Objective:
     n_predictors: int = 1
     factors: FloatArray | None = None
     shape: float = 0.0
+    has_whole_base: bool = True
+    """Whether its base has the weights and strength of the estimator's own fit on all rows."""
 
     def problem(self, rows: Rows, strength: Strength) -> Problem:
         # The base takes the median, which under leave-one-out is often every fold's.
@@ -54,24 +57,40 @@ class Objective:
 class Outcome(NamedTuple):
     predictors: FloatArray
     status: Array
-    influence: FloatArray
+    risk: FloatArray
     coefficients: Coefficients | None = None
+    fitted: FloatArray | None = None
+    leverage: FloatArray | None = None
+
+    def batch(self, candidate: int, link: Link) -> Batch:
+        cells, values = (np.array([candidate]), indices(len(self.status))), self.predictors[None]
+        about: Any = self.risk, self.leverage, self.coefficients, self.fitted
+        return Batch(*cells, values, link, self.status[None], *about)
 
 
 def solve_path(task: Task, objective: Objective, path: Sequence[Strength]) -> Iterator[Outcome]:
     """The strongest penalty should come first. Raises `NoBase`."""
     solution: Solution | None = None
+    describes = task.wants_leverage and objective.has_whole_base and len(path) == 1
     for strength in path:
         problem = objective.problem(task.rows, strength)
         neighbour, optima = (solution.base, solution.optima) if solution else (None, {})
         base = carried_over(problem, neighbour) if neighbour and optima else None
-        base = base or _fit_base(problem, neighbour, are_large(task.folds))
+        base = base or _fit_base(problem, neighbour, are_large(task.folds) and not describes)
         solution = Solution(base, task, optima)
         settle_folds(solution, objective.fittable)
-        influence = solution.influence() if task.wants_influence else np.zeros(len(task.folds))
+        risk = solution.risk() if task.wants_risk else np.zeros(len(task.folds))
         coefs = None if solution.coefs is None else problem.by_predictor(solution.coefs)[None]
         wanted = None if coefs is None else Coefficients(problem.centre, coefs)
-        yield Outcome(solution.predictors, solution.status, influence, wanted)
+        outcome = Outcome(solution.predictors, solution.status, risk, wanted)
+        yield _with_base(outcome, base) if describes else outcome
+
+
+def _with_base(outcome: Outcome, base: Base) -> Outcome:
+    """Pinned columns leave one of many optima, and not the coefficients of a refit."""
+    leverage = base.curvatures * base.training_reach**2 if base.predictors.ndim == 1 else None
+    unique = None if np.any(base.problem.penalty.pins) else outcome.coefficients
+    return outcome._replace(coefficients=unique, fitted=base.predictors, leverage=leverage)
 
 
 def _fit_base(problem: Problem, neighbour: Base | None, rough: bool) -> Base:

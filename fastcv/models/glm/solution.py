@@ -87,13 +87,13 @@ class Solution:
         self.starts: dict[int, FloatArray] = {}
         """Coefficients that descent reached but could not prove, by fold."""
 
-    def influence(self) -> FloatArray:
+    def risk(self) -> FloatArray:
         tests = self.folds.tests
         moves = self.predictors - self.base.predictors[tests.rows]
         return tests.reduce(over_predictors(moves, np.max), np.maximum)
 
     @cached_property
-    def _extremes(self) -> list[tuple[float, float]]:
+    def extremes(self) -> list[tuple[float, float]]:
         """A reach and a least predictor that stand for all tame rows, and a pair for the wild."""
         reach = self.base.reach
         if (tame := reach <= _WILD_REACH * self.base.widest_reach).all():
@@ -104,8 +104,8 @@ class Solution:
     def allowed_distance(self, chosen: IntArray, moved: FloatArray) -> FloatArray:
         """The least that any row asked of each fold allows, or a bound on that."""
         base = self.base
-        if self.coefs is not None or (are_large(self.folds) and len(self._extremes) == 1):
-            return np.min([allowed_distance(self.rtol, *row, moved) for row in self._extremes], 0)
+        if self.coefs is not None or (are_large(self.folds) and len(self.extremes) == 1):
+            return np.min([allowed_distance(self.rtol, *row, moved) for row in self.extremes], 0)
         own = self.folds.tests.select(chosen)
         predictors = over_predictors(base.predictors[own.rows], np.min)
         by_row = allowed_distance(self.rtol, base.reach[own.rows], predictors, own.spread(moved))
@@ -123,7 +123,7 @@ class Solution:
         """Whether only labels are wanted, and no point within `distance` gives another."""
         sure, sizes = np.zeros(len(chosen), dtype=bool), self.folds.tests.sizes[chosen]
         # Among many rows one is bound to be near the boundary, and finding it costs a pass.
-        hopeful = (sizes == 1) | (distance * self._extremes[0][0] * sizes < _HOPEFUL)
+        hopeful = (sizes == 1) | (distance * self.extremes[0][0] * sizes < _HOPEFUL)
         if self.only_labels and (hopeful := hopeful & np.isfinite(distance)).any():
             own = self.folds.tests.select(chosen[hopeful])
             predictors = self.base.problem.predictors(own, coefs[hopeful])
@@ -137,9 +137,13 @@ class Solution:
         self.status[chosen] = Status.SOLVED
         self.progress.advance(len(chosen))
 
-    def offer(self, chosen: IntArray, predictors: FloatArray, proved: BoolArray) -> None:
+    def offer(
+        self, chosen: IntArray, predictors: FloatArray, proved: BoolArray, *coefs: FloatArray
+    ) -> None:
         """`settle` those of these folds that are proved."""
         run = as_run(chosen)
+        if self.coefs is not None:
+            self.coefs[run] = coefs[0]
         if self.folds.tests.single_rows and isinstance(run, slice):
             np.copyto(self.predictors[run].T, predictors.T, where=proved)
             np.copyto(self.status[run], int(Status.SOLVED), where=proved)

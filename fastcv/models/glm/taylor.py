@@ -8,18 +8,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices, row_norms
+from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices, row_norms
 from fastcv.blocks.rows import Rows, Sums
 from fastcv.blocks.workers import own_thread
 from fastcv.fold_stats.linear import design
-from fastcv.models.glm.base import Base
 from fastcv.models.glm.frames import Frames, LowRankFrames
 from fastcv.models.glm.kernels import tensor
 from fastcv.models.glm.problem import Problem
 from fastcv.models.glm.solution import (
+    Solution,
     allowed_by_labels,
     allowed_distance,
     distance_bound,
@@ -32,10 +33,11 @@ _MOST_STEPS = 3
 class TaylorModel:
     """The loss gradient over all rows: exact for the heavy ones, a Taylor series for the rest."""
 
-    def __init__(self, base: Base, n_heavy: int, rtol: float, only_labels: bool) -> None:
-        problem, whitener = base.problem, base.whitener
-        self._point, self._rate, self._rtol = base.without_rows(), base.decay_rate, rtol
-        penalty, self._only_labels = problem.penalty.without_folds(), only_labels
+    def __init__(self, solution: Solution, n_heavy: int) -> None:
+        base, problem, whitener = solution.base, solution.base.problem, solution.base.whitener
+        self._point, self._rate, self._rtol = base.without_rows(), base.decay_rate, solution.rtol
+        penalty, self._only_labels = problem.penalty.without_folds(), solution.only_labels
+        self._every_row: list[Any] = [] if solution.coefs is None else solution.extremes
         self._kind = partial(type(problem), centre=problem.centre, penalty=penalty)
         reach = base.training_reach
         self.light_reach = float(np.partition(reach, -1 - n_heavy)[-1 - n_heavy])
@@ -94,8 +96,8 @@ class TaylorModel:
         factors: FloatArray,
         X: FloatArray,
         *per_row: Array,
-    ) -> tuple[FloatArray, BoolArray]:
-        """The predictors of each held-out row, and which folds are proved.
+    ) -> Sums:
+        """The predictors of each held-out row, which folds are proved, and any wanted coefficients.
 
         Low-rank `frames` are made here from the folds' penalties. `factors` are each fold's factors
         on the strata. X has the held-out rows, and `per_row` their places, targets and weights.
@@ -108,6 +110,7 @@ class TaylorModel:
         reach = tests.reduce(terms.reach, np.maximum)
         least = tests.reduce(over_predictors(terms.predictors, np.min), np.minimum)
         predictors, proved = np.zeros_like(terms.predictors), np.zeros(len(tests), dtype=bool)
+        final = np.empty((len(tests), len(point.coef)))
         if not isinstance(frames, Frames):
             frames = LowRankFrames(
                 point, own, held.removals(terms, point.whitener, own.rows, Z), frames
@@ -133,8 +136,10 @@ class TaylorModel:
             model_error, wobble, distance = found
             points, deltas = points - gradients, deltas - frames.to_whitened(active, gradients)
 
-            allowed = allowed_distance(self._rtol, reach[active], least[active], row_norms(deltas))
-            predictors[rows] = held.predictors(own, frames.coefs(deltas))
+            extremes, moved = self._every_row or [(reach[active], least[active])], row_norms(deltas)
+            allowed = np.min([allowed_distance(self._rtol, *row, moved) for row in extremes], 0)
+            final[active] = coefs = frames.coefs(deltas)
+            predictors[rows] = held.predictors(own, coefs)
             if self._only_labels:
                 by_labels = allowed_by_labels(own, predictors[rows], terms.reach[rows])
                 allowed = np.maximum(allowed, by_labels)
@@ -145,7 +150,7 @@ class TaylorModel:
             Z, own = Z[own.positions(again)], own.select(again)
             active, points = active[again], points[again]
             deltas, factors = deltas[again], factors[again]
-        return predictors, proved
+        return (predictors, proved, final) if self._every_row else (predictors, proved)
 
     def _bounds(
         self,

@@ -49,7 +49,7 @@ def third_order_step(solution: Solution, pending: IntArray) -> None:
     bearable = _bearable_reach(solution, pending)
     if (n_heavy := _plan(solution, bearable)) is None:
         return
-    model = TaylorModel(solution.base, n_heavy, solution.rtol, solution.only_labels)
+    model = TaylorModel(solution, n_heavy)
     hopeful = bearable > model.light_reach
     if has_closed_forms(solution):
         # The closed form's bound is about four times the model's, and counts the heavy rows.
@@ -139,7 +139,7 @@ def _on_the_model(solution: Solution, model: TaylorModel, chosen: IntArray) -> N
     of_folds = by_row(penalty.ratios), by_row(problem.factors, penalty.n_vectors + 1)
     scales = penalty.scales.without_one() if penalty.scales else None
     problem.rows.visit(
-        lambda positions, piece: solution.offer(chosen[positions], piece[0].T, piece[1]),
+        lambda positions, piece: solution.offer(chosen[positions], *(part.T for part in piece)),
         partial(_each_alone, model, penalty.without_folds(), scales),
         [penalty.scales.weight if penalty.scales else problem.weight, *of_folds, *per_row],
         cost=_stepping_cost(problem.size) + len(model.heavy) * problem.gradient_cost,
@@ -160,5 +160,6 @@ def _each_alone(
 ) -> Sums:
     penalties = penalty.overall if scales is None else penalty.from_scales(scales(X, scaler_weight))
     of_folds = penalties * ratios[:, None], np.ascontiguousarray(factors.T)
-    predictors, proved = model.solve(Segments.each_alone(len(X)), *of_folds, X, *per_row)
-    return predictors.T, proved
+    return tuple(
+        part.T for part in model.solve(Segments.each_alone(len(X)), *of_folds, X, *per_row)
+    )

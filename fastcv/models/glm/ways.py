@@ -21,6 +21,8 @@ from fastcv.models.glm.path import Objective, Outcome, Strength
 # Hessians of all rows that the cascade takes, passes for each fold, and the products of two
 # matrices in a large fold's frame.
 _HESSIANS, _PASSES, _FRAME = 7, 8, 4
+# Up to this many coefficients the cascade, which gives leverages, never costs much more.
+_LEVERAGE_SIZE = 200
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,11 @@ class Ways:
         if task.maps:
             return mapped.solve_path(task, objective, strengths)
         size = max(1, objective.n_predictors - 1) * (min(rows.n_columns, rows.n_rows) + 1)
-        if np.min(strengths[-1]) > 0 and not rows.is_remote:
+        for_leverage = (
+            task.wants_leverage and size <= _LEVERAGE_SIZE and objective.n_predictors == 1
+        )
+        for_leverage &= not (task.wants_coefficients and rows.n_columns > rows.n_rows)
+        if np.min(strengths[-1]) > 0 and not (rows.is_remote or for_leverage):
             steps = self._affordable_steps(objective, size)
             if steps > conjugate.USUAL_STEPS and (
                 found := no_hessian.solve_path(task, objective, strengths, self._products, steps)
@@ -57,9 +63,9 @@ class Ways:
 
     def _affordable_steps(self, objective: Objective, size: int) -> int:
         """Of conjugate gradients, for what the cascade would cost."""
-        if size > MOST_FACTORED:
-            return conjugate.MOST_STEPS
         folds, (n, p) = self.task.folds, (self.task.rows.n_rows, self.task.rows.n_columns)
+        if size > MOST_FACTORED or (p > n and self.task.wants_coefficients):
+            return conjugate.MOST_STEPS
         base = _HESSIANS * (n * size**2 / 2 + size**3) + (p > n) * n * n * p
         if not folds.complementary or (p > n and objective.scales is not None):
             cost = len(folds) * base
@@ -79,4 +85,4 @@ class Ways:
         rows, weight = self.task.rows, self.task.weight
         centred = wide.centred(rows, weight, self.on_intercept)
         rotated = wide.row_space(centred, weight, self.looseness)
-        return replace(self.task, rows=Rows(rotated, rows.workers))
+        return replace(self.task, rows=Rows(rotated, rows.workers), wants_coefficients=False)

@@ -47,8 +47,8 @@ def solve(task: Task) -> Iterator[Batch]:
 def _batch(chosen: IntArray, tests: Segments, means: FloatArray, mass: FloatArray) -> Batch:
     """A fold with no weight to train on has 0/0, and is rescued. Isolated rows are influential."""
     status = np.full((len(means), len(chosen)), Status.SOLVED)
-    influence = tests.reduce(1 / (1 + mass), np.maximum)
-    return Batch(indices(len(means)), chosen, means, NUMBERS, status, influence)
+    risk = tests.reduce(1 / (1 + mass), np.maximum)
+    return Batch(indices(len(means)), chosen, means, NUMBERS, status, risk)
 
 
 def _leverage(

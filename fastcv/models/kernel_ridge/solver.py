@@ -131,11 +131,11 @@ def _one_fold(task: Task, root: FloatArray, alphas: FloatArray, fold: int) -> It
 
 def _batch(task: Task, candidate: int, chosen: IntArray, values: FloatArray) -> Batch:
     """A doubtful fold has NaN. Large residuals are influential."""
-    tests, influence = task.folds.tests.select(chosen), None
+    tests, risk = task.folds.tests.select(chosen), None
     if candidate == 0:
-        influence = tests.reduce(np.abs(values - task.target[tests.rows]).max(axis=1), np.maximum)
+        risk = tests.reduce(np.abs(values - task.target[tests.rows]).max(axis=1), np.maximum)
     status = np.full((1, len(chosen)), Status.SOLVED)
-    return Batch(np.array([candidate]), chosen, values[None], NUMBERS, status, influence)
+    return Batch(np.array([candidate]), chosen, values[None], NUMBERS, status, risk)
 
 
 def _weigh(matrix: FloatArray, root: FloatArray) -> FloatArray:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, indices
+from fastcv.arrays import indices
 from fastcv.compat.versions import BALANCED_COUNTS_WEIGHTS
 from fastcv.errors import Declined
+from fastcv.fold_stats.linear import Coefficients
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.lasso.from_rows import Objective, from_rows
@@ -17,20 +19,19 @@ from fastcv.models.links import LOGITS, SCORES
 
 
 def solve_logistic(task: Task) -> Iterator[Batch]:
-    values, status = _solve(task, LOGISTIC, task.models[0].free_intercept)
-    yield Batch(indices(len(values)), indices(len(task.folds)), values[..., 0], LOGITS, status)
+    batch = _solve(task, LOGISTIC, task.models[0].free_intercept)
+    yield replace(batch, values=batch.values[..., 0], link=LOGITS)
 
 
 def solve_hinge(task: Task) -> Iterator[Batch]:
-    values, status = _solve(task, HINGE, False)
-    yield Batch(indices(len(values)), indices(len(task.folds)), values, SCORES, status)
+    yield _solve(task, HINGE, False)
 
 
-def _solve(task: Task, loss: int, free_intercept: bool) -> tuple[FloatArray, FloatArray]:
-    """(candidates, held-out rows, classes), or one column for two classes, and the status."""
+def _solve(task: Task, loss: int, free_intercept: bool) -> Batch:
+    """Its values have a column for each class, or one for two classes."""
     if task.n_classes < 2:
         raise Declined("y has only one class")
-    model, folds, columns = task.models[0], task.folds, []
+    model, folds, columns, slopes = task.models[0], task.folds, [], []
     penalties = np.array(
         [[one.l1_ratio / one.C, (1 - one.l1_ratio) / one.C] for one in task.models]
     )
@@ -46,6 +47,9 @@ def _solve(task: Task, loss: int, free_intercept: bool) -> tuple[FloatArray, Flo
             loss, target, weights, penalties, model.height, free_intercept, task.rtol
         )
         values[:] = np.nan
-        from_rows(task, objective, indices(len(folds)), values)
+        slopes.append(from_rows(task, objective, indices(len(folds)), values))
         columns.append(values)
-    return np.stack(columns, axis=2), np.full((len(penalties), len(folds)), Status.SOLVED)
+    cells = indices(len(penalties)), indices(len(folds))
+    status = np.full((len(penalties), len(folds)), Status.SOLVED)
+    wanted = Coefficients.of_slopes(np.stack(slopes, 1)) if task.wants_coefficients else None
+    return Batch(*cells, np.stack(columns, axis=2), SCORES, status, coefficients=wanted)

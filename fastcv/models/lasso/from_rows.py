@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
-from fastcv.errors import Declined
+from fastcv.errors import Declined, NeedsOracle
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.maps.fold_map import Map
 from fastcv.models.class_weights import FoldWeights
@@ -43,9 +44,14 @@ class Objective:
         )
 
 
-def from_rows(task: Task, objective: Objective, pending: IntArray, values: FloatArray) -> None:
-    """Fills in `values` (candidates, held-out rows) for these folds, with NaN if it is unsure."""
+def from_rows(task: Task, objective: Objective, pending: IntArray, values: FloatArray) -> Any:
+    """Fills in `values` (candidates, held-out rows) for these folds, with NaN if it is unsure.
+
+    Gives the slopes (folds, columns), if they are wanted.
+    """
     folds, maps, weights, workers = task.folds, task.maps, objective.weights, task.rows.workers
+    width = len(maps.layout.outputs) if maps else task.rows.n_columns
+    slopes = np.full((len(folds), width), np.nan) if task.wants_coefficients else None
 
     def matrices(fitted: Map | None) -> FloatArray:
         if fitted:
@@ -55,6 +61,8 @@ def from_rows(task: Task, objective: Objective, pending: IntArray, values: Float
             Z = Z - robust_centre(task.rows, task.weight) if objective.free_intercept else Z
         # With no L1 penalty the optimum lies in the span of the rows.
         is_wide = Z.shape[2] > Z.shape[1] and not objective.penalties[:, 0].any()
+        if is_wide and slopes is not None:
+            raise NeedsOracle("with no L1 penalty, this engine gives no coefficients on wide data")
         return np.array([row_space(own, weights.overall, np.inf) for own in Z]) if is_wide else Z
 
     X, nothing = matrices(maps.typical if maps else None), Segments.of([indices(0)])
@@ -71,10 +79,14 @@ def from_rows(task: Task, objective: Objective, pending: IntArray, values: Float
     def work(batch: IntArray) -> None:
         Z = matrices(maps.of(batch)) if maps else X
         own = starts if Z.shape[2] == X.shape[2] else np.zeros((len(starts), Z.shape[2] + 1))
-        found, _ = objective.fit(Z, weights.of(batch), slice(None), own, folds.tests.select(batch))
+        tests = folds.tests.select(batch)
+        found, last = objective.fit(Z, weights.of(batch), slice(None), own, tests)
         values[:, folds.tests.positions(batch)] = found
+        if slopes is not None:
+            slopes[batch, : Z.shape[2]] = last[0, :-1]
         task.progress.advance(len(batch))
 
     pending = pending[weights.fittable[pending]]
     size = min(max(1, _BATCH_ENTRIES // X.size), -(-len(pending) // (2 * workers.n_threads)))
-    list(workers.map(work, split_evenly(pending, size)))
+    list(workers.map(work, split_evenly(pending, size if slopes is None else 1)))
+    return slopes

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, indices
 from fastcv.blocks.rows import Rows
+from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.maps.fitted import FoldMaps
 from fastcv.models.class_weights import FoldWeights
@@ -42,6 +43,7 @@ def solve(task: Task) -> Iterator[Batch]:
     one_out = folds.complementary and folds.tests.single_rows and task.maps is None
     if one_out and folds.n_rows > max(_CLOSED_FORM_ROWS, 2 * width):
         ways.insert(0, leave_one_out)
+    ways, slopes = ways[-1:] if task.wants_coefficients else ways, []
     for y, own in zip((task.target - offset).T, values, strict=True):
         y = np.where(weights.overall > 0, y, 0.0)
         unit, intercept = np.abs(y).mean() or 1.0, (float(model.intercept), model.intercept)
@@ -50,10 +52,16 @@ def solve(task: Task) -> Iterator[Batch]:
         for way in ways:
             left = folds.tests.reduce(np.isnan(own).any(axis=0), np.logical_or) & weights.fittable
             if (left := left & ~task.maps.in_doubt if task.maps else left).any():
-                way(task, objective, np.flatnonzero(left), own)
+                found = way(task, objective, np.flatnonzero(left), own)
+                slopes += [] if found is None else [unit * found]
         own *= unit
     status = np.full((len(order), len(folds)), Status.SOLVED, dtype=np.int8)
-    yield Batch(order, indices(len(folds)), values.transpose(1, 2, 0) + offset, NUMBERS, status)
+    batch = Batch(order, indices(len(folds)), values.transpose(1, 2, 0) + offset, NUMBERS, status)
+    yield (
+        replace(batch, coefficients=Coefficients.of_slopes(np.stack(slopes, 1)))
+        if slopes
+        else batch
+    )
 
 
 def _from_grams(task: Task, objective: Objective, pending: IntArray, values: FloatArray) -> None:

@@ -27,6 +27,7 @@ class ElasticNet(Model):
     """Minimises the mean of ½ residual² + alpha (l1_ratio |coef|₁ + ½ (1 − l1_ratio) |coef|²)."""
 
     engine, title = "lasso", "lasso"
+    is_linear = True
     kinds = ("sklearn.Lasso", "sklearn.ElasticNet")
     path = ("alpha", "l1_ratio")
 
@@ -79,6 +80,7 @@ class SparseLogistic(Model):
     """Minimises Σ weight · loss + (l1_ratio |coef|₁ + ½ (1 − l1_ratio) |coef|²) / C."""
 
     engine, title = "logistic_l1", "L1 logistic regression"
+    is_linear = True
     kinds = ("sklearn.LogisticRegression",)
     path = ("C", "alpha")
 

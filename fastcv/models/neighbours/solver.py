@@ -58,9 +58,9 @@ def solve(task: Task) -> Iterator[Batch]:
         values, doubtful, radius = _answer(space, index, holder, tests.rows, space.depth + _SPARE)
         rescued = tests.reduce(doubtful, np.logical_or).T | ~complete[chosen]
         status = np.where(rescued, Status.RESCUE, Status.SOLVED)
-        link, influence = SHARES if task.n_classes else NUMBERS, tests.reduce(radius, np.maximum)
+        link, risk = SHARES if task.n_classes else NUMBERS, tests.reduce(radius, np.maximum)
         values = np.ascontiguousarray(values.swapaxes(0, 1))
-        return Batch(indices(len(values)), chosen, values, link, status, influence)
+        return Batch(indices(len(values)), chosen, values, link, status, risk)
 
     def alone(fold: int) -> Batch:
         return batch(_Index(space, folds.train(fold)), np.array([fold]), None)

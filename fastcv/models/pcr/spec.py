@@ -18,6 +18,7 @@ class PCR(Model):
     """A regression on the leading principal components. PCA sees no sample weights."""
 
     engine, title = "pcr", "LinearRegression or Ridge"
+    is_linear = True
     kinds = ("sklearn.LinearRegression", "sklearn.Ridge")
     is_direct = False  # the PCA may be randomized
 

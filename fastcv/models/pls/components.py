@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,11 @@ class Components:
     """q, in the units of y, with the targets on the last axis."""
     gap: FloatArray
     """Between the two leading eigenvalues of SᵀDS, as a part of the first."""
+    rotations: FloatArray
+
+    def coefficients(self) -> FloatArray:
+        """(folds, targets, columns), with all the components."""
+        return np.einsum("kft,kfc->ftc", self.slopes, self.rotations)
 
     def predictions(self, block: Block) -> FloatArray:
         """(components, held-out rows, targets), about the centre of y."""
@@ -70,7 +76,8 @@ def extract(block: Block, depth: int) -> Components:
         block.multiply(rotation, held_out, loading)
         shift, energy, slopes = kernels.deflate(rotation, loading, cross, block.count, block.mean)
         found.append((held_out - tests.spread(shift), energy, size, slopes * block.y_scale, gap))
-    return Components(*map(np.array, zip(*found, strict=True)))
+    parts: Any = [*map(np.array, zip(*found, strict=True)), rotations]
+    return Components(*parts)
 
 
 def _leading_mix(cross: FloatArray, scaled: FloatArray) -> tuple[FloatArray, FloatArray]:

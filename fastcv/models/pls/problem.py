@@ -72,6 +72,8 @@ class Problem:
         self.spread = self.Y.std(axis=0)
         self._y_moments = FoldMoments(Rows(self.Y, rows.workers), None)
         self._targets = np.ascontiguousarray(self.Y.T)
+        self.wants_coefficients = task.wants_coefficients
+        self._to_columns: FloatArray | None = None
         if not task.maps:
             self._share_rows(rows, task.folds, depth, singular)
 
@@ -96,7 +98,7 @@ class Problem:
 
     def _rotate(self, singular: bool) -> None:
         """A rotation does not commute with a fold's own scales, so `_basis` leads back to them."""
-        if not (singular or self._scales_x):
+        if not (singular or self._scales_x or self.wants_coefficients):
             self.X = _in_row_space(self.X.copy())
             return
         scales = np.ones(self.X.shape[1])
@@ -109,6 +111,10 @@ class Problem:
         else:
             axes = qr(Z.T, mode="economic", check_finite=False)[0]
         self.X, self._basis = Z @ axes, np.ascontiguousarray(axes * scales[:, None])
+        self._to_columns = axes.T / scales
+
+    def unrotated(self, coefs: FloatArray) -> FloatArray:
+        return coefs if self._to_columns is None else coefs @ self._to_columns
 
     def block(self, folds: Folds, chosen: IntArray) -> Block:
         tests = folds.tests.select(chosen)

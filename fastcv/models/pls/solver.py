@@ -9,6 +9,7 @@ import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.errors import Declined
+from fastcv.fold_stats.linear import Coefficients
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import from_maps
@@ -76,6 +77,8 @@ def _regress(task: Task) -> Iterator[Batch]:
             better = second.status < batch.status
             rows = folds.tests.select(batch.folds).spread(better.T).T
             batch.values[rows], batch.status[better] = second.values[rows], second.status[better]
+            if batch.coefficients and second.coefficients:
+                batch.coefficients.values[better] = second.coefficients.values[better]
     yield from doubtful
 
 
@@ -95,6 +98,7 @@ def _batch(problem: Problem, block: Block, chosen: IntArray, wanted: IntArray, d
     last = np.minimum(wanted, depth) - 1
     solved = (components.errors(block)[last] <= _TOLERANCE * problem.spread).all(axis=2)
     solved &= block.regular & (wanted[:, None] <= np.minimum(block.count - 1, depth))
+    slopes = problem.unrotated(components.coefficients()) if problem.wants_coefficients else None
     return Batch(
         indices(len(wanted)),
         chosen,
@@ -102,6 +106,7 @@ def _batch(problem: Problem, block: Block, chosen: IntArray, wanted: IntArray, d
         NUMBERS,
         np.where(solved, Status.SOLVED, Status.RESCUE),
         block.tests.reduce(components.leverage(block, last[0] + 1), np.maximum),
+        coefficients=None if slopes is None else Coefficients.of_slopes(slopes),
     )
 
 

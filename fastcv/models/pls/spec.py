@@ -20,6 +20,7 @@ class PLS(Model):
     """Partial least squares. X and y are centred, and with `scale` both get unit variance."""
 
     engine, title = "pls", "PLS"
+    is_linear = True
     kinds = ("sklearn.PLSRegression", "fastcv.PLSClassifier")
     path = ("n_components",)
 

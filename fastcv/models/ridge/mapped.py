@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcv.arrays import EPS, FloatArray, Segments, indices, row_norms
 from fastcv.blocks.rows import Rows
-from fastcv.fold_stats.linear import responses, whiteners
+from fastcv.fold_stats.linear import Coefficients, responses, whiteners
 from fastcv.maps.fold_map import Map, Scatter
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import from_maps
@@ -59,7 +59,9 @@ def _solve_batch(
         solved.append((error < _MOST_ERROR * spread).all(axis=1))
     sound = np.array(solved) & (sums.weight > 1e-4 * problem.weight.sum())
     status = np.where(sound, Status.SOLVED, Status.RESCUE)
-    return Batch(indices(len(alphas)), fitted.folds, np.array(values), NUMBERS, status, leverage)
+    wanted = Coefficients.of_slopes(coefs) if problem.wants_coefficients else None
+    found = np.array(values), NUMBERS, status, leverage, None, wanted
+    return Batch(indices(len(alphas)), fitted.folds, *found)
 
 
 def _unpenalised(problem: Problem, sums: Scatter, fitted: Map) -> tuple[FloatArray, ...]:

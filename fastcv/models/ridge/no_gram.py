@@ -36,7 +36,9 @@ def solve(problem: Problem, alphas: FloatArray) -> Batch | None:
     step = conjugate.step_cost(products, len(folds), 1) * len(alphas) * len(targets)
     steps = int(min(direct / step, conjugate.MOST_STEPS))
     # Leverages need the inverse, and are given for as long as it takes about a second.
-    if steps <= _USUAL_STEPS or (problem.wants_leverage and size <= MOST_FACTORED):
+    if problem.wants_coefficients and problem.model.is_wide(rows.n_rows, p):
+        steps = conjugate.MOST_STEPS  # the dual has no coefficients
+    elif steps <= _USUAL_STEPS or (problem.wants_leverage and size <= MOST_FACTORED):
         return None
     values = np.zeros((len(alphas), len(folds.tests.rows), len(targets)))
     coefs = np.zeros((len(alphas), len(folds) * problem.wants_coefficients, len(targets), p + 1))

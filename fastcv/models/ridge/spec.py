@@ -25,6 +25,7 @@ class Ridge(Model):
     """Minimises Σ weight · residual² + alpha |coef|². A classifier's targets are ±1."""
 
     engine, title = "ridge", "ridge, least squares"
+    is_linear = True
     kinds = ("sklearn.LinearRegression", "sklearn.Ridge", "sklearn.RidgeClassifier")
     path = ("alpha",)
     prefers_dense, is_direct = True, True

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices, row_norms, split_evenly
-from fastcv.fold_stats.linear import Coefficients, responses
+from fastcv.fold_stats.linear import Coefficients, on_all_rows, responses
 from fastcv.models.contract import Batch, Status
 from fastcv.models.links import NUMBERS
 from fastcv.models.ridge import kernels
@@ -24,21 +24,31 @@ _BATCH_ENTRIES = 2**23
 
 def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
     basis, folds = make_basis(problem, alphas), problem.folds
-    everyone = indices(len(folds))
+    everyone, fitted = indices(len(folds)), _fitted(problem, basis)
     if problem.wants_coefficients or not (folds.complementary and folds.tests.single_rows):
         by_row = _leverage(problem, basis)
-        yield from (replace(one, leverage=by_row) for one in _from_grams(problem, basis, everyone))
+        for batch in _from_grams(problem, basis, everyone):
+            yield replace(batch, leverage=by_row, fitted=fitted)
         return
     values, solved, leverage = leave_one_out(problem, basis)
     status = _status(solved)
     for exact in _from_grams(problem, basis, np.flatnonzero(~solved.all(axis=0))):
         values[:, exact.folds], status[:, exact.folds] = exact.values, exact.status
     by_row = leverage if folds.is_leave_one_out else _leverage(problem, basis)
-    yield Batch(indices(len(alphas)), everyone, values, NUMBERS, status, leverage, by_row)
+    yield Batch(
+        indices(len(alphas)), everyone, values, NUMBERS, status, leverage, by_row, None, fitted
+    )
 
 
 def _status(solved: BoolArray) -> np.ndarray:
     return (~solved).astype(np.int8) * np.int8(Status.RESCUE)
+
+
+def _fitted(problem: Problem, basis: Basis) -> FloatArray | None:
+    if not problem.wants_leverage or problem.rows.is_remote:
+        return None
+    coefs = (basis.gains[0] * basis.cross) @ basis.W.T
+    return on_all_rows(problem.rows, problem.centre, coefs).T + problem.offset
 
 
 def _leverage(problem: Problem, basis: Basis) -> FloatArray | None:

@@ -68,9 +68,9 @@ def _batch(
     leverage: FloatArray | None,
 ) -> Batch:
     tests = problem.folds.tests.select(folds)
-    influence = None if leverage is None else tests.reduce(leverage[tests.rows])
+    risk = None if leverage is None else tests.reduce(leverage[tests.rows])
     status = np.full((len(candidates), len(folds)), Status.SOLVED)  # but for its NaNs
-    return Batch(candidates, folds, values, NUMBERS, status, influence, leverage)
+    return Batch(candidates, folds, values, NUMBERS, status, risk, leverage)
 
 
 def spectrum(

@@ -22,6 +22,7 @@ class SquaredHinge(Model):
     """Minimises Σ weight · max(0, 1 − y t)² + penalty / C, for each class against the rest."""
 
     engine, title = "linear_svm", "LinearSVC"
+    is_linear = True
     kinds = ("sklearn.LinearSVC",)
     path = ("C",)
 

@@ -107,7 +107,7 @@ def settled_by(monkeypatch, tier):
     def spy(solution, *arguments):
         original(solution, *arguments)
         done = arguments[-1][solution.status[arguments[-1]] == Status.SOLVED]
-        settled.extend(done[np.argsort(-solution.influence()[done])])
+        settled.extend(done[np.argsort(-solution.risk()[done])])
 
     monkeypatch.setattr(module, tier, spy)
     return settled

@@ -61,6 +61,8 @@ def _balanced(task: Task, plain: Objective, codes: Array, counted: Array) -> lis
         if groups and all(np.ptp(counted[held_out[group]]) == 0 for group in groups):
             weights = (plain.weight * by_fold[group.argmax()][codes] for group in groups)
             pairs = zip(weights, groups, strict=True)
-            return [replace(plain, weight=weight, fittable=group) for weight, group in pairs]
+            return [
+                replace(plain, weight=w, fittable=own, has_whole_base=False) for w, own in pairs
+            ]
     weight, factors = plain.weight * balancing(overall)[codes], by_fold / balancing(overall)
     return [replace(plain, weight=weight, factors=factors, fittable=fittable)]

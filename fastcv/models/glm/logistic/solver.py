@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, IntArray, indices
+from fastcv.arrays import BoolArray, IntArray
 from fastcv.blocks.progress import Progress
 from fastcv.errors import Declined, warn
 from fastcv.fold_stats.linear import Coefficients
@@ -57,9 +57,8 @@ def solve(task: Task) -> Iterator[Batch]:
             if candidate == order[-1]:
                 one.close()  # frees what it holds for each row
             progress.advance(len(folds) // n_fits if n_fits > 1 else 0)
-        logits, status, influence, coefs = _joined(task, outcomes) if n_fits > 1 else outcomes[0]
-        cells = np.array([candidate]), indices(len(folds))
-        yield Batch(*cells, logits[None], strategy.link, status[None], influence, None, coefs)
+        outcome = _joined(task, outcomes) if n_fits > 1 else outcomes[0]
+        yield outcome.batch(candidate, strategy.link)
 
 
 def _explained(model: Logistic) -> Declined:
@@ -84,9 +83,9 @@ def _constant(task: Task, logit: float, fittable: BoolArray) -> Outcome:
 
 def _joined(task: Task, outcomes: Sequence[Outcome]) -> Outcome:
     """A strategy's fits, side by side."""
-    logits, status, influence, parts = zip(*outcomes, strict=True)
+    logits, status, risk, parts, *_ = zip(*outcomes, strict=True)
     coefs = parts[0] and Coefficients.side_by_side(parts, robust_centre(task.rows, task.weight))
-    return Outcome(np.column_stack(logits), np.max(status, 0), reduce(np.maximum, influence), coefs)
+    return Outcome(np.column_stack(logits), np.max(status, 0), reduce(np.maximum, risk), coefs)
 
 
 def _merged(task: Task, groups: Sequence[Objective], outcomes: Sequence[Outcome]) -> Outcome:
@@ -94,5 +93,5 @@ def _merged(task: Task, groups: Sequence[Objective], outcomes: Sequence[Outcome]
     for group, outcome in zip(groups[1:], outcomes[1:], strict=True):
         own, own_rows = group.fittable, task.folds.tests.spread(group.fittable)
         merged.predictors[own_rows] = outcome.predictors[own_rows]
-        merged.status[own], merged.influence[own] = outcome.status[own], outcome.influence[own]
+        merged.status[own], merged.risk[own] = outcome.status[own], outcome.risk[own]
     return merged

@@ -51,6 +51,7 @@ class Logistic(Model):
     """Minimises Σ weight · loss + |coef|² / (2 C). C is infinite where there is no penalty."""
 
     engine, title = "logistic", "logistic regression"
+    is_linear = True
     kinds = ("sklearn.LogisticRegression", *_STRATEGIES)
     path = ("C", "alpha")
 

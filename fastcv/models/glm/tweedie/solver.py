@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, indices, unit_weights
+from fastcv.arrays import FloatArray, unit_weights
 from fastcv.errors import BadData, Declined
 from fastcv.fold_stats.scales import fold_scales
 from fastcv.models.contract import Batch, Task
@@ -65,10 +66,11 @@ def solve(task: Task) -> Iterator[Batch]:
     )
     loss, y = Poisson if model.power == 1 else Tweedie, np.where(weight > 0, y, 1.0)
     objective = Objective(loss, y, weight, on_intercept, scales, fittable, shape=model.power)
+    whole = model.alpha == 0 or np.allclose(totals, weight.sum(), 1e-12, 0)
+    objective = replace(objective, has_whole_base=bool(whole))
     ways = Ways(task, on_intercept, np.inf)
     order = np.argsort([-one.alpha for one in task.models])
     outcomes = ways.solve_path(objective, [task.models[c].alpha * totals for c in order])
-    for candidate, (predictors, status, influence, coefs) in zip(order, outcomes, strict=True):
-        predictors[np.abs(predictors) > _FARTHEST] = np.nan
-        cells = np.array([candidate]), indices(len(folds))
-        yield Batch(*cells, predictors[None], _LINK, status[None], influence, None, coefs)
+    for candidate, outcome in zip(order, outcomes, strict=True):
+        outcome.predictors[np.abs(outcome.predictors) > _FARTHEST] = np.nan
+        yield outcome.batch(candidate, _LINK)

@@ -25,6 +25,7 @@ class Tweedie(Model):
     """Minimises the mean of ½ deviance + ½ alpha |coef|², with a log link unless the power is 0."""
 
     engine, title = "glm", "Poisson, gamma, Tweedie"
+    is_linear = True
     kinds = (*_POWERS, "sklearn.TweedieRegressor")
     path = ("alpha",)
 

@@ -1,0 +1,47 @@
+"""`summary.csv`: a line for each result folder under `--out`."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fastcv.cli.files import as_text, atomically, read_json
+from fastcv.cli.report import folds_in_words
+from fastcv.errors import warn
+
+_START = b"model,cv,label,rows,"
+
+
+def write_summary(out: Path) -> None:
+    """It is made anew from the folders, so it covers earlier runs too."""
+    path, lines = out / "summary.csv", []
+    for found in sorted(out.glob("[!.]*/summary.json")):
+        with suppress(OSError, ValueError, KeyError, TypeError):  # it is not one of ours
+            lines.append(_line(read_json(found), found.parent.name))
+    table, last = pd.DataFrame(lines), ["engine", "seconds", "folder"]
+    table = table[[*table.columns.drop(last), *last]]
+    content = as_text(table).to_csv(index=False).encode()
+    if (old := path.read_bytes() if path.exists() else _START) == content:
+        return
+    if not old.startswith(_START):
+        warn(f"{path} is not fastcv's, so it is left as it is, and no summary is written.")
+        return
+    with atomically(path) as staging:
+        staging.write_bytes(content)
+
+
+def _line(summary: dict[str, Any], folder: str) -> dict[str, Any]:
+    report, data = summary["result"], summary["data"]
+    line = {"model": report["model"], "cv": folds_in_words(report)}
+    line |= {"label": str(data["label"]), "rows": data["rows"]}
+    scores = {name: dict(values) for name, values in report["scores"].items()}
+    for interval in filter(None, (report["interval"], report.get("auc_interval"))):
+        scores[interval["metric"]] |= {end: interval[end] for end in ("low", "high")}
+    numbers = {f"{name}_{part}": v for name, values in scores.items() for part, v in values.items()}
+    if test := report["permutation_test"]:
+        numbers["p_value"] = test["p_value"]
+    line |= {name: float("nan") if value is None else value for name, value in numbers.items()}
+    return line | {"engine": report["engine"], "seconds": report["seconds"], "folder": folder}
