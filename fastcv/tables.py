@@ -46,7 +46,9 @@ def in_double_precision(X: Any) -> Any:
     """The oracle runs in float64, and scikit-learn would keep float32."""
     narrow = (np.float16, np.float32)
     if hasattr(X, "iloc") and X.ndim == 2:
-        return X.astype({name: np.float64 for name, kind in X.dtypes.items() if kind in narrow})
+        # A dict splits the frame into single columns, which slows every later use of a wide one.
+        wider = {name: np.float64 for name, kind in X.dtypes.items() if kind in narrow}
+        return X.astype(np.float64 if len(wider) == X.shape[1] else wider) if wider else X
     if (polars := sys.modules.get("polars")) and isinstance(X, polars.DataFrame):
         return X.cast({polars.Float32: polars.Float64})
     return X.astype(np.float64) if getattr(X, "dtype", None) in narrow else X

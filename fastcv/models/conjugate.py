@@ -30,6 +30,9 @@ _ROW_COST, _COEFFICIENT_COST = 150, 150
 _STEP_COST = 3e6
 # Predictors or coefficients in a batch, so that its arrays stay in cache.
 _BATCH_ENTRIES = 2**18
+# Principal axes may cost this many steps, at this many p³ for their decomposition, and a copy of X
+# of this many entries.
+_AXES_STEPS, _EIGEN_COST, _MOST_ENTRIES = 15, 10, 2**23
 
 
 def step_cost(products: Products, n_folds: int, n_predictors: int) -> float:
@@ -73,6 +76,18 @@ class Descent:
         mean = self.products.transposed_times(share)[:-1] * self.intercept
         squares, lengths = self.products.squares(share, 1 / self.scales)
         return mean, np.maximum(squares - mean**2, 0.0), float(lengths.max())
+
+    @cached_property
+    def axes(self) -> Sums:
+        """The scaled columns' principal variances and axes, if they are cheap."""
+        rows, share = self.products.rows, self.weight / self.weight.sum()
+        n, p = rows.n_rows, rows.n_columns
+        step = step_cost(self.products, 1, self.n_predictors)
+        if p > n or n * p > _MOST_ENTRIES or n * p * p + _EIGEN_COST * p**3 > _AXES_STEPS * step:
+            return ()
+        Z = (rows.take(slice(None)) - self.moments[0]) * np.sqrt(share[:, None] / self.scales)
+        variances, axes = np.linalg.eigh(np.nan_to_num(Z.T @ Z, posinf=0.0, neginf=0.0))
+        return np.maximum(variances, EPS * p * variances[-1]), axes / np.sqrt(self.scales)[:, None]
 
     def solve(
         self,
@@ -134,18 +149,25 @@ class Descent:
     def _preconditioned(
         self, gradient: FloatArray, bends: FloatArray, curvatures: FloatArray, penalties: FloatArray
     ) -> FloatArray:
-        """By the diagonal of a Hessian of centred columns, as if all rows had one curvature."""
+        """By the Hessian of centred columns or its diagonal, as if all rows had one curvature."""
         mean, variance, _ = self.moments
-        total = self._trace(bends, curvatures)[:, None, None] / self.n_predictors
+        total = self._diagonal(bends, curvatures)[:, :, None]
         step = gradient.copy()
         step[..., :-1] -= gradient[..., -1:] * mean
-        step[..., :-1] /= penalties[..., :-1] + total * variance
+        if self.axes:
+            variance, axes = self.axes
+            strength = (penalties[..., :-1] / self.scales).mean(axis=2, keepdims=True)
+            step[..., :-1] = (step[..., :-1] @ axes / (strength + total * variance)) @ axes.T
+        else:
+            step[..., :-1] /= penalties[..., :-1] + total * variance
         step[..., -1:] /= total + penalties[..., -1:]
         step[..., -1] -= step[..., :-1] @ mean
-        return step
+        return step - step.mean(axis=1, keepdims=True) if self.n_predictors > 1 else step
 
-    def _trace(self, bends: FloatArray, curvatures: FloatArray) -> FloatArray:
-        return bends.sum(axis=(1, 2)) - (_inner(bends, curvatures) if self.n_predictors > 1 else 0)
+    def _diagonal(self, bends: FloatArray, curvatures: FloatArray) -> FloatArray:
+        """(folds, predictors): that of the intercepts' Hessian."""
+        shared = np.einsum("fkj,fkj->fk", bends, curvatures) if self.n_predictors > 1 else 0.0
+        return bends.sum(axis=2) - shared
 
     def _length(
         self,
@@ -180,7 +202,7 @@ class Descent:
         """How far any row's predictor can be from the optimum's, and what rounding alone adds."""
         on_intercept = np.zeros(len(gradient))
         if self.intercept:
-            trace = least = self._trace(bends, curvatures)
+            trace = least = self._diagonal(bends, curvatures).sum(axis=1)
             if self.n_predictors > 1:
                 block = -bends @ curvatures.swapaxes(1, 2)
                 np.einsum("fkk->fk", block)[:] -= block.sum(axis=2)

@@ -123,7 +123,7 @@ def draw_calibration(ax: Any, result: CVResult) -> None:
     ax.vlines(predicted, middle - reach, middle + reach, color="C0", linewidth=1)
     line = ax.plot(predicted, observed, "o-", color="C0", markersize=5)[0]
     fit = (_pooled(result, f"calibration_{part}") for part in ("slope", "intercept"))
-    label = plain(result._details.name, 32) + "\nslope {:.2f}, intercept {:.2f}".format(*fit)
+    label = plain(result._details.name, 32) + "\nslope {:.2f}, intercept {:z.2f}".format(*fit)
     legend(ax, [line, guide], [label, "perfect calibration"], loc="upper left")
     ax.set(xlabel="predicted probability", ylabel="observed share, 95% interval", aspect="equal")
     ax.set_title(_titled("Calibration", result, "{count} repeats together"))

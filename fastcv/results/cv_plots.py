@@ -72,8 +72,10 @@ def draw_influence(ax: Any, result: CVResult) -> None:
     ax.vlines(places[shown], 0, values[shown], color="C0", linewidth=0.8)
     top = largest[:_LABELLED_ROWS]
     ax.plot(places[top], values[top], "o", color="C3", markersize=4)
-    for rank, fold in enumerate(top[np.argsort(places[top])]):  # neighbours face away
-        side = {"xytext": (4, 2)} if rank % 2 else {"xytext": (-4, 2), "ha": "right"}
+    room = np.diff(np.sort(places[top]), prepend=-np.inf, append=np.inf)
+    for rank, fold in enumerate(top[np.argsort(places[top])]):  # each faces its wider gap
+        left = room[rank] > room[rank + 1]
+        side = {"xytext": (-4, 2), "ha": "right"} if left else {"xytext": (4, 2)}
         ax.annotate(places[fold], (places[fold], values[fold]), textcoords="offset points", **side)
     unit = "prediction" if result.classes is None else "decision value"
     what = "row" if tests.single_rows else "fold"

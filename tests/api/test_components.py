@@ -47,7 +47,7 @@ def test_the_count_is_capped_by_the_columns_and_shown():
     assert len(chosen.press) == 5
     assert "<- chosen" in str(chosen).splitlines()[2 + chosen.n_components]
     np.testing.assert_array_equal(
-        chosen.plot(Figure().subplots()).lines[0].get_ydata(), chosen.press
+        chosen.plot(Figure().subplots()).lines[0].get_ydata(), chosen.rmsep
     )
 
 

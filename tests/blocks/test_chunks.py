@@ -108,7 +108,7 @@ def test_little_of_x_reaches_the_client(client, monkeypatch, model, cv):
     monkeypatch.setattr(client, "gather", counting)
     remote, local = (fastcv.evaluate(MODELS[model], data, y, cv=cv) for data in (chunked, X))
     assert 0 < sum(received) < X.nbytes / 3
-    np.testing.assert_allclose(remote.predictions.iloc[:, -1], local.predictions.iloc[:, -1], 1e-6)
+    np.testing.assert_allclose(remote.predictions, local.predictions, 1e-6, 1e-9)
 
 
 def test_balanced_weights_take_the_model_where_the_rows_are(monkeypatch):

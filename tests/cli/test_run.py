@@ -103,7 +103,8 @@ def test_the_same_run_is_reused_and_another_is_added(cli, monkeypatch):
         assert cli(f"{SITES} --json") == first
     assert "plot" in cli(f"{SITES} --seed 1").splitlines()[-1]
     assert cli(f"{SITES} --json --force") != first
-    assert len(list(Path("o").iterdir())) == len(Path("o/log.txt").read_text().splitlines()) == 3
+    assert len(Path("o/log.txt").read_text().splitlines()) == 3
+    assert len(list(Path("o").iterdir())) == 4  # two folders, the log and the summary
 
 
 def test_force_spares_the_users_own_files(cli, mistake):
@@ -159,7 +160,7 @@ def test_only_text_that_a_spreadsheet_would_run_is_guarded():
         ("run iris.data --grid c=1,2", "there are C, "),
         ("run iris.data --model svc:C=5 --grid C=1,2", "fixes C"),
         ("run iris.data --permutations 0", "--permutations"),
-        ("run iris.data --cv loo --scoring mcc --permutations 9", "no meaning on one row"),
+        ("run iris.data --scoring calibration_slope --permutations 9", "higher or lower is better"),
         ("run iris.data --seed -1", "--seed"),
         ("run diabetes.csv --undersample", "needs classes"),
         ("run iris.data --folds .", "folds.json"),

@@ -29,8 +29,8 @@ NUMBERS = np.exp(X[:, 1] / 4) + LABELS
 WEIGHT = np.random.default_rng(0).choice([0, 0.01, 1, 30], len(X))
 
 
-@pytest.fixture
-def proofs(monkeypatch):
+@pytest.fixture(params=[0, np.inf], ids=["diagonal", "axes"])
+def proofs(monkeypatch, request):
     """Makes this way the cheapest, and gains whether each fold that took it was proved."""
     found, solve = [], conjugate.Descent.solve
 
@@ -42,6 +42,8 @@ def proofs(monkeypatch):
     monkeypatch.setattr(conjugate.Descent, "solve", watched)
     monkeypatch.setattr(conjugate, "step_cost", lambda *_: 1e-9)
     monkeypatch.setattr("fastcv.models.ridge.no_gram.MOST_FACTORED", 0)
+    monkeypatch.setattr("fastcv.models.glm.ways._LEVERAGE_SIZE", 0)
+    monkeypatch.setattr(conjugate, "_AXES_STEPS", request.param)
     return found
 
 

@@ -19,8 +19,8 @@ SAFETY = 0.5
 _LARGE_FOLD = 500
 # Unless a row of no weight reaches this many times further than all others: that costs a pass.
 _WILD_REACH = 30
-# Logits lie about this far apart, times the number of rows, and a typical reach is not the widest.
-_HOPEFUL = 10
+# Logits lie a few times this far apart, times the number of rows. A higher one wastes passes.
+_HOPEFUL = 1
 
 
 Optima = dict[bytes, tuple[FloatArray, FloatArray]]

@@ -137,7 +137,7 @@ class TaylorModel:
             points, deltas = points - gradients, deltas - frames.to_whitened(active, gradients)
 
             extremes, moved = self._every_row or [(reach[active], least[active])], row_norms(deltas)
-            allowed = np.min([allowed_distance(self._rtol, *row, moved) for row in extremes], 0)
+            allowed = np.min([allowed_distance(self._rtol, r, t, moved) for r, t in extremes], 0)
             final[active] = coefs = frames.coefs(deltas)
             predictors[rows] = held.predictors(own, coefs)
             if self._only_labels:
