@@ -42,32 +42,42 @@ def update_docs(rows):
 
 # The README's picture: a label for each of these rows of the tables.
 _PICTURED = {
-    "LOO, magic": "Logistic, leave-one-out, 19,020 × 10",
-    "LOO, adult": "Logistic, leave-one-out, 32,561 × 108",
-    "1,000 permutations × 10-fold, `RidgeClassifier`, wdbc": "Ridge, 1,000 permutations, 569 × 30",
-    "LOO, wdbc": "Logistic, leave-one-out, 569 × 30",
-    "LOO, letter": "Logistic, 26 classes, leave-one-out, 20,000 × 16",
-    "10×10-fold, 100,000 × 50": "Logistic, 10×10-fold, 100,000 × 50",
-    "Holdout, 100,000 × 50": "Logistic, one holdout, 100,000 × 50",
+    "LOO, magic": "Logistic, leave-one-out, magic (19,020 × 10)",
+    "LOO, adult": "Logistic, leave-one-out, adult (32,561 × 108)",
+    "1,000 permutations × 10-fold, `RidgeClassifier`, wdbc": "Ridge, 1,000 permutations, wdbc",
+    "LOO, wdbc": "Logistic, leave-one-out, wdbc (569 × 30)",
+    "LOO, digits, accuracy alone": "Logistic, 10 classes, leave-one-out, digits (1,797 × 64)",
+    "Scaler + `SVC`, rbf, LOO, wdbc": "Scaler and SVC, leave-one-out, wdbc",
+    "10×10-fold, spambase": "Logistic, 10×10-fold, spambase (4,601 × 57)",
+    "5-fold, 100,000 × 50": "Logistic, 5-fold, generated 100,000 × 50",
+    "Holdout, 100,000 × 50": "Logistic, one holdout, generated 100,000 × 50",
 }
 
 
+def worst_of_the_sweep(text):
+    lines = re.search(r"<!-- sweep -->\n((?:\|.*\n)+)", text)[1].splitlines()[2:]
+    model, _, _, ratio, where, _ = max(
+        (line.strip("| ").split(" | ") for line in lines), key=lambda cells: float(cells[3])
+    )
+    label = f"Worst case: {model.strip('`').lower()}, {where.partition(' (')[0]}"
+    return 1 / float(ratio), label, f"{ratio}× slower"
+
+
 def draw_speedups(text):
-    bars = []
+    bars = [worst_of_the_sweep(text)]
     for work, label in _PICTURED.items():
         cells = re.search(rf"^\| {re.escape(work)} \|(.*)", text, re.MULTILINE)[1].split(" | ")
         ratio = float(re.sub(r"[^\d.]", "", cells[3]))
-        bars.append(
-            (ratio if "faster" in cells[3] else 1 / ratio, label, cells[3], cells[0].strip())
-        )
-    ratios, labels, words, times = zip(*sorted(bars), strict=True)
-    figure = Figure((8, 2.8), layout="constrained")
+        words = f"{cells[3]}, {cells[0].strip()}"
+        bars.append((ratio if "faster" in cells[3] else 1 / ratio, label, words))
+    ratios, labels, words = zip(*sorted(bars), strict=True)
+    figure = Figure((9.5, 3.6), layout="constrained")
     axes = figure.subplots()
     drawn = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, log=True)
-    for bar, ratio, said, time in zip(drawn, ratios, words, times, strict=True):
-        axes.text(1.15 * max(ratio, 1), bar.get_center()[1], f"{said}, {time}", va="center")
+    for bar, ratio, said in zip(drawn, ratios, words, strict=True):
+        axes.text(1.15 * max(ratio, 1), bar.get_center()[1], said, va="center")
     axes.set(
-        xlim=(0.5, 900 * max(ratios)),
+        xlim=(0.2, 900 * max(ratios)),
         xlabel="times faster than scikit-learn on two cores (~ estimated)",
     )
     axes.spines[["top", "right"]].set_visible(False)

@@ -46,9 +46,8 @@ def test_the_count_is_capped_by_the_columns_and_shown():
     chosen = fastcv.select_components(PLSRegression(), X[:, :4], y)
     assert len(chosen.press) == 5
     assert "<- chosen" in str(chosen).splitlines()[2 + chosen.n_components]
-    np.testing.assert_array_equal(
-        chosen.plot(Figure().subplots()).lines[0].get_ydata(), chosen.rmsep
-    )
+    drawn = chosen.plot(Figure().subplots()).lines[0].get_ydata()
+    np.testing.assert_allclose(drawn.astype(float), chosen.rmsep, 1e-14)
 
 
 @pytest.mark.parametrize(

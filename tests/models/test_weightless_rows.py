@@ -187,4 +187,4 @@ def test_leave_one_out_accuracy_with_a_masked_cell():
 def test_a_step_to_a_logit_that_is_not_finite_is_not_proved(cube):
     small, zeros = np.full(2, 1e-3), np.zeros(2)
     terms = zeros, small, small, small, zeros, zeros, np.array([0.0, cube])
-    assert leave_one_out.cubic_steps(*terms, 1e-3, 1e-6, 0.0)[1].tolist() == [True, False]
+    assert leave_one_out.cubic_steps(*terms, 1e-3, 1e-6, 0.0, 0.0)[1].tolist() == [True, False]

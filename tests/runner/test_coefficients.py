@@ -154,19 +154,22 @@ def test_a_search_gives_those_of_each_choice():
     np.testing.assert_allclose(ours, theirs, 1e-7)
 
 
-def test_tall_data_needs_no_pass_for_most_folds(monkeypatch):
+@pytest.mark.parametrize(
+    "model", [LOGISTIC, scaled(LOGISTIC), lm.PoissonRegressor(), scaled(lm.Ridge(500))], ids=str
+)
+def test_tall_data_needs_no_pass_for_most_folds(monkeypatch, model):
     descended, descend = [], cascade.batched_descent
     monkeypatch.setattr(
         cascade, "batched_descent", lambda s, left: (descended.extend(left), descend(s, left))
     )
-    (X, y), model = two_classes(5000, 4), scaled(LOGISTIC)
+    X, y = two_classes(20_000, 4)
+    X[::2000] *= 3
     result = fastcv.evaluate(model, X, y, cv="loo", coefficients=True, engine="fast")
     assert len(descended) < 500
-    rows = np.argsort(-result.influence)[[0, 1, 50, 600, 4000]]
+    rows = np.argsort(-result.influence)[[0, 1, 50, 200, 600, 4000]]
     fits = naive.refits(naive.converged(model), X, y, naive.leave_out(rows, len(y)))
-    np.testing.assert_allclose(
-        result.coefficients.loc[rows], [f[-1].coef_[0] for f, _ in fits], 0, 1e-6
-    )
+    theirs = [np.ravel((fit[-1] if hasattr(fit, "steps") else fit).coef_) for fit, _ in fits]
+    np.testing.assert_allclose(result.coefficients.loc[rows], theirs, 0, 5e-8)
 
 
 def test_the_most_influential_rows_of_wdbc():

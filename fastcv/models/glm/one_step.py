@@ -14,18 +14,15 @@ _BATCH = 2**15
 
 
 def has_closed_forms(solution: Solution) -> bool:
-    """Whether each fold differs from the base by one row of rank one, and by its penalty.
-
-    They give no coefficients.
-    """
+    """Whether each fold differs from the base by one row of rank one, and by its penalty."""
     problem = solution.base.problem
-    same_rows = problem.factors is None and solution.mapped is None and solution.coefs is None
+    same_rows = problem.factors is None and solution.mapped is None
     return solution.folds.tests.single_rows and problem.penalty.n_vectors == 1 and same_rows
 
 
 def newton_step(solution: Solution, pending: IntArray) -> None:
     """Step by d = r u / (1 − h), and keep the rows where what is left is provably small."""
-    if has_closed_forms(solution):
+    if has_closed_forms(solution) and solution.coefs is None:
         _ = solution.base.scaler_changes  # its pass needs the threads
         solution.in_batches(
             lambda batch: take_steps(solution, leave_one_out.newton_steps, batch), pending, _BATCH
@@ -37,6 +34,7 @@ def take_steps(
     steps: Callable[..., tuple[Array, Array]],
     batch: IntArray,
     *more: FloatArray,
+    coefs: FloatArray | None = None,
 ) -> None:
     """Run a kernel of `leave_one_out` on these folds. `more` have one value for each."""
     base, folds = solution.base, solution.folds
@@ -49,5 +47,6 @@ def take_steps(
         pull = ratio * pull + change * row_norms(base.penalty * base.coef @ base.whitener)
         stiffening = ratio * stiffening + change * (base.penalty @ base.variances)
     terms += [pull + base.decrement, stiffening + base.noise, *more]
-    shares = SAFETY * solution.rtol, SAFETY * solution.only_labels
-    solution.offer(batch, *steps(*terms, base.decay_rate, *shares))
+    widest = 0.0 if coefs is None else max(reach for reach, _ in solution.extremes)
+    shares = SAFETY * solution.rtol, SAFETY * solution.only_labels, widest
+    solution.offer(batch, *steps(*terms, base.decay_rate, *shares), coefs)

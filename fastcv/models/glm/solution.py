@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -138,12 +139,12 @@ class Solution:
         self.progress.advance(len(chosen))
 
     def offer(
-        self, chosen: IntArray, predictors: FloatArray, proved: BoolArray, *coefs: FloatArray
+        self, chosen: IntArray, predictors: FloatArray, proved: BoolArray, coefs: Any = None
     ) -> None:
         """`settle` those of these folds that are proved."""
         run = as_run(chosen)
         if self.coefs is not None:
-            self.coefs[run] = coefs[0]
+            self.coefs[run] = coefs
         if self.folds.tests.single_rows and isinstance(run, slice):
             np.copyto(self.predictors[run].T, predictors.T, where=proved)
             np.copyto(self.status[run], int(Status.SOLVED), where=proved)

@@ -77,16 +77,20 @@ class TaylorModel:
         places[self.heavy] = indices(len(self.heavy))
         return places
 
-    def cubic_form(self) -> Array:
-        """The table with which `tensor.cubes` gives T(u, u, u), the heavy rows included."""
+    def contraction(self) -> Array:
+        """The table with which `tensor.contract` gives ½ T(u, u), the heavy rows included."""
+        if len(self.heavy) == 0:
+            return self._table
         whitener = self._point.whitener
-        b, c = (column[:, None] for column in np.triu_indices(len(whitener)))
-        a = indices(len(whitener))
-        sums = self._table * np.where(b == c, 2.0, 1.0)
-        if len(self.heavy):
-            heavy = self._on(*self._heavy_data)
-            sums += heavy.skew_sums(self._heavy_terms, whitener, np.inf)[:, : len(a)]
+        sums = self._on(*self._heavy_data).skew_sums(self._heavy_terms, whitener, np.inf)
+        return self._table + _half_contraction(sums, len(whitener))
+
+    def cubic_form(self) -> Array:
+        """The same for `tensor.cubes` and T(u, u, u)."""
+        a = indices(len(self._point.whitener))
+        b, c = (column[:, None] for column in np.triu_indices(len(a)))
         orders = np.where(a == c, 1, np.where((a == b) | (b == c), 3, 6))
+        sums = self.contraction() * np.where(b == c, 2.0, 1.0)
         return np.where(a <= b, orders * sums, 0.0).astype(np.float32)
 
     def solve(

@@ -11,8 +11,10 @@ import numpy as np
 
 from fastcv.arrays import Array, FloatArray, IntArray, Segments
 from fastcv.blocks.rows import Positions, Sums, cut
+from fastcv.fold_stats.linear import design
 from fastcv.fold_stats.moments import RowScales
 from fastcv.models.contract import Status
+from fastcv.models.glm.base import Point
 from fastcv.models.glm.frames import MOST_LOW_RANK_ROWS
 from fastcv.models.glm.kernels import leave_one_out, tensor
 from fastcv.models.glm.one_step import has_closed_forms, take_steps
@@ -106,10 +108,36 @@ def _in_closed_form(solution: Solution, model: TaylorModel, chosen: IntArray) ->
         per_row = [base.reach, base.predictors, problem.target, base.curvatures]
         reach, *terms = cut(per_row, rows[positions])
         others = piece[0] - problem.skews(*terms) * np.square(reach * reach * reach)
-        take_steps(solution, leave_one_out.cubic_steps, chosen[positions], others)
+        coefs = piece[1].T if len(piece) > 1 else None
+        take_steps(solution, leave_one_out.cubic_steps, chosen[positions], others, coefs=coefs)
 
-    arguments = problem.centre, base.whitener, model.cubic_form()
-    problem.rows.visit(receive, tensor.cubes, [], *arguments, cost=problem.skew_cost, chosen=rows)
+    if solution.coefs is None:
+        arguments = problem.centre, base.whitener, model.cubic_form()
+        problem.rows.visit(
+            receive, tensor.cubes, [], *arguments, cost=problem.skew_cost, chosen=rows
+        )
+        return
+    skews = problem.skews(base.predictors, problem.target, base.curvatures)
+    steps = partial(_whole_steps, base.without_rows(), problem.centre, model.contraction())
+    per_row, size = (
+        [base.residuals, base.curvatures, base.reach, skews],
+        _BATCH_ENTRIES // problem.size,
+    )
+    problem.rows.visit(receive, steps, per_row, cost=problem.skew_cost, chosen=rows, size=4 * size)
+
+
+def _whole_steps(
+    point: Point, centre: FloatArray, table: Array, X: FloatArray, *per_row: FloatArray
+) -> Sums:
+    """T(u, u, u), and the coefficients after d − P⁻¹ ½ T(d, d), where T is of the other rows."""
+    residuals, curvatures, reach, skews = per_row
+    U, squares = design(X, centre, len(point.coef)) @ point.whitener, reach * reach
+    bent, kept = tensor.contract(table, U), 1 - curvatures * squares
+    half, own, factor = np.einsum("jk,jk->j", U, bent), skews * squares**2 / 2, residuals / kept
+    U *= (factor + factor**2 * (own - curvatures * (half - own * squares) / kept))[:, None]
+    bent *= np.square(factor)[:, None]
+    U -= bent
+    return 2 * half, (U @ point.whitener.T + point.coef).T
 
 
 def _on_the_model(solution: Solution, model: TaylorModel, chosen: IntArray) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, row_norms
+from fastcv.blocks.rows import Sums
 from fastcv.fold_stats.linear import design
 from fastcv.fold_stats.moments import RowScales
 from fastcv.models.ridge import kernels
@@ -20,6 +21,8 @@ _LEAST_KEPT = 1e-5
 _SERIES_ERROR = 1e-11
 # A series that shrinks more slowly than this is no cheaper than a direct solve.
 _MOST_RATIO = 0.25
+# At that ratio, this many terms leave under 1e-12.
+_MOST_TERMS = 20
 # Entries per batch in the (rows, columns) temporaries, so that they stay in cache.
 _BATCH_ENTRIES = 2**16
 
@@ -51,6 +54,44 @@ def leave_one_out(problem: Problem, basis: Basis) -> tuple[FloatArray, BoolArray
         size=max(256, _BATCH_ENTRIES // max(problem.size if scales else 1, n_outputs)),
     )
     return np.ascontiguousarray(values.transpose(0, 2, 1)), solved, leverage
+
+
+def coefficients_without_one(problem: Problem, basis: Basis) -> FloatArray:
+    """(folds, targets, coefficients) for one alpha, where `leave_one_out` solves the fold."""
+    folds, scales, p = problem.folds, problem.scales, problem.rows.n_columns
+    inverse = (basis.W * basis.gains[0]) @ basis.W.T
+    coefs, centre = (basis.gains[0] * basis.cross) @ basis.W.T, problem.centre
+    found = np.empty((len(folds), *coefs.shape))
+    without_one, overall = scales.without_one() if scales else None, problem.squared_scales
+
+    def block(X: FloatArray, weight: FloatArray, y: FloatArray, *more: FloatArray) -> Sums:
+        Z = design(X, centre, len(inverse))
+        V = Z @ inverse
+        gain = weight / (1 - weight * np.einsum("jk,jk->j", Z, V))  # P⁻¹ = A⁻¹ + gain · vvᵀ
+        own = V[:, None] * (gain * (coefs @ Z.T - y)).T[:, :, None]
+        own += coefs
+        if without_one:
+            E, term = basis.alphas[0] * (overall - without_one(X, *more))[:, None], own
+            least = _SERIES_ERROR * np.abs(coefs[:, :p]).max(axis=0)
+            for _ in range(_MOST_TERMS):
+                pushed = E * term[..., :p]
+                along = gain[:, None] * np.einsum("jtk,jk->jt", pushed, V[:, :p])
+                term = (pushed.reshape(-1, p) @ inverse[:p]).reshape(own.shape)
+                term += along[:, :, None] * V[:, None]
+                own += term
+                if not (np.abs(term[..., :p]) > least).any():
+                    break
+        return (own.T,)
+
+    problem.rows.visit(
+        lambda positions, piece: found.__setitem__(positions, piece[0].T),
+        block,
+        [problem.weight, problem.targets, *([scales.weight] if scales else [])],
+        cost=2 * inverse.size,
+        chosen=None if folds.is_leave_one_out else folds.tests.rows,
+        size=max(256, _BATCH_ENTRIES // coefs.size),
+    )
+    return found
 
 
 @dataclass(frozen=True)

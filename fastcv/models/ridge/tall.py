@@ -13,7 +13,7 @@ from fastcv.models.contract import Batch, Status
 from fastcv.models.links import NUMBERS
 from fastcv.models.ridge import kernels
 from fastcv.models.ridge.basis import Basis, diagonalise, make_basis
-from fastcv.models.ridge.leave_one_out import leave_one_out
+from fastcv.models.ridge.leave_one_out import coefficients_without_one, leave_one_out
 from fastcv.models.ridge.problem import Problem
 
 # The relative rounding error that a fold may have: a tenth of the tolerance.
@@ -25,18 +25,24 @@ _BATCH_ENTRIES = 2**23
 def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
     basis, folds = make_basis(problem, alphas), problem.folds
     everyone, fitted = indices(len(folds)), _fitted(problem, basis)
-    if problem.wants_coefficients or not (folds.complementary and folds.tests.single_rows):
+    one_out = folds.complementary and folds.tests.single_rows
+    in_closed_form = len(alphas) == 1 and basis.blur <= _MOST_ERROR
+    if not one_out or (problem.wants_coefficients and not in_closed_form):
         by_row = _leverage(problem, basis)
         for batch in _from_grams(problem, basis, everyone):
             yield replace(batch, leverage=by_row, fitted=fitted)
         return
     values, solved, leverage = leave_one_out(problem, basis)
-    status = _status(solved)
+    status, wanted = _status(solved), None
+    if problem.wants_coefficients:
+        wanted = Coefficients(problem.centre, coefficients_without_one(problem, basis)[None])
     for exact in _from_grams(problem, basis, np.flatnonzero(~solved.all(axis=0))):
         values[:, exact.folds], status[:, exact.folds] = exact.values, exact.status
+        if wanted and exact.coefficients:
+            wanted.values[:, exact.folds] = exact.coefficients.values
     by_row = leverage if folds.is_leave_one_out else _leverage(problem, basis)
     yield Batch(
-        indices(len(alphas)), everyone, values, NUMBERS, status, leverage, by_row, None, fitted
+        indices(len(alphas)), everyone, values, NUMBERS, status, leverage, by_row, wanted, fitted
     )
 
 

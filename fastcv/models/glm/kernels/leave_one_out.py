@@ -4,6 +4,7 @@ docs/methods/logistic.md has the bounds. Row i has reach |u|, and its step is d 
 `pull` bounds its fold's whitened gradient at the base, apart from the row's own part, and `wobble`
 the error of its whitened Hessian there. `rate` is the base's decay rate R. `share` is the error
 that a predictor may have, as a part of max(1, |predictor|), or `side` as a part of |predictor|.
+A `widest` reach above 0 asks for that of every row, and not only of the held-out one.
 """
 
 from typing import Any
@@ -21,10 +22,10 @@ def _is_close(
     predictor: float, reach: float, gradient: float, floor: float, rate: float, shares: Any
 ) -> bool:
     """Whether the optimum, which is within gradient / margin, must have nearly this predictor."""
-    margin, (share, side) = floor - rate * gradient, shares
-    size = abs(predictor) / (1.0 + share)
+    margin, (share, side, widest) = floor - rate * gradient, shares
+    size = abs(predictor) / (1.0 + share) * (widest == 0.0)
     allowed = margin * max(share * (size if size > 1.0 else 1.0), side * size)
-    return (size < np.inf) & (margin > 0.0) & (reach * gradient <= allowed)
+    return (size < np.inf) & (margin > 0.0) & (max(reach, widest) * gradient <= allowed)
 
 
 @kernel
@@ -38,9 +39,10 @@ def newton_steps(
     rate: float,
     share: float,
     side: float,
+    widest: float,
 ) -> tuple[Array, Array]:
     """Each predictor after d, and whether it is proved. At most ½ R |d|² e^(R|d|) is left."""
-    n, shares = predictors.shape[0], (share, side)
+    n, shares = predictors.shape[0], (share, side, widest)
     results, proved = np.empty(n), np.empty(n, np.bool_)
     for j in range(n):
         kept = 1.0 - curvatures[j] * reach[j] * reach[j]
@@ -65,12 +67,13 @@ def cubic_steps(
     rate: float,
     share: float,
     side: float,
+    widest: float,
 ) -> tuple[Array, Array]:
     """The same after a second step, which cancels the second-order term ½ T(d, d).
 
     `cubes` is T(u, u, u) over the other rows, which is all that the held-out row needs of it.
     """
-    n, shares = predictors.shape[0], (share, side)
+    n, shares = predictors.shape[0], (share, side, widest)
     results, proved = np.empty(n), np.empty(n, np.bool_)
     for j in range(n):
         kept = 1.0 - curvatures[j] * reach[j] * reach[j]
