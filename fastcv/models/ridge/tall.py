@@ -24,16 +24,21 @@ _BATCH_ENTRIES = 2**23
 
 def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
     basis, folds = make_basis(problem, alphas), problem.folds
-    everyone, fitted = indices(len(folds)), _fitted(problem, basis)
+    everyone = indices(len(folds))
     one_out = folds.complementary and folds.tests.single_rows
     in_closed_form = len(alphas) == 1 and basis.blur <= _MOST_ERROR
     if not one_out or (problem.wants_coefficients and not in_closed_form):
-        by_row = _leverage(problem, basis)
+        by_row, fitted = _leverage(problem, basis), _fitted(problem, basis)
         for batch in _from_grams(problem, basis, everyone):
             yield replace(batch, leverage=by_row, fitted=fitted)
         return
     values, solved, leverage = leave_one_out(problem, basis)
     status, wanted = _status(solved), None
+    if problem.wants_leverage and folds.is_leave_one_out and solved.all() and not problem.scales:
+        # A row's fitted value is its held-out one, moved towards its target by its leverage.
+        fitted = values[0] + problem.offset + leverage[:, None] * (problem.targets.T - values[0])
+    else:
+        fitted = _fitted(problem, basis)
     if problem.wants_coefficients:
         wanted = Coefficients(problem.centre, coefficients_without_one(problem, basis)[None])
     for exact in _from_grams(problem, basis, np.flatnonzero(~solved.all(axis=0))):
