@@ -74,4 +74,6 @@ def compare(
     metric = next(iter(next(iter(results.values())).fold_scores))
     scores = {name: result.fold_scores[metric] for name, result in results.items()}
     pooled = {name: result._summary(metric)[2] for name, result in results.items()}
-    return replace(compare_scores(scores, metric, request.folds, pooled, groups), results=results)
+    labels = request.target.codes if request.target else None
+    comparison = compare_scores(scores, metric, request.folds, pooled, groups, labels)
+    return replace(comparison, results=results)

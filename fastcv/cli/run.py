@@ -85,11 +85,9 @@ def command(args: Namespace) -> None:
         outcomes += runs
         if len(runs) > 1:
             with _noting(failures):
-                comparisons[cv] = _compare(
-                    runs, folds, next(iter(runs[0].fold_scores)), data.groups
-                )
+                comparisons[cv] = _compare(inputs, runs, folds, next(iter(runs[0].fold_scores)))
                 if auc := _shared_auc(inputs, runs):
-                    by_auc[cv] = _compare(runs, folds, auc, data.groups)
+                    by_auc[cv] = _compare(inputs, runs, folds, auc)
                 _save_comparison(args, cv, runs, by_auc.get(cv, comparisons[cv]))
     if outcomes:
         _print(inputs, outcomes, comparisons, by_auc)
@@ -205,11 +203,12 @@ def _run(
     return _Outcome(report, result.fold_scores, None)
 
 
-def _compare(runs: list[_Outcome], folds: Folds, metric: str, groups: Any) -> Comparison:
+def _compare(inputs: Inputs, runs: list[_Outcome], folds: Folds, metric: str) -> Comparison:
     scores = {run.report["model"]: run.fold_scores[metric] for run in runs}
     pooled = {run.report["model"]: run.report["scores"][metric]["pooled"] for run in runs}
     pooled = {name: math.nan if value is None else value for name, value in pooled.items()}
-    return compare_scores(scores, metric, folds, pooled, groups)
+    labels = None if inputs.numbers else inputs.y
+    return compare_scores(scores, metric, folds, pooled, inputs.data.groups, labels)
 
 
 def _save_comparison(

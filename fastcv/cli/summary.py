@@ -36,12 +36,13 @@ def write_summary(out: Path) -> None:
 def _line(summary: dict[str, Any], folder: str) -> dict[str, Any]:
     report, data = summary["result"], summary["data"]
     line = {"model": report["model"], "cv": folds_in_words(report)}
-    line |= {"label": str(data["label"]), "rows": data["rows"]}
+    line |= {"label": str(data["label"]), "rows": data["rows"], "seed": summary["seed"]}
+    line |= {"steps": report["steps"], "grid": " ".join(summary["settings"]["grid"] or ())}
     scores = {name: dict(values) for name, values in report["scores"].items()}
     for interval in filter(None, (report["interval"], report.get("auc_interval"))):
         scores[interval["metric"]] |= {end: interval[end] for end in ("low", "high")}
     numbers = {f"{name}_{part}": v for name, values in scores.items() for part, v in values.items()}
     if test := report["permutation_test"]:
-        numbers["p_value"] = test["p_value"]
+        numbers[f"{test['metric']}_p_value"] = test["p_value"]
     line |= {name: float("nan") if value is None else value for name, value in numbers.items()}
     return line | {"engine": report["engine"], "seconds": report["seconds"], "folder": folder}

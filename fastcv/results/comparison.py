@@ -108,31 +108,35 @@ def _chance(p_value: float) -> str:
     return "<0.0001" if p_value < 1e-4 else "-" if np.isnan(p_value) else f"{p_value:.4f}"
 
 
+def _lack_something(folds: Folds, scores: Mapping[str, FloatArray], labels: Any) -> bool:
+    if labels is not None:
+        classes, codes = np.unique(labels, return_inverse=True)
+        if not folds.tests.tally(codes[folds.tests.rows], len(classes)).all():
+            return True
+    return not all(np.isfinite(values).all() for values in scores.values())
+
+
 def compare_scores(
     scores: Mapping[str, FloatArray],
     metric: str,
     folds: Folds,
     pooled: Mapping[str, float] | None = None,
     groups: Any = None,
+    labels: Any = None,
 ) -> Comparison:
     """Compare models by their scores on the same folds.
 
     On folds of one row most metrics have no meaning, and the `pooled` scores are subtracted. So
-    they are where each fold is one of the `groups`, and some have no score.
+    they are where each fold is one of the `groups`, and some lack a score or one of the `labels`.
     """
     import pandas as pd
 
     reason, notes, lines = obstacle(folds), [], []
     row_mean = full_name(metric) in METRICS and METRICS[full_name(metric)].row_mean
     by_fold = not folds.tests.single_rows or row_mean
-    lacking = not row_mean and not all(np.isfinite(values).all() for values in scores.values())
-    if (
-        by_fold
-        and lacking
-        and groups is not None
-        and len(folds) == len(pd.unique(np.ravel(groups)))
-    ):
-        by_fold, reason = False, f"some groups have no {metric} of their own to test"
+    grouped = groups is not None and len(folds) == len(pd.unique(np.ravel(groups)))
+    if by_fold and grouped and not row_mean and _lack_something(folds, scores, labels):
+        by_fold, reason = False, f"some groups have no meaningful {metric} of their own to test"
     notes += ["The differences are those of the scores pooled over all folds."] * (not by_fold)
     test = None if reason else paired_test(folds)
     for first, second in combinations(scores, 2):

@@ -98,4 +98,6 @@ def draw_coefficients(ax: Any, result: CVResult) -> None:
     ax.set_yticks(places, [plain(name, 36) for name in names], fontsize=9)
     some = f": the {len(chosen)} largest of {len(means):,}" * (len(chosen) < len(means))
     ax.set(ylim=(len(chosen) - 0.5, -0.5), title=f"Coefficients{some}")
-    ax.set_xlabel(f"mean and range over {len(table):,} folds")
+    two = result.classes is not None and len(result.classes) == 2
+    towards = f"\npositive values favour {plain(np.asarray(result.classes)[1])}" if two else ""
+    ax.set_xlabel(f"mean and range over {len(table):,} folds{towards}")

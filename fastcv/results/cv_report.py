@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from fastcv.results.cv_result import CVResult
 
 _LISTED_CHOICES = 5
+_CERTAIN = (
+    "Some probabilities are exactly 0 or 1. Their logits count as ±36, and decide the calibration "
+    "slope if any is wrong, so read the calibration plot instead."
+)
 
 
 def table_of(result: CVResult) -> Table:
@@ -47,6 +51,8 @@ def notes_of(result: CVResult) -> list[str]:
             f"Largest gap to {result.n_verified} converged refits: {result.verify_gap:.1e}."
         )
     notes += details.notes
+    if held is not None and any(name.startswith("calibration") for name in details.metrics):
+        notes += [_CERTAIN] * bool(np.isin(held.responses.get("predict_proba", ()), (0, 1)).any())
     if held is not None and details.classes is not None and held.n_classes == 2:
         notes.append(f"Positive class: {details.classes[held.positive]}.")
     for name, metric in details.metrics.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -37,7 +38,7 @@ def features_of(plan: Plan) -> list[str]:
     with warnings.catch_warnings(action="ignore"), suppress(Exception):
         for stage in (stage for stage in stages if not isinstance(stage, Sampler)):
             steps.append(clone(stage.step.estimator))
-            (X,) = fit_step(steps[-1], plan.request.y, {}, X.copy())
+            (X,) = fit_step(steps[-1], plan.request.y, {}, copy.deepcopy(X))
         return names_after(steps, names, X.shape[1])
     return []
 
@@ -57,6 +58,8 @@ def slopes_of(task: Task, batch: Batch, width: int) -> FloatArray:
 
     if batch.coefficients is None:
         raise NeedsOracle(f"the {task.models[0].engine} engine gives no coefficients on this data")
+    if width == 0:
+        raise NeedsOracle("the steps can't be fitted on all rows, to name the coefficients")
     slopes = batch.coefficients.slopes
     if slopes.shape[2] != width:
         return np.full((*slopes.shape[:2], width), np.nan)

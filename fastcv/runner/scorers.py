@@ -15,11 +15,15 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics import (
     accuracy_score,
+    average_precision_score,
+    brier_score_loss,
     check_scoring,
+    f1_score,
     get_scorer,
     get_scorer_names,
     make_scorer,
     multilabel_confusion_matrix,
+    precision_score,
     r2_score,
     recall_score,
 )
@@ -38,6 +42,8 @@ POOLED_ELSEWHERE = (
     "searches give it, and not a search with callbacks"
 )
 
+_OF_POSITIVE = {"f1": f1_score, "precision": precision_score, "recall": recall_score}
+_OF_POSITIVE |= {"average_precision": average_precision_score, "neg_brier_score": brier_score_loss}
 _named_scorer = functools.cache(get_scorer)  # each look-up would be a twentieth of a small call
 
 
@@ -117,6 +123,16 @@ def _measure(estimator: Any, spec: Any, target: Target | None, alone: bool) -> M
             )
         if not any(hasattr(estimator, method) for method in measure.methods):
             raise ValueError(f"{spec} needs {' or '.join(measure.methods)}, which the model lacks")
+        if measure.name in _OF_POSITIVE and target.n_classes == 2 and not target.position_of(1):
+            # scikit-learn's own scorer takes the label 1 for positive, and fails without one.
+            positive = target.as_given(np.array(target.positive))
+            scorer = make_scorer(
+                _OF_POSITIVE[measure.name],
+                response_method=measure.methods,
+                pos_label=positive,
+                greater_is_better=measure.name != "neg_brier_score",
+            )
+            measure = replace(measure, spec=scorer, scorer=scorer)
         return replace(measure, pooled=True)
     spec = full_name(spec) if isinstance(spec, str) else spec
     if not isinstance(spec, str):
@@ -130,7 +146,8 @@ def _measure(estimator: Any, spec: Any, target: Target | None, alone: bool) -> M
         hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
         raise ValueError(
             f"unknown metric {spec!r} in scoring.{hint} sklearn.metrics.get_scorer_names() lists "
-            "scikit-learn's; fastcv adds 'sensitivity' and 'specificity', and losses in evaluate()."
+            "scikit-learn's; fastcv adds ACC, SN, SP, MCC, AUC, 'sensitivity', 'specificity', "
+            "and losses such as 'log_loss' and 'rmse'."
         )
     methods = ("predict",) if spec is None else response_methods(scorer)
     return Measure(spec, scorer, methods, may_expand=alone)
@@ -163,7 +180,9 @@ def require_scorer(measure: Measure) -> None:
     if name == "q2":
         raise ValueError("'q2' is R² pooled over the folds: use pooled('r2'), or fastcv.evaluate")
     if name.startswith("calibration"):
-        raise ValueError(f"a higher {name} is not better, so only fastcv.evaluate gives it")
+        raise ValueError(
+            f"a higher {name} is not better, so it can't rank models; fastcv.evaluate reports it"
+        )
     raise ValueError(
         f"scoring={name!r} needs a classifier and exactly two classes; for more, use '{name}_macro'"
     )

@@ -128,3 +128,14 @@ def test_mistakes_are_named():
         pooled(["auc", "mcc"])
     with pytest.raises(TypeError, match="only fastcv's own"):
         ms.cross_val_score(Ridge(), X, y, scoring=pooled("r2"), error_score="raise")
+
+
+@pytest.mark.parametrize(
+    "metric", ["f1", "precision", "recall", "average_precision", "brier_score"]
+)
+@pytest.mark.parametrize("labels", [["no", "yes"], [2, 1]])
+def test_the_positive_class_is_that_of_evaluate(metric, labels):
+    given = LogisticRegression(), X, np.array(labels)[y]
+    expected = fastcv.evaluate(*given, cv=LOO, scoring=metric).pooled_scores[metric][0]
+    scores = fastcv.cross_val_score(*given, cv=LOO, scoring=pooled(metric))
+    np.testing.assert_allclose(scores, -expected if metric == "brier_score" else expected)

@@ -6,6 +6,7 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 from sklearn import metrics
 from sklearn import model_selection as ms
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -144,3 +145,15 @@ def test_labels_that_cannot_move_give_no_p_value():
             LOGISTIC, X, y, groups=groups, cv=ms.GroupKFold(2), n_permutations=3
         )
     assert np.isnan(found[2])
+
+
+def test_groups_of_one_class_have_no_balanced_accuracy_of_their_own():
+    groups = np.where(y, 100 + np.arange(80) // 40, np.arange(80) // 5)
+    models = {str(label): DummyClassifier(strategy="constant", constant=label) for label in (0, 1)}
+    comparison = fastcv.compare(models, X, y, cv="loo", groups=groups, scoring="balanced_accuracy")
+    assert (comparison.differences["difference"][0], comparison.test) == (0, None)
+
+
+def test_certain_probabilities_are_pointed_out():
+    for model, told in ((KNeighborsClassifier(3), True), (LOGISTIC, False)):
+        assert ("exactly 0" in str(fastcv.evaluate(model, X, y, cv=3, scoring=CALIBRATION))) == told

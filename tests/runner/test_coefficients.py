@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -233,3 +234,18 @@ def test_a_model_without_them_is_refused_before_any_work(model, monkeypatch):
     monkeypatch.setattr("fastcv.api.evaluate.evaluate_request", None)
     with pytest.raises(ValueError, match="has no coefficients"):
         fastcv.evaluate(model, *two_classes(), coefficients=True)
+
+
+def test_a_polars_frame_keeps_its_names():
+    X, y = two_classes()
+    columns = make_column_transformer(
+        (StandardScaler(), ["c", "a"]), verbose_feature_names_out=False
+    )
+    tables = pl.DataFrame(X, [*"abc"]), pd.DataFrame(X, columns=[*"abc"])
+    model, options = (
+        make_pipeline(columns, LOGISTIC),
+        {"cv": 3, "coefficients": True, "engine": "fast"},
+    )
+    ours, theirs = (fastcv.evaluate(model, table, y, **options).coefficients for table in tables)
+    assert [*ours.columns] == ["c", "a"]
+    np.testing.assert_allclose(ours, theirs)
