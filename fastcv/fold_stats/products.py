@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcv.arrays import FloatArray
+from fastcv.arrays import FloatArray, IntArray
 from fastcv.blocks.rows import Rows, Sums
 from fastcv.kernels import thin
 
@@ -69,6 +69,10 @@ class Products:
             return by_row @ squares, squares @ by_column
         X = self.rows.X
         return np.einsum("jk,jk,j->k", X, X, by_row), np.einsum("jk,jk,k->j", X, X, by_column)
+
+    def columns(self, chosen: IntArray) -> FloatArray:
+        some = self._sparse[:, chosen].toarray() if self._skips else self.rows.X[:, chosen]
+        return np.asarray(some, dtype=np.float64)
 
     def _cost(self, vectors: FloatArray) -> float:
         return self.rows.n_columns * max(len(vectors), thin.LANES)

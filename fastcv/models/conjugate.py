@@ -16,6 +16,7 @@ import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices, row_norms, split_evenly
 from fastcv.blocks.rows import Sums
+from fastcv.fold_stats.linear import design, whiteners
 from fastcv.fold_stats.products import Products
 from fastcv.kernels.thin import LANES
 
@@ -30,9 +31,15 @@ _ROW_COST, _COEFFICIENT_COST = 150, 150
 _STEP_COST = 3e6
 # Predictors or coefficients in a batch, so that its arrays stay in cache.
 _BATCH_ENTRIES = 2**18
-# Principal axes may cost this many steps, at this many p³ for their decomposition, and a copy of X
-# of this many entries.
-_AXES_STEPS, _EIGEN_COST, _MOST_ENTRIES = 15, 10, 2**23
+# The steps before which the Hessian's blocks are worked out, if each time costs at most this many
+# steps and X has at most this many entries to copy.
+_REFRESHES, _BLOCK_STEPS, _MOST_ENTRIES = (8, 24, 72, 216), 40, 2**23
+# A column is large where its mean square is this many times its scale. So many are bounded apart.
+_LARGE, _MOST_LARGE = 100, 32
+# Unless its mean is this many standard deviations, which the products would round away.
+_MOST_OFFSET = 1e3
+# The relative rounding error that their block of the Hessian may have.
+_MOST_NOISE = 1e-3
 
 
 def step_cost(products: Products, n_folds: int, n_predictors: int) -> float:
@@ -70,24 +77,36 @@ class Descent:
         return split_evenly(chosen, max(size, LANES // count))
 
     @cached_property
-    def moments(self) -> tuple[FloatArray, FloatArray, float]:
-        """Each column's mean and variance, and the largest squared length of a scaled row."""
+    def moments(self) -> tuple[FloatArray, FloatArray]:
+        """Each column's mean and variance."""
         share = self.weight / self.weight.sum()
         mean = self.products.transposed_times(share)[:-1] * self.intercept
-        squares, lengths = self.products.squares(share, 1 / self.scales)
-        return mean, np.maximum(squares - mean**2, 0.0), float(lengths.max())
+        return mean, np.maximum(self.products.squares(share, 1 / self.scales)[0] - mean**2, 0.0)
 
     @cached_property
-    def axes(self) -> Sums:
-        """The scaled columns' principal variances and axes, if they are cheap."""
-        rows, share = self.products.rows, self.weight / self.weight.sum()
+    def large(self) -> tuple[IntArray, FloatArray, float]:
+        """The few columns that the penalty hardly holds, such as raw amounts beside a one-hot code.
+
+        With them come their z, and the largest squared length of a scaled row of the others.
+        """
+        mean, variance = self.moments
+        keeps_digits = mean**2 < _MOST_OFFSET**2 * variance
+        chosen = np.flatnonzero((variance + mean**2 > _LARGE * self.scales) & keeps_digits)
+        chosen = chosen[: 0 if self.n_predictors > 1 or len(chosen) > _MOST_LARGE else None]
+        by_column = 1 / self.scales
+        by_column[chosen] = 0.0
+        Z = design(self.products.columns(chosen), mean[chosen], len(chosen) + self.intercept)
+        return chosen, Z, float(self.products.squares(self.weight, by_column)[1].max())
+
+    @cached_property
+    def dense(self) -> FloatArray | None:
+        """Every row's z, if a Hessian for each predictor costs only some steps."""
+        rows = self.products.rows
         n, p = rows.n_rows, rows.n_columns
-        step = step_cost(self.products, 1, self.n_predictors)
-        if p > n or n * p > _MOST_ENTRIES or n * p * p + _EIGEN_COST * p**3 > _AXES_STEPS * step:
-            return ()
-        Z = (rows.take(slice(None)) - self.moments[0]) * np.sqrt(share[:, None] / self.scales)
-        variances, axes = np.linalg.eigh(np.nan_to_num(Z.T @ Z, posinf=0.0, neginf=0.0))
-        return np.maximum(variances, EPS * p * variances[-1]), axes / np.sqrt(self.scales)[:, None]
+        step = 2 * self.products.cost + _ROW_COST * n
+        if n * p > _MOST_ENTRIES or (n + 4 * p) * p * p > _BLOCK_STEPS * step:
+            return None
+        return design(rows.take(slice(None)), self.moments[0], p + self.intercept)
 
     def solve(
         self,
@@ -108,9 +127,9 @@ class Descent:
             np.zeros(len(coefs), bool),
         )
         active, weights, penalties = indices(len(coefs)), weights[:, None], penalties[:, None]
-        longest = np.sqrt(self.moments[2] * (self.scales / penalties[:, 0, :-1]).max(axis=1))
+        longest = np.sqrt(self.large[2] * (self.scales / penalties[:, 0, :-1]).max(axis=1))
         direction, last, last_size = np.zeros_like(coefs), np.zeros_like(coefs), np.ones(len(coefs))
-        fresh = True
+        fresh, roots = True, np.zeros((len(coefs), 0))
         for step in range(most_steps):
             slopes, curvatures = self.derivatives(predictors)
             slopes *= weights
@@ -132,8 +151,14 @@ class Descent:
                 own: Sums = active, coefs, predictors, weights, penalties, longest
                 active, coefs, predictors, weights, penalties, longest = (v[going] for v in own)
                 direction, last, last_size = direction[going], last[going], last_size[going]
+                roots = roots[going]
                 continue
-            steepest = self._preconditioned(gradient, bends, curvatures, penalties)
+            if self.dense is not None and step in _REFRESHES:
+                roots, last_size = (
+                    self._roots(self.dense, bends, curvatures, penalties),
+                    0 * last_size,
+                )
+            steepest = self._preconditioned(gradient, bends, curvatures, penalties, roots)
             size = _inner(gradient, steepest)
             keep = np.maximum(0, (size - _inner(last, steepest)) / last_size)  # Polak and Ribière
             direction *= np.where(keep < np.inf, keep, 0.0)[:, None, None]
@@ -146,21 +171,34 @@ class Descent:
             fresh = False
         return *found, proved
 
-    def _preconditioned(
-        self, gradient: FloatArray, bends: FloatArray, curvatures: FloatArray, penalties: FloatArray
+    def _roots(
+        self, Z: FloatArray, bends: FloatArray, curvatures: FloatArray, penalties: FloatArray
     ) -> FloatArray:
-        """By the Hessian of centred columns or its diagonal, as if all rows had one curvature."""
-        mean, variance, _ = self.moments
-        total = self._diagonal(bends, curvatures)[:, :, None]
-        step = gradient.copy()
+        """For each fold and predictor, the whitener of its own block of the Hessian."""
+        own, size = bends * (1 - curvatures) if self.n_predictors > 1 else bends, Z.shape[1]
+        halves = (Z * np.sqrt(line)[:, None] for line in own.reshape(-1, len(Z)))
+        blocks = np.array([half.T @ half for half in halves]).reshape(*own.shape[:2], size, size)
+        np.einsum("fckk->fck", blocks)[:] += penalties[..., :size]
+        return whiteners(blocks.reshape(-1, size, size)).reshape(blocks.shape)
+
+    def _preconditioned(
+        self,
+        gradient: FloatArray,
+        bends: FloatArray,
+        curvatures: FloatArray,
+        penalties: FloatArray,
+        roots: FloatArray,
+    ) -> FloatArray:
+        """By `roots`, or else by the Hessian's diagonal as if all rows had one curvature."""
+        (mean, variance), step = self.moments, gradient.copy()
         step[..., :-1] -= gradient[..., -1:] * mean
-        if self.axes:
-            variance, axes = self.axes
-            strength = (penalties[..., :-1] / self.scales).mean(axis=2, keepdims=True)
-            step[..., :-1] = (step[..., :-1] @ axes / (strength + total * variance)) @ axes.T
+        if roots.size:
+            own = step[..., : roots.shape[-1]]
+            own[:] = (roots @ (own[:, :, None] @ roots).swapaxes(2, 3))[..., 0]
         else:
+            total = self._diagonal(bends, curvatures)[:, :, None]
             step[..., :-1] /= penalties[..., :-1] + total * variance
-        step[..., -1:] /= total + penalties[..., -1:]
+            step[..., -1:] /= total + penalties[..., -1:]
         step[..., -1] -= step[..., :-1] @ mean
         return step - step.mean(axis=1, keepdims=True) if self.n_predictors > 1 else step
 
@@ -200,18 +238,30 @@ class Descent:
         longest: FloatArray,
     ) -> tuple[FloatArray, FloatArray]:
         """How far any row's predictor can be from the optimum's, and what rounding alone adds."""
-        on_intercept = np.zeros(len(gradient))
-        if self.intercept:
-            trace = least = self._diagonal(bends, curvatures).sum(axis=1)
+        (chosen, Z, _), slope = self.large, gradient[..., :-1].copy()
+        trace = least = self._diagonal(bends, curvatures).sum(axis=1)
+        freedom = 1 + longest * np.sqrt(trace)
+        free_reach = free_size = np.zeros(len(gradient))
+        if len(chosen):
+            block = (Z.T * bends) @ Z
+            np.einsum("fkk->fk", block)[:, : len(chosen)] += penalties[:, 0, chosen]
+            W, pulled = whiteners(block), gradient[..., [*chosen, -1]]
+            pulled[..., :-1] -= pulled[..., -1:] * self.moments[0][chosen]
+            sound = 8 * EPS * np.einsum("fkk,fk->f", block, row_norms(W) ** 2) < _MOST_NOISE
+            freedom = np.where(sound, freedom + 1, np.inf)
+            free_reach = freedom * row_norms(Z @ W).max(axis=1)
+            free_size = freedom * row_norms(pulled[..., : Z.shape[1]] @ W)[:, 0]
+            slope[..., chosen] = 0.0
+        elif self.intercept:
             if self.n_predictors > 1:
                 block = -bends @ curvatures.swapaxes(1, 2)
                 np.einsum("fkk->fk", block)[:] -= block.sum(axis=2)
                 least = np.linalg.eigvalsh(np.nan_to_num(block))[:, 1]
-            on_intercept = (1 + longest * np.sqrt(trace)) / np.sqrt(least + penalties[:, 0, -1])
-        reach, slope = longest + on_intercept, gradient[..., :-1]
+            free_reach = freedom / np.sqrt(least + penalties[:, 0, -1])
+            free_size = free_reach * row_norms(gradient[..., -1])
+        reach = longest + free_reach
         noise = 4 * EPS * reach * np.sqrt(_inner(slopes, slopes))
-        size = np.sqrt(_inner(slope / penalties[..., :-1], slope)) + noise
-        size += on_intercept * row_norms(gradient[..., -1])
+        size = np.sqrt(_inner(slope / penalties[..., :-1], slope)) + free_size + noise
         margin = 1 - self.steepness * min(2, self.n_predictors) * reach * size
         return np.where(margin > 0, reach * size / margin, np.inf), reach * noise
 

@@ -44,7 +44,7 @@ def why_refits_are_quicker(plan: Plan, group: Group) -> str | None:
     fixed = _STEP * (1 + 2 * len(stages))
 
     def reason(X: Any) -> tuple[str | None, float]:
-        job = Job((), (), X.shape[0], group.target.n_classes, n_columns=X.shape[1], X=X)
+        job = Job((), stages, X.shape[0], group.target.n_classes, n_columns=X.shape[1], X=X)
         seconds = n_fits * (fixed + models[0].refit_work(job) / _RATE)
         if n_fits < models[0].least_fits(job):
             return "so few fits have too little to share, and are quicker as converged refits", 0.0

@@ -29,7 +29,7 @@ NUMBERS = np.exp(X[:, 1] / 4) + LABELS
 WEIGHT = np.random.default_rng(0).choice([0, 0.01, 1, 30], len(X))
 
 
-@pytest.fixture(params=[0, np.inf], ids=["diagonal", "axes"])
+@pytest.fixture(params=[0, np.inf], ids=["diagonal", "blocks"])
 def proofs(monkeypatch, request):
     """Makes this way the cheapest, and gains whether each fold that took it was proved."""
     found, solve = [], conjugate.Descent.solve
@@ -43,7 +43,7 @@ def proofs(monkeypatch, request):
     monkeypatch.setattr(conjugate, "step_cost", lambda *_: 1e-9)
     monkeypatch.setattr("fastcv.models.ridge.no_gram.MOST_FACTORED", 0)
     monkeypatch.setattr("fastcv.models.glm.ways._LEVERAGE_SIZE", 0)
-    monkeypatch.setattr(conjugate, "_AXES_STEPS", request.param)
+    monkeypatch.setattr(conjugate, "_BLOCK_STEPS", request.param)
     return found
 
 
@@ -143,3 +143,31 @@ def test_many_categories_and_few_folds(engine, model, steps):
     assert search.fit(codes, y).engine_ == engine
     theirs = ms.cross_val_score(dense, codes, y, cv=ms.KFold(3), scoring=scoring)
     assert search.best_score_ == pytest.approx(theirs.mean(), abs=1e-7)
+
+
+@pytest.mark.parametrize("folds", FOLDS)
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(
+    ("engine", "kind", "y"),
+    [
+        ("logistic", LogisticRegression, LABELS),
+        ("glm", PoissonRegressor, NUMBERS),
+        ("ridge", Ridge, NUMBERS),
+    ],
+)
+def test_a_few_raw_columns_are_bounded_by_the_data(proofs, engine, kind, y, intercept, folds):
+    stream = np.random.default_rng(0)
+    raw = np.c_[np.eye(5)[np.arange(50) % 5], stream.lognormal(9, 1, 50), 2000 + 9 * X[:, 1]]
+    check_engine(engine, kind(fit_intercept=intercept), raw, y, folds)
+    assert proofs
+    assert all(proofs)
+
+
+@pytest.mark.parametrize("offset", [0, 1e3, 1e6])
+def test_raw_columns_that_are_collinear_or_far_from_zero(proofs, offset):
+    raw = np.c_[X[:, :3], 100 * X[:, 3], 200 * X[:, 3], 3 * X[:, 4]]
+    shifted = raw + np.eye(6)[-1] * offset
+    ours = fastcv.cross_val_predict(Ridge(), shifted, NUMBERS, cv=5)
+    theirs = ms.cross_val_predict(Ridge(solver="svd"), raw, NUMBERS, cv=5)
+    np.testing.assert_allclose(ours, theirs, 0, 1e-9 * NUMBERS.std())
+    assert proofs

@@ -8,6 +8,7 @@ from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import fastcv
@@ -92,3 +93,14 @@ def test_few_folds_of_many_columns_are_solved_behind_their_own_steps(solves, cv,
     theirs = ms.cross_val_score(naive.converged(model), X, y, cv=cv, **options)
     np.testing.assert_allclose(fastcv.cross_val_score(model, X, y, cv=cv, **options), theirs, 1e-6)
     assert solves == ([2] if isinstance(step, PCA) and cv.n_splits == 2 else [1] * cv.n_splits)
+
+
+def test_many_raw_columns_are_refitted_unless_a_scaler_comes_first(solves):
+    import fastcv.kernels.compiler
+
+    stream = np.random.default_rng(0)
+    X, y = 50 * stream.normal(size=(1200, 310)), stream.integers(2, size=1200)
+    fastcv.cross_val_score(LogisticRegression(), X, y, cv=4)
+    assert not solves
+    fastcv.cross_val_score(make_pipeline(StandardScaler(), LogisticRegression()), X, y, cv=4)
+    assert solves == [4]

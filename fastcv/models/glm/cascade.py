@@ -16,6 +16,8 @@ from fastcv.models.glm.third_order import third_order_step
 _BATCH_ENTRIES = 2**21
 # Multiply-adds per Newton step that make it worth giving a thread a batch of its own.
 _LEAST_SHARE = 1e8
+# The proof costs as much as a step, and above this decrement it seldom holds.
+_HOPEFUL_DECREMENT = 1e-3
 
 
 def settle_folds(solution: Solution, fittable: BoolArray) -> None:
@@ -39,6 +41,8 @@ def full_newton(solution: Solution, pending: IntArray) -> None:
 
     def work(batch: IntArray) -> None:
         def is_settled(active: IntArray, now: Iterates) -> BoolArray:
+            if not (now.decrement < _HOPEFUL_DECREMENT).any():
+                return np.zeros(len(active), dtype=bool)
             # A unit step in the fold's own metric is at most this long in the base's.
             stretch: FloatArray = row_norms((root.T @ now.whitener).reshape(len(active), -1))
             own = distance_bound(now.decrement, 1 - now.noise, base.decay_rate * stretch)

@@ -64,7 +64,7 @@ def solve_path(
             task.progress.advance(len(batch))
         return True
 
-    base, _ = np.zeros((1, count, p + 1)), descent.moments
+    base, _ = np.zeros((1, count, p + 1)), descent.large
     if len(folds) >= _MANY_FOLDS:
         whole = first.weight[None], with_intercept(first.penalty.overall[None])
         base = descent.solve(*whole, base, lambda *_: np.full(1, task.rtol), most_steps)[0]

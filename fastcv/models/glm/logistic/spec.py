@@ -131,6 +131,14 @@ class Logistic(Model):
         solver = "liblinear" if self.liblinear else "newton-cholesky"
         return {"solver": solver, "tol": 1e-12, "max_iter": 1000}
 
+    def least_fits(self, job: Job) -> float:
+        """On many raw columns and few rows, each fold takes Newton's method of its own anyway."""
+        if job.scaler or not max(300, job.n_rows / 4) < job.n_columns <= job.n_rows:
+            return 0
+        some = np.asarray(job.X[:20]) if hasattr(job.X, "__array__") else np.zeros((1, 1))
+        raw = some.dtype.kind in "iuf" and np.mean(np.abs(some).max(axis=0) > 30) > 0.1
+        return 11 * raw
+
     @property
     def liblinear(self) -> bool:
         return self.liblinear_penalty > 0
