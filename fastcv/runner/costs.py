@@ -39,6 +39,8 @@ def why_refits_are_quicker(plan: Plan, group: Group) -> str | None:
         return None
     if len(getattr(request.X, "shape", ())) != 2 or not all(one.has_optimum for one in models):
         return None
+    if group.recipe.weight is not None and not group.recipe.weight.all():
+        return None  # a wild value in a row of no weight can cost scikit-learn its digits
     n_fits = len(request.folds) * len(models) * request.options.n_runs
     spare = 0.0 if kernels.are_loaded() else _LOADING - _refitted[0]
     fixed = _STEP * (1 + 2 * len(stages))

@@ -104,3 +104,10 @@ def test_many_raw_columns_are_refitted_unless_a_scaler_comes_first(solves):
     assert not solves
     fastcv.cross_val_score(make_pipeline(StandardScaler(), LogisticRegression()), X, y, cv=4)
     assert solves == [4]
+
+
+def test_rows_of_no_weight_are_left_to_the_engine(solves):
+    weight = 1.0 * (np.arange(len(y)) > 0)
+    holdout = ms.ShuffleSplit(1, random_state=0)
+    fastcv.cross_val_score(Ridge(), X, y, cv=holdout, params={"sample_weight": weight})
+    assert solves == [1]
