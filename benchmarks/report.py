@@ -51,6 +51,9 @@ _PICTURED = {
     "10×10-fold, spambase": "Logistic, 10×10-fold, spambase (4,601 × 57)",
     "5-fold, 100,000 × 50": "Logistic, 5-fold, generated 100,000 × 50",
     "Holdout, 100,000 × 50": "Logistic, one holdout, generated 100,000 × 50",
+    "Logistic, holdout, 1,500 × 1,000 with scales from 0.1 to 1,000": (
+        "Worst known: logistic, holdout, 1,000 unscaled columns"
+    ),
 }
 
 
@@ -59,7 +62,7 @@ def worst_of_the_sweep(text):
     model, _, _, ratio, where, _ = max(
         (line.strip("| ").split(" | ") for line in lines), key=lambda cells: float(cells[3])
     )
-    label = f"Worst case: {model.strip('`').lower()}, {where.partition(' (')[0]}"
+    label = f"Worst of the sweep: {model.strip('`').lower()}, {where.partition(' (')[0]}"
     return 1 / float(ratio), label, f"{ratio}× slower"
 
 
@@ -68,16 +71,16 @@ def draw_speedups(text):
     for work, label in _PICTURED.items():
         cells = re.search(rf"^\| {re.escape(work)} \|(.*)", text, re.MULTILINE)[1].split(" | ")
         ratio = float(re.sub(r"[^\d.]", "", cells[3]))
-        words = f"{cells[3]}, {cells[0].strip()}"
+        words = f"{cells[3].replace(' times', '× slower')}, {cells[0].strip()}"
         bars.append((ratio if "faster" in cells[3] else 1 / ratio, label, words))
     ratios, labels, words = zip(*sorted(bars), strict=True)
-    figure = Figure((9.5, 3.6), layout="constrained")
+    figure = Figure((10, 3.8), layout="constrained")
     axes = figure.subplots()
     drawn = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, log=True)
     for bar, ratio, said in zip(drawn, ratios, words, strict=True):
         axes.text(1.15 * max(ratio, 1), bar.get_center()[1], said, va="center")
     axes.set(
-        xlim=(0.2, 900 * max(ratios)),
+        xlim=(min(ratios) / 2, 3000 * max(ratios)),
         xlabel="times faster than scikit-learn on two cores (~ estimated)",
     )
     axes.spines[["top", "right"]].set_visible(False)
