@@ -198,6 +198,8 @@ def _notes(plan: Plan, collected: Collected, verdict: Verdict) -> tuple[str, ...
     notes, solver = [], getattr(steps_of(plan.request.estimator)[-1], "solver", None)
     if verdict.gap_as_given is not None:
         notes.append(f"Largest gap to refits of the model as given: {verdict.gap_as_given:.1e}.")
+    if solver == "auto" and plan.groups and "newton-" in str(plan.recipe_of(0).converged):
+        solver = "lbfgs"  # what scikit-learn 1.10 picks for the models that Newton's method solves
     if solver in _FIRST_ORDER and collected.column_size > _UNSCALED:
         notes.append(
             f"A column's values reach about {collected.column_size:,.0f}. On such scales "

@@ -67,6 +67,9 @@ def check(model, X, y, cv, engine, most_rescued=0, every=1):
     methods = ("decision_function", "predict_proba") if is_classifier(model) else ("predict",)
     method = next(name for name in methods if hasattr(model, name))
     theirs = refitted(model, X, y, list(cv.split(X, y))[::every], method)
+    if type(getattr(model, "steps", [(None, model)])[-1][1]).__name__ == "LogisticRegressionCV":
+        # No objective fixes the logits' sum, and newton-cg lets it drift from 0.
+        theirs = theirs - (theirs.mean(axis=1, keepdims=True) if theirs.ndim == 2 else 0)
     ours = result._details.held.responses[method][::every].reshape(theirs.shape)
     scale = np.maximum(1, np.abs(theirs)) if is_classifier(model) else y.std()
     assert np.max(np.abs(ours - theirs) / scale) <= (1e-6 if engine in ITERATIVE else 1e-9)

@@ -26,6 +26,7 @@ from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, RobustScaler, Sta
 from sklearn.svm import SVC, LinearSVC
 
 import fastcv
+from fastcv.compat.versions import sklearn_is_at_least
 from fastcv.models.glm import cascade
 from tests import naive
 from tests.cases import scaled, two_classes
@@ -236,6 +237,7 @@ def test_a_model_without_them_is_refused_before_any_work(model, monkeypatch):
         fastcv.evaluate(model, *two_classes(), coefficients=True)
 
 
+@pytest.mark.skipif(not sklearn_is_at_least(1, 7), reason="it cannot read polars frames by name")
 def test_a_polars_frame_keeps_its_names():
     X, y = two_classes()
     columns = make_column_transformer(

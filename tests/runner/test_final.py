@@ -61,7 +61,7 @@ def test_a_fit_that_is_close_enough_is_delivered_as_given(model):
 @pytest.mark.filterwarnings("ignore:lbfgs failed")
 def test_refits_as_given_deliver_the_model_as_given():
     result = fastcv.evaluate(LOGISTIC, X, y, cv=2, refit=True, engine="refit")
-    assert result.model.solver == "lbfgs"
+    assert result.model.solver == LOGISTIC.solver
     assert "scaler" not in str(result)
 
 
@@ -94,6 +94,7 @@ def test_undersampling_does_not_reach_the_final_fit():
         (LOGISTIC, True),
         (make_pipeline(SimpleImputer(), LOGISTIC), True),
         (scaled(LOGISTIC), False),
+        (Ridge(), False),
         (make_pipeline(SimpleImputer(), scaled(LOGISTIC)), False),
         (LogisticRegression(solver="newton-cholesky"), False),
     ],
