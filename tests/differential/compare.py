@@ -1,15 +1,17 @@
 """Compares fastcv's answers on a case with refits."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from sklearn.svm import SVC, SVR
 
 from tests import naive
 from tests.differential import entries, oracle
 from tests.differential.dice import Dice
-from tests.differential.internals import RESCUE, SOLVED
+from tests.differential.internals import REFITTED, RESCUE, SOLVED
 
 AGREES = "agree"
 LIBLINEAR = "agree with Newton's method, where liblinear stops short"
@@ -71,9 +73,11 @@ def _cells(dice, case, result):
 
 def _reference(case, candidate, status):
     """The estimator and the X that a fold of this status must agree with."""
-    if status not in (SOLVED, RESCUE):
+    if status not in (SOLVED, RESCUE, REFITTED):
         return candidate, case.X
     X = case.X.astype(np.float64)
+    if sparse.issparse(X) and re.search(r"\bRidge(Classifier)?\(", repr(candidate)):
+        X = X.toarray()  # only there is its solver a direct one
     if status == SOLVED and case.ignores_shifts and isinstance(X, np.ndarray):
         X = X - case.data.offset  # exact, and it spares scikit-learn the digits that offsets cost
     return naive.converged(candidate), X

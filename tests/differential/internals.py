@@ -10,7 +10,7 @@ from fastcv.models.contract import Status
 from fastcv.models.registry import FAMILIES
 from fastcv.runner import execute
 
-SOLVED, RESCUE = Status.SOLVED, Status.RESCUE
+SOLVED, RESCUE, REFITTED = Status.SOLVED, Status.RESCUE, execute.REFITTED
 
 
 def engine_names():

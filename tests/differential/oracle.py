@@ -147,8 +147,7 @@ def _classes(case, fit, X, classes):
         allowed["decision_function"][tied] = np.inf  # it counts votes
     # liblinear has no score for a class of no weight.
     if len(fit.classes_) < len(classes) or (
-        1 < len(getattr(_last(fit), "coef_", ())) < len(classes)
-        and isinstance(_last(fit), LinearSVC)
+        isinstance(_last(fit), LinearSVC) and 1 < len(_last(fit).coef_) < len(classes)
     ):
         values.pop("decision_function", None)
     return values, allowed
