@@ -33,6 +33,11 @@ def test_examples_run_without_warning_and_print_what_is_shown(page, tmp_path, mo
     assert any(tmp_path.glob("*.png")) == page.startswith("docs/examples/")
 
 
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+def test_the_first_pages_have_examples(page):
+    assert BLOCK.search(PAGES[page])
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     for path, _, anchor in (

@@ -148,11 +148,10 @@ def _errors(scores: Scores, count: int, method: str, folds: Folds, targets: Floa
 
 
 def _curves(errors: FloatArray, shares: FloatArray, names: list[str]) -> list[Curve]:
-    """A root's standard error is that of the mean square, over twice the root."""
+    """A root's standard error is that of the mean square, over twice the root. One fold has NaN."""
     rmsep = np.sqrt(shares @ errors)
     with np.errstate(invalid="ignore", divide="ignore"):
         spread = errors.std(axis=1) / np.sqrt(len(shares) - 1) / (2 * rmsep)
-    spread = spread if len(shares) > 1 else np.full_like(rmsep, np.nan)
     return list(map(Curve, names, rmsep.T, spread.T))
 
 

@@ -148,13 +148,13 @@ def evaluate_request(
         if not measure.method
     }
     methods = [*_kept_methods(model, target), *(m.method for m in measures.values() if m.method)]
-    needs = Needs([*dict.fromkeys(methods)], of_estimators, leverage=True, risk=verify > 0)
-    plan = plan_nested_or_not(request, needs := replace(needs, coefficients=coefficients))
+    wants: dict[str, Any] = {"leverage": True, "risk": verify > 0, "coefficients": coefficients}
+    needs = Needs([*dict.fromkeys(methods)], of_estimators, **wants)
+    plan = plan_nested_or_not(request, needs)
     if plan.groups:  # an engine's rawest response is kept too, and is what `verify` compares
-        needs = replace(needs, methods=[*dict.fromkeys([rawest_method(model), *methods])])
-        plan = replace(
-            plan, needs=replace(needs, features=features_of(plan) if coefficients else ())
-        )
+        methods = [*dict.fromkeys([rawest_method(model), *methods])]
+        features = features_of(plan) if coefficients else ()
+        plan = replace(plan, needs=replace(needs, methods=methods, features=features))
     collected = with_whole_fit(plan, collect(plan))
     fold_scores, pooled_scores, details = score_collected(request, collected, measures, positive)
     seconds = time.perf_counter() - started

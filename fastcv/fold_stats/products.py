@@ -62,13 +62,17 @@ class Products:
         sums[:, :-1], sums[:, -1] = found.T[: len(flat)], flat.sum(axis=1)
         return sums.reshape(*values.shape[:-1], -1)
 
-    def squares(self, by_row: FloatArray, by_column: FloatArray) -> Sums:
-        """The squares of X's entries, weighted and added up for each column and for each row."""
+    def column_squares(self, by_row: FloatArray) -> FloatArray:
+        """The squares of X's entries, weighted and added up for each column."""
         if self._skips:
-            squares = self._sparse.power(2)
-            return by_row @ squares, squares @ by_column
-        X = self.rows.X
-        return np.einsum("jk,jk,j->k", X, X, by_row), np.einsum("jk,jk,k->j", X, X, by_column)
+            return by_row @ self._sparse.power(2)
+        return np.einsum("jk,jk,j->k", self.rows.X, self.rows.X, by_row)
+
+    def row_squares(self, by_column: FloatArray) -> FloatArray:
+        """The same for each row."""
+        if self._skips:
+            return self._sparse.power(2) @ by_column
+        return np.einsum("jk,jk,k->j", self.rows.X, self.rows.X, by_column)
 
     def columns(self, chosen: IntArray) -> FloatArray:
         some = self._sparse[:, chosen].toarray() if self._skips else self.rows.X[:, chosen]

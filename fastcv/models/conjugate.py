@@ -81,7 +81,7 @@ class Descent:
         """Each column's mean and variance."""
         share = self.weight / self.weight.sum()
         mean = self.products.transposed_times(share)[:-1] * self.intercept
-        return mean, np.maximum(self.products.squares(share, 1 / self.scales)[0] - mean**2, 0.0)
+        return mean, np.maximum(self.products.column_squares(share) - mean**2, 0.0)
 
     @cached_property
     def large(self) -> tuple[IntArray, FloatArray, float]:
@@ -96,7 +96,7 @@ class Descent:
         by_column = 1 / self.scales
         by_column[chosen] = 0.0
         Z = design(self.products.columns(chosen), mean[chosen], len(chosen) + self.intercept)
-        return chosen, Z, float(self.products.squares(self.weight, by_column)[1].max())
+        return chosen, Z, float(self.products.row_squares(by_column).max())
 
     @cached_property
     def dense(self) -> FloatArray | None:
@@ -153,11 +153,9 @@ class Descent:
                 direction, last, last_size = direction[going], last[going], last_size[going]
                 roots = roots[going]
                 continue
-            if self.dense is not None and step in _REFRESHES:
-                roots, last_size = (
-                    self._roots(self.dense, bends, curvatures, penalties),
-                    0 * last_size,
-                )
+            if step in _REFRESHES and self.dense is not None:
+                roots = self._roots(self.dense, bends, curvatures, penalties)
+                last_size = np.zeros_like(last_size)  # so that the directions start afresh
             steepest = self._preconditioned(gradient, bends, curvatures, penalties, roots)
             size = _inner(gradient, steepest)
             keep = np.maximum(0, (size - _inner(last, steepest)) / last_size)  # Polak and Ribière

@@ -26,8 +26,7 @@ Points = Callable[[ranking.Curve], tuple[FloatArray, FloatArray]]
 
 
 def _pooled(result: CVResult, metric: str) -> float:
-    scores = np.concatenate([METRICS[metric](held) for held in result._details.repeats()])
-    return float(np.nanmean(scores)) if np.isfinite(scores).any() else np.nan
+    return result._details.pooled(METRICS[metric])
 
 
 def _titled(kind: str, result: CVResult, note: str) -> str:

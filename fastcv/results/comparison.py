@@ -15,7 +15,7 @@ from fastcv.metrics.catalogue import METRICS, full_name
 from fastcv.results.class_plots import draw_roc
 from fastcv.results.cv_result import CVResult
 from fastcv.results.paired_tests import LEVEL, NO_VERDICT, holm, obstacle, paired_test
-from fastcv.results.plots import axes_or_new, plain
+from fastcv.results.plots import GUIDE, axes_or_new, plain
 from fastcv.results.table import Shown, Table, number
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class Comparison(Shown):
     def _draw_differences(self, ax: Any) -> Any:
         pairs = self.differences
         places = np.arange(len(pairs))
-        ax.axvline(0, color="gray", linestyle="--", linewidth=1)
+        ax.axvline(0, **GUIDE)
         ax.hlines(places, pairs["low"], pairs["high"])
         ax.plot(pairs["difference"], places, "o")
         between = "\n− " if len(pairs) <= 10 else " − "

@@ -230,8 +230,7 @@ class CVResult(Shown):
             scale = details.held.truth.size / len(details.folds.repeats)
         else:
             score = self._own_metric(metric)
-            each = np.concatenate([score(repeat) for repeat in details.repeats()])
-            pooled = np.nanmean(each) if np.isfinite(each).any() else np.nan
+            pooled = details.pooled(score)
         if score is None:
             raise ValueError(
                 f"{metric!r} has no interval: its scorer needs the fitted model, or was dropped "

@@ -49,6 +49,11 @@ class Details:
             part_of(self.held, slice(*ends)) for ends in pairwise(self.held.folds.starts[firsts])
         ]
 
+    def pooled(self, metric: Metric) -> float:
+        """Its mean over the repeats in which it is defined."""
+        scores = np.concatenate([metric(held) for held in self.repeats()])
+        return float(np.nanmean(scores)) if np.isfinite(scores).any() else np.nan
+
     @property
     def ranks(self) -> bool:
         """Whether it has the probabilities or the scores of two classes."""

@@ -25,6 +25,8 @@ from fastcv.steps.transform import fit_step
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fastcv.fold_stats.scales import FoldScales
+
 # Entries in the maps of a batch of folds.
 _BATCH_ENTRIES = 2**21
 
@@ -52,10 +54,14 @@ def check_same_columns(recipe: Recipe) -> None:
             )
 
 
-def slopes_of(task: Task, batch: Batch, width: int) -> FloatArray:
-    """(folds, outputs, `width`), with NaN for a fold that has other columns."""
+def scales_of(task: Task) -> FoldScales | None:
     from fastcv.fold_stats.scales import fold_scales  # it loads Numba
 
+    return fold_scales(task.rows, task.scaler, task.folds)
+
+
+def slopes_of(task: Task, scales: FoldScales | None, batch: Batch, width: int) -> FloatArray:
+    """(folds, outputs, `width`), with NaN for a fold that has other columns."""
     if batch.coefficients is None:
         raise NeedsOracle(f"the {task.models[0].engine} engine gives no coefficients on this data")
     if width == 0:
@@ -63,7 +69,6 @@ def slopes_of(task: Task, batch: Batch, width: int) -> FloatArray:
     slopes = batch.coefficients.slopes
     if slopes.shape[2] != width:
         return np.full((*slopes.shape[:2], width), np.nan)
-    scales = fold_scales(task.rows, task.scaler, task.folds)
     size = _BATCH_ENTRIES // (task.maps.entries if task.maps else 32 * width)
     for part in split_evenly(indices(len(slopes)), size) if scales or task.maps else ():
         if scales:
@@ -91,9 +96,12 @@ def as_table(
         values = np.zeros((n_folds, n_outputs, len(names)))
         values[..., : len(features)] = 0.0 if solved is None else solved
     for fold, one in refits.items():
-        values[fold] = 0.0 if one and len(one[1]) == n_outputs else np.nan
-        if one and len(one[1]) == n_outputs:
-            values[fold][:, slice(None) if one[0] == names else [place[n] for n in one[0]]] = one[1]
+        if not one or len(one[1]) != n_outputs:
+            values[fold] = np.nan
+            continue
+        own, coefs = one
+        values[fold] = 0.0
+        values[fold][:, slice(None) if own == names else [place[n] for n in own]] = coefs
     columns = pd.Index(names, name="feature")
     if n_outputs > 1:
         by_class = target is not None and target.n_classes == n_outputs

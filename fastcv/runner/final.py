@@ -96,8 +96,7 @@ def _is_exact(plan: Plan, candidate: int) -> bool:
 
 def _fit_as_given(plan: Plan, candidate: int, model: Any) -> str | None:
     """Fits the model, and says how it falls short, if it does."""
-    request, method = plan.request, rawest_method(model)
-    group = next(group for group in plan.groups if candidate in group.candidates)
+    request, group, method = plan.request, plan.group_of(candidate), rawest_method(model)
     with warnings.catch_warnings():
         warnings.simplefilter("error", ConvergenceWarning)
         try:

@@ -123,8 +123,11 @@ class Plan:
             request.estimator, request.candidates[candidate], request.fit_params, converged
         )
 
+    def group_of(self, candidate: int) -> Group:
+        return next(group for group in self.groups if candidate in group.candidates)
+
     def recipe_of(self, candidate: int) -> Recipe:
-        return next(group.recipe for group in self.groups if candidate in group.candidates)
+        return self.group_of(candidate).recipe
 
 
 def make_plan(request: Request, needs: Needs, trusted: bool = False) -> Plan:

@@ -12,7 +12,7 @@ from fastcv.arrays import BoolArray, FloatArray, Segments, indices, split_evenly
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import each_fold
-from fastcv.runner.coefficients import slopes_of
+from fastcv.runner.coefficients import scales_of, slopes_of
 from fastcv.runner.plan import Group, Plan
 from fastcv.runner.prepare import TRAINING_ROWS, Run
 from fastcv.runner.target import Target
@@ -37,6 +37,7 @@ class Solved:
 def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
     task, folds, weightless = run.task, plan.request.folds, _weightless(run.task)
     about = group.target, task
+    scales = scales_of(task) if plan.needs.coefficients else None
     everyone = indices(len(task.folds) if run.one_by_one else 0)
     for batch in each_fold(task, everyone) if run.one_by_one else task.models[0].solve(task):
         plan.needs.check_offered(batch.link.__contains__)
@@ -50,7 +51,7 @@ def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
         if threshold := group.recipe.threshold:
             batch = _with_threshold(batch, rows, threshold, threshold.positive(task.classes))
         if plan.needs.coefficients:
-            batch = _with_slopes(batch, slopes_of(task, batch, len(plan.needs.features)))
+            batch = _with_slopes(batch, slopes_of(task, scales, batch, len(plan.needs.features)))
         batch = replace(batch, candidates=run.candidates[batch.candidates], folds=chosen)
         tests = rows if run.folds is None else folds.tests.select(chosen)
         if not plan.needs.training or task.wants_coefficients:

@@ -109,6 +109,8 @@ def test_little_of_x_reaches_the_client(client, monkeypatch, model, cv):
     remote, local = (fastcv.evaluate(MODELS[model], data, y, cv=cv) for data in (chunked, X))
     assert 0 < sum(received) < X.nbytes / 3
     np.testing.assert_allclose(remote.predictions, local.predictions, 1e-6, 1e-9)
+    column = "leverage" if local.classes is None else "probability_1"
+    np.testing.assert_allclose(remote.predictions[column], local.predictions[column], 1e-6)
 
 
 def test_balanced_weights_take_the_model_where_the_rows_are(monkeypatch):

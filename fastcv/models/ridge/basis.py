@@ -48,6 +48,11 @@ class Basis:
     def transposed(self) -> FloatArray:
         return np.ascontiguousarray(self.W.T)
 
+    @cached_property
+    def coefs(self) -> FloatArray:
+        """(targets, coefficients) of the fit on all rows, at the first alpha."""
+        return (self.gains[0] * self.cross) @ self.W.T
+
     def keeps_rank(self, kept: FloatArray, scale_ratios: FloatArray | None) -> BoolArray:
         """Whether folds that keep this part of the Gram matrix still clear the cutoff."""
         if scale_ratios is not None:

@@ -60,7 +60,7 @@ def coefficients_without_one(problem: Problem, basis: Basis) -> FloatArray:
     """(folds, targets, coefficients) for one alpha, where `leave_one_out` solves the fold."""
     folds, scales, p = problem.folds, problem.scales, problem.rows.n_columns
     inverse = (basis.W * basis.gains[0]) @ basis.W.T
-    coefs, centre = (basis.gains[0] * basis.cross) @ basis.W.T, problem.centre
+    coefs, centre = basis.coefs, problem.centre
     found = np.empty((len(folds), *coefs.shape))
     without_one, overall = scales.without_one() if scales else None, problem.squared_scales
 

@@ -58,8 +58,7 @@ def _status(solved: BoolArray) -> np.ndarray:
 def _fitted(problem: Problem, basis: Basis) -> FloatArray | None:
     if not problem.wants_leverage:
         return None
-    coefs = (basis.gains[0] * basis.cross) @ basis.W.T
-    return on_all_rows(problem.rows, problem.centre, coefs).T + problem.offset
+    return on_all_rows(problem.rows, problem.centre, basis.coefs).T + problem.offset
 
 
 def _leverage(problem: Problem, basis: Basis) -> FloatArray | None:
