@@ -32,11 +32,17 @@ def _result(result):
     yield from _attributes(result, "seconds classes leverage residuals press confusion_matrix")
     yield from _under("fold_scores", result.fold_scores.items())
     yield from _under("pooled_scores", result.pooled_scores.items())
-    for table in ("predictions", "class_scores"):
+    yield from _attributes(result, "influence")
+    if getattr(result, "coefficients", None) is not None:
+        yield "coefficients", result.coefficients
+    if getattr(result, "model", None) is not None:
+        yield "model.predict", result.model.predict(X)
+    for table in ("predictions", "class_scores", "thresholds"):
         yield from _under(table, getattr(result, table, {}).items())
     for metric in [*result.pooled_scores, "press"]:
         yield f"interval.{metric}", _unless_refused(result.interval, metric)
-    for kind in ("confusion", "roc", "predicted", "folds"):
+    kinds = "confusion roc precision-recall calibration predicted folds influence coefficients"
+    for kind in kinds.split():
         yield f"plot.{kind}", _unless_refused(_drawn, result, kind=kind)
     yield "print", _printed(result)
 
@@ -73,7 +79,7 @@ def _estimator(estimator):
 
 def _fitted(estimator, y):
     yield from _attributes(estimator, "best_index_ best_params_ best_score_ n_splits_ multimetric_")
-    yield from _attributes(estimator, "classes_ n_features_in_ coef_ intercept_ n_iter_")
+    yield from _attributes(estimator, "engine_ classes_ n_features_in_ coef_ intercept_ n_iter_")
     for key, column in getattr(estimator, "cv_results_", {}).items():
         column = np.ma.filled(column, -1) if key.startswith("param_") else column
         yield f"cv_results_.{key}", np.shape(column) if key.endswith("_time") else column

@@ -1,7 +1,7 @@
 """Writes pickles/, with fastcv at commit 3c6c264 and the oldest versions that it admitted.
 
     git worktree add ../release 3c6c264
-    PYTHONPATH=../release python tests/release_1/write.py
+    cp -r tests/release_1 ../release/tests && cd ../release && python -m tests.release_1.write
 
 It adds what is missing, and never rewrites a file.
 """
@@ -25,10 +25,19 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
-from uses import GROUPS, NUMBERS, TARGETS, THREE_CLASSES, TWO_CLASSES, WEIGHTS, X, use
 
 import fastcv
 from fastcv import GradientDescentLogistic, GridSearchCV, KernelRegression, evaluate
+from tests.release_1.uses import (
+    GROUPS,
+    NUMBERS,
+    TARGETS,
+    THREE_CLASSES,
+    TWO_CLASSES,
+    WEIGHTS,
+    X,
+    use,
+)
 
 ALPHAS = {"alpha": [0.1, 3.0, 100.0]}
 
@@ -36,7 +45,8 @@ ALPHAS = {"alpha": [0.1, 3.0, 100.0]}
 def every_metric(n_classes):
     from fastcv.metrics.catalogue import METRICS
 
-    return [name for name, metric in METRICS.items() if metric.suits(n_classes)]
+    names = [name for name, metric in METRICS.items() if metric.suits(n_classes)]
+    return [name for name in names if name != "tweedie_deviance"]  # it needs a model of its own
 
 
 def results():
