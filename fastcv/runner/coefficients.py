@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -21,6 +20,7 @@ from fastcv.steps.linear import column_names, names_after
 from fastcv.steps.mappable import effect_of
 from fastcv.steps.stages import Sampler, Scaler
 from fastcv.steps.transform import fit_step
+from fastcv.warning_filters import ignoring
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +37,7 @@ def features_of(plan: Plan) -> list[str]:
     names = column_names(X)
     if all(isinstance(stage, Scaler | Sampler) for stage in stages):
         return names
-    with warnings.catch_warnings(action="ignore"), suppress(Exception):
+    with ignoring(), suppress(Exception):
         for stage in (stage for stage in stages if not isinstance(stage, Sampler)):
             steps.append(clone(stage.step.estimator))
             (X,) = fit_step(steps[-1], plan.request.y, {}, copy.deepcopy(X))

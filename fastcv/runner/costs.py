@@ -5,7 +5,6 @@ Either way the result is the converged one. docs/speed.md has the reasons.
 
 from __future__ import annotations
 
-import warnings
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -20,6 +19,7 @@ from fastcv.runner.plan import Group, Plan
 from fastcv.runner.request import with_params
 from fastcv.steps.stages import Mapped, Opaque, Rowwise, Sampler, having
 from fastcv.tables import is_chunked
+from fastcv.warning_filters import ignoring
 
 # In seconds on a core of today: loading Numba and the kernels, an engine's own fixed cost, and that
 # of each step in one of scikit-learn's fits.
@@ -71,7 +71,7 @@ def maps_cost_more(plan: Plan, width: int) -> bool:
 def _model_input(plan: Plan, group: Group) -> Any:
     """What the steps make of X. None if the engine would decline, and the refits not converge."""
     X, recipe, features = plan.request.X, group.recipe, []
-    with warnings.catch_warnings(action="ignore"), suppress(Exception):
+    with ignoring(), suppress(Exception):
         if any(isinstance(stage, Mapped | Rowwise) for stage in recipe.stages):
             for stage in recipe.stages:
                 if not isinstance(stage, Sampler):

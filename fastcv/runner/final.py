@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +21,7 @@ from fastcv.runner.request import Request, with_params
 from fastcv.runner.verify import gap_between, rawest_method, seeds_of
 from fastcv.steps.stages import Mapped, Sampler, having
 from fastcv.tables import in_double_precision, is_chunked, take_rows
+from fastcv.warning_filters import ignoring, raising
 
 # A fit falls short if it is this far from the optimum, in the units of `rtol`. On scaled columns
 # scikit-learn's default solvers come within a few hundredths, which moves no score to speak of.
@@ -34,7 +34,7 @@ def _solve_all_rows(request: Request, asked: IntArray, needs: Needs) -> Collecte
     every = indices(request.folds.n_rows)
     folds = Folds(len(every), Segments.of([asked]), indices(2), lambda _: every, False)
     alone = replace(request, folds=folds).with_options(progress=False, journal=None, verbose=0)
-    with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+    with ignoring(), suppress(ValueError):
         if (plan := make_plan(alone, needs)).groups:
             collected = collect(plan)
             return collected if collected.coverage.as_oracle.all() else None
@@ -97,8 +97,7 @@ def _is_exact(plan: Plan, candidate: int) -> bool:
 def _fit_as_given(plan: Plan, candidate: int, model: Any) -> str | None:
     """Fits the model, and says how it falls short, if it does."""
     request, group, method = plan.request, plan.group_of(candidate), rawest_method(model)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", ConvergenceWarning)
+    with raising(ConvergenceWarning):
         try:
             fit_on(model, request.X, request)
         except ConvergenceWarning:
@@ -107,7 +106,7 @@ def _fit_as_given(plan: Plan, candidate: int, model: Any) -> str | None:
     alone = replace(request, estimator=model, candidates=[{}], target=group.target)
     if (optimum := _solve_all_rows(alone, some, Needs([method]))) is None:
         return None
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring():
         given = Refitted(0, 0, {method: getattr(model, method)(take_rows(request.X, some))})
     responses = aligned(group.target, method, given), optimum.responses[method]
     gap = gap_between(*responses, group.target, group.recipe.models[0])

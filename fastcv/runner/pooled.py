@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,6 +20,7 @@ from fastcv.runner.request import Request
 from fastcv.runner.scorers import Measure, Replay
 from fastcv.runner.searches import always_has, is_search
 from fastcv.runner.target import Target
+from fastcv.warning_filters import raising
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,7 @@ class Pooled:
             return self.metric(held), []
         replay, truth = Replay.of(target, held.responses), target.as_given(held.truth)
         values, errors = np.full(len(held.folds), np.nan), []
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", UndefinedMetricWarning)
+        with raising(UndefinedMetricWarning):
             for fold in range(len(values)):
                 positions = np.arange(*held.folds.starts[fold : fold + 2])
                 try:

@@ -6,7 +6,6 @@ import copy
 import functools
 import time
 import traceback
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -25,6 +24,12 @@ from fastcv.runner.request import with_params
 from fastcv.runner.scorers import Measure, Replay, run_scorer
 from fastcv.steps.linear import coefficients_of, steps_of
 from fastcv.tables import cut_params, name_the_gaps, take_rows
+from fastcv.warning_filters import ignoring, raising
+
+_ABOUT_ONE_ROW = (
+    "(?s)y_pred contains classes not in|A single label was found|No positive class found"
+    "|Scoring failed.*(only one label|Only one class|[Nn]umber of classes)"
+)
 
 
 @dataclass(frozen=True)
@@ -119,9 +124,7 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
 
 def fit_converged(needs: Needs, fit: Fit) -> Refitted:
     """Raises the solver's warning if it has not reached the optimum."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", ConvergenceWarning)
-        warnings.simplefilter("error", LinAlgWarning)
+    with raising(ConvergenceWarning, LinAlgWarning):
         return fit_fold(needs, "raise", fit)
 
 
@@ -188,10 +191,5 @@ def quietly(one_row: bool) -> Iterator[None]:
     if not one_row:
         yield
         return
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UndefinedMetricWarning)
-        alone = "y_pred contains classes not in|A single label was found|No positive class found"
-        warnings.filterwarnings("ignore", alone, UserWarning)
-        one_class = r"(?s)Scoring failed.*(only one label|Only one class|[Nn]umber of classes)"
-        warnings.filterwarnings("ignore", one_class, UserWarning)
+    with ignoring(UndefinedMetricWarning), ignoring(UserWarning, message=_ABOUT_ONE_ROW):
         yield

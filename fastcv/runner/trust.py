@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +21,7 @@ from fastcv.runner.predictions import collect
 from fastcv.steps.mappable import MODELLED, effect_of
 from fastcv.steps.parameters import changed_parameters, defaults_of, kind_of
 from fastcv.steps.pipelines import flatten, weight_parameter
+from fastcv.warning_filters import ignoring
 
 # Far above any engine's tolerance, and far below what a change of objective or convention makes.
 _GAP = 1e-5
@@ -39,7 +39,7 @@ def check_trusted(estimator: Any) -> None:
     for steps in ([model], *([front, model] for front in fronts)):
         key = (sklearn.__version__, *((type(step), *changed_parameters(step)) for step in steps))
         if key not in _verdicts:
-            with warnings.catch_warnings(action="ignore"):
+            with ignoring():
                 agrees = _agrees([clone(step) for step in steps])
                 agrees = _agrees([_default(step) for step in steps]) if agrees is None else agrees
             _verdicts[key] = len(steps) > 1 if agrees is None else agrees

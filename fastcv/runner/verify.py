@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +21,7 @@ from fastcv.runner.plan import Needs, Plan
 from fastcv.runner.predictions import Collected, aligned
 from fastcv.runner.refit import Fit, Refitted, fit_converged, fit_fold
 from fastcv.runner.target import Target
+from fastcv.warning_filters import ignoring
 
 
 class Verdict(NamedTuple):
@@ -100,12 +100,12 @@ def seeds_of(converged: Mapping[str, Any]) -> dict[str, Any]:
 
 def _respond_as_given(method: str, fit: Fit) -> Refitted | None:
     choice = replace(fit.choice, converged=seeds_of(fit.choice.converged or {}))
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring():
         result = fit_fold(Needs([method]), None, replace(fit, choice=choice))
     return None if result.failure else result
 
 
 def _respond_if_converged(method: str, fit: Fit) -> Refitted | None:
-    with warnings.catch_warnings(action="ignore"), suppress(ConvergenceWarning, LinAlgWarning):
+    with ignoring(), suppress(ConvergenceWarning, LinAlgWarning):
         return fit_converged(Needs([method]), fit)
     return None
