@@ -15,7 +15,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import arff
 import numpy as np
 import pandas as pd
 
@@ -27,12 +26,10 @@ from fastcv.cli.table.grid import Grid
 from fastcv.cli.table.layout import find_layout
 from fastcv.cli.table.limits import check_lines, check_width
 from fastcv.cli.table.spelling import MISSING
+from fastcv.compat import arff
 
 _ARFF = re.compile(rb"(\s*%[^\r\n]*[\r\n])*\s*@relation\b", re.IGNORECASE)
-_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
-_TYPES = r"\{(.+)\}|(numeric|real|integer|string|date)\b.*"
-_ATTRIBUTE = re.compile(rf"\S+ +({_QUOTED}|[^ {{]++) *(?:{_TYPES})", re.IGNORECASE)
-_COMMENT = re.compile(rf"({_QUOTED})|(?<!\S)%.*")
+_COMMENT = re.compile(rf"({arff.QUOTED})|(?<!\S)%.*")
 _LIBSVM = re.compile(
     rb"(\s*#[^\r\n]*[\r\n]|\s*[-+.\d]+[ \t]*[\r\n])*\s*[-+.\deE]+"
     rb"([ \t]+(qid|\d+):[-+.\deE]+)+[ \t]*(#|\r|\n|$)"
@@ -89,8 +86,6 @@ def _reading_as(kind: str) -> Iterator[None]:
     except ImportError:
         raise ValueError(f"reading this file needs fastcv's `{kind.lower()}` extra") from None
     except Exception as error:
-        if isinstance(error, arff.ArffException):  # It would take a cell's % for a format.
-            error = ValueError(error.message.replace("%d", str(error.line), 1)[:200])
         cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
         raise ValueError(f"the file can't be read as {kind} ({cause}); correct it") from None
 
@@ -138,17 +133,6 @@ def _parquet(data: bytes) -> Grid:
     return replace(_typed(frame, names, [names]), place=lambda record: f"row {record + 1}")
 
 
-class _ArffDecoder(arff.ArffDecoder):
-    """liac-arff's own reading of an attribute lacks dates, cuts fractions off and can hang."""
-
-    def _decode_attribute(self, line: str) -> tuple[Any, Any]:
-        if not (found := _ATTRIBUTE.fullmatch(line)):
-            raise arff.BadAttributeType
-        name, kind = arff._unquote(found[1]), (found[3] or "nominal").lower()
-        plain = "STRING" if kind in ("date", "string") else "REAL"
-        return (name, kind), arff._parse_values(found[2].strip()) if found[2] else plain
-
-
 def _arff(utf8: bytes, copy: Copier) -> Grid:
     lines = [(_COMMENT.sub(r"\1", x) if "%" in x else x).strip() for x in lines_of(utf8)]
     if not (start := next((i + 1 for i, x in enumerate(lines) if x.lower() == "@data"), 0)):
@@ -158,9 +142,9 @@ def _arff(utf8: bytes, copy: Copier) -> Grid:
     require_memory(40 * width * (len(lines) - start), "the table")  # a Python float in each cell
     rows = [x if "," in x else x.replace("\t", ",") for x in lines[start:]]
     with _reading_as("ARFF"):
-        content = _ArffDecoder().decode([*head, *rows])
-    names, kinds = zip(*(declared for declared, _ in content["attributes"]), strict=True)
-    frame = pd.DataFrame(content["data"], columns=range(width))
+        attributes, cells = arff.decode([*head, *rows])
+    names, kinds = zip(*attributes, strict=True)
+    frame = pd.DataFrame(cells, columns=range(width))
     frame = frame.astype({i: "category" for i, kind in enumerate(kinds) if kind == "nominal"})
     grid = _on_lines(_typed(frame, names), utf8, start, "%", copy)
     return replace(grid, dates=[i for i, kind in enumerate(kinds) if kind == "date"])
