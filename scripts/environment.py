@@ -11,7 +11,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
-PYTHON = str(VENV / "bin" / "python")
+WINDOWS = sys.platform == "win32"
+PYTHON = str(VENV / ("Scripts/python.exe" if WINDOWS else "bin/python"))
+PIP = VENV / ("Scripts/pip.exe" if WINDOWS else "bin/pip")
 
 # fastcv's own requirements choose these, and no extra may change them.
 KEPT = ("scikit-learn", "numpy", "scipy")
@@ -26,7 +28,7 @@ def install(extras):
     if stamp.exists() and stamp.read_text() == wanted:
         return
     print(f"Installing fastcv and its dependencies into {VENV} ...", file=sys.stderr)
-    if not (VENV / "bin" / "pip").exists():
+    if not PIP.exists():
         subprocess.run([sys.executable, "-m", "venv", str(VENV)], check=True)
     pip_install(str(ROOT), check=True)
     pins, names = installed_versions(), extras.split(",")
@@ -62,4 +64,7 @@ if __name__ == "__main__":
         install(sys.argv[1])
     except subprocess.CalledProcessError:
         sys.exit("Setting up .venv failed: see the messages above.")
-    os.execv(PYTHON, [PYTHON, "-m", *sys.argv[2:]])
+    command = [PYTHON, "-m", *sys.argv[2:]]
+    if WINDOWS:  # where `execv` neither waits, nor quotes arguments, nor hands on the exit status
+        sys.exit(subprocess.call(command))
+    os.execv(PYTHON, command)

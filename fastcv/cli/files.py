@@ -6,6 +6,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -21,6 +22,10 @@ FORMAT_VERSION = 1
 
 # A spreadsheet takes a cell that starts like this for a formula, unless it is a number or a dash.
 _FORMULA = r"^(?!-$|[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$)(?=\s*[=+\-@]|[\t\r])"
+# What a file manager leaves in a folder that was only looked at.
+_FILE_MANAGERS = re.compile(
+    r"\.DS_Store|\._.+|\.localized|\.directory|(eh)?thumbs\.db|desktop\.ini", re.IGNORECASE
+)
 
 
 @contextmanager
@@ -67,6 +72,12 @@ def _clear_leftovers(folder: Path, held: ExitStack) -> None:
         for leftover in folder.glob(".partial-" + "[0-9a-f]" * 8):
             shutil.rmtree(leftover, ignore_errors=True)
     fcntl.flock(handle, fcntl.LOCK_SH)
+
+
+def contents(folder: Path) -> list[Path]:
+    """Return every path under the folder, except the traces of a file manager."""
+    paths = folder.rglob("*")
+    return [path for path in paths if not (_FILE_MANAGERS.fullmatch(path.name) and path.is_file())]
 
 
 def refuse_to_overwrite(path: Path, force: bool) -> None:

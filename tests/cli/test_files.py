@@ -42,3 +42,11 @@ def test_a_failed_write_names_its_path(tmp_path):
         files.atomically(tmp_path / "kept"),
     ):
         raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_a_file_managers_traces_are_not_contents(tmp_path):
+    (tmp_path / "fold_1").mkdir()
+    traces = [".DS_Store", "fold_1/.DS_Store", "._roc.png", "Thumbs.db", "desktop.ini"]
+    for name in [*traces, ".notes", "fold_1/mine.db"]:
+        (tmp_path / name).touch()
+    assert {path.name for path in files.contents(tmp_path)} == {"fold_1", ".notes", "mine.db"}
