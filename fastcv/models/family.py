@@ -67,6 +67,7 @@ class Job:
     X: Any = None
     """As it reaches the engine or its scaler, before it is converted."""
     leaves_one_out: bool = True
+    """Whether each fold holds out a row of its own and trains on the rest. Rows may have none."""
     insists: bool = True
     """Whether the caller has ruled refits out."""
     n_folds: float = math.inf

@@ -12,8 +12,9 @@ from sklearn.base import clone
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model
+from fastcv.steps.mappable import effect_of
 from fastcv.steps.parameters import check_parameters
-from fastcv.steps.stages import Mapped, Opaque, Sampler
+from fastcv.steps.stages import Rowwise, Scaler
 
 _UNDERSTOOD = {
     *("n_estimators", "max_samples", "random_state", "n_jobs", "verbose"),
@@ -50,14 +51,16 @@ class Forest(Model):
     def obstacle(self, job: Job) -> Feature | str | None:
         if not job.leaves_one_out:
             return "a forest's folds share trees only under leave-one-out"
+        if reason := _fitted_step(job):
+            return reason
+        if feature := job.beyond(Feature.STANDARD_SCALER, Feature.ANY_SCALER):
+            return feature
         if self.seed is not None and not job.insists:
             return (
-                "shared trees don't reproduce a seeded forest's digits; random_state=None or "
-                "engine='fast' gives each row the distribution of a refit"
+                "shared trees don't reproduce a seeded forest's digits; with random_state=None "
+                "they give each row the distribution of a refit"
             )
-        if any(isinstance(stage, Mapped | Opaque | Sampler) for stage in job.stages):
-            return "a forest's folds share trees only with no fitted step but a scaler in front"
-        return job.beyond(Feature.STANDARD_SCALER, Feature.ANY_SCALER)
+        return None
 
     def refit_work(self, job: Job) -> float:
         return float("inf")
@@ -70,3 +73,15 @@ class Forest(Model):
     @property
     def flattens_one_target(self) -> bool:
         return True
+
+
+def _fitted_step(job: Job) -> str | None:
+    """Name a step that gives each fold other rows or columns to grow its trees on."""
+    if all(isinstance(stage, Rowwise | Scaler) for stage in job.stages):
+        return None
+    steps = [stage.step for stage in job.stages if not isinstance(stage, Rowwise)]
+    for step in steps:
+        if effect_of(step.estimator) != "scaler":
+            return f"a forest's folds share no trees behind {step.title}, which each fits anew"
+    titles = " and ".join(step.title for step in steps)
+    return f"a forest's folds share no trees behind {titles}; a forest needs no scaler"
