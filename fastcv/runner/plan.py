@@ -85,6 +85,14 @@ class Group:
     shared: Mapping[str, Any]
     """Their parameters that are not on the engine's path."""
 
+    def add(self, candidate: int, recipe: Recipe) -> None:
+        self.candidates.append(candidate)
+        self.recipe = replace(
+            self.recipe,
+            models=self.recipe.models + recipe.models,
+            counts=self.recipe.counts + recipe.counts,
+        )
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -166,45 +174,81 @@ def allowed(request: Request, reason: str | None) -> str | None:
 def _group_candidates(request: Request, needs: Needs) -> tuple[list[Group], list[str]]:
     """The groups, and why any other candidate is in none."""
     groups: list[Group] = []
-    reasons, estimator, target_of = [], request.estimator, _targets(request)
-    for number, params in enumerate(request.candidates):
-        last = groups[-1] if groups and groups[-1].candidates[-1] == number - 1 else None
-        moves_along = last is not None and _only_moves_along(last, request, params)
-        if last and moves_along:
-            # No step that the recipe refers to is touched, so the last copy can be used again.
-            estimator.set_params(**{name: params[name] for name in params.keys() - last.shared})
-        else:
-            estimator = request.candidate(number) if params else request.estimator
+    reasons = []
+    target_of = _targets(request)
+    number = 0
+    while number < len(request.candidates):
         try:
-            target = last.target if last and moves_along else target_of(estimator)
-            recipe = read_recipe(estimator, request.fit_params, _job(request, target))
-            if target is None:
-                raise Declined("fast engines need y to be one column of labels, or finite numbers")
-            if not moves_along:
-                needs.check_offered(functools.partial(_offers, estimator, recipe))
-                _check_own_score(estimator, recipe, needs)
+            group = _read_candidate(request, needs, number, target_of)
         except Declined as reason:
             reasons.append(str(reason))
+            number += 1
             continue
-        shared = {name: value for name, value in params.items() if name not in recipe.path}
         for known in reversed(groups):
-            if _extends(known.recipe, recipe) and _same(known.shared, shared):
-                known.candidates.append(number)
-                models, counts = (
-                    known.recipe.models + recipe.models,
-                    known.recipe.counts + recipe.counts,
-                )
-                known.recipe = replace(known.recipe, models=models, counts=counts)
+            if _extends(known.recipe, group.recipe) and _same(known.shared, group.shared):
+                known.add(number, group.recipe)
+                group = known
                 break
         else:
-            groups.append(Group([number], recipe, target, shared))
+            groups.append(group)
+        _follow_path(request, group)
+        number = group.candidates[-1] + 1
     return groups, reasons
+
+
+def _read_candidate(
+    request: Request, needs: Needs, number: int, target_of: Callable[[Any], Target | None]
+) -> Group:
+    """A group of this candidate alone. Raises `Declined` if no engine takes it."""
+    params = request.candidates[number]
+    estimator = request.candidate(number) if params else request.estimator
+    target = target_of(estimator)
+    recipe = read_recipe(estimator, request.fit_params, _job(request, target))
+    if target is None:
+        raise Declined("fast engines need y to be one column of labels, or finite numbers")
+    needs.check_offered(functools.partial(_offers, estimator, recipe))
+    _check_own_score(estimator, recipe, needs)
+    shared = {name: value for name, value in params.items() if name not in recipe.path}
+    return Group([number], recipe, target, shared)
+
+
+def _follow_path(request: Request, group: Group) -> None:
+    """Add the next candidates to the group, for as long as they only move along its path.
+
+    A clone for each would cost more than an engine does, so all are read from one scratch copy.
+    The group keeps their models, which are plain data, and never a step of that copy.
+    """
+    scratch = None
+    for number in range(group.candidates[-1] + 1, len(request.candidates)):
+        params = request.candidates[number]
+        if not _only_moves_along(group, request, params):
+            return
+        if scratch is None:
+            scratch = request.candidate(number)
+        else:
+            scratch.set_params(**{name: params[name] for name in params.keys() - group.shared})
+        try:
+            recipe = read_recipe(scratch, request.fit_params, _job(request, group.target))
+        except Declined:
+            return
+        if not _extends(group.recipe, recipe):
+            return
+        group.add(number, recipe)
 
 
 def _extends(known: Recipe, recipe: Recipe) -> bool:
     """Whether one run takes both. An engine with no path of its own solves a single model."""
     has_own_path = len(recipe.path) > len(recipe.counts)
-    return known.path == recipe.path and (has_own_path or not {*recipe.counts} <= {*known.counts})
+    is_new = has_own_path or not {*recipe.counts} <= {*known.counts}
+    return is_new and _outline(known) == _outline(recipe)
+
+
+def _outline(recipe: Recipe) -> tuple[Any, ...]:
+    """What a group has only one of. A value on the path can change it, as an infinite C does."""
+    stages = [(type(stage), stage.step.prefix) for stage in recipe.stages]
+    # A sampler with no seed is given one at each reading, and the group uses the first.
+    oracle = {k: v for k, v in recipe.converged.items() if not k.endswith("random_state")}
+    return type(recipe.models[0]), recipe.path, stages, oracle
 
 
 def _job(request: Request, target: Target | None) -> Job:
