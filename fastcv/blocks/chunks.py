@@ -6,6 +6,7 @@ tasks and not scattered, so the scheduler can make them again when a worker dies
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -13,7 +14,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from distributed import futures_of, get_client
 
 from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices
 from fastcv.blocks.rows import Combine, Function, Pass, Pieces, Positions, Rows, Sums, add_up
@@ -27,6 +27,8 @@ class _Cluster:
     """The chunks on a distributed client's workers."""
 
     def __init__(self, X: Any, client: Any) -> None:
+        from distributed import futures_of
+
         self._client, self.X = client, client.persist(X)
         by_key = {future.key: future for future in futures_of(self.X)}
         self._chunks = [by_key[key] for (key,) in self.X.__dask_keys__()]
@@ -69,10 +71,7 @@ class ChunkedRows(Rows):
     is_remote = True
 
     def __init__(self, X: Any, workers: Workers) -> None:
-        try:
-            client = get_client()
-        except ValueError:
-            client = None
+        client = _running_client()
         self._host = _Threads(X, workers) if client is None else _Cluster(X, client)
         super().__init__(self._host.X, workers)
         self._edges = np.cumsum([0, *X.chunks[0]])
@@ -159,6 +158,15 @@ class ChunkedRows(Rows):
             for stale in [other for other, (alive, _) in list(known.items()) if alive() is None]:
                 known.pop(stale, None)
         return known[key][1]
+
+
+def _running_client() -> Any:
+    """None if there is no client. A program that has one has imported `distributed`."""
+    distributed = sys.modules.get("distributed")
+    try:
+        return distributed and distributed.get_client()
+    except ValueError:
+        return None
 
 
 def _shape(X: Any, chunk: int) -> tuple[int, int]:

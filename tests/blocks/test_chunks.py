@@ -20,7 +20,7 @@ from sklearn.svm import NuSVC
 import fastcv
 from fastcv.blocks import chunks
 from tests import naive
-from tests.cases import assert_within_contract, logits_of, scaled, two_classes
+from tests.cases import assert_within_contract, logits_of, run_python, scaled, two_classes
 
 X, y = two_classes(90, 4)
 TARGET = X @ np.arange(4.0) + np.random.default_rng(0).standard_normal(90)
@@ -213,3 +213,18 @@ def test_bad_input_names_its_cause(data, message):
     for function in (fastcv.evaluate, fastcv.cross_val_score):
         with pytest.raises((TypeError, ValueError), match=message):
             function(Ridge(), data, y)
+
+
+def test_an_array_needs_no_distributed_without_a_client():
+    run_python(
+        """
+import sys
+sys.modules["distributed"] = None  # as if it were not installed
+import dask.array as da, numpy as np, fastcv
+from sklearn.linear_model import Ridge
+X = np.random.default_rng(0).normal(size=(60, 3))
+y = X[:, 0] + X[:, 1] ** 2
+chunked = fastcv.cross_val_score(Ridge(), da.from_array(X, chunks=(20, -1)), y)
+np.testing.assert_allclose(chunked, fastcv.cross_val_score(Ridge(), X, y))
+"""
+    )
