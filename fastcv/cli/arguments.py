@@ -148,14 +148,36 @@ def _shared(parser: argparse.ArgumentParser, default_cv: str, cv_action: str) ->
     add = parser.add_argument_group("columns, by name or by number from 1").add_argument
     add("--label", metavar="COLUMN", help="what to predict (default: the last column)")
     add("--ignore", action="append", default=[], metavar="COLUMNS", help="such as 1-3 or id,date")
+    add(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="COLUMNS",
+        help="features that would be left out as ids or dates",
+    )
+    add(
+        "--categorical",
+        action="append",
+        default=[],
+        metavar="COLUMNS",
+        help="read as categories, even if they hold numbers",
+    )
     add("--group", metavar="COLUMN", help="rows with the same value stay in the same fold")
     add("--positive", metavar="CLASS", help="the class that sensitivity refers to")
     add = parser.add_argument_group("reading").add_argument
     add("--missing", choices=["drop", "impute"], help="drop rows with missing cells, or fill them")
     add(
+        "--missing-value",
+        action="append",
+        default=[],
+        dest="missing_values",
+        metavar="[COLUMNS=]VALUE",
+        help="also marks a missing cell, such as -9999 or 2-6=0; repeat it for several",
+    )
+    add(
         "--spellings",
         choices=["keep", "merge"],
-        help="whether text that differs only in letter case or spaces is one value",
+        help="whether text that differs only in case, spaces or a closing mark is one value",
     )
     add("--sep", help="the separator, such as ';', tab or space")
     add("--skip-rows", type=_whole(0), metavar="N", help="lines above the table")

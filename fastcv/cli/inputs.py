@@ -21,6 +21,8 @@ from fastcv.folds.undersampled import Undersampled
 
 # Classes that are listed before the rest are only counted.
 _LISTED_CLASSES = 30
+# Flags that are written down only when used, so that results stored without them keep their names.
+_STORED_IF_USED = {"spellings", "keep", "categorical", "missing_values"}
 
 
 def reading_of(args: Namespace) -> Reading:
@@ -28,9 +30,9 @@ def reading_of(args: Namespace) -> Reading:
 
 
 def stored_reading(args: Namespace) -> dict[str, Any]:
-    """The flags as they are written down. An unused `--spellings` is no part of a digest."""
+    """The flags as they are written down."""
     flags = asdict(reading_of(args))
-    return {name: value for name, value in flags.items() if name != "spellings" or value}
+    return {name: value for name, value in flags.items() if value or name not in _STORED_IF_USED}
 
 
 def load(args: Namespace) -> Dataset:
@@ -64,6 +66,16 @@ class Inputs:
     @property
     def positive(self) -> Any:
         return None if self.numbers else self.data.positive
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """What decides the table that the file gives, for the digest of a result."""
+        reading = stored_reading(self.args)
+        if self.args.spellings == "merge":  # a file that reads without it reads the same with it
+            del reading["spellings"]
+        if self.data.numeric_ids:  # a stored result that had them as features is another result
+            reading["numeric_ids"] = self.data.numeric_ids
+        return reading
 
     def splitter(self, cv: str) -> Any:
         args = self.args

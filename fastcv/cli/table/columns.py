@@ -29,6 +29,7 @@ class Words:
     merged: list[Counter[str]]
     """The counts of spellings that were taken as one."""
     declared: bool = False
+    """Whether these are categories whatever they look like."""
 
     @property
     def are_dates(self) -> bool:
@@ -46,15 +47,21 @@ class Words:
 
     @property
     def are_ids(self) -> bool:
-        distinct, rows = len(self.values), int((self.codes >= 0).sum())
-        many = distinct > _FEW_VALUES and 2 * distinct > rows
+        distinct = len(self.values)
+        many = mostly_distinct(distinct, int((self.codes >= 0).sum()))
         return not self.declared and (many or distinct == len(self.codes))
 
 
 Column = FloatArray | Words
 
 
-def read_column(grid: Grid, column: int, spellings: str | None, otherwise: str) -> Column:
+def mostly_distinct(n_values: int, n_rows: int) -> bool:
+    return n_values > _FEW_VALUES and 2 * n_values > n_rows
+
+
+def read_column(
+    grid: Grid, column: int, spellings: str | None, otherwise: str, notices: list[str]
+) -> Column:
     """`otherwise` is what the user can do about a bad cell, short of correcting it."""
     cells = grid.frame[column]
     if cells.dtype == "category":
@@ -64,7 +71,7 @@ def read_column(grid: Grid, column: int, spellings: str | None, otherwise: str) 
     else:
         codes, spelled = _distinct(cells)
         some = _sample(codes[codes >= 0])
-        judged = [spelled[i] for i in some if spelled[i].casefold() not in spelling.NO_NUMBER]
+        judged = [spelled[i] for i in some if not spelling.is_no_number(spelled[i])]
         if 2 * sum(map(spelling.looks_numeric, judged)) <= len(judged):
             words = _words(codes, spelled, spellings)
             if words.unit and not words.are_dates:
@@ -75,6 +82,12 @@ def read_column(grid: Grid, column: int, spellings: str | None, otherwise: str) 
             return words
         if _has_codes(set(judged)) and (words := _words(codes, spelled, spellings)).are_ids:
             return words
+        if strays := _repeated_words(grid, column, codes, spelled):
+            notices.append(
+                f"Read as categories: {grid.name(column)}, which has {listed(strays)} among a few "
+                "numbers. If a word marks a missing cell, give it to --missing-value."
+            )
+            return read_categories(grid, column, spellings)
         values = _numbers(grid, column, codes, spelled, otherwise)
     if (infinite := np.isinf(values)).any():
         where = grid.cell(cells.index[infinite.argmax()], column)
@@ -87,6 +100,37 @@ def read_words(cells: pd.Series, spellings: str | None) -> Words:
         return _words(*_distinct(cells), spellings)
     codes, declared = pd.factorize(cells)
     return replace(_words(codes, list(map(str, declared)), "keep"), declared=True)
+
+
+def read_categories(grid: Grid, column: int, spellings: str | None) -> Words:
+    """Return the column as categories, whatever it holds. Equal numbers are one category."""
+    cells = grid.frame[column]
+    if cells.dtype == "category":
+        return read_words(cells, spellings)
+    codes, spelled = _distinct(cells)
+    decimal = "." if cells.dtype.kind in "fiu" else grid.decimal
+    plain = [_plain_number(cell, decimal) for cell in spelled]
+    return replace(_words(codes, plain, spellings), declared=True)
+
+
+def _plain_number(cell: str, decimal: str) -> str:
+    """Return a number's shortest spelling, and any other cell as it is."""
+    value = spelling.number(cell, decimal)
+    return repr(value).removesuffix(".0") if abs(value) < 2**53 else cell
+
+
+def _repeated_words(grid: Grid, column: int, codes: IntArray, spelled: list[str]) -> list[str]:
+    """Return the words among the numbers, if the column has a few values that all repeat."""
+    counts: Counter[str] = Counter()
+    for code, count in zip(*np.unique(codes[codes >= 0], return_counts=True), strict=True):
+        counts[spelling.key(_plain_number(spelled[code], grid.decimal))] += count
+        if len(counts) > _FEW_VALUES:
+            return []
+    # The column's own name is no category, but a header that comes again.
+    if min(counts.values()) < 2 or spelling.key(grid.name(column)) in counts:
+        return []
+    others = (cell for cell in spelled if not spelling.looks_numeric(cell))
+    return [repr(cell) for cell in others if not spelling.is_no_number(cell)]
 
 
 def _has_codes(cells: set[str]) -> bool:
@@ -108,7 +152,7 @@ def _distinct(cells: pd.Series) -> tuple[IntArray, list[str]]:
 
 
 def _numbers(grid: Grid, column: int, codes: IntArray, spelled: list[str], otherwise: str) -> Array:
-    absent = [spelling.is_missing(x) or x.casefold() in spelling.NO_NUMBER for x in spelled]
+    absent = [spelling.is_no_number(x) for x in spelled]
     percent = all(gone or x.endswith("%") for x, gone in zip(spelled, absent, strict=True))
     bare = [x.rstrip("% ") for x in spelled] if percent else spelled
     values = np.array([*(spelling.number(x, grid.decimal) for x in bare), np.nan])
@@ -123,13 +167,14 @@ def _numbers(grid: Grid, column: int, codes: IntArray, spelled: list[str], other
         form = f" of the form 1234{grid.decimal}5" * spelling.looks_numeric(word)
         raise ValueError(
             f"{grid.cell(grid.frame.index[row], column)} has {word[:40]!r} where a number{form} "
-            f"is expected; correct it, write NA for a missing value, or {otherwise}"
+            "is expected; correct it, give it to --missing-value, read the column as categories "
+            f"with --categorical {column + 1}, or {otherwise}"
         )
     return values[codes] / (100 if percent else 1)
 
 
 def _words(codes: IntArray, spelled: list[str], spellings: str | None) -> Words:
-    """Spellings that differ only in letter case or spaces become the commonest, unless kept."""
+    """Spellings that share a `spelling.key` become the commonest, unless they are kept."""
     counts = np.bincount(codes[codes >= 0], minlength=len(spelled))
     keys = [(spelling.key(cell), cell if spellings == "keep" else "") for cell in spelled]
     forms: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
@@ -149,8 +194,8 @@ def report_merges(words: Words, name: str, spellings: str | None) -> list[str]:
         if sum(n > max(1, _RARE * seen.total()) for n in seen.values()) > 1:
             raise ValueError(
                 f"{name} has {listed([f'{x!r} ({n:,})' for x, n in seen.items()])}, which differ "
-                "only in case or spaces; give --spellings keep or --spellings merge"
+                "only in case, spaces or a closing mark; give --spellings keep or --spellings merge"
             )
     same = listed([" = ".join(map(repr, seen)) for seen in words.merged])
-    notice = f"In {name}, spellings that differ only in case or spaces are one: {same}."
+    notice = f"In {name}, these spellings are taken as one: {same}."
     return [notice] if same else []

@@ -25,6 +25,9 @@ class Reading:
     positive: str | None = None
     missing: str | None = None
     spellings: str | None = None
+    keep: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    missing_values: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Dataset:
     groups: Array | None
     ids: pd.DataFrame
     """The ignored columns, as text."""
+    numeric_ids: list[int]
+    """The columns of numbers that were left out for counting the rows or naming an id, from 1."""
     rows: IntArray
     """Each row's number among the file's data rows, from 1."""
     has_missing: bool

@@ -153,8 +153,12 @@ def _arff(utf8: bytes, copy: Copier) -> Grid:
 def _libsvm(utf8: bytes, reading: Reading, copy: Copier) -> Grid:
     from sklearn.datasets import load_svmlight_file
 
-    if reading.ignore or reading.group or reading.label not in (None, "1", "label"):
-        raise ValueError("libsvm has its label first; leave out --label, --ignore and --group")
+    columns = reading.ignore, reading.group, reading.keep, reading.categorical
+    if any(columns) or reading.missing_values or reading.label not in (None, "1", "label"):
+        raise ValueError(
+            "libsvm has its label first, and then only numbers; leave out --label, --ignore, "
+            "--group, --keep, --categorical and --missing-value"
+        )
     with _reading_as("libsvm"):
         X, y = load_svmlight_file(io.BytesIO(utf8))
     grid = _on_lines(_typed(pd.DataFrame(y), ["label"]), utf8, 0, "#", copy)

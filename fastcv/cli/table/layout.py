@@ -20,6 +20,8 @@ _SEPARATORS = ("\t", ";", "|", ",", " ")
 _NAMED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 # Titles and notes make a few lines differ, so separators this close in evenness are rivals.
 _NEARLY = 0.75
+# The cells of this many last rows are looked at to rank separators.
+_JUDGED_ROWS = 20
 
 
 class Record(NamedTuple):
@@ -83,7 +85,7 @@ def find_layout(lines: Sequence[str], reading: Reading) -> Layout:
     if len(names) < reach or (sep == " " and len(names) > width):
         raise ValueError(
             f"line {head.start + 1} has {len(names)} names for {reach} columns; correct it, "
-            f"or leave it out with --skip-rows {head.stop}"
+            f"check --sep, or leave it out with --skip-rows {head.stop}"
         )
     width = max(width, len(names))
     names = [re.sub(r"^Unnamed: \d+$", "", name) for name in names] + [""] * (width - len(names))
@@ -117,13 +119,44 @@ def _separator(lines: Sequence[str], skip: int) -> str:
             continue
         if rows and (width := _usual([len(row) for row in rows])) > 1:
             even[sep] = sum(len(row) == width for row in rows)
-            numbers[sep] = sum(looks_numeric(cell) for row in rows[-20:] for cell in row)
+            numbers[sep] = sum(looks_numeric(cell) for row in rows[-_JUDGED_ROWS:] for cell in row)
     if "\t" in even and " " in even:
-        doubled = any("\t\t" in line for line in lines)
-        del even["\t" if doubled and even[" "] > even["\t"] else " "]
+        del even["\t" if _spaces_separate(lines, skip) else " "]
     commonest = max(_SEPARATORS, key="".join(lines[-2:]).count)  # Its lines may be too wide.
     rivals = [sep for sep in even if even[sep] >= _NEARLY * max(even.values())]
     return max(rivals, key=numbers.__getitem__, default=commonest)
+
+
+def _spaces_separate(lines: Sequence[str], skip: int) -> bool:
+    """Whether spaces part cells as tabs do: they leave fewer words, or else more even rows."""
+    by_tab = _rows(lines, "\t", skip)
+    by_space = _rows(lines, " ", skip)
+    if not by_tab or not by_space:
+        return False
+    # The first full line can be a header, which shows that a cell such as "120 80" is one cell.
+    width = _usual([len(row.cells) for row in by_tab])
+    top = next(row.start for row in by_tab if len(row.cells) == width)
+    first = next((row.cells for row in by_space if row.start == top), [])
+    if len(first) - (first[:1] == ["#"]) != _usual([row.reach for row in by_space]):
+        return False
+    return _disorder(by_space) < _disorder(by_tab)
+
+
+def _disorder(rows: list[Record]) -> tuple[int, int]:
+    """Return a row's usual number of cells that aren't numeric, and the number of uneven rows."""
+    words = [sum(map(_unread, row.cells)) for row in rows[-_JUDGED_ROWS:]]
+    # A row's last cells can be missing, and stray tabs can follow them.
+    lengths = [len(row.cells) for row in rows]
+    reaches = [row.reach for row in rows]
+    even = max(sizes.count(_usual(sizes)) for sizes in (lengths, reaches))
+    return _usual(words), len(rows) - even
+
+
+def _unread(cell: str) -> int:
+    """Return 0 for a number or date. Text counts once, or once for each number that it hides."""
+    if looks_numeric(cell) or is_date(cell) or is_missing(cell):
+        return 0
+    return max(1, sum(map(looks_numeric, cell.split())))
 
 
 def _is_title(row: Record, reach: int, usually_filled: int, sep: str) -> bool:

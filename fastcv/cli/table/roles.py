@@ -1,8 +1,10 @@
-"""The columns that --label, --group and --ignore name."""
+"""The columns that the flags name."""
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fastcv.cli.table.dataset import Reading
@@ -15,10 +17,12 @@ class Roles(NamedTuple):
     group: int | None
     ignored: list[int]
     features: list[int]
+    keep: set[int]
+    categorical: set[int]
 
 
 def assign_roles(grid: Grid, reading: Reading, filled: list[int]) -> Roles:
-    ignored = sorted({c for typed in reading.ignore for c in _find(grid, typed, "--ignore")})
+    ignored = sorted(_find_all(grid, reading.ignore, "--ignore"))
     groups = [] if reading.group is None else _find(grid, reading.group, "--group")
     if len(groups) > 1:
         raise ValueError(f"--group takes one column, and {reading.group!r} names {len(groups)}")
@@ -33,7 +37,37 @@ def assign_roles(grid: Grid, reading: Reading, filled: list[int]) -> Roles:
     if both := [column for column in labels if column in taken]:
         raise ValueError(f"{grid.listed(both)} is the label, so take it out of --ignore or --group")
     features = [column for column in free if column not in labels]
-    return Roles(labels, groups[0] if groups else None, ignored, features)
+    keep = _find_all(grid, reading.keep, "--keep")
+    if both := sorted(keep & {*taken, *labels}):
+        raise ValueError(
+            f"--keep makes {grid.listed(both)} a feature, so it can't be the label, the group or "
+            "ignored; check --label, --group and --ignore"
+        )
+    categorical = _find_all(grid, reading.categorical, "--categorical")
+    if len(labels) > 1 and categorical.intersection(labels):
+        raise ValueError("several labels must all be numeric; take them out of --categorical")
+    return Roles(
+        labels=labels,
+        group=groups[0] if groups else None,
+        ignored=ignored,
+        features=features,
+        keep=keep,
+        categorical=categorical,
+    )
+
+
+def missing_markers(grid: Grid, reading: Reading) -> dict[int, list[str]]:
+    """Return the values that --missing-value names for each column."""
+    markers = defaultdict(list)
+    for typed in reading.missing_values:
+        columns, _, marker = typed.rpartition("=")
+        for column in _find(grid, columns, "--missing-value") if columns else grid.frame:
+            markers[column].append(marker)
+    return dict(markers)
+
+
+def _find_all(grid: Grid, uses: Sequence[str], flag: str) -> set[int]:
+    return {column for typed in uses for column in _find(grid, typed, flag)}
 
 
 def _find(grid: Grid, typed: str, flag: str) -> list[int]:

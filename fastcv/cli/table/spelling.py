@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 import unicodedata
 
-MISSING = ("", "?", "NA", "N/A", "NaN", "NULL", "#N/A", "<NA>")
+_SPREADSHEET_ERRORS = "#N/A #DIV/0! #VALUE! #REF! #NAME? #NUM! #NULL! #SPILL! #CALC! #ERROR!"
+MISSING = ("", "?", "NA", "N/A", "NaN", "NULL", "<NA>", *_SPREADSHEET_ERRORS.split())
 _MISSING = {marker.casefold() for marker in MISSING}
 # Among words, these can be categories.
-NO_NUMBER = {"-", "--", "–", "\N{EM DASH}", ".", "none"}
+_NO_NUMBER = {"-", "--", "–", "\N{EM DASH}", ".", "none"}
 
 _CURRENCY = re.compile(r"[$€£¥] ?| ?[$€£¥]")
 _NUMBER = {
@@ -37,12 +38,18 @@ def tidy(cell: str) -> str:
 
 
 def key(cell: str) -> str:
-    """What is left when letter case, letter width and spaces don't count."""
-    return unicodedata.normalize("NFKC", tidy(cell)).casefold().replace(" ", "")
+    """What is left when letter case, letter width, spaces and a closing mark don't count."""
+    plain = unicodedata.normalize("NFKC", tidy(cell)).casefold().replace(" ", "")
+    return plain.rstrip(".,;") or plain
 
 
 def is_missing(cell: str) -> bool:
     return cell.casefold() in _MISSING
+
+
+def is_no_number(cell: str) -> bool:
+    """Whether the cell is missing, if it stands among numbers."""
+    return is_missing(cell) or cell.casefold() in _NO_NUMBER
 
 
 def is_date(cell: str) -> bool:

@@ -1,0 +1,47 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fastcv.cli.arguments import make_parser
+from fastcv.cli.inputs import Inputs, load
+
+RELEASE_2 = Path(__file__).parents[1] / "release_2" / "files"
+
+
+def reading(name, *flags):
+    args = make_parser().parse_args(["run", str(RELEASE_2 / name), *flags])
+    return Inputs(args, load(args), numbers=False).reading
+
+
+def test_the_reading_is_the_stored_one_unless_an_id_is_now_left_out():
+    summary = RELEASE_2 / "results" / "logistic_2_ef5a1a7cde" / "summary.json"
+    stored = json.loads(summary.read_bytes())["settings"]["reading"]
+    assert reading("classes.csv") == stored
+    assert reading("ids.csv") == stored | {"numeric_ids": [4]}
+    assert reading("ids.csv", "--keep", "Id") == stored | {"keep": ["Id"]}
+
+
+@pytest.mark.parametrize(("name", "step"), [("Id", 1), ("patient_id", 17)])
+def test_an_id_does_not_give_a_sorted_label_away(cli, name, step):
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 3)), columns=[*"abc"])
+    noise.insert(0, name, np.arange(1, 101) * step)
+    noise.assign(y=np.arange(100) // 50).to_csv("d.csv", index=False)
+
+    def accuracy(flags):
+        out = cli(f"run d.csv --model lda --cv 5 --scoring accuracy --json {flags}")
+        return out["results"][0]["scores"]["accuracy"]["pooled"]
+
+    assert accuracy("") == accuracy("--ignore 1") < 0.65
+    assert accuracy(f"--keep {name}") > 0.9
+
+
+def test_fold_files_remember_how_the_columns_were_read(cli):
+    frame = pd.DataFrame({"id": range(20), "k": [1, 2, 3, -9] * 5, "y": [0] * 10 + [1] * 10})
+    frame.to_csv("d.csv", index=False)
+    flags = "--keep id --categorical k --missing-value -9 --missing drop"
+    cli(f"split d.csv --cv 2 --out folds {flags}")
+    data = cli("run d.csv --folds folds --model tree --jobs 1 --json")["data"]
+    assert (data["rows"], data["encoded_features"]) == (15, 4)
