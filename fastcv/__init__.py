@@ -5,7 +5,7 @@ The names in `__init__.pyi` are the whole public interface. Every submodule is p
 
 import lazy_loader as _lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # A name is imported on first use, so `import fastcv` loads neither scikit-learn nor Numba.
 __getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)

@@ -1,24 +1,38 @@
 """The simulations of docs/comparing.md: `python scripts/simulate.py [STUDY ...]`.
 
-Every run draws new data with 6 independent normal features. One model sees the first three and
-the other the last three. All have the same effect on y, so the two are exactly as good.
+A study is named by the start of its name, such as `auc` or `auc:60:loo`. Every run draws new data
+with 6 independent normal features, which all have the same effect on y. In a comparison, one model
+sees the first three and the other the last three, so the two are exactly as good.
 """
 
 import sys
 from functools import partial
 
 import numpy as np
+from matplotlib.figure import Figure
 from scipy.spatial.distance import cdist
+from scipy.special import ndtr
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import RepeatedKFold, RepeatedStratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import fastcv
 from fastcv.folds.splitters import make_folds
+from fastcv.metrics.catalogue import METRICS
 from fastcv.results.comparison import compare_scores
+from fastcv.results.gaps import Entry, Gaps
 
 N_ROWS = 200
 TEST_RUNS = 1000
 COVERAGE_RUNS = 400
+AUC_RUNS = 400
+COEFFICIENT_RUNS = 200
+METRIC_OF = {"ridge": "rmse", "logistic": "accuracy", "logistic-auc": "roc_auc"}
+# The distance between the classes' means in each feature. The best AUC is then 0.81.
+AUC_EFFECTS = {"signal": 0.5, "noise": 0.0}
+STRENGTHS = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+ROWS_IN_A_GROUP = 5
 
 
 def draw(seed, model, effect):
@@ -35,16 +49,27 @@ def draw_folds(seed, model, X, y, n_repeats, n_splits):
 
 
 def evaluate(model, X, y, folds):
-    estimator, metric = (
-        (Ridge(), "rmse") if model == "ridge" else (LogisticRegression(), "accuracy")
-    )
+    estimator = Ridge() if model == "ridge" else LogisticRegression()
+    metric = METRIC_OF[model]
     return fastcv.evaluate(estimator, X, y, cv=folds, scoring=metric, n_jobs=1), metric
 
 
-def fold_scores(model, X, y, folds):
-    if model != "1-nn":
+def p_value(model, halves, y, folds):
+    if model == "1-nn":
+        entries = {name: Entry(nearest_accuracy(X, y, folds)) for name, X in halves.items()}
+        gaps = Gaps("accuracy", METRICS["accuracy"], folds)
+        return compare_scores(entries, gaps).differences["p_value"][0]
+    entries = {}
+    for name, X in halves.items():
         result, metric = evaluate(model, X, y, folds)
-        return result.fold_scores[metric]
+        squares = result._squared_errors() if model == "ridge" else None
+        entries[name] = Entry(result.fold_scores[metric], result._summary(metric).pooled, squares)
+    labels = None if model == "ridge" else y
+    gaps = Gaps(metric, METRICS[metric], folds, labels=labels, numbers=y)
+    return compare_scores(entries, gaps).differences["p_value"][0]
+
+
+def nearest_accuracy(X, y, folds):
     # The same as refitting KNeighborsClassifier(1), and much quicker.
     holders, _ = folds.holders(np.arange(len(folds)))
     distances = np.where(holders[:, :, None] == holders[:, None, :], np.inf, cdist(X, X))
@@ -59,8 +84,7 @@ def false_alarms(model, effect):
             X, y = draw(seed, model, effect)
             folds = draw_folds(seed, model, X, y, *shape)
             halves = {"first": X[:, :3], "last": X[:, 3:]}
-            scores = {name: fold_scores(model, half, y, folds) for name, half in halves.items()}
-            alarms += compare_scores(scores, "score", folds).differences["p_value"][0] < 0.05
+            alarms += p_value(model, halves, y, folds) < 0.05
         yield f"{shape[0]}x{shape[1]}: {alarms / TEST_RUNS:.1%} of {TEST_RUNS} runs"
 
 
@@ -76,18 +100,79 @@ def coverage(model, effect):
     yield f"{metric}: {covered.mean():.1%} of {COVERAGE_RUNS} runs"
 
 
+def draw_classes(seed, n_rows, effect, n_features=6):
+    """Two classes of equal size in a random order, and groups that each lie in one class."""
+    stream = np.random.default_rng([n_rows, seed])
+    places = stream.permutation(n_rows)
+    y = (places >= n_rows // 2).astype(np.int64)
+    X = stream.normal(size=(n_rows, n_features)) + effect * y[:, None]
+    return X, y, places // ROWS_IN_A_GROUP
+
+
+def true_auc(model, effect):
+    """Of a fitted scaler and logistic regression on new rows, whose scores are normal."""
+    slopes = model[-1].coef_[0] / model[0].scale_
+    return ndtr(effect * slopes.sum() / np.sqrt(2 * slopes @ slopes))
+
+
+def scheme_of(scheme, groups):
+    return {"cv": "loo", "groups": groups} if scheme == "logo" else {"cv": scheme}
+
+
+def auc(n_rows, scheme, effect):
+    """The truth is the AUC on new rows of the model that is fitted on all the rows of that run."""
+    for C in STRENGTHS:
+        runs = []
+        for seed in range(AUC_RUNS):
+            X, y, groups = draw_classes(seed, n_rows, effect)
+            model = make_pipeline(StandardScaler(), LogisticRegression(C=C, tol=1e-10))
+            options = scheme_of(scheme, groups) | {"random_state": seed, "n_jobs": 1}
+            result = fastcv.evaluate(model, X, y, scoring="roc_auc", **options)
+            reported = result.pooled_scores["roc_auc"].mean()
+            runs.append([*result.interval("roc_auc"), reported, true_auc(model.fit(X, y), effect)])
+        low, high, reported, truth = np.transpose(runs)
+        covered = (low <= truth) & (truth <= high)
+        bias = np.mean(reported - truth)
+        yield f"\n  C={C:g}: true {truth.mean():.3f}, bias {bias:+.3f}, covered {covered.mean():.1%}"
+
+
+def coefficients(n_rows, scheme):
+    """On noise: the share of the intervals that the coefficient plot draws which exclude zero."""
+    ax = Figure().subplots()
+    for n_features in (6, 100):
+        for C in (STRENGTHS[0], STRENGTHS[-1]):
+            excluded = []
+            for seed in range(COEFFICIENT_RUNS):
+                X, y, groups = draw_classes(seed, n_rows, 0.0, n_features)
+                model = make_pipeline(StandardScaler(), LogisticRegression(C=C))
+                options = scheme_of(scheme, groups) | {"random_state": seed, "n_jobs": 1}
+                result = fastcv.evaluate(model, X, y, coefficients=True, **options)
+                bars = result.plot("coefficients", ax).collections[-1].get_segments()
+                excluded += [left[0] * right[0] > 0 for left, right in bars]
+                for artist in (*ax.lines, *ax.collections):
+                    artist.remove()
+            yield f"\n  {n_features} features, C={C:g}: {np.mean(excluded):.1%} exclude zero"
+
+
 STUDIES = {
     f"{study.__name__}:{model}:{name}": partial(study, model, effect)
     for study, models in (
-        (false_alarms, ("ridge", "logistic", "1-nn")),
+        (false_alarms, ("ridge", "logistic", "logistic-auc", "1-nn")),
         (coverage, ("ridge", "logistic")),
     )
     for model in models
     for name, effect in (("signal", 1.0), ("noise", 0.0))
 }
+for n_rows in (60, 200):
+    for scheme in ("loo", "10x10", "logo"):
+        for name, effect in AUC_EFFECTS.items():
+            STUDIES[f"auc:{n_rows}:{scheme}:{name}"] = partial(auc, n_rows, scheme, effect)
+        STUDIES[f"coefficients:{n_rows}:{scheme}"] = partial(coefficients, n_rows, scheme)
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or STUDIES:
-        if name not in STUDIES:
-            sys.exit(f"unknown study {name!r}: use {', '.join(STUDIES)}")
-        print(name, *STUDIES[name](), sep="  ", flush=True)
+    for start in sys.argv[1:] or [""]:
+        chosen = [name for name in STUDIES if name.startswith(start)]
+        if not chosen:
+            sys.exit(f"unknown study {start!r}: use {', '.join(STUDIES)}")
+        for name in chosen:
+            print(name, *STUDIES[name](), sep="  ", flush=True)

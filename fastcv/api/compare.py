@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from fastcv.api.evaluate import check_coefficients, evaluate
+from fastcv.api.evaluate import check_coefficients, default_scoring, evaluate
 from fastcv.api.inputs import read_inputs
 from fastcv.results.comparison import Comparison, compare_scores
+from fastcv.results.cv_result import CVResult
+from fastcv.results.gaps import Entry, Gaps, of_squared_errors
 
 
 def compare(
@@ -26,7 +28,8 @@ def compare(
 
     The test is Nadeau and Bengio's corrected t-test, or the 5x2cv F-test for 5 repeats of 2
     folds. Both are approximate. Where no valid test exists, as for leave-one-out, a single split
-    or a time series, the result says why and has no p-values.
+    or a time series, the result says why and has no p-values. R² and RMSE are tested through the
+    rows' squared errors.
 
     Parameters
     ----------
@@ -65,15 +68,28 @@ def compare(
             raise ValueError("the models must be all classifiers or all regressors")
     for model in models.values() if options.get("coefficients") else ():
         check_coefficients(model)
+    if scoring is None:
+        scoring = default_scoring(list(models.values()), request.target)
     results = {
         name: evaluate(
             model, X, y, cv=request.folds, scoring=scoring, groups=groups, **options
         )._named(name)
         for name, model in models.items()
     }
-    metric = next(iter(next(iter(results.values())).fold_scores))
-    scores = {name: result.fold_scores[metric] for name, result in results.items()}
-    pooled = {name: result._summary(metric)[2] for name, result in results.items()}
-    labels = request.target.codes if request.target else None
-    comparison = compare_scores(scores, metric, request.folds, pooled, groups, labels)
-    return replace(comparison, results=results)
+    leader = next(iter(results.values()))
+    metric = next(iter(leader.fold_scores))
+    gaps = Gaps(
+        name=metric,
+        metric=leader._details.metrics[metric],
+        folds=request.folds,
+        labels=request.target.codes if request.target else None,
+        numbers=request.target.values if request.target else None,
+        groups=groups,
+    )
+    entries = {name: _entry(result, gaps) for name, result in results.items()}
+    return replace(compare_scores(entries, gaps), results=results)
+
+
+def _entry(result: CVResult, gaps: Gaps) -> Entry:
+    squares = result._squared_errors() if of_squared_errors(gaps.metric) else None
+    return Entry(result.fold_scores[gaps.name], result._summary(gaps.name).pooled, squares)

@@ -116,7 +116,7 @@ def select_components(
     errors, shares = by_response.mean(axis=2), folds.tests.sizes / len(folds.tests.rows)
     if classifies and np.isnan(errors).any() and not scores.failures:
         warn("A training fold lacks a class, so PRESS is NaN; drop or merge the rare ones.")
-    chosen = _choose(rule, mse := errors @ shares, errors)
+    chosen = _choose(rule, mse := errors @ shares, errors, folds)
     if chosen:
         best = fit_final(plan, scores.coverage, chosen - 1)
     else:
@@ -130,7 +130,7 @@ def select_components(
         engine=scores.coverage.engine,
         reason=scores.coverage.reason,
         n_rescued=int(scores.coverage.rescued[:most].any(axis=0).sum()),
-        _curves=_curves(by_response, shares, _response_names(request.target, y)),
+        _curves=_curves(by_response, folds, _response_names(request.target, y)),
     )
 
 
@@ -147,11 +147,11 @@ def _errors(scores: Scores, count: int, method: str, folds: Folds, targets: Floa
     return errors
 
 
-def _curves(errors: FloatArray, shares: FloatArray, names: list[str]) -> list[Curve]:
+def _curves(errors: FloatArray, folds: Folds, names: list[str]) -> list[Curve]:
     """A root's standard error is that of the mean square, over twice the root. One fold has NaN."""
-    rmsep = np.sqrt(shares @ errors)
+    rmsep = np.sqrt(folds.tests.sizes @ errors / len(folds.tests.rows))
     with np.errstate(invalid="ignore", divide="ignore"):
-        spread = errors.std(axis=1) / np.sqrt(len(shares) - 1) / (2 * rmsep)
+        spread = folds.standard_error(errors.swapaxes(0, 1)) / (2 * rmsep)
     return list(map(Curve, names, rmsep.T, spread.T))
 
 
@@ -210,7 +210,7 @@ def _errors_of_the_mean(folds: Folds, targets: FloatArray) -> FloatArray:
     return tests.reduce(squares) / tests.sizes[:, None]
 
 
-def _choose(rule: str, mse: FloatArray, errors: FloatArray) -> int:
+def _choose(rule: str, mse: FloatArray, errors: FloatArray, folds: Folds) -> int:
     best = int(np.nanargmin(mse))
     if rule == "min":
         return best
@@ -218,5 +218,4 @@ def _choose(rule: str, mse: FloatArray, errors: FloatArray) -> int:
         return int(np.argmax(_PLATEAU * mse <= mse[best]))
     if errors.shape[1] < 2:
         raise ValueError("rule='one-se' needs at least 2 folds")
-    standard_error = errors[best].std(ddof=1) / np.sqrt(errors.shape[1])
-    return int(np.argmax(mse <= mse[best] + standard_error))
+    return int(np.argmax(mse <= mse[best] + folds.standard_error(errors[best])))

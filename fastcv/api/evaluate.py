@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import copy
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
 
 from fastcv.api.inputs import read_inputs
 from fastcv.api.search import as_fastcvs
 from fastcv.errors import warn
 from fastcv.folds.undersampled import Undersampled
+from fastcv.metrics.catalogue import METRICS
 from fastcv.results.cv_result import CVResult
 from fastcv.runner.chunked import never_gather
 from fastcv.runner.coefficients import features_of
@@ -21,15 +25,15 @@ from fastcv.runner.plan import Needs, Plan
 from fastcv.runner.pooled import pooled_form, score_collected
 from fastcv.runner.predictions import Collected, collect
 from fastcv.runner.request import DEFAULT_RTOL, Request, with_params
-from fastcv.runner.scorers import PooledScoring, read_measures
+from fastcv.runner.scorers import PooledScoring, read_measures, usual_positive, with_positive
 from fastcv.runner.searches import always_has, candidates_of, is_search
 from fastcv.runner.target import Target
 from fastcv.runner.verify import Verdict, rawest_method
 from fastcv.runner.verify import verify as verify_folds
 from fastcv.steps.linear import require_coefficients, steps_of
 
-# scikit-learn's named scorers that have a positive class of their own, and no twin of fastcv's.
-_FIXED_POSITIVE = ("jaccard", "positive_likelihood_ratio", "neg_negative_likelihood_ratio")
+# A class is rare with under this part of an even share of the rows: 20% for two classes.
+_RARE = 0.4
 # Solvers whose steps ignore the columns' scales, and the size of a column that stalls them.
 _FIRST_ORDER, _UNSCALED = ("lbfgs", "sag", "saga"), 100
 
@@ -67,13 +71,15 @@ def evaluate(
     scoring : str, list of str, scorer or dict, optional
         scikit-learn's names and scorers, `"sensitivity"`, `"specificity"`, `"auc"`, `"mcc"`,
         `"calibration_slope"`, `"calibration_intercept"`, and losses with their natural sign, such
-        as `"log_loss"`. The default is accuracy for a classifier, and RMSE and R² for a regressor.
+        as `"log_loss"`. The default is RMSE and R² for a regressor, and accuracy for a classifier.
+        Where a class is rare, AUC comes before accuracy.
     groups : array-like, optional
         A group for each row. A `cv` string or number then keeps each group on one side.
     sample_weight : array-like, optional
         Weights for the fit of the model's final step. The scores are not weighted.
     pos_label : optional
-        The positive class of two. The default is 1 if that is a label, or else the greater one.
+        The positive class of two. The default is the label that says yes, such as 1 against 0 or
+        "Y" against "N", or else the rarer one.
     random_state : int, RandomState or None, default 0
         Seeds the folds of a `cv` string or number.
     n_jobs : int, optional
@@ -136,12 +142,14 @@ def evaluate_request(
     coefficients: bool = False,
 ) -> CVResult:
     model, target = request.estimator, request.target
-    if scoring is None and target is not None:
-        scoring = ["accuracy"] if target.n_classes else ["rmse", "r2"]
+    if scoring is None:
+        scoring = default_scoring([model], target)
     scoring = scoring.metric if isinstance(scoring, PooledScoring) else scoring
     given = read_measures(model, [scoring] if isinstance(scoring, str) else scoring, target)
+    positive = _positive(target, pos_label)
+    if target is not None:
+        given = {name: with_positive(one, target, positive) for name, one in given.items()}
     measures = {name: pooled_form(model, measure, target) for name, measure in given.items()}
-    positive = _positive(target, pos_label, [measure.name for measure in given.values()])
     of_estimators = {
         name: replace(given[name], methods=None, may_expand=False)
         for name, measure in measures.items()
@@ -156,7 +164,7 @@ def evaluate_request(
         features = features_of(plan) if coefficients else ()
         plan = replace(plan, needs=replace(needs, methods=methods, features=features))
     collected = with_whole_fit(plan, collect(plan))
-    fold_scores, pooled_scores, details = score_collected(request, collected, measures, positive)
+    fold_scores, pooled_scores, details = score_collected(plan, collected, measures, positive)
     seconds = time.perf_counter() - started
     verdict = verify_folds(plan, collected, verify)
     name, notes = type(steps_of(model)[-1]).__name__, _notes(plan, collected, verdict)
@@ -174,6 +182,27 @@ def evaluate_request(
         coefficients=collected.coefficients,
         _details=replace(details, name=name, notes=notes),
     )
+
+
+def default_scoring(models: Sequence[Any], target: Target | None) -> list[str] | None:
+    """The metrics for these models where none is named. The first one leads."""
+    if target is None:
+        return None
+    if not target.n_classes:
+        return ["rmse", "r2"]
+    leading = leading_metric(models, np.bincount(target.values).tolist())
+    return list(dict.fromkeys([leading, "accuracy"]))
+
+
+def leading_metric(models: Sequence[Any], class_counts: Sequence[int]) -> str:
+    """Accuracy, unless a class is rare: then a model that never finds it would look good."""
+    if min(class_counts) * len(class_counts) >= _RARE * sum(class_counts):
+        return "accuracy"
+    area = "roc_auc" if len(class_counts) == 2 else "roc_auc_ovr"
+    methods = METRICS[area].methods
+    if all(any(always_has(model, method) for method in methods) for model in models):
+        return area
+    return "balanced_accuracy"
 
 
 def _kept_methods(model: Any, target: Target | None) -> list[str]:
@@ -217,18 +246,12 @@ def _check_options(engine: Any, rtol: Any, verify: Any) -> None:
         raise ValueError(f"verify must be a number of folds, such as 20, got {verify!r}")
 
 
-def _positive(target: Target | None, pos_label: Any, metrics: list[str | None]) -> int:
+def _positive(target: Target | None, pos_label: Any) -> int:
     if pos_label is None:
-        return 1 if target is None else target.positive
+        return 1 if target is None else usual_positive(target)
     if target is None or target.classes is None or target.n_classes != 2:
         raise ValueError("pos_label needs a classifier and exactly two classes")
     position = target.position_of(pos_label)
     if position is None:
         raise ValueError(f"pos_label={pos_label!r} is not a label in y: {target.classes.tolist()}")
-    for name in metrics:
-        if name in _FIXED_POSITIVE and position != target.positive:
-            raise ValueError(
-                f"pos_label does not reach the metric {name!r}; build it with make_scorer, and "
-                "name the positive class there"
-            )
     return position

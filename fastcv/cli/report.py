@@ -8,12 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from fastcv.cli.models import Model
+from fastcv.metrics.catalogue import METRICS
 from fastcv.results.cv_report import notes_of
-from fastcv.results.cv_result import CVResult
+from fastcv.results.cv_result import CVResult, Summary
 from fastcv.results.table import Table, duration, number
 
 _TITLES = {"error_rate": "error rate", "matthews_corrcoef": "MCC", "roc_auc": "AUC", "rmse": "RMSE"}
 _TITLES |= {"roc_auc_ovr": "AUC (one-vs-rest)", "press": "PRESS", "q2": "Q²"}
+_TITLES |= {"balanced_accuracy": "balanced accuracy"}
 
 
 def finite(value: Any) -> float | None:
@@ -30,24 +32,24 @@ def _plain(value: Any) -> Any:
 
 
 def make_report(
-    model: Model, cv: str, result: CVResult, press: bool, auc: str | None
+    model: Model, cv: str, result: CVResult, press: bool, auc_leads: bool
 ) -> dict[str, Any]:
     if result.best_params:
         result = replace(result, best_params=[x and model.as_typed(x) for x in result.best_params])
     summaries = {name: result._summary(name) for name in result.fold_scores}
     if "q2" in summaries:  # Q² is the pooled value by definition
-        summaries["q2"] = summaries["q2"][2], math.nan, summaries["q2"][2]
+        summaries["q2"] = Summary(summaries["q2"].pooled, math.nan, summaries["q2"].pooled)
     if press:
-        summaries["press"] = result.press, math.nan, result.press
-    keys = ("mean", "std", "pooled")
-    scores = {name: dict(zip(keys, map(finite, v), strict=True)) for name, v in summaries.items()}
-
-    def interval(metric: str | None) -> dict[str, Any] | None:
-        if not metric or scores[metric]["pooled"] is None or not result._details.metrics[metric]:
-            return None
-        low, high = map(finite, result.interval(metric))
-        return {"metric": metric, "level": 0.95, "low": low, "high": high}
-
+        summaries["press"] = Summary(result.press, math.nan, result.press)
+    scores = {
+        name: {part: finite(value) for part, value in summary._asdict().items()}
+        for name, summary in summaries.items()
+    }
+    leading = next(iter(result.fold_scores))
+    interval = None
+    if scores[leading]["pooled"] is not None and result._details.metrics[leading]:
+        low, high = map(finite, result.interval(leading))
+        interval = {"metric": leading, "level": 0.95, "low": low, "high": high}
     folds = result._details.folds
     return {
         "model": model.name,
@@ -59,8 +61,8 @@ def make_report(
         "reason": result.reason,
         "seconds": result.seconds,
         "scores": scores,
-        "interval": interval(next(iter(result.fold_scores))),
-        "auc_interval": interval(auc),
+        "interval": interval,
+        "auc_interval": interval if auc_leads else None,
         "best_params": result.best_params
         and [
             chosen and {name: _plain(value) for name, value in chosen.items()}
@@ -77,12 +79,19 @@ def folds_in_words(report: dict[str, Any]) -> str:
     return report["cv"] + ", undersampled" * report["undersampled"]
 
 
-def _cell(report: dict[str, Any], metric: str) -> str:
-    score = report["scores"].get(metric, {"mean": None, "pooled": None})
-    if score["mean"] is None or report["one_row_folds"]:
-        value = score["mean"] if score["pooled"] is None else score["pooled"]
-        return "-" if value is None else number(value)
-    return number(score["mean"]) + ("" if score["std"] is None else f" ± {number(score['std'])}")
+def headline(score: dict[str, Any]) -> float | None:
+    """The pooled value, or the mean over the folds for a scorer that has none."""
+    return score["mean"] if score["pooled"] is None else score["pooled"]
+
+
+def _cell(report: dict[str, Any], name: str) -> str:
+    score = report["scores"].get(name)
+    if score is None or (value := headline(score)) is None:
+        return "-"
+    spreads = name in METRICS and not METRICS[name].only_pooled
+    if score["std"] is None or report["one_row_folds"] or not spreads:
+        return number(value)
+    return f"{number(value)} ± {number(score['std'])}"
 
 
 def _interval(interval: dict[str, Any] | None) -> str:
@@ -96,32 +105,33 @@ def _titled(note: str) -> str:
     return f"{_TITLES.get(first, first)} {rest}"
 
 
-def make_table(reports: Sequence[dict[str, Any]], auc: str | None) -> Table:
-    """A column for each model and kind of folds. `auc` is the metric to lead with, if any."""
+def make_table(reports: Sequence[dict[str, Any]], rare_class: bool) -> Table:
+    """A column for each model and kind of folds. A rare class may have chosen the first metric."""
     metrics = list(dict.fromkeys(name for report in reports for name in report["scores"]))
-    first, metrics = metrics[0], sorted(metrics, key=lambda name: name != auc)
-    # A folder of the first release has only the first metric's interval.
-    leads = auc and all("auc_interval" in report for report in reports)
-    key, lead = ("auc_interval", metrics[0]) if leads else ("interval", first)
+    leading = _TITLES.get(metrics[0], metrics[0])
     rows = [["folds", *map(folds_in_words, reports)]]
     rows += [
         [_TITLES.get(name, name), *(_cell(report, name) for report in reports)] for name in metrics
     ]
-    rows += [[f"pooled {_TITLES.get(lead, lead)}, 95%", *(_interval(one[key]) for one in reports)]]
+    rows += [[f"pooled {leading}, 95%", *(_interval(report["interval"]) for report in reports)]]
     if tests := [test for report in reports if (test := report["permutation_test"])]:
-        title = f"p-value, {tests[0]['permutations']:,} permutations" + f" of {first}" * bool(auc)
+        title = f"p-value, {tests[0]['permutations']:,} permutations"
         rows += [[title, *("-" if (p := t["p_value"]) is None else f"{p:.4g}" for t in tests)]]
     rows += [["engine", *(report["engine"] for report in reports)]]
     rows += [["time", *(duration(report["seconds"]) for report in reports)]]
-    notes = ["AUC leads, as a class is rare; --scoring chooses another metric."] * bool(auc)
-    if any("±" in cell for row in rows for cell in row):
-        notes.append("± is the standard deviation over folds, which is no confidence interval.")
-    if any(report["one_row_folds"] for report in reports):
-        biased = (
-            ", and AUC is then biased low" if any("roc_auc" in name for name in metrics) else ""
+    notes = []
+    if rare_class:
+        notes.append(
+            f"A class is rare, so {leading} leads, tunes, tests and compares; --scoring chooses "
+            "another metric."
         )
-        notes.append(f"Under leave-one-out, each score is pooled over all rows{biased}.")
+    if any("±" in cell for row in rows for cell in row):
+        notes.append(
+            "Scores are pooled over the folds. ± is their standard deviation, which is no "
+            "confidence interval."
+        )
     for report in reports:
+        # A folder of fastcv 0.1 has a note on which value to read, and the table shows just that.
         own = (_titled(note) for note in report["notes"] if "on each fold alone" not in note)
         notes += [f"{report['model']}, {report['cv']}: {note}" for note in own]
     return Table("", ["model", *(report["model"] for report in reports)], rows, ["", *notes])

@@ -7,9 +7,10 @@ import json
 import platform
 import re
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -30,11 +31,12 @@ from fastcv.cli.files import (
     to_json,
 )
 from fastcv.cli.journal import FileJournal
-from fastcv.cli.report import folds_in_words
+from fastcv.cli.report import folds_in_words, headline
 from fastcv.cli.table.dataset import Dataset
 from fastcv.errors import warn
 from fastcv.folds.folds import Folds
 from fastcv.results.cv_result import CVResult
+from fastcv.results.gaps import mean_squares
 from fastcv.results.table import number
 
 _LIBRARIES = ("scikit-learn", "numpy", "scipy", "numba", "pandas")
@@ -60,10 +62,16 @@ class ResultFolder:
     facts: dict[str, Any]
     settings: dict[str, Any]
 
-    @property
+    @cached_property
     def path(self) -> Path:
         words = [self.settings["model"], self.settings["cv"]]
-        return self.out / folder_name(words, [self.facts["sha256"], self.settings])
+        identity = [self.facts["sha256"], self.settings]
+        path = self.out / folder_name(words, identity)
+        with suppress(OSError, ValueError, KeyError, TypeError):  # `stored` names a damaged one
+            if read_json(path / "summary.json")["data"]["positive"] != self.facts["positive"]:
+                # An earlier release chose the other positive class, and its result stays.
+                return self.out / folder_name(words, [*identity, self.facts["positive"]])
+        return path
 
     def stored(self) -> tuple[dict[str, Any], dict[str, FloatArray]] | None:
         """The report and the scores per fold, if this run was done before."""
@@ -82,6 +90,19 @@ class ResultFolder:
                 f"{self.path} can't be reused ({error}); --force replaces it"
             ) from error
         return report, {name: scores[name].to_numpy(float) for name in scores.columns[2:]}
+
+    def squared_errors(self, folds: Folds) -> FloatArray:
+        """(folds, targets): each fold's mean, from the residuals of a stored regression."""
+        tables = sorted(self.path.rglob("predictions.csv"))
+        try:
+            lines = pd.concat(pd.read_csv(one, float_precision="round_trip") for one in tables)
+            fold = folds.repeat_starts[lines["repeat"] - 1] + lines["fold"].to_numpy() - 1
+            residuals = lines.filter(regex=r"^residual(_\d+)?$").to_numpy(float)
+        except (OSError, ValueError, KeyError) as error:
+            raise ValueError(
+                f"{self.path} can't be reused ({error}); --force replaces it"
+            ) from error
+        return mean_squares(residuals, fold, len(folds))
 
     def journal(self, afresh: bool) -> FileJournal:
         """What a killed run of the same data, settings and versions had finished."""
@@ -110,10 +131,7 @@ class ResultFolder:
             _write_tables(staging, data, folds, result)
             for kind in result._plot_kinds() if can_plot() else ():
                 save_plot(staging / f"{kind}.png", partial(result.plot, kind))
-        values = {
-            name: s["pooled"] if s["mean"] is None else s["mean"]
-            for name, s in report["scores"].items()
-        }
+        values = {name: headline(score) for name, score in report["scores"].items()}
         means = " ".join(
             f"{name}={number(value)}" for name, value in values.items() if value is not None
         )

@@ -7,12 +7,12 @@ import math
 import os
 import time
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from fastcv.api.evaluate import evaluate_request
+from fastcv.api.evaluate import evaluate_request, leading_metric
 from fastcv.api.inputs import read_inputs
 from fastcv.arrays import FloatArray
 from fastcv.cli.files import (
@@ -30,16 +30,15 @@ from fastcv.cli.report import finite, make_report, make_table
 from fastcv.cli.result_folder import ResultFolder, folder_name
 from fastcv.cli.summary import write_summary
 from fastcv.cli.terminal import printable
-from fastcv.cli.tuning import check_permutable, permutation_test, with_searches
+from fastcv.cli.tuning import check_permutable, is_row_mean, permutation_test, with_searches
 from fastcv.folds.folds import Folds
-from fastcv.metrics.catalogue import full_name
+from fastcv.metrics.catalogue import METRICS, full_name, metric_named
 from fastcv.results.comparison import Comparison, compare_scores
+from fastcv.results.gaps import Entry, Gaps, of_squared_errors
 from fastcv.results.plots import NO_MATPLOTLIB
 from fastcv.runner.searches import always_has
 
 _CLASS_METRICS = ["accuracy", "error_rate", "sensitivity", "specificity", "matthews_corrcoef"]
-# A class is rare with under this part of an even share of the rows: 20% for two classes.
-_RARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,8 @@ class _Outcome:
     fold_scores: dict[str, FloatArray]
     folder: ResultFolder | None
     reused: bool = False
+    squared_errors: FloatArray | None = None
+    """Each fold's mean for each target. A result that is reused has them in its folder."""
 
 
 def command(args: Namespace) -> None:
@@ -61,36 +62,35 @@ def command(args: Namespace) -> None:
     models = [
         Model(spec.text, *build(spec, data, inputs.numbers, args.seed, scale)) for spec in specs
     ]
-    first_metric = _metrics(inputs, models[0].estimator)[0]
+    leading = _leading(inputs, models)
     if args.grid:
-        models = with_searches(inputs, specs, models, first_metric)
+        models = with_searches(inputs, specs, models, leading)
     names = ["stored"] if args.folds else dict.fromkeys(args.cv or [args.default_cv])
     all_folds = {cv: inputs.folds(cv) for cv in names}
     if args.permutations:
-        check_permutable(first_metric)
-    folders = (_folder(inputs, model, cv) for cv in all_folds for model in models)
+        check_permutable(leading)
+    folders = (_folder(inputs, model, cv, leading) for cv in all_folds for model in models)
     if any(folder and (args.force or not os.path.exists(folder.path)) for folder in folders):
         require_writable(args.out)
     if not args.json:
         print(inputs.describe())
         print(f"Model: {'; '.join(model.steps for model in models)}", flush=True)
 
-    outcomes, comparisons, by_auc = [], {}, {}
+    outcomes = []
+    comparisons = {}
     failures: list[Exception] = []
     for cv, folds in all_folds.items():
         runs = []
         for model in models:
             with _noting(failures, f"{model.name}, {cv}: "):
-                runs.append(_run(inputs, model, cv, folds, failures))
+                runs.append(_run(inputs, model, cv, folds, leading, failures))
         outcomes += runs
         if len(runs) > 1:
             with _noting(failures):
                 comparisons[cv] = _compare(inputs, runs, folds, next(iter(runs[0].fold_scores)))
-                if auc := _shared_auc(inputs, runs):
-                    by_auc[cv] = _compare(inputs, runs, folds, auc)
-                _save_comparison(args, cv, runs, by_auc.get(cv, comparisons[cv]))
+                _save_comparison(args, cv, runs, comparisons[cv])
     if outcomes:
-        _print(inputs, outcomes, comparisons, by_auc)
+        _print(inputs, outcomes, comparisons, leading)
     if any(outcome.folder for outcome in outcomes):
         with _noting(failures if not all(outcome.reused for outcome in outcomes) else []):
             write_summary(args.out)
@@ -108,20 +108,20 @@ def _noting(failures: list[Exception], prefix: str = "") -> Iterator[None]:
 
 
 def _print(
-    inputs: Inputs,
-    outcomes: list[_Outcome],
-    comparisons: dict[str, Comparison],
-    by_auc: dict[str, Comparison],
+    inputs: Inputs, outcomes: list[_Outcome], comparisons: dict[str, Comparison], leading: str
 ) -> None:
-    args, reports = inputs.args, [outcome.report for outcome in outcomes]
+    args = inputs.args
+    reports = [outcome.report for outcome in outcomes]
     if args.json:
         content = {"format_version": FORMAT_VERSION, "data": inputs.facts, "results": reports}
-        for key, some in (("comparisons", comparisons), ("auc_comparisons", by_auc)):
-            content[key] = [_comparison_json(cv, comparison) for cv, comparison in some.items()]
+        listed = [_comparison_json(cv, comparison) for cv, comparison in comparisons.items()]
+        content["comparisons"] = listed
+        content["auc_comparisons"] = listed if _auc_leads(inputs, leading) else []
         print(to_json(content), end="")
         return
-    print(printable(*str(make_table(reports, _shared_auc(inputs, outcomes))).split("\n")))
-    for cv, comparison in (comparisons | by_auc).items():
+    table = make_table(reports, rare_class=_rare_class_decides(inputs, leading))
+    print(printable(*str(table).split("\n")))
+    for cv, comparison in comparisons.items():
         print(f"\nFolds: {cv}\n{comparison}")
     for outcome in outcomes:
         if outcome.folder:
@@ -130,11 +130,31 @@ def _print(
         print(f"No plots were written: {NO_MATPLOTLIB}")
 
 
-def _metrics(inputs: Inputs, model: Any) -> list[str]:
+def _leading(inputs: Inputs, models: list[Model]) -> str:
+    """The metric that heads the table, and by which the models are tuned, tested and compared."""
+    if inputs.args.scoring or inputs.numbers:
+        return _usual_metrics(inputs, models[0].estimator)[0]
+    estimators = [model.estimator for model in models]
+    return leading_metric(estimators, list(inputs.facts["classes"].values()))
+
+
+def _rare_class_decides(inputs: Inputs, leading: str) -> bool:
+    return not (inputs.args.scoring or inputs.numbers) and leading != "accuracy"
+
+
+def _auc_leads(inputs: Inputs, leading: str) -> bool:
+    return _rare_class_decides(inputs, leading) and leading.startswith("roc_auc")
+
+
+def _metrics(inputs: Inputs, model: Any, leading: str) -> list[str]:
+    return list(dict.fromkeys([leading, *_usual_metrics(inputs, model)]))
+
+
+def _usual_metrics(inputs: Inputs, model: Any) -> list[str]:
     if typed := inputs.args.scoring:
         names = (name.strip().lower() for text in typed for name in text.split(","))
         many = {"auc": "roc_auc_ovr"} if inputs.positive is None and not inputs.numbers else {}
-        return list(dict.fromkeys(many.get(name) or full_name(name) for name in names))
+        return [many.get(name) or full_name(name) for name in names]
     if inputs.numbers:
         return ["rmse", "press", "q2"]
     if inputs.positive is None:
@@ -143,19 +163,7 @@ def _metrics(inputs: Inputs, model: Any) -> list[str]:
     return _CLASS_METRICS + ["roc_auc"] * ranks
 
 
-def _auc_for_a_rare_class(inputs: Inputs, metrics: Iterable[str]) -> str | None:
-    """The metric that leads in place of accuracy, which says little where a class is rare."""
-    counts = [*(inputs.facts["classes"] or {}).values()]
-    if inputs.args.scoring or not counts or min(counts) * len(counts) >= _RARE * sum(counts):
-        return None
-    return next((name for name in metrics if name.startswith("roc_auc")), None)
-
-
-def _shared_auc(inputs: Inputs, runs: list[_Outcome]) -> str | None:
-    return _auc_for_a_rare_class(inputs, set.intersection(*({*run.fold_scores} for run in runs)))
-
-
-def _folder(inputs: Inputs, model: Model, cv: str) -> ResultFolder | None:
+def _folder(inputs: Inputs, model: Model, cv: str, leading: str) -> ResultFolder | None:
     args, facts = inputs.args, inputs.facts
     if not args.out:
         return None
@@ -165,7 +173,13 @@ def _folder(inputs: Inputs, model: Model, cv: str) -> ResultFolder | None:
         name: getattr(args, name)
         for name in ("seed", "undersample", "no_scale", "verify", "grid", "permutations")
     }
-    settings |= {"task": facts["task"], "scoring": _metrics(inputs, model.estimator)}
+    metrics = _metrics(inputs, model.estimator, leading)
+    settings |= {"task": facts["task"], "scoring": metrics}
+    # fastcv 0.1 worked these out in another way, so its folders keep their names, and stay.
+    if any(name.startswith(("roc_auc", "average_precision")) for name in metrics):
+        settings["ranking"] = "comparable scores"
+    if (args.grid or args.permutations) and not is_row_mean(leading):
+        settings["tuned_and_tested"] = "pooled"
     reading = stored_reading(args)
     if args.spellings == "merge":  # any file that reads without the flag reads the same with it
         del reading["spellings"]
@@ -173,10 +187,11 @@ def _folder(inputs: Inputs, model: Model, cv: str) -> ResultFolder | None:
 
 
 def _run(
-    inputs: Inputs, model: Model, cv: str, folds: Folds, failures: list[Exception]
+    inputs: Inputs, model: Model, cv: str, folds: Folds, leading: str, failures: list[Exception]
 ) -> _Outcome:
     args, data = inputs.args, inputs.data
-    metrics, folder = _metrics(inputs, model.estimator), _folder(inputs, model, cv)
+    metrics = _metrics(inputs, model.estimator, leading)
+    folder = _folder(inputs, model, cv, leading)
     if folder and args.force:
         folder.check_replaceable()
     elif folder and (found := folder.stored()):
@@ -187,28 +202,47 @@ def _run(
     scoring = [name for name in metrics if not (press and name == "press")] or "rmse"
     request = request.with_options(n_jobs=args.jobs, journal=journal)
     result = evaluate_request(request, scoring, inputs.positive, args.verify, time.perf_counter())
-    report = make_report(model, cv, result, press, _auc_for_a_rare_class(inputs, metrics))
+    report = make_report(model, cv, result, press, _auc_leads(inputs, leading))
     report["undersampled"] = (
         read_manifest(args.folds)["undersample"] if args.folds else args.undersample
     )
     if args.permutations:
-        report["permutation_test"] = permutation_test(
-            inputs, model.estimator, cv, folds, metrics[0]
-        )
+        report["permutation_test"] = permutation_test(inputs, model.estimator, cv, leading)
+    squared_errors = result._squared_errors() if inputs.numbers else None
+    written = None
     if folder and journal:
         with _noting(failures):
             folder.write(data, folds, result._named(model.name), report)
             journal.discard()
-            return _Outcome(report, result.fold_scores, folder)
-    return _Outcome(report, result.fold_scores, None)
+            written = folder
+    return _Outcome(report, result.fold_scores, written, squared_errors=squared_errors)
 
 
 def _compare(inputs: Inputs, runs: list[_Outcome], folds: Folds, metric: str) -> Comparison:
-    scores = {run.report["model"]: run.fold_scores[metric] for run in runs}
-    pooled = {run.report["model"]: run.report["scores"][metric]["pooled"] for run in runs}
-    pooled = {name: math.nan if value is None else value for name, value in pooled.items()}
-    labels = None if inputs.numbers else inputs.y
-    return compare_scores(scores, metric, folds, pooled, inputs.data.groups, labels)
+    gaps = Gaps(
+        name=metric,
+        metric=metric_named(metric, len(inputs.facts["classes"] or ())),
+        folds=folds,
+        labels=None if inputs.numbers else inputs.y,
+        numbers=inputs.y if inputs.numbers else None,
+        groups=inputs.data.groups,
+    )
+    entries = {}
+    for run in runs:
+        pooled = run.report["scores"][metric]["pooled"]
+        squares = None
+        if of_squared_errors(gaps.metric):
+            squares = (
+                run.folder.squared_errors(folds)
+                if run.reused and run.folder
+                else run.squared_errors
+            )
+        entries[run.report["model"]] = Entry(
+            fold_scores=run.fold_scores[metric],
+            pooled=math.nan if pooled is None else pooled,
+            squared_errors=squares,
+        )
+    return compare_scores(entries, gaps)
 
 
 def _save_comparison(
@@ -216,7 +250,11 @@ def _save_comparison(
 ) -> None:
     members = [run.folder.path.name for run in runs if run.folder]
     if len(members) == len(runs) and can_plot():
-        picture = args.out / f"{folder_name(['comparison', cv], members)}.png"
+        metric = METRICS.get(comparison.metric)
+        gaps_are_plain = metric is not None and metric.row_mean
+        # The picture of fastcv 0.1 showed the mean of the folds' differences.
+        identity = members if gaps_are_plain else [members, "pooled"]
+        picture = args.out / f"{folder_name(['comparison', cv], identity)}.png"
         if args.force or not picture.exists():
             with atomically(picture) as path:
                 save_plot(path, comparison.plot)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score, make_scorer, precision_score, recall_score
 from sklearn.model_selection import ParameterGrid
 
 from fastcv.api.permutation import permutation_test_score
@@ -16,14 +16,13 @@ from fastcv.cli import logistic
 from fastcv.cli.inputs import Inputs
 from fastcv.cli.models import Model, Spec, parse_grid
 from fastcv.cli.report import finite
-from fastcv.folds.folds import Folds
 from fastcv.metrics.catalogue import METRICS, NEGATED
+from fastcv.runner.scorers import read_measures, with_positive
+from fastcv.runner.target import Target
 
 _INNER_FOLDS = "5"
 # R² has no value on one row, and ranks models as the squared error does.
 _GAINS = {"error_rate": "accuracy"} | dict.fromkeys(("rmse", "press", "q2", "r2"), NEGATED["mse"])
-_OF_POSITIVE = {"precision": precision_score, "f1": f1_score}
-_OF_POSITIVE |= dict.fromkeys(("recall", "sensitivity", "specificity"), recall_score)
 
 
 def with_searches(
@@ -89,22 +88,27 @@ def check_permutable(metric: str) -> None:
 def _gain(metric: str, inputs: Inputs) -> tuple[Any, str]:
     """A scorer for which higher is better and which ranks as the metric does, and its name."""
     name = _GAINS.get(metric) or NEGATED.get(metric, metric)
+    scorer: Any = name
     if inputs.positive is None:
-        name += "_macro" * (name in ("sensitivity", "specificity"))
-    elif function := _OF_POSITIVE.get(name):
-        (other,) = set(np.unique(inputs.y).tolist()) - {inputs.positive}
-        label = other if name == "specificity" else inputs.positive
-        return make_scorer(function, pos_label=label), name
-    return name, name
+        scorer = name = name + "_macro" * (name in ("sensitivity", "specificity"))
+    else:
+        classes, codes = np.unique(inputs.y, return_inverse=True)
+        target = Target(codes, classes, flat=True)
+        (measure,) = read_measures(DummyClassifier(), name, target).values()
+        measure = with_positive(measure, target, classes.tolist().index(inputs.positive))
+        scorer = name if measure.positive is None else measure.scorer
+    return scorer if is_row_mean(metric) else pooled(scorer), name
 
 
-def permutation_test(
-    inputs: Inputs, model: Any, cv: str, folds: Folds, metric: str
-) -> dict[str, Any]:
+def is_row_mean(metric: str) -> bool:
+    """Whether the mean over folds ranks models as the pooled value does, which the table shows."""
+    name = _GAINS.get(metric, metric)
+    return name in METRICS and METRICS[name].row_mean
+
+
+def permutation_test(inputs: Inputs, model: Any, cv: str, metric: str) -> dict[str, Any]:
     args, data = inputs.args, inputs.data
     scorer, name = _gain(metric, inputs)
-    if folds.tests.single_rows and not (name in METRICS and METRICS[name].row_mean):
-        scorer = pooled(scorer)
     splitter = inputs.folds(cv) if args.folds else inputs.splitter(cv)
     options = {"n_permutations": args.permutations, "random_state": args.seed, "n_jobs": args.jobs}
     score, _, p_value = permutation_test_score(

@@ -41,6 +41,13 @@ def response_methods(scorer: Any) -> tuple[str, ...] | None:
     return (methods,) if isinstance(methods, str) else methods and tuple(methods)
 
 
+def metric_function(scorer: Any) -> tuple[Any, dict[str, Any], int]:
+    """What `make_scorer` was given: the function, its options and the sign. Or else None for it."""
+    if type(scorer) is not _METRIC_SCORER:
+        return None, {}, 1
+    return _private(scorer, "_score_func"), _private(scorer, "_kwargs"), _private(scorer, "_sign")
+
+
 def takes_weights(scorer: Any) -> bool:
     """Whether a scorer, or an estimator's `score`, takes `sample_weight`."""
     if isinstance(scorer, _METRIC_SCORER):

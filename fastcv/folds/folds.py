@@ -41,7 +41,10 @@ class Folds:
     tests: Segments
     """The held-out rows of each fold."""
     repeat_starts: IntArray
-    """Repeat r is the folds from `repeat_starts[r]` up to the next. Its test parts are disjoint."""
+    """Repeat r is the folds from `repeat_starts[r]` up to the next.
+
+    Its test parts are disjoint, unless the folds are in time order.
+    """
     trains: Callable[[int], IntArray] | None = None
     """A fold's training rows, unless they are all the other rows, in order."""
     complementary: bool = True
@@ -50,6 +53,8 @@ class Folds:
     """(repeats, rows): each row's fold within its repeat, where that is at hand."""
     has_empty_training: bool = False
     """Whether some fold has no rows to train on."""
+    in_time_order: bool = False
+    """Whether there are several folds, and each is tested on rows after all that it trains on."""
 
     @classmethod
     def leave_one_out(cls, n_rows: int) -> Folds:
@@ -65,11 +70,15 @@ class Folds:
 
     @classmethod
     def from_pairs(cls, pairs: Iterable[tuple[Any, Any]], n_rows: int) -> Folds:
-        """Any (train, test) pairs. A new repeat starts where a row is held out again."""
+        """Any (train, test) pairs. A new repeat starts where a row is held out again.
+
+        Folds in time order are one repeat, even where their test windows overlap.
+        """
         tests: list[IntArray] = []
         trains: dict[int, IntArray] = {}
         repeat_starts, complementary, empty = [0], True, False
         seen = np.zeros(n_rows, dtype=bool)
+        looks_ahead = True
         for fold, (train, test) in enumerate(pairs):
             check_count(fold + 1, n_rows)
             train, test = _row_numbers(train, n_rows), _row_numbers(test, n_rows)
@@ -79,6 +88,7 @@ class Folds:
             seen[test] = True
             tests.append(test)
             empty |= len(train) == 0
+            looks_ahead = looks_ahead and train.max(initial=-1) < test.min(initial=n_rows)
             others = _complement(test, n_rows)
             complementary &= len(others) + len(test) == n_rows
             if not np.array_equal(train, others):
@@ -93,8 +103,19 @@ class Folds:
         def train_rows(fold: int) -> IntArray:
             return trains[fold] if fold in trains else _complement(tests[fold], n_rows)
 
-        starts = np.array([*repeat_starts, len(tests)])
-        return cls(n_rows, Segments.of(tests), starts, train_rows, complementary, None, empty)
+        in_time_order = bool(looks_ahead) and not all(np.array_equal(t, tests[0]) for t in tests)
+        if in_time_order and len(repeat_starts) > 1:
+            repeat_starts = [0]
+            complementary = False  # the engines' shortcuts for those need disjoint tests
+        return cls(
+            n_rows=n_rows,
+            tests=Segments.of(tests),
+            repeat_starts=np.array([*repeat_starts, len(tests)]),
+            trains=train_rows,
+            complementary=complementary,
+            has_empty_training=empty,
+            in_time_order=in_time_order,
+        )
 
     @classmethod
     def joined(cls, parts: Sequence[Folds], numbers: Sequence[IntArray], n_rows: int) -> Folds:
@@ -126,6 +147,11 @@ class Folds:
         every_row = self.complementary and self.tests.single_rows and len(rows) == self.n_rows
         return every_row and bool((rows[1:] > rows[:-1]).all())
 
+    @property
+    def are_partitions(self) -> bool:
+        """Whether each repeat holds out every row once."""
+        return not self.in_time_order and bool((self.repeats.sizes == self.n_rows).all())
+
     def train(self, fold: int) -> IntArray:
         if self.trains is None:
             return _complement(self.tests[fold], self.n_rows)
@@ -151,6 +177,20 @@ class Folds:
     def repeats(self) -> Segments:
         """The held-out rows of each repeat."""
         return Segments(self.tests.rows, self.tests.starts[self.repeat_starts])
+
+    def standard_error(self, scores: FloatArray) -> FloatArray:
+        """Of the mean of one repeat's scores, averaged over the repeats. Folds are the first axis.
+
+        Splitting the same rows again makes them no more certain. So random splits count as the
+        number of their test parts that the rows would fill. One fold gives NaN.
+        """
+        if len(self) < 2:
+            return np.full(scores.shape[1:], np.nan)
+        if len(self.repeats) == 1 or (self.are_partitions and len(self) > len(self.repeats)):
+            parts = np.split(scores, self.repeat_starts[1:-1])
+            return np.mean([part.std(axis=0, ddof=1) / np.sqrt(len(part)) for part in parts], 0)
+        n_disjoint = min(len(self), self.n_rows / self.tests.sizes.mean())
+        return scores.std(axis=0, ddof=1) / np.sqrt(n_disjoint)
 
     def holders(self, chosen: IntArray) -> tuple[Array, IntArray]:
         """A table of which fold holds out each row, and each chosen fold's line in it.

@@ -46,6 +46,16 @@ class Metric:
         runs = (held.of_folds(first, first + size) for first in range(0, len(held.folds), size))
         return np.concatenate([self.function(run) for run in runs])
 
+    @property
+    def only_pooled(self) -> bool:
+        """Whether its mean over small folds is biased, so that only the pooled value is shown.
+
+        R² then falls without limit, RMSE comes out too low, and average precision too high.
+        """
+        if self.task == "numbers":
+            return not self.row_mean
+        return self.function is ranking.average_precision
+
     def suits(self, n_classes: int) -> bool:
         """Whether it is defined for this many classes; a numeric target has 0."""
         return {"classes": n_classes > 1, "two classes": n_classes == 2, "numbers": n_classes == 0}[

@@ -21,6 +21,8 @@ class Curve:
     """Weight of the positive rows that have the point's score."""
     negatives: FloatArray
     weighted: bool
+    ties: Segments
+    """For each point, the positions of its rows among the held-out ones."""
 
     def running(self, weights: FloatArray) -> FloatArray:
         """Sums from each fold's first point up to each point."""
@@ -48,7 +50,7 @@ def curve(held: HeldOut, scores: FloatArray, is_positive: Array) -> Curve:
     positive = is_positive[order]
     points = Segments(firsts, np.searchsorted(firsts, folds.starts))
     positives, negatives = ties.reduce(positive * weight), ties.reduce(~positive * weight)
-    return Curve(points, positives, negatives, held.weight is not None)
+    return Curve(points, positives, negatives, held.weight is not None, ties)
 
 
 def positive_scores(held: HeldOut) -> FloatArray:

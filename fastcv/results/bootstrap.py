@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -102,6 +103,11 @@ def part_of(held: HeldOut, positions: Array | slice) -> HeldOut:
     return replace(
         held, folds=one_list, truth=held.truth[positions], responses=Responses(rows, link)
     )
+
+
+def lists_of(held: HeldOut) -> list[HeldOut]:
+    """Each of its folds alone."""
+    return [part_of(held, slice(*ends)) for ends in pairwise(held.folds.starts)]
 
 
 def _response(held: HeldOut, method: str, positions: Array | slice, _rows: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,10 @@ from fastcv.arrays import FloatArray, indices
 from fastcv.metrics import ranking
 from fastcv.metrics.catalogue import METRICS
 from fastcv.metrics.held_out import HeldOut
+from fastcv.metrics.ranked import Ranked
+from fastcv.results.bootstrap import lists_of
 from fastcv.results.plots import GUIDE, MOST_COLOURS, MOST_POINTS, legend, plain
+from fastcv.results.roc import mean_curves, wilson_interval
 
 if TYPE_CHECKING:
     from fastcv.results.cv_result import CVResult
@@ -22,7 +25,8 @@ _MOST_TICKS = 30
 # A calibration plot has up to this many points, each of at least this many rows.
 _MOST_BINS, _LEAST_ROWS = 10, 15
 
-Points = Callable[[ranking.Curve], tuple[FloatArray, FloatArray]]
+Points = tuple[FloatArray, FloatArray]
+_NO_CURVE = np.full(2, np.nan), np.full(2, np.nan)
 
 
 def _pooled(result: CVResult, metric: str) -> float:
@@ -36,20 +40,16 @@ def _titled(kind: str, result: CVResult, note: str) -> str:
     return title + f"\n{note.format(count=count, shown=min(count, MOST_COLOURS))}" * (count > 1)
 
 
-def _roc(steps: ranking.Curve) -> tuple[FloatArray, FloatArray]:
-    x, y = (np.append(0, w.cumsum()) / w.sum() for w in (steps.negatives, steps.positives))
-    return x, y
-
-
-def _precision_recall(steps: ranking.Curve) -> tuple[FloatArray, FloatArray]:
+def _precision_recall(held: HeldOut) -> Points:
+    steps = ranking.curve(held, ranking.positive_scores(held), held.truth == held.positive)
     found = steps.positives.cumsum()
     precision = found / (found + steps.negatives.cumsum())
-    return np.append(0, found) / found[-1], np.append(precision[0], precision)
-
-
-def _line(ax: Any, points: Points, steps: ranking.Curve, **style: Any) -> Any:
     with np.errstate(invalid="ignore"):
-        x, y = points(steps)
+        return np.append(0, found) / found[-1], np.append(precision[0], precision)
+
+
+def _line(ax: Any, points: Points, **style: Any) -> Any:
+    x, y = points
     # Even steps along the curve, with the point before each, so that a long tie keeps both ends.
     along = np.append(0, np.cumsum(np.abs(np.diff(x)) + np.abs(np.diff(y))))
     ends = np.searchsorted(along, np.linspace(0, along[-1], MOST_POINTS // 4)).clip(1, len(x) - 1)
@@ -57,14 +57,19 @@ def _line(ax: Any, points: Points, steps: ranking.Curve, **style: Any) -> Any:
     return ax.plot(x[shown], y[shown], **style)[0]
 
 
-def _repeats(ax: Any, points: Points, result: CVResult, **style: Any) -> Any:
+def _repeats(ax: Any, curves: Sequence[Points], **style: Any) -> Any:
     """A curve for each repeat, with the first in full colour. That one is returned."""
     lines: list[Any] = []
-    for held in result._details.repeats()[:MOST_COLOURS]:
-        steps = ranking.curve(held, ranking.positive_scores(held), held.truth == held.positive)
+    for points in curves[:MOST_COLOURS] or [_NO_CURVE]:
         weight = {"alpha": 0.25, "linewidth": 0.8} if lines else {"linewidth": 1.6, "zorder": 3}
-        lines.append(_line(ax, points, steps, **style, **weight))
+        lines.append(_line(ax, points, **style, **weight))
     return lines[0]
+
+
+def _roc_curves(result: CVResult) -> list[Points]:
+    ranked = result._details.ranked
+    (contest,) = ranked.contests(METRICS["roc_auc"])
+    return mean_curves(ranked, contest)
 
 
 def draw_roc(ax: Any, *results: CVResult) -> None:
@@ -72,32 +77,32 @@ def draw_roc(ax: Any, *results: CVResult) -> None:
     ax.plot([0, 1], [0, 1], **GUIDE)
     ax.set(xlabel="1 − specificity", ylabel="sensitivity", aspect="equal")
     if len(classes := np.asarray(results[0].classes)) > 2:
-        _each_class(ax, results[0]._details.repeats(), classes, results[0]._details.name)
+        _each_class(ax, results[0]._details.ranked, classes, results[0]._details.name)
         return
-    lines = [_repeats(ax, _roc, one, color=f"C{k}") for k, one in enumerate(results)]
+    lines = [_repeats(ax, _roc_curves(one), color=f"C{k}") for k, one in enumerate(results)]
     labels = [f"{plain(r._details.name, 32)}, AUC {_pooled(r, 'roc_auc'):.3f}" for r in results]
     legend(ax, lines, labels, loc="lower right")
     ax.set_title(_titled("ROC", results[0], "{shown} repeats, a curve each"))
 
 
-def _each_class(ax: Any, repeats: Sequence[HeldOut], classes: Any, name: str) -> None:
-    held, few = repeats[0], len(classes) <= MOST_COLOURS
-    chances = held.responses["predict_proba"].T
-    curves = [ranking.curve(held, own, held.truth == k) for k, own in enumerate(chances)]
+def _each_class(ax: Any, ranked: Ranked, classes: Any, name: str) -> None:
+    few = len(classes) <= MOST_COLOURS
+    contests = ranked.contests(METRICS["roc_auc_ovr"])
     style = {} if few else {"color": "C0", "alpha": 0.3}
-    lines = [_line(ax, _roc, steps, **style) for steps in curves]
-    with np.errstate(invalid="ignore"):
-        areas = np.concatenate([*map(ranking.area_under, curves)])
+    curves = [mean_curves(ranked, contest) or [_NO_CURVE] for contest in contests]
+    lines = [_line(ax, own[0], **style) for own in curves]
+    areas = np.array([ranked.areas(contest).mean() for contest in contests])
     labels = [f"{plain(label)}, AUC {area:.3f}" for label, area in zip(classes, areas, strict=True)]
     mean = [f"mean AUC {areas.mean():.3f}"]
     legend(ax, lines if few else lines[:1], labels if few else mean, loc="lower right")
-    first = ", first repeat" * (len(repeats) > 1)
+    first = ", curves of the first repeat" * (len(ranked.repeat_starts) > 2)
     ax.set_title(f"ROC of {plain(name, 32)}\neach class against the rest{first}")
 
 
 def draw_precision_recall(ax: Any, result: CVResult) -> None:
     held, area = result._held("the plot"), _pooled(result, "average_precision")
-    line = _repeats(ax, _precision_recall, result, color="C0", drawstyle="steps-pre")
+    curves = [_precision_recall(one) for one in lists_of(result._details.ranked.aligned)]
+    line = _repeats(ax, curves, color="C0", drawstyle="steps-pre")
     chance = ax.axhline(share := np.mean(held.truth == held.positive), **GUIDE)
     labels = [f"{plain(result._details.name, 32)}, AP {area:.3f}", f"chance, {share:.3f}"]
     legend(ax, [line, chance], labels, loc="best")
@@ -114,12 +119,10 @@ def draw_calibration(ax: Any, result: CVResult) -> None:
     edges = np.quantile(chances, indices(n_bins)[1:] / n_bins)
     _, bins, counts = np.unique(np.searchsorted(edges, chances), False, True, True)
     predicted, observed = (np.bincount(bins, values) / counts for values in (chances, truth))
-    pull = 1.96**2 / (counts * n_rows / len(truth))
-    middle = (observed + pull / 2) / (1 + pull)
-    reach = np.sqrt(pull * (observed * (1 - observed) + pull / 4)) / (1 + pull)
-    top = min(1.0, 1.05 * max(predicted.max(), (middle + reach).max()))
+    low, high = wilson_interval(observed, 1.96**2 / (counts * n_rows / len(truth)))
+    top = min(1.0, 1.05 * max(predicted.max(), high.max()))
     guide = ax.plot([0, top], [0, top], **GUIDE)[0]
-    ax.vlines(predicted, middle - reach, middle + reach, color="C0", linewidth=1)
+    ax.vlines(predicted, low, high, color="C0", linewidth=1)
     line = ax.plot(predicted, observed, "o-", color="C0", markersize=5)[0]
     fit = (_pooled(result, f"calibration_{part}") for part in ("slope", "intercept"))
     label = plain(result._details.name, 32) + "\nslope {:.2f}, intercept {:z.2f}".format(*fit)

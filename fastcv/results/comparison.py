@@ -9,11 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastcv.arrays import FloatArray
-from fastcv.folds.folds import Folds
-from fastcv.metrics.catalogue import METRICS, full_name
 from fastcv.results.class_plots import draw_roc
 from fastcv.results.cv_result import CVResult
+from fastcv.results.gaps import Entry, Gaps
 from fastcv.results.paired_tests import LEVEL, NO_VERDICT, holm, obstacle, paired_test
 from fastcv.results.plots import GUIDE, axes_or_new, plain
 from fastcv.results.table import Shown, Table, number
@@ -108,57 +106,41 @@ def _chance(p_value: float) -> str:
     return "<0.0001" if p_value < 1e-4 else "-" if np.isnan(p_value) else f"{p_value:.4f}"
 
 
-def _lack_something(folds: Folds, scores: Mapping[str, FloatArray], labels: Any) -> bool:
-    if labels is not None:
-        classes, codes = np.unique(labels, return_inverse=True)
-        if not folds.tests.tally(codes[folds.tests.rows], len(classes)).all():
-            return True
-    return not all(np.isfinite(values).all() for values in scores.values())
-
-
-def compare_scores(
-    scores: Mapping[str, FloatArray],
-    metric: str,
-    folds: Folds,
-    pooled: Mapping[str, float] | None = None,
-    groups: Any = None,
-    labels: Any = None,
-) -> Comparison:
-    """Compare models by their scores on the same folds.
-
-    On folds of one row most metrics have no meaning, and the `pooled` scores are subtracted. So
-    they are where each fold is one of the `groups`, and some lack a score or one of the `labels`.
-    """
+def compare_scores(entries: Mapping[str, Entry], gaps: Gaps) -> Comparison:
+    """Compare models by their scores on the same folds."""
     import pandas as pd
 
-    reason, notes, lines = obstacle(folds), [], []
-    row_mean = full_name(metric) in METRICS and METRICS[full_name(metric)].row_mean
-    by_fold = not folds.tests.single_rows or row_mean
-    grouped = groups is not None and len(folds) == len(pd.unique(np.ravel(groups)))
-    if by_fold and grouped and not row_mean and _lack_something(folds, scores, labels):
-        by_fold, reason = False, f"some groups have no meaningful {metric} of their own to test"
-    notes += ["The differences are those of the scores pooled over all folds."] * (not by_fold)
+    folds = gaps.folds
+    only_pooled = gaps.why_only_pooled(list(entries.values()))
+    reason = obstacle(folds) or only_pooled
     test = None if reason else paired_test(folds)
-    for first, second in combinations(scores, 2):
-        both = np.array([scores[first], scores[second]], dtype=np.float64)
-        known = np.isfinite(both).all(axis=0)
-        both[:, ~known] = np.nan
-        gaps, pair, verdict = both[0] - both[1], f"{first} and {second}", NO_VERDICT
-        if not by_fold:
-            difference = pooled[first] - pooled[second] if pooled else np.nan
-            lines.append((first, second, difference, *verdict))
+    notes = []
+    if only_pooled or (folds.tests.single_rows and not gaps.is_row_mean):
+        notes.append("The differences are those of the scores pooled over all folds.")
+    lines = []
+    for first, second in combinations(entries, 2):
+        if only_pooled:
+            difference = entries[first].pooled - entries[second].pooled
+            lines.append((first, second, difference, *NO_VERDICT))
             continue
-        difference = gaps[known].mean() if known.any() else np.nan
+        difference, by_fold = gaps.between(entries[first], entries[second])
+        known = ~np.isnan(by_fold)
+        pair = f"{first} and {second}"
         if not known.all():
             left_out = f"{np.count_nonzero(~known)} of {len(folds)} folds"
             notes.append(f"{pair}: {left_out} are left out, where a score is undefined.")
-        rounding = _ROUNDING * np.abs(both[:, known]).max(initial=0)
-        if known.sum() > 1 and np.abs(gaps[known]).max() <= rounding:
+        rounding = _ROUNDING * max(_size(entries[first]), _size(entries[second]))
+        verdict = NO_VERDICT
+        if known.sum() > 1 and np.abs(by_fold[known]).max() <= rounding:
             notes.append(f"{pair} have the same score on every fold.")
-            difference, verdict = 0.0, (0.0, 0.0, 1.0) if test else NO_VERDICT
+            difference = 0.0
+            verdict = (0.0, 0.0, 1.0) if test else NO_VERDICT
         elif test:
-            verdict = test.run(gaps, rounding)
-            if np.isnan(verdict[2]) and len(scores) > 2:
+            low, high, p_value = test.run(by_fold, rounding)
+            # A mean of roots is not quite the root of the mean, from which RMSE's gaps come.
+            shift = difference - by_fold[known].mean() if known.any() else 0.0
+            verdict = low + shift, high + shift, p_value
+            if np.isnan(p_value) and len(entries) > 2:
                 notes.append(f"{pair} have no p-value: {_UNTESTABLE}.")
         lines.append((first, second, difference, *verdict))
     table = pd.DataFrame(lines, columns=["first", "second", "difference", "low", "high", "p_value"])
@@ -167,5 +149,11 @@ def compare_scores(
         test, reason = None, _UNTESTABLE
     name = test.name if test else None
     return Comparison(
-        metric=metric, test=name, reason=reason, differences=table, _notes=tuple(notes)
+        metric=gaps.name, test=name, reason=reason, differences=table, _notes=tuple(notes)
     )
+
+
+def _size(entry: Entry) -> float:
+    """Of the scores that the gaps come from."""
+    scores = entry.fold_scores if entry.squared_errors is None else np.array([entry.pooled])
+    return float(np.abs(scores[np.isfinite(scores)]).max(initial=0))

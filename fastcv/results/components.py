@@ -94,7 +94,7 @@ class ComponentSelection(Shown):
             notes.append(f"Folds that were refitted alone, at one count or more: {self.n_rescued}.")
         if self.n_components == len(self.press) - 1:
             notes.append("PRESS is still falling at the last count that was tried.")
-        notes += ["± is one standard error over the folds."] * ("±" in rows[0][2])
+        notes += ["± is one standard error over the folds of a repeat."] * ("±" in rows[0][2])
         return Table(title, ["components", "PRESS", *header, ""], rows, notes)
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import special
 
-from fastcv.arrays import indices
+from fastcv.arrays import FloatArray, indices
+from fastcv.folds.folds import Folds
 from fastcv.results.plots import GUIDE, MOST_COLOURS, MOST_POINTS, plain, sample
 from fastcv.results.table import number
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 _LABELLED_ROWS = 5
 _MOST_FEATURES = 20
+_LEVEL = 0.95
 _DOTS = {"markersize": 4, "alpha": 0.5, "markeredgewidth": 0}
 
 
@@ -23,13 +26,16 @@ def draw_folds(ax: Any, result: CVResult) -> None:
     scores = {name: own[np.isfinite(own)] for name, own in result._scores_to_draw().items()}
     large = [bool(np.abs(np.median(values)) > 2) for values in scores.values()]
     stream, axes = np.random.default_rng(0), [ax, ax.twiny()] if len({*large}) > 1 else [ax]
-    for place, values in enumerate(scores.values()):
+    labels = []
+    for place, (name, values) in enumerate(scores.items()):
         side = int(large[place] != large[-1])
         shown, own = values[sample(len(values), MOST_POINTS)], axes[side]
         heights = place + stream.uniform(-0.15, 0.15, len(shown))
         own.plot(shown, heights, "o", color=f"C{side}", **_DOTS)
-        own.vlines(values.mean(), place - 0.22, place + 0.22, color="black", zorder=3)
-    labels = [f"{plain(name)}\nmean {number(values.mean())}" for name, values in scores.items()]
+        pooled = result._summary(name).pooled
+        kind, centre = ("mean", values.mean()) if np.isnan(pooled) else ("pooled", pooled)
+        own.vlines(centre, place - 0.22, place + 0.22, color="black", zorder=3)
+        labels.append(f"{plain(name)}\n{kind} {number(centre)}")
     ax.set_yticks(range(len(scores)), labels, fontsize=min(10, 80 / len(scores)))
     ax.set(ylim=(len(scores) - 0.5, -0.5), xlabel="score", title="Scores per fold")
     ax.grid(axis="x", alpha=0.3 * (len(axes) == 1))
@@ -86,13 +92,17 @@ def draw_influence(ax: Any, result: CVResult) -> None:
 
 
 def draw_coefficients(ax: Any, result: CVResult) -> None:
-    """The largest in the mean, each with its range over the folds."""
+    """The largest in the mean, each with its jackknife interval."""
     table: Any = result.coefficients
     means = table.mean().to_numpy()
     chosen = np.argsort(-np.abs(means), kind="stable")[:_MOST_FEATURES]
     shown, places = table.iloc[:, chosen], indices(len(chosen))
     ax.axvline(0, **GUIDE)
-    ax.hlines(places, shown.min(), shown.max(), color="C0")
+    # Some of the largest are large by chance, so their level is raised (Benjamini and Yekutieli).
+    level = 1 - (1 - _LEVEL) * len(chosen) / len(means)
+    reach = _jackknife_reach(shown, result._details.folds, level)
+    if reach is not None:
+        ax.hlines(places, means[chosen] - reach, means[chosen] + reach, color="C0")
     ax.plot(means[chosen], places, "o", color="C0", markersize=5)
     names = (": ".join(map(str, n)) if isinstance(n, tuple) else n for n in shown.columns)
     ax.set_yticks(places, [plain(name, 36) for name in names], fontsize=9)
@@ -100,4 +110,20 @@ def draw_coefficients(ax: Any, result: CVResult) -> None:
     ax.set(ylim=(len(chosen) - 0.5, -0.5), title=f"Coefficients{some}")
     two = result.classes is not None and len(result.classes) == 2
     towards = f"\npositive values favour {plain(np.asarray(result.classes)[1])}" if two else ""
-    ax.set_xlabel(f"mean and range over {len(table):,} folds{towards}")
+    bars = "" if reach is None else f", and {_LEVEL:.0%} jackknife interval"
+    ax.set_xlabel(f"mean over {len(table):,} folds{bars}{towards}")
+
+
+def _jackknife_reach(table: Any, folds: Folds, level: float) -> FloatArray | None:
+    """Half the width of each column's interval, or None where the folds are no jackknife.
+
+    With d of n rows held out, the variance is (n − d) / d times the folds' mean squared deviation.
+    """
+    n_fitted = int(table.notna().any(axis=1).sum())
+    if n_fitted < 2 or folds.in_time_order:
+        return None
+    held_out = folds.tests.sizes.mean()
+    # The folds of a partition deviate from their mean as far as from the fit on all rows.
+    variance = table.var(ddof=0 if folds.are_partitions else 1) * (folds.n_rows / held_out - 1)
+    freedom = min(n_fitted, folds.n_rows) - 1
+    return special.stdtrit(freedom, (1 + level) / 2) * np.sqrt(variance.to_numpy())

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastcv.folds.comparable import Pairing
+from fastcv.metrics.ranked import is_ranking
 from fastcv.results.table import Table, duration, number
 
 if TYPE_CHECKING:
@@ -17,6 +19,15 @@ _CERTAIN = (
     "Some probabilities are exactly 0 or 1. Their logits count as ±36, and decide the calibration "
     "slope if any is wrong, so read the calibration plot instead."
 )
+_SECOND_RUNS = {
+    Pairing.REBALANCED: "a second run, in which all folds train on the same class counts",
+    Pairing.BUNDLED: "a second run, which holds out folds of different classes together",
+}
+_TOO_FEW_FOLDS = "To rank the rows, each class must be in two folds or more."
+_OLD_RANKING = (
+    "fastcv 0.1, which ranked the scores of different models together and so reported too little. "
+    "Evaluate the model again"
+)
 
 
 def table_of(result: CVResult) -> Table:
@@ -25,8 +36,15 @@ def table_of(result: CVResult) -> Table:
     count += f" in {len(folds.repeats)} repeats" if len(folds.repeats) > 1 else ""
     count += f" of {len(folds.tests.rows):,} held-out rows" if len(folds) == 1 else ""
     title = f"{count}, {folds.n_rows:,} rows, engine: {result.engine}, {duration(result.seconds)}"
-    rows = [[name, *map(number, result._summary(name))] for name in result.fold_scores]
-    return Table(title, ["metric", "mean", "std over folds", "pooled"], rows, notes_of(result))
+    rows = [_line(result, name) for name in result.fold_scores]
+    return Table(title, ["metric", "pooled", "mean", "std over folds"], rows, notes_of(result))
+
+
+def _line(result: CVResult, name: str) -> list[str]:
+    summary = result._summary(name)
+    if result._mean_misleads(name):
+        return [name, number(summary.pooled), number(np.nan), number(np.nan)]
+    return [name, number(summary.pooled), number(summary.mean), number(summary.std)]
 
 
 def notes_of(result: CVResult) -> list[str]:
@@ -55,20 +73,34 @@ def notes_of(result: CVResult) -> list[str]:
         notes += [_CERTAIN] * bool(np.isin(held.responses.get("predict_proba", ()), (0, 1)).any())
     if held is not None and details.classes is not None and held.n_classes == 2:
         notes.append(f"Positive class: {details.classes[held.positive]}.")
-    for name, metric in details.metrics.items():
+    for name in details.metrics:
         undefined = np.count_nonzero(np.isnan(result.fold_scores[name][details.kept]))
-        if np.isnan(result._summary(name)[0]):
-            notes.append(f"{name} is undefined on each fold alone: use the pooled value.")
-            if metric and "decision_function" in metric.methods:
-                notes[-1] += (
-                    " It is biased low when the signal is weak, as leaving a row out shifts "
-                    "the class prior against it."
-                )
-        elif undefined:
+        summary = result._summary(name)
+        if np.isnan(summary.mean) and np.isnan(summary.pooled):
+            notes.append(f"{name} is undefined on these folds.")
+        elif undefined and not (np.isnan(summary.mean) or result._mean_misleads(name)):
             notes.append(
                 f"{name} is undefined on {undefined} of {n_folds} folds, which its mean omits."
             )
+    notes += _on_ranking(result)
     return notes
+
+
+def _on_ranking(result: CVResult) -> list[str]:
+    """Where the ranking metrics come from, unless it is the folds that were asked for."""
+    details = result._details
+    if details.ranking is None:
+        names = [name for name, metric in details.metrics.items() if is_ranking(metric)]
+        several_models = len(details.folds) > len(details.folds.repeats)
+        source = _OLD_RANKING if several_models else None
+    else:
+        names = list(details.ranking_names)
+        source = _SECOND_RUNS.get(details.ranking.pairing)
+    if not (names and source):
+        return []
+    if all(np.isnan(result._summary(name).pooled) for name in names):
+        return [_TOO_FEW_FOLDS] if source == _SECOND_RUNS[Pairing.BUNDLED] else []
+    return [f"{', '.join(names)} came from {source}."]
 
 
 def _in_words(params: dict[str, Any]) -> str:

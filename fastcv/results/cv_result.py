@@ -5,19 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastcv.arrays import Array, FloatArray, IntArray
 from fastcv.metrics.catalogue import METRICS, Metric, metric_named
 from fastcv.metrics.held_out import HeldOut
+from fastcv.metrics.ranked import is_area, is_ranking
 from fastcv.metrics.ranking import chances_or_scores
 from fastcv.results import class_plots, cv_plots
-from fastcv.results.bootstrap import Scorer, resampled_scores
+from fastcv.results.bootstrap import Scorer, lists_of, resampled_scores
 from fastcv.results.cv_report import table_of
 from fastcv.results.details import Details
+from fastcv.results.gaps import mean_squares
 from fastcv.results.plots import axes_or_new
+from fastcv.results.roc import area_interval
 from fastcv.results.table import Shown, Table
 from fastcv.results.thresholds import by_threshold
 
@@ -37,6 +40,16 @@ _PLOTS: dict[str, tuple[str, Any]] = {
 }
 
 
+class Summary(NamedTuple):
+    """One metric of a result. A part is NaN where it is undefined."""
+
+    mean: float
+    """Over the folds where the metric is defined."""
+    std: float
+    pooled: float
+    """The mean over the repeats."""
+
+
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class CVResult(Shown):
     """What `evaluate` returns. Print it for a short table.
@@ -50,7 +63,8 @@ class CVResult(Shown):
     fold_scores : dict of str to ndarray
         One value for each fold. NaN where the metric is undefined or the fit failed.
     pooled_scores : dict of str to ndarray
-        One value for each repeat, over all of its held-out rows.
+        One value for each repeat, over all of its held-out rows. AUC and average precision compare
+        only scores that are on one scale, as docs/comparing.md explains.
     n_rescued : int
         Folds that the fast engine could not vouch for, and that were refitted alone.
     n_verified : int
@@ -210,13 +224,14 @@ class CVResult(Shown):
         return pd.DataFrame(table, index=pd.Index(self.classes, name="class"))
 
     def interval(self, metric: str, level: float = 0.95) -> tuple[float, float]:
-        """A bootstrap interval (low, high) for a pooled score.
+        """An interval (low, high) for a pooled score.
 
         The metric is one of `pooled_scores`, any other of fastcv's own, or `"press"`.
 
-        It draws rows, or groups if there are groups, and the same ones in every repeat. The
-        models are not fitted again, so it leaves out how they vary with the training rows. It is
-        seeded, and NaN where the pooled score is undefined or only one group was held out.
+        It shows how the score varies when the rows are drawn again, the same ones in every repeat.
+        Groups are drawn whole, and folds in time order are drawn in blocks. The models are not
+        fitted again, so it leaves out most of how they vary with the training rows. It is seeded,
+        and NaN where the pooled score is undefined or only one group was held out.
         """
         if not (isinstance(level, Real) and 0 < level < 1):
             raise ValueError(f"level must be between 0 and 1, such as 0.95, got {level!r}")
@@ -224,7 +239,7 @@ class CVResult(Shown):
         score: Metric | Scorer | None
         if metric in self.pooled_scores:
             score = details.metrics[metric] or details.scorers.get(metric)
-            pooled = self._summary(metric)[2]
+            pooled = self._summary(metric).pooled
         elif metric == "press" and details.held is not None and details.classes is None:
             score, pooled = METRICS["mse"], self.press
             scale = details.held.truth.size / len(details.folds.repeats)
@@ -236,8 +251,19 @@ class CVResult(Shown):
                 f"{metric!r} has no interval: its scorer needs the fitted model, or was dropped "
                 "when this result was pickled"
             )
-        scores = scale * resampled_scores(details.repeats(), details.units(), score, pooled)
-        if np.isnan(pooled) or not len(scores):
+        if np.isnan(pooled):
+            return np.nan, np.nan
+        if is_ranking(score) or metric in details.ranking_names:
+            ranked = details.ranked
+            several_models = ranked.mutual or len(ranked.aligned.folds) < len(ranked.held.folds)
+            if isinstance(score, Metric) and is_area(score) and several_models:
+                low, high = area_interval(ranked, score, details.units(), level)
+                return float(low), float(high)
+            repeats = lists_of(ranked.aligned)
+        else:
+            repeats = details.repeats()
+        scores = scale * resampled_scores(repeats, details.units(), score, pooled)
+        if not len(scores):
             return np.nan, np.nan
         low, high = np.quantile(scores, [(1 - level) / 2, (1 + level) / 2])
         return float(low), float(high)
@@ -287,7 +313,7 @@ class CVResult(Shown):
 
     def _scores_to_draw(self) -> dict[str, FloatArray]:
         scores = self.fold_scores.items()
-        return {name: values for name, values in scores if np.isfinite(self._summary(name)[0])}
+        return {name: values for name, values in scores if np.isfinite(self._summary(name).mean)}
 
     def _held(self, wanted: str) -> HeldOut:
         if self._details.held is None:
@@ -299,19 +325,43 @@ class CVResult(Shown):
             raise AttributeError(f"{wanted} needs a regressor")
         return self._held(wanted)
 
-    def _summary(self, name: str) -> tuple[float, float, float]:
-        """Mean and standard deviation over the folds where it is defined, and the pooled mean."""
+    def _summary(self, name: str) -> Summary:
         metric, values = self._details.metrics[name], self.fold_scores[name]
         pooled = self.pooled_scores[name][~np.isnan(self.pooled_scores[name])]
         if self._details.folds.tests.single_rows and len(pooled):
             # Only a mean over rows has a meaning on one row. A scorer shows it by agreeing.
             row_mean = metric.row_mean if metric else np.isclose(values.mean(), pooled.mean())
             values = values if row_mean else values[:0]
+        ranking = self._details.ranking
+        if name in self._details.ranking_names and ranking and ranking.pairing.needs_second_run:
+            values = values[:0]  # the few folds that have a score don't stand for the rows
         values = values[~np.isnan(values)]
-        return (
+        return Summary(
             float(values.mean()) if len(values) else np.nan,
             float(values.std()) if len(values) > 1 else np.nan,
             float(pooled.mean()) if len(pooled) else np.nan,
+        )
+
+    def _squared_errors(self) -> FloatArray:
+        """(folds, targets): each fold's mean. NaN where the fit failed."""
+        held = self._numbers("squared errors")
+        residuals = held.truth - held.responses["predict"]
+        return mean_squares(
+            residuals, held.folds.spread(self._details.kept), len(self._details.folds)
+        )
+
+    def _mean_misleads(self, name: str) -> bool:
+        """Whether the mean over small folds is far from the pooled value, whatever the model."""
+        details = self._details
+        if np.isnan(pooled := self._summary(name).pooled):
+            return False
+        if metric := details.metrics[name]:
+            return metric.only_pooled
+        if details.classes is not None:
+            return False
+        scores = self.fold_scores[name][details.kept]
+        return not np.isclose(
+            np.average(scores, weights=details.folds.tests.sizes[details.kept]), pooled
         )
 
     def _table(self) -> Table:

@@ -2,18 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from fastcv.arrays import Array, FloatArray, IntArray, indices
+from fastcv.folds.comparable import Pairing
 from fastcv.folds.folds import Folds
 from fastcv.metrics.catalogue import Metric
 from fastcv.metrics.held_out import HeldOut
+from fastcv.metrics.ranked import Ranked, is_ranking
 from fastcv.results.bootstrap import Scorer, part_of
+
+# Times the cube root of the rows, which is how the best length of a bootstrap's blocks grows.
+_BLOCK_LENGTH = 1.5
+
+
+@dataclass
+class Ranking:
+    """The scores that ranking metrics compare. A second run for them waits until it is needed."""
+
+    pairing: Pairing
+    gather: Callable[[], Ranked] | None
+    is_quick: bool = True
+    """Whether it is worth gathering them only to pickle them."""
+    found: Ranked | None = None
+
+    @property
+    def ranked(self) -> Ranked:
+        if self.found is None:
+            if self.gather is None:
+                raise ValueError(
+                    "on these folds, AUC and the curves need a second run, and this result was "
+                    "pickled without one; name 'roc_auc' in scoring when you evaluate"
+                )
+            self.found = self.gather()
+            self.gather = None  # it holds X
+        return self.found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        found = self.found
+        if self.is_quick:
+            with suppress(ValueError):  # X has changed, and all else is still worth keeping
+                found = self.ranked
+        return Ranking, (self.pairing, None, False, found)
 
 
 @dataclass(frozen=True)
@@ -32,13 +69,24 @@ class Details:
     """For each row of X, the rawest response under the fit on all rows."""
     name: str = "model"
     notes: tuple[str, ...] = ()
+    ranking: Ranking | None = None
+    """None where there are no scores to rank, and in what fastcv 0.1 pickled."""
+    ranking_names: tuple[str, ...] = ()
+    """The keys of the metrics that compare the scores of different rows."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Lazy responses, lazy training rows and some scorers are closures, which don't pickle.
         held = self.held and replace(self.held, responses=dict(self.held.responses))
-        folds = replace(self.folds, trains=None)
-        rest: Any = self.classes, self.leverage, self.groups, {}, self.whole, self.name, self.notes
-        return Details, (folds, self.kept, self.metrics, held, *rest)
+        plain = replace(self, folds=replace(self.folds, trains=None), held=held, scorers={})
+        return Details, tuple(getattr(plain, part.name) for part in fields(self))
+
+    @property
+    def ranked(self) -> Ranked:
+        """The held-out rows in sets whose scores can be compared."""
+        assert self.held is not None
+        if self.ranking is None:  # the stored scores were pooled in this way
+            return Ranked.by_repeat(self.held, np.searchsorted(self.kept, self.folds.repeat_starts))
+        return self.ranking.ranked
 
     def repeats(self) -> list[HeldOut]:
         """The held-out rows of each repeat that has a fitted fold."""
@@ -51,7 +99,10 @@ class Details:
 
     def pooled(self, metric: Metric) -> float:
         """Its mean over the repeats in which it is defined."""
-        scores = np.concatenate([metric(held) for held in self.repeats()])
+        if is_ranking(metric):
+            scores = self.ranked.scores(metric)
+        else:
+            scores = np.concatenate([metric(held) for held in self.repeats()])
         return float(np.nanmean(scores)) if np.isfinite(scores).any() else np.nan
 
     @property
@@ -70,9 +121,17 @@ class Details:
         return values
 
     def units(self) -> IntArray:
-        """For each row of X, the number of its group, or its own if there are no groups."""
-        if self.groups is None:
-            return indices(self.folds.n_rows)
-        from pandas import factorize
+        """For each row of X, a number that it shares with the rows that it is not independent of.
 
-        return factorize(self.groups.ravel())[0]
+        Those are its group, or under folds in time order a block of its neighbours in time.
+        """
+        if self.groups is not None:
+            from pandas import factorize
+
+            return factorize(self.groups.ravel())[0]
+        if not self.folds.in_time_order:
+            return indices(self.folds.n_rows)
+        tested = np.zeros(self.folds.n_rows, dtype=bool)
+        tested[self.folds.tests.rows] = True
+        length = math.ceil(_BLOCK_LENGTH * np.count_nonzero(tested) ** (1 / 3))
+        return (np.cumsum(tested) - tested) // length

@@ -29,26 +29,27 @@ def obstacle(folds: Folds) -> str | None:
     """Why no test is valid on these folds."""
     if len(folds) == 1:
         return "a single split does not show how scores vary with the training rows"
+    if folds.in_time_order:
+        return (
+            "these folds are in time order, as in a time series, so they train on other rows and "
+            "their scores are not alike in distribution"
+        )
     if folds.tests.single_rows:
         return "leave-one-out folds share nearly all training rows, and no test corrects for that"
-    if not (folds.complementary or _partitions(folds)):
+    if not (folds.complementary or folds.are_partitions):
         return (
-            "these folds neither hold out every row nor train on all the others (as with a time "
-            "series), so their scores are not alike in distribution"
+            "these folds neither hold out every row nor train on all the others, so their scores "
+            "are not alike in distribution"
         )
     return None
 
 
 def paired_test(folds: Folds) -> PairedTest:
-    if _partitions(folds) and np.array_equal(folds.repeat_starts, np.arange(0, 11, 2)):
+    if folds.are_partitions and np.array_equal(folds.repeat_starts, np.arange(0, 11, 2)):
         return PairedTest("5x2cv F-test", _five_by_two)
     held_out = folds.tests.sizes.mean()
     ratio = held_out / (folds.n_rows - held_out)
     return PairedTest("Nadeau-Bengio corrected t-test", partial(_corrected_t, ratio))
-
-
-def _partitions(folds: Folds) -> bool:
-    return bool((folds.repeats.sizes == folds.n_rows).all())
 
 
 def _corrected_t(ratio: float, differences: FloatArray, rounding: float) -> Verdict:

@@ -14,11 +14,14 @@ from sklearn.metrics import get_scorer_names
 from fastcv.arrays import FloatArray, Segments
 from fastcv.metrics.catalogue import Metric, deviance, metric_named
 from fastcv.metrics.held_out import HeldOut
+from fastcv.metrics.ranked import is_ranking
 from fastcv.results.details import Details
+from fastcv.runner.plan import Plan
 from fastcv.runner.predictions import Collected
-from fastcv.runner.request import Request
-from fastcv.runner.scorers import Measure, Replay
+from fastcv.runner.ranking import Scored, held_out
+from fastcv.runner.scorers import Measure, Replay, metric_of_scorer
 from fastcv.runner.searches import always_has, is_search
+from fastcv.runner.second_run import ranking_of
 from fastcv.runner.target import Target
 from fastcv.warning_filters import raising
 
@@ -31,6 +34,8 @@ class Pooled:
     scorer: Any
     method: str | None
     """The response that it is computed from; None if it needs the fitted estimator."""
+    ranks: bool = False
+    """Whether it compares the scores of different rows."""
 
     def of(self, target: Target, held: HeldOut) -> FloatArray:
         """NaN where it is undefined."""
@@ -67,12 +72,15 @@ def pooled_form(estimator: Any, measure: Measure, target: Target | None) -> Pool
     if name == "tweedie_deviance":
         metric = deviance(_power_of(estimator))
     if metric is not None and target is not None and metric.suits(target.n_classes):
-        return Pooled(metric, None, _first_method(estimator, name, metric.methods))
+        method = _first_method(estimator, name, metric.methods)
+        return Pooled(metric, None, method, is_ranking(metric))
     if metric is not None and (target is not None or name not in get_scorer_names()):
         raise ValueError(_mismatch(name, metric, target))
     if measure.methods is None or measure.spec is None or target is None:
         return Pooled(None, measure.scorer, None)
-    return Pooled(None, measure.scorer, _first_method(estimator, measure.spec, measure.methods))
+    method = _first_method(estimator, measure.spec, measure.methods)
+    metric = metric_of_scorer(measure, target.n_classes)
+    return Pooled(metric, measure.scorer, method, measure.ranks)
 
 
 def _power_of(estimator: Any) -> float:
@@ -109,32 +117,47 @@ def _first_method(estimator: Any, spec: Any, methods: tuple[str, ...]) -> str:
 
 
 def score_collected(
-    request: Request, collected: Collected, measures: Mapping[str, Pooled], positive: int
+    plan: Plan, collected: Collected, measures: Mapping[str, Pooled], positive: int
 ) -> tuple[dict[str, FloatArray], dict[str, FloatArray], Details]:
     """The scores of each fold and of each repeat, and what a result keeps."""
-    folds, target, responses = request.folds, request.target, collected.responses
+    request = plan.request
+    folds = request.folds
+    target = request.target
     fold_scores = dict.fromkeys(measures, np.empty(0)) | collected.scores
     pooled_scores = {name: np.full(len(folds.repeats), np.nan) for name in measures}
     kept = np.flatnonzero(collected.fitted)
     metrics = {name: measure.metric for name, measure in measures.items()}
     if target is None:
         return fold_scores, pooled_scores, Details(folds, kept, metrics, None, None, None)
-    if len(kept) < len(folds):
-        responses = {
-            method: all_[folds.tests.positions(kept)] for method, all_ in responses.items()
-        }
-    held = replace(target.held_out(folds.tests.select(kept), responses), positive=positive)
-    firsts = np.searchsorted(kept, folds.repeat_starts)
+    held, firsts = held_out(request, Scored(collected.responses, collected.fitted))
+    held = replace(held, positive=positive)
     pooled = replace(held, folds=Segments(held.folds.rows, held.folds.starts[np.unique(firsts)]))
+    ranking_names = tuple(name for name, measure in measures.items() if measure.ranks)
+    ranking = ranking_of(plan, collected, held, firsts, at_once=bool(ranking_names))
     for name, measure in measures.items():
-        if measure.method:
+        if not measure.method:
+            continue
+        if measure.ranks and ranking:
+            score = measure.metric or partial(measure.of_repeats, target)
+            pooled_scores[name] = ranking.ranked.scores(score)
+        else:
             pooled_scores[name][np.diff(firsts) > 0] = measure.of_repeats(target, pooled)
-            fold_scores[name] = values = measure.of(target, held)
-            if len(kept) < len(folds):
-                fold_scores[name] = np.full(len(folds), np.nan)
-                fold_scores[name][kept] = values
-    scorers = {name: partial(m.of, target) for name, m in measures.items() if m.method}
+        fold_scores[name] = values = measure.of(target, held)
+        if len(kept) < len(folds):
+            fold_scores[name] = np.full(len(folds), np.nan)
+            fold_scores[name][kept] = values
     groups = request.split_params.get("groups")
-    kept_too = target.classes, collected.leverage, None if groups is None else np.array(groups)
-    details = Details(folds, kept, metrics, held, *kept_too, scorers, collected.whole)
+    details = Details(
+        folds=folds,
+        kept=kept,
+        metrics=metrics,
+        held=held,
+        classes=target.classes,
+        leverage=collected.leverage,
+        groups=None if groups is None else np.array(groups),
+        scorers={name: partial(m.of, target) for name, m in measures.items() if m.method},
+        whole=collected.whole,
+        ranking=ranking,
+        ranking_names=ranking_names,
+    )
     return fold_scores, pooled_scores, details

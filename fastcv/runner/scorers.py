@@ -21,17 +21,21 @@ from sklearn.metrics import (
     f1_score,
     get_scorer,
     get_scorer_names,
+    jaccard_score,
     make_scorer,
     multilabel_confusion_matrix,
     precision_score,
     r2_score,
     recall_score,
+    roc_auc_score,
+    root_mean_squared_error,
 )
 
 from fastcv.arrays import Array
-from fastcv.compat.private import response_methods
+from fastcv.compat.private import metric_function, response_methods
 from fastcv.errors import warn
-from fastcv.metrics.catalogue import METRICS, NEGATED, full_name
+from fastcv.metrics.catalogue import METRICS, NEGATED, Metric, full_name
+from fastcv.metrics.positive import default_positive
 from fastcv.runner.target import Target
 
 SINGLE = "score"
@@ -42,8 +46,17 @@ POOLED_ELSEWHERE = (
     "searches give it, and not a search with callbacks"
 )
 
-_OF_POSITIVE = {"f1": f1_score, "precision": precision_score, "recall": recall_score}
-_OF_POSITIVE |= {"average_precision": average_precision_score, "neg_brier_score": brier_score_loss}
+_OF_POSITIVE = {
+    "f1": f1_score,
+    "precision": precision_score,
+    "recall": recall_score,
+    "sensitivity": recall_score,
+    "specificity": recall_score,
+    "jaccard": jaccard_score,
+    "average_precision": average_precision_score,
+    "neg_brier_score": brier_score_loss,
+}
+_OWN_RATES = ("sensitivity", "specificity")
 _named_scorer = functools.cache(get_scorer)  # each look-up would be a twentieth of a small call
 
 
@@ -62,6 +75,15 @@ class Measure:
     """Whether it is all of `scoring`, and so may return a dict of several metrics."""
     pooled: bool = False
     """Whether each fold gets the score of all the held-out rows of its repeat."""
+    positive: int | None = None
+    """The position of the positive class, where fastcv chose it and not scikit-learn."""
+
+    @property
+    def ranks(self) -> bool:
+        """Whether it compares the scores of different rows."""
+        function = metric_function(self.scorer)[0]
+        of_scores = self.methods is not None and "predict" not in self.methods
+        return of_scores and function in (roc_auc_score, average_precision_score)
 
     @property
     def name(self) -> str | None:
@@ -125,14 +147,7 @@ def _measure(estimator: Any, spec: Any, target: Target | None, alone: bool) -> M
             raise ValueError(f"{spec} needs {' or '.join(measure.methods)}, which the model lacks")
         if measure.name in _OF_POSITIVE and target.n_classes == 2 and not target.position_of(1):
             # scikit-learn's own scorer takes the label 1 for positive, and fails without one.
-            positive = target.as_given(np.array(target.positive))
-            scorer = make_scorer(
-                _OF_POSITIVE[measure.name],
-                response_method=measure.methods,
-                pos_label=positive,
-                greater_is_better=measure.name != "neg_brier_score",
-            )
-            measure = replace(measure, spec=scorer, scorer=scorer)
+            measure = with_positive(measure, target, usual_positive(target))
         return replace(measure, pooled=True)
     spec = full_name(spec) if isinstance(spec, str) else spec
     if not isinstance(spec, str):
@@ -140,7 +155,7 @@ def _measure(estimator: Any, spec: Any, target: Target | None, alone: bool) -> M
     elif spec in get_scorer_names():
         scorer = copy.copy(_named_scorer(spec))
     elif spec in METRICS:
-        scorer = _own_scorer(spec, target)
+        scorer = _own_scorer(spec)
     else:
         close = difflib.get_close_matches(spec.lower(), {*METRICS, *get_scorer_names()}, n=3)
         hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
@@ -150,18 +165,74 @@ def _measure(estimator: Any, spec: Any, target: Target | None, alone: bool) -> M
             "and losses such as 'log_loss' and 'rmse'."
         )
     methods = ("predict",) if spec is None else response_methods(scorer)
-    return Measure(spec, scorer, methods, may_expand=alone)
+    measure = Measure(spec, scorer, methods, may_expand=alone)
+    if measure.name in _OWN_RATES and target and target.n_classes == 2:
+        return with_positive(measure, target, usual_positive(target))
+    return measure
 
 
-def _own_scorer(name: str, target: Target | None) -> Any:
+def usual_positive(target: Target) -> int:
+    """The position of the positive class where none is named. It matters only of two classes."""
+    if target.classes is None or target.n_classes != 2:
+        return 1
+    n_second = np.count_nonzero(target.values)
+    return default_positive(target.classes.tolist(), [len(target.values) - n_second, n_second])
+
+
+def with_positive(measure: Measure, target: Target, positive: int) -> Measure:
+    """The measure for this positive class, if it is a named one that has such a class."""
+    name = measure.name or ""
+    if target.classes is None or target.n_classes != 2:
+        return measure
+    labels = target.classes[[1 - positive, positive]].tolist()
+    if name in _OF_POSITIVE:
+        methods = measure.methods or ("predict",)
+        scorer = make_scorer(
+            _OF_POSITIVE[name],
+            response_method=methods,
+            pos_label=labels[name != "specificity"],
+            greater_is_better=name != "neg_brier_score",
+        )
+        return replace(measure, scorer=scorer, methods=methods, positive=positive)
+    if name.endswith("_likelihood_ratio"):
+        function, _, sign = metric_function(_named_scorer(name))
+        scorer = make_scorer(
+            functools.partial(_with_true_for, labels[1], function), greater_is_better=sign > 0
+        )
+        return replace(measure, scorer=scorer, positive=positive)
+    return measure
+
+
+def _with_true_for(label: Any, function: Any, y_true: Any, y_pred: Any) -> float:
+    """For a metric that always takes the greater label for positive."""
+    return function(np.asarray(y_true) == label, np.asarray(y_pred) == label)
+
+
+def metric_of_scorer(measure: Measure, n_classes: int) -> Metric | None:
+    """fastcv's own AUC, R² or RMSE, if the measure is a `make_scorer` of just that."""
+    function, options, sign = metric_function(measure.scorer)
+    if not options and measure.methods == ("predict",) and n_classes == 0:
+        if function is r2_score and sign > 0:
+            return METRICS["r2"]
+        if function is root_mean_squared_error:
+            return METRICS["rmse" if sign > 0 else NEGATED["rmse"]]
+    plain = set(options) <= {"multi_class", "average"} and sign > 0
+    if not (measure.ranks and function is roc_auc_score and plain and measure.methods):
+        return None
+    if n_classes == 2:
+        return METRICS["roc_auc_ovr" if measure.methods[0] == "predict_proba" else "roc_auc"]
+    if options.get("multi_class") != "ovr":
+        return None
+    names = {"macro": "roc_auc_ovr", "weighted": "roc_auc_ovr_weighted"}
+    return METRICS.get(names.get(options.get("average", "macro"), ""))
+
+
+def _own_scorer(name: str) -> Any:
     """For the names that fastcv adds, and for which higher is better."""
     if name == "sensitivity_macro":
         return make_scorer(recall_score, average="macro", pos_label=None, zero_division=0)
     if name == "specificity_macro":
         return make_scorer(_specificity_macro)
-    if name in ("sensitivity", "specificity") and target and target.n_classes == 2:
-        position = target.positive if name == "sensitivity" else 1 - target.positive
-        return make_scorer(recall_score, pos_label=target.as_given(np.array(position)))
     return None
 
 

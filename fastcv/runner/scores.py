@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import FitFailedWarning, UndefinedMetricWarning
 
-from fastcv.arrays import FloatArray, as_run, indices
+from fastcv.arrays import BoolArray, FloatArray, as_run, indices
 from fastcv.errors import warn
 from fastcv.metrics.catalogue import METRICS
 from fastcv.metrics.held_out import Responses
 from fastcv.models.contract import Status
 from fastcv.runner.execute import Coverage, execute
 from fastcv.runner.gathering import Gathering
-from fastcv.runner.plan import Plan
+from fastcv.runner.plan import Needs, Plan
+from fastcv.runner.ranking import Scored, rank
 from fastcv.runner.refit import Refitted, quietly
 from fastcv.runner.request import Request
-from fastcv.runner.scorers import SINGLE
+from fastcv.runner.scorers import SINGLE, Measure
 from fastcv.runner.solve import Solved
 from fastcv.runner.twins import Twinned, name_of
 
@@ -72,7 +74,7 @@ def score_folds(plan: Plan, verbose: int = 0) -> Scores:
     """With `verbose` from 2, each fold gets a line, as it does in scikit-learn."""
     request, tables = plan.request, _Tables(plan, verbose)
     coverage = execute(plan, tables)
-    tables.score_pooled()
+    tables.score_pooled(by_engine=coverage.reason is None and bool(plan.groups))
     shared = coverage.seconds[:, None] / request.shape[1]
     times = [np.broadcast_to(seconds, request.shape) for seconds in (shared, 0.0)]
     times = [seconds.copy() for seconds in times] if tables.times else times
@@ -148,21 +150,28 @@ class _Tables:
         if self.verbose > 1:
             self._say(*cell, result.fit_time + result.score_time)
 
-    def score_pooled(self) -> None:
+    def score_pooled(self, by_engine: bool) -> None:
         """A repeat with a failed fit keeps `error_score`."""
-        request, folds, target = self.request, self.request.folds, self.request.target
+        request = self.request
+        folds = request.folds
+        fitted = _fitted(request, self.failures)
+        whole = np.logical_and.reduceat(fitted, folds.repeat_starts[:-1], axis=1)
+        repeat = folds.repeat_of(indices(len(folds)))
         for name, measure in self.needs.measures.items():
-            if not (measure.pooled and target and measure.methods):
+            if not (measure.pooled and request.target and measure.methods):
                 continue
-            score, table = Twinned(request, measure, target), self._table(False, name)
-            whole = np.ones((len(table), len(folds.repeats)), dtype=bool)
-            for candidate, fold in self.failures:
-                whole[candidate, folds.repeat_of(np.array(fold))] = False
-            held, repeat = target.held_out(folds.repeats, {}), folds.repeat_of(indices(len(folds)))
-            for candidate, own in enumerate(whole):
-                if responses := self.gathering.responses(candidate, measure.methods):
-                    scores = score(replace(held, responses=responses), own)
-                    np.copyto(table[candidate], scores[repeat], where=own[repeat])
+            score = Twinned(request, measure, request.target)
+            own = _scored(self.gathering, fitted, measure.methods)
+            if measure.ranks:
+                rerun = partial(_rerun, measure)
+                found = [score.of_ranked(one) for one in rank(request, own, rerun, by_engine)]
+            else:
+                held = request.target.held_out(folds.repeats, {})
+                found = [np.full(len(folds.repeats), np.nan)] * len(own)
+                for candidate in np.flatnonzero([bool(one.responses) for one in own]):
+                    held = replace(held, responses=own[candidate].responses)
+                    found[candidate] = score(held, whole[candidate])
+            np.copyto(self._table(False, name), np.array(found)[:, repeat], where=whole[:, repeat])
 
     def complete(self) -> list[dict[str, FloatArray]]:
         """Both sides, also where every fit failed. A scorer's dict has no keys where it failed."""
@@ -181,6 +190,29 @@ class _Tables:
             words += _in_words(name, self.sides, (candidate, fold))
         start = f"[CV{place}] END "
         print(start + f"{words} total time={seconds:6.1f}s".rjust(80 - len(start), "."))
+
+
+def _fitted(request: Request, failures: Iterable[tuple[int, int]]) -> BoolArray:
+    """(candidates, folds): False where the fit failed."""
+    fitted = np.ones(request.shape, dtype=bool)
+    for cell in failures:
+        fitted[cell] = False
+    return fitted
+
+
+def _scored(gathering: Gathering, fitted: BoolArray, methods: Sequence[str]) -> list[Scored]:
+    responses = (gathering.responses(candidate, methods) for candidate in range(len(fitted)))
+    return [Scored(own, ok & bool(own)) for own, ok in zip(responses, fitted, strict=True)]
+
+
+def _rerun(measure: Measure, request: Request) -> list[Scored]:
+    """Each candidate's responses for a pooled measure, on other folds."""
+    from fastcv.runner.nested import plan_nested_or_not  # a nested search scores folds itself
+
+    plan = plan_nested_or_not(request, Needs(measures={SINGLE: measure}))
+    tables = _Tables(plan, verbose=0)
+    execute(plan, tables)
+    return _scored(tables.gathering, _fitted(request, tables.failures), measure.methods or ())
 
 
 def _in_words(name: str, sides: tuple[Mapping[str, FloatArray], ...], cell: tuple[int, int]) -> str:

@@ -12,8 +12,9 @@ from fastcv.compat.versions import BRIER_TAKES_MANY_CLASSES, is_untested
 from fastcv.errors import Declined
 from fastcv.metrics.catalogue import METRICS, Metric
 from fastcv.metrics.held_out import HeldOut
+from fastcv.metrics.ranked import Ranked
 from fastcv.runner.request import Request
-from fastcv.runner.scorers import Measure, Replay, run_scorer
+from fastcv.runner.scorers import Measure, Replay, metric_of_scorer, run_scorer
 from fastcv.runner.target import Target
 from fastcv.steps.pipelines import usable_weight
 from fastcv.tables import cut_params, take_rows
@@ -45,7 +46,7 @@ class Twinned:
         if params.get("sample_weight") is not None and self._weight is None:
             return None
         # With labels other than these, scikit-learn's choice of the positive class is its own.
-        plain = target.position_of(1) == 1 or name in ("sensitivity", "specificity")
+        plain = target.position_of(1) == 1 or self.measure.positive is not None
         if name == "neg_brier_score":
             return twin if (plain if target.n_classes == 2 else BRIER_TAKES_MANY_CLASSES) else None
         return twin if plain or not twin.uses_positive else None
@@ -73,9 +74,22 @@ class Twinned:
         values[solved] = [self._ask_scorer(held, fold) for fold in np.flatnonzero(solved).tolist()]
         return values
 
+    def of_ranked(self, ranked: Ranked) -> FloatArray:
+        """A ranking measure's value in each repeat."""
+        area = metric_of_scorer(self.measure, self.target.n_classes)
+        unusable = self.measure.params.get("sample_weight") is not None and self._weight is None
+        if area is None or unusable or set(self.measure.params) - {"sample_weight"}:
+            return ranked.scores(lambda held: self(held, np.ones(len(held.folds), dtype=bool)))
+        if self._weight is not None:
+            weighted = replace(ranked.held, weight=self._weight[ranked.held.folds.rows])
+            ranked = replace(ranked, held=weighted)
+        return ranked.scores(area)
+
     def _by_twin(self, twin: Metric, held: HeldOut, solved: BoolArray) -> FloatArray:
         if self._weight is not None:
             held = replace(held, weight=self._weight[held.folds.rows])
+        if self.measure.positive is not None:
+            held = replace(held, positive=self.measure.positive)
         seen = held
         if self.measure.name == "neg_log_loss" and held.n_classes == 2:
             second = held.responses["predict_proba"][:, 1]  # all that the scorer is given

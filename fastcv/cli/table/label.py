@@ -10,10 +10,10 @@ from fastcv.arrays import Array
 from fastcv.cli.table.columns import Column, Words
 from fastcv.cli.table.grid import listed
 from fastcv.cli.table.spelling import key, number, tidy
+from fastcv.metrics.positive import default_positive
 
 # Whole numbers are a quantity above this many values, or when this share of the rows differ.
 _MOST_CLASSES, _NEARLY_ALL = 20, 0.8
-_AFFIRMATIVE = {"yes", "true", "positive"}
 
 
 def read_label(columns: list[Column], kept: Array, name: str) -> tuple[Any, Any, bool]:
@@ -58,7 +58,4 @@ def positive_class(y: Array | None, continuous: bool, typed: str | None) -> Any:
         raise ValueError(
             f"--positive {typed!r} is no class; give one of {listed(list(map(str, classes)))}"
         )
-    if classes in ([0, 1], [-1, 1]):
-        return 1
-    affirmative = [value for value in classes if key(str(value)) in _AFFIRMATIVE]
-    return affirmative[0] if affirmative else classes[int(counts[1] <= counts[0])]
+    return classes[default_positive(classes, counts.tolist())]
