@@ -14,6 +14,7 @@ from fastcv.arrays import IntArray
 from fastcv.compat.versions import UNCUT_PARAMS
 
 _ON_GAPS = " on the gaps in column "
+_WIDER = {"float16": "float64", "float32": "float64", "Float32": "Float64"}
 
 
 def count_rows(table: Any) -> int:
@@ -42,16 +43,26 @@ def cut_params(params: Mapping[str, Any], n_rows: int, rows: IntArray) -> dict[s
     return {name: cut(name, value) for name, value in params.items()}
 
 
+def narrowest_float(X: Any) -> type[np.floating[Any]] | None:
+    """float16 or float32, if X or any of its columns has that type."""
+    kinds = getattr(X, "dtypes", None) if getattr(X, "ndim", 2) == 2 else None
+    distinct = [getattr(X, "dtype", None)] if kinds is None else set(kinds)
+    names = {str(kind).lower() for kind in distinct}
+    return next((kind for kind in (np.float16, np.float32) if kind.__name__ in names), None)
+
+
 def in_double_precision(X: Any) -> Any:
     """The oracle runs in float64, and scikit-learn would keep float32."""
-    narrow = (np.float16, np.float32)
+    if narrowest_float(X) is None:
+        return X
     if hasattr(X, "iloc") and X.ndim == 2:
+        wider = {name: _WIDER[kind.name] for name, kind in X.dtypes.items() if kind.name in _WIDER}
         # A dict splits the frame into single columns, which slows every later use of a wide one.
-        wider = {name: np.float64 for name, kind in X.dtypes.items() if kind in narrow}
-        return X.astype(np.float64 if len(wider) == X.shape[1] else wider) if wider else X
-    if (polars := sys.modules.get("polars")) and isinstance(X, polars.DataFrame):
-        return X.cast({polars.Float32: polars.Float64})
-    return X.astype(np.float64) if getattr(X, "dtype", None) in narrow else X
+        alike = len(wider) == X.shape[1] and "Float64" not in wider.values()
+        return X.astype(np.float64 if alike else wider)
+    if (polars := sys.modules.get("polars")) and isinstance(X, polars.DataFrame | polars.Series):
+        return X.cast({polars.Float32: polars.Float64} if hasattr(X, "columns") else polars.Float64)
+    return X.astype(np.float64) if hasattr(X, "astype") else X
 
 
 def is_chunked(table: Any) -> bool:

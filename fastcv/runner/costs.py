@@ -17,6 +17,7 @@ from fastcv.models.family import Feature, Job
 from fastcv.models.recipes import obstacle
 from fastcv.runner.plan import Group, Plan
 from fastcv.runner.request import with_params
+from fastcv.steps.in_place import safe_for
 from fastcv.steps.stages import Mapped, Opaque, Rowwise, Sampler, having
 from fastcv.tables import is_chunked
 from fastcv.warning_filters import ignoring
@@ -75,7 +76,8 @@ def _model_input(plan: Plan, group: Group) -> Any:
         if any(isinstance(stage, Mapped | Rowwise) for stage in recipe.stages):
             for stage in recipe.stages:
                 if not isinstance(stage, Sampler):
-                    X = with_params(stage.step.estimator, {}).fit_transform(X, plan.request.y)
+                    step = with_params(stage.step.estimator, {})
+                    X = step.fit_transform(safe_for(step, X), safe_for(step, plan.request.y))
             recipe = replace(recipe, stages=[])
         if sparse.issparse(X):
             features = [Feature.SPARSE if sparse.issparse(plan.request.X) else Feature.SPARSE_CODES]

@@ -19,6 +19,8 @@ from fastcv.runner.predictions import Collected, aligned, collect
 from fastcv.runner.refit import Refitted, ran_out
 from fastcv.runner.request import Request, with_params
 from fastcv.runner.verify import gap_between, rawest_method, seeds_of
+from fastcv.steps.in_place import safe_for, safe_params_for
+from fastcv.steps.precision import remove_widening, widen_for_oracle
 from fastcv.steps.stages import Mapped, Sampler, having
 from fastcv.tables import in_double_precision, is_chunked, take_rows
 from fastcv.warning_filters import ignoring, raising
@@ -71,7 +73,9 @@ def fit_final(plan: Plan, coverage: Coverage, candidate: int) -> Any:
         return fit_on(model, request.X, request)
     if not (shortfall := _fit_as_given(plan, candidate, model)):
         return model
-    exact = fit_on(with_params(model, converged), in_double_precision(request.X), request)
+    exact = with_params(model, converged)
+    X = in_double_precision(request.X) if widen_for_oracle(exact, request.X) else request.X
+    remove_widening(fit_on(exact, X, request))
     if ran_out(exact):
         warn("libsvm did not reach the optimum on all rows, so the final model has its own tol.")
         return fit_on(model, request.X, request)
@@ -84,7 +88,9 @@ def fit_final(plan: Plan, coverage: Coverage, candidate: int) -> Any:
 
 
 def fit_on(model: Any, X: Any, request: Request) -> Any:
-    model.fit(*([X] if request.y is None else [X, request.y]), **request.fit_params)
+    """Fit on all rows. A model that may work in place gets copies."""
+    data = [X] if request.y is None else [X, request.y]
+    model.fit(*(safe_for(model, one) for one in data), **safe_params_for(model, request.fit_params))
     return model
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import time
 from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -25,7 +24,7 @@ from fastcv.runner.sharing import (
     grow_from_one,
     transform_fold,
 )
-from fastcv.tables import in_double_precision, take_rows
+from fastcv.tables import take_rows
 
 _SLOW_SECONDS = 60.0
 # What a row is taken to become, if X is no matrix: a text has about this many distinct terms.
@@ -43,15 +42,13 @@ def refit(
     if len(cells) == 0:
         return
     never_gather(request.X, f"this would refit {len(cells):,} of the folds: {reason}")
-    in_float64 = functools.cache(lambda: in_double_precision(request.X))
     as_given = np.setdiff1d(cells // len(folds), np.flatnonzero(as_oracle.any(axis=1)))
     shared = {} if plan.needs.why_refit else find_shared(request, as_given.tolist())
 
     def fit(cell: int, known: Mapping[int, Mapping[Hashable, Any]]) -> Fit:
         candidate, fold = divmod(cell, len(folds))
         choice = plan.choice(candidate, fold, as_oracle[candidate, fold])
-        X = request.X if choice.converged is None else in_float64()
-        data = folds.n_rows, X, request.y, folds.train(fold), folds.tests[fold], reason
+        data = folds.n_rows, request.X, request.y, folds.train(fold), folds.tests[fold], reason
         whole = Fit(candidate, fold, with_params(choice.estimator, choice.params), choice, *data)
         steps = shared.get(candidate, Shared()).steps
         if not steps or steps[-1] not in known[fold]:

@@ -15,7 +15,7 @@ from fastcv.arrays import BoolArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks.progress import Progress
 from fastcv.blocks.rows import Rows
 from fastcv.blocks.workers import Workers
-from fastcv.errors import Declined
+from fastcv.errors import Declined, declining
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Task
 from fastcv.models.each_fold import alone
@@ -25,12 +25,14 @@ from fastcv.runner import costs
 from fastcv.runner.coefficients import check_same_columns
 from fastcv.runner.plan import Group, Plan
 from fastcv.runner.sharing import MOST_SHARED_BYTES, key_of
+from fastcv.steps.linear import steps_of
 from fastcv.steps.mappable import converged, count_of
 from fastcv.steps.matrix import read_rows
+from fastcv.steps.precision import compares_rounded, count_as_given, needs_own_types
 from fastcv.steps.samplers import resampled
 from fastcv.steps.stages import Mapped, Opaque, Sampler, Scaler, Stage, having
-from fastcv.steps.transform import apply_rowwise, fit_opaque
-from fastcv.tables import in_double_precision, name_the_gaps, where_missing
+from fastcv.steps.transform import apply_rowwise, fit_opaque, stack_rows
+from fastcv.tables import in_double_precision, name_the_gaps, narrowest_float, where_missing
 
 TRAINING_ROWS = 2**24
 """Training rows that are listed at a time, for training scores."""
@@ -66,7 +68,12 @@ def prepare(plan: Plan, group: Group, workers: Workers, progress: Progress) -> I
         if target.classes is None:
             raise Declined("a sampler needs a classifier for the fast path")
         folds = resampled(sampler, folds, target.as_given(target.values))
-    X, nothing = apply_rowwise(recipe.stages, request.X), Rows(np.empty((0, 0)), workers)
+    _check_comparison(plan, group.candidates[0], request.X)
+    with declining("fastcv can't read the pipeline's steps"):
+        n_as_given = count_as_given(_transformers(recipe.stages), request.X)
+    X = apply_rowwise(recipe.stages, request.X, n_as_given)
+    _check_comparison(plan, group.candidates[0], X)
+    nothing = Rows(np.empty((0, 0)), workers)
     data = nothing, target.values, target.classes, folds, recipe.weight, None
     labels = needs.only_labels and target.classes is not None and not recipe.threshold
     wants = needs.leverage and folds is request.folds, needs.risk, needs.coefficients, labels
@@ -92,6 +99,20 @@ def prepare(plan: Plan, group: Group, workers: Workers, progress: Progress) -> I
         # These folds may never touch the bad rows, or another candidate may take them.
         raise Declined(f"the model fails{where_missing(X)}: {error}") from error
     return _on_shared_rows(plan, recipe, replace(run, task=replace(run.task, rows=rows)), X)
+
+
+def _transformers(stages: Sequence[Stage]) -> list[Any]:
+    return [stage.step.estimator for stage in stages if not isinstance(stage, Sampler)]
+
+
+def _check_comparison(plan: Plan, candidate: int, X: Any) -> None:
+    """Decline a model whose threshold is another number in X's type than in the engine's."""
+    narrow = narrowest_float(X)
+    if narrow and compares_rounded(steps_of(plan.request.candidate(candidate))[-1], narrow):
+        raise Declined(
+            f"{narrow.__name__} rounds the model's threshold, and the engine compares in float64; "
+            "X in float64 is fast"
+        )
 
 
 def _job(task: Task, X: Any, *features: Feature) -> Job:
@@ -138,10 +159,13 @@ def _behind_opaque(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run
     key = key_of(params, lambda name: any(_touches(name, prefix) for _, prefix in stages))
     keeps = len(plan.groups) > 1 and not having(Sampler, recipe.stages)
     room = MOST_SHARED_BYTES * keeps - sum(12 * one.size for one in known.values())
+    n_as_given = count_as_given(_transformers(having(Opaque, recipe.stages)), X)
     for fold in range(len(run.task.folds)):
         train, asked = run.task.folds.train(fold), _asked(plan, fold)
         if (matrix := known.get((stages, key, fold))) is None:
-            matrix = fit_opaque(recipe.stages, X, plan.request.y, train, asked)
+            parts = fit_opaque(recipe.stages, X, plan.request.y, train, asked, n_as_given)
+            _check_comparison(plan, run.candidates[0], parts[0])
+            matrix = stack_rows(parts)
             if (room := room - 12 * matrix.size) > 0:
                 known[stages, key, fold] = matrix
         task = alone(run.task, Rows(matrix, run.task.rows.workers), train, np.concatenate(asked))
@@ -160,7 +184,8 @@ def _behind_maps(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:
 
     task, samplers = run.task, having(Sampler, recipe.stages)
     width = 0 if recipe.counts else getattr(X, "shape", (0,))[-1]
-    if not samplers and costs.maps_cost_more(plan, width):
+    own_types = needs_own_types(_transformers(having(Mapped, recipe.stages)), X)
+    if own_types or (not samplers and costs.maps_cost_more(plan, width)):
         yield from _fold_by_fold(plan, recipe, run, X)
         return
     try:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import time
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,8 +21,10 @@ from fastcv.errors import warn
 from fastcv.runner.plan import Choice, Needs
 from fastcv.runner.request import with_params
 from fastcv.runner.scorers import Measure, Replay, run_scorer
+from fastcv.steps.in_place import copy_of, may_work_in_place, safe_params_for
 from fastcv.steps.linear import coefficients_of, steps_of
-from fastcv.tables import cut_params, name_the_gaps, take_rows
+from fastcv.steps.precision import remove_widening, widen_for_oracle
+from fastcv.tables import cut_params, in_double_precision, name_the_gaps, take_rows
 from fastcv.warning_filters import ignoring, raising
 
 _ABOUT_ONE_ROW = (
@@ -43,6 +44,7 @@ class Fit:
     choice: Choice
     n_rows: int
     X: Any
+    """As the user gave it."""
     y: Any
     train: IntArray
     test: IntArray
@@ -80,37 +82,74 @@ class Refitted:
         return cls(0, fold, outputs, None if stored[1] is None else np.array(stored[1]), stored[2])
 
 
+class _FoldRows:
+    """A fold's X and y. An estimator that may work in place never gets the same ones twice."""
+
+    def __init__(self, fit: Fit) -> None:
+        self._fit = fit
+        given = fit.X if fit.parts is None else fit.parts[0]
+        self._widens = fit.choice.converged is not None and widen_for_oracle(fit.estimator, given)
+        self._keeps = not may_work_in_place(fit.estimator)
+        self._kept: dict[int, tuple[Any, Any]] = {}
+
+    def to_fit(self) -> tuple[Any, Any]:
+        return self._take(self._fit.train, part=0)
+
+    def to_test(self) -> tuple[Any, Any]:
+        return self._take(self._fit.test, part=1)
+
+    def to_score_training(self) -> tuple[Any, Any]:
+        return self._take(self._fit.train, part=0 if self._fit.parts is None else -1)
+
+    def _take(self, rows: IntArray, part: int) -> tuple[Any, Any]:
+        if part in self._kept:
+            return self._kept[part]
+        fit = self._fit
+        if fit.parts is not None:
+            X = copy_of(fit.parts[part])  # other candidates share them
+        elif isinstance(fit.X, list | tuple) and not self._keeps:
+            X = copy_of(_rows_of_X(fit, rows))  # the new list holds the caller's own rows
+        else:
+            X = _rows_of_X(fit, rows)
+        if self._widens:
+            X = in_double_precision(X)
+        taken = X, take_rows(fit.y, rows)
+        if self._keeps:
+            self._kept[part] = taken
+        return taken
+
+
 def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
     result, started = Refitted(fit.candidate, fit.fold), time.perf_counter()
     estimator, converged = fit.estimator, fit.choice.converged or {}
     if converged:
         estimator.set_params(**converged)
-    if fit.parts is None:
-        scored = training = _split(fit, fit.train)
-        held_out = _split(fit, fit.test)
-    else:  # a step may work in place
-        parts, y = copy.deepcopy(fit.parts), take_rows(fit.y, fit.train)
-        training, scored = (parts[0], y), (parts[-1], y)
-        held_out = parts[1], take_rows(fit.y, fit.test)
-    params, fitted = cut_params(fit.choice.fit_params, fit.n_rows, fit.train), False
+    rows = _FoldRows(fit)
+    training = rows.to_fit()
+    params = safe_params_for(estimator, cut_params(fit.choice.fit_params, fit.n_rows, fit.train))
+    fitted = False
     try:
         estimator.fit(*training[: 1 if fit.y is None else 2], **params)
         if converged and ran_out(estimator):
             warn("libsvm did not reach the optimum of a fold, which is fitted with its own tol.")
-            estimator.set_params(**_as_given(fit)).fit(*training, **params)
+            estimator.set_params(**_as_given(fit)).fit(*rows.to_fit(), **params)
+        if needs.why_refit and fit.choice.converged is not None:  # the user will see the estimator
+            remove_widening(estimator)
         result.fit_time, fitted = time.perf_counter() - started, True
         pooled = [name for name in needs.pooled_methods if hasattr(estimator, name)]
         for name in dict.fromkeys([*needs.methods, *pooled]):
-            result.outputs[name] = getattr(estimator, name)(held_out[0])
+            result.outputs[name] = getattr(estimator, name)(rows.to_test()[0])
         result.classes = getattr(estimator, "classes_", None) if result.outputs else None
         result.coefficients = (
             coefficients_of(estimator, training[0]) if needs.coefficients else None
         )
         with quietly(len(fit.test) == 1 and error_score is not None):
-            result.scores = _score(needs.by_fold, error_score, fit, fit.test, *held_out)
+            result.scores = _score(needs.by_fold, error_score, fit, fit.test, rows.to_test)
         result.score_time = time.perf_counter() - started - result.fit_time
         if needs.training:
-            result.training_scores = _score(needs.measures, error_score, fit, fit.train, *scored)
+            result.training_scores = _score(
+                needs.measures, error_score, fit, fit.train, rows.to_score_training
+            )
     except Exception as error:
         name_the_gaps(error, fit.reason)
         if error_score == "raise" or (fitted and error_score is not None):
@@ -139,11 +178,11 @@ def ran_out(estimator: Any) -> bool:
     return bool(getattr(steps_of(estimator)[-1], "fit_status_", 0))
 
 
-def _split(fit: Fit, rows: IntArray) -> tuple[Any, Any]:
-    """X and y of some rows. A precomputed kernel has a column for each training row."""
+def _rows_of_X(fit: Fit, rows: IntArray) -> Any:
+    """A precomputed kernel has a column for each training row."""
     X, estimator = fit.X, fit.estimator
     if not (hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise):
-        return take_rows(X, rows), take_rows(fit.y, rows)
+        return take_rows(X, rows)
     if not hasattr(X, "shape"):
         raise ValueError(
             "Precomputed kernels or affinity matrices have to be passed as arrays or sparse "
@@ -151,26 +190,34 @@ def _split(fit: Fit, rows: IntArray) -> tuple[Any, Any]:
         )
     if X.shape[0] != X.shape[1]:
         raise ValueError("X should be a square kernel matrix")
-    return X[np.ix_(rows, fit.train)], take_rows(fit.y, rows)
+    return X[np.ix_(rows, fit.train)]
 
 
 def _score(
-    measures: Mapping[str, Measure], error_score: Any, fit: Fit, rows: IntArray, X: Any, y: Any
+    measures: Mapping[str, Measure],
+    error_score: Any,
+    fit: Fit,
+    rows: IntArray,
+    data: Callable[[], tuple[Any, Any]],
 ) -> dict[str, Any]:
     """Each scorer runs alone. scikit-learn's own sharing mixes up their positive classes."""
     estimator = fit.estimator
-    stand_ins = _stand_ins(estimator, X, measures) if len(measures) > 1 else {}
+    stand_ins = _stand_ins(estimator, data, measures) if len(measures) > 1 else {}
     scores: dict[str, Any] = {}
     for key, measure in measures.items():
         params = cut_params(measure.params, fit.n_rows, rows)
+        X, y = data()
         score = run_scorer(measure, stand_ins.get(key, estimator), X, y, params, error_score)
         scores |= score if isinstance(score, dict) else {key: score}
     return scores
 
 
-def _stand_ins(estimator: Any, X: Any, measures: Mapping[str, Measure]) -> dict[str, Replay]:
+def _stand_ins(
+    estimator: Any, data: Callable[[], tuple[Any, Any]], measures: Mapping[str, Measure]
+) -> dict[str, Replay]:
     """For the measures that read responses, so that each response is computed once."""
-    known, stand_ins = functools.cache(lambda method: getattr(estimator, method)(X)), {}
+    known = functools.cache(lambda method: getattr(estimator, method)(data()[0]))
+    stand_ins = {}
     classes = getattr(estimator, "classes_", None) if is_classifier(estimator) else None
     for key, measure in measures.items():
         if measure.spec is None or measure.methods is None:

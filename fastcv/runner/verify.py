@@ -21,6 +21,7 @@ from fastcv.runner.plan import Needs, Plan
 from fastcv.runner.predictions import Collected, aligned
 from fastcv.runner.refit import Fit, Refitted, fit_converged, fit_fold
 from fastcv.runner.target import Target
+from fastcv.tables import narrowest_float
 from fastcv.warning_filters import ignoring
 
 
@@ -28,7 +29,7 @@ class Verdict(NamedTuple):
     n_folds: int = 0
     gap: float | None = None
     gap_as_given: float | None = None
-    """That of the estimator with its own solver, if that is not the oracle."""
+    """That of the estimator with its own solver on X as given, if that is not the oracle."""
 
 
 def verify(plan: Plan, collected: Collected, count: int) -> Verdict:
@@ -63,7 +64,8 @@ def verify(plan: Plan, collected: Collected, count: int) -> Verdict:
         return gaps
 
     gaps, converged = gaps_of(_respond_if_converged), plan.recipe_of(0).converged
-    as_given = gaps_of(_respond_as_given) if converged != seeds_of(converged) else []
+    is_own_oracle = converged == seeds_of(converged) and narrowest_float(request.X) is None
+    as_given = [] if is_own_oracle else gaps_of(_respond_as_given)
     if len(gaps) < len(chosen):
         warn(
             f"verify skipped {len(chosen) - len(gaps)} folds on which scikit-learn did not "
@@ -99,7 +101,8 @@ def seeds_of(converged: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _respond_as_given(method: str, fit: Fit) -> Refitted | None:
-    choice = replace(fit.choice, converged=seeds_of(fit.choice.converged or {}))
+    fit.estimator.set_params(**seeds_of(fit.choice.converged or {}))
+    choice = replace(fit.choice, converged=None)
     with ignoring():
         result = fit_fold(Needs([method]), None, replace(fit, choice=choice))
     return None if result.failure else result

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,26 +12,33 @@ from sklearn.base import clone
 from fastcv.arrays import IntArray, indices
 from fastcv.blocks.memory import require_memory
 from fastcv.errors import Declined, declining, warn
+from fastcv.steps.in_place import safe_for, safe_params_for
 from fastcv.steps.matrix import as_matrix
 from fastcv.steps.parameters import kind_of
 from fastcv.steps.pipelines import Step
 from fastcv.steps.stages import Opaque, Rowwise, Stage, having
-from fastcv.tables import count_rows, cut_params, in_double_precision, take_rows
+from fastcv.tables import count_rows, cut_params, in_double_precision, narrowest_float, take_rows
 
 # About how many rows a step that is declared row-wise is tried on.
 _TRIAL_ROWS = 32
 
 
-def apply_rowwise(stages: Sequence[Stage], X: Any) -> Any:
-    for stage in having(Rowwise, stages):
-        X = apply_one(stage.step, X)
+def apply_rowwise(stages: Sequence[Stage], X: Any, n_as_given: int) -> Any:
+    """X after the row-wise stages, of which the first `n_as_given` see its own types."""
+    for position, stage in enumerate(having(Rowwise, stages)):
+        X = _apply(stage.step, X) if position < n_as_given else apply_one(stage.step, X)
     return X
 
 
 def apply_one(step: Step, X: Any) -> Any:
+    """A row-wise step, in float64."""
+    return _apply(step, in_double_precision(X))
+
+
+def _apply(step: Step, X: Any) -> Any:
     declared = kind_of(step.estimator) == "fastcv.Rowwise"
     with declining(f"{step.title} failed"):
-        return (_apply_declared if declared else _apply_known)(step, in_double_precision(X))
+        return _apply_declared(step, X) if declared else _apply_known(step, X)
 
 
 def elementwise_function(estimator: Any) -> Any:
@@ -60,14 +66,16 @@ def _apply_declared(step: Step, X: Any) -> Any:
     n_rows = count_rows(X)
     sample = indices(n_rows)[:: max(2, n_rows // _TRIAL_ROWS)]
     few = clone(step.estimator).fit_transform(take_rows(X, sample))
-    whole = clone(step.estimator).fit_transform(copy.deepcopy(X))  # the step may work in place
+    whole = clone(step.estimator).fit_transform(safe_for(step.estimator, X))
     alone, together = (
         part.toarray() if sparse.issparse(part) else np.asarray(part)
         for part in (few, take_rows(whole, sample))
     )
+    # Among other rows a sum may be taken in another order, which costs a third of the digits.
+    rounding = np.finfo(narrowest_float(X) or narrowest_float(whole) or np.float64).eps ** 0.64
     if alone.shape == together.shape and (
         alone.dtype.kind not in "biuf"
-        or np.allclose(alone, together, 0, 1e-10 * np.abs(np.nan_to_num(alone)).max(), True)
+        or np.allclose(alone, together, 0, rounding * np.abs(np.nan_to_num(alone)).max(), True)
     ):
         return whole
     reason = "a step wrapped in rowwise() gives a row other values among other rows"
@@ -76,14 +84,31 @@ def _apply_declared(step: Step, X: Any) -> Any:
 
 
 def fit_opaque(
-    stages: Sequence[Stage], X: Any, y: Any, train: IntArray, asked: Sequence[IntArray]
-) -> Any:
-    """The transformed training rows, with each list of `asked` rows under them."""
-    parts = [in_double_precision(take_rows(X, rows)) for rows in (train, *asked)]
+    stages: Sequence[Stage],
+    X: Any,
+    y: Any,
+    train: IntArray,
+    asked: Sequence[IntArray],
+    n_as_given: int,
+) -> list[Any]:
+    """The transformed training rows, and then each list of `asked` rows.
+
+    The first `n_as_given` opaque stages see X's own types.
+    """
+    parts = [take_rows(X, rows) for rows in (train, *asked)]
     with declining("a pipeline step failed"):
-        for step in (stage.step for stage in having(Opaque, stages)):
+        for position, step in enumerate(stage.step for stage in having(Opaque, stages)):
+            if position >= n_as_given:
+                parts = [in_double_precision(part) for part in parts]
             params = cut_params(step.fit_params, count_rows(X), train)
+            params = safe_params_for(step.estimator, params)
             parts = fit_step(clone(step.estimator), take_rows(y, train), params, *parts)
+    return parts
+
+
+def stack_rows(parts: Sequence[Any]) -> Any:
+    """One matrix of float64, with these parts under each other."""
+    with declining("a pipeline step failed"):
         parts = [as_matrix(part) for part in parts]
     return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
 
