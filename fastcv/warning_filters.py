@@ -44,7 +44,7 @@ class _IgnoredByMessage(Warning, metaclass=_Marker):
 
 class Rule(NamedTuple):
     marker: Any
-    categories: tuple[type[Warning], ...]
+    categories: tuple[type, ...]
     message: str
 
 

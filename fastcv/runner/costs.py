@@ -29,6 +29,8 @@ _LOADING, _SET_UP, _STEP = 1.0, 0.005, 0.002
 _RATE = 1e9
 COLUMNS_PER_FOLD = 30
 """With more columns than this for each fold, refitting the steps costs less than their maps."""
+SO_SMALL = "this job is so small that converged refits are quicker than an engine"
+"""The reason for refits that take under a second in all, which is too little to start workers."""
 
 _refitted = [0.0]
 """The seconds that this process has spent on refits, to put off loading."""
@@ -52,7 +54,7 @@ def why_refits_are_quicker(plan: Plan, group: Group) -> str | None:
         if n_fits < models[0].least_fits(job):
             return "so few fits have too little to share, and are quicker as converged refits", 0.0
         if seconds < max(spare, _SET_UP):
-            return "this job is so small that converged refits are quicker than an engine", seconds
+            return SO_SMALL, seconds
         return None, 0.0
 
     if not reason(request.X)[0] or (X := _model_input(plan, group)) is None:

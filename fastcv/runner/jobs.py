@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
-from sklearn.utils.parallel import Parallel, delayed
 
 from fastcv.arrays import BoolArray, IntArray, split_evenly
 from fastcv.errors import SlowPathWarning, warn
 from fastcv.runner.chunked import never_gather
+from fastcv.runner.costs import SO_SMALL
+from fastcv.runner.parallel import in_parallel
 from fastcv.runner.plan import Plan
 from fastcv.runner.refit import Fit
 from fastcv.runner.request import Options, with_params
@@ -42,28 +43,41 @@ def refit(
     if len(cells) == 0:
         return
     never_gather(request.X, f"this would refit {len(cells):,} of the folds: {reason}")
+    options = replace(request.options, n_jobs=1) if reason == SO_SMALL else request.options
     as_given = np.setdiff1d(cells // len(folds), np.flatnonzero(as_oracle.any(axis=1)))
     shared = {} if plan.needs.why_refit else find_shared(request, as_given.tolist())
 
     def fit(cell: int, known: Mapping[int, Mapping[Hashable, Any]]) -> Fit:
         candidate, fold = divmod(cell, len(folds))
         choice = plan.choice(candidate, fold, as_oracle[candidate, fold])
-        data = folds.n_rows, request.X, request.y, folds.train(fold), folds.tests[fold], reason
-        whole = Fit(candidate, fold, with_params(choice.estimator, choice.params), choice, *data)
+        whole = Fit(
+            candidate=candidate,
+            fold=fold,
+            estimator=with_params(choice.estimator, choice.params),
+            choice=choice,
+            n_rows=folds.n_rows,
+            X=None,  # X and y travel beside it
+            y=None,
+            train=folds.train(fold),
+            test=folds.tests[fold],
+            reason=reason,
+        )
         steps = shared.get(candidate, Shared()).steps
         if not steps or steps[-1] not in known[fold]:
             return whole
         whole.estimator.set_params(
             **{n: "passthrough" for n, _ in whole.estimator.steps[: len(steps)]}
         )
-        return replace(whole, X=None, parts=known[fold][steps[-1]])
+        return replace(whole, parts=known[fold][steps[-1]])
+
+    def call(job: Sequence[int], known: Mapping[int, Mapping[Hashable, Any]]) -> tuple[Any, ...]:
+        fits = [fit(cell, known) for cell in job]
+        needs_X = any(one.parts is None for one in fits)
+        return work, fits, request.X if needs_X else None, request.y
 
     for some, known in _after_shared_steps(plan, cells, shared):
-        jobs = (
-            delayed(_timed)(work, [fit(cell, known) for cell in job])
-            for job in _jobs(some, len(folds), shared)
-        )
-        for seconds, results in _parallel(request.options)(jobs):
+        calls = (call(job, known) for job in _jobs(some, len(folds), shared))
+        for seconds, results in _run(_timed, calls, options):
             if done == 0:
                 warn_if_slow(seconds * (len(cells) / len(results) - 1), request.options, reason)
             done += len(results)
@@ -80,13 +94,10 @@ def _after_shared_steps(
         yield cells, {}
         return
 
-    def job(fold: int) -> Any:
-        train, test = folds.train(fold), folds.tests[fold]
-        parts = [
-            take_rows(request.X, rows) for rows in (train, test, train)[: 2 + plan.needs.training]
-        ]
-        wanted, y = list(by_key.values()), take_rows(request.y, train)
-        return delayed(transform_fold)(request.estimator, wanted, y, parts)
+    def call(fold: int) -> tuple[Any, ...]:
+        train = folds.train(fold)
+        rows = (train, folds.tests[fold], train)[: 2 + plan.needs.training]
+        return request.estimator, list(by_key.values()), request.X, request.y, rows
 
     shape = getattr(request.X, "shape", ())
     entries = getattr(
@@ -95,11 +106,19 @@ def _after_shared_steps(
     size = MOST_SHARED_BYTES // max(1, 16 * int(entries) * len(by_key))
     size = max(size, effective_n_jobs(request.options.n_jobs))
     for chosen in split_evenly(np.unique(cells % len(folds)), size):
-        found = _parallel(request.options)(map(job, chosen.tolist()))
+        found = _run(_transform_rows, map(call, chosen.tolist()), request.options)
         yield (
             cells[np.isin(cells % len(folds), chosen)],
             dict(zip(chosen.tolist(), found, strict=True)),
         )
+
+
+def _transform_rows(
+    pipeline: Any, wanted: Sequence[Any], X: Any, y: Any, rows: Sequence[IntArray]
+) -> dict[Hashable, Sequence[Any]]:
+    """`transform_fold` on these lists of rows, of which the first is fitted on."""
+    parts = [take_rows(X, some) for some in rows]
+    return transform_fold(pipeline, wanted, take_rows(y, rows[0]), parts)
 
 
 def _jobs(cells: IntArray, n_folds: int, shared: Mapping[int, Shared]) -> Iterator[list[int]]:
@@ -113,23 +132,25 @@ def _jobs(cells: IntArray, n_folds: int, shared: Mapping[int, Shared]) -> Iterat
     yield from together.values()
 
 
-def _parallel(options: Options) -> Parallel:
-    given: Mapping[str, Any] = {
-        "n_jobs": options.n_jobs,
-        "verbose": options.verbose,
-        "pre_dispatch": options.pre_dispatch or "2*n_jobs",
-    }
-    try:
-        return Parallel(return_as="generator", **given)
-    except ValueError:  # joblib's "multiprocessing" backend gives its results only at the end
-        return Parallel(**given)
+def _run(
+    function: Callable[..., Any], calls: Iterable[Sequence[Any]], options: Options
+) -> Iterable[Any]:
+    return in_parallel(
+        function,
+        calls,
+        n_jobs=options.n_jobs,
+        verbose=options.verbose,
+        pre_dispatch=options.pre_dispatch or "2*n_jobs",
+    )
 
 
-def _timed(work: Callable[[Fit], Any], fits: Sequence[Fit]) -> tuple[float, list[Any]]:
+def _timed(
+    work: Callable[[Fit], Any], fits: Sequence[Fit], X: Any, y: Any
+) -> tuple[float, list[Any]]:
     started = time.perf_counter()
     if len(fits) > 1:
         grow_from_one([fit.estimator for fit in fits])
-    results = list(map(work, fits))
+    results = [work(replace(fit, X=X, y=y)) for fit in fits]
     return time.perf_counter() - started, results
 
 

@@ -63,7 +63,8 @@ def test_parallel_refits_keep_their_order():
 
 @pytest.mark.parametrize("function", [evaluate, cross_val_score, cross_val_predict])
 def test_long_run_warns_once_with_the_reason(monkeypatch, function):
-    monkeypatch.setattr(jobs, "_timed", lambda work, fits: (60.0, [work(*fits)]))
+    timed = jobs._timed
+    monkeypatch.setattr(jobs, "_timed", lambda *job: (60.0, timed(*job)[1]))
     with pytest.warns(SlowPathWarning, match=r"2\.0 minutes.*NuSVC") as caught:
         function(NuSVC(), X, y, cv=3)
     assert len(caught) == 1
