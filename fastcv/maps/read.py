@@ -21,6 +21,7 @@ from fastcv.maps.imputers import impute
 from fastcv.maps.scalers import scale
 from fastcv.maps.selection import select_by_score, select_by_variance
 from fastcv.maps.table import Notes, Table, Varies, joined
+from fastcv.steps.in_place import safe_for
 from fastcv.steps.mappable import BY_COLUMN, branches_of, effect_of
 from fastcv.steps.pipelines import Step
 
@@ -31,9 +32,8 @@ def read_steps(steps: Sequence[Step], table: Table, notes: Notes) -> Table:
         with declining(f"{step.title} fails"):
             if effect_of(step.estimator) == BY_COLUMN and table.varies.max() == Varies.THROUGHOUT:
                 # Only a fit can tell whether the columns still have the names that it asks for.
-                make_pipeline(*(clone(one.estimator) for one in steps[: position + 1])).fit(
-                    given, notes.y
-                )
+                trial = make_pipeline(*(clone(one.estimator) for one in steps[: position + 1]))
+                trial.fit(safe_for(trial, given), safe_for(trial, notes.y))
             table = _READERS[effect_of(step.estimator)](step, table, notes)
     return table
 

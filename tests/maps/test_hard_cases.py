@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from sklearn import model_selection as ms
+from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import KNNImputer, SimpleImputer
@@ -86,3 +87,16 @@ def test_a_candidate_may_be_listed_twice():
     model = make_pipeline(MEAN, SelectKBest(), LinearDiscriminantAnalysis())
     grid = {"selectkbest__k": [1, 1, 2]}
     check_path("discriminant", model, grid, FRAME[NUMBERS], LABELS, "neg_log_loss")
+
+
+def test_a_step_that_works_in_place_leaves_the_callers_table_alone():
+    X = FRAME[NUMBERS].to_numpy(copy=True)
+    given = X.copy()
+    model = make_pipeline(
+        SimpleImputer(copy=False),
+        StandardScaler(copy=False),
+        make_column_transformer((StandardScaler(), [0, 1]), remainder="passthrough"),
+        Ridge(),
+    )
+    check(model, X, QUANTITY, ms.KFold(3), "ridge")
+    np.testing.assert_array_equal(X, given)
