@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fastcv
 from tests import naive
+from tests.cases import TABLE
 from tests.maps.tables import MEDIAN, NUMBERS, SPLITTERS, check, patients
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -66,6 +67,13 @@ def test_weights_on_tall_and_wide_data(seed, n_columns):
 )
 def test_logistic_regression_tunes_in_each_fold(options, y):
     check(behind_steps(LogisticRegressionCV(**options)), GAPS, y, SPLITTERS["k-fold"], "logistic")
+
+
+def test_the_last_fit_ignores_intercept_scaling_as_scikit_learns_does():
+    X, _, y = TABLE
+    strengths = {STRENGTHS: [0.01, 0.1] if STRENGTHS == "Cs" else [100, 10]}
+    model = LogisticRegressionCV(**strengths, solver="liblinear", intercept_scaling=100)
+    check(model, X + 3, y, SPLITTERS["k-fold"], "logistic")
 
 
 def test_a_score_method_with_a_metric_of_its_own_is_scikit_learns():

@@ -59,7 +59,9 @@ class TunedLogistic(Model):
 
     def solve(self, task: Task) -> Iterator[Batch]:
         unweighted = [replace(one, class_weight=None) for one in self.candidates]
-        return solve_chosen(task, self.candidates, self.search.choose(task, unweighted))
+        # scikit-learn passes `intercept_scaling` to the inner fits, but not to the last one.
+        last = [replace(one, liblinear_penalty=float(one.liblinear)) for one in self.candidates]
+        return solve_chosen(task, last, self.search.choose(task, unweighted))
 
     def refit_work(self, job: Job) -> float:
         return np.inf
