@@ -91,3 +91,11 @@ def test_a_dask_array_and_a_memory_map(tmp_path):
 def test_a_target_outside_the_domain_is_named(model, value):
     with pytest.raises(ValueError, match=f"row 3 has {value}"):
         fastcv.cross_val_score(model, X, np.where(np.arange(50) == 3, value, SIZES))
+
+
+def test_a_row_that_is_only_held_out_may_be_outside_the_losss_range():
+    y = np.where(np.arange(50) == 49, 0, SIZES)
+    options = {"cv": [(np.arange(40), np.arange(40, 50))], "scoring": "neg_mean_absolute_error"}
+    model = naive.converged(GammaRegressor())
+    theirs = ms.cross_val_score(model, X, y, **options)
+    np.testing.assert_allclose(fastcv.cross_val_score(model, X, y, **options), theirs)

@@ -48,9 +48,12 @@ def solve(task: Task) -> Iterator[Batch]:
     model, folds, y = task.models[0], task.folds, np.ascontiguousarray(task.target[:, 0])
     if task.target.shape[1] > 1:
         raise Declined("the model takes one target")
-    if y.min() < 0 or (model.power == 2 and y.min() == 0):
+    refused = y <= 0 if model.power == 2 else y < 0
+    if refused.any():
         need = "positive" if model.power == 2 else "0 or more"
-        raise BadData(
+        # Only `fit` refuses such a row, so the folds that hold it out can be refitted.
+        error = BadData if folds.trains_on_any(refused).mean() > 0.5 else Declined
+        raise error(
             f"y is out of the valid range of the loss: it must be {need}, and row {y.argmin()} "
             f"has {y.min():g} (counting from 0)"
         )
