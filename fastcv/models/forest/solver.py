@@ -82,7 +82,7 @@ def _can_be_fitted(task: Task) -> BoolArray:
         return np.ones(len(task.folds), dtype=bool)
     if task.target.min() < 0:
         raise Declined("criterion='poisson' takes no negative y")
-    return task.folds.trains_on_any(task.target.any(axis=1))
+    return task.folds.trains_on_any(np.count_nonzero(task.target, axis=1) > 0)
 
 
 def _tree_input(task: Task) -> tuple[Array, BoolArray]:
