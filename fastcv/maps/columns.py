@@ -53,6 +53,10 @@ class Columns:
         """The filling less the placeholder, or NaN until the gaps are filled."""
         self.offset[:, np.flatnonzero(source.gap_column >= 0)] = np.nan
         self.kept = np.ones(shape, dtype=bool)
+        # `Map` explains the next three.
+        self.is_scaled = indices(shape[1]) >= self.n_simple
+        self.zero = np.tile(np.where(self.is_scaled, np.nan, 0.0), (len(chosen), 1))
+        self.unsigned = np.zeros(shape, dtype=bool)
         self.doubtful = np.zeros(len(chosen), dtype=bool)
         self.mixed: FloatArray | None = None
         if shape[1] > self.n_simple:
@@ -108,10 +112,10 @@ class Columns:
         source = self.source
 
         def make() -> FoldQuantiles:
-            values = by_column(_dense(source.rows.X[:, at]))
+            values = by_column(source.columns(at))
             for line, gap in zip(values, source.gap_column[at], strict=True):
                 if gap >= 0:
-                    line[_dense(source.rows.X[:, [gap]])[:, 0] > 0] = np.nan
+                    line[source.columns(np.array([gap]))[:, 0] > 0] = np.nan
             return FoldQuantiles(values, folds, source.rows.workers)
 
         order = source.once(make, owner)
@@ -119,9 +123,20 @@ class Columns:
 
     def _raw(self, at: IntArray) -> Map:
         origin = np.tile(at, (len(self.chosen), 1))
-        ones, shift = np.ones(origin.shape), np.broadcast_to(self.centre[at], origin.shape)
-        fitted = self.source, self.chosen, ones > 0, self.doubtful, origin
-        return Map(*fitted, ones, self.offset[:, at], shift, self.mixed)
+        return Map(
+            source=self.source,
+            folds=self.chosen,
+            kept=np.ones(origin.shape, dtype=bool),
+            doubtful=self.doubtful,
+            origin=origin,
+            scale=np.ones(origin.shape),
+            offset=self.offset[:, at],
+            shift=np.broadcast_to(self.centre[at], origin.shape),
+            mixed=self.mixed,
+            is_scaled=origin >= self.n_simple,
+            zero=np.where(origin >= self.n_simple, np.nan, 0.0),
+            unsigned=self.unsigned[:, at],
+        )
 
     def as_map(self, at: IntArray) -> Map:
         """Of these columns, those that each fold has, as they are now."""
@@ -137,11 +152,17 @@ class Columns:
         ]
         self.doubtful |= ~np.isfinite(sum(terms)).all(axis=1) | ~kept[:, 0]
         scale, offset, shift = (np.where(self.doubtful[:, None], 0.0, v) for v in terms)
-        mixed = self.mixed if at.max() >= self.n_simple else None
         return Map(
-            self.source, self.chosen, kept, self.doubtful, origin, scale, offset, shift, mixed
+            source=self.source,
+            folds=self.chosen,
+            kept=kept,
+            doubtful=self.doubtful,
+            origin=origin,
+            scale=scale,
+            offset=offset,
+            shift=shift,
+            mixed=self.mixed if at.max() >= self.n_simple else None,
+            is_scaled=self.is_scaled[origin],
+            zero=self.zero[fold, origin],
+            unsigned=self.unsigned[fold, origin] & kept,
         )
-
-
-def _dense(block: Any) -> FloatArray:
-    return block.toarray() if hasattr(block, "toarray") else block

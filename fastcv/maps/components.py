@@ -20,6 +20,8 @@ from fastcv.steps.pipelines import Step
 
 # The angle by which rounding may turn a component: a tenth of the tightest tolerance.
 _MOST_TURN = 1e-10
+# scikit-learn makes a component's largest loading positive. Rounding can swap two that are so near.
+_TIED = 10 * _MOST_TURN
 # A deviation under this part of the first component's is the rounding error of zero.
 _FLAT = 1e-14
 
@@ -51,7 +53,7 @@ class _Project:
 
     def __call__(self, columns: Columns) -> None:
         pca, at = self.step.estimator, columns.layout.of(self.ids)
-        lines, deviations, sound, counts = self.found(columns)
+        lines, deviations, sound, unsigned, counts = self.found(columns)
         wanted = columns.count if self.step.counts else pca.n_components
         if isinstance(wanted, Integral):
             columns.doubtful |= counts < wanted
@@ -61,14 +63,15 @@ class _Project:
         columns.doubtful |= (kept & ~sound).any(axis=1)
         assert columns.mixed is not None
         columns.mixed[:, at - columns.n_simple], columns.kept[:, at] = lines, kept
+        columns.unsigned[:, at] = unsigned
         columns.scale[:, at] = 1 / np.maximum(deviations, EPS) if pca.whiten else 1.0
 
 
 def _decompose(
     ids: IntArray, folds: Folds, most: int, share: float | None, columns: Columns
-) -> tuple[FloatArray, FloatArray, BoolArray, IntArray]:
-    """The `most` leading components in terms of A, their deviations, which are sound, and how
-    many there are or explain this `share` of the variance.
+) -> tuple[FloatArray, FloatArray, BoolArray, BoolArray, IntArray]:
+    """The `most` leading components in terms of A, their deviations, which are sound, whose sign
+    rounding picks, and how many there are or explain this `share` of the variance.
 
     Where a Gram matrix leaves too few digits, the fold's own rows are decomposed.
     """
@@ -92,6 +95,8 @@ def _decompose(
         sound[i, : len(found)] = apart
     largest = np.take_along_axis(vectors, np.abs(vectors).argmax(axis=2)[..., None], axis=2)
     vectors *= np.sign(largest)  # as scikit-learn turns them
+    unsigned = vectors.max(axis=2) + vectors.min(axis=2) < _TIED
+    unsigned |= inputs.unsigned.any(axis=1, keepdims=True)
     lines = inputs.combined(vectors)
     lines[..., -1] -= (vectors @ mean[..., None])[..., 0]
     limit = np.minimum(inputs.kept.sum(axis=1), n_rows).astype(np.int64)
@@ -101,7 +106,7 @@ def _decompose(
             squares, share + 1e-11, limit
         )
     deviations = np.sqrt(np.maximum(squares[:, :most], 0) / (n_rows[:, None] - 1))
-    return lines, deviations, sound, counts
+    return lines, deviations, sound, unsigned, counts
 
 
 def _counts(squares: FloatArray, share: float | None, limit: IntArray) -> IntArray:

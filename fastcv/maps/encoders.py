@@ -13,9 +13,12 @@ from fastcv.arrays import BoolArray, IntArray, as_run
 from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
 from fastcv.maps.columns import Columns
-from fastcv.maps.table import Notes, Table, Varies
+from fastcv.maps.table import Gap, Notes, Table, Varies
 from fastcv.steps.pipelines import Step
 from fastcv.steps.transform import apply_one, elementwise_function
+
+# A relative change of a filling that is as large as the tightest tolerance.
+_JUMP = 1e-9
 
 
 def encode(step: Step, table: Table, notes: Notes) -> Table:
@@ -74,6 +77,19 @@ def apply_rowwise(step: Step, table: Table, notes: Notes) -> Table:
         return notes.table_of(apply_one(step, table.fixed(step, notes, Varies.NOT).data))
     table = table.fixed(step, notes, Varies.BY_FILL)
     for number in table.gaps[table.varies == Varies.BY_FILL]:
-        notes.gaps[number] = replace(notes.gaps[number], fills=function(notes.gaps[number].fills))
+        notes.gaps[number], jumps = _mapped_fills(function, notes.gaps[number])
+        notes.doubtful |= jumps
     applied = notes.table_of(apply_one(step, table.data))
     return replace(applied, varies=table.varies, gaps=table.gaps)
+
+
+def _mapped_fills(function: np.ufunc, gap: Gap) -> tuple[Gap, BoolArray]:
+    """Return the gap with the function of its fillings, and the folds where rounding changes that.
+
+    `floor` jumps at a mean of 3, and `sign` at one of 0.
+    """
+    with np.errstate(all="ignore"):
+        below, fills, above = (1.0 * function(gap.fills + side * gap.error) for side in (-1, 0, 1))
+        errors = np.abs(above - below)
+    jumps = ~(errors <= _JUMP * np.maximum(np.abs(fills), 1))
+    return Gap(gap.rows, fills, errors), jumps

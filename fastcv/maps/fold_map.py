@@ -39,6 +39,16 @@ class Source:
         centre[len(self.gap_column) :] = 0.0
         return centre
 
+    @cached_property
+    def spread(self) -> FloatArray:
+        """How far each column's farthest value is from its centre."""
+        ends = [self.rows.X.min(axis=0), self.rows.X.max(axis=0)]
+        return np.max([np.abs(_dense(end).ravel() - self.centre) for end in ends], axis=0)
+
+    def columns(self, at: IntArray) -> FloatArray:
+        """Some of A's columns, as a dense matrix."""
+        return _dense(self.rows.X[:, at])
+
     def is_wide_for(self, width: int) -> bool:
         """Whether T G Tᵀ costs more than the Gram matrix of a fold's own rows of this width."""
         return 3 * (self.rows.n_columns + 1) ** 2 > self.rows.n_rows * (width + 8)
@@ -91,6 +101,12 @@ class Map:
     shift: FloatArray
     mixed: FloatArray | None
     """(folds, lines, A's columns and 1)."""
+    is_scaled: BoolArray
+    """False where scikit-learn passes the raw values on as they are."""
+    zero: FloatArray
+    """The raw value that scikit-learn is sure to turn into exactly 0, or NaN."""
+    unsigned: BoolArray
+    """Where rounding picks the sign: a principal component whose largest loadings tie."""
 
     def select(self, chosen: IntArray | BoolArray) -> Map:
         own = ((one.name, getattr(self, one.name)) for one in fields(self))
@@ -193,6 +209,10 @@ class Map:
         own, width = indices(len(Z)), Z.shape[1]
         sums = _centred(*grams(Z, weight, y, own, lists.starts, np.zeros(width), width + 1))
         return replace(sums, mean=sums.mean + self.shift)
+
+
+def _dense(block: Any) -> FloatArray:
+    return block.toarray() if hasattr(block, "toarray") else block
 
 
 def _centred(gram: Array, cross: Array) -> Scatter:

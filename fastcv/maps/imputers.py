@@ -23,6 +23,8 @@ from fastcv.steps.pipelines import Step
 
 # A filling this many deviations from the placeholder would be rounded in its fourth-last digit.
 _FARTHEST = 1e4
+# The rounding error of a mean, as a part of its terms' size, with room to spare.
+_FILL_ROUNDING = 1e-13
 # Listed values in a batch of folds.
 _BATCH_ENTRIES = 2**19
 
@@ -57,7 +59,11 @@ def impute(step: Step, table: Table, notes: Notes) -> Table:
         if strategy == "median":
             imputer.statistics_[marked[some]] = np.nan_to_num(fills[:, 0])
             data = imputer.transform(table.data)
-        table = _note_gaps(table, notes, at, gaps, fills, how, imputer.statistics_[marked[some]])
+        found = [
+            Gap(rows, own, _fill_error(strategy, column, own))
+            for rows, own, column in zip(gaps.T, fills, values.T, strict=True)
+        ]
+        table = _note_gaps(table, notes, at, found, how, imputer.statistics_[marked[some]])
     if not (given.add_indicator and len(marked)):
         return replace(table, data=_columns(data, slice(0, n_kept)))
     indicators = notes.table_of(missing)
@@ -69,18 +75,26 @@ def _columns(data: Any, chosen: Any) -> Any:
     return _safe_indexing(data, chosen, axis=1)
 
 
+def _fill_error(strategy: str, column: Array, fills: Array) -> FloatArray | float:
+    """A mean is rounded, and so is a median that lies between two values."""
+    if strategy == "mean":
+        return _FILL_ROUNDING * float(np.abs(column).mean())
+    if strategy == "median":
+        return _FILL_ROUNDING * np.abs(fills) * ~np.isin(fills, column)
+    return 0.0
+
+
 def _note_gaps(
-    table: Table, notes: Notes, at: IntArray, gaps: BoolArray, fills: Any, how: Varies, used: Array
+    table: Table, notes: Notes, at: IntArray, found: list[Gap], how: Varies, used: Array
 ) -> Table:
     """Where every fold fills in the `used` value, there is nothing to note."""
     varies, numbers = table.varies.copy(), table.gaps.copy()
-    for column, rows, own, value in zip(at, gaps.T, fills, used, strict=True):
-        same = (
-            how == Varies.NOT or (own == (rows.argmax() if how == Varies.BY_DONOR else value)).all()
-        )
+    for column, gap, value in zip(at, found, used, strict=True):
+        overall = gap.rows.argmax() if how == Varies.BY_DONOR else value
+        same = how == Varies.NOT or (gap.fills == overall).all()
         if not same or varies[column]:
             varies[column], numbers[column] = max(varies[column], how), len(notes.gaps)
-            notes.gaps.append(Gap(rows, np.full(1, float(value)) if how == Varies.NOT else own))
+            notes.gaps.append(Gap(gap.rows, np.full(1, float(value))) if how == Varies.NOT else gap)
     if len(new := np.setdiff1d(numbers, np.append(table.gaps, -1))):
         notes.operations.append(_Fill(notes.gaps, new, how))
     return replace(table, varies=varies, gaps=numbers)

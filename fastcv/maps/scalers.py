@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -41,38 +41,76 @@ class Scale:
         if len(at := columns.layout.of(self.ids)) == 0:
             return
         scaler, run = self.step.estimator, as_run(at)
-        centre, size, low = _STATISTICS[kind_of(scaler)](self, scaler, columns, at)
-        columns.shift[:, run] = (columns.shift[:, run] - centre) / size + low
-        columns.scale[:, run] /= size
+        fitted = _STATISTICS[kind_of(scaler)](self, scaler, columns, at)
+        columns.shift[:, run] = (columns.shift[:, run] - fitted.centre) / fitted.size + fitted.low
+        columns.scale[:, run] /= fitted.size
+        columns.is_scaled[run] = True
+        if shifts(scaler):
+            columns.zero[:, run] = fitted.zero
+        if not _is_symmetric(scaler):
+            columns.doubt(run, columns.unsigned[:, run])
 
-    def quantiles(self, columns: Columns, at: IntArray, *shares: float) -> list[FloatArray]:
-        return [columns.as_seen(at, raw) for raw in columns.quantiles(at, self.folds, shares, self)]
+
+def _is_symmetric(scaler: Any) -> bool:
+    """Whether negating a column only negates its scaled values, which few models can tell."""
+    if kind_of(scaler) == "sklearn.RobustScaler":
+        return sum(scaler.quantile_range) == 100
+    return kind_of(scaler) != "sklearn.MinMaxScaler"
 
 
-def _standard(how: Scale, scaler: Any, columns: Columns, at: IntArray) -> tuple[Any, Any, float]:
+class _Fitted(NamedTuple):
+    """Each is a number, or (folds, columns)."""
+
+    centre: Any
+    size: Any
+    low: float = 0.0
+    zero: Any = np.nan
+    """If the scaler shifts: the raw value that it turns into exactly 0, where that is known."""
+
+
+def _standard(how: Scale, scaler: Any, columns: Columns, at: IntArray) -> _Fitted:
     raw, run = columns.moments(as_run(at), how.folds, how.weight), as_run(at)
     mean, variance = columns.as_seen(run, raw.mean), columns.scale[:, run] ** 2 * raw.variance
     size = np.sqrt(Moments(raw.weight, mean, variance).squared_scales())
     columns.doubt(run, ~np.isfinite(size))
-    return mean if scaler.with_mean else 0.0, size if scaler.with_std else 1.0, 0.0
+    zero: Any = np.nan
+    if (constant := raw.variance == 0).any():  # the mean of zeros or of whole numbers is exact
+        whole = (raw.mean % 1 == 0) & ~columns.is_scaled[run] & (how.weight is None)
+        zero = np.where(constant & (whole | (raw.mean == columns.zero[:, run])), raw.mean, np.nan)
+    return _Fitted(mean if scaler.with_mean else 0.0, size if scaler.with_std else 1.0, zero=zero)
 
 
-def _robust(how: Scale, scaler: Any, columns: Columns, at: IntArray) -> tuple[Any, Any, float]:
+def _robust(how: Scale, scaler: Any, columns: Columns, at: IntArray) -> _Fitted:
     ends = [end / 100 for end in scaler.quantile_range]
-    median, low, high = how.quantiles(columns, at, 0.5, *ends)
+    raw = columns.quantiles(at, how.folds, (0.5, *ends), how)
+    median, low, high = (columns.as_seen(at, one) for one in raw)
     size = _unless_zero(columns, at, low, high)
     size /= ndtri(ends[1]) - ndtri(ends[0]) if scaler.unit_variance else 1.0
-    return median if scaler.with_centering else 0.0, size if scaler.with_scaling else 1.0, 0.0
+    return _Fitted(
+        centre=median if scaler.with_centering else 0.0,
+        size=size if scaler.with_scaling else 1.0,
+        zero=_unless_shifted(columns, at, raw[0]),
+    )
 
 
-def _min_max(how: Scale, scaler: Any, columns: Columns, at: IntArray) -> tuple[Any, Any, float]:
-    (low, high), (first, last) = how.quantiles(columns, at, 0.0, 1.0), scaler.feature_range
-    return low, _unless_zero(columns, at, low, high) / (last - first), first
+def _min_max(how: Scale, scaler: Any, columns: Columns, at: IntArray) -> _Fitted:
+    least, most = columns.quantiles(at, how.folds, (0.0, 1.0), how)
+    low = columns.as_seen(at, least)
+    first, last = scaler.feature_range
+    size = _unless_zero(columns, at, low, columns.as_seen(at, most)) / (last - first)
+    zero = _unless_shifted(columns, at, least) if first == 0 else np.nan
+    return _Fitted(low, size, first, zero)
 
 
-def _max_abs(how: Scale, scaler: Any, columns: Columns, at: IntArray) -> tuple[Any, Any, float]:
-    size = np.abs(how.quantiles(columns, at, 0.0, 1.0)).max(axis=0)
-    return 0.0, _unless_zero(columns, at, 0.0, size), 0.0
+def _max_abs(how: Scale, scaler: Any, columns: Columns, at: IntArray) -> _Fitted:
+    ends = columns.quantiles(at, how.folds, (0.0, 1.0), how)
+    size = np.abs(columns.as_seen(at, ends)).max(axis=0)
+    return _Fitted(0.0, _unless_zero(columns, at, 0.0, size))
+
+
+def _unless_shifted(columns: Columns, at: IntArray, raw: FloatArray) -> FloatArray:
+    """Return the raw values, or NaN where an earlier shift may have rounded others onto them."""
+    return np.where(columns.zero[:, at] == 0, raw, np.nan)
 
 
 def _unless_zero(columns: Columns, at: IntArray, low: Any, high: FloatArray) -> FloatArray:

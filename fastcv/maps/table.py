@@ -46,6 +46,8 @@ class Gap:
 
     rows: BoolArray
     fills: Array
+    error: FloatArray | float = 0.0
+    """How far scikit-learn's own number may be from each filling."""
 
 
 @dataclass

@@ -7,12 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from sklearn import model_selection as ms
+from sklearn.exceptions import FitFailedWarning
+from sklearn.feature_selection import SelectKBest, chi2
 from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 
 import fastcv
-from tests.cases import FOLDS, check_engine, check_path
+from tests import naive
+from tests.cases import FOLDS, TABLE, check_engine, check_path
 
 Y, WEIGHT = np.arange(45) % 3, np.arange(45) % 4 * 0.7
 X = np.random.default_rng(0).poisson(0.4 + (np.arange(12) % 3 == Y[:, None])).astype(float)
@@ -55,6 +59,37 @@ def test_a_fold_that_lacks_a_class_is_rescued():
 def test_negative_counts_are_named():
     with pytest.raises(ValueError, match=r"Negative values .* column 5"):
         fastcv.cross_val_score(MultinomialNB(), X - 9 * (np.arange(12) == 5), Y)
+
+
+def test_a_search_takes_held_out_rows_below_the_scalers_range():
+    model = make_pipeline(MinMaxScaler(), SelectKBest(chi2, k=2), MultinomialNB())
+    grid = {"multinomialnb__alpha": [0.1, 1]}
+    search = fastcv.GridSearchCV(model, grid).fit(TABLE[0], TABLE[2])
+    assert search.engine_ == "naive_bayes"
+    assert search.best_score_ == pytest.approx(0.583333, abs=1e-6)
+    check_path("naive_bayes", model, grid, TABLE[0], TABLE[2], "neg_log_loss", 1e-9)
+
+
+@pytest.mark.parametrize("held_out", [[4], [4, 5, 6]])
+@pytest.mark.parametrize("model", MODELS[:4], ids=str)
+def test_a_row_that_is_only_held_out_may_be_negative(model, held_out):
+    negative = X - 9 * (np.arange(45) == 4)[:, None]
+    splits = [(np.delete(np.arange(45), held_out), np.array(held_out))]
+    result = fastcv.evaluate(model, negative, Y, cv=splits, scoring="log_loss")
+    assert (result.engine, result.n_rescued) == ("naive_bayes", 0)
+    theirs = naive.responses(model, negative, Y, splits, "predict_proba")
+    np.testing.assert_allclose(result._details.held.responses["predict_proba"], theirs, atol=1e-9)
+
+
+def test_only_the_folds_that_train_on_a_negative_row_fail():
+    negative = X - 9 * (np.arange(45) == 30)[:, None]
+    cv = ms.TimeSeriesSplit(4)
+    with pytest.warns(FitFailedWarning):
+        theirs = ms.cross_val_score(MultinomialNB(), negative, Y, cv=cv)
+    with pytest.warns(FitFailedWarning):
+        ours = fastcv.cross_val_score(MultinomialNB(), negative, Y, cv=cv)
+    assert np.isnan(theirs).tolist() == [False, False, False, True]
+    np.testing.assert_allclose(ours, theirs)
 
 
 def test_a_close_race_between_huge_scores_is_rescued():

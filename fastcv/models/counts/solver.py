@@ -10,6 +10,8 @@ from scipy import sparse
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, indices, split_evenly
 from fastcv.errors import BadData, Declined
+from fastcv.maps.fold_map import Map
+from fastcv.maps.rounding import exceeds
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.counts import kernels
@@ -33,30 +35,21 @@ def solve(task: Task) -> Iterator[Batch]:
     if task.models[0].kind == "ComplementNB" and (maps.width if maps else task.rows.n_columns) == 1:
         raise Declined("on one column, ComplementNB scores every class alike")
     values = np.full((len(task.models), len(tests.rows), task.n_classes), np.nan)
-    X = None if maps else _counted(task.models[0], task.rows.X)
-    if X is not None and task.models[0].kind != "BernoulliNB" and X.data.min(initial=0) < 0:
-        column = X.indices[X.data.argmin()]
-        raise BadData(
-            f"Negative values in data passed to {task.models[0].kind}, in column {column}"
-        )
-    if X is not None and folds.complementary and tests.single_rows:
-        _leave_one_out(task, X, weights.overall, values)
+    fittable = weights.fittable
+    X = None
+    if maps is None:
+        X = _counted(task.models[0], task.rows.X)
+        if _has_refused_values(task.models[0], X):
+            fittable = fittable & _trains_on_no_negative(task, X)
+        elif folds.complementary and tests.single_rows:
+            _leave_one_out(task, X, weights.overall, values)
 
     def work(batch: IntArray) -> None:
         fitted = maps and maps.of(batch)
         for i, (fold, weight) in enumerate(zip(batch, weights.of(batch), strict=True)):
-            own: Any = X
-            if fitted:
-                Z = fitted.rows_of(i, indices(folds.n_rows))
-                own = _counted(
-                    task.models[0],
-                    np.where(np.abs(Z) < _ZERO * np.abs(Z[weight > 0]).max(axis=0), 0, Z),
-                )
-                if (
-                    task.models[0].kind != "BernoulliNB"
-                    and own[folds.train(fold)].data.min(initial=0) < 0
-                ):
-                    raise Declined("the steps give negative values, which the model refuses")
+            own = _mapped_counts(task, fitted.select(np.array([i])), weight) if fitted else X
+            if own is None:
+                continue
             counts, totals = _sums(task, own, weight)
             for c, model in enumerate(task.models):
                 slopes, levels = _linear_form(model, counts, totals)
@@ -64,14 +57,14 @@ def solve(task: Task) -> Iterator[Batch]:
                     own[tests[fold]] @ slopes + levels
                 )
 
-    left = tests.reduce(np.isnan(values).any(axis=(0, 2)), np.logical_or) & weights.fittable
+    left = tests.reduce(np.isnan(values).any(axis=(0, 2)), np.logical_or) & fittable
     size = min(
         _BATCH_ENTRIES // max(folds.n_rows, maps.entries if maps else 1), 1 + len(folds) // 8
     )
     list(task.rows.workers.map(work, split_evenly(np.flatnonzero(left), size)))
     for own in values:
         _doubt_close_races(own, np.abs(own[:, 0]) > 10 * _LONG_ROW)
-    status = np.tile(np.where(weights.fittable, Status.SOLVED, Status.RESCUE), (len(values), 1))
+    status = np.tile(np.where(fittable, Status.SOLVED, Status.RESCUE), (len(values), 1))
     yield Batch(indices(len(values)), indices(len(folds)), values, JOINT, status)
 
 
@@ -79,6 +72,41 @@ def _doubt_close_races(values: FloatArray, long: BoolArray) -> None:
     """Among these rows, those whose probabilities hang on the last digits get NaN."""
     second, first = np.sort(values[long], axis=1)[:, -2:].T
     values[np.flatnonzero(long)[first - second < _DECIDED + 1e-12 * np.abs(first)]] = np.nan
+
+
+def _has_refused_values(model: CountingBayes, X: Any) -> bool:
+    """`fit` refuses negative counts, though `predict` takes them."""
+    return model.kind != "BernoulliNB" and X.data.min(initial=0) < 0
+
+
+def _trains_on_no_negative(task: Task, X: Any) -> BoolArray:
+    """Return which folds can be fitted. Raise `BadData` if most can't."""
+    rows, columns = (X < 0).nonzero()
+    refused = task.folds.trains_on_any(np.bincount(rows, minlength=X.shape[0]) > 0)
+    # A task of one fold may be one of many that each have their own matrix.
+    if refused.mean() > 0.5 and len(refused) > 1:
+        kind = task.models[0].kind
+        raise BadData(f"Negative values in data passed to {kind}, in column {columns[0]}")
+    return ~refused
+
+
+def _mapped_counts(task: Task, fitted: Map, weight: FloatArray) -> Any:
+    """Return all rows under one fold's map, or None if the fold must be refitted."""
+    model = task.models[0]
+    fold = fitted.folds[0]
+    if fitted.unsigned.any():
+        return None
+    if model.threshold is not None:
+        above, unsure = exceeds(fitted, model.threshold, trained=weight > 0)
+        if unsure[weight > 0].any() or unsure[task.folds.tests[fold]].any():
+            return None
+        return sparse.csr_array(above, dtype=np.float64)
+    Z = fitted.rows_of(0, indices(task.folds.n_rows))
+    Z[np.abs(Z) < _ZERO * np.abs(Z[weight > 0]).max(axis=0)] = 0.0
+    X = sparse.csr_array(Z)
+    if _has_refused_values(model, X[task.folds.train(fold)]):
+        raise Declined("the steps give negative values, which the model refuses")
+    return X
 
 
 def _counted(model: CountingBayes, X: Any) -> Any:

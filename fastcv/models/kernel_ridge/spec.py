@@ -12,7 +12,9 @@ from fastcv.blocks.memory import require_memory
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model
+from fastcv.steps.mappable import effect_of
 from fastcv.steps.parameters import check_parameters
+from fastcv.steps.stages import Mapped, having
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class KernelRidge(Model):
         require_memory(8.0 * job.n_rows**2, f"the kernel matrix of {job.n_rows:,} rows")
         if self.pairwise and job.stages:
             return "a precomputed kernel can't follow other steps on the fast path"
+        if callable(self.kernel) and any(map(_has_components, having(Mapped, job.stages))):
+            return "a kernel function may depend on signs that rounding picks in PCA"
         if job.scaler:
             return Feature.STANDARD_SCALER  # it is then read as a map
         if feature := job.beyond(Feature.WEIGHTS, Feature.SEPARATE_TARGETS, Feature.SPARSE_CODES):
@@ -66,3 +70,8 @@ class KernelRidge(Model):
     def pairwise(self) -> bool:
         """Whether X has a column for each row."""
         return self.kernel == "precomputed"
+
+
+def _has_components(stage: Mapped) -> bool:
+    parts = (stage.step.estimator, *stage.step.estimator.get_params().values())
+    return any(effect_of(part) == "components" for part in parts)

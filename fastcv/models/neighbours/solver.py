@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -25,7 +26,7 @@ from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import each_fold, mended
 from fastcv.models.links import NUMBERS, SHARES
-from fastcv.models.neighbours.stretch import MOST_STRETCH, only_stretches, own_distances
+from fastcv.models.neighbours.stretch import MOST_STRETCH, only_stretches, own_distances, step_error
 
 # Above this many columns scikit-learn gives up trees for brute force, and so do we.
 _TREE_COLUMNS = 15
@@ -44,6 +45,9 @@ _TOLERANCE = 1e-9
 
 def solve(task: Task) -> Iterator[Batch]:
     folds, workers = task.folds, task.rows.workers
+    if task.maps:
+        error = step_error(task.maps, task.models[0].power)
+        task = replace(task, models=[replace(one, input_error=error) for one in task.models])
     shares = folds.complementary and folds.tests.largest <= _SHARED_FOLD_ROWS
     if task.maps and not (shares and only_stretches(task.maps)):
         yield from each_fold(task, indices(len(folds)))
@@ -95,6 +99,7 @@ class _Space:
             self.unit = MOST_STRETCH**2 * (self.unit + _SCALE_ROUNDING)
         self.centred = task.scaler is not None and task.scaler.shifts
         self.shift_error = 2 * EPS * extent * self.centred
+        self.step_error = self.model.input_error * extent
         # Trees prune by bounds that are rounded at the scale of the data, and powers underflow.
         underflow = np.finfo(float).tiny ** (1 / power) if power < np.inf else 0.0
         self.least_gap = self.unit * extent + underflow
@@ -105,7 +110,7 @@ class _Space:
 
     def error(self, rows: IntArray, distance: FloatArray, n_train: int) -> FloatArray:
         """How far scikit-learn's distances, or those that chose our lists, may be from these."""
-        error = self.unit * distance + self.shift_error
+        error = self.unit * distance + self.shift_error + self.step_error * (distance > 0)
         brute = self.model.algorithm == "brute" or self.X.shape[1] > _TREE_COLUMNS
         brute |= self.model.algorithm == "auto" and self.depth >= n_train // 2
         if brute and self.model.power == 2:

@@ -34,6 +34,8 @@ class Neighbours(Model):
     by_distance: bool = False
     algorithm: str = "auto"
     """scikit-learn's search, which decides how its distances are rounded."""
+    input_error: float = 0.0
+    """How much the steps in front round a distance, as a part of the data's extent."""
 
     @classmethod
     def read(cls, estimator: Any) -> Neighbours:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices
 from fastcv.maps.fitted import FoldMaps
+from fastcv.maps.rounding import difference_errors
 
 MOST_STRETCH = 2.0
 """A fold that scales a column by more than this, either way, gets an index of its own."""
@@ -16,6 +17,15 @@ def only_stretches(maps: FoldMaps) -> bool:
     typical = maps.typical
     every_column = maps.width == len(maps.layout.outputs)
     return every_column and typical.mixed is None and not typical.doubtful[0]
+
+
+def step_error(maps: FoldMaps, power: float) -> float:
+    """Return how much scikit-learn's steps round a distance, as a part of the data's extent."""
+    typical = maps.typical
+    Z = typical.rows(Segments.of([indices(typical.source.rows.n_rows)]))
+    extent = np.linalg.norm(np.ptp(Z, axis=0), power)
+    error = np.linalg.norm(difference_errors(typical)[0], power)
+    return float(error / extent) if extent else 0.0
 
 
 def own_distances(
