@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import xlogy
 
-from fastcv.arrays import FloatArray
+from fastcv.arrays import BoolArray, FloatArray
 from fastcv.metrics.held_out import HeldOut
 
 
@@ -50,10 +50,40 @@ def deviance(power: float, held: HeldOut) -> FloatArray:
     elif power == 2:
         halves = np.log(mean / y) + y / mean - 1
     else:
-        halves = y ** (2 - power) / ((1 - power) * (2 - power)) + mean ** (2 - power) / (2 - power)
+        halves = np.maximum(y, 0.0) ** (2 - power) / ((1 - power) * (2 - power))
+        halves += mean ** (2 - power) / (2 - power)
         halves -= y * mean ** (1 - power) / (1 - power)
-    defined = (mean > 0) & (y > 0 if power >= 2 else y >= 0) & (y.shape[1] == 1)
+    defined = (mean > 0) & _in_domain(power, y) & (y.shape[1] == 1)
     return 2 * held.mean(np.where(defined, halves, np.nan))[:, 0]
+
+
+def _in_domain(power: float, y: FloatArray) -> BoolArray:
+    if power >= 2:
+        return y > 0
+    return (y >= 0) | (power <= 0)
+
+
+def why_no_deviance(power: float, held: HeldOut) -> str | None:
+    """Say which row has no deviance and what to do about it, or return None if all have one."""
+    if power == 0:
+        return None
+    y = held.truth
+    mean = held.responses["predict"]
+    if y.shape[1] > 1:
+        return "it takes one target; use 'rmse' or 'mae'"
+    if len(outside := np.flatnonzero(~_in_domain(power, y))):
+        need = "positive" if power >= 2 else "0 or more"
+        instead = "poisson_deviance" if y.min() == 0 else "rmse"
+        return (
+            f"y must be {need}, and row {held.folds.rows[outside[0]]} has {y[outside[0], 0]:g} "
+            f"(counting from 0); use {instead!r}"
+        )
+    if len(outside := np.flatnonzero(mean <= 0)):
+        return (
+            f"predictions must be positive, and that of row {held.folds.rows[outside[0]]} is "
+            f"{mean[outside[0], 0]:g} (counting from 0); use 'rmse', or a model with a log link"
+        )
+    return None
 
 
 def explained_deviance(power: float, held: HeldOut) -> FloatArray:

@@ -5,6 +5,9 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold
 
 import fastcv
+from fastcv.arrays import Segments
+from fastcv.metrics.held_out import HeldOut
+from fastcv.metrics.regression import deviance, why_no_deviance
 from tests import naive
 from tests.cases import LINE, TARGET
 
@@ -34,3 +37,35 @@ def test_fold_and_pooled_scores_equal_scikit_learns(n_targets):
 def test_q2_is_the_pooled_r2():
     result = fastcv.evaluate(Ridge(), LINE, TARGET, cv="loo", scoring="q2")
     assert result.pooled_scores["q2"] == pytest.approx([0.349791], abs=1e-6)
+
+
+def held_out(truth, predicted):
+    """One fold that holds out the rows from 10 on."""
+    truth, predicted = (
+        np.array(one, dtype=float).reshape(len(one), -1) for one in (truth, predicted)
+    )
+    rows = Segments.of([10 + np.arange(len(truth))])
+    return HeldOut(folds=rows, truth=truth, responses={"predict": predicted}, n_classes=0)
+
+
+@pytest.mark.parametrize(
+    ("power", "truth"), [(-1, [-2, 0, 3]), (0, [-2, 0, 3]), (1.5, [0, 1, 3]), (3, [0.5, 1, 3])]
+)
+def test_a_deviance_has_scikit_learns_domain(power, truth):
+    held = held_out(truth, [1, 2, 4])
+    theirs = metrics.mean_tweedie_deviance(truth, [1, 2, 4], power=power)
+    np.testing.assert_allclose(deviance(power, held), [theirs])
+    assert why_no_deviance(power, held) is None
+
+
+@pytest.mark.parametrize(
+    ("power", "truth", "predicted", "reason"),
+    [
+        (2, [1, 0], [1, 1], "positive, and row 11 has 0 (counting from 0); use 'poisson_deviance'"),
+        (1, [0, -2], [1, 1], "0 or more, and row 11 has -2 (counting from 0); use 'rmse'"),
+        (1, [1, 2], [1, -3], "that of row 11 is -3"),
+        (1, [[1, 2]], [[1, 2]], "one target"),
+    ],
+)
+def test_the_row_that_has_no_deviance_is_named(power, truth, predicted, reason):
+    assert reason in why_no_deviance(power, held_out(truth, predicted))
