@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcv import kernels
+from fastcv.models.contract import Task
 from fastcv.models.family import Feature, Job
 from fastcv.models.recipes import obstacle
 from fastcv.runner.plan import Group, Plan
@@ -29,6 +30,8 @@ _LOADING, _SET_UP, _STEP = 1.0, 0.005, 0.002
 _RATE = 1e9
 COLUMNS_PER_FOLD = 30
 """With more columns than this for each fold, refitting the steps costs less than their maps."""
+# Entries of a fold's codes that take 256 MB once they are dense.
+_MOST_DENSE_CODES = 2**25
 SO_SMALL = "this job is so small that converged refits are quicker than an engine"
 """The reason for refits that take under a second in all, which is too little to start workers."""
 
@@ -69,6 +72,19 @@ def maps_cost_more(plan: Plan, width: int) -> bool:
     request, n_folds = plan.request, len(plan.request.folds)
     few = n_folds == 1 or (n_folds <= 10 and width > COLUMNS_PER_FOLD * n_folds)
     return few and request.options.weighs_costs
+
+
+def sparse_refits_cost_less(plan: Plan, task: Task) -> bool:
+    """Whether an iterative solver had better converge on a fold's sparse codes.
+
+    The alternative is an engine that makes them dense.
+    """
+    rows, model = task.rows, task.models[0]
+    if not sparse.issparse(rows.X) or model.is_direct or model.takes(Feature.SPARSE):
+        return False
+    job = Job((), (), rows.n_rows, task.n_classes, n_columns=rows.n_columns)
+    is_large = rows.n_rows * rows.n_columns > _MOST_DENSE_CODES
+    return maps_cost_more(plan, rows.n_columns) and (is_large or model.refit_work(job) < np.inf)
 
 
 def _model_input(plan: Plan, group: Group) -> Any:

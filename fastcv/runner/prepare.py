@@ -15,7 +15,7 @@ from fastcv.arrays import BoolArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks.progress import Progress
 from fastcv.blocks.rows import Rows
 from fastcv.blocks.workers import Workers
-from fastcv.errors import Declined, declining
+from fastcv.errors import Declined, NeedsOracle, declining
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Task
 from fastcv.models.each_fold import alone
@@ -117,15 +117,17 @@ def _check_comparison(plan: Plan, candidate: int, X: Any) -> None:
 
 def _job(task: Task, X: Any, *features: Feature) -> Job:
     n_columns = task.rows.n_columns if task.maps is None else task.maps.width
-    features += (Feature.SPARSE,) * sparse.issparse(X)
+    if sparse.issparse(X) and Feature.SPARSE_CODES not in features:
+        features += (Feature.SPARSE,)
     job = Job(features, (), task.rows.n_rows, task.n_classes, n_columns=n_columns, X=X)
     return replace(job, n_folds=len(task.folds))
 
 
-def _check(recipe: Recipe, task: Task, X: Any) -> None:
-    if sparse.issparse(X) and task.scaler and task.scaler.shifts:
-        raise Declined("X is sparse, and scikit-learn refuses to shift sparse columns")
-    if reason := obstacle(recipe, _job(task, X)):
+def _check(recipe: Recipe, task: Task, X: Any, sparse_as: Feature = Feature.SPARSE) -> None:
+    features = [sparse_as] if sparse.issparse(X) else []
+    if features and task.scaler and task.scaler.shifts:
+        raise Declined("the scaler gets sparse columns, which scikit-learn refuses to shift")
+    if reason := obstacle(recipe, _job(task, X, *features)):
         raise Declined(reason)
 
 
@@ -153,7 +155,10 @@ def _asked(plan: Plan, fold: int) -> list[IntArray]:
     return [folds.tests[fold], folds.train(fold)] if plan.needs.training else [folds.tests[fold]]
 
 
-def _behind_opaque(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:
+def _behind_opaque(
+    plan: Plan, recipe: Recipe, run: Run, X: Any, sparse_as: Feature = Feature.SPARSE
+) -> Iterator[Run]:
+    """A run for each fold. `sparse_as` is what sparse output of the steps asks of the engine."""
     stages = tuple((type(stage), stage.step.prefix) for stage in recipe.stages)
     params, known = plan.request.candidates[run.candidates[0]], plan.transformed
     key = key_of(params, lambda name: any(_touches(name, prefix) for _, prefix in stages))
@@ -169,7 +174,7 @@ def _behind_opaque(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run
             if (room := room - 12 * matrix.size) > 0:
                 known[stages, key, fold] = matrix
         task = alone(run.task, Rows(matrix, run.task.rows.workers), train, np.concatenate(asked))
-        _check(recipe, task, matrix)
+        _check(recipe, task, matrix, sparse_as)
         yield replace(run, task=task, folds=np.array([fold]))
 
 
@@ -190,10 +195,11 @@ def _behind_maps(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:
         return
     try:
         layout, notes, features = _read_fitted(plan, recipe, task, X)
-    except Declined:
+    except Declined as declined:
+        runs = _fold_by_fold(plan, recipe, run, X)
         if len(recipe.models) <= max(1, len(set(recipe.counts))):
-            raise
-        yield from _fold_by_fold(plan, recipe, run, X)  # a path of the model is still shared
+            raise _as_a_path_would_be(declined, recipe, runs) from None
+        yield from runs  # a path of the model is still shared
         return
     task, bare = replace(task, rows=layout.source.rows), replace(recipe, stages=samplers)
     if reason_to_refit := obstacle(bare, Job(features)):
@@ -225,9 +231,36 @@ def _behind_maps(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:
 
 def _fold_by_fold(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:
     """scikit-learn fits the steps after all, and the engine solves each fold's own matrix."""
+    sparse_as = Feature.SPARSE if sparse.issparse(X) else Feature.SPARSE_CODES
     for count, some in _by_count(recipe, run):
         stages = [_opaque(stage, count) for stage in recipe.stages]
-        yield from _behind_opaque(plan, replace(recipe, stages=stages), some, X)
+        for one in _behind_opaque(plan, replace(recipe, stages=stages), some, X, sparse_as):
+            if costs.sparse_refits_cost_less(plan, one.task):
+                _keep_codes_sparse(plan.group_of(one.candidates[0]), one.n_coefficients)
+                raise NeedsOracle(
+                    "the encoder gives many sparse columns, on which converged refits are quicker "
+                    f"than the {recipe.models[0].engine} engine"
+                )
+            yield one
+
+
+def _keep_codes_sparse(group: Group, n_coefficients: int) -> None:
+    recipe = group.recipe.of_size(n_coefficients)
+    oracle = {k: v for k, v in recipe.converged.items() if not k.endswith("__sparse_output")}
+    group.recipe = replace(recipe, converged=oracle)
+
+
+def _as_a_path_would_be(declined: Declined, recipe: Recipe, runs: Iterator[Run]) -> Declined:
+    """A lone model is refitted to convergence if its engine would solve a path from these runs."""
+    if not (recipe.converged and recipe.models[0].has_optimum):
+        return declined
+    try:
+        next(runs)
+    except NeedsOracle:
+        pass
+    except Declined:
+        return declined
+    return NeedsOracle(str(declined))
 
 
 def _read_fitted(plan: Plan, recipe: Recipe, task: Task, X: Any) -> tuple[Any, Any, list[Feature]]:
