@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.preprocessing import LabelEncoder
 
 from fastcv.arrays import FloatArray
+from fastcv.devices import beside, on_host
 from fastcv.runner.arguments import read_request
 from fastcv.runner.nested import plan_nested_or_not
 from fastcv.runner.plan import Needs, make_plan
@@ -147,9 +148,10 @@ def cross_val_predict(
         raise ValueError("cross_val_predict only works for partitions")
     if method != "predict" and y is not None:
         # scikit-learn numbers the classes, so as to place the columns of a fold that lacks one.
-        numbered = np.apply_along_axis(LabelEncoder().fit_transform, 0, np.asarray(request.y))
+        labels = np.asarray(on_host(request.y))
+        numbered = np.apply_along_axis(LabelEncoder().fit_transform, 0, labels)
         request = replace(request, y=numbered, target=read_target(estimator, numbered))
-    return predict_rows(plan_nested_or_not(request, Needs([method])))
+    return beside(X, predict_rows(plan_nested_or_not(request, Needs([method]))))
 
 
 def validation_curve(

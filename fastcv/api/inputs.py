@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import assert_all_finite
 
+from fastcv.devices import on_host
 from fastcv.runner.arguments import check_lengths, read_request
 from fastcv.runner.chunked import check_layout
 from fastcv.runner.request import Request
@@ -28,9 +29,10 @@ def read_inputs(
     y, groups, sample_weight = map(in_memory, (y, groups, sample_weight))
     for name, values in (("y", y), ("groups", groups), ("sample_weight", sample_weight)):
         check_lengths(X, **{name: values})
-        if values is not None and (array := np.asarray(values)).ndim and array.dtype.kind in "fO":
+        array = np.asarray(on_host(values))
+        if array.ndim and array.dtype.kind in "fO":
             _check_present(array, name)
-    if sample_weight is not None and np.min(sample_weight) < 0:
+    if sample_weight is not None and np.min(on_host(sample_weight)) < 0:
         raise ValueError("sample_weight contains negative values")
     params = {} if sample_weight is None else {weight_parameter(model): sample_weight}
     cv = str(cv) if isinstance(cv, Integral) else cv

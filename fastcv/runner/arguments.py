@@ -14,6 +14,7 @@ from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from fastcv.compat.versions import routing_enabled
+from fastcv.devices import on_host
 from fastcv.folds.folds import Folds
 from fastcv.folds.splitters import heeds_groups, make_folds
 from fastcv.folds.strings import splitter_for
@@ -45,7 +46,8 @@ def read_request(
     routes = caller is not None and routing_enabled()
     _check(estimator, options.get("error_score", 0) if caller else 0, groups if routes else None)
     check_layout(X)
-    y, groups = in_memory(y), in_memory(groups)
+    y = in_memory(y)
+    groups = on_host(in_memory(groups))
     check_lengths(X, y=y, groups=groups)
     X, y, groups = indexable(X, y, groups)
     params = {name: in_memory(value) for name, value in (params or {}).items()}

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcv import kernels
+from fastcv.devices import is_dispatched
 from fastcv.models.contract import Task
 from fastcv.models.family import Feature, Job
 from fastcv.models.recipes import obstacle
@@ -42,6 +43,8 @@ _refitted = [0.0]
 def why_refits_are_quicker(plan: Plan, group: Group) -> str | None:
     request, models, stages = plan.request, group.recipe.models, group.recipe.stages
     if not request.options.weighs_costs or is_chunked(request.X) or having(Opaque, stages):
+        return None
+    if is_dispatched(request.X):  # it is refitted as given
         return None
     if len(getattr(request.X, "shape", ())) != 2 or not all(one.has_optimum for one in models):
         return None

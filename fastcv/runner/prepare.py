@@ -15,6 +15,7 @@ from fastcv.arrays import BoolArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks.progress import Progress
 from fastcv.blocks.rows import Rows
 from fastcv.blocks.workers import Workers
+from fastcv.devices import is_dispatched
 from fastcv.errors import Declined, NeedsOracle, declining
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Task
@@ -62,6 +63,11 @@ def prepare(plan: Plan, group: Group, workers: Workers, progress: Progress) -> I
     """The runs that cover every fold. Raises `Declined` if the data is beyond the engine."""
     request, needs, recipe, target = plan.request, plan.needs, group.recipe, group.target
     folds = request.folds
+    if is_dispatched(request.X):
+        raise Declined(
+            "array_api_dispatch keeps X in its own library, and the engines compute in NumPy; "
+            "a NumPy X is fast"
+        )
     if needs.coefficients:
         check_same_columns(recipe)
     for sampler in having(Sampler, recipe.stages):

@@ -14,9 +14,10 @@ import numpy as np
 from scipy.linalg import LinAlgWarning
 from sklearn.base import is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning, UndefinedMetricWarning
-from sklearn.utils import get_tags
+from sklearn.utils import _safe_indexing, get_tags
 
 from fastcv.arrays import IntArray
+from fastcv.devices import beside, is_dispatched, on_host
 from fastcv.errors import warn
 from fastcv.runner.plan import Choice, Needs
 from fastcv.runner.request import with_params
@@ -125,11 +126,13 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
     if converged:
         estimator.set_params(**converged)
     rows = _FoldRows(fit)
-    training = rows.to_fit()
+    X, y = rows.to_fit()
+    if not needs.measures and isinstance(y, np.ndarray) and y.dtype.kind == "i":
+        y = beside(X, y)  # cross_val_predict numbers the classes in NumPy
     params = safe_params_for(estimator, cut_params(fit.choice.fit_params, fit.n_rows, fit.train))
     fitted = False
     try:
-        estimator.fit(*training[: 1 if fit.y is None else 2], **params)
+        estimator.fit(*([X] if y is None else [X, y]), **params)
         if converged and ran_out(estimator):
             warn("libsvm did not reach the optimum of a fold, which is fitted with its own tol.")
             estimator.set_params(**_as_given(fit)).fit(*rows.to_fit(), **params)
@@ -138,11 +141,9 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
         result.fit_time, fitted = time.perf_counter() - started, True
         pooled = [name for name in needs.pooled_methods if hasattr(estimator, name)]
         for name in dict.fromkeys([*needs.methods, *pooled]):
-            result.outputs[name] = getattr(estimator, name)(rows.to_test()[0])
-        result.classes = getattr(estimator, "classes_", None) if result.outputs else None
-        result.coefficients = (
-            coefficients_of(estimator, training[0]) if needs.coefficients else None
-        )
+            result.outputs[name] = on_host(getattr(estimator, name)(rows.to_test()[0]))
+        result.classes = on_host(getattr(estimator, "classes_", None)) if result.outputs else None
+        result.coefficients = coefficients_of(estimator, X) if needs.coefficients else None
         with quietly(len(fit.test) == 1 and error_score is not None):
             result.scores = _score(needs.by_fold, error_score, fit, fit.test, rows.to_test)
         result.score_time = time.perf_counter() - started - result.fit_time
@@ -190,6 +191,8 @@ def _rows_of_X(fit: Fit, rows: IntArray) -> Any:
         )
     if X.shape[0] != X.shape[1]:
         raise ValueError("X should be a square kernel matrix")
+    if is_dispatched(X):
+        return _safe_indexing(take_rows(X, rows), fit.train, axis=1)
     return X[np.ix_(rows, fit.train)]
 
 

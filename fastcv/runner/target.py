@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from fastcv.arrays import Array, IntArray, Segments
+from fastcv.devices import on_host
 from fastcv.metrics.held_out import HeldOut
 
 
@@ -58,7 +59,7 @@ def read_target(estimator: Any, y: Any) -> Target | None:
     """None where y is anything but one column of labels or columns of finite numbers."""
     if y is None or not hasattr(estimator, "__sklearn_tags__"):
         return None
-    values = np.asarray(y)
+    values = np.asarray(on_host(y))
     if values.ndim not in (1, 2) or values.size == 0:
         return None
     if is_classifier(estimator) and values.size == len(values):

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcv.arrays import FloatArray
+from fastcv.devices import on_host
 from fastcv.steps.parameters import kind_of
 
 
@@ -68,5 +69,5 @@ def coefficients_of(fitted: Any, X: Any) -> tuple[list[str], FloatArray]:
     *steps, last = steps_of(fitted)
     if (coefs := getattr(getattr(last, "pls_", last), "coef_", None)) is None:
         raise _has_none(last)
-    coefs = np.atleast_2d(coefs.toarray() if sparse.issparse(coefs) else coefs)
+    coefs = np.atleast_2d(coefs.toarray() if sparse.issparse(coefs) else on_host(coefs))
     return names_after(steps, column_names(X), coefs.shape[1]), coefs

@@ -11,6 +11,7 @@ from sklearn.utils.metadata_routing import process_routing
 
 from fastcv.arrays import FloatArray
 from fastcv.compat.versions import routing_enabled
+from fastcv.devices import on_host
 from fastcv.errors import Declined
 from fastcv.steps.parameters import check_parameters, kind_of
 
@@ -46,7 +47,7 @@ class Step:
 
 
 def usable_weight(given: Any, n_rows: int) -> FloatArray:
-    weight = np.asarray(given)
+    weight = np.asarray(on_host(given))
     if weight.shape != (n_rows,) or weight.dtype.kind not in "biuf":
         raise Declined("sample_weight is not one number for each row")
     if not (np.isfinite(weight).all() and weight.min() >= 0 and weight.max() > 0):
