@@ -14,7 +14,7 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from fastcv.compat.private import has_callbacks
-from fastcv.compat.versions import is_untested, routing_enabled
+from fastcv.compat.versions import UNCUT_PARAMS, is_untested, routing_enabled
 from fastcv.runner.request import Request, with_params
 from fastcv.steps.parameters import changed_parameters, kind_of
 from fastcv.steps.transform import fit_step
@@ -56,9 +56,10 @@ def find_shared(request: Request, candidates: Sequence[int]) -> dict[int, Shared
     if len(candidates) < 2:
         return {}
     names, found = _step_names(request), {}
+    depths = range(1, _count_shareable(request, names) + 1)
     for number in candidates:
         params = request.candidates[number]
-        steps = tuple(_steps_key(params, names[:depth]) for depth in range(1, len(names)))
+        steps = tuple(_steps_key(params, names[:depth]) for depth in depths)
         found[number] = Shared(steps, _trees_key(request, names, params))
     uses = Counter(key for one in found.values() for key in (*one.steps, one.trees))
     shared = {
@@ -85,6 +86,30 @@ def _step_names(request: Request) -> list[str]:
         if plain and not get_tags(pipeline).input_tags.pairwise:
             return names
     return []
+
+
+def _count_shareable(request: Request, names: Sequence[str]) -> int:
+    """How many leading steps of the pipeline could be fitted once for several candidates."""
+    # The pipeline hands validation rows through its own steps to the model.
+    if not names or any(name.split("__")[-1] in UNCUT_PARAMS for name in request.fit_params):
+        return 0
+    settings = [dict(request.estimator.steps), *request.candidates]
+    watched = {
+        name.split("__")[0]
+        for params in settings
+        for name, value in params.items()
+        if is_watched(value)
+    }
+    return next(depth for depth, name in enumerate(names) if name in {*watched, names[-1]})
+
+
+def is_watched(part: Any) -> bool:
+    """Whether callbacks expect to see each fit of an estimator, or of any inside it or a list."""
+    if isinstance(part, list | tuple):
+        return any(map(is_watched, part))
+    if isinstance(part, type) or not hasattr(part, "get_params"):
+        return False
+    return has_callbacks(part) or is_watched(list(part.get_params(deep=False).values()))
 
 
 def _steps_key(params: Mapping[str, Any], names: Sequence[str]) -> Hashable:

@@ -3,7 +3,12 @@
 import numpy as np
 import pytest
 from sklearn import model_selection as ms
-from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    ExtraTreesRegressor,
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
 from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
 from sklearn.linear_model import SGDClassifier
@@ -12,6 +17,7 @@ from sklearn.preprocessing import PowerTransformer, StandardScaler, TargetEncode
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import fastcv
+from fastcv.compat.versions import UNCUT_PARAMS
 from fastcv.runner import jobs
 from tests.cases import two_classes
 
@@ -120,3 +126,14 @@ def test_trees_grow_from_one_fit(model, tree, in_pipeline, count):
     kind = type(model[-1] if in_pipeline else model)
     scoring = "neg_log_loss" if tree else "r2"
     assert len(assert_same(model, grid, X, lambda: count(kind, "fit"), scoring=scoring)) == 3 * 2
+
+
+@pytest.mark.skipif(not UNCUT_PARAMS, reason="a pipeline does not yet transform X_val by default")
+def test_validation_rows_go_through_the_steps():
+    boosting = HistGradientBoostingClassifier(
+        early_stopping=True, min_samples_leaf=3, random_state=0
+    )
+    model = Pipeline([("scaler", StandardScaler()), ("h", boosting)])
+    rows, labels = two_classes(40, seed=1)
+    params = {"h__X_val": 5 * rows + 20, "h__y_val": labels}
+    assert_same(model, {"h__max_depth": [1, 3]}, 5 * X + 20, params=params, scoring="neg_log_loss")
