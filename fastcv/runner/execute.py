@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, indices
 from fastcv.blocks.progress import Progress, show_progress
@@ -18,9 +20,10 @@ from fastcv.models.contract import Status
 from fastcv.runner import costs
 from fastcv.runner.jobs import refit
 from fastcv.runner.plan import Group, Plan, allowed
-from fastcv.runner.prepare import prepare
+from fastcv.runner.prepare import Run, prepare
 from fastcv.runner.refit import Refitted, fit_converged, fit_fold
 from fastcv.runner.solve import Solved, solve
+from fastcv.steps.in_place import safe_for
 
 DECLINED = -1
 """In `Coverage.status`, beside the engines' own values: refit the estimator as it was given."""
@@ -30,6 +33,20 @@ REFITTED = -2
 # When this many fits in a row fail, and as many more that are spread over the folds, the rest are
 # not tried. With up to four times as many folds, trying them all costs little more.
 _HOPELESS_FITS = 50
+
+# Rows with at most this share of entries that aren't zero are taken for sparse, as counts of words
+# are. On tf-idf, conjugate gradients overtake a factored Hessian at a tenth of the usual width.
+_SPARSE_SHARE = 0.1
+_SPARSE_SIZE_FACTOR = 10
+
+_DOUBTED_STEPS = (
+    "a step in front of the model meets a special case in a fold, such as an unseen category, a "
+    "constant column or a tie"
+)
+_DOUBTED_FIT = (
+    "the {} engine can't prove its tolerance on a fold, as with a tie, a row that alone decides a "
+    "coefficient, or nearly collinear columns"
+)
 
 Consumer = Callable[[Solved | Refitted], None]
 """A refitted fold takes the place of what an engine gave for it."""
@@ -46,6 +63,8 @@ class Coverage:
     engine: str
     reason: str | None
     """Why folds are refitted, if that is not just to rescue a few."""
+    why_rescued: str | None = None
+    """Why the engines left those few, if they left any."""
 
     @property
     def rescued(self) -> BoolArray:
@@ -71,6 +90,7 @@ def execute(plan: Plan, consume: Consumer) -> Coverage:
 def _run_engines(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
     status = np.full(plan.request.shape, DECLINED, np.int8)
     seconds, engines, reason = np.zeros(len(status)), list(plan.engines), plan.reason
+    causes: list[str] = []
     for group in plan.groups:
         started = time.perf_counter()
         if (quicker := costs.why_refits_are_quicker(plan, group)) and _refit_instead(
@@ -79,7 +99,7 @@ def _run_engines(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
             status[group.candidates], reason = REFITTED, reason or quicker
             continue
         try:
-            _run_group(plan, group, consume, status, progress)
+            causes += _run_group(plan, group, consume, status, progress)
         except Declined as declined:
             everyone = plan.request.folds.complementary and len(group.candidates) == len(status)
             if isinstance(declined, BadData) and everyone:
@@ -88,10 +108,12 @@ def _run_engines(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
             status[group.candidates] = Status.RESCUE if converges else DECLINED
             reason = reason or allowed(plan.request, str(declined))
         else:
+            if group.refitted:
+                continue
             engines.append(group.recipe.models[0].engine)
             seconds[group.candidates] = (time.perf_counter() - started) / len(group.candidates)
     if plan.needs.why_refit:
-        status[status == Status.SOLVED], engines = Status.RESCUE, []
+        engines.clear()
     if count := np.count_nonzero(status == int(Status.NO_OPTIMUM)):
         warn(
             f"With no penalty, {count} of {status.size} training folds have no unique finite "
@@ -100,9 +122,10 @@ def _run_engines(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
             "stops. A penalty cures this."
         )
     engine = ", ".join(dict.fromkeys(engines)) or "refit"
+    why_rescued = "; ".join(dict.fromkeys(causes)) or None
     if plan.groups and status.all():  # SOLVED is 0
-        reason = reason or f"the {engine} engine could not vouch for any fold"
-    return Coverage(status, seconds, engine, reason)
+        reason = reason or f"the {engine} engine could not vouch for any fold: {why_rescued}"
+    return Coverage(status, seconds, engine, reason, why_rescued)
 
 
 def _refit_instead(plan: Plan, group: Group, consume: Consumer, reason: str) -> bool:
@@ -119,15 +142,24 @@ def _refit_instead(plan: Plan, group: Group, consume: Consumer, reason: str) -> 
 
 def _run_group(
     plan: Plan, group: Group, consume: Consumer, status: Array, progress: Progress
-) -> None:
-    """Where fitted estimators are needed, an engine runs only to say which folds can converge."""
-    done, refits_all = progress.done, bool(plan.needs.why_refit)
+) -> list[str]:
+    """Fills in the group's `status`, and returns why any folds are left to be rescued.
+
+    Where all are to be refitted, an engine runs only to say which folds can converge.
+    """
+    done = progress.done
+    refits_all = group.refitted or bool(plan.needs.why_refit)
+    request = plan.request
+    if isinstance(request.X, list | tuple):  # a fold's list would hold the caller's own rows
+        steps = [stage.step.estimator for stage in group.recipe.stages]
+        plan = replace(plan, request=replace(request, X=safe_for(steps, request.X)))
+    doubted_steps = np.zeros(status.shape[1], dtype=bool)
     with start_workers(plan.request.options.n_jobs) as workers:
         for run in prepare(plan, group, workers, progress):
-            group.recipe = group.recipe.of_size(run.n_coefficients)
+            group.recipe = group.recipe.of_size(_size_for_oracle(group, run))
             if refits_all and all(model.has_optimum for model in group.recipe.models):
                 status[group.candidates] = Status.RESCUE
-                return
+                return []
             for block in solve(plan, group, run):
                 batch = block.batch
                 whole = len(batch.folds) == status.shape[1]
@@ -136,8 +168,51 @@ def _run_group(
                 if not refits_all:
                     consume(block)
                 progress.reach(done := done + batch.status.size * (not block.training))
+            if run.doubtful is not None:
+                doubted_steps |= run.doubtful
+    if refits_all:
+        status[group.candidates] = np.maximum(status[group.candidates], Status.RESCUE)
+        return []
     for candidate in group.candidates:
         status[candidate, status[candidate] == DECLINED] = Status.RESCUE
+    return _causes_of_rescues(plan, group, status[group.candidates], doubted_steps)
+
+
+def _size_for_oracle(group: Group, run: Run) -> int:
+    """The number of coefficients, raised where every fold would factor a Hessian of sparse rows."""
+    if not group.refitted:
+        return run.n_coefficients
+    X: Any = run.task.rows.X
+    filled = X.nnz if sparse.issparse(X) else np.count_nonzero(X)
+    if filled > _SPARSE_SHARE * X.shape[0] * X.shape[1]:
+        return run.n_coefficients
+    return _SPARSE_SIZE_FACTOR * run.n_coefficients
+
+
+def _causes_of_rescues(
+    plan: Plan, group: Group, status: Array, doubted_steps: BoolArray
+) -> list[str]:
+    """Each cause that is the first to explain some fold. `status` has the group's lines."""
+    if not status.any():
+        return []
+    folds, target, weight = plan.request.folds, group.target, group.recipe.weight
+    suspects = {}
+    if target.n_classes:
+        complete = folds.trains_on_all(target.values, target.n_classes)
+        suspects["a fold's training rows lack a class"] = ~complete
+    if weight is not None:
+        suspects["a fold's training rows have no weight"] = ~folds.trains_on_any(weight > 0)
+    suspects["a fold has no unique finite optimum"] = (status == Status.NO_OPTIMUM).any(axis=0)
+    suspects[_DOUBTED_STEPS] = doubted_steps
+    left = status.any(axis=0)
+    causes = []
+    for cause, marked in suspects.items():
+        if (left & marked).any():
+            causes.append(cause)
+        left &= ~marked
+    if left.any():
+        causes.append(_DOUBTED_FIT.format(group.recipe.models[0].engine))
+    return causes
 
 
 def _run_refits(plan: Plan, coverage: Coverage) -> Iterator[Refitted]:
@@ -151,7 +226,7 @@ def _run_refits(plan: Plan, coverage: Coverage) -> Iterator[Refitted]:
             left[0, fold] = False
             yield Refitted.from_json(fold, stored)
     work = partial(fit_fold, plan.needs, options.error_score)
-    reason = coverage.reason or "the fast engine can't vouch for these folds"
+    reason = coverage.reason or coverage.why_rescued or "each outer fold fits its best candidate"
     run = partial(refit, as_oracle=coverage.as_oracle, work=work, reason=reason)
     hopeless = bool(left.all()) and left.shape[1] > 4 * _HOPELESS_FITS
     with closing(run(plan, np.flatnonzero(left))) as results:

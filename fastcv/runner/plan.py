@@ -18,6 +18,7 @@ from fastcv.models.recipes import read_recipe
 from fastcv.runner.chunked import check_runs_on_chunks, never_gather
 from fastcv.runner.request import Request
 from fastcv.runner.scorers import Measure
+from fastcv.runner.sharing import Shared, find_shared, is_watched
 from fastcv.runner.target import Target, read_target
 from fastcv.steps.stages import Opaque, having
 from fastcv.tables import is_chunked
@@ -84,6 +85,8 @@ class Group:
     target: Target
     shared: Mapping[str, Any]
     """Their parameters that are not on the engine's path."""
+    refitted: bool = False
+    """Whether converged refits solve it. The engine then only says if it would take the data."""
 
     def add(self, candidate: int, recipe: Recipe) -> None:
         self.candidates.append(candidate)
@@ -160,6 +163,7 @@ def make_plan(request: Request, needs: Needs, trusted: bool = False) -> Plan:
         except Declined as declined:
             groups.remove(group)
             reasons.append(str(declined))
+    reasons += _leave_lone_candidates_to_refits(request, groups)
     reason = "; ".join(list(dict.fromkeys(reasons))[:_MOST_REASONS]) or needs.why_refit
     return Plan(request, needs, groups, allowed(request, reason))
 
@@ -295,12 +299,32 @@ def _check_own_score(estimator: Any, recipe: Recipe, needs: Needs) -> None:
 
 def _check_group(request: Request, group: Group) -> None:
     folds, stages = request.folds, group.recipe.stages
-    if len(group.candidates) == 1 and (opaque := having(Opaque, stages)):
-        raise Declined(opaque[0].reason)  # with one candidate, a fold has nothing to share
+    for stage in having(Opaque, stages):
+        if is_watched(stage.step.estimator):
+            raise Declined(f"{stage.step.title} has callbacks, which watch each fold's own fit")
     if folds.has_empty_training or not (folds.tests.single_rows or folds.tests.sizes.all()):
         raise Declined("a fold has no rows to train on or none to test")
     if is_chunked(request.X):
         check_runs_on_chunks(request.X, stages, folds)
+
+
+def _leave_lone_candidates_to_refits(request: Request, groups: list[Group]) -> list[str]:
+    """Behind opaque steps, an engine has nothing to share for one candidate. Returns the reasons.
+
+    The result is still the converged one, as it is for a path of candidates.
+    """
+    lone = [g for g in groups if len(g.candidates) == 1 and having(Opaque, g.recipe.stages)]
+    shared = find_shared(request, range(len(request.candidates))) if lone else {}
+    reasons = []
+    for group in lone:
+        if not group.recipe.converged:  # the model as given is its own oracle
+            groups.remove(group)
+        elif shared.get(group.candidates[0], Shared()).steps:
+            continue  # an engine reuses other groups' fitted steps, which converged refits don't
+        else:
+            group.refitted = True
+        reasons.append(having(Opaque, group.recipe.stages)[0].reason)
+    return reasons
 
 
 def _only_moves_along(last: Group, request: Request, params: Mapping[str, Any]) -> bool:
