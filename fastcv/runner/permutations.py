@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils.parallel import Parallel, delayed
+from joblib import effective_n_jobs
 
 from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks.progress import Progress, show_progress
@@ -20,8 +20,9 @@ from fastcv.models.family import Feature
 from fastcv.runner.chunked import never_gather
 from fastcv.runner.execute import execute
 from fastcv.runner.jobs import warn_if_slow
-from fastcv.runner.joined import is_worth_joining
+from fastcv.runner.joined import is_worth_joining, ranks_alike_if_joined
 from fastcv.runner.nested import plan_nested_or_not
+from fastcv.runner.parallel import in_parallel
 from fastcv.runner.plan import Needs, Plan, make_plan
 from fastcv.runner.request import Request
 from fastcv.runner.scorers import SINGLE
@@ -53,7 +54,7 @@ def permutation_scores(
             method = partial(_as_extra_targets, request, target, twin, progress)
             width = len(folds.repeats) * max(target.n_classes, target.values[0].size)
         elif target and not reason and is_worth_joining(plan):
-            method, width = partial(_joined, request, target), request.X.shape[1]
+            method, width = partial(_joined, request, target, progress), request.X.shape[1]
         for numbers in split_evenly(indices(count), _ROUND_ENTRIES // (folds.n_rows * width)):
             scores.append(method(np.array([next(orders) for _ in numbers])))
             progress.reach((numbers[-1] + 1) * len(folds))
@@ -75,22 +76,44 @@ def _permuted(request: Request, order: IntArray) -> Request:
 
 def _one_by_one(request: Request, progress: Progress | None, orders: Array) -> FloatArray:
     """An engine, which counts `progress`, has its own threads. Refits get a permutation each."""
-    n_jobs = request.options.n_jobs
-    each = request.with_options(n_jobs=n_jobs if progress else 1)
-    jobs = (delayed(_mean_score)(_permuted(each, order), progress) for order in orders)
-    return np.array(Parallel(1 if progress else n_jobs, verbose=request.options.verbose)(jobs))
-
-
-def _mean_score(request: Request, progress: Progress | None) -> float:
     if progress is not None:
+        return _in_turn((_permuted(request, order) for order in orders), progress)
+    options = request.options
+    each = request.with_options(n_jobs=1)
+    permuted = (_permuted(each, order) for order in orders)
+    if effective_n_jobs(options.n_jobs) > 1:
+        permuted = (_for_a_worker(one) for one in permuted)
+    # As an argument of its own, X is sent to Dask's workers only once.
+    calls = ((replace(one, X=None), request.X) for one in permuted)
+    scores = in_parallel(_mean_score, calls, n_jobs=options.n_jobs, verbose=options.verbose)
+    return np.array(list(scores))
+
+
+def _in_turn(permuted: Iterable[Request], progress: Progress) -> FloatArray:
+    scores = []
+    for request in permuted:
         progress.advance(len(request.folds))
-    return float(score_folds(_plan(request)).test[SINGLE][0].mean())
+        scores.append(_mean_score(request, request.X))
+    return np.array(scores)
 
 
-def _joined(request: Request, target: Target, orders: Array) -> FloatArray:
+def _for_a_worker(request: Request) -> Request:
+    """Without what `pickle` refuses: a generator of splits, and a function that draws rows."""
+    folds = request.folds
+    if folds.trains is not None:
+        folds = replace(folds, trains=folds.train_lists(indices(len(folds))).__getitem__)
+    return replace(request, folds=folds, splitter=None)
+
+
+def _mean_score(request: Request, X: Any) -> float:
+    return float(score_folds(_plan(replace(request, X=X))).test[SINGLE][0].mean())
+
+
+def _joined(request: Request, target: Target, progress: Progress, orders: Array) -> FloatArray:
     """One cross-validation on a copy of X for each permutation."""
     count, n_rows = orders.shape
-    parts: list[Folds] = [_permuted(request, order).folds for order in orders]
+    permuted = [_permuted(request, order) for order in orders]
+    parts = [one.folds for one in permuted]
     folds = Folds.joined(
         parts, list(indices(count * n_rows).reshape(count, n_rows)), count * n_rows
     )
@@ -108,6 +131,8 @@ def _joined(request: Request, target: Target, orders: Array) -> FloatArray:
         fit_params=cut_params(request.fit_params, n_rows, copies),
         measures={SINGLE: replace(measure, params=cut_params(measure.params, n_rows, copies))},
     )
+    if not all(map(ranks_alike_if_joined, [*permuted, stacked])):
+        return _in_turn(permuted, progress)
     scores = score_folds(_plan(stacked)).test[SINGLE][0]
     return np.array([part.mean() for part in np.split(scores, np.cumsum([*map(len, parts)])[:-1])])
 
@@ -116,6 +141,8 @@ def _twin_for_extra_targets(plan: Plan, target: Target) -> Metric | None:
     """The metric, if all permutations can share one decomposition."""
     request, measure = plan.request, plan.request.measures[SINGLE]
     if not plan.groups or measure.params or not ignores_labels(request.splitter):
+        return None
+    if measure.pooled and measure.ranks:  # it compares rows within folds, or needs a second run
         return None
     recipe, twin = plan.recipe_of(0), Twinned(request, measure, target).twin
     reads_y = having(Sampler, recipe.stages) or any(selects_by_y(s.step) for s in recipe.stages)
@@ -130,7 +157,9 @@ def _as_extra_targets(
     """All permutations as the targets of one fit. Any that it can't settle is run alone."""
     folds, count = request.folds, len(orders)
     permuted, scores = target.values[orders], np.full((count, len(folds)), np.nan)
-    pooled = request.measures[SINGLE].pooled
+    measure = request.measures[SINGLE]
+    pooled = measure.pooled
+    positive = target.positive if measure.positive is None else measure.positive
 
     def consume(block: Any) -> None:
         batch, tests = block.batch, folds.repeats if pooled else block.rows
@@ -140,7 +169,7 @@ def _as_extra_targets(
         values = batch.values[0].reshape(len(tests.rows), count, -1).transpose(1, 0, 2)
         truth = permuted[:, tests.rows].reshape(len(lists.rows), *permuted.shape[2:])
         responses = Responses(values.reshape(len(lists.rows), -1), batch.link)
-        held = HeldOut(lists, truth, responses, None, target.n_classes, target.positive)
+        held = HeldOut(lists, truth, responses, None, target.n_classes, positive)
         found = twin(held).reshape(count, -1)
         scores[:, batch.folds] = found[:, folds.repeat_of(batch.folds)] if pooled else found
 

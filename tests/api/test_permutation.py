@@ -1,5 +1,6 @@
 import inspect
 
+import joblib
 import numpy as np
 import pytest
 from sklearn import model_selection as ms
@@ -7,6 +8,7 @@ from sklearn.datasets import load_iris
 from sklearn.decomposition import PCA
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
+from sklearn.metrics import make_scorer, recall_score
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
@@ -68,3 +70,24 @@ def test_the_signature_is_scikit_learns():
 def test_a_score_of_nan_is_not_significant():
     score, _, p_value = fastcv.permutation_test_score(Ridge(), X, NUMBERS, cv=ms.LeaveOneOut())
     assert np.isnan([score, p_value]).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("as_generator", [False, True])
+def test_any_splits_reach_the_multiprocessing_backend(as_generator):
+    model = DecisionTreeClassifier(random_state=0)
+    cv = ms.ShuffleSplit(3, train_size=0.5, random_state=0)
+    theirs = ms.permutation_test_score(model, X, LABELS, cv=cv, n_permutations=4)
+    cv = cv.split(X) if as_generator else cv
+    with joblib.parallel_config(backend="multiprocessing"):
+        ours = fastcv.permutation_test_score(model, X, LABELS, cv=cv, n_permutations=4, n_jobs=2)
+    np.testing.assert_allclose(ours[1], theirs[1])
+
+
+def test_every_permutation_has_the_same_positive_class():
+    y = np.where(np.quantile(NUMBERS, 0.6) < NUMBERS, "ill", "well")
+    options = {"cv": SHUFFLED, "n_permutations": 5}
+    ours = fastcv.permutation_test_score(RidgeClassifier(), X, y, scoring="sensitivity", **options)
+    recall = make_scorer(recall_score, pos_label="ill")
+    theirs = ms.permutation_test_score(RidgeClassifier(), X, y, scoring=recall, **options)
+    np.testing.assert_allclose([ours[0], *ours[1]], [theirs[0], *theirs[1]])
