@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -13,15 +13,24 @@ import numpy as np
 from sklearn import model_selection
 from sklearn.base import clone
 
+from fastcv.arrays import FloatArray
 from fastcv.errors import Declined
 from fastcv.metrics.catalogue import METRICS, full_name
+from fastcv.runner.blind import pool_blind_metrics, warn_of_pooling
 from fastcv.runner.chunked import never_gather
 from fastcv.runner.execute import Coverage
 from fastcv.runner.final import fit_final
 from fastcv.runner.plan import Needs, Plan, make_plan
 from fastcv.runner.scorers import SINGLE, PooledScoring, named_metrics
 from fastcv.runner.scores import score_folds
-from fastcv.runner.search import Results, in_scikit_learns_terms, request_of
+from fastcv.runner.search import (
+    Results,
+    ResultsTable,
+    errors_of_repeats,
+    in_scikit_learns_terms,
+    request_of,
+)
+from fastcv.steps.in_place import safe_for, safe_params_for
 
 
 class _Search:
@@ -43,13 +52,15 @@ class _Search:
                 f"Fitting {self.n_splits_} folds for each of {count} candidates, totalling "
                 f"{count * self.n_splits_} fits"
             )
+        scorers = {name: measure.scorer for name, measure in request.measures.items()}
+        request, pooled = pool_blind_metrics(request)
+        warn_of_pooling(pooled)
         needs = Needs(measures=request.measures, training=self.return_train_score)
         scores = score_folds(plan := make_plan(request, needs), self.verbose)
         scores.report_failures(self.error_score)
-        self._results = results = Results(request.candidates, scores)
-        self._how = scores.coverage.engine, scores.coverage.reason
+        self._results = results = Results(request.candidates, scores, request.folds)
+        self._how = scores.coverage.engine, scores.coverage.reason or scores.coverage.why_rescued
         self.multimetric_ = results.has_several(self)
-        scorers = {name: measure.scorer for name, measure in request.measures.items()}
         self.scorer_ = scorers[SINGLE] if named_metrics(self.scoring) is None else scorers
         if self.refit or not self.multimetric_:
             self.best_index_ = results.best_index(self)
@@ -69,12 +80,17 @@ class _Search:
             self.feature_names_in_ = best.feature_names_in_
 
     def _fit_by_scikit_learn(self: Any, reason: str, X: Any, y: Any, params: dict[str, Any]) -> Any:
-        given = {"cv": self.cv, "scoring": self.scoring}
+        given = {"cv": self.cv, "scoring": self.scoring, "refit": self.refit}
         vars(self).update(in_scikit_learns_terms(self, y, "groups" in params))
+        n_repeats = getattr(self.cv, "n_repeats", 1)
+        if callable(self.refit):
+            self.refit = partial(_choose, self.refit, n_repeats)
         try:
-            super().fit(X, y, **params)  # type: ignore[misc]
+            data = safe_for(self, X), safe_for(self, y)
+            super().fit(*data, **safe_params_for(self, params))  # type: ignore[misc]
         finally:
             vars(self).update(given)
+        self.cv_results_ = _with_errors(self.cv_results_, n_repeats)
         self._how = "refit", reason
         return self
 
@@ -113,8 +129,18 @@ class _Search:
 
     @property
     def reason_(self) -> str | None:
-        """Why some candidates or all were refitted."""
+        """Why some candidates or all were refitted, or else why some folds were rescued."""
         return self._fitted("_how", "reason_")[1]
+
+
+def _choose(refit: Any, n_repeats: int, cv_results: Mapping[str, Any]) -> Any:
+    """A callable `refit`'s choice, where scikit-learn has made the results."""
+    return refit(_with_errors(cv_results, n_repeats))
+
+
+def _with_errors(cv_results: Mapping[str, Any], n_repeats: int) -> ResultsTable:
+    errors = errors_of_repeats(cv_results, n_repeats) if n_repeats > 1 else None
+    return ResultsTable(cv_results, errors)
 
 
 class GridSearchCV(_Search, model_selection.GridSearchCV):
@@ -125,7 +151,8 @@ class GridSearchCV(_Search, model_selection.GridSearchCV):
 
     `cv` also takes the strings of `evaluate`, with seed 0. On a fast engine the scores are
     those of converged fits. If the fit as given falls short of that, `best_estimator_` is the
-    converged one, with a `ConvergenceWarning`.
+    converged one, with a `ConvergenceWarning`. A metric that has no value on the folds, as R² has
+    none under leave-one-out, is `pooled`, with a warning.
 
     Examples
     --------
@@ -170,13 +197,27 @@ _COMPLEXITY = {
 }
 
 
-def one_standard_error(cv_results: Mapping[str, Any]) -> int:
+def one_standard_error(cv_results: Mapping[str, Any], *, n_repeats: int | None = None) -> int:
     """For `GridSearchCV(refit=...)`: the simplest candidate within one standard error of the best.
 
-    The standard error is that of the best candidate's mean over folds. Of several metrics, the
-    first decides. Simpler means, in this order: a smaller `n_components`, `degree`, `k`,
-    `max_depth`, `C` or `gamma`; a larger `alpha`, `bandwidth`, `n_neighbors`, `min_samples_leaf`
-    or `ccp_alpha`. Among equally simple candidates the best score wins.
+    The standard error is that of the best candidate's mean over the folds of one repeat, averaged
+    over the repeats. Of several metrics, the first decides. Simpler means, in this order: a smaller
+    `n_components`, `degree`, `k`, `max_depth`, `C` or `gamma`; a larger `alpha`, `bandwidth`,
+    `n_neighbors`, `min_samples_leaf` or `ccp_alpha`. Among equally simple candidates the best score
+    wins.
+
+    Parameters
+    ----------
+    cv_results : dict
+        A search's `cv_results_`.
+    n_repeats : int, optional
+        How many times the folds are repeated. The results of fastcv's searches know that. With
+        scikit-learn's and repeated folds, use `refit=partial(one_standard_error, n_repeats=10)`.
+
+    Returns
+    -------
+    int
+        The candidate's position in `cv_results`.
 
     Examples
     --------
@@ -198,9 +239,8 @@ def one_standard_error(cv_results: Mapping[str, Any]) -> int:
     ordered = [n for known in _COMPLEXITY for n in sorted(names) if n.split("__")[-1] == known]
     if not ordered:
         raise ValueError(f"one_standard_error needs one of these in the grid: {list(_COMPLEXITY)}")
-    n_splits = sum(key.startswith("split") and key.endswith(f"_{metric}") for key in cv_results)
-    best = np.nanargmax(means)
-    error = cv_results[f"std_{metric}"][best] / np.sqrt(max(1, n_splits - 1))
+    best = int(np.nanargmax(means))
+    error = _standard_errors(cv_results, metric, n_repeats)[best]
 
     def complexity(candidate: int) -> list[float]:
         values = [(candidates[candidate].get(name), name.split("__")[-1]) for name in ordered]
@@ -208,3 +248,19 @@ def one_standard_error(cv_results: Mapping[str, Any]) -> int:
         return [*signed, -means[candidate]]
 
     return min(np.flatnonzero(means >= means[best] - error).tolist(), key=complexity)
+
+
+def _standard_errors(
+    cv_results: Mapping[str, Any], metric: str, n_repeats: int | None
+) -> FloatArray:
+    """Each candidate's, for one repeat: splitting the rows again makes them no more certain."""
+    n_splits = sum(key.startswith("split") and key.endswith(f"_{metric}") for key in cv_results)
+    if n_repeats is None:
+        known = getattr(cv_results, "errors", {})
+    elif isinstance(n_repeats, int | np.integer) and n_repeats > 0 and n_splits % n_repeats == 0:
+        known = errors_of_repeats(cv_results, n_repeats)
+    else:
+        raise ValueError(f"n_repeats must divide the {n_splits} splits, got {n_repeats!r}")
+    if metric in known:
+        return known[metric]
+    return np.asarray(cv_results[f"std_{metric}"]) / np.sqrt(max(1, n_splits - 1))

@@ -19,15 +19,18 @@ from fastcv.compat.versions import routing_enabled
 from fastcv.errors import NoFastPathError
 from fastcv.folds.folds import Folds
 from fastcv.runner.arguments import read_request
+from fastcv.runner.blind import kinds_of_folds, may_be_blind, pool_blind_metrics, warn_of_pooling
 from fastcv.runner.chunked import never_gather
 from fastcv.runner.execute import DECLINED
 from fastcv.runner.jobs import warn_if_slow
-from fastcv.runner.joined import is_worth_joining
+from fastcv.runner.joined import is_worth_joining, ranks_alike_if_joined
 from fastcv.runner.plan import Choice, Needs, Plan, make_plan
 from fastcv.runner.request import Request
+from fastcv.runner.scorers import usual_positive, with_positive
 from fastcv.runner.scores import Scores, score_folds
 from fastcv.runner.search import Results, request_of
 from fastcv.runner.searches import candidates_of
+from fastcv.runner.target import Target
 from fastcv.steps.parameters import kind_of
 from fastcv.tables import cut_params, take_rows
 
@@ -44,6 +47,16 @@ class _Decision(NamedTuple):
     converged: Mapping[str, Any] | None
     engine: str
     reason: str | None
+
+
+class _Inner(NamedTuple):
+    """One outer fold's search."""
+
+    plan: Plan
+    """It may cover other outer folds too."""
+    folds: Folds
+    pooled: list[str]
+    """The metrics that its folds can't score alone."""
 
 
 def plan_nested_or_not(request: Request, needs: Needs) -> Plan:
@@ -99,12 +112,15 @@ def _decide_each_fold(request: Request) -> list[_Decision | None]:
     for fold in range(n_folds) if journal else ():
         if journal and (known := journal.get(f"search {fold}")):
             found[fold] = _Decision(candidates_of(request.estimator)[known[0]], *known)
+    pooled: list[str] = []
     with show_progress(n_folds, request.options.progress) as progress:
         for batch in split_evenly(np.setdiff1d(indices(n_folds), list(found)), _JOINED):
             for fold, searched in zip(batch.tolist(), _search(request, batch), strict=True):
                 if searched and not found and (reason := searched[1].coverage.reason):
                     seconds = float(searched[1].fit_time.sum()) * (n_folds - 1)
-                    warn_if_slow(seconds, searched[0].request.options, reason)
+                    warn_if_slow(seconds, searched[0].plan.request.options, reason)
+                if searched and not pooled:
+                    warn_of_pooling(pooled := searched[0].pooled)
                 found[fold] = decision = searched and _attempt(
                     _decide, request.estimator, *searched
                 )
@@ -114,31 +130,32 @@ def _decide_each_fold(request: Request) -> list[_Decision | None]:
     return [found[fold] for fold in range(n_folds)]
 
 
-def _decide(search: Any, inner: Plan, scores: Scores) -> _Decision | None:
-    ran, candidates = scores.coverage, inner.request.candidates
+def _decide(search: Any, inner: _Inner, scores: Scores) -> _Decision | None:
+    plan = inner.plan
+    ran, candidates = scores.coverage, plan.request.candidates
     scores.report_failures(search.error_score)
-    best = int(Results(candidates, scores).best_index(search))
+    best = int(Results(candidates, scores, inner.folds).best_index(search))
     swaps = any(hasattr(value, "fit") for value in candidates[best].values())
-    if swaps and is_classifier(inner.request.candidate(best)) != is_classifier(search):
+    if swaps and is_classifier(plan.request.candidate(best)) != is_classifier(search):
         return None  # scorers would still take the search for its own kind
-    converged = None if ran.status[best, 0] == DECLINED else inner.recipe_of(best).converged
+    converged = None if ran.status[best, 0] == DECLINED else plan.recipe_of(best).converged
     return _Decision(candidates[best], best, converged, ran.engine, ran.reason)
 
 
-def _search(request: Request, batch: IntArray) -> Iterator[tuple[Plan, Scores] | None]:
+def _search(request: Request, batch: IntArray) -> Iterator[tuple[_Inner, Scores] | None]:
     """Each of these outer folds' inner plan and scores, or None if it fails."""
     trains = [request.folds.train(fold) for fold in batch]
     first = _attempt(_inner_plan, request, trains[0])
     search = request.estimator
     same_candidates = getattr(search, "random_state", 0) is not None
-    joins = first and same_candidates and not request.fit_params and is_worth_joining(first)
+    joins = first and same_candidates and not request.fit_params and is_worth_joining(first.plan)
     if joins and (joined := _attempt(_search_joined, request, first, trains)):
         yield from joined
         return
     for number, train in enumerate(trains):
-        plan = _attempt(_inner_plan, request, train) if number else first
-        scores = plan and _attempt(score_folds, plan)
-        yield scores and (plan, scores)
+        inner = _attempt(_inner_plan, request, train) if number else first
+        scores = inner and _attempt(score_folds, inner.plan)
+        yield scores and (inner, scores)
 
 
 def _attempt(function: Any, *arguments: Any) -> Any:
@@ -151,7 +168,7 @@ def _attempt(function: Any, *arguments: Any) -> Any:
         return None
 
 
-def _inner_plan(request: Request, train: IntArray) -> Plan:
+def _inner_plan(request: Request, train: IntArray) -> _Inner:
     search, options = clone(request.estimator), request.options
     params = cut_params(request.fit_params, request.folds.n_rows, train)
     inner = request_of(search, take_rows(request.X, train), take_rows(request.y, train), params)
@@ -160,21 +177,50 @@ def _inner_plan(request: Request, train: IntArray) -> Plan:
     inner = inner.with_options(
         engine=options.engine, rtol=options.rtol, n_jobs=n_jobs, progress=False, **costs
     )
-    return make_plan(inner, Needs(measures=inner.measures, training=search.return_train_score))
+    inner, pooled = pool_blind_metrics(inner)
+    if request.target is not None:
+        inner = _with_positive_of(request.target, inner)
+    needs = Needs(measures=inner.measures, training=search.return_train_score)
+    return _Inner(make_plan(inner, needs), inner.folds, pooled)
+
+
+def _with_positive_of(outer: Target, inner: Request) -> Request:
+    """Where fastcv picks the positive class, all rows decide: a fold's rarer class may differ."""
+    positive = usual_positive(outer)
+    measures = {
+        key: measure if measure.positive is None else with_positive(measure, outer, positive)
+        for key, measure in inner.measures.items()
+    }
+    return replace(inner, measures=measures)
 
 
 def _search_joined(
-    request: Request, first: Plan, trains: Sequence[IntArray]
-) -> list[tuple[Plan, Scores]]:
-    search, parts = request.estimator, [first.request.folds]
+    request: Request, first: _Inner, trains: Sequence[IntArray]
+) -> list[tuple[_Inner, Scores]]:
+    """Empty if the outer folds' searches might not all pool the same metrics, in the same way."""
+    search = request.estimator
+    template = first.plan.request
+    compares = bool(first.pooled or may_be_blind(template))
+    kinds = kinds_of_folds(template).keys() if compares else None
+    parts = [first.folds]
     for rows in trains[1:]:
-        data, cv = (
-            (take_rows(request.X, rows), take_rows(request.y, rows)),
-            copy.deepcopy(search.cv),
-        )
-        parts.append(read_request(type(search).__name__, search.estimator, *data, cv=cv).folds)
+        X = take_rows(request.X, rows)
+        y = take_rows(request.y, rows)
+        cv = copy.deepcopy(search.cv)
+        part = read_request(type(search).__name__, search.estimator, X, y, cv=cv)
+        if compares and kinds_of_folds(part).keys() != kinds:
+            return []
+        if not ranks_alike_if_joined(replace(part, measures=template.measures)):
+            return []
+        parts.append(part.folds)
     folds = Folds.joined(parts, trains, request.folds.n_rows)
-    whole = replace(first.request, X=request.X, y=request.y, target=request.target, folds=folds)
-    plan = make_plan(whole, first.needs)
-    scores, stops = score_folds(plan), np.cumsum([0, *map(len, parts)])
-    return [(plan, scores.of_folds(*ends)) for ends in pairwise(stops)]
+    whole = replace(template, X=request.X, y=request.y, target=request.target, folds=folds)
+    if not ranks_alike_if_joined(whole):
+        return []
+    plan = make_plan(whole, first.plan.needs)
+    scores = score_folds(plan)
+    stops = np.cumsum([0, *map(len, parts)])
+    return [
+        (_Inner(plan, part, first.pooled), scores.of_folds(*ends))
+        for part, ends in zip(parts, pairwise(stops), strict=True)
+    ]

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import count, takewhile
 from numbers import Integral, Number
 from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
 
+from fastcv.arrays import FloatArray, indices
 from fastcv.compat.private import has_callbacks, takes_weights, validate
 from fastcv.compat.versions import SEARCHES_WEIGH_SCORES, routing_enabled
 from fastcv.errors import Declined, warn
+from fastcv.folds.folds import Folds
 from fastcv.folds.strings import splitter_for
 from fastcv.runner.arguments import read_request
 from fastcv.runner.request import Request
@@ -35,6 +39,8 @@ def request_of(search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Reques
     """That of `search.fit(X, y, **params)`. Raises `Declined` if only scikit-learn can run it."""
     if has_callbacks(search):
         raise Declined("the search has callbacks, which watch each fold's own fit")
+    if method := _overridden(search):
+        raise Declined(f"{type(search).__name__} has its own {method}, which scikit-learn calls")
     params, named = dict(params), named_metrics(search.scoring)
     validate(_without_strings(search))
     if named is not None:
@@ -52,6 +58,19 @@ def request_of(search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Reques
         return request
     measures = {key: _weighted(search, key, one, weight) for key, one in request.measures.items()}
     return replace(request, measures=measures)
+
+
+def _overridden(search: Any) -> str | None:
+    """A private method of scikit-learn's, such as `_run_search`, that a subclass replaces."""
+    theirs: dict[str, Any] = {}
+    for base in reversed(type(search).__mro__):
+        if base.__module__.startswith("sklearn.model_selection"):
+            theirs |= vars(base)
+    for name, method in theirs.items():
+        is_private = name.startswith("_") and not name.startswith("__")
+        if is_private and callable(method) and inspect.getattr_static(search, name) is not method:
+            return name
+    return None
 
 
 def _check_count(request: Request) -> None:
@@ -123,19 +142,49 @@ def _check_refit(refit: Any, metrics: Any) -> None:
         )
 
 
+class ResultsTable(dict[str, Any]):
+    """`cv_results_`, with what `one_standard_error` can't read from its columns."""
+
+    def __init__(self, columns: Any = (), errors: Mapping[str, FloatArray] | None = None) -> None:
+        super().__init__(columns)
+        self.errors = errors or {}
+        """If the folds are repeated, each candidate's standard error, under "test_<metric>"."""
+
+
+def errors_of_repeats(cv_results: Mapping[str, Any], n_repeats: int) -> dict[str, FloatArray]:
+    """`ResultsTable.errors` for scikit-learn's results. Empty unless the repeats are equal."""
+    errors = {}
+    for name in (key.removeprefix("mean_") for key in cv_results if key.startswith("mean_test_")):
+        keys = takewhile(cv_results.__contains__, (f"split{fold}_{name}" for fold in count()))
+        scores = np.array([cv_results[key] for key in keys])
+        n_folds, left_over = divmod(len(scores), n_repeats)
+        if n_folds > 1 and not left_over:
+            layout = Folds.from_ids(np.tile(indices(n_folds), (n_repeats, 1)), n_folds)
+            with np.errstate(invalid="ignore"):
+                errors[name] = layout.standard_error(scores)
+    return errors
+
+
 class Results:
     """`cv_results_`, in scikit-learn's order."""
 
-    def __init__(self, candidates: Sequence[Mapping[str, Any]], scores: Scores) -> None:
+    _errors: Mapping[str, FloatArray] | None = None
+
+    def __init__(
+        self, candidates: Sequence[Mapping[str, Any]], scores: Scores, folds: Folds
+    ) -> None:
         self.metrics = list(scores.test)
         self._tables = {f"test_{metric}": table for metric, table in scores.test.items()}
+        if len(folds.repeats) > 1:
+            with np.errstate(invalid="ignore"):
+                self._errors = {k: folds.standard_error(v.T) for k, v in self._tables.items()}
         self._tables |= {f"train_{metric}": table for metric, table in scores.train.items()}
         self.summary = _summarise(candidates, scores)
 
     @cached_property
     def whole(self) -> dict[str, Any]:
         """Built on first use: under leave-one-out, its keys cost as much as the search."""
-        results = {}
+        results = ResultsTable(errors=self._errors)
         for key, values in self.summary.items():
             name = key.removeprefix("mean_")
             if (table := self._tables.get(name)) is None:

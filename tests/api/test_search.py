@@ -9,14 +9,20 @@ from scipy.stats import loguniform
 from sklearn import config_context
 from sklearn import model_selection as ms
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_diabetes
-from sklearn.exceptions import FitFailedWarning, UndefinedMetricWarning
+from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import KNNImputer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifier
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import FunctionTransformer, Normalizer, PolynomialFeatures
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    Normalizer,
+    PolynomialFeatures,
+    StandardScaler,
+)
 
 import fastcv
 from fastcv.compat.versions import SEARCHES_WEIGH_SCORES
@@ -142,13 +148,6 @@ def test_weights_reach_the_scorer_as_in_scikit_learn():
         assert_same_search(search(fastcv, model, None), search(ms, model, None))
 
 
-def test_r2_under_leave_one_out_ranks_all_first_and_warns():
-    with pytest.warns(UndefinedMetricWarning), pytest.warns(UserWarning, match="non-finite"):
-        search = fastcv.GridSearchCV(Ridge(), {"alpha": [100, 1]}, cv="loo").fit(LINE, TARGET)
-    assert search.cv_results_["rank_test_score"].tolist() == [1, 1]
-    assert np.isnan(search.best_score_)
-
-
 def test_an_invalid_candidate_fails_alone():
     with pytest.warns(FitFailedWarning), pytest.warns(UserWarning, match="non-finite"):
         search = fastcv.GridSearchCV(Ridge(), {"alpha": [-1, 0.1]}).fit(X, y)
@@ -177,6 +176,76 @@ def test_one_standard_error_picks_the_simplest_that_is_close(name, chosen):
     results["mean_test_score"] = np.array([0.89, 0.91, 1.0, 0.95, 0.89])
     results["std_test_score"] = np.array([9, 9, 0.2, 9, 9])
     assert fastcv.one_standard_error(results) == chosen
+
+
+def test_one_standard_error_is_that_of_one_repeat():
+    stream = np.random.default_rng(0)
+    best = 1 + stream.normal(size=(4, 5))
+    error = np.mean(best.std(axis=1, ddof=1) / np.sqrt(5))
+    scores = best.ravel() - error * np.array([[1.01], [0.99], [0.3], [0]])
+    results = {f"split{split}_test_score": column for split, column in enumerate(scores.T)}
+    results["params"] = [{"n_components": count} for count in (1, 2, 3, 4)]
+    results["mean_test_score"] = scores.mean(axis=1)
+    results["std_test_score"] = scores.std(axis=1)
+    assert fastcv.one_standard_error(results, n_repeats=4) == 1
+    assert fastcv.one_standard_error(results) == 2
+    with pytest.raises(ValueError, match="n_repeats"):
+        fastcv.one_standard_error(results, n_repeats=0)
+
+
+class OwnOrder(fastcv.GridSearchCV):
+    def _run_search(self, evaluate_candidates):
+        evaluate_candidates(list(ms.ParameterGrid(self.param_grid))[::-1])
+
+
+SHRINKING = {"alpha": np.logspace(-2, 1, 13)}
+
+
+@pytest.mark.parametrize("kind", [fastcv.GridSearchCV, OwnOrder])
+@pytest.mark.parametrize("cv", ["10x10", ms.RepeatedKFold(n_splits=10, random_state=0)])
+def test_repeating_the_folds_does_not_shrink_the_standard_error(kind, cv):
+    once = kind(Ridge(), SHRINKING, cv="10", scoring=MSE, refit=fastcv.one_standard_error)
+    repeated = clone(once).set_params(cv=cv).fit(X, y)
+    assert repeated.best_params_ == once.fit(X, y).best_params_
+    results = pickle.loads(pickle.dumps(repeated)).cv_results_
+    assert fastcv.one_standard_error(results) == repeated.best_index_
+    assert fastcv.one_standard_error(results, n_repeats=1) != repeated.best_index_
+
+
+def test_more_random_holdouts_do_not_shrink_the_standard_error():
+    cv = ms.ShuffleSplit(203, test_size=0.1, random_state=0)
+    results = fastcv.GridSearchCV(Ridge(), SHRINKING, cv=cv, scoring=MSE).fit(X, y).cv_results_
+    means = results["mean_test_score"]
+    best = [results[f"split{split}_test_score"][means.argmax()] for split in range(203)]
+    error = np.std(best, ddof=1) / np.sqrt(10)  # ten test parts would fill the rows
+    assert fastcv.one_standard_error(results) == np.flatnonzero(means >= means.max() - error)[-1]
+    assert fastcv.one_standard_error(results) != fastcv.one_standard_error(dict(results))
+
+
+def test_a_subclass_runs_its_own_search():
+    search = OwnOrder(Ridge(), {"alpha": ALPHAS}).fit(X, y)
+    assert list(search.cv_results_["param_alpha"]) == ALPHAS[::-1]
+    assert (search.engine_, "_run_search" in search.reason_) == ("refit", True)
+
+    class Renamed(fastcv.GridSearchCV):
+        pass
+
+    assert Renamed(Ridge(), {"alpha": ALPHAS}).fit(X, y).engine_ == "ridge"
+
+
+@pytest.mark.parametrize("kind", [fastcv.GridSearchCV, OwnOrder])
+def test_a_search_leaves_the_data_alone(kind):
+    given, target = 5 * X + 20, y.copy()
+    kind(Ridge(copy_X=False), {"alpha": ALPHAS}).fit(given, target)
+    np.testing.assert_array_equal(given, 5 * X + 20)
+    np.testing.assert_array_equal(target, y)
+
+
+def test_a_search_says_why_folds_were_rescued():
+    labels = np.arange(80) % 2
+    labels[0] = 2
+    search = fastcv.GridSearchCV(RidgeClassifier(), {"alpha": ALPHAS}, cv="loo").fit(X, labels)
+    assert (search.engine_, search.reason_) == ("ridge", "a fold's training rows lack a class")
 
 
 def test_a_long_path_that_shares_its_bases_equals_converged_refits():
@@ -275,3 +344,24 @@ def test_a_model_with_callbacks_is_refitted_for_them():
     model = LogisticRegression(solver="lbfgs").set_callbacks(recorder)
     assert "callbacks" in fastcv.evaluate(model, *two_classes(), cv=3).reason
     assert recorder.tasks.count("fit") == 3
+
+
+@pytest.mark.skipif(not HAS_CALLBACKS, reason="no callbacks yet")
+@pytest.mark.parametrize("model", [Ridge(), Lasso(max_iter=100_000, positive=True)])
+@pytest.mark.parametrize("place", ["step", "branch", "union", "grid"])
+def test_a_step_with_callbacks_is_fitted_for_each_candidate(model, place):
+    def tasks(module):
+        recorder = Recorder()
+        watched = StandardScaler().set_callbacks(recorder)
+        steps = {
+            "step": watched,
+            "branch": make_column_transformer((watched, [0, 1, 2])),
+            "union": make_union(watched),
+            "grid": "passthrough",
+        }
+        grid = {"m__alpha": ALPHAS} | ({"s": [watched]} if place == "grid" else {})
+        module.GridSearchCV(Pipeline([("s", steps[place]), ("m", model)]), grid).fit(X, y)
+        return recorder.tasks
+
+    assert len(tasks(ms)) >= 16
+    assert tasks(fastcv) == tasks(ms)
