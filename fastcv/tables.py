@@ -27,8 +27,12 @@ def count_rows(table: Any) -> int:
 
 
 def take_rows(table: Any, rows: IntArray) -> Any:
-    """`_safe_indexing` is public, despite its name."""
-    return None if table is None else _safe_indexing(table, rows)
+    """A copy of these rows. `_safe_indexing` is public, despite its name."""
+    if table is None:
+        return None
+    taken = _safe_indexing(table, rows)
+    # For all rows in order pandas gives a view, into which scikit-learn writes with copy=False.
+    return taken.copy() if hasattr(taken, "iloc") and len(taken) == len(table) else taken
 
 
 def cut_params(params: Mapping[str, Any], n_rows: int, rows: IntArray) -> dict[str, Any]:

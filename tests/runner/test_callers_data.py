@@ -1,6 +1,7 @@
 """Nothing changes the caller's X, y or weights, and no fit sees what another has left."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import model_selection as ms
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -33,8 +34,11 @@ class Overwriting(RegressorMixin, BaseEstimator):
         return np.full(len(X), self.mean_)
 
 
-def test_the_final_model_of_a_search_is_fitted_on_the_callers_values():
-    given = SHIFTED.copy()
+@pytest.mark.weighs_costs
+@pytest.mark.parametrize("container", [np.array, pd.DataFrame])
+def test_the_final_model_of_a_search_is_fitted_on_the_callers_values(container, monkeypatch):
+    monkeypatch.setattr("fastcv.runner.costs._SET_UP", np.inf)
+    given = container(SHIFTED.copy())
     model = make_pipeline(StandardScaler(copy=False), LogisticRegression())
     search = fastcv.GridSearchCV(model, strengths([1], "logisticregression__")).fit(given, LABELS)
     assert np.array_equal(given, SHIFTED)
