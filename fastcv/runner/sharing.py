@@ -105,11 +105,20 @@ def _count_shareable(request: Request, names: Sequence[str]) -> int:
 
 def is_watched(part: Any) -> bool:
     """Whether callbacks expect to see each fit of an estimator, or of any inside it or a list."""
-    if isinstance(part, list | tuple):
-        return any(map(is_watched, part))
-    if isinstance(part, type) or not hasattr(part, "get_params"):
-        return False
-    return has_callbacks(part) or is_watched(list(part.get_params(deep=False).values()))
+    waiting = [part]
+    seen = {}  # a parameter may lead back to its estimator
+    while waiting:
+        part = waiting.pop()
+        if id(part) in seen or isinstance(part, type):
+            continue
+        seen[id(part)] = part
+        if isinstance(part, list | tuple):
+            waiting.extend(part)
+        elif hasattr(part, "get_params"):
+            if has_callbacks(part):
+                return True
+            waiting.extend(part.get_params(deep=False).values())
+    return False
 
 
 def _steps_key(params: Mapping[str, Any], names: Sequence[str]) -> Hashable:

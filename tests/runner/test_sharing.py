@@ -18,7 +18,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import fastcv
 from fastcv.compat.versions import UNCUT_PARAMS
-from fastcv.runner import jobs
+from fastcv.runner import jobs, sharing
 from tests.cases import two_classes
 
 X, Y = two_classes()
@@ -137,3 +137,9 @@ def test_validation_rows_go_through_the_steps():
     rows, labels = two_classes(40, seed=1)
     params = {"h__X_val": 5 * rows + 20, "h__y_val": labels}
     assert_same(model, {"h__max_depth": [1, 3]}, 5 * X + 20, params=params, scoring="neg_log_loss")
+
+
+def test_looking_for_callbacks_ends_where_a_step_refers_to_itself():
+    step = PowerTransformer(method=[])
+    step.method.append(step)
+    assert not sharing.is_watched(step)
