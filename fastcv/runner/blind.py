@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.base import RegressorMixin
+from sklearn.base import RegressorMixin, is_classifier
 from sklearn.metrics import d2_tweedie_score, make_scorer
 
 from fastcv.arrays import Array, IntArray, Segments, indices
@@ -39,6 +39,8 @@ def pool_blind_metrics(request: Request) -> tuple[Request, list[str]]:
     target = request.target
     doubtful = may_be_blind(request)
     if target is None or not doubtful or not (kinds := kinds_of_folds(request)):
+        return request, []
+    if _mixes_kinds(request):
         return request, []
     folds = list(kinds.values())
     folds = list(dict.fromkeys(folds[:_KINDS_TRIED] + folds[-_KINDS_TRIED:]))
@@ -95,6 +97,17 @@ def may_be_blind(request: Request) -> dict[str, Measure]:
     if target is None or target.n_classes == 1:
         return {}
     return {key: one for key, one in request.measures.items() if _needs_many_rows(one, target)}
+
+
+def _mixes_kinds(request: Request) -> bool:
+    """Whether the grid puts a regressor in a classifier's place, or the reverse."""
+    classifies = is_classifier(request.estimator)
+    for number, params in enumerate(request.candidates):
+        if any(hasattr(value, "fit") for value in params.values()):
+            with suppress(ValueError, AttributeError):  # its own fit reports what is wrong
+                if is_classifier(request.candidate(number)) != classifies:
+                    return True
+    return False
 
 
 def _needs_many_rows(measure: Measure, target: Target) -> bool:

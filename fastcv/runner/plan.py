@@ -210,6 +210,8 @@ def _read_candidate(
     recipe = read_recipe(estimator, request.fit_params, _job(request, target))
     if target is None:
         raise Declined("fast engines need y to be one column of labels, or finite numbers")
+    if needs.pooled_methods and target is not request.target:
+        raise Declined("a pooled metric is taken over both classifiers and regressors")
     needs.check_offered(functools.partial(_offers, estimator, recipe))
     _check_own_score(estimator, recipe, needs)
     shared = {name: value for name, value in params.items() if name not in recipe.path}

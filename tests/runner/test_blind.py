@@ -158,3 +158,14 @@ def test_a_nested_search_pools_too_and_says_so_once(module, weight):
     by_error = ms.GridSearchCV(scaled(Ridge()), grid, cv=LOO, scoring=MSE)
     fits = naive.refits(by_error, X, NUMBERS, ms.KFold(3).split(X))
     assert result.best_params == [fit.best_params_ for fit, _ in fits]
+
+
+def test_a_classifier_among_regressors_is_pooled_only_on_request_and_by_its_labels():
+    y = 10.0 * LABELS + 3
+    model = Pipeline([("m", Ridge())])
+    grid = {"m": [RidgeClassifier(), Ridge()]}
+    search = fastcv.GridSearchCV(model, grid, cv=LOO, scoring=fastcv.pooled("r2"), refit=False)
+    expected = pooled_by_refits(model, grid, y, metrics.r2_score)
+    assert search.fit(X, y).cv_results_["mean_test_score"] == pytest.approx(expected)
+    with pytest.warns(UndefinedMetricWarning), pytest.warns(UserWarning, match="non-finite"):
+        assert np.isnan(search.set_params(scoring="r2").fit(X, y).best_score_)
