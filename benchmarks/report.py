@@ -19,7 +19,12 @@ def race_cells(seconds, peer, error, peak_bytes):
         ratio = f"{mark}{speedup:,.{0 if speedup >= 20 else 2 if speedup < 2 else 1}f}× faster"
     else:
         ratio = f"{mark}{1 / speedup:.2f}× slower"
-    error = f"{error:.0e}" if error else "0"
+    if error is None:
+        error = "-"
+    elif error == 0:
+        error = "0"
+    else:
+        error = f"{error:.0e}"
     peer_time = mark + duration(peer.seconds)
     return duration(seconds), peer.name, peer_time, ratio, error, f"{peak_bytes / 1e6:,.0f} MB"
 

@@ -4,13 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
+from sklearn.tree import DecisionTreeClassifier
 
 import fastcv
 from benchmarks import peers
 from benchmarks.test_logistic import SCALED
-from tests import naive
+from tests import naive, naive_ranking
 from tests.cases import strengths
 
 
@@ -57,6 +59,41 @@ def test_coefficients(race, load, request, name, kind):
     )
 
 
+RANKED = {
+    "logistic": (LogisticRegression(), "1,000,000 × 20", "logistic"),
+    "a refitted tree": (DecisionTreeClassifier(random_state=0), "wdbc", "refit"),
+    "a forest": (RandomForestClassifier(), "wdbc", "forest (exact in distribution)"),
+}
+
+
+@pytest.mark.parametrize("title", RANKED)
+def test_auc_under_leave_one_out(race, load, title):
+    model, name, engine = RANKED[title]
+    X, y = load(name)
+
+    def evaluate(scoring):
+        result = fastcv.evaluate(model, X, y, cv="loo", scoring=scoring)
+        assert result.engine == engine
+        return result
+
+    def error(result):
+        if engine.startswith("forest"):
+            return None
+        rows = np.linspace(0, len(y) - 1, 6).astype(int)
+        splits = naive_ranking.rebalanced_splits(y, rows)
+        theirs = naive.responses(naive.converged(model), X, y, splits, "predict_proba")
+        return np.abs(result._details.ranked.held.responses["predict_proba"][rows] - theirs).max()
+
+    race(
+        f"LOO with AUC, {title}, {name}",
+        lambda: evaluate("roc_auc"),
+        lambda: peers.Peer(
+            "with log loss", peers.best_seconds(lambda: evaluate("log_loss"), 15), unit="times"
+        ),
+        error,
+    )
+
+
 @pytest.mark.parametrize("name", ["wdbc", "100,000 × 20"])
 def test_a_pooled_search(race, load, name):
     (X, y), grid = load(name), strengths(np.logspace(-2, 2, 5), "logisticregression__")
@@ -66,12 +103,9 @@ def test_a_pooled_search(race, load, name):
 
     def error(found):
         models = (clone(SCALED).set_params(**one) for one in found.cv_results_["params"])
-        each = (
-            fastcv.cross_val_predict(m, X, y, cv="loo", method="decision_function") for m in models
-        )
-        return np.abs(
-            found.cv_results_["mean_test_score"] - [roc_auc_score(y, s) for s in each]
-        ).max()
+        results = (fastcv.evaluate(model, X, y, cv="loo", scoring="auc") for model in models)
+        areas = [result.pooled_scores["auc"][0] for result in results]
+        return np.abs(found.cv_results_["mean_test_score"] - areas).max()
 
     race(
         f"LOO × 5 values of C by pooled AUC, {name}",

@@ -133,7 +133,8 @@ def auc(n_rows, scheme, effect):
         low, high, reported, truth = np.transpose(runs)
         covered = (low <= truth) & (truth <= high)
         bias = np.mean(reported - truth)
-        yield f"\n  C={C:g}: true {truth.mean():.3f}, bias {bias:+.3f}, covered {covered.mean():.1%}"
+        figures = f"true {truth.mean():.3f}, bias {bias:+.3f}, covered {covered.mean():.1%}"
+        yield f"\n  C={C:g}: {figures}"
 
 
 def coefficients(n_rows, scheme):

@@ -72,3 +72,11 @@ def test_evaluate_gives_numpy_results():
     assert result.engine == "refit"
     theirs = ms.cross_val_score(RIDGE, X, NUMBERS)
     assert np.ravel(result.fold_scores["r2"]) == pytest.approx(theirs)
+
+
+def test_rows_on_the_device_are_ranked_under_leave_one_out():
+    options = {"cv": "loo", "scoring": "roc_auc"}
+    model = LinearDiscriminantAnalysis()
+    ours = fastcv.evaluate(model, moved(X[:20]), moved(LABELS[:20]), **options)
+    plain = fastcv.evaluate(model, X[:20], LABELS[:20], **options)
+    assert ours.pooled_scores["roc_auc"] == pytest.approx(plain.pooled_scores["roc_auc"])

@@ -24,6 +24,7 @@ from fastcv.runner.plan import Needs, make_plan
 from fastcv.runner.request import Request
 from fastcv.runner.scores import Scores, score_folds
 from fastcv.runner.target import Target
+from fastcv.steps.in_place import safe_for
 
 _RULES = ("min", "plateau", "one-se")
 # PRESS has stopped falling once no further count takes it below this part of itself.
@@ -179,7 +180,9 @@ def _inputs_of(request: Request, name: str) -> Any:
     model, X = request.estimator, request.X
     if hasattr(model, "steps"):
         position = [step for step, _ in model.steps].index(name.split("__")[0])
-        X = clone(model[:position]).fit_transform(X, request.y) if position else X
+        if position:
+            front = clone(model[:position])
+            X = front.fit_transform(safe_for(front, X), safe_for(front, request.y))
     return check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False)
 
 

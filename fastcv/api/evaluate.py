@@ -24,6 +24,7 @@ from fastcv.runner.nested import plan_nested_or_not
 from fastcv.runner.plan import Needs, Plan
 from fastcv.runner.pooled import pooled_form, score_collected
 from fastcv.runner.predictions import Collected, collect
+from fastcv.runner.ranking import before_second_run
 from fastcv.runner.request import DEFAULT_RTOL, Request, with_params
 from fastcv.runner.scorers import PooledScoring, read_measures, usual_positive, with_positive
 from fastcv.runner.searches import always_has, candidates_of, is_search
@@ -163,6 +164,7 @@ def evaluate_request(
         methods = [*dict.fromkeys([rawest_method(model), *methods])]
         features = features_of(plan) if coefficients else ()
         plan = replace(plan, needs=replace(needs, methods=methods, features=features))
+    plan = before_second_run(plan)
     collected = with_whole_fit(plan, collect(plan))
     fold_scores, pooled_scores, details = score_collected(plan, collected, measures, positive)
     seconds = time.perf_counter() - started

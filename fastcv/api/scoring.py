@@ -11,8 +11,10 @@ def pooled(metric: Any) -> Any:
     """A `scoring` that takes the metric over all the held-out rows of a repeat.
 
     So AUC, R², RMSE and MCC work under leave-one-out, where a fold has one row. Each fold is given
-    its repeat's score. Training scores stay those of each fold. It works in fastcv's searches and
-    functions, and not in scikit-learn's.
+    its repeat's score, which is that of `evaluate`'s `pooled_scores`. AUC and average precision
+    compare only scores that are on one scale, which under leave-one-out takes a second run.
+    Training scores stay those of each fold. It works in fastcv's searches and functions, and not in
+    scikit-learn's.
 
     Parameters
     ----------

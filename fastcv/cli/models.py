@@ -58,7 +58,7 @@ _AROUND = {
     "pcr": lambda pca: make_pipeline(pca, LinearRegression()),
 }
 # These give the same predictions without a scaler, or have one of their own.
-_UNSCALED = {"linear", "pls", "pls-da", "lda", "tree", "random-forest"}
+_UNSCALED = {"pls", "pls-da", "lda", "tree", "random-forest"}
 _WORD = re.compile(r"[A-Za-z_][\w-]*")
 
 

@@ -25,6 +25,7 @@ from fastcv.cli.files import (
     as_text,
     atomically,
     can_plot,
+    contents,
     naming,
     read_json,
     save_plot,
@@ -40,7 +41,7 @@ from fastcv.results.gaps import mean_squares
 from fastcv.results.table import number
 
 _LIBRARIES = ("scikit-learn", "numpy", "scipy", "numba", "pandas")
-_SHAPE = ("rows", "encoded_features", "classes", "groups")
+_READING = ("rows", "encoded_features", "classes", "positive", "groups")
 # More folds than this get one table, as leave-one-out does.
 _MOST_FOLDERS = 1000
 _OURS = re.compile(
@@ -67,10 +68,12 @@ class ResultFolder:
         words = [self.settings["model"], self.settings["cv"]]
         identity = [self.facts["sha256"], self.settings]
         path = self.out / folder_name(words, identity)
+        reading = [self.facts[fact] for fact in _READING]
         with suppress(OSError, ValueError, KeyError, TypeError):  # `stored` names a damaged one
-            if read_json(path / "summary.json")["data"]["positive"] != self.facts["positive"]:
-                # An earlier release chose the other positive class, and its result stays.
-                return self.out / folder_name(words, [*identity, self.facts["positive"]])
+            stored = read_json(path / "summary.json")["data"]
+            if [stored[fact] for fact in _READING] != reading:
+                # Another release read the file in another way, and its result stays.
+                return self.out / folder_name(words, [*identity, reading])
         return path
 
     def stored(self) -> tuple[dict[str, Any], dict[str, FloatArray]] | None:
@@ -78,13 +81,8 @@ class ResultFolder:
         if not self.path.exists():
             return None
         try:
-            summary = read_json(self.path / "summary.json")
-            report = summary["result"]
-            if any(summary["data"][fact] != self.facts[fact] for fact in _SHAPE):
-                raise ValueError("the file was read into other rows, features or classes")
-            scores = pd.read_csv(
-                self.path / "scores.csv", dtype=object
-            )  # text, so that floats come back exactly
+            report = read_json(self.path / "summary.json")["result"]
+            scores = _read_exactly(self.path / "scores.csv")
         except (OSError, ValueError, KeyError) as error:
             raise ValueError(
                 f"{self.path} can't be reused ({error}); --force replaces it"
@@ -95,8 +93,9 @@ class ResultFolder:
         """(folds, targets): each fold's mean, from the residuals of a stored regression."""
         tables = sorted(self.path.rglob("predictions.csv"))
         try:
-            lines = pd.concat(pd.read_csv(one, float_precision="round_trip") for one in tables)
-            fold = folds.repeat_starts[lines["repeat"] - 1] + lines["fold"].to_numpy() - 1
+            lines = pd.concat(map(_read_exactly, tables))
+            first = folds.repeat_starts[lines["repeat"].to_numpy(int) - 1]
+            fold = first + lines["fold"].to_numpy(int) - 1
             residuals = lines.filter(regex=r"^residual(_\d+)?$").to_numpy(float)
         except (OSError, ValueError, KeyError) as error:
             raise ValueError(
@@ -117,7 +116,7 @@ class ResultFolder:
         return journal
 
     def check_replaceable(self) -> None:
-        if own := [path for path in self.path.rglob("*") if not _OURS.fullmatch(path.name)]:
+        if own := [path for path in contents(self.path) if not _OURS.fullmatch(path.name)]:
             raise ValueError(f"--force would delete your own {own[0]}; move it first")
 
     def write(self, data: Dataset, folds: Folds, result: CVResult, report: dict[str, Any]) -> None:
@@ -138,6 +137,11 @@ class ResultFolder:
         with naming(path := self.out / "log.txt"), path.open("a", encoding="utf-8") as log:
             cv = f"cv={folds_in_words(report)}"
             log.write("  ".join([now, report["model"], cv, means, self.path.name]) + "\n")
+
+
+def _read_exactly(path: Path) -> pd.DataFrame:
+    """As text, from which floats come back to the last digit."""
+    return pd.read_csv(path, dtype=object)
 
 
 def _versions() -> dict[str, str]:

@@ -43,7 +43,7 @@ class Pairing(Enum):
 
 def pairing_of(folds: Folds, codes: IntArray, groups: IntArray | None) -> Pairing:
     """`codes` numbers each row's class, and `groups` its group."""
-    if len(folds) == len(folds.repeats) or _hold_pairs(folds, codes, groups):
+    if len(folds) == len(folds.pools) or _hold_pairs(folds, codes, groups):
         return Pairing.WITHIN_FOLDS
     if folds.in_time_order:
         return Pairing.IN_TIME

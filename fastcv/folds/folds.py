@@ -55,6 +55,8 @@ class Folds:
     """Whether some fold has no rows to train on."""
     in_time_order: bool = False
     """Whether there are several folds, and each is tested on rows after all that it trains on."""
+    pools_of_parts: IntArray | None = None
+    """`pool_starts`, where the folds were joined from parts that are scored apart."""
 
     @classmethod
     def leave_one_out(cls, n_rows: int) -> Folds:
@@ -128,9 +130,17 @@ class Folds:
 
         trains = joined([part.train_lists(indices(len(part))) for part in parts])
         tests = joined([part.tests for part in parts])
-        empty = not trains.sizes.all()
-        starts = np.cumsum([0, *np.concatenate([np.diff(part.repeat_starts) for part in parts])])
-        return cls(n_rows, tests, starts, trains.__getitem__, False, None, empty)
+        repeats = np.concatenate([np.diff(part.repeat_starts) for part in parts])
+        pools = np.concatenate([np.diff(part.pool_starts) for part in parts])
+        return cls(
+            n_rows=n_rows,
+            tests=tests,
+            repeat_starts=np.cumsum([0, *repeats]),
+            trains=trains.__getitem__,
+            complementary=False,
+            has_empty_training=not trains.sizes.all(),
+            pools_of_parts=np.cumsum([0, *pools]),
+        )
 
     def __len__(self) -> int:
         return len(self.tests)
@@ -151,6 +161,22 @@ class Folds:
     def are_partitions(self) -> bool:
         """Whether each repeat holds out every row once."""
         return not self.in_time_order and bool((self.repeats.sizes == self.n_rows).all())
+
+    @property
+    def pool_starts(self) -> IntArray:
+        """Where each run of folds starts whose rows are pooled into one score, and the last ends.
+
+        Those are the repeats, if each holds out every row. Random splits are pooled all together,
+        as a few rows have no meaningful R² or precision.
+        """
+        if self.pools_of_parts is not None:
+            return self.pools_of_parts
+        return self.repeat_starts if self.are_partitions else self.repeat_starts[[0, -1]]
+
+    @property
+    def pools(self) -> Segments:
+        """The held-out rows of each run of `pool_starts`."""
+        return Segments(self.tests.rows, self.tests.starts[self.pool_starts])
 
     def train(self, fold: int) -> IntArray:
         if self.trains is None:
@@ -265,6 +291,9 @@ class Folds:
         trains = self.trains and (lambda fold: self.train(chosen[fold]))
         tests = self.tests.select(chosen)
         return replace(self, tests=tests, repeat_starts=starts, trains=trains, ids=None)
+
+    def pool_of(self, chosen: IntArray) -> IntArray:
+        return np.searchsorted(self.pool_starts, chosen, side="right") - 1
 
     def testing(self, chosen: IntArray, tests: Segments) -> Folds:
         """The chosen folds, tested on other rows."""

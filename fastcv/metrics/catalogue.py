@@ -56,6 +56,12 @@ class Metric:
             return not self.row_mean
         return self.function is ranking.average_precision
 
+    def why_undefined(self, held: HeldOut) -> str | None:
+        """Name a held-out row that lies outside the metric's domain, if there is one."""
+        if isinstance(self.function, partial) and self.function.func is regression.deviance:
+            return regression.why_no_deviance(self.function.args[0], held)
+        return None
+
     def suits(self, n_classes: int) -> bool:
         """Whether it is defined for this many classes; a numeric target has 0."""
         return {"classes": n_classes > 1, "two classes": n_classes == 2, "numbers": n_classes == 0}[

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
+from scipy import special
 
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices
 from fastcv.metrics import ranking
@@ -15,6 +16,10 @@ from fastcv.metrics.catalogue import Metric
 from fastcv.metrics.held_out import HeldOut, Responses
 
 AREAS = (ranking.roc_auc, ranking.roc_auc_ovr, ranking.roc_auc_ovr_weighted)
+# Sets are moved to a common level only where their shifts stand out this clearly from chance.
+_CONFIDENCE = 0.99
+# Class indicators add up to 1, so one direction among them is only rounding.
+_RANK_CUTOFF = 1e-9
 
 
 def is_area(metric: object) -> bool:
@@ -162,6 +167,13 @@ def _count_pairs(held: HeldOut, contest: Contest) -> tuple[FloatArray, FloatArra
     """For each fold, its pairs in the right order, with a tie as a half, and all its pairs."""
     if len(held.folds) == 0:
         return np.zeros(0), np.zeros(0)
+    if len(held.folds) == 1 and held.weight is None and not np.isnan(contest.scores).any():
+        # Sorting values is several times quicker than sorting their positions, as a curve does.
+        positives = np.sort(contest.scores.compress(contest.is_positive))
+        negatives = np.sort(contest.scores.compress(~contest.is_positive))
+        beaten = np.searchsorted(negatives, positives, side="left").sum()
+        not_lost = np.searchsorted(negatives, positives, side="right").sum()
+        return np.array([(beaten + not_lost) / 2]), np.array([len(positives) * len(negatives)])
     steps = ranking.curve(held, contest.scores, contest.is_positive)
     total = steps.points.reduce
     won = total(steps.negatives * (steps.running(steps.positives) - steps.positives / 2))
@@ -175,17 +187,37 @@ def _count_pairs(held: HeldOut, contest: Contest) -> tuple[FloatArray, FloatArra
 def _offsets(sets: Segments, scores: FloatArray, truth: IntArray) -> FloatArray:
     """(sets, columns): how far each set's model shifts all of its scores.
 
-    A set's mean score, less what its classes explain, is that shift plus the chance of which rows
-    it got. James and Stein's factor keeps the part of those means that chance doesn't explain.
+    The classes' effects on the score are fitted within the sets. A set's mean residual is then its
+    shift, plus the chance of which rows it got. The shift has a part that follows the set's class
+    shares, as holding those out moved the prior, and a part that does not. Each is taken out only
+    if an F-test shows it, since a shift that is mere chance would break ties by the true labels.
     """
-    classes, codes = np.unique(truth, return_inverse=True)
-    by_class = Segments.by_code(codes, len(classes))
-    class_means = by_class.reduce(scores[by_class.rows]) / by_class.sizes[:, None]
-    residuals = scores - class_means[codes]
-    means = sets.reduce(residuals) / sets.sizes[:, None]
-    freedom = len(scores) - len(sets) - len(classes) + 1
-    between = sets.sizes @ np.square(means).sum(axis=1) / (len(sets) - 1)
-    if freedom < 1 or not between > 0:
+    _, codes = np.unique(truth, return_inverse=True)
+    indicators = np.eye(codes.max() + 1)[codes]
+    sizes = sets.sizes[:, None]
+    shares = sets.reduce(indicators) / sizes
+    means = sets.reduce(scores) / sizes
+    contrasts = indicators - sets.spread(shares)
+    deviations = scores - sets.spread(means)
+    effects, _, n_effects, _ = np.linalg.lstsq(contrasts, deviations, rcond=_RANK_CUTOFF)
+    freedom = len(scores) - len(sets) - n_effects
+    if freedom < 1:
         return np.zeros_like(means)
-    within = np.square(residuals - sets.spread(means)).sum() / freedom
-    return means * max(0.0, 1 - within / between)
+    within = np.square(deviations - contrasts @ effects).sum() / freedom
+
+    def excess(parts: FloatArray, n_terms: int) -> float:
+        """Their mean square over that of chance, or 1 if the test doesn't show an excess."""
+        between = (sizes * np.square(parts)).sum() / max(n_terms, 1)
+        if n_terms < 1 or not between > within * special.fdtri(n_terms, freedom, _CONFIDENCE):
+            return 1.0
+        return between / within if within > 0 else np.inf
+
+    residuals = means - shares @ effects
+    residuals -= np.average(residuals, axis=0, weights=sets.sizes)
+    root = np.sqrt(sizes)
+    slopes, _, n_slopes, _ = np.linalg.lstsq(root * shares, root * residuals, rcond=_RANK_CUTOFF)
+    by_prior = shares @ slopes
+    rest = residuals - by_prior
+    # Of the rest, the sets keep as much as chance would give them.
+    offsets = rest * (1 - excess(rest, len(sets) - int(n_slopes)) ** -0.5)
+    return offsets + by_prior if excess(by_prior, int(n_slopes) - 1) > 1 else offsets

@@ -47,6 +47,8 @@ class Task:
     """If so, values need only be near enough to give the same labels."""
     maps: FoldMaps | None = None
     """If given, a fold's rows are its own map of `rows`, and there is no scaler."""
+    starts: dict[Any, Any] | None = None
+    """Shared by tasks that differ in a few rows. An engine may leave its optima for the next."""
 
     @property
     def n_classes(self) -> int:

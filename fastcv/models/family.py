@@ -30,7 +30,7 @@ class Feature(Enum):
 
     CHUNKS = "only {others} run on its chunks"
     """Reading X only through the passes of `Rows`, as a Dask array or a memory map needs."""
-    SPARSE = "X is sparse, and only {others} is fast on sparse data"
+    SPARSE = "the model gets sparse columns, and only {others} is fast on sparse data"
     SPARSE_CODES = "the encoder gives sparse columns; sparse_output=False is fast before this model"
     WEIGHTS = "the {engine} engine takes no sample weights"
     STANDARD_SCALER = "the {engine} engine takes no {step} that is fitted in each fold"

@@ -35,7 +35,7 @@ def _pooled(result: CVResult, metric: str) -> float:
 
 def _titled(kind: str, result: CVResult, note: str) -> str:
     held, classes = result._held(kind), np.asarray(result.classes)
-    count = len(result._details.repeats())
+    count = len(result._details.pools())
     title = f"{kind}, positive class: {plain(classes[held.positive])}"
     return title + f"\n{note.format(count=count, shown=min(count, MOST_COLOURS))}" * (count > 1)
 

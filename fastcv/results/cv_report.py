@@ -25,8 +25,8 @@ _SECOND_RUNS = {
 }
 _TOO_FEW_FOLDS = "To rank the rows, each class must be in two folds or more."
 _OLD_RANKING = (
-    "fastcv 0.1, which ranked the scores of different models together and so reported too little. "
-    "Evaluate the model again"
+    "an earlier fastcv, which ranked the scores of different models together and so reported too "
+    "little. Evaluate the model again"
 )
 
 

@@ -63,8 +63,9 @@ class CVResult(Shown):
     fold_scores : dict of str to ndarray
         One value for each fold. NaN where the metric is undefined or the fit failed.
     pooled_scores : dict of str to ndarray
-        One value for each repeat, over all of its held-out rows. AUC and average precision compare
-        only scores that are on one scale, as docs/comparing.md explains.
+        One value for each repeat, over all of its held-out rows. Repeats that hold out only some
+        rows, as random splits do, share one value over all of them. AUC and average precision
+        compare only scores that are on one scale, as docs/comparing.md explains.
     n_rescued : int
         Folds that the fast engine could not vouch for, and that were refitted alone.
     n_verified : int
@@ -261,7 +262,7 @@ class CVResult(Shown):
                 return float(low), float(high)
             repeats = lists_of(ranked.aligned)
         else:
-            repeats = details.repeats()
+            repeats = details.pools()
         scores = scale * resampled_scores(repeats, details.units(), score, pooled)
         if not len(scores):
             return np.nan, np.nan

@@ -73,6 +73,8 @@ class Details:
     """None where there are no scores to rank, and in what fastcv 0.1 pickled."""
     ranking_names: tuple[str, ...] = ()
     """The keys of the metrics that compare the scores of different rows."""
+    pool_starts: IntArray | None = None
+    """Those of the folds. None in what fastcv 0.1 pickled, which pooled each repeat alone."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Lazy responses, lazy training rows and some scorers are closures, which don't pickle.
@@ -90,19 +92,25 @@ class Details:
 
     def repeats(self) -> list[HeldOut]:
         """The held-out rows of each repeat that has a fitted fold."""
+        return self._runs(self.folds.repeat_starts)
+
+    def pools(self) -> list[HeldOut]:
+        """The held-out rows behind each pooled score."""
+        return self.repeats() if self.pool_starts is None else self._runs(self.pool_starts)
+
+    def _runs(self, starts: IntArray) -> list[HeldOut]:
         if self.held is None:
             return []
-        firsts = np.unique(np.searchsorted(self.kept, self.folds.repeat_starts))
-        return [
-            part_of(self.held, slice(*ends)) for ends in pairwise(self.held.folds.starts[firsts])
-        ]
+        firsts = np.unique(np.searchsorted(self.kept, starts))
+        ends = self.held.folds.starts[firsts]
+        return [part_of(self.held, slice(first, stop)) for first, stop in pairwise(ends)]
 
     def pooled(self, metric: Metric) -> float:
         """Its mean over the repeats in which it is defined."""
         if is_ranking(metric):
             scores = self.ranked.scores(metric)
         else:
-            scores = np.concatenate([metric(held) for held in self.repeats()])
+            scores = np.concatenate([metric(held) for held in self.pools()])
         return float(np.nanmean(scores)) if np.isfinite(scores).any() else np.nan
 
     @property

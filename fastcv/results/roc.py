@@ -98,7 +98,8 @@ def _sum_of_ramps(
     slope = np.divide(height, last - first, out=np.zeros(len(height)), where=~sudden)
     slopes = np.cumsum(np.bincount(start, slope, len(x)) - np.bincount(end, slope, len(x)))
     rises = np.append(0.0, slopes[:-1] * np.diff(x))
-    return np.repeat(x, 2), np.column_stack([rises, jumps]).ravel().cumsum()
+    y = np.column_stack([rises, jumps]).ravel().cumsum()
+    return np.repeat(x, 2), y / y[-1]
 
 
 def area_interval(
@@ -118,7 +119,7 @@ def area_interval(
     contests = ranked.contests(metric)
     influences = [_influences(ranked, one, units, np.isfinite(areas)) for one in contests]
     influence = np.average(influences, axis=0, weights=[one.share for one in contests])
-    variance = influence @ influence * n_units / (n_units - 1)
+    variance = float(influence @ influence * n_units / (n_units - 1))
     if ranked.mutual and variance > 0:
         variance *= 1 + 1 / (1 + (area - 0.5) ** 2 / (variance * _HALF_EXCESS**2))
     if 0 < area < 1:
@@ -153,4 +154,4 @@ def _influences(ranked: Ranked, contest: Contest, units: IntArray, defined: Any)
     excess = won - ranked.areas(contest)[repeat] * pairs
     counted = defined[repeat]
     shares = excess[counted] / n_pairs[repeat[counted]] / defined.sum()
-    return np.bincount(units[held.folds.rows[counted]], shares, units.max() + 1)
+    return np.bincount(units[held.folds.rows[counted]], shares, units.max() + 1).astype(float)

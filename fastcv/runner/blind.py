@@ -164,8 +164,8 @@ def _differ(scores: Array) -> bool:
 
 
 def _some_of_each_class(request: Request, target: Target) -> IntArray:
-    """Among the rows that the first repeat holds out. For numbers, some from across their range."""
-    rows = request.folds.repeats[0]
+    """Among the rows that the first pool holds out. For numbers, some from across their range."""
+    rows = request.folds.pools[0]
     if not target.n_classes:
         ordered = rows[np.argsort(target.values[rows, 0])]
         return ordered[np.unique(np.linspace(0, len(rows) - 1, _ROWS_TRIED).astype(int))]

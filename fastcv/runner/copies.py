@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcv.arrays import IntArray, indices
+from fastcv.devices import on_host
 from fastcv.tables import count_rows, is_chunked, take_rows
 
 
@@ -20,7 +21,7 @@ def equal_rows(X: Any) -> IntArray | None:
         return None
     suspects = indices(count_rows(X))
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind == "f":
-        suspects = _sharing_a_value(np.asarray(X[:, 0]))
+        suspects = _sharing_a_value(np.array(X[:, 0]))
     if len(suspects) == 0:
         return None
     try:
@@ -49,6 +50,6 @@ def _digests(X: Any) -> Any:
         probe = np.random.default_rng(0).random(X.shape[1])
         return X.tocsr().sorted_indices() @ probe
     if not isinstance(X, pd.DataFrame):
-        cells = np.asarray(X, dtype=object if isinstance(X, list) else None)
+        cells = np.asarray(on_host(X), dtype=object if isinstance(X, list) else None)
         X = pd.DataFrame(cells.reshape(len(cells), -1))
     return pd.util.hash_pandas_object(X, index=False).to_numpy()

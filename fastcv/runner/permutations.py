@@ -162,7 +162,7 @@ def _as_extra_targets(
     positive = target.positive if measure.positive is None else measure.positive
 
     def consume(block: Any) -> None:
-        batch, tests = block.batch, folds.repeats if pooled else block.rows
+        batch, tests = block.batch, folds.pools if pooled else block.rows
         if pooled and len(batch.folds) < len(folds):
             return
         lists = Segments.sized(np.tile(tests.rows, count), np.tile(tests.sizes, count))
@@ -171,7 +171,7 @@ def _as_extra_targets(
         responses = Responses(values.reshape(len(lists.rows), -1), batch.link)
         held = HeldOut(lists, truth, responses, None, target.n_classes, positive)
         found = twin(held).reshape(count, -1)
-        scores[:, batch.folds] = found[:, folds.repeat_of(batch.folds)] if pooled else found
+        scores[:, batch.folds] = found[:, folds.pool_of(batch.folds)] if pooled else found
 
     columns = np.ascontiguousarray(permuted.swapaxes(0, 1)).reshape(folds.n_rows, -1)
     plan = make_plan(replace(request, target=replace(target, values=columns)), Needs())

@@ -261,7 +261,8 @@ def _job(request: Request, target: Target | None) -> Job:
     features, folds = [Feature.CHUNKS] * is_chunked(request.X), request.folds
     job = Job(features, (), folds.n_rows, target.n_classes if target else 0, len(folds.tests.rows))
     insists = request.options.engine == "fast"
-    return replace(job, leaves_one_out=folds.is_leave_one_out, insists=insists)
+    leaves_one_out = folds.complementary and folds.tests.single_rows and len(folds.repeats) == 1
+    return replace(job, leaves_one_out=leaves_one_out, insists=insists)
 
 
 def _offers(estimator: Any, recipe: Recipe, method: str) -> bool:

@@ -12,6 +12,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import get_scorer_names
 
 from fastcv.arrays import FloatArray, Segments
+from fastcv.errors import warn
 from fastcv.metrics.catalogue import Metric, deviance, metric_named
 from fastcv.metrics.held_out import HeldOut
 from fastcv.metrics.ranked import is_ranking
@@ -139,9 +140,13 @@ def score_collected(
             continue
         if measure.ranks and ranking:
             score = measure.metric or partial(measure.of_repeats, target)
-            pooled_scores[name] = ranking.ranked.scores(score)
+            by_pool = ranking.ranked.scores(score)
         else:
-            pooled_scores[name][np.diff(firsts) > 0] = measure.of_repeats(target, pooled)
+            by_pool = np.full(len(firsts) - 1, np.nan)
+            by_pool[np.diff(firsts) > 0] = measure.of_repeats(target, pooled)
+        pooled_scores[name][:] = by_pool  # one pool may span all the repeats
+        if measure.metric and (reason := measure.metric.why_undefined(held)):
+            warn(f"{name} is NaN: {reason}.", UndefinedMetricWarning)
         fold_scores[name] = values = measure.of(target, held)
         if len(kept) < len(folds):
             fold_scores[name] = np.full(len(folds), np.nan)
@@ -159,5 +164,6 @@ def score_collected(
         whole=collected.whole,
         ranking=ranking,
         ranking_names=ranking_names,
+        pool_starts=folds.pool_starts,
     )
     return fold_scores, pooled_scores, details

@@ -104,7 +104,8 @@ def prepare(plan: Plan, group: Group, workers: Workers, progress: Progress) -> I
             raise
         # These folds may never touch the bad rows, or another candidate may take them.
         raise Declined(f"the model fails{where_missing(X)}: {error}") from error
-    return _on_shared_rows(plan, recipe, replace(run, task=replace(run.task, rows=rows)), X)
+    task = replace(run.task, rows=rows, starts=request.options.starts)
+    return _on_shared_rows(plan, recipe, replace(run, task=task), X)
 
 
 def _transformers(stages: Sequence[Stage]) -> list[Any]:

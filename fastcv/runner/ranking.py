@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
+from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,8 +26,9 @@ from fastcv.folds.groups import group_codes
 from fastcv.metrics.held_out import HeldOut, Responses
 from fastcv.metrics.ranked import Ranked
 from fastcv.runner.copies import equal_rows
+from fastcv.runner.plan import Plan
 from fastcv.runner.request import Journal, Request
-from fastcv.tables import cut_params, is_chunked, take_rows
+from fastcv.tables import count_rows, cut_params, is_chunked, take_rows
 
 
 class Scored(NamedTuple):
@@ -48,6 +51,13 @@ def pairing_for(request: Request) -> Pairing:
     return pairing_of(request.folds, request.target.values, codes)
 
 
+def before_second_run(plan: Plan) -> Plan:
+    """The plan, with a place where its engines leave their optima for a second run."""
+    if plan.choices:  # a nested search would leave those of its inner folds
+        return plan
+    return replace(plan, request=plan.request.with_options(starts={}))
+
+
 def rank(request: Request, own: Sequence[Scored], rerun: Rerun, by_engine: bool) -> list[Ranked]:
     """For each candidate, its held-out scores in sets that can be compared.
 
@@ -64,7 +74,7 @@ def rank(request: Request, own: Sequence[Scored], rerun: Rerun, by_engine: bool)
     if by_engine and folds.complementary and folds.tests.single_rows and _has_features(request):
         again = _rerun_by_class(request, rerun)
     else:
-        again = rerun(_with_folds(request, rebalanced(folds, codes), "rebalanced"))
+        again = list(rerun(_with_folds(request, rebalanced(folds, codes), "rebalanced")))
     copies = equal_rows(request.X)
     ranked = []
     for scored in again:
@@ -83,16 +93,16 @@ def rank_as_held(folds: Folds, pairing: Pairing, held: HeldOut, repeat_starts: I
 
 
 def held_out(request: Request, scored: Scored) -> tuple[HeldOut, IntArray]:
-    """The rows of the folds that were fitted, and where each repeat starts among those folds."""
+    """The rows of the folds that were fitted, and where each pool starts among those folds."""
     assert request.target is not None
     folds = request.folds
     if scored.fitted.all():
-        return request.target.held_out(folds.tests, scored.responses), folds.repeat_starts
+        return request.target.held_out(folds.tests, scored.responses), folds.pool_starts
     kept = np.flatnonzero(scored.fitted)
     positions = folds.tests.positions(kept)
     responses = {method: values[positions] for method, values in scored.responses.items()}
     held = request.target.held_out(folds.tests.select(kept), responses)
-    return held, np.searchsorted(kept, folds.repeat_starts)
+    return held, np.searchsorted(kept, folds.pool_starts)
 
 
 def _rank_in_bundles(request: Request, own: Sequence[Scored], rerun: Rerun) -> list[Ranked]:
@@ -142,7 +152,7 @@ def _rerun_by_class(request: Request, rerun: Rerun) -> list[Scored]:
             part = Folds.leave_one_out(len(rows))
         smaller = replace(
             _with_folds(request, part, f"class {code}"),
-            X=cutter.take(rows),
+            X=cutter.without(absent),
             y=take_rows(request.y, rows),
             target=request.target.on_rows(rows),
             fit_params=cut_params(request.fit_params, folds.n_rows, rows),
@@ -177,21 +187,42 @@ def _merged(runs: Sequence[_Run], n_folds: int) -> Scored:
 
 
 class _RowCutter:
-    """Takes rows of X several times. An array's copy is used again, as most of its rows stay."""
+    """Gives X without a few rows, several times. An array's copy is used again, as most rows stay.
+
+    A memory map may not fit in memory, so its copy is a temporary file.
+    """
 
     def __init__(self, X: Any) -> None:
         self._X = X
-        self._rows = indices(0)
-        self._copy: Any = None
+        self._steps = indices(0)
+        self._copy: Array | None = None
 
-    def take(self, rows: IntArray) -> Any:
-        if isinstance(self._copy, np.ndarray) and len(rows) == len(self._rows):
-            moved = np.flatnonzero(rows != self._rows)
-            self._copy[moved] = self._X[rows[moved]]
-        else:
-            self._copy = take_rows(self._X, rows)
-        self._rows = rows
-        return self._copy
+    def without(self, absent: IntArray) -> Any:
+        X = self._X
+        if type(X) not in (np.ndarray, np.memmap):
+            return take_rows(X, np.delete(indices(count_rows(X)), absent))
+        absent = np.sort(absent)
+        shape = (len(X) - len(absent), *X.shape[1:])
+        copy = self._copy
+        is_new = copy is None or copy.shape != shape
+        if copy is None or is_new:
+            copy = _empty_like(X, shape)
+        # Row k of the copy is row k + shift of X, and the shift rises at each of these.
+        steps = absent - indices(len(absent))
+        for first, stop in pairwise(np.unique([0, *steps, *self._steps, len(copy)])):
+            shift = np.searchsorted(steps, first, side="right")
+            if is_new or shift != np.searchsorted(self._steps, first, side="right"):
+                copy[first:stop] = X[first + shift : stop + shift]
+        self._copy = copy
+        self._steps = steps
+        return copy
+
+
+def _empty_like(X: Array, shape: tuple[int, ...]) -> Array:
+    if not isinstance(X, np.memmap):
+        return np.empty(shape, X.dtype)
+    with TemporaryFile() as file:
+        return np.memmap(file, X.dtype, "w+", shape=shape)
 
 
 def _tied_if_flat(responses: Mapping[str, Array], method: str, rtol: Array) -> Array:

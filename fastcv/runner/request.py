@@ -41,6 +41,8 @@ class Options:
     """Whether converged refits may take an engine's place where they are quicker."""
     n_runs: int = 1
     """How many runs like this one the call makes, for permutations or outer folds."""
+    starts: dict[Any, Any] | None = None
+    """As in `Task`."""
 
 
 @dataclass(frozen=True)

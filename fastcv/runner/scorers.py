@@ -175,7 +175,7 @@ def usual_positive(target: Target) -> int:
     """The position of the positive class where none is named. It matters only of two classes."""
     if target.classes is None or target.n_classes != 2:
         return 1
-    n_second = np.count_nonzero(target.values)
+    n_second = int(np.count_nonzero(target.values))
     return default_positive(target.classes.tolist(), [len(target.values) - n_second, n_second])
 
 

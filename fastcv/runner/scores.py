@@ -19,7 +19,7 @@ from fastcv.models.contract import Status
 from fastcv.runner.execute import Coverage, execute
 from fastcv.runner.gathering import Gathering
 from fastcv.runner.plan import Needs, Plan
-from fastcv.runner.ranking import Scored, rank
+from fastcv.runner.ranking import Scored, before_second_run, rank
 from fastcv.runner.refit import Refitted, quietly
 from fastcv.runner.request import Request
 from fastcv.runner.scorers import SINGLE, Measure
@@ -72,7 +72,10 @@ class Scores:
 
 def score_folds(plan: Plan, verbose: int = 0) -> Scores:
     """With `verbose` from 2, each fold gets a line, as it does in scikit-learn."""
-    request, tables = plan.request, _Tables(plan, verbose)
+    if any(measure.pooled and measure.ranks for measure in plan.needs.measures.values()):
+        plan = before_second_run(plan)
+    request = plan.request
+    tables = _Tables(plan, verbose)
     coverage = execute(plan, tables)
     tables.score_pooled(by_engine=coverage.reason is None and bool(plan.groups))
     shared = coverage.seconds[:, None] / request.shape[1]
@@ -151,12 +154,14 @@ class _Tables:
             self._say(*cell, result.fit_time + result.score_time)
 
     def score_pooled(self, by_engine: bool) -> None:
-        """A repeat with a failed fit keeps `error_score`."""
+        """A pool with a failed fit keeps `error_score`."""
         request = self.request
+        if not any(measure.pooled for measure in self.needs.measures.values()):
+            return
         folds = request.folds
         fitted = _fitted(request, self.failures)
-        whole = np.logical_and.reduceat(fitted, folds.repeat_starts[:-1], axis=1)
-        repeat = folds.repeat_of(indices(len(folds)))
+        whole = np.logical_and.reduceat(fitted, folds.pool_starts[:-1], axis=1)
+        pool = folds.pool_of(indices(len(folds)))
         for name, measure in self.needs.measures.items():
             if not (measure.pooled and request.target and measure.methods):
                 continue
@@ -166,12 +171,12 @@ class _Tables:
                 rerun = partial(_rerun, measure)
                 found = [score.of_ranked(one) for one in rank(request, own, rerun, by_engine)]
             else:
-                held = request.target.held_out(folds.repeats, {})
-                found = [np.full(len(folds.repeats), np.nan)] * len(own)
+                held = request.target.held_out(folds.pools, {})
+                found = [np.full(whole.shape[1], np.nan)] * len(own)
                 for candidate in np.flatnonzero([bool(one.responses) for one in own]):
                     held = replace(held, responses=own[candidate].responses)
                     found[candidate] = score(held, whole[candidate])
-            np.copyto(self._table(False, name), np.array(found)[:, repeat], where=whole[:, repeat])
+            np.copyto(self._table(False, name), np.array(found)[:, pool], where=whole[:, pool])
 
     def complete(self) -> list[dict[str, FloatArray]]:
         """Both sides, also where every fit failed. A scorer's dict has no keys where it failed."""

@@ -53,6 +53,9 @@ _INSTEAD = {
     "FunctionTransformer": "if it treats each row on its own, fastcv.rowwise(step) is fast",
     "feature_selection": "VarianceThreshold, SelectKBest and SelectPercentile are fast",
     "decomposition": "PCA is fast",
+    "Spline": "with an array as its knots, fastcv.rowwise(step) is fast",
+    "Discretizer": "with fixed edges, numpy.digitize in fastcv.rowwise is fast",
+    ".Binarizer": "fastcv.rowwise(step) is fast",
     "preprocessing": "StandardScaler, RobustScaler, MinMaxScaler and MaxAbsScaler are fast",
     "": "imputers, scalers, encoders, PCA, selection and steps in fastcv.rowwise are fast",
 }

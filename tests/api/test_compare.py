@@ -14,7 +14,9 @@ from sklearn.model_selection import (
 
 import fastcv
 from fastcv.folds.folds import Folds
+from fastcv.metrics.catalogue import METRICS
 from fastcv.results.comparison import compare_scores
+from fastcv.results.gaps import Entry, Gaps
 from fastcv.results.paired_tests import holm
 
 X, y = make_regression(60, 4, noise=30, random_state=0)
@@ -23,8 +25,16 @@ FOUR_FOLDS = Folds.from_ids(np.arange(8)[None] % 4, 4)
 
 
 def refitted_gaps(cv):
-    first, second = (cross_val_score(model, X, y, cv=cv) for model in MODELS.values())
-    return first - second
+    """In R², with the variance of all the held-out rows in place of each fold's own."""
+    scoring = "neg_mean_squared_error"
+    first, second = (cross_val_score(one, X, y, cv=cv, scoring=scoring) for one in MODELS.values())
+    held_out = np.concatenate([test for _, test in cv.split(X)])
+    return (first - second) / y[held_out].var()
+
+
+def compared(first, second):
+    entries = {"a": Entry(first), "b": Entry(second)}
+    return compare_scores(entries, Gaps("f1", METRICS["f1"], FOUR_FOLDS))
 
 
 @pytest.mark.parametrize(
@@ -83,15 +93,14 @@ def test_unseeded_folds_are_shared_so_twins_are_equal(cv):
 
 
 def test_undefined_folds_are_left_out_and_counted():
-    scores = {"a": np.array([1, np.nan, 3, 5]), "b": np.zeros(4)}
-    comparison = compare_scores(scores, "f1", FOUR_FOLDS)
+    comparison = compared(np.array([1, np.nan, 3, 5]), np.zeros(4))
     assert comparison.differences["difference"][0] == 3
     assert "1 of 4 folds" in str(comparison)
 
 
 @pytest.mark.parametrize("value", [1.0, np.nan])
 def test_constant_or_undefined_differences_have_no_p_value(value):
-    comparison = compare_scores({"a": np.full(4, value), "b": np.zeros(4)}, "f1", FOUR_FOLDS)
+    comparison = compared(np.full(4, value), np.zeros(4))
     assert comparison.test is None
     assert comparison.reason
 

@@ -7,9 +7,11 @@ from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import LeaveOneGroupOut
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import fastcv
 from tests import naive
+from tests.cases import TABLE
 
 rng = np.random.default_rng(0)
 SCORES = rng.standard_normal((24, 3))
@@ -85,3 +87,11 @@ def test_rescued_folds_are_counted():
     chosen = fastcv.select_components(MODELS["pcr"](2), levered, y)
     assert chosen.n_rescued == 1
     assert "refitted alone, at one count or more: 1." in str(chosen)
+
+
+def test_a_step_that_works_in_place_leaves_the_callers_data_alone():
+    rows, numbers, _ = TABLE
+    given = rows * 5 + 20
+    model = make_pipeline(StandardScaler(copy=False), PLSRegression())
+    fastcv.select_components(model, given, numbers, cv=3)
+    np.testing.assert_array_equal(given, rows * 5 + 20)

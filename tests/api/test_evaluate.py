@@ -71,7 +71,6 @@ def test_model_is_unchanged():
         ({"cv": None}, "unknown cv None"),
         ({"cv": 0.3}, "unknown cv 0.3"),
         ({"cv": "2x3", "scoring": make_scorer(f1_score, pos_label=7)}, "pos_label=7"),
-        ({"scoring": ["recall", "jaccard"], "pos_label": 0}, "does not reach .*jaccard"),
         ({"cv": []}, "no splits"),
         ({"cv": [([0, 1], [60])]}, "row 60"),
         ({"scoring": "acuracy"}, "acuracy"),

@@ -30,6 +30,6 @@ def test_verify_says_when_it_has_nothing_to_check():
 def test_a_scorer_shows_a_mean_under_loo_only_if_it_is_a_mean_over_rows():
     scoring = ["jaccard_macro", "neg_mean_squared_log_error"]
     result = fastcv.evaluate(LogisticRegression(), X, y, cv="loo", scoring=scoring)
-    jaccard, log_error = (line.split()[1] for line in str(result).splitlines()[2:4])
+    jaccard, log_error = (line.split()[2] for line in str(result).splitlines()[2:4])
     assert jaccard == "-"
     assert float(log_error) == pytest.approx(result.pooled_scores[scoring[1]][0], abs=1e-4)

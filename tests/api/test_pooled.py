@@ -14,7 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import fastcv
 from fastcv import pooled
-from tests import naive
+from tests import naive, naive_ranking
 from tests.cases import scaled, strengths, two_classes
 
 X, y = two_classes(40)
@@ -27,6 +27,8 @@ NEIGHBOURS = KNeighborsClassifier(), {"n_neighbors": [3, 5]}, "neighbours"
 
 def by_hand(model, y, cv, method, function, X=X):
     """The mean over repeats."""
+    if function is metrics.roc_auc_score:
+        return naive_ranking.mean_auc(model, X, y, cv, method)
     splits = list(cv.split(X, y))
     rows = np.concatenate([test for _, test in splits]).reshape(-1, len(y))
     found = naive.responses(naive.converged(model), X, y, splits, method)

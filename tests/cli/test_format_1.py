@@ -6,8 +6,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fastcv.cli import run
-
 STORED = Path(__file__).parent / "format_1"
 
 
@@ -23,13 +21,16 @@ def test_stored_folds_give_the_stored_scores(cli, accuracy):
     assert result["scores"]["accuracy"]["mean"] == accuracy
 
 
-def test_a_stored_result_is_reused(cli, accuracy, monkeypatch):
-    monkeypatch.setattr(run, "evaluate_request", None)
-    assert "Reused" in cli("run data.csv --folds folds --out results")
-    (result,) = cli("run data.csv --folds folds --out results --json")["results"]
-    assert result["scores"]["accuracy"]["mean"] == accuracy
+def test_a_stored_result_stays_beside_one_with_a_new_auc(cli, accuracy):
+    (old,) = Path("results").glob("*/summary.json")
+    assert "Wrote" in cli("run data.csv --folds folds --out results")
+    assert old.read_bytes() == (STORED / old).read_bytes()
+    table = pd.read_csv("results/summary.csv")
+    assert old.parent.name in set(table["folder"])
+    assert table["accuracy_mean"].tolist() == [accuracy, accuracy]
 
 
 @pytest.mark.parametrize(("choice", "done"), [("merge", "Reused"), ("keep", "Wrote")])
-def test_a_stored_result_had_its_spellings_merged(cli, accuracy, choice, done):
+def test_a_result_has_its_spellings_merged(cli, accuracy, choice, done):
+    cli("run data.csv --folds folds --out results")
     assert done in cli(f"run data.csv --folds folds --out results --spellings {choice}")

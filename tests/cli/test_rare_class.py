@@ -3,6 +3,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
+
+import fastcv
+from tests.cases import scaled
 
 RUN = "run rare.csv --cv 2x3 --model logistic --model naive-bayes"
 
@@ -21,14 +25,39 @@ def test_the_printed_interval_and_comparison_lead_with_auc(cli):
     assert "Differences in accuracy" in cli(f"{RUN} --scoring acc,auc")
 
 
-def test_json_keeps_accuracy_and_adds_auc(cli):
+def test_json_leads_with_auc(cli):
     found = cli(f"{RUN} --json")
     first = found["results"][0]
-    assert (first["interval"]["metric"], first["auc_interval"]["metric"]) == ("accuracy", "roc_auc")
-    assert found["comparisons"][0]["metric"] == "accuracy"
-    areas = [result["scores"]["roc_auc"]["mean"] for result in found["results"]]
+    assert first["interval"]["metric"] == "roc_auc"
+    assert first["auc_interval"] == first["interval"]
+    assert found["auc_comparisons"] == found["comparisons"]
+    areas = [result["scores"]["roc_auc"]["pooled"] for result in found["results"]]
     (pair,) = found["auc_comparisons"][0]["pairs"]
     assert pair["difference"] == pytest.approx(areas[0] - areas[1])
+
+
+def test_auc_tunes_and_tests_too(cli):
+    line = "run rare.csv --cv 3 --grid C=0.01,0.001 --permutations 19 --json"
+    (found,) = cli(line)["results"]
+    (by_auc,) = cli(f"{line} --scoring AUC")["results"]
+    assert found["best_params"] == by_auc["best_params"]
+    assert found["permutation_test"] == by_auc["permutation_test"]
+    assert found["permutation_test"]["p_value"] == 1 / 20
+
+
+@pytest.mark.parametrize("cv", ["loo", "2x3"])
+def test_the_command_and_python_agree(cli, cv):
+    table = pd.read_csv("rare.csv")
+    table["label"] = table["label"].map({0: 2, 1: 1})
+    table.to_csv("coded.csv", index=False)
+    (printed,) = cli(f"run coded.csv --cv {cv} --json")["results"]
+    model = scaled(LogisticRegression())
+    X = table.drop(columns="label")
+    result = fastcv.evaluate(model, X, table["label"], cv=cv, scoring=[*printed["scores"]])
+    for name, score in printed["scores"].items():
+        assert score["pooled"] == pytest.approx(result.pooled_scores[name].mean())
+    interval = printed["interval"]
+    assert (interval["low"], interval["high"]) == pytest.approx(result.interval("roc_auc"))
 
 
 def test_short_names_are_taken_in_any_case(cli):

@@ -198,16 +198,19 @@ def test_a_grid_is_tuned_in_each_fold_and_permutations_give_a_p_value(cli, mista
 
 
 @pytest.mark.filterwarnings("ignore:The least populated class", "ignore:Only one class")
-def test_a_score_that_is_undefined_has_no_p_value(cli):
-    out = cli("run sites.tsv --ignore 1-3 --cv 40 --scoring auc --permutations 3")
-    assert re.search(r"p-value, 3 permutations +-\n", out)
+def test_a_metric_that_some_folds_lack_is_tested_as_it_is_shown(cli):
+    line = "run sites.tsv --ignore 1-3 --cv 40 --scoring auc --permutations 3"
+    (result,) = cli(f"{line} --json")["results"]
+    test = result["permutation_test"]
+    assert test["score"] == pytest.approx(result["scores"]["roc_auc"]["pooled"])
+    assert test["p_value"] == 1 / 4
 
 
 def test_a_permutation_test_follows_the_positive_class(cli):
     line = "run sites.tsv --ignore 1-3 --cv 3 --positive -1 --scoring specificity --permutations 3"
     (result,) = cli(f"{line} --json")["results"]
     assert result["permutation_test"]["score"] == pytest.approx(
-        result["scores"]["specificity"]["mean"]
+        result["scores"]["specificity"]["pooled"]
     )
 
 
@@ -252,11 +255,34 @@ def test_failing_models_leave_the_others_results(cli, capsys, monkeypatch):
     assert [line.split()[2] for line in err.splitlines()] == ["tree,", "knn:n_neighbors=200,"]
 
 
-def test_a_result_of_another_reading_is_not_reused(cli, mistake):
+def test_a_result_of_another_reading_stays_and_is_not_reused(cli):
     cli("run diabetes.csv --cv 2 --out o")
     (summary,) = Path("o").glob("*/summary.json")
     summary.write_text(summary.read_text().replace('features": 10', 'features": 9'))
-    assert "--force replaces it" in mistake("run diabetes.csv --cv 2 --out o")
+    assert "Wrote" in cli("run diabetes.csv --cv 2 --out o")
+    assert len([*Path("o").glob("*/summary.json")]) == 2
+
+
+def test_a_file_managers_traces_do_not_block_force(cli):
+    cli("run diabetes.csv --cv 2 --out o")
+    (summary,) = Path("o").glob("*/summary.json")
+    (summary.parent / ".DS_Store").touch()
+    assert "Wrote" in cli("run diabetes.csv --cv 2 --out o --force")
+
+
+def test_least_squares_takes_columns_of_any_scale(cli):
+    table = pd.read_csv("diabetes.csv")
+    table.assign(bmi=table["bmi"] * 1e-9).to_csv("tiny.csv", index=False)
+    (plain,) = cli("run diabetes.csv --model linear --cv loo --json")["results"]
+    (tiny,) = cli("run tiny.csv --model linear --cv loo --json")["results"]
+    assert tiny["engine"] == "ridge"
+    assert tiny["scores"]["press"] == pytest.approx(plain["scores"]["press"])
+
+
+def test_a_reason_names_what_the_command_can_change(cli):
+    line = "run iris.data --cv loo --model random-forest:n_estimators=1"
+    assert "with random_state=None" in cli(line)
+    assert "exact in distribution" in cli(f"{line},random_state=None")
 
 
 def test_neighbours_behind_the_scaler_are_fast(cli):

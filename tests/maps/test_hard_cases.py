@@ -1,5 +1,7 @@
 """Where fitting a step once would give another number, and where scikit-learn fails or warns."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn import model_selection as ms
@@ -9,7 +11,7 @@ from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import Binarizer, KBinsDiscretizer, SplineTransformer, StandardScaler
 
 import fastcv
 from tests.cases import LINE, TARGET, check_path
@@ -100,3 +102,18 @@ def test_a_step_that_works_in_place_leaves_the_callers_table_alone():
     )
     check(model, X, QUANTITY, ms.KFold(3), "ridge")
     np.testing.assert_array_equal(X, given)
+
+
+@pytest.mark.filterwarnings("ignore:.*quantile_method:FutureWarning")
+@pytest.mark.parametrize(
+    ("step", "advice", "advised"),
+    [
+        (SplineTransformer(), "array as its knots", SplineTransformer(knots=[[0], [3], [9]])),
+        (KBinsDiscretizer(encode="ordinal"), "digitize", partial(np.digitize, bins=[2, 3, 4])),
+        (Binarizer(threshold=3), "; fastcv.rowwise(step)", Binarizer(threshold=3)),
+    ],
+)
+def test_a_step_that_is_no_scaler_is_told_a_fast_way_to_do_its_job(step, advice, advised):
+    X = FRAME[["d"]].to_numpy()
+    assert advice in fastcv.evaluate(make_pipeline(step, Ridge()), X, QUANTITY, cv=3).reason
+    check(make_pipeline(fastcv.rowwise(advised), Ridge()), X, QUANTITY, ms.KFold(3), "ridge")

@@ -60,7 +60,13 @@ def test_fold_and_pooled_scores_equal_scikit_learns(model, labels):
     for by, scores in (("fold", result.fold_scores), ("repeat", result.pooled_scores)):
         for number, part in table.groupby(by):
             ours = {name: values[number] for name, values in scores.items()}
-            assert ours == pytest.approx(reference(part, *labels), rel=1e-9)
+            expected = reference(part, *labels)
+            if by == "repeat":
+                folds = [fold for _, fold in part.groupby("fold")]
+                areas = [reference(fold, *labels)["roc_auc"] for fold in folds]
+                pairs = [fold["truth"].value_counts().prod() for fold in folds]
+                expected["roc_auc"] = np.average(areas, weights=pairs)
+            assert ours == pytest.approx(expected, rel=1e-9)
     assert_array_equal(
         result.confusion_matrix, metrics.confusion_matrix(table["truth"], table["prediction"])
     )

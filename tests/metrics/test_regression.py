@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from sklearn import metrics
-from sklearn.linear_model import Ridge
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.linear_model import PoissonRegressor, Ridge
 from sklearn.model_selection import KFold
 
 import fastcv
@@ -69,3 +70,12 @@ def test_a_deviance_has_scikit_learns_domain(power, truth):
 )
 def test_the_row_that_has_no_deviance_is_named(power, truth, predicted, reason):
     assert reason in why_no_deviance(power, held_out(truth, predicted))
+
+
+def test_a_deviance_that_is_nan_says_why_and_leaves_the_other_metrics():
+    counts = np.arange(1, len(LINE) + 1) % 4
+    scoring = ["gamma_deviance", "poisson_deviance"]
+    with pytest.warns(UndefinedMetricWarning, match="gamma_deviance is NaN: .* row 3 has 0"):
+        result = fastcv.evaluate(PoissonRegressor(), LINE, counts, cv="loo", scoring=scoring)
+    assert np.isnan(result.pooled_scores["gamma_deviance"]).all()
+    assert np.isfinite(result.pooled_scores["poisson_deviance"]).all()

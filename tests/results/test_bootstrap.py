@@ -31,7 +31,8 @@ def test_sums_by_block_equal_scoring_each_resample(n_classes, seed):
         patch.setattr(bootstrap, "_RESAMPLES", 10)
         patch.setattr(bootstrap, "_SCORER_RESAMPLES", 10)
         for name in names:
-            metric, pooled = METRICS[name], result.pooled_scores[name].mean()
+            metric = METRICS[name]
+            pooled = np.mean([metric(held) for held in repeats])
             quick = bootstrap.resampled_scores(repeats, groups, metric, pooled)
             slow = bootstrap.resampled_scores(repeats, groups, metric.__call__, pooled)
             np.testing.assert_allclose(quick, slow, atol=1e-12, err_msg=name)

@@ -129,10 +129,7 @@ def test_a_search_over_the_threshold():
 def test_leaving_one_out_compares_pooled_scores(groups):
     models = {"a": LOGISTIC, "b": GaussianNB()}
     comparison = fastcv.compare(models, X, y, cv="loo", groups=groups, scoring="auc")
-    first, second = (
-        metrics.roc_auc_score(y, one.predictions["probability_1"])
-        for one in comparison.results.values()
-    )
+    first, second = (one.pooled_scores["auc"][0] for one in comparison.results.values())
     assert comparison.differences["difference"][0] == pytest.approx(first - second)
     assert comparison.test is None
     assert "pooled" in str(comparison)

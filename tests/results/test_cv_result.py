@@ -29,7 +29,7 @@ def test_undefined_folds_are_counted():
 def test_html_is_escaped():
     labels = np.array(["<a>", "<u>"])[y]
     html = evaluate(LogisticRegression(), X, labels, cv=3, scoring={"<i>": "f1"})._repr_html_()
-    for tag in "ui":
+    for tag in "ai":
         assert f"&lt;{tag}&gt;" in html
         assert f"<{tag}>" not in html
 

@@ -108,10 +108,20 @@ class Base(Point, RowTerms):
         return Point(*(getattr(self, part.name) for part in fields(Point)))
 
 
-def fit_all_rows(problem: Problem, neighbour: Base | None, rough: bool) -> Base:
-    """`neighbour` is the base for the previous penalty on a path. `rough` suits large folds."""
+def fit_all_rows(
+    problem: Problem, neighbour: Base | None, rough: bool, near: FloatArray | None = None
+) -> Base:
+    """`neighbour` is the base for the previous penalty on a path. `rough` suits large folds.
+
+    `near` has coefficients that are known to lie close to the optimum.
+    """
     decrement = _ROUGH_DECREMENT if rough and problem.penalty.strength > 0 else _DECREMENT
-    start = _rough_start(problem) if neighbour is None else _next_on_path(problem, neighbour)
+    if near is not None:
+        start = near[None]
+    elif neighbour is not None:
+        start = _next_on_path(problem, neighbour)
+    else:
+        start = _rough_start(problem)
     fit, settled = _minimise(problem, start, 1.0, decrement)
     if settled[0]:
         base = _describe(problem, fit)

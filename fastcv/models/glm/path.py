@@ -24,6 +24,9 @@ from fastcv.models.glm.solution import Solution, are_large
 Strength = float | FloatArray
 """Of the penalty, against the summed loss: one for all folds, or a positive one for each."""
 
+# With this many rows for each coefficient, a few rows more or less hardly move the optimum.
+_TALL = 100
+
 
 @dataclass(frozen=True)
 class Objective:
@@ -72,11 +75,20 @@ def solve_path(task: Task, objective: Objective, path: Sequence[Strength]) -> It
     """The strongest penalty should come first. Raises `NoBase`."""
     solution: Solution | None = None
     describes = task.wants_leverage and objective.has_whole_base and len(path) == 1
-    for strength in path:
+    for position, strength in enumerate(path):
         problem = objective.problem(task.rows, strength)
+        starts = task.starts if task.rows.n_rows >= _TALL * problem.size else None
+        start = None
+        if starts and (position, problem.size) in starts:
+            centre, start = starts[position, problem.size]
+            problem = replace(problem, centre=centre)
         neighbour, optima = (solution.base, solution.optima) if solution else (None, {})
         base = carried_over(problem, neighbour) if neighbour and optima else None
-        base = base or _fit_base(problem, neighbour, are_large(task.folds) and not describes)
+        if base is None:
+            rough = are_large(task.folds) and not describes
+            base = _fit_base(problem, neighbour, rough, start)
+        if starts is not None:
+            starts.setdefault((position, problem.size), (problem.centre, base.coef))
         solution = Solution(base, task, optima)
         settle_folds(solution, objective.fittable)
         risk = solution.risk() if task.wants_risk else np.zeros(len(task.folds))
@@ -93,9 +105,11 @@ def _with_base(outcome: Outcome, base: Base) -> Outcome:
     return outcome._replace(coefficients=unique, fitted=base.predictors, leverage=leverage)
 
 
-def _fit_base(problem: Problem, neighbour: Base | None, rough: bool) -> Base:
+def _fit_base(
+    problem: Problem, neighbour: Base | None, rough: bool, start: FloatArray | None
+) -> Base:
     try:
-        return fit_all_rows(problem, neighbour, rough)
+        return fit_all_rows(problem, neighbour, rough, start)
     except NoBase:
         if problem.penalty.strength > 0:
             raise

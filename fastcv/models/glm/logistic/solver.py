@@ -33,7 +33,8 @@ def solve(task: Task) -> Iterator[Batch]:
     heaviest = rows.n_rows if loosest.class_weight else 1.0
     heaviest *= 1.0 if task.weight is None else task.weight.max()
     progress, n_fits = task.progress, len(strategy.codes)
-    task = task if n_fits == 1 else replace(task, progress=Progress(0), wants_only_labels=False)
+    if n_fits > 1:
+        task = replace(task, progress=Progress(0), wants_only_labels=False, starts=None)
     ways = Ways(task, loosest.on_intercept, loosest.C * heaviest / task.rtol)
     fittable = folds.trains_on_all(task.target, task.n_classes)
 
