@@ -16,6 +16,7 @@ X, LABELS = two_classes(36)
 LOO = ms.LeaveOneOut()
 # Folds of two rows hold enough pairs under some orders of the labels, and not under others.
 FOLDS = [LOO, ms.StratifiedKFold(4), ms.KFold(18), ms.TimeSeriesSplit(12, test_size=1)]
+FOLDS.append(ms.ShuffleSplit(4, test_size=10, random_state=0))
 LOGISTIC = scaled(LogisticRegression())
 GRID = strengths([1e-3, 1], "logisticregression__")
 
