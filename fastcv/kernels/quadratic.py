@@ -8,6 +8,7 @@ import numpy as np
 
 from fastcv.arrays import Array
 from fastcv.kernels.compiler import subroutine
+from fastcv.kernels.stopping import is_set
 
 # The least that a pivot keeps of its diagonal. A flat direction then takes a step so long that it
 # ends at a bound or a kink.
@@ -31,11 +32,13 @@ def dot(a: Array, b: Array) -> float:
 
 
 @subroutine
-def factor(G: Array, members: Array, m: int, lift: float, R: Array) -> float:
+def factor(G: Array, members: Array, m: int, lift: float, R: Array, stop: Array) -> float:
     """The upper triangle with RᵀR = G + lift, on the first m members. Gives the least share of its
     diagonal that a pivot keeps."""
     least = 1.0
     for a in range(m):
+        if is_set(stop):
+            break
         line, row = G[members[a]], R[a, a:m]
         for b in range(m - a):
             row[b] = line[members[a + b]] + lift
@@ -99,6 +102,7 @@ def polish(
     free: Array,
     R: Array,
     work: Array,
+    stop: Array,
 ) -> None:
     """Solves exactly for the free variables, and fixes each that meets a bound or a kink first.
 
@@ -112,8 +116,8 @@ def polish(
         if is_free(x[k], l1[k], low[k], high[k]) and G[k, k] + lift > 0.0 and m < len(R):
             free[m], pull[m] = k, slope[k] - (l1[k] if x[k] > 0.0 else -l1[k])
             m += 1
-    factor(G, free, m, lift, R)
-    while m > (1 if lift > 0.0 else 0):
+    factor(G, free, m, lift, R, stop)
+    while m > (1 if lift > 0.0 else 0) and not is_set(stop):
         for a in range(m):
             step[a], ones[a] = pull[a] - (pull[0] if lift > 0.0 else 0.0), 1.0
         _solve(R, m, step)

@@ -170,3 +170,9 @@ def test_a_fold_that_lacks_a_class_has_no_scores(model):
     result = fastcv.evaluate(model, X, y, cv=ms.LeaveOneOut())
     missing = np.isnan(result._details.held.responses["decision_function"]).any(axis=1)
     assert (result.n_rescued, np.flatnonzero(missing).tolist()) == (1, [5])
+
+
+@pytest.mark.parametrize("model", [SVC(), SVC(gamma=0.3), LinearSVC()], ids=str)
+def test_a_class_of_no_weight_is_named_as_the_reason(model):
+    with pytest.raises(fastcv.NoFastPathError, match="give it no weight"):
+        fastcv.evaluate(model, X, THREE, sample_weight=1.0 * (THREE > 0), cv=3, engine="fast")

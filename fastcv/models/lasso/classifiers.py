@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcv.arrays import indices
 from fastcv.compat.versions import BALANCED_COUNTS_WEIGHTS
-from fastcv.errors import Declined
+from fastcv.errors import Declined, NeedsOracle
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
@@ -39,6 +39,8 @@ def _solve(task: Task, loss: int, free_intercept: bool) -> Batch:
         # Against the rest, liblinear applies only the class's own weight.
         weighed = k if task.n_classes > 2 else None
         weights = FoldWeights(task, model.class_weight, BALANCED_COUNTS_WEIGHTS, weighed)
+        if not weights.fittable.any():
+            raise NeedsOracle("in every fold, the training rows lack a class or give it no weight")
         target, values = (
             np.where(task.target == k, 1.0, -1.0),
             np.empty((len(penalties), len(folds.tests.rows))),

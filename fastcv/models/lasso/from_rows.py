@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
+from fastcv.blocks.interrupts import interruptibly
+from fastcv.blocks.workers import Workers
 from fastcv.errors import Declined, NeedsOracle
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.maps.fold_map import Map
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Task
 from fastcv.models.glm.wide import row_space
-from fastcv.models.lasso.kernels.newton import fit_folds
+from fastcv.models.lasso.kernels.newton import MOST_ACTIVE, fit_folds
 
 # Entries in the matrices of a batch of folds, so that they stay in cache.
 _BATCH_ENTRIES = 2**20
@@ -35,12 +37,31 @@ class Objective:
     """Whether the penalties are against the mean loss."""
 
     def fit(
-        self, Z: FloatArray, weights: FloatArray, chosen: slice, starts: FloatArray, asked: Segments
+        self,
+        Z: FloatArray,
+        weights: FloatArray,
+        chosen: slice,
+        starts: FloatArray,
+        asked: Segments,
+        workers: Workers,
     ) -> tuple[FloatArray, FloatArray]:
         """`fit_folds` for the chosen candidates."""
-        data = Z, self.target, weights, self.penalties[chosen], starts, asked.rows, asked.starts
-        return fit_folds(
-            *data, self.loss, self.height, self.free_intercept, self.by_mean, self.rtol
+        return interruptibly(
+            workers,
+            fit_folds,
+            Z,
+            self.target,
+            weights,
+            self.penalties[chosen],
+            starts,
+            asked.rows,
+            asked.starts,
+            self.loss,
+            self.height,
+            self.free_intercept,
+            self.by_mean,
+            self.rtol,
+            entries=len(starts) * len(weights) * Z[0].size,
         )
 
 
@@ -69,18 +90,20 @@ def from_rows(task: Task, objective: Objective, pending: IntArray, values: Float
     starts, start = np.empty((len(values), X.shape[2] + 1)), np.zeros((1, X.shape[2] + 1))
     for c in np.argsort(-objective.penalties.sum(axis=1)):
         starts[c] = start = objective.fit(
-            X, weights.overall[None], slice(c, c + 1), start, nothing
+            X, weights.overall[None], slice(c, c + 1), start, nothing, workers
         )[1]
+        if start[0, -1] == np.inf:
+            raise Declined(f"the fit has over {MOST_ACTIVE:,} columns in play, too many to factor")
         if not np.isfinite(start).all():
             raise Declined(
-                "the fit has too many coefficients, or is too ill-conditioned to vouch for"
+                "the fit is too ill-conditioned to vouch for; scale the columns, or penalise more"
             )
 
     def work(batch: IntArray) -> None:
         Z = matrices(maps.of(batch)) if maps else X
         own = starts if Z.shape[2] == X.shape[2] else np.zeros((len(starts), Z.shape[2] + 1))
         tests = folds.tests.select(batch)
-        found, last = objective.fit(Z, weights.of(batch), slice(None), own, tests)
+        found, last = objective.fit(Z, weights.of(batch), slice(None), own, tests, workers)
         values[:, folds.tests.positions(batch)] = found
         if slopes is not None:
             slopes[batch, : Z.shape[2]] = last[0, :-1]

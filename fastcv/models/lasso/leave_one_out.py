@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastcv.arrays import EPS, FloatArray, IntArray, indices, row_norms
+from fastcv.blocks.interrupts import interruptibly
 from fastcv.fold_stats.linear import whiteners
 from fastcv.kernels.gram import grams
 from fastcv.models.contract import Task
@@ -36,7 +37,9 @@ def leave_one_out(task: Task, objective: Objective, _: IntArray, values: FloatAr
     )
     for (l1, l2), own in zip(objective.penalties, values, strict=True):
         problem = G[None], cross[None], of_fold, np.array([[l1, l2]])
-        solved, beta = from_grams(*problem, np.zeros((1, p)), indices(2))
+        solved, beta = interruptibly(
+            rows.workers, from_grams, *problem, np.zeros((1, p)), indices(2), entries=G.size
+        )
         on, off, signs = np.flatnonzero(beta), np.flatnonzero(beta == 0), np.sign(beta)
         W = whiteners((G[np.ix_(on, on)] + l2 * (total - usual) * np.eye(len(on)))[None])[0]
         if np.isnan(solved[0, 0]) or not EPS * G.diagonal()[on] @ row_norms(W) ** 2 < 1e-11:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, indices
+from fastcv.blocks.interrupts import interruptibly
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.moments import robust_centre
@@ -82,8 +83,16 @@ def _from_grams(task: Task, objective: Objective, pending: IntArray, values: Flo
         )
         of_folds = np.column_stack([sums.weight, np.full(len(batch), length), lost])
         Z = fitted.rows(own) - own.spread(sums.mean)
-        found, _ = kernels.from_grams(
-            grams, cross[:, 0], of_folds, objective.penalties, Z, own.starts
+        found, _ = interruptibly(
+            task.rows.workers,
+            kernels.from_grams,
+            grams,
+            cross[:, 0],
+            of_folds,
+            objective.penalties,
+            Z,
+            own.starts,
+            entries=len(values) * (grams.size + Z.size),
         )
         found += own.spread(np.where(sound, sums.target_mean[:, 0], np.nan))
         values[:, tests.positions(batch)] = found

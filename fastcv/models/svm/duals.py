@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, indices
+from fastcv.blocks.interrupts import interruptibly
 from fastcv.blocks.memory import memory_limit
+from fastcv.blocks.workers import Workers
 from fastcv.errors import Declined
 from fastcv.models.svm.kernels import dual, working_set
 
@@ -40,10 +41,12 @@ class Solution:
     """Decision values, which are NaN if the optimum was not reached."""
     has_range: BoolArray
     """Whether no row is on the margin, so that a range of intercepts is optimal."""
+    is_flat: BoolArray
+    """Whether the optimum has no slope, so that every row has the same value."""
 
     @classmethod
     def blank(cls, n_rows: int) -> Solution:
-        return cls(np.zeros(n_rows), np.zeros(n_rows), np.array(False))
+        return cls(np.zeros(n_rows), np.zeros(n_rows), np.array(False), np.array(False))
 
 
 @dataclass(frozen=True)
@@ -71,36 +74,64 @@ class Dual:
         return (self.epsilon - np.abs(self.target - values)) / self._width
 
     def solve(
-        self, K: FloatArray, costs: FloatArray, shares: FloatArray, known: FloatArray
+        self,
+        K: FloatArray,
+        costs: FloatArray,
+        shares: FloatArray,
+        known: FloatArray,
+        workers: Workers,
     ) -> Solution:
-        """For one line of costs or several. `known` is any x and its slope."""
-        problem = K, self.target, self.epsilon, self.signed, np.atleast_2d(costs)
-        duals, values, ranges = dual.solve_duals(*problem, shares, known, _GAP * self.unit)
+        """For one line of costs or several. `known` is any x and its product Kx."""
+        lines = np.atleast_2d(costs)
+        duals, values, ranges, is_flat = interruptibly(
+            workers,
+            dual.solve_duals,
+            K,
+            self.target,
+            self.epsilon,
+            self.signed,
+            lines,
+            shares,
+            known,
+            _GAP * self.unit,
+            entries=len(lines) * K.size,
+        )
         duals, values = duals.reshape(costs.shape), values.reshape(costs.shape)
-        return Solution(duals / np.maximum(costs, 1e-300), values, self._has_range(ranges))
-
-    def known_at(self, K: FloatArray, duals: FloatArray) -> FloatArray:
-        return np.array([duals, self.target - K @ duals])
+        return Solution(duals / np.maximum(costs, 1e-300), values, self._has_range(ranges), is_flat)
 
     def by_working_sets(
-        self, kernels: Kernels, costs: FloatArray, start: Solution, band: float, n_threads: int
+        self,
+        kernels: Kernels,
+        costs: FloatArray,
+        start: Solution,
+        band: float,
+        workers: Workers,
+        n_threads: int,
     ) -> Solution:
-        """For each line of costs, from the rows whose slack at the start is under `band`."""
+        """For each line of costs, from the rows whose slack at the start is under `band`.
+
+        `n_threads` such calls share the memory.
+        """
         slack = self.slack(start.values.ravel())
         if not start.shares.any():  # an even sample
             spread = (indices(len(slack)) * 0.618034) % 1 * np.count_nonzero(costs[0])
             slack = np.where(spread < _FIRST_ROWS, -1.0, np.inf)
         tolerance, most = _GAP * self.unit, most_rows(n_threads)
         options = np.array([self.epsilon, tolerance, band, self._width, _FIRST_ROWS, most])
-        given: Any = (
+        first = np.array([start.shares.ravel(), slack])
+        n_rows, n_columns = kernels[0].shape[1:]
+        shares, values, ranges, is_flat = interruptibly(
+            workers,
+            working_set.solve_folds,
+            *kernels,
             self.target,
             self.signed,
             costs,
-            np.array([start.shares.ravel(), slack]),
+            first,
             options,
+            entries=costs.size * (n_rows + n_columns),
         )
-        shares, values, ranges = working_set.solve_folds(*kernels, *given)
         if np.isinf(ranges).any():
             raise Declined(f"the kernel of over {most:,.0f} support vectors won't fit in memory")
         values[np.isnan(ranges[:, 0])] = np.nan
-        return Solution(shares, values, self._has_range(ranges))
+        return Solution(shares, values, self._has_range(ranges), is_flat)

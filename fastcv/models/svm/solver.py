@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, as_run, indices, row_norms, split_evenly
-from fastcv.errors import Declined, warn
+from fastcv.arrays import FloatArray, IntArray, Segments, as_run, indices, row_norms, split_evenly
+from fastcv.blocks.interrupts import interruptibly
+from fastcv.errors import Declined, NeedsOracle, warn
 from fastcv.metrics.held_out import Link
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
@@ -31,6 +32,8 @@ _BANDS = 0.1, 0.4
 _BATCH_ENTRIES = 2**17
 # Entries in the matrices of a batch of folds that each have their own, so that they stay in cache.
 _OWN_ENTRIES = 2**19
+# Of a classifier's decision values: steps of 2e-9, which is 200 times the solver's accepted gap.
+_KEPT_BITS = 30
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,14 @@ def solve(task: Task) -> Iterator[Batch]:
     if task.n_classes == 1 or (not task.n_classes and task.target.shape[1] > 1):
         raise Declined("an SVM needs two classes or more, or one numeric target")
     weights = FoldWeights(task, model.class_weight, by_weight=False)
+    if not weights.fittable.any():
+        raise NeedsOracle("in every fold, the training rows lack a class or give it no weight")
     fixed = task.maps is None and (model.gamma != "scale" or model.kernel == "linear")
     shares = n_rows < most_rows(3) and (n_rows <= _SHARED_ROWS or len(folds) >= _SHARED_FOLDS)
     way = _on_one_matrix if (fixed and shares) or model.kernel == "precomputed" else _on_own_kernels
     values = way(task, _machines(task), weights)
+    if task.n_classes and not folds.tests.single_rows:
+        values = _rounded(values, folds.tests)
     status = np.tile(np.where(weights.fittable, Status.SOLVED, Status.RESCUE), (len(values), 1))
     link = _link(model, task.n_classes) if task.n_classes else NUMBERS
     yield Batch(indices(len(values)), indices(len(folds)), values, link, status)
@@ -71,6 +78,20 @@ def _machines(task: Task) -> list[_Machine]:
         for y in task.target.reshape(task.rows.n_rows, -1).T
         for first, second in combinations(range(task.n_classes), 2)
     ]
+
+
+def _rounded(values: FloatArray, tests: Segments) -> FloatArray:
+    """Round (candidates, held-out rows, machines) to a small part of each fold's range.
+
+    On discrete columns, many different rows have one true value, such as ±1 on the margin. The
+    solver's last digits would rank them, and those depend on the labels that it started from.
+    """
+    by_row = values.swapaxes(0, 1)
+    spans = tests.reduce(by_row, np.maximum) - tests.reduce(by_row, np.minimum)
+    _, exponents = np.frexp(np.minimum(spans, 1.0))
+    shifts = tests.spread(_KEPT_BITS - exponents).swapaxes(0, 1)
+    rounded = np.ldexp(np.rint(np.ldexp(values, shifts)), -shifts)
+    return np.ascontiguousarray(np.where(np.isfinite(rounded), rounded, values))
 
 
 def _ill_conditioned() -> Declined:
@@ -121,11 +142,22 @@ def _whole_matrix(task: Task, weight: FloatArray) -> FloatArray:
             model, X[None], X.shape[1], np.ones((1, len(X))), weight[None]
         )
         K = np.empty((len(X), len(X)))
+        workers = task.rows.workers
 
         def fill(rows: IntArray) -> None:
-            K[as_run(rows)] = working_set.block(X, rows, everyone, centre, kind, parameters)
+            K[as_run(rows)] = interruptibly(
+                workers,
+                working_set.block,
+                X,
+                rows,
+                everyone,
+                centre,
+                kind,
+                parameters,
+                entries=X.size,
+            )
 
-        list(task.rows.workers.map(fill, split_evenly(everyone, max(64, _BATCH_ENTRIES // len(X)))))
+        list(workers.map(fill, split_evenly(everyone, max(64, _BATCH_ENTRIES // len(X)))))
         return K
     if X.shape[0] != X.shape[1] or len(X) > most_rows(3):
         raise Declined("the precomputed kernel is not square, or its copies won't fit in memory")
@@ -158,7 +190,8 @@ def _on_one_matrix(task: Task, machines: list[_Machine], weights: FoldWeights) -
             whole if len(rows) == len(whole) else whole[np.ix_(rows, rows)],
             machine.dual.on(rows),
         )
-        base, known = Solution.blank(len(rows)), dual.known_at(K, np.zeros(len(rows)))
+        base = Solution.blank(len(rows))
+        known = np.zeros((2, len(rows)))
 
         def decide(found: Solution, costs: FloatArray) -> FloatArray:
             """For every row, of these classes or not."""
@@ -166,18 +199,22 @@ def _on_one_matrix(task: Task, machines: list[_Machine], weights: FoldWeights) -
             if K is whole:
                 return own + machine.offset
             products = (found.shares * costs) @ whole[rows]
+            products *= ~found.is_flat.reshape(*costs.shape[:-1], 1)
             return products + (own[..., :1] - products[..., rows[:1]])
 
         def some(c: int, C: float, batch: IntArray) -> None:
             costs, own = C * weights.of(batch).take(rows, axis=1), tests.select(batch)
-            decided = decide(dual.solve(K, costs, base.shares, known), costs)
+            decided = decide(dual.solve(K, costs, base.shares, known, workers), costs)
             values[c, tests.positions(batch), number] = decided[own.owners, own.rows]
 
         for c, C in _by_strength(task):
-            base = dual.solve(K, overall := C * weights.overall[rows], base.shares, known)
+            overall = C * weights.overall[rows]
+            base = dual.solve(K, overall, base.shares, known, workers)
             if np.isnan(base.values[0]):
                 raise _ill_conditioned()
-            known, moved = dual.known_at(K, base.shares * overall), np.ones(len(folds), dtype=bool)
+            duals = base.shares * overall
+            known = np.array([duals, K @ duals])
+            moved = np.ones(len(folds), dtype=bool)
             if weights.only_drop_rows and not base.has_range.any():
                 # A fold that holds out no support vector has the same optimum.
                 supports = np.zeros(len(whole), dtype=bool)
@@ -204,7 +241,9 @@ def _on_own_kernels(task: Task, machines: list[_Machine], weights: FoldWeights) 
         for _, C in _by_strength(task):
             costs = C * weights.overall[None] * machine.members
             bases.append(
-                machine.dual.by_working_sets(overall, costs, bases[-1], _BANDS[1], n_threads)
+                machine.dual.by_working_sets(
+                    overall, costs, bases[-1], _BANDS[1], workers, n_threads
+                )
             )
             if np.isnan(bases[-1].values).all():
                 raise _ill_conditioned()
@@ -221,7 +260,7 @@ def _on_own_kernels(task: Task, machines: list[_Machine], weights: FoldWeights) 
         for number, machine in enumerate(machines):
             for (c, C), base in zip(_by_strength(task), bases[number], strict=True):
                 costs = C * weight * machine.members
-                found = machine.dual.by_working_sets(kernels, costs, base, band, n_threads)
+                found = machine.dual.by_working_sets(kernels, costs, base, band, workers, n_threads)
                 decided = _doubt_ranges(found, costs)[own.owners, own.rows]
                 values[c, tests.positions(batch), number] = decided + machine.offset
         task.progress.advance(len(batch))

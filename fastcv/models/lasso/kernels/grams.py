@@ -5,6 +5,7 @@ import numpy as np
 from fastcv.arrays import EPS, Array
 from fastcv.kernels.compiler import Indices, Matrix, Stack, kernel, subroutine
 from fastcv.kernels.quadratic import ROOM, add, dot, factor, forward, polish
+from fastcv.kernels.stopping import is_set
 
 # A column whose gradient is within this part of its penalty could be in an optimum too.
 TIED = 1 - 1e-8
@@ -20,6 +21,7 @@ def minimise(
     limits: tuple[Array, Array, Array],
     size: float,
     scratch: tuple[Array, Array, Array],
+    stop: Array,
 ) -> bool:
     """Sweeps of coordinate descent find the signs, and `polish` the values.
 
@@ -27,6 +29,8 @@ def minimise(
     """
     l1, (free, R, work) = limits[0], scratch
     for _ in range(100 + 5 * len(x)):
+        if is_set(stop):
+            break
         moved = False
         for k in range(len(x)):
             excess = abs(slope[k]) - l1[k] if x[k] == 0.0 else abs(slope[k] - l1[k] * np.sign(x[k]))
@@ -37,13 +41,13 @@ def minimise(
                 x[k], moved = value, True
         if not moved:
             return bool(np.isfinite(slope.sum()))
-        polish(G, slope, x, limits, 0.0, free, R, work)
+        polish(G, slope, x, limits, 0.0, free, R, work, stop)
     return False
 
 
 @subroutine
 def tied_factor(
-    G: Array, slope: Array, l1: Array, scratch: tuple[Array, Array, Array]
+    G: Array, slope: Array, l1: Array, scratch: tuple[Array, Array, Array], stop: Array
 ) -> tuple[int, float]:
     """Factors G on the columns that an optimum can have. Gives their count and the least pivot."""
     members, m = scratch[0], 0
@@ -51,7 +55,7 @@ def tied_factor(
         if abs(slope[k]) >= TIED * l1[k] or l1[k] == 0.0:
             members[m] = k
             m += 1
-    return m, factor(G, members, m, 0.0, scratch[1])
+    return m, factor(G, members, m, 0.0, scratch[1], stop)
 
 
 @subroutine
@@ -72,7 +76,13 @@ def is_in_span(
 
 @kernel
 def from_grams(
-    grams: Stack, cross: Matrix, folds: Matrix, penalties: Matrix, Z: Matrix, starts: Indices
+    grams: Stack,
+    cross: Matrix,
+    folds: Matrix,
+    penalties: Matrix,
+    Z: Matrix,
+    starts: Indices,
+    stop: Indices,
 ) -> tuple[Array, Array]:
     """z·β of each fold's rows of Z for each line (l1, l2) of `penalties`, and the last β.
 
@@ -85,20 +95,24 @@ def from_grams(
     limits = np.zeros(p), np.full(p, -np.inf), np.full(p, np.inf)
     scratch = np.arange(p), np.empty((p, p)), np.empty((ROOM, p))
     for f in range(n_folds):
+        if is_set(stop):
+            break
         weight, length, least = folds[f, 0], folds[f, 1], DEPENDENT * folds[f, 2]
         for k in range(p):
             x[k], scratch[0][k] = first[k], k
             for m in range(p):
                 G[k, m] = grams[f, k, m]
-        regular = n_path > 1 and factor(G, scratch[0], p, 0.0, scratch[1]) > least
+        regular = n_path > 1 and factor(G, scratch[0], p, 0.0, scratch[1], stop) > least
         for c in range(n_path):
             for k in range(p):
                 G[k, k] = grams[f, k, k] + weight * penalties[c, 1]
                 limits[0][k], slope[k] = weight * penalties[c, 0], cross[f, k] - dot(G[k], x)
-            solved, m, pivot = minimise(G, slope, x, limits, length, scratch), 0, 1.0
+            solved, m, pivot = minimise(G, slope, x, limits, length, scratch, stop), 0, 1.0
             if solved and not regular:
-                m, pivot = tied_factor(G, slope, limits[0], scratch)
+                m, pivot = tied_factor(G, slope, limits[0], scratch, stop)
             for i in range(starts[f], starts[f + 1] if solved else 0):
+                if is_set(stop):
+                    break
                 if pivot > least or is_in_span(G, m, Z[i], least, weight, scratch):
                     values[c, i] = dot(Z[i], x)
             for k in range(p):

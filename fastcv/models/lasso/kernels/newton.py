@@ -5,12 +5,13 @@ import numpy as np
 from fastcv.arrays import Array
 from fastcv.kernels.compiler import Indices, Matrix, Stack, Vector, allocating, kernel, subroutine
 from fastcv.kernels.quadratic import ROOM, add, dot
+from fastcv.kernels.stopping import PRODUCT_WORK, is_set
 from fastcv.kernels.vector_math import exp_negative, log1p_unit
 from fastcv.models.lasso.kernels.grams import DEPENDENT, TIED, is_in_span, minimise, tied_factor
 
 SQUARED, LOGISTIC, HINGE = range(3)
 # Columns in a working set, whose Hessian is factored.
-_MOST_ACTIVE = 2000
+MOST_ACTIVE = 2000
 # Each round at most doubles the working set, and most folds need one.
 _MOST_ROUNDS = 100
 # A column whose gradient is within this part of its penalty joins the working set ahead of need.
@@ -31,11 +32,13 @@ def fit_folds(
     free_intercept: bool,
     by_mean: bool,
     rtol: float,
+    stop: Indices,
 ) -> tuple[Array, Array]:
     """(candidates, asked rows) of predictors, and the last fold's coefficients, or else NaN.
 
     Z has a matrix for all folds or for each, and `weights` a line for each. A candidate has a line
-    (l1, l2) of `penalties`, and one of `starts`, whose last coefficient is the intercept's.
+    (l1, l2) of `penalties`, and one of `starts`, whose last coefficient is the intercept's. That
+    is given as infinity where the working set has grown beyond `MOST_ACTIVE`.
     """
     n, p = Z.shape[1:]
     values, coefs = np.full((len(penalties), len(asked)), np.nan), starts.copy()
@@ -43,27 +46,33 @@ def fit_folds(
     for f in range(len(weights)):
         X, w, rows = Z[min(f, len(Z) - 1)], weights[f], asked[firsts[f] : firsts[f + 1]]
         for c in range(len(penalties)):
+            if is_set(stop):
+                return values, coefs
             beta, members, strength = coefs[c], np.empty(0, np.int64), w.sum() if by_mean else 1.0
             for k in range(p + 1):
                 own = 0.0 if k == p and free_intercept else strength
                 beta[k], l1[k], l2[k] = starts[c, k], own * penalties[c, 0], own * penalties[c, 1]
             for j in range(n):
                 t[j] = height * beta[p] + dot(X[j], beta[:p])
-            residual, predictors, state, enough = np.empty(n), t, 0, False
+            residual = np.empty(n)
+            state = 0
+            enough = False
             _derivatives(loss, t, y, w, residual, bend)
             for _ in range(_MOST_ROUNDS):
                 members, columns, enough = _choose_columns(X, height, residual, l1, beta, members)
-                if enough or len(members) > _MOST_ACTIVE:
+                if enough or len(members) > MOST_ACTIVE:
                     break
                 terms = l1[members], l2[members], beta[members]
-                found, predictors, residual, state = _newton(columns, y, w, terms, loss, rows, rtol)
+                found, residual, state = _newton(columns, y, w, terms, loss, rows, rtol, stop)
                 for a in range(len(members)):
                     beta[members[a]] = found[a]
                 if state == 0:
                     break
-            beta[p] = beta[p] if enough else np.nan
+            if not enough:
+                beta[p] = np.inf if len(members) > MOST_ACTIVE else np.nan
+            # The same sum for every row, so rows that differ only in unused columns tie.
             for i in range(len(rows) if enough and state == 2 else 0):
-                values[c, firsts[f] + i] = predictors[rows[i]]
+                values[c, firsts[f] + i] = height * beta[p] + dot(X[rows[i]], beta[:p])
     return values, coefs
 
 
@@ -113,10 +122,11 @@ def _newton(
     loss: int,
     asked: Array,
     rtol: float,
-) -> tuple[Array, Array, Array, int]:
+    stop: Array,
+) -> tuple[Array, Array, int]:
     """Newton's method on a working set of (columns, rows). A classifier's y is ±1.
 
-    Gives β, each row's predictor and weighted residual, and 0 if it has not converged, 1 if the
+    Gives β, each row's weighted residual, and 0 if it has not converged, 1 if the
     asked rows' predictors are not unique, or else 2.
     """
     (m, n), (l1, l2, start) = columns.shape, terms
@@ -132,18 +142,14 @@ def _newton(
             count += bend[j] > 0.0
             stale |= abs(bend[j] - used[j]) > 0.05 * used[j]
         if stale:
-            used, S = bend.copy(), np.empty((m, count))
-            roots = np.sqrt(bend)
-            for k in range(m):
-                for j in range(count):
-                    S[k, j] = roots[rows[j]] * columns[k, rows[j]]
-            G = np.dot(S, S.T)
+            used = bend.copy()
+            G = _hessian(columns, np.sqrt(bend), rows[:count], stop)
             for k in range(m):
                 G[k, k] += l2[k]
         x, slope = beta.copy(), np.dot(columns, residual)
         for k in range(m):
             slope[k] = -slope[k] - l2[k] * beta[k]
-        if not minimise(G, slope, x, limits, size, scratch):
+        if not minimise(G, slope, x, limits, size, scratch, stop):
             break
         step = x - beta
         move, longest, length = np.dot(step, columns), 0.0, 1.0
@@ -160,12 +166,34 @@ def _newton(
             longest = max(longest, abs(move[j]) / max(1.0, abs(t[j])))
         if longest < rtol / 4.0:
             _derivatives(loss, t, y, w, residual, bend)
-            tied, pivot = tied_factor(G, slope, limits[0], scratch)
+            tied, pivot = tied_factor(G, slope, limits[0], scratch, stop)
             for j in asked[: 0 if pivot > DEPENDENT else len(asked)]:
+                if is_set(stop):
+                    break
                 if not is_in_span(G, tied, columns[:, j].copy(), DEPENDENT, bend.sum(), scratch):
-                    return beta, t, residual, 1
-            return beta, t, residual, 2
-    return beta, t, residual, 0
+                    return beta, residual, 1
+            return beta, residual, 2
+    return beta, residual, 0
+
+
+@allocating
+def _hessian(columns: Array, roots: Array, rows: Array, stop: Array) -> Array:
+    """Return Σ (root z)(root z)ᵀ over these rows of (columns, rows), a block of them at a time."""
+    m = len(columns)
+    size = max(1, PRODUCT_WORK // (m * m))
+    G = np.zeros((m, m))
+    for first in range(0, len(rows), size):
+        if is_set(stop):
+            break
+        some = rows[first : first + size]
+        S = np.empty((m, len(some)))
+        for k in range(m):
+            for j in range(len(some)):
+                S[k, j] = roots[some[j]] * columns[k, some[j]]
+        product = np.dot(S, S.T)
+        for k in range(m):
+            add(G[k], 1.0, product[k])
+    return G
 
 
 @allocating

@@ -8,8 +8,9 @@ A classifier's target t is ±1, its ε is 0, and x_i has the sign of t_i.
 import numpy as np
 
 from fastcv.arrays import EPS, Array
-from fastcv.kernels.compiler import Matrix, Vector, allocating, kernel, subroutine
+from fastcv.kernels.compiler import Indices, Matrix, Vector, allocating, kernel, subroutine
 from fastcv.kernels.quadratic import ROOM, add, is_free, polish
+from fastcv.kernels.stopping import is_set
 from fastcv.kernels.vector_math import of_rank, rank_of
 
 _FAR = 1e300
@@ -22,6 +23,8 @@ _FEW_FREE = 150
 _SNAP = 1e-13
 # The rounding of the slopes may be up to this many times the tolerance.
 _MOST_NOISE = 1e6
+# Training rows whose values span under this many times the accepted gap have no slope to show.
+_FLAT = 10.0
 
 
 @kernel
@@ -34,13 +37,15 @@ def solve_duals(
     shares: Vector,
     known: Matrix,
     tolerance: float,
-) -> tuple[Array, Array, Array]:
-    """For each line of `costs`: x, each row's decision value, and the range of the intercept.
+    stop: Indices,
+) -> tuple[Array, Array, Array, Array]:
+    """For each line of `costs`: x, each row's decision value, the range of the intercept, and
+    whether the fit is flat, in which case all rows have one value.
 
-    It starts from x = shares × costs. `known` is any x and its slope t − Kx. The range is NaN
+    It starts from x = shares × costs. `known` is any x and its product Kx. The range is NaN
     unless the optimality conditions hold, and the values have its middle.
     """
-    return solve_each(K, target, epsilon, signed, costs, shares, known, tolerance)
+    return solve_each(K, target, epsilon, signed, costs, shares, known, tolerance, stop)
 
 
 @allocating
@@ -53,17 +58,24 @@ def solve_each(
     shares: Array,
     known: Array,
     tolerance: float,
-) -> tuple[Array, Array, Array]:
+    stop: Array,
+) -> tuple[Array, Array, Array, Array]:
     n_folds, n = costs.shape
     duals, values, ranges = np.empty((n_folds, n)), np.empty((n_folds, n)), np.empty((n_folds, 2))
     limits, diagonal = (np.empty(n), np.empty(n), np.empty(n)), np.empty(n)
     l1, low, high = limits
     slope, offsets, work = np.empty(n), np.empty((2, n)), np.empty((ROOM, n))
     free, R = np.empty(n, np.int64), np.empty((min(n, _MOST_FREE), min(n, _MOST_FREE)))
+    flat = np.zeros(n_folds, np.bool_)
     for f in range(n_folds):
+        if is_set(stop):
+            break
         x, cost, lift = duals[f], costs[f], 1e-150
         for i in range(n):
-            l1[i], diagonal[i], x[i], slope[i] = epsilon, K[i, i], shares[i] * cost[i], known[1, i]
+            l1[i] = epsilon
+            diagonal[i] = K[i, i]
+            x[i] = shares[i] * cost[i]
+            slope[i] = target[i] - known[1, i]
             low[i] = 0.0 if signed and target[i] > 0.0 else -cost[i]
             high[i] = 0.0 if signed and target[i] < 0.0 else cost[i]
             lift += diagonal[i] / n if cost[i] > 0.0 else 0.0
@@ -71,15 +83,16 @@ def solve_each(
         _move(K, slope, known[0], x)
         ranges[f, 0] = ranges[f, 1] = np.nan
         steps, refreshed = 0, 0
-        while steps < 300 * n + 20_000:
+        allowed = tolerance
+        while steps < 300 * n + 20_000 and not is_set(stop):
             n_free, size = _survey(x, limits, diagonal, target, offsets)
             budget = 3 + n_free // 6 + n_free**3 // (25 * n)  # steps that cost about one polish
             budget = budget if steps or n_free == 0 or n_free > _FEW_FREE else 1
             allowed = max(tolerance, 8.0 * EPS * size)
-            up, down = _pair_steps(K, slope, x, limits, diagonal, offsets, allowed, budget)
+            up, down = _pair_steps(K, slope, x, limits, diagonal, offsets, allowed, budget, stop)
             steps += budget
             if up - down > allowed:
-                polish(K, slope, x, limits, lift, free, R, work)
+                polish(K, slope, x, limits, lift, free, R, work, stop)
             elif steps - budget > refreshed + 1000:  # shed the rounding errors of many steps
                 for i in range(n):
                     slope[i], work[0, i] = target[i], 0.0
@@ -89,16 +102,42 @@ def solve_each(
                 if allowed < _MOST_NOISE * tolerance and down - up < _FAR / 2:
                     ranges[f, 0], ranges[f, 1] = up, down
                 break
+        # Kx is summed afresh: the rounding of t − slope would follow each row's own target.
+        value = values[f]
         for i in range(n):
-            values[f, i] = target[i] - slope[i] + (ranges[f, 0] + ranges[f, 1]) / 2.0
-    return duals, values, ranges
+            value[i] = known[1, i]
+        _move(K, value, x, known[0])
+        flat[f] = _level_if_flat(value, cost, _FLAT * allowed)
+        for i in range(n):
+            value[i] += (ranges[f, 0] + ranges[f, 1]) / 2.0
+    return duals, values, ranges, flat
 
 
 @subroutine
-def _move(K: Array, slope: Array, before: Array, after: Array) -> None:
+def _level_if_flat(values: Array, cost: Array, noise: float) -> bool:
+    """Give all rows one value if those with a cost span at most `noise`, and say if they do.
+
+    As Σ x_i = 0, a fit that is constant on its training rows has xᵀKx = 0, and is so everywhere.
+    """
+    lowest = _FAR
+    highest = -_FAR
+    for i in range(len(values)):
+        if cost[i] > 0.0:
+            lowest = min(lowest, values[i])
+            highest = max(highest, values[i])
+            if highest - lowest > noise:
+                return False
+    for i in range(len(values)):
+        values[i] = (lowest + highest) / 2.0
+    return True
+
+
+@subroutine
+def _move(K: Array, total: Array, before: Array, after: Array) -> None:
+    """Add K (before − after) to `total`, which is how a slope changes."""
     for i in range(len(after)):
         if after[i] != before[i]:
-            add(slope, before[i] - after[i], K[i])
+            add(total, before[i] - after[i], K[i])
 
 
 @subroutine
@@ -148,6 +187,7 @@ def _pair_steps(
     offsets: Array,
     allowed: float,
     budget: int,
+    stop: Array,
 ) -> tuple[float, float]:
     """Raises the variable that gains most and lowers its best partner, `budget` times at most.
 
@@ -160,7 +200,7 @@ def _pair_steps(
             most = max(most, rank_of(slope[k] + gains[k]))
             least = min(least, rank_of(slope[k] + losses[k]))
         up, down = of_rank(most), of_rank(least)
-        if not up - down > allowed or budget == 0:
+        if not up - down > allowed or budget == 0 or is_set(stop):
             return up, down
         budget, i = budget - 1, 0
         for k in range(n):

@@ -5,6 +5,7 @@ import numpy as np
 from fastcv.arrays import Array
 from fastcv.kernels.compiler import Indices, Matrix, Stack, Vector, allocating, kernel, subroutine
 from fastcv.kernels.quadratic import dot
+from fastcv.kernels.stopping import PRODUCT_WORK, is_set
 from fastcv.kernels.vector_math import exp_negative
 from fastcv.models.svm.kernels.dual import solve_each
 
@@ -13,14 +14,22 @@ LINEAR, POLYNOMIAL, RBF = range(3)
 _MOST_EXPONENT = 1e5
 # Rows in a block of the kernel that is only multiplied by a vector, so that it stays in cache.
 _BLOCK_ROWS = 128
+# An exponential or a power costs about this many multiply-adds of a product of matrices.
+_ENTRY_WORK = 200
 
 
 @kernel
 def block(
-    Z: Matrix, left: Indices, right: Indices, centre: Vector, kind: int, parameters: Vector
+    Z: Matrix,
+    left: Indices,
+    right: Indices,
+    centre: Vector,
+    kind: int,
+    parameters: Vector,
+    stop: Indices,
 ) -> Array:
     """The kernel between two lists of rows, less `centre`. It has a gamma, coef0 and degree."""
-    return _block(Z, left, right, centre, kind, parameters)
+    return _block(Z, left, right, centre, kind, parameters, stop)
 
 
 @kernel
@@ -34,8 +43,10 @@ def solve_folds(
     costs: Matrix,
     start: Matrix,
     options: Vector,
-) -> tuple[Array, Array, Array]:
-    """For each fold: each row's share of its cost and decision value, and the intercept's range.
+    stop: Indices,
+) -> tuple[Array, Array, Array, Array]:
+    """For each fold: each row's share of its cost and decision value, the intercept's range, and
+    whether the fit is flat.
 
     Z has a matrix for all folds or for each. `start` has the shares and each row's slack. The
     first working set has the rows whose slack is under the band. Any other that turns out to have a
@@ -45,6 +56,7 @@ def solve_folds(
     n_folds, n = costs.shape
     shares, values = np.zeros((n_folds, n)), np.full((n_folds, n), np.nan)
     ranges = np.full((n_folds, 2), np.nan)
+    flat = np.zeros(n_folds, np.bool_)
     for f in range(n_folds):
         X, cost, share, value = Z[min(f, len(Z) - 1)], costs[f], shares[f], values[f]
         working, slack = np.empty(n, np.bool_), np.empty(n)
@@ -52,16 +64,15 @@ def solve_folds(
             working[i], share[i] = cost[i] > 0.0 and start[1, i] < band, start[0, i]
         while working.sum() <= most:
             rows, others = np.flatnonzero(working), np.flatnonzero(~working)
-            K, known = (
-                _block(X, rows, rows, centres[f], kind, parameters[f]),
-                np.zeros((2, len(rows))),
-            )
-            for a in range(len(rows)):
-                known[1, a] = target[rows[a]]
+            K = _block(X, rows, rows, centres[f], kind, parameters[f], stop)
+            known = np.zeros((2, len(rows)))
             own = cost[rows].reshape(1, -1)
-            x, found, ends = solve_each(
-                K, known[1], epsilon, signed, own, share[rows], known, tolerance
+            x, found, ends, is_flat = solve_each(
+                K, target[rows], epsilon, signed, own, share[rows], known, tolerance, stop
             )
+            if is_set(stop):
+                return shares, values, ranges, flat
+            flat[f] = is_flat[0]
             # The rows outside the working set could narrow a range of intercepts.
             if not ends[0, 1] - ends[0, 0] <= 1e4 * tolerance and len(rows) < (cost > 0.0).sum():
                 working = cost > 0.0
@@ -79,10 +90,13 @@ def solve_folds(
                 (ends[0, 0] + ends[0, 1]) / 2.0,
             )
             for first in range(0, len(others), _BLOCK_ROWS):
+                if is_set(stop):
+                    break
                 some = others[first : first + _BLOCK_ROWS]
-                between = _block(X, some, columns, centres[f], kind, parameters[f])
+                between = _block(X, some, columns, centres[f], kind, parameters[f], stop)
                 for a, i in enumerate(some):
-                    share[i], value[i] = 0.0, dot(between[a], duals) + intercept
+                    share[i] = 0.0
+                    value[i] = found[0, 0] if flat[f] else dot(between[a], duals) + intercept
                     margin = (
                         target[i] * value[i] - 1.0
                         if signed
@@ -98,19 +112,26 @@ def solve_folds(
             working |= slack < edge
         else:
             ranges[f, 0], ranges[f, 1] = -np.inf, np.inf
-    return shares, values, ranges
+    return shares, values, ranges, flat
 
 
 @allocating
 def _block(
-    Z: Array, left: Array, right: Array, centre: Array, kind: int, parameters: Array
+    Z: Array, left: Array, right: Array, centre: Array, kind: int, parameters: Array, stop: Array
 ) -> Array:
     p, gamma, constant, degree = Z.shape[1], parameters[0], parameters[1], int(parameters[2])
     A, B = np.empty((len(left), p)), np.empty((len(right), p))
     a, b = np.empty(len(left)), np.empty(len(right))
     farthest = max(_gather(Z, left, centre, A, a), _gather(Z, right, centre, B, b))
-    K = np.dot(A, B.T)
-    for i in range(len(left) if kind != LINEAR else 0):
+    K = np.empty((len(left), len(right)))
+    stripe = max(1, PRODUCT_WORK // max(1, len(right) * (p + _ENTRY_WORK)))
+    for i in range(len(left) if len(right) else 0):
+        if is_set(stop):
+            break
+        if i % stripe == 0:
+            np.dot(A[i : i + stripe], B.T, K[i : i + stripe])
+        if kind == LINEAR:
+            continue
         row = K[i]
         if kind == POLYNOMIAL:
             for j in range(len(row)):

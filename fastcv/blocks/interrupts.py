@@ -1,0 +1,46 @@
+"""Calls a kernel that can run for seconds, so that Ctrl-C need not wait for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastcv.blocks.workers import Workers, _serial_blas
+from fastcv.kernels.compiler import Kernel
+
+Result = TypeVar("Result")
+
+# With fewer entries a call ends within half a second even if it passes over them a thousand times,
+# and a thread of its own would add to it noticeably.
+_LEAST_ENTRIES = 500_000
+# Seconds between two looks at whether the work has been cancelled.
+_POLL = 0.05
+
+
+def interruptibly(
+    workers: Workers, kernel: Callable[..., Result], *args: Any, entries: int
+) -> Result:
+    """Return `kernel(*args, stop)`, and set `stop` if the caller is interrupted or cancelled.
+
+    Python handles a signal only between the main thread's own statements, so the kernel gets
+    another thread. `entries` is the size of its matrix, times the number of problems on that.
+    """
+    stop = np.zeros(1, dtype=np.int64)
+    if workers.cancelled:
+        raise CancelledError
+    if entries < _LEAST_ENTRIES:
+        return kernel(*args, stop)
+    if isinstance(kernel, Kernel):
+        kernel.compiled()  # on this thread, where most of a compilation can be interrupted
+    with ThreadPoolExecutor(1, "fastcv", initializer=_serial_blas.adopt_thread) as pool:
+        try:
+            running = pool.submit(kernel, *args, stop)
+            while not wait([running], timeout=_POLL).done:
+                if workers.cancelled:
+                    raise CancelledError
+            return running.result()
+        finally:
+            stop[0] = 1
