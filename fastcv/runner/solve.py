@@ -35,9 +35,12 @@ class Solved:
 
 
 def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
+    from fastcv.models.ties import Ties  # it loads Numba
+
     task, folds, weightless = run.task, plan.request.folds, _weightless(run.task)
     about = group.target, task
     scales = scales_of(task) if plan.needs.coefficients else None
+    ties = Ties(task)
     everyone = indices(len(task.folds) if run.one_by_one else 0)
     for batch in each_fold(task, everyone) if run.one_by_one else task.models[0].solve(task):
         plan.needs.check_offered(batch.link.__contains__)
@@ -48,6 +51,7 @@ def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
         if run.doubtful is not None:
             batch.status[:, run.doubtful[chosen]] = Status.RESCUE
         _rescue_unless_finite(batch, rows)
+        batch = ties.settled(batch, rows)
         if threshold := group.recipe.threshold:
             batch = _with_threshold(batch, rows, threshold, threshold.positive(task.classes))
         if plan.needs.coefficients:
