@@ -125,7 +125,8 @@ def auc(n_rows, scheme, effect):
         runs = []
         for seed in range(AUC_RUNS):
             X, y, groups = draw_classes(seed, n_rows, effect)
-            model = make_pipeline(StandardScaler(), LogisticRegression(C=C, tol=1e-10))
+            last = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-10)
+            model = make_pipeline(StandardScaler(), last)
             options = scheme_of(scheme, groups) | {"random_state": seed, "n_jobs": 1}
             result = fastcv.evaluate(model, X, y, scoring="roc_auc", **options)
             reported = result.pooled_scores["roc_auc"].mean()

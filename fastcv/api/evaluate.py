@@ -225,8 +225,10 @@ def _final_model(plan: Plan, collected: Collected) -> Any:
 
 
 def _notes(plan: Plan, collected: Collected, verdict: Verdict) -> tuple[str, ...]:
-    """On how far the model as given is from the one that was scored."""
+    """On why folds were rescued, and how far the model as given is from the scored one."""
     notes, solver = [], getattr(steps_of(plan.request.estimator)[-1], "solver", None)
+    if collected.coverage.why_rescued and not collected.coverage.reason:
+        notes.append(f"Folds were refitted alone because {collected.coverage.why_rescued}.")
     if verdict.gap_as_given is not None:
         notes.append(f"Largest gap to refits of the model as given: {verdict.gap_as_given:.1e}.")
     if solver == "auto" and plan.groups and "newton-" in str(plan.recipe_of(0).converged):

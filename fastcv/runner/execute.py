@@ -23,7 +23,6 @@ from fastcv.runner.plan import Group, Plan, allowed
 from fastcv.runner.prepare import Run, prepare
 from fastcv.runner.refit import Refitted, fit_converged, fit_fold
 from fastcv.runner.solve import Solved, solve
-from fastcv.steps.in_place import safe_for
 
 DECLINED = -1
 """In `Coverage.status`, beside the engines' own values: refit the estimator as it was given."""
@@ -149,10 +148,6 @@ def _run_group(
     """
     done = progress.done
     refits_all = group.refitted or bool(plan.needs.why_refit)
-    request = plan.request
-    if isinstance(request.X, list | tuple):  # a fold's list would hold the caller's own rows
-        steps = [stage.step.estimator for stage in group.recipe.stages]
-        plan = replace(plan, request=replace(request, X=safe_for(steps, request.X)))
     doubted_steps = np.zeros(status.shape[1], dtype=bool)
     with start_workers(plan.request.options.n_jobs) as workers:
         for run in prepare(plan, group, workers, progress):

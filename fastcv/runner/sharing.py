@@ -16,7 +16,7 @@ from sklearn.utils import get_tags
 from fastcv.compat.private import has_callbacks
 from fastcv.compat.versions import UNCUT_PARAMS, is_untested, routing_enabled
 from fastcv.runner.request import Request, with_params
-from fastcv.steps.parameters import changed_parameters, kind_of
+from fastcv.steps.parameters import changed_parameters, kind_of, parts_of
 from fastcv.steps.transform import fit_step
 
 MOST_SHARED_BYTES = 2**30
@@ -105,20 +105,8 @@ def _count_shareable(request: Request, names: Sequence[str]) -> int:
 
 def is_watched(part: Any) -> bool:
     """Whether callbacks expect to see each fit of an estimator, or of any inside it or a list."""
-    waiting = [part]
-    seen = {}  # a parameter may lead back to its estimator
-    while waiting:
-        part = waiting.pop()
-        if id(part) in seen or isinstance(part, type):
-            continue
-        seen[id(part)] = part
-        if isinstance(part, list | tuple):
-            waiting.extend(part)
-        elif hasattr(part, "get_params"):
-            if has_callbacks(part):
-                return True
-            waiting.extend(part.get_params(deep=False).values())
-    return False
+    estimators = (one for _, one in parts_of(part) if not isinstance(one, type))
+    return any(hasattr(one, "get_params") and has_callbacks(one) for one in estimators)
 
 
 def _steps_key(params: Mapping[str, Any], names: Sequence[str]) -> Hashable:

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fastcv.steps.parameters import parts_of
+
 Data = TypeVar("Data")
 
 # Their estimators and functions leave their input alone, unless one of `_COPY_FLAGS` is off.
@@ -21,15 +23,14 @@ def may_work_in_place(part: Any) -> bool:
     That is so with `copy=False` and its like, and for every class or function of the user's own.
     `part` may also be a list of estimators, or candidates' parameters.
     """
-    if isinstance(part, Mapping):
-        return any(_forbids_copy(*item) or may_work_in_place(item[1]) for item in part.items())
-    if isinstance(part, list | tuple) or (isinstance(part, np.ndarray) and part.dtype == object):
-        return any(map(may_work_in_place, part))
+    return any(_forbids_copy(name, value) or _is_unknown(value) for name, value in parts_of(part))
+
+
+def _is_unknown(part: Any) -> bool:
+    """Whether it is an estimator or a function of the user's own."""
     if isinstance(part, type | np.ufunc) or not (hasattr(part, "fit") or callable(part)):
         return False
-    if str(getattr(part, "__module__", "")).partition(".")[0] not in _CAREFUL_PACKAGES:
-        return True
-    return hasattr(part, "get_params") and may_work_in_place(part.get_params(deep=False))
+    return str(getattr(part, "__module__", "")).partition(".")[0] not in _CAREFUL_PACKAGES
 
 
 def _forbids_copy(name: Any, value: Any) -> bool:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from fastcv.compat.private import has_callbacks, validate
 from fastcv.errors import Declined
@@ -54,3 +56,23 @@ def check_runs_to_convergence(estimator: Any) -> None:
         raise Declined(f"max_iter={estimator.max_iter} is below the default: an early stop")
     if estimator.tol > defaults["tol"]:
         raise Declined(f"tol={estimator.tol} is above the default: an early stop")
+
+
+def parts_of(whole: Any) -> Iterator[tuple[Any, Any]]:
+    """The whole, and all that its parameters, lists and dicts hold, each with its name or None."""
+    waiting: list[tuple[Any, Any]] = [(None, whole)]
+    opened = {}  # a parameter may lead back to its estimator
+    while waiting:
+        name, part = waiting.pop()
+        yield name, part
+        if id(part) in opened or isinstance(part, type):
+            continue
+        opened[id(part)] = part
+        if isinstance(part, Mapping):
+            waiting.extend(part.items())
+        elif isinstance(part, list | tuple) or (
+            isinstance(part, np.ndarray) and part.dtype == object
+        ):
+            waiting.extend((None, member) for member in part)
+        elif hasattr(part, "get_params"):
+            waiting.extend(part.get_params(deep=False).items())

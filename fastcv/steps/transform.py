@@ -96,6 +96,9 @@ def fit_opaque(
     The first `n_as_given` opaque stages see X's own types.
     """
     parts = [take_rows(X, rows) for rows in (train, *asked)]
+    if isinstance(X, list | tuple):  # a fold's list holds the caller's own rows
+        estimators = [stage.step.estimator for stage in stages]
+        parts = [safe_for(estimators, part) for part in parts]
     with declining("a pipeline step failed"):
         for position, step in enumerate(stage.step for stage in having(Opaque, stages)):
             if position >= n_as_given:

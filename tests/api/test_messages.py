@@ -33,3 +33,10 @@ def test_a_scorer_shows_a_mean_under_loo_only_if_it_is_a_mean_over_rows():
     jaccard, log_error = (line.split()[2] for line in str(result).splitlines()[2:4])
     assert jaccard == "-"
     assert float(log_error) == pytest.approx(result.pooled_scores[scoring[1]][0], abs=1e-4)
+
+
+def test_a_rescue_says_why():
+    labels = np.append(y[:-1], 2)
+    result = fastcv.evaluate(LogisticRegression(), X, labels, cv="loo", scoring="accuracy")
+    assert result.n_rescued == 1
+    assert "because a fold's training rows lack a class" in str(result)
