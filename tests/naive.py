@@ -69,20 +69,24 @@ def leave_out(rows, n_rows):
     return [(np.delete(np.arange(n_rows), row), np.array([row])) for row in rows]
 
 
+def take(X, rows):
+    return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
+
+
 def refits(model, X, y, splits, params=None):
     """(fitted copy, held-out rows) for each split. `params` have one value per row."""
     for train, test in splits:
         cut = {name: np.asarray(values)[train] for name, values in (params or {}).items()}
-        yield clone(model).fit(X[train], y[train], **cut), test
+        yield clone(model).fit(take(X, train), y[train], **cut), test
 
 
 def responses(model, X, y, splits, method="predict", params=None):
     """The output of `method` on the held-out rows, fold after fold."""
     fits = refits(model, X, y, splits, params)
-    return np.concatenate([getattr(fit, method)(X[test]) for fit, test in fits])
+    return np.concatenate([getattr(fit, method)(take(X, test)) for fit, test in fits])
 
 
 def scores(model, X, y, splits, scorer, params=None):
     """The score of each fold."""
     fits = refits(model, X, y, splits, params)
-    return np.array([scorer(fit, X[test], y[test]) for fit, test in fits])
+    return np.array([scorer(fit, take(X, test), y[test]) for fit, test in fits])

@@ -22,6 +22,7 @@ from sklearn.utils.validation import has_fit_parameter
 import fastcv
 from tests import naive
 from tests.differential.dice import Dice
+from tests.differential.steps import set_copy
 
 SEARCHES = [name for name in ("GridSearchCV", "RandomizedSearchCV") if name in fastcv.__all__]
 FUNCTIONS = (
@@ -70,8 +71,16 @@ def uses_routing(seed):
 
 
 def draw_call(seed, library):
-    """Only a nested search depends on `library`. Routing must be on if the seed uses it."""
-    return _Draw(seed, library).call()
+    """Routing must be on if the seed uses it.
+
+    A nested search comes from `library`. Only fastcv gets `copy=False`, as scikit-learn would
+    score rows that the fit or another metric has overwritten.
+    """
+    call = _Draw(seed, library).call()
+    estimator = call.estimator.estimator if "nested" in call.traits else call.estimator
+    if library is fastcv and Dice((seed, 2)).chance(0.25) and set_copy(estimator, False):
+        call.traits.add("copy=False")
+    return call
 
 
 class _Draw:

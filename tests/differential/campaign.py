@@ -4,6 +4,7 @@ import argparse
 import gc
 import multiprocessing
 import sys
+import time
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -13,9 +14,11 @@ from functools import cache
 import numpy as np
 import sklearn
 from sklearn.base import BaseEstimator
+from sklearn.linear_model import LogisticRegression
 from sklearn.utils import validation
 from threadpoolctl import threadpool_limits
 
+import fastcv
 from tests.differential import compare, returns
 from tests.differential.case import make_case
 
@@ -30,6 +33,10 @@ class Tally:
     calls: Counter = field(default_factory=Counter)
     traits: Counter = field(default_factory=Counter)
     """Of the calls whose return values agree."""
+    hazards: Counter = field(default_factory=Counter)
+    """The traits of the numerical cases."""
+    seconds: Counter = field(default_factory=Counter)
+    """The CPU time of each seed."""
     mismatches: list[str] = field(default_factory=list)
 
     @property
@@ -43,12 +50,15 @@ class Tally:
         lines = []
         for title, counts in {
             f"{self.engines.total()} numerical cases, {self.share_fast:.1%} fast": self.engines,
-            "Their folds": self.folds,
+            "Among them": self.hazards,
+            "Their folds and final models": self.folds,
             f"{self.calls.total()} whole return values": self.calls,
             "Among those that agree": self.traits,
         }.items():
             lines += [title, *(f"{count:8} {name}" for name, count in counts.most_common())]
         total = self.engines.total() + self.calls.total()
+        slowest = ", ".join(f"{seed} ({took:.1f} s)" for seed, took in self.seconds.most_common(3))
+        lines.append(f"{self.seconds.total() / max(1, total):.3f} s of CPU a case; most: {slowest}")
         last = f"{len(self.mismatches)} of {total} cases mismatch on scikit-learn"
         return "\n".join([*lines, f"{last} {sklearn.__version__}"])
 
@@ -59,24 +69,30 @@ def is_call(seed):
 
 
 def run_seeds(seeds):
+    """Each mismatch is printed at once."""
     tally = Tally()
     with threadpool_limits(1):
         for seed in seeds:
+            started = time.process_time()
             try:
                 case, mismatches = (_run_call if is_call(seed) else _run_case)(seed, tally)
             except Exception:
                 case, mismatches = "A crash", traceback.format_exc(limit=-4).splitlines()
+                (tally.calls if is_call(seed) else tally.engines)["crash"] += 1
+            tally.seconds[seed] = time.process_time() - started
             if mismatches:
                 lines = [f"scripts/differential 1 {seed}", str(case), *mismatches]
                 tally.mismatches.append("\n    ".join(lines))
+                print(tally.mismatches[-1], flush=True)
     return tally
 
 
 def _run_case(seed, tally):
     case = make_case(seed)
     verdict = compare.check(case)
-    tally.engines[verdict.engine] += 1
+    tally.engines[verdict.engine.partition(",")[0]] += 1  # a grid may use several
     tally.folds += verdict.folds
+    tally.hazards.update(case.traits)
     return case, verdict.mismatches
 
 
@@ -89,8 +105,11 @@ def _run_call(seed, tally):
     return call, [finding] * is_mismatch
 
 
-def _hasten():
-    """Spare a worker what takes a quarter of its time on data this small."""
+def _start_worker():
+    # Until the kernels are loaded the drop-ins refit small jobs, so a seed that is repeated alone
+    # would take another route.
+    fastcv.evaluate(LogisticRegression(), np.eye(4), [0, 1, 0, 1], cv="loo")
+    # The rest spares what takes a quarter of the time on data this small.
     gc.freeze()
     BaseEstimator._get_param_names = classmethod(cache(BaseEstimator._get_param_names.__func__))
     if is_frame := getattr(validation, "_nw_into_df_or_series", None):
@@ -107,11 +126,10 @@ def main():
         parser.error("there must be at least one case and one job, and seeds start at 0")
     seeds, tally = range(given.first_seed, given.first_seed + given.cases), Tally()
     batches = [seeds[start : start + _BATCH] for start in range(0, len(seeds), _BATCH)]
-    with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn"), _hasten) as pool:
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(given.jobs, spawn, _start_worker) as pool:
         for part in pool.map(run_seeds, batches):
             tally += part
-            for mismatch in part.mismatches:
-                print(mismatch, flush=True)
     print(tally)
     return bool(tally.mismatches)
 

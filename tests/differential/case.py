@@ -1,10 +1,11 @@
 """One seed gives one case: a model, its data, its folds and the function to call."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
@@ -13,13 +14,17 @@ from sklearn.model_selection import LeaveOneOut, ParameterGrid, check_cv
 
 from tests import naive
 from tests.differential import pipelines
-from tests.differential.data import Data, draw_data, draw_weights, masked_row, wild_weights
+from tests.differential.data import Data, draw_data_for, draw_weights, masked_row, wild_weights
 from tests.differential.dice import Dice
+from tests.differential.hazards import HAZARDS
 from tests.differential.models import FAMILIES, LATER_FAMILIES
 from tests.differential.splitters import draw_partition, draw_splitter
+from tests.differential.steps import set_copy
 
 _ENTRIES = (*["evaluate"] * 4, "cross_val_predict", "cross_val_score", *["GridSearchCV"] * 2)
 _METHODS = ("decision_function", "predict_proba", "predict")
+# Hazards, `copy=False` and final models have dice of their own, so other seeds keep their cases.
+_STREAM = 28
 
 
 @dataclass
@@ -27,7 +32,7 @@ class Case:
     seed: int
     entry: str
     estimator: Any
-    grid: dict
+    grid: dict | list
     data: Data
     X: Any
     """`data.X`, as it is handed over."""
@@ -41,22 +46,48 @@ class Case:
     scoring: Any
     rtol: float
     ignores_shifts: bool
+    typed_steps: int = 0
+    """This and the next two are those of a hazard's `Setting`."""
+    must_rescue: bool = False
+    checks_each_candidate: bool = False
+    refit: bool = False
+    """Whether the final model is asked for."""
+    traits: list[str] = field(default_factory=list)
 
     @property
     def candidates(self):
-        return [clone(self.estimator).set_params(**one) for one in ParameterGrid(self.grid)]
+        return _candidates(self.estimator, self.grid)
 
     def __str__(self):
         cv = f"{len(self.cv)} pairs" if isinstance(self.cv, list) else self.cv
+        types = map(str, self.X.dtypes if self.data.is_frame else [self.X.dtype])
         words = (
             f"{self.entry}({self.estimator}, cv={cv}) grid={self.grid} weights={list(self.params)} "
-            f"{type(self.X).__name__}{self.X.shape} {self.X.dtype} {self.data.flaws}"
+            f"{type(self.X).__name__}{self.X.shape} {' '.join(types)} "
+            f"{self.data.flaws + self.traits}"
         )
         return " ".join(words.split())
 
 
 def make_case(seed, pinned=False):
-    """A `pinned` case leaves out the later families and steps, so it stays as a test knows it."""
+    """A `pinned` case leaves out all later kinds of draws, so it stays as a test knows it."""
+    if pinned:
+        return _general_case(seed, pinned)
+    dice = Dice((seed, _STREAM))
+    is_hazardous = dice.chance(0.25)
+    works_in_place = dice.chance(0.2)
+    refit = dice.chance(0.3)
+    case = _hazardous_case(dice, seed) if is_hazardous else _general_case(seed, pinned)
+    if works_in_place and set_copy([case.estimator, case.grid], False):
+        case.traits.append("copy=False")
+        refit = True
+    if refit and case.entry in ("evaluate", "GridSearchCV"):
+        case.refit = True
+        case.traits.append("final model")
+    return case
+
+
+def _general_case(seed, pinned):
     dice, extra = Dice(seed), Dice((seed, 1))
     if extra.chance(0.003):
         return _tall_leave_one_out(dice, seed)
@@ -68,12 +99,7 @@ def make_case(seed, pinned=False):
         family = later.pick(*LATER_FAMILIES)
     model = family(dice, n_columns)
     n_rows = min(n_rows, 300) if "kernel" in family.__name__ else min(n_rows, model.most_rows)
-    data = draw_data(dice, n_rows, n_columns, model.n_classes, model.tame)
-    if model.positive == "X":
-        data.X = np.abs(data.X)
-    elif model.positive == "y":
-        y = data.y.reshape(n_rows, -1)[:, 0]
-        data.y = np.exp((y - y.mean()) / y.std() + dice.uniform(-3, 5))
+    data = draw_data_for(dice, model, n_rows, n_columns, model.tame)
     is_sparse = dice.chance(0.15 if model.takes_sparse else 0.01)
     if not (is_sparse or pinned) and later.chance(0.3):
         front = pipelines.draw_fitted(later, model, data)
@@ -88,17 +114,76 @@ def make_case(seed, pinned=False):
         flaw(extra, data, next(iter(params.values())))
         data.flaws.append(flaw.__name__)
 
-    draw_cv = draw_partition if entry == "cross_val_predict" else draw_splitter
-    cv, groups = draw_cv(dice, data, model.n_classes > 0), dice.permutation(np.arange(n_rows) % 7)
-    with warnings.catch_warnings(action="ignore"):
-        splits = list(check_cv(cv).split(data.X, data.y, groups))
+    cv, groups, splits = _folds(dice, entry, model, data)
     classes = np.unique(data.y) if model.n_classes else None
     method = dice.pick(*[name for name in _METHODS if hasattr(estimator, name)])
     return Case(
-        *(seed, entry, estimator, grid, data, _container(dice, data, is_sparse), params),
-        *(cv, groups, splits, classes, method, _scoring(dice, method, model.n_classes), model.rtol),
-        model.ignores_shifts and pipelines.ignores_shifts(front),
+        seed=seed,
+        entry=entry,
+        estimator=estimator,
+        grid=grid,
+        data=data,
+        X=_container(dice, data, is_sparse),
+        params=params,
+        cv=cv,
+        groups=groups,
+        splits=splits,
+        classes=classes,
+        method=method,
+        scoring=_scoring(dice, method, model.n_classes),
+        rtol=model.rtol,
+        ignores_shifts=model.ignores_shifts and pipelines.ignores_shifts(front),
     )
+
+
+def _hazardous_case(dice, seed):
+    hazard = dice.pick(*HAZARDS)
+    setting = hazard(dice)
+    model = setting.model
+    data = setting.data
+    entry = dice.pick(*setting.entries or _ENTRIES)
+    estimator, grid, params = _estimator(dice, model, setting.front, entry, len(data.X))
+    grid = setting.grid or grid
+    cv, groups, splits = _folds(dice, entry, model, data)
+    candidates = _candidates(estimator, grid)
+    methods = [name for name in _METHODS if all(hasattr(one, name) for one in candidates)]
+    method = dice.pick(*methods)
+    if setting.scoring or setting.checks_each_candidate:
+        method = methods[0]  # labels rank nothing, and seldom tell candidates apart
+    return Case(
+        seed=seed,
+        entry=entry,
+        estimator=estimator,
+        grid=grid,
+        data=data,
+        X=_typed(data),
+        params=params,
+        cv=cv,
+        groups=groups,
+        splits=splits,
+        classes=np.unique(data.y) if model.n_classes else None,
+        method=method,
+        scoring=setting.scoring or _scoring(dice, method, model.n_classes),
+        rtol=model.rtol,
+        ignores_shifts=False,
+        typed_steps=setting.typed_steps,
+        must_rescue=setting.must_rescue,
+        checks_each_candidate=setting.checks_each_candidate,
+        traits=[hazard.__name__],
+    )
+
+
+def _candidates(estimator, grid):
+    return [clone(estimator).set_params(**clone(one, safe=False)) for one in ParameterGrid(grid)]
+
+
+def _folds(dice, entry, model, data):
+    """The `cv`, its groups and its splits."""
+    draw_cv = draw_partition if entry == "cross_val_predict" else draw_splitter
+    cv = draw_cv(dice, data, model.n_classes > 0)
+    groups = dice.permutation(np.arange(len(data.X)) % 7)
+    with warnings.catch_warnings(action="ignore"):
+        return cv, groups, list(check_cv(cv).split(data.X, data.y, groups))
 
 
 def _tall_leave_one_out(dice, seed):
@@ -111,9 +196,21 @@ def _tall_leave_one_out(dice, seed):
     masked_row(dice, data, weights)
     data.flaws.append("masked_row")
     return Case(
-        *(seed, "evaluate", estimator, {}, data, data.X, {"sample_weight": weights}),
-        *(LeaveOneOut(), None, list(LeaveOneOut().split(data.X)), np.unique(data.y)),
-        *("predict", "accuracy", 1e-6, False),
+        seed=seed,
+        entry="evaluate",
+        estimator=estimator,
+        grid={},
+        data=data,
+        X=data.X,
+        params={"sample_weight": weights},
+        cv=LeaveOneOut(),
+        groups=None,
+        splits=list(LeaveOneOut().split(data.X)),
+        classes=np.unique(data.y),
+        method="predict",
+        scoring="accuracy",
+        rtol=1e-6,
+        ignores_shifts=False,
     )
 
 
@@ -143,6 +240,13 @@ def _container(dice, data, is_sparse):
         return dice.pick(sparse.csr_matrix, sparse.csc_matrix, sparse.csr_array)(data.X)
     strided = np.repeat(data.X, 2, axis=1)[:, ::2]
     return dice.pick(data.X.copy(), data.X.copy(), np.asfortranarray(data.X), strided)
+
+
+def _typed(data):
+    if not data.is_frame:
+        return data.X.astype(data.types[0] if data.types else np.float64)
+    columns = zip(data.X.T, data.types, strict=True)
+    return pd.DataFrame({f"x{n}": values.astype(kind) for n, (values, kind) in enumerate(columns)})
 
 
 def _scoring(dice, method, n_classes):

@@ -1,17 +1,21 @@
 """Compares fastcv's answers on a case with refits."""
 
 import re
+import warnings
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.svm import SVC, SVR
 
 from tests import naive
 from tests.differential import entries, oracle
 from tests.differential.dice import Dice
 from tests.differential.internals import REFITTED, RESCUE, SOLVED
+from tests.differential.steps import set_copy
+from tests.differential.widening import is_narrow, widened
 
 AGREES = "agree"
 LIBLINEAR = "agree with Newton's method, where liblinear stops short"
@@ -27,6 +31,12 @@ _CELLS = 4
 # The oracle's own error is judged from this many nudged refits, and may be this much larger.
 TRIALS = 6
 MARGIN = 10
+_CONVERGED = (SOLVED, RESCUE, REFITTED)
+# A final model as given may be 0.05 from the optimum, on the rows that fastcv checks.
+_SHORT = 0.1
+# Given float32, a fitted model predicts in float32.
+_SINGLE_RTOL = 1e-4
+_SOLVER_SETTINGS = ("solver", "svd_solver", "tol", "max_iter")
 
 
 @dataclass
@@ -41,6 +51,8 @@ def check(case, run=entries.run):
     result, dice = run(case), Dice(case.seed)
     solved = result.status == SOLVED
     verdict = Verdict(result.engine if solved.any() else "refit", Counter(), [])
+    if result.changes:  # the oracle would no longer get what the user gave
+        return replace(verdict, mismatches=result.changes)
     if isinstance(result.answers, Exception):
         if _some_refit_fails(case, result):
             verdict.folds[BOTH_FAIL] += 1
@@ -48,15 +60,69 @@ def check(case, run=entries.run):
             verdict.mismatches.append(f"only fastcv raises {result.answers!r}")
         return verdict
     candidates = case.candidates
+    findings = {}
     for cell in _cells(dice, case, result):
         ours, status = result.answers.get(cell), result.status[cell]
         estimator, X = _reference(case, candidates[cell[0]], status)
-        finding = _judge(dice, case, estimator, X, case.splits[cell[1]], status, ours)
+        place = f"(candidate, fold) {cell}, status {status}"
+        findings[place] = _judge(dice, case, estimator, X, case.splits[cell[1]], status, ours)
+    if final := result.final:
+        statuses = result.status[final.candidate]
+        finding = _judge_final(dice, case, candidates[final.candidate], final.model, statuses)
+        findings["the final model"] = finding
+    for place, finding in findings.items():
         if finding in FINDINGS:
             verdict.folds[finding] += 1
         else:
-            verdict.mismatches.append(f"(candidate, fold) {cell}, status {status}: {finding}")
+            verdict.mismatches.append(f"{place}: {finding}")
+    verdict.mismatches += _equal_rows_that_differ(case, result)[:1]
     return verdict
+
+
+def _equal_rows_that_differ(case, result):
+    """This needs no refit, so it looks at every fold that an engine solved."""
+    found = []
+    for cell, outputs in result.answers.items():
+        test = case.splits[cell[1]][1]
+        if result.status[cell] != SOLVED or "score" in outputs or len(test) == 1:
+            continue
+        _, first, ids = np.unique(case.data.row_ids[test], return_index=True, return_inverse=True)
+        for name, values in outputs.items():
+            if not np.array_equal(values, values[first[ids]], equal_nan=True):
+                found.append(f"(candidate, fold) {cell}: equal rows differ in {name}")
+    return found
+
+
+def _judge_final(dice, case, candidate, model, statuses):
+    """It is the fit as given on all rows, or the converged fit where that falls short of it."""
+    case = replace(case, entry="evaluate", must_rescue=False)
+    every = np.arange(len(case.data.y))
+    set_copy(model, True)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ours, _ = oracle.outputs(case, model, case.X, np.unique(case.data.y))
+    except Exception:
+        ours = None
+
+    def judge(estimator, X, rtol):
+        return _judge(dice, replace(case, rtol=rtol), estimator, X, (every, every), SOLVED, ours)
+
+    scored_converged = np.isin(statuses, _CONVERGED).all()
+    if scored_converged and _solver_settings(model) != _solver_settings(candidate):
+        rtol = max(case.rtol, _SINGLE_RTOL * is_narrow(case.X))
+        return judge(*_reference(case, candidate, RESCUE), rtol)
+    finding = judge(*_reference(case, candidate, None), case.rtol)
+    is_iterative = case.rtol > 1e-9
+    if finding in FINDINGS and scored_converged and is_iterative:
+        shortfall = judge(*_reference(case, candidate, RESCUE), _SHORT)
+        if shortfall not in FINDINGS:
+            return f"it falls short of the optimum: {shortfall}"
+    return finding
+
+
+def _solver_settings(estimator):
+    params = estimator.get_params()
+    return {name: params[name] for name in params if name.split("__")[-1] in _SOLVER_SETTINGS}
 
 
 def _cells(dice, case, result):
@@ -67,15 +133,19 @@ def _cells(dice, case, result):
         priority[dice.integers(len(status)), fold] += 2 * (case.data.odd_row in test)
     for cell, outputs in result.answers.items():
         priority[cell] += any(np.isnan(values).any() for values in outputs.values())
+    if case.checks_each_candidate:
+        return list(enumerate(priority.argmax(axis=1).tolist()))
     first = np.argsort(-priority, axis=None)[:_CELLS]
     return [divmod(int(number), status.shape[1]) for number in first]
 
 
 def _reference(case, candidate, status):
     """The estimator and the X that a fold of this status must agree with."""
-    if status not in (SOLVED, RESCUE, REFITTED):
+    candidate = clone(candidate)
+    set_copy(candidate, True)  # or each output would be that of what the one before left
+    if status not in _CONVERGED:
         return candidate, case.X
-    X = case.X.astype(np.float64)
+    candidate, X = widened(candidate, case.X, case.typed_steps)
     if sparse.issparse(X) and re.search(r"\bRidge(Classifier)?\(", repr(candidate)):
         X = X.toarray()  # only there is its solver a direct one
     if status == SOLVED and case.ignores_shifts and isinstance(X, np.ndarray):
@@ -91,7 +161,11 @@ def _some_refit_fails(case, result):
             return True
         if case.entry == "cross_val_predict" and case.method not in refit.values:
             return True
-    return False
+    every = np.arange(len(case.data.y))
+    return case.refit and any(
+        isinstance(oracle.refit(case, *_reference(case, one, None), (every, every)), Exception)
+        for one in case.candidates
+    )
 
 
 def _judge(dice, case, estimator, X, split, status, ours):
@@ -107,6 +181,8 @@ def _judge(dice, case, estimator, X, split, status, ours):
     gaps = _gaps(ours, refit)
     if max(gaps.values(), default=0) <= 1:
         return AGREES
+    if status != SOLVED and abs(ours.get("score", np.nan) - refit.raw_score) <= 1e-12:
+        return AGREES
     if status == SOLVED and (newton := oracle.without_liblinear(estimator)) is not None:
         finding = _judge(dice, case, newton, X, split, status, ours)
         return LIBLINEAR if finding == AGREES else finding
@@ -116,11 +192,18 @@ def _judge(dice, case, estimator, X, split, status, ours):
             return FURTHER
     if status == SOLVED and oracle.overlooks_a_class(case, estimator, split[0]):
         return OVERLOOKS
-    moves = _moves(dice, case, estimator, X, split, refit) if status == SOLVED else Counter()
-    for name, gap in gaps.items():
-        if gap > max(1, MARGIN * moves[name]):
-            return f"{name} is {gap:.3g} tolerances off, and the oracle moves {moves[name]:.3g}"
-    return MOVES
+    moves = Counter()
+    trials = _moves(dice, case, estimator, X, split, refit) if status == SOLVED else ()
+    for trial in trials:
+        moves |= Counter(trial)
+        if not _unexplained(gaps, moves):
+            return MOVES
+    name = _unexplained(gaps, moves)[0]
+    return f"{name} is {gaps[name]:.3g} tolerances off, and the oracle moves {moves[name]:.3g}"
+
+
+def _unexplained(gaps, moves):
+    return [name for name, gap in gaps.items() if gap > max(1, MARGIN * moves[name])]
 
 
 def _gaps(values, refit):
@@ -137,21 +220,22 @@ def _gaps(values, refit):
 
 
 def _moves(dice, case, estimator, X, split, refit):
-    """How far each output moves when X is rounded anew and its rows and columns reordered."""
-    (train, test), steps, moves = split, getattr(estimator, "named_steps", {}), Counter()
+    """Yield how far each output moves when X is rounded anew and its rows and columns reordered."""
+    train, test = split
+    steps = getattr(estimator, "named_steps", {})
     rounded = len(steps) > 1 and (
-        {"offset", "outlier"} & {*case.data.flaws} or "PCA" in repr(estimator)
+        {"offset", "outlier"} & {*case.data.flaws} or "PCA" in repr(estimator) or is_narrow(X)
     )
     if "n_neighbors" in steps.get("model", estimator).get_params() and not rounded:
-        return moves  # wherever its order or rounding matters, the engine promises a rescue
+        return  # wherever its order or rounding matters, the engine promises a rescue
+    if case.must_rescue:
+        return
     # libsvm rounds its kernel to float32.
-    is_svm = isinstance(steps.get("model", estimator), SVC | SVR)
+    is_single = isinstance(steps.get("model", estimator), SVC | SVR) or is_narrow(X)
+    perturb = oracle.in_single_precision if is_single else oracle.nudged
     for _ in range(TRIALS):
         order = train if "sampler" in steps else dice.permutation(train)
-        moved = (oracle.in_single_precision if is_svm else oracle.nudged)(
-            dice, X, "columns" in steps
-        )
+        moved = oracle.perturbed(dice, case, X, perturb, "columns" in steps)
         again = oracle.refit(case, estimator, moved, (order, test))
         if isinstance(again, oracle.Refit):
-            moves |= Counter(_gaps(again.values, refit))
-    return moves
+            yield _gaps(again.values, refit)

@@ -1,6 +1,7 @@
 """Random data, with the flaws that break shortcuts."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +15,16 @@ class Data:
     offset: np.ndarray
     """What was added to each column."""
     flaws: list[str] = field(default_factory=list)
+    types: list | None = None
+    """The type in which each column is handed over, where the case is about types."""
+    is_frame: bool = False
+    compared: np.ndarray | bool = False
+    """The entries that must stay exact: whole numbers, or those that equal a step's constant."""
+
+    @cached_property
+    def row_ids(self):
+        """A number for each row, which equal rows share."""
+        return np.unique(self.X, axis=0, return_inverse=True)[1].ravel()
 
 
 def wild_scales(dice, data):
@@ -84,6 +95,17 @@ def draw_data(dice, n_rows, n_columns, n_classes, tame=False):
             continue
         FLAWS[number](dice, data)
         data.flaws.append(FLAWS[number].__name__)
+    return data
+
+
+def draw_data_for(dice, model, n_rows, n_columns, tame):
+    """With no negative number where the model would refuse one."""
+    data = draw_data(dice, n_rows, n_columns, model.n_classes, tame)
+    if model.positive == "X":
+        data.X = np.abs(data.X)
+    elif model.positive == "y":
+        y = data.y.reshape(n_rows, -1)[:, 0]
+        data.y = np.exp((y - y.mean()) / y.std() + dice.uniform(-3, 5))
     return data
 
 

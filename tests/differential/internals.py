@@ -36,5 +36,5 @@ def responses_by_fold(result):
     responses, starts = details.held.responses, details.held.folds.starts
     return {
         fold: {method: responses[method][first:stop] for method in responses}
-        for fold, first, stop in zip(details.kept, starts[:-1], starts[1:], strict=True)
+        for fold, first, stop in zip(map(int, details.kept), starts[:-1], starts[1:], strict=True)
     }

@@ -55,7 +55,7 @@ def _powers(dice, least, most):
     return [dice.power(least, most) for _ in range(dice.between(2, 4))]
 
 
-def _strengths(Cs, prefix=""):
+def strengths(Cs, prefix=""):
     [name] = naive.strength(1)
     return {prefix + name: [naive.strength(C)[name] for C in Cs]}
 
@@ -93,7 +93,7 @@ def logistic(dice, n_columns):
     n_classes = _n_classes(dice)
     model = _logistic_regression(dice, n_classes == 2)
     traits = {"scalers": "any", "takes_weights": True, "takes_sparse": True}
-    return _around_logistic(model, model, _strengths(_powers(dice, -3, 3)), n_classes, **traits)
+    return _around_logistic(model, model, strengths(_powers(dice, -3, 3)), n_classes, **traits)
 
 
 def multiclass_strategy(dice, n_columns):
@@ -105,7 +105,7 @@ def multiclass_strategy(dice, n_columns):
         OneVsOneClassifier(inner),
         OutputCodeClassifier(inner, code_size=dice.pick(1.5, 2), random_state=dice.between(0, 99)),
     )
-    grid = _strengths(_powers(dice, -3, 3), f"estimator__{'logisticregression__' * inside}")
+    grid = strengths(_powers(dice, -3, 3), f"estimator__{'logisticregression__' * inside}")
     traits = {} if inside else {"scalers": "any", "takes_sparse": True}
     return _around_logistic(wrapper, model, grid, dice.pick(2, 3, 3, 4), **traits)
 
@@ -262,7 +262,7 @@ def sparse_logistic(dice, n_columns):
     model = LogisticRegression(solver=solver, random_state=0, **naive.l1(ratio))
     model.set_params(class_weight=dice.pick(None, "balanced"), **naive.strength(dice.power(-1, 1)))
     traits = {"takes_weights": True, "rtol": 1e-6, "most_rows": 60, "tame": True}
-    return Model([model], _strengths(_powers(dice, -1, 1)), 2, "any", **traits)
+    return Model([model], strengths(_powers(dice, -1, 1)), 2, "any", **traits)
 
 
 def log_linear(dice, n_columns):
@@ -294,7 +294,7 @@ def declined(dice, n_columns):
         Model([Lasso(0.1, positive=True)], {"alpha": [0.1, 1]}),
         Model([Ridge(solver="lsqr")], {"solver": ["lsqr", "sparse_cg"]}),
         Model([NearestCentroid()], {"shrink_threshold": [None, 0.1]}, 3),
-        Model([LogisticRegression(tol=0.1)], _strengths([0.1, 1]), 2),
+        Model([LogisticRegression(tol=0.1)], strengths([0.1, 1]), 2),
         Model([RidgeClassifier(positive=True)], {"alpha": [0.1, 1]}, 2),
         Model([LinearDiscriminantAnalysis("lsqr", "auto")], {"shrinkage": [0.1, "auto"]}, 3),
     )

@@ -4,15 +4,18 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, TweedieRegressor
-from sklearn.metrics import get_scorer
+from sklearn.metrics import average_precision_score, get_scorer, roc_auc_score
 from sklearn.multiclass import OneVsOneClassifier, OutputCodeClassifier
 from sklearn.svm import SVC, LinearSVC
 
 from tests import naive
+
+RANKING_METRICS = {"roc_auc": roc_auc_score, "average_precision": average_precision_score}
 
 
 @dataclass
@@ -21,26 +24,64 @@ class Refit:
     allowed: dict
     """How far each value may be off. It is infinite at a tie."""
     warned: bool
+    raw_score: float = np.nan
+    """scikit-learn's own score, in which rounding may have ranked equal rows."""
 
 
 def refit(case, estimator, X, split):
     """A `Refit`, or the error that scikit-learn raised."""
     y = case.data.y
+    raw_score = np.nan
     if case.entry == "cross_val_predict" and case.method != "predict":
         y = np.searchsorted(case.classes, y)  # as scikit-learn does, which class weights then see
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             [(fit, test)] = naive.refits(estimator, X, y, [split], case.params)
-            outputs = _numbers if case.classes is None else _classes
-            values, allowed = outputs(case, fit, X[test], np.unique(y))
+            held_out = naive.take(X, test)
+            values, allowed = outputs(case, fit, held_out, np.unique(y))
             if case.entry in ("cross_val_score", "GridSearchCV"):
-                values["score"] = get_scorer(case.scoring)(fit, X[test], y[test])
+                raw_score = get_scorer(case.scoring)(fit, held_out, y[test])
+                values["score"] = raw_score
                 allowed["score"] = np.max(allowed[case.method])
+            if case.scoring in RANKING_METRICS and not np.isnan(raw_score):
+                values["score"], allowed["score"] = _ranked(case, fit, test, values, allowed)
         except Exception as error:
             return error
     # With no coefficient, saga stops at once, whatever its intercept.
     gave_up = getattr(_last(fit), "solver", "") == "saga" and not _last(fit).coef_.any()
-    return Refit(values, allowed, gave_up or any(not _is_news(one.category) for one in caught))
+    warned = gave_up or any(not _is_news(one.category) for one in caught)
+    return Refit(values, allowed, warned, raw_score)
+
+
+def outputs(case, fit, X, classes):
+    """A fitted model's outputs by name, and how far each may be off."""
+    return (_numbers if case.classes is None else _classes)(case, fit, X, classes)
+
+
+def _ranked(case, fit, test, values, allowed):
+    """A ranking score in which equal rows tie, and how far rows that are close can move it."""
+    y = case.data.y[test]
+    _, first, ids = np.unique(case.data.row_ids[test], return_index=True, return_inverse=True)
+    response = values[case.method].reshape(len(y), -1)[first[ids], -1]
+    tolerance = np.ravel(allowed[case.method]).max()
+    score = RANKING_METRICS[case.scoring]
+    if isinstance(_last(fit), SVC) and np.ptp(response) < tolerance / 100:
+        return score(y, np.zeros(len(y))), 1e-12  # the optimum has no slope
+    close = (np.abs(response[:, None] - response) <= 2 * tolerance) & (ids[:, None] != ids)
+    if case.scoring == "roc_auc":
+        return score(y, response), 1e-12 + close[np.ix_(y == 0, y == 1)].mean()
+    return score(y, response), np.inf if close.any() else 1e-12
+
+
+def perturbed(dice, case, X, perturb, keeps_columns):
+    """X in its own container and types, with `perturb` applied to what no step compares."""
+    if case.data.types is None:
+        return perturb(dice, X, keeps_columns).astype(X.dtype)
+    values = np.asarray(X, dtype=float)
+    moved = np.where(case.data.compared, values, perturb(dice, values, True))
+    if isinstance(X, pd.DataFrame):
+        return pd.DataFrame(moved, columns=X.columns).astype(X.dtypes)
+    return moved.astype(X.dtype)
 
 
 def in_single_precision(dice, X, has_categories):

@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from unittest import mock
 
 import numpy as np
@@ -18,6 +18,8 @@ import fastcv
 from tests.differential.calls import draw_call, uses_routing
 from tests.differential.compare import AGREES, BOTH_FAIL, MARGIN, MOVES, TRIALS, WARNS
 from tests.differential.dice import Dice
+from tests.differential.steps import set_copy
+from tests.differential.unchanged import watching
 
 TIE = "agree but for a choice between scores that tie"
 
@@ -33,6 +35,8 @@ class Answer:
     warned: bool
     means: list
     """The mean scores of the candidates, for each metric of each search that scikit-learn ran."""
+    changes: list[str] = field(default_factory=list)
+    """What the call changed, and should not have."""
 
 
 def check(seed, answer=None):
@@ -40,21 +44,24 @@ def check(seed, answer=None):
     with config_context(enable_metadata_routing=uses_routing(seed)):
         call, reference = draw_call(seed, fastcv), draw_call(seed, model_selection)
         ours = (answer or answer_of)(call, fastcv, call.X)
+        if ours.changes:
+            return call, ", and ".join(ours.changes)
         with _each_metric_alone():
             return call, _judge(Dice(seed), reference, ours)
 
 
 def answer_of(call, library, X):
     with warnings.catch_warnings(record=True, action="always") as caught, _searches() as means:
-        try:
-            returned = call.make(library, X)
-        except Exception as error:
-            return Answer(error, False, means)
+        with watching(**vars(call)) as changes:
+            try:
+                returned = call.make(library, X)
+            except Exception as error:
+                return Answer(error, False, means, changes)
         if call.entry == "permutation_test_score":
             returned = dict(zip(("score", "permuted", "p-value"), returned, strict=True))
         parts = dict(_parts(returned, "", X))
     warned = any(issubclass(one.category, ConvergenceWarning | LinAlgWarning) for one in caught)
-    return Answer(parts, warned, means)
+    return Answer(parts, warned, means, changes)
 
 
 def _each_metric_alone():
@@ -86,6 +93,7 @@ def _parts(value, place, X):
         fitted = {name: getattr(value, name) for name in _FITTED.split() if hasattr(value, name)}
         yield from _parts(fitted, place, X)
     elif isinstance(value, BaseEstimator):
+        set_copy(value, True)
         yield place, _words(value)
         method = "decision_function" if hasattr(value, "decision_function") else "predict"
         try:

@@ -1,8 +1,10 @@
 import warnings
+from itertools import islice
 
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
 
 import fastcv
 from tests import naive
@@ -10,14 +12,29 @@ from tests.differential import calls, entries, internals, oracle, returns
 from tests.differential.campaign import is_call, run_seeds
 from tests.differential.case import make_case
 from tests.differential.compare import AGREES, check
+from tests.differential.hazards import HAZARDS
 
 
 def test_random_cases_reach_every_engine_and_agree_with_refits():
-    tally = run_seeds(seed for seed in range(200) if not is_call(seed))
+    tally = run_seeds(seed for seed in range(280) if not is_call(seed))
     assert not tally.mismatches, "\n".join(tally.mismatches)
     assert tally.share_fast >= 0.7
     assert set(tally.engines) - {"refit"} == internals.engine_names()
     assert tally.folds[AGREES] >= 0.9 * tally.folds.total()
+    assert {"copy=False", "final model"} <= set(tally.hazards)
+
+
+def cases_with(*traits):
+    """Those with just these traits."""
+    cases = map(make_case, range(5000))
+    return (case for case in cases if set(case.traits) == set(traits))
+
+
+@pytest.mark.parametrize("hazard", sorted({hazard.__name__ for hazard in HAZARDS}))
+def test_each_hazard_agrees_with_refits(hazard):
+    verdicts = [check(case) for case in islice(cases_with(hazard), 2)]
+    assert [verdict.mismatches for verdict in verdicts] == [[], []]
+    assert any(verdict.folds[AGREES] for verdict in verdicts)
 
 
 def test_random_calls_use_every_option_and_return_what_scikit_learn_does():
@@ -25,13 +42,13 @@ def test_random_calls_use_every_option_and_return_what_scikit_learn_does():
     assert not tally.mismatches, "\n".join(tally.mismatches)
     assert tally.calls[AGREES] >= 0.75 * tally.calls.total()
     traits = {"nested", "routing", "groups", "swaps", "several metrics", "failures"}
-    traits |= {"wide weights", "fading weights", "masked weights"}
+    traits |= {"wide weights", "fading weights", "masked weights", "copy=False"}
     assert {*calls.FUNCTIONS, *calls.SEARCHES, *traits} <= set(tally.traits)
 
 
 def a_plain_case(entry, rtol):
     """The first with flawless data, on which an engine gives numbers that agree with refits."""
-    for case in map(make_case, range(5000)):
+    for case in cases_with():
         gives_numbers = case.classes is None or case.method != "predict"
         if (case.entry, case.rtol) == (entry, rtol) and gives_numbers and not case.data.flaws:
             verdict = check(case)
@@ -63,6 +80,51 @@ def test_a_failure_that_refits_do_not_share_is_caught(answers):
     run = entries.run(case)
     run.answers = answers
     assert check(case, lambda _: run).mismatches
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil"),
+    [
+        ("X", lambda case: case.X.fill(0)),
+        ("y", lambda case: case.data.y.sort(axis=0)),
+        ("params", lambda case: case.params["sample_weight"].fill(2)),
+        ("estimator", lambda case: case.estimator.set_params(ridge__alpha=2)),
+        ("estimator", lambda case: case.estimator[-1].fit([[0], [1]], [0, 1])),
+        ("grid", lambda case: case.grid["ridge"][0].set_params(alpha=2)),
+        ("the warning filters", lambda _: warnings.simplefilter("error", UserWarning)),
+    ],
+)
+def test_a_side_effect_is_caught(monkeypatch, name, spoil):
+    case = a_plain_case("evaluate", 1e-9)
+    case.estimator = make_pipeline(Ridge())
+    case.grid = {"ridge": [Ridge()]}
+    case.params = {"sample_weight": np.ones(len(case.data.y))}
+    evaluate = entries.ENTRIES["evaluate"]
+    monkeypatch.setitem(entries.ENTRIES, "evaluate", lambda case: (evaluate(case), spoil(case))[0])
+    assert check(case).mismatches == [f"the call changed {name}"]
+
+
+def test_a_final_model_that_missed_a_row_is_caught():
+    case = a_plain_case("evaluate", 1e-9)
+    case.refit = True
+    run = entries.run(case)
+    assert not check(case, lambda _: run).mismatches
+    run.final.model.fit(case.X[1:], case.data.y[1:])
+    [mismatch] = check(case, lambda _: run).mismatches
+    assert mismatch.startswith("the final model")
+
+
+def test_equal_rows_that_differ_in_the_last_digit_are_caught():
+    for case in cases_with("repeated_rows"):
+        run = entries.run(case)
+        is_solved = (run.status == internals.SOLVED).all()
+        if case.entry == "evaluate" and is_solved and len(case.splits[0][1]) > 8:
+            break
+    for name, values in run.answers[0, 0].items():
+        if name != "predict":
+            values *= 1 + 1e-15 * np.arange(values.size).reshape(values.shape)
+    [mismatch] = check(case, lambda _: run).mismatches
+    assert "equal rows differ" in mismatch
 
 
 @pytest.fixture(scope="module")
