@@ -21,7 +21,7 @@ from fastcv.runner import costs
 from fastcv.runner.jobs import refit
 from fastcv.runner.plan import Group, Plan, allowed
 from fastcv.runner.prepare import Run, prepare
-from fastcv.runner.refit import Refitted, fit_converged, fit_fold
+from fastcv.runner.refit import Refitted, fit_fold, fit_in_place_of_engine
 from fastcv.runner.solve import Solved, solve
 
 DECLINED = -1
@@ -131,7 +131,7 @@ def _refit_instead(plan: Plan, group: Group, consume: Consumer, reason: str) -> 
     """False if any refit fails or doubts its own optimum, which leaves the group to its engine."""
     n_folds, results = len(plan.request.folds), None
     cells = (np.array(group.candidates)[:, None] * n_folds + indices(n_folds)).ravel()
-    work = partial(fit_converged, plan.needs)
+    work = partial(fit_in_place_of_engine, plan.needs)
     with suppress(Exception):
         results = list(refit(plan, cells, np.ones(plan.request.shape, dtype=bool), work, reason))
     for result in results or ():

@@ -18,7 +18,7 @@ from sklearn.utils import _safe_indexing, get_tags
 
 from fastcv.arrays import IntArray
 from fastcv.devices import beside, is_dispatched, on_host
-from fastcv.errors import warn
+from fastcv.errors import Declined, warn
 from fastcv.runner.plan import Choice, Needs
 from fastcv.runner.request import with_params
 from fastcv.runner.scorers import Measure, Replay, run_scorer
@@ -28,6 +28,9 @@ from fastcv.steps.precision import remove_widening, widen_for_oracle
 from fastcv.tables import cut_params, in_double_precision, name_the_gaps, take_rows
 from fastcv.warning_filters import ignoring, raising
 
+# Of max(1, |decision value|): the engines' usual tolerance for two rows, and libsvm's for a fold.
+_CLOSE = 1e-6
+_FLAT = 1e-4
 _ABOUT_ONE_ROW = (
     "(?s)y_pred contains classes not in|A single label was found|No positive class found"
     "|Scoring failed.*(only one label|Only one class|[Nn]umber of classes)"
@@ -166,6 +169,23 @@ def fit_converged(needs: Needs, fit: Fit) -> Refitted:
     """Raises the solver's warning if it has not reached the optimum."""
     with raising(ConvergenceWarning, LinAlgWarning):
         return fit_fold(needs, "raise", fit)
+
+
+def fit_in_place_of_engine(needs: Needs, fit: Fit) -> Refitted:
+    """`fit_converged`, which also raises `Declined` if the solver's error could rank two rows.
+
+    An engine ties such rows, and a score must not depend on which of the two has run.
+    """
+    result = fit_converged(needs, fit)
+    if needs.only_labels or needs.why_refit or not hasattr(fit.estimator, "decision_function"):
+        return result
+    values = on_host(fit.estimator.decision_function(_FoldRows(fit).to_test()[0]))
+    ordered = np.sort(values, axis=0)
+    gaps = np.diff(ordered, axis=0) / np.maximum(1, np.abs(ordered[1:]))
+    is_close = (gaps < _CLOSE) | (gaps.sum(axis=0) < _FLAT)
+    if (is_close & (gaps > 0)).any():
+        raise Declined("two held-out rows have nearly equal decision values")
+    return result
 
 
 def _as_given(fit: Fit) -> dict[str, Any]:
