@@ -26,7 +26,8 @@ from fastcv.results.gaps import Entry, Gaps
 N_ROWS = 200
 TEST_RUNS = 1000
 COVERAGE_RUNS = 400
-AUC_RUNS = 400
+# By the number of rows. A mean AUC then has a standard error of about 0.003.
+AUC_RUNS = {60: 1200, 200: 400}
 COEFFICIENT_RUNS = 200
 METRIC_OF = {"ridge": "rmse", "logistic": "accuracy", "logistic-auc": "roc_auc"}
 # The distance between the classes' means in each feature. The best AUC is then 0.81.
@@ -123,7 +124,7 @@ def auc(n_rows, scheme, effect):
     """The truth is the AUC on new rows of the model that is fitted on all the rows of that run."""
     for C in STRENGTHS:
         runs = []
-        for seed in range(AUC_RUNS):
+        for seed in range(AUC_RUNS[n_rows]):
             X, y, groups = draw_classes(seed, n_rows, effect)
             last = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-10)
             model = make_pipeline(StandardScaler(), last)
@@ -165,7 +166,7 @@ STUDIES = {
     for model in models
     for name, effect in (("signal", 1.0), ("noise", 0.0))
 }
-for n_rows in (60, 200):
+for n_rows in AUC_RUNS:
     for scheme in ("loo", "10x10", "logo"):
         for name, effect in AUC_EFFECTS.items():
             STUDIES[f"auc:{n_rows}:{scheme}:{name}"] = partial(auc, n_rows, scheme, effect)
