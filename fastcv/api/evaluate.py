@@ -202,9 +202,9 @@ def leading_metric(models: Sequence[Any], class_counts: Sequence[int]) -> str:
         return "accuracy"
     area = "roc_auc" if len(class_counts) == 2 else "roc_auc_ovr"
     methods = METRICS[area].methods
-    if all(any(always_has(model, method) for method in methods) for model in models):
-        return area
-    return "balanced_accuracy"
+    ranks = all(any(always_has(model, method) for method in methods) for model in models)
+    # No model is both trained and tested on a class of one row, so that class has no AUC.
+    return area if ranks and min(class_counts) > 1 else "balanced_accuracy"
 
 
 def _kept_methods(model: Any, target: Target | None) -> list[str]:

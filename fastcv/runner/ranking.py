@@ -71,15 +71,22 @@ def rank(request: Request, own: Sequence[Scored], rerun: Rerun, by_engine: bool)
         return [rank_as_held(folds, pairing, *held_out(request, scored)) for scored in own]
     if pairing is Pairing.BUNDLED:
         return _rank_in_bundles(request, own, rerun)
+    # A model that has never seen a class can't rank it, so the row of a class of one is left out.
+    complete = folds.trains_on_all(codes, request.target.n_classes)
+    if not complete.any():
+        return [_unranked(request, first) for first in own]
     if by_engine and folds.complementary and folds.tests.single_rows and _has_features(request):
         again = _rerun_by_class(request, rerun)
     else:
         again = list(rerun(_with_folds(request, rebalanced(folds, codes), "rebalanced")))
     copies = equal_rows(request.X)
     ranked = []
-    for scored in again:
+    for first, scored in zip(own, again, strict=True):
+        if not scored.fitted.any():
+            ranked.append(_unranked(request, first))
+            continue
         link = {m: partial(_tied_if_flat, scored.responses, m) for m in scored.responses}
-        settled = Scored(Responses(np.array(request.options.rtol), link), scored.fitted)
+        settled = Scored(Responses(np.array(request.options.rtol), link), scored.fitted & complete)
         joined = Ranked.by_repeat(*held_out(request, settled))
         ranked.append(replace(joined, copies=copies, mutual=True))
     return ranked
@@ -105,16 +112,24 @@ def held_out(request: Request, scored: Scored) -> tuple[HeldOut, IntArray]:
     return held, np.searchsorted(kept, folds.pool_starts)
 
 
+def _unranked(request: Request, scored: Scored) -> Ranked:
+    """With no rows, so that every ranking metric is NaN."""
+    nothing = np.zeros(len(request.folds), dtype=bool)
+    return Ranked(*held_out(request, Scored(scored.responses, nothing)))
+
+
 def _rank_in_bundles(request: Request, own: Sequence[Scored], rerun: Rerun) -> list[Ranked]:
     assert request.target is not None
     bundles = bundled(request.folds, request.target.values)
     if bundles is None:
-        nothing = np.zeros(len(request.folds), dtype=bool)
-        return [Ranked(*held_out(request, Scored(one.responses, nothing))) for one in own]
+        return [_unranked(request, first) for first in own]
     second = _with_folds(request, bundles, "bundled")
     n_bundlings = len(bundles.repeats) // len(request.folds.repeats)
     ranked = []
-    for scored in rerun(second):
+    for first, scored in zip(own, rerun(second), strict=True):
+        if not scored.fitted.any():
+            ranked.append(_unranked(request, first))
+            continue
         held, starts = held_out(second, scored)
         ranked.append(Ranked(held, starts[::n_bundlings], mutual=True))
     return ranked
@@ -140,7 +155,7 @@ def _rerun_by_class(request: Request, rerun: Rerun) -> list[Scored]:
     cutter = _RowCutter(request.X)
     for code in range(len(spare)):
         chosen = np.flatnonzero(own_class == code)
-        if len(chosen) == 0:
+        if len(chosen) == 0 or spare[code] < 0:
             continue
         absent = np.delete(spare, code)
         absent = absent[absent >= 0]

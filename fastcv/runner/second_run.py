@@ -10,8 +10,10 @@ from pickle import PicklingError
 import joblib
 import numpy as np
 from sklearn.base import clone
+from sklearn.exceptions import FitFailedWarning
 
 from fastcv.arrays import IntArray
+from fastcv.errors import NoFastPathError, warn
 from fastcv.metrics.held_out import HeldOut
 from fastcv.metrics.ranked import Ranked
 from fastcv.results.details import Ranking
@@ -65,7 +67,14 @@ def ranking_of(
 
 
 def _rerun(methods: Sequence[str], request: Request) -> list[Scored]:
-    collected = collect(plan_nested_or_not(request, Needs(methods)))
+    """A model may refuse the second run's folds, which must not cost the first run's scores."""
+    try:
+        collected = collect(plan_nested_or_not(request, Needs(methods)))
+    except NoFastPathError:
+        raise
+    except ValueError as error:
+        warn(f"Every fit failed in a second run for AUC and the curves: {error}", FitFailedWarning)
+        return [Scored({}, np.zeros(len(request.folds), dtype=bool))]
     return [Scored(collected.responses, collected.fitted)]
 
 

@@ -14,6 +14,7 @@ from sklearn import model_selection as ms
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import SVC
@@ -184,6 +185,40 @@ def test_a_class_in_one_group_has_no_auc_and_the_result_says_why():
         )
     assert np.isnan(auc_of(result))
     assert "two folds or more" in str(result)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.FitFailedWarning")
+@pytest.mark.parametrize("model", [LogisticRegression(), DecisionTreeClassifier()], ids=str)
+@pytest.mark.parametrize("others", [np.zeros(11), np.arange(11) % 2], ids=["two", "three"])
+def test_a_class_of_one_row_has_no_auc(model, others):
+    labels = np.append(others, 5)
+    result = fastcv.evaluate(model, X[:12], labels, cv="loo", scoring="roc_auc_ovr")
+    assert np.isnan(auc_of(result, "roc_auc_ovr"))
+    assert np.isnan(result.interval("roc_auc_ovr")).all()
+    result.plot("roc", Figure().subplots())
+    default = fastcv.evaluate(model, X[:12], labels, cv="loo")
+    assert [*default.fold_scores] == ["balanced_accuracy", "accuracy"]
+
+
+class _NeedsThreeOfEach(DecisionTreeClassifier):
+    def fit(self, X, y):
+        if np.bincount(y).min() < 3:
+            raise ValueError("too few rows")
+        return super().fit(X, y)
+
+
+def test_a_second_run_that_fails_keeps_the_other_scores():
+    labels = (np.arange(12) < 3) * 1
+    with pytest.warns(FitFailedWarning) as caught:
+        result = fastcv.evaluate(
+            _NeedsThreeOfEach(), X[:12], labels, cv="loo", scoring=["auc", "accuracy"]
+        )
+    assert "second run for AUC and the curves: too few rows" in str(caught[-1].message)
+    assert np.isnan(auc_of(result, "auc"))
+    assert np.isfinite(result.pooled_scores["accuracy"][0])
+    assert np.isnan(result.interval("average_precision")).all()
+    for kind in ("roc", "precision-recall"):
+        result.plot(kind, Figure().subplots())
 
 
 def test_forecasts_of_one_row_are_ranked_as_they_were_made():

@@ -176,8 +176,7 @@ def test_training_fold_of_zero_weight_is_a_failed_fit():
     assert_array_equal(scores, [np.nan, 1])
 
 
-def test_pooled_auc_with_no_signal_is_zero_and_says_why():
+def test_pooled_auc_with_no_signal_is_at_chance():
     result = evaluate(LR(), BLANK, ALTERNATING, cv="loo", scoring=["roc_auc", "accuracy"])
     assert_allclose(result.predictions["probability_1"], (10 - ALTERNATING) / 19, atol=1e-6)
-    assert result.pooled_scores == {"roc_auc": 0, "accuracy": 0}
-    assert "biased" in str(result)
+    assert result.pooled_scores == {"roc_auc": 0.5, "accuracy": 0}
