@@ -98,7 +98,7 @@ def _run_case(seed, tally):
 
 def _run_call(seed, tally):
     call, finding = returns.check(seed)
-    is_mismatch = finding not in (*compare.FINDINGS, returns.TIE)
+    is_mismatch = finding not in (*compare.FINDINGS, returns.TIE, returns.POOLS)
     tally.calls["mismatch" if is_mismatch else finding] += 1
     if finding == compare.AGREES:
         tally.traits.update([call.entry, *call.traits])

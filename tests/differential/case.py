@@ -145,6 +145,10 @@ def _hazardous_case(dice, seed):
     estimator, grid, params = _estimator(dice, model, setting.front, entry, len(data.X))
     grid = setting.grid or grid
     cv, groups, splits = _folds(dice, entry, model, data)
+    if setting.scoring and grid and any(np.ptp(data.y[test]) == 0 for _, test in splits):
+        # A fold of one class has no score, so a search would pool the metric.
+        entry = "cross_val_score"
+        grid = {}
     candidates = _candidates(estimator, grid)
     methods = [name for name in _METHODS if all(hasattr(one, name) for one in candidates)]
     method = dice.pick(*methods)

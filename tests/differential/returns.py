@@ -22,6 +22,7 @@ from tests.differential.steps import set_copy
 from tests.differential.unchanged import watching
 
 TIE = "agree but for a choice between scores that tie"
+POOLS = "skipped, as a search pools a metric that a fold of one class lacks"
 
 _FITTED = "cv_results_ best_index_ best_params_ best_score_ best_estimator_ n_splits_ multimetric_"
 # The parts of a return value that hang on which of two equal scores is the greater.
@@ -37,6 +38,8 @@ class Answer:
     """The mean scores of the candidates, for each metric of each search that scikit-learn ran."""
     changes: list[str] = field(default_factory=list)
     """What the call changed, and should not have."""
+    pools: bool = False
+    """Whether a search said that it pools a metric."""
 
 
 def check(seed, answer=None):
@@ -46,6 +49,8 @@ def check(seed, answer=None):
         ours = (answer or answer_of)(call, fastcv, call.X)
         if ours.changes:
             return call, ", and ".join(ours.changes)
+        if ours.pools and "sorted labels" in call.traits:
+            return call, POOLS
         with _each_metric_alone():
             return call, _judge(Dice(seed), reference, ours)
 
@@ -56,12 +61,16 @@ def answer_of(call, library, X):
             try:
                 returned = call.make(library, X)
             except Exception as error:
-                return Answer(error, False, means, changes)
+                return Answer(error, False, means, changes, _says_it_pools(caught))
         if call.entry == "permutation_test_score":
             returned = dict(zip(("score", "permuted", "p-value"), returned, strict=True))
         parts = dict(_parts(returned, "", X))
     warned = any(issubclass(one.category, ConvergenceWarning | LinAlgWarning) for one in caught)
-    return Answer(parts, warned, means, changes)
+    return Answer(parts, warned, means, changes, _says_it_pools(caught))
+
+
+def _says_it_pools(caught):
+    return any("fastcv.pooled()" in str(one.message) for one in caught)
 
 
 def _each_metric_alone():

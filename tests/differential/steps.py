@@ -12,7 +12,7 @@ def steps_in(value):
     if isinstance(value, Pipeline):
         yield from steps_in(value.steps)
     elif isinstance(value, ColumnTransformer):
-        yield from steps_in(value.transformers)
+        yield from steps_in([value.transformers, getattr(value, "transformers_", [])])
     elif isinstance(value, dict):
         yield from steps_in(list(value.values()))
     elif isinstance(value, list | tuple):

@@ -3,8 +3,10 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import fastcv
 from tests import naive
@@ -13,6 +15,7 @@ from tests.differential.campaign import is_call, run_seeds
 from tests.differential.case import make_case
 from tests.differential.compare import AGREES, check
 from tests.differential.hazards import HAZARDS
+from tests.differential.steps import set_copy
 
 
 def test_random_cases_reach_every_engine_and_agree_with_refits():
@@ -112,6 +115,12 @@ def test_a_final_model_that_missed_a_row_is_caught():
     run.final.model.fit(case.X[1:], case.data.y[1:])
     [mismatch] = check(case, lambda _: run).mismatches
     assert mismatch.startswith("the final model")
+
+
+def test_fitted_columns_are_told_to_copy_too():
+    columns = make_column_transformer((StandardScaler(copy=False), [0])).fit(np.eye(2))
+    set_copy(columns, True)
+    assert columns.named_transformers_["standardscaler"].copy
 
 
 def test_equal_rows_that_differ_in_the_last_digit_are_caught():
