@@ -110,7 +110,9 @@ def _parts(value, place, X):
         except Exception as error:  # its fit failed
             yield f"{place}.{method}", type(error).__name__
     elif place.endswith(("params", "params_")) or ".param_" in place:
-        yield place, _words(value.tolist() if isinstance(value, np.ndarray) else value)
+        listed = value.tolist() if isinstance(value, np.ndarray) else value
+        set_copy(listed, True)
+        yield place, _words(listed)
     elif isinstance(value, dict):
         yield f"{place} keys", " ".join(value)
         for key, part in value.items():
