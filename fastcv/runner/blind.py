@@ -54,7 +54,7 @@ def pool_blind_metrics(request: Request) -> tuple[Request, list[str]]:
             if measure.spec is not None and _is_blind(request, target, measure, folds):
                 scoring = PooledScoring(measure.spec)
                 (pooled,) = read_measures(request.candidate(0), scoring, target).values()
-                measures[key] = replace(pooled, params=measure.params)
+                measures[key] = replace(pooled, params=measure.params, may_expand=False)
                 names.append(str(measure.spec))
     return replace(request, measures=measures), names
 

@@ -13,7 +13,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import fastcv
 from tests import naive
-from tests.cases import scaled, strengths, two_classes
+from tests.cases import TABLE, scaled, strengths, two_classes
 
 X, LABELS = two_classes(30)
 NUMBERS = X @ [1.0, 0.3, 0.1] + np.random.default_rng(0).standard_normal(30)
@@ -169,3 +169,13 @@ def test_a_classifier_among_regressors_is_pooled_only_on_request_and_by_its_labe
     assert search.fit(X, y).cv_results_["mean_test_score"] == pytest.approx(expected)
     with pytest.warns(UndefinedMetricWarning), pytest.warns(UserWarning, match="non-finite"):
         assert np.isnan(search.set_params(scoring="r2").fit(X, y).best_score_)
+
+
+def test_a_pooled_metric_keeps_its_place_among_several():
+    rows, numbers, _ = TABLE
+    scoring = ["r2", "neg_mean_absolute_error"]
+    search = fastcv.GridSearchCV(Ridge(), {"alpha": [1]}, cv="loo", scoring=scoring, refit=False)
+    with pytest.warns(UserWarning, match="give no r2"):
+        search.fit(rows, numbers)
+    means = [key for key in search.cv_results_ if key.startswith("mean_test_")]
+    assert means == [f"mean_test_{name}" for name in scoring]
