@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import RepeatedKFold, RepeatedStratifiedKFold
+from sklearn.model_selection import RepeatedKFold, RepeatedStratifiedKFold, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -101,11 +101,11 @@ def coverage(model, effect):
     yield f"{metric}: {covered.mean():.1%} of {COVERAGE_RUNS} runs"
 
 
-def draw_classes(seed, n_rows, effect, n_features=6):
-    """Two classes of equal size in a random order, and groups that each lie in one class."""
+def draw_classes(seed, n_rows, effect, n_features=6, n_positives=None):
+    """Two classes in a random order, by default of equal size, and groups of one class."""
     stream = np.random.default_rng([n_rows, seed])
     places = stream.permutation(n_rows)
-    y = (places >= n_rows // 2).astype(np.int64)
+    y = (places >= n_rows - (n_positives or n_rows // 2)).astype(np.int64)
     X = stream.normal(size=(n_rows, n_features)) + effect * y[:, None]
     return X, y, places // ROWS_IN_A_GROUP
 
@@ -120,23 +120,51 @@ def scheme_of(scheme, groups):
     return {"cv": "loo", "groups": groups} if scheme == "logo" else {"cv": scheme}
 
 
+def auc_run(X, y, effect, C, **options):
+    """The ends of the interval, the reported AUC and the true one."""
+    last = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-10)
+    model = make_pipeline(StandardScaler(), last)
+    result = fastcv.evaluate(model, X, y, scoring="roc_auc", n_jobs=1, **options)
+    reported = result.pooled_scores["roc_auc"].mean()
+    return *result.interval("roc_auc"), reported, true_auc(model.fit(X, y), effect)
+
+
+def auc_figures(runs):
+    low, high, reported, truth = np.transpose(runs)
+    covered = (low <= truth) & (truth <= high)
+    bias = np.mean(reported - truth)
+    return f"true {truth.mean():.3f}, bias {bias:+.3f}, covered {covered.mean():.1%}"
+
+
 def auc(n_rows, scheme, effect):
     """The truth is the AUC on new rows of the model that is fitted on all the rows of that run."""
     for C in STRENGTHS:
         runs = []
         for seed in range(AUC_RUNS[n_rows]):
             X, y, groups = draw_classes(seed, n_rows, effect)
-            last = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-10)
-            model = make_pipeline(StandardScaler(), last)
-            options = scheme_of(scheme, groups) | {"random_state": seed, "n_jobs": 1}
-            result = fastcv.evaluate(model, X, y, scoring="roc_auc", **options)
-            reported = result.pooled_scores["roc_auc"].mean()
-            runs.append([*result.interval("roc_auc"), reported, true_auc(model.fit(X, y), effect)])
-        low, high, reported, truth = np.transpose(runs)
-        covered = (low <= truth) & (truth <= high)
-        bias = np.mean(reported - truth)
-        figures = f"true {truth.mean():.3f}, bias {bias:+.3f}, covered {covered.mean():.1%}"
-        yield f"\n  C={C:g}: {figures}"
+            runs.append(auc_run(X, y, effect, C, random_state=seed, **scheme_of(scheme, groups)))
+        yield f"\n  C={C:g}: {auc_figures(runs)}"
+
+
+def rare_class(effect):
+    """The AUC's interval with few positives, for C = 1. The truth is as in `auc`."""
+    for n_positives in (3, 5, 10):
+        for scheme in ("loo", f"5x{n_positives}"):
+            runs = []
+            for seed in range(COVERAGE_RUNS):
+                X, y, _ = draw_classes(seed, 100, effect, n_positives=n_positives)
+                runs.append(auc_run(X, y, effect, 1.0, cv=scheme, random_state=seed))
+            yield f"\n  {n_positives} of 100, {scheme}: {auc_figures(runs)}"
+
+
+def forecasts(effect):
+    """The AUC of 80 forecasts, each one row ahead, among 100 rows."""
+    for C in (STRENGTHS[0], STRENGTHS[-1]):
+        runs = []
+        for seed in range(COVERAGE_RUNS):
+            X, y, _ = draw_classes(seed, 100, effect)
+            runs.append(auc_run(X, y, effect, C, cv=TimeSeriesSplit(80, test_size=1)))
+        yield f"\n  C={C:g}: {auc_figures(runs)}"
 
 
 def coefficients(n_rows, scheme):
@@ -171,6 +199,9 @@ for n_rows in AUC_RUNS:
         for name, effect in AUC_EFFECTS.items():
             STUDIES[f"auc:{n_rows}:{scheme}:{name}"] = partial(auc, n_rows, scheme, effect)
         STUDIES[f"coefficients:{n_rows}:{scheme}"] = partial(coefficients, n_rows, scheme)
+for study in (rare_class, forecasts):
+    for name, effect in AUC_EFFECTS.items():
+        STUDIES[f"{study.__name__}:{name}"] = partial(study, effect)
 
 if __name__ == "__main__":
     for start in sys.argv[1:] or [""]:

@@ -24,6 +24,12 @@ def _engines_at_any_cost(request, monkeypatch):
 
 
 @pytest.fixture
+def _as_many_rows(monkeypatch):
+    """Leave-one-out is ranked on rebalanced folds, as it is on more rows than a test can afford."""
+    monkeypatch.setattr("fastcv.folds.comparable._FEW_ROWS", 0)
+
+
+@pytest.fixture
 def solves(monkeypatch):
     """Gains the number of folds in each run of an engine."""
     from fastcv.runner import execute

@@ -21,7 +21,7 @@ def write_summary(out: Path) -> None:
     for found in sorted(out.glob("[!.]*/summary.json")):
         with suppress(OSError, ValueError, KeyError, TypeError):  # it is not one of ours
             lines.append(_line(read_json(found), found.parent.name))
-    table, last = pd.DataFrame(lines), ["fastcv", "engine", "seconds", "folder"]
+    table, last = pd.DataFrame(lines), ["positive", "fastcv", "engine", "seconds", "folder"]
     table = table[[*table.columns.drop(last), *last]]
     content = as_text(table).to_csv(index=False).encode()
     if (old := path.read_bytes() if path.exists() else _START) == content:
@@ -45,5 +45,6 @@ def _line(summary: dict[str, Any], folder: str) -> dict[str, Any]:
     if test := report["permutation_test"]:
         numbers[f"{test['metric']}_p_value"] = test["p_value"]
     line |= {name: float("nan") if value is None else value for name, value in numbers.items()}
+    line["positive"] = summary["data"]["positive"]
     line["fastcv"] = summary["versions"]["fastcv"]
     return line | {"engine": report["engine"], "seconds": report["seconds"], "folder": folder}

@@ -35,17 +35,23 @@ def has_callbacks(estimator: Any) -> bool:
     return any(name.startswith("_") and "callback" in name for name in vars(estimator))
 
 
+def _is_readable(scorer: Any) -> bool:
+    """Whether it comes from `make_scorer`, and has the parts that fastcv reads."""
+    parts = ("_response_method", "_score_func", "_kwargs", "_sign")
+    return type(scorer) is _METRIC_SCORER and all(hasattr(scorer, part) for part in parts)
+
+
 def response_methods(scorer: Any) -> tuple[str, ...] | None:
     """The methods that a scorer may call, best first; None if it needs the fitted estimator."""
-    methods = getattr(scorer, "_response_method", None) if type(scorer) is _METRIC_SCORER else None
+    methods = scorer._response_method if _is_readable(scorer) else None
     return (methods,) if isinstance(methods, str) else methods and tuple(methods)
 
 
 def metric_function(scorer: Any) -> tuple[Any, dict[str, Any], int]:
     """What `make_scorer` was given: the function, its options and the sign. Or else None for it."""
-    if type(scorer) is not _METRIC_SCORER:
+    if not _is_readable(scorer):
         return None, {}, 1
-    return _private(scorer, "_score_func"), _private(scorer, "_kwargs"), _private(scorer, "_sign")
+    return scorer._score_func, scorer._kwargs, scorer._sign
 
 
 def takes_weights(scorer: Any) -> bool:

@@ -7,6 +7,7 @@ trained on the same number of rows of each class. docs/comparing.md has the meth
 
 from __future__ import annotations
 
+from dataclasses import replace
 from enum import Enum, auto
 
 import numpy as np
@@ -22,6 +23,11 @@ _USUAL_BUNDLES = 10
 _BUNDLES_PER_FOLD = 1.5
 _LEAST_BUNDLINGS = 3
 _MOST_BUNDLINGS = 10
+# Under rebalanced leave-one-out, each row of a pair still trains the other's model. On noise that
+# takes 0.014 to 0.028 from the AUC at 60 rows, and half of that at 200. Bundles have no such bias.
+_FEW_ROWS = 150
+# A forecast is ranked against those of this many folds, so its model is only a little out of date.
+_USUAL_FOLDS_AHEAD = 10
 
 
 class Pairing(Enum):
@@ -34,22 +40,29 @@ class Pairing(Enum):
     BUNDLED = auto()
     """Within bundles of folds, each of which is held out as one."""
     IN_TIME = auto()
-    """Over all the forecasts. No model has seen a later row, so no prior moves against its row."""
+    """Within the rows of several folds in a row, as the first one's model scores them."""
 
     @property
     def needs_second_run(self) -> bool:
-        return self in (Pairing.REBALANCED, Pairing.BUNDLED)
+        return self is not Pairing.WITHIN_FOLDS
 
 
-def pairing_of(folds: Folds, codes: IntArray, groups: IntArray | None) -> Pairing:
-    """`codes` numbers each row's class, and `groups` its group."""
+def pairing_of(
+    folds: Folds, codes: IntArray, groups: IntArray | None, may_bundle_rows: bool = True
+) -> Pairing:
+    """`codes` numbers each row's class, and `groups` its group.
+
+    `may_bundle_rows` is False for a model that is fast only on folds of one row.
+    """
     if len(folds) == len(folds.pools) or _hold_pairs(folds, codes, groups):
         return Pairing.WITHIN_FOLDS
     if folds.in_time_order:
         return Pairing.IN_TIME
-    if folds.complementary and folds.are_partitions and not folds.tests.single_rows:
-        return Pairing.BUNDLED
-    return Pairing.REBALANCED
+    if not (folds.complementary and folds.are_partitions):
+        return Pairing.REBALANCED
+    if folds.tests.single_rows and not (may_bundle_rows and folds.n_rows <= _FEW_ROWS):
+        return Pairing.REBALANCED
+    return Pairing.BUNDLED
 
 
 def _hold_pairs(folds: Folds, codes: IntArray, groups: IntArray | None) -> bool:
@@ -119,7 +132,7 @@ def bundled(folds: Folds, codes: IntArray) -> Folds | None:
     if n_bundles < 2:
         return None
     wanted = np.clip(_BUNDLES_PER_FOLD * n_folds / n_bundles, _LEAST_BUNDLINGS, _MOST_BUNDLINGS)
-    n_bundlings = int(np.ceil(wanted / len(repeats)))
+    n_bundlings = max(1, int(wanted / len(repeats)))
     # Folds are dealt in turn, those that hold the rarest class first.
     stratum = holds[:, np.argsort(totals, kind="stable")].argmax(axis=1)
     stream = np.random.default_rng(_SEED)
@@ -132,6 +145,21 @@ def bundled(folds: Folds, codes: IntArray) -> Folds | None:
         bundle[order] = indices(len(chosen)) % n_bundles
         own[tests.rows] = tests.spread(bundle)
     return Folds.from_ids(ids, n_bundles)
+
+
+def looking_ahead(folds: Folds, codes: IntArray) -> Folds:
+    """Folds in time order, each tested on the rows of the next few folds as well as its own.
+
+    With a rare class they look further, to take in about two of its rows, and fewer are kept.
+    """
+    tests = folds.tests
+    in_order = np.argsort(tests.reduce(tests.rows, np.minimum), kind="stable")
+    fewest_holders = (tests.tally(codes[tests.rows], codes.max() + 1) > 0).sum(axis=0).min()
+    length = max(_USUAL_FOLDS_AHEAD, 2 * len(folds) // max(1, fewest_holders))
+    firsts = indices(len(folds))[:: length // _USUAL_FOLDS_AHEAD]
+    windows = [np.unique(tests.select(np.sort(in_order[k : k + length])).rows) for k in firsts]
+    longer = folds.testing(in_order[firsts], Segments.of(windows))
+    return replace(longer, repeat_starts=np.array([0, len(windows)]), in_time_order=True)
 
 
 def without_rows(folds: Folds, chosen: IntArray, absent: IntArray) -> Folds:

@@ -114,6 +114,10 @@ class Model:
     """Whether a run on all rows is cheap beside the folds', so that `evaluate` gives influence."""
     is_random: ClassVar[bool] = False
     """Whether its values are those of a refit only in distribution."""
+    needs_single_rows: ClassVar[bool] = False
+    """Whether its engine takes only folds that hold out one row each."""
+    n_shared_outputs: ClassVar[int] = 0
+    """How many of its last outputs are terms that all classes share, and so need have no slope."""
 
     @classmethod
     def read(cls, estimator: Any) -> Model:

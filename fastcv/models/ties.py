@@ -82,6 +82,7 @@ class Ties:
         """
         spans = _narrow_spans(batch.values, tests, _ROUNDING)
         flat = (spans > 0) & np.isfinite(spans) & (batch.status == Status.SOLVED)[..., None]
+        flat[..., flat.shape[2] - self._task.models[0].n_shared_outputs :] = False
         if not flat.any():
             return batch
         for i in np.flatnonzero(flat.any(axis=(0, 2))):

@@ -25,6 +25,9 @@ _MOST_TICKS = 30
 # A calibration plot has up to this many points, each of at least this many rows.
 _MOST_BINS, _LEAST_ROWS = 10, 15
 
+# With fewer rows in a fold, one negative row moves its specificity by 5% or more.
+_FEW_ROWS = 40
+
 Points = tuple[FloatArray, FloatArray]
 _NO_CURVE = np.full(2, np.nan), np.full(2, np.nan)
 
@@ -66,8 +69,19 @@ def _repeats(ax: Any, curves: Sequence[Points], **style: Any) -> Any:
     return lines[0]
 
 
+def _to_draw(ranked: Ranked) -> Ranked:
+    """Small folds are averaged at each threshold, and not at each specificity.
+
+    With three negatives in a fold, a positive above them all would count at specificity 1.
+    """
+    sets = ranked.held.folds
+    if len(sets) == len(ranked.aligned.folds) or sets.sizes.mean() >= _FEW_ROWS:
+        return ranked
+    return Ranked(ranked.aligned, indices(len(ranked.aligned.folds) + 1))
+
+
 def _roc_curves(result: CVResult) -> list[Points]:
-    ranked = result._details.ranked
+    ranked = _to_draw(result._details.ranked)
     (contest,) = ranked.contests(METRICS["roc_auc"])
     return mean_curves(ranked, contest)
 
@@ -89,7 +103,10 @@ def _each_class(ax: Any, ranked: Ranked, classes: Any, name: str) -> None:
     few = len(classes) <= MOST_COLOURS
     contests = ranked.contests(METRICS["roc_auc_ovr"])
     style = {} if few else {"color": "C0", "alpha": 0.3}
-    curves = [mean_curves(ranked, contest) or [_NO_CURVE] for contest in contests]
+    drawn = _to_draw(ranked)
+    curves = [
+        mean_curves(drawn, one) or [_NO_CURVE] for one in drawn.contests(METRICS["roc_auc_ovr"])
+    ]
     lines = [_line(ax, own[0], **style) for own in curves]
     areas = np.array([ranked.areas(contest).mean() for contest in contests])
     labels = [f"{plain(label)}, AUC {area:.3f}" for label, area in zip(classes, areas, strict=True)]

@@ -110,7 +110,9 @@ def draw_coefficients(ax: Any, result: CVResult) -> None:
     ax.set(ylim=(len(chosen) - 0.5, -0.5), title=f"Coefficients{some}")
     two = result.classes is not None and len(result.classes) == 2
     towards = f"\npositive values favour {plain(np.asarray(result.classes)[1])}" if two else ""
-    bars = "" if reach is None else f", and {_LEVEL:.0%} jackknife interval"
+    bars = ", which give no intervals"
+    if reach is not None:
+        bars = f", and {100 * level:.4g}% jackknife interval"
     ax.set_xlabel(f"mean over {len(table):,} folds{bars}{towards}")
 
 

@@ -22,6 +22,7 @@ _CERTAIN = (
 _SECOND_RUNS = {
     Pairing.REBALANCED: "a second run, in which all folds train on the same class counts",
     Pairing.BUNDLED: "a second run, which holds out folds of different classes together",
+    Pairing.IN_TIME: "a second run, in which each model also scores the rows of the next few folds",
 }
 _TOO_FEW_FOLDS = "To rank the rows, each class must be in two folds or more."
 _OLD_RANKING = (
@@ -33,11 +34,14 @@ _OLD_RANKING = (
 def table_of(result: CVResult) -> Table:
     folds = result._details.folds
     count = f"{len(folds):,} fold{'s' * (len(folds) > 1)}"
-    count += f" in {len(folds.repeats)} repeats" if len(folds.repeats) > 1 else ""
+    count += f" in {len(folds.repeats)} repeats" if len(folds.pools) > 1 else ""
     count += f" of {len(folds.tests.rows):,} held-out rows" if len(folds) == 1 else ""
     title = f"{count}, {folds.n_rows:,} rows, engine: {result.engine}, {duration(result.seconds)}"
     rows = [_line(result, name) for name in result.fold_scores]
-    return Table(title, ["metric", "pooled", "mean", "std over folds"], rows, notes_of(result))
+    header = ["metric", "pooled", "mean", "std over folds"]
+    if all(row[2] == number(np.nan) for row in rows):
+        header = header[:2]
+    return Table(title, header, [row[: len(header)] for row in rows], notes_of(result))
 
 
 def _line(result: CVResult, name: str) -> list[str]:
@@ -50,7 +54,9 @@ def _line(result: CVResult, name: str) -> list[str]:
 def notes_of(result: CVResult) -> list[str]:
     details, notes = result._details, []
     n_folds, held = len(details.folds), details.held
-    if held is not None and details.classes is None:
+    # Random splits have no repeats to average PRESS over.
+    has_press = len(details.folds.pools) == len(details.folds.repeats)
+    if held is not None and details.classes is None and has_press:
         pooled_r2 = " Pooled r2 is Q²." if "r2" in details.metrics else ""
         notes.append(f"PRESS: {number(result.press)}.{pooled_r2}")
     if result.reason:
@@ -64,6 +70,12 @@ def notes_of(result: CVResult) -> list[str]:
         notes.append(f"{result.n_rescued} of {n_folds} folds were refitted alone.")
     if len(details.kept) < n_folds:
         notes.append(f"Left out: {n_folds - len(details.kept)} of {n_folds} folds failed to fit.")
+    if held is not None and details.classes is not None:
+        untested = details.classes[np.bincount(held.truth, minlength=held.n_classes) == 0]
+        if len(untested):
+            listed = [str(label) for label in untested[:_LISTED_CHOICES]]
+            more = ", ..." * (len(untested) > _LISTED_CHOICES)
+            notes.append(f"The scores leave out these classes: {', '.join(listed)}{more}.")
     if result.verify_gap is not None:
         notes.append(
             f"Largest gap to {result.n_verified} converged refits: {result.verify_gap:.1e}."

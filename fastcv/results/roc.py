@@ -20,6 +20,9 @@ from fastcv.metrics.ranked import Contest, Ranked
 # Near chance, each row's label also moves the other rows' scores, and that doubles the variance.
 # The excess has halved at this many standard errors from chance. Fitted to scripts/simulate.py.
 _HALF_EXCESS = 4.0
+# A few rows of a rare class can lie close together by chance. So the variance that they show is
+# averaged with that of scores which rank at random, which counts as this many degrees of freedom.
+_PRIOR_FREEDOM = 4.0
 
 
 @dataclass
@@ -112,22 +115,49 @@ def area_interval(
     """
     areas = ranked.scores(metric)
     own_units = units[ranked.held.folds.rows]
-    n_units = np.count_nonzero(np.bincount(own_units))
-    if np.isnan(areas).all() or n_units < 2:
+    if np.isnan(areas).all() or np.count_nonzero(np.bincount(own_units)) < 2:
         return np.nan, np.nan
     area = float(np.nanmean(areas))
     contests = ranked.contests(metric)
+    shares = np.array([one.share for one in contests], dtype=np.float64)
+    shares /= shares.sum()
     influences = [_influences(ranked, one, units, np.isfinite(areas)) for one in contests]
-    influence = np.average(influences, axis=0, weights=[one.share for one in contests])
-    variance = float(influence @ influence * n_units / (n_units - 1))
-    if ranked.mutual and variance > 0:
-        variance *= 1 + 1 / (1 + (area - 0.5) ** 2 / (variance * _HALF_EXCESS**2))
+    variance, freedom = _variance(shares @ influences, own_units, ranked.held.truth)
+    # (contests, 2): how many units hold a row of each side.
+    sides = np.array(
+        [
+            [np.count_nonzero(np.bincount(own_units[one.is_positive == side])) for side in (0, 1)]
+            for one in contests
+        ]
+    )
     if 0 < area < 1:
-        per_trial = variance / (area * (1 - area))
+        spread = area * (1 - area)
+        at_random = spread * np.square(shares) @ (1 / sides).sum(axis=1) / 3
+        variance = (freedom * variance + _PRIOR_FREEDOM * at_random) / (freedom + _PRIOR_FREEDOM)
+        if ranked.mutual:
+            variance *= 1 + 1 / (1 + (area - 0.5) ** 2 / (variance * _HALF_EXCESS**2))
+        per_trial = variance / spread
     else:  # no pair shows the spread, so take the most that so few units allow (Birnbaum and Klose)
-        sides = [side for one in contests for side in (one.is_positive, ~one.is_positive)]
-        per_trial = 1 / min(len(np.unique(own_units[side])) for side in sides)
-    return wilson_interval(area, special.stdtrit(n_units - 1, (1 + level) / 2) ** 2 * per_trial)
+        per_trial = 1 / sides.min()
+    quantile = special.stdtrit(freedom + _PRIOR_FREEDOM, (1 + level) / 2)
+    return wilson_interval(area, quantile**2 * per_trial)
+
+
+def _variance(influence: FloatArray, units: IntArray, truth: IntArray) -> tuple[float, float]:
+    """The sum of the squared influences, class by class, and Satterthwaite's degrees of freedom.
+
+    `units` and `truth` are those of the held-out rows. A unit counts for the rarest class it has.
+    """
+    by_size = np.argsort(np.argsort(np.bincount(truth), kind="stable"))
+    stratum = np.full(len(influence), len(by_size))
+    np.minimum.at(stratum, units, by_size[truth])
+    counts = np.bincount(stratum)[: len(by_size)]
+    freedoms = np.maximum(counts - 1, 1)
+    parts = np.bincount(stratum, np.square(influence))[: len(by_size)] * counts / freedoms
+    variance = float(parts.sum())
+    if variance == 0:
+        return variance, float(freedoms.sum())
+    return variance, float(1 / (np.square(parts / variance) / freedoms).sum())
 
 
 def wilson_interval(share: Any, width: Any) -> tuple[Any, Any]:

@@ -13,7 +13,7 @@ from sklearn.utils.metadata_routing import process_routing
 from fastcv.arrays import BoolArray
 from fastcv.compat.versions import is_untested, routing_enabled
 from fastcv.errors import Declined, NoFastPathError, declining
-from fastcv.models.family import Feature, Job, Recipe
+from fastcv.models.family import Feature, Job, Model, Recipe
 from fastcv.models.recipes import read_recipe
 from fastcv.runner.chunked import check_runs_on_chunks, never_gather
 from fastcv.runner.request import Request
@@ -133,6 +133,11 @@ class Plan:
         return Choice(
             request.estimator, request.candidates[candidate], request.fit_params, converged
         )
+
+    @property
+    def models(self) -> list[Model]:
+        """One for each group."""
+        return [group.recipe.models[0] for group in self.groups]
 
     def group_of(self, candidate: int) -> Group:
         return next(group for group in self.groups if candidate in group.candidates)

@@ -16,6 +16,7 @@ from fastcv.arrays import Array, BoolArray, IntArray, indices
 from fastcv.folds.comparable import (
     Pairing,
     bundled,
+    looking_ahead,
     pairing_of,
     rebalanced,
     spare_rows,
@@ -25,6 +26,7 @@ from fastcv.folds.folds import Folds
 from fastcv.folds.groups import group_codes
 from fastcv.metrics.held_out import HeldOut, Responses
 from fastcv.metrics.ranked import Ranked
+from fastcv.models.family import Model
 from fastcv.runner.copies import equal_rows
 from fastcv.runner.plan import Plan
 from fastcv.runner.request import Journal, Request
@@ -44,11 +46,16 @@ Rerun = Callable[[Request], Sequence[Scored]]
 """Cross-validates each candidate on another request's folds."""
 
 
-def pairing_for(request: Request) -> Pairing:
+def pairing_for(request: Request, models: Sequence[Model] = ()) -> Pairing:
+    """`models` are those that engines are to solve."""
     assert request.target is not None
     groups = request.split_params.get("groups")
-    codes = None if groups is None else group_codes(groups)
-    return pairing_of(request.folds, request.target.values, codes)
+    return pairing_of(
+        folds=request.folds,
+        codes=request.target.values,
+        groups=None if groups is None else group_codes(groups),
+        may_bundle_rows=not any(model.needs_single_rows for model in models),
+    )
 
 
 def before_second_run(plan: Plan) -> Plan:
@@ -58,19 +65,22 @@ def before_second_run(plan: Plan) -> Plan:
     return replace(plan, request=plan.request.with_options(starts={}))
 
 
-def rank(request: Request, own: Sequence[Scored], rerun: Rerun, by_engine: bool) -> list[Ranked]:
+def rank(plan: Plan, own: Sequence[Scored], rerun: Rerun, by_engine: bool) -> list[Ranked]:
     """For each candidate, its held-out scores in sets that can be compared.
 
     `own` is what the request's own folds gave, and `by_engine` says whether an engine solved them.
     """
+    request = plan.request
     assert request.target is not None
     folds = request.folds
     codes = request.target.values
-    pairing = pairing_for(request)
+    pairing = pairing_for(request, plan.models)
     if not pairing.needs_second_run:
-        return [rank_as_held(folds, pairing, *held_out(request, scored)) for scored in own]
+        return [rank_as_held(folds, *held_out(request, scored)) for scored in own]
     if pairing is Pairing.BUNDLED:
-        return _rank_in_bundles(request, own, rerun)
+        return _rank_within(bundled(folds, codes), request, own, rerun)
+    if pairing is Pairing.IN_TIME:
+        return _rank_within(looking_ahead(folds, codes), request, own, rerun)
     # A model that has never seen a class can't rank it, so the row of a class of one is left out.
     complete = folds.trains_on_all(codes, request.target.n_classes)
     if not complete.any():
@@ -92,10 +102,8 @@ def rank(request: Request, own: Sequence[Scored], rerun: Rerun, by_engine: bool)
     return ranked
 
 
-def rank_as_held(folds: Folds, pairing: Pairing, held: HeldOut, repeat_starts: IntArray) -> Ranked:
-    """For a pairing that needs no second run."""
-    if pairing is Pairing.IN_TIME:
-        return Ranked.by_repeat(held, repeat_starts)
+def rank_as_held(folds: Folds, held: HeldOut, repeat_starts: IntArray) -> Ranked:
+    """For folds that hold pairs."""
     return Ranked(held, repeat_starts, mutual=len(folds) > 1 and not folds.in_time_order)
 
 
@@ -118,20 +126,21 @@ def _unranked(request: Request, scored: Scored) -> Ranked:
     return Ranked(*held_out(request, Scored(scored.responses, nothing)))
 
 
-def _rank_in_bundles(request: Request, own: Sequence[Scored], rerun: Rerun) -> list[Ranked]:
-    assert request.target is not None
-    bundles = bundled(request.folds, request.target.values)
-    if bundles is None:
+def _rank_within(
+    larger: Folds | None, request: Request, own: Sequence[Scored], rerun: Rerun
+) -> list[Ranked]:
+    """By a second run on larger folds, which hold pairs. Several pools may stand for one."""
+    if larger is None:
         return [_unranked(request, first) for first in own]
-    second = _with_folds(request, bundles, "bundled")
-    n_bundlings = len(bundles.repeats) // len(request.folds.repeats)
+    second = _with_folds(request, larger, "larger")
+    per_pool = len(larger.pools) // len(request.folds.pools)
     ranked = []
     for first, scored in zip(own, rerun(second), strict=True):
         if not scored.fitted.any():
             ranked.append(_unranked(request, first))
             continue
         held, starts = held_out(second, scored)
-        ranked.append(Ranked(held, starts[::n_bundlings], mutual=True))
+        ranked.append(rank_as_held(larger, held, starts[::per_pool]))
     return ranked
 
 

@@ -56,6 +56,10 @@ _OF_POSITIVE = {
     "average_precision": average_precision_score,
     "neg_brier_score": brier_score_loss,
 }
+_OTHER_NAMES = {
+    **dict.fromkeys(("auroc", "aucroc"), "roc_auc"),
+    **dict.fromkeys(("ap", "auprc", "aucpr", "prauc"), "average_precision"),
+}
 _OWN_RATES = ("sensitivity", "specificity")
 _named_scorer = functools.cache(get_scorer)  # each look-up would be a twentieth of a small call
 
@@ -145,7 +149,7 @@ def _measure(estimator: Any, spec: Any, target: Target | None, alone: bool) -> M
             )
         if not any(hasattr(estimator, method) for method in measure.methods):
             raise ValueError(f"{spec} needs {' or '.join(measure.methods)}, which the model lacks")
-        if measure.name in _OF_POSITIVE and target.n_classes == 2 and not target.position_of(1):
+        if measure.name in _OF_POSITIVE and target.n_classes == 2 and target.position_of(1) is None:
             # scikit-learn's own scorer takes the label 1 for positive, and fails without one.
             measure = with_positive(measure, target, usual_positive(target))
         return replace(measure, pooled=True)
@@ -158,6 +162,8 @@ def _measure(estimator: Any, spec: Any, target: Target | None, alone: bool) -> M
         scorer = _own_scorer(spec)
     else:
         close = difflib.get_close_matches(spec.lower(), {*METRICS, *get_scorer_names()}, n=3)
+        if meant := _OTHER_NAMES.get(spec.lower().replace("_", "").replace("-", "")):
+            close = [meant]
         hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
         raise ValueError(
             f"unknown metric {spec!r} in scoring.{hint} sklearn.metrics.get_scorer_names() lists "

@@ -94,7 +94,10 @@ class _Tables:
     """Fills in the scores as the executor hands over each block."""
 
     def __init__(self, plan: Plan, verbose: int) -> None:
-        self.request, self.needs, self.verbose = plan.request, plan.needs, verbose
+        self.plan = plan
+        self.request = plan.request
+        self.needs = plan.needs
+        self.verbose = verbose
         self.sides: tuple[dict[str, FloatArray], ...] = {}, {}
         """The held-out rows' tables, and the training rows'."""
         self.times: dict[tuple[int, int], tuple[float, float]] = {}
@@ -169,7 +172,7 @@ class _Tables:
             own = _scored(self.gathering, fitted, measure.methods)
             if measure.ranks:
                 rerun = partial(_rerun, measure)
-                found = [score.of_ranked(one) for one in rank(request, own, rerun, by_engine)]
+                found = [score.of_ranked(one) for one in rank(self.plan, own, rerun, by_engine)]
             else:
                 held = request.target.held_out(folds.pools, {})
                 found = [np.full(whole.shape[1], np.nan)] * len(own)

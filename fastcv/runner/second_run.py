@@ -39,16 +39,17 @@ def ranking_of(
     methods = [method for method in plan.needs.methods if method != "predict"]
     if not (held.n_classes and methods):
         return None
-    pairing = pairing_for(request)
+    pairing = pairing_for(request, plan.models)
     if not pairing.needs_second_run:
-        found = rank_as_held(request.folds, pairing, held, repeat_starts)
+        found = rank_as_held(request.folds, held, repeat_starts)
         return Ranking(pairing, gather=None, found=found)
     by_engine = bool(plan.groups) and collected.coverage.reason is None
     own = Scored(collected.responses, collected.fitted)
     request = replace(request, estimator=clone(request.estimator))
+    plan = replace(plan, request=request, transformed={})
 
     def gather() -> Ranked:
-        (ranked,) = rank(request, [own], partial(_rerun, methods), by_engine)
+        (ranked,) = rank(plan, [own], partial(_rerun, methods), by_engine)
         return replace(ranked, held=replace(ranked.held, positive=held.positive))
 
     if at_once:

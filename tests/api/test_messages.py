@@ -40,3 +40,15 @@ def test_a_rescue_says_why():
     result = fastcv.evaluate(LogisticRegression(), X, labels, cv="loo", scoring="accuracy")
     assert result.n_rescued == 1
     assert "because a fold's training rows lack a class" in str(result)
+
+
+@pytest.mark.parametrize(("name", "meant"), [("AUROC", "roc_auc"), ("pr_auc", "average_precision")])
+def test_another_name_for_a_metric_points_to_ours(name, meant):
+    with pytest.raises(ValueError, match=f"Did you mean '{meant}'\\?"):
+        fastcv.evaluate(LogisticRegression(), X, y, scoring=name)
+
+
+def test_a_class_that_was_never_scored_is_named():
+    with pytest.warns(Warning, match="1 of 60"):
+        result = fastcv.evaluate(LogisticRegression(), X, np.arange(60) < 1, cv="loo")
+    assert "The scores leave out these classes: True." in str(result)

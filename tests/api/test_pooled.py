@@ -17,6 +17,7 @@ from fastcv import pooled
 from tests import naive, naive_ranking
 from tests.cases import scaled, strengths, two_classes
 
+pytestmark = pytest.mark.usefixtures("_as_many_rows")
 X, y = two_classes(40)
 LOO, REPEATED = ms.LeaveOneOut(), ms.RepeatedKFold(n_splits=4, n_repeats=3, random_state=0)
 LOGISTIC = scaled(LogisticRegression()), strengths([0.01, 1], "logisticregression__"), "logistic"
@@ -135,8 +136,8 @@ def test_mistakes_are_named():
 @pytest.mark.parametrize(
     "metric", ["f1", "precision", "recall", "average_precision", "brier_score"]
 )
-@pytest.mark.parametrize("labels", [["no", "yes"], [2, 1]])
-def test_the_positive_class_is_that_of_evaluate(metric, labels):
+@pytest.mark.parametrize("labels", [["no", "yes"], [3, 2]])
+def test_without_a_label_1_the_positive_class_is_that_of_evaluate(metric, labels):
     given = LogisticRegression(), X, np.array(labels)[y]
     expected = fastcv.evaluate(*given, cv=LOO, scoring=metric).pooled_scores[metric][0]
     scores = fastcv.cross_val_score(*given, cv=LOO, scoring=pooled(metric))

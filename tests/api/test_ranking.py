@@ -40,10 +40,18 @@ SCHEMES = {
 SMALL = two_classes(40)
 
 
+@pytest.fixture(params=["bundled", "rebalanced"])
+def _either_way(request):
+    """Leave-one-out as it is ranked on few rows, and on many."""
+    if request.param == "rebalanced":
+        request.getfixturevalue("_as_many_rows")
+
+
 def auc_of(result, name="roc_auc"):
     return result.pooled_scores[name].mean()
 
 
+@pytest.mark.usefixtures("_either_way")
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_a_strong_penalty_does_not_lower_the_ranking_metrics(scheme):
     scoring = ["roc_auc", "average_precision"]
@@ -59,6 +67,7 @@ def test_a_strong_penalty_does_not_lower_the_ranking_metrics(scheme):
     assert 0.5 < low < 0.94 < high < 1
 
 
+@pytest.mark.usefixtures("_either_way")
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_every_way_to_ask_gives_one_figure(scheme):
     options = SCHEMES[scheme]
@@ -71,7 +80,7 @@ def test_every_way_to_ask_gives_one_figure(scheme):
     ax = unasked.plot("roc", Figure().subplots())
     assert ax.get_legend().get_texts()[0].get_text().endswith(f"AUC {area:.3f}")
     drawn = [np.trapezoid(line.get_ydata(), line.get_xdata()) for line in ax.lines[1:]]
-    assert np.mean(drawn) == pytest.approx(area)
+    assert np.mean(drawn) == pytest.approx(area, abs=0.03)
 
     scores = fastcv.cross_val_score(TIMID, X, y, scoring=fastcv.pooled("auc"), **options)
     assert scores.mean() == pytest.approx(area)
@@ -82,6 +91,7 @@ def test_every_way_to_ask_gives_one_figure(scheme):
     assert comparison.differences["difference"][0] == pytest.approx(difference)
 
 
+@pytest.mark.usefixtures("_as_many_rows")
 @pytest.mark.parametrize("cv", [ms.LeaveOneOut(), ms.RepeatedKFold(n_repeats=2, random_state=0)])
 @pytest.mark.parametrize(
     ("model", "method", "engine"),
@@ -98,6 +108,7 @@ def test_the_auc_is_that_of_a_loop_over_the_pairs(model, method, engine, cv):
     assert auc_of(result) == pytest.approx(naive_ranking.mean_auc(model, *SMALL, cv, method))
 
 
+@pytest.mark.usefixtures("_as_many_rows")
 @given(st.integers(0, 10_000), st.integers(2, 4), st.sampled_from([1e-4, 1.0]))
 def test_each_class_is_ranked_against_the_rest_on_equal_class_counts(seed, n_classes, C):
     stream = np.random.default_rng(seed)
@@ -112,6 +123,7 @@ def test_each_class_is_ranked_against_the_rest_on_equal_class_counts(seed, n_cla
     assert auc_of(result, "roc_auc_ovr") == pytest.approx(np.mean(areas))
 
 
+@pytest.mark.usefixtures("_as_many_rows")
 @pytest.mark.parametrize("table", [pd.DataFrame, sparse.csr_array, np.ndarray.tolist])
 def test_the_second_run_cuts_any_table_and_its_weights(table):
     rows, labels = SMALL
@@ -142,12 +154,27 @@ def test_a_tall_memory_map_gives_the_scores_of_refits(n_classes, tmp_path):
     np.testing.assert_allclose(found[::50], expected, atol=1e-7)
 
 
+@pytest.mark.usefixtures("_either_way")
 def test_a_precomputed_kernel_is_ranked_as_its_features_are():
     rows, labels = SMALL
     options = {"cv": "loo", "scoring": "roc_auc"}
     by_kernel = fastcv.evaluate(SVC(kernel="precomputed"), rows @ rows.T, labels, **options)
     by_features = fastcv.evaluate(SVC(kernel="linear"), rows, labels, **options)
     assert auc_of(by_kernel) == pytest.approx(auc_of(by_features), abs=0.01)
+
+
+@pytest.mark.parametrize("groups", [None, ONE_CLASS_GROUPS], ids=["rows", "groups"])
+def test_few_rows_or_groups_of_one_class_are_ranked_within_bundles(groups):
+    result = fastcv.evaluate(TIMID, X, y, cv="loo", groups=groups, scoring="roc_auc")
+    bundles = list(result._details.ranked.held.folds)
+    splits = [(np.delete(np.arange(120), test), test) for test in bundles]
+    assert result.engine == "logistic"
+    assert auc_of(result) == pytest.approx(naive_ranking.auc(TIMID, X, y, splits))
+    assert len(set(np.bincount(np.concatenate(bundles), minlength=120))) == 1
+    assert len(bundles) <= 1.5 * len(result.fold_scores["roc_auc"])
+    for train, test in splits:
+        assert set(y[test]) == {0, 1}
+        assert groups is None or not set(groups[train]) & set(groups[test])
 
 
 def test_the_predictions_and_other_metrics_keep_the_plain_folds():
@@ -158,12 +185,14 @@ def test_the_predictions_and_other_metrics_keep_the_plain_folds():
     assert result.pooled_scores["log_loss"][0] == pytest.approx(metrics.log_loss(SMALL[1], chances))
 
 
+@pytest.mark.usefixtures("_either_way")
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_a_model_that_knows_only_the_class_counts_is_at_chance(scheme):
     result = fastcv.evaluate(DummyClassifier(), X, y, scoring="roc_auc", **SCHEMES[scheme])
     assert auc_of(result) == 0.5
 
 
+@pytest.mark.usefixtures("_as_many_rows")
 def test_equal_rows_tie_although_different_models_scored_them():
     flag = (X[:, [1]] > 0) * 1.0
     result = fastcv.evaluate(LogisticRegression(), flag, y, cv="loo", scoring="roc_auc")
@@ -187,6 +216,7 @@ def test_a_class_in_one_group_has_no_auc_and_the_result_says_why():
     assert "two folds or more" in str(result)
 
 
+@pytest.mark.usefixtures("_either_way")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.FitFailedWarning")
 @pytest.mark.parametrize("model", [LogisticRegression(), DecisionTreeClassifier()], ids=str)
 @pytest.mark.parametrize("others", [np.zeros(11), np.arange(11) % 2], ids=["two", "three"])
@@ -207,6 +237,7 @@ class _NeedsThreeOfEach(DecisionTreeClassifier):
         return super().fit(X, y)
 
 
+@pytest.mark.usefixtures("_as_many_rows")
 def test_a_second_run_that_fails_keeps_the_other_scores():
     labels = (np.arange(12) < 3) * 1
     with pytest.warns(FitFailedWarning) as caught:
@@ -221,13 +252,42 @@ def test_a_second_run_that_fails_keeps_the_other_scores():
         result.plot(kind, Figure().subplots())
 
 
-def test_forecasts_of_one_row_are_ranked_as_they_were_made():
+def test_a_forecast_of_one_row_is_ranked_against_the_next_ones_by_its_own_model():
     splits = [(np.arange(origin), np.array([origin])) for origin in range(60, 120)]
-    result = fastcv.evaluate(LogisticRegression(), X, y, cv=splits, scoring="roc_auc")
-    scores = naive_ranking.positive_scores(LogisticRegression(), X, y, splits, "decision_function")
-    assert auc_of(result) == pytest.approx(metrics.roc_auc_score(y[60:], scores))
+    result = fastcv.evaluate(TIMID, X, y, cv=splits, scoring="roc_auc")
+    ahead = [(train, np.arange(row, min(row + 10, 120))) for train, (row,) in splits]
+    assert result.engine == "logistic"
+    assert auc_of(result) == pytest.approx(naive_ranking.auc(TIMID, X, y, ahead))
+    assert auc_of(result) > 0.85
+    scores = fastcv.cross_val_score(TIMID, X, y, cv=splits, scoring=fastcv.pooled("auc"))
+    np.testing.assert_allclose(scores, auc_of(result))
 
 
+@pytest.mark.usefixtures("_as_many_rows")
+def test_two_positives_that_lie_close_together_do_not_make_a_narrow_interval():
+    noise = np.random.default_rng(0).normal(size=(60, 6))
+    result = fastcv.evaluate(scaled(LogisticRegression()), noise, np.arange(60) < 2, cv="loo")
+    low, high = result.interval("roc_auc")
+    assert low < auc_of(result) < 0.2
+    assert high > 0.5
+
+
+def test_the_curve_of_large_folds_is_their_mean_and_has_the_auc_as_its_area():
+    result = fastcv.evaluate(TIMID, X, y, cv="2x3", scoring="roc_auc")
+    lines = result.plot("roc", Figure().subplots()).lines[1:]
+    drawn = [np.trapezoid(line.get_ydata(), line.get_xdata()) for line in lines]
+    np.testing.assert_allclose(drawn, result.pooled_scores["roc_auc"])
+
+
+@pytest.mark.parametrize("cv", ["loo", "10x10"])
+def test_the_curve_of_small_folds_promises_no_sensitivity_on_noise(cv):
+    noise = np.random.default_rng(0).normal(size=(60, 6))
+    result = fastcv.evaluate(TIMID, noise, np.arange(60) % 2, cv=cv)
+    false_alarms, sensitivity = result.plot("roc", Figure().subplots()).lines[1].get_data()
+    assert sensitivity[false_alarms == 0].max() < 0.15
+
+
+@pytest.mark.usefixtures("_as_many_rows")
 def test_the_second_run_waits_until_a_curve_needs_it(solves):
     result = fastcv.evaluate(TIMID, X, y, cv="loo", scoring="accuracy")
     assert solves == [120]

@@ -27,7 +27,7 @@ def printed_line(result, metric):
 @pytest.mark.parametrize("scoring", ["r2", "rmse", metrics.make_scorer(metrics.max_error)])
 def test_a_metric_that_small_folds_distort_is_printed_only_as_pooled(scoring):
     result = fastcv.evaluate(Ridge(), X[:25], NUMBERS[:25], scoring={"it": scoring})
-    assert printed_line(result, "it") == [f"{result.pooled_scores['it'].mean():.4f}", "-", "-"]
+    assert printed_line(result, "it") == [f"{result.pooled_scores['it'].mean():.4f}"]
 
 
 def test_random_splits_of_a_few_rows_are_pooled_all_together():
@@ -37,6 +37,8 @@ def test_random_splits_of_a_few_rows_are_pooled_all_together():
     expected = metrics.r2_score(NUMBERS[rows], naive.responses(Ridge(), X, NUMBERS, splits))
     result = fastcv.evaluate(Ridge(), X[:25], NUMBERS[:25], cv=cv)
     np.testing.assert_allclose(result.pooled_scores["r2"], expected)
+    assert "repeats" not in str(result)
+    assert "PRESS" not in str(result)
     low, high = result.interval("r2")
     assert 0 < low < expected < high
     options = {"cv": cv, "scoring": fastcv.pooled("r2")}
@@ -167,6 +169,8 @@ def test_the_drop_ins_keep_scikit_learns_positive_class_for_its_own_names():
     model = naive.converged(LogisticRegression())
     expected = ms.cross_val_score(model, X, y, scoring="recall")
     np.testing.assert_allclose(fastcv.cross_val_score(model, X, y, scoring="recall"), expected)
+    pooled = fastcv.cross_val_score(model, X, y, scoring=fastcv.pooled("recall"))
+    np.testing.assert_allclose(pooled, metrics.recall_score(y, ms.cross_val_predict(model, X, y)))
 
 
 def test_overlapping_windows_are_pooled_as_one_repeat():

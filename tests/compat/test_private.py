@@ -36,7 +36,9 @@ def test_no_private_name_is_imported_from_scikit_learn():
         if isinstance(node, ast.ImportFrom) and node.module.startswith("sklearn")
         for alias in node.names
     ]
-    assert {name for name in imported if "._" in name} == {"sklearn.utils._safe_indexing"}
+    # The first is public despite its name, and only the reading of ARFF needs the second.
+    allowed = {"sklearn.utils._safe_indexing", "sklearn.externals._arff"}
+    assert {name for name in imported if "._" in name} == allowed
 
 
 @pytest.mark.parametrize("name", NAMES)

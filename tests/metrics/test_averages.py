@@ -67,7 +67,7 @@ def test_sensitivity_and_specificity_of_many_classes():
     assert_allclose(table["precision"], metrics.precision_score(NAMES, said, average=None))
     for name in scoring:
         assert_allclose(result.pooled_scores[name], table[name].mean())
-        assert f"{name}  {table[name].mean():.4f}  -" in str(result)
+        assert f"{name}  {table[name].mean():.4f}" in str(result)
 
 
 def test_the_engine_and_the_refits_score_alike():

@@ -179,3 +179,18 @@ def test_a_pooled_metric_keeps_its_place_among_several():
         search.fit(rows, numbers)
     means = [key for key in search.cv_results_ if key.startswith("mean_test_")]
     assert means == [f"mean_test_{name}" for name in scoring]
+
+
+@pytest.mark.parametrize("name", ["balanced_accuracy", "f1"])
+def test_a_metric_that_one_row_turns_into_another_is_pooled(name):
+    rows, numbers, _ = TABLE
+    labels = (numbers[:60] > 1) * 1
+    weights = [None, "balanced"]
+    model = RidgeClassifier(alpha=300)
+    search = fastcv.GridSearchCV(model, {"class_weight": weights}, cv="loo", scoring=name)
+    with pytest.warns(UserWarning, match=f"give no {name}"):
+        search.fit(rows[:60], labels)
+    for weight, score in zip(weights, search.cv_results_["mean_test_score"], strict=True):
+        candidate = clone(model).set_params(class_weight=weight)
+        said = naive.responses(candidate, rows, labels, naive.leave_out(range(60), 60))
+        assert score == pytest.approx(getattr(metrics, f"{name}_score")(labels, said))

@@ -20,6 +20,7 @@ class Discriminant(Model):
     """Gaussian classes, with one covariance matrix for all or, if quadratic, one each."""
 
     engine, title = "discriminant", "LDA"
+    n_shared_outputs = 1
     kinds = ("sklearn.LinearDiscriminantAnalysis", "sklearn.QuadraticDiscriminantAnalysis")
 
     quadratic: bool = False

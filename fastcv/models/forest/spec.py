@@ -31,7 +31,9 @@ class Forest(Model):
     engine, title = "forest (exact in distribution)", "random forests"
     kinds = ("sklearn.RandomForestClassifier", "sklearn.RandomForestRegressor")
     path = ("n_estimators",)
-    takes_gaps, is_random = True, True
+    takes_gaps = True
+    is_random = True
+    needs_single_rows = True
 
     n_trees: int = 100
     tree: Any = None
