@@ -1,5 +1,8 @@
 """What a finished study costs beyond the score."""
 
+import tracemalloc
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
 
 import fastcv
-from benchmarks import peers
+from benchmarks import peers, report
 from benchmarks.test_logistic import SCALED
 from tests import naive, naive_ranking
 from tests.cases import strengths
@@ -67,7 +70,7 @@ RANKED = {
 
 
 @pytest.mark.parametrize("title", RANKED)
-def test_auc_under_leave_one_out(race, load, title):
+def test_auc_under_leave_one_out(record, load, title):
     model, name, engine = RANKED[title]
     X, y = load(name)
 
@@ -84,14 +87,19 @@ def test_auc_under_leave_one_out(race, load, title):
         theirs = naive.responses(naive.converged(model), X, y, splits, "predict_proba")
         return np.abs(result._details.ranked.held.responses["predict_proba"][rows] - theirs).max()
 
-    race(
-        f"LOO with AUC, {title}, {name}",
-        lambda: evaluate("roc_auc"),
-        lambda: peers.Peer(
-            "with log loss", peers.best_seconds(lambda: evaluate("log_loss"), 15), unit="times"
-        ),
-        error,
-    )
+    evaluate("roc_auc")
+    tracemalloc.start()
+    result = evaluate("roc_auc")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    # In turns, so that both get as many runs, and meet the machine in the same state.
+    seconds = {"roc_auc": [], "log_loss": []}
+    for _ in range(15 if engine == "logistic" else 2):
+        for scoring, times in seconds.items():
+            times.append(peers.best_seconds(partial(evaluate, scoring), 1))
+    peer = peers.Peer("with log loss", min(seconds["log_loss"]), unit="times")
+    cells = report.race_cells(min(seconds["roc_auc"]), peer, error(result), peak)
+    record(f"LOO with AUC, {title}, {name}", *cells)
 
 
 @pytest.mark.parametrize("name", ["wdbc", "100,000 × 20"])

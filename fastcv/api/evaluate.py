@@ -164,7 +164,8 @@ def evaluate_request(
         methods = [*dict.fromkeys([rawest_method(model), *methods])]
         features = features_of(plan) if coefficients else ()
         plan = replace(plan, needs=replace(needs, methods=methods, features=features))
-    plan = before_second_run(plan)
+    if any(measure.ranks for measure in measures.values()):
+        plan = before_second_run(plan)
     collected = with_whole_fit(plan, collect(plan))
     fold_scores, pooled_scores, details = score_collected(plan, collected, measures, positive)
     seconds = time.perf_counter() - started

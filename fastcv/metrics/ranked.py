@@ -171,9 +171,11 @@ def _count_pairs(held: HeldOut, contest: Contest) -> tuple[FloatArray, FloatArra
         # Sorting values is several times quicker than sorting their positions, as a curve does.
         positives = np.sort(contest.scores.compress(contest.is_positive))
         negatives = np.sort(contest.scores.compress(~contest.is_positive))
-        beaten = np.searchsorted(negatives, positives, side="left").sum()
-        not_lost = np.searchsorted(negatives, positives, side="right").sum()
-        return np.array([(beaten + not_lost) / 2]), np.array([len(positives) * len(negatives)])
+        beaten = np.searchsorted(negatives, positives, side="left")
+        has_tie = np.append(negatives, np.nan)[beaten] == positives
+        ties = np.searchsorted(negatives, positives[has_tie], side="right") - beaten[has_tie]
+        won = beaten.sum() + ties.sum() / 2
+        return np.array([won]), np.array([len(positives) * len(negatives)])
     steps = ranking.curve(held, contest.scores, contest.is_positive)
     total = steps.points.reduce
     won = total(steps.negatives * (steps.running(steps.positives) - steps.positives / 2))

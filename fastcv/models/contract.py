@@ -24,6 +24,16 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Starts:
+    """Lets a run on nearly the same rows as a first run start from that one's optima."""
+
+    optima: dict[Any, Any] = field(default_factory=dict)
+    """The first run's engine may fill it in, in its own terms."""
+    absent: IntArray | None = None
+    """The first run's rows that this run lacks. None in the first run."""
+
+
+@dataclass(frozen=True)
 class Task:
     models: Sequence[Any]
     """The family's `Model` for each candidate. They differ only in their path parameters."""
@@ -47,8 +57,7 @@ class Task:
     """If so, values need only be near enough to give the same labels."""
     maps: FoldMaps | None = None
     """If given, a fold's rows are its own map of `rows`, and there is no scaler."""
-    starts: dict[Any, Any] | None = None
-    """Shared by tasks that differ in a few rows. An engine may leave its optima for the next."""
+    starts: Starts | None = None
 
     @property
     def n_classes(self) -> int:

@@ -11,16 +11,25 @@ from fastcv.arrays import IntArray, indices
 from fastcv.devices import on_host
 from fastcv.tables import count_rows, is_chunked, take_rows
 
+# A sample of this size has 500 million pairs. If none is of equal rows, such pairs are too rare
+# to move an AUC in its seventh digit.
+_SAMPLED_ROWS = 2**15
+
 
 def equal_rows(X: Any) -> IntArray | None:
     """A number for each set of equal rows, and −1 for a row that has no equal.
 
-    None if no rows are equal, or if they can't be compared here, as those of a Dask array can't.
+    None if no rows are equal, or too few to matter. Likewise if they can't be compared here, as
+    those of a Dask array can't.
     """
     if is_chunked(X):
         return None
     suspects = indices(count_rows(X))
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind == "f":
+        if len(X) > 4 * _SAMPLED_ROWS:
+            sample = np.random.default_rng(0).choice(len(X), _SAMPLED_ROWS, replace=False)
+            if len(_sharing_a_value(X[sample, 0])) == 0:
+                return None
         suspects = _sharing_a_value(np.array(X[:, 0]))
     if len(suspects) == 0:
         return None

@@ -26,6 +26,7 @@ from fastcv.folds.folds import Folds
 from fastcv.folds.groups import group_codes
 from fastcv.metrics.held_out import HeldOut, Responses
 from fastcv.metrics.ranked import Ranked
+from fastcv.models.contract import Starts
 from fastcv.models.family import Model
 from fastcv.runner.copies import equal_rows
 from fastcv.runner.plan import Plan
@@ -62,7 +63,7 @@ def before_second_run(plan: Plan) -> Plan:
     """The plan, with a place where its engines leave their optima for a second run."""
     if plan.choices:  # a nested search would leave those of its inner folds
         return plan
-    return replace(plan, request=plan.request.with_options(starts={}))
+    return replace(plan, request=plan.request.with_options(starts=Starts()))
 
 
 def rank(plan: Plan, own: Sequence[Scored], rerun: Rerun, by_engine: bool) -> list[Ranked]:
@@ -177,10 +178,12 @@ def _rerun_by_class(request: Request, rerun: Rerun) -> list[Scored]:
         smaller = replace(
             _with_folds(request, part, f"class {code}"),
             X=cutter.without(absent),
-            y=take_rows(request.y, rows),
-            target=request.target.on_rows(rows),
+            y=_RowCutter(request.y).without(absent),
+            target=replace(request.target, values=np.delete(codes, absent)),
             fit_params=cut_params(request.fit_params, folds.n_rows, rows),
         )
+        if starts := request.options.starts:
+            smaller = smaller.with_options(starts=replace(starts, absent=absent))
         runs.append([_Run(chosen, wanted, scored) for scored in rerun(smaller)])
     return [_merged(parts, len(folds)) for parts in zip(*runs, strict=True)]
 
@@ -264,7 +267,7 @@ def _tied_if_flat(responses: Mapping[str, Array], method: str, rtol: Array) -> A
 def _with_folds(request: Request, folds: Folds, name: str) -> Request:
     journal = request.options.journal
     section = journal and _Section(journal, name)
-    return replace(request, folds=folds, measures={}).with_options(journal=section)
+    return replace(request, folds=folds, measures={}).with_options(journal=section, starts=None)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 from fastcv.folds.folds import Folds
+from fastcv.models.contract import Starts
 from fastcv.runner.scorers import Measure
 from fastcv.runner.target import Target
 
@@ -41,8 +42,7 @@ class Options:
     """Whether converged refits may take an engine's place where they are quicker."""
     n_runs: int = 1
     """How many runs like this one the call makes, for permutations or outer folds."""
-    starts: dict[Any, Any] | None = None
-    """As in `Task`."""
+    starts: Starts | None = None
 
 
 @dataclass(frozen=True)

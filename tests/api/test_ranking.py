@@ -199,6 +199,13 @@ def test_equal_rows_tie_although_different_models_scored_them():
     assert auc_of(result) == pytest.approx(metrics.roc_auc_score(y, flag[:, 0]))
 
 
+def test_equal_rows_are_found_among_many():
+    flag = np.random.default_rng(0).integers(2, size=(140_000, 1)) * 1.0
+    labels = (flag[:, 0] + np.random.default_rng(1).normal(size=len(flag)) > 0.5) * 1
+    result = fastcv.evaluate(LogisticRegression(), flag, labels, cv="loo", scoring="roc_auc")
+    assert auc_of(result) == pytest.approx(metrics.roc_auc_score(labels, flag[:, 0]))
+
+
 def test_a_forest_keeps_its_pool(monkeypatch):
     monkeypatch.setattr(RandomForestClassifier, "predict_proba", lambda *_: pytest.fail("refit"))
     result = fastcv.evaluate(RandomForestClassifier(20), X, y, cv="loo", scoring="roc_auc")

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, row_norms
+from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, row_norms
 from fastcv.blocks.rows import Sums
 from fastcv.errors import Declined
 from fastcv.fold_stats.linear import whiteners
@@ -20,6 +20,8 @@ from fastcv.models.glm.problem import Problem, RowTerms
 
 # What is left of the gradient enters every bound, so this sets the speed and not the accuracy.
 _DECREMENT = 1e-7
+# A start that is this near is taken as it is, which saves a pass.
+_NEAR_DECREMENT = 1e-6
 # Large folds move further than this from the base in any case.
 _ROUGH_DECREMENT = 0.3
 # Large data is first fitted on a sample of this many rows per coefficient, and at least 1 in 16.
@@ -118,6 +120,7 @@ def fit_all_rows(
     decrement = _ROUGH_DECREMENT if rough and problem.penalty.strength > 0 else _DECREMENT
     if near is not None:
         start = near[None]
+        decrement = max(decrement, _NEAR_DECREMENT)
     elif neighbour is not None:
         start = _next_on_path(problem, neighbour)
     else:
@@ -170,6 +173,13 @@ def _next_on_path(problem: Problem, neighbour: Base) -> FloatArray:
     point = neighbour.under(problem.penalty.overall)
     step = point.gradient @ point.whitener @ point.whitener.T
     return (point.coef - np.nan_to_num(step, nan=0.0, posinf=0.0, neginf=0.0))[None]
+
+
+def step_without(problem: Problem, point: Point, absent: IntArray) -> FloatArray:
+    """One Newton step from the optimum on all rows, towards that on all but a few."""
+    lists = Segments.of([absent])
+    _, gradient, _ = problem.newton_terms(lists, point.coef[None], problem.unit_factors(1))
+    return point.coef + (gradient[0] - point.gradient) @ point.whitener @ point.whitener.T
 
 
 def _describe(problem: Problem, fit: Iterates) -> Base:

@@ -15,7 +15,7 @@ from fastcv.fold_stats.moments import robust_centre
 from fastcv.fold_stats.scales import FoldScales
 from fastcv.metrics.held_out import Link
 from fastcv.models.contract import Batch, Task
-from fastcv.models.glm.base import Base, NoBase, carried_over, fit_all_rows
+from fastcv.models.glm.base import Base, NoBase, carried_over, fit_all_rows, step_without
 from fastcv.models.glm.cascade import settle_folds
 from fastcv.models.glm.collinear import pinning_by_root, root_of
 from fastcv.models.glm.problem import Penalty, Problem
@@ -75,20 +75,23 @@ def solve_path(task: Task, objective: Objective, path: Sequence[Strength]) -> It
     """The strongest penalty should come first. Raises `NoBase`."""
     solution: Solution | None = None
     describes = task.wants_leverage and objective.has_whole_base and len(path) == 1
-    for position, strength in enumerate(path):
+    for strength in path:
         problem = objective.problem(task.rows, strength)
-        starts = task.starts if task.rows.n_rows >= _TALL * problem.size else None
+        is_tall = task.rows.n_rows >= _TALL * problem.size
+        starts = task.starts if is_tall and len(path) == 1 and not task.rows.is_remote else None
         start = None
-        if starts and (position, problem.size) in starts:
-            centre, start = starts[position, problem.size]
-            problem = replace(problem, centre=centre)
+        if starts and starts.absent is not None and problem.size in starts.optima:
+            first, point = starts.optima[problem.size]
+            problem = replace(problem, centre=first.centre)
+            first = replace(first, rows=Rows(first.rows.X, task.rows.workers))
+            start = step_without(first, point, starts.absent)
         neighbour, optima = (solution.base, solution.optima) if solution else (None, {})
         base = carried_over(problem, neighbour) if neighbour and optima else None
         if base is None:
             rough = are_large(task.folds) and not describes
             base = _fit_base(problem, neighbour, rough, start)
-        if starts is not None:
-            starts.setdefault((position, problem.size), (problem.centre, base.coef))
+        if starts and starts.absent is None:
+            starts.optima[problem.size] = problem, base.without_rows()
         solution = Solution(base, task, optima)
         settle_folds(solution, objective.fittable)
         risk = solution.risk() if task.wants_risk else np.zeros(len(task.folds))
