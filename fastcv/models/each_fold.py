@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastcv.arrays import IntArray, Segments, indices, split_evenly
+from fastcv.arrays import FloatArray, IntArray, Segments, indices, row_norms, split_evenly
 from fastcv.blocks.progress import Progress
 from fastcv.blocks.rows import Rows
 from fastcv.errors import Declined
@@ -24,6 +24,8 @@ _BATCH = 32
 _BATCH_ENTRIES = 2**21
 # A map keeps about 12 digits, which a prediction this many times beyond every target would need.
 _FAR = 1e3
+# The direction of a row that is this much shorter than the longest has too few of those digits.
+_NEAR = 1e-6
 
 
 def on_folds(task: Task, chosen: IntArray, **changes: Any) -> Iterator[Batch]:
@@ -62,6 +64,8 @@ def each_fold(task: Task, chosen: IntArray) -> Iterator[Batch]:
         for i in np.flatnonzero(~fitted.doubtful).tolist():
             train = folds.train(batch[i])
             rows = Rows(fitted.rows_of(i, np.concatenate([train, tests[i]])), workers)
+            if model.normalises_rows and _has_a_row_at_the_centre(rows.X, fitted.shift[i]):
+                continue
             job = Job((), (), rows.n_rows, task.n_classes, n_columns=rows.n_columns)
             if isinstance(reason := model.obstacle(job), str):
                 raise Declined(reason)
@@ -74,6 +78,12 @@ def each_fold(task: Task, chosen: IntArray) -> Iterator[Batch]:
 
     size = min(_BATCH, _BATCH_ENTRIES // maps.entries, -(-len(chosen) // workers.n_threads))
     return filter(None, workers.spread(work, split_evenly(chosen, size)))
+
+
+def _has_a_row_at_the_centre(Z: FloatArray, shift: FloatArray) -> bool:
+    """Whether centring leaves a row so near to zero that rounding picks its direction."""
+    norms = row_norms(Z)
+    return bool(shift.any() and norms.min() <= _NEAR * norms.max())
 
 
 def from_maps(task: Task, solve: Callable[[Map], Batch]) -> Iterator[Batch]:

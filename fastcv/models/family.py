@@ -167,6 +167,11 @@ class Model:
         return False
 
     @property
+    def normalises_rows(self) -> bool:
+        """Whether it reads only each row's direction, which rounding decides for a row near 0."""
+        return False
+
+    @property
     def has_optimum(self) -> bool:
         """Whether every fold is sure to have something to converge to."""
         return True

@@ -63,7 +63,7 @@ def _ranked(case, fit, test, values, allowed):
     y = case.data.y[test]
     _, first, ids = np.unique(case.data.row_ids[test], return_index=True, return_inverse=True)
     response = values[case.method].reshape(len(y), -1)[first[ids], -1]
-    tolerance = np.ravel(allowed[case.method]).max()
+    tolerance = case.rtol * max(1, np.abs(response).max())
     score = RANKING_METRICS[case.scoring]
     if isinstance(_last(fit), SVC) and np.ptp(response) < tolerance / 100:
         return score(y, np.zeros(len(y))), 1e-12  # the optimum has no slope

@@ -21,6 +21,7 @@ from sklearn.preprocessing import (
 from sklearn.svm import LinearSVC
 
 import fastcv
+from tests import naive
 from tests.cases import TABLE, check_engine
 from tests.maps.tables import MEAN, MEDIAN, MODE, SPLITTERS, check, refitted
 
@@ -149,3 +150,14 @@ def test_neighbours_that_the_scalers_rounding_ranks_are_left_to_scikit_learn(sca
     splits = list(SPLITTERS[folds].split(values))
     ours = fastcv.evaluate(model, values, QUANTITY, cv=splits)._details.held.responses["predict"]
     np.testing.assert_allclose(ours[:, 0], refitted(model, values, QUANTITY, splits, "predict"))
+
+
+def test_a_row_that_centring_takes_to_zero_is_rescued_under_a_cosine_kernel():
+    column = X[:, :1] + 1e4
+    column[::8] = np.nan
+    model = make_pipeline(SimpleImputer(), StandardScaler(), KernelRidge(kernel="cosine"))
+    result = fastcv.evaluate(model, column, QUANTITY, cv="loo")
+    expected = naive.responses(model, column, QUANTITY, naive.leave_out(range(40), 40))
+    assert (result.engine, result.n_rescued) == ("kernel_ridge", 40)
+    np.testing.assert_allclose(result.predictions["prediction"], expected)
+    assert fastcv.evaluate(model, X, QUANTITY, cv="loo").n_rescued == 0

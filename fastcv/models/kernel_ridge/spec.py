@@ -67,6 +67,10 @@ class KernelRidge(Model):
         return solve(task)
 
     @property
+    def normalises_rows(self) -> bool:
+        return self.kernel == "cosine"
+
+    @property
     def pairwise(self) -> bool:
         """Whether X has a column for each row."""
         return self.kernel == "precomputed"
