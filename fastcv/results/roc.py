@@ -123,24 +123,32 @@ def area_interval(
     shares /= shares.sum()
     influences = [_influences(ranked, one, units, np.isfinite(areas)) for one in contests]
     variance, freedom = _variance(shares @ influences, own_units, ranked.held.truth)
-    # (contests, 2): how many units hold a row of each side.
-    sides = np.array(
-        [
-            [np.count_nonzero(np.bincount(own_units[one.is_positive == side])) for side in (0, 1)]
-            for one in contests
-        ]
-    )
+    n_units = _count_sides(contests, own_units)
     if 0 < area < 1:
         spread = area * (1 - area)
-        at_random = spread * np.square(shares) @ (1 / sides).sum(axis=1) / 3
+        # The rows of a unit lie somewhere between independent and all alike.
+        least, most = (
+            spread * np.square(shares) @ (1 / counts).sum(axis=1) / 3
+            for counts in (_count_sides(contests, ranked.held.folds.rows), n_units)
+        )
+        at_random = min(max(variance, least), most)
         variance = (freedom * variance + _PRIOR_FREEDOM * at_random) / (freedom + _PRIOR_FREEDOM)
         if ranked.mutual:
             variance *= 1 + 1 / (1 + (area - 0.5) ** 2 / (variance * _HALF_EXCESS**2))
         per_trial = variance / spread
     else:  # no pair shows the spread, so take the most that so few units allow (Birnbaum and Klose)
-        per_trial = 1 / sides.min()
+        per_trial = 1 / n_units.min()
     quantile = special.stdtrit(freedom + _PRIOR_FREEDOM, (1 + level) / 2)
     return wilson_interval(area, quantile**2 * per_trial)
+
+
+def _count_sides(contests: list[Contest], units: IntArray) -> IntArray:
+    """(contests, 2): how many different units the held-out rows of each side are in."""
+    counts = np.empty((len(contests), 2), dtype=np.int64)
+    for own, contest in zip(counts, contests, strict=True):
+        own[0] = np.count_nonzero(np.bincount(units[contest.is_positive]))
+        own[1] = np.count_nonzero(np.bincount(units[~contest.is_positive]))
+    return counts
 
 
 def _variance(influence: FloatArray, units: IntArray, truth: IntArray) -> tuple[float, float]:

@@ -153,10 +153,10 @@ def _power_of_score(model: Any) -> float | None:
 def _is_blind(request: Request, target: Target, measure: Measure, folds: list[int]) -> bool:
     """Whether all candidates would get the same mean over folds, but different pooled scores.
 
-    On folds of one row, so is any metric that is no mean over rows: F1 would rank as recall does.
+    On folds of one row, so is any metric of classes but a mean over rows: F1 would rank as recall.
     """
     known = METRICS.get(measure.name or "")
-    if request.folds.tests.single_rows and known and not known.row_mean:
+    if request.folds.tests.single_rows and target.n_classes and known and not known.row_mean:
         return known.suits(target.n_classes) and measure.scorer is not None
     scores = np.array([_try(request, target, measure, request.folds.tests[f]) for f in folds])
     if _differ(scores) and np.isfinite(scores).any(axis=1).all():
