@@ -27,9 +27,9 @@ def compare(
     """Cross-validate several models on the same folds, and test each pair's difference.
 
     The test is Nadeau and Bengio's corrected t-test, or the 5x2cv F-test for 5 repeats of 2
-    folds. Both are approximate. Where no valid test exists, as for leave-one-out, a single split
-    or a time series, the result says why and has no p-values. R² and RMSE are tested through the
-    rows' squared errors.
+    folds and any metric but AUC and average precision. Both are approximate. Where no valid test
+    exists, as for leave-one-out, a single split or a time series, the result says why and has no
+    p-values. R² and RMSE are tested through the rows' squared errors.
 
     Parameters
     ----------

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastcv.metrics.ranked import is_ranking
 from fastcv.results.class_plots import draw_roc
 from fastcv.results.cv_result import CVResult
 from fastcv.results.gaps import Entry, Gaps
@@ -113,7 +114,7 @@ def compare_scores(entries: Mapping[str, Entry], gaps: Gaps) -> Comparison:
     folds = gaps.folds
     only_pooled = gaps.why_only_pooled(list(entries.values()))
     reason = obstacle(folds) or only_pooled
-    test = None if reason else paired_test(folds)
+    test = None if reason else paired_test(folds, ranks=is_ranking(gaps.metric))
     notes = []
     if only_pooled or (folds.tests.single_rows and not gaps.is_row_mean):
         notes.append("The differences are those of the scores pooled over all folds.")

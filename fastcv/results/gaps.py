@@ -14,7 +14,8 @@ from fastcv.folds.folds import Folds
 from fastcv.folds.groups import group_codes
 from fastcv.metrics import regression
 from fastcv.metrics.catalogue import Metric
-from fastcv.metrics.ranked import is_ranking
+from fastcv.metrics.ranked import is_area, is_ranking
+from fastcv.results.roc import excess_near_chance
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,18 @@ class Gaps:
             counts = self._class_counts
             gaps = _weighted(gaps, np.square(counts.sum(axis=1)) - np.square(counts).sum(axis=1))
         # The folds show how far the pooled difference could be off.
-        return difference, gaps - np.nanmean(gaps) + difference
+        deviations = gaps - np.nanmean(gaps)
+        if is_area(self.metric):
+            deviations *= np.sqrt((self._excess(first) + self._excess(second)) / 2)
+        return difference, difference + deviations
+
+    def _excess(self, entry: Entry) -> float:
+        """How much more a model's area varies than its folds show."""
+        areas = entry.fold_scores[np.isfinite(entry.fold_scores)]
+        if len(areas) < 2:
+            return 1.0
+        share = self.folds.tests.sizes.mean() / self.folds.n_rows
+        return excess_near_chance(entry.pooled, float(share * areas.var(ddof=1)))
 
     def _of_errors(self, first: FloatArray, second: FloatArray) -> FloatArray:
         """The gaps in squared error, in the metric's unit: √a − √b = (a − b) / (√a + √b)."""

@@ -44,8 +44,14 @@ def obstacle(folds: Folds) -> str | None:
     return None
 
 
-def paired_test(folds: Folds) -> PairedTest:
-    if folds.are_partitions and np.array_equal(folds.repeat_starts, np.arange(0, 11, 2)):
+def paired_test(folds: Folds, ranks: bool) -> PairedTest:
+    """`ranks` is for a ranking metric.
+
+    Near chance, the two halves of a repeat get nearly the same AUC, and the F-test would take that
+    for certainty.
+    """
+    five_by_two = folds.are_partitions and np.array_equal(folds.repeat_starts, np.arange(0, 11, 2))
+    if five_by_two and not ranks:
         return PairedTest("5x2cv F-test", _five_by_two)
     held_out = folds.tests.sizes.mean()
     ratio = held_out / (folds.n_rows - held_out)

@@ -134,12 +134,19 @@ def area_interval(
         at_random = min(max(variance, least), most)
         variance = (freedom * variance + _PRIOR_FREEDOM * at_random) / (freedom + _PRIOR_FREEDOM)
         if ranked.mutual:
-            variance *= 1 + 1 / (1 + (area - 0.5) ** 2 / (variance * _HALF_EXCESS**2))
+            variance *= excess_near_chance(area, variance)
         per_trial = variance / spread
     else:  # no pair shows the spread, so take the most that so few units allow (Birnbaum and Klose)
         per_trial = 1 / n_units.min()
     quantile = special.stdtrit(freedom + _PRIOR_FREEDOM, (1 + level) / 2)
     return wilson_interval(area, quantile**2 * per_trial)
+
+
+def excess_near_chance(area: float, variance: float) -> float:
+    """The factor, from 1 to 2, by which a cross-validated area varies more than its rows show."""
+    if not variance > 0:
+        return 1.0
+    return 1 + 1 / (1 + (area - 0.5) ** 2 / (variance * _HALF_EXCESS**2))
 
 
 def _count_sides(contests: list[Contest], units: IntArray) -> IntArray:

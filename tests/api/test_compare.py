@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from scipy import stats
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_regression
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import (
     KFold,
     RepeatedKFold,
@@ -11,6 +12,7 @@ from sklearn.model_selection import (
     TimeSeriesSplit,
     cross_val_score,
 )
+from sklearn.pipeline import make_pipeline
 
 import fastcv
 from fastcv.folds.folds import Folds
@@ -124,3 +126,17 @@ def test_names_stay_text():
 def test_mistakes_are_named(models, words):
     with pytest.raises((TypeError, ValueError), match=words):
         fastcv.compare(models, X, (y > 0).astype(int))
+
+
+@pytest.mark.parametrize("cv", ["3x10", "5x2"])
+def test_models_at_chance_seldom_differ_in_auc(cv):
+    halves = {
+        name: make_pipeline(make_column_transformer(("passthrough", columns)), RidgeClassifier())
+        for name, columns in {"first": [0, 1], "last": [2, 3]}.items()
+    }
+    alarms = 0
+    for seed in range(60):
+        noise = np.random.default_rng(seed).normal(size=(100, 4))
+        comparison = fastcv.compare(halves, noise, np.arange(100) % 2, cv=cv, scoring="auc")
+        alarms += comparison.differences["p_value"][0] < 0.05
+    assert alarms <= 7
