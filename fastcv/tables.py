@@ -32,7 +32,8 @@ def take_rows(table: Any, rows: IntArray) -> Any:
         return None
     taken = _safe_indexing(table, rows)
     # For all rows in order pandas gives a view, into which scikit-learn writes with copy=False.
-    return taken.copy() if hasattr(taken, "iloc") and len(taken) == len(table) else taken
+    is_pandas = hasattr(taken, "iloc") and hasattr(taken, "copy")
+    return taken.copy() if is_pandas and len(taken) == len(table) else taken
 
 
 def cut_params(params: Mapping[str, Any], n_rows: int, rows: IntArray) -> dict[str, Any]:
