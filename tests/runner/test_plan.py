@@ -49,9 +49,13 @@ def test_a_later_candidate_leaves_the_steps_of_an_earlier_one_alone(grid):
 @pytest.mark.filterwarnings("ignore:Setting penalty=None|l1_ratio parameter is only:UserWarning")
 @pytest.mark.parametrize("values", [[np.inf, 1], [1, np.inf], [0.1, np.inf, 1, np.inf]])
 def test_a_path_that_crosses_families_is_split(values):
-    model = LogisticRegression(solver="saga", **naive.l1())
+    model = naive.converged(LogisticRegression(solver="saga", **naive.l1()))
     search = assert_same_scores(model, strengths(values), LABELS, "neg_log_loss")
-    assert search.reason_ is None
+    if "penalty" in naive.l1():  # up to 1.7 an infinite C keeps penalty="l1", and is refitted
+        assert search.engine_ == "logistic_l1"
+    else:
+        assert set(search.engine_.split(", ")) == {"logistic", "logistic_l1"}
+        assert search.reason_ is None
 
 
 def test_the_objects_of_a_grid_keep_their_parameters():
