@@ -1,4 +1,4 @@
-"""The simulations of docs/comparing.md: `python scripts/simulate.py [STUDY ...]`.
+"""The simulations of docs/comparing.md and docs/ranking.md: `python scripts/simulate.py [STUDY]`.
 
 A study is named by the start of its name, such as `auc` or `auc:60:loo`. Every run draws new data
 with 6 independent normal features, which all have the same effect on y. In a comparison, one model

@@ -131,12 +131,12 @@ class ResultFolder:
             for kind in result._plot_kinds() if can_plot() else ():
                 save_plot(staging / f"{kind}.png", partial(result.plot, kind))
         values = {name: headline(score) for name, score in report["scores"].items()}
-        means = " ".join(
+        scores = " ".join(
             f"{name}={number(value)}" for name, value in values.items() if value is not None
         )
         with naming(path := self.out / "log.txt"), path.open("a", encoding="utf-8") as log:
             cv = f"cv={folds_in_words(report)}"
-            log.write("  ".join([now, report["model"], cv, means, self.path.name]) + "\n")
+            log.write("  ".join([now, report["model"], cv, scores, self.path.name]) + "\n")
 
 
 def _read_exactly(path: Path) -> pd.DataFrame:

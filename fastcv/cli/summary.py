@@ -21,7 +21,8 @@ def write_summary(out: Path) -> None:
     for found in sorted(out.glob("[!.]*/summary.json")):
         with suppress(OSError, ValueError, KeyError, TypeError):  # it is not one of ours
             lines.append(_line(read_json(found), found.parent.name))
-    table, last = pd.DataFrame(lines), ["positive", "fastcv", "engine", "seconds", "folder"]
+    table = pd.DataFrame(lines)
+    last = ["positive", "fastcv", "engine", "seconds", "folder"]
     table = table[[*table.columns.drop(last), *last]]
     content = as_text(table).to_csv(index=False).encode()
     if (old := path.read_bytes() if path.exists() else _START) == content:

@@ -88,16 +88,18 @@ def check_permutable(metric: str) -> None:
 def _gain(metric: str, inputs: Inputs) -> tuple[Any, str]:
     """A scorer for which higher is better and which ranks as the metric does, and its name."""
     name = _GAINS.get(metric) or NEGATED.get(metric, metric)
+    if inputs.positive is None and name in ("sensitivity", "specificity"):
+        name += "_macro"
     scorer: Any = name
-    if inputs.positive is None:
-        scorer = name = name + "_macro" * (name in ("sensitivity", "specificity"))
-    else:
+    if inputs.positive is not None:
         classes, codes = np.unique(inputs.y, return_inverse=True)
         target = Target(codes, classes, flat=True)
         (measure,) = read_measures(DummyClassifier(), name, target).values()
         measure = with_positive(measure, target, classes.tolist().index(inputs.positive))
         scorer = name if measure.positive is None else measure.scorer
-    return scorer if is_row_mean(metric) else pooled(scorer), name
+    if not is_row_mean(metric):
+        scorer = pooled(scorer)
+    return scorer, name
 
 
 def is_row_mean(metric: str) -> bool:

@@ -48,7 +48,7 @@ def response_methods(scorer: Any) -> tuple[str, ...] | None:
 
 
 def metric_function(scorer: Any) -> tuple[Any, dict[str, Any], int]:
-    """What `make_scorer` was given: the function, its options and the sign. Or else None for it."""
+    """The function, options and sign of a `make_scorer`. Any other scorer's function is None."""
     if not _is_readable(scorer):
         return None, {}, 1
     return scorer._score_func, scorer._kwargs, scorer._sign

@@ -2,7 +2,7 @@
 
 A ranking metric compares pairs of rows of different classes. Holding rows out moves the class prior
 against them, so two rows can be compared only if one model scored both, or if their models were
-trained on the same number of rows of each class. docs/comparing.md has the method and its study.
+trained on the same number of rows of each class. docs/ranking.md has the method and its study.
 """
 
 from __future__ import annotations

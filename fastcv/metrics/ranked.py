@@ -60,7 +60,7 @@ class Ranked:
     def by_repeat(cls, held: HeldOut, repeat_starts: IntArray) -> Ranked:
         """With all the folds of a repeat as one set."""
         filled = np.append(0, np.cumsum(np.diff(repeat_starts) > 0))
-        return cls(_joined(held, repeat_starts), filled)
+        return cls(join_folds(held, repeat_starts), filled)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         held = replace(self.held, responses=dict(self.held.responses))  # lazy ones don't pickle
@@ -79,7 +79,7 @@ class Ranked:
         return np.average([self.areas(contest) for contest in contests], axis=0, weights=shares)
 
     def contests(self, metric: Metric) -> list[Contest]:
-        """Those of which an area is the mean."""
+        """The one-against-the-rest rankings whose AUCs this metric averages."""
         held = self.held
         if metric.function is ranking.roc_auc:
             return [Contest(ranking.positive_scores(held), held.truth == held.positive, 1.0)]
@@ -137,7 +137,7 @@ class Ranked:
         It serves the metrics that are no share of pairs, such as average precision, whose mean over
         small folds is too high.
         """
-        joined = _joined(self.held, self.repeat_starts)
+        joined = join_folds(self.held, self.repeat_starts)
         if len(joined.folds) == len(self.held.folds):
             return joined
         link = {method: partial(self._levelled, method) for method in self.held.responses}
@@ -158,8 +158,9 @@ class Ranked:
         return scores
 
 
-def _joined(held: HeldOut, repeat_starts: IntArray) -> HeldOut:
-    starts = held.folds.starts[np.unique(repeat_starts)]
+def join_folds(held: HeldOut, firsts: IntArray) -> HeldOut:
+    """The same rows, with the folds from each of `firsts` up to the next as one fold."""
+    starts = held.folds.starts[np.unique(firsts)]
     return replace(held, folds=Segments(held.folds.rows, starts))
 
 
@@ -177,9 +178,7 @@ def _count_pairs(held: HeldOut, contest: Contest) -> tuple[FloatArray, FloatArra
         won = beaten.sum() + ties.sum() / 2
         return np.array([won]), np.array([len(positives) * len(negatives)])
     steps = ranking.curve(held, contest.scores, contest.is_positive)
-    total = steps.points.reduce
-    won = total(steps.negatives * (steps.running(steps.positives) - steps.positives / 2))
-    pairs = total(steps.positives) * total(steps.negatives)
+    won, pairs = ranking.count_pairs(steps)
     if not steps.weighted:
         return won, pairs
     size = np.square(held.total_weight)  # a curve's weights are shares of their fold

@@ -68,11 +68,17 @@ def chances_or_scores(held: HeldOut) -> FloatArray:
     return positive_scores(held)
 
 
-def area_under(roc: Curve) -> FloatArray:
-    """The chance that a positive row outranks a negative one. A tie counts a half."""
+def count_pairs(roc: Curve) -> tuple[FloatArray, FloatArray]:
+    """Each fold's pairs in the right order, with a tie as a half, and all its pairs."""
     outranked = roc.negatives * (roc.running(roc.positives) - roc.positives / 2)
     total = roc.points.reduce
-    return total(outranked) / (total(roc.positives) * total(roc.negatives))
+    return total(outranked), total(roc.positives) * total(roc.negatives)
+
+
+def area_under(roc: Curve) -> FloatArray:
+    """The chance that a positive row outranks a negative one. A tie counts a half."""
+    won, pairs = count_pairs(roc)
+    return won / pairs
 
 
 def roc_auc(held: HeldOut) -> FloatArray:

@@ -155,6 +155,6 @@ def compare_scores(entries: Mapping[str, Entry], gaps: Gaps) -> Comparison:
 
 
 def _size(entry: Entry) -> float:
-    """Of the scores that the gaps come from."""
+    """The largest absolute score, which sets how small a difference is only rounding."""
     scores = entry.fold_scores if entry.squared_errors is None else np.array([entry.pooled])
     return float(np.abs(scores[np.isfinite(scores)]).max(initial=0))

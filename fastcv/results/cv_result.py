@@ -65,7 +65,7 @@ class CVResult(Shown):
     pooled_scores : dict of str to ndarray
         One value for each repeat, over all of its held-out rows. Repeats that hold out only some
         rows, as random splits do, share one value over all of them. AUC and average precision
-        compare only scores that are on one scale, as docs/comparing.md explains.
+        compare only scores that are on one scale, as docs/ranking.md explains.
     n_rescued : int
         Folds that the fast engine could not vouch for, and that were refitted alone.
     n_verified : int

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,8 @@ from fastcv.folds.comparable import Pairing
 from fastcv.folds.folds import Folds
 from fastcv.metrics.catalogue import Metric
 from fastcv.metrics.held_out import HeldOut
-from fastcv.metrics.ranked import Ranked, is_ranking
-from fastcv.results.bootstrap import Scorer, part_of
+from fastcv.metrics.ranked import Ranked, is_ranking, join_folds
+from fastcv.results.bootstrap import Scorer, lists_of
 
 # Times the cube root of the rows, which is how the best length of a bootstrap's blocks grows.
 _BLOCK_LENGTH = 1.5
@@ -101,9 +100,7 @@ class Details:
     def _runs(self, starts: IntArray) -> list[HeldOut]:
         if self.held is None:
             return []
-        firsts = np.unique(np.searchsorted(self.kept, starts))
-        ends = self.held.folds.starts[firsts]
-        return [part_of(self.held, slice(first, stop)) for first, stop in pairwise(ends)]
+        return lists_of(join_folds(self.held, np.searchsorted(self.kept, starts)))
 
     def pooled(self, metric: Metric) -> float:
         """Its mean over the repeats in which it is defined."""

@@ -45,7 +45,7 @@ def obstacle(folds: Folds) -> str | None:
 
 
 def paired_test(folds: Folds, ranks: bool) -> PairedTest:
-    """`ranks` is for a ranking metric.
+    """The test for these folds. `ranks` says that the metric is AUC or average precision.
 
     Near chance, the two halves of a repeat get nearly the same AUC, and the F-test would take that
     for certainty.

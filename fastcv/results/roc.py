@@ -127,10 +127,9 @@ def area_interval(
     if 0 < area < 1:
         spread = area * (1 - area)
         # The rows of a unit lie somewhere between independent and all alike.
-        least, most = (
-            spread * np.square(shares) @ (1 / counts).sum(axis=1) / 3
-            for counts in (_count_sides(contests, ranked.held.folds.rows), n_units)
-        )
+        n_rows = _count_sides(contests, ranked.held.folds.rows)
+        least = spread * np.square(shares) @ (1 / n_rows).sum(axis=1) / 3
+        most = spread * np.square(shares) @ (1 / n_units).sum(axis=1) / 3
         at_random = min(max(variance, least), most)
         variance = (freedom * variance + _PRIOR_FREEDOM * at_random) / (freedom + _PRIOR_FREEDOM)
         if ranked.mutual:

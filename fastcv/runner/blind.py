@@ -151,9 +151,10 @@ def _power_of_score(model: Any) -> float | None:
 
 
 def _is_blind(request: Request, target: Target, measure: Measure, folds: list[int]) -> bool:
-    """Whether all candidates would get the same mean over folds, but different pooled scores.
+    """Whether the mean over folds can't rank candidates, while the pooled score can.
 
-    On folds of one row, so is any metric of classes but a mean over rows: F1 would rank as recall.
+    Folds of one row spoil every classification metric that is not a mean over rows. The mean of
+    their F1 scores, for example, only counts the true positives.
     """
     known = METRICS.get(measure.name or "")
     if request.folds.tests.single_rows and target.n_classes and known and not known.row_mean:

@@ -41,5 +41,5 @@ def check_runs_on_chunks(X: Any, stages: Sequence[Stage], folds: Folds) -> None:
         raise Declined("no step but one scaler can precede the model on its chunks")
     if X.shape[1] >= X.shape[0] - 1:
         raise Declined("the engines need more rows than columns to run on its chunks")
-    if not folds.complementary or (folds.repeats.sizes != folds.n_rows).any():
+    if not (folds.complementary and folds.are_partitions):
         raise Declined("only leave-one-out and k-fold run on its chunks")

@@ -76,6 +76,11 @@ class Coverage:
         return (self.status != DECLINED) & (self.status != int(Status.NO_OPTIMUM))
 
 
+def ran_on_engines(plan: Plan, coverage: Coverage) -> bool:
+    """Whether engines solved every candidate, apart from a few rescued folds."""
+    return bool(plan.groups) and coverage.reason is None
+
+
 def execute(plan: Plan, consume: Consumer) -> Coverage:
     with show_progress(int(np.prod(plan.request.shape)), plan.request.options.progress) as progress:
         coverage = _run_engines(plan, consume, progress)

@@ -120,7 +120,8 @@ def _decide_each_fold(request: Request) -> list[_Decision | None]:
                     seconds = float(searched[1].fit_time.sum()) * (n_folds - 1)
                     warn_if_slow(seconds, searched[0].plan.request.options, reason)
                 if searched and not pooled:
-                    warn_of_pooling(pooled := searched[0].pooled)
+                    pooled = searched[0].pooled
+                    warn_of_pooling(pooled)
                 found[fold] = decision = searched and _attempt(
                     _decide, request.estimator, *searched
                 )

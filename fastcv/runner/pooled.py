@@ -11,11 +11,11 @@ import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import get_scorer_names
 
-from fastcv.arrays import FloatArray, Segments
+from fastcv.arrays import FloatArray
 from fastcv.errors import warn
 from fastcv.metrics.catalogue import Metric, deviance, metric_named
 from fastcv.metrics.held_out import HeldOut
-from fastcv.metrics.ranked import is_ranking
+from fastcv.metrics.ranked import is_ranking, join_folds
 from fastcv.results.details import Details
 from fastcv.runner.plan import Plan
 from fastcv.runner.predictions import Collected
@@ -132,7 +132,7 @@ def score_collected(
         return fold_scores, pooled_scores, Details(folds, kept, metrics, None, None, None)
     held, firsts = held_out(request, Scored(collected.responses, collected.fitted))
     held = replace(held, positive=positive)
-    pooled = replace(held, folds=Segments(held.folds.rows, held.folds.starts[np.unique(firsts)]))
+    pooled = join_folds(held, firsts)
     ranking_names = tuple(name for name, measure in measures.items() if measure.ranks)
     ranking = ranking_of(plan, collected, held, firsts, at_once=bool(ranking_names))
     for name, measure in measures.items():

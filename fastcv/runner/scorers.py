@@ -190,20 +190,20 @@ def with_positive(measure: Measure, target: Target, positive: int) -> Measure:
     name = measure.name or ""
     if target.classes is None or target.n_classes != 2:
         return measure
-    labels = target.classes[[1 - positive, positive]].tolist()
+    negative_label, positive_label = target.classes[[1 - positive, positive]].tolist()
     if name in _OF_POSITIVE:
         methods = measure.methods or ("predict",)
         scorer = make_scorer(
             _OF_POSITIVE[name],
             response_method=methods,
-            pos_label=labels[name != "specificity"],
+            pos_label=negative_label if name == "specificity" else positive_label,
             greater_is_better=name != "neg_brier_score",
         )
         return replace(measure, scorer=scorer, methods=methods, positive=positive)
     if name.endswith("_likelihood_ratio"):
         function, _, sign = metric_function(_named_scorer(name))
         scorer = make_scorer(
-            functools.partial(_with_true_for, labels[1], function), greater_is_better=sign > 0
+            functools.partial(_with_true_for, positive_label, function), greater_is_better=sign > 0
         )
         return replace(measure, scorer=scorer, positive=positive)
     return measure

@@ -16,7 +16,7 @@ from fastcv.errors import warn
 from fastcv.metrics.catalogue import METRICS
 from fastcv.metrics.held_out import Responses
 from fastcv.models.contract import Status
-from fastcv.runner.execute import Coverage, execute
+from fastcv.runner.execute import Coverage, execute, ran_on_engines
 from fastcv.runner.gathering import Gathering
 from fastcv.runner.plan import Needs, Plan
 from fastcv.runner.ranking import Scored, before_second_run, rank
@@ -77,7 +77,7 @@ def score_folds(plan: Plan, verbose: int = 0) -> Scores:
     request = plan.request
     tables = _Tables(plan, verbose)
     coverage = execute(plan, tables)
-    tables.score_pooled(by_engine=coverage.reason is None and bool(plan.groups))
+    tables.score_pooled(coverage)
     shared = coverage.seconds[:, None] / request.shape[1]
     times = [np.broadcast_to(seconds, request.shape) for seconds in (shared, 0.0)]
     times = [seconds.copy() for seconds in times] if tables.times else times
@@ -156,7 +156,7 @@ class _Tables:
         if self.verbose > 1:
             self._say(*cell, result.fit_time + result.score_time)
 
-    def score_pooled(self, by_engine: bool) -> None:
+    def score_pooled(self, coverage: Coverage) -> None:
         """A pool with a failed fit keeps `error_score`."""
         request = self.request
         if not any(measure.pooled for measure in self.needs.measures.values()):
@@ -172,7 +172,8 @@ class _Tables:
             own = _scored(self.gathering, fitted, measure.methods)
             if measure.ranks:
                 rerun = partial(_rerun, measure)
-                found = [score.of_ranked(one) for one in rank(self.plan, own, rerun, by_engine)]
+                ranked = rank(self.plan, own, rerun, by_engine=ran_on_engines(self.plan, coverage))
+                found = [score.of_ranked(one) for one in ranked]
             else:
                 held = request.target.held_out(folds.pools, {})
                 found = [np.full(whole.shape[1], np.nan)] * len(own)

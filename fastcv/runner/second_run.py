@@ -17,6 +17,7 @@ from fastcv.errors import NoFastPathError, warn
 from fastcv.metrics.held_out import HeldOut
 from fastcv.metrics.ranked import Ranked
 from fastcv.results.details import Ranking
+from fastcv.runner.execute import ran_on_engines
 from fastcv.runner.nested import plan_nested_or_not
 from fastcv.runner.plan import Needs, Plan
 from fastcv.runner.predictions import Collected, collect
@@ -43,7 +44,7 @@ def ranking_of(
     if not pairing.needs_second_run:
         found = rank_as_held(request.folds, held, repeat_starts)
         return Ranking(pairing, gather=None, found=found)
-    by_engine = bool(plan.groups) and collected.coverage.reason is None
+    by_engine = ran_on_engines(plan, collected.coverage)
     own = Scored(collected.responses, collected.fitted)
     request = replace(request, estimator=clone(request.estimator))
     plan = replace(plan, request=request, transformed={})
