@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastcv
-from fastcv.runner import solve
+from fastcv.runner.execute import solve
 from tests import naive
 
 LINE = np.arange(6.0)[:, None]

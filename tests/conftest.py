@@ -3,7 +3,7 @@ import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the limit below 
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-pytest.register_assert_rewrite("tests.cases", "tests.maps.tables")
+pytest.register_assert_rewrite("tests.cases", "tests.preprocessing.tables")
 settings.register_profile("quick", max_examples=10, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -19,8 +19,8 @@ def _one_blas_thread():
 def _engines_at_any_cost(request, monkeypatch):
     """Most tests have so little data that a drop-in would refit it."""
     if not request.node.get_closest_marker("weighs_costs"):
-        monkeypatch.setattr("fastcv.runner.costs.why_refits_are_quicker", lambda *_: None)
-        monkeypatch.setattr("fastcv.runner.costs.maps_cost_more", lambda *_: False)
+        monkeypatch.setattr("fastcv.runner.plan.costs.why_refits_are_quicker", lambda *_: None)
+        monkeypatch.setattr("fastcv.runner.plan.costs.maps_cost_more", lambda *_: False)
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def _as_many_rows(monkeypatch):
 @pytest.fixture
 def solves(monkeypatch):
     """Gains the number of folds in each run of an engine."""
-    from fastcv.runner import execute
+    from fastcv.runner.execute import execute
 
     counts, solve = [], execute.solve
 

@@ -17,14 +17,14 @@ from fastcv.arrays import BoolArray, FloatArray
 from fastcv.errors import warn
 from fastcv.estimators.pls_classifier import PLSClassifier, indicators
 from fastcv.folds.folds import Folds
+from fastcv.preprocessing.in_place import safe_for
 from fastcv.results.components import ComponentSelection, Curve
-from fastcv.runner.chunked import never_gather
-from fastcv.runner.final import fit_final
-from fastcv.runner.plan import Needs, make_plan
-from fastcv.runner.request import Request
-from fastcv.runner.scores import Scores, score_folds
-from fastcv.runner.target import Target
-from fastcv.steps.in_place import safe_for
+from fastcv.runner.plan.chunked import never_gather
+from fastcv.runner.plan.plan import Needs, make_plan
+from fastcv.runner.plan.request import Request
+from fastcv.runner.plan.target import Target
+from fastcv.runner.score.final import fit_final
+from fastcv.runner.score.scores import Scores, score_folds
 
 _RULES = ("min", "plateau", "one-se")
 # PRESS has stopped falling once no further count takes it below this part of itself.
@@ -93,9 +93,12 @@ def select_components(
         )
     if request.target is None:
         raise ValueError("y must hold labels" if classifies else "y must hold numbers")
-    folds, targets, method = request.folds, request.target.values, "predict"
+    folds = request.folds
+    targets = request.target.values
+    method = "predict"
     if classifies:
-        targets, method = indicators(targets, request.target.n_classes), "decision_function"
+        targets = indicators(targets, request.target.n_classes)
+        method = "decision_function"
     inputs = _inputs_of(request, names[0])
     most = min(max_components, inputs.shape[1], _fewest_training_rows(folds) - 1)
     candidates = [{names[0]: count} for count in range(1, most + 1)]
@@ -114,7 +117,8 @@ def select_components(
     scores.report_failures(np.nan)
     each = (_errors(scores, count, method, folds, targets) for count in range(most))
     by_response = np.array([_errors_of_the_mean(folds, targets), *each])
-    errors, shares = by_response.mean(axis=2), folds.tests.sizes / len(folds.tests.rows)
+    errors = by_response.mean(axis=2)
+    shares = folds.tests.sizes / len(folds.tests.rows)
     if classifies and np.isnan(errors).any() and not scores.failures:
         warn("A training fold lacks a class, so PRESS is NaN; drop or merge the rare ones.")
     chosen = _choose(rule, mse := errors @ shares, errors, folds)
@@ -177,7 +181,8 @@ def _affordable(left: BoolArray) -> int:
 
 def _inputs_of(request: Request, name: str) -> Any:
     """X as it reaches the step that has the components."""
-    model, X = request.estimator, request.X
+    model = request.estimator
+    X = request.X
     if hasattr(model, "steps"):
         position = [step for step, _ in model.steps].index(name.split("__")[0])
         if position:
@@ -203,7 +208,8 @@ def _rank(X: FloatArray) -> int:
 
 def _errors_of_the_mean(folds: Folds, targets: FloatArray) -> FloatArray:
     """Each fold's mean squared error with no component: the training mean is the prediction."""
-    tests, targets = folds.tests, targets - targets.mean(axis=0)
+    tests = folds.tests
+    targets = targets - targets.mean(axis=0)
     if folds.complementary:
         sums = targets.sum(axis=0) - tests.reduce(targets[tests.rows])
         means = sums / (folds.n_rows - tests.sizes[:, None])

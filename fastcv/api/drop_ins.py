@@ -10,13 +10,13 @@ from sklearn.preprocessing import LabelEncoder
 
 from fastcv.arrays import FloatArray
 from fastcv.devices import beside, on_host
-from fastcv.runner.arguments import read_request
-from fastcv.runner.nested import plan_nested_or_not
-from fastcv.runner.plan import Needs, make_plan
-from fastcv.runner.predictions import predict_rows
-from fastcv.runner.scorers import SINGLE, one_metric
-from fastcv.runner.scores import score_folds
-from fastcv.runner.target import read_target
+from fastcv.runner.plan.arguments import read_request
+from fastcv.runner.plan.plan import Needs, make_plan
+from fastcv.runner.plan.scorers import SINGLE, one_metric
+from fastcv.runner.plan.target import read_target
+from fastcv.runner.score.predictions import predict_rows
+from fastcv.runner.score.scores import score_folds
+from fastcv.runner.search.nested import plan_nested_or_not
 
 _METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 

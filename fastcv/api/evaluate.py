@@ -16,27 +16,28 @@ from fastcv.api.search import as_fastcvs
 from fastcv.errors import warn
 from fastcv.folds.undersampled import Undersampled
 from fastcv.metrics.catalogue import METRICS
+from fastcv.preprocessing.linear import require_coefficients, steps_of
 from fastcv.results.cv_result import CVResult
-from fastcv.runner.chunked import never_gather
-from fastcv.runner.coefficients import features_of
-from fastcv.runner.final import fit_final, fit_on, with_whole_fit
-from fastcv.runner.nested import plan_nested_or_not
-from fastcv.runner.plan import Needs, Plan
-from fastcv.runner.pooled import pooled_form, score_collected
-from fastcv.runner.predictions import Collected, collect
-from fastcv.runner.ranking import before_second_run
-from fastcv.runner.request import DEFAULT_RTOL, Request, with_params
-from fastcv.runner.scorers import PooledScoring, read_measures, usual_positive, with_positive
-from fastcv.runner.searches import always_has, candidates_of, is_search
-from fastcv.runner.target import Target
-from fastcv.runner.verify import Verdict, rawest_method
-from fastcv.runner.verify import verify as verify_folds
-from fastcv.steps.linear import require_coefficients, steps_of
+from fastcv.runner.execute.coefficients import features_of
+from fastcv.runner.plan.chunked import never_gather
+from fastcv.runner.plan.plan import Needs, Plan
+from fastcv.runner.plan.request import DEFAULT_RTOL, Request, with_params
+from fastcv.runner.plan.scorers import PooledScoring, read_measures, usual_positive, with_positive
+from fastcv.runner.plan.searches import always_has, candidates_of, is_search
+from fastcv.runner.plan.target import Target
+from fastcv.runner.score.final import fit_final, fit_on, with_whole_fit
+from fastcv.runner.score.pooled import pooled_form, score_collected
+from fastcv.runner.score.predictions import Collected, collect
+from fastcv.runner.score.ranking import before_second_run
+from fastcv.runner.score.verify import Verdict, rawest_method
+from fastcv.runner.score.verify import verify as verify_folds
+from fastcv.runner.search.nested import plan_nested_or_not
 
 # A class is rare with under this part of an even share of the rows: 20% for two classes.
 _RARE = 0.4
 # Solvers whose steps ignore the columns' scales, and the size of a column that stalls them.
-_FIRST_ORDER, _UNSCALED = ("lbfgs", "sag", "saga"), 100
+_FIRST_ORDER = ("lbfgs", "sag", "saga")
+_UNSCALED = 100
 
 
 def evaluate(
@@ -142,7 +143,8 @@ def evaluate_request(
     refit: bool = False,
     coefficients: bool = False,
 ) -> CVResult:
-    model, target = request.estimator, request.target
+    model = request.estimator
+    target = request.target
     if scoring is None:
         scoring = default_scoring([model], target)
     scoring = scoring.metric if isinstance(scoring, PooledScoring) else scoring
@@ -170,7 +172,8 @@ def evaluate_request(
     fold_scores, pooled_scores, details = score_collected(plan, collected, measures, positive)
     seconds = time.perf_counter() - started
     verdict = verify_folds(plan, collected, verify)
-    name, notes = type(steps_of(model)[-1]).__name__, _notes(plan, collected, verdict)
+    name = type(steps_of(model)[-1]).__name__
+    notes = _notes(plan, collected, verdict)
     return CVResult(
         engine=collected.coverage.engine,
         reason=collected.coverage.reason,
@@ -227,7 +230,8 @@ def _final_model(plan: Plan, collected: Collected) -> Any:
 
 def _notes(plan: Plan, collected: Collected, verdict: Verdict) -> tuple[str, ...]:
     """On why folds were rescued, and how far the model as given is from the scored one."""
-    notes, solver = [], getattr(steps_of(plan.request.estimator)[-1], "solver", None)
+    notes = []
+    solver = getattr(steps_of(plan.request.estimator)[-1], "solver", None)
     if collected.coverage.why_rescued and not collected.coverage.reason:
         notes.append(f"Folds were refitted alone because {collected.coverage.why_rescued}.")
     if verdict.gap_as_given is not None:

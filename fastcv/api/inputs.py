@@ -9,11 +9,11 @@ import numpy as np
 from sklearn.utils import assert_all_finite
 
 from fastcv.devices import on_host
-from fastcv.runner.arguments import check_lengths, read_request
-from fastcv.runner.chunked import check_layout
-from fastcv.runner.request import Request
-from fastcv.runner.searches import is_search
-from fastcv.steps.pipelines import weight_parameter
+from fastcv.preprocessing.pipelines import weight_parameter
+from fastcv.runner.plan.arguments import check_lengths, read_request
+from fastcv.runner.plan.chunked import check_layout
+from fastcv.runner.plan.request import Request
+from fastcv.runner.plan.searches import is_search
 from fastcv.tables import count_rows, in_memory
 
 

@@ -10,9 +10,9 @@ from sklearn.utils import check_random_state
 
 from fastcv.arrays import FloatArray
 from fastcv.errors import warn
-from fastcv.runner.arguments import read_request
-from fastcv.runner.permutations import permutation_scores
-from fastcv.runner.scorers import one_metric
+from fastcv.runner.plan.arguments import read_request
+from fastcv.runner.plan.scorers import one_metric
+from fastcv.runner.search.permutations import permutation_scores
 
 # Mean scores closer than this, relative to their size, are a tie that rounding has split.
 _TIE = 1e-12

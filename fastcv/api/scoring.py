@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fastcv.runner.scorers import PooledScoring
+from fastcv.runner.plan.scorers import PooledScoring
 
 
 def pooled(metric: Any) -> Any:

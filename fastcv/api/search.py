@@ -16,21 +16,21 @@ from sklearn.base import clone
 from fastcv.arrays import FloatArray
 from fastcv.errors import Declined
 from fastcv.metrics.catalogue import METRICS, full_name
-from fastcv.runner.blind import pool_blind_metrics, warn_of_pooling
-from fastcv.runner.chunked import never_gather
-from fastcv.runner.execute import Coverage
-from fastcv.runner.final import fit_final
-from fastcv.runner.plan import Needs, Plan, make_plan
-from fastcv.runner.scorers import SINGLE, PooledScoring, named_metrics
-from fastcv.runner.scores import score_folds
-from fastcv.runner.search import (
+from fastcv.preprocessing.in_place import safe_for, safe_params_for
+from fastcv.runner.execute.execute import Coverage
+from fastcv.runner.plan.chunked import never_gather
+from fastcv.runner.plan.plan import Needs, Plan, make_plan
+from fastcv.runner.plan.scorers import SINGLE, PooledScoring, named_metrics
+from fastcv.runner.score.blind import pool_blind_metrics, warn_of_pooling
+from fastcv.runner.score.final import fit_final
+from fastcv.runner.score.scores import score_folds
+from fastcv.runner.search.search import (
     Results,
     ResultsTable,
     errors_of_repeats,
     in_scikit_learns_terms,
     request_of,
 )
-from fastcv.steps.in_place import safe_for, safe_params_for
 
 
 class _Search:
@@ -75,7 +75,8 @@ class _Search:
     def _refit(self: Any, plan: Plan, coverage: Coverage) -> None:
         started = time.perf_counter()
         best = fit_final(plan, coverage, int(self.best_index_))
-        self.best_estimator_, self.refit_time_ = best, time.perf_counter() - started
+        self.best_estimator_ = best
+        self.refit_time_ = time.perf_counter() - started
         if hasattr(best, "feature_names_in_"):
             self.feature_names_in_ = best.feature_names_in_
 
@@ -101,7 +102,8 @@ class _Search:
             spec = spec.gain if isinstance(spec, PooledScoring) else spec
             return "recall" if isinstance(spec, str) and full_name(spec) in METRICS else spec
 
-        twin, named = copy.copy(self), named_metrics(self.scoring)
+        twin = copy.copy(self)
+        named = named_metrics(self.scoring)
         twin.scoring = (
             known(self.scoring) if named is None else {k: known(v) for k, v in named.items()}
         )
@@ -230,7 +232,8 @@ def one_standard_error(cv_results: Mapping[str, Any], *, n_repeats: int | None =
     {'alpha': 0.1}
     """
     metric = next(key for key in cv_results if key.startswith("mean_test_")).removeprefix("mean_")
-    means, candidates = np.asarray(cv_results[f"mean_{metric}"]), cv_results["params"]
+    means = np.asarray(cv_results[f"mean_{metric}"])
+    candidates = cv_results["params"]
     if np.isnan(means).all():
         raise ValueError(
             "every candidate's score is NaN; under leave-one-out, use a mean over rows or pooled()"

@@ -29,7 +29,8 @@ class _Cluster:
     def __init__(self, X: Any, client: Any) -> None:
         from distributed import futures_of
 
-        self._client, self.X = client, client.persist(X)
+        self._client = client
+        self.X = client.persist(X)
         by_key = {future.key: future for future in futures_of(self.X)}
         self._chunks = [by_key[key] for (key,) in self.X.__dask_keys__()]
 
@@ -54,7 +55,9 @@ class _Threads:
     """Without a client, this process computes a chunk whenever a pass needs it."""
 
     def __init__(self, X: Any, workers: Workers) -> None:
-        self.X, self._workers, self._chunks = X, workers, X.to_delayed().ravel()
+        self.X = X
+        self._workers = workers
+        self._chunks = X.to_delayed().ravel()
 
     def send(self, chunk: int, values: Array) -> Any:
         return values
@@ -152,7 +155,8 @@ class ChunkedRows(Rows):
 
     def _remembered(self, source: Any, make: Callable[[], Any]) -> Any:
         """What is made from an object that never changes, for as long as both it and X live."""
-        key, known = id(source), self._known
+        key = id(source)
+        known = self._known
         if key not in known or known[key][0]() is not source:
             known[key] = weakref.ref(source), make()
             for stale in [other for other, (alive, _) in list(known.items()) if alive() is None]:

@@ -57,8 +57,14 @@ def _cgroup_limit_files() -> Iterator[Path]:
             yield _CGROUP_ROOT / controller / level / name
 
 
-def require_memory(n_bytes: float, what: str) -> None:
+def fits_in_memory(n_bytes: float) -> bool:
+    """Return whether the machine, container or cluster job has this many bytes."""
     # Reading the limits would be felt by small problems.
-    if n_bytes > 2**26 and n_bytes > (limit := memory_limit()):
-        needed, there = (f"{size / 1e9:,.1f} GB" for size in (n_bytes, limit))
+    return n_bytes <= 2**26 or n_bytes <= memory_limit()
+
+
+def require_memory(n_bytes: float, what: str) -> None:
+    """Raise `MemoryError`, naming `what`, if that many bytes can't fit."""
+    if not fits_in_memory(n_bytes):
+        needed, there = (f"{size / 1e9:,.1f} GB" for size in (n_bytes, memory_limit()))
         raise MemoryError(f"{what} would need {needed} of memory, and there is {there}")

@@ -154,7 +154,8 @@ class Rows:
         return add_up(part for _, part in self._over_lists(job, lists, per_row))
 
     def _blocks(self, n_rows: int, cost: float, most: int | None = None) -> list[slice]:
-        work, by_size = n_rows * cost, n_rows * self.n_columns / _MOST_ENTRIES
+        work = n_rows * cost
+        by_size = n_rows * self.n_columns / _MOST_ENTRIES
         count = max(int(max(work / _MOST_WORK, by_size)) + 1, -(-n_rows // (most or n_rows)))
         threads = min(self.workers.n_threads, int(work / _LEAST_WORK) or 1)
         size = -(-n_rows // (-(-count // threads) * threads))
@@ -184,7 +185,8 @@ class Rows:
 
         def work(block: slice) -> tuple[IntArray, Any]:
             positions = positions_in(block)
-            rows, starts = lists.rows[positions], np.searchsorted(positions, lists.starts)
+            rows = lists.rows[positions]
+            starts = np.searchsorted(positions, lists.starts)
             if converts and 2 * len(rows) < block.stop - block.start:
                 return positions, on_a_copy(rows, starts)
             within = *cut(per_row, block), rows - block.start, starts
@@ -197,7 +199,8 @@ class _PerRow:
     """Arrays that several threads fill in, and that are made when the first piece comes."""
 
     def __init__(self, n_rows: int) -> None:
-        self._n_rows, self._lock = n_rows, threading.Lock()
+        self._n_rows = n_rows
+        self._lock = threading.Lock()
         self.arrays: Sums = ()
 
     def put(self, positions: Positions, piece: Sums) -> None:

@@ -23,7 +23,8 @@ def command(args: Namespace) -> None:
         refuse_to_overwrite(path, args.force)
 
     data = load(args)
-    inputs, cv = Inputs(args, data, numbers=True), args.cv or args.default_cv
+    inputs = Inputs(args, data, numbers=True)
+    cv = args.cv or args.default_cv
     folds = inputs.folds(cv)
     model, steps = build(parse_spec(args.model), data, True, args.seed, not args.no_scale)
     if plot:

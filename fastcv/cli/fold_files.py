@@ -18,7 +18,8 @@ MANIFEST = "folds.json"
 
 
 def write_folds(folder: Path, data: Dataset, folds: Folds, settings: dict[str, Any]) -> None:
-    source, everyone = data.source(), indices(len(folds))
+    source = data.source()
+    everyone = indices(len(folds))
     with atomically(folder) as staging:
         staging.mkdir()
         needed = (len(folds) + 1) * (sum(map(len, source.records)) + 3 * len(source.header))
@@ -31,7 +32,8 @@ def write_folds(folder: Path, data: Dataset, folds: Folds, settings: dict[str, A
             home = staging / f"repeat_{repeat + 1}" if len(folds.repeats) > 1 else staging
             home.mkdir(exist_ok=True)
             number = fold - folds.repeat_starts[repeat] + 1
-            train, test = folds.train(fold), folds.tests[fold]
+            train = folds.train(fold)
+            test = folds.tests[fold]
             for name, rows in (("split", test), ("train", train), ("test", test)):
                 lines = (source.records[row] for row in np.sort(rows))
                 (home / f"{name}_{number}{source.suffix}").write_bytes(

@@ -87,7 +87,8 @@ class Inputs:
         return Undersampled(splitter, random_state=args.seed) if args.undersample else splitter
 
     def folds(self, cv: str) -> Folds:
-        data, y = self.data, self.y
+        data = self.data
+        y = self.y
         if self.args.folds:
             return read_folds(self.args.folds, data)
         codes = None if self.numbers else np.unique(y, return_inverse=True)[1]
@@ -96,7 +97,8 @@ class Inputs:
     @cached_property
     def facts(self) -> dict[str, Any]:
         """What was read, as JSON."""
-        data, counts = self.data, None
+        data = self.data
+        counts = None
         if not self.numbers:
             names, sizes = np.unique(self.y, return_counts=True)
             counts = dict(zip(map(str, names), sizes.tolist(), strict=True))

@@ -14,7 +14,8 @@ class FileJournal:
     """A line of JSON for each finished step, after one that says what wrote them."""
 
     def __init__(self, path: Path, identity: Any) -> None:
-        self.path, self._first_line = path, json.dumps(identity, sort_keys=True)
+        self.path = path
+        self._first_line = json.dumps(identity, sort_keys=True)
         self.steps: dict[str, Any] = {}
         lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
         self.outdated = bool(lines) and lines[0] != self._first_line

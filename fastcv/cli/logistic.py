@@ -20,7 +20,8 @@ def translated(typed: dict[str, Any]) -> dict[str, Any]:
     if typed.keys() >= STRENGTHS:
         raise ValueError("logistic regression takes C or alpha, which is 1/C, and not both")
     for name in typed.keys() & STRENGTHS:
-        value, barred = typed[name], 0 if name == "C" else math.inf
+        value = typed[name]
+        barred = 0 if name == "C" else math.inf
         if not isinstance(value, int | float) or value < 0 or value == barred:
             allowed = "above 0, or inf" if name == "C" else "from 0 up"
             raise ValueError(f"the {name!r} parameter must be a number {allowed}, not {value!r}")

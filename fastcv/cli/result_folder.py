@@ -157,7 +157,8 @@ def _write_tables(folder: Path, data: Dataset, folds: Folds, result: CVResult) -
     scores.to_csv(folder / "scores.csv", index=False)
 
     held_out = result.predictions
-    row, fold = held_out["row"].to_numpy(), held_out["fold"].to_numpy()
+    row = held_out["row"].to_numpy()
+    fold = held_out["fold"].to_numpy()
     ids = data.ids.iloc[row].rename(columns=lambda name: f"{name}_id" if name in held_out else name)
     parts = [pd.DataFrame({"row": data.rows[row]}), ids, names.iloc[fold], held_out.iloc[:, 3:]]
     table = as_text(pd.concat([part.reset_index(drop=True) for part in parts], axis=1))

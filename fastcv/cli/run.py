@@ -36,7 +36,7 @@ from fastcv.metrics.catalogue import METRICS, full_name, metric_named
 from fastcv.results.comparison import Comparison, compare_scores
 from fastcv.results.gaps import Entry, Gaps, of_squared_errors
 from fastcv.results.plots import NO_MATPLOTLIB
-from fastcv.runner.searches import always_has
+from fastcv.runner.plan.searches import always_has
 
 _CLASS_METRICS = ["accuracy", "error_rate", "sensitivity", "specificity", "matthews_corrcoef"]
 
@@ -164,7 +164,8 @@ def _usual_metrics(inputs: Inputs, model: Any) -> list[str]:
 
 
 def _folder(inputs: Inputs, model: Model, cv: str, leading: str) -> ResultFolder | None:
-    args, facts = inputs.args, inputs.facts
+    args = inputs.args
+    facts = inputs.facts
     if not args.out:
         return None
     stored = args.folds and hashlib.sha256((args.folds / MANIFEST).read_bytes()).hexdigest()
@@ -189,7 +190,8 @@ def _folder(inputs: Inputs, model: Model, cv: str, leading: str) -> ResultFolder
 def _run(
     inputs: Inputs, model: Model, cv: str, folds: Folds, leading: str, failures: list[Exception]
 ) -> _Outcome:
-    args, data = inputs.args, inputs.data
+    args = inputs.args
+    data = inputs.data
     metrics = _metrics(inputs, model.estimator, leading)
     folder = _folder(inputs, model, cv, leading)
     if folder and args.force:

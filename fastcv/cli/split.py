@@ -17,7 +17,8 @@ def command(args: Namespace) -> None:
     _check_folder(args.out, args.force)
     require_writable(args.out.resolve().parent)
     data = load(args)
-    inputs, cv = Inputs(args, data, data.continuous), args.cv or args.default_cv
+    inputs = Inputs(args, data, data.continuous)
+    cv = args.cv or args.default_cv
     print(inputs.describe())
     folds = inputs.folds(cv)
     settings = {"cv": cv, "seed": args.seed, "undersample": args.undersample}

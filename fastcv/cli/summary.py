@@ -17,7 +17,8 @@ _START = b"model,cv,label,rows,"
 
 def write_summary(out: Path) -> None:
     """It is made anew from the folders, so it covers earlier runs too."""
-    path, lines = out / "summary.csv", []
+    path = out / "summary.csv"
+    lines = []
     for found in sorted(out.glob("[!.]*/summary.json")):
         with suppress(OSError, ValueError, KeyError, TypeError):  # it is not one of ours
             lines.append(_line(read_json(found), found.parent.name))
@@ -35,7 +36,8 @@ def write_summary(out: Path) -> None:
 
 
 def _line(summary: dict[str, Any], folder: str) -> dict[str, Any]:
-    report, data = summary["result"], summary["data"]
+    report = summary["result"]
+    data = summary["data"]
     line = {"model": report["model"], "cv": folds_in_words(report)}
     line |= {"label": str(data["label"]), "rows": data["rows"], "seed": summary["seed"]}
     line |= {"steps": report["steps"], "grid": " ".join(summary["settings"]["grid"] or ())}

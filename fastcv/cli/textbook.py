@@ -31,7 +31,8 @@ _DESCENT_NOTES = (
 
 def error_estimates() -> Table:
     """The error of logistic regression on iris and wine, as each kind of folds estimates it."""
-    model, rows = make_pipeline(StandardScaler(), LogisticRegression()), []
+    model = make_pipeline(StandardScaler(), LogisticRegression())
+    rows = []
     for name, load in (("iris", load_iris), ("wine", load_wine)):
         X, y = load(return_X_y=True)
         repeated, loo = (

@@ -17,8 +17,8 @@ from fastcv.cli.inputs import Inputs
 from fastcv.cli.models import Model, Spec, parse_grid
 from fastcv.cli.report import finite
 from fastcv.metrics.catalogue import METRICS, NEGATED
-from fastcv.runner.scorers import read_measures, with_positive
-from fastcv.runner.target import Target
+from fastcv.runner.plan.scorers import read_measures, with_positive
+from fastcv.runner.plan.target import Target
 
 _INNER_FOLDS = "5"
 # R² has no value on one row, and ranks models as the squared error does.
@@ -31,7 +31,8 @@ def with_searches(
     """Each model in a search over those of the grid's parameters that it has."""
     grid = parse_grid(inputs.args.grid)
     options = {"cv": inputs.splitter(_INNER_FOLDS), "scoring": _gain(metric, inputs)[0]}
-    searches, unused = [], set(grid)
+    searches = []
+    unused = set(grid)
     for spec, model in zip(specs, models, strict=True):
         if fixed := sorted(grid.keys() & spec.params):
             raise ValueError(f"--model {spec.text} fixes {fixed[0]}, and --grid tunes it")
@@ -65,7 +66,8 @@ def _names(estimator: Any) -> dict[str, str]:
 
 
 def _candidates(spec: Spec, estimator: Any, grid: dict[str, list[Any]]) -> list[Any]:
-    names, is_logistic = _names(estimator), _logistic_path(estimator) is not None
+    names = _names(estimator)
+    is_logistic = _logistic_path(estimator) is not None
     own = {names[name]: values for name, values in grid.items() if name in names}
     if is_logistic and (spec.params | grid).keys() >= logistic.STRENGTHS:
         # It has one strength, so the other name is left to the other models.
@@ -109,7 +111,8 @@ def is_row_mean(metric: str) -> bool:
 
 
 def permutation_test(inputs: Inputs, model: Any, cv: str, metric: str) -> dict[str, Any]:
-    args, data = inputs.args, inputs.data
+    args = inputs.args
+    data = inputs.data
     scorer, name = _gain(metric, inputs)
     splitter = inputs.folds(cv) if args.folds else inputs.splitter(cv)
     options = {"n_permutations": args.permutations, "random_state": args.seed, "n_jobs": args.jobs}

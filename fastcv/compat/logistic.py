@@ -42,7 +42,8 @@ def lasso_penalty() -> dict[str, Any]:
 
 def penalty_of(model: Any) -> Penalty:
     """What an estimator with valid parameters would minimise."""
-    C, alpha = _given(model, "C", None), _given(model, "alpha", 1.0)
+    C = _given(model, "C", None)
+    alpha = _given(model, "alpha", 1.0)
     if C is not None and alpha != 1:
         raise Declined("LogisticRegression takes alpha or C, not both")
     C = _inverse(alpha) if C is None else C
@@ -56,7 +57,8 @@ def penalty_of(model: Any) -> Penalty:
 
 def penalties_of(model: Any) -> list[Penalty]:
     """The candidates of a `LogisticRegressionCV`, in its order."""
-    Cs, alphas = _given(model, "Cs", None), _given(model, "alphas", 10)
+    Cs = _given(model, "Cs", None)
+    alphas = _given(model, "alphas", 10)
     if Cs is not None and not np.array_equal(alphas, 10):
         raise Declined("LogisticRegressionCV takes alphas or Cs, not both")
     if np.ndim(given := alphas if Cs is None else Cs) == 0:

@@ -96,8 +96,10 @@ class GradientDescentLogistic(ClassifierMixin, BaseEstimator):
             raise ValueError("the descent overflows: rescale X, or lower learning_rate")
         if paths.unstable.any():
             warn_unstable(schedule.learning_rate, safe_rate, "on this data")
-        self.classes_, self.n_iter_ = classes, paths.n_iter
-        self.coef_, self.intercept_ = paths.coef[:, :-1], paths.coef[:, -1]
+        self.classes_ = classes
+        self.n_iter_ = paths.n_iter
+        self.coef_ = paths.coef[:, :-1]
+        self.intercept_ = paths.coef[:, -1]
         return self
 
     def decision_function(self, X: Any) -> FloatArray:

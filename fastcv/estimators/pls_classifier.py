@@ -44,7 +44,10 @@ class PLSClassifier(ClassifierMixin, BaseEstimator):
     def __init__(
         self, n_components: int = 2, *, scale: bool = True, max_iter: int = 500, tol: float = 1e-6
     ) -> None:
-        self.n_components, self.scale, self.max_iter, self.tol = n_components, scale, max_iter, tol
+        self.n_components = n_components
+        self.scale = scale
+        self.max_iter = max_iter
+        self.tol = tol
 
     def fit(self, X: Any, y: Any) -> PLSClassifier:
         X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)

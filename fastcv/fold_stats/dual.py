@@ -39,7 +39,8 @@ def held_out_residuals(
         for candidate, gain in enumerate(gains):
             # NumPy takes half the time over a matrix times its own transpose.
             scaled = block if (gain == 1).all() else block * gain
-            matrix, own = scaled @ block.T, duals[candidate, first:stop]
+            matrix = scaled @ block.T
+            own = duals[candidate, first:stop]
             # An outlier's row of G is tiny, and pivoting would mix it with the large ones.
             sizes = np.abs(matrix).max(axis=1, keepdims=True)
             with contextlib.suppress(np.linalg.LinAlgError):

@@ -9,8 +9,8 @@ import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, indices
 from fastcv.blocks.rows import Rows
+from fastcv.fold_stats.scaling import Scaling
 from fastcv.folds.folds import Folds
-from fastcv.steps.stages import Scaling
 
 # Extreme rows kept for each end of a column. A shuffled 5-fold split holds out all of them
 # once in 400,000 times, and that fold's rows are then read again.
@@ -24,7 +24,9 @@ class FoldExtremes:
     """
 
     def __init__(self, rows: Rows, weight: FloatArray, folds: Folds, how: Scaling) -> None:
-        self._rows, self._folds, self._how = rows, folds, how
+        self._rows = rows
+        self._folds = folds
+        self._how = how
         self._counted = weight > 0
         kept = 2 if folds.complementary and folds.tests.single_rows else _KEPT
         per_row = [indices(rows.n_rows), self._counted]
@@ -54,7 +56,8 @@ class FoldExtremes:
 
     def shifts(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
         """Only a row that holds a peak changes a scale."""
-        first, n_rows = self._where[0], self._rows.n_rows
+        first = self._where[0]
+        n_rows = self._rows.n_rows
         holders = first.reshape(2, -1)
         lost = np.tile(holders, 2) == first
         change = _squared_scales(self._how, np.where(lost, self._peaks[1], self._peaks[0]))
@@ -95,10 +98,12 @@ def _largest(
     both = np.concatenate([X.T, -X.T])
     both[:, ~counted] = -np.inf
     lines = indices(len(both))
-    values, where = np.empty((kept, len(both))), np.empty((kept, len(both)), dtype=np.int64)
+    values = np.empty((kept, len(both)))
+    where = np.empty((kept, len(both)), dtype=np.int64)
     for level in range(kept):
         best = both.argmax(axis=1)
-        values[level], where[level] = both[lines, best], numbers[best]
+        values[level] = both[lines, best]
+        where[level] = numbers[best]
         both[lines, best] = -np.inf
     # Where a block runs out of rows, its places hold −∞, which must not pass for a fold's peak.
     return np.where(np.isinf(values), np.nan, values), where

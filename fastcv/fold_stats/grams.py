@@ -20,7 +20,8 @@ class FoldGrams:
         self, rows: Rows, weight: FloatArray, targets: FloatArray, centre: FloatArray, W: FloatArray
     ) -> None:
         """`targets` is (targets, rows)."""
-        self._rows, self._arguments = rows, ([weight, targets], centre, W)
+        self._rows = rows
+        self._arguments = ([weight, targets], centre, W)
         self._cost = W.shape[1] * (W.shape[1] / 2 + len(targets) + 20)
 
     @cached_property

@@ -28,10 +28,12 @@ def kernel_matrix(
     """A new (left, right) matrix. `counted` says which of the `right` rows have weight."""
     if kernel == "precomputed":
         return rows.X[np.ix_(left, right)]
-    A, B = rows.take(left), rows.take(right)
+    A = rows.take(left)
+    B = rows.take(right)
     if kernel == "rbf":  # it expands |a − b|², which loses the digits of any offset
         centre = np.median(B[counted], axis=0)
-        A, B = A - centre, B - centre
+        A = A - centre
+        B = B - centre
         gamma = parameters["gamma"]
         gamma = 1 / A.shape[1] if gamma is None else gamma
         exponents = gamma * row_norms(B) ** 2

@@ -72,7 +72,8 @@ class FoldMoments:
             moments, cancelled = _moments(sums, self._centre, sums[2])
         for i in np.flatnonzero(cancelled):
             exact = self._from_rows(folds.train(chosen[i]))
-            moments.weight[i], moments.mean[i] = exact.weight[0], exact.mean[0]
+            moments.weight[i] = exact.weight[0]
+            moments.mean[i] = exact.mean[0]
             moments.variance[i] = exact.variance[0]
         return moments
 

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
+from fastcv.blocks import batch_sizes
 from fastcv.blocks.workers import Workers
 from fastcv.folds.folds import Folds
 from fastcv.kernels import columns
-
-# Listed values that are sorted at a time (4 MB).
-_BATCH_ENTRIES = 2**19
 
 
 class FoldQuantiles:
     def __init__(self, values: FloatArray, folds: Folds, workers: Workers) -> None:
         """`values` is (columns, rows) in C order, with NaN in the gaps."""
-        self._values, self._folds, self._workers = values, folds, workers
+        self._values = values
+        self._folds = folds
+        self._workers = workers
         self._ordered = np.sort(values) if folds.complementary else np.empty((0, 0))  # NaN is last
         self._n_gaps = np.isnan(self._ordered).sum(axis=1, dtype=np.int64)
 
@@ -39,5 +39,5 @@ class FoldQuantiles:
             return columns.quantiles(self._ordered, self._n_gaps, listed, *given)
 
         entries = len(self._values) * (folds.tests.largest if folds.complementary else folds.n_rows)
-        parts = split_evenly(indices(len(chosen)), _BATCH_ENTRIES // entries)
+        parts = split_evenly(indices(len(chosen)), batch_sizes.SHARED_CACHE_ENTRIES // entries)
         return np.concatenate(list(self._workers.map(work, parts)), axis=1)

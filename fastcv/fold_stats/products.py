@@ -24,7 +24,8 @@ class Products:
     """Coefficients are (..., columns + 1), with the intercept last, and predictors (..., rows)."""
 
     def __init__(self, rows: Rows) -> None:
-        self.rows, X = rows, rows.X
+        self.rows = rows
+        X = rows.X
         stored = getattr(X, "nnz", None)
         if stored is None:
             stored = (X[:: 1 + len(X) // _SAMPLE] != 0).mean() * X.size
@@ -59,7 +60,8 @@ class Products:
         else:
             (found,) = self.rows.sum(_transposed_times, [flat], cost=self._cost(flat))
         sums = np.empty((len(flat), len(found) + 1))
-        sums[:, :-1], sums[:, -1] = found.T[: len(flat)], flat.sum(axis=1)
+        sums[:, :-1] = found.T[: len(flat)]
+        sums[:, -1] = flat.sum(axis=1)
         return sums.reshape(*values.shape[:-1], -1)
 
     def column_squares(self, by_row: FloatArray) -> FloatArray:

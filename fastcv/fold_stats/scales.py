@@ -12,16 +12,17 @@ from fastcv.blocks.rows import Rows
 from fastcv.errors import Declined
 from fastcv.fold_stats.extremes import FoldExtremes
 from fastcv.fold_stats.moments import FoldMoments, RowScales
+from fastcv.fold_stats.scaling import InFoldScaler
 from fastcv.folds.folds import Folds
 from fastcv.kernels import columns
-from fastcv.steps.stages import Scaler
 
 
 class _FoldVariances:
     """What `StandardScaler` divides by. See `FoldScales` for the methods."""
 
     def __init__(self, rows: Rows, weight: FloatArray, folds: Folds) -> None:
-        self._moments, self._folds = FoldMoments(rows, weight), folds
+        self._moments = FoldMoments(rows, weight)
+        self._folds = folds
         if not np.isfinite(self._moments.overall.variance).all():
             raise Declined("X is so large that the scaler's variances overflow")
         self.overall: FloatArray = self._moments.overall.squared_scales()[0]
@@ -33,21 +34,23 @@ class _FoldVariances:
         return self._moments.without_one()
 
     def shifts(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
-        rows, overall = self._moments.rows, self._moments.overall
+        rows = self._moments.rows
+        overall = self._moments.overall
         varies = overall.variance[0] > 0
         if (varies & overall.is_constant(margin=16.0)[0]).any():
             # A fold's scaler may or may not take such a column for constant.
             return (np.broadcast_to(np.inf, rows.n_rows),) * 2
         precision = np.where(varies, 1 / overall.variance[0], 0.0)
         arguments = overall.weight[0], overall.mean[0], precision, a * varies, b * varies
-        per_row, cost = [self._moments.weight], 8 * rows.n_columns
+        per_row = [self._moments.weight]
+        cost = 8 * rows.n_columns
         return rows.each_row(columns.variance_shifts, per_row, *arguments, cost=cost)
 
 
 class FoldScales:
     """The squared scale that each fold's scaler divides each column by: 1 if it is unscaled."""
 
-    def __init__(self, rows: Rows, scaler: Scaler, folds: Folds) -> None:
+    def __init__(self, rows: Rows, scaler: InFoldScaler, folds: Folds) -> None:
         folds = folds if scaler.folds is None else scaler.folds
         self._parts: list[tuple[slice, _FoldVariances | FoldExtremes]] = []
         self.overall: FloatArray = np.ones(rows.n_columns)
@@ -90,6 +93,6 @@ def _placed(pieces: Sequence[tuple[slice, FloatArray]], n_columns: int) -> Float
     return scales
 
 
-def fold_scales(rows: Rows, scaler: Scaler | None, folds: Folds) -> FoldScales | None:
+def fold_scales(rows: Rows, scaler: InFoldScaler | None, folds: Folds) -> FoldScales | None:
     """None where no column is scaled."""
     return FoldScales(rows, scaler, folds) if scaler is not None and scaler.scales else None

@@ -78,12 +78,15 @@ class Folds:
         """
         tests: list[IntArray] = []
         trains: dict[int, IntArray] = {}
-        repeat_starts, complementary, empty = [0], True, False
+        repeat_starts = [0]
+        complementary = True
+        empty = False
         seen = np.zeros(n_rows, dtype=bool)
         looks_ahead = True
         for fold, (train, test) in enumerate(pairs):
             check_count(fold + 1, n_rows)
-            train, test = _row_numbers(train, n_rows), _row_numbers(test, n_rows)
+            train = _row_numbers(train, n_rows)
+            test = _row_numbers(test, n_rows)
             if seen[test].any():
                 repeat_starts.append(fold)
                 seen[:] = False
@@ -266,7 +269,8 @@ class Folds:
                 [one.tally(codes[one.rows], n_codes).all(axis=1) for one in lists]
             )
         # A table of folds by codes could take gigabytes, so count only the pairs that occur.
-        totals, held_out = np.bincount(codes, minlength=n_codes), codes[self.tests.rows]
+        totals = np.bincount(codes, minlength=n_codes)
+        held_out = codes[self.tests.rows]
         rare = (totals <= self.tests.largest)[held_out]
         pairs = self.tests.owners[rare] * n_codes + held_out[rare]
         pairs, counts = np.unique(pairs, return_counts=True)
@@ -316,7 +320,8 @@ def _row_numbers(given: Any, n_rows: int) -> IntArray:
         return indices(0)
     if rows.ndim != 1 or rows.dtype.kind not in "iu":
         raise ValueError("each split in cv must be a pair (train, test) of lists of row numbers")
-    lowest, highest = int(rows.min()), int(rows.max())
+    lowest = int(rows.min())
+    highest = int(rows.max())
     if lowest < -n_rows or highest >= n_rows:
         row = highest if highest >= n_rows else lowest
         raise ValueError(f"a split in cv names row {row}, but X has {n_rows} rows")

@@ -30,12 +30,15 @@ def group_codes(groups: Any) -> IntArray:
 
 def grouped_folds(splitter: Any, groups: Any, codes: IntArray | None) -> Folds | None:
     """None for any other splitter, and wherever its own `split` would warn or raise."""
-    kind, repeated = type(splitter), type(splitter) is RepeatedGroupKFold
+    kind = type(splitter)
+    repeated = type(splitter) is RepeatedGroupKFold
     stratified = splitter.stratified if repeated else kind is splitters.StratifiedGroupKFold
     if not (repeated or stratified or (kind is splitters.GroupKFold and splitter.shuffle)):
         return None
-    members, n_splits = group_codes(groups), splitter.n_splits
-    n_groups, n_repeats = int(members.max()) + 1, splitter.n_repeats if repeated else 1
+    members = group_codes(groups)
+    n_splits = splitter.n_splits
+    n_groups = int(members.max()) + 1
+    n_repeats = splitter.n_repeats if repeated else 1
     check_count(n_repeats * n_splits, len(members))
     if is_untested() or n_groups < 4 * n_splits or len(members) != len(groups):
         return None

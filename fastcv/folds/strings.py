@@ -27,7 +27,8 @@ def splitter_for(cv: str, *, stratified: bool, grouped: bool, random_state: Any)
         shuffled = splitters.GroupShuffleSplit if grouped else splitters.ShuffleSplit
         return shuffled(n_splits=1, test_size=size, random_state=random_state)
     if match := _K_FOLD.fullmatch(text):
-        n_repeats, n_splits = int(match[1] or 1), int(match[2])
+        n_repeats = int(match[1] or 1)
+        n_splits = int(match[2])
         if n_repeats < 1 or n_splits < 2:
             raise ValueError(f"cv={cv!r} needs at least 1 repeat and at least 2 folds")
         if grouped:

@@ -22,17 +22,20 @@ def thinned(folds: Folds, codes: IntArray, ratio: float, seed: int) -> Folds:
         rows = np.sort(rows)
         return [rows[own] for own in Segments.by_code(codes[rows], n_classes)]
 
-    everyone, nobody = by_class(indices(folds.n_rows)), [indices(0)] * n_classes
+    everyone = by_class(indices(folds.n_rows))
+    nobody = [indices(0)] * n_classes
 
     def draw(fold: int) -> IntArray:
         if folds.complementary:  # listing the training rows would cost O(n)
             members, held_out = everyone, by_class(folds.tests[fold])
         else:
-            members, held_out = by_class(folds.train(fold)), nobody
+            members = by_class(folds.train(fold))
+            held_out = nobody
         counts = [len(rows) - len(out) for rows, out in zip(members, held_out, strict=True)]
         rarest = min(filter(None, counts), default=1)
         most = int(min(ratio * rarest * _ROUNDING, max(counts)))
-        stream, kept = np.random.default_rng([seed, fold]), []
+        stream = np.random.default_rng([seed, fold])
+        kept = []
         for rows, out, count in zip(members, held_out, counts, strict=True):
             picks = (
                 stream.choice(count, most, replace=False, shuffle=False)

@@ -88,7 +88,8 @@ class Undersampled:
     def _inner(self, groups: Any) -> Any:
         if not isinstance(self.cv, str | Integral):
             return self.cv
-        grouped, seed = groups is not None, self.random_state
+        grouped = groups is not None
+        seed = self.random_state
         return splitter_for(str(self.cv), stratified=True, grouped=grouped, random_state=seed)
 
     def _make_folds(self, X: Any, y: Any, codes: IntArray | None, params: dict[str, Any]) -> Folds:

@@ -21,7 +21,8 @@ def whiteners(matrices: Stack) -> Array:
     Where A is not positive definite, W holds NaN or infinity. LAPACK would fail the whole batch.
     """
     n, q, _ = matrices.shape
-    result, lower = np.zeros((n, q, q)), np.empty((q, q))
+    result = np.zeros((n, q, q))
+    lower = np.empty((q, q))
     for f in range(n):
         upper = result[f]
         for i in range(q):
@@ -40,9 +41,12 @@ def mapped_hessians(
 ) -> tuple[Array, Array]:
     """T (hessian − removed) Tᵀ + diag(penalties), and T removed Tᵀ. Zeros in T cost little."""
     n, width, q = T.shape
-    kept, lost = np.empty((n, width, width)), np.empty((n, width, width))
-    used, counts = np.empty((width, q), np.int64), np.empty(width, np.int64)
-    whole, part = np.empty(q), np.empty(q)
+    kept = np.empty((n, width, width))
+    lost = np.empty((n, width, width))
+    used = np.empty((width, q), np.int64)
+    counts = np.empty(width, np.int64)
+    whole = np.empty(q)
+    part = np.empty(q)
     for f in range(n):
         for i in range(width):
             count = 0
@@ -58,7 +62,8 @@ def mapped_hessians(
                         part[m] += factor * removed[f, k, m]
             counts[i] = count
             for j in range(i + 1):
-                total, less = 0.0, 0.0
+                total = 0.0
+                less = 0.0
                 for entry in range(counts[j]):
                     at = used[j, entry]
                     total += T[f, j, at] * whole[at]
@@ -77,20 +82,25 @@ def bfgs_steps(steps: Stack, changes: Stack, slots: Indices, gradients: Matrix) 
     """
     n, q = gradients.shape
     length = steps.shape[0]
-    result, inverse, share = np.empty((n, q)), np.empty(length), np.empty(length)
+    result = np.empty((n, q))
+    inverse = np.empty(length)
+    share = np.empty(length)
     for f in range(n):
-        slot, direction = slots[f], result[f]
+        slot = slots[f]
+        direction = result[f]
         for k in range(q):
             direction[k] = -gradients[f, k]
         for t in range(length - 1, -1, -1):
-            step, change = steps[t, slot], changes[t, slot]
+            step = steps[t, slot]
+            change = changes[t, slot]
             curvature = _dot(step, change, q)
             inverse[t] = 1.0 / curvature if curvature > 0.0 else 0.0
             amount = share[t] = inverse[t] * _dot(step, direction, q)
             for k in range(q):
                 direction[k] -= amount * change[k]
         for t in range(length):
-            step, change = steps[t, slot], changes[t, slot]
+            step = steps[t, slot]
+            change = changes[t, slot]
             amount = share[t] - inverse[t] * _dot(change, direction, q)
             for k in range(q):
                 direction[k] += amount * step[k]

@@ -16,11 +16,15 @@ def moments(
     X: Matrix, weight: Vector, rows: Indices, starts: Indices, centre: Vector
 ) -> tuple[Array, Array, Array]:
     """Σ w, Σ w (x − centre) and Σ w (x − centre)² over each list of rows."""
-    n_lists, p = starts.shape[0] - 1, X.shape[1]
-    total, first, second = np.zeros(n_lists), np.zeros((n_lists, p)), np.zeros((n_lists, p))
+    n_lists = starts.shape[0] - 1
+    p = X.shape[1]
+    total = np.zeros(n_lists)
+    first = np.zeros((n_lists, p))
+    second = np.zeros((n_lists, p))
     for f in range(n_lists):
         for entry in range(starts[f], starts[f + 1]):
-            row, w = X[rows[entry]], weight[rows[entry]]
+            row = X[rows[entry]]
+            w = weight[rows[entry]]
             if w == 0.0:
                 continue
             total[f] += w
@@ -42,11 +46,14 @@ def variance_shifts(
     v_k is under a half, where the formula starts to cancel.
     """
     n, p = X.shape
-    sums_a, sums_b = np.empty(n), np.empty(n)
+    sums_a = np.empty(n)
+    sums_b = np.empty(n)
     for j in range(n):
         share = weight[j] / total
         growth = 1.0 / (1.0 - share)
-        sum_a, sum_b, collapsed = 0.0, 0.0, 0.0
+        sum_a = 0.0
+        sum_b = 0.0
+        collapsed = 0.0
         for k in range(p if share > 0.0 else 0):
             deviation = X[j, k] - mean[k]
             shift = share * growth * (1.0 - growth * deviation * deviation * precision[k])
@@ -63,8 +70,10 @@ def linear_responses(
     X: Matrix, rows: Indices, starts: Indices, centre: Vector, coefs: Stack
 ) -> Array:
     """(x − centre, 1)·β for each listed row, and each β in its own list's `coefs`."""
-    p, n_outputs = X.shape[1], coefs.shape[1]
-    responses, z = np.zeros((rows.shape[0], n_outputs)), np.ones(coefs.shape[2])
+    p = X.shape[1]
+    n_outputs = coefs.shape[1]
+    responses = np.zeros((rows.shape[0], n_outputs))
+    z = np.ones(coefs.shape[2])
     # The lists advance together through windows of X, so that each row is loaded from memory once.
     n_windows = 1 + min(X.size // _WINDOW_ENTRIES, rows.shape[0] // (_LEAST_RUN * coefs.shape[0]))
     cursors = starts[:-1].copy()
@@ -98,15 +107,19 @@ def mapped_rows(
     width = terms.shape[2]
     result = np.empty((rows.shape[0], width))
     for f in range(starts.shape[0] - 1):
-        scale, shift, only_scales = terms[f, 0], terms[f, 2], True
+        scale = terms[f, 0]
+        shift = terms[f, 2]
+        only_scales = True
         for k in range(width):
             only_scales &= sources[f, k] == k and terms[f, 1, k] == 0.0
         for entry in range(starts[f], starts[f + 1]):
-            row, line = X[rows[entry]], result[entry]
+            row = X[rows[entry]]
+            line = result[entry]
             for k in range(width if only_scales else 0):  # this loop vectorises
                 line[k] = scale[k] * (row[k] - centre[k]) + shift[k]
             for k in range(0 if only_scales else width):
-                x, gap = sources[f, k], sources[f, width + k]
+                x = sources[f, k]
+                gap = sources[f, width + k]
                 line[k] = scale[k] * (row[x] - centre[x]) + terms[f, 1, k] * row[gap] + shift[k]
     return result
 
@@ -121,18 +134,26 @@ def quantiles(
     empty for the second case. A list's NaN count as its `fills`, unless those are NaN too.
     """
     n_lists, p = fills.shape
-    result, less = np.empty((shares.shape[0], n_lists, p)), n_gaps.shape[0] > 0
+    result = np.empty((shares.shape[0], n_lists, p))
+    less = n_gaps.shape[0] > 0
     for k in range(p):
-        values, own = ordered[k] if less else listed[k], listed[k]
+        values = ordered[k] if less else listed[k]
+        own = listed[k]
         for f in range(n_lists):
-            first, stop = starts[f], _first_above(own, starts[f], starts[f + 1], np.inf)
-            seen, gaps, fill = stop - first, starts[f + 1] - stop, fills[f, k]
+            first = starts[f]
+            stop = _first_above(own, starts[f], starts[f + 1], np.inf)
+            seen = stop - first
+            gaps = starts[f + 1] - stop
+            fill = fills[f, k]
             if less:
-                seen, gaps = values.shape[0] - n_gaps[k] - seen, n_gaps[k] - gaps
+                seen = values.shape[0] - n_gaps[k] - seen
+                gaps = n_gaps[k] - gaps
             gaps = 0 if np.isnan(fill) else gaps
             for s in range(shares.shape[0]):
                 place = shares[s] * (seen + gaps - 1)
-                rank, low, high = int(place), 0.0, 0.0
+                rank = int(place)
+                low = 0.0
+                high = 0.0
                 for step in range(2 if place > rank else 1):
                     high = _ranked(values, own, first, stop, less, seen, rank + step)
                     if gaps and fill < high:  # the fills come first, and push the values up

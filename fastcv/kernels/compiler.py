@@ -89,9 +89,12 @@ class Kernel:
     """A function that is compiled, or loaded from Numba's cache, when it is first called."""
 
     def __init__(self, function: Callable[..., Any], variant: str = "", **options: Any) -> None:
-        self.function, self._variant, self._options = function, variant, _OPTIONS | options
+        self.function = function
+        self._variant = variant
+        self._options = _OPTIONS | options
         self.name = function.__name__
-        self.__module__, self.__doc__ = function.__module__, function.__doc__
+        self.__module__ = function.__module__
+        self.__doc__ = function.__doc__
         self._compiled: Any = None
 
     def __call__(self, *args: Any) -> Any:
@@ -162,7 +165,8 @@ def specialise(template: Function, *subroutines: Any) -> Function:
     The result must be given the template's name in the subroutines' module, where pickle and
     `all_kernels` look for it. It is a copy with other globals: Numba can't cache a closure.
     """
-    home, shared = import_module(subroutines[0].__module__), template.__globals__
+    home = import_module(subroutines[0].__module__)
+    shared = template.__globals__
     scope = {**shared, **{one.__name__: one for one in subroutines}, "__name__": home.__name__}
 
     def copy(function: Any) -> Any:

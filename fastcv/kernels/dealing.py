@@ -13,10 +13,13 @@ def deal_groups(counts: Matrix, totals: Vector, n_splits: int) -> Array:
     `counts` is (groups, classes). Rounding decides ties, so the sums are in NumPy's order.
     """
     n_groups, n_classes = counts.shape
-    held, shares = np.zeros((n_splits, n_classes)), np.zeros((n_splits, n_classes))
-    sizes, folds = np.zeros(n_splits), np.zeros(n_groups, np.int64)
+    held = np.zeros((n_splits, n_classes))
+    shares = np.zeros((n_splits, n_classes))
+    sizes = np.zeros(n_splits)
+    folds = np.zeros(n_groups, np.int64)
     for group in range(n_groups):
-        least, best = np.inf, 0
+        least = np.inf
+        best = 0
         for fold in range(n_splits):
             spread = 0.0
             for k in range(n_classes):
@@ -28,11 +31,13 @@ def deal_groups(counts: Matrix, totals: Vector, n_splits: int) -> Array:
                 for other in range(n_splits):
                     gap = shares[other, k] - total / n_splits
                     squares += gap * gap
-                spread, shares[fold, k] = spread + np.sqrt(squares / n_splits), before
+                spread = spread + np.sqrt(squares / n_splits)
+                shares[fold, k] = before
             spread /= n_classes
             close = abs(spread - least) <= 1e-8 + 1e-5 * least
             if spread < least or (close and sizes[fold] < sizes[best]):
-                least, best = spread, fold
+                least = spread
+                best = fold
         folds[group] = best
         for k in range(n_classes):
             held[best, k] += counts[group, k]

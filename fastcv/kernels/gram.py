@@ -22,10 +22,15 @@ def grams(
 
     `targets` is (targets, rows).
     """
-    n_lists, n_targets, width = starts.shape[0] - 1, targets.shape[0], padded(q, 8)
-    gram, cross = np.zeros((n_lists, q, q)), np.zeros((n_lists, n_targets, q))
-    tile, weighted = np.ones((TILE, width)), np.ones((width + n_targets, TILE))
-    sums, weights = np.zeros((q + n_targets, width)), np.zeros(TILE)
+    n_lists = starts.shape[0] - 1
+    n_targets = targets.shape[0]
+    width = padded(q, 8)
+    gram = np.zeros((n_lists, q, q))
+    cross = np.zeros((n_lists, n_targets, q))
+    tile = np.ones((TILE, width))
+    weighted = np.ones((width + n_targets, TILE))
+    sums = np.zeros((q + n_targets, width))
+    weights = np.zeros(TILE)
     for f in range(n_lists):
         for first in range(starts[f], starts[f + 1], TILE):
             m = min(TILE, starts[f + 1] - first)
@@ -46,5 +51,6 @@ def grams(
                 sums[i, k] = 0.0
         for t in range(n_targets):
             for k in range(q):
-                cross[f, t, k], sums[q + t, k] = sums[q + t, k], 0.0
+                cross[f, t, k] = sums[q + t, k]
+                sums[q + t, k] = 0.0
     return gram, cross

@@ -77,7 +77,9 @@ def _block(n_vectors: int) -> Any:
     return block
 
 
-_one_vector, _two_vectors, _widest = _block(1), _block(2), _block(_BLOCK_VECTORS)
+_one_vector = _block(1)
+_two_vectors = _block(2)
+_widest = _block(_BLOCK_VECTORS)
 
 
 @subroutine

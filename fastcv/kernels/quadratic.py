@@ -39,19 +39,27 @@ def factor(G: Array, members: Array, m: int, lift: float, R: Array, stop: Array)
     for a in range(m):
         if is_set(stop):
             break
-        line, row = G[members[a]], R[a, a:m]
+        line = G[members[a]]
+        row = R[a, a:m]
         for b in range(m - a):
             row[b] = line[members[a + b]] + lift
         diagonal = max(row[0], 1e-150)
         for k in range(0, a - 3, 4):  # four rows at a time, as the loops are short
-            r0, r1, r2, r3 = R[k, a:m], R[k + 1, a:m], R[k + 2, a:m], R[k + 3, a:m]
-            f0, f1, f2, f3 = r0[0], r1[0], r2[0], r3[0]
+            r0 = R[k, a:m]
+            r1 = R[k + 1, a:m]
+            r2 = R[k + 2, a:m]
+            r3 = R[k + 3, a:m]
+            f0 = r0[0]
+            f1 = r1[0]
+            f2 = r2[0]
+            f3 = r3[0]
             for b in range(m - a):
                 row[b] -= f0 * r0[b] + f1 * r1[b] + f2 * r2[b] + f3 * r3[b]
         for k in range(a - a % 4, a):
             add(row, -R[k, a], R[k, a:m])
         row[0] = max(row[0], _JITTER * diagonal)
-        least, inverse = min(least, row[0] / diagonal), 1.0 / np.sqrt(row[0])
+        least = min(least, row[0] / diagonal)
+        inverse = 1.0 / np.sqrt(row[0])
         for b in range(m - a):
             row[b] *= inverse
     return least
@@ -80,9 +88,11 @@ def _remove(R: Array, m: int, k: int) -> None:
         for b in range(len(row) - 1):
             row[b] = row[b + 1]
     for a in range(k, m - 1):
-        upper, lower = R[a, a : m - 1], R[a + 1, a : m - 1]
+        upper = R[a, a : m - 1]
+        lower = R[a + 1, a : m - 1]
         length = np.sqrt(upper[0] * upper[0] + lower[0] * lower[0])
-        cos, sin = upper[0] / length, lower[0] / length
+        cos = upper[0] / length
+        sin = lower[0] / length
         for b in range(len(upper)):
             upper[b], lower[b] = cos * upper[b] + sin * lower[b], cos * lower[b] - sin * upper[b]
 
@@ -109,29 +119,40 @@ def polish(
     `limits` are l1, low and high. With a positive `lift`, about the size of G's entries, the sum of
     x stays as it is. `free`, R and `work` are scratch.
     """
-    (l1, low, high), n, m = limits, len(x), 0
-    pull, step, ones, before = work[0], work[1], work[2], work[3]
+    (l1, low, high) = limits
+    n = len(x)
+    m = 0
+    pull = work[0]
+    step = work[1]
+    ones = work[2]
+    before = work[3]
     for k in range(n):
         before[k] = x[k]
         if is_free(x[k], l1[k], low[k], high[k]) and G[k, k] + lift > 0.0 and m < len(R):
-            free[m], pull[m] = k, slope[k] - (l1[k] if x[k] > 0.0 else -l1[k])
+            free[m] = k
+            pull[m] = slope[k] - (l1[k] if x[k] > 0.0 else -l1[k])
             m += 1
     factor(G, free, m, lift, R, stop)
     while m > (1 if lift > 0.0 else 0) and not is_set(stop):
         for a in range(m):
-            step[a], ones[a] = pull[a] - (pull[0] if lift > 0.0 else 0.0), 1.0
+            step[a] = pull[a] - (pull[0] if lift > 0.0 else 0.0)
+            ones[a] = 1.0
         _solve(R, m, step)
         if lift > 0.0:
             _solve(R, m, ones)
             for _ in range(2):  # the second round removes the first's rounding error
                 add(step[:m], -step[:m].sum() / ones[:m].sum(), ones[:m])
-        length, blocked, end = 1.0, -1, 0.0
+        length = 1.0
+        blocked = -1
+        end = 0.0
         for a in range(m):
             k = free[a]
             edge = high[k] if step[a] > 0.0 else low[k]
             edge = 0.0 if l1[k] > 0.0 and x[k] * step[a] < 0.0 else edge
             if abs(edge - x[k]) < length * abs(step[a]):
-                length, blocked, end = (edge - x[k]) / step[a], a, edge
+                length = (edge - x[k]) / step[a]
+                blocked = a
+                end = edge
         for a in range(m):
             k = free[a]
             x[k] = min(max(x[k] + length * step[a], low[k]), high[k])
@@ -142,7 +163,8 @@ def polish(
         m -= 1
         for a in range(m):
             source = a + 1 if a >= blocked else a
-            free[a], pull[a] = free[source], (1.0 - length) * pull[source]
+            free[a] = free[source]
+            pull[a] = (1.0 - length) * pull[source]
     for k in range(n):
         if x[k] != before[k]:
             add(slope, before[k] - x[k], G[k])

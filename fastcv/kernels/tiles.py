@@ -47,12 +47,15 @@ def _transpose_block(_typing_context: Any, source: Any, i: Any, j: Any, target: 
 @intrinsic
 def _prefetch(_typing_context: Any, X: Any, row: Any, column: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind, whole = signature.args[0], ir.IntType(32)
+        kind = signature.args[0]
+        whole = ir.IntType(32)
         array = context.make_array(kind)(context, builder, args[0])
         cell = cgutils.get_item_pointer(context, builder, kind, array, args[1:])
         hint = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, whole, whole, whole])
         function = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
-        read, keep, data = whole(0), whole(3), whole(1)
+        read = whole(0)
+        keep = whole(3)
+        data = whole(1)
         builder.call(function, [builder.bitcast(cell, cgutils.voidptr_t), read, keep, data])
         return context.get_dummy_value()
 

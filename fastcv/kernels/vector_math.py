@@ -42,7 +42,9 @@ def exp_negative(x: float) -> float:
     k = np.floor(x * _LOG2_E + 0.5)
     reduced = x - k * _LN_2
     # Even and odd terms apart: two short chains of dependent operations, not one long one.
-    square, even, odd = reduced * reduced, _EXP_EVEN[0], _EXP_ODD[0]
+    square = reduced * reduced
+    even = _EXP_EVEN[0]
+    odd = _EXP_ODD[0]
     for coefficient in _EXP_EVEN[1:]:
         even = even * square + coefficient
     for coefficient in _EXP_ODD[1:]:
@@ -61,7 +63,9 @@ def log1p_unit(x: float) -> float:
     """log(1 + x) for 0 ≤ x ≤ 1, as 2 atanh(x / (2 + x))."""
     ratio = x / (2.0 + x)
     square = ratio * ratio
-    fourth, even, odd = square * square, _ATANH_EVEN[0], _ATANH_ODD[0]
+    fourth = square * square
+    even = _ATANH_EVEN[0]
+    odd = _ATANH_ODD[0]
     for coefficient in _ATANH_EVEN[1:]:
         even = even * fourth + coefficient
     for coefficient in _ATANH_ODD[1:]:

@@ -13,7 +13,8 @@ _CLOSE = 1e-9
 
 def slope(held: HeldOut) -> FloatArray:
     """1 for a calibrated model, and under 1 if its probabilities are too extreme."""
-    logits, truth = _logits(held), held.truth == held.positive
+    logits = _logits(held)
+    truth = held.truth == held.positive
 
     def extreme(of: BoolArray, sign: int) -> FloatArray:
         return held.folds.reduce(np.where(of, sign * logits, -np.inf), np.maximum)
@@ -40,13 +41,15 @@ def _fit(
     held: HeldOut, logits: FloatArray, truth: BoolArray, exists: BoolArray, free_slope: bool
 ) -> FloatArray:
     """Each fold's intercept and slope, by Newton's method on all folds at once."""
-    total, each = held.folds.reduce, held.folds.spread
+    total = held.folds.reduce
+    each = held.folds.spread
     coefs = np.outer([0.0, not free_slope], np.ones(len(held.folds)))
     farthest = np.full(len(held.folds), np.nan)
     for _ in range(_MOST_STEPS if exists.any() else 0):
         predictors = each(coefs[0]) + each(coefs[1]) * logits
         chances = expit(predictors)
-        residuals, weights = truth - chances, chances * expit(-predictors)
+        residuals = truth - chances
+        weights = chances * expit(-predictors)
         centre = total(weights * logits) / total(weights)
         offsets = logits - each(centre)
         tilt = (

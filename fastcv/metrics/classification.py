@@ -41,11 +41,13 @@ def matthews_corrcoef(held: HeldOut) -> FloatArray:
     if held.folds.single_rows:
         return np.full(len(held.folds), np.nan)
     total = held.actual.sum(axis=1, keepdims=True)
-    actual, predicted = held.actual / total, held.predicted / total
+    actual = held.actual / total
+    predicted = held.predicted / total
     not_actual, not_predicted = (
         held.of_other_classes(tally) / total for tally in (held.actual, held.predicted)
     )
-    misses, alarms = held.misses / total, held.false_alarms / total
+    misses = held.misses / total
+    alarms = held.false_alarms / total
     # The true negatives, from the smaller of the two sums that hold them, which rounds less.
     rejected = np.where(not_actual < not_predicted, not_actual - alarms, not_predicted - misses)
     covariance = (held.hits / total * rejected - misses * alarms).sum(axis=1)

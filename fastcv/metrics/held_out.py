@@ -18,7 +18,8 @@ class Responses(Mapping[str, Array]):
     """The output of each method that a link covers, computed on first use."""
 
     def __init__(self, values: Array, link: Link) -> None:
-        self.values_, self.link = values, link
+        self.values_ = values
+        self.link = link
         self._known: dict[str, Array] = {}
 
     def __getitem__(self, method: str) -> Array:

@@ -35,7 +35,8 @@ class Curve:
 
 
 def curve(held: HeldOut, scores: FloatArray, is_positive: Array) -> Curve:
-    folds, descending = held.folds, -scores
+    folds = held.folds
+    descending = -scores
     if len(scores) >= _ROWS_TO_SORT_ALONE * len(folds):
         order = np.concatenate([a + np.argsort(descending[a:b]) for a, b in pairwise(folds.starts)])
     else:
@@ -49,7 +50,8 @@ def curve(held: HeldOut, scores: FloatArray, is_positive: Array) -> Curve:
     weight = 1.0 if held.weight is None else held.weight[order] / folds.spread(held.total_weight)
     positive = is_positive[order]
     points = Segments(firsts, np.searchsorted(firsts, folds.starts))
-    positives, negatives = ties.reduce(positive * weight), ties.reduce(~positive * weight)
+    positives = ties.reduce(positive * weight)
+    negatives = ties.reduce(~positive * weight)
     return Curve(points, positives, negatives, held.weight is not None, ties)
 
 

@@ -42,7 +42,8 @@ def r2(held: HeldOut) -> FloatArray:
 
 def deviance(power: float, held: HeldOut) -> FloatArray:
     """Tweedie's, which is Poisson's for a power of 1 and gamma's for 2. NaN outside its domain."""
-    y, mean = held.truth, held.responses["predict"]
+    y = held.truth
+    mean = held.responses["predict"]
     if power == 0:
         return mse(held)
     if power == 1:

@@ -12,6 +12,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from fastcv.arrays import Array, FloatArray, IntArray, Segments
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
+from fastcv.models.dispatch import run_engine
 from fastcv.models.each_fold import on_folds
 
 
@@ -36,11 +37,12 @@ def with_class_weights(task: Task) -> Iterator[Batch]:
 
     Leave-one-out has one set for each class, and stratified folds have a few.
     """
-    given, weight = task.models[0].class_weight, 1.0 if task.weight is None else task.weight
+    given = task.models[0].class_weight
+    weight = 1.0 if task.weight is None else task.weight
     models = [replace(model, class_weight=None) for model in task.models]
     if given != "balanced":
         weight = weight * class_factors(given, task.classes)[task.target]
-        yield from models[0].solve(replace(task, models=models, weight=weight))
+        yield from run_engine(replace(task, models=models, weight=weight))
         return
     counts = task.folds.train_tally(task.target, task.n_classes)
     distinct, kinds = np.unique(counts, axis=0, return_inverse=True)
@@ -59,8 +61,12 @@ class FoldWeights:
     ) -> None:
         """`by_weight` balances the classes' weights and not their counts. With `only`, no other
         class gets its factor."""
-        folds, y, n_classes = task.folds, task.target, task.n_classes
-        self._folds, self._classes, self._factors = folds, y, None
+        folds = task.folds
+        y = task.target
+        n_classes = task.n_classes
+        self._folds = folds
+        self._classes = y
+        self._factors = None
         self._shared = np.ones(folds.n_rows) if task.weight is None else task.weight
         self.overall: FloatArray = self._shared
         """For the fit on all rows."""

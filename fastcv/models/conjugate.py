@@ -15,6 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices, row_norms, split_evenly
+from fastcv.blocks import batch_sizes
 from fastcv.blocks.rows import Sums
 from fastcv.fold_stats.linear import design, whiteners
 from fastcv.fold_stats.products import Products
@@ -26,16 +27,18 @@ MOST_STEPS = 1500
 # An attempt at the proof costs about a third of a step.
 _STEPS_PER_PROOF = 3
 # NumPy's work on each predictor and each coefficient in a step, in multiply-adds.
-_ROW_COST, _COEFFICIENT_COST = 150, 150
+_ROW_COST = 150
+_COEFFICIENT_COST = 150
 # Its calls from Python for one batch, likewise.
 _STEP_COST = 3e6
-# Predictors or coefficients in a batch, so that its arrays stay in cache.
-_BATCH_ENTRIES = 2**18
 # The steps before which the Hessian's blocks are worked out, if each time costs at most this many
 # steps and X has at most this many entries to copy.
-_REFRESHES, _BLOCK_STEPS, _MOST_ENTRIES = (8, 24, 72, 216), 40, 2**23
+_REFRESHES = (8, 24, 72, 216)
+_BLOCK_STEPS = 40
+_MOST_ENTRIES = 2**23
 # A column is large where its mean square is this many times its scale. So many are bounded apart.
-_LARGE, _MOST_LARGE = 100, 32
+_LARGE = 100
+_MOST_LARGE = 32
 # Unless its mean is this many standard deviations, which the products would round away.
 _MOST_OFFSET = 1e3
 # The relative rounding error that their block of the Hessian may have.
@@ -44,7 +47,8 @@ _MOST_NOISE = 1e-3
 
 def step_cost(products: Products, n_folds: int, n_predictors: int) -> float:
     """Multiply-adds for one step of all folds."""
-    rows, lanes = products.rows, n_folds * n_predictors
+    rows = products.rows
+    lanes = n_folds * n_predictors
     elementwise = _ROW_COST * rows.n_rows + _COEFFICIENT_COST * rows.n_columns
     return (
         _STEP_COST
@@ -71,8 +75,9 @@ class Descent:
     n_predictors: int = 1
 
     def batches(self, chosen: IntArray) -> list[IntArray]:
-        rows, count = self.products.rows, self.n_predictors
-        size = _BATCH_ENTRIES // (count * (rows.n_rows + rows.n_columns))
+        rows = self.products.rows
+        count = self.n_predictors
+        size = batch_sizes.SHARED_CACHE_ENTRIES // (count * (rows.n_rows + rows.n_columns))
         size = min(size, -(-len(chosen) // rows.workers.n_threads))
         return split_evenly(chosen, max(size, LANES // count))
 
@@ -102,7 +107,8 @@ class Descent:
     def dense(self) -> FloatArray | None:
         """Every row's z, if a Hessian for each predictor costs only some steps."""
         rows = self.products.rows
-        n, p = rows.n_rows, rows.n_columns
+        n = rows.n_rows
+        p = rows.n_columns
         step = 2 * self.products.cost + _ROW_COST * n
         if n * p > _MOST_ENTRIES or (n + 4 * p) * p * p > _BLOCK_STEPS * step:
             return None
@@ -121,15 +127,19 @@ class Descent:
         `weights` is (folds, rows), and `penalties` (folds, columns + 1). `allowed` gives the error
         that some of the folds' predictors may have, from those predictors.
         """
-        coefs, predictors = start.copy(), self.products.times(start)
-        found, proved = (
-            (np.zeros_like(coefs), np.zeros_like(predictors)),
-            np.zeros(len(coefs), bool),
-        )
-        active, weights, penalties = indices(len(coefs)), weights[:, None], penalties[:, None]
+        coefs = start.copy()
+        predictors = self.products.times(start)
+        found = (np.zeros_like(coefs), np.zeros_like(predictors))
+        proved = np.zeros(len(coefs), bool)
+        active = indices(len(coefs))
+        weights = weights[:, None]
+        penalties = penalties[:, None]
         longest = np.sqrt(self.large[2] * (self.scales / penalties[:, 0, :-1]).max(axis=1))
-        direction, last, last_size = np.zeros_like(coefs), np.zeros_like(coefs), np.ones(len(coefs))
-        fresh, roots = True, np.zeros((len(coefs), 0))
+        direction = np.zeros_like(coefs)
+        last = np.zeros_like(coefs)
+        last_size = np.ones(len(coefs))
+        fresh = True
+        roots = np.zeros((len(coefs), 0))
         for step in range(most_steps):
             slopes, curvatures = self.derivatives(predictors)
             slopes *= weights
@@ -140,17 +150,23 @@ class Descent:
                 given = gradient, slopes, bends, curvatures, penalties, longest
                 error, least = self._error(*given)
                 tolerance = allowed(active, predictors)
-                close, going = error <= tolerance, least < tolerance
+                close = error <= tolerance
+                going = least < tolerance
             if (close | ~going).all() or 2 * np.count_nonzero(close) >= LANES + len(close):
                 if not fresh:  # a sum of steps has drifted, so the proof takes a product of its own
-                    predictors, fresh = self.products.times(coefs), True
+                    predictors = self.products.times(coefs)
+                    fresh = True
                     continue
-                found[0][active], found[1][active], proved[active] = coefs, predictors, close
+                found[0][active] = coefs
+                found[1][active] = predictors
+                proved[active] = close
                 if not (going := going & ~close).any():
                     break
                 own: Sums = active, coefs, predictors, weights, penalties, longest
                 active, coefs, predictors, weights, penalties, longest = (v[going] for v in own)
-                direction, last, last_size = direction[going], last[going], last_size[going]
+                direction = direction[going]
+                last = last[going]
+                last_size = last_size[going]
                 roots = roots[going]
                 continue
             if step in _REFRESHES and self.dense is not None:
@@ -161,7 +177,9 @@ class Descent:
             keep = np.maximum(0, (size - _inner(last, steepest)) / last_size)  # Polak and Ribière
             direction *= np.where(keep < np.inf, keep, 0.0)[:, None, None]
             direction -= steepest
-            moves, last, last_size = self.products.times(direction), gradient, size
+            moves = self.products.times(direction)
+            last = gradient
+            last_size = size
             length = self._length(gradient, direction, moves, bends, curvatures, penalties)
             length = np.where(going & ~close, length, 0.0)[:, None, None]
             coefs += length * direction
@@ -173,7 +191,8 @@ class Descent:
         self, Z: FloatArray, bends: FloatArray, curvatures: FloatArray, penalties: FloatArray
     ) -> FloatArray:
         """For each fold and predictor, the whitener of its own block of the Hessian."""
-        own, size = bends * (1 - curvatures) if self.n_predictors > 1 else bends, Z.shape[1]
+        own = bends * (1 - curvatures) if self.n_predictors > 1 else bends
+        size = Z.shape[1]
         halves = (Z * np.sqrt(line)[:, None] for line in own.reshape(-1, len(Z)))
         blocks = np.array([half.T @ half for half in halves]).reshape(*own.shape[:2], size, size)
         np.einsum("fckk->fck", blocks)[:] += penalties[..., :size]
@@ -188,7 +207,8 @@ class Descent:
         roots: FloatArray,
     ) -> FloatArray:
         """By `roots`, or else by the Hessian's diagonal as if all rows had one curvature."""
-        (mean, variance), step = self.moments, gradient.copy()
+        (mean, variance) = self.moments
+        step = gradient.copy()
         step[..., :-1] -= gradient[..., -1:] * mean
         if roots.size:
             own = step[..., : roots.shape[-1]]
@@ -236,14 +256,16 @@ class Descent:
         longest: FloatArray,
     ) -> tuple[FloatArray, FloatArray]:
         """How far any row's predictor can be from the optimum's, and what rounding alone adds."""
-        (chosen, Z, _), slope = self.large, gradient[..., :-1].copy()
+        (chosen, Z, _) = self.large
+        slope = gradient[..., :-1].copy()
         trace = least = self._diagonal(bends, curvatures).sum(axis=1)
         freedom = 1 + longest * np.sqrt(trace)
         free_reach = free_size = np.zeros(len(gradient))
         if len(chosen):
             block = (Z.T * bends) @ Z
             np.einsum("fkk->fk", block)[:, : len(chosen)] += penalties[:, 0, chosen]
-            W, pulled = whiteners(block), gradient[..., [*chosen, -1]]
+            W = whiteners(block)
+            pulled = gradient[..., [*chosen, -1]]
             pulled[..., :-1] -= pulled[..., -1:] * self.moments[0][chosen]
             sound = 8 * EPS * np.einsum("fkk,fk->f", block, row_norms(W) ** 2) < _MOST_NOISE
             freedom = np.where(sound, freedom + 1, np.inf)

@@ -7,20 +7,26 @@ and the whole task is then refitted. A fold that is in no batch is rescued.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from scipy import sparse
 
 from fastcv.arrays import Array, FloatArray, IntArray
 from fastcv.blocks.progress import Progress
 from fastcv.blocks.rows import Rows
 from fastcv.folds.folds import Folds
 from fastcv.metrics.held_out import Link
-from fastcv.steps.stages import Scaler
+from fastcv.preprocessing.stages import Scaler
+from fastcv.routes import Budget, Planner, RouteName, current_planner
 
 if TYPE_CHECKING:
     from fastcv.fold_stats.linear import Coefficients
-    from fastcv.maps.fitted import FoldMaps
+    from fastcv.models.family import Model
+    from fastcv.preprocessing.maps.fitted import FoldMaps
+
+ModelType = TypeVar("ModelType", bound="Model", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -34,8 +40,10 @@ class Starts:
 
 
 @dataclass(frozen=True)
-class Task:
-    models: Sequence[Any]
+class Task(Generic[ModelType]):
+    """One call of an engine: some candidates of one family, on some folds of one matrix."""
+
+    models: Sequence[ModelType]
     """The family's `Model` for each candidate. They differ only in their path parameters."""
     rows: Rows
     target: Array
@@ -58,10 +66,81 @@ class Task:
     maps: FoldMaps | None = None
     """If given, a fold's rows are its own map of `rows`, and there is no scaler."""
     starts: Starts | None = None
+    planner: Planner = field(default_factory=current_planner)
+    route: RouteName = RouteName.ENGINE
+    """Which of the family's `Model.routes` to take. `run_engine` sets it."""
+    budget: Budget = field(default_factory=Budget)
+    """An engine that iterates counts its work here, and lets `OverBudget` pass."""
 
     @property
     def n_classes(self) -> int:
         return 0 if self.classes is None else len(self.classes)
+
+
+@dataclass(frozen=True)
+class Workload(Generic[ModelType]):
+    """The shape of a task, from which its cost is estimated. It can be known before the task is."""
+
+    models: Sequence[ModelType]
+    folds: Folds
+    n_columns: int
+    """That the model sees."""
+    n_classes: int = 0
+    n_targets: int = 1
+    X: Array | sparse.sparray | None = None
+    """The engine's matrix, for an estimate that samples it. None if it is not at hand."""
+    is_remote: bool = False
+    """Whether X is read only through the passes of `Rows`, as a Dask array is."""
+    has_scaler: bool = False
+    """Whether each fold has its own scales, and so its own penalty."""
+    n_source_columns: int | None = None
+    """Where the engine is given maps: the columns of the matrix that they are maps of."""
+    wants_leverage: bool = False
+    wants_coefficients: bool = False
+    wants_only_labels: bool = False
+
+    @classmethod
+    def of(cls, task: Task[ModelType]) -> Workload[ModelType]:
+        """Return the shape of a task that is ready to run."""
+        workload = cls(
+            models=task.models,
+            folds=task.folds,
+            n_columns=task.rows.n_columns,
+            n_classes=task.n_classes,
+            n_targets=task.target.size // len(task.target),
+            X=None if task.rows.is_remote else task.rows.X,
+            is_remote=task.rows.is_remote,
+            has_scaler=task.scaler is not None and task.scaler.scales,
+            wants_leverage=task.wants_leverage,
+            wants_coefficients=task.wants_coefficients,
+            wants_only_labels=task.wants_only_labels,
+        )
+        if task.maps is None:
+            return workload
+        return replace(workload, n_columns=task.maps.width, n_source_columns=task.rows.n_columns)
+
+    @property
+    def n_rows(self) -> int:
+        return self.folds.n_rows
+
+    @property
+    def n_fits(self) -> int:
+        """The number of folds times the number of candidates."""
+        return len(self.folds) * len(self.models)
+
+    @property
+    def n_coefficients(self) -> int:
+        """The number of slopes of a linear model, over all of its classes."""
+        return self.n_columns * max(1, self.n_classes - 1)
+
+    @property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self.X)
+
+    @property
+    def n_entries(self) -> int:
+        """The number of entries of X that are stored."""
+        return getattr(self.X, "nnz", self.n_rows * self.n_columns)
 
 
 class Status(IntEnum):

@@ -11,10 +11,11 @@ from typing import Any, ClassVar
 from fastcv.arrays import FloatArray
 from fastcv.blocks.memory import require_memory
 from fastcv.metrics.catalogue import Metric
-from fastcv.models.contract import Batch, Task
-from fastcv.steps.pipelines import Step
-from fastcv.steps.stages import Scaler, Stage, having
-from fastcv.steps.thresholds import Threshold
+from fastcv.models.contract import Batch, Task, Workload
+from fastcv.preprocessing.pipelines import Step
+from fastcv.preprocessing.stages import Scaler, Stage, having
+from fastcv.preprocessing.thresholds import Threshold
+from fastcv.routes import Cost, Route, RouteName
 
 # Five times ImageNet's. With only two rows in each, a table of rows by classes then takes 400 MB.
 _MOST_CLASSES = 5000
@@ -129,7 +130,8 @@ class Model:
         """A family that takes in the stage before the last step, or those inside it, does so."""
         model = cls.read(last.estimator)
         path = {last.prefix + name for name in cls.path}
-        weight, converged = last.sample_weight(n_rows), last.prefixed(model.converged())
+        weight = last.sample_weight(n_rows)
+        converged = last.prefixed(model.converged())
         return Recipe((model,), stages, weight, converged, path)
 
     def obstacle(self, job: Job) -> Feature | str | None:
@@ -143,6 +145,33 @@ class Model:
     def converged(self) -> Mapping[str, Any]:
         """Parameters that make scikit-learn's solver run to convergence."""
         return {}
+
+    def routes(self, workload: Workload) -> list[Route]:
+        """Return each way in which the engine can solve this, with its cost or its obstacle.
+
+        Like `engine_cost` and `refit_cost`, this must not load Numba.
+        """
+        return [Route(RouteName.ENGINE, self.engine_cost(workload))]
+
+    def engine_cost(self, workload: Workload) -> Cost:
+        """Estimate the cost of all folds and candidates, for an engine with a single route.
+
+        The default suits a linear model: a few Gram matrices that all folds share, and a product
+        with X for each fit.
+        """
+        size = workload.n_coefficients
+        shared = 10 * workload.n_rows * size**2
+        each_fit = workload.folds.tests.largest * size**2
+        return Cost.of_work(shared + workload.n_fits * each_fit, entries=4 * size**2)
+
+    def refit_cost(self, workload: Workload) -> Cost:
+        """Estimate the arithmetic of one converged fit by scikit-learn, without its fixed costs.
+
+        The default suits Newton's method on a linear model.
+        """
+        size = workload.n_coefficients
+        each_step = workload.n_rows * size * (size + 30) + size**3
+        return Cost.of_work(10 * each_step, entries=2 * workload.n_entries + size**2)
 
     def refit_work(self, job: Job) -> float:
         """About the nanoseconds of one converged refit. Infinite if shapes don't tell."""

@@ -22,6 +22,7 @@ from fastcv.metrics.catalogue import METRICS
 from fastcv.metrics.held_out import HeldOut, Responses
 from fastcv.models.class_weights import balancing, class_factors
 from fastcv.models.contract import Batch, Status, Task
+from fastcv.models.dispatch import run_engine
 from fastcv.models.each_fold import on_folds
 from fastcv.models.family import Model
 
@@ -89,7 +90,8 @@ class InnerSearch:
         return choices
 
     def _split(self, task: Task, train: IntArray) -> Folds:
-        y, codes = task.target[train], task.target[train] if task.n_classes else None
+        y = task.target[train]
+        codes = task.target[train] if task.n_classes else None
         with declining("the model's own cv fails"):
             splitter = check_cv(copy.deepcopy(self.cv), y, classifier=bool(task.n_classes))
             folds = make_folds(splitter, train[:, None], y, len(y), codes, {})
@@ -98,9 +100,11 @@ class InnerSearch:
         return folds
 
     def _choose_batch(self, task: Task, candidates: Sequence[Model], batch: IntArray) -> list[int]:
-        lists, weight = task.folds.train_lists(batch), None
+        lists = task.folds.train_lists(batch)
+        weight = None
         Z = task.maps.of(batch).rows(lists) if task.maps else task.rows.take(lists.rows)
-        parts, y = [self._split(task, train) for train in lists], task.target[lists.rows]
+        parts = [self._split(task, train) for train in lists]
+        y = task.target[lists.rows]
         places = list(Segments(indices(len(Z)), lists.starts))
         folds = Folds.joined(parts, places, len(Z)) if len(parts) > 1 else parts[0]
         if self.class_weight == "balanced":
@@ -117,11 +121,13 @@ class InnerSearch:
 
     def _respond(self, inner: Task) -> tuple[list[HeldOut], Any]:
         """What the metric sees of each candidate, and (candidates, folds) of which are solved."""
-        tests, values = inner.folds.tests, None
+        tests = inner.folds.tests
+        values = None
         solved = np.zeros((len(inner.models), len(tests)), dtype=bool)
-        for part in inner.models[0].solve(inner):
+        for part in run_engine(inner):
             if values is None:
-                shape, link = (len(solved), len(tests.rows), *part.values.shape[2:]), part.link
+                shape = (len(solved), len(tests.rows), *part.values.shape[2:])
+                link = part.link
                 values = np.zeros(shape)
             values[np.ix_(part.candidates, tests.positions(part.folds))] = part.values
             solved[np.ix_(part.candidates, part.folds)] = part.status == Status.SOLVED
@@ -148,7 +154,8 @@ class InnerSearch:
         return int(rivals[self.total(np.array(exact)).argmax()])
 
     def _as_scikit_learn(self, held: HeldOut, fold: int) -> float:
-        span, method = slice(*held.folds.starts[fold : fold + 2]), METRICS[self.scoring].methods[0]
+        span = slice(*held.folds.starts[fold : fold + 2])
+        method = METRICS[self.scoring].methods[0]
         weight = None if held.weight is None else held.weight[span]
         output = held.responses[method][span]
         return float(_STEPPED[self.scoring](held.truth[span], output, sample_weight=weight))

@@ -10,12 +10,21 @@ from typing import Any
 from fastcv.errors import Declined, declining
 from fastcv.models.family import Feature, Job, Recipe
 from fastcv.models.registry import FAMILIES
-from fastcv.steps import mappable
-from fastcv.steps.parameters import kind_of
-from fastcv.steps.pipelines import flatten
-from fastcv.steps.read import read_stages
-from fastcv.steps.stages import Mapped, Opaque, Projection, Rowwise, Sampler, Scaler, Stage, having
-from fastcv.steps.thresholds import without_threshold
+from fastcv.preprocessing import mappable
+from fastcv.preprocessing.parameters import kind_of
+from fastcv.preprocessing.pipelines import flatten
+from fastcv.preprocessing.read import read_stages
+from fastcv.preprocessing.stages import (
+    Mapped,
+    Opaque,
+    Projection,
+    RowwiseStage,
+    Sampler,
+    Scaler,
+    Stage,
+    having,
+)
+from fastcv.preprocessing.thresholds import without_threshold
 
 
 def read_recipe(estimator: Any, fit_params: Mapping[str, Any], job: Job) -> Recipe:
@@ -49,7 +58,7 @@ def read_recipe(estimator: Any, fit_params: Mapping[str, Any], job: Job) -> Reci
 
 def _within_limits(recipe: Recipe, job: Job) -> Recipe:
     """The engine gets one fitted stage, or maps for all, or the last behind opaque ones."""
-    fitted = [stage for stage in recipe.stages if not isinstance(stage, Rowwise | Sampler)]
+    fitted = [stage for stage in recipe.stages if not isinstance(stage, RowwiseStage | Sampler)]
     if len(fitted) < 2 and not having(Mapped, fitted) and not obstacle(recipe, job):
         return recipe
     blocking = having(Opaque, fitted)
@@ -68,12 +77,13 @@ def _within_limits(recipe: Recipe, job: Job) -> Recipe:
 
 def _mapped(recipe: Recipe) -> Recipe:
     """The last count of components or columns joins the path."""
-    stages = [s if isinstance(s, Rowwise | Sampler) else Mapped(s.step) for s in recipe.stages]
+    stages = [s if isinstance(s, RowwiseStage | Sampler) else Mapped(s.step) for s in recipe.stages]
     for position, stage in reversed(list(enumerate(stages))):
         if counted := mappable.count_of(stage.step.estimator):
             # A search may change the estimator itself for its next candidate.
             step = replace(stage.step, estimator=copy(stage.step.estimator), counts=counted[1:])
-            stages[position], path = Mapped(step), {*recipe.path, step.prefix + counted[0]}
+            stages[position] = Mapped(step)
+            path = {*recipe.path, step.prefix + counted[0]}
             return replace(recipe, stages=stages, path=path, counts=step.counts)
     return replace(recipe, stages=stages)
 
@@ -101,7 +111,9 @@ def obstacle(recipe: Recipe, job: Job) -> str | None:
 
 
 def _features(recipe: Recipe) -> list[Feature]:
-    effects = [type(stage) for stage in recipe.stages if not isinstance(stage, Rowwise | Mapped)]
+    effects = [
+        type(stage) for stage in recipe.stages if not isinstance(stage, RowwiseStage | Mapped)
+    ]
     scalers = having(Scaler, recipe.stages)
     asked = (
         (Feature.WEIGHTS, recipe.weight is not None),

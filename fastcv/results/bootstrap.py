@@ -136,7 +136,8 @@ def _scores(drawn: _Resamples, metric: Metric | Scorer) -> FloatArray:
 def _r2(drawn: _Resamples) -> FloatArray:
     truth = drawn.held.truth
     # An outlier would pull the mean far from the resamples that lack it, whose variance cancels.
-    centred, errors = truth - np.median(truth, axis=0), truth - drawn.held.responses["predict"]
+    centred = truth - np.median(truth, axis=0)
+    errors = truth - drawn.held.responses["predict"]
     error, mean, square = drawn.means(errors**2, centred, centred**2)
     variance = square - mean**2
     constant = variance <= _MOST_BLOCKS * EPS * square
@@ -156,7 +157,8 @@ def _of_labels(drawn: _Resamples, metric: Metric) -> FloatArray:
         line, cell = np.nonzero(weights)
         filled, sizes = np.unique(line, return_counts=True)
         truth, predicted = np.divmod(cells[cell], held.n_classes)
-        lists, labels = Segments.sized(cell, sizes), {"predict": predicted}
+        lists = Segments.sized(cell, sizes)
+        labels = {"predict": predicted}
         weighted = HeldOut(lists, truth, labels, weights[line, cell], held.n_classes, held.positive)
         scores[chosen[filled]] = metric(weighted)
     return scores
@@ -172,7 +174,8 @@ def _ranked(drawn: _Resamples, scores: FloatArray, positive: Array) -> tuple[Arr
         cuts = cuts[np.linspace(0, len(cuts) - 1, _MOST_THRESHOLDS).astype(int)]
     cuts = np.append(np.unique(cuts), np.inf)
     above = np.searchsorted(cuts, -scores)
-    step, n_steps = 2 * above + (cuts[above] == -scores), 2 * len(cuts)
+    step = 2 * above + (cuts[above] == -scores)
+    n_steps = 2 * len(cuts)
     counts = drawn.tally(step + n_steps * positive, 2 * n_steps)(indices(len(drawn.counts)))
     return counts[:, n_steps:], counts[:, :n_steps]
 
@@ -196,7 +199,9 @@ def _average_precision(drawn: _Resamples) -> FloatArray:
 
 def _against_the_rest(drawn: _Resamples, weigh: Callable[[Array], Array]) -> FloatArray:
     """The mean of each class's area, with `weigh` applied to the class sizes."""
-    held, areas, sizes = drawn.held, [], []
+    held = drawn.held
+    areas = []
+    sizes = []
     for k in range(held.n_classes) if held.n_classes > 2 else [1]:
         steps = _ranked(drawn, held.responses["predict_proba"][:, k], held.truth == k)
         areas.append(_area(*steps))

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 _MOST_WRITTEN_CLASSES = 12
 _MOST_TICKS = 30
 # A calibration plot has up to this many points, each of at least this many rows.
-_MOST_BINS, _LEAST_ROWS = 10, 15
+_MOST_BINS = 10
+_LEAST_ROWS = 15
 
 # With fewer rows in a fold, one negative row moves its specificity by 5% or more.
 _FEW_ROWS = 40
@@ -37,7 +38,8 @@ def _pooled(result: CVResult, metric: str) -> float:
 
 
 def _titled(kind: str, result: CVResult, note: str) -> str:
-    held, classes = result._held(kind), np.asarray(result.classes)
+    held = result._held(kind)
+    classes = np.asarray(result.classes)
     count = len(result._details.pools())
     title = f"{kind}, positive class: {plain(classes[held.positive])}"
     return title + f"\n{note.format(count=count, shown=min(count, MOST_COLOURS))}" * (count > 1)
@@ -117,7 +119,8 @@ def _each_class(ax: Any, ranked: Ranked, classes: Any, name: str) -> None:
 
 
 def draw_precision_recall(ax: Any, result: CVResult) -> None:
-    held, area = result._held("the plot"), _pooled(result, "average_precision")
+    held = result._held("the plot")
+    area = _pooled(result, "average_precision")
     curves = [_precision_recall(one) for one in lists_of(result._details.ranked.aligned)]
     line = _repeats(ax, curves, color="C0", drawstyle="steps-pre")
     chance = ax.axhline(share := np.mean(held.truth == held.positive), **GUIDE)
@@ -130,7 +133,8 @@ def draw_precision_recall(ax: Any, result: CVResult) -> None:
 def draw_calibration(ax: Any, result: CVResult) -> None:
     """Rows in bins of equal size, with Wilson's interval. A row's repeats count as one row."""
     held = result._held("the plot")
-    chances, truth = ranking.chances_or_scores(held), held.truth == held.positive
+    chances = ranking.chances_or_scores(held)
+    truth = held.truth == held.positive
     n_rows = np.count_nonzero(np.bincount(held.folds.rows))
     n_bins = int(np.clip(n_rows // _LEAST_ROWS, 2, _MOST_BINS))
     edges = np.quantile(chances, indices(n_bins)[1:] / n_bins)
@@ -150,7 +154,8 @@ def draw_calibration(ax: Any, result: CVResult) -> None:
 
 def draw_confusion(ax: Any, result: CVResult) -> None:
     """With repeats, the counts are those of an average one."""
-    classes, n_repeats = np.asarray(result.classes), len(result._details.repeats())
+    classes = np.asarray(result.classes)
+    n_repeats = len(result._details.repeats())
     counts = result.confusion_matrix / n_repeats
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1 / n_repeats)
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)

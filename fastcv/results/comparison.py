@@ -147,7 +147,8 @@ def compare_scores(entries: Mapping[str, Entry], gaps: Gaps) -> Comparison:
     table = pd.DataFrame(lines, columns=["first", "second", "difference", "low", "high", "p_value"])
     table["p_holm"] = holm(table["p_value"].to_numpy())
     if test and table["p_value"].isna().all():
-        test, reason = None, _UNTESTABLE
+        test = None
+        reason = _UNTESTABLE
     name = test.name if test else None
     return Comparison(
         metric=gaps.name, test=name, reason=reason, differences=table, _notes=tuple(notes)

@@ -60,7 +60,9 @@ class ComponentSelection(Shown):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw each response's RMSEP with its standard error, and return the matplotlib axes."""
-        ax, curves, counts = axes_or_new(ax), self._shown(), np.arange(len(self.press))
+        ax = axes_or_new(ax)
+        curves = self._shown()
+        counts = np.arange(len(self.press))
         style = {"marker": "o", "markersize": 4, "capsize": 2, "elinewidth": 1}
         lines = [
             ax.errorbar(counts, one.rmsep, np.nan_to_num(one.error), **style) for one in curves

@@ -25,11 +25,13 @@ def draw_folds(ax: Any, result: CVResult) -> None:
     """A strip of points for each metric, on one axis. Those far beyond 1 get one of their own."""
     scores = {name: own[np.isfinite(own)] for name, own in result._scores_to_draw().items()}
     large = [bool(np.abs(np.median(values)) > 2) for values in scores.values()]
-    stream, axes = np.random.default_rng(0), [ax, ax.twiny()] if len({*large}) > 1 else [ax]
+    stream = np.random.default_rng(0)
+    axes = [ax, ax.twiny()] if len({*large}) > 1 else [ax]
     labels = []
     for place, (name, values) in enumerate(scores.items()):
         side = int(large[place] != large[-1])
-        shown, own = values[sample(len(values), MOST_POINTS)], axes[side]
+        shown = values[sample(len(values), MOST_POINTS)]
+        own = axes[side]
         heights = place + stream.uniform(-0.15, 0.15, len(shown))
         own.plot(shown, heights, "o", color=f"C{side}", **_DOTS)
         pooled = result._summary(name).pooled
@@ -50,7 +52,8 @@ def draw_folds(ax: Any, result: CVResult) -> None:
 def draw_predicted(ax: Any, result: CVResult) -> None:
     """Predicted against observed in the first repeat. Thinning keeps the largest errors."""
     repeats = result._details.repeats()
-    truth, predicted = repeats[0].truth, repeats[0].responses["predict"]
+    truth = repeats[0].truth
+    predicted = repeats[0].responses["predict"]
     n_rows, n_targets = truth.shape
     room = max(10, MOST_POINTS // n_targets)
     for k in range(n_targets):
@@ -71,7 +74,8 @@ def draw_predicted(ax: Any, result: CVResult) -> None:
 
 def draw_influence(ax: Any, result: CVResult) -> None:
     """Of each row under leave-one-out, or else of each fold. Thinning keeps the largest."""
-    values, tests = np.nan_to_num(np.asarray(result.influence)), result._details.folds.tests
+    values = np.nan_to_num(np.asarray(result.influence))
+    tests = result._details.folds.tests
     places = tests.rows if tests.single_rows else indices(len(values))
     largest = np.argsort(-values)[: MOST_POINTS // 2]
     shown = np.union1d(largest, sample(len(values), MOST_POINTS // 2))
@@ -96,7 +100,8 @@ def draw_coefficients(ax: Any, result: CVResult) -> None:
     table: Any = result.coefficients
     means = table.mean().to_numpy()
     chosen = np.argsort(-np.abs(means), kind="stable")[:_MOST_FEATURES]
-    shown, places = table.iloc[:, chosen], indices(len(chosen))
+    shown = table.iloc[:, chosen]
+    places = indices(len(chosen))
     ax.axvline(0, **GUIDE)
     # Some of the largest are large by chance, so their level is raised (Benjamini and Yekutieli).
     level = 1 - (1 - _LEVEL) * len(chosen) / len(means)

@@ -52,8 +52,10 @@ def _line(result: CVResult, name: str) -> list[str]:
 
 
 def notes_of(result: CVResult) -> list[str]:
-    details, notes = result._details, []
-    n_folds, held = len(details.folds), details.held
+    details = result._details
+    notes = []
+    n_folds = len(details.folds)
+    held = details.held
     # Random splits have no repeats to average PRESS over.
     has_press = len(details.folds.pools) == len(details.folds.repeats)
     if held is not None and details.classes is None and has_press:

@@ -154,7 +154,8 @@ class CVResult(Shown):
     @cached_property
     def _order(self) -> IntArray:
         """Sorts the held-out rows by repeat and row."""
-        folds, lists = self._details.folds, self._held("predictions").folds
+        folds = self._details.folds
+        lists = self._held("predictions").folds
         repeat = lists.spread(folds.repeat_of(self._details.kept))
         return np.argsort(repeat * folds.n_rows + lists.rows, kind="stable")
 
@@ -169,7 +170,8 @@ class CVResult(Shown):
         """
         import pandas as pd
 
-        details, held = self._details, self._held("predictions")
+        details = self._details
+        held = self._held("predictions")
         fold = held.folds.spread(details.kept)
         table = {"row": held.folds.rows, "repeat": details.folds.repeat_of(fold), "fold": fold}
         outputs = {"truth": held.truth, "prediction": held.responses["predict"]}
@@ -213,7 +215,9 @@ class CVResult(Shown):
         if self.classes is None:
             raise AttributeError("class_scores needs a classifier and one column of labels")
         counts = self.confusion_matrix
-        hits, actual, predicted = counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
+        hits = counts.diagonal()
+        actual = counts.sum(axis=1)
+        predicted = counts.sum(axis=0)
         others = counts.sum() - actual
         with np.errstate(invalid="ignore"):
             table = {
@@ -236,13 +240,15 @@ class CVResult(Shown):
         """
         if not (isinstance(level, Real) and 0 < level < 1):
             raise ValueError(f"level must be between 0 and 1, such as 0.95, got {level!r}")
-        details, scale = self._details, 1.0
+        details = self._details
+        scale = 1.0
         score: Metric | Scorer | None
         if metric in self.pooled_scores:
             score = details.metrics[metric] or details.scorers.get(metric)
             pooled = self._summary(metric).pooled
         elif metric == "press" and details.held is not None and details.classes is None:
-            score, pooled = METRICS["mse"], self.press
+            score = METRICS["mse"]
+            pooled = self.press
             scale = details.held.truth.size / len(details.folds.repeats)
         else:
             score = self._own_metric(metric)
@@ -298,7 +304,8 @@ class CVResult(Shown):
         return ax
 
     def _plot_kinds(self) -> list[str]:
-        details, held = self._details, self._details.held
+        details = self._details
+        held = self._details.held
         chances = held is not None and "predict_proba" in held.responses
         applies = {
             "confusion": details.classes is not None,
@@ -327,7 +334,8 @@ class CVResult(Shown):
         return self._held(wanted)
 
     def _summary(self, name: str) -> Summary:
-        metric, values = self._details.metrics[name], self.fold_scores[name]
+        metric = self._details.metrics[name]
+        values = self.fold_scores[name]
         pooled = self.pooled_scores[name][~np.isnan(self.pooled_scores[name])]
         if self._details.folds.tests.single_rows and len(pooled):
             # Only a mean over rows has a meaning on one row. A scorer shows it by agreeing.

@@ -63,7 +63,8 @@ def _corrected_t(ratio: float, differences: FloatArray, rounding: float) -> Verd
     known = differences[~np.isnan(differences)]
     if len(known) < 2 or np.ptp(known) <= rounding:
         return NO_VERDICT
-    mean, freedom = known.mean(), len(known) - 1
+    mean = known.mean()
+    freedom = len(known) - 1
     error = known.std(ddof=1) * np.sqrt(1 / len(known) + ratio)
     reach = error * special.stdtrit(freedom, (1 + LEVEL) / 2)
     return mean - reach, mean + reach, 2 * special.stdtr(freedom, -abs(mean) / error)
@@ -77,7 +78,8 @@ def _five_by_two(differences: FloatArray, rounding: float) -> Verdict:
     gaps = differences[::2] - differences[1::2]
     if np.isnan(gaps).any() or np.abs(gaps).max() <= rounding:
         return NO_VERDICT
-    mean, within = differences.mean(), gaps @ gaps
+    mean = differences.mean()
+    within = gaps @ gaps
     room = special.fdtri(10, 5, LEVEL) * within / 10 - differences.var()
     reach = np.sqrt(room) if room >= 0 else np.nan
     return mean - reach, mean + reach, special.fdtrc(10, 5, differences @ differences / within)

@@ -14,7 +14,8 @@ def by_threshold(held: HeldOut, scores: FloatArray) -> dict[str, FloatArray]:
     thresholds, places = np.unique(scores[known], return_inverse=True)
     truth = held.truth[known] == held.positive
     hits, alarms = (np.bincount(places, own)[::-1].cumsum()[::-1] for own in (truth, ~truth))
-    misses, rejected = hits[0] - hits, alarms[0] - alarms
+    misses = hits[0] - hits
+    rejected = alarms[0] - alarms
     spread = np.sqrt(hits[0] * alarms[0] * (hits + alarms) * (misses + rejected))
     with np.errstate(invalid="ignore", divide="ignore"):
         return {

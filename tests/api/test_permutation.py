@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 import fastcv
-from fastcv.runner import execute
+from fastcv.runner.execute import execute
 from tests import naive
 from tests.cases import scaled, two_classes
 

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 import fastcv
 from fastcv.compat import private, versions
 from fastcv.metrics import catalogue
-from fastcv.runner import trust
+from fastcv.runner.score import trust
 from tests import naive
 from tests.cases import TABLE, WIDE_WEIGHTS, scaled
 from tests.differential.case import make_case

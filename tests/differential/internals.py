@@ -8,7 +8,7 @@ from unittest import mock
 
 from fastcv.models.contract import Status
 from fastcv.models.registry import FAMILIES
-from fastcv.runner import execute
+from fastcv.runner.execute import execute
 
 SOLVED, RESCUE, REFITTED = Status.SOLVED, Status.RESCUE, execute.REFITTED
 

@@ -15,7 +15,7 @@ from fastcv.arrays import Segments
 from fastcv.compat.versions import sklearn_is_at_least
 from fastcv.metrics.catalogue import METRICS
 from fastcv.metrics.held_out import HeldOut
-from fastcv.runner.scorers import _specificity_macro
+from fastcv.runner.plan.scorers import _specificity_macro
 
 rng = np.random.default_rng(0)
 y = rng.permutation(np.repeat([0, 1, 2], [30, 20, 10]))

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 import fastcv
 from tests import naive
 from tests.cases import TABLE
-from tests.maps.tables import MEDIAN, NUMBERS, SPLITTERS, check, patients
+from tests.preprocessing.tables import MEDIAN, NUMBERS, SPLITTERS, check, patients
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 FRAME, QUANTITY, LABELS = patients(45)

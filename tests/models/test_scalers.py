@@ -17,7 +17,7 @@ from fastcv.blocks.workers import start_workers
 from fastcv.compat.versions import LEAST_SQUARES_HEEDS_TOL, sklearn_is_at_least
 from fastcv.fold_stats.scales import FoldScales
 from fastcv.folds.folds import Folds
-from fastcv.steps.stages import Scaler, Scaling
+from fastcv.preprocessing.stages import Scaler, Scaling
 from tests import naive
 from tests.cases import assert_within_contract, logits_of, two_classes
 

@@ -175,7 +175,7 @@ def test_a_score_is_the_same_before_and_after_the_kernels_are_loaded(monkeypatch
     columns = (3 * X[:, :2]).round()
 
     def run(X, y):
-        monkeypatch.setattr("fastcv.runner.costs._refitted", [0.0])
+        monkeypatch.setattr("fastcv.runner.plan.costs._refitted", [0.0])
         model = SVC(kernel="linear", C=0.01)
         search = fastcv.GridSearchCV(model, {}, cv=THIRDS, scoring="roc_auc", refit=False)
         return search.fit(X, y).engine_, search.best_score_

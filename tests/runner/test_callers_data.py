@@ -37,7 +37,7 @@ class Overwriting(RegressorMixin, BaseEstimator):
 @pytest.mark.weighs_costs
 @pytest.mark.parametrize("container", [np.array, pd.DataFrame])
 def test_the_final_model_of_a_search_is_fitted_on_the_callers_values(container, monkeypatch):
-    monkeypatch.setattr("fastcv.runner.costs._SET_UP", np.inf)
+    monkeypatch.setattr("fastcv.runner.plan.costs._SET_UP", np.inf)
     given = container(SHIFTED.copy())
     model = make_pipeline(StandardScaler(copy=False), LogisticRegression())
     search = fastcv.GridSearchCV(model, strengths([1], "logisticregression__")).fit(given, LABELS)
@@ -47,7 +47,7 @@ def test_the_final_model_of_a_search_is_fitted_on_the_callers_values(container, 
 
 @pytest.mark.weighs_costs
 def test_weighing_costs_fills_no_gap(monkeypatch):
-    monkeypatch.setattr("fastcv.runner.costs._SET_UP", np.inf)
+    monkeypatch.setattr("fastcv.runner.plan.costs._SET_UP", np.inf)
     gapped = np.where(X > 1, np.nan, X)
     given = gapped.copy()
     scores = fastcv.cross_val_score(

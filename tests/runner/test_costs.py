@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import fastcv
-from fastcv.runner import costs
+from fastcv.runner.plan import costs
 from tests import naive
 from tests.cases import run_python, scaled, strengths, two_classes
 

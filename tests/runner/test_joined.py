@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import make_scorer, recall_score
 
 import fastcv
-from fastcv.runner import scores
+from fastcv.runner.score import scores
 from tests import naive
 from tests.cases import scaled, strengths, two_classes
 

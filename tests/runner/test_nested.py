@@ -14,7 +14,7 @@ from sklearn.svm import NuSVC
 
 import fastcv
 from fastcv.compat.versions import sklearn_is_at_least
-from fastcv.runner import nested
+from fastcv.runner.search import nested
 from tests import naive
 from tests.cases import (
     GROUPS,

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 import fastcv
-from fastcv.runner.parallel import in_parallel
+from fastcv.runner.execute.parallel import in_parallel
 from fastcv.warning_filters import ignoring
 from tests.cases import TABLE, scaled, strengths
 
@@ -36,7 +36,7 @@ def test_workers_have_the_callers_configuration_and_filters(backend):
 @pytest.mark.weighs_costs
 @pytest.mark.filterwarnings("ignore")
 def test_searches_on_two_threads_make_no_warning_an_error(monkeypatch):
-    monkeypatch.setattr("fastcv.runner.costs._SET_UP", np.inf)
+    monkeypatch.setattr("fastcv.runner.plan.costs._SET_UP", np.inf)
     grid = strengths([0.1, 1, 10], "logisticregression__")
 
     def search(_):
@@ -50,7 +50,7 @@ def test_searches_on_two_threads_make_no_warning_an_error(monkeypatch):
 
 @pytest.mark.weighs_costs
 def test_cheap_refits_start_no_workers(monkeypatch):
-    monkeypatch.setattr("fastcv.runner.costs._SET_UP", np.inf)
+    monkeypatch.setattr("fastcv.runner.plan.costs._SET_UP", np.inf)
     before = list(warnings.filters)
 
     def thread(*_):

@@ -32,7 +32,7 @@ CONVERGED = {"tol": 1e-13, "max_iter": 100_000}
 
 @pytest.fixture(autouse=True)
 def _no_job_is_small(monkeypatch):
-    monkeypatch.setattr("fastcv.runner.costs.why_refits_are_quicker", lambda *_: None)
+    monkeypatch.setattr("fastcv.runner.plan.costs.why_refits_are_quicker", lambda *_: None)
 
 
 def encoded(model, **options):

@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from fastcv import NoFastPathError, SlowPathWarning, cross_val_predict, cross_val_score, evaluate
 from fastcv.models import links
-from fastcv.runner import jobs
+from fastcv.runner.execute import jobs
 from tests import naive
 from tests.cases import scaled, two_classes
 

@@ -10,7 +10,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 
 import fastcv
-from fastcv.runner.searches import always_has
+from fastcv.runner.plan.searches import always_has
 from tests import naive
 from tests.cases import scaled, two_classes
 

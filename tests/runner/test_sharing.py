@@ -18,7 +18,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import fastcv
 from fastcv.compat.versions import UNCUT_PARAMS
-from fastcv.runner import jobs, sharing
+from fastcv.runner.execute import jobs
+from fastcv.runner.plan import sharing
 from tests.cases import two_classes
 
 X, Y = two_classes()

@@ -19,7 +19,9 @@ from fastcv.cli.table.layout import Record, find_layout, records
 from fastcv.cli.table.spelling import MISSING
 
 # The layout is judged on this many lines, on 30 once they pass this size, or on 5 huge ones.
-_SAMPLE_LINES, _SAMPLE_BYTES, _HUGE_BYTES = 300, 2**17, 2**20
+_SAMPLE_LINES = 300
+_SAMPLE_BYTES = 2**17
+_HUGE_BYTES = 2**20
 # From this size on, pandas' threads are felt.
 _LARGE_BYTES = 2**23
 _ROUNDS_CORRECTLY = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
@@ -110,7 +112,9 @@ def read_delimited(utf8: bytes, reading: Reading, copy: Copier, path: Path | Non
 
 
 def first_lines(lines: Iterable[str], reading: Reading) -> list[str]:
-    head, size, skip = [], 0, reading.skip_rows or 0
+    head = []
+    size = 0
+    skip = reading.skip_rows or 0
     for line in islice(lines, skip + _SAMPLE_LINES):
         head.append(line)
         least = 4 if (size := size + len(line)) > _HUGE_BYTES + 4 * len(line) else 30

@@ -101,7 +101,8 @@ def _xlsx(data: bytes, reading: Reading) -> Grid:
     if (filled := sum(bool(sheet.size) for sheet in sheets.values())) > 1:
         layout.notices.insert(0, f"Read the sheet {name!r}, the largest of {filled}.")
     grid = _typed(sheets[name][layout.start :], layout.names, sheets[name][: layout.start])
-    frame, mark = grid.frame.map(lambda x: np.nan if x in MISSING else x), layout.decimal
+    frame = grid.frame.map(lambda x: np.nan if x in MISSING else x)
+    mark = layout.decimal
     # Among text, a typed number is spelled with the text's decimal mark, and so reads back.
     mixed = frame.loc[:, frame.dtypes == "object"]
     mixed = mixed.map(lambda x: str(x).replace(".", mark) if isinstance(x, float) else x, "ignore")

@@ -13,7 +13,8 @@ from fastcv.cli.table.spelling import key, number, tidy
 from fastcv.metrics.positive import default_positive
 
 # Whole numbers are a quantity above this many values, or when this share of the rows differ.
-_MOST_CLASSES, _NEARLY_ALL = 20, 0.8
+_MOST_CLASSES = 20
+_NEARLY_ALL = 0.8
 
 
 def read_label(columns: list[Column], kept: Array, name: str) -> tuple[Any, Any, bool]:

@@ -49,7 +49,8 @@ class Layout:
 
 def records(lines: Sequence[str], sep: str, start: int = 0) -> Iterator[Record]:
     rest = (line.replace("\t", " ").strip() if sep == " " else line for line in lines[start:])
-    reader, at = csv.reader(rest, delimiter=sep, skipinitialspace=True), start
+    reader = csv.reader(rest, delimiter=sep, skipinitialspace=True)
+    at = start
     csv.field_size_limit(2**31 - 1)
     for cells in reader:
         check_width(len(cells), f"line {at + 1}")
@@ -71,7 +72,8 @@ def find_layout(lines: Sequence[str], reading: Reading) -> Layout:
     reach = max(row.reach for row in rows if len(row.cells) == width)
     filled = _usual([sum(map(bool, row.cells)) for row in rows])
     top = next((i for i, row in enumerate(rows) if not _is_title(row, reach, filled, sep)), 0)
-    first, last = rows[0].start + 1, rows[top - 1].stop
+    first = rows[0].start + 1
+    last = rows[top - 1].stop
     where = f"line {first}" if first == last else f"lines {first}-{last}"
     notices = [f"Skipped {where} above the table."] if top else []
     head, *body = rows[top:]
@@ -111,7 +113,8 @@ def _given_separator(typed: str) -> str:
 
 def _separator(lines: Sequence[str], skip: int) -> str:
     """Of those that cut most lines into equally many cells, the one that finds most numbers."""
-    even, numbers = {}, {}
+    even = {}
+    numbers = {}
     for sep in _SEPARATORS:
         try:
             rows = [row.cells for row in records(lines, sep, skip) if any(row.cells)]
@@ -169,7 +172,10 @@ def _is_title(row: Record, reach: int, usually_filled: int, sep: str) -> bool:
 
 
 def _is_header(head: Record, body: list[Record]) -> bool:
-    words, numbers, recurs, novel = 0, [], False, False
+    words = 0
+    numbers = []
+    recurs = False
+    novel = False
     for column, cell in enumerate(head.cells):
         below = [x for row in body for x in row.cells[column : column + 1] if not is_missing(x)]
         if is_missing(cell) or not below:

@@ -1,7 +1,8 @@
 """The largest tables that are read."""
 
 # Above the 60,000 transcripts of an expression study, at 100 bytes for each.
-MOST_COLUMNS, LONGEST_LINE = 100_000, 10**7
+MOST_COLUMNS = 100_000
+LONGEST_LINE = 10**7
 # Above the 250 countries. More is usually an id, and each value takes 8 bytes in every row.
 MOST_CATEGORIES = 1000
 

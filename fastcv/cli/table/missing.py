@@ -30,7 +30,8 @@ def trim(grid: Grid) -> tuple[Grid, list[int]]:
     for column, cells in frame.items():
         if cells.dtype.kind not in "fiu":
             empty[:, column] |= (cells.astype(str).str.strip() == "").to_numpy(dtype=bool)
-    blank, filled = empty.all(axis=1), np.flatnonzero(~empty.all(axis=0)).tolist()
+    blank = empty.all(axis=1)
+    filled = np.flatnonzero(~empty.all(axis=0)).tolist()
     if blank.any():
         frame = frame[~blank]
     if len(frame) < 2:

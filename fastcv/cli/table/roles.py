@@ -71,7 +71,8 @@ def _find_all(grid: Grid, uses: Sequence[str], flag: str) -> set[int]:
 
 
 def _find(grid: Grid, typed: str, flag: str) -> list[int]:
-    names, width = grid.names or [], grid.frame.shape[1]
+    names = grid.names or []
+    width = grid.frame.shape[1]
     span = re.fullmatch(r"\s*([0-9]+)(?:\s*-\s*([0-9]+))?\s*", typed)
     first, last = (int(span[1]), int(span[2] or span[1])) if span else (0, 0)
     numbered = list(range(first - 1, last)) if 1 <= first <= last <= width else []

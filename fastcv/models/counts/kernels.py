@@ -28,11 +28,14 @@ def without_each(
     for the `complement`, of all others. The sums are NaN where a subtraction cancels, unless it is
     `exact`.
     """
-    n_rows, n_classes = len(labels), counts.shape[1]
-    sums, changes = np.zeros((n_rows, n_classes)), np.zeros((n_rows, n_classes))
+    n_rows = len(labels)
+    n_classes = counts.shape[1]
+    sums = np.zeros((n_rows, n_classes))
+    changes = np.zeros((n_rows, n_classes))
     for i in range(n_rows):
         for entry in range(starts[i], starts[i + 1]):
-            j, x = columns[entry], entries[entry]
+            j = columns[entry]
+            x = entries[entry]
             for k in range(n_classes):
                 sums[i, k] += x * logs[j, k]
             for k in range(

@@ -9,27 +9,30 @@ import numpy as np
 from scipy import sparse
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, indices, split_evenly
+from fastcv.blocks import batch_sizes
 from fastcv.errors import BadData, Declined
-from fastcv.maps.fold_map import Map
-from fastcv.maps.rounding import exceeds
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.counts import kernels
 from fastcv.models.counts.spec import CountingBayes
 from fastcv.models.links import JOINT
+from fastcv.preprocessing.maps.fold_map import Map
+from fastcv.preprocessing.maps.rounding import exceeds
 
 # Within this part of a column's largest, a mapped value is zero but for rounding.
 _ZERO = 1e-13
 # Scores are differences of logarithms times a row's sum. Beyond this sum that could cost the
 # tolerance, unless the best class leads by so much that its probability rounds to 1.
-_LONG_ROW, _DECIDED = 1e4, 40
-# Entries in a batch's maps.
-_BATCH_ENTRIES = 2**20
+_LONG_ROW = 1e4
+_DECIDED = 40
 
 
 def solve(task: Task) -> Iterator[Batch]:
     """A row's values are the logarithms of its joint likelihood with each class."""
-    folds, tests, maps, weights = task.folds, task.folds.tests, task.maps, FoldWeights(task)
+    folds = task.folds
+    tests = task.folds.tests
+    maps = task.maps
+    weights = FoldWeights(task)
     if task.n_classes < 2:
         raise Declined("y has only one class")
     if task.models[0].kind == "ComplementNB" and (maps.width if maps else task.rows.n_columns) == 1:
@@ -59,7 +62,8 @@ def solve(task: Task) -> Iterator[Batch]:
 
     left = tests.reduce(np.isnan(values).any(axis=(0, 2)), np.logical_or) & fittable
     size = min(
-        _BATCH_ENTRIES // max(folds.n_rows, maps.entries if maps else 1), 1 + len(folds) // 8
+        batch_sizes.SHARED_CACHE_ENTRIES // max(folds.n_rows, maps.entries if maps else 1),
+        1 + len(folds) // 8,
     )
     list(task.rows.workers.map(work, split_evenly(np.flatnonzero(left), size)))
     for own in values:
@@ -140,7 +144,8 @@ def _linear_form(
     model: CountingBayes, counts: FloatArray, totals: FloatArray
 ) -> tuple[FloatArray, ...]:
     """A row's values are x · slopes + levels."""
-    smoothed, priors = counts + model.alpha, _log_priors(model, totals)
+    smoothed = counts + model.alpha
+    priors = _log_priors(model, totals)
     if model.kind == "BernoulliNB":
         absent = np.log((totals - counts + model.alpha) / (totals + 2 * model.alpha))
         return np.log(smoothed / (totals + 2 * model.alpha)) - absent, priors + absent.sum(axis=0)
@@ -152,12 +157,18 @@ def _linear_form(
 
 def _leave_one_out(task: Task, X: Any, weight: FloatArray, values: FloatArray) -> None:
     """Fills in `values`, with NaN where the subtraction cancels or there is no closed form."""
-    rows, y, kind, p = task.folds.tests.rows, task.target, task.models[0].kind, X.shape[1]
-    (counts, totals), own = _sums(task, X, weight), np.eye(task.n_classes)[y[rows]]
+    rows = task.folds.tests.rows
+    y = task.target
+    kind = task.models[0].kind
+    p = X.shape[1]
+    (counts, totals) = _sums(task, X, weight)
+    own = np.eye(task.n_classes)[y[rows]]
     if kind == "BernoulliNB" and (np.ptp(weight) > 0 or not np.isin(X.data, [0, 1]).all()):
         return
-    X, w = X if task.folds.is_leave_one_out else X[rows], weight[rows, None]
-    left, lengths = totals - own * w, X @ np.ones((p, 1))
+    X = X if task.folds.is_leave_one_out else X[rows]
+    w = weight[rows, None]
+    left = totals - own * w
+    lengths = X @ np.ones((p, 1))
     listed = X.indptr.astype(np.int64), X.indices.astype(np.int64), X.data, y[rows], weight[rows]
     exact = not ((X.data % 1).any() or (weight % 1).any()) and counts.sum() < 2.0**53
 
@@ -173,7 +184,8 @@ def _leave_one_out(task: Task, X: Any, weight: FloatArray, values: FloatArray) -
         return np.where(own, joint(weight[0]), joint(0.0)) - p * np.log(left + 2 * model.alpha)
 
     def multinomial(model: CountingBayes) -> FloatArray:
-        logs, complement = np.log(counts + model.alpha), kind == "ComplementNB"
+        logs = np.log(counts + model.alpha)
+        complement = kind == "ComplementNB"
         sums, changes = kernels.without_each(*listed, counts, logs, model.alpha, complement, exact)
         whole = counts.sum(axis=0) + p * model.alpha
         mass = whole - (1 - own if complement else own) * w * lengths

@@ -11,14 +11,15 @@ import numpy as np
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model
-from fastcv.steps.parameters import check_parameters
+from fastcv.preprocessing.parameters import check_parameters
 
 
 @dataclass(frozen=True)
 class CountingBayes(Model):
     """Each class has a smoothed sum of each column."""
 
-    engine, title = "naive_bayes", "naive Bayes on counts"
+    engine = "naive_bayes"
+    title = "naive Bayes on counts"
     kinds = ("sklearn.MultinomialNB", "sklearn.ComplementNB", "sklearn.BernoulliNB")
     path = ("alpha",)
 

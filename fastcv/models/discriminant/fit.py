@@ -67,7 +67,9 @@ class Fit:
     def __init__(
         self, model: Discriminant, classes: list[Class], centre: FloatArray, without: int = -1
     ) -> None:
-        self.model, self.classes, self.centre = model, classes, centre
+        self.model = model
+        self.classes = classes
+        self.centre = centre
         self.counts = np.array([c.count - (k == without) for k, c in enumerate(classes)])
         self.means = np.array([c.mean for c in classes])
         total = self.counts.sum()
@@ -85,7 +87,8 @@ class Fit:
         """One for each class, or one for all. Empty if the fit has to be left to scikit-learn."""
         n_classes, n_columns = self.means.shape
         if self.model.quadratic:
-            enough, groups = self.counts.min() >= max(2, n_columns), indices(n_classes)[:, None]
+            enough = self.counts.min() >= max(2, n_columns)
+            groups = indices(n_classes)[:, None]
         else:
             enough = self.counts.min() > 0 and self.counts.sum() > n_classes
             groups = indices(n_classes)[None]
@@ -94,14 +97,18 @@ class Fit:
         return sound if len(sound) == len(groups) else []
 
     def _pool(self, group: IntArray) -> Covariance | None:
-        model, identity, total = self.model, np.eye(len(self.centre)), self.counts.sum()
-        parts, ridge = [(self.weights[k], self.classes[k]) for k in group], model.reg_param
+        model = self.model
+        identity = np.eye(len(self.centre))
+        total = self.counts.sum()
+        parts = [(self.weights[k], self.classes[k]) for k in group]
+        ridge = model.reg_param
         rounded = ridge
         if model.shrinkage:
             traces = [(one.scatter.trace(), one.sizes.sum()) for one in self.classes]
             ridge, rounded = model.shrinkage * (self.priors / self.counts) @ traces / len(identity)
         matrix = sum(w * c.scatter for w, c in parts) + ridge * identity
-        sizes, raw = sum(w * c.sizes for w, c in parts) + rounded, self.means[group] + self.centre
+        sizes = sum(w * c.sizes for w, c in parts) + rounded
+        raw = self.means[group] + self.centre
         # Shrinkage moves all eigenvalues alike, so it needs the columns' own units.
         variance = np.full(len(matrix), matrix.max()) if model.shrinkage else matrix.diagonal()
         # Only a whole number is sure to be its own mean, and leave the svd solver no spread.
@@ -118,11 +125,13 @@ class Fit:
                 return None
             roots = [np.sqrt(w) * c.root for w, c in parts] + [np.sqrt(ridge) * identity]
             _, singular, right = np.linalg.svd(np.vstack(roots) / scale, full_matrices=False)
-            spectrum, basis = singular[::-1] ** 2, right[::-1].T
+            spectrum = singular[::-1] ** 2
+            basis = right[::-1].T
         if spectrum[-rank] <= _SINGULAR * spectrum[-1]:
             return None
         dropped, basis = np.split(basis / scale[:, None], [len(basis) - rank], axis=1)
-        whitener, spectrum = basis / np.sqrt(spectrum[-rank:]), spectrum[-rank:]
+        whitener = basis / np.sqrt(spectrum[-rank:])
+        spectrum = spectrum[-rank:]
         # scikit-learn would take the rounding error of a mean for spread.
         noise = np.max(EPS * total * np.abs(raw).max(axis=0) * ~flat / scale) ** 2
         limits = [noise, _SINGULAR * spectrum[-1] / spectrum[0]]
@@ -146,8 +155,10 @@ class Fit:
                 distance = squares((X - self.means[k]) @ covariance.whitener)
                 values[:, k] = np.log(self.priors[k]) - (distance + covariance.log_det) / 2
             return values
-        middle, whitener = self.priors @ self.means, self.covariances[0].whitener
-        means, Z = (self.means - middle) @ whitener, (X - middle) @ whitener
+        middle = self.priors @ self.means
+        whitener = self.covariances[0].whitener
+        means = (self.means - middle) @ whitener
+        Z = (X - middle) @ whitener
         values[:, :-1] = Z @ means.T - squares(means) / 2 + np.log(self.priors)
         if self.model.solver != "svd":
             origin = (middle + self.centre) @ whitener

@@ -21,21 +21,25 @@ def leave_one_out(
     """
     members = [np.flatnonzero(y == k) for k in range(n_classes)]
     classes = [Class.of(X.take(rows, axis=0)) for rows in members]
-    values, shares = np.zeros((len(X), n_classes + 1)), np.full(len(X), np.nan)
+    values = np.zeros((len(X), n_classes + 1))
+    shares = np.full(len(X), np.nan)
     for k, rows in enumerate(members):
         fit = Fit(model, classes, centre, without=k)
         if not fit.covariances:
             continue
-        covariance, deviations = fit.covariances[k if model.quadratic else 0], classes[k].deviations
+        covariance = fit.covariances[k if model.quadratic else 0]
+        deviations = classes[k].deviations
         off_span = np.vstack([deviations, fit.means - fit.means[k]]) @ covariance.dropped
         if (np.abs(off_span) > _FLAT).any():  # it then matters which directions a fold drops
             return values, np.full(len(X), np.nan)
-        U, growth = deviations @ covariance.whitener, len(rows) / fit.counts[k]
+        U = deviations @ covariance.whitener
+        growth = len(rows) / fit.counts[k]
         left = np.ones((1, U.shape[1]))
         if model.shrinkage:  # the row also leaves the trace, and so takes δ from each eigenvalue
             share = model.shrinkage * growth * fit.priors[k] / fit.counts[k] / X.shape[1]
             left = 1 - np.outer(share * squares(deviations), squares(covariance.whitener.T))
-        length, gamma = np.einsum("ij,ij->i", U, U / left), fit.weights[k] * growth
+        length = np.einsum("ij,ij->i", U, U / left)
+        gamma = fit.weights[k] * growth
         kept = 1 - gamma * length
         sure = kept * left.min(axis=1) > max(CANCELLED, 1 / covariance.room)
         if model.quadratic:
@@ -45,7 +49,8 @@ def leave_one_out(
         else:
             own, full_rank = _linear_without(fit, k, U / left, length, gamma / kept, 1 / left)
             sure &= full_rank
-        values[rows], shares[rows] = own, np.where(sure, 1 - kept, np.nan)
+        values[rows] = own
+        shares[rows] = np.where(sure, 1 - kept, np.nan)
     return values, shares
 
 
@@ -59,12 +64,14 @@ def _linear_without(
 
     def inner(A: FloatArray, a: Array | float, B: FloatArray, b: Array | float) -> FloatArray:
         """(vectors, rows) of (A + a u)ᵀ (that inverse) (B + b u)."""
-        Au, Bu = A @ U.T, B @ U.T
+        Au = A @ U.T
+        Bu = B @ U.T
         along = Bu + b * length
         plain = (A * B) @ metric.T + b * Au + a * along
         return np.asarray(plain + gain * (Au + a * length) * along)
 
-    middle, whitener = fit.priors @ fit.means, fit.covariances[0].whitener
+    middle = fit.priors @ fit.means
+    whitener = fit.covariances[0].whitener
     means = (fit.means - middle) @ whitener
     drift = fit.priors[k] / fit.counts[k]  # the middle moves by −drift u
     steps = drift - (indices(len(means)) == k)[:, None] / fit.counts[k]

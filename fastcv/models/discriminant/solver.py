@@ -15,7 +15,6 @@ from fastcv.compat.versions import QDA_HAS_EXACT_LOGARITHMS
 from fastcv.errors import Declined
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.fold_stats.scales import fold_scales
-from fastcv.maps.fold_map import Map
 from fastcv.metrics.held_out import Link
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.discriminant.fit import Class, Fit
@@ -23,30 +22,40 @@ from fastcv.models.discriminant.leave_one_out import leave_one_out
 from fastcv.models.discriminant.spec import Discriminant
 from fastcv.models.each_fold import from_maps
 from fastcv.models.links import probabilities
+from fastcv.preprocessing.maps.fold_map import Map
 
 # Folds in a batch, where each is fitted from its own rows: few, so that progress is prompt.
 _BATCH = 16
 
 
 def solve(task: Task) -> Iterator[Batch]:
-    model, folds, n_classes, y = task.models[0], task.folds, task.n_classes, task.target
+    model = task.models[0]
+    folds = task.folds
+    n_classes = task.n_classes
+    y = task.target
     _check(task, model)
     if task.maps:
         members = [1.0 * (y == k) for k in range(n_classes)]
         yield from from_maps(task, partial(_from_map, task, members))
         return
-    centre, pending = robust_centre(task.rows), indices(len(folds))
-    X, common = task.rows.take(slice(None)) - centre, np.zeros(len(folds))
+    centre = robust_centre(task.rows)
+    pending = indices(len(folds))
+    X = task.rows.take(slice(None)) - centre
+    common = np.zeros(len(folds))
     if model.quadratic and (scales := fold_scales(task.rows, task.scaler, folds)):
         # A scaler changes the units of `tol`, and adds its log-determinant to every score.
-        X, centre, tol = X / np.sqrt(scales.overall), centre / np.sqrt(scales.overall), model.tol
+        X = X / np.sqrt(scales.overall)
+        centre = centre / np.sqrt(scales.overall)
+        tol = model.tol
         for chosen in split_evenly(pending, 2**20 // X.shape[1]):
             common[chosen] = np.log(own := scales.of(chosen)).sum(axis=1) / 2
             tol = max(tol, model.tol * np.max(own / scales.overall))
-        model, common = replace(model, tol=tol), common - np.log(scales.overall).sum() / 2
+        model = replace(model, tol=tol)
+        common = common - np.log(scales.overall).sum() / 2
 
     def from_rows(fold: int) -> FloatArray:
-        train, test = folds.train(fold), folds.tests[fold]
+        train = folds.train(fold)
+        test = folds.tests[fold]
         classes = [Class.of(X[train[y[train] == k]]) for k in range(n_classes)]
         return Fit(model, classes, centre).values(X[test])
 
@@ -56,7 +65,8 @@ def solve(task: Task) -> Iterator[Batch]:
 
     if folds.complementary and folds.tests.single_rows:
         values, risk = leave_one_out(model, X, y, n_classes, centre)
-        values, risk = values[folds.tests.rows], risk[folds.tests.rows]
+        values = values[folds.tests.rows]
+        risk = risk[folds.tests.rows]
         done = np.isfinite(risk)
         if done.all():
             yield batch(pending, values, risk)
@@ -75,8 +85,10 @@ def _batch(task: Task, chosen: IntArray, values: FloatArray, risk: FloatArray | 
 
 def _from_map(task: Task, members: list[FloatArray], fitted: Map) -> Batch:
     """`members` has a weight of 1 on the rows of each class."""
-    folds, unshifted = task.folds, fitted.unshifted()
-    sums, tests = [unshifted.scatter(folds, w) for w in members], folds.tests.select(fitted.folds)
+    folds = task.folds
+    unshifted = fitted.unshifted()
+    sums = [unshifted.scatter(folds, w) for w in members]
+    tests = folds.tests.select(fitted.folds)
     held_out = np.split(unshifted.rows(tests), tests.starts[1:-1])
 
     def rows(i: int, k: int) -> FloatArray:
@@ -99,7 +111,8 @@ def _from_map(task: Task, members: list[FloatArray], fitted: Map) -> Batch:
 
 
 def _check(task: Task, model: Discriminant) -> None:
-    n_rows, n_columns = task.rows.n_rows, task.rows.n_columns
+    n_rows = task.rows.n_rows
+    n_columns = task.rows.n_columns
     if task.n_classes < 2:
         raise Declined("discriminant analysis needs one column of labels with two classes or more")
     if model.priors is not None and len(model.priors) != task.n_classes:
@@ -122,7 +135,8 @@ def _link(model: Discriminant, n_classes: int) -> Link:
     def log_proba(values: FloatArray) -> FloatArray:
         if model.quadratic and QDA_HAS_EXACT_LOGARITHMS:
             return np.asarray(log_softmax(values[:, :-1], axis=1))
-        found, floor = proba(values), 0.0 if model.quadratic else np.finfo(float).tiny
+        found = proba(values)
+        floor = 0.0 if model.quadratic else np.finfo(float).tiny
         return np.asarray(np.log(np.where(found == 0, floor, found)))
 
     return {

@@ -12,14 +12,15 @@ from fastcv.compat.versions import lda_ddof, qda_ddof
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model
-from fastcv.steps.parameters import check_parameters, kind_of
+from fastcv.preprocessing.parameters import check_parameters, kind_of
 
 
 @dataclass(frozen=True)
 class Discriminant(Model):
     """Gaussian classes, with one covariance matrix for all or, if quadratic, one each."""
 
-    engine, title = "discriminant", "LDA"
+    engine = "discriminant"
+    title = "LDA"
     n_shared_outputs = 1
     kinds = ("sklearn.LinearDiscriminantAnalysis", "sklearn.QuadraticDiscriminantAnalysis")
 
@@ -39,7 +40,8 @@ class Discriminant(Model):
         understood = {"solver", "priors", "tol", "store_covariance", "n_components", "reg_param"}
         linear = kind_of(estimator) == cls.kinds[0]
         check_parameters(estimator, understood | ({"shrinkage"} if linear else set()))
-        solver, priors = getattr(estimator, "solver", "svd"), _priors(estimator)
+        solver = getattr(estimator, "solver", "svd")
+        priors = _priors(estimator)
         kind = estimator.__class__
         model = cls(not linear, solver, priors, estimator.tol)
         if model.quadratic and solver == "eigen":  # it ignores reg_param

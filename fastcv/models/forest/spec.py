@@ -12,9 +12,9 @@ from sklearn.base import clone
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model
-from fastcv.steps.mappable import effect_of
-from fastcv.steps.parameters import check_parameters
-from fastcv.steps.stages import Rowwise, Scaler
+from fastcv.preprocessing.mappable import effect_of
+from fastcv.preprocessing.parameters import check_parameters
+from fastcv.preprocessing.stages import RowwiseStage, Scaler
 
 _UNDERSTOOD = {
     *("n_estimators", "max_samples", "random_state", "n_jobs", "verbose"),
@@ -28,7 +28,8 @@ _UNDERSTOOD = {
 class Forest(Model):
     """Each row is predicted by the first trees of one pool whose bootstraps missed it."""
 
-    engine, title = "forest (exact in distribution)", "random forests"
+    engine = "forest (exact in distribution)"
+    title = "random forests"
     kinds = ("sklearn.RandomForestClassifier", "sklearn.RandomForestRegressor")
     path = ("n_estimators",)
     takes_gaps = True
@@ -79,9 +80,9 @@ class Forest(Model):
 
 def _fitted_step(job: Job) -> str | None:
     """Name a step that gives each fold other rows or columns to grow its trees on."""
-    if all(isinstance(stage, Rowwise | Scaler) for stage in job.stages):
+    if all(isinstance(stage, RowwiseStage | Scaler) for stage in job.stages):
         return None
-    steps = [stage.step for stage in job.stages if not isinstance(stage, Rowwise)]
+    steps = [stage.step for stage in job.stages if not isinstance(stage, RowwiseStage)]
     for step in steps:
         if effect_of(step.estimator) != "scaler":
             return f"a forest's folds share no trees behind {step.title}, which each fits anew"

@@ -67,7 +67,8 @@ class Point:
     def under(self, penalty: FloatArray) -> Point:
         """The same coefficients under another penalty, which costs no pass."""
         change = penalty - self.penalty
-        gradient, hessian = self.gradient + change * self.coef, self.hessian + np.diag(change)
+        gradient = self.gradient + change * self.coef
+        hessian = self.hessian + np.diag(change)
         return Point(self.coef, gradient, hessian, whiteners(hessian[None])[0], self.noise, penalty)
 
 
@@ -98,7 +99,8 @@ class Base(Point, RowTerms):
     @cached_property
     def scaler_changes(self) -> Sums:
         """For each row, bounds on the whitened ΔΛ β̂ and ΔΛ that a scaler without it makes."""
-        scales, rows = self.problem.penalty.scales, self.problem.rows
+        scales = self.problem.penalty.scales
+        rows = self.problem.rows
         if scales is None:
             return (np.broadcast_to(0.0, rows.n_rows),) * 2
         strengths, coef, variances = (
@@ -151,7 +153,8 @@ def _rough_start(problem: Problem) -> FloatArray:
     stride = min(n_rows // (_SAMPLE_PER_COEFFICIENT * problem.size), 17)
     if stride < 4:
         return zero
-    target, weight = problem.target[::stride], problem.weight[::stride]
+    target = problem.target[::stride]
+    weight = problem.weight[::stride]
     sample = replace(problem, rows=problem.rows.every(stride), target=target, weight=weight)
     fit, settled = _minimise(sample, zero, 1 / stride, 0.5)
     return fit.coefs if settled[0] else zero
@@ -183,6 +186,8 @@ def step_without(problem: Problem, point: Point, absent: IntArray) -> FloatArray
 
 
 def _describe(problem: Problem, fit: Iterates) -> Base:
-    coef, whitener, penalty = fit.coefs[0], fit.whitener[0], problem.penalty.overall
+    coef = fit.coefs[0]
+    whitener = fit.whitener[0]
+    penalty = problem.penalty.overall
     point = Point(coef, fit.gradient[0], fit.hessian[0], whitener, fit.noise[0], penalty)
     return Base(**vars(point), **vars(problem.row_terms(coef, whitener)), problem=problem)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
+from fastcv.blocks import batch_sizes
 from fastcv.models.contract import Status
 from fastcv.models.glm.descent import batched_descent
 from fastcv.models.glm.newton import Iterates, minimise
@@ -12,8 +13,6 @@ from fastcv.models.glm.one_step import newton_step
 from fastcv.models.glm.solution import Solution, distance_bound
 from fastcv.models.glm.third_order import third_order_step
 
-# Row numbers and Hessian entries that one batch of `full_newton` may hold.
-_BATCH_ENTRIES = 2**21
 # Multiply-adds per Newton step that make it worth giving a thread a batch of its own.
 _LEAST_SHARE = 1e8
 # The proof costs as much as a step, and above this decrement it seldom holds.
@@ -22,7 +21,8 @@ _HOPEFUL_DECREMENT = 1e-3
 
 def settle_folds(solution: Solution, fittable: BoolArray) -> None:
     """Find the predictor of every held-out row, each within `rtol` of a converged refit."""
-    base, folds = solution.base, solution.folds
+    base = solution.base
+    folds = solution.folds
     pending = np.flatnonzero(fittable)
     tiers = [newton_step, third_order_step, batched_descent] if folds.complementary else []
     for tier in tiers if solution.mapped else [*tiers, full_newton]:
@@ -35,7 +35,8 @@ def settle_folds(solution: Solution, fittable: BoolArray) -> None:
 
 def full_newton(solution: Solution, pending: IntArray) -> None:
     """Tier 4: Newton's method on each fold's own training rows."""
-    base, folds = solution.base, solution.folds
+    base = solution.base
+    folds = solution.folds
     problem = base.problem
     root = base.root
 
@@ -49,7 +50,8 @@ def full_newton(solution: Solution, pending: IntArray) -> None:
             moved = row_norms((now.coefs - base.coef) @ root)
             return solution.is_within_tolerance(batch[active], moved, own * stretch)
 
-        lists, penalties = folds.train_lists(batch), problem.penalty.of_folds(batch)
+        lists = folds.train_lists(batch)
+        penalties = problem.penalty.of_folds(batch)
         start = np.array([solution.starts.get(fold, base.coef) for fold in batch])
         start = solution.optima.get(batch.tobytes(), (start,))[0]
         factors = problem.factors_of(batch)
@@ -63,4 +65,4 @@ def full_newton(solution: Solution, pending: IntArray) -> None:
         int(_LEAST_SHARE / (per_fold * problem.size**2)),
         -(-len(pending) // problem.rows.workers.n_threads),
     )
-    solution.in_batches(work, pending, min(share, _BATCH_ENTRIES // per_fold))
+    solution.in_batches(work, pending, min(share, batch_sizes.MEMORY_ENTRIES // per_fold))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
+from fastcv.blocks import batch_sizes
 from fastcv.kernels import batched
 from fastcv.models.glm.frames import MOST_LOW_RANK_ROWS, DenseFrames, Frames, LowRankFrames
 from fastcv.models.glm.solution import Solution, distance_bound
@@ -15,12 +16,12 @@ _MOST_PASSES = 30
 _KEPT_CURVATURE = 1 / 8
 # Folds per pass: enough for an efficient GEMM, few enough for their tile to stay in cache.
 _BATCH = 256
-# Entries that a batch's dense frames, or its table of held-out rows, may have.
-_BATCH_ENTRIES = 2**23
 
 
 def batched_descent(solution: Solution, pending: IntArray) -> None:
-    base, problem, folds = solution.base, solution.base.problem, solution.folds
+    base = solution.base
+    problem = solution.base.problem
+    folds = solution.folds
     if solution.mapped:
         frames_of, most = solution.mapped
         solution.in_batches(
@@ -31,7 +32,7 @@ def batched_descent(solution: Solution, pending: IntArray) -> None:
     if problem.rows.is_remote:  # a low-rank frame would fetch the fold's rows
         small &= folds.tests.single_rows
     layers = (len(folds.repeat_starts) - 1) / len(folds)
-    dense_size = _BATCH_ENTRIES / (4 * problem.size**2 + layers * folds.n_rows)
+    dense_size = batch_sizes.MOST_ENTRIES / (4 * problem.size**2 + layers * folds.n_rows)
 
     def from_the_base(batch: IntArray) -> None:
         tests = folds.tests.select(batch)
@@ -40,7 +41,8 @@ def batched_descent(solution: Solution, pending: IntArray) -> None:
         _descend(solution, batch, frames)
 
     def along_the_path(batch: IntArray) -> None:
-        key, penalties = batch.tobytes(), problem.penalty.of_folds(batch)
+        key = batch.tobytes()
+        penalties = problem.penalty.of_folds(batch)
         at_base = np.tile(base.coef, (len(batch), 1))
         terms = base.held_out_terms.get(key) or problem.newton_terms(
             folds.tests.select(batch), at_base, problem.unit_factors(len(batch))
@@ -50,7 +52,8 @@ def batched_descent(solution: Solution, pending: IntArray) -> None:
         frames = DenseFrames(base, terms, penalties)
         start, gradient = solution.optima.get(key, (at_base, None))
         gradient = frames.first_gradient if gradient is None else gradient + penalties * start
-        frames.origins, frames.first_gradient = (start - base.coef) @ base.root, gradient
+        frames.origins = (start - base.coef) @ base.root
+        frames.first_gradient = gradient
         coefs, solved = _descend(solution, batch, frames)
         solution.optima.pop(key, None)
         if solved.all():
@@ -66,7 +69,8 @@ def _settle_labels(
     """Those of the active folds whose labels are sure after the first step, which takes no pass."""
     base = solution.base
     deltas = -frames.to_whitened(active, frames.gradients(active, frames.first_gradient[active]))
-    moved, coefs = row_norms(deltas), frames.coefs(deltas)
+    moved = row_norms(deltas)
+    coefs = frames.coefs(deltas)
     wobble = np.abs(frames.penalties[active] - base.penalty) @ base.variances + base.noise
     shift = base.decay_rate * moved
     left = (np.expm1(shift) - shift) / base.decay_rate + wobble * moved
@@ -79,14 +83,16 @@ def _settle_labels(
 
 def _descend(solution: Solution, batch: IntArray, frames: Frames) -> tuple[FloatArray, BoolArray]:
     """BFGS in each fold's frame. A fold leaves the batch once its gradient proves it close."""
-    base, problem = solution.base, solution.base.problem
+    base = solution.base
+    problem = solution.base.problem
     holder, layer = solution.folds.holders(batch)
     shortfall = np.maximum(_KEPT_CURVATURE * frames.assumed_penalties - frames.penalties, 0)
     lost_penalty = shortfall @ base.variances + base.noise
 
     def evaluate(active: IntArray, coefs: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The gradient, and a lower bound on the Hessian, in the frame."""
-        holders, band = (holder, layer[active]), (_KEPT_CURVATURE, 1e300)
+        holders = (holder, layer[active])
+        band = (_KEPT_CURVATURE, 1e300)
         raw, lost = problem.fold_gradients(base, holders, batch[active], coefs, band)
         gradients = frames.gradients(active, raw + frames.penalties[active] * coefs)
         return gradients, _KEPT_CURVATURE - (lost + lost_penalty[active]) / frames.floor[active]
@@ -95,7 +101,8 @@ def _descend(solution: Solution, batch: IntArray, frames: Frames) -> tuple[Float
     if solution.only_labels and isinstance(frames, LowRankFrames) and problem.factors is None:
         active = active[~_settle_labels(solution, batch, frames, active)]
     gradients = frames.gradients(active, frames.first_gradient[active])
-    points, final = np.zeros_like(gradients), np.empty((len(batch), problem.size))
+    points = np.zeros_like(gradients)
+    final = np.empty((len(batch), problem.size))
     steps, changes = np.empty((2, _MOST_PASSES, len(batch), gradients.shape[1]))
     solved, converged = np.zeros((2, len(batch)), dtype=bool)
     for t in range(_MOST_PASSES):
@@ -106,10 +113,13 @@ def _descend(solution: Solution, batch: IntArray, frames: Frames) -> tuple[Float
         final[active] = coefs = frames.coefs(deltas)
         new_gradients, floor = evaluate(active, coefs)
         new_gradients += frames.pull(active, points + step)
-        steps[t, active], changes[t, active] = step, new_gradients - gradients
+        steps[t, active] = step
+        changes[t, active] = new_gradients - gradients
 
-        stretch, moved = frames.floor[active] ** -0.5, row_norms(deltas)
-        length, rate = row_norms(new_gradients), base.decay_rate * stretch
+        stretch = frames.floor[active] ** -0.5
+        moved = row_norms(deltas)
+        length = row_norms(new_gradients)
+        rate = base.decay_rate * stretch
         distance = distance_bound(length, floor, rate) * stretch
         solved[active] = solution.is_within_tolerance(batch[active], moved, distance)
         if solution.only_labels:
@@ -124,7 +134,8 @@ def _descend(solution: Solution, batch: IntArray, frames: Frames) -> tuple[Float
         # A step that ends steeper uphill than it began downhill only teaches BFGS the curvature.
         taken = (np.einsum("fk,fk->f", new_gradients + gradients, step) <= 0)[:, None]
         points = (points + taken * step)[going]
-        gradients, active = np.where(taken, new_gradients, gradients)[going], active[going]
+        gradients = np.where(taken, new_gradients, gradients)[going]
+        active = active[going]
     solution.settle_at(batch[solved], final[solved])
     solution.starts.update(zip(batch[converged], final[converged], strict=True))
     return final, solved

@@ -56,7 +56,8 @@ class Frames(ABC):
         return self.from_whitened(active, raw @ self.base.whitener)
 
     def _start(self, base: Point, penalties: FloatArray, held_out_gradient: FloatArray) -> None:
-        self.base, self.penalties = base, penalties
+        self.base = base
+        self.penalties = penalties
         self.origins = np.broadcast_to(0.0, penalties.shape)
         change = penalties - base.penalty
         self.first_gradient = base.gradient + change * base.coef - held_out_gradient
@@ -97,7 +98,8 @@ class DenseFrames(Frames):
 
     def __init__(self, base: Point, terms: Sums, penalties: FloatArray) -> None:
         """`terms` are the `newton_terms` of the held-out rows at the base."""
-        gradient, removed = terms[1], terms[2].copy()
+        gradient = terms[1]
+        removed = terms[2].copy()
         self._start(base, penalties, gradient)
         self.assumed_penalties = penalties
         np.einsum("fkk->fk", removed)[:] -= penalties - base.penalty

@@ -23,12 +23,11 @@ from fastcv.arrays import (
     row_norms,
     split_evenly,
 )
+from fastcv.blocks import batch_sizes
 from fastcv.blocks.rows import Sums
 from fastcv.fold_stats.linear import Coefficients, whiteners
 from fastcv.fold_stats.moments import FoldMoments
 from fastcv.kernels import batched
-from fastcv.maps.fitted import FoldMaps
-from fastcv.maps.fold_map import Map
 from fastcv.models.contract import Status, Task
 from fastcv.models.glm.base import Base, Point
 from fastcv.models.glm.cascade import settle_folds
@@ -40,17 +39,18 @@ from fastcv.models.glm.path import Objective, Outcome, Strength
 from fastcv.models.glm.problem import Problem
 from fastcv.models.glm.solution import Solution, are_large
 from fastcv.models.glm.wide import row_space
+from fastcv.preprocessing.maps.fitted import FoldMaps
+from fastcv.preprocessing.maps.fold_map import Map
 
 # The part of its diagonal that is added to A's Hessian, so that collinear columns can be whitened.
 _JITTER = 1e-6
 # Beyond this relative rounding error in a fold's Hessian, its frame is not used.
 _MOST_NOISE = 1e-6
-# Entries that a batch may have in each of its stacks of matrices.
-_BATCH_ENTRIES = 2**19
 
 
 def solve_path(task: Task, objective: Objective, path: Sequence[Strength]) -> Iterator[Outcome]:
-    maps, n_rows = task.maps, task.rows.n_rows
+    maps = task.maps
+    n_rows = task.rows.n_rows
     assert maps is not None
     width = min(maps.width, n_rows) + 1
     rows_of = partial(_own_rows, maps, objective)
@@ -73,7 +73,8 @@ def solve_path(task: Task, objective: Objective, path: Sequence[Strength]) -> It
 def _unsolved(task: Task, objective: Objective, strength: Strength) -> Outcome:
     """With room for the slopes, if they are wanted and unique and no row space hides them."""
     assert task.maps is not None
-    outcome, width = unsolved(task, objective), len(task.maps.layout.outputs)
+    outcome = unsolved(task, objective)
+    width = len(task.maps.layout.outputs)
     if not (task.wants_coefficients and np.all(strength)):
         return outcome
     if width > task.folds.train_tally(np.zeros(task.rows.n_rows, np.int64), 1).min():
@@ -118,7 +119,8 @@ class _Subspaces:
 
     def terms(self, fitted: Map) -> tuple[FloatArray, FloatArray]:
         """(folds, β, θ) and (folds, β)."""
-        penalty, on_intercept = self.problem.penalty, self.objective.on_intercept
+        penalty = self.problem.penalty
+        on_intercept = self.objective.on_intercept
         T: Any = _as_fitted(fitted, self.objective).matrices
         penalties = np.full(T.shape[:2], penalty.strength)
         if on_intercept is not None:
@@ -131,10 +133,8 @@ class _Subspaces:
         elif penalty.ratios is not None:
             penalties *= penalty.ratios[fitted.folds, None]
         if penalty.n_vectors > 1:
-            T, penalties = (
-                np.kron(np.eye(penalty.n_vectors), T),
-                np.tile(penalties, penalty.n_vectors),
-            )
+            T = np.kron(np.eye(penalty.n_vectors), T)
+            penalties = np.tile(penalties, penalty.n_vectors)
         return np.ascontiguousarray(T), penalties
 
 
@@ -158,7 +158,8 @@ def _fit_base(subspaces: _Subspaces, rough: bool) -> Base | None:
     """The fit on all rows under a typical fold's map. Any point would do, but this one is near."""
     problem = subspaces.problem
     (T,), penalties = subspaces.terms(subspaces.maps.typical)
-    factors, close = problem.unit_factors(1), 0.3 if rough else 1e-4
+    factors = problem.unit_factors(1)
+    close = 0.3 if rough else 1e-4
     within: Any = _OnSubspace(problem, T)
     start = np.zeros((1, len(T)))
     fit, settled = minimise(
@@ -183,18 +184,21 @@ def _fit_base(subspaces: _Subspaces, rough: bool) -> Base | None:
 
 
 def _by_the_cascade(task: Task, subspaces: _Subspaces) -> Outcome:
-    objective, problem = subspaces.objective, subspaces.problem
+    objective = subspaces.objective
+    problem = subspaces.problem
     outcome = _unsolved(task, objective, problem.penalty.strength)
     if (base := _fit_base(subspaces, are_large(task.folds))) is None:
         return outcome
 
     def frames_of(batch: IntArray) -> Frames:
-        fitted, at_base = subspaces.maps.of(batch), np.tile(base.coef, (len(batch), 1))
-        tests, factors = task.folds.tests.select(batch), problem.unit_factors(len(batch))
+        fitted = subspaces.maps.of(batch)
+        at_base = np.tile(base.coef, (len(batch), 1))
+        tests = task.folds.tests.select(batch)
+        factors = problem.unit_factors(len(batch))
         held_out = problem.newton_terms(tests, at_base, factors)
         return _MappedFrames(base, *subspaces.terms(fitted), held_out, fitted.doubtful)
 
-    size = _BATCH_ENTRIES // max(problem.size**2, subspaces.maps.entries // 4)
+    size = batch_sizes.SHARED_CACHE_ENTRIES // max(problem.size**2, subspaces.maps.entries // 4)
     solution = Solution(base, task, {}, (frames_of, max(1, size)))
     settle_folds(solution, objective.fittable & ~subspaces.maps.in_doubt)
     risk = solution.risk() if task.wants_risk else np.zeros(len(task.folds))
@@ -217,7 +221,9 @@ class _MappedFrames(Frames):
         self, base: Point, T: FloatArray, penalties: FloatArray, held_out: Sums, doubtful: BoolArray
     ) -> None:
         _, gradient, removed = held_out
-        self.base, self._T, self._penalties = base, T, penalties
+        self.base = base
+        self._T = T
+        self._penalties = penalties
         self.penalties = self.assumed_penalties = self.first_gradient = np.zeros(gradient.shape)
         np.einsum("fkk->fk", removed)[:] += base.penalty
         P, lost = batched.mapped_hessians(T, base.hessian, removed, penalties)
@@ -227,7 +233,8 @@ class _MappedFrames(Frames):
         noise = 8 * EPS * np.einsum("fkk,fk->f", P, row_norms(R) ** 2)
         self.floor[doubtful | ~(noise < _MOST_NOISE)] = np.nan
         slope = base.gradient - base.penalty * base.coef - gradient
-        everyone, pushed = indices(len(T)), base.hessian @ base.coef - removed @ base.coef
+        everyone = indices(len(T))
+        pushed = base.hessian @ base.coef - removed @ base.coef
         self._origins = self._to_frame(everyone, pushed - slope)
         self.origins = (self._to_coefs(everyone, self._origins) - base.coef) @ base.root
 

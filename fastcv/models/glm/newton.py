@@ -69,7 +69,8 @@ def minimise(
         loss += 0.5 * np.einsum("fk,fk->f", pull, coefs)
         return Iterates(coefs, loss, gradient + pull, hessian, whiteners(hessian))
 
-    everyone, settled = indices(len(start)), np.zeros(len(start), dtype=bool)
+    everyone = indices(len(start))
+    settled = np.zeros(len(start), dtype=bool)
     state = evaluate(everyone, np.array(start, order="C"))
     _iterate(evaluate, is_settled, state, settled, everyone)
     if len(again := np.flatnonzero(~settled & start.any(axis=1))):
@@ -86,7 +87,8 @@ def _iterate(
     active: IntArray,
 ) -> None:
     """An objective is given up where its Hessian is singular, or rounding stops its progress."""
-    length, stuck = np.ones(len(settled)), np.zeros(len(settled), dtype=bool)
+    length = np.ones(len(settled))
+    stuck = np.zeros(len(settled), dtype=bool)
     for _ in range(_MOST_STEPS):
         now = state.select(active)
         usable = now.noise < _MOST_NOISE
@@ -95,7 +97,8 @@ def _iterate(
         if not going.any():
             break
         if not going.all():
-            active, now = active[going], now.select(going)
+            active = active[going]
+            now = now.select(going)
         whitened = now.gradient[:, None] @ now.whitener
         step = -(whitened @ now.whitener.transpose(0, 2, 1))[:, 0] * length[active, None]
         trial = evaluate(active, now.coefs + step)

@@ -23,16 +23,21 @@ def solve_path(
     task: Task, objective: Objective, path: Sequence[Strength], products: Products, most_steps: int
 ) -> list[Outcome] | None:
     """None as soon as a fold is not proved within `most_steps`."""
-    folds, p, count = task.folds, task.rows.n_columns, objective.n_predictors
+    folds = task.folds
+    p = task.rows.n_columns
+    count = objective.n_predictors
     problems = [objective.problem(task.rows, strength) for strength in path]
-    first, intercept = problems[0], objective.on_intercept is not None
-    scales, strata = first.penalty.overall[:p], first.strata
+    first = problems[0]
+    intercept = objective.on_intercept is not None
+    scales = first.penalty.overall[:p]
+    strata = first.strata
     descent = Descent(
         products, first.derivatives, first.steepness, first.weight, scales, intercept, count
     )
     outcomes = [unsolved(task, objective) for _ in path]
     if task.wants_coefficients:
-        shape, centre = (1, len(folds), count, p + 1), np.zeros(p)
+        shape = (1, len(folds), count, p + 1)
+        centre = np.zeros(p)
         outcomes = [
             o._replace(coefficients=Coefficients(centre, np.zeros(shape))) for o in outcomes
         ]
@@ -42,7 +47,8 @@ def solve_path(
 
     def work(batch: IntArray) -> bool:
         weights = folds.train_counts(batch) * first.weight * first.factors_of(batch)[:, strata]
-        tests, coefs = folds.tests.select(batch), np.repeat(base, len(batch), axis=0)
+        tests = folds.tests.select(batch)
+        coefs = np.repeat(base, len(batch), axis=0)
 
         def allowed(active: IntArray, predictors: FloatArray) -> FloatArray:
             if not task.wants_only_labels:
@@ -64,7 +70,8 @@ def solve_path(
             task.progress.advance(len(batch))
         return True
 
-    base, _ = np.zeros((1, count, p + 1)), descent.large
+    base = np.zeros((1, count, p + 1))
+    _ = descent.large
     if len(folds) >= _MANY_FOLDS:
         whole = first.weight[None], with_intercept(first.penalty.overall[None])
         base = descent.solve(*whole, base, lambda *_: np.full(1, task.rtol), most_steps)[0]

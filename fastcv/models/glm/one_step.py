@@ -37,13 +37,15 @@ def take_steps(
     coefs: FloatArray | None = None,
 ) -> None:
     """Run a kernel of `leave_one_out` on these folds. `more` have one value for each."""
-    base, folds = solution.base, solution.folds
+    base = solution.base
+    folds = solution.folds
     rows = as_run(batch) if folds.is_leave_one_out else folds.tests.rows[batch]
     terms = cut([base.predictors, base.residuals, base.curvatures, base.reach], rows)
     pull, stiffening = (change[rows] for change in base.scaler_changes)
     if (ratios := base.problem.penalty.ratios) is not None:
         # A fold's Λ is ρ v times the base's, where |ρ v − 1| ≤ ρ |v − 1| + |ρ − 1|.
-        ratio, change = ratios[batch], abs(ratios[batch] - 1)
+        ratio = ratios[batch]
+        change = abs(ratios[batch] - 1)
         pull = ratio * pull + change * row_norms(base.penalty * base.coef @ base.whitener)
         stiffening = ratio * stiffening + change * (base.penalty @ base.variances)
     terms += [pull + base.decrement, stiffening + base.noise, *more]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, row_norms, split_evenly
+from fastcv.blocks import batch_sizes
 from fastcv.blocks.rows import Rows
 from fastcv.models.contract import Status, Task
 from fastcv.models.glm.collinear import pinning
@@ -16,15 +17,13 @@ from fastcv.models.glm.newton import Iterates, minimise
 from fastcv.models.glm.path import Objective, Outcome, Strength
 from fastcv.models.glm.solution import SAFETY, distance_bound
 
-# Entries in a batch of folds' matrices or Hessians.
-_BATCH_ENTRIES = 2**18
-
 RowsOf = Callable[[IntArray, Segments], FloatArray]
 """From a batch of folds and a list of rows for each, those rows of each one's matrix."""
 
 
 def unsolved(task: Task, objective: Objective) -> Outcome:
-    folds, n_predictors = task.folds, objective.n_predictors
+    folds = task.folds
+    n_predictors = objective.n_predictors
     predictors = np.zeros((len(folds.tests.rows), *[n_predictors] * (n_predictors > 1)))
     return Outcome(predictors, np.full(len(folds), Status.RESCUE, np.int8), np.zeros(len(folds)))
 
@@ -38,15 +37,18 @@ def settle_on_own_rows(
     width: int,
 ) -> None:
     """Fills in each strength's outcome for the `pending` folds, of about `width` columns."""
-    folds, workers = task.folds, task.rows.workers
+    folds = task.folds
+    workers = task.rows.workers
 
     def work(batch: IntArray) -> None:
-        trains, tests = folds.train_lists(batch), folds.tests.select(batch)
+        trains = folds.train_lists(batch)
+        tests = folds.tests.select(batch)
         lists = Segments.of([np.concatenate(pair) for pair in zip(trains, tests, strict=True)])
         held_out = np.arange(len(lists.rows)) >= lists.spread(lists.starts[:-1] + trains.sizes)
         train = Segments(np.flatnonzero(~held_out), trains.starts)
         test = Segments(np.flatnonzero(held_out), tests.starts)
-        stacked, weight = rows_of(batch, lists), objective.weight[lists.rows]
+        stacked = rows_of(batch, lists)
+        weight = objective.weight[lists.rows]
         own = replace(objective, target=objective.target[lists.rows], weight=weight, scales=None)
         coefs = None
         for strength, outcome in path:
@@ -60,7 +62,8 @@ def settle_on_own_rows(
                 return reach * distance <= SAFETY * task.rtol
 
             start = np.zeros((len(batch), problem.size)) if coefs is None else coefs
-            penalties, factors = problem.penalty.of_folds(batch), problem.factors_of(batch)
+            penalties = problem.penalty.of_folds(batch)
+            factors = problem.factors_of(batch)
             if not np.any(strength):
                 own_rows = Segments(np.arange(len(stacked)), lists.starts)
                 pins = [pinning(problem.design(rows)) for rows in own_rows]
@@ -79,6 +82,8 @@ def settle_on_own_rows(
         return
     size = width * max(1, objective.n_predictors - 1)
     entries = len(folds.train(pending[0])) * width + 3 * size**2
-    most = min(_BATCH_ENTRIES * 2 // entries, -(-len(pending) // workers.n_threads))
+    most = min(
+        batch_sizes.SHARED_CACHE_ENTRIES * 2 // entries, -(-len(pending) // workers.n_threads)
+    )
     for _ in workers.spread(work, split_evenly(pending, most)):
         pass

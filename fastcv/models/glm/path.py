@@ -50,7 +50,9 @@ class Objective:
         median = strength if isinstance(strength, float) else float(np.median(strength))
         ratios = np.divide(strength, median) if np.any(strength != median) else None
         # Weights are scaled to a mean of 1, so that thresholds mean the same on any data.
-        unit, p, scales = self.weight.mean(), rows.n_columns, self.scales if median else None
+        unit = self.weight.mean()
+        p = rows.n_columns
+        scales = self.scales if median else None
         penalty = Penalty(median / unit, p, self.on_intercept, self.n_predictors, scales, ratios)
         centre = robust_centre(rows, self.weight) if self.on_intercept == 0 else np.zeros(p)
         weight = self.weight if unit == 1 else self.weight / unit
@@ -66,7 +68,8 @@ class Outcome(NamedTuple):
     leverage: FloatArray | None = None
 
     def batch(self, candidate: int, link: Link) -> Batch:
-        cells, values = (np.array([candidate]), indices(len(self.status))), self.predictors[None]
+        cells = (np.array([candidate]), indices(len(self.status)))
+        values = self.predictors[None]
         about: Any = self.risk, self.leverage, self.coefficients, self.fitted
         return Batch(*cells, values, link, self.status[None], *about)
 

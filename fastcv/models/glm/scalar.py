@@ -14,9 +14,11 @@ from fastcv.models.glm.kernels import tensor
 from fastcv.models.glm.problem import Problem, RowTerms
 
 # Skipping zeros needs this many folds in a batch, and this many entries to be worth compiling.
-_LEAST_LANES, _LEAST_SKIPPED = 16, 2**15
+_LEAST_LANES = 16
+_LEAST_SKIPPED = 2**15
 # An entry then costs as much as this many of a dense tile. So many rows tell how many there are.
-_SPARSE_COST, _SAMPLE = 3, 50
+_SPARSE_COST = 3
+_SAMPLE = 50
 
 
 class Scalar(Problem):
@@ -72,7 +74,8 @@ class Scalar(Problem):
 
     def row_gradients(self, rows: IntArray, predictors: FloatArray, Z: FloatArray) -> FloatArray:
         # The predictors are those of a model with them as its one column, and a coefficient of 1.
-        per_row, model = cut([self.target, self.weight], rows), (np.zeros(1), np.ones(1), np.eye(1))
+        per_row = cut([self.target, self.weight], rows)
+        model = (np.zeros(1), np.ones(1), np.eye(1))
         residuals = self.kernels.row_terms(predictors[:, None], *per_row, *model, self.shape)[1]
         return Z * residuals[:, None]
 

@@ -78,9 +78,15 @@ class Solution:
     def __init__(
         self, base: Base, task: Task, optima: Optima, mapped: Mapped | None = None
     ) -> None:
-        folds, self.mapped = task.folds, mapped
-        self.base, self.folds, self.rtol, self.progress = base, folds, task.rtol, task.progress
-        self.optima, self.only_labels, tests = optima, task.wants_only_labels, folds.tests
+        folds = task.folds
+        self.mapped = mapped
+        self.base = base
+        self.folds = folds
+        self.rtol = task.rtol
+        self.progress = task.progress
+        self.optima = optima
+        self.only_labels = task.wants_only_labels
+        tests = folds.tests
         self.predictors = np.zeros((len(tests.rows), *base.predictors.shape[1:]))
         self.status = np.full(len(folds), Status.RESCUE, dtype=np.int8)
         self.coefs = np.zeros((len(folds), len(base.coef))) if task.wants_coefficients else None
@@ -122,7 +128,8 @@ class Solution:
         self, chosen: IntArray, coefs: FloatArray, distance: FloatArray
     ) -> BoolArray:
         """Whether only labels are wanted, and no point within `distance` gives another."""
-        sure, sizes = np.zeros(len(chosen), dtype=bool), self.folds.tests.sizes[chosen]
+        sure = np.zeros(len(chosen), dtype=bool)
+        sizes = self.folds.tests.sizes[chosen]
         # Among many rows one is bound to be near the boundary, and finding it costs a pass.
         hopeful = (sizes == 1) | (distance * self.extremes[0][0] * sizes < _HOPEFUL)
         if self.only_labels and (hopeful := hopeful & np.isfinite(distance)).any():

@@ -34,9 +34,14 @@ class TaylorModel:
     """The loss gradient over all rows: exact for the heavy ones, a Taylor series for the rest."""
 
     def __init__(self, solution: Solution, n_heavy: int) -> None:
-        base, problem, whitener = solution.base, solution.base.problem, solution.base.whitener
-        self._point, self._rate, self._rtol = base.without_rows(), base.decay_rate, solution.rtol
-        penalty, self._only_labels = problem.penalty.without_folds(), solution.only_labels
+        base = solution.base
+        problem = solution.base.problem
+        whitener = solution.base.whitener
+        self._point = base.without_rows()
+        self._rate = base.decay_rate
+        self._rtol = solution.rtol
+        penalty = problem.penalty.without_folds()
+        self._only_labels = solution.only_labels
         self._every_row: list[Any] = [] if solution.coefs is None else solution.extremes
         self._kind = partial(type(problem), centre=problem.centre, penalty=penalty)
         reach = base.training_reach
@@ -55,13 +60,15 @@ class TaylorModel:
             heavy = self._on(*self._heavy_data)
             self._heavy_terms = heavy.row_terms(base.coef, whitener)
             terms = heavy.newton_terms(None, base.coef[None], heavy.unit_factors(1))
-            self._gradient, hessian = self._gradient - terms[1][0], hessian - terms[2][0]
+            self._gradient = self._gradient - terms[1][0]
+            hessian = hessian - terms[2][0]
         self._hessian = whitener.T @ hessian
 
         self._by_stratum: Sums = ()
         """The same for the light rows of each stratum, if the folds have their own factors."""
         if problem.factors is not None:
-            light, strata = reach <= self.light_reach, range(problem.factors.shape[1])
+            light = reach <= self.light_reach
+            strata = range(problem.factors.shape[1])
             lists = Segments.of([np.flatnonzero(light & (problem.target == c)) for c in strata])
             coefs = np.tile(base.coef, (len(lists), 1))
             terms = problem.newton_terms(lists, coefs, problem.unit_factors(len(lists)))
@@ -107,13 +114,17 @@ class TaylorModel:
         on the strata. X has the held-out rows, and `per_row` their places, targets and weights.
         The true gradient is bounded without being evaluated.
         """
-        point, (places, target, weight) = self._point, per_row
-        own, active = Segments(indices(len(X)), tests.starts), indices(len(tests))
+        point = self._point
+        (places, target, weight) = per_row
+        own = Segments(indices(len(X)), tests.starts)
+        active = indices(len(tests))
         held = self._on(X, target, weight)
-        terms, Z = held.row_terms(point.coef, point.whitener), design(X, held.centre, held.width)
+        terms = held.row_terms(point.coef, point.whitener)
+        Z = design(X, held.centre, held.width)
         reach = tests.reduce(terms.reach, np.maximum)
         least = tests.reduce(over_predictors(terms.predictors, np.min), np.minimum)
-        predictors, proved = np.zeros_like(terms.predictors), np.zeros(len(tests), dtype=bool)
+        predictors = np.zeros_like(terms.predictors)
+        proved = np.zeros(len(tests), dtype=bool)
         final = np.empty((len(tests), len(point.coef)))
         if not isinstance(frames, Frames):
             frames = LowRankFrames(
@@ -125,7 +136,8 @@ class TaylorModel:
         points = -frames.gradients(active, first)
         deltas = frames.origins + frames.to_whitened(active, points)
         for _ in range(_MOST_STEPS):
-            rows, penalties = own.rows, frames.of(frames.penalties, active)
+            rows = own.rows
+            penalties = frames.of(frames.penalties, active)
             coefs = frames.coefs(deltas)
             raw, drift = self._heavy_gradients(own, places[rows], coefs, factors)
             raw += self._linear_terms(deltas, factors) + penalties * coefs
@@ -138,9 +150,11 @@ class TaylorModel:
             gradients = frames.from_whitened(active, whitened) + frames.pull(active, points)
             found = self._bounds(frames, active, deltas, gradients, drift, factors)
             model_error, wobble, distance = found
-            points, deltas = points - gradients, deltas - frames.to_whitened(active, gradients)
+            points = points - gradients
+            deltas = deltas - frames.to_whitened(active, gradients)
 
-            extremes, moved = self._every_row or [(reach[active], least[active])], row_norms(deltas)
+            extremes = self._every_row or [(reach[active], least[active])]
+            moved = row_norms(deltas)
             allowed = np.min([allowed_distance(self._rtol, r, t, moved) for r, t in extremes], 0)
             final[active] = coefs = frames.coefs(deltas)
             predictors[rows] = held.predictors(own, coefs)
@@ -151,9 +165,12 @@ class TaylorModel:
             again = np.flatnonzero(~proved[active] & (wobble < 0.5) & (2 * model_error < allowed))
             if len(again) == 0:
                 break
-            Z, own = Z[own.positions(again)], own.select(again)
-            active, points = active[again], points[again]
-            deltas, factors = deltas[again], factors[again]
+            Z = Z[own.positions(again)]
+            own = own.select(again)
+            active = active[again]
+            points = points[again]
+            deltas = deltas[again]
+            factors = factors[again]
         return (predictors, proved, final) if self._every_row else (predictors, proved)
 
     def _bounds(
@@ -166,8 +183,10 @@ class TaylorModel:
         factors: FloatArray,
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
         """For a step from `deltas`: the model's part of the distance, ω, and the whole distance."""
-        point, stretch = self._point, frames.floor[active] ** -0.5
-        moved, step = row_norms(deltas), row_norms(gradients)
+        point = self._point
+        stretch = frames.floor[active] ** -0.5
+        moved = row_norms(deltas)
+        step = row_norms(gradients)
         shift = self._light_rate * moved  # τ: no light row's log curvature has moved by more
         reweighed = np.abs(factors - 1).max(axis=1) if self._by_stratum else 0.0
         relative_error = (1 + reweighed) * (shift**2 * np.exp(shift) / 6 + point.noise)
@@ -213,7 +232,8 @@ def _half_contraction(sums: FloatArray, q: int) -> Array:
     """From the entries a ≤ b ≤ c of T, the table with which `tensor.contract` gives ½ T(v, v)."""
     b, c = (column[:, None] for column in np.triu_indices(q))
     a = indices(q)
-    low, high = np.minimum(a, b), np.maximum(a, c)
+    low = np.minimum(a, b)
+    high = np.maximum(a, c)
     middle = a + b + c - low - high
     pair = middle * q - middle * (middle + 1) // 2 + high
     return (sums[pair, low] * np.where(b == c, 0.5, 1.0)).astype(np.float32)

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from fastcv.arrays import Array, FloatArray, IntArray, Segments
+from fastcv.blocks import batch_sizes
 from fastcv.blocks.rows import Positions, Sums, cut
 from fastcv.fold_stats.linear import design
 from fastcv.fold_stats.moments import RowScales
@@ -29,8 +30,6 @@ _MOST_COEFFICIENTS = 400
 _DESCENT_PASSES = 3
 # This tier's calls from Python, in the multiply-adds that take as long.
 _SET_UP_COST = 3e7
-# Entries per batch in the (folds, coefficients) temporaries, so that they stay in cache.
-_BATCH_ENTRIES = 2**16
 # With fewer rows, descent costs less than the second frame of a mapped fold that this tier fails.
 _LEAST_MAPPED_ROWS = 2000
 # However far a label is from changing, a bound holds only within this part of 1 / R.
@@ -40,7 +39,8 @@ _MOST_HEAVY_ENTRIES = 2**22
 
 
 def third_order_step(solution: Solution, pending: IntArray) -> None:
-    problem, tests = solution.base.problem, solution.folds.tests
+    problem = solution.base.problem
+    tests = solution.folds.tests
     if not tests.single_rows:
         most = 0 if problem.rows.is_remote else MOST_LOW_RANK_ROWS
         pending = pending[tests.sizes[pending] <= most]
@@ -63,7 +63,8 @@ def third_order_step(solution: Solution, pending: IntArray) -> None:
 
 def _bearable_reach(solution: Solution, pending: IntArray) -> FloatArray:
     """For each fold, the reach r at which the error (M r)² |d|³ / 6 fills its tolerance."""
-    base, tests = solution.base, solution.folds.tests.select(pending)
+    base = solution.base
+    tests = solution.folds.tests.select(pending)
     squares = tests.reduce(base.problem.step_lengths(base, tests.rows) ** 2)
     moved = np.sqrt(squares)
     allowed = solution.allowed_distance(pending, moved)
@@ -76,10 +77,13 @@ def _bearable_reach(solution: Solution, pending: IntArray) -> FloatArray:
 def _plan(solution: Solution, bearable: FloatArray) -> int | None:
     """The number of heavy rows that makes the least work, or None if tier 3 alone is cheaper."""
     problem = solution.base.problem
-    n_rows, q, row_cost = problem.rows.n_rows, problem.size, problem.gradient_cost
+    n_rows = problem.rows.n_rows
+    q = problem.size
+    row_cost = problem.gradient_cost
     descent = _DESCENT_PASSES * n_rows * row_cost
     building = _SET_UP_COST + n_rows * problem.skew_cost
-    least, choice = len(bearable) * descent, None
+    least = len(bearable) * descent
+    choice = None
     if building > least:
         return None
     widest_first = np.sort(solution.base.training_reach)[::-1]
@@ -89,7 +93,8 @@ def _plan(solution: Solution, bearable: FloatArray) -> int | None:
         cost = building + hopeful * (_stepping_cost(q) + n_heavy * row_cost)
         cost += (len(bearable) - hopeful) * descent
         if cost < least:
-            least, choice = cost, n_heavy
+            least = cost
+            choice = n_heavy
     return choice
 
 
@@ -101,7 +106,9 @@ def _stepping_cost(q: int) -> float:
 def _in_closed_form(solution: Solution, model: TaylorModel, chosen: IntArray) -> None:
     if len(chosen) == 0:
         return
-    base, problem, rows = solution.base, solution.base.problem, solution.folds.tests.rows[chosen]
+    base = solution.base
+    problem = solution.base.problem
+    rows = solution.folds.tests.rows[chosen]
     assert isinstance(problem, Scalar)
 
     def receive(positions: Positions, piece: Sums) -> None:
@@ -119,10 +126,8 @@ def _in_closed_form(solution: Solution, model: TaylorModel, chosen: IntArray) ->
         return
     skews = problem.skews(base.predictors, problem.target, base.curvatures)
     steps = partial(_whole_steps, base.without_rows(), problem.centre, model.contraction())
-    per_row, size = (
-        [base.residuals, base.curvatures, base.reach, skews],
-        _BATCH_ENTRIES // problem.size,
-    )
+    per_row = [base.residuals, base.curvatures, base.reach, skews]
+    size = batch_sizes.CORE_CACHE_ENTRIES // problem.size
     problem.rows.visit(receive, steps, per_row, cost=problem.skew_cost, chosen=rows, size=4 * size)
 
 
@@ -131,9 +136,13 @@ def _whole_steps(
 ) -> Sums:
     """T(u, u, u), and the coefficients after d − P⁻¹ ½ T(d, d), where T is of the other rows."""
     residuals, curvatures, reach, skews = per_row
-    U, squares = design(X, centre, len(point.coef)) @ point.whitener, reach * reach
-    bent, kept = tensor.contract(table, U), 1 - curvatures * squares
-    half, own, factor = np.einsum("jk,jk->j", U, bent), skews * squares**2 / 2, residuals / kept
+    U = design(X, centre, len(point.coef)) @ point.whitener
+    squares = reach * reach
+    bent = tensor.contract(table, U)
+    kept = 1 - curvatures * squares
+    half = np.einsum("jk,jk->j", U, bent)
+    own = skews * squares**2 / 2
+    factor = residuals / kept
     U *= (factor + factor**2 * (own - curvatures * (half - own * squares) / kept))[:, None]
     bent *= np.square(factor)[:, None]
     U -= bent
@@ -141,16 +150,20 @@ def _whole_steps(
 
 
 def _on_the_model(solution: Solution, model: TaylorModel, chosen: IntArray) -> None:
-    problem, tests = solution.base.problem, solution.folds.tests
-    penalty, n_rows = problem.penalty, problem.rows.n_rows
+    problem = solution.base.problem
+    tests = solution.folds.tests
+    penalty = problem.penalty
+    n_rows = problem.rows.n_rows
     per_row = [model.places(n_rows), problem.target, problem.weight]
-    size = max(576 // penalty.n_vectors, _BATCH_ENTRIES // problem.size)
+    size = max(576 // penalty.n_vectors, batch_sizes.CORE_CACHE_ENTRIES // problem.size)
 
     frames_of, size = solution.mapped or (penalty.of_folds, size)
 
     def fetched(batch: IntArray) -> None:
-        own, of_folds = tests.select(batch), (frames_of(batch), problem.factors_of(batch))
-        X, values = problem.rows.take(own.rows), cut(per_row, own.rows)
+        own = tests.select(batch)
+        of_folds = (frames_of(batch), problem.factors_of(batch))
+        X = problem.rows.take(own.rows)
+        values = cut(per_row, own.rows)
         solution.offer(batch, *model.solve(own, *of_folds, X, *values))
 
     if solution.mapped or not tests.single_rows:

@@ -20,7 +20,9 @@ from fastcv.models.glm.path import Objective, Outcome, Strength
 
 # Hessians of all rows that the cascade takes, passes for each fold, and the products of two
 # matrices in a large fold's frame.
-_HESSIANS, _PASSES, _FRAME = 7, 8, 4
+_HESSIANS = 7
+_PASSES = 8
+_FRAME = 4
 # Up to this many coefficients the cascade, which gives leverages, never costs much more.
 _LEVERAGE_SIZE = 200
 
@@ -36,7 +38,8 @@ class Ways:
 
     def solve_path(self, objective: Objective, strengths: Sequence[Strength]) -> Iterator[Outcome]:
         """The strongest penalty comes first."""
-        task, rows = self.task, self.task.rows
+        task = self.task
+        rows = self.task.rows
         if task.maps:
             return mapped.solve_path(task, objective, strengths)
         size = max(1, objective.n_predictors - 1) * (min(rows.n_columns, rows.n_rows) + 1)
@@ -63,7 +66,8 @@ class Ways:
 
     def _affordable_steps(self, objective: Objective, size: int) -> int:
         """Of conjugate gradients, for what the cascade would cost."""
-        folds, (n, p) = self.task.folds, (self.task.rows.n_rows, self.task.rows.n_columns)
+        folds = self.task.folds
+        (n, p) = (self.task.rows.n_rows, self.task.rows.n_columns)
         if size > MOST_FACTORED or (p > n and self.task.wants_coefficients):
             return conjugate.MOST_STEPS
         base = _HESSIANS * (n * size**2 / 2 + size**3) + (p > n) * n * n * p
@@ -82,7 +86,8 @@ class Ways:
     @cached_property
     def _rotated(self) -> Task:
         """With one penalty for all columns, one rotation serves every fold."""
-        rows, weight = self.task.rows, self.task.weight
+        rows = self.task.rows
+        weight = self.task.weight
         centred = wide.centred(rows, weight, self.on_intercept)
         rotated = wide.row_space(centred, weight, self.looseness)
         return replace(self.task, rows=Rows(rotated, rows.workers), wants_coefficients=False)

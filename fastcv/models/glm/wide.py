@@ -60,7 +60,8 @@ def solve_path(task: Task, objective: Objective, path: Sequence[Strength]) -> It
     """With an in-fold scaler each fold has its own span, and gets Newton's method there."""
     if (weakest := np.min(path[-1])) == 0:
         raise Declined("with more columns than rows and no penalty there is no unique optimum")
-    weight, scales = objective.weight, objective.scales
+    weight = objective.weight
+    scales = objective.scales
     X = centred(task.rows, weight, objective.on_intercept)
     assert scales is not None
     heaviest = weight.max() * (1 if objective.factors is None else objective.factors.max())

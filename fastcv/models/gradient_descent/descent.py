@@ -63,7 +63,8 @@ def descend(
     limit = np.full(len(problems.counts), max_iter, dtype=np.int64)
     coef, n_iter, stopped, margin, turned = _walk(problems, limit, rate, tol, init, workers)
     size = np.maximum(1, np.abs(coef).max(axis=1))
-    risky, rounding = np.greater(rate, safe_rate), np.zeros(len(coef))
+    risky = np.greater(rate, safe_rate)
+    rounding = np.zeros(len(coef))
     if risky.any():
         twin = _walk(problems, n_iter * risky, rate * (1 + _NUDGE), -1.0, init, workers)[0]
         rounding = risky * _ROUNDING_SHARE * np.abs(twin - coef).max(axis=1) / size
@@ -80,15 +81,20 @@ def _walk(
     problems: Problems, limit: IntArray, rate: float, tol: float, init: float, workers: Workers
 ) -> tuple[Array, ...]:
     """`take_steps` to the end, in calls that are short enough for Ctrl-C."""
-    coef, step = np.full(problems.shift.shape, init), np.zeros(problems.shift.shape)
-    n_iter, turned = np.zeros_like(limit), np.zeros_like(limit)
-    stopped, margin = np.zeros(len(limit), dtype=bool), np.full(len(limit), np.inf)
+    coef = np.full(problems.shift.shape, init)
+    step = np.zeros(problems.shift.shape)
+    n_iter = np.zeros_like(limit)
+    turned = np.zeros_like(limit)
+    stopped = np.zeros(len(limit), dtype=bool)
+    margin = np.full(len(limit), np.inf)
     cost = max(8, len(limit)) * len(problems.design) * (2 * len(coef[0]) + _SIGMOID_WORK)
     while (left := np.where(stopped, 0, limit - n_iter)).any() and not workers.cancelled:
         allowed = np.minimum(left, int(_CALL_WORK / cost) + 1)
         coef, step, taken, met, near, turn = take_steps(*problems, coef, step, allowed, rate, tol)
         turned = np.where(turn > 0, n_iter + turn, turned)
-        n_iter, stopped, margin = n_iter + taken, stopped | met, np.minimum(margin, near)
+        n_iter = n_iter + taken
+        stopped = stopped | met
+        margin = np.minimum(margin, near)
     return coef, n_iter, stopped, margin, turned
 
 

@@ -34,12 +34,18 @@ def take_steps(
     Gives each problem's coefficients, last step, number of steps, whether it met `tol`, how near
     a largest move came to `tol`, and the last step that turned back on the one before (or 0).
     """
-    (n_rows, width), n_problems = design.shape, len(allowed)
-    coef, step = start.copy(), last_step.copy()
-    taken, turned = np.zeros(n_problems, np.int64), np.zeros(n_problems, np.int64)
-    stopped, margin = np.zeros(n_problems, np.bool_), np.full(n_problems, np.inf)
-    raw, gradient = np.zeros((width, _LANES)), np.zeros((width, _LANES))
-    lane_counts, tile = np.zeros(n_rows * _LANES, np.int32), np.zeros(TILE * _LANES)
+    (n_rows, width) = design.shape
+    n_problems = len(allowed)
+    coef = start.copy()
+    step = last_step.copy()
+    taken = np.zeros(n_problems, np.int64)
+    turned = np.zeros(n_problems, np.int64)
+    stopped = np.zeros(n_problems, np.bool_)
+    margin = np.full(n_problems, np.inf)
+    raw = np.zeros((width, _LANES))
+    gradient = np.zeros((width, _LANES))
+    lane_counts = np.zeros(n_rows * _LANES, np.int32)
+    tile = np.zeros(TILE * _LANES)
     logits = tile.reshape(TILE, _LANES)
     for first in range(0, n_problems, _LANES):
         group = range(first, min(first + _LANES, n_problems))
@@ -57,15 +63,19 @@ def take_steps(
             for i in group:
                 if stopped[i] or taken[i] == allowed[i]:
                     continue
-                move, agreement, total = 0.0, 0.0, gradient[width - 1, i - first]
+                move = 0.0
+                agreement = 0.0
+                total = gradient[width - 1, i - first]
                 for k in range(width):
                     change = -rate * (gradient[k, i - first] - shift[i, k] * total) / scale[i, k]
-                    move, agreement = max(move, abs(change)), agreement + change * step[i, k]
+                    move = max(move, abs(change))
+                    agreement = agreement + change * step[i, k]
                     coef[i, k] += change
                     step[i, k] = change
                 _unscale(coef, shift, scale, i, raw)
                 taken[i] += 1
-                stopped[i], margin[i] = move <= tol, min(margin[i], abs(move - tol))
+                stopped[i] = move <= tol
+                margin[i] = min(margin[i], abs(move - tol))
                 if agreement < 0 and move > _LEAST_TURN:
                     turned[i] = taken[i]
                 running -= stopped[i] or taken[i] == allowed[i]
@@ -75,7 +85,8 @@ def take_steps(
 @subroutine
 def _unscale(coef: Array, shift: Array, scale: Array, i: int, raw: Array) -> None:
     """Put in problem i's lane the coefficients that give its logits from the shared design."""
-    lane, offset = i % _LANES, 0.0
+    lane = i % _LANES
+    offset = 0.0
     for k in range(coef.shape[1]):
         raw[k, lane] = coef[i, k] / scale[i, k]
         offset += raw[k, lane] * shift[i, k]
@@ -88,11 +99,13 @@ def _sum_gradients(
 ) -> None:
     """`tile` is `logits`, flat: one long loop vectorises where many short ones would not."""
     for first in range(0, design.shape[0], TILE):
-        rows, tile_counts = design[first : first + TILE], counts[first * _LANES :]
+        rows = design[first : first + TILE]
+        tile_counts = counts[first * _LANES :]
         multiply(rows, raw, logits[: len(rows)], False)
         for cell in range(len(rows) * _LANES):
             # σ(z) − y is σ(z) for y = 0 and −σ(−z) for y = 1.
-            count, logit = float(tile_counts[cell]), tile[cell]
+            count = float(tile_counts[cell])
+            logit = tile[cell]
             small = exp_negative(abs(logit))
             tile[cell] = count * (1.0 if count * logit > 0 else small) / (1.0 + small)
         multiply(rows.T, logits[: len(rows)], gradient, first > 0)

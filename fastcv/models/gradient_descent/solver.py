@@ -31,12 +31,16 @@ _FARTHEST_MEAN = 1e4
 def solve(task: Task) -> Iterator[Batch]:
     if task.n_classes < 2:
         raise Declined("logistic regression needs two or more classes")
-    shared, workers, n_folds = _Shared(task), task.rows.workers, len(task.folds)
+    shared = _Shared(task)
+    workers = task.rows.workers
+    n_folds = len(task.folds)
     cells = len(shared.signs) * max(shared.design.shape)
     size = min(max(8, _BATCH_CELLS // cells), -(-n_folds // workers.n_threads))
-    n_unstable, safe_rate = np.zeros(len(task.models), dtype=np.int64), np.inf
+    n_unstable = np.zeros(len(task.models), dtype=np.int64)
+    safe_rate = np.inf
     for batch, unstable, safe in workers.map(shared.solve, split_evenly(indices(n_folds), size)):
-        n_unstable, safe_rate = n_unstable + unstable, min(safe_rate, safe)
+        n_unstable = n_unstable + unstable
+        safe_rate = min(safe_rate, safe)
         yield batch
     if n_unstable.any():
         rates = np.array([model.schedule.learning_rate for model in task.models])
@@ -48,7 +52,8 @@ class _Shared:
     """The design that all folds read. It is centred only if their scalers centre."""
 
     def __init__(self, task: Task) -> None:
-        self.task, scaler = task, task.scaler
+        self.task = task
+        scaler = task.scaler
         self.signs = class_signs(task.target, task.n_classes)
         self.complete = task.folds.trains_on_all(task.target, task.n_classes)
         self.moments = None if scaler is None else FoldMoments(task.rows, scaler.weight)
@@ -61,7 +66,8 @@ class _Shared:
 
     def solve(self, chosen: IntArray) -> tuple[Batch, IntArray, float]:
         """The batch, each candidate's number of unstable folds, and a rate that is safe in all."""
-        task, n_problems = self.task, len(self.signs)
+        task = self.task
+        n_problems = len(self.signs)
         counts = task.folds.train_counts(chosen)
         shift, scale, sound = self._coordinates(chosen)
         # The fold's design is the overall one with columns stretched, less a matrix of rank one.
@@ -78,7 +84,9 @@ class _Shared:
         def in_fold(flags: BoolArray) -> BoolArray:
             return np.asarray(flags.reshape(n_problems, -1).any(axis=0))
 
-        values, status, n_unstable = [], [], []
+        values = []
+        status = []
+        n_unstable = []
         for model in task.models:
             paths = descend(
                 problems, model.schedule, np.tile(safe_rate, n_problems), task.rows.workers
@@ -108,8 +116,10 @@ class _Shared:
 
     def _scaling(self, moments: Moments | None, count: int) -> tuple[FloatArray, FloatArray]:
         """What `count` scalers subtract from each column of the design, and divide it by."""
-        scaler, shape = self.task.scaler, (count, self.task.rows.n_columns + 1)
-        mean, scale = np.zeros(shape), np.ones(shape)
+        scaler = self.task.scaler
+        shape = (count, self.task.rows.n_columns + 1)
+        mean = np.zeros(shape)
+        scale = np.ones(shape)
         if scaler is not None and moments is not None:
             mean[:, :-1] = moments.mean if scaler.shifts else 0
             scale[:, :-1] = np.sqrt(moments.squared_scales()) if scaler.scales else 1

@@ -14,7 +14,8 @@ from fastcv.models.family import Feature, Job, Model
 class GradientDescent(Model):
     """Fixed steps down the summed log loss. Where they stop is the model, converged or not."""
 
-    engine, title = "gradient_descent", "gradient descent"
+    engine = "gradient_descent"
+    title = "gradient descent"
     kinds = ("fastcv.GradientDescentLogistic",)
     path = ("learning_rate", "max_iter", "tol", "init")
 

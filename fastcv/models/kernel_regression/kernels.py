@@ -26,12 +26,15 @@ def gaussian_means(
 
     `columns` is Xᵀ. Point i ignores the rows in list `owners[i]` of `dropped` and `starts`.
     """
-    n_rows, n_bandwidths = len(weight), len(bandwidths)
+    n_rows = len(weight)
+    n_bandwidths = len(bandwidths)
     means = np.empty((len(points), n_bandwidths, y.shape[1]))
     masses = np.empty((len(points), n_bandwidths))
     step = max(1, _TILE_LINES // n_bandwidths)
     tile = np.empty((step * n_bandwidths, n_rows))
-    totals, kept, excess = np.empty(len(tile)), np.empty(n_rows), np.empty(n_rows)
+    totals = np.empty(len(tile))
+    kept = np.empty(n_rows)
+    excess = np.empty(n_rows)
     for first in range(0, len(points), step):
         count = min(step, len(points) - first)
         for k in range(count):
@@ -42,12 +45,14 @@ def gaussian_means(
                 kept[dropped[position]] = 0.0
             nearest = _excess_squares(points[i], columns, kept, excess)
             for b in range(n_bandwidths):
-                rate, line = min(0.5 / bandwidths[b] ** 2, _LARGEST), k * n_bandwidths + b
+                rate = min(0.5 / bandwidths[b] ** 2, _LARGEST)
+                line = k * n_bandwidths + b
                 totals[line] = _weigh(excess, rate, kept, tile[line])
                 masses[i, b] = totals[line] * np.exp(-rate * nearest)
         sums = np.dot(tile[: count * n_bandwidths], y)
         for line in range(len(sums)):
-            i, b = first + line // n_bandwidths, line % n_bandwidths
+            i = first + line // n_bandwidths
+            b = line % n_bandwidths
             for target in range(y.shape[1]):
                 means[i, b, target] = sums[line, target] / totals[line]
     return means, masses
@@ -62,7 +67,8 @@ def _excess_squares(point: Array, columns: Array, kept: Array, excess: Array) ->
     for j in range(len(excess)):
         excess[j] = 0.0
     for k in range(len(point)):
-        column, value = columns[k], point[k]
+        column = columns[k]
+        value = point[k]
         for j in range(len(excess)):
             difference = column[j] - value
             excess[j] += difference * difference

@@ -20,7 +20,9 @@ _EXP_WORK = 20
 
 
 def solve(task: Task) -> Iterator[Batch]:
-    folds, y, workers = task.folds, task.target, task.rows.workers
+    folds = task.folds
+    y = task.target
+    workers = task.rows.workers
     X = task.rows.take(slice(None))
     weight = np.ones(len(X)) if task.weight is None else task.weight
     bandwidths = np.array([model.bandwidth for model in task.models])
@@ -33,7 +35,8 @@ def solve(task: Task) -> Iterator[Batch]:
             yield replace(_batch(chosen, tests, means, masses[0]), leverage=leverage)
         return
     for fold in indices(len(folds)):
-        train, chosen = folds.train(fold), np.array([fold])
+        train = folds.train(fold)
+        chosen = np.array([fold])
         tests = folds.tests.select(chosen)
         if weight[train].any():
             training = X[train], y[train], weight[train]
@@ -56,8 +59,10 @@ def _leverage(
 ) -> FloatArray:
     """Each row's share of its own fitted value. Leave-one-out has the other rows' sum already."""
     if not tests.single_rows:
-        tests, bandwidth = Segments.each_alone(len(X)), task.models[0].bandwidth
-        y, workers = task.target[:, :1], task.rows.workers
+        tests = Segments.each_alone(len(X))
+        bandwidth = task.models[0].bandwidth
+        y = task.target[:, :1]
+        workers = task.rows.workers
         mass = smooth(X, y, weight, np.array([bandwidth]), X, tests, workers)[1][0]
     others = np.empty(len(X))
     others[tests.rows] = np.nan_to_num(mass)
@@ -78,7 +83,8 @@ def smooth(
     `dropped` has an entry for each point, which ignores all the rows in that entry's list.
     """
     if dropped is None:
-        owners, dropped = np.zeros(len(points), dtype=np.int64), Segments.of([indices(0)])
+        owners = np.zeros(len(points), dtype=np.int64)
+        dropped = Segments.of([indices(0)])
     else:
         owners = dropped.owners
     centre = np.median(y[weight > 0], axis=0)  # so that an offset in y costs no digits

@@ -14,7 +14,8 @@ from fastcv.models.family import Feature, Job, Model
 class KernelRegression(Model):
     """Predicts the mean of y, weighted by weight · exp(−distance² / (2 bandwidth²))."""
 
-    engine, title = "kernel_regression", "kernel regression"
+    engine = "kernel_regression"
+    title = "kernel regression"
     kinds = ("fastcv.KernelRegression",)
     path = ("bandwidth",)
 

@@ -47,7 +47,8 @@ class CholeskyInverse:
     """An `Inverse` that inverts its factor only if the vectors are asked for."""
 
     def __init__(self, factor: FloatArray) -> None:
-        self._factor, self.signs = factor, np.ones(len(factor))
+        self._factor = factor
+        self.signs = np.ones(len(factor))
 
     @cached_property
     def vectors(self) -> FloatArray:

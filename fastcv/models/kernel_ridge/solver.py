@@ -35,7 +35,8 @@ _BLOCK_ENTRIES = 2**22
 
 
 def solve(task: Task) -> Iterator[Batch]:
-    folds, model = task.folds, task.models[0]
+    folds = task.folds
+    model = task.models[0]
     if model.pairwise and task.rows.n_columns != task.rows.n_rows:
         raise Declined("a precomputed kernel must be square")
     alphas = np.array([model.alpha for model in task.models])
@@ -50,7 +51,8 @@ def solve(task: Task) -> Iterator[Batch]:
 
 
 def _all_folds(task: Task, root: FloatArray, alphas: FloatArray) -> Iterator[Batch]:
-    folds, tests = task.folds, task.folds.tests
+    folds = task.folds
+    tests = task.folds.tests
     matrix = _training_kernel(task, indices(folds.n_rows), len(alphas))
     y = np.where(root[:, None] > 0, task.target, 0.0)
     light = root < _LIGHT * root.max()
@@ -77,8 +79,11 @@ class _Problem:
 
     def held_out(self, inverse: Inverse | CholeskyInverse) -> tuple[FloatArray, FloatArray | None]:
         """Predictions, with NaN where they are doubtful, and the diagonal of G."""
-        vectors, signs, rows = inverse.vectors, inverse.signs, self.tests.rows
-        targets, spread = self.root[:, None] * self.y, self.root.mean() * self.y.std(axis=0)
+        vectors = inverse.vectors
+        signs = inverse.signs
+        rows = self.tests.rows
+        targets = self.root[:, None] * self.y
+        spread = self.root.mean() * self.y.std(axis=0)
         residuals = held_out_residuals(vectors, signs[None], targets, self.tests, spread)[0]
         values = self.y[rows] - residuals / self.root[rows, None]
         if self.light.any():
@@ -99,11 +104,13 @@ class _Problem:
         values: FloatArray,
     ) -> None:
         """From the fold's own coefficients, which are G (S y − its residuals)."""
-        tests, line = self.tests, np.cumsum(self.light) - 1
+        tests = self.tests
+        line = np.cumsum(self.light) - 1
         projected = self.light_kernel @ vectors * signs
         fitted = projected @ (vectors.T @ targets)
         for fold in np.unique(tests.owners[self.light[tests.rows]]):
-            rows, span = tests[fold], slice(*tests.starts[fold : fold + 2])
+            rows = tests[fold]
+            span = slice(*tests.starts[fold : fold + 2])
             light = self.light[rows]
             lines = line[rows[light]]
             change = projected[lines] @ vectors[rows].T @ residuals[span]
@@ -111,7 +118,9 @@ class _Problem:
 
 
 def _one_fold(task: Task, root: FloatArray, alphas: FloatArray, fold: int) -> Iterator[Batch]:
-    train, test, workers = task.folds.train(fold), task.folds.tests[fold], task.rows.workers
+    train = task.folds.train(fold)
+    test = task.folds.tests[fold]
+    workers = task.rows.workers
     train = train[root[train] > 0]
     root = root[train]
     solved: dict[int, FloatArray] = {}
@@ -131,7 +140,8 @@ def _one_fold(task: Task, root: FloatArray, alphas: FloatArray, fold: int) -> It
 
 def _batch(task: Task, candidate: int, chosen: IntArray, values: FloatArray) -> Batch:
     """A doubtful fold has NaN. Large residuals are influential."""
-    tests, risk = task.folds.tests.select(chosen), None
+    tests = task.folds.tests.select(chosen)
+    risk = None
     if candidate == 0:
         risk = tests.reduce(np.abs(values - task.target[tests.rows]).max(axis=1), np.maximum)
     status = np.full((1, len(chosen)), Status.SOLVED)
@@ -150,7 +160,8 @@ def _training_kernel(task: Task, rows: IntArray, n_alphas: int) -> FloatArray:
     n_bytes = 8.0 * len(rows) ** 2
     what = f"factoring the {n_bytes / 1e9:,.1f} GB kernel matrix of {len(rows):,} rows"
     require_memory(matrices_needed(n_alphas) * n_bytes, what)
-    matrix, model = _kernel(task, rows, rows), task.models[0]
+    matrix = _kernel(task, rows, rows)
+    model = task.models[0]
     if model.pairwise or callable(model.kernel):
         counted = _counted(task, rows)
         used = matrix if counted.all() else matrix[np.ix_(counted, counted)]

@@ -12,16 +12,17 @@ from fastcv.blocks.memory import require_memory
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model
-from fastcv.steps.mappable import effect_of
-from fastcv.steps.parameters import check_parameters
-from fastcv.steps.stages import Mapped, having
+from fastcv.preprocessing.mappable import effect_of
+from fastcv.preprocessing.parameters import check_parameters
+from fastcv.preprocessing.stages import Mapped, having
 
 
 @dataclass(frozen=True)
 class KernelRidge(Model):
     """Predicts K(x, X) c, where (K + alpha / weight) c = y. There is no intercept."""
 
-    engine, title = "kernel_ridge", "kernel ridge"
+    engine = "kernel_ridge"
+    title = "kernel ridge"
     kinds = ("sklearn.KernelRidge",)
     path = ("alpha",)
 

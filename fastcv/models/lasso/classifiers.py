@@ -31,7 +31,10 @@ def _solve(task: Task, loss: int, free_intercept: bool) -> Batch:
     """Its values have a column for each class, or one for two classes."""
     if task.n_classes < 2:
         raise Declined("y has only one class")
-    model, folds, columns, slopes = task.models[0], task.folds, [], []
+    model = task.models[0]
+    folds = task.folds
+    columns = []
+    slopes = []
     penalties = np.array(
         [[one.l1_ratio / one.C, (1 - one.l1_ratio) / one.C] for one in task.models]
     )
@@ -41,10 +44,8 @@ def _solve(task: Task, loss: int, free_intercept: bool) -> Batch:
         weights = FoldWeights(task, model.class_weight, BALANCED_COUNTS_WEIGHTS, weighed)
         if not weights.fittable.any():
             raise NeedsOracle("in every fold, the training rows lack a class or give it no weight")
-        target, values = (
-            np.where(task.target == k, 1.0, -1.0),
-            np.empty((len(penalties), len(folds.tests.rows))),
-        )
+        target = np.where(task.target == k, 1.0, -1.0)
+        values = np.empty((len(penalties), len(folds.tests.rows)))
         objective = Objective(
             loss, target, weights, penalties, model.height, free_intercept, task.rtol
         )

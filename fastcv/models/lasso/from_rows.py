@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
+from fastcv.blocks import batch_sizes
 from fastcv.blocks.interrupts import interruptibly
 from fastcv.blocks.workers import Workers
 from fastcv.errors import Declined, NeedsOracle
 from fastcv.fold_stats.moments import robust_centre
-from fastcv.maps.fold_map import Map
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Task
 from fastcv.models.glm.wide import row_space
 from fastcv.models.lasso.kernels.newton import MOST_ACTIVE, fit_folds
-
-# Entries in the matrices of a batch of folds, so that they stay in cache.
-_BATCH_ENTRIES = 2**20
+from fastcv.preprocessing.maps.fold_map import Map
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,10 @@ def from_rows(task: Task, objective: Objective, pending: IntArray, values: Float
 
     Gives the slopes (folds, columns), if they are wanted.
     """
-    folds, maps, weights, workers = task.folds, task.maps, objective.weights, task.rows.workers
+    folds = task.folds
+    maps = task.maps
+    weights = objective.weights
+    workers = task.rows.workers
     width = len(maps.layout.outputs) if maps else task.rows.n_columns
     slopes = np.full((len(folds), width), np.nan) if task.wants_coefficients else None
 
@@ -86,8 +87,10 @@ def from_rows(task: Task, objective: Objective, pending: IntArray, values: Float
             raise NeedsOracle("with no L1 penalty, this engine gives no coefficients on wide data")
         return np.array([row_space(own, weights.overall, np.inf) for own in Z]) if is_wide else Z
 
-    X, nothing = matrices(maps.typical if maps else None), Segments.of([indices(0)])
-    starts, start = np.empty((len(values), X.shape[2] + 1)), np.zeros((1, X.shape[2] + 1))
+    X = matrices(maps.typical if maps else None)
+    nothing = Segments.of([indices(0)])
+    starts = np.empty((len(values), X.shape[2] + 1))
+    start = np.zeros((1, X.shape[2] + 1))
     for c in np.argsort(-objective.penalties.sum(axis=1)):
         starts[c] = start = objective.fit(
             X, weights.overall[None], slice(c, c + 1), start, nothing, workers
@@ -110,6 +113,9 @@ def from_rows(task: Task, objective: Objective, pending: IntArray, values: Float
         task.progress.advance(len(batch))
 
     pending = pending[weights.fittable[pending]]
-    size = min(max(1, _BATCH_ENTRIES // X.size), -(-len(pending) // (2 * workers.n_threads)))
+    size = min(
+        max(1, batch_sizes.SHARED_CACHE_ENTRIES // X.size),
+        -(-len(pending) // (2 * workers.n_threads)),
+    )
     list(workers.map(work, split_evenly(pending, size if slopes is None else 1)))
     return slopes

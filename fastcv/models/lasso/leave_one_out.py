@@ -22,32 +22,38 @@ _BLOCK_ENTRIES = 2**15
 
 def leave_one_out(task: Task, objective: Objective, _: IntArray, values: FloatArray) -> None:
     """Fills in `values` (candidates, folds), with NaN where the optimality conditions fail."""
-    rows, weight, y = task.rows, objective.weights.overall, objective.target
-    total, usual, p = weight.sum(), np.median(weight), rows.n_columns
-    centre, level = np.zeros(p), objective.free_intercept * (weight @ y) / total
+    rows = task.rows
+    weight = objective.weights.overall
+    y = objective.target
+    total = weight.sum()
+    usual = np.median(weight)
+    p = rows.n_columns
+    centre = np.zeros(p)
+    level = objective.free_intercept * (weight @ y) / total
     if objective.free_intercept:
         centre = rows.sum(lambda X, w: (w @ X,), [weight], cost=8 * p)[0] / total
     (G,), ((cross,),) = rows.sum_lists(
         grams, None, [weight, y[None] - level], centre, p, cost=p * p
     )
     of_fold = np.array([[total - usual, np.sqrt(np.square(y) @ weight), 1.0]])
-    chosen, size = (
-        None if task.folds.is_leave_one_out else task.folds.tests.rows,
-        _BLOCK_ENTRIES // p,
-    )
+    chosen = None if task.folds.is_leave_one_out else task.folds.tests.rows
+    size = _BLOCK_ENTRIES // p
     for (l1, l2), own in zip(objective.penalties, values, strict=True):
         problem = G[None], cross[None], of_fold, np.array([[l1, l2]])
         solved, beta = interruptibly(
             rows.workers, from_grams, *problem, np.zeros((1, p)), indices(2), entries=G.size
         )
-        on, off, signs = np.flatnonzero(beta), np.flatnonzero(beta == 0), np.sign(beta)
+        on = np.flatnonzero(beta)
+        off = np.flatnonzero(beta == 0)
+        signs = np.sign(beta)
         W = whiteners((G[np.ix_(on, on)] + l2 * (total - usual) * np.eye(len(on)))[None])[0]
         if np.isnan(solved[0, 0]) or not EPS * G.diagonal()[on] @ row_norms(W) ** 2 < 1e-11:
             continue
         M = np.eye(p)
         M[:, on] = -G[:, on] @ W @ W.T
         M[np.ix_(on, on)] = W @ W.T
-        state, drift = np.where(beta == 0, cross - G @ beta, beta), -l1 * M @ signs
+        state = np.where(beta == 0, cross - G @ beta, beta)
+        drift = -l1 * M @ signs
         share = objective.free_intercept / total
         formula = _Formula(centre, on, off, M, state, drift, l1, l2, total, usual, share)
         per_row = [weight, y - level]
@@ -77,8 +83,11 @@ class _Formula:
     """The intercept's part of a row's leverage."""
 
     def __call__(self, X: FloatArray, weight: FloatArray, y: FloatArray) -> tuple[FloatArray]:
-        Z, on, change = (X - self.centre).T, self.on, self.usual - weight
-        V, active = self.M @ Z, Z[on]
+        Z = (X - self.centre).T
+        on = self.on
+        change = self.usual - weight
+        V = self.M @ Z
+        active = Z[on]
         kept = 1 - weight * (self.share + np.einsum("kj,kj->j", active, V[on]))
         residual = (y - self.state[on] @ active - change * (self.drift[on] @ active)) / kept
         V *= -weight * residual

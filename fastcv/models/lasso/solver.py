@@ -13,7 +13,6 @@ from fastcv.blocks.interrupts import interruptibly
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.moments import robust_centre
-from fastcv.maps.fitted import FoldMaps
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import map_batches
@@ -22,6 +21,7 @@ from fastcv.models.lasso.kernels import grams as kernels
 from fastcv.models.lasso.kernels.newton import SQUARED
 from fastcv.models.lasso.leave_one_out import leave_one_out
 from fastcv.models.links import NUMBERS
+from fastcv.preprocessing.maps.fitted import FoldMaps
 
 # With fewer rows, the Gram matrices of all folds cost less than the closed form's set-up.
 _CLOSED_FORM_ROWS = 1000
@@ -34,7 +34,9 @@ _TOLERANCE = 1e-9
 
 
 def solve(task: Task) -> Iterator[Batch]:
-    folds, model, weights = task.folds, task.models[0], FoldWeights(task)
+    folds = task.folds
+    model = task.models[0]
+    weights = FoldWeights(task)
     order = np.argsort([-one.alpha for one in task.models], kind="stable")
     penalties = np.array([task.models[c].penalties for c in order])
     offset = robust_centre(Rows(task.target, task.rows.workers), task.weight) * model.intercept
@@ -44,10 +46,12 @@ def solve(task: Task) -> Iterator[Batch]:
     one_out = folds.complementary and folds.tests.single_rows and task.maps is None
     if one_out and folds.n_rows > max(_CLOSED_FORM_ROWS, 2 * width):
         ways.insert(0, leave_one_out)
-    ways, slopes = ways[-1:] if task.wants_coefficients else ways, []
+    ways = ways[-1:] if task.wants_coefficients else ways
+    slopes = []
     for y, own in zip((task.target - offset).T, values, strict=True):
         y = np.where(weights.overall > 0, y, 0.0)
-        unit, intercept = np.abs(y).mean() or 1.0, (float(model.intercept), model.intercept)
+        unit = np.abs(y).mean() or 1.0
+        intercept = (float(model.intercept), model.intercept)
         scaled = y / unit, weights, penalties / [unit, 1]
         objective = Objective(SQUARED, *scaled, *intercept, _TOLERANCE, by_mean=True)
         for way in ways:
@@ -67,11 +71,14 @@ def solve(task: Task) -> Iterator[Batch]:
 
 def _from_grams(task: Task, objective: Objective, pending: IntArray, values: FloatArray) -> None:
     maps = task.maps or FoldMaps.identity(task.rows, len(task.folds))
-    weight, targets, tests = objective.weights.overall, objective.target[None], task.folds.tests
+    weight = objective.weights.overall
+    targets = objective.target[None]
+    tests = task.folds.tests
     length = np.sqrt(np.square(objective.target) @ weight)
 
     def work(batch: IntArray) -> None:
-        fitted, own = maps.of(batch), tests.select(batch)
+        fitted = maps.of(batch)
+        own = tests.select(batch)
         fitted = fitted.unshifted() if objective.free_intercept else fitted
         sums = fitted.scatter(task.folds, weight, targets)
         sums = sums if objective.free_intercept else sums.about_zero()

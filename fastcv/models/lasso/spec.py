@@ -13,9 +13,9 @@ from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model, Recipe
 from fastcv.models.glm.logistic.spec import UNDERSTOOD
-from fastcv.steps.parameters import check_parameters, check_runs_to_convergence
-from fastcv.steps.pipelines import Step
-from fastcv.steps.stages import Stage
+from fastcv.preprocessing.parameters import check_parameters, check_runs_to_convergence
+from fastcv.preprocessing.pipelines import Step
+from fastcv.preprocessing.stages import Stage
 
 OF_THE_SOLVER = {"tol", "max_iter", "precompute", "copy_X", "random_state", "selection"}
 """Parameters that don't move the optimum."""
@@ -26,7 +26,8 @@ _FEATURES = Feature.WEIGHTS, Feature.MAPS, Feature.SPARSE_CODES
 class ElasticNet(Model):
     """Minimises the mean of ½ residual² + alpha (l1_ratio |coef|₁ + ½ (1 − l1_ratio) |coef|²)."""
 
-    engine, title = "lasso", "lasso"
+    engine = "lasso"
+    title = "lasso"
     is_linear = True
     kinds = ("sklearn.Lasso", "sklearn.ElasticNet")
     path = ("alpha", "l1_ratio")
@@ -79,7 +80,8 @@ class ElasticNet(Model):
 class SparseLogistic(Model):
     """Minimises Σ weight · loss + (l1_ratio |coef|₁ + ½ (1 − l1_ratio) |coef|²) / C."""
 
-    engine, title = "logistic_l1", "L1 logistic regression"
+    engine = "logistic_l1"
+    title = "L1 logistic regression"
     is_linear = True
     kinds = ("sklearn.LogisticRegression",)
     path = ("C", "alpha")
@@ -99,7 +101,8 @@ class SparseLogistic(Model):
     def read(cls, estimator: Any) -> SparseLogistic:
         check_parameters(estimator, UNDERSTOOD)
         check_runs_to_convergence(estimator)
-        penalty, liblinear = penalty_of(estimator), estimator.solver == "liblinear"
+        penalty = penalty_of(estimator)
+        liblinear = estimator.solver == "liblinear"
         takes = estimator.solver in ("saga", "auto", "newton-cd", "newton-cd-gram")
         if not (takes or (liblinear and penalty.l1_ratio == 1)) or np.isinf(penalty.C):
             raise Declined(f"solver={estimator.solver!r} does not take this penalty")

@@ -17,14 +17,15 @@ from fastcv.models.each_fold import on_folds
 from fastcv.models.family import Feature, Job, Model
 from fastcv.models.inner_search import UNSURE, InnerSearch
 from fastcv.models.lasso.spec import OF_THE_SOLVER, ElasticNet
-from fastcv.steps.parameters import check_parameters, check_runs_to_convergence
+from fastcv.preprocessing.parameters import check_parameters, check_runs_to_convergence
 
 _UNDERSTOOD = {"alphas", "n_alphas", "eps", "l1_ratio", "fit_intercept", "cv", "verbose", "n_jobs"}
 
 
 @dataclass(frozen=True)
 class TunedElasticNet(Model):
-    engine, title = "lasso", "LassoCV"
+    engine = "lasso"
+    title = "LassoCV"
     kinds = ("sklearn.LassoCV", "sklearn.ElasticNetCV")
 
     alphas: tuple[float, ...] = (1.0,)
@@ -38,7 +39,8 @@ class TunedElasticNet(Model):
     def read(cls, estimator: Any) -> TunedElasticNet:
         check_parameters(estimator, _UNDERSTOOD | OF_THE_SOLVER)
         check_runs_to_convergence(estimator)
-        given, count = estimator.alphas, getattr(estimator, "n_alphas", None)
+        given = estimator.alphas
+        count = getattr(estimator, "n_alphas", None)
         if given is None or isinstance(given, str):
             given = count if isinstance(count, Integral) else 100
         relative = np.ndim(given) == 0

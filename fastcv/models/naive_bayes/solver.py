@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastcv.arrays import IntArray, indices, split_evenly
+from fastcv.blocks import batch_sizes
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.moments import FoldMoments, robust_centre
 from fastcv.fold_stats.scales import fold_scales
@@ -17,23 +18,26 @@ from fastcv.models.links import JOINT
 _FARTHEST = 1e4
 # scikit-learn takes a class with under 1e-8 of weight for empty.
 _LEAST_WEIGHT = 1e-7
-# Entries in a batch's tables of held-out rows by columns, so that they stay in cache.
-_BATCH_ENTRIES = 2**16
 
 
 def solve(task: Task) -> Iterator[Batch]:
     """A row's values are the logarithms of its joint density with each class."""
-    folds, workers, priors = task.folds, task.rows.workers, task.models[0].priors
+    folds = task.folds
+    workers = task.rows.workers
+    priors = task.models[0].priors
     X = task.rows.take(slice(None)) - robust_centre(task.rows, task.weight)
-    rows, weight = Rows(X, workers), 1.0 if task.weight is None else task.weight
-    pooled, scales = FoldMoments(rows, None), fold_scales(task.rows, task.scaler, folds)
+    rows = Rows(X, workers)
+    weight = 1.0 if task.weight is None else task.weight
+    pooled = FoldMoments(rows, None)
+    scales = fold_scales(task.rows, task.scaler, folds)
     by_class = [FoldMoments(rows, weight * (task.target == k)) for k in range(task.n_classes)]
 
     def solve_folds(chosen: IntArray) -> Batch:
         tests = folds.tests.select(chosen)
         units = scales.of(chosen) if scales else 1.0  # a scaler changes only the smoothing
         widest = (pooled.of_folds(folds, chosen).variance / units).max(axis=1)[:, None] * units
-        classes, held_out = [one.of_folds(folds, chosen) for one in by_class], X[tests.rows]
+        classes = [one.of_folds(folds, chosen) for one in by_class]
+        held_out = X[tests.rows]
         weights = np.column_stack([own.weight for own in classes])
         shares = weights / (weights @ np.ones(len(classes)))[:, None]
         shares = shares if priors is None else np.tile(priors, (len(chosen), 1))
@@ -51,4 +55,6 @@ def solve(task: Task) -> Iterator[Batch]:
         return Batch(indices(len(values)), chosen, values, JOINT, status)
 
     listed = folds.tests.largest * X.shape[1] if folds.complementary else X.size
-    return workers.spread(solve_folds, split_evenly(indices(len(folds)), _BATCH_ENTRIES // listed))
+    return workers.spread(
+        solve_folds, split_evenly(indices(len(folds)), batch_sizes.CORE_CACHE_ENTRIES // listed)
+    )

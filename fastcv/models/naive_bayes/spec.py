@@ -11,14 +11,15 @@ import numpy as np
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import AS_A_PENALTY, Feature, Job, Model
-from fastcv.steps.parameters import check_parameters
+from fastcv.preprocessing.parameters import check_parameters
 
 
 @dataclass(frozen=True)
 class GaussianBayes(Model):
     """Within each class the columns are independent Gaussians."""
 
-    engine, title = "naive_bayes", "naive Bayes"
+    engine = "naive_bayes"
+    title = "naive Bayes"
     kinds = ("sklearn.GaussianNB",)
     path = ("var_smoothing",)
 

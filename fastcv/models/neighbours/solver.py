@@ -44,7 +44,8 @@ _TOLERANCE = 1e-9
 
 
 def solve(task: Task) -> Iterator[Batch]:
-    folds, workers = task.folds, task.rows.workers
+    folds = task.folds
+    workers = task.rows.workers
     if task.maps:
         error = step_error(task.maps, task.models[0].power)
         task = replace(task, models=[replace(one, input_error=error) for one in task.models])
@@ -62,7 +63,8 @@ def solve(task: Task) -> Iterator[Batch]:
         values, doubtful, radius = _answer(space, index, holder, tests.rows, space.depth + _SPARE)
         rescued = tests.reduce(doubtful, np.logical_or).T | ~complete[chosen]
         status = np.where(rescued, Status.RESCUE, Status.SOLVED)
-        link, risk = SHARES if task.n_classes else NUMBERS, tests.reduce(radius, np.maximum)
+        link = SHARES if task.n_classes else NUMBERS
+        risk = tests.reduce(radius, np.maximum)
         values = np.ascontiguousarray(values.swapaxes(0, 1))
         return Batch(indices(len(values)), chosen, values, link, status, risk)
 
@@ -82,7 +84,8 @@ class _Space:
     """The data and the metric, with bounds on how distances are rounded."""
 
     def __init__(self, task: Task) -> None:
-        self.task, self.model = task, task.models[0]
+        self.task = task
+        self.model = task.models[0]
         if task.maps:
             self.X = task.maps.typical.rows(Segments.of([indices(task.rows.n_rows)]))
         else:
@@ -125,13 +128,16 @@ class _Index:
     """Finds the nearest of some rows, among which a row may be repeated."""
 
     def __init__(self, space: _Space, rows: IntArray) -> None:
-        self.rows, self.points, self.power = rows, space.X[rows], space.model.power
+        self.rows = rows
+        self.points = space.X[rows]
+        self.power = space.model.power
         self.squares = space.norms[rows] ** 2
         self.tree = KDTree(self.points) if space.X.shape[1] <= _TREE_COLUMNS else None
 
     def nearest(self, X: FloatArray, count: int) -> tuple[FloatArray, IntArray]:
         """Distances and row numbers, unsorted. Places beyond the last row are infinitely far."""
-        distance, rows = np.full((len(X), count), np.inf), np.zeros((len(X), count), np.int64)
+        distance = np.full((len(X), count), np.inf)
+        rows = np.zeros((len(X), count), np.int64)
         if count := min(count, len(self.rows)):
             distance[:, :count], found = self._query(X, count)
             rows[:, :count] = self.rows[found]
@@ -169,16 +175,19 @@ def _answer_block(
     With `holder`, the fold of each row, the index has all rows and a row's own fold is skipped.
     """
     skipped = 0 if holder is None else space.task.folds.tests.largest
-    maps, floor = space.task.maps, np.full(len(rows), np.inf)
+    maps = space.task.maps
+    floor = np.full(len(rows), np.inf)
     distance, found = index.nearest(space.X[rows], width * (2 if maps else 1) + skipped)
     if holder is not None and maps:
-        lists, farthest = np.column_stack([rows, found]), distance.max(axis=1)
+        lists = np.column_stack([rows, found])
+        farthest = distance.max(axis=1)
         own, floor = own_distances(maps, holder[rows], lists, farthest, space.model.power)
         distance = np.where(np.isfinite(distance), own, np.inf)
     if holder is not None:
         distance[holder[found] == holder[rows, None]] = np.inf
     order = np.argsort(distance, axis=1, kind="stable")[:, :width]
-    distance, found = np.take_along_axis(distance, order, 1), np.take_along_axis(found, order, 1)
+    distance = np.take_along_axis(distance, order, 1)
+    found = np.take_along_axis(found, order, 1)
     error = space.error(rows, distance, len(index.rows) - skipped)
     last = np.minimum(space.ks, width) - 1
     labels = space.labels[found]

@@ -11,7 +11,7 @@ import numpy as np
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model
-from fastcv.steps.parameters import check_parameters
+from fastcv.preprocessing.parameters import check_parameters
 
 _POWERS = {
     **dict.fromkeys(("manhattan", "cityblock", "l1"), 1.0),
@@ -24,7 +24,8 @@ _POWERS = {
 class Neighbours(Model):
     """Averages the targets, or the class indicators, of the k nearest training rows."""
 
-    engine, title = "neighbours", "nearest neighbours"
+    engine = "neighbours"
+    title = "nearest neighbours"
     kinds = ("sklearn.KNeighborsClassifier", "sklearn.KNeighborsRegressor")
     path = ("n_neighbors",)
 

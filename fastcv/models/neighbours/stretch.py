@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices
-from fastcv.maps.fitted import FoldMaps
-from fastcv.maps.rounding import difference_errors
+from fastcv.preprocessing.maps.fitted import FoldMaps
+from fastcv.preprocessing.maps.rounding import difference_errors
 
 MOST_STRETCH = 2.0
 """A fold that scales a column by more than this, either way, gets an index of its own."""
@@ -36,11 +36,13 @@ def own_distances(
     Also how near any row can be that is beyond `farthest` under the typical map, or else NaN.
     """
     chosen, line = np.unique(folds, return_inverse=True)
-    fitted, typical = maps.of(chosen).unshifted(), maps.typical
+    fitted = maps.of(chosen).unshifted()
+    typical = maps.typical
     if fitted.kept.shape[1] < maps.width:
         return np.zeros(lists[:, 1:].shape), np.full(len(lists), np.nan)
     stretch = fitted.scale / typical.scale
-    least, most = stretch.min(axis=1), stretch.max(axis=1)
+    least = stretch.min(axis=1)
+    most = stretch.max(axis=1)
     least[~(np.maximum(most, 1 / least) < MOST_STRETCH)] = np.nan
     moved = np.linalg.norm(fitted.scale * (fitted.offset - typical.offset), power, axis=1)
     own = Segments(lists.ravel(), indices(len(lists) + 1) * lists.shape[1])

@@ -52,7 +52,8 @@ def from_rows(
     decompose: Callable[[FloatArray, int], Decomposition],
 ) -> Components:
     """One fold from its own rows, with nothing subtracted."""
-    Z, held_out = data.X[train], data.X[test]
+    Z = data.X[train]
+    held_out = data.X[test]
     for shift in _centre(Z):
         held_out -= shift
     Z /= scale
@@ -79,13 +80,16 @@ class _Shared:
     """Sums over all rows Z, from which a fold's held-out rows are taken away."""
 
     def __init__(self, data: Data, Z: FloatArray) -> None:
-        self.data, self.Z, self.total = data, Z, Z.sum(axis=0)
+        self.data = data
+        self.Z = Z
+        self.total = Z.sum(axis=0)
         self.sums = Totals.of(Z, data.y, data.weight, data.intercept)
 
     def _components(
         self, tests: IntArray, axes: FloatArray, spectrum: FloatArray, error: FloatArray
     ) -> Components:
-        n_train, weight = len(self.Z) - tests.shape[1], self.data.weight
+        n_train = len(self.Z) - tests.shape[1]
+        weight = self.data.weight
         scores = self.Z[tests] @ axes.swapaxes(1, 2)
         mean = (axes @ self.total - scores.sum(axis=1)) / n_train
         surplus = np.ones(tests.shape) if weight is None else weight[tests]
@@ -127,7 +131,8 @@ class Secular(_Shared):
         super().__init__(data, Z @ axes.T)
 
     def without(self, tests: IntArray, scale: FloatArray, depth: int) -> Components:
-        n, top = len(self.Z), self.spectrum[0]
+        n = len(self.Z)
+        top = self.spectrum[0]
         rows = self.Z[tests[:, 0]] * np.sqrt(n / (n - 1) / top)
         values, axes, error = downdated_eigenpairs(self.spectrum / top, rows, depth)
         # An SVD errs in the rows, so its noise falls with the component and the row's score.
@@ -138,11 +143,15 @@ class Secular(_Shared):
 
     def whole(self, depth: int) -> Components:
         """The fit on all rows, held out as well."""
-        (n, r), spectrum = self.Z.shape, _leading(self.spectrum, depth)[None]
+        (n, r) = self.Z.shape
+        spectrum = _leading(self.spectrum, depth)[None]
         noise = EPS * (spectrum[0, 0] if self.squared else 2 * np.sqrt(spectrum[0, 0] * spectrum))
         error = _angles(spectrum, np.broadcast_to(noise, spectrum.shape)[:, :-1])
-        axes, mean, scores = np.eye(depth, r)[None], np.zeros((1, depth)), self.Z[None, :, :depth]
-        surplus, target = np.zeros((1, n)), self.data.y[None]
+        axes = np.eye(depth, r)[None]
+        mean = np.zeros((1, depth))
+        scores = self.Z[None, :, :depth]
+        surplus = np.zeros((1, n))
+        target = self.data.y[None]
         return Components(self.sums, n, axes, spectrum, error, mean, scores, surplus, target)
 
 

@@ -39,7 +39,10 @@ def _root(poles: Array, q: Array, j: int, offsets: Array) -> tuple[int, float, f
 
     Each step keeps the nearer pole's term, and fits the rest with a constant and the other pole.
     """
-    origin, near, far, span = j, q[j], q[j + 1], poles[j + 1] - poles[j]
+    origin = j
+    near = q[j]
+    far = q[j + 1]
+    span = poles[j + 1] - poles[j]
     q[j] = q[j + 1] = 0.0
     _centre_on(poles, origin, offsets)
     shift = span / 2
@@ -47,7 +50,9 @@ def _root(poles: Array, q: Array, j: int, offsets: Array) -> tuple[int, float, f
     if 1.0 - value + (near - far) / shift < 0.0:
         origin, near, far, span, shift = j + 1, far, near, -span, -shift
         _centre_on(poles, origin, offsets)
-    low, high, error = min(0.0, span), max(0.0, span), np.inf
+    low = min(0.0, span)
+    high = max(0.0, span)
+    error = np.inf
     for _ in range(_MOST_STEPS):
         rest = span - shift
         residual = 1.0 - value - far / rest + near / shift
@@ -65,11 +70,13 @@ def _root(poles: Array, q: Array, j: int, offsets: Array) -> tuple[int, float, f
         else:
             guess = (radical - linear) / (2 * constant)
         if abs(guess - shift) <= _LAST_STEP * abs(shift):
-            shift, error = guess, doubt
+            shift = guess
+            error = doubt
             break
         shift = guess if low < guess < high else (low + high) / 2
         value, slope, size = _sums(offsets, q, shift)
-    q[origin], q[2 * j + 1 - origin] = near, far
+    q[origin] = near
+    q[2 * j + 1 - origin] = far
     return origin, shift, error
 
 
@@ -81,9 +88,13 @@ def downdated_eigenpairs(diagonal: Vector, rows: Matrix, count: int) -> tuple[Ar
     rounding error and zeros in z are raised to next to nothing, which does the work of deflation.
     """
     n, r = rows.shape
-    values, errors = np.zeros((n, count + 1)), np.zeros((n, count))
+    values = np.zeros((n, count + 1))
+    errors = np.zeros((n, count))
     vectors = np.empty((n, count, r))
-    poles, z, q, offsets = np.zeros(r + 1), np.empty(r), np.empty(r + 1), np.empty(r + 1)
+    poles = np.zeros(r + 1)
+    z = np.empty(r)
+    q = np.empty(r + 1)
+    offsets = np.empty(r + 1)
     for k in range(r):
         poles[k] = max(diagonal[k], _LEAST_ENTRY)
         if k > 0:
@@ -97,11 +108,13 @@ def downdated_eigenpairs(diagonal: Vector, rows: Matrix, count: int) -> tuple[Ar
             origin, shift, error = _root(poles, q, j, offsets)
             values[i, j] = poles[origin] + shift if error < np.inf else np.nan
             if j < count:
-                vector, square = vectors[i, j], 0.0
+                vector = vectors[i, j]
+                square = 0.0
                 for k in range(r):
                     vector[k] = z[k] / (offsets[k] - shift)
                     square += vector[k] * vector[k]
-                scale, errors[i, j] = 1.0 / np.sqrt(square), error
+                scale = 1.0 / np.sqrt(square)
+                errors[i, j] = error
                 for k in range(r):
                     vector[k] *= scale
     return values, vectors, errors

@@ -75,7 +75,8 @@ class Path:
     """The candidates, grouped by alpha. One triangular factor serves all sizes in a group."""
 
     def __init__(self, models: Sequence[PCR], n_columns: int, y: FloatArray) -> None:
-        self.whiten, self.regression = models[0].whiten, models[0].regression
+        self.whiten = models[0].whiten
+        self.regression = models[0].regression
         self.n_columns = n_columns
         # With no intercept to take y's offset out first, errors are relative to that offset.
         offsets = np.abs(y.mean(axis=0)) / y.std(axis=0) * (not self.regression.intercept)
@@ -96,8 +97,11 @@ class Path:
         return int(self.sizes(n_train)[self.possible(n_train)].max(initial=0))
 
     def fit(self, parts: Components) -> Fits:
-        sums, axes, surplus = parts.sums, parts.axes, parts.surplus
-        (f, m, k), n_targets = parts.scores.shape, len(sums.y)
+        sums = parts.sums
+        axes = parts.axes
+        surplus = parts.surplus
+        (f, m, k) = parts.scores.shape
+        n_targets = len(sums.y)
         held = parts.target - sums.origin
         weight = sums.weight - surplus.sum(axis=1)
         removed = (parts.scores * surplus[..., None]).swapaxes(1, 2)
@@ -127,7 +131,8 @@ class Path:
             # Column j of the root belongs to component j, so these sums run along the path.
             rounding = EPS * np.cumsum((magnitude[:, None] @ root**2)[:, 0], axis=1)
             root[~np.isfinite(root)] = 0.0
-            white, kept = scores @ root, indices(k) < sizes[members, None]
+            white = scores @ root
+            kept = indices(k) < sizes[members, None]
             # Under uneven weights, a row can lie far beyond the ones that count.
             rounding *= _reach(white, np.broadcast_to(1 / weight[:, None], (f, k)))
             good = sound & (
@@ -169,7 +174,8 @@ def _gram(
     parts: Components, removed: FloatArray, first: FloatArray, centre: FloatArray, weight: Array
 ) -> tuple[FloatArray, FloatArray]:
     """The scores' weighted Gram matrix, or its diagonal, and the size of the sums behind it."""
-    axes, zz = parts.axes, parts.sums.zz
+    axes = parts.axes
+    zz = parts.sums.zz
     if zz is None:
         return parts.spectrum[:, :-1], parts.spectrum[:, :-1]
     gram = _times(axes, zz) @ axes.swapaxes(1, 2) - removed @ parts.scores

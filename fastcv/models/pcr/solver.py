@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, indices, split_evenly
+from fastcv.blocks import batch_sizes
 from fastcv.errors import Declined
 from fastcv.fold_stats.moments import FoldMoments
 from fastcv.models.contract import Batch, Status, Task
@@ -17,8 +18,6 @@ from fastcv.models.pcr.regression import Fits, Path
 # Numbers in the largest array of a block of folds: enough to hide Python's overhead, and few
 # enough to stay in cache.
 _BLOCK_ENTRIES = 2**19
-# Predictions per batch. The runner's cost is per batch, and its memory is per prediction.
-_BATCH_ENTRIES = 2**21
 # A variance within this factor of the scaler's test for a constant column could go either way.
 _CONSTANT_MARGIN = 4.0
 
@@ -32,7 +31,8 @@ def solve(task: Task) -> Iterator[Batch]:
 
 class _Solver:
     def __init__(self, task: Task) -> None:
-        self.task, self.folds = task, task.folds
+        self.task = task
+        self.folds = task.folds
         n, p = task.rows.X.shape
         self.path = Path(task.models, p, task.target)
         X = task.rows.take(slice(None))
@@ -48,14 +48,15 @@ class _Solver:
 
     def batches(self) -> Iterator[Batch]:
         leverage = self._leverage() if self.task.wants_leverage else None
-        candidates, work = indices(len(self.task.models)), self._blocks()
+        candidates = indices(len(self.task.models))
+        work = self._blocks()
         waiting: list[Fits] = []
         first = entries = 0
         for block, fits in zip(work, self.task.rows.workers.map(self._fit, work), strict=True):
             self.task.progress.advance(fits.trusted.size)
             waiting.append(fits)
             entries += fits.values.size
-            if entries < _BATCH_ENTRIES and block is not work[-1]:
+            if entries < batch_sizes.MEMORY_ENTRIES and block is not work[-1]:
                 continue
             flat = [f.values.reshape(len(candidates), -1, f.values.shape[3]) for f in waiting]
             trusted = np.concatenate([f.trusted for f in waiting], axis=1)
@@ -68,14 +69,19 @@ class _Solver:
                 np.concatenate([f.leverage.max(axis=1) for f in waiting]),
                 leverage,
             )
-            waiting, first, entries, leverage = [], block[-1] + 1, 0, None
+            waiting = []
+            first = block[-1] + 1
+            entries = 0
+            leverage = None
 
     def _blocks(self) -> list[IntArray]:
         """Runs of folds that are solved together. They hold out equally many rows."""
-        (n, p), sizes = self.data.X.shape, self.folds.tests.sizes
+        (n, p) = self.data.X.shape
+        sizes = self.folds.tests.sizes
         if self.shared is None:
             return split_evenly(indices(len(sizes)), 1)
-        depth, m = self.path.depth(n - 1), self.folds.tests.largest
+        depth = self.path.depth(n - 1)
+        m = self.folds.tests.largest
         width = depth * min(n, p) if isinstance(self.shared, Secular) else p * max(p, m)
         outputs = max(depth, len(self.task.models) * m) * max(depth, self.data.y.shape[1])
         size = _BLOCK_ENTRIES // max(width, outputs)
@@ -84,7 +90,8 @@ class _Solver:
 
     def _fit(self, block: IntArray) -> Fits:
         """The cheapest way first, and then an SVD for each fold that it leaves in doubt."""
-        folds, path = self.folds, self.path
+        folds = self.folds
+        path = self.path
         tests = folds.tests.select(block).rows.reshape(len(block), -1)
         n_train = (
             folds.n_rows - tests.shape[1] if folds.complementary else len(folds.train(block[0]))
@@ -102,7 +109,8 @@ class _Solver:
         for i in np.flatnonzero(clear & ~fits.trusted[path.possible(n_train)].all(axis=0)):
             train = folds.train(block[i])
             again = path.fit(from_rows(self.data, train, tests[i], scale[i], depth, by_svd))
-            fits.values[:, i], fits.trusted[:, i] = again.values[:, 0], again.trusted[:, 0]
+            fits.values[:, i] = again.values[:, 0]
+            fits.trusted[:, i] = again.trusted[:, 0]
             fits.leverage[i] = again.leverage[0]
         fits.trusted[:, ~clear] = False
         return fits
@@ -119,7 +127,8 @@ class _Solver:
 
     def _leverage(self) -> FloatArray | None:
         """Of the first candidate's regression on all rows, unless rounding decides that fit."""
-        data, rows = self.data, indices(self.folds.n_rows)
+        data = self.data
+        rows = indices(self.folds.n_rows)
         path = Path(self.task.models[:1], data.X.shape[1], data.y)
         if (depth := path.depth(len(rows))) == 0:
             return None

@@ -9,15 +9,24 @@ from typing import Any
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model, Recipe
 from fastcv.models.ridge.spec import Ridge
-from fastcv.steps.pipelines import Step
-from fastcv.steps.stages import Opaque, Projection, Rowwise, Sampler, Scaler, Stage, having
+from fastcv.preprocessing.pipelines import Step
+from fastcv.preprocessing.stages import (
+    Opaque,
+    Projection,
+    RowwiseStage,
+    Sampler,
+    Scaler,
+    Stage,
+    having,
+)
 
 
 @dataclass(frozen=True)
 class PCR(Model):
     """A regression on the leading principal components. PCA sees no sample weights."""
 
-    engine, title = "pcr", "LinearRegression or Ridge"
+    engine = "pcr"
+    title = "LinearRegression or Ridge"
     is_linear = True
     kinds = ("sklearn.LinearRegression", "sklearn.Ridge")
     is_direct = False  # the PCA may be randomized
@@ -31,7 +40,7 @@ class PCR(Model):
     def recipe(cls, stages: Sequence[Stage], last: Step, n_rows: int) -> Recipe | None:
         if not (stages and isinstance(pca := stages[-1], Projection)):
             return None
-        fitted = [stage for stage in stages[:-1] if not isinstance(stage, Rowwise | Sampler)]
+        fitted = [stage for stage in stages[:-1] if not isinstance(stage, RowwiseStage | Sampler)]
         alone = len(fitted) < 2 and all(isinstance(s, Scaler) and s.is_standard for s in fitted)
         if not (alone or having(Opaque, fitted)):
             return None  # the PCA is then one of the maps in front of the ridge engine

@@ -64,7 +64,8 @@ class Components:
 
 def extract(block: Block, depth: int) -> Components:
     """The first `depth` components of each fold. Uses up `block.cross`."""
-    tests, cross = block.tests, block.cross
+    tests = block.tests
+    cross = block.cross
     rotations, loadings = np.empty((2, depth, *block.mean.shape))
     found = []
     for k, (rotation, loading) in enumerate(zip(rotations, loadings, strict=True)):

@@ -92,10 +92,12 @@ def deflate(
     Gives each fold's mean·r, tᵀt and q.
     """
     n_folds, n_targets, n_columns = cross.shape
-    shift, energy = np.empty(n_folds), np.empty(n_folds)
+    shift = np.empty(n_folds)
+    energy = np.empty(n_folds)
     slopes = np.empty((n_folds, n_targets))
     for f in range(n_folds):
-        r, g = rotation[f], product[f]
+        r = rotation[f]
+        g = product[f]
         shift[f] = dot(mean[f], r)
         add(g, -count[f] * shift[f], mean[f])
         energy[f] = dot(r, g)

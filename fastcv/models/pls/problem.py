@@ -13,9 +13,9 @@ from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, indices
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.moments import FoldMoments, Moments, robust_centre
 from fastcv.folds.folds import Folds
-from fastcv.maps.fold_map import Map
 from fastcv.models.contract import Task
 from fastcv.models.pls import kernels
+from fastcv.preprocessing.maps.fold_map import Map
 
 # A variance within this factor of scikit-learn's test for a constant may fall on either side.
 _CONSTANT_MARGIN = 100.0
@@ -64,7 +64,8 @@ class Problem:
 
     def __init__(self, task: Task, depth: int, singular: bool = False) -> None:
         """With `singular`, X is rotated to its singular vectors: see docs/methods/pls.md."""
-        rows, scaler = task.rows, task.scaler
+        rows = task.rows
+        scaler = task.scaler
         self._scales_y = task.models[0].scale
         self._scales_x = self._scales_y or (scaler is not None and scaler.scales)
         self.y_centre = robust_centre(Rows(task.target, rows.workers))
@@ -78,7 +79,8 @@ class Problem:
             self._share_rows(rows, task.folds, depth, singular)
 
     def _share_rows(self, rows: Rows, folds: Folds, depth: int, singular: bool) -> None:
-        self._x_centre, self._noise = robust_centre(rows), 0.0
+        self._x_centre = robust_centre(rows)
+        self._noise = 0.0
         self._basis: FloatArray | None = None
         self.X = rows.take(slice(None)) - self._x_centre
         self._x_moments = self._given_moments = FoldMoments(Rows(self.X, rows.workers), None)
@@ -89,7 +91,8 @@ class Problem:
             share = _SINGULAR_NOISE if singular else _ROTATION_NOISE
             self._noise = share * float(np.vdot(self.X, self.X)) / rows.n_rows
             self._x_moments = FoldMoments(Rows(self.X, rows.workers), None)
-        centred, width = Rows(self.X, rows.workers), self.X.shape[1]
+        centred = Rows(self.X, rows.workers)
+        width = self.X.shape[1]
         self.gram: FloatArray | None = None
         if folds.complementary and width <= min(2 * rows.n_rows, 2 * n_products):
             self.gram, self._cross = centred.sum(
@@ -110,7 +113,8 @@ class Problem:
             axes = np.linalg.svd(Z, full_matrices=False).Vh.T
         else:
             axes = qr(Z.T, mode="economic", check_finite=False)[0]
-        self.X, self._basis = Z @ axes, np.ascontiguousarray(axes * scales[:, None])
+        self.X = Z @ axes
+        self._basis = np.ascontiguousarray(axes * scales[:, None])
         self._to_columns = axes.T / scales
 
     def unrotated(self, coefs: FloatArray) -> FloatArray:
@@ -126,7 +130,8 @@ class Problem:
             )
         else:
             multiply, cross = self._by_masking(folds, chosen)
-            magnitude, y_magnitude = _squares(x), _squares(y)
+            magnitude = _squares(x)
+            y_magnitude = _squares(y)
         y_scale, regular = self._scale_of(y)
         cross -= (x.weight[:, None] * y.mean)[:, :, None] * x.mean[:, None]
         cross /= y_scale[:, :, None]
@@ -153,9 +158,11 @@ class Problem:
 
     def mapped(self, folds: Folds, fitted: Map) -> Block:
         """From each fold's own Gram matrix. Its X is the held-out rows, less their fold's mean."""
-        tests, y = folds.tests.select(fitted.folds), self._y_moments.of_folds(folds, fitted.folds)
+        tests = folds.tests.select(fitted.folds)
+        y = self._y_moments.of_folds(folds, fitted.folds)
         sums = fitted.unshifted().scatter(folds, None, self._targets)
-        (y_scale, regular), squares = self._scale_of(y), np.einsum("fkk->fk", sums.matrix)
+        (y_scale, regular) = self._scale_of(y)
+        squares = np.einsum("fkk->fk", sums.matrix)
         x = Moments(sums.weight, sums.mean, squares / sums.weight[:, None])
         constant = _is_constant(x, fitted.shift) | (squares <= _CANCELLED * sums.sizes**2)
         metric = None

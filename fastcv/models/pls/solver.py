@@ -43,7 +43,8 @@ def solve(task: Task) -> Iterator[Batch]:
 
 
 def _regress(task: Task) -> Iterator[Batch]:
-    folds, workers = task.folds, task.rows.workers
+    folds = task.folds
+    workers = task.rows.workers
     if folds.train_tally(np.zeros(folds.n_rows, dtype=np.int64), 1).min() < 2:
         raise Declined("PLS needs two training rows in every fold")
     wanted = np.array([model.n_components for model in task.models])
@@ -76,14 +77,16 @@ def _regress(task: Task) -> Iterator[Batch]:
         for batch, second in zip(doubtful, again, strict=True):
             better = second.status < batch.status
             rows = folds.tests.select(batch.folds).spread(better.T).T
-            batch.values[rows], batch.status[better] = second.values[rows], second.status[better]
+            batch.values[rows] = second.values[rows]
+            batch.status[better] = second.status[better]
             if batch.coefficients and second.coefficients:
                 batch.coefficients.values[better] = second.coefficients.values[better]
     yield from doubtful
 
 
 def _block_size(problem: Problem, folds: Folds, depth: int, n_threads: int) -> int:
-    (n_rows, n_columns), n_targets = problem.X.shape, problem.Y.shape[1]
+    (n_rows, n_columns) = problem.X.shape
+    n_targets = problem.Y.shape[1]
     floats = (2 * depth + n_targets) * n_columns + (problem.gram is None) * 2 * n_rows
     floats += folds.tests.largest * depth * (n_targets + 2)
     size = max(1, min(_BLOCK_FOLDS, _BLOCK_FLOATS // floats))

@@ -12,14 +12,15 @@ from sklearn.cross_decomposition import PLSRegression
 from fastcv.arrays import FloatArray, IntArray
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model
-from fastcv.steps.parameters import check_parameters, check_runs_to_convergence, kind_of
+from fastcv.preprocessing.parameters import check_parameters, check_runs_to_convergence, kind_of
 
 
 @dataclass(frozen=True)
 class PLS(Model):
     """Partial least squares. X and y are centred, and with `scale` both get unit variance."""
 
-    engine, title = "pls", "PLS"
+    engine = "pls"
+    title = "PLS"
     is_linear = True
     kinds = ("sklearn.PLSRegression", "fastcv.PLSClassifier")
     path = ("n_components",)

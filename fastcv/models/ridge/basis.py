@@ -73,17 +73,20 @@ def make_basis(problem: Problem, alphas: FloatArray) -> Basis:
     root, projected, noise = _by_gram(problem) or _by_qr(problem)
     if alphas[0] == 0:
         return _unpenalised(problem, alphas, root, projected, noise)
-    anchor, p = middle(alphas), problem.rows.n_columns
+    anchor = middle(alphas)
+    p = problem.rows.n_columns
     penalty_root = np.eye(p, problem.size) * np.sqrt(anchor * problem.squared_scales)[:, None]
     stacked = np.vstack([root, penalty_root])
     Q, triangle = np.linalg.qr(stacked)
     W = solve_triangular(triangle, np.eye(problem.size), check_finite=False)
     blur = _blur(stacked, W)
-    top, bottom = Q[: len(root)], Q[len(root) :]
+    top = Q[: len(root)]
+    bottom = Q[len(root) :]
     if len(alphas) == 1:
         return Basis(W, alphas, anchor, np.ones((1, problem.size)), projected.T @ top, noise, blur)
     shares, rotation = np.linalg.eigh(bottom.T @ bottom)
-    gains, cross = gains_along(shares, alphas, anchor), projected.T @ top @ rotation
+    gains = gains_along(shares, alphas, anchor)
+    cross = projected.T @ top @ rotation
     return Basis(W @ rotation, alphas, anchor, gains, cross, noise, blur)
 
 
@@ -106,7 +109,8 @@ def second_basis(problem: Problem, basis: Basis) -> Basis | None:
     """
     if basis.blur < _MOST_BLUR:
         return None
-    W, p = basis.W, problem.rows.n_columns
+    W = basis.W
+    p = problem.rows.n_columns
     gram, cross = problem.grams(W).overall
     frames, gains = diagonalise(
         gram, basis.anchor * (W[:p].T * problem.squared_scales) @ W[:p], basis
@@ -118,7 +122,8 @@ def _by_gram(problem: Problem) -> tuple[FloatArray, FloatArray, float] | None:
     """R and Qᵀ√w y of the factorisation √w Z = QR, and their noise."""
     if problem.rows.n_rows < _GRAM_ROWS:
         return None
-    per_row, q = [problem.weight, problem.targets], problem.size
+    per_row = [problem.weight, problem.targets]
+    q = problem.size
     cost = q * (q / 2 + len(problem.targets) + 20)
     gram, cross = problem.rows.sum_lists(grams, None, per_row, problem.centre, q, cost=cost)
     whitener = whiteners(gram)[0]
@@ -130,7 +135,8 @@ def _by_gram(problem: Problem) -> tuple[FloatArray, FloatArray, float] | None:
 
 def _by_qr(problem: Problem) -> tuple[FloatArray, FloatArray, float]:
     """The same, from the QR of each block of rows and then of their stacked triangles."""
-    per_row, q = [problem.weight, problem.targets], problem.size
+    per_row = [problem.weight, problem.targets]
+    q = problem.size
     cost = min(4 * q * q, 2e4)  # blocks must stay much taller than they are wide
     stacked = problem.rows.stack(_block_qr, per_row, problem.centre, q, cost=cost)
     return *_qr(*stacked), EPS
@@ -163,13 +169,15 @@ def _unpenalised(
     problem: Problem, alphas: FloatArray, root: FloatArray, projected: FloatArray, noise: float
 ) -> Basis:
     """A basis of the column space, if scikit-learn's rank cutoff plays no part in any fold."""
-    p, scales = problem.rows.n_columns, np.sqrt(problem.squared_scales)
+    p = problem.rows.n_columns
+    scales = np.sqrt(problem.squared_scales)
     centred = root[:, :p] / scales
     if problem.model.intercept:
         ones = root[:, p] / row_norms(root[:, p])
         centred = centred - np.outer(ones, ones @ centred)
     _, singular, right = np.linalg.svd(centred, full_matrices=False)
-    ratios, cutoff = singular / max(singular[0], np.finfo(float).tiny), problem.cutoff
+    ratios = singular / max(singular[0], np.finfo(float).tiny)
+    cutoff = problem.cutoff
     kept = ratios > (min(_ZERO * np.sqrt(p), cutoff / 4) if problem.model.minimum_norm else -1)
     least = ratios[kept].min(initial=np.inf)
     if least <= 1.1 * cutoff:
@@ -191,5 +199,6 @@ def _unpenalised(
     Q, triangle = np.linalg.qr(root @ span)
     inverse = solve_triangular(triangle, np.eye(len(triangle)), check_finite=False)
     blur = _blur(root @ span, inverse)
-    gains, headroom = np.ones((len(alphas), len(triangle))), (least / np.float64(cutoff)) ** 2
+    gains = np.ones((len(alphas), len(triangle)))
+    headroom = (least / np.float64(cutoff)) ** 2
     return Basis(span @ inverse, alphas, 0.0, gains, projected.T @ Q, noise, blur, headroom)

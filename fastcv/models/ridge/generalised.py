@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from fastcv.arrays import EPS, FloatArray, IntArray, Segments, indices, split_evenly
+from fastcv.blocks import batch_sizes
 from fastcv.errors import Declined
-from fastcv.maps.fitted import FoldMaps
 from fastcv.metrics.catalogue import METRICS
 from fastcv.metrics.held_out import HeldOut
 from fastcv.models.class_weights import balancing, class_factors
@@ -18,11 +18,10 @@ from fastcv.models.inner_search import UNSURE
 from fastcv.models.ridge.problem import Problem
 from fastcv.models.ridge.spec import Ridge
 from fastcv.models.ridge.wide import spectrum
+from fastcv.preprocessing.maps.fitted import FoldMaps
 
 # A score's relative error is within this many roundings, times the condition number.
 _ROUNDINGS = 100
-# Entries in the maps of a batch of folds, and in the training rows that stay in cache.
-_BATCH_ENTRIES = 2**19
 _CACHED_ENTRIES = 2**16
 
 
@@ -30,9 +29,11 @@ def choose(task: Task, candidates: Sequence[Ridge], scoring: str | None) -> IntA
     """For each fold, the best candidate."""
     if scoring and not METRICS[scoring].suits(0):
         raise Declined(f"scoring={scoring!r} does not suit a regressor")
-    problem, model = Problem.of(replace(task, models=candidates)), candidates[0]
+    problem = Problem.of(replace(task, models=candidates))
+    model = candidates[0]
     maps = task.maps or FoldMaps.identity(task.rows, len(task.folds))
-    alphas, factors = np.array([one.alpha for one in candidates]), None
+    alphas = np.array([one.alpha for one in candidates])
+    factors = None
     if model.class_weight == "balanced":
         factors = balancing(task.folds.train_tally(task.target, task.n_classes))
     elif model.class_weight:
@@ -43,12 +44,15 @@ def choose(task: Task, candidates: Sequence[Ridge], scoring: str | None) -> IntA
 
     def work(batch: IntArray) -> None:
         """For folds that train on equally many rows."""
-        fitted, n_rows = maps.of(batch), sizes[batch[0]]
+        fitted = maps.of(batch)
+        n_rows = sizes[batch[0]]
         fitted = fitted.unshifted() if model.intercept else fitted
         for part in split_evenly(indices(len(batch)), _CACHED_ENTRIES // (n_rows * maps.width)):
             lists = task.folds.train_lists(batch[part])
-            Z, rows = fitted.select(part).rows(lists), lists.rows.reshape(len(part), n_rows)
-            weight, Y = problem.weight[rows], problem.targets[:, rows].swapaxes(0, 1)
+            Z = fitted.select(part).rows(lists)
+            rows = lists.rows.reshape(len(part), n_rows)
+            weight = problem.weight[rows]
+            Y = problem.targets[:, rows].swapaxes(0, 1)
             if factors is not None:
                 weight = weight * factors[batch[part, None], task.target[rows]]
             usable = weight.min(axis=1) > 0
@@ -57,7 +61,10 @@ def choose(task: Task, candidates: Sequence[Ridge], scoring: str | None) -> IntA
                 found = _best(alphas, model.intercept, scoring, *data)
                 choices[batch[part]] = np.where(usable, found, UNSURE)
 
-    most = min(_BATCH_ENTRIES // maps.entries, -(-len(sizes) // task.rows.workers.n_threads))
+    most = min(
+        batch_sizes.SHARED_CACHE_ENTRIES // maps.entries,
+        -(-len(sizes) // task.rows.workers.n_threads),
+    )
     alike = (np.flatnonzero(sizes == size) for size in np.unique(sizes[sizes > 2]))
     list(task.rows.workers.spread(work, [b for some in alike for b in split_evenly(some, most)]))
     return choices
@@ -87,7 +94,8 @@ def _best(
         lists = Segments(indices(len(truth)), indices(condition.size + 1) * Z.shape[1])
         scores = METRICS[scoring](HeldOut(lists, truth, {"predict": fit})) - (scoring == "r2")
         scores = scores.reshape(condition.shape)
-    error, best = _ROUNDINGS * EPS * condition * np.abs(scores), scores.argmax(axis=1)
+    error = _ROUNDINGS * EPS * condition * np.abs(scores)
+    best = scores.argmax(axis=1)
     behind = scores + error < (scores - error)[indices(len(Z)), best, None]
     return np.where(behind.sum(axis=1) == len(alphas) - 1, best, UNSURE)
 
@@ -97,12 +105,14 @@ def _tall(
 ) -> tuple[FloatArray, FloatArray]:
     """√w times the held-out residuals (folds, alphas, targets, rows), and how each fold and alpha
     magnifies rounding."""
-    root, share = np.sqrt(weight), intercept * weight / weight.sum(axis=1, keepdims=True)
+    root = np.sqrt(weight)
+    share = intercept * weight / weight.sum(axis=1, keepdims=True)
     Z -= share[:, None] @ Z
     Z *= root[..., None]
     Y = (Y - Y @ share[..., None]) * root[:, None]
     squares, vectors = np.linalg.eigh(Z.swapaxes(1, 2) @ Z)
-    U, gains = vectors.swapaxes(1, 2) @ Z.swapaxes(1, 2), 1 / (squares[:, None] + alphas[:, None])
+    U = vectors.swapaxes(1, 2) @ Z.swapaxes(1, 2)
+    gains = 1 / (squares[:, None] + alphas[:, None])
     coefs = gains[:, :, None] * (Y @ U.swapaxes(1, 2))[:, None]
     fitted = (coefs.reshape(len(Z), -1, Z.shape[2]) @ U).reshape(*coefs.shape[:3], -1)
     kept = (1 - share)[:, None] - gains @ np.square(U, out=U)

@@ -26,16 +26,25 @@ def held_out(
     for each alpha and target. The error of 1 − h is relative to the residual, so a residual
     beyond its target's `spread` needs `least_kept` that many times over.
     """
-    n, (rank, q), n_alphas, n_targets = X.shape[0], basis.shape, gains.shape[0], targets.shape[0]
-    values, reach = np.empty((n_alphas, n_targets, n)), np.empty((n_alphas, n))
-    sound, everyone = np.empty((n_alphas, n), np.bool_), np.arange(n)
-    rows, columns = np.ones((TILE, padded(q, 8))), np.ones((padded(q, 8), TILE))
-    u, fitted = np.zeros((rank, TILE)), np.zeros((coefs.shape[0], TILE))
-    squares, growth = np.zeros((n_alphas, TILE)), np.zeros(TILE)
+    n = X.shape[0]
+    (rank, q) = basis.shape
+    n_alphas = gains.shape[0]
+    n_targets = targets.shape[0]
+    values = np.empty((n_alphas, n_targets, n))
+    reach = np.empty((n_alphas, n))
+    sound = np.empty((n_alphas, n), np.bool_)
+    everyone = np.arange(n)
+    rows = np.ones((TILE, padded(q, 8)))
+    columns = np.ones((padded(q, 8), TILE))
+    u = np.zeros((rank, TILE))
+    fitted = np.zeros((coefs.shape[0], TILE))
+    squares = np.zeros((n_alphas, TILE))
+    growth = np.zeros(TILE)
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
         gather(X, everyone[first : first + m], centre, rows, columns)
-        width, weights = padded(m, 8), weight[first:]
+        width = padded(m, 8)
+        weights = weight[first:]
         multiply(basis, columns, u[:, :width], False)
         multiply(coefs, u, fitted[:, :width], False)
         for k in range(rank):
@@ -43,15 +52,19 @@ def held_out(
                 u[k, j] *= u[k, j]
         multiply(gains, u, squares[:, :width], False)
         for c in range(n_alphas):
-            own_reach, own_sound = reach[c, first:], sound[c, first:]
+            own_reach = reach[c, first:]
+            own_sound = sound[c, first:]
             high = 0
             for j in range(m):
                 own_reach[j] = squares[c, j]
                 kept = 1.0 - weights[j] * squares[c, j]
-                own_sound[j], growth[j] = kept > least_kept, 1.0 / kept
+                own_sound[j] = kept > least_kept
+                growth[j] = 1.0 / kept
                 high += kept < 0.5
             for t in range(n_targets):
-                y, fit, out = targets[t, first:], fitted[c * n_targets + t], values[c, t, first:]
+                y = targets[t, first:]
+                fit = fitted[c * n_targets + t]
+                out = values[c, t, first:]
                 for j in range(m):
                     out[j] = y[j] - (y[j] - fit[j]) * growth[j]
                 for j in range(m if high else 0):

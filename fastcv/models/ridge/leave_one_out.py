@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, row_norms
+from fastcv.blocks import batch_sizes
 from fastcv.blocks.rows import Sums
 from fastcv.fold_stats.linear import design
 from fastcv.fold_stats.moments import RowScales
@@ -23,14 +24,15 @@ _SERIES_ERROR = 1e-11
 _MOST_RATIO = 0.25
 # At that ratio, this many terms leave under 1e-12.
 _MOST_TERMS = 20
-# Entries per batch in the (rows, columns) temporaries, so that they stay in cache.
-_BATCH_ENTRIES = 2**16
 
 
 def leave_one_out(problem: Problem, basis: Basis) -> tuple[FloatArray, BoolArray, FloatArray]:
     """Predictions (alphas, folds, targets), which are solved, and the first alpha's leverages."""
-    folds, scales, n_outputs = problem.folds, problem.scales, len(basis.alphas) * len(basis.cross)
-    rescalings, spread = [], np.where((std := problem.targets.std(axis=1)) > 0, std, 1.0)
+    folds = problem.folds
+    scales = problem.scales
+    n_outputs = len(basis.alphas) * len(basis.cross)
+    rescalings = []
+    spread = np.where((std := problem.targets.std(axis=1)) > 0, std, 1.0)
     if scales is not None and basis.anchor > 0:
         rescalings = [_Rescaling.of(problem, basis, c, spread) for c in range(len(basis.alphas))]
     second = second_basis(problem, basis)
@@ -51,18 +53,24 @@ def leave_one_out(problem: Problem, basis: Basis) -> tuple[FloatArray, BoolArray
         [problem.weight, problem.targets, *([scales.weight] if scales else [])],
         cost=problem.size * (problem.size + n_outputs + 100),
         chosen=None if folds.is_leave_one_out else folds.tests.rows,
-        size=max(256, _BATCH_ENTRIES // max(problem.size if scales else 1, n_outputs)),
+        size=max(
+            256, batch_sizes.CORE_CACHE_ENTRIES // max(problem.size if scales else 1, n_outputs)
+        ),
     )
     return np.ascontiguousarray(values.transpose(0, 2, 1)), solved, leverage
 
 
 def coefficients_without_one(problem: Problem, basis: Basis) -> FloatArray:
     """(folds, targets, coefficients) for one alpha, where `leave_one_out` solves the fold."""
-    folds, scales, p = problem.folds, problem.scales, problem.rows.n_columns
+    folds = problem.folds
+    scales = problem.scales
+    p = problem.rows.n_columns
     inverse = (basis.W * basis.gains[0]) @ basis.W.T
-    coefs, centre = basis.coefs, problem.centre
+    coefs = basis.coefs
+    centre = problem.centre
     found = np.empty((len(folds), *coefs.shape))
-    without_one, overall = scales.without_one() if scales else None, problem.squared_scales
+    without_one = scales.without_one() if scales else None
+    overall = problem.squared_scales
 
     def block(X: FloatArray, weight: FloatArray, y: FloatArray, *more: FloatArray) -> Sums:
         Z = design(X, centre, len(inverse))
@@ -71,7 +79,8 @@ def coefficients_without_one(problem: Problem, basis: Basis) -> FloatArray:
         own = V[:, None] * (gain * (coefs @ Z.T - y)).T[:, :, None]
         own += coefs
         if without_one:
-            E, term = basis.alphas[0] * (overall - without_one(X, *more))[:, None], own
+            E = basis.alphas[0] * (overall - without_one(X, *more))[:, None]
+            term = own
             least = _SERIES_ERROR * np.abs(coefs[:, :p]).max(axis=0)
             for _ in range(_MOST_TERMS):
                 pushed = E * term[..., :p]
@@ -89,7 +98,7 @@ def coefficients_without_one(problem: Problem, basis: Basis) -> FloatArray:
         [problem.weight, problem.targets, *([scales.weight] if scales else [])],
         cost=2 * inverse.size,
         chosen=None if folds.is_leave_one_out else folds.tests.rows,
-        size=max(256, _BATCH_ENTRIES // coefs.size),
+        size=max(256, batch_sizes.CORE_CACHE_ENTRIES // coefs.size),
     )
     return found
 
@@ -111,10 +120,14 @@ class _Formula:
     def __call__(
         self, X: FloatArray, weight: FloatArray, targets: FloatArray, *scaler_weight: FloatArray
     ) -> tuple[FloatArray, BoolArray, FloatArray]:
-        basis, least_kept = self.basis, max(_LEAST_KEPT, 1e9 * self.basis.noise)
-        given, centre, last = X, self.centre, self.second or basis
+        basis = self.basis
+        least_kept = max(_LEAST_KEPT, 1e9 * self.basis.noise)
+        given = X
+        centre = self.centre
+        last = self.second or basis
         if self.second:
-            given, centre = design(X, centre, len(basis.W)) @ basis.W, np.zeros(len(last.W))
+            given = design(X, centre, len(basis.W)) @ basis.W
+            centre = np.zeros(len(last.W))
         arguments = centre, last.transposed, last.gains, self.coefs, least_kept
         values, reach, good = kernels.held_out(given, weight, targets, *arguments, self.spread)
         scales = self.scales_without(X, *scaler_weight) if self.scales_without else None
@@ -122,7 +135,8 @@ class _Formula:
             ratios = None if scales is None else scales / self.squared_scales
             good &= basis.keeps_rank(1 - weight * reach, ratios)
         elif scales is not None:
-            U, residuals = design(X, self.centre, len(basis.W)) @ basis.W, targets - values
+            U = design(X, self.centre, len(basis.W)) @ basis.W
+            residuals = targets - values
             scales -= self.squared_scales
             for c, rescaling in enumerate(self.rescalings):
                 good[c] &= rescaling.correct(residuals[c], U, scales, weight, reach[c])
@@ -150,7 +164,8 @@ class _Rescaling:
     def of(cls, problem: Problem, basis: Basis, candidate: int, spread: FloatArray) -> _Rescaling:
         W = basis.W[: problem.rows.n_columns]
         to_columns = (W * basis.gains[candidate]).T
-        inverse, coefs = W @ to_columns, basis.cross @ to_columns
+        inverse = W @ to_columns
+        coefs = basis.cross @ to_columns
         return cls(
             basis.alphas[candidate], to_columns, inverse, coefs, spread, problem.squared_scales
         )
@@ -164,7 +179,9 @@ class _Rescaling:
         reach: FloatArray,
     ) -> BoolArray:
         """Updates `residuals` (targets, rows) in place, and says which rows' series converged."""
-        E, kept, variances = self.alpha * change, 1 - weight * reach, np.diag(self.inverse)
+        E = self.alpha * change
+        kept = 1 - weight * reach
+        variances = np.diag(self.inverse)
         size = np.abs(E)
         # The series shrinks by at most `ratio` a term: E's norm relative to P.
         ratio = np.minimum(size @ variances, row_norms(change / self.squared_scales)) / kept
@@ -180,7 +197,8 @@ class _Rescaling:
         pushed = E * first
         active = np.flatnonzero(converges & (error > _SERIES_ERROR))
         while len(active):
-            term, own = pushed[active], first[active]
+            term = pushed[active]
+            own = first[active]
             along = weight[active] * np.einsum("jk,jk->j", solved[active], term)
             pushed[active] = E[active] * (own - term @ self.inverse - own * along[:, None])
             error[active] *= ratio[active]

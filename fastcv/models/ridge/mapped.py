@@ -10,11 +10,11 @@ import numpy as np
 from fastcv.arrays import EPS, FloatArray, Segments, indices, row_norms
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.linear import Coefficients, responses, whiteners
-from fastcv.maps.fold_map import Map, Scatter
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import from_maps
 from fastcv.models.links import NUMBERS
 from fastcv.models.ridge.problem import Problem
+from fastcv.preprocessing.maps.fold_map import Map, Scatter
 
 # The estimate of a prediction's rounding error may be this part of y's spread: a tenth of the
 # tolerance. It adds up the sizes of terms whose errors mostly cancel.
@@ -38,14 +38,17 @@ def _solve_batch(
 ) -> Batch:
     """The alphas are increasing. `length` and `spread` are those of each target."""
     fitted = fitted.unshifted() if problem.model.intercept else fitted
-    sums, tests = sums_of(problem, fitted), problem.folds.tests.select(fitted.folds)
+    sums = sums_of(problem, fitted)
+    tests = problem.folds.tests.select(fitted.folds)
     Z = Rows(fitted.rows(tests) - tests.spread(sums.mean), problem.rows.workers)
     times = partial(responses, Z, Segments(indices(Z.n_rows), tests.starts), np.zeros(Z.n_columns))
-    values, solved = [], []
+    values = []
+    solved = []
     for alpha in alphas:
         if alpha > 0:
             W = whiteners(sums.matrix + alpha * np.eye(Z.n_columns))
-            along, sizes = sums.cross @ W, sums.sizes
+            along = sums.cross @ W
+            sizes = sums.sizes
         else:
             W, along, sizes = _unpenalised(problem, sums, fitted)
         transposed = W.swapaxes(1, 2)
@@ -70,7 +73,8 @@ def _unpenalised(problem: Problem, sums: Scatter, fitted: Map) -> tuple[FloatArr
     diagonal = np.einsum("fkk->fk", matrix)
     diagonal += ~fitted.kept * diagonal.max(axis=1, keepdims=True)
     squares, vectors = np.linalg.eigh(matrix)
-    noise, largest = 8 * EPS * row_norms(sums.sizes)[:, None] ** 2, squares[:, -1:]
+    noise = 8 * EPS * row_norms(sums.sizes)[:, None] ** 2
+    largest = squares[:, -1:]
     kept = squares - noise > (1.1 * problem.cutoff) ** 2 * largest
     dropped = (squares + noise < (0.9 * problem.cutoff) ** 2 * largest) & problem.model.minimum_norm
     # Rounding turns a dropped direction towards the least of those that are kept.

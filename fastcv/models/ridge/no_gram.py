@@ -20,17 +20,22 @@ from fastcv.models.ridge.problem import Problem
 # The error that a prediction may have, as a part of y's spread: half of the tolerance.
 _MOST_ERROR = 5e-10
 # Products of two matrices that the direct methods take for all rows, and for each large fold.
-_BASIS, _FRAME = 12, 3
+_BASIS = 12
+_FRAME = 3
 # The tolerance has twice the digits of a logit's.
 _USUAL_STEPS = 2 * conjugate.USUAL_STEPS
 
 
 def solve(problem: Problem, alphas: FloatArray) -> Batch | None:
     """All folds, or None where a direct method is quicker or is needed. The alphas increase."""
-    rows, folds, targets = problem.rows, problem.folds, problem.targets
+    rows = problem.rows
+    folds = problem.folds
+    targets = problem.targets
     if alphas[0] == 0 or rows.is_remote:
         return None
-    products, p, size = Products(rows), rows.n_columns, min(rows.n_rows, rows.n_columns)
+    products = Products(rows)
+    p = rows.n_columns
+    size = min(rows.n_rows, rows.n_columns)
     direct = size * rows.n_rows * p * (2 if folds.complementary else len(folds))
     direct += size**3 * (_BASIS + _FRAME * len(folds) * (not folds.tests.single_rows))
     step = conjugate.step_cost(products, len(folds), 1) * len(alphas) * len(targets)
@@ -44,9 +49,11 @@ def solve(problem: Problem, alphas: FloatArray) -> Batch | None:
     coefs = np.zeros((len(alphas), len(folds) * problem.wants_coefficients, len(targets), p + 1))
 
     def work(descent: conjugate.Descent, t: int, batch: IntArray) -> bool:
-        weights, tests = folds.train_counts(batch) * problem.weight, folds.tests.select(batch)
+        weights = folds.train_counts(batch) * problem.weight
+        tests = folds.tests.select(batch)
         scales = np.pad(problem.fold_scales(batch), ((0, 0), (0, 1)))
-        own, most = np.zeros((len(batch), 1, p + 1)), _MOST_ERROR * (targets[t].std() or 1.0)
+        own = np.zeros((len(batch), 1, p + 1))
+        most = _MOST_ERROR * (targets[t].std() or 1.0)
         for c in reversed(range(len(alphas))):
             given = weights, alphas[c] * scales, own, lambda active, _: np.full(len(active), most)
             own, found, proved = descent.solve(*given, steps)

@@ -39,11 +39,14 @@ class Problem:
 
     @classmethod
     def of(cls, task: Task) -> Problem:
-        rows, model, targets = task.rows, task.models[0], task.target
+        rows = task.rows
+        model = task.models[0]
+        targets = task.target
         if task.n_classes:
             classes = np.arange(task.n_classes) if task.n_classes > 2 else np.array([1])
             targets = np.where(targets[..., None] == classes, 1.0, -1.0).reshape(len(targets), -1)
-        centre, offset = np.zeros(rows.n_columns), np.zeros(targets.shape[1])
+        centre = np.zeros(rows.n_columns)
+        offset = np.zeros(targets.shape[1])
         if model.intercept:
             centre = robust_centre(rows, task.weight)
             offset = robust_centre(Rows(targets, rows.workers), task.weight)

@@ -26,7 +26,9 @@ def solve(task: Task) -> Iterator[Batch]:
     if task.models[0].class_weight:
         yield from with_class_weights(task)
         return
-    problem, link, complete = Problem.of(task), SCORES if task.n_classes else NUMBERS, None
+    problem = Problem.of(task)
+    link = SCORES if task.n_classes else NUMBERS
+    complete = None
     if task.n_classes and task.target.ndim == 1:
         complete = task.folds.trains_on_all(task.target, task.n_classes)
     alphas = np.array([model.alpha for model in task.models])

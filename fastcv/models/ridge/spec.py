@@ -13,7 +13,7 @@ from fastcv.compat.versions import LEAST_SQUARES_HEEDS_TOL
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import AS_A_PENALTY, Feature, Job, Model, unabsorbed_shift
-from fastcv.steps.parameters import check_parameters, kind_of
+from fastcv.preprocessing.parameters import check_parameters, kind_of
 
 # `Ridge(alpha=0)` factors the Gram matrix, and gives rounding noise beyond this ratio of
 # singular values.
@@ -24,11 +24,13 @@ _GRAM_CUTOFF = 1e-7
 class Ridge(Model):
     """Minimises Σ weight · residual² + alpha |coef|². A classifier's targets are ±1."""
 
-    engine, title = "ridge", "ridge, least squares"
+    engine = "ridge"
+    title = "ridge, least squares"
     is_linear = True
     kinds = ("sklearn.LinearRegression", "sklearn.Ridge", "sklearn.RidgeClassifier")
     path = ("alpha",)
-    prefers_dense, is_direct = True, True
+    prefers_dense = True
+    is_direct = True
 
     alpha: float = 1.0
     intercept: bool = True

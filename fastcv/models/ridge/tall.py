@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices, row_norms, split_evenly
+from fastcv.blocks import batch_sizes
 from fastcv.fold_stats.linear import Coefficients, on_all_rows, responses
 from fastcv.models.contract import Batch, Status
 from fastcv.models.links import NUMBERS
@@ -18,22 +19,23 @@ from fastcv.models.ridge.problem import Problem
 
 # The relative rounding error that a fold may have: a tenth of the tolerance.
 _MOST_ERROR = 1e-10
-# Entries that a batch of folds may have in its matrices, its lists of rows and its results.
-_BATCH_ENTRIES = 2**23
 
 
 def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
-    basis, folds = make_basis(problem, alphas), problem.folds
+    basis = make_basis(problem, alphas)
+    folds = problem.folds
     everyone = indices(len(folds))
     one_out = folds.complementary and folds.tests.single_rows
     in_closed_form = len(alphas) == 1 and basis.blur <= _MOST_ERROR
     if not one_out or (problem.wants_coefficients and not in_closed_form):
-        by_row, fitted = _leverage(problem, basis), _fitted(problem, basis)
+        by_row = _leverage(problem, basis)
+        fitted = _fitted(problem, basis)
         for batch in _from_grams(problem, basis, everyone):
             yield replace(batch, leverage=by_row, fitted=fitted)
         return
     values, solved, leverage = leave_one_out(problem, basis)
-    status, wanted = _status(solved), None
+    status = _status(solved)
+    wanted = None
     if problem.wants_leverage and folds.is_leave_one_out and solved.all() and not problem.scales:
         # A row's fitted value is its held-out one, moved towards its target by its leverage.
         fitted = values[0] + problem.offset + leverage[:, None] * (problem.targets.T - values[0])
@@ -42,7 +44,8 @@ def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
     if problem.wants_coefficients:
         wanted = Coefficients(problem.centre, coefficients_without_one(problem, basis)[None])
     for exact in _from_grams(problem, basis, np.flatnonzero(~solved.all(axis=0))):
-        values[:, exact.folds], status[:, exact.folds] = exact.values, exact.status
+        values[:, exact.folds] = exact.values
+        status[:, exact.folds] = exact.status
         if wanted and exact.coefficients:
             wanted.values[:, exact.folds] = exact.coefficients.values
     by_row = leverage if folds.is_leave_one_out else _leverage(problem, basis)
@@ -82,20 +85,27 @@ def _from_grams(problem: Problem, basis: Basis, chosen: IntArray) -> Iterator[Ba
     """Solve each fold's normal equations."""
     if len(chosen) == 0:
         return
-    rows, folds, W, p = problem.rows, problem.folds, basis.W, problem.rows.n_columns
-    n_alphas, n_targets, rank = len(basis.alphas), len(problem.targets), W.shape[1]
+    rows = problem.rows
+    folds = problem.folds
+    W = basis.W
+    p = problem.rows.n_columns
+    n_alphas = len(basis.alphas)
+    n_targets = len(problem.targets)
+    rank = W.shape[1]
     penalty = basis.anchor * (W[:p].T * problem.squared_scales) @ W[:p]
     grams = problem.grams(W)
     typical = np.sqrt(np.square(problem.targets) @ problem.weight / rows.n_rows) + 1e-300
     # With no intercept, y keeps any offset. The tolerance is still a part of its spread.
-    spread, offset = problem.targets.std(axis=1), 1.0
+    spread = problem.targets.std(axis=1)
+    offset = 1.0
     if not problem.model.intercept:
         offset = np.max(np.abs(problem.targets.mean(axis=1)) / spread, initial=1, where=spread > 0)
 
     def work(batch: IntArray) -> Batch:
         tests = folds.tests.select(batch)
         gram, cross = grams.of_folds(folds, batch)
-        ratios, penalties = None, penalty
+        ratios = None
+        penalties = penalty
         if problem.scales is not None:
             scales = problem.fold_scales(batch)
             ratios = scales / problem.squared_scales
@@ -126,4 +136,6 @@ def _from_grams(problem: Problem, basis: Basis, chosen: IntArray) -> Iterator[Ba
     outputs = n_alphas * n_targets
     per_fold = 6 * rank**2 + outputs * (rank + folds.tests.largest)
     per_fold += 0 if folds.complementary else folds.n_rows
-    yield from rows.workers.spread(work, split_evenly(chosen, int(_BATCH_ENTRIES // per_fold)))
+    yield from rows.workers.spread(
+        work, split_evenly(chosen, int(batch_sizes.MOST_ENTRIES // per_fold))
+    )

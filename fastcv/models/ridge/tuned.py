@@ -14,14 +14,15 @@ from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model
 from fastcv.models.inner_search import InnerSearch, check_scoring, solve_chosen
 from fastcv.models.ridge.spec import Ridge
-from fastcv.steps.parameters import check_parameters, kind_of
+from fastcv.preprocessing.parameters import check_parameters, kind_of
 
 
 @dataclass(frozen=True)
 class TunedRidge(Model):
     """Ridge regression, with the alpha that does best on each fold's own training rows."""
 
-    engine, title = "ridge", "RidgeCV"
+    engine = "ridge"
+    title = "RidgeCV"
     kinds = ("sklearn.RidgeCV", "sklearn.RidgeClassifierCV")
 
     candidates: tuple[Ridge, ...] = (Ridge(),)
@@ -33,7 +34,8 @@ class TunedRidge(Model):
     def read(cls, estimator: Any) -> TunedRidge:
         understood = {"alphas", "fit_intercept", "scoring", "cv", "gcv_mode", "class_weight"}
         check_parameters(estimator, understood)
-        alphas, scoring = np.atleast_1d(estimator.alphas), estimator.scoring
+        alphas = np.atleast_1d(estimator.alphas)
+        scoring = estimator.scoring
         numbers = alphas.ndim == 1 and len(alphas) and alphas.dtype.kind in "iuf"
         if not (numbers and np.isfinite(alphas).all() and (alphas > 0).all()):
             raise Declined("alphas is fast as a list of positive numbers")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastcv.arrays import EPS, FloatArray, IntArray, indices, row_norms, split_evenly
+from fastcv.blocks import batch_sizes
 from fastcv.blocks.memory import require_memory
 from fastcv.fold_stats.dual import held_out_residuals
 from fastcv.models.contract import Batch, Status
@@ -24,14 +25,16 @@ _MOST_WEIGHT_RATIO = 1e8
 _FAR = 30
 # A prediction this many times beyond every target needs more digits than a fold of its own keeps.
 _FARTHEST = 1e5
-# Results per batch, where each fold is solved on its own.
-_BATCH_ENTRIES = 2**22
 
 
 def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
-    rows, folds, weight = problem.rows, problem.folds, problem.weight
+    rows = problem.rows
+    folds = problem.folds
+    weight = problem.weight
     require_memory(32.0 * rows.n_rows * rows.n_columns, "the copies of X for a wide ridge fit")
-    X, candidates, pending = rows.take(slice(None)), indices(len(alphas)), indices(len(folds))
+    X = rows.take(slice(None))
+    candidates = indices(len(alphas))
+    pending = indices(len(folds))
     shares = folds.complementary and problem.scales is None
     shares = shares and weight.min() * _MOST_WEIGHT_RATIO > weight.max()
     leverage = None
@@ -43,7 +46,8 @@ def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
         leverage += problem.model.intercept * weight / weight.sum()
         # Fewer rows only narrow the spectrum, so what holds for all rows holds for each fold.
         if shares and (gains > 0).all():
-            root, targets = np.sqrt(weight)[:, None], problem.targets.T
+            root = np.sqrt(weight)[:, None]
+            targets = problem.targets.T
             spread = root.mean() * targets.std(axis=0)
             scaled = held_out_residuals(vectors, gains, root * targets, folds.tests, spread)
             values = targets[folds.tests.rows] - scaled / root[folds.tests.rows]
@@ -54,7 +58,7 @@ def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
                 yield _batch(problem, candidates, pending[~far], values, leverage)
             pending = pending[far]
     per_fold = len(alphas) * len(problem.targets) * folds.tests.sizes.max()
-    for batch in split_evenly(pending, min(256, _BATCH_ENTRIES // per_fold)):
+    for batch in split_evenly(pending, min(256, batch_sizes.MEMORY_ENTRIES // per_fold)):
         work = list(zip(batch, problem.fold_scales(batch), strict=True))
         parts = rows.workers.map(lambda one: _solve_alone(problem, X, alphas, *one), work)
         yield _batch(problem, candidates, batch, np.concatenate(list(parts), axis=1), leverage)
@@ -121,18 +125,24 @@ def _solve_alone(
     problem: Problem, X: FloatArray, alphas: FloatArray, fold: int, squared_scales: FloatArray
 ) -> FloatArray:
     """(alphas, held-out rows, targets) from the fold's own kernel."""
-    train, test = problem.folds.train(fold), problem.folds.tests[fold]
+    train = problem.folds.train(fold)
+    test = problem.folds.tests[fold]
     train = train[problem.weight[train] > 0]
     if len(train) < 2:
         return np.full((len(alphas), len(test), len(problem.targets)), np.nan)
-    weight, targets = problem.weight[train], problem.targets[:, train].T
-    Z, held_out, mean = X[train], X[test], np.zeros(len(problem.targets))
+    weight = problem.weight[train]
+    targets = problem.targets[:, train].T
+    Z = X[train]
+    held_out = X[test]
+    mean = np.zeros(len(problem.targets))
     if problem.model.intercept:
         for _ in range(2):  # the second round removes the first's rounding error
             centre = weight @ Z / weight.sum()
-            Z, held_out = Z - centre, held_out - centre
+            Z = Z - centre
+            held_out = held_out - centre
         mean = weight @ targets / weight.sum()
-    Z, held_out = Z / np.sqrt(squared_scales), held_out / np.sqrt(squared_scales)
+    Z = Z / np.sqrt(squared_scales)
+    held_out = held_out / np.sqrt(squared_scales)
     vectors, squares, cross = spectrum(Z, weight, problem.model.intercept, alphas[0], held_out)
     vectors = vectors * np.sqrt(weight)[:, None]
     along = _gains(problem, squares, alphas)[:, :, None] * (vectors.T @ (targets - mean))

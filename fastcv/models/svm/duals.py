@@ -96,7 +96,8 @@ class Dual:
             _GAP * self.unit,
             entries=len(lines) * K.size,
         )
-        duals, values = duals.reshape(costs.shape), values.reshape(costs.shape)
+        duals = duals.reshape(costs.shape)
+        values = values.reshape(costs.shape)
         return Solution(duals / np.maximum(costs, 1e-300), values, self._has_range(ranges), is_flat)
 
     def by_working_sets(
@@ -116,7 +117,8 @@ class Dual:
         if not start.shares.any():  # an even sample
             spread = (indices(len(slack)) * 0.618034) % 1 * np.count_nonzero(costs[0])
             slack = np.where(spread < _FIRST_ROWS, -1.0, np.inf)
-        tolerance, most = _GAP * self.unit, most_rows(n_threads)
+        tolerance = _GAP * self.unit
+        most = most_rows(n_threads)
         options = np.array([self.epsilon, tolerance, band, self._width, _FIRST_ROWS, most])
         first = np.array([start.shares.ravel(), slack])
         n_rows, n_columns = kernels[0].shape[1:]

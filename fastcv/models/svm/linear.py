@@ -9,7 +9,7 @@ from typing import Any
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model
-from fastcv.steps.parameters import check_parameters, check_runs_to_convergence
+from fastcv.preprocessing.parameters import check_parameters, check_runs_to_convergence
 
 _UNDERSTOOD = {
     *("C", "penalty", "fit_intercept", "intercept_scaling", "class_weight"),
@@ -21,7 +21,8 @@ _UNDERSTOOD = {
 class SquaredHinge(Model):
     """Minimises Σ weight · max(0, 1 − y t)² + penalty / C, for each class against the rest."""
 
-    engine, title = "linear_svm", "LinearSVC"
+    engine = "linear_svm"
+    title = "LinearSVC"
     is_linear = True
     kinds = ("sklearn.LinearSVC",)
     path = ("C",)

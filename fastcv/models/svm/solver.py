@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, as_run, indices, row_norms, split_evenly
+from fastcv.blocks import batch_sizes
 from fastcv.blocks.interrupts import interruptibly
 from fastcv.errors import Declined, NeedsOracle, warn
 from fastcv.metrics.held_out import Link
@@ -23,13 +24,12 @@ from fastcv.models.svm.spec import SupportVectors
 
 _KINDS = {"linear": working_set.LINEAR, "poly": working_set.POLYNOMIAL, "rbf": working_set.RBF}
 # With more rows and fewer folds than these, working sets are quicker than the whole matrix.
-_SHARED_ROWS, _SHARED_FOLDS = 3000, 200
+_SHARED_ROWS = 3000
+_SHARED_FOLDS = 200
 # A variance under this part of the mean square has lost 4 digits.
 _CANCELLED = 1e-4
 # The slack within which a row joins a fold's first working set: for folds of one row, and others.
 _BANDS = 0.1, 0.4
-# Entries in a batch's tables of folds by rows.
-_BATCH_ENTRIES = 2**17
 # Entries in the matrices of a batch of folds that each have their own, so that they stay in cache.
 _OWN_ENTRIES = 2**19
 # Of a classifier's decision values: steps of 2e-9, which is 200 times the solver's accepted gap.
@@ -47,7 +47,9 @@ class _Machine:
 
 
 def solve(task: Task) -> Iterator[Batch]:
-    model, folds, n_rows = task.models[0], task.folds, task.rows.n_rows
+    model = task.models[0]
+    folds = task.folds
+    n_rows = task.rows.n_rows
     if task.n_classes == 1 or (not task.n_classes and task.target.shape[1] > 1):
         raise Declined("an SVM needs two classes or more, or one numeric target")
     weights = FoldWeights(task, model.class_weight, by_weight=False)
@@ -66,7 +68,8 @@ def solve(task: Task) -> Iterator[Batch]:
 
 def _machines(task: Task) -> list[_Machine]:
     if not task.n_classes:
-        y, counted = task.target[:, 0], slice(None) if task.weight is None else task.weight > 0
+        y = task.target[:, 0]
+        counted = slice(None) if task.weight is None else task.weight > 0
         offset = float(np.median(y[counted]))
         dual = Dual(y - offset, task.models[0].epsilon, False, min(y[counted].std(), 1e3) or 1.0)
         return [_Machine(dual, np.ones(len(y)), offset)]
@@ -136,7 +139,9 @@ def _kernels(
 
 
 def _whole_matrix(task: Task, weight: FloatArray) -> FloatArray:
-    X, model, everyone = task.rows.take(slice(None)), task.models[0], indices(task.rows.n_rows)
+    X = task.rows.take(slice(None))
+    model = task.models[0]
+    everyone = indices(task.rows.n_rows)
     if model.kernel != "precomputed":
         _, (centre,), kind, (parameters,) = _kernels(
             model, X[None], X.shape[1], np.ones((1, len(X))), weight[None]
@@ -157,7 +162,11 @@ def _whole_matrix(task: Task, weight: FloatArray) -> FloatArray:
                 entries=X.size,
             )
 
-        list(workers.map(fill, split_evenly(everyone, max(64, _BATCH_ENTRIES // len(X)))))
+        list(
+            workers.map(
+                fill, split_evenly(everyone, max(64, batch_sizes.CORE_CACHE_ENTRIES // len(X)))
+            )
+        )
         return K
     if X.shape[0] != X.shape[1] or len(X) > most_rows(3):
         raise Declined("the precomputed kernel is not square, or its copies won't fit in memory")
@@ -175,21 +184,17 @@ def _whole_matrix(task: Task, weight: FloatArray) -> FloatArray:
 
 def _on_one_matrix(task: Task, machines: list[_Machine], weights: FoldWeights) -> FloatArray:
     """(candidates, held-out rows, machines), where all folds have the same kernel."""
-    folds, tests, workers, whole = (
-        task.folds,
-        task.folds.tests,
-        task.rows.workers,
-        _whole_matrix(task, weights.overall),
-    )
+    folds = task.folds
+    tests = task.folds.tests
+    workers = task.rows.workers
+    whole = _whole_matrix(task, weights.overall)
     values = np.empty((len(task.models), len(tests.rows), len(machines)))
 
     def run(number: int) -> None:
         machine = machines[number]
         rows = np.flatnonzero(machine.members)
-        K, dual = (
-            whole if len(rows) == len(whole) else whole[np.ix_(rows, rows)],
-            machine.dual.on(rows),
-        )
+        K = whole if len(rows) == len(whole) else whole[np.ix_(rows, rows)]
+        dual = machine.dual.on(rows)
         base = Solution.blank(len(rows))
         known = np.zeros((2, len(rows)))
 
@@ -203,7 +208,8 @@ def _on_one_matrix(task: Task, machines: list[_Machine], weights: FoldWeights) -
             return products + (own[..., :1] - products[..., rows[:1]])
 
         def some(c: int, C: float, batch: IntArray) -> None:
-            costs, own = C * weights.of(batch).take(rows, axis=1), tests.select(batch)
+            costs = C * weights.of(batch).take(rows, axis=1)
+            own = tests.select(batch)
             decided = decide(dual.solve(K, costs, base.shares, known, workers), costs)
             values[c, tests.positions(batch), number] = decided[own.owners, own.rows]
 
@@ -221,7 +227,10 @@ def _on_one_matrix(task: Task, machines: list[_Machine], weights: FoldWeights) -
                 supports[rows] = base.shares != 0
                 moved = tests.reduce(supports[tests.rows], np.logical_or)
                 values[c, :, number] = decide(base, overall)[tests.rows]
-            size = min(_BATCH_ENTRIES // len(whole), -(-int(moved.sum()) // workers.n_threads))
+            size = min(
+                batch_sizes.CORE_CACHE_ENTRIES // len(whole),
+                -(-int(moved.sum()) // workers.n_threads),
+            )
             list(workers.map(partial(some, c, C), split_evenly(np.flatnonzero(moved), size)))
 
     list(workers.spread(run, range(len(machines))))
@@ -230,9 +239,14 @@ def _on_one_matrix(task: Task, machines: list[_Machine], weights: FoldWeights) -
 
 def _on_own_kernels(task: Task, machines: list[_Machine], weights: FoldWeights) -> FloatArray:
     """The same, where each fold has a kernel of its own, or the whole matrix is too large."""
-    folds, tests, workers, maps = task.folds, task.folds.tests, task.rows.workers, task.maps
+    folds = task.folds
+    tests = task.folds.tests
+    workers = task.rows.workers
+    maps = task.maps
     values = np.full((len(task.models), len(tests.rows), len(machines)), np.nan)
-    model, band, n_threads = task.models[0], _BANDS[not tests.single_rows], workers.n_threads
+    model = task.models[0]
+    band = _BANDS[not tests.single_rows]
+    n_threads = workers.n_threads
     X = maps.typical.all_rows() if maps else task.rows.take(slice(None))[None]
     overall = _kernels(model, X, X.shape[2], np.ones((1, folds.n_rows)), weights.overall[None])
 
@@ -250,11 +264,9 @@ def _on_own_kernels(task: Task, machines: list[_Machine], weights: FoldWeights) 
         return bases[1:]
 
     def work(batch: IntArray) -> None:
-        fitted, weight, own = (
-            maps.of(batch) if maps else None,
-            weights.of(batch),
-            tests.select(batch),
-        )
+        fitted = maps.of(batch) if maps else None
+        weight = weights.of(batch)
+        own = tests.select(batch)
         matrices = (fitted.all_rows(), fitted.kept.sum(axis=1)) if fitted else (X, X.shape[2])
         kernels = _kernels(model, *matrices, folds.train_counts(batch).astype(float), weight)
         for number, machine in enumerate(machines):
@@ -265,7 +277,8 @@ def _on_own_kernels(task: Task, machines: list[_Machine], weights: FoldWeights) 
                 values[c, tests.positions(batch), number] = decided + machine.offset
         task.progress.advance(len(batch))
 
-    bases, pending = list(workers.map(fit_all_rows, machines)), np.flatnonzero(weights.fittable)
+    bases = list(workers.map(fit_all_rows, machines))
+    pending = np.flatnonzero(weights.fittable)
     size = min(_OWN_ENTRIES // X.size, -(-len(pending) // (2 * n_threads)))
     list(workers.map(work, split_evenly(pending, size)))
     return values

@@ -10,7 +10,7 @@ from typing import Any
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model
-from fastcv.steps.parameters import check_parameters
+from fastcv.preprocessing.parameters import check_parameters
 
 _UNDERSTOOD = {
     *("C", "kernel", "gamma", "coef0", "degree", "epsilon", "class_weight", "tol"),
@@ -23,7 +23,8 @@ _UNDERSTOOD = {
 class SupportVectors(Model):
     """libsvm's problem, for each pair of classes or for a numeric target."""
 
-    engine, title = "svm", "SVC, SVR"
+    engine = "svm"
+    title = "SVC, SVR"
     kinds = ("sklearn.SVC", "sklearn.SVR")
     path = ("C",)
     tolerance = 1e-4  # libsvm keeps its kernel in float32
@@ -44,7 +45,8 @@ class SupportVectors(Model):
         check_parameters(estimator, _UNDERSTOOD)
         if estimator.tol > 1e-3:
             raise Declined(f"tol={estimator.tol} is above the default: an early stop")
-        kernel, coef0 = estimator.kernel, float(estimator.coef0)
+        kernel = estimator.kernel
+        coef0 = float(estimator.coef0)
         if kernel not in ("linear", "rbf", "poly", "precomputed") or (
             kernel == "poly" and coef0 < 0
         ):

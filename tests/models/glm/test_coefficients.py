@@ -14,7 +14,7 @@ from sklearn.preprocessing import MinMaxScaler
 
 import fastcv
 from fastcv.models.registry import FAMILIES
-from fastcv.runner import execute
+from fastcv.runner.execute import execute
 from tests import naive
 from tests.cases import assert_within_contract, scaled, strengths
 
@@ -161,7 +161,7 @@ def test_the_proof_covers_rows_that_are_not_held_out(batches):
 def test_a_path_has_the_training_scores_of_refits(
     batches, monkeypatch, model, grid, scoring, n_columns, cv
 ):
-    monkeypatch.setattr("fastcv.runner.solve.TRAINING_ROWS", 3 * N)
+    monkeypatch.setattr("fastcv.runner.execute.solve.TRAINING_ROWS", 3 * N)
     X, y = data(model, 3, n_columns)
     options = {"cv": SPLITTERS[cv], "scoring": scoring, "refit": False, "return_train_score": True}
     ours = fastcv.GridSearchCV(model, grid, **options).fit(X, y).cv_results_

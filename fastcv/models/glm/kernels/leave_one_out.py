@@ -22,7 +22,8 @@ def _is_close(
     predictor: float, reach: float, gradient: float, floor: float, rate: float, shares: Any
 ) -> bool:
     """Whether the optimum, which is within gradient / margin, must have nearly this predictor."""
-    margin, (share, side, widest) = floor - rate * gradient, shares
+    margin = floor - rate * gradient
+    (share, side, widest) = shares
     size = abs(predictor) / (1.0 + share) * (widest == 0.0)
     allowed = margin * max(share * (size if size > 1.0 else 1.0), side * size)
     return (size < np.inf) & (margin > 0.0) & (max(reach, widest) * gradient <= allowed)
@@ -42,12 +43,15 @@ def newton_steps(
     widest: float,
 ) -> tuple[Array, Array]:
     """Each predictor after d, and whether it is proved. At most ½ R |d|² e^(R|d|) is left."""
-    n, shares = predictors.shape[0], (share, side, widest)
-    results, proved = np.empty(n), np.empty(n, np.bool_)
+    n = predictors.shape[0]
+    shares = (share, side, widest)
+    results = np.empty(n)
+    proved = np.empty(n, np.bool_)
     for j in range(n):
         kept = 1.0 - curvatures[j] * reach[j] * reach[j]
         step = residuals[j] * reach[j] / kept
-        moved, predictor = abs(step), predictors[j] + reach[j] * step
+        moved = abs(step)
+        predictor = predictors[j] + reach[j] * step
         decay = exp_negative(rate * moved)
         left = 0.5 * rate * moved * moved / decay + wobble[j] * moved + pull[j]
         results[j] = predictor
@@ -73,8 +77,10 @@ def cubic_steps(
 
     `cubes` is T(u, u, u) over the other rows, which is all that the held-out row needs of it.
     """
-    n, shares = predictors.shape[0], (share, side, widest)
-    results, proved = np.empty(n), np.empty(n, np.bool_)
+    n = predictors.shape[0]
+    shares = (share, side, widest)
+    results = np.empty(n)
+    proved = np.empty(n, np.bool_)
     for j in range(n):
         kept = 1.0 - curvatures[j] * reach[j] * reach[j]
         factor = residuals[j] / kept

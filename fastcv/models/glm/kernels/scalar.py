@@ -36,12 +36,17 @@ def newton_terms(
     """Loss, gradient and Hessian of each list of rows, at that list's own coefficients."""
     n_lists, q = coefs.shape
     width = padded(q, 8)
-    loss, gradient = np.zeros(n_lists), np.zeros((n_lists, q))
+    loss = np.zeros(n_lists)
+    gradient = np.zeros((n_lists, q))
     hessian = np.zeros((n_lists, q, q))
     # The residuals are row q of `weighted`, so the gradient is row q of `sums`.
-    tile, columns = np.ones((TILE, width)), np.ones((width, TILE))
-    weighted, sums = np.zeros((q + 1, TILE)), np.zeros((q + 1, width))
-    predictors, targets, weights = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE)
+    tile = np.ones((TILE, width))
+    columns = np.ones((width, TILE))
+    weighted = np.zeros((q + 1, TILE))
+    sums = np.zeros((q + 1, width))
+    predictors = np.zeros(TILE)
+    targets = np.zeros(TILE)
+    weights = np.zeros(TILE)
     curvatures = np.zeros(TILE)
     for f in range(n_lists):
         for first in range(starts[f], starts[f + 1], TILE):
@@ -49,7 +54,8 @@ def newton_terms(
             gather_weighted(X, weight, rows[first : first + m], centre, tile, columns)
             for j in range(m):
                 row = rows[first + j]
-                predictors[j], targets[j] = 0.0, target[row]
+                predictors[j] = 0.0
+                targets[j] = target[row]
                 weights[j] = weight[row] * factors[f, 1 if target[row] > 0.0 else 0]
             for k in range(q):
                 coefficient = coefs[f, k]
@@ -59,7 +65,8 @@ def newton_terms(
             for j in range(m):
                 shared = exponential(predictors[j])
                 residual, curvature = derivatives(predictors[j], targets[j], shared, shape)
-                weighted[q, j], curvatures[j] = weights[j] * residual, weights[j] * curvature
+                weighted[q, j] = weights[j] * residual
+                curvatures[j] = weights[j] * curvature
                 total += weights[j] * value(predictors[j], targets[j], shared, shape)
             loss[f] += total
             for k in range(q):
@@ -67,7 +74,8 @@ def newton_terms(
                     weighted[k, j] = curvatures[j] * columns[k, j]
             add_lower_product(weighted[:, :m], tile, sums)
         for i in range(q):
-            gradient[f, i], sums[q, i] = sums[q, i], 0.0
+            gradient[f, i] = sums[q, i]
+            sums[q, i] = 0.0
             for k in range(i + 1):
                 hessian[f, i, k] = hessian[f, k, i] = sums[i, k]
                 sums[i, k] = 0.0
@@ -84,15 +92,20 @@ def row_terms(
     shape: float,
 ) -> tuple[Array, Array, Array, Array]:
     """Each row's predictor, weighted residual, weighted curvature and reach |z·whitener|."""
-    n, q = X.shape[0], coef.shape[0]
-    predictors, reach = np.zeros(n), np.zeros(n)
-    residuals, curvatures = np.empty(n), np.empty(n)
-    tile, whitened = np.ones((q, TILE)), np.zeros((q, TILE))
+    n = X.shape[0]
+    q = coef.shape[0]
+    predictors = np.zeros(n)
+    reach = np.zeros(n)
+    residuals = np.empty(n)
+    curvatures = np.empty(n)
+    tile = np.ones((q, TILE))
+    whitened = np.zeros((q, TILE))
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
         load_columns(X, first, m, centre, tile)
         whiten(whitener, tile, whitened)
-        line, squares = predictors[first:], reach[first:]
+        line = predictors[first:]
+        squares = reach[first:]
         for k in range(q):
             coefficient = coef[k]
             for j in range(m):
@@ -101,14 +114,16 @@ def row_terms(
     for j in range(n):
         predictor = predictors[j] if weight[j] > 0.0 else 0.0
         residual, curvature = derivatives(predictor, target[j], exponential(predictor), shape)
-        residuals[j], curvatures[j] = weight[j] * residual, weight[j] * curvature
+        residuals[j] = weight[j] * residual
+        curvatures[j] = weight[j] * curvature
         reach[j] = np.sqrt(reach[j])
     return predictors, residuals, curvatures, reach
 
 
 def slopes(predictors: Matrix, target: Vector, shape: float) -> tuple[Array, Array]:
     """The unweighted residual and curvature at (folds, rows) of predictors."""
-    residuals, curvatures = np.empty(predictors.shape), np.empty(predictors.shape)
+    residuals = np.empty(predictors.shape)
+    curvatures = np.empty(predictors.shape)
     for f in range(predictors.shape[0]):
         for j in range(predictors.shape[1]):
             t = predictors[f, j]
@@ -138,10 +153,16 @@ def fold_gradients(
     reach² times the amount by which a row's weighted curvature lies outside
     [low, high] × `base_curvature`.
     """
-    n, (n_folds, q), per_fold = X.shape[0], coefs.shape, (layer, fold, factors)
-    gradient, drift = np.zeros((n_folds, padded(q, 8))), np.zeros(n_folds)
-    rows, columns = np.ones((TILE, padded(q, 8))), np.ones((padded(q, 8), TILE))
-    values, shared, everyone = np.zeros((n_folds, TILE)), np.zeros(TILE), np.arange(n)
+    n = X.shape[0]
+    (n_folds, q) = coefs.shape
+    per_fold = (layer, fold, factors)
+    gradient = np.zeros((n_folds, padded(q, 8)))
+    drift = np.zeros(n_folds)
+    rows = np.ones((TILE, padded(q, 8)))
+    columns = np.ones((padded(q, 8), TILE))
+    values = np.zeros((n_folds, TILE))
+    shared = np.zeros(TILE)
+    everyone = np.arange(n)
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
         gather_weighted(X, weight, everyone[first : first + m], centre, rows, columns)
@@ -170,12 +191,18 @@ def sparse_fold_gradients(
 ) -> tuple[Array, Array]:
     """`fold_gradients` where most of z is zero. A row at a time, with the folds in the lanes."""
     n_folds, q = coefs.shape
-    by_column, gradient = np.zeros((q + 1, n_folds)), np.zeros((q + 1, n_folds))
-    by_stratum, drift = np.zeros((2, n_folds)), np.zeros(n_folds)
-    line, shared, kept = np.zeros(n_folds), np.zeros(n_folds), np.zeros(n_folds)
-    places, entries = np.zeros(q + 4, np.int64), np.zeros(q + 4)
+    by_column = np.zeros((q + 1, n_folds))
+    gradient = np.zeros((q + 1, n_folds))
+    by_stratum = np.zeros((2, n_folds))
+    drift = np.zeros(n_folds)
+    line = np.zeros(n_folds)
+    shared = np.zeros(n_folds)
+    kept = np.zeros(n_folds)
+    places = np.zeros(q + 4, np.int64)
+    entries = np.zeros(q + 4)
     for f in range(n_folds):
-        by_stratum[0, f], by_stratum[1, f] = factors[f, 0], factors[f, 1]
+        by_stratum[0, f] = factors[f, 0]
+        by_stratum[1, f] = factors[f, 1]
         for k in range(q):
             by_column[k, f] = coefs[f, k]
     for j in range(X.shape[0]):
@@ -199,12 +226,15 @@ def _nonzeros(x: Array, centre: Array, q: int, places: Array, entries: Array) ->
     count = 0
     for k in range(len(x)):
         if x[k] != centre[k]:
-            places[count], entries[count] = k, x[k] - centre[k]
+            places[count] = k
+            entries[count] = x[k] - centre[k]
             count += 1
-    places[count], entries[count] = len(x), 1.0
+    places[count] = len(x)
+    entries[count] = 1.0
     count += q > len(x)
     while count % 4:
-        places[count], entries[count] = q, 0.0
+        places[count] = q
+        entries[count] = 0.0
         count += 1
     return count
 
@@ -214,13 +244,14 @@ def _combine(table: Array, places: Array, entries: Array, line: Array) -> None:
     for f in range(len(line)):
         line[f] = 0.0
     for i in range(0, len(places), 4):
-        a, b, c, d = (
-            table[places[i]],
-            table[places[i + 1]],
-            table[places[i + 2]],
-            table[places[i + 3]],
-        )
-        s, t, u, v = entries[i], entries[i + 1], entries[i + 2], entries[i + 3]
+        a = table[places[i]]
+        b = table[places[i + 1]]
+        c = table[places[i + 2]]
+        d = table[places[i + 3]]
+        s = entries[i]
+        t = entries[i + 1]
+        u = entries[i + 2]
+        v = entries[i + 3]
         for f in range(len(line)):
             line[f] += s * a[f] + t * b[f] + u * c[f] + v * d[f]
 
@@ -244,7 +275,8 @@ def _row_residuals(
         residual, curvature = derivatives(line[f], target, shared[f], shape)
         scaled = weight * factors[f]
         line[f] = kept[f] * scaled * residual
-        under, over = band[0] - scaled * curvature, scaled * curvature - band[1]
+        under = band[0] - scaled * curvature
+        over = scaled * curvature - band[1]
         outside = under if under > over else over
         drift[f] += kept[f] * squared_reach * (outside if outside > 0.0 else 0.0)
 
@@ -261,11 +293,16 @@ def _to_residuals(
     drift: Array,
 ) -> None:
     """Turns a tile of predictors into weighted residuals, and adds to each fold's drift."""
-    (target, weight, base, reach), (layer, fold, factors) = per_row, per_fold
+    (target, weight, base, reach) = per_row
+    (layer, fold, factors) = per_fold
     low, high, shape = scalars
     for f in range(values.shape[0]):
-        line, holders, own, total = values[f], holder[layer[f], first:], fold[f], 0.0
-        on_zero, on_others = factors[f, 0], factors[f, 1]
+        line = values[f]
+        holders = holder[layer[f], first:]
+        own = fold[f]
+        total = 0.0
+        on_zero = factors[f, 0]
+        on_others = factors[f, 1]
         for j in range(target.shape[0]):  # apart, so that the processor overlaps more rows
             shared[j] = exponential(line[j])
         for j in range(target.shape[0]):

@@ -27,9 +27,12 @@ def row_cost(q: int) -> float:
 @subroutine
 def _pair_products(columns: Array, b: int, c: int, pairs: Array) -> tuple[int, int, int]:
     """Fill `pairs` with columns[b] * columns[c], from this pair on. Gives (count, next b, c)."""
-    q, count = columns.shape[0], 0
+    q = columns.shape[0]
+    count = 0
     while count < _PAIRS and b < q:
-        left, right, product = columns[b], columns[c], pairs[count]
+        left = columns[b]
+        right = columns[c]
+        product = pairs[count]
         for j in range(TILE):
             product[j] = left[j] * right[j]
         count += 1
@@ -40,11 +43,15 @@ def _pair_products(columns: Array, b: int, c: int, pairs: Array) -> tuple[int, i
 @kernel
 def accumulate(X: Matrix, skew: Vector, centre: Vector, whitener: Matrix) -> tuple[Array]:
     """T[(b, c), a] for the rows u = (x − centre, 1)·whitener. Only a ≤ b is complete."""
-    n, q = X.shape[0], whitener.shape[0]
+    n = X.shape[0]
+    q = whitener.shape[0]
     shape = (q * (q + 1) // 2, padded(q, 4))
-    tensor, recent = np.zeros(shape), np.zeros(shape, np.float32)
-    tile, whitened = np.ones((q, TILE)), np.zeros((q, TILE))
-    columns, pairs = np.zeros((q, TILE), np.float32), np.zeros((_PAIRS, TILE), np.float32)
+    tensor = np.zeros(shape)
+    recent = np.zeros(shape, np.float32)
+    tile = np.ones((q, TILE))
+    whitened = np.zeros((q, TILE))
+    columns = np.zeros((q, TILE), np.float32)
+    pairs = np.zeros((_PAIRS, TILE), np.float32)
     skewed = np.zeros((TILE, shape[1]), np.float32)
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
@@ -76,11 +83,13 @@ def contract(table: Matrix32, vectors: Matrix) -> Array:
     """Σ_{b ≤ c} table[(b, c), a] v_b v_c for each row v of `vectors`."""
     n, q = vectors.shape
     result = np.zeros((n, q))
-    columns, pairs = np.zeros((q, TILE), np.float32), np.zeros((_PAIRS, TILE), np.float32)
+    columns = np.zeros((q, TILE), np.float32)
+    pairs = np.zeros((_PAIRS, TILE), np.float32)
     product = np.zeros((q, TILE), np.float32)
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
-        block, out = vectors[first:], result[first:]
+        block = vectors[first:]
+        out = result[first:]
         for k in range(q):
             for j in range(m):
                 columns[k, j] = block[j, k]
@@ -98,10 +107,13 @@ def contract(table: Matrix32, vectors: Matrix) -> Array:
 @kernel
 def cubes(X: Matrix, centre: Vector, whitener: Matrix, table: Matrix32) -> tuple[Array]:
     """Σ_{a ≤ b ≤ c} table[(b, c), a] u_a u_b u_c for each row u. The table is 0 where a > b."""
-    n, q = X.shape[0], whitener.shape[0]
+    n = X.shape[0]
+    q = whitener.shape[0]
     result = np.zeros(n)
-    tile, whitened = np.ones((q, TILE)), np.zeros((q, TILE))
-    columns, pairs = np.zeros((q, TILE), np.float32), np.zeros((_PAIRS, TILE), np.float32)
+    tile = np.ones((q, TILE))
+    whitened = np.zeros((q, TILE))
+    columns = np.zeros((q, TILE), np.float32)
+    pairs = np.zeros((_PAIRS, TILE), np.float32)
     product = np.zeros((q, TILE), np.float32)
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
@@ -109,7 +121,8 @@ def cubes(X: Matrix, centre: Vector, whitener: Matrix, table: Matrix32) -> tuple
         whiten(whitener, tile, whitened)
         for k in range(q):
             for j in range(TILE):
-                columns[k, j], product[k, j] = whitened[k, j], 0.0
+                columns[k, j] = whitened[k, j]
+                product[k, j] = 0.0
         done = b = c = 0 * q  # not a literal, for which Numba would compile the callee again
         while b < q:
             count, b, c = _pair_products(columns, b, c, pairs)

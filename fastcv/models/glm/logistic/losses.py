@@ -80,7 +80,8 @@ class Softmax(Problem):
     def removals(
         self, base: RowTerms, whitener: FloatArray, rows: IntArray, Z: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
-        Z, logits = self.blanked(rows, Z), self.blanked(rows, base.predictors[rows])
+        Z = self.blanked(rows, Z)
+        logits = self.blanked(rows, base.predictors[rows])
         roots = _centred_moves(Z, probabilities(logits), self._class_whitener(whitener))
         roots *= np.sqrt(base.curvatures[:, rows].T)[:, :, None]
         return self._gradients(base.residuals[rows], Z), roots

@@ -20,12 +20,17 @@ def objectives(
     task: Task, codes: IntArray, names: Array | None, scales: FoldScales | None, fittable: BoolArray
 ) -> list[Objective]:
     """Several, each for some of the folds, if that is faster. See `Strategy` for the codes."""
-    model, scaler, n_classes = task.models[0], task.scaler, int(codes.max()) + 1
-    included, own_codes, given = unit_weights(task.rows.n_rows), task.target, task.weight
+    model = task.models[0]
+    scaler = task.scaler
+    n_classes = int(codes.max()) + 1
+    included = unit_weights(task.rows.n_rows)
+    own_codes = task.target
+    given = task.weight
     weight = included if given is None else given
     if not np.array_equal(codes, indices(len(codes))):
         included = (codes >= 0)[task.target].astype(np.float64)
-        own_codes, weight = np.maximum(codes, 0)[task.target], included * weight
+        own_codes = np.maximum(codes, 0)[task.target]
+        weight = included * weight
     if model.scaler_inside and scaler is not None and codes.min() < 0:
         scales = fold_scales(task.rows, replace(scaler, weight=included), task.folds)
     if given is not None and not np.bincount(own_codes, weight, n_classes).all():
@@ -47,10 +52,13 @@ def _balanced(task: Task, plain: Objective, codes: Array, counted: Array) -> lis
     Under binary leave-one-out the weights may depend only on the held-out row's class. Each class
     then gets a base of its own, which keeps the first two tiers.
     """
-    folds, n_classes = task.folds, max(2, plain.n_predictors)
-    totals, overall = folds.train_tally(codes, n_classes, counted), np.bincount(codes, counted)
+    folds = task.folds
+    n_classes = max(2, plain.n_predictors)
+    totals = folds.train_tally(codes, n_classes, counted)
+    overall = np.bincount(codes, counted)
     # A fold starts from all rows less its own, so what is left must stand clear of rounding.
-    fittable, by_fold = plain.fittable & (totals > 1e-6 * overall).all(axis=1), balancing(totals)
+    fittable = plain.fittable & (totals > 1e-6 * overall).all(axis=1)
+    by_fold = balancing(totals)
     if lacking := np.count_nonzero(plain.fittable & ~fittable):
         warn(f"In {lacking} training folds a class has next to no weight, and can't be balanced.")
     one_out = folds.complementary and folds.tests.single_rows
@@ -64,5 +72,6 @@ def _balanced(task: Task, plain: Objective, codes: Array, counted: Array) -> lis
             return [
                 replace(plain, weight=w, fittable=own, has_whole_base=False) for w, own in pairs
             ]
-    weight, factors = plain.weight * balancing(overall)[codes], by_fold / balancing(overall)
+    weight = plain.weight * balancing(overall)[codes]
+    factors = by_fold / balancing(overall)
     return [replace(plain, weight=weight, factors=factors, fittable=fittable)]

@@ -25,14 +25,18 @@ from fastcv.models.glm.ways import Ways
 
 def solve(task: Task) -> Iterator[Batch]:
     order = np.argsort([model.C for model in task.models])
-    models, rows, folds = [task.models[i] for i in order], task.rows, task.folds
+    models = [task.models[i] for i in order]
+    rows = task.rows
+    folds = task.folds
     if task.n_classes < 2:
         raise Declined("y has only one class")
     strategy = strategy_of(models[0], task.n_classes)
-    scales, loosest = fold_scales(rows, task.scaler, folds), models[-1]
+    scales = fold_scales(rows, task.scaler, folds)
+    loosest = models[-1]
     heaviest = rows.n_rows if loosest.class_weight else 1.0
     heaviest *= 1.0 if task.weight is None else task.weight.max()
-    progress, n_fits = task.progress, len(strategy.codes)
+    progress = task.progress
+    n_fits = len(strategy.codes)
     if n_fits > 1:
         task = replace(task, progress=Progress(0), wants_only_labels=False, starts=None)
     ways = Ways(task, loosest.on_intercept, loosest.C * heaviest / task.rtol)
@@ -75,7 +79,8 @@ def _explained(model: Logistic) -> Declined:
 
 
 def _constant(task: Task, logit: float, fittable: BoolArray) -> Outcome:
-    folds, p = task.folds, task.rows.n_columns
+    folds = task.folds
+    p = task.rows.n_columns
     coefs = np.broadcast_to(np.append(np.zeros(p), logit), (1, len(folds), 1, p + 1))
     wanted = Coefficients(np.zeros(p), coefs) if task.wants_coefficients else None
     logits = np.full(len(folds.tests.rows), logit)
@@ -92,7 +97,9 @@ def _joined(task: Task, outcomes: Sequence[Outcome]) -> Outcome:
 def _merged(task: Task, groups: Sequence[Objective], outcomes: Sequence[Outcome]) -> Outcome:
     merged = outcomes[0]
     for group, outcome in zip(groups[1:], outcomes[1:], strict=True):
-        own, own_rows = group.fittable, task.folds.tests.spread(group.fittable)
+        own = group.fittable
+        own_rows = task.folds.tests.spread(group.fittable)
         merged.predictors[own_rows] = outcome.predictors[own_rows]
-        merged.status[own], merged.risk[own] = outcome.status[own], outcome.risk[own]
+        merged.status[own] = outcome.status[own]
+        merged.risk[own] = outcome.risk[own]
     return merged

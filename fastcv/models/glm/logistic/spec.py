@@ -24,10 +24,10 @@ from fastcv.models.family import (
     Recipe,
     unabsorbed_shift,
 )
-from fastcv.steps.parameters import check_parameters, check_runs_to_convergence, kind_of
-from fastcv.steps.pipelines import Step, flatten
-from fastcv.steps.read import read_stages
-from fastcv.steps.stages import Scaler, Stage
+from fastcv.preprocessing.parameters import check_parameters, check_runs_to_convergence, kind_of
+from fastcv.preprocessing.pipelines import Step, flatten
+from fastcv.preprocessing.read import read_stages
+from fastcv.preprocessing.stages import Scaler, Stage
 
 UNDERSTOOD = {
     *("C", "alpha", "penalty", "l1_ratio", "fit_intercept", "solver", "tol", "max_iter"),
@@ -50,7 +50,8 @@ _MOST_FITS = 50_000
 class Logistic(Model):
     """Minimises Σ weight · loss + |coef|² / (2 C). C is infinite where there is no penalty."""
 
-    engine, title = "logistic", "logistic regression"
+    engine = "logistic"
+    title = "logistic regression"
     is_linear = True
     kinds = ("sklearn.LogisticRegression", *_STRATEGIES)
     path = ("C", "alpha")

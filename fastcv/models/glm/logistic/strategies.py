@@ -28,7 +28,8 @@ class Strategy:
 
 
 def strategy_of(model: Logistic, n_classes: int) -> Strategy:
-    classes, zero_one = indices(n_classes), indices(2)
+    classes = indices(n_classes)
+    zero_one = indices(2)
     if model.strategy == "softmax":
         return Strategy(classes[None], None, LOGITS)
     if model.strategy == "one-vs-rest":
@@ -65,7 +66,9 @@ def _normalised(logits: FloatArray) -> FloatArray:
 
 def _votes(codes: IntArray, logits: FloatArray) -> FloatArray:
     """Votes, with ties broken by each class's summed logits squeezed into (−⅓, ⅓)."""
-    logits, first, second = logits.reshape(len(logits), -1), 1.0 * (codes == 0), 1.0 * (codes == 1)
+    logits = logits.reshape(len(logits), -1)
+    first = 1.0 * (codes == 0)
+    second = 1.0 * (codes == 1)
     confidence = logits @ (second - first)
     votes = (logits > 0) @ second + (logits <= 0) @ first
     return votes + confidence / (3 * (np.abs(confidence) + 1))

@@ -16,7 +16,7 @@ from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Feature, Job, Model
 from fastcv.models.glm.logistic.spec import Logistic
 from fastcv.models.inner_search import InnerSearch, check_scoring, solve_chosen
-from fastcv.steps.parameters import check_parameters, check_runs_to_convergence
+from fastcv.preprocessing.parameters import check_parameters, check_runs_to_convergence
 
 _UNDERSTOOD = {
     *("Cs", "alphas", "penalty", "l1_ratios", "fit_intercept", "cv", "scoring", "class_weight"),
@@ -37,7 +37,8 @@ _USUAL = InnerSearch(None, "accuracy", 1e-6, _total)
 class TunedLogistic(Model):
     """Logistic regression, with the C that does best on each fold's own training rows."""
 
-    engine, title = "logistic", "LogisticRegressionCV"
+    engine = "logistic"
+    title = "LogisticRegressionCV"
     kinds = ("sklearn.LogisticRegressionCV",)
 
     candidates: tuple[Logistic, ...] = (Logistic(),)

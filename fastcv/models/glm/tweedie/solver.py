@@ -39,13 +39,16 @@ class Tweedie(Scalar):
     def skews(
         self, predictors: FloatArray, target: FloatArray, curvatures: FloatArray
     ) -> FloatArray:
-        rising, falling = (2 - self.shape) * np.exp(predictors), (self.shape - 1) * target
+        rising = (2 - self.shape) * np.exp(predictors)
+        falling = (self.shape - 1) * target
         share = np.nan_to_num(rising / (rising + falling), nan=1.0)
         return curvatures * (share - (self.shape - 1))
 
 
 def solve(task: Task) -> Iterator[Batch]:
-    model, folds, y = task.models[0], task.folds, np.ascontiguousarray(task.target[:, 0])
+    model = task.models[0]
+    folds = task.folds
+    y = np.ascontiguousarray(task.target[:, 0])
     if task.target.shape[1] > 1:
         raise Declined("the model takes one target")
     refused = y <= 0 if model.power == 2 else y < 0
@@ -59,15 +62,12 @@ def solve(task: Task) -> Iterator[Batch]:
         )
     weight = unit_weights(len(y)) if task.weight is None else task.weight
     totals = folds.train_tally(np.zeros(len(y), dtype=np.int64), 1, task.weight)[:, 0]
-    fittable, scales = (
-        folds.trains_on_any(weight * y > 0),
-        fold_scales(task.rows, task.scaler, folds),
-    )
-    totals, on_intercept = (
-        np.where(fittable, totals, weight.sum()),
-        0.0 if model.intercept else None,
-    )
-    loss, y = Poisson if model.power == 1 else Tweedie, np.where(weight > 0, y, 1.0)
+    fittable = folds.trains_on_any(weight * y > 0)
+    scales = fold_scales(task.rows, task.scaler, folds)
+    totals = np.where(fittable, totals, weight.sum())
+    on_intercept = 0.0 if model.intercept else None
+    loss = Poisson if model.power == 1 else Tweedie
+    y = np.where(weight > 0, y, 1.0)
     objective = Objective(loss, y, weight, on_intercept, scales, fittable, shape=model.power)
     whole = model.alpha == 0 or np.allclose(totals, weight.sum(), 1e-12, 0)
     objective = replace(objective, has_whole_base=bool(whole))

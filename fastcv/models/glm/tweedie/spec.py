@@ -11,10 +11,11 @@ from fastcv.errors import Declined
 from fastcv.metrics.catalogue import Metric
 from fastcv.metrics.regression import explained_deviance
 from fastcv.models.contract import Batch, Task
+from fastcv.models.dispatch import run_engine
 from fastcv.models.family import AS_A_PENALTY, Feature, Job, Model, unabsorbed_shift
 from fastcv.models.glm.logistic.spec import too_many_coefficients
 from fastcv.models.lasso.spec import ElasticNet
-from fastcv.steps.parameters import check_parameters, check_runs_to_convergence, kind_of
+from fastcv.preprocessing.parameters import check_parameters, check_runs_to_convergence, kind_of
 
 _UNDERSTOOD = {"alpha", "fit_intercept", "power", "link", "solver", "tol", "max_iter"}
 _POWERS = {"sklearn.PoissonRegressor": 1.0, "sklearn.GammaRegressor": 2.0}
@@ -24,7 +25,8 @@ _POWERS = {"sklearn.PoissonRegressor": 1.0, "sklearn.GammaRegressor": 2.0}
 class Tweedie(Model):
     """Minimises the mean of ½ deviance + ½ alpha |coef|², with a log link unless the power is 0."""
 
-    engine, title = "glm", "Poisson, gamma, Tweedie"
+    engine = "glm"
+    title = "Poisson, gamma, Tweedie"
     is_linear = True
     kinds = (*_POWERS, "sklearn.TweedieRegressor")
     path = ("alpha",)
@@ -61,7 +63,7 @@ class Tweedie(Model):
         if task.target.shape[1] > 1:
             raise Declined("the model takes one target")
         models = [ElasticNet(one.alpha, 0.0, one.intercept) for one in task.models]
-        return models[0].solve(replace(task, models=models))
+        return run_engine(replace(task, models=models))
 
     def converged(self) -> Mapping[str, Any]:
         return {"solver": "newton-cholesky", "tol": 1e-12, "max_iter": 1000}

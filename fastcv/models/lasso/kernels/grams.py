@@ -27,7 +27,8 @@ def minimise(
 
     Says whether the optimality conditions came to hold, within the rounding of a slope of `size`.
     """
-    l1, (free, R, work) = limits[0], scratch
+    l1 = limits[0]
+    (free, R, work) = scratch
     for _ in range(100 + 5 * len(x)):
         if is_set(stop):
             break
@@ -38,7 +39,8 @@ def minimise(
                 pull = G[k, k] * x[k] + slope[k]
                 value = np.sign(pull) * (abs(pull) - l1[k]) / G[k, k] if abs(pull) > l1[k] else 0.0
                 add(slope, x[k] - value, G[k])
-                x[k], moved = value, True
+                x[k] = value
+                moved = True
         if not moved:
             return bool(np.isfinite(slope.sum()))
         polish(G, slope, x, limits, 0.0, free, R, work, stop)
@@ -50,7 +52,8 @@ def tied_factor(
     G: Array, slope: Array, l1: Array, scratch: tuple[Array, Array, Array], stop: Array
 ) -> tuple[int, float]:
     """Factors G on the columns that an optimum can have. Gives their count and the least pivot."""
-    members, m = scratch[0], 0
+    members = scratch[0]
+    m = 0
     for k in range(len(slope)):
         if abs(slope[k]) >= TIED * l1[k] or l1[k] == 0.0:
             members[m] = k
@@ -63,7 +66,9 @@ def is_in_span(
     G: Array, m: int, z: Array, least: float, weight: float, scratch: tuple[Array, Array, Array]
 ) -> bool:
     """After `tied_factor`: whether the relations among those columns hold for the row z too."""
-    members, R, v = scratch[0], scratch[1], scratch[2][0]
+    members = scratch[0]
+    R = scratch[1]
+    v = scratch[2][0]
     for a in range(m):
         v[a] = z[members[a]]
     forward(R, m, v)
@@ -89,25 +94,35 @@ def from_grams(
     A line of `folds` has the weight that multiplies the penalties, the length of y, and by what
     factor the Gram matrix is rounded more than its diagonal. Values are NaN unless they are unique.
     """
-    (n_folds, p), n_path = cross.shape, len(penalties)
-    values, first = np.full((n_path, len(Z)), np.nan), np.zeros(p)
-    G, slope, x = np.empty((p, p)), np.empty(p), np.zeros(p)
+    (n_folds, p) = cross.shape
+    n_path = len(penalties)
+    values = np.full((n_path, len(Z)), np.nan)
+    first = np.zeros(p)
+    G = np.empty((p, p))
+    slope = np.empty(p)
+    x = np.zeros(p)
     limits = np.zeros(p), np.full(p, -np.inf), np.full(p, np.inf)
     scratch = np.arange(p), np.empty((p, p)), np.empty((ROOM, p))
     for f in range(n_folds):
         if is_set(stop):
             break
-        weight, length, least = folds[f, 0], folds[f, 1], DEPENDENT * folds[f, 2]
+        weight = folds[f, 0]
+        length = folds[f, 1]
+        least = DEPENDENT * folds[f, 2]
         for k in range(p):
-            x[k], scratch[0][k] = first[k], k
+            x[k] = first[k]
+            scratch[0][k] = k
             for m in range(p):
                 G[k, m] = grams[f, k, m]
         regular = n_path > 1 and factor(G, scratch[0], p, 0.0, scratch[1], stop) > least
         for c in range(n_path):
             for k in range(p):
                 G[k, k] = grams[f, k, k] + weight * penalties[c, 1]
-                limits[0][k], slope[k] = weight * penalties[c, 0], cross[f, k] - dot(G[k], x)
-            solved, m, pivot = minimise(G, slope, x, limits, length, scratch, stop), 0, 1.0
+                limits[0][k] = weight * penalties[c, 0]
+                slope[k] = cross[f, k] - dot(G[k], x)
+            solved = minimise(G, slope, x, limits, length, scratch, stop)
+            m = 0
+            pivot = 1.0
             if solved and not regular:
                 m, pivot = tied_factor(G, slope, limits[0], scratch, stop)
             for i in range(starts[f], starts[f + 1] if solved else 0):

@@ -41,17 +41,27 @@ def fit_folds(
     is given as infinity where the working set has grown beyond `MOST_ACTIVE`.
     """
     n, p = Z.shape[1:]
-    values, coefs = np.full((len(penalties), len(asked)), np.nan), starts.copy()
-    l1, l2, t, bend = np.empty(p + 1), np.empty(p + 1), np.empty(n), np.empty(n)
+    values = np.full((len(penalties), len(asked)), np.nan)
+    coefs = starts.copy()
+    l1 = np.empty(p + 1)
+    l2 = np.empty(p + 1)
+    t = np.empty(n)
+    bend = np.empty(n)
     for f in range(len(weights)):
-        X, w, rows = Z[min(f, len(Z) - 1)], weights[f], asked[firsts[f] : firsts[f + 1]]
+        X = Z[min(f, len(Z) - 1)]
+        w = weights[f]
+        rows = asked[firsts[f] : firsts[f + 1]]
         for c in range(len(penalties)):
             if is_set(stop):
                 return values, coefs
-            beta, members, strength = coefs[c], np.empty(0, np.int64), w.sum() if by_mean else 1.0
+            beta = coefs[c]
+            members = np.empty(0, np.int64)
+            strength = w.sum() if by_mean else 1.0
             for k in range(p + 1):
                 own = 0.0 if k == p and free_intercept else strength
-                beta[k], l1[k], l2[k] = starts[c, k], own * penalties[c, 0], own * penalties[c, 1]
+                beta[k] = starts[c, k]
+                l1[k] = own * penalties[c, 0]
+                l2[k] = own * penalties[c, 1]
             for j in range(n):
                 t[j] = height * beta[p] + dot(X[j], beta[:p])
             residual = np.empty(n)
@@ -100,7 +110,9 @@ def _objective(
     loss: int, rows: tuple[Array, ...], columns: tuple[Array, ...], length: float
 ) -> float:
     """After a step of this length, from (t, its move, y, w) and (β, its move, l1, l2)."""
-    (t, move, y, w), (beta, step, l1, l2), total = rows, columns, 0.0
+    (t, move, y, w) = rows
+    (beta, step, l1, l2) = columns
+    total = 0.0
     for j in range(len(t)):
         margin = y[j] * (t[j] + length * move[j])
         if loss == LOGISTIC:
@@ -129,14 +141,21 @@ def _newton(
     Gives β, each row's weighted residual, and 0 if it has not converged, 1 if the
     asked rows' predictors are not unique, or else 2.
     """
-    (m, n), (l1, l2, start) = columns.shape, terms
-    beta, t = start.copy(), np.dot(start, columns)
-    residual, bend, used, G = np.empty(n), np.empty(n), np.full(n, -1.0), np.empty((m, m))
+    (m, n) = columns.shape
+    (l1, l2, start) = terms
+    beta = start.copy()
+    t = np.dot(start, columns)
+    residual = np.empty(n)
+    bend = np.empty(n)
+    used = np.full(n, -1.0)
+    G = np.empty((m, m))
     limits = l1, np.full(m, -np.inf), np.full(m, np.inf)
-    scratch, rows = (np.arange(m), np.empty((m, m)), np.empty((ROOM, m))), np.empty(n, np.int64)
+    scratch = (np.arange(m), np.empty((m, m)), np.empty((ROOM, m)))
+    rows = np.empty(n, np.int64)
     for _ in range(200):
         size = _derivatives(loss, t, y, w, residual, bend)
-        count, stale = 0, False
+        count = 0
+        stale = False
         for j in range(n):
             rows[count] = j
             count += bend[j] > 0.0
@@ -146,17 +165,21 @@ def _newton(
             G = _hessian(columns, np.sqrt(bend), rows[:count], stop)
             for k in range(m):
                 G[k, k] += l2[k]
-        x, slope = beta.copy(), np.dot(columns, residual)
+        x = beta.copy()
+        slope = np.dot(columns, residual)
         for k in range(m):
             slope[k] = -slope[k] - l2[k] * beta[k]
         if not minimise(G, slope, x, limits, size, scratch, stop):
             break
         step = x - beta
-        move, longest, length = np.dot(step, columns), 0.0, 1.0
+        move = np.dot(step, columns)
+        longest = 0.0
+        length = 1.0
         for j in range(n):
             longest = max(longest, abs(move[j]) if w[j] > 0.0 else 0.0)
         if (loss == HINGE and longest > rtol) or (loss == LOGISTIC and longest > 0.5):
-            by_row, by_column = (t, move, y, w), (beta, step, limits[0], l2)
+            by_row = (t, move, y, w)
+            by_column = (beta, step, limits[0], l2)
             now = _objective(loss, by_row, by_column, 0.0) * (1.0 + 1e-13)
             while length > 1e-12 and not _objective(loss, by_row, by_column, length) <= now:
                 length /= 2.0
@@ -205,15 +228,20 @@ def _choose_columns(
     It has the columns with a coefficient, and the steepest of the others. The last column of the
     model is `height` in every row.
     """
-    (n, p), q = Z.shape, len(beta)
-    gradient, steepness, present = np.zeros(q), np.empty(q), np.zeros(q, np.bool_)
+    (n, p) = Z.shape
+    q = len(beta)
+    gradient = np.zeros(q)
+    steepness = np.empty(q)
+    present = np.zeros(q, np.bool_)
     for j in range(n):
         if residual[j] != 0.0:
             add(gradient[:p], residual[j], Z[j])
     gradient[p] = height * residual.sum()
     for k in members:
         present[k] = True
-    enough, n_kept, n_new = len(members) > 0, 0, 0
+    enough = len(members) > 0
+    n_kept = 0
+    n_new = 0
     for k in range(q):
         steepness[k] = abs(gradient[k]) / l1[k] if l1[k] > 0.0 else np.inf
         enough &= present[k] or steepness[k] < TIED

@@ -61,16 +61,24 @@ def solve_each(
     stop: Array,
 ) -> tuple[Array, Array, Array, Array]:
     n_folds, n = costs.shape
-    duals, values, ranges = np.empty((n_folds, n)), np.empty((n_folds, n)), np.empty((n_folds, 2))
-    limits, diagonal = (np.empty(n), np.empty(n), np.empty(n)), np.empty(n)
+    duals = np.empty((n_folds, n))
+    values = np.empty((n_folds, n))
+    ranges = np.empty((n_folds, 2))
+    limits = (np.empty(n), np.empty(n), np.empty(n))
+    diagonal = np.empty(n)
     l1, low, high = limits
-    slope, offsets, work = np.empty(n), np.empty((2, n)), np.empty((ROOM, n))
-    free, R = np.empty(n, np.int64), np.empty((min(n, _MOST_FREE), min(n, _MOST_FREE)))
+    slope = np.empty(n)
+    offsets = np.empty((2, n))
+    work = np.empty((ROOM, n))
+    free = np.empty(n, np.int64)
+    R = np.empty((min(n, _MOST_FREE), min(n, _MOST_FREE)))
     flat = np.zeros(n_folds, np.bool_)
     for f in range(n_folds):
         if is_set(stop):
             break
-        x, cost, lift = duals[f], costs[f], 1e-150
+        x = duals[f]
+        cost = costs[f]
+        lift = 1e-150
         for i in range(n):
             l1[i] = epsilon
             diagonal[i] = K[i, i]
@@ -82,7 +90,8 @@ def solve_each(
         _balance(x, cost)
         _move(K, slope, known[0], x)
         ranges[f, 0] = ranges[f, 1] = np.nan
-        steps, refreshed = 0, 0
+        steps = 0
+        refreshed = 0
         allowed = tolerance
         while steps < 300 * n + 20_000 and not is_set(stop):
             n_free, size = _survey(x, limits, diagonal, target, offsets)
@@ -95,12 +104,14 @@ def solve_each(
                 polish(K, slope, x, limits, lift, free, R, work, stop)
             elif steps - budget > refreshed + 1000:  # shed the rounding errors of many steps
                 for i in range(n):
-                    slope[i], work[0, i] = target[i], 0.0
+                    slope[i] = target[i]
+                    work[0, i] = 0.0
                 _move(K, slope, work[0], x)
                 refreshed = steps
             else:
                 if allowed < _MOST_NOISE * tolerance and down - up < _FAR / 2:
-                    ranges[f, 0], ranges[f, 1] = up, down
+                    ranges[f, 0] = up
+                    ranges[f, 1] = down
                 break
         # Kx is summed afresh: the rounding of t − slope would follow each row's own target.
         value = values[f]
@@ -167,13 +178,17 @@ def _survey(
     x: Array, limits: tuple[Array, Array, Array], diagonal: Array, target: Array, offsets: Array
 ) -> tuple[int, float]:
     """Marks every variable. Gives how many are free, and the size of the terms in a slope."""
-    n_free, total, longest, largest = 0, 0.0, 0.0, 0.0
+    n_free = 0
+    total = 0.0
+    longest = 0.0
+    largest = 0.0
     for i in range(len(x)):
         _mark(i, x, limits, offsets)
         if x[i] != 0.0:
             n_free += is_free(x[i], limits[0][i], limits[1][i], limits[2][i])
             total += abs(x[i]) * np.sqrt(diagonal[i])
-            longest, largest = max(longest, diagonal[i]), max(largest, abs(target[i]))
+            longest = max(longest, diagonal[i])
+            largest = max(largest, abs(target[i]))
     return n_free, total * np.sqrt(longest) + largest
 
 
@@ -193,25 +208,36 @@ def _pair_steps(
 
     Gives the largest gain and the least loss. The optimum has the intercept between them.
     """
-    (_, low, high), gains, losses, n = limits, offsets[0], offsets[1], len(x)
+    (_, low, high) = limits
+    gains = offsets[0]
+    losses = offsets[1]
+    n = len(x)
     while True:
-        most, least = rank_of(-_FAR), rank_of(_FAR)
+        most = rank_of(-_FAR)
+        least = rank_of(_FAR)
         for k in range(n):
             most = max(most, rank_of(slope[k] + gains[k]))
             least = min(least, rank_of(slope[k] + losses[k]))
-        up, down = of_rank(most), of_rank(least)
+        up = of_rank(most)
+        down = of_rank(least)
         if not up - down > allowed or budget == 0 or is_set(stop):
             return up, down
-        budget, i = budget - 1, 0
+        budget = budget - 1
+        i = 0
         for k in range(n):
             i = max(i, k if rank_of(slope[k] + gains[k]) == most else 0)
-        best, line, own, flat = 0, K[i], diagonal[i], 1e-14 * diagonal[i] + 1e-150
+        best = 0
+        line = K[i]
+        own = diagonal[i]
+        flat = 1e-14 * diagonal[i] + 1e-150
         for k in range(n):  # a partner's number takes the last bits of what the step would gain
-            gap, bend = up - slope[k] - losses[k], own + diagonal[k] - 2.0 * line[k]
+            gap = up - slope[k] - losses[k]
+            bend = own + diagonal[k] - 2.0 * line[k]
             gain = gap * gap / (bend if bend > flat else flat) if gap > 0.0 else 0.0
             best = max(best, (rank_of(gain) & ~_NUMBER) | k)
         j = best & _NUMBER
-        gap, curvature = up - slope[j] - losses[j], max(own + diagonal[j] - 2.0 * line[j], flat)
+        gap = up - slope[j] - losses[j]
+        curvature = max(own + diagonal[j] - 2.0 * line[j], flat)
         top = 0.0 if gains[i] > 0.0 else high[i]
         bottom = 0.0 if losses[j] < 0.0 else low[j]
         step = min(gap / curvature, top - x[i], x[j] - bottom)

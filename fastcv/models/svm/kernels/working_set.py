@@ -54,16 +54,23 @@ def solve_folds(
     """
     epsilon, tolerance, band, width, gain, most = options[:6]
     n_folds, n = costs.shape
-    shares, values = np.zeros((n_folds, n)), np.full((n_folds, n), np.nan)
+    shares = np.zeros((n_folds, n))
+    values = np.full((n_folds, n), np.nan)
     ranges = np.full((n_folds, 2), np.nan)
     flat = np.zeros(n_folds, np.bool_)
     for f in range(n_folds):
-        X, cost, share, value = Z[min(f, len(Z) - 1)], costs[f], shares[f], values[f]
-        working, slack = np.empty(n, np.bool_), np.empty(n)
+        X = Z[min(f, len(Z) - 1)]
+        cost = costs[f]
+        share = shares[f]
+        value = values[f]
+        working = np.empty(n, np.bool_)
+        slack = np.empty(n)
         for i in range(n):
-            working[i], share[i] = cost[i] > 0.0 and start[1, i] < band, start[0, i]
+            working[i] = cost[i] > 0.0 and start[1, i] < band
+            share[i] = start[0, i]
         while working.sum() <= most:
-            rows, others = np.flatnonzero(working), np.flatnonzero(~working)
+            rows = np.flatnonzero(working)
+            others = np.flatnonzero(~working)
             K = _block(X, rows, rows, centres[f], kind, parameters[f], stop)
             known = np.zeros((2, len(rows)))
             own = cost[rows].reshape(1, -1)
@@ -77,18 +84,19 @@ def solve_folds(
             if not ends[0, 1] - ends[0, 0] <= 1e4 * tolerance and len(rows) < (cost > 0.0).sum():
                 working = cost > 0.0
                 continue
-            ranges[f, 0], ranges[f, 1] = ends[0, 0], ends[0, 1]
+            ranges[f, 0] = ends[0, 0]
+            ranges[f, 1] = ends[0, 1]
             if np.isnan(ends[0, 0]):
                 break
             for a in range(len(rows)):
-                share[rows[a]], value[rows[a]] = x[0, a] / own[0, a], found[0, a]
+                share[rows[a]] = x[0, a] / own[0, a]
+                value[rows[a]] = found[0, a]
                 slack[rows[a]] = np.inf
-            support, least = np.flatnonzero(x[0]), np.inf
-            columns, duals, intercept = (
-                rows[support],
-                x[0][support],
-                (ends[0, 0] + ends[0, 1]) / 2.0,
-            )
+            support = np.flatnonzero(x[0])
+            least = np.inf
+            columns = rows[support]
+            duals = x[0][support]
+            intercept = (ends[0, 0] + ends[0, 1]) / 2.0
             for first in range(0, len(others), _BLOCK_ROWS):
                 if is_set(stop):
                     break
@@ -111,7 +119,8 @@ def solve_folds(
                 edge = (edge + least) / 2.0
             working |= slack < edge
         else:
-            ranges[f, 0], ranges[f, 1] = -np.inf, np.inf
+            ranges[f, 0] = -np.inf
+            ranges[f, 1] = np.inf
     return shares, values, ranges, flat
 
 
@@ -119,9 +128,14 @@ def solve_folds(
 def _block(
     Z: Array, left: Array, right: Array, centre: Array, kind: int, parameters: Array, stop: Array
 ) -> Array:
-    p, gamma, constant, degree = Z.shape[1], parameters[0], parameters[1], int(parameters[2])
-    A, B = np.empty((len(left), p)), np.empty((len(right), p))
-    a, b = np.empty(len(left)), np.empty(len(right))
+    p = Z.shape[1]
+    gamma = parameters[0]
+    constant = parameters[1]
+    degree = int(parameters[2])
+    A = np.empty((len(left), p))
+    B = np.empty((len(right), p))
+    a = np.empty(len(left))
+    b = np.empty(len(right))
     farthest = max(_gather(Z, left, centre, A, a), _gather(Z, right, centre, B, b))
     K = np.empty((len(left), len(right)))
     stripe = max(1, PRODUCT_WORK // max(1, len(right) * (p + _ENTRY_WORK)))
@@ -152,7 +166,8 @@ def _block(
 def _gather(Z: Array, rows: Array, centre: Array, out: Array, squares: Array) -> float:
     farthest = 0.0
     for i in range(len(rows)):
-        source, line = Z[rows[i]], out[i]
+        source = Z[rows[i]]
+        line = out[i]
         for k in range(len(line)):
             line[k] = source[k] - centre[k]
         squares[i] = dot(line, line)

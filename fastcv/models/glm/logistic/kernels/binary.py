@@ -19,7 +19,8 @@ def value(logit: float, target: float, tail: float, _: float) -> float:
 @subroutine
 def derivatives(logit: float, target: float, tail: float, _: float) -> tuple[float, float]:
     """σ − y and σ', without cancellation."""
-    larger, sign = 1.0 / (1.0 + tail), 1.0 - 2.0 * target
+    larger = 1.0 / (1.0 + tail)
+    sign = 1.0 - 2.0 * target
     smaller = tail * larger
     return sign * (smaller if sign * logit < 0.0 else larger), smaller * larger
 

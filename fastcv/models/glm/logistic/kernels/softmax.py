@@ -20,7 +20,9 @@ def _exponentiate(values: Array, codes: Array, top: Array, total: Array, others:
     """values ← e^(values − top). `total` sums the classes, and `others` all but the row's own."""
     m = codes.shape[0]
     for j in range(m):
-        top[j], total[j], others[j] = values[0, j], 0.0, 0.0
+        top[j] = values[0, j]
+        total[j] = 0.0
+        others[j] = 0.0
     for k in range(1, values.shape[0]):
         for j in range(m):
             top[j] = values[k, j] if values[k, j] > top[j] else top[j]
@@ -45,13 +47,24 @@ def newton_terms(
 ) -> tuple[Array, Array, Array]:
     """Loss, gradient and Hessian of each list of rows, at that list's own coefficients."""
     n_lists, K, d = coefs.shape
-    width, q = padded(d, 8), K * d
-    loss, gradient = np.zeros(n_lists), np.zeros((n_lists, K, width))
-    hessian, sums = np.zeros((n_lists, q, q)), np.zeros((q, padded(q, 8)))
-    tile, columns, values = np.ones((TILE, width)), np.ones((width, TILE)), np.zeros((K, TILE))
-    left, right = np.zeros((padded(q, 8), TILE)), np.zeros((TILE, padded(q, 8)))
-    top, total, others, root = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE), np.zeros(TILE)
-    own, weights, tile_codes = np.zeros(TILE), np.zeros(TILE), np.zeros(TILE, np.int64)
+    width = padded(d, 8)
+    q = K * d
+    loss = np.zeros(n_lists)
+    gradient = np.zeros((n_lists, K, width))
+    hessian = np.zeros((n_lists, q, q))
+    sums = np.zeros((q, padded(q, 8)))
+    tile = np.ones((TILE, width))
+    columns = np.ones((width, TILE))
+    values = np.zeros((K, TILE))
+    left = np.zeros((padded(q, 8), TILE))
+    right = np.zeros((TILE, padded(q, 8)))
+    top = np.zeros(TILE)
+    total = np.zeros(TILE)
+    others = np.zeros(TILE)
+    root = np.zeros(TILE)
+    own = np.zeros(TILE)
+    weights = np.zeros(TILE)
+    tile_codes = np.zeros(TILE, np.int64)
     for f in range(n_lists):
         for first in range(starts[f], starts[f + 1], TILE):
             m = min(TILE, starts[f + 1] - first)
@@ -60,12 +73,14 @@ def newton_terms(
             multiply(coefs[f], columns, values[:, : padded(m, 8)], False)
             for j in range(m):
                 code = tile_codes[j] = codes[listed[j]]
-                own[j], weights[j] = values[code, j], weight[listed[j]] * factors[f, code]
+                own[j] = values[code, j]
+                weights[j] = weight[listed[j]] * factors[f, code]
             _exponentiate(values, tile_codes[:m], top, total, others)
             for j in range(m):
                 spare = np.log1p(others[j]) if own[j] == top[j] else np.log(total[j])
                 loss[f] += weights[j] * (top[j] - own[j] + spare)
-                root[j], weights[j] = np.sqrt(weights[j]) / total[j], weights[j] / total[j]
+                root[j] = np.sqrt(weights[j]) / total[j]
+                weights[j] = weights[j] / total[j]
             for k in range(K):
                 for a in range(d):
                     for j in range(m):
@@ -89,7 +104,8 @@ def _assemble(sums: Array, d: int, hessian: Array) -> None:
         for column in range(0, row, d):
             for a in range(d):
                 for b in range(d):
-                    term, sums[row + a, column + b] = sums[row + a, column + b], 0.0
+                    term = sums[row + a, column + b]
+                    sums[row + a, column + b] = 0.0
                     hessian[row + a, column + b] = hessian[column + a, row + b] = -term
                     hessian[row + a, row + b] += term
                     hessian[column + a, column + b] += term
@@ -99,20 +115,23 @@ def _assemble(sums: Array, d: int, hessian: Array) -> None:
 def slopes(logits: Stack, codes: Indices) -> tuple[Array, Array]:
     """The unweighted residuals and the probabilities at (folds, classes, rows) of logits."""
     n_folds, K, n = logits.shape
-    residuals, shares = np.empty(logits.shape), logits.copy()
-    top, total, others = np.empty(n), np.empty(n), np.empty(n)
+    residuals = np.empty(logits.shape)
+    shares = logits.copy()
+    top = np.empty(n)
+    total = np.empty(n)
+    others = np.empty(n)
     for f in range(n_folds):
         _exponentiate(shares[f], codes, top, total, others)
         for j in range(n):
             total[j] = 1.0 / total[j]
         for k in range(K):
-            line, residual = shares[f, k], residuals[f, k]
+            line = shares[f, k]
+            residual = residuals[f, k]
             for j in range(n):
-                power, rest = line[j], others[j]
-                line[j], residual[j] = (
-                    power * total[j],
-                    (-rest if codes[j] == k else power) * total[j],
-                )
+                power = line[j]
+                rest = others[j]
+                line[j] = power * total[j]
+                residual[j] = (-rest if codes[j] == k else power) * total[j]
     return residuals, shares
 
 
@@ -138,10 +157,16 @@ def fold_gradients(
     is the sum of reach² times the amount by which a weighted probability lies outside
     [low, high] × `base_shares`.
     """
-    n, (n_folds, K), d = X.shape[0], factors.shape, coefs.shape[1]
-    gradient, drift = np.zeros((n_folds * K, padded(d, 8))), np.zeros(n_folds)
-    rows, columns = np.ones((TILE, padded(d, 8))), np.ones((padded(d, 8), TILE))
-    values, scratch, everyone = np.zeros((_GROUP * K, TILE)), np.zeros((4, TILE)), np.arange(n)
+    n = X.shape[0]
+    (n_folds, K) = factors.shape
+    d = coefs.shape[1]
+    gradient = np.zeros((n_folds * K, padded(d, 8)))
+    drift = np.zeros(n_folds)
+    rows = np.ones((TILE, padded(d, 8)))
+    columns = np.ones((padded(d, 8), TILE))
+    values = np.zeros((_GROUP * K, TILE))
+    scratch = np.zeros((4, TILE))
+    everyone = np.arange(n)
     bounds = np.zeros((2, K, TILE))
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
@@ -149,7 +174,8 @@ def fold_gradients(
         for k in range(K):
             shares = base_shares[k, first:]
             for j in range(m):
-                bounds[0, k, j], bounds[1, k, j] = low * shares[j], high * shares[j]
+                bounds[0, k, j] = low * shares[j]
+                bounds[1, k, j] = high * shares[j]
         per_row = codes[first : first + m], weight[first:], reach[first:], bounds
         for start in range(0, n_folds, _GROUP):
             stop = min(start + _GROUP, n_folds)
@@ -174,7 +200,10 @@ def _to_residuals(
 ) -> float:
     """Turns one fold's logits into weighted residuals, in place, and gives its drift."""
     codes, weight, reach, bounds = per_row
-    squares, total, others, multiple = scratch[0], scratch[1], scratch[2], scratch[3]
+    squares = scratch[0]
+    total = scratch[1]
+    others = scratch[2]
+    multiple = scratch[3]
     _exponentiate(values, codes, squares, total, others)
     for j in range(codes.shape[0]):
         multiple[j] = factors[codes[j]]
@@ -184,10 +213,14 @@ def _to_residuals(
         squares[j] = kept * reach[j] * reach[j] if weight[j] > 0.0 else 0.0
     drift = 0.0
     for k in range(values.shape[0]):
-        line, floor, ceiling = values[k], bounds[0, k], bounds[1, k]
+        line = values[k]
+        floor = bounds[0, k]
+        ceiling = bounds[1, k]
         for j in range(codes.shape[0]):
-            power, rest = line[j], others[j]
-            under, over = floor[j] - multiple[j] * power, multiple[j] * power - ceiling[j]
+            power = line[j]
+            rest = others[j]
+            under = floor[j] - multiple[j] * power
+            over = multiple[j] * power - ceiling[j]
             outside = under if under > over else over
             drift += squares[j] * (outside if outside > 0.0 else 0.0)
             line[j] = multiple[j] * (-rest if codes[j] == k else power)

@@ -1,0 +1,115 @@
+"""Reads the arguments of every public function into a request."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+from sklearn.base import is_classifier
+from sklearn.exceptions import UnsetMetadataPassedError
+from sklearn.model_selection import check_cv
+from sklearn.utils import indexable
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+
+from fastcv.compat.versions import routing_enabled
+from fastcv.devices import on_host
+from fastcv.folds.folds import Folds
+from fastcv.folds.splitters import heeds_groups, make_folds
+from fastcv.folds.strings import splitter_for
+from fastcv.runner.plan.chunked import check_layout
+from fastcv.runner.plan.request import Options, Request
+from fastcv.runner.plan.scorers import Measure, read_measures, require_scorer
+from fastcv.runner.plan.searches import is_search
+from fastcv.runner.plan.target import read_target
+from fastcv.tables import count_rows, in_memory
+
+UNSCORED = object()
+
+
+def read_request(
+    caller: str | None,
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    cv: Any,
+    groups: Any = None,
+    params: Mapping[str, Any] | None = None,
+    scoring: Any = UNSCORED,
+    candidates: Sequence[Mapping[str, Any]] = ({},),
+    seed: Any = 0,
+    **options: Any,
+) -> Request:
+    """`caller` is the drop-in that routes metadata, if any. `seed` is for a `cv` string."""
+    routes = caller is not None and routing_enabled()
+    _check(estimator, options.get("error_score", 0) if caller else 0, groups if routes else None)
+    check_layout(X)
+    y = in_memory(y)
+    groups = on_host(in_memory(groups))
+    check_lengths(X, y=y, groups=groups)
+    X, y, groups = indexable(X, y, groups)
+    params = {name: in_memory(value) for name, value in (params or {}).items()}
+    target = read_target(estimator, y)
+    measures = {} if scoring is UNSCORED else read_measures(estimator, scoring, target)
+    for measure in measures.values():
+        require_scorer(measure)
+    codes = None if target is None else target.codes
+    if isinstance(cv, str):
+        grouped = groups is not None or (routes and "groups" in params)
+        cv = splitter_for(cv, stratified=codes is not None, grouped=grouped, random_state=seed)
+    elif caller and not hasattr(cv, "__iter__") and not isinstance(cv, Folds):
+        cv = check_cv(cv, y, classifier=is_classifier(estimator))
+    split_params = {"groups": groups}
+    if caller and routes:
+        split_params, params, measures = _route(caller, estimator, cv, measures, params)
+        check_lengths(X, groups=split_params.get("groups"))
+    elif groups is not None and is_search(estimator) and heeds_groups(estimator.cv):
+        params.setdefault("groups", groups)
+    folds = make_folds(cv, X, y, count_rows(X), codes, split_params)
+    data = X, y, target, params
+    how = Options(**options, weighs_costs=caller is not None)
+    return Request(estimator, candidates, *data, measures, folds, cv, split_params, how)
+
+
+def _check(estimator: Any, error_score: Any, unrouted_groups: Any) -> None:
+    if not hasattr(estimator, "fit") or isinstance(estimator, type):
+        raise TypeError(f"model must be an estimator instance with a fit method, got {estimator!r}")
+    if not (isinstance(error_score, Real) or error_score == "raise"):
+        raise ValueError(f"error_score must be 'raise' or a number, got {error_score!r}")
+    if unrouted_groups is not None:
+        raise ValueError(
+            "`groups` can only be passed if metadata routing is not enabled. When routing is "
+            "enabled, pass `groups` alongside other metadata via the `params` argument instead."
+        )
+
+
+def check_lengths(X: Any, **per_row: Any) -> None:
+    for name, values in per_row.items():
+        if values is not None and count_rows(values) != count_rows(X):
+            raise ValueError(
+                f"Found input variables with inconsistent numbers of samples: X has "
+                f"{count_rows(X)} rows, but {name} has length {count_rows(values)}"
+            )
+
+
+def _route(
+    caller: str, estimator: Any, cv: Any, measures: Mapping[str, Measure], params: Mapping[str, Any]
+) -> tuple[Any, Any, dict[str, Measure]]:
+    """The splitter's parameters, the estimator's, and the measures with theirs."""
+    router = MetadataRouter(owner=caller)
+    parts = {"splitter": (cv, "split"), "estimator": (estimator, "fit")}
+    parts |= {f"scorer {key}": (measure.scorer, "score") for key, measure in measures.items()}
+    for name, (part, method) in parts.items():
+        router.add(method_mapping=MethodMapping().add(caller="fit", callee=method), **{name: part})
+    try:
+        routed = process_routing(router, "fit", **params)
+    except UnsetMetadataPassedError as error:
+        raise UnsetMetadataPassedError(
+            message=str(error).replace(f"{caller}.fit", caller),
+            unrequested_params=error.unrequested_params,
+            routed_params=error.routed_params,
+        ) from None
+    scored = {k: replace(m, params=routed[f"scorer {k}"].score) for k, m in measures.items()}
+    return routed.splitter.split, routed.estimator.fit, scored

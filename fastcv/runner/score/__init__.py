@@ -1,0 +1,1 @@
+"""Stores the held-out responses and scores them."""

@@ -1,0 +1,1 @@
+"""Searches, nested searches and permutation tests: many cross-validations in one call."""
