@@ -36,11 +36,22 @@ def responses(rows: Rows, lists: Segments, centre: FloatArray, coefs: FloatArray
 
 @dataclass(frozen=True)
 class Coefficients:
-    """Each fold's β, such that z·β are the values of a batch."""
+    """Each fold's linear model: a batch's value for the row x is (x − centre)·slopes + intercept.
+
+    x is a row of the task's matrix, before any scaler. Behind maps it is the fold's own mapped row.
+    """
 
     centre: FloatArray
+    """(columns,)."""
     values: FloatArray
-    """(candidates, folds, outputs, coefficients)."""
+    """(candidates, folds, outputs, columns + 1): the slopes, and then the intercept."""
+
+    @classmethod
+    def of(cls, centre: FloatArray, values: FloatArray) -> Coefficients:
+        """Build them from values that may lack the intercept, because the model has none."""
+        if values.shape[-1] == len(centre):
+            values = np.pad(values, ((0, 0), (0, 0), (0, 0), (0, 1)))
+        return cls(centre, values)
 
     @classmethod
     def of_slopes(cls, slopes: FloatArray) -> Coefficients:

@@ -14,10 +14,21 @@ from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task
 from fastcv.models.dispatch import run_engine
 from fastcv.models.each_fold import on_folds
+from fastcv.models.family import ClassWeight
 
 
-def class_factors(class_weight: Any, classes: Any) -> FloatArray:
-    """For each class, from a dict."""
+def class_factors(
+    class_weight: ClassWeight, classes: Array | None, totals: Array | None = None
+) -> FloatArray:
+    """Return the factor by which `class_weight` multiplies the weight of each class's rows.
+
+    Only "balanced" needs `totals`, the training count or weight of each class, with the classes on
+    its last axis. The result then has its shape, and is otherwise (classes,).
+    Raises `Declined` if a dict does not suit the classes, or gives one no weight.
+    """
+    if class_weight == "balanced":
+        assert totals is not None
+        return balancing(totals)
     try:
         factors = compute_class_weight(class_weight, classes=classes, y=classes)
     except (TypeError, ValueError) as error:

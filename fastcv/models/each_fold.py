@@ -50,8 +50,7 @@ def alone(task: Task, rows: Rows, train: IntArray, asked: IntArray) -> Task:
     weight = None if task.weight is None else task.weight[numbers]
     own = indices(len(numbers))
     tests = Segments.of([own[len(train) :]])
-    trains = lambda _: own[: len(train)]
-    folds = Folds(len(own), tests, indices(2), trains)
+    folds = Folds(len(own), tests, indices(2), lambda _: own[: len(train)])
     task = replace(task, rows=rows, target=task.target[numbers], weight=weight, scaler=scaler)
     return replace(task, folds=folds, wants_leverage=False, maps=None)
 

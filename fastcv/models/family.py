@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from fastcv.arrays import FloatArray
 from fastcv.blocks.memory import require_memory
@@ -21,6 +21,9 @@ from fastcv.routes import Cost, Route, RouteName
 _MOST_CLASSES = 5000
 MOST_FACTORED = 3000
 """The most coefficients whose Hessian is factored: one takes 70 MB and about a second."""
+
+ClassWeight = Mapping[object, float] | Literal["balanced"] | None
+"""A classifier's `class_weight`."""
 
 
 class Feature(Enum):
