@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from sklearn.base import clone
 
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Starts
+from fastcv.routes import Planner, current_planner
 from fastcv.runner.plan.scorers import Measure
 from fastcv.runner.plan.target import Target
 
@@ -43,6 +44,7 @@ class Options:
     n_runs: int = 1
     """How many runs like this one the call makes, for permutations or outer folds."""
     starts: Starts | None = None
+    planner: Planner = field(default_factory=current_planner)
 
 
 @dataclass(frozen=True)
