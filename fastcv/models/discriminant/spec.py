@@ -4,20 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from fastcv.compat.versions import lda_ddof, qda_ddof
 from fastcv.errors import Declined
-from fastcv.models.contract import Batch, Task
+from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import Feature, Job, Model
 from fastcv.preprocessing.parameters import check_parameters, kind_of
+from fastcv.routes import Cost
+
+_UNDERSTOOD = {"solver", "priors", "tol", "store_covariance", "n_components", "reg_param"}
+# Priors whose sum is this near to 1 are changed only by rounding if scikit-learn rescales them.
+_PRIOR_ROUNDING = 1e-14
+
+# Measured multiply-adds of a refit: for each entry of X in its copies and means, for each of
+# rows × columns² in its SVD, and for each of columns³ in factoring one covariance matrix.
+_ENTRY_WORK = 250
+_SVD_WORK = 1.5
+_FACTOR_WORK = 10
+# Measured shares of a refit: for the engine to centre X, and to fit the classes of one fold.
+_SET_UP_SHARE = 0.65
+_FIT_SHARE = 0.4
+# What the calls from Python cost in each of the engine's fits.
+_CALLS = Cost(seconds=2e-4)
 
 
 @dataclass(frozen=True)
 class Discriminant(Model):
-    """Gaussian classes, with one covariance matrix for all or, if quadratic, one each."""
+    """Gaussian classes, with one covariance matrix for all (LDA) or one for each (QDA)."""
 
     engine = "discriminant"
     title = "LDA"
@@ -36,49 +52,94 @@ class Discriminant(Model):
     """It changes no prediction, but a fit raises if it is too large."""
 
     @classmethod
-    def read(cls, estimator: Any) -> Discriminant:
-        understood = {"solver", "priors", "tol", "store_covariance", "n_components", "reg_param"}
-        linear = kind_of(estimator) == cls.kinds[0]
-        check_parameters(estimator, understood | ({"shrinkage"} if linear else set()))
-        solver = getattr(estimator, "solver", "svd")
-        priors = _priors(estimator)
-        kind = estimator.__class__
-        model = cls(not linear, solver, priors, estimator.tol)
-        if model.quadratic and solver == "eigen":  # it ignores reg_param
+    def read(cls, estimator: BaseEstimator) -> Discriminant:
+        """Return the estimator as plain data, or raise `Declined`."""
+        quadratic = kind_of(estimator) != "sklearn.LinearDiscriminantAnalysis"
+        check_parameters(estimator, _UNDERSTOOD if quadratic else _UNDERSTOOD | {"shrinkage"})
+        model = cls(
+            quadratic=quadratic,
+            solver=getattr(estimator, "solver", "svd"),
+            priors=_read_priors(estimator),
+            tol=estimator.tol,
+        )
+        if not quadratic:
+            return _with_lda_parameters(model, estimator)
+        if model.solver == "eigen":  # it ignores reg_param
             return model
-        if model.quadratic:
-            return replace(model, ddof=qda_ddof(kind), reg_param=float(estimator.reg_param))
-        if priors is not None and abs(sum(priors) - 1) > 1e-14:
-            raise Declined("the discriminant engine needs LDA's priors to add up to 1")
-        if estimator.shrinkage is not None:
-            if estimator.shrinkage == "auto" or solver == "svd":
-                raise Declined("shrinkage is fast as a number, with solver='lsqr' or 'eigen'")
-            model = replace(model, shrinkage=float(estimator.shrinkage))
-        ddof = lda_ddof(kind) if solver == "svd" else 0
-        return replace(model, ddof=ddof, n_components=estimator.n_components or 0)
+        ddof = qda_ddof(estimator.__class__)
+        return replace(model, ddof=ddof, reg_param=float(estimator.reg_param))
 
     def obstacle(self, job: Job) -> Feature | str | None:
+        """Return why the engine can't take the job, or None if it can."""
         if job.n_columns >= job.n_rows and not self.shrinkage:
             return "with no more rows than columns, every covariance matrix is singular"
-        ignores_scales = self.reg_param == 0 if self.quadratic else self.solver == "svd"
-        return job.beyond(Feature.MAPS, *[Feature.STANDARD_SCALER] * ignores_scales)
+        if self._ignores_scales:
+            return job.beyond(Feature.MAPS, Feature.STANDARD_SCALER)
+        return job.beyond(Feature.MAPS)
+
+    @property
+    def _ignores_scales(self) -> bool:
+        """Whether the probabilities stay the same when a column is rescaled."""
+        if self.quadratic:
+            return self.reg_param == 0
+        return self.solver == "svd"
 
     @property
     def drops_directions(self) -> bool:
-        """Whether scikit-learn leaves out those in which the classes' spread is under `tol`."""
+        """Whether scikit-learn ignores directions whose spread within classes is under `tol`."""
         return self.solver == "svd" and not self.quadratic
 
+    def refit_cost(self, workload: Workload) -> Cost:
+        """Estimate one fit: an SVD of the rows, and the factors of the covariance matrices."""
+        n_entries = workload.n_rows * workload.n_columns
+        work = n_entries * (_ENTRY_WORK + _SVD_WORK * workload.n_columns)
+        return Cost.of_work(work, entries=4 * n_entries) + self._factoring_cost(workload)
+
+    def engine_cost(self, workload: Workload) -> Cost:
+        """Estimate a fit for each fold or, under leave-one-out, for each class."""
+        folds = workload.folds
+        refit = self.refit_cost(workload)
+        has_maps = workload.n_source_columns is not None
+        if has_maps and folds.complementary:  # the folds share each class's Gram matrix
+            factors = (self._factoring_cost(workload) + _CALLS).repeated(len(folds) * _FIT_SHARE)
+            return refit + factors
+        n_fits = len(folds)
+        if folds.complementary and folds.tests.single_rows:
+            n_fits = min(n_fits, workload.n_classes)
+        return refit.repeated(_SET_UP_SHARE + n_fits * _FIT_SHARE) + _CALLS.repeated(n_fits)
+
+    def _factoring_cost(self, workload: Workload) -> Cost:
+        """Estimate the cost of factoring the covariance matrices of one fit."""
+        n_matrices = workload.n_classes if self.quadratic else 1
+        n_entries = n_matrices * workload.n_columns**2
+        return Cost.of_work(_FACTOR_WORK * n_entries * workload.n_columns, entries=4 * n_entries)
+
     def solve(self, task: Task) -> Iterator[Batch]:
+        """Run the engine. It is imported only now, because it loads Numba."""
         from fastcv.models.discriminant.solver import solve
 
         return solve(task)
 
 
-def _priors(estimator: Any) -> tuple[float, ...] | None:
+def _read_priors(estimator: BaseEstimator) -> tuple[float, ...] | None:
+    """Return the priors that the user gave, if any. Raise `Declined` unless all are positive."""
     if estimator.priors is None:
         return None
     priors = np.asarray(estimator.priors)
-    numbers = priors.ndim == 1 and (priors.dtype == np.float64 or priors.dtype.kind in "iu")
-    if not (numbers and np.isfinite(priors).all() and (priors > 0).all()):
+    are_numbers = priors.ndim == 1 and (priors.dtype == np.float64 or priors.dtype.kind in "iu")
+    if not (are_numbers and np.isfinite(priors).all() and (priors > 0).all()):
         raise Declined("the discriminant engine needs priors that are positive float64 numbers")
     return tuple(map(float, priors))
+
+
+def _with_lda_parameters(model: Discriminant, estimator: BaseEstimator) -> Discriminant:
+    """Return the model with the parameters that only LDA has, or raise `Declined`."""
+    if model.priors is not None and abs(sum(model.priors) - 1) > _PRIOR_ROUNDING:
+        raise Declined("the discriminant engine needs LDA's priors to add up to 1")
+    if estimator.shrinkage is not None:
+        if estimator.shrinkage == "auto" or model.solver == "svd":
+            raise Declined("shrinkage is fast as a number, with solver='lsqr' or 'eigen'")
+        model = replace(model, shrinkage=float(estimator.shrinkage))
+    if model.solver == "svd":
+        model = replace(model, ddof=lda_ddof(estimator.__class__))
+    return replace(model, n_components=estimator.n_components or 0)

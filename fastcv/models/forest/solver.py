@@ -28,7 +28,7 @@ def solve(task: Task) -> Iterator[Batch]:
     held_out = folds.tests.rows
     if not (folds.complementary and folds.tests.single_rows):
         raise Declined("a forest's folds share trees only if no training scores are asked for")
-    draws = model.draws or n_rows - 1
+    draws = model.max_samples or n_rows - 1
     if draws >= n_rows:
         raise Declined(f"a forest's folds share trees only if max_samples is under {n_rows}")
     X, outliers = _tree_input(task)
@@ -39,7 +39,7 @@ def solve(task: Task) -> Iterator[Batch]:
         drawn = np.random.default_rng(seed).integers(n_rows, size=draws)
         return np.bincount(drawn, minlength=n_rows)
 
-    stream = check_random_state(copy.deepcopy(model.seed))
+    stream = check_random_state(copy.deepcopy(model.random_state))
     seen = np.zeros(len(folds), dtype=np.int64)
     seeds = []
     while (short := seen < wanted.max()).any():

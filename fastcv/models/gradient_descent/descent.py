@@ -12,6 +12,7 @@ from fastcv.arrays import EPS, Array, BoolArray, FloatArray, IntArray
 from fastcv.blocks.workers import Workers
 from fastcv.errors import warn
 from fastcv.models.gradient_descent.kernels import take_steps
+from fastcv.models.gradient_descent.spec import Schedule
 
 # Multiply-adds in one call of the kernel, which then takes about 0.05 s, and those in a sigmoid.
 _CALL_WORK = 5e8
@@ -24,13 +25,6 @@ _ROUNDING_SHARE = 1e-2
 _CHAOTIC = 1e-6
 # Where all the steps after a missed stop add up to less than this, the miss doesn't matter.
 _HARMLESS_DRIFT = 1e-9
-
-
-class Schedule(NamedTuple):
-    learning_rate: float
-    max_iter: int
-    tol: float
-    init: float
 
 
 class Problems(NamedTuple):

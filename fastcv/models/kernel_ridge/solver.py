@@ -37,7 +37,7 @@ _BLOCK_ENTRIES = 2**22
 def solve(task: Task) -> Iterator[Batch]:
     folds = task.folds
     model = task.models[0]
-    if model.pairwise and task.rows.n_columns != task.rows.n_rows:
+    if model.is_precomputed and task.rows.n_columns != task.rows.n_rows:
         raise Declined("a precomputed kernel must be square")
     alphas = np.array([model.alpha for model in task.models])
     if not np.isfinite(alphas).all():
@@ -162,7 +162,7 @@ def _training_kernel(task: Task, rows: IntArray, n_alphas: int) -> FloatArray:
     require_memory(matrices_needed(n_alphas) * n_bytes, what)
     matrix = _kernel(task, rows, rows)
     model = task.models[0]
-    if model.pairwise or callable(model.kernel):
+    if model.is_precomputed or callable(model.kernel):
         counted = _counted(task, rows)
         used = matrix if counted.all() else matrix[np.ix_(counted, counted)]
         # The margin is the rounding of a kernel that is symmetric on paper.

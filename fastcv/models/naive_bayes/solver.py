@@ -45,7 +45,7 @@ def solve(task: Task) -> Iterator[Batch]:
         for k, own in enumerate(classes):
             squares = np.square(held_out - tests.spread(own.mean))
             for c, model in enumerate(task.models):
-                variance = own.variance + model.smoothing * widest
+                variance = own.variance + model.var_smoothing * widest
                 distances[c, :, k] = np.einsum("ij,ij->i", squares, tests.spread(1 / variance))
                 log_dets[c, :, k] = tests.spread(np.log(2 * np.pi * variance) @ np.ones(X.shape[1]))
         values = tests.spread(np.log(shares)) - (distances + log_dets) / 2

@@ -1,45 +1,74 @@
-"""Reads `GaussianNB`."""
+"""Reads `GaussianNB`, and says what its engine can do and what that costs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from fastcv.errors import Declined
-from fastcv.models.contract import Batch, Task
+from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import AS_A_PENALTY, Feature, Job, Model
 from fastcv.preprocessing.parameters import check_parameters
+from fastcv.routes import Cost
+
+# Measured seconds for one entry of X: in a refit, in one pass of the engine, and in one score.
+_FIT_SECONDS = 15e-9
+_PASS_SECONDS = 9e-9
+_SCORE_SECONDS = 8e-9
 
 
 @dataclass(frozen=True)
 class GaussianBayes(Model):
-    """Within each class the columns are independent Gaussians."""
+    """A classifier that takes the columns for independent Gaussians within each class."""
 
     engine = "naive_bayes"
     title = "naive Bayes"
     kinds = ("sklearn.GaussianNB",)
     path = ("var_smoothing",)
 
-    smoothing: float = 1e-9
+    var_smoothing: float = 1e-9
     priors: tuple[float, ...] | None = None
 
     @classmethod
-    def read(cls, estimator: Any) -> GaussianBayes:
+    def read(cls, estimator: BaseEstimator) -> GaussianBayes:
+        """Return the estimator as plain data, or raise `Declined`."""
         check_parameters(estimator, {"var_smoothing", "priors"})
-        priors = None if estimator.priors is None else tuple(map(float, estimator.priors))
-        if priors is not None and not (min(priors) > 0 and np.isclose(sum(priors), 1)):
-            raise Declined("the naive Bayes engine needs positive priors that add up to 1")
-        return cls(float(estimator.var_smoothing), priors)
+        priors = None
+        if estimator.priors is not None:
+            priors = tuple(map(float, estimator.priors))
+            if not (min(priors) > 0 and np.isclose(sum(priors), 1)):
+                raise Declined("the naive Bayes engine needs positive priors that add up to 1")
+        return cls(var_smoothing=float(estimator.var_smoothing), priors=priors)
 
     def obstacle(self, job: Job) -> Feature | str | None:
+        """Return why the engine can't take the job, or None if it can."""
         if self.priors is not None and len(self.priors) != job.n_classes:
             return "priors does not have one number for each class"
         return job.beyond(*AS_A_PENALTY)
 
+    def refit_cost(self, workload: Workload) -> Cost:
+        """Estimate one fit on a copy of X, and the scores of one fold."""
+        fit = Cost(seconds=_FIT_SECONDS * workload.n_entries, bytes=16 * workload.n_entries)
+        return fit + _scoring_cost(workload)
+
+    def engine_cost(self, workload: Workload) -> Cost:
+        """Estimate the passes over X, and the scores of every fit."""
+        # X is centred once. The sums of all rows serve every fold that trains on the rest.
+        n_sums = 1 if workload.folds.complementary else len(workload.folds)
+        one_pass = Cost(seconds=_PASS_SECONDS * workload.n_entries, bytes=16 * workload.n_entries)
+        return one_pass.repeated(1 + n_sums) + _scoring_cost(workload).repeated(workload.n_fits)
+
     def solve(self, task: Task) -> Iterator[Batch]:
+        """Run the engine. It is imported only now, because it loads Numba."""
         from fastcv.models.naive_bayes.solver import solve
 
         return solve(task)
+
+
+def _scoring_cost(workload: Workload) -> Cost:
+    """Estimate the cost of scoring one fold's held-out rows for every class."""
+    n_entries = workload.folds.tests.largest * workload.n_columns
+    return Cost(seconds=_SCORE_SECONDS * n_entries * workload.n_classes)

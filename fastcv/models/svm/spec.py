@@ -5,18 +5,44 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
+from sklearn.base import BaseEstimator
+
 from fastcv.errors import Declined
-from fastcv.models.contract import Batch, Task
-from fastcv.models.family import Feature, Job, Model
+from fastcv.models.contract import Batch, Task, Workload
+from fastcv.models.family import ClassWeight, Feature, Job, Model
 from fastcv.preprocessing.parameters import check_parameters
+from fastcv.routes import Cost
 
 _UNDERSTOOD = {
-    *("C", "kernel", "gamma", "coef0", "degree", "epsilon", "class_weight", "tol"),
-    *("decision_function_shape", "break_ties", "probability"),
-    *("shrinking", "cache_size", "verbose", "random_state"),
+    "C",
+    "kernel",
+    "gamma",
+    "coef0",
+    "degree",
+    "epsilon",
+    "class_weight",
+    "tol",
+    "decision_function_shape",
+    "break_ties",
+    "probability",
+    "shrinking",
+    "cache_size",
+    "verbose",
+    "random_state",
 }
+_DEFAULT_TOL = 1e-3
+
+# libsvm's measured seconds for each pair of rows at C = 1: fixed, and for each column.
+_PAIR_SECONDS = 20e-9
+_COLUMN_SECONDS = 1e-9
+# Measured shares of that: for the engine's fit on all rows, and for a fold that starts from there,
+# on the same kernel matrix or on its own.
+_ALL_ROWS_SHARE = 0.7
+_SAME_KERNEL_SHARE = 0.03
+_OWN_KERNEL_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -35,21 +61,19 @@ class SupportVectors(Model):
     coef0: float = 0.0
     degree: int = 3
     epsilon: float = 0.0
-    class_weight: Any = None
+    class_weight: ClassWeight = None
     by_pair: bool = False
     """Whether `decision_function` has a column for each pair of classes."""
     break_ties: bool = False
 
     @classmethod
-    def read(cls, estimator: Any) -> SupportVectors:
+    def read(cls, estimator: BaseEstimator) -> SupportVectors:
+        """Return the estimator as plain data, or raise `Declined`."""
         check_parameters(estimator, _UNDERSTOOD)
-        if estimator.tol > 1e-3:
+        if estimator.tol > _DEFAULT_TOL:
             raise Declined(f"tol={estimator.tol} is above the default: an early stop")
-        kernel = estimator.kernel
         coef0 = float(estimator.coef0)
-        if kernel not in ("linear", "rbf", "poly", "precomputed") or (
-            kernel == "poly" and coef0 < 0
-        ):
+        if not _is_convex(estimator.kernel, coef0):
             raise Declined(
                 "this kernel may leave several optima; the linear, RBF and precomputed ones are "
                 "fast, and the polynomial with a coef0 of 0 or more"
@@ -58,22 +82,56 @@ class SupportVectors(Model):
         break_ties = getattr(estimator, "break_ties", False)
         if math.isinf(estimator.C) or (by_pair and break_ties):
             raise Declined("the SVM engine needs a finite C, and 'ovr' for break_ties")
-        shape = kernel, estimator.gamma, coef0, estimator.degree, float(estimator.epsilon)
-        return cls(float(estimator.C), *shape, estimator.class_weight or None, by_pair, break_ties)
-
-    def obstacle(self, job: Job) -> Feature | str | None:
-        job.require_room(job.n_classes * (job.n_classes - 1) // 2)
-        if self.kernel == "precomputed" and (job.stages or isinstance(job.X, list | tuple)):
-            return "a precomputed kernel is fast as an array, with no step in front of the model"
-        return job.beyond(
-            *(Feature.WEIGHTS, Feature.MAPS, Feature.SPARSE_CODES),
-            *[Feature.SEPARATE_TARGETS] * (self.class_weight is None),
+        return cls(
+            C=float(estimator.C),
+            kernel=estimator.kernel,
+            gamma=estimator.gamma,
+            coef0=coef0,
+            degree=estimator.degree,
+            epsilon=float(estimator.epsilon),
+            class_weight=estimator.class_weight or None,
+            by_pair=by_pair,
+            break_ties=break_ties,
         )
 
-    def refit_work(self, job: Job) -> float:
-        return job.n_rows**2 * (job.n_columns + 20) * max(1, self.C)
+    def obstacle(self, job: Job) -> Feature | str | None:
+        """Return why the engine can't take the job, or None if it can."""
+        n_pairs = job.n_classes * (job.n_classes - 1) // 2
+        job.require_room(n_pairs)
+        if self.kernel == "precomputed" and (job.stages or isinstance(job.X, list | tuple)):
+            return "a precomputed kernel is fast as an array, with no step in front of the model"
+        handled = [Feature.WEIGHTS, Feature.MAPS, Feature.SPARSE_CODES]
+        if self.class_weight is None:
+            handled.append(Feature.SEPARATE_TARGETS)
+        return job.beyond(*handled)
+
+    @property
+    def fits_gamma(self) -> bool:
+        """Whether the kernel depends on the variance of the training rows, and so on the fold."""
+        return self.gamma == "scale" and self.kernel != "linear"
+
+    def refit_cost(self, workload: Workload) -> Cost:
+        """Estimate the average candidate's fit. libsvm's steps can grow in proportion to C."""
+        slowdown = fmean(max(1, model.C) for model in workload.models)
+        return _libsvm_cost(workload).repeated(slowdown)
+
+    def engine_cost(self, workload: Workload) -> Cost:
+        """Estimate a fit on all rows for each C, and then each fold from there.
+
+        The bytes are the least that it needs, as it keeps no more of the kernel than fits.
+        """
+        has_maps = workload.n_source_columns is not None
+        if self.kernel != "precomputed" and (self.fits_gamma or has_maps):
+            fold_share = _OWN_KERNEL_SHARE
+        else:
+            fold_share = _SAME_KERNEL_SHARE
+        share = _ALL_ROWS_SHARE + len(workload.folds) * fold_share
+        # Its exact solves make its time grow only about as √C.
+        slowdowns = sum(math.sqrt(max(1, model.C)) for model in workload.models)
+        return _libsvm_cost(workload).repeated(share * slowdowns)
 
     def solve(self, task: Task) -> Iterator[Batch]:
+        """Run the engine. It is imported only now, because it loads Numba."""
         from fastcv.models.svm.solver import solve
 
         return solve(task)
@@ -88,3 +146,16 @@ class SupportVectors(Model):
     @property
     def flattens_one_target(self) -> bool:
         return True
+
+
+def _is_convex(kernel: object, coef0: float) -> bool:
+    """Return whether the kernel is positive semi-definite. A precomputed one is checked later."""
+    if kernel == "poly":
+        return not coef0 < 0
+    return kernel in ("linear", "rbf", "precomputed")
+
+
+def _libsvm_cost(workload: Workload) -> Cost:
+    """Estimate one converged fit by libsvm at a C of 1 or less."""
+    pair_seconds = _PAIR_SECONDS + workload.n_columns * _COLUMN_SECONDS
+    return Cost(seconds=workload.n_rows**2 * pair_seconds, bytes=16 * workload.n_entries)
