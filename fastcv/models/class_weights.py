@@ -1,10 +1,9 @@
-"""`class_weight`, which for "balanced" comes from each fold's own training labels."""
+"""Applies `class_weight`, which for "balanced" comes from each fold's own training labels."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
@@ -18,17 +17,20 @@ from fastcv.models.family import ClassWeight
 
 
 def class_factors(
-    class_weight: ClassWeight, classes: Array | None, totals: Array | None = None
+    class_weight: ClassWeight,
+    classes: Array | None,
+    totals: Array | Callable[[], Array] | None = None,
 ) -> FloatArray:
     """Return the factor by which `class_weight` multiplies the weight of each class's rows.
 
     Only "balanced" needs `totals`, the training count or weight of each class, with the classes on
-    its last axis. The result then has its shape, and is otherwise (classes,).
+    its last axis. Pass a function to have them counted only then. The result then has their shape,
+    and is not finite for a class whose total is 0. Otherwise it is (classes,).
     Raises `Declined` if a dict does not suit the classes, or gives one no weight.
     """
     if class_weight == "balanced":
         assert totals is not None
-        return balancing(totals)
+        return balancing(totals() if callable(totals) else totals)
     try:
         factors = compute_class_weight(class_weight, classes=classes, y=classes)
     except (TypeError, ValueError) as error:
@@ -38,73 +40,107 @@ def class_factors(
     return factors
 
 
-def balancing(totals: Array) -> Array:
-    """The factors that even out these counts of the classes, which are on the last axis."""
-    return totals.sum(axis=-1, keepdims=True) / (totals.shape[-1] * totals)
+def balancing(totals: Array) -> FloatArray:
+    """Return the factors that even out these totals of the classes, which are on the last axis."""
+    n_classes = totals.shape[-1]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.asarray(totals.sum(axis=-1, keepdims=True) / (n_classes * totals))
+
+
+def fold_class_factors(
+    task: Task, class_weight: ClassWeight, row_weight: FloatArray | None = None
+) -> FloatArray:
+    """Return the task's class factors: (classes,) if all folds share them, or (folds, classes).
+
+    With a `row_weight`, "balanced" evens out the classes' weights and not their counts.
+    """
+    return class_factors(
+        class_weight,
+        task.classes,
+        totals=lambda: task.folds.train_tally(task.target, task.n_classes, row_weight),
+    )
 
 
 def with_class_weights(task: Task) -> Iterator[Batch]:
-    """Runs the models without their `class_weight`, once for each set of weights that folds have.
+    """Yield the task's batches, with the models' `class_weight` turned into sample weights.
 
-    Leave-one-out has one set for each class, and stratified folds have a few.
+    The engine runs once for each set of factors that the folds have. Under "balanced",
+    leave-one-out has one set for each class, and stratified folds have a few. A fold that lacks a
+    class is then in no batch.
     """
-    given = task.models[0].class_weight
-    weight = 1.0 if task.weight is None else task.weight
+    factors = fold_class_factors(task, task.models[0].class_weight)
+    sample_weight = 1.0 if task.weight is None else task.weight
     models = [replace(model, class_weight=None) for model in task.models]
-    if given != "balanced":
-        weight = weight * class_factors(given, task.classes)[task.target]
+    if factors.ndim == 1:
+        weight = sample_weight * factors[task.target]
         yield from run_engine(replace(task, models=models, weight=weight))
         return
-    counts = task.folds.train_tally(task.target, task.n_classes)
-    distinct, kinds = np.unique(counts, axis=0, return_inverse=True)
-    for own, chosen in zip(distinct, Segments.by_code(kinds.ravel(), len(distinct)), strict=True):
-        if own.all():
-            yield from on_folds(
-                task, chosen, models=models, weight=weight * balancing(own)[task.target]
-            )
+    factor_sets, set_of_fold = np.unique(factors, axis=0, return_inverse=True)
+    folds_by_set = Segments.by_code(set_of_fold.ravel(), len(factor_sets))
+    for factor_set, folds in zip(factor_sets, folds_by_set, strict=True):
+        if np.isfinite(factor_set).all():
+            weight = sample_weight * factor_set[task.target]
+            yield from on_folds(task, folds, models=models, weight=weight)
 
 
 class FoldWeights:
-    """What each row weighs in each fold: its weight and its class's, times how often it is used."""
+    """What each row weighs in each fold.
+
+    That is its sample weight, times its class's factor, times how often the fold trains on it.
+
+    Attributes
+    ----------
+    overall : (rows,)
+        The weights for a fit on all rows. Class factors that vary by fold are at their median.
+    fittable : (folds,)
+        Whether the fold trains on some weight, and for a classifier on some in every class.
+    """
 
     def __init__(
-        self, task: Task, class_weight: Any = None, by_weight: bool = False, only: int | None = None
+        self,
+        task: Task,
+        class_weight: ClassWeight = None,
+        by_weight: bool = False,
+        only: int | None = None,
     ) -> None:
-        """`by_weight` balances the classes' weights and not their counts. With `only`, no other
-        class gets its factor."""
-        folds = task.folds
-        y = task.target
-        n_classes = task.n_classes
-        self._folds = folds
-        self._classes = y
-        self._factors = None
-        self._shared = np.ones(folds.n_rows) if task.weight is None else task.weight
+        """Work out the weights of the task's folds.
+
+        With `by_weight`, "balanced" evens out the classes' weights and not their counts. If `only`
+        is a class number, no other class gets its factor.
+        """
+        self._folds = task.folds
+        self._class_of_row = task.target
+        self._shared = np.ones(task.folds.n_rows) if task.weight is None else task.weight
+        self._fold_factors: FloatArray | None = None
         self.overall: FloatArray = self._shared
-        """For the fit on all rows."""
-        self.fittable = folds.trains_on_any(self._shared > 0)
-        """(folds,): whether every class has weight."""
-        for k in range(n_classes if y.ndim == 1 else 0):
-            self.fittable &= folds.trains_on_any((y == k) & (self._shared > 0))
-        applies = True if only is None else np.arange(n_classes) == only
-        if class_weight == "balanced":
-            counted = task.weight if by_weight else None
-            self._factors = np.where(
-                applies, balancing(folds.train_tally(y, n_classes, counted)), 1
-            )
-            self._factors[~self.fittable] = 1.0
-            self.overall = self._shared * np.median(self._factors, axis=0)[y]
-        elif class_weight:
-            factors = np.where(applies, class_factors(class_weight, task.classes), 1.0)
-            self.overall = self._shared = self._shared * factors[y]
+
+        has_weight = self._shared > 0
+        self.fittable = task.folds.trains_on_any(has_weight)
+        if task.target.ndim == 1:
+            for code in range(task.n_classes):
+                self.fittable &= task.folds.trains_on_any((task.target == code) & has_weight)
+
+        if not class_weight:
+            return
+        factors = fold_class_factors(task, class_weight, task.weight if by_weight else None)
+        if only is not None:
+            factors = np.where(np.arange(task.n_classes) == only, factors, 1.0)
+        if factors.ndim == 1:
+            self._shared = self._shared * factors[task.target]
+            self.overall = self._shared
+        else:
+            factors[~self.fittable] = 1.0
+            self._fold_factors = factors
+            self.overall = self._shared * np.median(factors, axis=0)[task.target]
 
     @property
     def only_drop_rows(self) -> bool:
         """Whether each fold has the overall weights, but for its held-out rows."""
-        return self._folds.complementary and self._factors is None
+        return self._folds.complementary and self._fold_factors is None
 
     def of(self, chosen: IntArray) -> FloatArray:
-        """(folds, rows)."""
+        """Return every row's weight in each of the chosen folds, (folds, rows)."""
         weights = self._folds.train_counts(chosen) * self._shared
-        return (
-            weights if self._factors is None else weights * self._factors[chosen][:, self._classes]
-        )
+        if self._fold_factors is None:
+            return weights
+        return weights * self._fold_factors[chosen][:, self._class_of_row]

@@ -5,14 +5,14 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn import metrics
 from sklearn.model_selection import check_cv
 
-from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
-from fastcv.blocks.progress import Progress
+from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks.rows import Rows
 from fastcv.compat.versions import CLASS_WEIGHTS_REACH_INNER_SCORES
 from fastcv.errors import Declined, declining
@@ -20,56 +20,88 @@ from fastcv.folds.folds import Folds
 from fastcv.folds.splitters import make_folds
 from fastcv.metrics.catalogue import METRICS
 from fastcv.metrics.held_out import HeldOut, Responses
-from fastcv.models.class_weights import balancing, class_factors
+from fastcv.models.class_weights import class_factors
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.dispatch import run_engine
 from fastcv.models.each_fold import on_folds
-from fastcv.models.family import Model
+from fastcv.models.family import ClassWeight, Model
 
 UNSURE = -1
 """In place of a fold's choice, where rounding could change it."""
 
 # Candidates often tie in these. The last digit of scikit-learn's own function then decides.
-_STEPPED: Mapping[str, Any] = {
+_DISCRETE_METRICS: Mapping[str, Callable[..., float]] = {
     "accuracy": metrics.accuracy_score,
     "balanced_accuracy": metrics.balanced_accuracy_score,
     "roc_auc": metrics.roc_auc_score,
     "f1": metrics.f1_score,
 }
-_SMOOTH = (
-    *("neg_log_loss", "r2"),
-    *("neg_mean_squared_error", "neg_root_mean_squared_error", "neg_mean_absolute_error"),
+_CONTINUOUS_METRICS = (
+    "neg_log_loss",
+    "r2",
+    "neg_mean_squared_error",
+    "neg_root_mean_squared_error",
+    "neg_mean_absolute_error",
 )
-# Outer folds whose inner folds are solved together.
-_JOINED = 25
+# Discrete scores within this part of each other are equal but for rounding.
+_DISCRETE_MARGIN = 1e-12
+# Outer folds whose inner folds are solved together, to share the cost of the calls from Python.
+_JOINED_FOLDS = 25
+# The number of folds that scikit-learn makes for `cv=None`.
+_DEFAULT_INNER_FOLDS = 5
 
 
-def check_scoring(scoring: Any) -> str:
-    if not isinstance(scoring, str) or scoring not in (*_STEPPED, *_SMOOTH):
-        names = ", ".join(map(repr, (*_STEPPED, *_SMOOTH)))
+def check_scoring(scoring: object) -> str:
+    """Return `scoring` if it names a metric that `InnerSearch` takes, or raise `Declined`."""
+    supported = [*_DISCRETE_METRICS, *_CONTINUOUS_METRICS]
+    if not isinstance(scoring, str) or scoring not in supported:
+        names = ", ".join(map(repr, supported))
         raise Declined(f"a model that tunes itself is fast with one of the scorings {names}")
     return scoring
 
 
+def count_inner_folds(cv: object) -> int:
+    """Return about how many folds a model's own `cv` makes, without running it."""
+    count = getattr(cv, "n_splits", cv)
+    if isinstance(count, Integral):
+        return int(count)
+    return _DEFAULT_INNER_FOLDS
+
+
+def mean_over_folds(scores: FloatArray) -> FloatArray:
+    """Return each candidate's mean score, from (candidates, inner folds) of scores."""
+    return np.mean(scores, axis=1)
+
+
 def solve_chosen(task: Task, candidates: Sequence[Model], choices: IntArray) -> Iterator[Batch]:
-    """Each fold with its own candidate."""
+    """Yield the batches of the task's folds, each solved with the candidate that it has chosen.
+
+    `choices` is (folds,) of positions in `candidates`. A fold that is `UNSURE` is in no batch.
+    """
     for choice in np.unique(choices[choices != UNSURE]):
         yield from on_folds(task, np.flatnonzero(choices == choice), models=[candidates[choice]])
 
 
 @dataclass(frozen=True)
 class InnerSearch:
+    """The search that a model such as `LassoCV` runs on the training rows of each outer fold."""
+
     cv: Any
+    """The estimator's own `cv`, as the user gave it."""
     scoring: str
     margin: float
     """The relative gap between two scores that the candidates' tolerance could close."""
-    total: Callable[[FloatArray], Any]
+    total: Callable[[FloatArray], FloatArray]
     """From (candidates, inner folds) of scores to what is compared, rounded as in scikit-learn."""
-    class_weight: Any = None
+    class_weight: ClassWeight = None
     """Applied to the outer fold's rows, before they are split."""
 
     def choose(self, task: Task, candidates: Sequence[Model]) -> IntArray:
-        """For each fold, the best candidate, or the first of several."""
+        """Return the position of each outer fold's best candidate, (folds,).
+
+        Of several that tie, the first wins. A fold is `UNSURE` if it lacks a class, or if rounding
+        could change its choice.
+        """
         if not METRICS[self.scoring].suits(task.n_classes):
             raise Declined(f"scoring={self.scoring!r} does not suit this y")
         if self.scoring == "f1" and not np.array_equal(np.asarray(task.classes), [0, 1]):
@@ -79,83 +111,142 @@ class InnerSearch:
             pending = np.flatnonzero(task.folds.trains_on_all(task.target, task.n_classes))
         else:
             pending = indices(len(choices))
-        if len(pending):
-            width = task.maps.width if task.maps else task.rows.n_columns
-            joins = self._split(task, task.folds.train(pending[0])).are_worth_joining(width)
-            for batch in split_evenly(pending, _JOINED if joins else 1):
-                choices[batch] = self._choose_batch(task, candidates, batch)
-            # Among the rows of other folds, whose columns may differ, rounding looks worse.
-            for fold in pending[choices[pending] == UNSURE] if joins and len(pending) > 1 else ():
-                (choices[fold],) = self._choose_batch(task, candidates, fold[None])
+        if len(pending) == 0:
+            return choices
+
+        n_columns = task.maps.width if task.maps else task.rows.n_columns
+        first_inner_folds = self._split(task, task.folds.train(pending[0]))
+        if first_inner_folds.are_worth_joining(n_columns) and len(pending) > 1:
+            for outer_folds in split_evenly(pending, size=_JOINED_FOLDS):
+                choices[outer_folds] = self._choose_together(task, candidates, outer_folds)
+            # Among the rows of other folds, whose columns may differ, rounding looks worse than
+            # it is. So the folds that are left in doubt get a second try alone.
+            pending = pending[choices[pending] == UNSURE]
+        for one_fold in split_evenly(pending, size=1):
+            choices[one_fold] = self._choose_together(task, candidates, one_fold)
         return choices
 
     def _split(self, task: Task, train: IntArray) -> Folds:
+        """Return the inner folds of one outer fold. Their rows are positions in `train`."""
         y = task.target[train]
-        codes = task.target[train] if task.n_classes else None
+        codes = y if task.n_classes else None
         with declining("the model's own cv fails"):
-            splitter = check_cv(copy.deepcopy(self.cv), y, classifier=bool(task.n_classes))
+            splitter = check_cv(copy.deepcopy(self.cv), y, classifier=task.n_classes > 0)
             folds = make_folds(splitter, train[:, None], y, len(y), codes, {})
         if folds.has_empty_training or not folds.tests.sizes.all():
             raise Declined("a fold of the model's own cv is empty")
         return folds
 
-    def _choose_batch(self, task: Task, candidates: Sequence[Model], batch: IntArray) -> list[int]:
-        lists = task.folds.train_lists(batch)
+    def _choose_together(
+        self, task: Task, candidates: Sequence[Model], outer_folds: IntArray
+    ) -> list[int]:
+        """Return the choice of each of some outer folds, from one run on all their inner folds."""
+        inner_task, n_inner_folds = self._inner_task(task, candidates, outer_folds)
+        held_out, solved = self._run(inner_task)
+        metric = METRICS[self.scoring]
+        scores = np.where(solved, [metric(responses) for responses in held_out], np.nan)
+        if task.n_classes and self.scoring != "accuracy":
+            # Where an inner fold holds out no row of a class, scikit-learn has its own stand-ins.
+            lacks_a_class = (held_out[0].actual == 0).any(axis=1)
+            scores[:, lacks_a_class] = np.nan
+        by_outer_fold = np.split(indices(len(inner_task.folds)), np.cumsum(n_inner_folds)[:-1])
+        return [self._best(scores, held_out, inner_folds) for inner_folds in by_outer_fold]
+
+    def _inner_task(
+        self, task: Task, candidates: Sequence[Model], outer_folds: IntArray
+    ) -> tuple[Task, list[int]]:
+        """Return one task for the inner folds of some outer folds, and how many each of them has.
+
+        Its matrix is the training rows of those outer folds, laid end to end.
+        """
+        train = task.folds.train_lists(outer_folds)
+        if task.maps:
+            X = task.maps.of(outer_folds).rows(train)
+        else:
+            X = task.rows.take(train.rows)
+        y = task.target[train.rows]
+        splits = [self._split(task, rows) for rows in train]
+        if len(splits) == 1:
+            folds = splits[0]
+        else:
+            positions = list(Segments(indices(len(X)), train.starts))
+            folds = Folds.joined(splits, positions, len(X))
+
         weight = None
-        Z = task.maps.of(batch).rows(lists) if task.maps else task.rows.take(lists.rows)
-        parts = [self._split(task, train) for train in lists]
-        y = task.target[lists.rows]
-        places = list(Segments(indices(len(Z)), lists.starts))
-        folds = Folds.joined(parts, places, len(Z)) if len(parts) > 1 else parts[0]
-        if self.class_weight == "balanced":
-            weight = balancing(lists.tally(y, task.n_classes))[lists.owners, y]
-        elif self.class_weight:
-            weight = class_factors(self.class_weight, task.classes)[y]
-        data = Rows(Z, task.rows.workers), y, task.classes, folds, weight
-        held, solved = self._respond(Task(candidates, *data, None, task.rtol, Progress(0)))
-        scores = np.where(solved, [METRICS[self.scoring](one) for one in held], np.nan)
-        if task.n_classes and self.scoring != "accuracy":  # scikit-learn has its own stand-ins
-            scores[:, (held[0].actual == 0).any(axis=1)] = np.nan
-        stops = np.cumsum([len(part) for part in parts])
-        return [self._best(scores, held, own) for own in np.split(indices(len(folds)), stops[:-1])]
+        if self.class_weight:
+            factors = class_factors(self.class_weight, task.classes, train.tally(y, task.n_classes))
+            weight = np.broadcast_to(factors, (len(train), task.n_classes))[train.owners, y]
+        inner_task = Task(
+            models=candidates,
+            rows=Rows(X, task.rows.workers),
+            target=y,
+            classes=task.classes,
+            folds=folds,
+            weight=weight,
+            rtol=task.rtol,
+            planner=task.planner,
+            budget=task.budget,
+        )
+        return inner_task, [len(split) for split in splits]
 
-    def _respond(self, inner: Task) -> tuple[list[HeldOut], Any]:
-        """What the metric sees of each candidate, and (candidates, folds) of which are solved."""
-        tests = inner.folds.tests
+    def _run(self, inner_task: Task) -> tuple[list[HeldOut], BoolArray]:
+        """Solve the inner folds, and return each candidate's held-out responses.
+
+        The second result is (candidates, folds): whether the engine vouches for those responses.
+        """
+        tests = inner_task.folds.tests
+        n_candidates = len(inner_task.models)
         values = None
-        solved = np.zeros((len(inner.models), len(tests)), dtype=bool)
-        for part in run_engine(inner):
+        solved = np.zeros((n_candidates, len(tests)), dtype=bool)
+        for batch in run_engine(inner_task):
             if values is None:
-                shape = (len(solved), len(tests.rows), *part.values.shape[2:])
-                link = part.link
-                values = np.zeros(shape)
-            values[np.ix_(part.candidates, tests.positions(part.folds))] = part.values
-            solved[np.ix_(part.candidates, part.folds)] = part.status == Status.SOLVED
-        if values is None or not any(name in link for name in METRICS[self.scoring].methods):
+                values = np.zeros((n_candidates, len(tests.rows), *batch.values.shape[2:]))
+                link = batch.link
+            values[np.ix_(batch.candidates, tests.positions(batch.folds))] = batch.values
+            solved[np.ix_(batch.candidates, batch.folds)] = batch.status == Status.SOLVED
+        if values is None or not any(method in link for method in METRICS[self.scoring].methods):
             raise Declined(f"the model can't be scored by {self.scoring!r} on its own folds")
-        finite: Any = np.isfinite(values).reshape(*values.shape[:2], -1).all(axis=2)
-        weight = inner.weight if CLASS_WEIGHTS_REACH_INNER_SCORES else None
-        weight = None if weight is None else weight[tests.rows]
-        held = HeldOut(tests, inner.target[tests.rows], {}, weight, inner.n_classes)
-        each = [replace(held, responses=Responses(own, link)) for own in np.nan_to_num(values)]
-        return each, solved & tests.reduce(finite.T, np.logical_and).T
+        row_is_finite = np.isfinite(values).reshape(n_candidates, len(tests.rows), -1).all(axis=2)
+        solved &= tests.reduce(np.transpose(row_is_finite), np.logical_and).T
 
-    def _best(self, scores: FloatArray, held: Sequence[HeldOut], own: IntArray) -> int:
-        totals = self.total(np.ascontiguousarray(scores[:, own]))
+        weight = None
+        if CLASS_WEIGHTS_REACH_INNER_SCORES and inner_task.weight is not None:
+            weight = inner_task.weight[tests.rows]
+        truth = HeldOut(tests, inner_task.target[tests.rows], {}, weight, inner_task.n_classes)
+        held_out = [
+            replace(truth, responses=Responses(candidate_values, link))
+            for candidate_values in np.nan_to_num(values)
+        ]
+        return held_out, solved
+
+    def _best(self, scores: FloatArray, held_out: Sequence[HeldOut], inner_folds: IntArray) -> int:
+        """Return the candidate that scores best on one outer fold's `inner_folds`, or `UNSURE`.
+
+        `scores` is (candidates, all inner folds), and `held_out` has each candidate's responses.
+        """
+        totals = self.total(np.ascontiguousarray(scores[:, inner_folds]))
         if not np.isfinite(totals).all():
             return UNSURE
-        margin = 1e-12 if self.scoring in _STEPPED else self.margin
-        rivals = np.flatnonzero(totals >= totals.max() - margin * np.abs(totals.max()))
-        if len(rivals) == 1 or (self.scoring == "accuracy" and held[0].weight is None):
+        is_discrete = self.scoring in _DISCRETE_METRICS
+        margin = _DISCRETE_MARGIN if is_discrete else self.margin
+        near_best = np.flatnonzero(totals >= totals.max() - margin * np.abs(totals.max()))
+        # Unweighted accuracy is a ratio of two counts, so it is rounded just as scikit-learn's is.
+        is_exact = self.scoring == "accuracy" and held_out[0].weight is None
+        if len(near_best) == 1 or is_exact:
             return int(totals.argmax())
-        if self.scoring in _SMOOTH:
+        if not is_discrete:
             return UNSURE
-        exact = [[self._as_scikit_learn(held[c], fold) for fold in own] for c in rivals.tolist()]
-        return int(rivals[self.total(np.array(exact)).argmax()])
+        exact_scores = [
+            [self._scikit_learn_score(held_out[candidate], fold) for fold in inner_folds]
+            for candidate in near_best.tolist()
+        ]
+        return int(near_best[self.total(np.array(exact_scores)).argmax()])
 
-    def _as_scikit_learn(self, held: HeldOut, fold: int) -> float:
-        span = slice(*held.folds.starts[fold : fold + 2])
+    def _scikit_learn_score(self, held_out: HeldOut, fold: int) -> float:
+        """Return one inner fold's score by scikit-learn's own function, to break a tie."""
+        rows = slice(held_out.folds.starts[fold], held_out.folds.starts[fold + 1])
         method = METRICS[self.scoring].methods[0]
-        weight = None if held.weight is None else held.weight[span]
-        output = held.responses[method][span]
-        return float(_STEPPED[self.scoring](held.truth[span], output, sample_weight=weight))
+        response = held_out.responses[method][rows]
+        weight = None if held_out.weight is None else held_out.weight[rows]
+        score = _DISCRETE_METRICS[self.scoring]
+        return float(score(held_out.truth[rows], response, sample_weight=weight))

@@ -25,7 +25,9 @@ _ROUNDINGS = 100
 _CACHED_ENTRIES = 2**16
 
 
-def choose(task: Task, candidates: Sequence[Ridge], scoring: str | None) -> IntArray:
+def choose_by_leave_one_out(
+    task: Task, candidates: Sequence[Ridge], scoring: str | None
+) -> IntArray:
     """For each fold, the best candidate."""
     if scoring and not METRICS[scoring].suits(0):
         raise Declined(f"scoring={scoring!r} does not suit a regressor")
