@@ -1,25 +1,25 @@
-"""`GridSearchCV`, `RandomizedSearchCV` and `one_standard_error`."""
+"""`GridSearchCV` and `RandomizedSearchCV`."""
 
 from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import model_selection
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
-from fastcv.arrays import FloatArray
 from fastcv.errors import Declined
 from fastcv.metrics.catalogue import METRICS, full_name
+from fastcv.pickles.format import Picklable, State
 from fastcv.preprocessing.in_place import safe_for, safe_params_for
 from fastcv.runner.execute.execute import Coverage
 from fastcv.runner.plan.chunked import never_gather
 from fastcv.runner.plan.plan import Needs, Plan, make_plan
+from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import SINGLE, PooledScoring, named_metrics
 from fastcv.runner.score.blind import pool_blind_metrics, warn_of_pooling
 from fastcv.runner.score.final import fit_final
@@ -27,134 +27,294 @@ from fastcv.runner.score.scores import score_folds
 from fastcv.runner.search.search import (
     Results,
     ResultsTable,
+    UncachedScorer,
     errors_of_repeats,
     in_scikit_learns_terms,
     request_of,
 )
+from fastcv.runner.search.stored import scorers_from_plain, scorers_to_plain
 
 
-class _Search:
-    """What fastcv's searches share. scikit-learn's class, the next base, has the parameters."""
+class _HowScored(NamedTuple):
+    """A fitted search's `engine_` and `reason_`."""
+
+    engine: str
+    reason: str | None
+
+
+class _FastSearch(Picklable):
+    """What fastcv's searches share. scikit-learn's class, the next base, has the parameters.
+
+    A fitted search has `_how_scored` and, unless scikit-learn ran it, `_search_results`.
+    """
 
     def fit(self: Any, X: Any, y: Any = None, **params: Any) -> Any:
-        """Score every candidate, and refit the best. `params` may hold `groups`."""
+        """Score every candidate, and fit the best on all rows if `refit` says so.
+
+        Parameters
+        ----------
+        X, y : array-like
+            Whatever the estimator's `fit` takes.
+        **params
+            `groups` for the splitter, and parameters for the estimator's `fit`, such as
+            `sample_weight`.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If a parameter is invalid, or every fit fails.
+        NoFastPathError
+            If no fast engine takes the work, and `engine="fast"` or a Dask X rules out refitting.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from fastcv import GridSearchCV
+        >>> from sklearn.datasets import load_diabetes
+        >>> from sklearn.linear_model import Ridge
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> search = GridSearchCV(Ridge(), {"alpha": [0.1, 10]}, cv="5")
+        >>> search.fit(X, y, groups=np.arange(len(y)) // 2).best_params_
+        {'alpha': 0.1}
+        """
         if self.refit:
             never_gather(X, "the best candidate would be fitted on all of it; use refit=False")
-        for name in ("cv_results_", "_results", "_how"):
+        for name in ("cv_results_", "_search_results", "_how_scored"):
             vars(self).pop(name, None)
         try:
             request = request_of(self, X, y, params)
         except Declined as reason:
-            return self._fit_by_scikit_learn(str(reason), X, y, params)
-        count, self.n_splits_ = request.shape
+            self._fit_by_scikit_learn(X, y, params)
+            self._how_scored = _HowScored("refit", str(reason))
+            return self
+        plan, coverage = self._score_candidates(request)
+        if self.refit or not self.multimetric_:
+            self._choose_best(request)
+        if self.refit:
+            self._fit_best(plan, coverage)
+        return self
+
+    def _score_candidates(self: Any, request: Request) -> tuple[Plan, Coverage]:
+        """Score every candidate on every fold, keep the results, and return how that was done."""
+        n_candidates, self.n_splits_ = request.shape
         if self.verbose > 0:
             print(
-                f"Fitting {self.n_splits_} folds for each of {count} candidates, totalling "
-                f"{count * self.n_splits_} fits"
+                f"Fitting {self.n_splits_} folds for each of {n_candidates} candidates, totalling "
+                f"{n_candidates * self.n_splits_} fits"
             )
         scorers = {name: measure.scorer for name, measure in request.measures.items()}
-        request, pooled = pool_blind_metrics(request)
-        warn_of_pooling(pooled)
+        if request.options.engine != "refit":  # scikit-learn's own numbers are never pooled
+            request, pooled_names = pool_blind_metrics(request)
+            warn_of_pooling(pooled_names)
         needs = Needs(measures=request.measures, training=self.return_train_score)
-        scores = score_folds(plan := make_plan(request, needs), self.verbose)
+        plan = make_plan(request, needs)
+        scores = score_folds(plan, self.verbose)
         scores.report_failures(self.error_score)
-        self._results = results = Results(request.candidates, scores, request.folds)
-        self._how = scores.coverage.engine, scores.coverage.reason or scores.coverage.why_rescued
-        self.multimetric_ = results.has_several(self)
+        coverage = scores.coverage
+        self._search_results = Results(request.candidates, scores, request.folds)
+        self._how_scored = _HowScored(coverage.engine, coverage.reason or coverage.why_rescued)
+        self.multimetric_ = self._search_results.is_multimetric(self)
         self.scorer_ = scorers[SINGLE] if named_metrics(self.scoring) is None else scorers
-        if self.refit or not self.multimetric_:
-            self.best_index_ = results.best_index(self)
-            self.best_params_ = request.candidates[self.best_index_]
-            if not callable(self.refit):
-                means = results.summary[f"mean_test_{results.deciding_metric(self)}"]
-                self.best_score_ = means[self.best_index_]
-        if self.refit:
-            self._refit(plan, scores.coverage)
-        return self
+        return plan, coverage
 
-    def _refit(self: Any, plan: Plan, coverage: Coverage) -> None:
+    def _choose_best(self: Any, request: Request) -> None:
+        """Set `best_index_`, `best_params_` and, unless a function chooses, `best_score_`."""
+        results = self._search_results
+        self.best_index_ = results.best_index(self)
+        self.best_params_ = request.candidates[self.best_index_]
+        if not callable(self.refit):
+            means = results.summary[f"mean_test_{results.deciding_metric(self)}"]
+            self.best_score_ = means[self.best_index_]
+
+    def _fit_best(self: Any, plan: Plan, coverage: Coverage) -> None:
+        """Fit the best candidate on all rows, as `best_estimator_`."""
         started = time.perf_counter()
-        best = fit_final(plan, coverage, int(self.best_index_))
-        self.best_estimator_ = best
+        self.best_estimator_ = fit_final(plan, coverage, int(self.best_index_))
         self.refit_time_ = time.perf_counter() - started
-        if hasattr(best, "feature_names_in_"):
-            self.feature_names_in_ = best.feature_names_in_
+        if hasattr(self.best_estimator_, "feature_names_in_"):
+            self.feature_names_in_ = self.best_estimator_.feature_names_in_
 
-    def _fit_by_scikit_learn(self: Any, reason: str, X: Any, y: Any, params: dict[str, Any]) -> Any:
-        given = {"cv": self.cv, "scoring": self.scoring, "refit": self.refit}
-        vars(self).update(in_scikit_learns_terms(self, y, "groups" in params))
+    def _fit_by_scikit_learn(self: Any, X: Any, y: Any, params: dict[str, Any]) -> None:
+        """Run scikit-learn's `fit`, with `cv`, `scoring` and `refit` translated while it runs."""
+        user_settings = {"cv": self.cv, "scoring": self.scoring, "refit": self.refit}
+        vars(self).update(in_scikit_learns_terms(self, y, grouped="groups" in params))
         n_repeats = getattr(self.cv, "n_repeats", 1)
         if callable(self.refit):
-            self.refit = partial(_choose, self.refit, n_repeats)
+            self.refit = partial(_choose_with_standard_errors, self.refit, n_repeats)
         try:
-            data = safe_for(self, X), safe_for(self, y)
-            super().fit(*data, **safe_params_for(self, params))  # type: ignore[misc]
+            X = safe_for(self, X)
+            y = safe_for(self, y)
+            super().fit(X, y, **safe_params_for(self, params))  # type: ignore[misc]
         finally:
-            vars(self).update(given)
-        self.cv_results_ = _with_errors(self.cv_results_, n_repeats)
-        self._how = "refit", reason
-        return self
+            vars(self).update(user_settings)
+        self.cv_results_ = _with_standard_errors(self.cv_results_, n_repeats)
+        if isinstance(self.scorer_, dict):
+            # From here on the scorers are called one at a time, and need no wrapper.
+            for name, scorer in self.scorer_.items():
+                if isinstance(scorer, UncachedScorer):
+                    self.scorer_[name] = scorer.scorer
 
     def get_metadata_routing(self: Any) -> Any:
-        """As in scikit-learn. A `cv` string asks for `groups`, and fastcv's metrics are recalls."""
+        """Return where metadata such as `groups` and `sample_weight` goes, as in scikit-learn.
 
-        def known(spec: Any) -> Any:
-            spec = spec.gain if isinstance(spec, PooledScoring) else spec
-            return "recall" if isinstance(spec, str) and full_name(spec) in METRICS else spec
+        A `cv` string asks for `groups`, and fastcv's own metrics ask for what `"recall"` does.
 
-        twin = copy.copy(self)
-        named = named_metrics(self.scoring)
-        twin.scoring = (
-            known(self.scoring) if named is None else {k: known(v) for k, v in named.items()}
-        )
-        twin.cv = model_selection.GroupKFold() if isinstance(self.cv, str) else self.cv
-        return super(_Search, twin).get_metadata_routing()  # type: ignore[misc]
+        Returns
+        -------
+        sklearn.utils.metadata_routing.MetadataRouter
 
-    def __dir__(self) -> list[str]:
-        """Code that walks a search's fitted attributes finds just scikit-learn's."""
-        return [name for name in super().__dir__() if name not in ("engine_", "reason_")]
-
-    def _fitted(self, name: str, public: str) -> Any:
-        if name not in vars(self):
-            raise AttributeError(f"{type(self).__name__} has no attribute {public!r} before fit")
-        return vars(self)[name]
+        Examples
+        --------
+        >>> from fastcv import GridSearchCV
+        >>> from sklearn.linear_model import Ridge
+        >>> search = GridSearchCV(Ridge(), {"alpha": [0.1, 1]}, cv="5")
+        >>> search.get_metadata_routing().consumes("fit", ["groups"])
+        {'groups'}
+        """
+        translated = copy.copy(self)
+        metrics = named_metrics(self.scoring)
+        if metrics is None:
+            translated.scoring = _for_routing(self.scoring)
+        else:
+            translated.scoring = {name: _for_routing(metric) for name, metric in metrics.items()}
+        if isinstance(self.cv, str):
+            translated.cv = model_selection.GroupKFold()
+        return super(_FastSearch, translated).get_metadata_routing()  # type: ignore[misc]
 
     @cached_property
     def cv_results_(self) -> dict[str, Any]:
-        """As in scikit-learn, but built when it is first read."""
-        return self._fitted("_results", "cv_results_").whole
+        """The table of scikit-learn's search, as a dict of columns. It is built on first use."""
+        return self._after_fit("_search_results", asked_for="cv_results_").cv_results
 
     @property
     def engine_(self) -> str:
         """The fast engines that scored candidates, or "refit". The names are for information."""
-        return self._fitted("_how", "engine_")[0]
+        return self._after_fit("_how_scored", asked_for="engine_").engine
 
     @property
     def reason_(self) -> str | None:
         """Why some candidates or all were refitted, or else why some folds were rescued."""
-        return self._fitted("_how", "reason_")[1]
+        return self._after_fit("_how_scored", asked_for="reason_").reason
+
+    def _after_fit(self, name: str, *, asked_for: str) -> Any:
+        """Return a private attribute that `fit` sets, or raise an error about the public one."""
+        if name not in vars(self):
+            raise AttributeError(f"{type(self).__name__} has no attribute {asked_for!r} before fit")
+        return vars(self)[name]
+
+    def __dir__(self) -> list[str]:
+        """Hide the added attributes, so that code which walks fitted ones finds scikit-learn's."""
+        return [name for name in super().__dir__() if name not in ("engine_", "reason_")]
+
+    def _to_plain(self, attributes: State) -> State:
+        if "_search_results" in attributes:
+            attributes["_fastcv_results"] = attributes.pop("_search_results").to_plain()
+        if "_how_scored" in attributes:
+            engine, reason = attributes.pop("_how_scored")
+            attributes["_fastcv_run"] = {"engine": engine, "reason": reason}
+        if "scorer_" in attributes:
+            attributes["scorer_"] = scorers_to_plain(attributes["scorer_"])
+        return attributes
+
+    def _from_plain(self, state: State) -> State:
+        if "_fastcv_results" in state:
+            state["_search_results"] = Results.from_plain(state.pop("_fastcv_results"))
+        if "_fastcv_run" in state:
+            run = state.pop("_fastcv_run")
+            state["_how_scored"] = _HowScored(run["engine"], run["reason"])
+        if "scorer_" in state:
+            state["scorer_"] = scorers_from_plain(state["scorer_"])
+        return state
 
 
-def _choose(refit: Any, n_repeats: int, cv_results: Mapping[str, Any]) -> Any:
-    """A callable `refit`'s choice, where scikit-learn has made the results."""
-    return refit(_with_errors(cv_results, n_repeats))
+def _for_routing(metric: Any) -> Any:
+    """Return a metric that scikit-learn knows, and that asks for the same metadata as this one."""
+    if isinstance(metric, PooledScoring):
+        metric = metric.gain
+    if isinstance(metric, str) and full_name(metric) in METRICS:
+        return "recall"
+    return metric
 
 
-def _with_errors(cv_results: Mapping[str, Any], n_repeats: int) -> ResultsTable:
-    errors = errors_of_repeats(cv_results, n_repeats) if n_repeats > 1 else None
-    return ResultsTable(cv_results, errors)
+def _choose_with_standard_errors(
+    refit: Callable[[Mapping[str, Any]], int], n_repeats: int, cv_results: Mapping[str, Any]
+) -> int:
+    """Return the candidate that the function `refit` chooses from scikit-learn's results."""
+    return refit(_with_standard_errors(cv_results, n_repeats))
 
 
-class GridSearchCV(_Search, model_selection.GridSearchCV):
+def _with_standard_errors(cv_results: Mapping[str, Any], n_repeats: int) -> ResultsTable:
+    """Return scikit-learn's results with the standard errors that repeated folds need."""
+    if n_repeats > 1:
+        return ResultsTable(cv_results, errors_of_repeats(cv_results, n_repeats))
+    return ResultsTable(cv_results)
+
+
+class GridSearchCV(_FastSearch, model_selection.GridSearchCV):
     """Drop-in for `sklearn.model_selection.GridSearchCV`.
 
     Candidates that differ only in `alpha`, `n_components`, `bandwidth`, `n_neighbors` or
-    `C` share one pass. `engine_` and `reason_` are as in the result of `evaluate`.
+    `C` share one pass.
 
-    `cv` also takes the strings of `evaluate`, with seed 0. On a fast engine the scores are
-    those of converged fits. If the fit as given falls short of that, `best_estimator_` is the
-    converged one, with a `ConvergenceWarning`. A metric that has no value on the folds, as R² has
-    none under leave-one-out, is `pooled`, with a warning.
+    On a fast engine the scores are those of converged fits. If the fit as given falls short of
+    that, `best_estimator_` is the converged one, with a `ConvergenceWarning`. A metric that has no
+    value on the folds, as R² has none under leave-one-out, is `pooled`, with a warning.
+
+    Parameters
+    ----------
+    estimator : estimator or pipeline
+        The model to tune. It is never changed: copies are fitted.
+    param_grid : dict or list of dict
+        For each parameter's name, the values to try. Every combination is a candidate.
+    scoring : str, scorer, list or dict, optional
+        As in scikit-learn. It also takes `pooled`, and those of `evaluate`'s metrics for which
+        higher is better. The default is the estimator's `score`.
+    n_jobs : int, optional
+        Threads for a fast engine (default: all cores), or joblib workers for refits (default: 1).
+    refit : bool, str or callable, default True
+        Whether to fit the best candidate on all rows. Of several metrics, name the one that
+        decides. A function, such as `one_standard_error`, chooses from `cv_results_`.
+    cv : int, str, splitter or iterable of (train, test), optional
+        As in scikit-learn, with 5 folds by default. It also takes the strings of `evaluate`, with
+        seed 0.
+    verbose : int, default 0
+        From 1, print the number of fits. From 2, print a line for each.
+    pre_dispatch : int or str, default "2*n_jobs"
+        How many refits joblib queues at a time.
+    error_score : float or "raise", default nan
+        The score of a fit that fails.
+    return_train_score : bool, default False
+        Score the training rows too.
+    engine : {"auto", "fast", "refit"}, default "auto"
+        `"fast"` insists on a fast engine. `"refit"` gives scikit-learn's own numbers at its own
+        speed: every fit is the model as given, `best_estimator_` included, and no metric is pooled
+        unless `scoring` asks for that.
+
+    Attributes
+    ----------
+    cv_results_ : dict of str to ndarray
+        A column for each parameter, score and time, with an entry for each candidate.
+    best_estimator_ : estimator
+        With `refit`, the best candidate, fitted on all rows.
+    best_index_, best_params_, best_score_
+        The best candidate's position, parameters and mean score.
+    scorer_, n_splits_, refit_time_, multimetric_, classes_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    engine_ : str
+        The fast engines that scored candidates, or "refit". The names are for information only.
+    reason_ : str or None
+        Why some candidates or all were refitted, or else why some folds were rescued.
+
+    Raises
+    ------
+    ValueError
+        From `fit`, if a parameter is invalid, or every fit fails.
+    NoFastPathError
+        From `fit`, if `engine="fast"` and a candidate has no fast engine.
 
     Examples
     --------
@@ -167,11 +327,66 @@ class GridSearchCV(_Search, model_selection.GridSearchCV):
     ({'alpha': 0.01}, 'ridge')
     """
 
+    _pickle_kind = "GridSearchCV"
 
-class RandomizedSearchCV(_Search, model_selection.RandomizedSearchCV):
+    def __init__(
+        self,
+        estimator: BaseEstimator,
+        param_grid: Any,
+        *,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        refit: Any = True,
+        cv: Any = None,
+        verbose: int = 0,
+        pre_dispatch: int | str = "2*n_jobs",
+        error_score: float | str = np.nan,
+        return_train_score: bool = False,
+        engine: str = "auto",
+    ) -> None:
+        super().__init__(
+            estimator=estimator,
+            param_grid=param_grid,
+            scoring=scoring,
+            n_jobs=n_jobs,
+            refit=refit,
+            cv=cv,
+            verbose=verbose,
+            pre_dispatch=pre_dispatch,
+            error_score=error_score,
+            return_train_score=return_train_score,
+        )
+        self.engine = engine
+
+
+class RandomizedSearchCV(_FastSearch, model_selection.RandomizedSearchCV):
     """Drop-in for `sklearn.model_selection.RandomizedSearchCV`, with the same candidates.
 
-    In all else it is like fastcv's `GridSearchCV`.
+    In all else it is like fastcv's `GridSearchCV`, and it has the same attributes.
+
+    Parameters
+    ----------
+    estimator : estimator or pipeline
+        The model to tune. It is never changed: copies are fitted.
+    param_distributions : dict or list of dict
+        For each parameter's name, a list of values or a distribution with an `rvs` method.
+    n_iter : int, default 10
+        How many candidates to draw.
+    scoring, n_jobs, refit, cv, verbose, pre_dispatch
+        As in `GridSearchCV`.
+    random_state : int, RandomState or None, default None
+        Seeds the draws of the candidates.
+    error_score, return_train_score
+        As in `GridSearchCV`.
+    engine : {"auto", "fast", "refit"}, default "auto"
+        `"fast"` insists on a fast engine. `"refit"` gives scikit-learn's own numbers.
+
+    Raises
+    ------
+    ValueError
+        From `fit`, if a parameter is invalid, or every fit fails.
+    NoFastPathError
+        From `fit`, if `engine="fast"` and a candidate has no fast engine.
 
     Examples
     --------
@@ -179,91 +394,58 @@ class RandomizedSearchCV(_Search, model_selection.RandomizedSearchCV):
     >>> from scipy.stats import loguniform
     >>> from sklearn.datasets import load_diabetes
     >>> from sklearn.linear_model import Ridge
-    >>> search = RandomizedSearchCV(Ridge(), {"alpha": loguniform(1e-4, 1)}, random_state=0)
+    >>> alphas = {"alpha": loguniform(1e-4, 1)}
+    >>> search = RandomizedSearchCV(Ridge(), alphas, random_state=0, engine="fast")
     >>> print(search.fit(*load_diabetes(return_X_y=True)).best_score_.round(2), search.engine_)
     0.48 ridge
     """
 
+    _pickle_kind = "RandomizedSearchCV"
 
-def as_fastcvs(search: Any) -> Any:
-    """A fresh copy. One of scikit-learn's searches becomes fastcv's."""
-    twins = {twin.__bases__[1]: twin for twin in (GridSearchCV, RandomizedSearchCV)}
-    fresh = clone(search)
-    return twins[type(search)](**fresh.get_params(deep=False)) if type(search) in twins else fresh
+    def __init__(
+        self,
+        estimator: BaseEstimator,
+        param_distributions: Any,
+        *,
+        n_iter: int = 10,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        refit: Any = True,
+        cv: Any = None,
+        verbose: int = 0,
+        pre_dispatch: int | str = "2*n_jobs",
+        random_state: Any = None,
+        error_score: float | str = np.nan,
+        return_train_score: bool = False,
+        engine: str = "auto",
+    ) -> None:
+        super().__init__(
+            estimator=estimator,
+            param_distributions=param_distributions,
+            n_iter=n_iter,
+            scoring=scoring,
+            n_jobs=n_jobs,
+            refit=refit,
+            cv=cv,
+            verbose=verbose,
+            pre_dispatch=pre_dispatch,
+            random_state=random_state,
+            error_score=error_score,
+            return_train_score=return_train_score,
+        )
+        self.engine = engine
 
 
-# For each parameter that sets a model's complexity, the sign that makes larger mean more complex.
-_COMPLEXITY = {
-    **dict.fromkeys(("n_components", "degree", "k", "max_depth", "C", "gamma"), 1),
-    **dict.fromkeys(("alpha", "bandwidth", "n_neighbors", "min_samples_leaf", "ccp_alpha"), -1),
+_DROP_IN_FOR = {
+    model_selection.GridSearchCV: GridSearchCV,
+    model_selection.RandomizedSearchCV: RandomizedSearchCV,
 }
 
 
-def one_standard_error(cv_results: Mapping[str, Any], *, n_repeats: int | None = None) -> int:
-    """For `GridSearchCV(refit=...)`: the simplest candidate within one standard error of the best.
-
-    The standard error is that of the best candidate's mean over the folds of one repeat, averaged
-    over the repeats. Of several metrics, the first decides. Simpler means, in this order: a smaller
-    `n_components`, `degree`, `k`, `max_depth`, `C` or `gamma`; a larger `alpha`, `bandwidth`,
-    `n_neighbors`, `min_samples_leaf` or `ccp_alpha`. Among equally simple candidates the best score
-    wins.
-
-    Parameters
-    ----------
-    cv_results : dict
-        A search's `cv_results_`.
-    n_repeats : int, optional
-        How many times the folds are repeated. The results of fastcv's searches know that. With
-        scikit-learn's and repeated folds, use `refit=partial(one_standard_error, n_repeats=10)`.
-
-    Returns
-    -------
-    int
-        The candidate's position in `cv_results`.
-
-    Examples
-    --------
-    >>> from fastcv import GridSearchCV, one_standard_error
-    >>> from sklearn.datasets import load_diabetes
-    >>> from sklearn.linear_model import Ridge
-    >>> grid = {"alpha": [1e-3, 1e-2, 1e-1, 1, 10]}
-    >>> search = GridSearchCV(Ridge(), grid, cv=10, refit=one_standard_error)
-    >>> search.fit(*load_diabetes(return_X_y=True)).best_params_
-    {'alpha': 0.1}
-    """
-    metric = next(key for key in cv_results if key.startswith("mean_test_")).removeprefix("mean_")
-    means = np.asarray(cv_results[f"mean_{metric}"])
-    candidates = cv_results["params"]
-    if np.isnan(means).all():
-        raise ValueError(
-            "every candidate's score is NaN; under leave-one-out, use a mean over rows or pooled()"
-        )
-    names = {name for params in candidates for name in params}
-    ordered = [n for known in _COMPLEXITY for n in sorted(names) if n.split("__")[-1] == known]
-    if not ordered:
-        raise ValueError(f"one_standard_error needs one of these in the grid: {list(_COMPLEXITY)}")
-    best = int(np.nanargmax(means))
-    error = _standard_errors(cv_results, metric, n_repeats)[best]
-
-    def complexity(candidate: int) -> list[float]:
-        values = [(candidates[candidate].get(name), name.split("__")[-1]) for name in ordered]
-        signed = [_COMPLEXITY[n] * float(v) if isinstance(v, Real) else np.inf for v, n in values]
-        return [*signed, -means[candidate]]
-
-    return min(np.flatnonzero(means >= means[best] - error).tolist(), key=complexity)
-
-
-def _standard_errors(
-    cv_results: Mapping[str, Any], metric: str, n_repeats: int | None
-) -> FloatArray:
-    """Each candidate's, for one repeat: splitting the rows again makes them no more certain."""
-    n_splits = sum(key.startswith("split") and key.endswith(f"_{metric}") for key in cv_results)
-    if n_repeats is None:
-        known = getattr(cv_results, "errors", {})
-    elif isinstance(n_repeats, int | np.integer) and n_repeats > 0 and n_splits % n_repeats == 0:
-        known = errors_of_repeats(cv_results, n_repeats)
-    else:
-        raise ValueError(f"n_repeats must divide the {n_splits} splits, got {n_repeats!r}")
-    if metric in known:
-        return known[metric]
-    return np.asarray(cv_results[f"std_{metric}"]) / np.sqrt(max(1, n_splits - 1))
+def as_fastcvs(search: BaseEstimator) -> BaseEstimator:
+    """Return an unfitted copy of a search. One of scikit-learn's becomes fastcv's drop-in."""
+    unfitted = clone(search)
+    drop_in = _DROP_IN_FOR.get(type(search))
+    if drop_in is None:
+        return unfitted
+    return drop_in(**unfitted.get_params(deep=False))

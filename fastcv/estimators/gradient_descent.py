@@ -24,9 +24,10 @@ from fastcv.models.gradient_descent.descent import (
     warn_unstable,
 )
 from fastcv.models.links import winners
+from fastcv.pickles.format import Picklable
 
 
-class GradientDescentLogistic(ClassifierMixin, BaseEstimator):
+class GradientDescentLogistic(Picklable, ClassifierMixin, BaseEstimator):
     """The textbook's logistic regression: fixed steps down the summed, unpenalised log loss.
 
     More than two classes go one-vs-rest, and each class stops on its own. `fit` warns, and names
@@ -63,6 +64,8 @@ class GradientDescentLogistic(ClassifierMixin, BaseEstimator):
     >>> model.predict([[0.5], [2.5]]).tolist()
     ['a', 'b']
     """
+
+    _pickle_kind = "GradientDescentLogistic"
 
     def __init__(
         self,

@@ -13,9 +13,10 @@ from fastcv.arrays import FloatArray
 from fastcv.blocks.workers import start_workers
 from fastcv.kernels.compiler import require_compiler
 from fastcv.models.kernel_regression.solver import smooth
+from fastcv.pickles.format import Picklable
 
 
-class KernelRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class KernelRegression(Picklable, MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Nadaraya–Watson regression: a mean of y in which nearer rows count for more.
 
     Row j has the weight ``sample_weight[j] * exp(-|x - X[j]|² / (2 * bandwidth²))`` at x. Far
@@ -42,6 +43,8 @@ class KernelRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     >>> model.predict([[1], [1000]]).round(3).tolist()
     [1.213, 4.0]
     """
+
+    _pickle_kind = "KernelRegression"
 
     def __init__(self, bandwidth: float = 1.0) -> None:
         self.bandwidth = bandwidth

@@ -12,11 +12,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastcv.models.links import winners
 from fastcv.models.pls.spec import indicators, scores_of
+from fastcv.pickles.format import Picklable
 
 __all__ = ["PLSClassifier", "indicators"]
 
 
-class PLSClassifier(ClassifierMixin, BaseEstimator):
+class PLSClassifier(Picklable, ClassifierMixin, BaseEstimator):
     """PLS discriminant analysis: PLS regression on the class indicators, and the largest wins.
 
     Parameters
@@ -40,6 +41,8 @@ class PLSClassifier(ClassifierMixin, BaseEstimator):
     >>> result.engine, int(result.fold_scores["accuracy"].sum())
     ('pls', 174)
     """
+
+    _pickle_kind = "PLSClassifier"
 
     def __init__(
         self, n_components: int = 2, *, scale: bool = True, max_iter: int = 500, tol: float = 1e-6

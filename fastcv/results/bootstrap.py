@@ -105,7 +105,7 @@ def part_of(held: HeldOut, positions: Array | slice) -> HeldOut:
     )
 
 
-def lists_of(held: HeldOut) -> list[HeldOut]:
+def split_by_fold(held: HeldOut) -> list[HeldOut]:
     """Each of its folds alone."""
     return [part_of(held, slice(*ends)) for ends in pairwise(held.folds.starts)]
 

@@ -12,7 +12,7 @@ from fastcv.metrics import ranking
 from fastcv.metrics.catalogue import METRICS
 from fastcv.metrics.held_out import HeldOut
 from fastcv.metrics.ranked import Ranked
-from fastcv.results.bootstrap import lists_of
+from fastcv.results.bootstrap import split_by_fold
 from fastcv.results.plots import GUIDE, MOST_COLOURS, MOST_POINTS, legend, plain
 from fastcv.results.roc import mean_curves, wilson_interval
 
@@ -121,7 +121,7 @@ def _each_class(ax: Any, ranked: Ranked, classes: Any, name: str) -> None:
 def draw_precision_recall(ax: Any, result: CVResult) -> None:
     held = result._held("the plot")
     area = _pooled(result, "average_precision")
-    curves = [_precision_recall(one) for one in lists_of(result._details.ranked.aligned)]
+    curves = [_precision_recall(one) for one in split_by_fold(result._details.ranked.aligned)]
     line = _repeats(ax, curves, color="C0", drawstyle="steps-pre")
     chance = ax.axhline(share := np.mean(held.truth == held.positive), **GUIDE)
     labels = [f"{plain(result._details.name, 32)}, AP {area:.3f}", f"chance, {share:.3f}"]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastcv.metrics.ranked import is_ranking
+from fastcv.pickles.format import Picklable, State
 from fastcv.results.class_plots import draw_roc
 from fastcv.results.cv_result import CVResult
 from fastcv.results.gaps import Entry, Gaps
@@ -26,7 +27,7 @@ _UNTESTABLE = "the differences are undefined on too many folds, or do not vary b
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Comparison(Shown):
+class Comparison(Picklable, Shown):
     """What `compare` returns. Print it for a short table.
 
     Attributes
@@ -52,6 +53,16 @@ class Comparison(Shown):
     results: dict[str, CVResult] = field(default_factory=dict)
     _notes: tuple[str, ...] = ()
 
+    _pickle_kind = "Comparison"
+
+    def _to_plain(self, attributes: State) -> State:
+        attributes["notes"] = attributes.pop("_notes")
+        return attributes
+
+    def _from_plain(self, state: State) -> State:
+        state["_notes"] = state.pop("notes")
+        return state
+
     def plot(self, kind: Any = None, ax: Any = None) -> Any:
         """Draw a picture, and return the matplotlib axes, which may also come first.
 
@@ -65,7 +76,7 @@ class Comparison(Shown):
         if kind != "roc":
             return self._draw_differences(axes_or_new(ax))
         results = [result._named(name) for name, result in self.results.items()]
-        if not (results and all(result._details.ranks for result in results)):
+        if not (results and all(result._details.has_binary_scores for result in results)):
             raise ValueError("'roc' needs two classes, and each model's probabilities or scores")
         draw_roc(ax := axes_or_new(ax), *results)
         return ax

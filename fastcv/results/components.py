@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcv.arrays import FloatArray
+from fastcv.pickles.format import Picklable, State
 from fastcv.results.plots import GUIDE, MOST_COLOURS, axes_or_new, legend, plain
 from fastcv.results.table import Shown, Table, number
 
@@ -22,7 +23,7 @@ class Curve(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class ComponentSelection(Shown):
+class ComponentSelection(Picklable, Shown):
     """What `select_components` returns. Print it for PRESS, and each response's RMSEP.
 
     Attributes
@@ -49,12 +50,27 @@ class ComponentSelection(Shown):
     rule: str
     engine: str
     reason: str | None
-    n_rescued: int = 0
-    _curves: Sequence[Curve] = ()
+    n_rescued: int
+    _curves: Sequence[Curve]
+
+    _pickle_kind = "ComponentSelection"
+
+    def _to_plain(self, attributes: State) -> State:
+        attributes["curves"] = [
+            {"name": curve.name, "rmsep": curve.rmsep, "error": curve.error}
+            for curve in attributes.pop("_curves")
+        ]
+        return attributes
+
+    def _from_plain(self, state: State) -> State:
+        state["_curves"] = [
+            Curve(curve["name"], curve["rmsep"], curve["error"]) for curve in state.pop("curves")
+        ]
+        return state
 
     def _shown(self) -> Sequence[Curve]:
         """Too many responses to tell apart are shown as one."""
-        if 0 < len(self._curves) <= MOST_COLOURS:
+        if len(self._curves) <= MOST_COLOURS:
             return self._curves
         return [Curve("", self.rmsep, np.full(len(self.rmsep), np.nan))]
 

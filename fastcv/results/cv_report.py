@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastcv.folds.comparable import Pairing
-from fastcv.metrics.ranked import is_ranking
 from fastcv.results.table import Table, duration, number
 
 if TYPE_CHECKING:
@@ -25,10 +24,6 @@ _SECOND_RUNS = {
     Pairing.IN_TIME: "a second run, in which each model also scores the rows of the next few folds",
 }
 _TOO_FEW_FOLDS = "To rank the rows, each class must be in two folds or more."
-_OLD_RANKING = (
-    "an earlier fastcv, which ranked the scores of different models together and so reported too "
-    "little. Evaluate the model again"
-)
 
 
 def table_of(result: CVResult) -> Table:
@@ -104,12 +99,9 @@ def _on_ranking(result: CVResult) -> list[str]:
     """Where the ranking metrics come from, unless it is the folds that were asked for."""
     details = result._details
     if details.ranking is None:
-        names = [name for name, metric in details.metrics.items() if is_ranking(metric)]
-        several_models = len(details.folds) > len(details.folds.repeats)
-        source = _OLD_RANKING if several_models else None
-    else:
-        names = list(details.ranking_names)
-        source = _SECOND_RUNS.get(details.ranking.pairing)
+        return []
+    names = details.ranking_names
+    source = details.ranking.source or _SECOND_RUNS.get(details.ranking.pairing)
     if not (names and source):
         return []
     if all(np.isnan(result._summary(name).pooled) for name in names):

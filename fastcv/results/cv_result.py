@@ -14,13 +14,15 @@ from fastcv.metrics.catalogue import METRICS, Metric, metric_named
 from fastcv.metrics.held_out import HeldOut
 from fastcv.metrics.ranked import is_area, is_ranking
 from fastcv.metrics.ranking import chances_or_scores
+from fastcv.pickles.format import Picklable, State
 from fastcv.results import class_plots, cv_plots
-from fastcv.results.bootstrap import Scorer, lists_of, resampled_scores
+from fastcv.results.bootstrap import Scorer, resampled_scores, split_by_fold
 from fastcv.results.cv_report import table_of
 from fastcv.results.details import Details
 from fastcv.results.gaps import mean_squares
 from fastcv.results.plots import axes_or_new
 from fastcv.results.roc import area_interval
+from fastcv.results.stored import details_from_plain, details_to_plain
 from fastcv.results.table import Shown, Table
 from fastcv.results.thresholds import by_threshold
 
@@ -51,7 +53,7 @@ class Summary(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class CVResult(Shown):
+class CVResult(Picklable, Shown):
     """What `evaluate` returns. Print it for a short table.
 
     Attributes
@@ -96,6 +98,17 @@ class CVResult(Shown):
     model: Any = None
     coefficients: pd.DataFrame | None = None
 
+    _pickle_kind = "CVResult"
+
+    def _to_plain(self, attributes: State) -> State:
+        attributes.pop("_order", None)  # a cache
+        attributes["details"] = details_to_plain(attributes.pop("_details"))
+        return attributes
+
+    def _from_plain(self, state: State) -> State:
+        state["_details"] = details_from_plain(state.pop("details"))
+        return state
+
     def _named(self, name: Any) -> CVResult:
         """With the name that its plots give the model."""
         return replace(self, _details=replace(self._details, name=str(name)))
@@ -132,7 +145,7 @@ class CVResult(Shown):
         """
         import pandas as pd
 
-        if not self._details.ranks:
+        if not self._details.has_binary_scores:
             raise AttributeError("thresholds needs two classes, and probabilities or scores")
         held = self._held("thresholds")
         return pd.DataFrame(by_threshold(held, chances_or_scores(held)))
@@ -264,12 +277,12 @@ class CVResult(Shown):
             ranked = details.ranked
             several_models = ranked.mutual or len(ranked.aligned.folds) < len(ranked.held.folds)
             if isinstance(score, Metric) and is_area(score) and several_models:
-                low, high = area_interval(ranked, score, details.units(), level)
+                low, high = area_interval(ranked, score, details.resampling_units(), level)
                 return float(low), float(high)
-            repeats = lists_of(ranked.aligned)
+            repeats = split_by_fold(ranked.aligned)
         else:
             repeats = details.pools()
-        scores = scale * resampled_scores(repeats, details.units(), score, pooled)
+        scores = scale * resampled_scores(repeats, details.resampling_units(), score, pooled)
         if not len(scores):
             return np.nan, np.nan
         low, high = np.quantile(scores, [(1 - level) / 2, (1 + level) / 2])
@@ -309,9 +322,9 @@ class CVResult(Shown):
         chances = held is not None and "predict_proba" in held.responses
         applies = {
             "confusion": details.classes is not None,
-            "roc": details.ranks or chances,
-            "precision-recall": details.ranks,
-            "calibration": details.ranks and chances,
+            "roc": details.has_binary_scores or chances,
+            "precision-recall": details.has_binary_scores,
+            "calibration": details.has_binary_scores and chances,
             "predicted": held is not None and details.classes is None,
             "folds": bool(self._scores_to_draw()),
             "influence": details.whole is not None,

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from fastcv.folds.folds import Folds
 from fastcv.metrics.catalogue import Metric
 from fastcv.metrics.held_out import HeldOut
 from fastcv.metrics.ranked import Ranked, is_ranking, join_folds
-from fastcv.results.bootstrap import Scorer, lists_of
+from fastcv.results.bootstrap import Scorer, split_by_fold
 
 # Times the cube root of the rows, which is how the best length of a bootstrap's blocks grows.
 _BLOCK_LENGTH = 1.5
@@ -27,13 +25,19 @@ class Ranking:
     """The scores that ranking metrics compare. A second run for them waits until it is needed."""
 
     pairing: Pairing
+    """Where the metrics find their pairs of rows."""
     gather: Callable[[], Ranked] | None
+    """Makes the second run. None if that is done, is not needed, or was lost in pickling."""
     is_quick: bool = True
-    """Whether it is worth gathering them only to pickle them."""
+    """Whether the second run is quick enough to make only so that a pickle has its scores."""
     found: Ranked | None = None
+    """The scores, once they are known."""
+    source: str | None = None
+    """Where the scores came from, for the printed table, if `pairing` does not tell."""
 
     @property
     def ranked(self) -> Ranked:
+        """Return the scores, after making the second run if it is still waiting."""
         if self.found is None:
             if self.gather is None:
                 raise ValueError(
@@ -44,91 +48,97 @@ class Ranking:
             self.gather = None  # it holds X
         return self.found
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        found = self.found
-        if self.is_quick:
-            with suppress(ValueError):  # X has changed, and all else is still worth keeping
-                found = self.ranked
-        return Ranking, (self.pairing, None, False, found)
-
 
 @dataclass(frozen=True)
 class Details:
+    """The folds and the held-out responses behind a `CVResult`. `stored.py` pickles them."""
+
     folds: Folds
     kept: IntArray
-    """The folds that were fitted. `held` covers these alone."""
+    """The numbers of the folds that were fitted. `held` covers these alone."""
     metrics: Mapping[str, Metric | None]
+    """For each key of the scores, fastcv's metric, or None for any other scorer."""
     held: HeldOut | None
+    """The truth and the responses. None unless y is one column of labels, or numbers."""
     classes: Array | None
+    """A classifier's labels, sorted."""
     leverage: FloatArray | None
+    """Each row's leverage in the fit on all rows, (rows,)."""
     groups: Array | None = None
+    """Each row's group, if the user gave any."""
     scorers: Mapping[str, Scorer] = field(default_factory=dict)
     """How to score other rows, for each metric that has a pooled value. Lost in pickling."""
     whole: Array | None = None
-    """For each row of X, the rawest response under the fit on all rows."""
+    """For each row of X, the decision value or else the prediction of the fit on all rows."""
     name: str = "model"
+    """What the plots call the model."""
     notes: tuple[str, ...] = ()
+    """Sentences to print under the table."""
     ranking: Ranking | None = None
-    """None where there are no scores to rank, and in what fastcv 0.1 pickled."""
+    """None unless the model is a classifier with probabilities or scores."""
     ranking_names: tuple[str, ...] = ()
     """The keys of the metrics that compare the scores of different rows."""
     pool_starts: IntArray | None = None
-    """Those of the folds. None in what fastcv 0.1 pickled, which pooled each repeat alone."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Lazy responses, lazy training rows and some scorers are closures, which don't pickle.
-        held = self.held and replace(self.held, responses=dict(self.held.responses))
-        plain = replace(self, folds=replace(self.folds, trains=None), held=held, scorers={})
-        return Details, tuple(getattr(plain, part.name) for part in fields(self))
+    """The first fold behind each pooled score, then the number of folds. None if `held` is."""
 
     @property
     def ranked(self) -> Ranked:
-        """The held-out rows in sets whose scores can be compared."""
-        assert self.held is not None
-        if self.ranking is None:  # the stored scores were pooled in this way
-            return Ranked.by_repeat(self.held, np.searchsorted(self.kept, self.folds.repeat_starts))
+        """Return the held-out rows in sets whose scores can be compared."""
+        assert self.ranking is not None
         return self.ranking.ranked
 
+    @property
+    def has_binary_scores(self) -> bool:
+        """Return whether there are probabilities or decision values of exactly two classes."""
+        if self.held is None or self.held.n_classes != 2:
+            return False
+        return any(method != "predict" for method in self.held.responses)
+
     def repeats(self) -> list[HeldOut]:
-        """The held-out rows of each repeat that has a fitted fold."""
-        return self._runs(self.folds.repeat_starts)
+        """Return the held-out rows of each repeat that has a fitted fold."""
+        return self._join_runs(self.folds.repeat_starts)
 
     def pools(self) -> list[HeldOut]:
-        """The held-out rows behind each pooled score."""
-        return self.repeats() if self.pool_starts is None else self._runs(self.pool_starts)
+        """Return the held-out rows behind each pooled score."""
+        assert self.pool_starts is not None
+        return self._join_runs(self.pool_starts)
 
-    def _runs(self, starts: IntArray) -> list[HeldOut]:
+    def _join_runs(self, first_folds: IntArray) -> list[HeldOut]:
+        """Return the held-out rows of the folds from each of `first_folds` up to the next."""
         if self.held is None:
             return []
-        return lists_of(join_folds(self.held, np.searchsorted(self.kept, starts)))
+        first_fitted_folds = np.searchsorted(self.kept, first_folds)
+        return split_by_fold(join_folds(self.held, first_fitted_folds))
 
     def pooled(self, metric: Metric) -> float:
-        """Its mean over the repeats in which it is defined."""
+        """Return the metric's pooled score, averaged over the repeats in which it is defined."""
         if is_ranking(metric):
             scores = self.ranked.scores(metric)
         else:
-            scores = np.concatenate([metric(held) for held in self.pools()])
-        return float(np.nanmean(scores)) if np.isfinite(scores).any() else np.nan
-
-    @property
-    def ranks(self) -> bool:
-        """Whether it has the probabilities or the scores of two classes."""
-        held = self.held
-        return held is not None and held.n_classes == 2 and bool({*held.responses} - {"predict"})
+            scores = np.concatenate([metric(pool) for pool in self.pools()])
+        if not np.isfinite(scores).any():
+            return np.nan
+        return float(np.nanmean(scores))
 
     def influence(self) -> FloatArray | None:
-        if self.whole is None or (held := self.held) is None:
+        """Return how far holding out each fold moves its rows' responses at most, (folds,).
+
+        It is NaN for a fold that failed, and None if the fit on all rows is not known.
+        """
+        held = self.held
+        if self.whole is None or held is None:
             return None
         method = "decision_function" if held.n_classes else "predict"
-        moves = np.abs(held.responses[method] - self.whole[held.folds.rows])
-        values = np.full(len(self.folds), np.nan)
-        values[self.kept] = held.folds.reduce(moves.reshape(len(moves), -1).max(1), np.maximum)
-        return values
+        changes = np.abs(held.responses[method] - self.whole[held.folds.rows])
+        largest_in_row = changes.reshape(len(changes), -1).max(axis=1)
+        influence = np.full(len(self.folds), np.nan)
+        influence[self.kept] = held.folds.reduce(largest_in_row, np.maximum)
+        return influence
 
-    def units(self) -> IntArray:
-        """For each row of X, a number that it shares with the rows that it is not independent of.
+    def resampling_units(self) -> IntArray:
+        """Return for each row of X a number that it shares with the rows it depends on, (rows,).
 
-        Those are its group, or under folds in time order a block of its neighbours in time.
+        Those are its group or, under folds in time order, a block of its neighbours in time.
         """
         if self.groups is not None:
             from pandas import factorize
@@ -136,7 +146,8 @@ class Details:
             return factorize(self.groups.ravel())[0]
         if not self.folds.in_time_order:
             return indices(self.folds.n_rows)
-        tested = np.zeros(self.folds.n_rows, dtype=bool)
-        tested[self.folds.tests.rows] = True
-        length = math.ceil(_BLOCK_LENGTH * np.count_nonzero(tested) ** (1 / 3))
-        return (np.cumsum(tested) - tested) // length
+        is_tested = np.zeros(self.folds.n_rows, dtype=bool)
+        is_tested[self.folds.tests.rows] = True
+        block_length = math.ceil(_BLOCK_LENGTH * np.count_nonzero(is_tested) ** (1 / 3))
+        n_tested_before = np.cumsum(is_tested) - is_tested
+        return n_tested_before // block_length

@@ -16,6 +16,7 @@ from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import KNNImputer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifier
+from sklearn.metrics import f1_score, make_scorer
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import (
     FunctionTransformer,
@@ -62,7 +63,72 @@ def assert_same_search(ours, theirs, rtol=1e-8):
 @pytest.mark.parametrize("name", ["GridSearchCV", "RandomizedSearchCV", "validation_curve"])
 def test_signatures_are_scikit_learns(name):
     ours, theirs = (inspect.signature(getattr(m, name)).parameters for m in (fastcv, ms))
-    assert list(ours) == [name for name in theirs if name != "fit_params"]  # gone from 1.8
+    shared = [parameter for parameter in ours if parameter != "engine"]
+    assert shared == [name for name in theirs if name != "fit_params"]  # gone from 1.8
+
+
+@pytest.mark.parametrize("name", ["GridSearchCV", "RandomizedSearchCV"])
+def test_a_search_has_scikit_learns_defaults_and_an_engine(name):
+    ours = getattr(fastcv, name)(Ridge(), {})
+    theirs = getattr(ms, name)(Ridge(), {})
+    assert repr(ours) == repr(theirs)
+    assert repr(ours.get_params()) == repr(ours.get_params() | theirs.get_params())
+    assert ours.engine == "auto"
+    engine = inspect.signature(type(ours)).parameters["engine"]
+    assert engine.kind is engine.KEYWORD_ONLY
+    assert "engine='refit'" in repr(clone(ours.set_params(engine="refit")))
+
+
+@pytest.mark.parametrize("name", ["GridSearchCV", "RandomizedSearchCV"])
+def test_engine_refit_gives_scikit_learns_own_numbers(name):
+    X, labels = two_classes()
+    model = LogisticRegression(tol=0.05)  # it stops well short of the optimum
+    grid = {"C": np.logspace(-1, 2, 10)}
+    options = {"scoring": "neg_log_loss", "cv": 2}
+    if name == "RandomizedSearchCV":
+        options["random_state"] = 0
+    ours = getattr(fastcv, name)(model, grid, engine="refit", **options).fit(X, labels)
+    theirs = getattr(ms, name)(model, grid, **options).fit(X, labels)
+    assert ours.engine_ == "refit"
+    assert_same_search(ours, theirs, rtol=1e-14)
+    np.testing.assert_array_equal(ours.best_estimator_.coef_, theirs.best_estimator_.coef_)
+
+
+def test_engine_refit_pools_no_metric_unless_asked():
+    X, labels = two_classes(20)
+    given = RidgeClassifier(), {"alpha": [0.1, 100]}
+    options = {"scoring": make_scorer(f1_score, zero_division=0), "cv": ms.LeaveOneOut()}
+    ours = fastcv.GridSearchCV(*given, engine="refit", **options).fit(X, labels)
+    assert_same_search(ours, ms.GridSearchCV(*given, **options).fit(X, labels))
+    refitted = clone(ours).set_params(scoring=fastcv.pooled("f1")).fit(X, labels)
+    fast = clone(refitted).set_params(engine="fast").fit(X, labels)
+    assert refitted.best_score_ == pytest.approx(fast.best_score_)
+
+
+def test_engine_fast_insists_on_an_engine():
+    grid = {"alpha": ALPHAS}
+    assert fastcv.GridSearchCV(Ridge(), grid, engine="fast").fit(X, y).engine_ == "ridge"
+    with pytest.raises(fastcv.NoFastPathError, match="positive"):
+        fastcv.GridSearchCV(Lasso(positive=True), grid, engine="fast").fit(X, y)
+    with pytest.raises(fastcv.NoFastPathError, match="_run_search"):
+        OwnOrder(Ridge(), grid, engine="fast").fit(X, y)
+
+
+def test_an_unknown_engine_is_refused_by_fit():
+    for kind in (fastcv.GridSearchCV, fastcv.RandomizedSearchCV, OwnOrder):
+        search = kind(Ridge(), {"alpha": ALPHAS}, engine="quick")
+        with pytest.raises(ValueError, match="engine must be 'auto', 'fast' or 'refit'"):
+            search.fit(X, y)
+
+
+def test_a_subclass_whose_constructor_lacks_engine_still_works():
+    class RidgeSearch(fastcv.GridSearchCV):
+        def __init__(self, cv=3):
+            super().__init__(Ridge(), {"alpha": ALPHAS}, cv=cv)
+
+    search = clone(RidgeSearch(cv=4)).fit(X, y)
+    assert search.n_splits_ == 4
+    assert search.engine == "auto"
 
 
 @pytest.mark.parametrize(

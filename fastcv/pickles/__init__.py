@@ -1,0 +1,1 @@
+"""How fastcv's objects are pickled, and how earlier pickles are opened. See docs/stored-data.md."""

@@ -1,0 +1,171 @@
+"""Converts a result's `Details` to the plain data that a pickle holds, and back.
+
+The keys and the names here are the stored format. They stay as they are when the code is renamed.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+
+from fastcv.arrays import Segments
+from fastcv.folds.comparable import Pairing
+from fastcv.folds.folds import Folds
+from fastcv.metrics.catalogue import METRICS, Metric, deviance
+from fastcv.metrics.held_out import HeldOut
+from fastcv.metrics.ranked import Ranked
+from fastcv.pickles.format import State
+from fastcv.results.details import Details, Ranking
+
+_PAIRINGS = {
+    "within_folds": Pairing.WITHIN_FOLDS,
+    "rebalanced": Pairing.REBALANCED,
+    "bundled": Pairing.BUNDLED,
+    "in_time": Pairing.IN_TIME,
+}
+_NAME_OF_PAIRING = {pairing: name for name, pairing in _PAIRINGS.items()}
+
+
+def details_to_plain(details: Details) -> State:
+    """Return the details as plain data. The scorers are left out, as some are closures."""
+    return {
+        "folds": _folds_to_plain(details.folds),
+        "fitted_folds": details.kept,
+        "metrics": {key: _metric_to_plain(metric) for key, metric in details.metrics.items()},
+        "held_out": None if details.held is None else _held_out_to_plain(details.held),
+        "classes": details.classes,
+        "leverage": details.leverage,
+        "groups": details.groups,
+        "full_fit_response": details.whole,
+        "model_name": details.name,
+        "notes": details.notes,
+        "ranking": _ranking_to_plain(details.ranking),
+        "ranking_names": details.ranking_names,
+        "pool_starts": details.pool_starts,
+    }
+
+
+def details_from_plain(plain: State) -> Details:
+    """Return the details that `details_to_plain` stored."""
+    return Details(
+        folds=_folds_from_plain(plain["folds"]),
+        kept=plain["fitted_folds"],
+        metrics={key: _metric_from_plain(metric) for key, metric in plain["metrics"].items()},
+        held=None if plain["held_out"] is None else _held_out_from_plain(plain["held_out"]),
+        classes=plain["classes"],
+        leverage=plain["leverage"],
+        groups=plain["groups"],
+        whole=plain["full_fit_response"],
+        name=plain["model_name"],
+        notes=plain["notes"],
+        ranking=_ranking_from_plain(plain["ranking"]),
+        ranking_names=plain["ranking_names"],
+        pool_starts=plain["pool_starts"],
+    )
+
+
+def _folds_to_plain(folds: Folds) -> State:
+    """Return what a result reads of its folds. It never needs their training rows."""
+    return {
+        "n_rows": folds.n_rows,
+        "test_rows": folds.tests.rows,
+        "test_starts": folds.tests.starts,
+        "repeat_starts": folds.repeat_starts,
+        "complementary": folds.complementary,
+        "in_time_order": folds.in_time_order,
+    }
+
+
+def _folds_from_plain(plain: State) -> Folds:
+    return Folds(
+        n_rows=plain["n_rows"],
+        tests=Segments(plain["test_rows"], plain["test_starts"]),
+        repeat_starts=plain["repeat_starts"],
+        complementary=plain["complementary"],
+        in_time_order=plain["in_time_order"],
+    )
+
+
+def _metric_to_plain(metric: Metric | None) -> State | None:
+    """Return the metric's name and, for a Tweedie deviance, its power."""
+    if metric is None:
+        return None
+    for name, listed in METRICS.items():
+        if metric == listed:
+            return {"name": name}
+    # Only a deviance with the model's own power is missing from the catalogue.
+    assert isinstance(metric.function, partial)
+    (power,) = metric.function.args
+    return {"name": "tweedie_deviance", "power": power}
+
+
+def _metric_from_plain(plain: State | None) -> Metric | None:
+    if plain is None:
+        return None
+    if "power" in plain:
+        return deviance(plain["power"])
+    return METRICS[plain["name"]]
+
+
+def _held_out_to_plain(held: HeldOut) -> State:
+    """Return the held-out rows and their responses, of which lazy ones are now computed."""
+    return {
+        "rows": held.folds.rows,
+        "starts": held.folds.starts,
+        "truth": held.truth,
+        "responses": dict(held.responses),
+        "weight": held.weight,
+        "n_classes": held.n_classes,
+        "positive": held.positive,
+    }
+
+
+def _held_out_from_plain(plain: State) -> HeldOut:
+    return HeldOut(
+        folds=Segments(plain["rows"], plain["starts"]),
+        truth=plain["truth"],
+        responses=plain["responses"],
+        weight=plain["weight"],
+        n_classes=plain["n_classes"],
+        positive=plain["positive"],
+    )
+
+
+def _ranking_to_plain(ranking: Ranking | None) -> State | None:
+    """Return the scores to rank. A second run that is still waiting is made now, if it is quick."""
+    if ranking is None:
+        return None
+    ranked = ranking.found
+    if ranking.is_quick:
+        with suppress(ValueError):  # X has changed, and all else is still worth keeping
+            ranked = ranking.ranked
+    sets = None
+    if ranked is not None:
+        sets = {
+            "held_out": _held_out_to_plain(ranked.held),
+            "repeat_starts": ranked.repeat_starts,
+            "copies": ranked.copies,
+            "mutual": ranked.mutual,
+        }
+    return {"pairing": _NAME_OF_PAIRING[ranking.pairing], "sets": sets, "source": ranking.source}
+
+
+def _ranking_from_plain(plain: State | None) -> Ranking | None:
+    if plain is None:
+        return None
+    sets = plain["sets"]
+    ranked = None
+    if sets is not None:
+        ranked = Ranked(
+            held=_held_out_from_plain(sets["held_out"]),
+            repeat_starts=sets["repeat_starts"],
+            copies=sets["copies"],
+            mutual=sets["mutual"],
+        )
+    return Ranking(
+        pairing=_PAIRINGS[plain["pairing"]],
+        gather=None,
+        is_quick=False,
+        found=ranked,
+        source=plain["source"],
+    )
