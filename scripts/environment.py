@@ -11,60 +11,83 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
-WINDOWS = sys.platform == "win32"
-PYTHON = str(VENV / ("Scripts/python.exe" if WINDOWS else "bin/python"))
-PIP = VENV / ("Scripts/pip.exe" if WINDOWS else "bin/pip")
+IS_WINDOWS = sys.platform == "win32"
+if IS_WINDOWS:
+    PYTHON = str(VENV / "Scripts/python.exe")
+    PIP = VENV / "Scripts/pip.exe"
+else:
+    PYTHON = str(VENV / "bin/python")
+    PIP = VENV / "bin/pip"
 
 # fastcv's own requirements choose these, and no extra may change them.
-KEPT = ("scikit-learn", "numpy", "scipy")
+PINNED_PACKAGES = ("scikit-learn", "numpy", "scipy")
 # Extras that lag behind scikit-learn's releases. They are left out where they don't fit.
-OPTIONAL = ("imbalanced",)
+OPTIONAL_EXTRAS = ("imbalanced",)
+
+
+def main():
+    """Set up the environment, and hand the process over to the module."""
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit(f"fastcv needs Python 3.11 or later, and python3 is {sys.version.split()[0]}")
+    try:
+        install(extras=sys.argv[1])
+    except subprocess.CalledProcessError:
+        sys.exit("Setting up .venv failed: see the messages above.")
+    command = [PYTHON, "-m", *sys.argv[2:]]
+    # On Windows, `execv` neither waits, nor quotes arguments, nor hands on the exit status.
+    if IS_WINDOWS:
+        sys.exit(subprocess.call(command))
+    os.execv(PYTHON, command)
 
 
 def install(extras):
-    """Install the checkout with these extras, unless that was done for this pyproject.toml."""
+    """Install the checkout with extras such as "dev,plot", once for each pyproject.toml."""
     stamp = VENV / f"installed-{extras}"
-    wanted = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
-    if stamp.exists() and stamp.read_text() == wanted:
+    checksum = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    if stamp.exists() and stamp.read_text() == checksum:
         return
     print(f"Installing fastcv and its dependencies into {VENV} ...", file=sys.stderr)
     if not PIP.exists():
         subprocess.run([sys.executable, "-m", "venv", str(VENV)], check=True)
-    pip_install(str(ROOT), check=True)
-    pins, names = installed_versions(), extras.split(",")
-    if needed := ",".join(name for name in names if name not in OPTIONAL):
-        pip_install(f"{ROOT}[{needed}]", *pins, check=True)
-    for name in set(names) & set(OPTIONAL):
-        log = VENV / f"{name}.log"
-        with log.open("w") as errors:
-            if pip_install(f"{ROOT}[{name}]", *pins, stderr=errors).returncode:
-                print(
-                    f"The extra '{name}' could not be installed beside {pins[0]}, so the tests "
-                    f"that need it are skipped. See {log}.",
-                    file=sys.stderr,
-                )
-    stamp.write_text(wanted)
+    pip_install([str(ROOT)], check=True)
+    pins = installed_pins()
+    names = extras.split(",")
+    required = ",".join(name for name in names if name not in OPTIONAL_EXTRAS)
+    if required:
+        pip_install([f"{ROOT}[{required}]", *pins], check=True)
+    for name in OPTIONAL_EXTRAS:
+        if name in names:
+            try_to_install_extra(name, pins)
+    stamp.write_text(checksum)
 
 
-def pip_install(target, *pins, **options):
-    command = [PYTHON, "-m", "pip", "install", "--quiet", "--editable", target, *pins]
+def try_to_install_extra(name, pins):
+    """Install an extra beside the pinned versions, or say on stderr that it doesn't fit them."""
+    log_path = VENV / f"{name}.log"
+    with log_path.open("w") as log:
+        process = pip_install([f"{ROOT}[{name}]", *pins], stderr=log)
+    if process.returncode != 0:
+        print(
+            f"The extra '{name}' could not be installed beside {pins[0]}, so the tests that need "
+            f"it are skipped. See {log_path}.",
+            file=sys.stderr,
+        )
+
+
+def pip_install(requirements, **options):
+    """Run pip, with the first requirement editable. The options go to `subprocess.run`."""
+    command = [PYTHON, "-m", "pip", "install", "--quiet", "--editable", *requirements]
     return subprocess.run(command, stdout=sys.stderr, **options)
 
 
-def installed_versions():
-    """A requirement for each of `KEPT`, such as "scipy==1.13.0"."""
-    code = f"import importlib.metadata as m; print(*(n + '==' + m.version(n) for n in {KEPT}))"
+def installed_pins():
+    """Return a requirement such as "scipy==1.13.0" for each of `PINNED_PACKAGES`, as installed."""
+    code = (
+        "from importlib.metadata import version\n"
+        f"for name in {PINNED_PACKAGES}: print(name + '==' + version(name))"
+    )
     return subprocess.check_output([PYTHON, "-c", code], text=True).split()
 
 
 if __name__ == "__main__":
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit(f"fastcv needs Python 3.11 or later, and python3 is {sys.version.split()[0]}")
-    try:
-        install(sys.argv[1])
-    except subprocess.CalledProcessError:
-        sys.exit("Setting up .venv failed: see the messages above.")
-    command = [PYTHON, "-m", *sys.argv[2:]]
-    if WINDOWS:  # where `execv` neither waits, nor quotes arguments, nor hands on the exit status
-        sys.exit(subprocess.call(command))
-    os.execv(PYTHON, command)
+    main()

@@ -1,1 +1,1 @@
-"""The `fastcv` command."""
+"""The `fastcv` command. `main` runs the function `command` of the module named like the command."""

@@ -1,51 +1,81 @@
-"""`fastcv components`."""
+"""`fastcv components`: chooses the number of PLS or PCR components by PRESS."""
 
 from __future__ import annotations
 
 from argparse import Namespace
+from pathlib import Path
 
 import pandas as pd
 
 from fastcv.api.components import select_components
 from fastcv.cli.files import atomically, can_plot, refuse_to_overwrite, require_writable, save_plot
 from fastcv.cli.inputs import Inputs, load
-from fastcv.cli.models import build, parse_spec
+from fastcv.cli.models import build_model, parse_spec
+from fastcv.results.components import ComponentSelection
 from fastcv.results.plots import NO_MATPLOTLIB
+
+_PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def command(args: Namespace) -> None:
-    plot = table = None
-    if args.out and args.out.suffix.lower() in (".png", ".svg", ".pdf"):
-        plot = args.out
-    elif args.out:
-        plot, table = (args.out / f"{args.model}_press{suffix}" for suffix in (".png", ".csv"))
-    for path in filter(None, (plot, table)):
-        refuse_to_overwrite(path, args.force)
+    """Print the PRESS of each number of components and the choice, and write them to --out."""
+    plot_path, table_path = _output_paths(args.out, args.model)
+    for path in (plot_path, table_path):
+        if path is not None:
+            refuse_to_overwrite(path, force=args.force)
 
-    data = load(args)
-    inputs = Inputs(args, data, numbers=True)
+    inputs = Inputs(args, load(args), is_regression=True)
     cv = args.cv or args.default_cv
     folds = inputs.folds(cv)
-    model, steps = build(parse_spec(args.model), data, True, args.seed, not args.no_scale)
-    if plot:
-        require_writable(plot.parent)
+    model = build_model(parse_spec(args.model), inputs)
+    if plot_path is not None:
+        require_writable(plot_path.parent)
     scaling = "centred only" if args.no_scale else "standardised (see --no-scale)"
     print(inputs.describe())
-    print(f"Model: {steps}, columns {scaling}. Folds: {args.folds or cv}\n")
-    chosen = select_components(
-        model, data.X, inputs.y, args.max, folds, rule=args.rule, n_jobs=args.jobs
-    )
-    print(chosen)
+    print(f"Model: {model.steps}, columns {scaling}. Folds: {args.folds or cv}\n")
 
-    if table:
-        with atomically(table) as path:
-            columns = {"press": chosen.press, "rmsep": chosen.rmsep}
-            columns["rmsep_standard_error"] = chosen._curves[0].error
-            pd.DataFrame(columns).to_csv(path, index_label="components")
-        print(f"Wrote {table}")
-    if plot and can_plot():
-        with atomically(plot) as path:
-            save_plot(path, chosen.plot)
-        print(f"Wrote {plot}")
-    elif plot:
+    selection = select_components(
+        model.estimator,
+        inputs.data.X,
+        inputs.y,
+        max_components=args.max,
+        cv=folds,
+        rule=args.rule,
+        n_jobs=args.jobs,
+    )
+    print(selection)
+    if table_path is not None:
+        _write_table(table_path, selection)
+    if plot_path is not None:
+        _write_plot(plot_path, selection)
+
+
+def _output_paths(out: Path | None, model_name: str) -> tuple[Path | None, Path | None]:
+    """Return where the plot and the table go. --out names a picture, or a folder for both."""
+    if out is None:
+        return None, None
+    if out.suffix.lower() in _PICTURE_SUFFIXES:
+        return out, None
+    return out / f"{model_name}_press.png", out / f"{model_name}_press.csv"
+
+
+def _write_table(path: Path, selection: ComponentSelection) -> None:
+    """Write a CSV line for each number of components, from 0."""
+    columns = {
+        "press": selection.press,
+        "rmsep": selection.rmsep,
+        "rmsep_standard_error": selection._curves[0].error,
+    }
+    with atomically(path) as staging:
+        pd.DataFrame(columns).to_csv(staging, index_label="components")
+    print(f"Wrote {path}")
+
+
+def _write_plot(path: Path, selection: ComponentSelection) -> None:
+    """Save the selection's plot, or say that Matplotlib is missing."""
+    if not can_plot():
         print(f"No plot was written: {NO_MATPLOTLIB}")
+        return
+    with atomically(path) as staging:
+        save_plot(staging, selection.plot)
+    print(f"Wrote {path}")

@@ -19,18 +19,22 @@ from typing import Any
 import pandas as pd
 
 FORMAT_VERSION = 1
+"""The version of the JSON that the commands write."""
 
 # A spreadsheet takes a cell that starts like this for a formula, unless it is a number or a dash.
-_FORMULA = r"^(?!-$|[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$)(?=\s*[=+\-@]|[\t\r])"
+_FORMULA_START = r"^(?!-$|[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$)(?=\s*[=+\-@]|[\t\r])"
 # What a file manager leaves in a folder that was only looked at.
-_FILE_MANAGERS = re.compile(
+_FILE_MANAGER_TRACE = re.compile(
     r"\.DS_Store|\._.+|\.localized|\.directory|(eh)?thumbs\.db|desktop\.ini", re.IGNORECASE
 )
+# A write in progress is in a hidden folder with this prefix and so many random hex digits.
+_STAGING_PREFIX = ".partial-"
+_STAGING_DIGITS = 8
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """Makes a failed write name `path`: the system names no file, or a temporary one."""
+def naming_in_errors(path: Path) -> Iterator[None]:
+    """Make a failed write name `path`, since the system names no file, or a temporary one."""
     try:
         yield
     except OSError as error:
@@ -38,59 +42,66 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def require_writable(folder: Path) -> None:
-    """Tries the folder out, so that no work is done whose results can't be kept."""
-    with naming(folder):
+    """Make the folder and try it out, so that no work is done whose results can't be kept."""
+    with naming_in_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
 
 
 @contextmanager
 def atomically(target: Path) -> Iterator[Path]:
-    """A path to write a file or folder at, which replaces `target` if the block ends well."""
-    with naming(target), ExitStack() as cleanup:
+    """Yield a path to write a file or folder at, which replaces `target` if the block ends well."""
+    with naming_in_errors(target), ExitStack() as cleanup:
         target = target.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
         with suppress(ImportError, OSError):  # without locks, leftovers are left alone
-            _clear_leftovers(target.parent, cleanup)
-        staging = target.parent / f".partial-{uuid.uuid4().hex[:8]}"
+            _lock_and_clear_leftovers(target.parent, cleanup)
+        staging = target.parent / (_STAGING_PREFIX + uuid.uuid4().hex[:_STAGING_DIGITS])
         staging.mkdir()
         cleanup.callback(shutil.rmtree, staging, ignore_errors=True)
         yield staging / target.name
-        if target.is_dir():
+        if target.is_dir():  # `os.replace` refuses a folder that isn't empty
             target.rename(staging / f"{target.name}.replaced")
         os.replace(staging / target.name, target)
 
 
-def _clear_leftovers(folder: Path, held: ExitStack) -> None:
-    """Writers share a lock on the folder, so one who is alone may remove what killed ones left."""
+def _lock_and_clear_leftovers(folder: Path, cleanup: ExitStack) -> None:
+    """Hold a shared lock on the folder until `cleanup` closes, as every writer does.
+
+    A writer that can first get the lock to itself is alone, so it removes what killed ones left.
+    """
     import fcntl
 
-    handle = os.open(folder, os.O_RDONLY)
-    held.callback(os.close, handle)
+    descriptor = os.open(folder, os.O_RDONLY)
+    cleanup.callback(os.close, descriptor)
     with suppress(BlockingIOError):
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        for leftover in folder.glob(".partial-" + "[0-9a-f]" * 8):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for leftover in folder.glob(_STAGING_PREFIX + "[0-9a-f]" * _STAGING_DIGITS):
             shutil.rmtree(leftover, ignore_errors=True)
-    fcntl.flock(handle, fcntl.LOCK_SH)
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
 
 
-def contents(folder: Path) -> list[Path]:
-    """Return every path under the folder, except the traces of a file manager."""
-    paths = folder.rglob("*")
-    return [path for path in paths if not (_FILE_MANAGERS.fullmatch(path.name) and path.is_file())]
+def contents(folder: Path) -> Iterator[Path]:
+    """Yield every path under the folder, except the traces of a file manager."""
+    for path in folder.rglob("*"):
+        is_trace = _FILE_MANAGER_TRACE.fullmatch(path.name) and path.is_file()
+        if not is_trace:
+            yield path
 
 
-def refuse_to_overwrite(path: Path, force: bool) -> None:
+def refuse_to_overwrite(path: Path, *, force: bool) -> None:
+    """Raise a ValueError if the path exists, unless --force was given."""
     if path.exists() and not force:
         raise ValueError(f"{path} exists; choose another --out, or replace it with --force")
 
 
-def to_json(content: Any) -> str:
+def to_json(content: dict[str, Any]) -> str:
+    """Return indented JSON with a line end. NaN, which JSON lacks, is a ValueError."""
     return json.dumps(content, indent=2, allow_nan=False) + "\n"
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """A file that fastcv wrote."""
+    """Return a JSON file that fastcv wrote. A damaged or newer one is a ValueError."""
     try:
         content = json.loads(path.read_bytes())
         version = int(content["format_version"])
@@ -101,32 +112,39 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with an apostrophe before any text that a spreadsheet would run."""
-
-    def guarded(cells: pd.Series) -> pd.Series:
-        if pd.api.types.is_numeric_dtype(cells):
-            return cells
-        return cells.astype(str).astype(object).str.replace(_FORMULA, "'", regex=True)
-
-    if not table.shape[1]:
+def escape_formulas(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the table with an apostrophe before any cell or name that a spreadsheet would run."""
+    n_columns = table.shape[1]
+    if n_columns == 0:
         return table
-    columns = [guarded(table.iloc[:, k]) for k in range(table.shape[1])]
-    return pd.concat(columns, axis=1).set_axis(guarded(pd.Series(table.columns)), axis=1)
+    # By position, because names may repeat.
+    columns = [_escape_cells(table.iloc[:, position]) for position in range(n_columns)]
+    names = _escape_cells(pd.Series(table.columns))
+    return pd.concat(columns, axis=1).set_axis(names, axis=1)
+
+
+def _escape_cells(cells: pd.Series) -> pd.Series:
+    if pd.api.types.is_numeric_dtype(cells):
+        return cells
+    # As objects, the cells go to Python's regular expressions: Arrow's have no look-ahead.
+    return cells.astype(str).astype(object).str.replace(_FORMULA_START, "'", regex=True)
 
 
 def csv_lines(table: pd.DataFrame) -> Iterator[str]:
-    """Each row as one string of CSV, even where a cell holds line breaks."""
+    """Yield each row as one string of CSV, even where a cell holds line breaks."""
     for row in table.to_numpy(dtype=object):
-        csv.writer(line := io.StringIO()).writerow(row)
+        line = io.StringIO()
+        csv.writer(line).writerow(row)
         yield line.getvalue().removesuffix("\r\n") + "\n"
 
 
 def can_plot() -> bool:
+    """Return whether Matplotlib is installed, without importing it."""
     return find_spec("matplotlib") is not None
 
 
 def save_plot(path: Path, draw: Callable[..., object]) -> None:
+    """Save what `draw(ax=...)` draws on a new figure, which needs no display."""
     from matplotlib.figure import Figure
 
     figure = Figure(layout="constrained")

@@ -1,4 +1,4 @@
-"""The data and the folds that a command's flags ask for."""
+"""Gives a command the data and the folds that its flags ask for."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from sklearn.model_selection import BaseCrossValidator
 
 from fastcv.arrays import Array
 from fastcv.cli.fold_files import read_folds, read_manifest
@@ -25,25 +26,39 @@ _LISTED_CLASSES = 30
 _STORED_IF_USED = {"spellings", "keep", "categorical", "missing_values"}
 
 
-def reading_of(args: Namespace) -> Reading:
+def load(args: Namespace) -> Dataset:
+    """Read the command's data file.
+
+    With --folds, the reading flags that were not typed are first set in `args` to those that
+    `fastcv split` had, so that the file is read as it was then.
+    """
+    if args.folds:
+        if args.cv or args.undersample:
+            raise ValueError(
+                "--folds already fixes the folds, so it can't go with --cv or --undersample"
+            )
+        for name, value in read_manifest(args.folds)["reading"].items():
+            if getattr(args, name) in (None, []):
+                setattr(args, name, value)
+    return read_dataset(args.file, _reading_flags(args))
+
+
+def _reading_flags(args: Namespace) -> Reading:
     return Reading(**{field.name: getattr(args, field.name) for field in fields(Reading)})
 
 
 def stored_reading(args: Namespace) -> dict[str, Any]:
-    """The flags as they are written down."""
-    flags = asdict(reading_of(args))
+    """Return the reading and column flags as JSON, to be written down beside folds or a result."""
+    flags = asdict(_reading_flags(args))
     return {name: value for name, value in flags.items() if value or name not in _STORED_IF_USED}
 
 
-def load(args: Namespace) -> Dataset:
-    if args.folds and (args.cv or args.undersample):
-        raise ValueError(
-            "--folds already fixes the folds, so it can't go with --cv or --undersample"
-        )
-    for name, value in (read_manifest(args.folds)["reading"] if args.folds else {}).items():
-        if getattr(args, name) in (None, []):  # the file is read as `split` read it
-            setattr(args, name, value)
-    return read_dataset(args.file, reading_of(args))
+def reading_in_digest(args: Namespace) -> dict[str, Any]:
+    """Return the reading and column flags that tell one stored result from another."""
+    flags = stored_reading(args)
+    if args.spellings == "merge":  # a file that reads without it reads the same with it
+        del flags["spellings"]
+    return flags
 
 
 @dataclass(frozen=True)
@@ -52,11 +67,12 @@ class Inputs:
 
     args: Namespace
     data: Dataset
-    numbers: bool
+    is_regression: bool
 
     @property
     def y(self) -> Array:
-        y = self.data.numbers if self.numbers else self.data.classes
+        """The label: numbers for regression, and otherwise classes."""
+        y = self.data.numbers if self.is_regression else self.data.classes
         if y is None:
             raise ValueError(
                 f"the label {self.data.label!r} is text; name a numeric one with --label"
@@ -64,51 +80,70 @@ class Inputs:
         return y
 
     @property
-    def positive(self) -> Any:
-        return None if self.numbers else self.data.positive
+    def positive(self) -> int | str | None:
+        """The positive class, or None unless the task is to tell two classes apart."""
+        return None if self.is_regression else self.data.positive
 
     @property
     def reading(self) -> dict[str, Any]:
-        """What decides the table that the file gives, for the digest of a result."""
-        reading = stored_reading(self.args)
-        if self.args.spellings == "merge":  # a file that reads without it reads the same with it
-            del reading["spellings"]
-        if self.data.numeric_ids:  # a stored result that had them as features is another result
+        """What decides the table that the file gives: the flags, and the numeric ids left out."""
+        reading = reading_in_digest(self.args)
+        if self.data.numeric_ids:
             reading["numeric_ids"] = self.data.numeric_ids
         return reading
 
-    def splitter(self, cv: str) -> Any:
-        args = self.args
-        if args.undersample and self.numbers:
-            label = self.data.label
-            raise ValueError(f"--undersample needs classes, and the label {label!r} is a quantity")
-        options = {"stratified": not self.numbers, "grouped": self.data.groups is not None}
-        splitter = splitter_for(cv, random_state=args.seed, **options)
-        return Undersampled(splitter, random_state=args.seed) if args.undersample else splitter
+    def splitter(self, cv: str) -> BaseCrossValidator | Undersampled:
+        """Return the splitter for a --cv string, under --seed, --group and --undersample."""
+        if self.args.undersample and self.is_regression:
+            raise ValueError(
+                f"--undersample needs classes, and the label {self.data.label!r} is a quantity"
+            )
+        splitter = splitter_for(
+            cv,
+            stratified=not self.is_regression,
+            grouped=self.data.groups is not None,
+            random_state=self.args.seed,
+        )
+        if self.args.undersample:
+            return Undersampled(splitter, random_state=self.args.seed)
+        return splitter
 
     def folds(self, cv: str) -> Folds:
-        data = self.data
+        """Return the folds that are stored under --folds, or else those of a --cv string."""
         y = self.y
         if self.args.folds:
-            return read_folds(self.args.folds, data)
-        codes = None if self.numbers else np.unique(y, return_inverse=True)[1]
-        return make_folds(self.splitter(cv), data.X, y, len(y), codes, {"groups": data.groups})
+            return read_folds(self.args.folds, self.data)
+        class_codes = None
+        if not self.is_regression:
+            _, class_codes = np.unique(y, return_inverse=True)
+        return make_folds(
+            self.splitter(cv),
+            self.data.X,
+            y,
+            n_rows=len(y),
+            codes=class_codes,
+            split_params={"groups": self.data.groups},
+        )
+
+    @cached_property
+    def class_counts(self) -> dict[str, int]:
+        """The number of rows of each class, in the classes' order. It is empty for regression."""
+        if self.is_regression:
+            return {}
+        classes, counts = np.unique(self.y, return_counts=True)
+        return dict(zip(map(str, classes), counts.tolist(), strict=True))
 
     @cached_property
     def facts(self) -> dict[str, Any]:
-        """What was read, as JSON."""
+        """What was read, as JSON. It is the "data" of --json and of a stored result."""
         data = self.data
-        counts = None
-        if not self.numbers:
-            names, sizes = np.unique(self.y, return_counts=True)
-            counts = dict(zip(map(str, names), sizes.tolist(), strict=True))
         return {
             "rows": data.X.shape[0],
             "features": data.n_features,
             "encoded_features": data.X.shape[1],
             "label": data.label,
-            "task": "regression" if self.numbers else "classification",
-            "classes": counts,
+            "task": "regression" if self.is_regression else "classification",
+            "classes": self.class_counts or None,
             "positive": None if self.positive is None else str(self.positive),
             "groups": None if data.groups is None else len(np.unique(data.groups)),
             "sha256": data.checksum,
@@ -116,17 +151,26 @@ class Inputs:
         }
 
     def describe(self) -> str:
-        """What was read, in words."""
+        """Return what was read, as lines to print."""
+        lines = [self._describe_size(), self._describe_label()]
+        if self.positive is not None:
+            lines.append(f"Positive class: {self.positive}")
+        return printable(*lines, *self.data.notices)
+
+    def _describe_size(self) -> str:
         facts = self.facts
-        size = f"{self.args.file}: {facts['rows']:,} rows, {facts['features']:,} features"
+        line = f"{self.args.file}: {facts['rows']:,} rows, {facts['features']:,} features"
         if facts["encoded_features"] != facts["features"]:
-            size += f" ({facts['encoded_features']:,} after one-hot encoding)"
+            line += f" ({facts['encoded_features']:,} after one-hot encoding)"
         if facts["groups"]:
-            size += f", {facts['groups']:,} groups"
-        label = f"Label: {facts['label']}, continuous"
-        if (classes := facts["classes"]) is not None:
-            listed = [f"{name} ({count:,})" for name, count in classes.items()][:_LISTED_CLASSES]
-            listed += ["..."] * (len(classes) > _LISTED_CLASSES)
-            label = f"Label: {facts['label']}, {len(classes)} classes: {', '.join(listed)}"
-        positive = [] if self.positive is None else [f"Positive class: {facts['positive']}"]
-        return printable(size, label, *positive, *facts["notices"])
+            line += f", {facts['groups']:,} groups"
+        return line
+
+    def _describe_label(self) -> str:
+        if self.is_regression:
+            return f"Label: {self.data.label}, continuous"
+        classes = [f"{name} ({count:,})" for name, count in self.class_counts.items()]
+        listed = ", ".join(classes[:_LISTED_CLASSES])
+        if len(classes) > _LISTED_CLASSES:
+            listed += ", ..."
+        return f"Label: {self.data.label}, {len(classes)} classes: {listed}"

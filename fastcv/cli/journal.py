@@ -1,4 +1,4 @@
-"""The refits that a run has finished so far, so that a killed run can go on from them."""
+"""Keeps the refits that a run has finished so far, so that a killed run can go on from them."""
 
 from __future__ import annotations
 
@@ -11,22 +11,35 @@ from fastcv.errors import warn
 
 
 class FileJournal:
-    """A line of JSON for each finished step, after one that says what wrote them."""
+    """A file with a line of JSON, [key, value], for each finished step.
 
-    def __init__(self, path: Path, identity: Any) -> None:
+    Its first line holds the versions that wrote it. With other versions it is outdated: its steps
+    are not read, and the first new step starts the file afresh.
+    """
+
+    def __init__(self, path: Path, versions: dict[str, str]) -> None:
+        """Read the steps that an earlier run left at `path`, if there are any."""
         self.path = path
-        self._first_line = json.dumps(identity, sort_keys=True)
         self.steps: dict[str, Any] = {}
-        lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-        self.outdated = bool(lines) and lines[0] != self._first_line
-        for line in [] if self.outdated else lines[1:]:
+        self.is_outdated = False
+        self._first_line = json.dumps(versions, sort_keys=True)
+        if not path.exists():
+            return
+        lines = path.read_text(encoding="utf-8").splitlines()
+        if lines and lines[0] != self._first_line:
+            self.is_outdated = True
+            return
+        for line in lines[1:]:
             with contextlib.suppress(ValueError):  # a line that a kill cut short
-                key, self.steps[key] = json.loads(line)
+                key, value = json.loads(line)
+                self.steps[key] = value
 
     def get(self, key: str) -> Any:
+        """Return the value of a step that an earlier run finished, or None."""
         return self.steps.get(key)
 
     def put(self, key: str, value: Any) -> None:
+        """Append a finished step to the file. If that fails, warn, and let the run go on."""
         try:
             if not self.steps:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -39,5 +52,6 @@ class FileJournal:
         self.steps[key] = None  # only what an earlier run wrote is ever read
 
     def discard(self) -> None:
+        """Delete the file, and forget its steps."""
         self.path.unlink(missing_ok=True)
         self.steps.clear()

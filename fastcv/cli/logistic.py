@@ -1,4 +1,4 @@
-"""`C`, `alpha` and `penalty`, which the command takes on every version of scikit-learn."""
+"""Translates `C`, `alpha` and `penalty`, which the command takes on every scikit-learn."""
 
 from __future__ import annotations
 
@@ -10,34 +10,43 @@ from sklearn.linear_model import LogisticRegression
 from fastcv.compat.logistic import strength
 
 STRENGTHS = {"C", "alpha"}
-NAMES = {*STRENGTHS, "penalty"}
-_L1_RATIO = {"l2": 0.0, "l1": 1.0}
+"""The two names for the penalty's strength. alpha is 1 / C."""
+TRANSLATED_NAMES = {*STRENGTHS, "penalty"}
 
 
-def translated(typed: dict[str, Any]) -> dict[str, Any]:
-    """The same `LogisticRegression`, in the parameters that this scikit-learn prefers."""
-    params = {name: value for name, value in typed.items() if name not in NAMES}
-    if typed.keys() >= STRENGTHS:
+def translate(typed: dict[str, Any]) -> dict[str, Any]:
+    """Return the typed parameters of a `LogisticRegression` as this scikit-learn prefers them."""
+    if STRENGTHS.issubset(typed):
         raise ValueError("logistic regression takes C or alpha, which is 1/C, and not both")
-    for name in typed.keys() & STRENGTHS:
-        value = typed[name]
-        barred = 0 if name == "C" else math.inf
-        if not isinstance(value, int | float) or value < 0 or value == barred:
-            allowed = "above 0, or inf" if name == "C" else "from 0 up"
-            raise ValueError(f"the {name!r} parameter must be a number {allowed}, not {value!r}")
-        params |= strength(**{name: value})
-    return params | (_penalty(typed["penalty"], params) if "penalty" in typed else {})
+    params = {name: value for name, value in typed.items() if name not in TRANSLATED_NAMES}
+    if "C" in typed:
+        C = typed["C"]
+        if not isinstance(C, int | float) or C <= 0:
+            raise ValueError(f"the 'C' parameter must be a number above 0, or inf, not {C!r}")
+        params |= strength(C=C)
+    if "alpha" in typed:
+        alpha = typed["alpha"]
+        if not isinstance(alpha, int | float) or alpha < 0 or alpha == math.inf:
+            raise ValueError(f"the 'alpha' parameter must be a number from 0 up, not {alpha!r}")
+        params |= strength(alpha=alpha)
+    if "penalty" in typed:
+        params |= _penalty_params(typed["penalty"], has_l1_ratio="l1_ratio" in typed)
+    return params
 
 
-def _penalty(kind: Any, params: dict[str, Any]) -> dict[str, Any]:
-    if LogisticRegression().get_params().get("penalty") == "l2":  # not yet deprecated
-        return {"penalty": kind}
-    if kind is None:
+def _penalty_params(penalty: object, *, has_l1_ratio: bool) -> dict[str, Any]:
+    """Return the parameters that mean `penalty=...` on this scikit-learn."""
+    is_deprecated = LogisticRegression().get_params().get("penalty") != "l2"
+    if not is_deprecated:
+        return {"penalty": penalty}
+    if penalty is None:
         return strength(alpha=0)
-    if kind in tuple(_L1_RATIO):
-        return {"l1_ratio": _L1_RATIO[kind]}
-    if kind == "elasticnet" and "l1_ratio" in params:
+    if penalty == "l2":
+        return {"l1_ratio": 0.0}
+    if penalty == "l1":
+        return {"l1_ratio": 1.0}
+    if penalty == "elasticnet" and has_l1_ratio:
         return {}
     raise ValueError(
-        f"penalty={kind} can't be fitted; write l1, l2, none, or elasticnet with an l1_ratio"
+        f"penalty={penalty} can't be fitted; write l1, l2, none, or elasticnet with an l1_ratio"
     )

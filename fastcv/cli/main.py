@@ -6,44 +6,65 @@ import io
 import os
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
 
 from fastcv.cli.arguments import make_parser
 from fastcv.cli.terminal import printable
 
+_EXIT_MISTAKE = 2
+# As a shell reports a signal: 128, plus the number of SIGINT or SIGPIPE.
+_EXIT_INTERRUPTED = 130
+_EXIT_BROKEN_PIPE = 141
+
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command that the arguments name, and return the exit status."""
     args = make_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    said: set[str] = set()
-
-    def show_warning(message: Any, *_: Any, **__: Any) -> None:
-        if (line := _one_line(message)) not in said:
-            said.add(line)
-            print(f"fastcv: warning: {line}", file=sys.stderr)
-
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = show_warning
-            # A command's module is imported only now, so that --help is quick.
-            import_module(f"fastcv.cli.{args.command}").command(args)
+        _run_command(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # the reader has gone, as `head` does
+        return _EXIT_INTERRUPTED
+    except BrokenPipeError:
+        # The reader has gone, as `head` does, so Python's last flush must go elsewhere.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (ValueError, TypeError, OSError, MemoryError, ImportError, ExceptionGroup) as error:
-        for each in error.exceptions if isinstance(error, ExceptionGroup) else [error]:
-            print(f"fastcv: error: {_one_line(each)}", file=sys.stderr)
-        return 2
+        return _EXIT_BROKEN_PIPE
+    except ExceptionGroup as group:
+        _print_errors(group.exceptions)
+        return _EXIT_MISTAKE
+    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
+        _print_errors([error])
+        return _EXIT_MISTAKE
     return 0
 
 
-def _one_line(message: object) -> str:
+def _run_command(args: Namespace) -> None:
+    """Run the command, and print each distinct warning once, on one line."""
+    shown: set[str] = set()
+
+    def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+        line = _one_line(message)
+        if line not in shown:
+            shown.add(line)
+            print(f"fastcv: warning: {line}", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show_warning
+        # A command's module is imported only now, so that --help is quick.
+        import_module(f"fastcv.cli.{args.command}").command(args)
+
+
+def _print_errors(errors: Sequence[Exception]) -> None:
+    for error in errors:
+        print(f"fastcv: error: {_one_line(error)}", file=sys.stderr)
+
+
+def _one_line(message: Exception | str) -> str:
+    """Return an error or a warning as one line that is safe to print."""
     if isinstance(message, OSError) and message.filename and message.strerror:
         message = f"{message.filename}: {message.strerror}"
     return printable(" ".join(str(message).split()))

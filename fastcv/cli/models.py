@@ -1,17 +1,16 @@
-"""`--model`: a short name or an import path, with parameters that are never evaluated."""
+"""Builds the estimator for a --model, which is a short name or an import path with parameters."""
 
 from __future__ import annotations
 
-import ast
 import inspect
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from scipy import sparse
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
@@ -20,12 +19,14 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 
 from fastcv.cli import logistic
+from fastcv.cli.inputs import Inputs
+from fastcv.cli.parameters import parse_parameters
 from fastcv.cli.table.dataset import Dataset
 from fastcv.compat.logistic import lasso_penalty
 
 _LOGISTIC = "sklearn.linear_model.LogisticRegression"
-# Each name's classifier and regressor. A numeric label is a quantity to the first one listed.
-_NAMES = {
+# Each name's classifier and regressor. Where a label could be either, the first one is preferred.
+_IMPORT_PATHS = {
     "logistic": [_LOGISTIC],
     "logistic-ovr": [_LOGISTIC],
     "logistic-ovo": [_LOGISTIC],
@@ -52,136 +53,182 @@ _NAMES = {
         "sklearn.ensemble.RandomForestRegressor",
     ],
 }
-_AROUND = {
+# For these names, the estimator that takes the parameters is only a part of the model.
+_WRAPPERS = {
     "logistic-ovr": OneVsRestClassifier,
     "logistic-ovo": OneVsOneClassifier,
     "pcr": lambda pca: make_pipeline(pca, LinearRegression()),
 }
 # These give the same predictions without a scaler, or have one of their own.
 _UNSCALED = {"pls", "pls-da", "lda", "tree", "random-forest"}
-_WORD = re.compile(r"[A-Za-z_][\w-]*")
+_DOTTED_NAME = re.compile(r"\w+(\.\w+)+")
 
 
 @dataclass(frozen=True)
-class Spec:
+class ModelSpec:
+    """One --model, parsed."""
+
     text: str
+    """As it was typed."""
     name: str
+    """A short name or an import path."""
     params: dict[str, Any]
 
-    def variants(self, seed: int, scale: bool) -> list[Any]:
-        """The estimators that the name can stand for."""
-        estimators = [self._make(path, seed, scale) for path in _NAMES.get(self.name, [self.name])]
-        return [_AROUND.get(self.name, lambda bare: bare)(estimator) for estimator in estimators]
+    def variants(self, *, seed: int, scale: bool) -> list[BaseEstimator]:
+        """Return the estimators that the name can stand for: a classifier, a regressor, or both.
 
-    def _make(self, path: str, seed: int, scale: bool) -> Any:
-        module, _, name = path.rpartition(".")
+        `scale` is passed to those that scale the columns by themselves.
+        """
+        estimators = []
+        for path in _IMPORT_PATHS.get(self.name, [self.name]):
+            estimator = self._with_defaults(self._construct(path), seed=seed, scale=scale)
+            if self.name in _WRAPPERS:
+                estimator = _WRAPPERS[self.name](estimator)
+            estimators.append(estimator)
+        return estimators
+
+    def _import_class(self, module_name: str, class_name: str) -> type[BaseEstimator]:
+        """Import an estimator class. Anything else is a ValueError."""
         try:
-            kind = getattr(import_module(module), name)
+            imported = getattr(import_module(module_name), class_name)
         except (ImportError, AttributeError) as error:
             raise ValueError(f"--model {self.name} can't be imported: {error}") from error
-        if not (isinstance(kind, type) and hasattr(kind, "fit") and hasattr(kind, "get_params")):
+        is_estimator = hasattr(imported, "fit") and hasattr(imported, "get_params")
+        if not (isinstance(imported, type) and is_estimator):
             raise ValueError(f"--model {self.name} is not a scikit-learn estimator class")
-        takes = inspect.signature(kind).parameters
-        params = logistic.translated(self.params) if kind is LogisticRegression else self.params
-        if unknown := [] if "kwargs" in takes else sorted(params.keys() - takes):
-            raise ValueError(f"{name} has no parameter {unknown[0]!r}; it has {', '.join(takes)}")
-        estimator = kind(**(lasso_penalty() if self.name == "logistic-l1" else {}) | params)
-        known = estimator.get_params(deep=False)
-        defaults: dict[str, Any] = {"random_state": seed}
-        defaults |= {"scale": scale} if self.name in ("pls", "pls-da") else {}
-        defaults |= {"n_components": 2} if self.name == "pcr" else {}
+        return imported
+
+    def _construct(self, path: str) -> BaseEstimator:
+        """Return the estimator at an import path, with the typed parameters, which it must have."""
+        module_name, _, class_name = path.rpartition(".")
+        estimator_class = self._import_class(module_name, class_name)
+        params = self.params
+        if estimator_class is LogisticRegression:
+            params = logistic.translate(params)
+        accepted = inspect.signature(estimator_class).parameters
+        unknown = sorted(params.keys() - accepted.keys())
+        if unknown and "kwargs" not in accepted:
+            raise ValueError(
+                f"{class_name} has no parameter {unknown[0]!r}; it has {', '.join(accepted)}"
+            )
+        if self.name == "logistic-l1":
+            params = lasso_penalty() | params
+        return estimator_class(**params)
+
+    def _with_defaults(self, estimator: BaseEstimator, *, seed: int, scale: bool) -> BaseEstimator:
+        """Set the command's defaults for the estimator's parameters that were not typed."""
+        defaults: dict[str, object] = {"random_state": seed}
+        if self.name in ("pls", "pls-da"):
+            defaults["scale"] = scale
+        if self.name == "pcr":
+            defaults["n_components"] = 2
+        untyped = estimator.get_params(deep=False).keys() - self.params.keys()
         return estimator.set_params(
-            **{k: v for k, v in defaults.items() if k in known.keys() - self.params}
+            **{name: defaults[name] for name in defaults if name in untyped}
         )
+
+
+class GridPoint(NamedTuple):
+    """One combination of the values in --grid."""
+
+    params: dict[str, Any]
+    """As the estimator's `set_params` takes them."""
+    typed: dict[str, Any]
+    """As they were typed."""
 
 
 @dataclass(frozen=True)
-class Model:
-    """What one `--model` stands for, once it is built."""
+class BuiltModel:
+    """What one --model stands for, ready to be cross-validated."""
 
     name: str
-    estimator: Any
+    """The --model as it was typed."""
+    estimator: BaseEstimator
+    """A pipeline or, under --grid, a search over one."""
     steps: str
-    candidates: Sequence[tuple[dict[str, Any], dict[str, Any]]] = ()
-    """Each point of `--grid`, as the estimator takes it and as it was typed."""
+    """The pipeline in words, such as "scaler + svc:C=10"."""
+    grid_points: Sequence[GridPoint] = ()
 
-    def as_typed(self, chosen: dict[str, Any]) -> dict[str, Any]:
-        return next(typed for taken, typed in self.candidates if taken == chosen)
+    def as_typed(self, best_params: dict[str, Any]) -> dict[str, Any]:
+        """Return the parameters that the search chose in the names and values of --grid."""
+        return next(point.typed for point in self.grid_points if point.params == best_params)
 
 
-def parse_spec(text: str) -> Spec:
-    name, _, params = (part.strip() for part in text.partition(":"))
-    name = name.lower() if name.lower() in _NAMES else name
-    if name not in _NAMES and not re.fullmatch(r"\w+(\.\w+)+", name):
+def parse_spec(text: str) -> ModelSpec:
+    """Parse a --model such as "svc:kernel=linear,C=10". A short name may be in any letter case."""
+    name, _, assignments = text.partition(":")
+    name = name.strip()
+    if name.lower() in _IMPORT_PATHS:
+        name = name.lower()
+    elif not _DOTTED_NAME.fullmatch(name):
         raise ValueError(
-            f"unknown model {name!r}: use one of {', '.join(_NAMES)}, or an import path such as "
-            "sklearn.naive_bayes.GaussianNB, and repeat --model for several"
+            f"unknown model {name!r}: use one of {', '.join(_IMPORT_PATHS)}, or an import path "
+            "such as sklearn.naive_bayes.GaussianNB, and repeat --model for several"
         )
-    call = _parse(f"f({params})", text)
-    if not isinstance(call, ast.Call) or call.args or not all(k.arg for k in call.keywords):
-        raise ValueError(f"write the parameters in {text!r} as name=value,name=value")
-    return Spec(text, name, {str(k.arg): _literal(k.value, text) for k in call.keywords})
+    return ModelSpec(text, name, parse_parameters(assignments.strip(), text))
 
 
-def _parse(source: str, text: str) -> ast.expr:
-    try:
-        return ast.parse(source, mode="eval").body
-    except SyntaxError:
-        raise ValueError(f"can't read the parameters in {text!r}") from None
+def is_regression_task(specs: list[ModelSpec], data: Dataset) -> bool:
+    """Return whether to read the label as a quantity.
+
+    Whole numbers can be classes or a quantity, and then the models decide.
+    """
+    if data.classes is None:
+        return True
+    if data.numbers is None:
+        return False
+    if not specs:
+        return data.continuous
+    variants_by_spec = [spec.variants(seed=0, scale=True) for spec in specs]
+    all_can_regress = all(any(map(is_regressor, variants)) for variants in variants_by_spec)
+    if not all_can_regress:
+        return False
+    if data.continuous:
+        return True
+    all_can_classify = all(any(map(is_classifier, variants)) for variants in variants_by_spec)
+    if not all_can_classify:
+        return True
+    has_two_values = data.positive is not None
+    return not has_two_values and any(is_regressor(variants[0]) for variants in variants_by_spec)
 
 
-def _literal(node: ast.expr, text: str) -> Any:
-    """A Python literal, or a bare word such as `rbf`, `newton-cg`, `inf` or `true`."""
-    try:
-        return ast.literal_eval(node)
-    except (ValueError, TypeError):
-        word = ast.unparse(node).replace(" - ", "-")
-    if not _WORD.fullmatch(word):
-        raise ValueError(f"{word} in {text!r} is not a number, a word or another literal")
-    return {"inf": float("inf"), "true": True, "false": False, "none": None}.get(word, word)
+def build_model(spec: ModelSpec, inputs: Inputs) -> BuiltModel:
+    """Return the estimator that suits the task, behind any imputer and scaler that it needs."""
+    data = inputs.data
+    scale = not inputs.args.no_scale
+    estimator = _variant_for_task(spec, inputs, scale=scale)
 
-
-def parse_grid(texts: list[str]) -> dict[str, list[Any]]:
-    grid = {}
-    for text in texts:
-        name, _, values = text.partition("=")
-        listed = _parse(f"[{values}]", text)
-        if not (name.strip().isidentifier() and isinstance(listed, ast.List) and listed.elts):
-            raise ValueError(f"write --grid {text} as name=value,value,...")
-        if name.strip() in grid:
-            raise ValueError(f"--grid names {name.strip()} twice; list all its values in one flag")
-        grid[name.strip()] = [_literal(node, text) for node in listed.elts]
-    return grid
-
-
-def predicts_numbers(specs: list[Spec], data: Dataset) -> bool:
-    """The task. Whole numbers can be classes or a quantity, and then the models decide."""
-    if data.numbers is None or data.classes is None:
-        return data.classes is None
-    variants = [spec.variants(0, True) for spec in specs]
-    can_regress = all(any(map(is_regressor, some)) for some in variants)
-    if data.continuous or not variants:
-        return data.continuous and can_regress
-    must = not all(any(map(is_classifier, some)) for some in variants)
-    prefers = data.positive is None and any(is_regressor(some[0]) for some in variants)
-    return can_regress and (must or prefers)
-
-
-def build(spec: Spec, data: Dataset, numbers: bool, seed: int, scale: bool) -> tuple[Any, str]:
-    """The estimator behind its imputer and scaler, and those steps in words."""
-    suits = is_regressor if numbers else is_classifier
-    estimator = next(filter(suits, spec.variants(seed, scale)), None)
-    if estimator is None:
-        kind = "a quantity" if numbers else "classes"
-        raise ValueError(
-            f"--model {spec.name} can't predict {kind}, as the label {data.label!r} needs"
-        )
-    front = {}
+    preprocessors = {}
     if data.has_missing:
-        front["median imputer"] = SimpleImputer(strategy="median", keep_empty_features=True)
+        preprocessors["median imputer"] = SimpleImputer(strategy="median", keep_empty_features=True)
+    centres = not sparse.issparse(data.X)
     # Centred columns are negative, which a model of counts refuses.
-    counts = hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.positive_only
-    if scale and spec.name not in _UNSCALED and not (counts and not sparse.issparse(data.X)):
-        front["scaler"] = StandardScaler(with_mean=not sparse.issparse(data.X))
-    steps = [step for _, step in getattr(estimator, "steps", [(None, estimator)])]
-    return make_pipeline(*front.values(), *steps), " + ".join([*front, spec.text])
+    refuses_scaler = centres and _needs_positive_input(estimator)
+    if scale and spec.name not in _UNSCALED and not refuses_scaler:
+        preprocessors["scaler"] = StandardScaler(with_mean=centres)
+
+    if hasattr(estimator, "steps"):
+        last_steps = [step for _, step in estimator.steps]
+    else:
+        last_steps = [estimator]
+    return BuiltModel(
+        name=spec.text,
+        estimator=make_pipeline(*preprocessors.values(), *last_steps),
+        steps=" + ".join([*preprocessors, spec.text]),
+    )
+
+
+def _variant_for_task(spec: ModelSpec, inputs: Inputs, *, scale: bool) -> BaseEstimator:
+    """Return the model's regressor or its classifier, or raise a ValueError if it has none."""
+    suits_task = is_regressor if inputs.is_regression else is_classifier
+    for estimator in spec.variants(seed=inputs.args.seed, scale=scale):
+        if suits_task(estimator):
+            return estimator
+    kind = "a quantity" if inputs.is_regression else "classes"
+    raise ValueError(
+        f"--model {spec.name} can't predict {kind}, as the label {inputs.data.label!r} needs"
+    )
+
+
+def _needs_positive_input(estimator: BaseEstimator) -> bool:
+    return hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.positive_only

@@ -1,55 +1,33 @@
-"""One model's result on one kind of folds as JSON, and several of those as a table."""
+"""Makes a report: one model's result on one kind of folds, as JSON.
+
+It is printed by --json and stored in a result folder. docs/command-line.md lists its keys.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from fastcv.cli.models import Model
-from fastcv.metrics.catalogue import METRICS
+from fastcv.cli.models import BuiltModel
 from fastcv.results.cv_report import notes_of
 from fastcv.results.cv_result import CVResult, Summary
-from fastcv.results.table import Table, duration, number
 
-_TITLES = {"error_rate": "error rate", "matthews_corrcoef": "MCC", "roc_auc": "AUC", "rmse": "RMSE"}
-_TITLES |= {"roc_auc_ovr": "AUC (one-vs-rest)", "press": "PRESS", "q2": "Q²"}
-_TITLES |= {"balanced_accuracy": "balanced accuracy"}
+Report = dict[str, Any]
 
-
-def finite(value: Any) -> float | None:
-    """JSON has no NaN."""
-    return float(value) if value is not None and math.isfinite(value) else None
-
-
-def _plain(value: Any) -> Any:
-    """A grid's value as JSON can hold it."""
-    exact = isinstance(value, str | int | None) or (
-        isinstance(value, float) and math.isfinite(value)
-    )
-    return value if exact else str(value)
+# The command shows these in other places: PRESS as a metric, and the positive class with the data.
+_NOTES_SHOWN_ELSEWHERE = ("PRESS", "Positive")
 
 
 def make_report(
-    model: Model, cv: str, result: CVResult, press: bool, auc_leads: bool
-) -> dict[str, Any]:
+    model: BuiltModel, cv: str, result: CVResult, *, with_press: bool, auc_leads: bool
+) -> Report:
+    """Return the report of a result. `auc_leads` says that a rare class has put AUC first."""
     if result.best_params:
-        result = replace(result, best_params=[x and model.as_typed(x) for x in result.best_params])
-    summaries = {name: result._summary(name) for name in result.fold_scores}
-    if "q2" in summaries:  # Q² is the pooled value by definition
-        summaries["q2"] = Summary(summaries["q2"].pooled, math.nan, summaries["q2"].pooled)
-    if press:
-        summaries["press"] = Summary(result.press, math.nan, result.press)
-    scores = {
-        name: {part: finite(value) for part, value in summary._asdict().items()}
-        for name, summary in summaries.items()
-    }
-    leading = next(iter(result.fold_scores))
-    interval = None
-    if scores[leading]["pooled"] is not None and result._details.metrics[leading]:
-        low, high = map(finite, result.interval(leading))
-        interval = {"metric": leading, "level": 0.95, "low": low, "high": high}
+        typed = [model.as_typed(params) if params else params for params in result.best_params]
+        result = replace(result, best_params=typed)
+    scores = _scores(result, with_press=with_press)
+    interval = _leading_interval(result, scores)
     folds = result._details.folds
     return {
         "model": model.name,
@@ -63,75 +41,82 @@ def make_report(
         "scores": scores,
         "interval": interval,
         "auc_interval": interval if auc_leads else None,
-        "best_params": result.best_params
-        and [
-            chosen and {name: _plain(value) for name, value in chosen.items()}
-            for chosen in result.best_params
-        ],
+        "best_params": _best_params(result),
         "permutation_test": None,
         "rescued": result.n_rescued,
-        "verify_gap": finite(result.verify_gap),
-        "notes": [note for note in notes_of(result) if not note.startswith(("PRESS", "Positive"))],
+        "verify_gap": finite_or_none(result.verify_gap),
+        "notes": [note for note in notes_of(result) if not note.startswith(_NOTES_SHOWN_ELSEWHERE)],
     }
 
 
-def folds_in_words(report: dict[str, Any]) -> str:
-    return report["cv"] + ", undersampled" * report["undersampled"]
+def _scores(result: CVResult, *, with_press: bool) -> dict[str, dict[str, float | None]]:
+    """Return each metric's "mean" and "std" over the folds, and its "pooled" value."""
+    summaries = {name: result._summary(name) for name in result.fold_scores}
+    if "q2" in summaries:  # Q² is the pooled value by definition
+        q2 = summaries["q2"].pooled
+        summaries["q2"] = Summary(mean=q2, std=math.nan, pooled=q2)
+    if with_press:
+        summaries["press"] = Summary(mean=result.press, std=math.nan, pooled=result.press)
+    return {
+        name: {part: finite_or_none(value) for part, value in summary._asdict().items()}
+        for name, summary in summaries.items()
+    }
 
 
-def headline(score: dict[str, Any]) -> float | None:
-    """The pooled value, or the mean over the folds for a scorer that has none."""
-    return score["mean"] if score["pooled"] is None else score["pooled"]
+def _leading_interval(
+    result: CVResult, scores: dict[str, dict[str, float | None]]
+) -> dict[str, Any] | None:
+    """Return the first metric's 95% interval. None unless it is fastcv's own and can be pooled."""
+    leading = next(iter(result.fold_scores))
+    if scores[leading]["pooled"] is None or not result._details.metrics[leading]:
+        return None
+    low, high = result.interval(leading)
+    return {
+        "metric": leading,
+        "level": 0.95,
+        "low": finite_or_none(low),
+        "high": finite_or_none(high),
+    }
 
 
-def _cell(report: dict[str, Any], name: str) -> str:
-    score = report["scores"].get(name)
-    if score is None or (value := headline(score)) is None:
-        return "-"
-    spreads = name in METRICS and not METRICS[name].only_pooled
-    if score["std"] is None or report["one_row_folds"] or not spreads:
-        return number(value)
-    return f"{number(value)} ± {number(score['std'])}"
+def _best_params(result: CVResult) -> list[dict[str, Any] | None] | None:
+    """Return each fold's choice from --grid as JSON, or None if nothing was tuned."""
+    if result.best_params is None:
+        return None
+    choices: list[dict[str, Any] | None] = []
+    for params in result.best_params:
+        if params is None:
+            choices.append(None)
+        else:
+            choices.append({name: _json_value(value) for name, value in params.items()})
+    return choices
 
 
-def _interval(interval: dict[str, Any] | None) -> str:
-    if interval is None or None in (interval["low"], interval["high"]):
-        return "-"
-    return f"{number(interval['low'])} to {number(interval['high'])}"
+def _json_value(value: object) -> object:
+    """Return a parameter's value as it is if it is a JSON scalar, and otherwise as text."""
+    if isinstance(value, str | int | None):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    return str(value)
 
 
-def _titled(note: str) -> str:
-    first, _, rest = note.partition(" ")
-    return f"{_TITLES.get(first, first)} {rest}"
+def finite_or_none(value: float | None) -> float | None:
+    """Return a number as a float, or None for NaN and infinity, which JSON lacks."""
+    if value is None or not math.isfinite(value):
+        return None
+    return float(value)
 
 
-def make_table(reports: Sequence[dict[str, Any]], rare_class: bool) -> Table:
-    """A column for each model and kind of folds. A rare class may have chosen the first metric."""
-    metrics = list(dict.fromkeys(name for report in reports for name in report["scores"]))
-    leading = _TITLES.get(metrics[0], metrics[0])
-    rows = [["folds", *map(folds_in_words, reports)]]
-    rows += [
-        [_TITLES.get(name, name), *(_cell(report, name) for report in reports)] for name in metrics
-    ]
-    rows += [[f"pooled {leading}, 95%", *(_interval(report["interval"]) for report in reports)]]
-    if tests := [test for report in reports if (test := report["permutation_test"])]:
-        title = f"p-value, {tests[0]['permutations']:,} permutations"
-        rows += [[title, *("-" if (p := t["p_value"]) is None else f"{p:.4g}" for t in tests)]]
-    rows += [["engine", *(report["engine"] for report in reports)]]
-    rows += [["time", *(duration(report["seconds"]) for report in reports)]]
-    notes = []
-    if rare_class:
-        notes.append(
-            f"A class is rare, so {leading} leads, tunes, tests and compares; --scoring chooses "
-            "another metric."
-        )
-    if any("±" in cell for row in rows for cell in row):
-        notes.append(
-            "Scores are pooled over the folds. ± is their standard deviation, which is no "
-            "confidence interval."
-        )
-    for report in reports:
-        # A folder of fastcv 0.1 has a note on which value to read, and the table shows just that.
-        own = (_titled(note) for note in report["notes"] if "on each fold alone" not in note)
-        notes += [f"{report['model']}, {report['cv']}: {note}" for note in own]
-    return Table("", ["model", *(report["model"] for report in reports)], rows, ["", *notes])
+def folds_in_words(report: Report) -> str:
+    """Return a report's kind of folds, such as "10x10" or "10, undersampled"."""
+    if report["undersampled"]:
+        return f"{report['cv']}, undersampled"
+    return report["cv"]
+
+
+def headline_value(score: dict[str, float | None]) -> float | None:
+    """Return a metric's pooled value, or its mean over the folds if it has none."""
+    if score["pooled"] is None:
+        return score["mean"]
+    return score["pooled"]

@@ -1,4 +1,4 @@
-"""`--out`: a folder per model and setting, and one log. docs/command-line.md has the format."""
+"""`--out`: keeps a folder per model and setting, and a log. docs/command-line.md has more."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import json
 import platform
 import re
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, partial
@@ -15,24 +16,27 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from fastcv import __version__
-from fastcv.arrays import FloatArray, indices
+from fastcv.arrays import FloatArray
 from fastcv.cli.files import (
     FORMAT_VERSION,
-    as_text,
     atomically,
     can_plot,
     contents,
-    naming,
+    escape_formulas,
+    naming_in_errors,
     read_json,
     save_plot,
     to_json,
 )
+from fastcv.cli.fold_files import MANIFEST, fold_numbers, repeat_folder
+from fastcv.cli.inputs import Inputs, reading_in_digest
 from fastcv.cli.journal import FileJournal
-from fastcv.cli.report import folds_in_words, headline
+from fastcv.cli.models import BuiltModel
+from fastcv.cli.report import Report, folds_in_words, headline_value
+from fastcv.cli.scoring import metrics_for, needs_pooling
 from fastcv.cli.table.dataset import Dataset
 from fastcv.errors import warn
 from fastcv.folds.folds import Folds
@@ -41,133 +45,215 @@ from fastcv.results.gaps import mean_squares
 from fastcv.results.table import number
 
 _LIBRARIES = ("scikit-learn", "numpy", "scipy", "numba", "pandas")
-_READING = ("rows", "encoded_features", "classes", "positive", "groups")
+# The facts about the data in which two readings of one file can differ.
+_FACTS_OF_READING = ("rows", "encoded_features", "classes", "positive", "groups")
 # More folds than this get one table, as leave-one-out does.
-_MOST_FOLDERS = 1000
-_OURS = re.compile(
+_MOST_FOLD_FOLDERS = 1000
+_WRITTEN_BY_RUN = re.compile(
     r"(repeat|fold)_\d+|summary\.json|(scores|predictions)\.csv|"
     r"(folds|roc|confusion|predicted|calibration|precision-recall|influence)\.png"
 )
+# The characters of each word, and of the digest, in a folder's name.
+_LONGEST_WORD = 40
+_DIGEST_LENGTH = 10
 
 
-def folder_name(words: list[str], identity: Any) -> str:
-    """Readable words, then a digest of everything that decides the result."""
-    readable = "_".join(re.sub(r"[^A-Za-z0-9.]+", "-", word).strip("-.")[:40] for word in words)
+def name_with_digest(words: list[str], identity: list[Any]) -> str:
+    """Return a file name of readable words, then a digest of all that decides its content."""
+    safe_words = [re.sub(r"[^A-Za-z0-9.]+", "-", word).strip("-.") for word in words]
+    readable = "_".join(word[:_LONGEST_WORD] for word in safe_words)
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-    return f"{readable}_{digest[:10]}"
+    return f"{readable}_{digest[:_DIGEST_LENGTH]}"
+
+
+def folder_for(inputs: Inputs, model: BuiltModel, cv: str, leading: str) -> ResultFolder:
+    """Return the folder under --out for one model on one kind of folds. It need not exist yet."""
+    args = inputs.args
+    metrics = metrics_for(inputs, model.estimator, leading)
+    manifest_checksum = None
+    if args.folds:
+        manifest_checksum = hashlib.sha256((args.folds / MANIFEST).read_bytes()).hexdigest()
+    settings = {
+        "model": model.name,
+        "steps": model.steps,
+        "cv": cv,
+        "stored_folds": manifest_checksum,
+        "seed": args.seed,
+        "undersample": args.undersample,
+        "no_scale": args.no_scale,
+        "verify": args.verify,
+        "grid": args.grid,
+        "permutations": args.permutations,
+        "task": inputs.facts["task"],
+        "scoring": metrics,
+    }
+    # fastcv 0.1 worked these two out in another way. The extra settings change the digest, so its
+    # folders are not reused, and stay.
+    if any(name.startswith(("roc_auc", "average_precision")) for name in metrics):
+        settings["ranking"] = "comparable scores"
+    if (args.grid or args.permutations) and needs_pooling(leading):
+        settings["tuned_and_tested"] = "pooled"
+    settings["reading"] = reading_in_digest(args)
+    return ResultFolder(out=args.out, facts=inputs.facts, settings=settings)
 
 
 @dataclass(frozen=True)
 class ResultFolder:
+    """The place of one result under --out."""
+
     out: Path
     facts: dict[str, Any]
+    """What was read, as `Inputs.facts` gives it."""
     settings: dict[str, Any]
+    """All that decides the result, beside the file's content."""
 
     @cached_property
     def path(self) -> Path:
+        """The folder, named for the model, the folds, and a digest of the file and settings."""
         words = [self.settings["model"], self.settings["cv"]]
         identity = [self.facts["sha256"], self.settings]
-        path = self.out / folder_name(words, identity)
-        reading = [self.facts[fact] for fact in _READING]
+        path = self.out / name_with_digest(words, identity)
+        reading = [self.facts[fact] for fact in _FACTS_OF_READING]
         with suppress(OSError, ValueError, KeyError, TypeError):  # `stored` names a damaged one
-            stored = read_json(path / "summary.json")["data"]
-            if [stored[fact] for fact in _READING] != reading:
+            stored_facts = read_json(path / "summary.json")["data"]
+            if [stored_facts[fact] for fact in _FACTS_OF_READING] != reading:
                 # Another release read the file in another way, and its result stays.
-                return self.out / folder_name(words, [*identity, reading])
+                return self.out / name_with_digest(words, [*identity, reading])
         return path
 
-    def stored(self) -> tuple[dict[str, Any], dict[str, FloatArray]] | None:
-        """The report and the scores per fold, if this run was done before."""
+    def stored(self) -> tuple[Report, dict[str, FloatArray]] | None:
+        """Return the report and each metric's scores, (folds,), if this run was done before."""
         if not self.path.exists():
             return None
-        try:
+        with self._explaining_damage():
             report = read_json(self.path / "summary.json")["result"]
-            scores = _read_exactly(self.path / "scores.csv")
-        except (OSError, ValueError, KeyError) as error:
-            raise ValueError(
-                f"{self.path} can't be reused ({error}); --force replaces it"
-            ) from error
-        return report, {name: scores[name].to_numpy(float) for name in scores.columns[2:]}
+            scores = _read_csv_exactly(self.path / "scores.csv")
+        metrics = scores.columns[2:]  # after "repeat" and "fold"
+        return report, {name: scores[name].to_numpy(float) for name in metrics}
 
     def squared_errors(self, folds: Folds) -> FloatArray:
-        """(folds, targets): each fold's mean, from the residuals of a stored regression."""
-        tables = sorted(self.path.rglob("predictions.csv"))
+        """Return each fold's mean squared residual in a stored regression, (folds, targets)."""
+        paths = sorted(self.path.rglob("predictions.csv"))
+        with self._explaining_damage():
+            predictions = pd.concat(map(_read_csv_exactly, paths))
+            repeat = predictions["repeat"].to_numpy(int) - 1
+            fold = folds.repeat_starts[repeat] + predictions["fold"].to_numpy(int) - 1
+            residuals = predictions.filter(regex=r"^residual(_\d+)?$").to_numpy(float)
+        return mean_squares(residuals, fold, len(folds))
+
+    @contextmanager
+    def _explaining_damage(self) -> Iterator[None]:
+        """Turn an error in reading the folder's files into a ValueError with advice."""
         try:
-            lines = pd.concat(map(_read_exactly, tables))
-            first = folds.repeat_starts[lines["repeat"].to_numpy(int) - 1]
-            fold = first + lines["fold"].to_numpy(int) - 1
-            residuals = lines.filter(regex=r"^residual(_\d+)?$").to_numpy(float)
+            yield
         except (OSError, ValueError, KeyError) as error:
             raise ValueError(
                 f"{self.path} can't be reused ({error}); --force replaces it"
             ) from error
-        return mean_squares(residuals, fold, len(folds))
 
-    def journal(self, afresh: bool) -> FileJournal:
-        """What a killed run of the same data, settings and versions had finished."""
+    def open_journal(self, *, afresh: bool) -> FileJournal:
+        """Return the journal, with what a killed run of the same data and settings had finished.
+
+        Say on stderr if the run goes on from there, or warn if a similar run's journal is no use.
+        """
         journal = FileJournal(self.out / f".{self.path.name}.unfinished", _versions())
-        others = f".{self.path.name.rpartition('_')[0]}_*.unfinished"
         if afresh:
             journal.discard()
-        elif journal.steps:
+            return journal
+        if journal.steps:
             print(f"fastcv: going on from the finished folds in {journal.path}", file=sys.stderr)
-        elif stale := [p for p in self.out.glob(others) if p != journal.path or journal.outdated]:
-            warn(f"Starting afresh: the run in {stale[0]} had other data, settings or versions.")
+            return journal
+        model_and_cv, _, _ = self.path.name.rpartition("_")
+        for path in self.out.glob(f".{model_and_cv}_*.unfinished"):
+            if path != journal.path or journal.is_outdated:
+                warn(f"Starting afresh: the run in {path} had other data, settings or versions.")
+                break
         return journal
 
     def check_replaceable(self) -> None:
-        if own := [path for path in contents(self.path) if not _OURS.fullmatch(path.name)]:
-            raise ValueError(f"--force would delete your own {own[0]}; move it first")
+        """Raise a ValueError if the folder holds a file that fastcv did not write."""
+        for path in contents(self.path):
+            if not _WRITTEN_BY_RUN.fullmatch(path.name):
+                raise ValueError(f"--force would delete your own {path}; move it first")
 
-    def write(self, data: Dataset, folds: Folds, result: CVResult, report: dict[str, Any]) -> None:
+    def write(self, data: Dataset, folds: Folds, result: CVResult, report: Report) -> None:
+        """Write the folder, which appears whole or not at all, and add a line to the log."""
         now = datetime.now().astimezone().isoformat(timespec="seconds")
-        summary = {"format_version": FORMAT_VERSION, "created": now, "versions": _versions()}
-        summary |= {"seed": self.settings["seed"], "settings": self.settings}
+        summary = {
+            "format_version": FORMAT_VERSION,
+            "created": now,
+            "versions": _versions(),
+            "seed": self.settings["seed"],
+            "settings": self.settings,
+            "data": self.facts,
+            "result": report,
+        }
         with atomically(self.path) as staging:
             staging.mkdir()
-            content = to_json({**summary, "data": self.facts, "result": report})
-            (staging / "summary.json").write_text(content, encoding="utf-8")
+            (staging / "summary.json").write_text(to_json(summary), encoding="utf-8")
             _write_tables(staging, data, folds, result)
-            for kind in result._plot_kinds() if can_plot() else ():
-                save_plot(staging / f"{kind}.png", partial(result.plot, kind))
-        values = {name: headline(score) for name, score in report["scores"].items()}
-        scores = " ".join(
-            f"{name}={number(value)}" for name, value in values.items() if value is not None
-        )
-        with naming(path := self.out / "log.txt"), path.open("a", encoding="utf-8") as log:
-            cv = f"cv={folds_in_words(report)}"
-            log.write("  ".join([now, report["model"], cv, scores, self.path.name]) + "\n")
+            if can_plot():
+                for kind in result._plot_kinds():
+                    save_plot(staging / f"{kind}.png", partial(result.plot, kind))
+        self._append_to_log(report, now)
+
+    def _append_to_log(self, report: Report, now: str) -> None:
+        """Add a line with the time, the model, the folds, the scores and the folder's name."""
+        scores = []
+        for name, score in report["scores"].items():
+            value = headline_value(score)
+            if value is not None:
+                scores.append(f"{name}={number(value)}")
+        cv = f"cv={folds_in_words(report)}"
+        line = "  ".join([now, report["model"], cv, " ".join(scores), self.path.name])
+        path = self.out / "log.txt"
+        with naming_in_errors(path), path.open("a", encoding="utf-8") as log:
+            log.write(line + "\n")
 
 
-def _read_exactly(path: Path) -> pd.DataFrame:
-    """As text, from which floats come back to the last digit."""
+def _read_csv_exactly(path: Path) -> pd.DataFrame:
+    """Return a table's cells as text, from which floats come back to the last digit."""
     return pd.read_csv(path, dtype=object)
 
 
 def _versions() -> dict[str, str]:
-    own = {"fastcv": __version__, "python": platform.python_version()}
-    return own | {name: version(name) for name in _LIBRARIES}
+    """Return the versions of fastcv, Python and the libraries on which a result depends."""
+    libraries = {name: version(name) for name in _LIBRARIES}
+    return {"fastcv": __version__, "python": platform.python_version(), **libraries}
 
 
 def _write_tables(folder: Path, data: Dataset, folds: Folds, result: CVResult) -> None:
-    everyone = indices(len(folds))
-    repeat = folds.repeat_of(everyone)
-    names = pd.DataFrame({"repeat": repeat + 1, "fold": everyone - folds.repeat_starts[repeat] + 1})
-    scores = names.assign(**result.fold_scores)
+    """Write scores.csv, and the predictions: in a folder per fold, or in one file for many."""
+    repeats, numbers = fold_numbers(folds)
+    fold_names = pd.DataFrame({"repeat": repeats, "fold": numbers})
+    scores = fold_names.assign(**result.fold_scores)
     scores.to_csv(folder / "scores.csv", index=False)
 
     held_out = result.predictions
-    row = held_out["row"].to_numpy()
-    fold = held_out["fold"].to_numpy()
-    ids = data.ids.iloc[row].rename(columns=lambda name: f"{name}_id" if name in held_out else name)
-    parts = [pd.DataFrame({"row": data.rows[row]}), ids, names.iloc[fold], held_out.iloc[:, 3:]]
-    table = as_text(pd.concat([part.reset_index(drop=True) for part in parts], axis=1))
-    if len(folds) > _MOST_FOLDERS or folds.tests.single_rows:
-        table.to_csv(folder / "predictions.csv", index=False)
+    predictions = _prediction_table(held_out, data, fold_names)
+    if len(folds) > _MOST_FOLD_FOLDERS or folds.tests.single_rows:
+        predictions.to_csv(folder / "predictions.csv", index=False)
         return
-    for number_, lines in table.groupby(fold):
-        home = folder / f"repeat_{repeat[number_] + 1}" if len(folds.repeats) > 1 else folder
-        home /= f"fold_{names['fold'][number_]}"
-        home.mkdir(parents=True)
-        lines.to_csv(home / "predictions.csv", index=False)
-        scores.iloc[np.array([number_])].to_csv(home / "scores.csv", index=False)
+    for fold, fold_predictions in predictions.groupby(held_out["fold"].to_numpy()):
+        fold_folder = repeat_folder(folder, folds, repeats[fold]) / f"fold_{numbers[fold]}"
+        fold_folder.mkdir(parents=True)
+        fold_predictions.to_csv(fold_folder / "predictions.csv", index=False)
+        scores.iloc[[fold]].to_csv(fold_folder / "scores.csv", index=False)
+
+
+def _prediction_table(
+    held_out: pd.DataFrame, data: Dataset, fold_names: pd.DataFrame
+) -> pd.DataFrame:
+    """Return `CVResult.predictions` with the file's row numbers and ignored columns in front.
+
+    `fold_names` has each fold's "repeat" and "fold", counted from 1.
+    """
+    rows = held_out["row"].to_numpy()
+    renames = {name: f"{name}_id" for name in data.ids.columns if name in held_out.columns}
+    parts = [
+        pd.DataFrame({"row": data.rows[rows]}),
+        data.ids.iloc[rows].rename(columns=renames),
+        fold_names.iloc[held_out["fold"].to_numpy()],
+        held_out.iloc[:, 3:],  # after its own row, repeat and fold
+    ]
+    return escape_formulas(pd.concat([part.reset_index(drop=True) for part in parts], axis=1))

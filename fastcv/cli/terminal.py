@@ -1,4 +1,4 @@
-"""Text from a user's file, made safe to print."""
+"""Makes text from a user's file safe to print."""
 
 from __future__ import annotations
 
@@ -9,5 +9,9 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(*lines: str) -> str:
-    """The lines, with whatever a terminal would obey spelled out, as in `\\x1b`."""
-    return "\n".join(_CONTROL.sub(lambda code: ascii(code[0])[1:-1], line) for line in lines)
+    """Join the lines, with whatever a terminal would obey spelled out, as in `\\x1b`."""
+    return "\n".join(_CONTROL.sub(_escape, line) for line in lines)
+
+
+def _escape(match: re.Match[str]) -> str:
+    return ascii(match[0]).strip("'")

@@ -1,15 +1,15 @@
-"""Exercise 3.4 of Zhou Zhihua's *Machine Learning*: 10-fold against leave-one-out."""
+"""Works exercise 3.4 of Zhou Zhihua's *Machine Learning*: 10-fold against leave-one-out."""
 
 from __future__ import annotations
 
 import textwrap
 import warnings
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.datasets import load_iris, load_wine
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import LeaveOneOut, StratifiedKFold
+from sklearn.model_selection import BaseCrossValidator, LeaveOneOut, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -30,54 +30,70 @@ _DESCENT_NOTES = (
 
 
 def error_estimates() -> Table:
-    """The error of logistic regression on iris and wine, as each kind of folds estimates it."""
-    model = make_pipeline(StandardScaler(), LogisticRegression())
+    """Return the error of logistic regression on iris and wine, by each kind of folds."""
     rows = []
     for name, load in (("iris", load_iris), ("wine", load_wine)):
         X, y = load(return_X_y=True)
-        repeated, loo = (
-            evaluate(model, X, y, cv=cv, scoring="error_rate").pooled_scores["error_rate"]
-            for cv in (f"{_REPEATS}x10", "loo")
-        )
+        repeated = _error_rates(X, y, cv=f"{_REPEATS}x10")
+        [leave_one_out] = _error_rates(X, y, cv="loo")
         extremes = f"{repeated.min():.1%} to {repeated.max():.1%}"
-        rows.append([name, _mean_and_spread(repeated), extremes, f"{loo[0]:.1%}"])
+        rows.append([name, _mean_and_spread(repeated), extremes, f"{leave_one_out:.1%}"])
     return Table(
-        "Textbook exercise: the error rate of StandardScaler + LogisticRegression",
-        ["data", f"{_REPEATS}x10-fold", "range of repeats", "leave-one-out"],
-        rows,
-        ["+/- is the standard deviation between repeats, not a confidence interval."],
+        title="Textbook exercise: the error rate of StandardScaler + LogisticRegression",
+        header=["data", f"{_REPEATS}x10-fold", "range of repeats", "leave-one-out"],
+        rows=rows,
+        notes=["+/- is the standard deviation between repeats, not a confidence interval."],
     )
+
+
+def _error_rates(X: Array, y: Array, cv: str) -> FloatArray:
+    """Return the pooled error rate of a scaler and logistic regression, (repeats,)."""
+    model = make_pipeline(StandardScaler(), LogisticRegression())
+    return evaluate(model, X, y, cv=cv, scoring="error_rate").pooled_scores["error_rate"]
 
 
 def descent_on_iris() -> Table:
-    """The published way of counting beside accuracy, for one-vs-rest gradient descent."""
+    """Return the published way of counting beside accuracy, for one-vs-rest gradient descent."""
     X, y = load_iris(return_X_y=True)
     descent = GradientDescentLogistic()
     models = {"raw": descent, "scaled": make_pipeline(StandardScaler(), descent)}
-    shuffles = [StratifiedKFold(10, shuffle=True, random_state=seed) for seed in range(_REPEATS)]
+    shuffles = [
+        StratifiedKFold(n_splits=10, shuffle=True, random_state=seed) for seed in range(_REPEATS)
+    ]
     schemes = {f"{_REPEATS}x10-fold": shuffles, "leave-one-out": [LeaveOneOut()]}
     rows = []
-    for columns, model in models.items():
+    for scaling, model in models.items():
         for scheme, splitters in schemes.items():
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
-                counts = np.array([_both_counts(model, X, y, cv) for cv in splitters])
-            unstable = any("unreliable" in str(warning.message) for warning in caught)
-            path = "unstable" if unstable else "stable"
-            rows.append([columns, scheme, *map(_mean_and_spread, counts.T), path])
+                shares = np.array([_shares_right(model, X, y, cv) for cv in splitters])
+            published, accuracy = shares.T
+            is_unstable = any("unreliable" in str(warning.message) for warning in caught)
+            path = "unstable" if is_unstable else "stable"
+            rows.append(
+                [scaling, scheme, _mean_and_spread(published), _mean_and_spread(accuracy), path]
+            )
     return Table(
-        "Textbook gradient descent on iris, one-vs-rest, learning rate 0.01",
-        ["columns", "folds", "published count", "accuracy", "path"],
-        rows,
-        [textwrap.fill(note, 96) for note in _DESCENT_NOTES],
+        title="Textbook gradient descent on iris, one-vs-rest, learning rate 0.01",
+        header=["columns", "folds", "published count", "accuracy", "path"],
+        rows=rows,
+        notes=[textwrap.fill(note, width=96) for note in _DESCENT_NOTES],
     )
 
 
-def _both_counts(model: Any, X: Array, y: Array, cv: Any) -> tuple[float, float]:
+def _shares_right(
+    model: BaseEstimator, X: Array, y: Array, cv: BaseCrossValidator
+) -> tuple[float, float]:
+    """Return the share of held-out rows that the published count takes for right, and accuracy."""
     logits = cross_val_predict(model, X, y, cv=cv, method="decision_function")
-    return np.mean(logits[np.arange(len(y)), y] >= 0), np.mean(logits.argmax(axis=1) == y)
+    true_class_logits = logits[np.arange(len(y)), y]
+    published = np.mean(true_class_logits >= 0)
+    accuracy = np.mean(logits.argmax(axis=1) == y)
+    return published, accuracy
 
 
 def _mean_and_spread(shares: FloatArray) -> str:
-    spread = f" +/- {shares.std(ddof=1):.1%}" if len(shares) > 1 else ""
-    return f"{shares.mean():.1%}{spread}"
+    """Return the repeats' mean as a percentage and, if there are several, their deviation."""
+    if len(shares) == 1:
+        return f"{shares.mean():.1%}"
+    return f"{shares.mean():.1%} +/- {shares.std(ddof=1):.1%}"

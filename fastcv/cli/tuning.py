@@ -1,127 +1,117 @@
-"""`--grid` and `--permutations`."""
+"""`--grid`: puts each model inside a search, so that it is tuned in each training fold.
+
+A parameter has a short name in --grid, such as "C", and a full one in a pipeline: "svc__C".
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-from sklearn.dummy import DummyClassifier
+from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import ParameterGrid
 
-from fastcv.api.permutation import permutation_test_score
-from fastcv.api.scoring import pooled
 from fastcv.api.search import GridSearchCV
 from fastcv.cli import logistic
 from fastcv.cli.inputs import Inputs
-from fastcv.cli.models import Model, Spec, parse_grid
-from fastcv.cli.report import finite
-from fastcv.metrics.catalogue import METRICS, NEGATED
-from fastcv.runner.plan.scorers import read_measures, with_positive
-from fastcv.runner.plan.target import Target
+from fastcv.cli.models import BuiltModel, GridPoint, ModelSpec
+from fastcv.cli.parameters import parse_grid
+from fastcv.cli.scoring import make_scoring
 
-_INNER_FOLDS = "5"
-# R² has no value on one row, and ranks models as the squared error does.
-_GAINS = {"error_rate": "accuracy"} | dict.fromkeys(("rmse", "press", "q2", "r2"), NEGATED["mse"])
+_INNER_CV = "5"
 
 
 def with_searches(
-    inputs: Inputs, specs: list[Spec], models: list[Model], metric: str
-) -> list[Model]:
-    """Each model in a search over those of the grid's parameters that it has."""
+    inputs: Inputs, specs: list[ModelSpec], models: list[BuiltModel], metric: str
+) -> list[BuiltModel]:
+    """Return each model in a search over those of the grid's parameters that it has.
+
+    A model that has none of them stays as it is. A parameter that no model has is a ValueError.
+    """
     grid = parse_grid(inputs.args.grid)
-    options = {"cv": inputs.splitter(_INNER_FOLDS), "scoring": _gain(metric, inputs)[0]}
-    searches = []
-    unused = set(grid)
+    inner_cv = inputs.splitter(_INNER_CV)
+    scoring = make_scoring(metric, inputs)
+    tuned_models = []
+    unused_names = set(grid)
     for spec, model in zip(specs, models, strict=True):
-        if fixed := sorted(grid.keys() & spec.params):
-            raise ValueError(f"--model {spec.text} fixes {fixed[0]}, and --grid tunes it")
-        if candidates := _candidates(spec, model.estimator, grid):
-            unused -= candidates[0][1].keys()
-            points = [{key: [value] for key, value in taken.items()} for taken, _ in candidates]
-            search = GridSearchCV(model.estimator, points, error_score="raise", **options)
-            model = Model(model.name, search, f"{model.steps}, tuned in each fold", candidates)
-        searches.append(model)
-    for name in sorted(unused):
-        known = set().union(*(_names(model.estimator[-1]) for model in models))
-        if name in known:
-            raise ValueError(f"--grid tunes {name}, but C or alpha, which is 1/C, is given already")
-        raise ValueError(
-            f"--grid names {name}, which no model has; there are {', '.join(sorted(known))}"
+        conflicts = sorted(grid.keys() & spec.params.keys())
+        if conflicts:
+            raise ValueError(f"--model {spec.text} fixes {conflicts[0]}, and --grid tunes it")
+        points = _grid_points(spec, model.estimator, grid)
+        if not points:
+            tuned_models.append(model)
+            continue
+        unused_names -= points[0].typed.keys()
+        # Each point is a grid of its own, since its values were translated together.
+        grids = [{name: [value] for name, value in point.params.items()} for point in points]
+        search = GridSearchCV(
+            model.estimator, grids, cv=inner_cv, scoring=scoring, error_score="raise"
         )
-    return searches
+        steps = f"{model.steps}, tuned in each fold"
+        tuned_models.append(BuiltModel(model.name, search, steps, grid_points=points))
+    if unused_names:
+        raise _unused_parameter(min(unused_names), models)
+    return tuned_models
 
 
-def _logistic_path(estimator: Any) -> str | None:
-    """What stands before the names of a logistic regression's parameters, if there is one."""
-    parts = {f"{key}__": part for key, part in estimator.get_params().items()} | {"": estimator}
-    return next((path for path, part in parts.items() if type(part) is LogisticRegression), None)
-
-
-def _names(estimator: Any) -> dict[str, str]:
-    """Each name that `--grid` may use, and the parameter that it stands for."""
-    names = {key.rpartition("__")[2]: key for key in estimator.get_params()}
-    path = _logistic_path(estimator)
-    return names if path is None else names | {name: path + name for name in logistic.NAMES}
-
-
-def _candidates(spec: Spec, estimator: Any, grid: dict[str, list[Any]]) -> list[Any]:
-    names = _names(estimator)
-    is_logistic = _logistic_path(estimator) is not None
-    own = {names[name]: values for name, values in grid.items() if name in names}
-    if is_logistic and (spec.params | grid).keys() >= logistic.STRENGTHS:
+def _grid_points(
+    spec: ModelSpec, estimator: BaseEstimator, grid: dict[str, list[Any]]
+) -> list[GridPoint]:
+    """Return each combination of the grid's values for the parameters that this estimator has."""
+    full_names = _full_names(estimator)
+    is_logistic = _logistic_prefix(estimator) is not None
+    model_grid = {full_names[name]: values for name, values in grid.items() if name in full_names}
+    if is_logistic and logistic.STRENGTHS.issubset(spec.params | grid):
         # It has one strength, so the other name is left to the other models.
-        del own[names["C" if "alpha" in spec.params else "alpha"]]
-    candidates = []
-    for point in ParameterGrid(own) if own else ():
-        typed = {key.rpartition("__")[2]: value for key, value in point.items()}
-        taken = logistic.translated(spec.params | typed) if is_logistic else typed
-        candidates.append(({names[name]: value for name, value in taken.items()}, typed))
-    return candidates
+        spare_name = "C" if "alpha" in spec.params else "alpha"
+        del model_grid[full_names[spare_name]]
+    if not model_grid:
+        return []
+
+    points = []
+    for combination in ParameterGrid(model_grid):
+        typed = {_short_name(name): value for name, value in combination.items()}
+        translated = typed
+        if is_logistic:
+            translated = logistic.translate(spec.params | typed)
+        params = {full_names[name]: value for name, value in translated.items()}
+        points.append(GridPoint(params=params, typed=typed))
+    return points
 
 
-def check_permutable(metric: str) -> None:
-    if metric.startswith("calibration"):
-        raise ValueError(
-            f"--permutations needs a first metric for which higher or lower is better, not {metric}"
-        )
+def _short_name(full_name: str) -> str:
+    return full_name.rpartition("__")[2]
 
 
-def _gain(metric: str, inputs: Inputs) -> tuple[Any, str]:
-    """A scorer for which higher is better and which ranks as the metric does, and its name."""
-    name = _GAINS.get(metric) or NEGATED.get(metric, metric)
-    if inputs.positive is None and name in ("sensitivity", "specificity"):
-        name += "_macro"
-    scorer: Any = name
-    if inputs.positive is not None:
-        classes, codes = np.unique(inputs.y, return_inverse=True)
-        target = Target(codes, classes, flat=True)
-        (measure,) = read_measures(DummyClassifier(), name, target).values()
-        measure = with_positive(measure, target, classes.tolist().index(inputs.positive))
-        scorer = name if measure.positive is None else measure.scorer
-    if not is_row_mean(metric):
-        scorer = pooled(scorer)
-    return scorer, name
+def _full_names(estimator: BaseEstimator) -> dict[str, str]:
+    """Return each short name that --grid may use for this estimator, with its full name."""
+    full_names = {_short_name(name): name for name in estimator.get_params()}
+    prefix = _logistic_prefix(estimator)
+    if prefix is not None:
+        full_names |= {name: prefix + name for name in logistic.TRANSLATED_NAMES}
+    return full_names
 
 
-def is_row_mean(metric: str) -> bool:
-    """Whether the mean over folds ranks models as the pooled value does, which the table shows."""
-    name = _GAINS.get(metric, metric)
-    return name in METRICS and METRICS[name].row_mean
+def _logistic_prefix(estimator: BaseEstimator) -> str | None:
+    """Return the prefix of a logistic regression's full names, or None if the estimator has none.
+
+    It is "" for a bare one, and such as "logisticregression__" for one inside a pipeline.
+    """
+    for name, part in estimator.get_params().items():
+        if type(part) is LogisticRegression:
+            return f"{name}__"
+    if type(estimator) is LogisticRegression:
+        return ""
+    return None
 
 
-def permutation_test(inputs: Inputs, model: Any, cv: str, metric: str) -> dict[str, Any]:
-    args = inputs.args
-    data = inputs.data
-    scorer, name = _gain(metric, inputs)
-    splitter = inputs.folds(cv) if args.folds else inputs.splitter(cv)
-    options = {"n_permutations": args.permutations, "random_state": args.seed, "n_jobs": args.jobs}
-    score, _, p_value = permutation_test_score(
-        model, data.X, inputs.y, groups=data.groups, cv=splitter, scoring=scorer, **options
+def _unused_parameter(name: str, models: list[BuiltModel]) -> ValueError:
+    """Return the error for a name in --grid that is tuned in none of the models."""
+    known_names: set[str] = set()
+    for model in models:
+        known_names.update(_full_names(model.estimator[-1]))
+    if name in known_names:
+        return ValueError(f"--grid tunes {name}, but C or alpha, which is 1/C, is given already")
+    return ValueError(
+        f"--grid names {name}, which no model has; there are {', '.join(sorted(known_names))}"
     )
-    return {
-        "metric": name,
-        "permutations": args.permutations,
-        "score": finite(score),
-        "p_value": finite(p_value),
-    }

@@ -13,7 +13,7 @@ RELEASE_2 = Path(__file__).parents[1] / "release_2" / "files"
 
 def reading(name, *flags):
     args = make_parser().parse_args(["run", str(RELEASE_2 / name), *flags])
-    return Inputs(args, load(args), numbers=False).reading
+    return Inputs(args, load(args), is_regression=False).reading
 
 
 def test_the_reading_is_the_stored_one_unless_an_id_is_now_left_out():

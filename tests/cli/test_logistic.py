@@ -51,7 +51,7 @@ def test_each_model_takes_its_own_share_of_the_grid(cli, flags, tuned):
 
 def coefficients(params):
     X, y = load_iris(return_X_y=True)
-    (model,) = parse_spec(f"logistic:{params}").variants(0, True)
+    (model,) = parse_spec(f"logistic:{params}").variants(seed=0, scale=True)
     return model.fit((X - X.mean(axis=0))[50:], y[50:]).coef_[0]
 
 

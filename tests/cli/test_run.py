@@ -138,7 +138,9 @@ def test_a_failed_write_leaves_what_was_there(tmp_path):
 
 
 def test_only_text_that_a_spreadsheet_would_run_is_guarded():
-    table = files.as_text(pd.DataFrame({"@a": ["=1", "-1", "-x", "+1e3", "a=b"], "b": -1.5}))
+    table = files.escape_formulas(
+        pd.DataFrame({"@a": ["=1", "-1", "-x", "+1e3", "a=b"], "b": -1.5})
+    )
     assert table.to_dict("list") == {"'@a": ["'=1", "-1", "'-x", "+1e3", "a=b"], "b": [-1.5] * 5}
 
 

@@ -1,4 +1,8 @@
-"""From a data file to a data set."""
+"""Reads a data file as a data set. docs/data-files.md gives the rules.
+
+`formats` turns the bytes into a `RawTable` of cells. The flags give its columns their roles, each
+column is read as numbers or as text, and the features are encoded as one matrix.
+"""
 
 from __future__ import annotations
 
@@ -6,112 +10,145 @@ import hashlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from fastcv.arrays import Array
-from fastcv.cli.table.columns import (
-    Column,
-    Words,
-    read_categories,
-    read_column,
-    read_words,
-    report_merges,
-)
-from fastcv.cli.table.dataset import Dataset, Reading, Source
-from fastcv.cli.table.features import encode, read_features
+from fastcv.arrays import BoolArray
+from fastcv.cli.table.columns import Column, read_column
+from fastcv.cli.table.dataset import Dataset, FileText, Reading
+from fastcv.cli.table.features import read_features
 from fastcv.cli.table.formats import read_cells
-from fastcv.cli.table.grid import Grid
 from fastcv.cli.table.label import positive_class, read_label
-from fastcv.cli.table.missing import blank_markers, report_sentinels, rows_to_keep, trim
+from fastcv.cli.table.matrix import feature_matrix
+from fastcv.cli.table.missing import blank_markers, drop_empty_rows, report_sentinels, rows_to_keep
+from fastcv.cli.table.raw_table import RawTable
 from fastcv.cli.table.roles import Roles, assign_roles, missing_markers
+from fastcv.cli.table.text_columns import TextColumn, read_categories, read_text, report_merges
 
 
 def read_dataset(path: Path, reading: Reading) -> Dataset:
-    """Reads a data file. A mistake in its content or in the flags is a ValueError."""
-    data = path.read_bytes()
-    with ThreadPoolExecutor(1) as pool:
-        digest = pool.submit(hashlib.sha256, data)
-        grid = read_cells(path, data, reading)
-    grid, filled = trim(grid)
-    roles = assign_roles(grid, reading, filled)
-    markers = missing_markers(grid, reading)
-    grid = replace(grid, frame=blank_markers(grid.frame, markers, grid.decimal))
-    notices = list(grid.notices)
-    expected = (
-        {i for i, name in enumerate(grid.names) if name}
-        if grid.names
-        else set(range(filled[0], filled[-1]))
-    )
-    if empty := sorted(expected - set(filled)):
-        notices.append(f"Ignored as empty: {grid.listed(empty)}.")
+    """Read a data file as the flags ask. A mistake in its content or in them is a ValueError."""
+    table, checksum = _read_file(path, reading)
+    table, filled_columns = drop_empty_rows(table)
+    roles = assign_roles(table, reading, filled_columns)
+    table = blank_markers(table, missing_markers(table, reading))
+    notices = [*table.notices, *_report_empty_columns(table, filled_columns)]
 
-    spellings = reading.spellings
-    labels = {
-        index: _label_column(grid, index, roles, spellings, notices) for index in roles.labels
-    }
-    features, numeric_ids = read_features(grid, roles, spellings, notices)
+    labels = _read_label_columns(table, roles, reading.spellings, notices)
+    features, numeric_ids = read_features(table, roles, reading.spellings, notices)
     ignored = sorted({*roles.ignored, *roles.features} - set(features))
-    spelled = ignored if roles.group is None else sorted({*ignored, roles.group})
-    text = grid.text(spelled).loc[grid.frame.index] if spelled else grid.frame[[]]
-    needed: dict[int, Column] = dict(labels)
-    group = None
-    if roles.group is not None:
-        cells = grid.frame[roles.group]
-        if cells.dtype != "category":
-            cells = text[roles.group].where(cells.notna())
-        group = needed[roles.group] = read_words(cells, spellings)
-    for index, column in (features | needed).items():
-        if isinstance(column, Words):
-            notices += report_merges(column, grid.name(index), spellings)
-    notices += report_sentinels(grid, features | labels)
+    ignored_text, group = _read_ignored_and_group(table, ignored, roles.group, reading.spellings)
+
+    required = dict(labels)  # the columns whose missing cells can't be imputed
+    if roles.group is not None and group is not None:
+        required[roles.group] = group
+    for index, column in (features | required).items():
+        if isinstance(column, TextColumn):
+            notices += report_merges(column, table.name(index), reading.spellings)
+    notices += report_sentinels(table, features | labels)
     if reading.missing == "drop":
-        needed |= numeric_ids  # --keep changes no rows, so one set of fold files serves both
-    kept = rows_to_keep(grid, features, needed, reading.missing, notices)
+        required |= numeric_ids  # so --keep changes no rows, and one set of fold files serves both
+    is_kept = rows_to_keep(table, features, required, reading.missing, notices)
 
-    name = grid.listed(roles.labels)
-    classes, numbers, continuous = read_label(list(labels.values()), kept, name)
-    first = labels[roles.labels[0]]
-    if continuous and isinstance(first, Words) and roles.labels[0] in roles.categorical:
-        classes = first.values.astype(str)[first.codes[kept]]
-        numbers = None
-        continuous = False
-    X = encode(grid, features, kept)
-
-    def source() -> Source:
-        whole = grid.source()
-        return replace(whole, records=[whole.records[i] for i in grid.frame.index[kept]])
-
+    label_name = table.list_names(roles.labels)
+    is_categorical = roles.labels[0] in roles.categorical
+    label = read_label(list(labels.values()), is_kept, label_name, is_categorical=is_categorical)
+    X = feature_matrix(table, features, is_kept)
     return Dataset(
         X=X,
-        n_features=len(features) or X.shape[1],
-        label=name,
-        classes=classes,
-        numbers=numbers,
-        continuous=continuous,
-        positive=positive_class(classes, continuous, reading.positive),
-        groups=None if group is None else group.values.astype(str)[group.codes[kept]],
-        ids=_ids(grid, text[ignored], kept),
+        n_features=len(features) or X.shape[1],  # a libsvm file's features are not in its frame
+        label=label_name,
+        classes=label.classes,
+        numbers=label.numbers,
+        continuous=label.continuous,
+        positive=positive_class(label, reading.positive),
+        groups=None if group is None else group.strings(is_kept),
+        ids=_id_table(table, ignored_text, is_kept),
         numeric_ids=[index + 1 for index in numeric_ids],
-        rows=np.flatnonzero(kept) + 1,
+        rows=np.flatnonzero(is_kept) + 1,
         has_missing=bool(features) and reading.missing == "impute" and bool(np.isnan(X).any()),
         notices=notices,
-        checksum=digest.result().hexdigest(),
-        source=source,
+        checksum=checksum,
+        source=partial(_text_of_kept_rows, table, is_kept),
     )
 
 
-def _label_column(
-    grid: Grid, index: int, roles: Roles, spellings: str | None, notices: list[str]
-) -> Column:
-    if index in roles.categorical:
-        return read_categories(grid, index, spellings)
-    return read_column(grid, index, spellings, "name another --label", notices)
+def _read_file(path: Path, reading: Reading) -> tuple[RawTable, str]:
+    """Return the file's cells, and its SHA-256, which another thread computes meanwhile."""
+    content = path.read_bytes()
+    with ThreadPoolExecutor(max_workers=1) as pool:
+        digest = pool.submit(hashlib.sha256, content)
+        table = read_cells(path, content, reading)
+    return table, digest.result().hexdigest()
 
 
-def _ids(grid: Grid, text: pd.DataFrame, kept: Array) -> pd.DataFrame:
-    uses = Counter(map(grid.name, text))
-    names = [grid.name(i) + f" ({i + 1})" * (uses[grid.name(i)] > 1) for i in text]
-    return text[kept].set_axis(names, axis=1).reset_index(drop=True)
+def _report_empty_columns(table: RawTable, filled_columns: list[int]) -> list[str]:
+    """Return a notice of the empty columns that have a name, if there are any.
+
+    Without a header, it is of those that lie between filled columns.
+    """
+    if table.names:
+        expected = {index for index, name in enumerate(table.names) if name}
+    else:
+        expected = set(range(filled_columns[0], filled_columns[-1]))
+    empty = sorted(expected - set(filled_columns))
+    if not empty:
+        return []
+    return [f"Ignored as empty: {table.list_names(empty)}."]
+
+
+def _read_label_columns(
+    table: RawTable, roles: Roles, spellings: str | None, notices: list[str]
+) -> dict[int, Column]:
+    """Return the label's columns by their index, and add to the `notices`."""
+    labels: dict[int, Column] = {}
+    for index in roles.labels:
+        if index in roles.categorical:
+            labels[index] = read_categories(table, index, spellings)
+        else:
+            labels[index] = read_column(
+                table, index, spellings, remedy="name another --label", notices=notices
+            )
+    return labels
+
+
+def _read_ignored_and_group(
+    table: RawTable, ignored: list[int], group: int | None, spellings: str | None
+) -> tuple[pd.DataFrame, TextColumn | None]:
+    """Return the ignored columns and the group column, if any, as the file spells them.
+
+    They are read together because getting the spelling can mean parsing the file again.
+    """
+    columns = ignored if group is None else sorted({*ignored, group})
+    if columns:
+        text = table.text(columns).loc[table.frame.index]
+    else:
+        text = table.frame[[]]
+    if group is None:
+        return text[ignored], None
+    cells = table.frame[group]
+    if cells.dtype != "category":
+        cells = text[group].where(cells.notna())
+    return text[ignored], read_text(cells, spellings)
+
+
+def _id_table(table: RawTable, ignored_text: pd.DataFrame, is_kept: BoolArray) -> pd.DataFrame:
+    """Return the kept rows of the ignored columns. A name that repeats gets its column's number."""
+    name_counts = Counter(table.name(index) for index in ignored_text.columns)
+    names = []
+    for index in ignored_text.columns:
+        name = table.name(index)
+        if name_counts[name] > 1:
+            name += f" ({index + 1})"
+        names.append(name)
+    return ignored_text[is_kept].set_axis(names, axis=1).reset_index(drop=True)
+
+
+def _text_of_kept_rows(table: RawTable, is_kept: BoolArray) -> FileText:
+    """Return the file's text with only the records that became rows of X."""
+    file_text = table.source()
+    records = [file_text.records[record] for record in table.frame.index[is_kept]]
+    return replace(file_text, records=records)

@@ -1,19 +1,19 @@
-"""What the commands ask of a data file, and what they get."""
+"""Defines what the commands ask of a data file, and what they get."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
+from scipy import sparse
 
 from fastcv.arrays import Array, FloatArray, IntArray
 
 
 @dataclass(frozen=True)
 class Reading:
-    """The reading and column flags, as they were typed."""
+    """The reading and column flags, as they were typed. Each field has its flag's name."""
 
     sep: str | None = None
     skip_rows: int | None = None
@@ -31,32 +31,37 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Source:
-    """The file's own text, for writing some of its rows to another file."""
+class FileText:
+    """A data file's text, cut into records so that some of them can be written to another file."""
 
     header: bytes
+    """Everything above the first data row."""
     records: Sequence[bytes]
-    """One for each row of X, with its line end."""
+    """The text of each row, with its line end."""
     suffix: str
+    """The extension for a file that is made of these, such as ".csv"."""
 
 
 @dataclass(frozen=True)
 class Dataset:
-    X: Any
-    """Float64, with text columns one-hot encoded. NaN stands for a cell that is to be imputed."""
+    """A data file as a matrix of features and a label, with what was assumed in reading it."""
+
+    X: FloatArray | sparse.csr_matrix
+    """The features, with text one-hot encoded. NaN stands for a cell that is to be imputed."""
     n_features: int
-    """Before the encoding."""
+    """The number of features before one-hot encoding."""
     label: str
     """The label column's name."""
     classes: Array | None
-    """The label as whole numbers or text. None if it has fractions or several columns."""
+    """The label as whole numbers or text, (rows,). None if it has fractions or several columns."""
     numbers: FloatArray | None
     """The label as numbers, (rows,) or (rows, targets). None if it is text."""
     continuous: bool
     """Whether the label looks like a quantity, and not like classes."""
-    positive: Any
-    """The positive class of two, or None."""
+    positive: int | str | None
+    """The positive class. None unless there are exactly two classes."""
     groups: Array | None
+    """Each row's value of the --group column, as text, (rows,)."""
     ids: pd.DataFrame
     """The ignored columns, as text."""
     numeric_ids: list[int]
@@ -68,5 +73,6 @@ class Dataset:
     notices: Sequence[str]
     """What was assumed or left out, a sentence each."""
     checksum: str
-    """SHA-256 of the file."""
-    source: Callable[[], Source]
+    """The SHA-256 of the file."""
+    source: Callable[[], FileText]
+    """Returns the file's text, with one record for each row of X."""
