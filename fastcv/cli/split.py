@@ -6,7 +6,7 @@ import re
 from argparse import Namespace
 from pathlib import Path
 
-from fastcv.cli.files import refuse_to_overwrite, require_writable
+from fastcv.cli.files import contents, refuse_to_overwrite, require_writable
 from fastcv.cli.fold_files import MANIFEST, write_folds
 from fastcv.cli.inputs import Inputs, load, stored_reading
 
@@ -39,11 +39,10 @@ def _check_replaceable(folder: Path, *, force: bool) -> None:
     """
     if folder.resolve() == Path.cwd() or folder.is_file():
         raise ValueError(f"--out needs a folder of its own, which {folder} is not")
-    if not any(folder.glob("*")):
+    if not any(contents(folder)):
         return
-    has_manifest = (folder / MANIFEST).exists()
-    if not has_manifest or not all(
-        _WRITTEN_BY_SPLIT.fullmatch(path.name) for path in folder.rglob("*")
-    ):
+    names = (path.name for path in contents(folder))
+    holds_only_folds = (folder / MANIFEST).exists() and all(map(_WRITTEN_BY_SPLIT.fullmatch, names))
+    if not holds_only_folds:
         raise ValueError(f"{folder} holds other files than folds; choose a new folder for --out")
     refuse_to_overwrite(folder, force=force)

@@ -45,6 +45,15 @@ def test_nothing_is_overwritten_or_mixed_up(cli, mistake):
     assert "other files" in mistake("split iris.data --out f --force")
 
 
+def test_a_file_managers_traces_do_not_block_the_folder(cli):
+    Path("f").mkdir()
+    Path("f/.DS_Store").touch()
+    cli("split iris.data --cv 2x2 --out f")
+    Path("f/repeat_1/.DS_Store").touch()
+    cli("split iris.data --cv 2 --out f --force")
+    assert len(list(Path("f").iterdir())) == 7
+
+
 def test_stored_folds_bring_their_column_flags_and_say_they_are_undersampled(cli):
     cli("split sites.tsv --ignore 1-4 --cv 3 --undersample --out f")
     out = cli("run sites.tsv --folds f --model ridge")
