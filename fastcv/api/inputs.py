@@ -1,4 +1,4 @@
-"""What fastcv's own functions ask of their arguments, beyond what the drop-ins do."""
+"""What the public functions ask of their arguments, beyond what `read_request` checks."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils import assert_all_finite
 
 from fastcv.devices import on_host
@@ -13,41 +14,84 @@ from fastcv.preprocessing.pipelines import weight_parameter
 from fastcv.runner.plan.arguments import check_lengths, read_request
 from fastcv.runner.plan.chunked import check_layout
 from fastcv.runner.plan.request import Request
-from fastcv.runner.plan.searches import is_search
+from fastcv.runner.plan.searches import is_search, with_refitting_searches
 from fastcv.tables import count_rows, in_memory
 
 
-def read_inputs(
-    model: Any, X: Any, y: Any, cv: Any, groups: Any, sample_weight: Any, seed: Any, **options: Any
+def check_engine(engine: object) -> None:
+    """Raise `ValueError` unless `engine` is "auto", "fast" or "refit"."""
+    if not isinstance(engine, str) or engine not in ("auto", "fast", "refit"):
+        raise ValueError(f"engine must be 'auto', 'fast' or 'refit', got {engine!r}")
+
+
+def read_drop_in(
+    caller: str, estimator: BaseEstimator, X: Any, y: Any, *, engine: str, **arguments: Any
 ) -> Request:
-    """A whole number of folds is shuffled here, and no value may be missing."""
+    """Return the request of the drop-in named `caller`. `arguments` go to `read_request`.
+
+    `engine="refit"` promises scikit-learn's own numbers, so it reaches the searches in the
+    estimator too, unless they name an engine themselves.
+    """
+    check_engine(engine)
+    if engine == "refit":
+        estimator = with_refitting_searches(estimator)
+    return read_request(caller, estimator, X, y, engine=engine, **arguments)
+
+
+def read_inputs(
+    model: BaseEstimator,
+    X: Any,
+    y: Any,
+    cv: Any,
+    groups: Any,
+    sample_weight: Any,
+    seed: Any,
+    **options: Any,
+) -> Request:
+    """Return the request of one of fastcv's own functions. `options` are fields of `Options`.
+
+    Unlike in the drop-ins, a whole number for `cv` gives folds that are shuffled with `seed`, and
+    a missing value in y, the groups or the weights raises `ValueError`.
+    """
     if is_search(model) and not model.refit:
         raise ValueError("a search with refit=False can't predict held-out rows; set refit=True")
     check_layout(X)
     if count_rows(X) == 0:
         raise ValueError("X has no rows")
-    y, groups, sample_weight = map(in_memory, (y, groups, sample_weight))
-    for name, values in (("y", y), ("groups", groups), ("sample_weight", sample_weight)):
+    y = in_memory(y)
+    groups = in_memory(groups)
+    sample_weight = in_memory(sample_weight)
+    for name, values in {"y": y, "groups": groups, "sample_weight": sample_weight}.items():
         check_lengths(X, **{name: values})
-        array = np.asarray(on_host(values))
-        if array.ndim and array.dtype.kind in "fO":
-            _check_present(array, name)
-    if sample_weight is not None and np.min(on_host(sample_weight)) < 0:
-        raise ValueError("sample_weight contains negative values")
-    params = {} if sample_weight is None else {weight_parameter(model): sample_weight}
-    cv = str(cv) if isinstance(cv, Integral) else cv
-    given = {"cv": cv, "groups": groups, "params": params, "seed": seed, "error_score": None}
-    request = read_request(None, model, X, y, **given | options)
-    if (target := request.target) and target.classes is not None and target.n_classes == 1:
+        _check_none_missing(values, name)
+
+    params = {}
+    if sample_weight is not None:
+        if np.min(on_host(sample_weight)) < 0:
+            raise ValueError("sample_weight contains negative values")
+        params[weight_parameter(model)] = sample_weight
+    if isinstance(cv, Integral):
+        cv = str(cv)
+    options.setdefault("error_score", None)
+    request = read_request(
+        None, model, X, y, cv=cv, groups=groups, params=params, seed=seed, **options
+    )
+    target = request.target
+    if target is not None and target.classes is not None and target.n_classes == 1:
         raise ValueError(f"y has only one class ({target.classes[0]}); a classifier needs two")
     return request
 
 
-def _check_present(values: Any, name: str) -> None:
-    if values.dtype != object:
-        assert_all_finite(values, input_name=name)
+def _check_none_missing(values: Any, name: str) -> None:
+    """Raise `ValueError` for NaN or infinity among floats, and for None or NaN among objects."""
+    array = np.asarray(on_host(values))
+    if array.ndim == 0:  # the argument was not given
         return
-    from pandas import isna
+    if array.dtype.kind == "f":
+        assert_all_finite(array, input_name=name)
+    elif array.dtype == object:
+        from pandas import isna
 
-    if missing := np.count_nonzero(isna(values)):
-        raise ValueError(f"Input {name} contains {missing} missing values (None or NaN)")
+        n_missing = np.count_nonzero(isna(array))
+        if n_missing:
+            raise ValueError(f"Input {name} contains {n_missing} missing values (None or NaN)")

@@ -49,6 +49,7 @@ def test_signatures_equal_scikit_learns(name):
         ]
         for m in (fastcv, ms)
     )
+    assert ours.pop() == ("engine", inspect.Parameter.KEYWORD_ONLY, "'auto'")
     assert ours == theirs
 
 

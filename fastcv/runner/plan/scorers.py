@@ -6,7 +6,7 @@ import copy
 import difflib
 import functools
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Number
 from typing import Any
@@ -30,6 +30,7 @@ from sklearn.metrics import (
     roc_auc_score,
     root_mean_squared_error,
 )
+from sklearn.utils import Tags
 
 from fastcv.arrays import Array
 from fastcv.compat.private import metric_function, response_methods
@@ -46,7 +47,8 @@ POOLED_ELSEWHERE = (
     "searches give it, and not a search with callbacks"
 )
 
-_OF_POSITIVE = {
+# For each name that has a positive class, scikit-learn's function that takes it as `pos_label`.
+_FUNCTIONS_WITH_POS_LABEL = {
     "f1": f1_score,
     "precision": precision_score,
     "recall": recall_score,
@@ -56,11 +58,13 @@ _OF_POSITIVE = {
     "average_precision": average_precision_score,
     "neg_brier_score": brier_score_loss,
 }
-_OTHER_NAMES = {
+# Names that other libraries use, which are too unlike ours for a spelling match.
+_SUGGESTED_NAMES = {
     **dict.fromkeys(("auroc", "aucroc"), "roc_auc"),
     **dict.fromkeys(("ap", "auprc", "aucpr", "prauc"), "average_precision"),
 }
-_OWN_RATES = ("sensitivity", "specificity")
+# scikit-learn has no scorers by these names, so fastcv always chooses their positive class.
+_ADDED_RATES = ("sensitivity", "specificity")
 _named_scorer = functools.cache(get_scorer)  # each look-up would be a twentieth of a small call
 
 
@@ -71,10 +75,14 @@ class Measure:
     spec: Any
     """As it was given: a name, a scorer, or None for the estimator's own `score`."""
     scorer: Any
-    """What gives it for a fitted estimator. None where only `evaluate` can, as for a loss."""
+    """Gives the score of a fitted estimator. None where only `evaluate` can, as for a loss."""
     methods: tuple[str, ...] | None
-    """The responses that it can be computed from, best first; None if it needs the estimator."""
+    """The estimator's methods that it can be computed from, best first.
+
+    None if it needs the fitted estimator itself.
+    """
     params: Mapping[str, Any] = field(default_factory=dict)
+    """Keywords for the scorer, such as `sample_weight`, with a value for every row of X."""
     may_expand: bool = False
     """Whether it is all of `scoring`, and so may return a dict of several metrics."""
     pooled: bool = False
@@ -84,13 +92,15 @@ class Measure:
 
     @property
     def ranks(self) -> bool:
-        """Whether it compares the scores of different rows."""
-        function = metric_function(self.scorer)[0]
-        of_scores = self.methods is not None and "predict" not in self.methods
-        return of_scores and function in (roc_auc_score, average_precision_score)
+        """Whether it compares the scores of different rows, as AUC and average precision do."""
+        if self.methods is None or "predict" in self.methods:
+            return False
+        function, _, _ = metric_function(self.scorer)
+        return function in (roc_auc_score, average_precision_score)
 
     @property
     def name(self) -> str | None:
+        """The metric's name, or None if it was not given by name."""
         return self.spec if isinstance(self.spec, str) else None
 
 
@@ -115,138 +125,199 @@ class PooledScoring:
         return {**NEGATED, "q2": "r2", "error_rate": "accuracy"}.get(name, name)
 
 
-def read_measures(estimator: Any, scoring: Any, target: Target | None) -> dict[str, Measure]:
-    named = named_metrics(scoring)
-    specs = {SINGLE: scoring} if named is None else named
-    return {key: _measure(estimator, spec, target, named is None) for key, spec in specs.items()}
+def read_measures(
+    estimator: BaseEstimator, scoring: Any, target: Target | None
+) -> dict[str, Measure]:
+    """Return a measure for each metric in `scoring`, by its key. A lone one's key is `SINGLE`."""
+    specs = named_metrics(scoring)
+    if specs is None:
+        return {SINGLE: _read_measure(estimator, scoring, target, may_expand=True)}
+    return {
+        key: _read_measure(estimator, spec, target, may_expand=False) for key, spec in specs.items()
+    }
 
 
 def named_metrics(scoring: Any) -> dict[str, Any] | None:
-    """Several metrics by name, or None if `scoring` is a single one."""
+    """Return the metrics of a list or dict by their keys, or None if `scoring` is a single one."""
     if not isinstance(scoring, dict | list | tuple | set):
         return None
     names = [name for name in scoring if isinstance(name, str)]
     if not names or len(set(names)) < len(scoring):
         check_scoring(None, scoring)  # raises the error that names the cause
-    return scoring if isinstance(scoring, dict) else {name: name for name in names}
+    if isinstance(scoring, dict):
+        return scoring
+    return {name: name for name in names}
 
 
 def one_metric(caller: str, scoring: Any) -> dict[str, Any]:
-    """`scoring` for a function that returns a single array, so that it can't expand."""
+    """Return a single metric as a dict of one, so that its scorer may not return several scores.
+
+    It is for the functions that return one array of scores. Several metrics raise `ValueError`.
+    """
     if named_metrics(scoring) is not None:
         raise ValueError(f"{caller} takes one metric in scoring; cross_validate takes several")
     return {SINGLE: scoring}
 
 
-def _measure(estimator: Any, spec: Any, target: Target | None, alone: bool) -> Measure:
+def _read_measure(
+    estimator: BaseEstimator, spec: Any, target: Target | None, *, may_expand: bool
+) -> Measure:
+    """Return the measure for a name, a scorer, the result of `pooled`, or None."""
     if isinstance(spec, PooledScoring):
-        measure = _measure(estimator, spec.gain, target, alone)
-        require_scorer(measure)
-        if measure.methods is None or target is None:
-            raise ValueError(
-                "pooled() takes a metric's name or a make_scorer, and needs y to be one column of "
-                "labels, or finite numbers"
-            )
-        if not any(hasattr(estimator, method) for method in measure.methods):
-            raise ValueError(f"{spec} needs {' or '.join(measure.methods)}, which the model lacks")
-        if measure.name in _OF_POSITIVE and target.n_classes == 2 and target.position_of(1) is None:
-            # scikit-learn's own scorer takes the label 1 for positive, and fails without one.
-            measure = with_positive(measure, target, usual_positive(target))
-        return replace(measure, pooled=True)
-    spec = full_name(spec) if isinstance(spec, str) else spec
-    if not isinstance(spec, str):
-        scorer = check_scoring(estimator, scoring=spec)
-    elif spec in get_scorer_names():
-        scorer = copy.copy(_named_scorer(spec))
-    elif spec in METRICS:
-        scorer = _own_scorer(spec)
+        measure = _read_measure(estimator, spec.gain, target, may_expand=may_expand)
+        return _as_pooled(measure, spec, estimator, target)
+    if isinstance(spec, str):
+        spec = full_name(spec)
+        scorer = _scorer_named(spec)
     else:
-        close = difflib.get_close_matches(spec.lower(), {*METRICS, *get_scorer_names()}, n=3)
-        if meant := _OTHER_NAMES.get(spec.lower().replace("_", "").replace("-", "")):
-            close = [meant]
-        hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
-        raise ValueError(
-            f"unknown metric {spec!r} in scoring.{hint} sklearn.metrics.get_scorer_names() lists "
-            "scikit-learn's; fastcv adds ACC, SN, SP, MCC, AUC, 'sensitivity', 'specificity', "
-            "and losses such as 'log_loss' and 'rmse'."
-        )
+        scorer = check_scoring(estimator, scoring=spec)
     methods = ("predict",) if spec is None else response_methods(scorer)
-    measure = Measure(spec, scorer, methods, may_expand=alone)
-    if measure.name in _OWN_RATES and target and target.n_classes == 2:
+    measure = Measure(spec, scorer, methods, may_expand=may_expand)
+    if measure.name in _ADDED_RATES and target is not None:
         return with_positive(measure, target, usual_positive(target))
     return measure
 
 
+def _as_pooled(
+    measure: Measure, spec: PooledScoring, estimator: BaseEstimator, target: Target | None
+) -> Measure:
+    """Mark the measure as pooled. Raise `ValueError` if held-out responses can't give it."""
+    require_scorer(measure)
+    if measure.methods is None or target is None:
+        raise ValueError(
+            "pooled() takes a metric's name or a make_scorer, and needs y to be one column of "
+            "labels, or finite numbers"
+        )
+    if not any(hasattr(estimator, method) for method in measure.methods):
+        raise ValueError(f"{spec} needs {' or '.join(measure.methods)}, which the model lacks")
+    if measure.name in _FUNCTIONS_WITH_POS_LABEL and target.position_of(1) is None:
+        # scikit-learn's own scorer takes the label 1 for positive, and fails without one.
+        measure = with_positive(measure, target, usual_positive(target))
+    return replace(measure, pooled=True)
+
+
+def _scorer_named(name: str) -> Any:
+    """Return the scorer of this name. Raise `ValueError` if no metric has the name.
+
+    A metric of fastcv's has None if it is a loss, or if it still needs its positive class.
+    """
+    if name in get_scorer_names():
+        return copy.copy(_named_scorer(name))
+    if name == "sensitivity_macro":
+        return make_scorer(recall_score, average="macro", pos_label=None, zero_division=0)
+    if name == "specificity_macro":
+        return make_scorer(_specificity_macro)
+    if name in METRICS:
+        return None
+    raise ValueError(
+        f"unknown metric {name!r} in scoring.{_suggestion(name)} "
+        "sklearn.metrics.get_scorer_names() lists scikit-learn's; fastcv adds ACC, SN, SP, MCC, "
+        "AUC, 'sensitivity', 'specificity', and losses such as 'log_loss' and 'rmse'."
+    )
+
+
+def _suggestion(unknown_name: str) -> str:
+    """Return " Did you mean ...?" with the closest names of metrics, or "" if none is close."""
+    lowercase = unknown_name.lower()
+    letters = lowercase.replace("_", "").replace("-", "")
+    if letters in _SUGGESTED_NAMES:
+        close_names = [_SUGGESTED_NAMES[letters]]
+    else:
+        close_names = difflib.get_close_matches(lowercase, {*METRICS, *get_scorer_names()}, n=3)
+    if not close_names:
+        return ""
+    return f" Did you mean {' or '.join(map(repr, close_names))}?"
+
+
 def usual_positive(target: Target) -> int:
-    """The position of the positive class where none is named. It matters only of two classes."""
+    """Return the position of the positive class where the user names none.
+
+    It matters only for two classes. Any other target gets 1.
+    """
     if target.classes is None or target.n_classes != 2:
         return 1
     n_second = int(np.count_nonzero(target.values))
-    return default_positive(target.classes.tolist(), [len(target.values) - n_second, n_second])
+    n_first = len(target.values) - n_second
+    return default_positive(target.classes.tolist(), [n_first, n_second])
+
+
+def scorer_for_class(name: str, classes: Array, positive_label: Any) -> Any:
+    """Return a scorer of the named metric that takes `positive_label` for the positive class.
+
+    `classes` are y's distinct labels. Returns None unless there are two, and the metric depends on
+    which of them is positive. The name alone then says all that a scorer would.
+    """
+    if len(classes) != 2:
+        return None
+    name = full_name(name)
+    labels = classes.tolist()
+    position = labels.index(positive_label)
+    # The specificity is the recall of the negative class.
+    pos_label = labels[1 - position] if name == "specificity" else labels[position]
+    if name.endswith("_likelihood_ratio"):
+        function, _, sign = metric_function(_named_scorer(name))
+        on_booleans = functools.partial(_with_true_for, pos_label, function)
+        return make_scorer(on_booleans, greater_is_better=sign > 0)
+    if name not in _FUNCTIONS_WITH_POS_LABEL:
+        return None
+    methods = None if name in _ADDED_RATES else response_methods(_named_scorer(name))
+    return make_scorer(
+        _FUNCTIONS_WITH_POS_LABEL[name],
+        response_method=methods or ("predict",),
+        pos_label=pos_label,
+        greater_is_better=name != "neg_brier_score",
+    )
 
 
 def with_positive(measure: Measure, target: Target, positive: int) -> Measure:
-    """The measure for this positive class, if it is a named one that has such a class."""
-    name = measure.name or ""
-    if target.classes is None or target.n_classes != 2:
+    """Return the measure with `target.classes[positive]` as its positive class.
+
+    It is unchanged if it was not given by name, or if `scorer_for_class` has no scorer for it.
+    """
+    if measure.name is None or target.classes is None or target.n_classes != 2:
         return measure
-    negative_label, positive_label = target.classes[[1 - positive, positive]].tolist()
-    if name in _OF_POSITIVE:
-        methods = measure.methods or ("predict",)
-        scorer = make_scorer(
-            _OF_POSITIVE[name],
-            response_method=methods,
-            pos_label=negative_label if name == "specificity" else positive_label,
-            greater_is_better=name != "neg_brier_score",
-        )
-        return replace(measure, scorer=scorer, methods=methods, positive=positive)
-    if name.endswith("_likelihood_ratio"):
-        function, _, sign = metric_function(_named_scorer(name))
-        scorer = make_scorer(
-            functools.partial(_with_true_for, positive_label, function), greater_is_better=sign > 0
-        )
-        return replace(measure, scorer=scorer, positive=positive)
-    return measure
+    scorer = scorer_for_class(measure.name, target.classes, target.classes[positive])
+    if scorer is None:
+        return measure
+    methods = measure.methods or ("predict",)
+    return replace(measure, scorer=scorer, methods=methods, positive=positive)
 
 
-def _with_true_for(label: Any, function: Any, y_true: Any, y_pred: Any) -> float:
-    """For a metric that always takes the greater label for positive."""
+def _with_true_for(label: Any, function: Callable[..., float], y_true: Any, y_pred: Any) -> float:
+    """Call a metric that always takes the greater label for positive, with `label` as True."""
     return function(np.asarray(y_true) == label, np.asarray(y_pred) == label)
 
 
 def metric_of_scorer(measure: Measure, n_classes: int) -> Metric | None:
-    """fastcv's own AUC, R² or RMSE, if the measure is a `make_scorer` of just that."""
+    """Return fastcv's own AUC, R² or RMSE if the measure's scorer computes just that, or None."""
     function, options, sign = metric_function(measure.scorer)
     if not options and measure.methods == ("predict",) and n_classes == 0:
         if function is r2_score and sign > 0:
             return METRICS["r2"]
         if function is root_mean_squared_error:
             return METRICS["rmse" if sign > 0 else NEGATED["rmse"]]
-    plain = set(options) <= {"multi_class", "average"} and sign > 0
-    if not (measure.ranks and function is roc_auc_score and plain and measure.methods):
+    if not (function is roc_auc_score and measure.ranks and measure.methods):
+        return None
+    if sign <= 0 or set(options) - {"multi_class", "average"}:
         return None
     if n_classes == 2:
-        return METRICS["roc_auc_ovr" if measure.methods[0] == "predict_proba" else "roc_auc"]
+        reads_probabilities = measure.methods[0] == "predict_proba"
+        return METRICS["roc_auc_ovr" if reads_probabilities else "roc_auc"]
     if options.get("multi_class") != "ovr":
         return None
-    names = {"macro": "roc_auc_ovr", "weighted": "roc_auc_ovr_weighted"}
-    return METRICS.get(names.get(options.get("average", "macro"), ""))
-
-
-def _own_scorer(name: str) -> Any:
-    """For the names that fastcv adds, and for which higher is better."""
-    if name == "sensitivity_macro":
-        return make_scorer(recall_score, average="macro", pos_label=None, zero_division=0)
-    if name == "specificity_macro":
-        return make_scorer(_specificity_macro)
+    average = options.get("average", "macro")
+    if average == "macro":
+        return METRICS["roc_auc_ovr"]
+    if average == "weighted":
+        return METRICS["roc_auc_ovr_weighted"]
     return None
 
 
 def require_scorer(measure: Measure) -> None:
-    """For the drop-ins, which take only what scikit-learn could score."""
-    name = measure.spec
+    """Raise `ValueError` for a metric that has no scorer, and that only `evaluate` can report."""
     if measure.scorer is not None:
         return
+    name = measure.spec
     if name == "tweedie_deviance":
         raise ValueError("'tweedie_deviance' is a loss that only fastcv.evaluate gives")
     if METRICS[name].loss:
@@ -274,11 +345,23 @@ def _specificity_macro(y_true: Any, y_pred: Any, sample_weight: Any = None) -> f
 
 
 def run_scorer(
-    measure: Measure, estimator: Any, X: Any, y: Any, params: Mapping[str, Any], error_score: Any
+    measure: Measure,
+    estimator: BaseEstimator,
+    X: Any,
+    y: Any,
+    params: Mapping[str, Any],
+    error_score: Any,
 ) -> Any:
-    """A number, or a dict of them if the measure may expand. Errors go as in scikit-learn."""
+    """Return the measure's score of a fitted estimator: a number, or a dict if it may expand.
+
+    As in scikit-learn, a scorer that fails gives a warning and `error_score`. Its error is raised
+    if that is "raise" or None.
+    """
     try:
-        score = measure.scorer(estimator, *([X] if y is None else [X, y]), **params)
+        if y is None:
+            score = measure.scorer(estimator, X, **params)
+        else:
+            score = measure.scorer(estimator, X, y, **params)
     except Exception:
         if error_score in ("raise", None):
             raise
@@ -288,12 +371,14 @@ def run_scorer(
         )
         return error_score
     if measure.may_expand and isinstance(score, dict):
-        return {name: _number(value, name) for name, value in score.items()}
-    return _number(score, measure.scorer)
+        return {name: _as_number(value, scorer=name) for name, value in score.items()}
+    return _as_number(score, scorer=measure.scorer)
 
 
-def _number(score: Any, scorer: Any) -> Any:
-    score = score.item() if hasattr(score, "item") and np.size(score) == 1 else score
+def _as_number(score: Any, scorer: Any) -> Number:
+    """Return a scorer's result as a Python number. `scorer` is named in the error if it is none."""
+    if hasattr(score, "item") and np.size(score) == 1:
+        score = score.item()
     if not isinstance(score, Number):
         raise ValueError(
             f"scoring must return a number, got {score} ({type(score)}) instead. (scorer={scorer})"
@@ -304,10 +389,13 @@ def _number(score: Any, scorer: Any) -> Any:
 class Replay(BaseEstimator):
     """Stands in for a fitted estimator before a scorer, with responses that are known already.
 
-    `respond(method, X)` gives them. `classes` is None for a regressor.
+    It has each of `methods`, such as "predict", and `respond(method, X)` gives their outputs.
+    `classes` is None for a regressor.
     """
 
-    def __init__(self, methods: Any, respond: Callable[[str, Any], Any], classes: Any) -> None:
+    def __init__(
+        self, methods: Collection[str], respond: Callable[[str, Any], Any], classes: Array | None
+    ) -> None:
         self.methods = methods
         self.respond = respond
         self.classes = classes
@@ -316,30 +404,36 @@ class Replay(BaseEstimator):
 
     @classmethod
     def of(cls, target: Target, responses: Mapping[str, Array]) -> Replay:
-        """Its "X" is positions in the responses."""
+        """Return a stand-in whose methods take positions in `responses` in place of X."""
 
         def respond(method: str, positions: Array) -> Array:
             values = responses[method][positions]
-            return target.as_given(values) if method == "predict" else np.array(values)
+            if method == "predict":
+                return target.as_given(values)
+            return np.array(values)
 
         return cls(responses, respond, target.classes)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.estimator_type = "regressor" if self.classes is None else "classifier"
         return tags
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The default score of a model that has an engine, unless it has an `own_score`."""
+        """Return R² or accuracy, as the `score` of scikit-learn's regressors and classifiers does.
+
+        A model that has an engine and another `score` says so in `Model.own_score`.
+        """
         metric = r2_score if self.classes is None else accuracy_score
         return metric(y, self.predict(X), sample_weight=sample_weight)
 
     def __getattr__(self, method: str) -> Callable[[Any], Any]:
+        """Return the function that replays one of `methods`."""
         if method not in vars(self).get("methods", ()):
             raise AttributeError(method)
 
         def respond(X: Any) -> Any:
             return self.respond(method, X)
 
-        respond.__name__ = method
+        respond.__name__ = method  # scikit-learn's scorers read it
         return respond

@@ -4,46 +4,87 @@ from __future__ import annotations
 
 from typing import Any
 
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 from sklearn.pipeline import Pipeline
 
-
-def is_search(estimator: Any) -> bool:
-    names = ("param_grid", "param_distributions")
-    return hasattr(estimator, "cv") and any(hasattr(estimator, name) for name in names)
+from fastcv.preprocessing.parameters import kind_of
 
 
-def candidates_of(search: Any) -> list[dict[str, Any]]:
-    """What its next `fit` would try."""
+def is_search(estimator: object) -> bool:
+    """Return whether the estimator searches a grid or distributions of parameters."""
+    has_candidates = hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions")
+    return has_candidates and hasattr(estimator, "cv")
+
+
+def candidates_of(search: BaseEstimator) -> list[dict[str, Any]]:
+    """Return the settings of the parameters that the search's next `fit` would try."""
     if hasattr(search, "param_grid"):
         return list(ParameterGrid(search.param_grid))
-    draws = getattr(search, "n_iter", 1)
-    seed = getattr(search, "random_state", None)
-    return list(ParameterSampler(search.param_distributions, draws, random_state=seed))
+    sampler = ParameterSampler(
+        search.param_distributions,
+        n_iter=getattr(search, "n_iter", 1),
+        random_state=getattr(search, "random_state", None),
+    )
+    return list(sampler)
 
 
-def always_has(estimator: Any, method: str) -> bool:
-    """Whether it has the method once it is fitted. A search must, whichever candidate wins."""
+def engine_of(search: BaseEstimator) -> str:
+    """Return the `engine` of one of fastcv's searches, and "auto" for any other search."""
+    if not _is_fastcv_search(search):
+        return "auto"
+    return getattr(search, "engine", "auto")
+
+
+def with_refitting_searches(estimator: BaseEstimator) -> BaseEstimator:
+    """Return the estimator with `engine="refit"` in each search of fastcv's that has "auto".
+
+    That may be the estimator itself or a part of it. If there is one, the result is a copy.
+    """
+    if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
+        return estimator
+    parts = {f"{name}__": part for name, part in estimator.get_params().items()}
+    parts[""] = estimator
+    changes = {
+        f"{prefix}engine": "refit"
+        for prefix, part in parts.items()
+        if _is_fastcv_search(part) and getattr(part, "engine", None) == "auto"
+    }
+    if not changes:
+        return estimator
+    return clone(estimator).set_params(**changes)
+
+
+def _is_fastcv_search(estimator: object) -> bool:
+    return is_search(estimator) and kind_of(estimator).startswith("fastcv.")
+
+
+def always_has(estimator: BaseEstimator, method: str) -> bool:
+    """Return whether the estimator will have the method once it is fitted.
+
+    A search must have it whichever candidate wins.
+    """
     if isinstance(estimator, Pipeline):
-        return always_has(estimator.steps[-1][1], method)
+        _, final_step = estimator.steps[-1]
+        return always_has(final_step, method)
     if not is_search(estimator):
         return hasattr(estimator, method) or _gains_by_fitting(estimator, method)
     search = clone(estimator)
     if getattr(search, "random_state", 0) is None:  # leave the global stream alone
         search.random_state = 0
-    candidates = (
-        clone(search.estimator).set_params(**clone(params, safe=False))
-        for params in candidates_of(search)
-    )
-    return all(always_has(candidate, method) for candidate in candidates)
+    for params in candidates_of(search):
+        candidate = clone(search.estimator).set_params(**clone(params, safe=False))
+        if not always_has(candidate, method):
+            return False
+    return True
 
 
-def _gains_by_fitting(estimator: Any, method: str) -> bool:
-    """For a method that it takes from an inner model, which only `fit` makes.
+def _gains_by_fitting(estimator: BaseEstimator, method: str) -> bool:
+    """Return whether the estimator takes the method from an inner model that only `fit` makes.
 
-    A stacking model with the default final estimator is one, and so is whatever wraps it.
+    A stacking model with the default final estimator does, and so does whatever wraps it. To find
+    out, a copy is given that default explicitly.
     """
     if not (hasattr(type(estimator), method) and hasattr(estimator, "get_params")):
         return False
@@ -52,8 +93,10 @@ def _gains_by_fitting(estimator: Any, method: str) -> bool:
     params = estimator.get_params()
     defaults = {}
     for name, value in params.items():
-        owner, _, parameter = name.rpartition("__")
+        owner_name, _, parameter = name.rpartition("__")
         if parameter == "final_estimator" and value is None:
-            classifies = is_classifier(params.get(owner, estimator))
-            defaults[name] = LogisticRegression() if classifies else RidgeCV()
-    return bool(defaults) and hasattr(clone(estimator).set_params(**defaults), method)
+            stacking_model = params.get(owner_name, estimator)
+            defaults[name] = LogisticRegression() if is_classifier(stacking_model) else RidgeCV()
+    if not defaults:
+        return False
+    return hasattr(clone(estimator).set_params(**defaults), method)

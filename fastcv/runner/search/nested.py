@@ -26,7 +26,7 @@ from fastcv.runner.plan.chunked import never_gather
 from fastcv.runner.plan.plan import Choice, Needs, Plan, make_plan
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import usual_positive, with_positive
-from fastcv.runner.plan.searches import candidates_of
+from fastcv.runner.plan.searches import candidates_of, engine_of
 from fastcv.runner.plan.target import Target
 from fastcv.runner.score.blind import (
     kinds_of_folds,
@@ -183,8 +183,16 @@ def _inner_plan(request: Request, train: IntArray) -> _Inner:
     inner = request_of(search, take_rows(request.X, train), take_rows(request.y, train), params)
     n_jobs = search.n_jobs if options.n_jobs is None else options.n_jobs
     costs = {"weighs_costs": options.weighs_costs, "n_runs": options.n_runs * len(request.folds)}
+    engine = engine_of(search)
+    if engine == "refit" and options.engine == "fast":
+        raise NoFastPathError("the search has engine='refit'")
     inner = inner.with_options(
-        engine=options.engine, rtol=options.rtol, n_jobs=n_jobs, progress=False, **costs
+        engine=options.engine if engine == "auto" else engine,
+        rtol=options.rtol,
+        n_jobs=n_jobs,
+        progress=False,
+        planner=options.planner,
+        **costs,
     )
     inner, pooled = pool_blind_metrics(inner)
     if request.target is not None:

@@ -1,0 +1,85 @@
+"""`engine=` on the drop-ins: scikit-learn's own numbers, or an engine at any cost."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import model_selection as ms
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import NuSVC
+
+import fastcv
+from tests import naive
+from tests.cases import two_classes
+
+X, y = two_classes(48)
+# Its solver stops short of the optimum, so its numbers show whether it was fitted as given.
+LOOSE = LogisticRegression()
+LOG_LOSS = {"scoring": "neg_log_loss", "cv": 3}
+GRID = {"C": [0.1, 10]}
+
+
+def cross_val_score(module, model, **engine):
+    return module.cross_val_score(model, X, y, **LOG_LOSS, **engine)
+
+
+def cross_validate(module, model, **engine):
+    result = module.cross_validate(model, X, y, return_train_score=True, **LOG_LOSS, **engine)
+    return [result["train_score"], result["test_score"]]
+
+
+def cross_val_predict(module, model, **engine):
+    return module.cross_val_predict(model, X, y, cv=3, method="decision_function", **engine)
+
+
+def validation_curve(module, model, **engine):
+    curve = {"param_name": "class_weight", "param_range": [None, {0: 2}]}
+    return module.validation_curve(model, X, y, **curve, **LOG_LOSS, **engine)
+
+
+def permutation_test_score(module, model, **engine):
+    result = module.permutation_test_score(model, X, y, n_permutations=3, **LOG_LOSS, **engine)
+    return np.hstack(result)
+
+
+TAKE_A_SEARCH = [cross_val_score, cross_validate, cross_val_predict, permutation_test_score]
+DROP_INS = [*TAKE_A_SEARCH, validation_curve]
+
+
+@pytest.mark.parametrize("call", DROP_INS)
+def test_refit_gives_scikit_learns_own_numbers(call, solves):
+    assert_array_equal(call(fastcv, LOOSE, engine="refit"), call(ms, LOOSE))
+    assert not solves
+
+
+@pytest.mark.parametrize("call", DROP_INS)
+def test_fast_gives_the_converged_numbers_from_an_engine(call, solves):
+    ours = call(fastcv, LOOSE, engine="fast")
+    assert solves
+    assert_allclose(ours, call(ms, naive.converged(LOOSE)), rtol=1e-5, atol=1e-6)
+    assert not np.allclose(ours, call(ms, LOOSE), rtol=1e-7, atol=0)
+
+
+@pytest.mark.parametrize("call", DROP_INS)
+def test_fast_says_why_no_engine_takes_a_model(call):
+    with pytest.raises(fastcv.NoFastPathError, match="no fast engine handles NuSVC"):
+        call(fastcv, NuSVC(), engine="fast")
+
+
+@pytest.mark.parametrize("engine", ["sklearn", None, ["fast"]])
+@pytest.mark.parametrize("call", DROP_INS)
+def test_any_other_engine_is_refused(call, engine):
+    with pytest.raises(ValueError, match="engine must be 'auto', 'fast' or 'refit', got"):
+        call(fastcv, LOOSE, engine=engine)
+
+
+@pytest.mark.parametrize("call", TAKE_A_SEARCH)
+def test_refit_reaches_a_nested_search(call, solves):
+    search = ms.GridSearchCV(LOOSE, GRID, **LOG_LOSS)
+    assert_array_equal(call(fastcv, search, engine="refit"), call(ms, search))
+    assert not solves
+
+
+def test_fast_reaches_a_nested_search():
+    search = ms.GridSearchCV(NuSVC(), {"nu": [0.3, 0.6]})
+    with pytest.raises(fastcv.NoFastPathError, match="NuSVC"):
+        fastcv.cross_val_score(search, X, y, engine="fast")
