@@ -1,4 +1,8 @@
-"""Finds the held-out rows that a fold's model can't tell apart."""
+"""Finds the held-out rows that a fold's model can't tell apart.
+
+Rows are compared by their hashes. A row's hash is the sum of those of its nonzero entries, so the
+entries of some columns can be taken out of it again.
+"""
 
 from __future__ import annotations
 
@@ -19,49 +23,59 @@ _FIRST_COLUMNS = 4
 _SAMPLE_ROWS = 1000
 # Training rows that are listed at a time.
 _BATCH_ROWS = 2**22
+# Hashing or testing an entry costs about this many multiply-adds.
+_ENTRY_WORK = 8
 
 
 class EqualRows:
-    """Rows are equal if they agree in every column, or in every one that the fold can use.
+    """Finds rows that agree in every column, or in every column that their fold can use.
 
-    A penalty gives no coefficient to a column that is zero in all training rows, such as that of a
-    category which only held-out rows have. An engine leaves it a trace of those rows' labels.
+    A column is unseen by a fold if it is zero in all training rows, as that of a category which
+    only held-out rows have. A penalty gives it no coefficient, but an engine leaves it a trace of
+    those rows' labels.
     """
 
     def __init__(self, task: Task) -> None:
         self._task = task
 
-    def firsts(self, folds: IntArray, tests: Segments) -> IntArray | None:
+    def first_equal_positions(self, folds: IntArray, tests: Segments) -> IntArray | None:
         """Return, for each entry of `tests`, the position of the first equal row of its fold.
 
-        `tests` has the rows of these folds. None means that no two rows are equal.
+        `tests` has the held-out rows of these folds. None means that no two rows are equal.
         """
-        if self._hashes is None or (self._rare is None and self._all_differ):
+        if self._row_hashes is None:
             return None
-        hashes = self._hashes[tests.rows]
-        if self._rare is not None:
-            hashes -= self._unseen(self._rare, folds)
+        if self._rare_entry_hashes is None and self._all_rows_differ:
+            return None
+        hashes = self._row_hashes[tests.rows]
+        if self._rare_entry_hashes is not None:
+            hashes -= self._unseen_hashes(self._rare_entry_hashes, folds)
         return kernels.first_equals(hashes, tests.starts, tests.largest)
 
     @cached_property
-    def _hashes(self) -> IntArray | None:
+    def _row_hashes(self) -> IntArray | None:
         """A hash of each row, or None if the first columns already tell all rows apart."""
         rows = self._task.rows
         if sparse.issparse(rows.X):
             return kernels.sparse_row_hashes(rows.X)
-        is_wide = rows.n_columns > _FIRST_COLUMNS and not rows.is_remote
-        if is_wide and _are_distinct(_dense_hashes(rows.of_columns(slice(_FIRST_COLUMNS)))):
-            return None
-        return _dense_hashes(rows)
+        if rows.n_columns > _FIRST_COLUMNS and not rows.is_remote:
+            first_columns = rows.of_columns(slice(_FIRST_COLUMNS))
+            if _are_distinct(_dense_row_hashes(first_columns)):
+                return None
+        return _dense_row_hashes(rows)
 
     @cached_property
-    def _all_differ(self) -> bool:
-        assert self._hashes is not None
-        return _are_distinct(self._hashes)
+    def _all_rows_differ(self) -> bool:
+        """Whether no two rows of X are equal in all of their columns."""
+        assert self._row_hashes is not None
+        return _are_distinct(self._row_hashes)
 
     @cached_property
-    def _rare(self) -> sparse.csr_matrix | None:
-        """The hashes of the entries in those columns that a fold may not see, if there are any."""
+    def _rare_entry_hashes(self) -> sparse.csr_matrix | None:
+        """The hash of each entry in the columns that some fold may not see, (rows, those columns).
+
+        None if there are no such columns, or if the model might use an unseen one.
+        """
         task = self._task
         rows = task.rows
         if task.maps or rows.is_remote or not all(model.penalised for model in task.models):
@@ -70,89 +84,108 @@ class EqualRows:
         if len(columns) == 0:
             return None
         if sparse.issparse(rows.X):
-            rare = sparse.csr_matrix(rows.X[:, columns], dtype=np.float64)
-            rare.eliminate_zeros()
+            entries = sparse.csr_matrix(rows.X[:, columns], dtype=np.float64)
+            entries.eliminate_zeros()
         else:
-            rare = _sparse_columns(rows, columns)
-        hashes = kernels.entry_hashes(rare.data, columns[rare.indices])
-        return sparse.csr_matrix((hashes, rare.indices, rare.indptr), shape=rare.shape)
+            entries = _sparse_columns(rows, columns)
+        hashes = kernels.entry_hashes(entries.data, columns[entries.indices])
+        return sparse.csr_matrix((hashes, entries.indices, entries.indptr), shape=entries.shape)
 
-    def _unseen(self, rare: sparse.csr_matrix, chosen: IntArray) -> IntArray:
-        """Return the part of each held-out row's hash that no training row has a column for."""
+    def _unseen_hashes(self, entry_hashes: sparse.csr_matrix, chosen: IntArray) -> IntArray:
+        """Return the part of each held-out row's hash that lies in its fold's unseen columns."""
         folds = self._task.folds
-        columns = rare.indices.astype(np.int64)
-        row_starts = rare.indptr.astype(np.int64)
+        columns = entry_hashes.indices.astype(np.int64)
+        row_starts = entry_hashes.indptr.astype(np.int64)
 
-        def of_folds(some: IntArray, counted: Segments, unseen_counts: IntArray) -> IntArray:
-            tests = folds.tests.select(some)
+        def of_folds(batch: IntArray, counted: Segments, count_if_unseen: IntArray) -> IntArray:
+            """Take a column for unseen if a fold's `counted` rows have so many entries in it."""
+            tests = folds.tests.select(batch)
             return kernels.unseen_hashes(
-                rare.data,
+                entry_hashes.data,
                 columns,
                 row_starts,
                 tests.rows,
                 tests.starts,
                 counted.rows,
                 counted.starts,
-                unseen_counts,
+                count_if_unseen,
             )
 
-        totals = np.bincount(columns, minlength=rare.shape[1])
-        if folds.complementary:
-            return of_folds(chosen, folds.tests.select(chosen), totals)
-        batches = split_evenly(chosen, _BATCH_ROWS // folds.n_rows)
-        none = np.zeros_like(totals)
-        return np.concatenate([of_folds(some, folds.train_lists(some), none) for some in batches])
+        entries_per_column = np.bincount(columns, minlength=entry_hashes.shape[1])
+        if folds.complementary:  # it is quicker to check that the held-out rows have every entry
+            return of_folds(chosen, folds.tests.select(chosen), count_if_unseen=entries_per_column)
+        no_entries = np.zeros_like(entries_per_column)
+        parts = [
+            of_folds(batch, folds.train_lists(batch), count_if_unseen=no_entries)
+            for batch in split_evenly(chosen, _BATCH_ROWS // folds.n_rows)
+        ]
+        return np.concatenate(parts)
 
 
-def _dense_hashes(rows: Rows) -> IntArray:
-    return rows.stack(kernels.row_hashes, [], cost=8 * rows.n_columns)[0]
+def _dense_row_hashes(rows: Rows) -> IntArray:
+    """Return a hash of each row of a dense matrix, (rows,)."""
+    (hashes,) = rows.stack(kernels.row_hashes, [], cost=_ENTRY_WORK * rows.n_columns)
+    return hashes
 
 
 def _are_distinct(hashes: IntArray) -> bool:
+    """Return whether no hash occurs twice."""
     ordered = np.sort(hashes)
     return bool((ordered[1:] != ordered[:-1]).all())
 
 
 def _rare_columns(rows: Rows, folds: Folds) -> IntArray:
-    """Return the columns whose entries might all be outside some fold's training rows."""
-    most = folds.tests.largest if folds.complementary else rows.n_rows // 2
+    """Return the columns whose nonzero entries might all be outside some fold's training rows."""
+    most_entries = folds.tests.largest if folds.complementary else rows.n_rows // 2
     if sparse.issparse(rows.X):
         X: sparse.csr_matrix = rows.X
-        counts = np.bincount(X.indices[X.data != 0], minlength=rows.n_columns)
-        return np.flatnonzero((counts > 0) & (counts <= most))
-    is_tall = folds.complementary and rows.n_rows > 2 * _SAMPLE_ROWS
-    always_seen = _seen_in_a_sample(rows, folds.tests) if is_tall else np.False_
-    if always_seen.all():
-        return indices(0)
-    (counts,) = rows.sum(_count_entries, [], cost=8 * rows.n_columns)
-    return np.flatnonzero((counts > 0) & (counts <= most) & ~always_seen)
+        n_entries = np.bincount(X.indices[X.data != 0], minlength=rows.n_columns)
+        return np.flatnonzero((n_entries > 0) & (n_entries <= most_entries))
+    is_always_seen = np.zeros(rows.n_columns, dtype=bool)
+    if folds.complementary and rows.n_rows > 2 * _SAMPLE_ROWS:
+        is_always_seen = _seen_in_a_sample(rows, folds.tests)
+        if is_always_seen.all():
+            return indices(0)
+    (n_entries,) = rows.sum(_count_entries, [], cost=_ENTRY_WORK * rows.n_columns)
+    return np.flatnonzero((n_entries > 0) & (n_entries <= most_entries) & ~is_always_seen)
 
 
 def _seen_in_a_sample(rows: Rows, tests: Segments) -> BoolArray:
-    """Return (columns,): whether no fold holds out all of the column's entries in a sample."""
+    """Return which columns a sample of the rows shows to be seen by every fold, (columns,).
+
+    That is so if no fold holds out all of the column's nonzero entries in the sample.
+    """
     sample = indices(rows.n_rows)[:: rows.n_rows // _SAMPLE_ROWS]
     is_sampled = np.zeros(rows.n_rows, dtype=bool)
     is_sampled[sample] = True
     positions = np.flatnonzero(is_sampled[tests.rows])
-    members = np.searchsorted(sample, tests.rows[positions])
-    held_out = sparse.csr_matrix(
-        (np.ones(len(members)), members, np.searchsorted(positions, tests.starts)),
-        shape=(len(tests), len(sample)),
+    places_in_sample = np.searchsorted(sample, tests.rows[positions])
+    fold_starts = np.searchsorted(positions, tests.starts)
+    holds_out = sparse.csr_matrix(
+        (np.ones(len(positions)), places_in_sample, fold_starts), shape=(len(tests), len(sample))
     )
-    entries = sparse.csr_matrix(rows.take(sample) != 0)
-    return (held_out @ entries).max(axis=0).toarray()[0] < entries.getnnz(axis=0)
+    is_nonzero = sparse.csr_matrix(rows.take(sample) != 0)
+    most_held_out = (holds_out @ is_nonzero).max(axis=0).toarray()[0]
+    return most_held_out < is_nonzero.getnnz(axis=0)
 
 
 def _count_entries(X: FloatArray) -> tuple[IntArray]:
+    """Return each column's number of nonzero entries, in the tuple that `Rows.sum` adds up."""
     return (np.count_nonzero(X, axis=0),)
 
 
 def _sparse_columns(rows: Rows, columns: IntArray) -> sparse.csr_matrix:
-    """Return these columns of a dense matrix, which is read a block at a time."""
+    """Return these columns of a dense matrix as a sparse one. It is read a block at a time."""
 
-    def entries(X: FloatArray, numbers: IntArray) -> tuple[FloatArray, IntArray, IntArray]:
-        row, column = np.nonzero((X != 0)[:, columns])
-        return X[row, columns[column]], numbers[row], column
+    def nonzero_entries(
+        X: FloatArray, row_numbers: IntArray
+    ) -> tuple[FloatArray, IntArray, IntArray]:
+        """Return a block's nonzero values, with their rows and their places among `columns`."""
+        block_rows, places = np.nonzero((X != 0)[:, columns])
+        return X[block_rows, columns[places]], row_numbers[block_rows], places
 
-    values, row, column = rows.stack(entries, [indices(rows.n_rows)], cost=8 * rows.n_columns)
-    return sparse.csr_matrix((values, (row, column)), shape=(rows.n_rows, len(columns)))
+    values, entry_rows, entry_columns = rows.stack(
+        nonzero_entries, [indices(rows.n_rows)], cost=_ENTRY_WORK * rows.n_columns
+    )
+    shape = (rows.n_rows, len(columns))
+    return sparse.csr_matrix((values, (entry_rows, entry_columns)), shape=shape)

@@ -10,41 +10,62 @@ from fastcv.metrics.held_out import Link
 
 
 def decision(scores: FloatArray) -> FloatArray:
-    """Two classes have one score, which scikit-learn gives as a flat array."""
-    return scores[:, 0] if scores.shape[1:] == (1,) else scores
+    """Return the scores as `decision_function` does: flat for two classes, which have one score."""
+    if scores.shape[1:] == (1,):
+        return scores[:, 0]
+    return scores
 
 
 def winners(scores: FloatArray) -> IntArray:
-    """A tie goes to the first class."""
+    """Return each row's predicted class number, (rows,). A tie goes to the first class.
+
+    `scores` is (rows, classes), or has the second class's score alone if there are two.
+    """
     scores = decision(scores)
-    return (scores > 0).astype(np.int64) if scores.ndim == 1 else scores.argmax(axis=1)
+    if scores.ndim == 1:
+        return (scores > 0).astype(np.int64)
+    return scores.argmax(axis=1)
 
 
 def probabilities(logits: FloatArray) -> FloatArray:
+    """Return (rows, classes): the softmax of such logits, or the sigmoid of flat ones."""
     if logits.ndim == 1:
-        second = expit(logits)
-        return np.column_stack([1 - second, second])
-    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return powers / powers.sum(axis=1, keepdims=True)
+        second_class = expit(logits)
+        return np.column_stack([1 - second_class, second_class])
+    exponentials = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return exponentials / exponentials.sum(axis=1, keepdims=True)
 
 
-def _log_probabilities(densities: FloatArray) -> FloatArray:
-    """As scikit-learn rounds them, which decides which probabilities near 1 are tied."""
-    return densities - logsumexp(densities, axis=1, keepdims=True)
+def _log_posteriors(log_densities: FloatArray) -> FloatArray:
+    """Return the log-probabilities from joint log-densities. Both are (rows, classes).
+
+    They are rounded as in scikit-learn, which decides which probabilities near 1 are tied.
+    """
+    return log_densities - logsumexp(log_densities, axis=1, keepdims=True)
 
 
 NUMBERS: Link = {"predict": lambda values: values}
-"""Of a regressor, whose values are (rows, targets) of predictions."""
+"""The link of a regressor, whose values are its predictions, (rows, targets)."""
+
 SCORES: Link = {"decision_function": decision, "predict": winners}
+"""The link of a classifier whose values are decision scores, and which has no probabilities."""
+
 LOGITS: Link = {
     **SCORES,
     "predict_proba": probabilities,
     "predict_log_proba": lambda logits: np.log(probabilities(logits)),
 }
-SHARES: Link = {"predict_proba": lambda shares: shares, "predict": lambda shares: shares.argmax(-1)}
+"""The link of a classifier whose values are logits: (rows, classes), or (rows,) for two."""
+
+SHARES: Link = {
+    "predict_proba": lambda shares: shares,
+    "predict": lambda shares: shares.argmax(axis=-1),
+}
+"""The link of a classifier whose values are each class's share of the votes."""
+
 JOINT: Link = {
     "predict": winners,
-    "predict_proba": lambda densities: np.exp(_log_probabilities(densities)),
-    "predict_log_proba": _log_probabilities,
+    "predict_proba": lambda log_densities: np.exp(_log_posteriors(log_densities)),
+    "predict_log_proba": _log_posteriors,
 }
-"""Of naive Bayes, whose values are the logarithms of joint densities."""
+"""The link of naive Bayes, whose values are the logarithms of joint densities."""

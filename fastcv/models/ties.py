@@ -19,10 +19,12 @@ from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import map_batches, on_folds
 from fastcv.models.equal_rows import EqualRows
 
-# Of max(1, |value|): decision values that span no more may differ by rounding alone. Ridge with no
-# slope on 24,000 rows spans half of this, and logistic regression at C=1e-12 on 120 rows 90 times.
+# Decision values that span no more than this part of max(1, |value|) may differ by rounding alone.
+# Ridge with no slope on 24,000 rows spans half of this, and logistic regression at C=1e-12 on 120
+# rows 90 times as much.
 _ROUNDING = 1e-12
-# This leaves 10 digits. Rounding seldom reaches them, and two of 10,000 rows seldom share them.
+# Dropping these bits leaves 10 digits. Rounding seldom reaches them, and two of 10,000 rows seldom
+# share them.
 _TRAILING_BITS = 20
 
 
@@ -36,138 +38,178 @@ class Ties:
     def settled(self, batch: Batch, tests: Segments) -> Batch:
         """Return the batch with one value for a fold's equal rows, and for a fold with no slope.
 
-        `tests` has the rows of the batch's folds. Its values and status may be changed in place.
+        `tests` has the held-out rows of the batch's folds. The batch's values and status may be
+        changed in place.
         """
         if tests.single_rows:
             return batch
-        batch = self._with_equal_rows_alike(batch, tests)
+        batch = self._with_equal_rows_tied(batch, tests)
         if "decision_function" not in batch.link or self._task.wants_only_labels:
             return batch
         model = self._task.models[0]
         if model.is_linear and not model.is_direct:
-            spans = _narrow_spans(batch.values, tests, 2 * self._task.rtol)
-            unsure = ((spans > _ROUNDING) & np.isfinite(spans)).any(axis=2)
-            unsure &= batch.status == Status.SOLVED
-            if unsure.any():
-                batch = self._with_equal_rows_alike(self._sharpened(batch, tests, unsure), tests)
+            is_unresolved = self._span_under_tolerance(batch, tests)
+            if is_unresolved.any():
+                batch = self._solved_to_rounding(batch, tests, is_unresolved)
+                batch = self._with_equal_rows_tied(batch, tests)
         return self._with_flat_folds_tied(batch, tests)
 
-    def _with_equal_rows_alike(self, batch: Batch, tests: Segments) -> Batch:
-        firsts = self._equal_rows.firsts(batch.folds, tests)
-        if firsts is not None:
-            batch = replace(batch, values=batch.values.take(firsts, axis=1))
-        return batch if self._task.maps is None else self._with_mapped_rows_alike(batch, tests)
+    def _with_equal_rows_tied(self, batch: Batch, tests: Segments) -> Batch:
+        """Return the batch with each row given the values of the first equal row in its fold."""
+        first_equal = self._equal_rows.first_equal_positions(batch.folds, tests)
+        if first_equal is not None:
+            batch = replace(batch, values=batch.values.take(first_equal, axis=1))
+        if self._task.maps is None:
+            return batch
+        return self._with_mapped_rows_tied(batch, tests)
 
-    def _with_mapped_rows_alike(self, batch: Batch, tests: Segments) -> Batch:
-        """The same for rows that a fold's steps make equal, as a selection or an imputer can.
+    def _with_mapped_rows_tied(self, batch: Batch, tests: Segments) -> Batch:
+        """Return the batch with one value for rows that a fold's steps make equal.
 
-        That takes the fold's map again, so it is done only where two values nearly agree.
+        A selection or an imputer can. Finding them takes the fold's map again, so it is done only
+        in folds where two values nearly agree.
         """
         maps = self._task.maps
         assert maps is not None
-        suspects = _has_near_ties(batch.values, tests) & (batch.status == Status.SOLVED).any(axis=0)
-        if not suspects.any():
+        is_solved = (batch.status == Status.SOLVED).any(axis=0)
+        is_suspect = _has_near_ties(batch.values, tests) & is_solved
+        if not is_suspect.any():
             return batch
-        firsts = indices(len(tests.rows))
-        for folds in map_batches(self._task, batch.folds[suspects]):
-            own = self._task.folds.tests.select(folds)
+        first_equal = indices(len(tests.rows))
+        for folds in map_batches(self._task, batch.folds[is_suspect]):
+            held_out = self._task.folds.tests.select(folds)
+            mapped_rows = maps.of(folds).rows(held_out)
             positions = tests.positions(np.searchsorted(batch.folds, folds))
-            firsts[positions] = positions[first_equal_rows(maps.of(folds).rows(own), own)]
-        return replace(batch, values=batch.values.take(firsts, axis=1))
+            first_equal[positions] = positions[first_equal_rows(mapped_rows, held_out)]
+        return replace(batch, values=batch.values.take(first_equal, axis=1))
 
-    def _with_flat_folds_tied(self, batch: Batch, tests: Segments) -> Batch:
-        """Give a fold's rows one value in each output that has no slope.
+    def _span_under_tolerance(self, batch: Batch, tests: Segments) -> BoolArray:
+        """Return where a solved fold's values differ by more than rounding, but within tolerance.
 
-        Where a slope is real but too small for the engine to order the rows, the fold is rescued.
-        """
-        spans = _narrow_spans(batch.values, tests, _ROUNDING)
-        flat = (spans > 0) & np.isfinite(spans) & (batch.status == Status.SOLVED)[..., None]
-        flat[..., flat.shape[2] - self._task.models[0].n_shared_outputs :] = False
-        if not flat.any():
-            return batch
-        for i in np.flatnonzero(flat.any(axis=(0, 2))):
-            if _classes_differ(self._task, batch.folds[i]):
-                batch.status[flat[:, i].any(axis=1), i] = Status.RESCUE
-        values = batch.values.reshape(*batch.values.shape[:2], -1)
-        firsts = values[:, tests.spread(tests.starts[:-1])]
-        tied = np.where(flat[:, tests.owners], firsts, values)
-        return replace(batch, values=tied.reshape(batch.values.shape))
-
-    def _sharpened(self, batch: Batch, tests: Segments, unsure: BoolArray) -> Batch:
-        """Solve the `unsure` (candidates, folds) again, to rounding, and rescue any that won't.
-
-        Their values span less than the tolerance, so they may be the solver's error around no
+        The result is (candidates, folds). Such differences may be the solver's error around no
         slope at all, or the true and well-determined effect of a strong penalty.
         """
-        candidates = np.flatnonzero(unsure.any(axis=1))
-        folds = batch.folds[unsure.any(axis=0)]
-        models = [self._task.models[c] for c in batch.candidates[candidates]]
+        spans = _narrow_spans(batch.values, tests, widest=2 * self._task.rtol)
+        is_narrow = ((spans > _ROUNDING) & np.isfinite(spans)).any(axis=2)
+        return is_narrow & (batch.status == Status.SOLVED)
+
+    def _solved_to_rounding(self, batch: Batch, tests: Segments, is_unresolved: BoolArray) -> Batch:
+        """Return the batch with the marked (candidates, folds) solved again, as far as rounding.
+
+        Any that the engine can't take so far is rescued.
+        """
+        candidates = np.flatnonzero(is_unresolved.any(axis=1))
+        is_pending = is_unresolved.copy()
         values = batch.values.copy()
-        parts = on_folds(
+        second_run = on_folds(
             self._task,
-            folds,
-            models=models,
+            batch.folds[is_unresolved.any(axis=0)],
+            models=[self._task.models[number] for number in batch.candidates[candidates]],
             rtol=_ROUNDING,
             progress=Progress(0),
             wants_leverage=False,
         )
         with suppress(Declined):
-            for part in parts:
-                own = self._task.folds.tests.select(part.folds)
-                at = np.searchsorted(batch.folds, part.folds)
-                for c, found, status in zip(
-                    candidates[part.candidates], part.values, part.status, strict=True
-                ):
-                    finite = np.isfinite(found).reshape(len(found), -1).all(axis=1)
-                    better = unsure[c, at] & (status == Status.SOLVED)
-                    better &= own.reduce(finite, np.logical_and)
-                    values[c, tests.positions(at[better])] = found[own.spread(better)]
-                    unsure[c, at[better]] = False
-        batch.status[unsure] = Status.RESCUE
+            for part in second_run:
+                part_tests = self._task.folds.tests.select(part.folds)
+                fold_positions = np.searchsorted(batch.folds, part.folds)
+                for i, candidate in enumerate(candidates[part.candidates]):
+                    is_replaced = is_pending[candidate, fold_positions]
+                    is_replaced &= part.status[i] == Status.SOLVED
+                    is_replaced &= _are_finite(part.values[i], part_tests)
+                    replaced = fold_positions[is_replaced]
+                    new_values = part.values[i][part_tests.spread(is_replaced)]
+                    values[candidate, tests.positions(replaced)] = new_values
+                    is_pending[candidate, replaced] = False
+        batch.status[is_pending] = Status.RESCUE
         return replace(batch, values=values)
+
+    def _with_flat_folds_tied(self, batch: Batch, tests: Segments) -> Batch:
+        """Return the batch with one value for all of a fold's rows in each output with no slope.
+
+        Where a slope is real but too small for the engine to order the rows, the fold is rescued.
+        """
+        spans = _narrow_spans(batch.values, tests, widest=_ROUNDING)
+        is_solved = batch.status == Status.SOLVED
+        # (candidates, folds, outputs). Values that are already equal need nothing.
+        is_flat = (spans > 0) & np.isfinite(spans) & is_solved[..., None]
+        n_class_outputs = is_flat.shape[2] - self._task.models[0].n_shared_outputs
+        is_flat[..., n_class_outputs:] = False
+        if not is_flat.any():
+            return batch
+        for i in np.flatnonzero(is_flat.any(axis=(0, 2))):
+            if _every_class_has_a_slope(self._task, batch.folds[i]):
+                batch.status[is_flat[:, i].any(axis=1), i] = Status.RESCUE
+        values = _with_output_axis(batch.values)
+        first_of_fold = values[:, tests.spread(tests.starts[:-1])]
+        tied = np.where(is_flat[:, tests.owners], first_of_fold, values)
+        return replace(batch, values=tied.reshape(batch.values.shape))
+
+
+def _with_output_axis(values: FloatArray) -> FloatArray:
+    """Return a batch's values as (candidates, rows, outputs), even if they have one output."""
+    n_candidates, n_rows = values.shape[:2]
+    return values.reshape(n_candidates, n_rows, -1)
+
+
+def _are_finite(values: FloatArray, tests: Segments) -> BoolArray:
+    """Return which folds have only finite values, where `values` is (rows of `tests`, ...)."""
+    row_is_finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+    return tests.reduce(np.asarray(row_is_finite), np.logical_and)
 
 
 def _has_near_ties(values: FloatArray, tests: Segments) -> BoolArray:
-    """Return (folds,): whether two rows differ, but not in the leading bits of the first output."""
-    values = values.reshape(*values.shape[:2], -1)
-    leading = values[..., 0].sum(axis=0).view(np.int64) >> _TRAILING_BITS
-    firsts = first_equal_rows(leading.astype(np.float64)[:, None], tests)
-    later = np.flatnonzero(firsts != indices(len(firsts)))
-    differing = later[(values[:, later] != values[:, firsts[later]]).any(axis=(0, 2))]
-    return np.diff(np.searchsorted(differing, tests.starts)) > 0
+    """Return which folds have two rows whose values differ, but agree in their leading bits.
+
+    `values` is (candidates, rows of `tests`, ...). The bits are those of the first output, summed
+    over the candidates.
+    """
+    values = _with_output_axis(values)
+    leading_bits = values[..., 0].sum(axis=0).view(np.int64) >> _TRAILING_BITS
+    first_alike = first_equal_rows(leading_bits.astype(np.float64)[:, None], tests)
+    repeats = np.flatnonzero(first_alike != indices(len(first_alike)))
+    differs = (values[:, repeats] != values[:, first_alike[repeats]]).any(axis=(0, 2))
+    near_ties_per_fold = np.diff(np.searchsorted(repeats[differs], tests.starts))
+    return near_ties_per_fold > 0
 
 
-def _classes_differ(task: Task, fold: int) -> bool:
-    """Return whether no class has the mean of all the fold's training rows, to rounding.
+def _every_class_has_a_slope(task: Task, fold: int) -> bool:
+    """Return whether every class's mean differs from that of all the fold's training rows.
 
-    A class that has it gets no slope from a linear model, under any penalty and in any units.
+    A class whose mean is the same, to rounding, gets no slope from a linear model, under any
+    penalty and in any units.
     """
     (weight,) = task.folds.train_counts(np.array([fold]))
     if task.weight is not None:
         weight = weight * task.weight
-    labels = task.target.reshape(len(weight), -1).T
-    members = np.concatenate([labels == k for k in range(task.n_classes)]) * weight
-    contrasts = members / members.sum(axis=1, keepdims=True) - weight / weight.sum()
+    label_sets = task.target.reshape(len(weight), -1).T
+    weight_by_class = np.concatenate([label_sets == k for k in range(task.n_classes)]) * weight
+    # A contrast times X is a class's mean less the overall mean.
+    contrasts = weight_by_class / weight_by_class.sum(axis=1, keepdims=True) - weight / weight.sum()
     cost = 2 * len(contrasts) * task.rows.n_columns
-    differences, sizes = task.rows.sum(_products_and_sizes, [contrasts], cost=cost)
-    return not (np.abs(differences) <= _ROUNDING * sizes).all(axis=1).any()
+    differences, magnitudes = task.rows.sum(_products_and_magnitudes, [contrasts], cost=cost)
+    has_overall_mean = (np.abs(differences) <= _ROUNDING * magnitudes).all(axis=1)
+    return not has_overall_mean.any()
 
 
-def _products_and_sizes(X: FloatArray, contrasts: FloatArray) -> tuple[FloatArray, FloatArray]:
+def _products_and_magnitudes(X: FloatArray, contrasts: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return `contrasts @ X`, and the same of absolute values, which sets its rounding error."""
     return contrasts @ X, np.abs(contrasts) @ np.abs(X)
 
 
-def _narrow_spans(values: FloatArray, tests: Segments, most: float) -> FloatArray:
-    """Return (candidates, folds, outputs): the range of the values, over max(1, |value|).
+def _narrow_spans(values: FloatArray, tests: Segments, widest: float) -> FloatArray:
+    """Return the range of each fold's values over max(1, |value|), (candidates, folds, outputs).
 
-    `values` is (candidates, rows of `tests`, ...). A range above `most` is given as infinity.
+    `values` is (candidates, rows of `tests`, ...). A range above `widest` is given as infinity.
     """
-    values = values.reshape(*values.shape[:2], -1)
-    firsts = values[:, tests.starts[:-1]]
-    units = np.maximum(1.0, np.abs(firsts))
-    # A fold's first and last row nearly always settle it, with no pass over the others.
-    spans = np.abs(values[:, tests.starts[1:] - 1] - firsts) / units
-    for c in np.flatnonzero((spans <= most).any(axis=(1, 2))):
-        highest = tests.reduce(values[c], np.maximum)
-        spans[c] = (highest - tests.reduce(values[c], np.minimum)) / units[c]
-    return np.where(spans <= most, spans, np.inf)
+    values = _with_output_axis(values)
+    first_values = values[:, tests.starts[:-1]]
+    last_values = values[:, tests.starts[1:] - 1]
+    units = np.maximum(1.0, np.abs(first_values))
+    # A fold's first and last row nearly always show it to be wide, with no pass over the others.
+    spans = np.abs(last_values - first_values) / units
+    for candidate in np.flatnonzero((spans <= widest).any(axis=(1, 2))):
+        highest = tests.reduce(values[candidate], np.maximum)
+        lowest = tests.reduce(values[candidate], np.minimum)
+        spans[candidate] = (highest - lowest) / units[candidate]
+    return np.where(spans <= widest, spans, np.inf)

@@ -13,8 +13,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, SVR, LinearSVC
 
 import fastcv
+from fastcv.blocks.rows import Rows
+from fastcv.blocks.workers import start_workers
+from fastcv.folds.folds import Folds
+from fastcv.models.contract import Task
+from fastcv.models.dispatch import run_engine
 from fastcv.models.svm import duals, solver
 from fastcv.models.svm.spec import SupportVectors
+from fastcv.routes import Budget, OverBudget
 from tests import naive
 from tests.cases import FOLDS, LABELS, LINE, TABLE, check_engine, check_path, scaled
 
@@ -89,6 +95,20 @@ def test_a_working_set_grows_to_the_support(y, monkeypatch):
 def test_a_kernel_that_wont_fit_is_refitted(monkeypatch):
     monkeypatch.setattr(duals, "most_rows", lambda _: 5)
     assert "won't fit in memory" in fastcv.evaluate(SVC(), X, TWO, cv=3).reason
+
+
+@pytest.mark.parametrize("gamma", [0.3, "scale"], ids=["one kernel", "own kernels"])
+def test_the_solver_stops_once_its_budget_is_spent(gamma):
+    def run(budget):
+        with start_workers(2) as workers:
+            models = [SupportVectors(gamma=gamma)]
+            folds = Folds.leave_one_out(len(X))
+            task = Task(models, Rows(X, workers), THREE, np.arange(3), folds, budget=budget)
+            return list(run_engine(task))
+
+    assert len(run(Budget(seconds=1.0))) == 1
+    with pytest.raises(OverBudget):
+        run(Budget(seconds=1e-5))
 
 
 def test_a_precomputed_kernel():

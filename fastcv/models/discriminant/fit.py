@@ -6,181 +6,154 @@ all of them. That term can be huge, so the probabilities never see it.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from fastcv.arrays import EPS, Array, BoolArray, FloatArray, IntArray, indices
+from fastcv.arrays import Array, BoolArray, FloatArray
+from fastcv.models.discriminant.covariance import (
+    TOL_MARGIN,
+    ClassMoments,
+    Covariance,
+    PooledScatter,
+    factor_covariance,
+)
 from fastcv.models.discriminant.spec import Discriminant
 
-CANCELLED = 1e-4
-"""A Gram matrix or a downdate that keeps less than this part has lost 4 digits: use the rows."""
-# A ratio of eigenvalues under this is within 50 roundings of what LAPACK takes for zero.
-_SINGULAR = 1e-14
-# How far clear of `tol` a value must be for scikit-learn's rounding not to matter.
-_MARGIN = 1.02
 
-
-@dataclass
-class Class:
-    """The training rows of one class."""
-
-    count: int
-    mean: FloatArray
-    scatter: FloatArray
-    sizes: FloatArray
-    """The diagonal of the sums that the scatter was worked out from."""
-    rows: Callable[[], FloatArray]
-
-    @classmethod
-    def of(cls, rows: FloatArray) -> Class:
-        mean = np.ones(len(rows)) @ rows / len(rows)
-        scatter = (deviations := rows - mean).T @ deviations
-        return cls(len(rows), mean, scatter, scatter.diagonal(), lambda: rows)
-
-    @property
-    def deviations(self) -> FloatArray:
-        return self.rows() - self.mean
-
-    @cached_property
-    def root(self) -> FloatArray:
-        """R, where RᵀR is the scatter, without squaring the condition number."""
-        return np.asarray(np.linalg.qr(self.deviations, mode="r"))
-
-
-@dataclass(frozen=True)
-class Covariance:
-    whitener: FloatArray
-    """W, where W Wᵀ is the inverse."""
-    log_det: float
-    room: float
-    """By what factor the eigenvalues can shrink before their rank is in doubt."""
-    dropped: FloatArray
-    """(columns, directions) in which the classes have no spread, and which W leaves out."""
-
-
-class Fit:
-    """The model of some classes. With `without`, the counts are one short in that class."""
+class DiscriminantFit:
+    """The priors, means and covariance matrices that a model fits to some classes."""
 
     def __init__(
-        self, model: Discriminant, classes: list[Class], centre: FloatArray, without: int = -1
+        self,
+        model: Discriminant,
+        classes: list[ClassMoments],
+        centre: FloatArray,
+        short_class: int | None = None,
     ) -> None:
+        """Fit classes whose rows have had `centre` subtracted.
+
+        The `short_class` counts one row fewer, as under leave-one-out. Its moments are unchanged.
+        """
         self.model = model
         self.classes = classes
         self.centre = centre
-        self.counts = np.array([c.count - (k == without) for k, c in enumerate(classes)])
-        self.means = np.array([c.mean for c in classes])
-        total = self.counts.sum()
-        self.priors = self.counts / total if model.priors is None else np.array(model.priors)
-        # What each class's scatter is multiplied by in a covariance matrix.
-        if model.quadratic:
-            self.weights = (1 - model.reg_param) / (self.counts - model.ddof)
-        elif model.solver == "svd":
-            self.weights = np.ones(len(classes)) / (total - model.ddof * len(classes))
+        self.counts = np.array([moments.count for moments in classes])
+        if short_class is not None:
+            self.counts[short_class] -= 1
+        self.means = np.array([moments.mean for moments in classes])
+        if model.priors is None:
+            self.priors = self.counts / self.counts.sum()
         else:
-            self.weights = (1 - model.shrinkage) * self.priors / self.counts
+            self.priors = np.array(model.priors)
+        self.scatter_weights = self._scatter_weights()
+
+    def _scatter_weights(self) -> FloatArray:
+        """Return what each class's scatter is multiplied by in a covariance matrix, (classes,)."""
+        model = self.model
+        if model.quadratic:
+            return (1 - model.reg_param) / (self.counts - model.ddof)
+        if model.solver == "svd":
+            n_classes = len(self.classes)
+            return np.ones(n_classes) / (self.counts.sum() - model.ddof * n_classes)
+        return (1 - model.shrinkage) * self.priors / self.counts
 
     @cached_property
     def covariances(self) -> list[Covariance]:
-        """One for each class, or one for all. Empty if the fit has to be left to scikit-learn."""
+        """One for each class in QDA, or one for all in LDA. Empty if scikit-learn must fit it."""
         n_classes, n_columns = self.means.shape
         if self.model.quadratic:
-            enough = self.counts.min() >= max(2, n_columns)
-            groups = indices(n_classes)[:, None]
+            has_enough_rows = self.counts.min() >= max(2, n_columns)
+            groups = [slice(k, k + 1) for k in range(n_classes)]
         else:
-            enough = self.counts.min() > 0 and self.counts.sum() > n_classes
-            groups = indices(n_classes)[None]
-        found = [self._pool(group) for group in groups] if enough else []
-        sound = [one for one in found if one is not None and one.room > 1]
-        return sound if len(sound) == len(groups) else []
+            has_enough_rows = self.counts.min() > 0 and self.counts.sum() > n_classes
+            groups = [slice(None)]
+        if not has_enough_rows:
+            return []
+        covariances = []
+        for group in groups:
+            covariance = self._pooled_covariance(group)
+            if covariance is None or not covariance.rank_margin > 1:
+                return []
+            covariances.append(covariance)
+        return covariances
 
-    def _pool(self, group: IntArray) -> Covariance | None:
+    def _pooled_covariance(self, group: slice) -> Covariance | None:
+        """Return the covariance matrix that some classes share, or None if it can't be factored."""
         model = self.model
-        identity = np.eye(len(self.centre))
-        total = self.counts.sum()
-        parts = [(self.weights[k], self.classes[k]) for k in group]
         ridge = model.reg_param
-        rounded = ridge
-        if model.shrinkage:
-            traces = [(one.scatter.trace(), one.sizes.sum()) for one in self.classes]
-            ridge, rounded = model.shrinkage * (self.priors / self.counts) @ traces / len(identity)
-        matrix = sum(w * c.scatter for w, c in parts) + ridge * identity
-        sizes = sum(w * c.sizes for w, c in parts) + rounded
-        raw = self.means[group] + self.centre
-        # Shrinkage moves all eigenvalues alike, so it needs the columns' own units.
-        variance = np.full(len(matrix), matrix.max()) if model.shrinkage else matrix.diagonal()
-        # Only a whole number is sure to be its own mean, and leave the svd solver no spread.
-        flat = (sizes == 0) & (raw == raw[0].round()).all(axis=0) & model.drops_directions
-        scale = np.sqrt(variance + flat)
-        if not (np.isfinite(matrix).all() and scale.min() ** 2 > np.finfo(float).tiny / EPS):
-            return None
-        spectrum, basis = np.linalg.eigh(matrix / scale / scale[:, None])
-        size = spectrum[-1] * np.max(sizes / scale**2)
-        cutoff = model.drops_directions * model.tol**2 * (1 - len(group) / total) / _MARGIN
-        rank = np.count_nonzero(np.abs(spectrum) + _SINGULAR * size >= cutoff)
-        if spectrum[-rank] < CANCELLED * size:
-            if np.min(variance / sizes, initial=1.0, where=~flat) < CANCELLED:
-                return None
-            roots = [np.sqrt(w) * c.root for w, c in parts] + [np.sqrt(ridge) * identity]
-            _, singular, right = np.linalg.svd(np.vstack(roots) / scale, full_matrices=False)
-            spectrum = singular[::-1] ** 2
-            basis = right[::-1].T
-        if spectrum[-rank] <= _SINGULAR * spectrum[-1]:
-            return None
-        dropped, basis = np.split(basis / scale[:, None], [len(basis) - rank], axis=1)
-        whitener = basis / np.sqrt(spectrum[-rank:])
-        spectrum = spectrum[-rank:]
-        # scikit-learn would take the rounding error of a mean for spread.
-        noise = np.max(EPS * total * np.abs(raw).max(axis=0) * ~flat / scale) ** 2
-        limits = [noise, _SINGULAR * spectrum[-1] / spectrum[0]]
-        if model.quadratic or (model.solver == "lsqr" and not model.shrinkage):
-            inverse = np.linalg.svd(whitener, compute_uv=False) ** 2  # of the unscaled matrix
-            limits.append(_SINGULAR * inverse[0] / inverse[-1])
-            limits.append(_MARGIN * model.tol * inverse[0] if model.quadratic else 0.0)
-        elif model.solver == "svd":
-            limits.append(_MARGIN * model.tol**2 / spectrum[0])
-            limits.append(noise / cutoff if dropped.size else 0.0)
-        log_det = np.log(spectrum).sum() + 2 * np.log(scale).sum()
-        return Covariance(whitener, log_det, 1 / np.max(limits), dropped)
+        ridge_magnitude = model.reg_param
+        if model.shrinkage:  # the ridge is a part of the mean variance
+            traces = [(part.scatter.trace(), part.magnitudes.sum()) for part in self.classes]
+            trace_weights = model.shrinkage * (self.priors / self.counts)
+            ridge, ridge_magnitude = trace_weights @ traces / len(self.centre)
+        pooled = PooledScatter(
+            classes=self.classes[group],
+            weights=self.scatter_weights[group],
+            ridge=ridge,
+            ridge_magnitude=ridge_magnitude,
+        )
+        raw_means = self.means[group] + self.centre
+        return factor_covariance(model, pooled, raw_means, n_rows=self.counts.sum())
 
     def values(self, X: FloatArray) -> FloatArray:
-        """(rows, classes + 1), or NaN."""
-        values = np.zeros((len(X), len(self.classes) + 1))
+        """Return the values of centred rows, (rows, classes + 1). NaN asks for a refit."""
         if not self.covariances:
-            return values + np.nan
+            return np.full((len(X), len(self.classes) + 1), np.nan)
         if self.model.quadratic:
-            for k, covariance in enumerate(self.covariances):
-                distance = squares((X - self.means[k]) @ covariance.whitener)
-                values[:, k] = np.log(self.priors[k]) - (distance + covariance.log_det) / 2
-            return values
-        middle = self.priors @ self.means
+            return self._quadratic_values(X)
+        return self._linear_values(X)
+
+    def _quadratic_values(self, X: FloatArray) -> FloatArray:
+        """Return QDA's values: log prior − ½ (squared Mahalanobis distance + log-determinant)."""
+        values = np.zeros((len(X), len(self.classes) + 1))
+        for k, covariance in enumerate(self.covariances):
+            distance = squared_norms((X - self.means[k]) @ covariance.whitener)
+            values[:, k] = np.log(self.priors[k]) - (distance + covariance.log_det) / 2
+        return values
+
+    def _linear_values(self, X: FloatArray) -> FloatArray:
+        """Return LDA's values: z·m − ½ |m|² + log prior, for a whitened row z and class mean m.
+
+        Both are measured from the grand mean, as the svd solver does. The other solvers measure
+        from the origin of the raw columns, which adds the shared term.
+        """
+        grand_mean = self.priors @ self.means
         whitener = self.covariances[0].whitener
-        means = (self.means - middle) @ whitener
-        Z = (X - middle) @ whitener
-        values[:, :-1] = Z @ means.T - squares(means) / 2 + np.log(self.priors)
+        means = (self.means - grand_mean) @ whitener
+        Z = (X - grand_mean) @ whitener
+        values = np.zeros((len(X), len(self.classes) + 1))
+        values[:, :-1] = Z @ means.T - squared_norms(means) / 2 + np.log(self.priors)
         if self.model.solver != "svd":
-            origin = (middle + self.centre) @ whitener
-            values[:, -1] = (Z + origin / 2) @ origin
-        return values if self.keeps_directions(means, 0.0, 1.0) else values + np.nan
+            raw_grand_mean = (grand_mean + self.centre) @ whitener
+            values[:, -1] = (Z + raw_grand_mean / 2) @ raw_grand_mean
+        if not self.keeps_directions(means, mean_shift=0.0, variance_ratio=1.0):
+            values[:] = np.nan
+        return values
 
     def keeps_directions(
-        self, means: FloatArray, moved: Array | float, kept: Array | float
+        self, means: FloatArray, mean_shift: Array | float, variance_ratio: Array | float
     ) -> BoolArray:
-        """Whether LDA's svd solver is sure to drop no direction between the whitened means.
+        """Return whether LDA's solver is sure to drop no direction between the class means.
 
-        They may move by `moved`, and the covariance may shrink to `kept` of itself.
+        `means` is (classes, rank), whitened and centred. The answer holds even if they move by
+        `mean_shift` and the covariance shrinks to `variance_ratio` of itself, which may each have
+        an entry per fold. Only the svd solver drops any: those under `tol` times the largest.
         """
+        if self.model.solver != "svd":
+            return np.asarray(True)
         rank = min(len(means) - 1, means.shape[1])
-        if self.model.solver != "svd" or rank == 1:
-            return np.asarray(self.model.solver != "svd" or _MARGIN * self.model.tol < 1)
+        if rank == 1:  # the only direction is the largest
+            return np.asarray(TOL_MARGIN * self.model.tol < 1)
         if not np.isfinite(means).all():
             return np.asarray(False)
-        singular = np.linalg.svd(np.sqrt(self.priors)[:, None] * means, compute_uv=False)
-        cutoff = _MARGIN * self.model.tol * (singular[0] + moved) / np.sqrt(kept)
-        return np.asarray(singular[rank - 1] - moved > cutoff)
+        singular_values = np.linalg.svd(np.sqrt(self.priors)[:, None] * means, compute_uv=False)
+        largest = singular_values[0] + mean_shift
+        smallest = singular_values[rank - 1] - mean_shift
+        cutoff = TOL_MARGIN * self.model.tol * largest / np.sqrt(variance_ratio)
+        return np.asarray(smallest > cutoff)
 
 
-def squares(matrix: FloatArray) -> FloatArray:
+def squared_norms(matrix: FloatArray) -> FloatArray:
+    """Return each row's squared Euclidean length, (rows,)."""
     return np.asarray(np.einsum("ij,ij->i", matrix, matrix))

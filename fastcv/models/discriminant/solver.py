@@ -14,10 +14,11 @@ from fastcv.blocks.memory import require_memory
 from fastcv.compat.versions import QDA_HAS_EXACT_LOGARITHMS
 from fastcv.errors import Declined
 from fastcv.fold_stats.moments import robust_centre
-from fastcv.fold_stats.scales import fold_scales
+from fastcv.fold_stats.scales import FoldScales, fold_scales
 from fastcv.metrics.held_out import Link
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.discriminant.fit import Class, Fit
+from fastcv.models.discriminant.covariance import ClassMoments
+from fastcv.models.discriminant.fit import DiscriminantFit
 from fastcv.models.discriminant.leave_one_out import leave_one_out
 from fastcv.models.discriminant.spec import Discriminant
 from fastcv.models.each_fold import from_maps
@@ -25,93 +26,24 @@ from fastcv.models.links import probabilities
 from fastcv.preprocessing.maps.fold_map import Map
 
 # Folds in a batch, where each is fitted from its own rows: few, so that progress is prompt.
-_BATCH = 16
+_BATCH_FOLDS = 16
+# The folds' scales that are held at once: 8 MB.
+_SCALE_ENTRIES = 2**20
 
 
-def solve(task: Task) -> Iterator[Batch]:
-    model = task.models[0]
-    folds = task.folds
-    n_classes = task.n_classes
-    y = task.target
-    _check(task, model)
+def solve(task: Task[Discriminant]) -> Iterator[Batch]:
+    """Yield batches of each held-out row's class scores, and then a term that all classes share."""
+    _check_task(task)
     if task.maps:
-        members = [1.0 * (y == k) for k in range(n_classes)]
-        yield from from_maps(task, partial(_from_map, task, members))
-        return
-    centre = robust_centre(task.rows)
-    pending = indices(len(folds))
-    X = task.rows.take(slice(None)) - centre
-    common = np.zeros(len(folds))
-    if model.quadratic and (scales := fold_scales(task.rows, task.scaler, folds)):
-        # A scaler changes the units of `tol`, and adds its log-determinant to every score.
-        X = X / np.sqrt(scales.overall)
-        centre = centre / np.sqrt(scales.overall)
-        tol = model.tol
-        for chosen in split_evenly(pending, 2**20 // X.shape[1]):
-            common[chosen] = np.log(own := scales.of(chosen)).sum(axis=1) / 2
-            tol = max(tol, model.tol * np.max(own / scales.overall))
-        model = replace(model, tol=tol)
-        common = common - np.log(scales.overall).sum() / 2
-
-    def from_rows(fold: int) -> FloatArray:
-        train = folds.train(fold)
-        test = folds.tests[fold]
-        classes = [Class.of(X[train[y[train] == k]]) for k in range(n_classes)]
-        return Fit(model, classes, centre).values(X[test])
-
-    def batch(chosen: IntArray, values: FloatArray, risk: FloatArray | None) -> Batch:
-        values[:, -1] += folds.tests.select(chosen).spread(common[chosen])
-        return _batch(task, chosen, values, risk)
-
-    if folds.complementary and folds.tests.single_rows:
-        values, risk = leave_one_out(model, X, y, n_classes, centre)
-        values = values[folds.tests.rows]
-        risk = risk[folds.tests.rows]
-        done = np.isfinite(risk)
-        if done.all():
-            yield batch(pending, values, risk)
-        elif done.any():
-            yield batch(pending[done], values[done], risk[done])
-        pending = pending[~done]
-    for chosen in split_evenly(pending, _BATCH):
-        yield batch(chosen, np.concatenate([from_rows(fold) for fold in chosen]), None)
+        class_indicators = [(task.target == k).astype(float) for k in range(task.n_classes)]
+        yield from from_maps(task, partial(_solve_mapped_folds, task, class_indicators))
+    else:
+        yield from _solve_on_shared_rows(task)
 
 
-def _batch(task: Task, chosen: IntArray, values: FloatArray, risk: FloatArray | None) -> Batch:
-    status = np.full((1, len(chosen)), Status.SOLVED)  # a doubtful fold has NaN
-    link = _link(task.models[0], task.n_classes)
-    return Batch(indices(1), chosen, values[None], link, status, risk)
-
-
-def _from_map(task: Task, members: list[FloatArray], fitted: Map) -> Batch:
-    """`members` has a weight of 1 on the rows of each class."""
-    folds = task.folds
-    unshifted = fitted.unshifted()
-    sums = [unshifted.scatter(folds, w) for w in members]
-    tests = folds.tests.select(fitted.folds)
-    held_out = np.split(unshifted.rows(tests), tests.starts[1:-1])
-
-    def rows(i: int, k: int) -> FloatArray:
-        train = folds.train(fitted.folds[i])
-        return unshifted.rows_of(i, train[task.target[train] == k])
-
-    def values(i: int, p: int) -> FloatArray:
-        moments = [
-            (s.weight[i], s.mean[i, :p], s.matrix[i, :p, :p], s.sizes[i, :p] ** 2) for s in sums
-        ]
-        classes = [Class(*own, partial(rows, i, k)) for k, own in enumerate(moments)]
-        if fitted.doubtful[i] or p < task.models[0].n_components:
-            return np.full((len(held_out[i]), len(sums) + 1), np.nan)
-        return Fit(task.models[0], classes, fitted.shift[i, :p]).values(held_out[i][:, :p])
-
-    found = np.concatenate([values(i, p) for i, p in enumerate(fitted.kept.sum(axis=1))])
-    batch = _batch(task, fitted.folds, found, None)
-    batch.status[0, tests.reduce(np.isnan(found[:, 0]), np.logical_or)] = Status.RESCUE
-    return batch
-
-
-def _check(task: Task, model: Discriminant) -> None:
-    n_rows = task.rows.n_rows
+def _check_task(task: Task[Discriminant]) -> None:
+    """Raise `Declined` for what scikit-learn's fit refuses, or `MemoryError` if it can't fit."""
+    model = task.models[0]
     n_columns = task.rows.n_columns
     if task.n_classes < 2:
         raise Declined("discriminant analysis needs one column of labels with two classes or more")
@@ -119,29 +51,153 @@ def _check(task: Task, model: Discriminant) -> None:
         raise Declined("priors does not have one number for each class")
     if model.n_components > min(task.n_classes - 1, n_columns):
         raise Declined("n_components is more than min(n_features, n_classes - 1)")
-    size = n_rows + (2 + task.n_classes) * n_columns * (task.maps is None)
-    require_memory(32.0 * size * n_columns, "discriminant analysis")
+    n_entries = task.rows.n_rows * n_columns
+    if task.maps is None:
+        n_entries += (2 + task.n_classes) * n_columns**2
+    require_memory(32.0 * n_entries, "discriminant analysis")  # about four float64 copies of each
+
+
+def _solve_on_shared_rows(task: Task[Discriminant]) -> Iterator[Batch]:
+    """Yield the folds that leave-one-out's closed form solves, and then fit each of the rest."""
+    model = task.models[0]
+    folds = task.folds
+    y = task.target
+    centre = robust_centre(task.rows)
+    X = task.rows.take(slice(None)) - centre
+    # A scaler changes nothing for LDA. For QDA, X is scaled once, as for all rows.
+    scales = fold_scales(task.rows, task.scaler, folds) if model.quadratic else None
+    shared_terms = np.zeros(len(folds))
+    if scales is not None:
+        X = X / np.sqrt(scales.overall)
+        centre = centre / np.sqrt(scales.overall)
+        shared_terms, tol = _effects_of_fold_scales(scales, len(folds), model.tol)
+        model = replace(model, tol=tol)
+
+    def fit_fold(fold: int) -> FloatArray:
+        train = folds.train(fold)
+        classes = [ClassMoments.of(X[train[y[train] == k]]) for k in range(task.n_classes)]
+        return DiscriminantFit(model, classes, centre).values(X[folds.tests[fold]])
+
+    def with_shared_terms(chosen: IntArray, values: FloatArray, risk: FloatArray | None) -> Batch:
+        values[:, -1] += folds.tests.select(chosen).spread(shared_terms[chosen])
+        return _batch(task, chosen, values, risk)
+
+    pending = indices(len(folds))
+    if folds.complementary and folds.tests.single_rows:
+        values, leverage = leave_one_out(model, X, y, task.n_classes, centre)
+        values = values[folds.tests.rows]
+        leverage = leverage[folds.tests.rows]
+        is_solved = np.isfinite(leverage)
+        if is_solved.all():
+            yield with_shared_terms(pending, values, risk=leverage)
+        elif is_solved.any():
+            yield with_shared_terms(pending[is_solved], values[is_solved], risk=leverage[is_solved])
+        pending = pending[~is_solved]
+    for chosen in split_evenly(pending, _BATCH_FOLDS):
+        values = np.concatenate([fit_fold(fold) for fold in chosen])
+        yield with_shared_terms(chosen, values, risk=None)
+
+
+def _effects_of_fold_scales(
+    scales: FoldScales, n_folds: int, tol: float
+) -> tuple[FloatArray, float]:
+    """Return how QDA differs when each fold has its own scales, and not those of all rows.
+
+    The ratio's log-determinant is added to every score: that is the first result, (folds,). The
+    units of `tol` change too: the second is the largest that it becomes in any fold and column.
+    """
+    log_dets = np.zeros(n_folds)
+    largest_tol = tol
+    for chosen in split_evenly(indices(n_folds), _SCALE_ENTRIES // len(scales.overall)):
+        squared_scales = scales.of(chosen)
+        log_dets[chosen] = np.log(squared_scales).sum(axis=1) / 2
+        largest_tol = max(largest_tol, tol * np.max(squared_scales / scales.overall))
+    return log_dets - np.log(scales.overall).sum() / 2, largest_tol
+
+
+def _solve_mapped_folds(
+    task: Task[Discriminant], class_indicators: list[FloatArray], fold_maps: Map
+) -> Batch:
+    """Return the batch of some folds, whose class moments follow from their maps.
+
+    `class_indicators[k]`, (rows,), is 1 on the rows of class k, and 0 on the others.
+    """
+    model = task.models[0]
+    folds = task.folds
+    unshifted = fold_maps.unshifted()
+    sums_by_class = [unshifted.scatter(folds, indicator) for indicator in class_indicators]
+    tests = folds.tests.select(fold_maps.folds)
+    held_out = np.split(unshifted.rows(tests), tests.starts[1:-1])
+
+    def class_rows(i: int, k: int) -> FloatArray:
+        """Return class k's mapped training rows in the batch's i-th fold."""
+        train = folds.train(fold_maps.folds[i])
+        return unshifted.rows_of(i, train[task.target[train] == k])
+
+    def fit_fold(i: int, width: int) -> FloatArray:
+        """Return the values of the batch's i-th fold, whose map has `width` columns."""
+        if fold_maps.doubtful[i] or width < model.n_components:
+            return np.full((len(held_out[i]), task.n_classes + 1), np.nan)
+        classes = [
+            ClassMoments(
+                count=sums.weight[i],
+                mean=sums.mean[i, :width],
+                scatter=sums.matrix[i, :width, :width],
+                magnitudes=sums.sizes[i, :width] ** 2,
+                read_rows=partial(class_rows, i, k),
+            )
+            for k, sums in enumerate(sums_by_class)
+        ]
+        fit = DiscriminantFit(model, classes, centre=fold_maps.shift[i, :width])
+        return fit.values(held_out[i][:, :width])
+
+    widths = fold_maps.kept.sum(axis=1)
+    values = np.concatenate([fit_fold(i, width) for i, width in enumerate(widths)])
+    batch = _batch(task, fold_maps.folds, values, risk=None)
+    # `from_maps` tries the folds with this status again, on their own matrices.
+    has_failed = tests.reduce(np.isnan(values[:, 0]), np.logical_or)
+    batch.status[0, has_failed] = Status.RESCUE
+    return batch
+
+
+def _batch(
+    task: Task[Discriminant], chosen: IntArray, values: FloatArray, risk: FloatArray | None
+) -> Batch:
+    """Return the only candidate's batch. A doubtful fold has NaN values, and so is rescued."""
+    return Batch(
+        candidates=indices(1),
+        folds=chosen,
+        values=values[None],
+        link=_link(task.models[0], task.n_classes),
+        status=np.full((1, len(chosen)), Status.SOLVED),
+        risk=risk,
+    )
 
 
 def _link(model: Discriminant, n_classes: int) -> Link:
-    def decision(values: FloatArray) -> FloatArray:
-        return values[:, 1] - values[:, 0] if n_classes == 2 else values[:, :-1] + values[:, -1:]
+    """Return the link for values of (rows, classes + 1), which rounds as scikit-learn does."""
 
-    def proba(values: FloatArray) -> FloatArray:
-        return probabilities(
-            values[:, :-1] if model.quadratic or n_classes > 2 else decision(values)
-        )
+    def decision_function(values: FloatArray) -> FloatArray:
+        if n_classes == 2:
+            return values[:, 1] - values[:, 0]
+        return values[:, :-1] + values[:, -1:]
 
-    def log_proba(values: FloatArray) -> FloatArray:
+    def predict_proba(values: FloatArray) -> FloatArray:
+        if model.quadratic or n_classes > 2:
+            return probabilities(values[:, :-1])
+        return probabilities(decision_function(values))
+
+    def predict_log_proba(values: FloatArray) -> FloatArray:
         if model.quadratic and QDA_HAS_EXACT_LOGARITHMS:
             return np.asarray(log_softmax(values[:, :-1], axis=1))
-        found = proba(values)
-        floor = 0.0 if model.quadratic else np.finfo(float).tiny
-        return np.asarray(np.log(np.where(found == 0, floor, found)))
+        proba = predict_proba(values)
+        if not model.quadratic:  # LDA takes no logarithm of 0
+            proba = np.where(proba == 0, np.finfo(float).tiny, proba)
+        return np.asarray(np.log(proba))
 
     return {
-        "decision_function": decision,
+        "decision_function": decision_function,
         "predict": lambda values: values[:, :-1].argmax(axis=1),
-        "predict_proba": proba,
-        "predict_log_proba": log_proba,
+        "predict_proba": predict_proba,
+        "predict_log_proba": predict_log_proba,
     }

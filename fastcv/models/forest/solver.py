@@ -1,9 +1,13 @@
-"""A bootstrap of all rows that misses row i is a bootstrap of the other rows."""
+"""A forest under leave-one-out, from one pool of trees that are grown on all rows.
+
+A bootstrap of all rows that misses row i is a bootstrap of the other rows.
+"""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from sklearn.base import clone
@@ -12,70 +16,102 @@ from sklearn.utils import check_array, check_random_state
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, indices
 from fastcv.errors import Declined, declining
 from fastcv.models.contract import Batch, Status, Task
+from fastcv.models.forest.spec import Forest
 from fastcv.models.links import NUMBERS, SHARES
 
 # scikit-learn's trees put no split between two values that are this near.
 _LEAST_GAP = 1e-7
 # Leaving out a row with this share of a column's variance halves the column's deviation.
 _OUTLIER_SHARE = 0.75
+# scikit-learn's forests draw their trees' seeds from below this.
+_SEED_LIMIT = 2**31 - 1
 
 
-def solve(task: Task) -> Iterator[Batch]:
-    """Each fold holds out one row. Rows that no fold holds out are only trained on."""
-    model = task.models[0]
+def solve(task: Task[Forest]) -> Iterator[Batch]:
+    """Yield one batch, of each held-out row's mean over the first trees that did not draw it.
+
+    Each fold holds out one row. Rows that no fold holds out are only trained on.
+    """
     folds = task.folds
     n_rows = task.rows.n_rows
-    held_out = folds.tests.rows
     if not (folds.complementary and folds.tests.single_rows):
         raise Declined("a forest's folds share trees only if no training scores are asked for")
-    draws = model.max_samples or n_rows - 1
-    if draws >= n_rows:
+    if _bootstrap_size(task) >= n_rows:
         raise Declined(f"a forest's folds share trees only if max_samples is under {n_rows}")
-    X, outliers = _tree_input(task)
-    solved = _can_be_fitted(task) & ~outliers[held_out]
-    wanted = np.array([one.n_trees for one in task.models])
+    X, is_outlier = _tree_input(task)
+    is_solved = _can_be_fitted(task) & ~is_outlier[folds.tests.rows]
 
-    def bootstrap(seed: int) -> IntArray:
-        drawn = np.random.default_rng(seed).integers(n_rows, size=draws)
-        return np.bincount(drawn, minlength=n_rows)
+    forest_sizes = np.array([model.n_trees for model in task.models])
+    seeds = _seeds_of_pool(task, n_trees=forest_sizes.max())
+    n_outputs = task.n_classes or task.target.shape[1]
+    sums = np.zeros((len(forest_sizes), len(folds), n_outputs))
+    trees_per_fold = np.zeros(len(folds), dtype=np.int64)
+    trees = task.rows.workers.map(partial(_out_of_bag_outputs, task, X), seeds)
+    for n_grown, (out_of_bag, outputs) in enumerate(trees, start=1):
+        trees_per_fold[out_of_bag] += 1
+        is_in_forest = trees_per_fold[out_of_bag] <= forest_sizes[:, None]  # (candidates, folds)
+        sums[:, out_of_bag] += is_in_forest[..., None] * outputs
+        task.progress.reach(len(folds) * n_grown // len(seeds))
 
-    stream = check_random_state(copy.deepcopy(model.random_state))
-    seen = np.zeros(len(folds), dtype=np.int64)
-    seeds = []
-    while (short := seen < wanted.max()).any():
-        seed = stream.randint(2**31 - 1)
-        missed = (bootstrap(seed)[held_out] == 0) & short
-        seen += missed
-        if missed.any():
-            seeds.append(seed)
-
-    def grow(seed: int) -> tuple[IntArray, FloatArray]:
-        """Return the folds whose rows the tree did not see, and its outputs for those rows."""
-        tree = clone(model.tree).set_params(random_state=seed)
-        counts = bootstrap(seed)
-        with declining("a tree fails"):
-            tree.fit(X, task.target, sample_weight=counts, check_input=False)
-        respond = tree.predict_proba if task.n_classes else tree.predict
-        missed = np.flatnonzero(counts[held_out] == 0)
-        return missed, respond(X[held_out[missed]], check_input=False).reshape(len(missed), -1)
-
-    sums = np.zeros((len(wanted), len(folds), task.n_classes or task.target.shape[1]))
-    seen[:] = 0
-    for done, (served, outputs) in enumerate(task.rows.workers.map(grow, seeds), 1):
-        seen[served] += 1
-        sums[:, served] += (seen[served] <= wanted[:, None])[..., None] * outputs
-        task.progress.reach(len(folds) * done // len(seeds))
+    fold_status = np.where(is_solved, Status.SOLVED, Status.RESCUE)
     yield Batch(
-        candidates=indices(len(wanted)),
+        candidates=indices(len(forest_sizes)),
         folds=indices(len(folds)),
-        values=sums / wanted[:, None, None],
+        values=sums / forest_sizes[:, None, None],
         link=SHARES if task.n_classes else NUMBERS,
-        status=np.tile(np.where(solved, Status.SOLVED, Status.RESCUE), (len(wanted), 1)),
+        status=np.tile(fold_status, (len(forest_sizes), 1)),
     )
 
 
-def _can_be_fitted(task: Task) -> BoolArray:
-    """Return which folds have every class, or a y that the forest's criterion takes."""
+def _bootstrap_size(task: Task[Forest]) -> int:
+    """Return how many rows a bootstrap draws in a fold, which trains on all rows but one."""
+    return task.models[0].max_samples or task.rows.n_rows - 1
+
+
+def _bootstrap_counts(task: Task[Forest], seed: int) -> IntArray:
+    """Return how often the bootstrap with this seed draws each row, (rows,)."""
+    n_rows = task.rows.n_rows
+    drawn = np.random.default_rng(seed).integers(n_rows, size=_bootstrap_size(task))
+    return np.bincount(drawn, minlength=n_rows)
+
+
+def _seeds_of_pool(task: Task[Forest], n_trees: int) -> list[int]:
+    """Return the seeds of enough bootstraps that each held-out row is missed by `n_trees`.
+
+    A bootstrap is skipped if it misses no row that still needs a tree.
+    """
+    held_out = task.folds.tests.rows
+    random_state = check_random_state(copy.deepcopy(task.models[0].random_state))
+    trees_per_fold = np.zeros(len(held_out), dtype=np.int64)
+    seeds = []
+    while trees_per_fold.min() < n_trees:
+        seed = random_state.randint(_SEED_LIMIT)
+        is_out_of_bag = _bootstrap_counts(task, seed)[held_out] == 0
+        gains_a_tree = is_out_of_bag & (trees_per_fold < n_trees)
+        trees_per_fold += gains_a_tree
+        if gains_a_tree.any():
+            seeds.append(seed)
+    return seeds
+
+
+def _out_of_bag_outputs(task: Task[Forest], X: Array, seed: int) -> tuple[IntArray, FloatArray]:
+    """Grow one tree. Return the folds whose rows it did not draw, and its outputs for those rows.
+
+    The outputs are (those folds, classes) of probabilities, or (those folds, targets).
+    """
+    held_out = task.folds.tests.rows
+    tree = clone(task.models[0].tree).set_params(random_state=seed)
+    counts = _bootstrap_counts(task, seed)
+    with declining("a tree fails"):
+        tree.fit(X, task.target, sample_weight=counts, check_input=False)
+    respond = tree.predict_proba if task.n_classes else tree.predict
+    out_of_bag = np.flatnonzero(counts[held_out] == 0)
+    outputs = respond(X[held_out[out_of_bag]], check_input=False)
+    return out_of_bag, outputs.reshape(len(out_of_bag), -1)
+
+
+def _can_be_fitted(task: Task[Forest]) -> BoolArray:
+    """Return which folds train on every class, or on a y that the criterion takes, (folds,)."""
     if task.n_classes:
         return task.folds.trains_on_all(task.target, task.n_classes)
     if task.models[0].tree.criterion != "poisson":
@@ -85,22 +121,24 @@ def _can_be_fitted(task: Task) -> BoolArray:
     return task.folds.trains_on_any(np.count_nonzero(task.target, axis=1) > 0)
 
 
-def _tree_input(task: Task) -> tuple[Array, BoolArray]:
-    """Return X as the trees see it, and the rows whose own folds see finer differences in it.
+def _tree_input(task: Task[Forest]) -> tuple[Array, BoolArray]:
+    """Return X as the trees see it, in float32, and which rows it does not suit, (rows,).
 
     A scaler changes only which values are too near for a split, so one fit of it serves all folds
     but that of an outlier which squeezes the other rows together.
     """
-    given = task.rows.take(slice(None))
-    outliers = np.zeros(len(given), dtype=bool)
+    raw = task.rows.take(slice(None))
+    is_outlier = np.zeros(len(raw), dtype=bool)
     with declining("the forest fails"):
         if task.scaler is None:
-            return check_array(given, dtype=np.float32, order="C"), outliers
-        scaled = clone(task.scaler.step.estimator).set_params(copy=True).fit_transform(given)
+            return check_array(raw, dtype=np.float32, order="C"), is_outlier
+        scaled = clone(task.scaler.step.estimator).set_params(copy=True).fit_transform(raw)
         X = check_array(scaled, dtype=np.float32, order="C")
-    squares = np.square(given - given.mean(axis=0))
-    for column in np.flatnonzero(squares.max(axis=0) > _OUTLIER_SHARE * squares.sum(axis=0)):
+    squared_deviations = np.square(raw - raw.mean(axis=0))
+    has_outlier = squared_deviations.max(axis=0) > _OUTLIER_SHARE * squared_deviations.sum(axis=0)
+    for column in np.flatnonzero(has_outlier):
         n_splits = np.count_nonzero(np.diff(np.sort(X[:, column])) > _LEAST_GAP)
-        if n_splits + 1 < len(np.unique(given[:, column])):
-            outliers[squares[:, column].argmax()] = True
-    return X, outliers
+        merges_values = n_splits + 1 < len(np.unique(raw[:, column]))
+        if merges_values:
+            is_outlier[squared_deviations[:, column].argmax()] = True
+    return X, is_outlier

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, indices, row_norms, split_evenly
+from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, indices, row_norms, split_evenly
 from fastcv.errors import Declined
 from fastcv.fold_stats.linear import design
 from fastcv.fold_stats.moments import FoldMoments, Moments
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.gradient_descent.descent import (
+    STABILITY_LIMIT,
     Problems,
     class_signs,
     descend,
@@ -19,108 +21,154 @@ from fastcv.models.gradient_descent.descent import (
     probabilities,
     warn_unstable,
 )
+from fastcv.models.gradient_descent.spec import LANES, GradientDescent
 from fastcv.models.links import SCORES
 
 _LINK = {**SCORES, "predict_proba": probabilities}
 # Rows or columns × classes × folds in a batch, which bounds its tables to about 8 MB each.
-_BATCH_CELLS = 2**20
+_BATCH_ENTRIES = 2**20
 # A fold whose mean is this many of its own scales from the shared centre loses 4 digits.
 _FARTHEST_MEAN = 1e4
+# A variance within this factor of a scaler's threshold for a constant column could round to it.
+_CONSTANT_MARGIN = 16.0
 
 
-def solve(task: Task) -> Iterator[Batch]:
+def solve(task: Task[GradientDescent]) -> Iterator[Batch]:
+    """Yield batches of held-out logits, and then warn once if the rate is unstable in any fold."""
     if task.n_classes < 2:
         raise Declined("logistic regression needs two or more classes")
-    shared = _Shared(task)
+    shared = _SharedDesign(task)
     workers = task.rows.workers
     n_folds = len(task.folds)
-    cells = len(shared.signs) * max(shared.design.shape)
-    size = min(max(8, _BATCH_CELLS // cells), -(-n_folds // workers.n_threads))
+    entries_per_fold = len(shared.signs) * max(shared.design.shape)
+    most_folds = max(LANES, _BATCH_ENTRIES // entries_per_fold)
+    folds_per_thread = math.ceil(n_folds / workers.n_threads)
+    batches = split_evenly(indices(n_folds), min(most_folds, folds_per_thread))
+
     n_unstable = np.zeros(len(task.models), dtype=np.int64)
     safe_rate = np.inf
-    for batch, unstable, safe in workers.map(shared.solve, split_evenly(indices(n_folds), size)):
-        n_unstable = n_unstable + unstable
-        safe_rate = min(safe_rate, safe)
+    for batch, batch_n_unstable, batch_safe_rate in workers.map(shared.solve, batches):
+        n_unstable = n_unstable + batch_n_unstable
+        safe_rate = min(safe_rate, batch_safe_rate)
         yield batch
-    if n_unstable.any():
+    if n_unstable.any():  # name the smallest rate that is unstable
         rates = np.array([model.schedule.learning_rate for model in task.models])
-        least = int(np.where(n_unstable > 0, rates, np.inf).argmin())
-        warn_unstable(rates[least], safe_rate, f"in {n_unstable[least]} of {n_folds} folds")
+        candidate = int(np.where(n_unstable > 0, rates, np.inf).argmin())
+        where = f"in {n_unstable[candidate]} of {n_folds} folds"
+        warn_unstable(rates[candidate], safe_rate, where)
 
 
-class _Shared:
-    """The design that all folds read. It is centred only if their scalers centre."""
+class _SharedDesign:
+    """The design matrix that all folds read. It is centred only if their scalers centre."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task[GradientDescent]) -> None:
         self.task = task
-        scaler = task.scaler
         self.signs = class_signs(task.target, task.n_classes)
-        self.complete = task.folds.trains_on_all(task.target, task.n_classes)
-        self.moments = None if scaler is None else FoldMoments(task.rows, scaler.weight)
-        overall = self.moments.overall if self.moments else None
-        self.centre, self.scale = self._scaling(overall, 1)
+        self.has_every_class = task.folds.trains_on_all(task.target, task.n_classes)
+        self.moments = None
+        overall_moments = None
+        if task.scaler is not None:
+            self.moments = FoldMoments(task.rows, task.scaler.weight)
+            overall_moments = self.moments.overall
+        self.centre, self.scale = self._scaling(overall_moments, n_fits=1)
         self.design = design(task.rows.X, self.centre[0, :-1], task.rows.n_columns + 1)
-        self.norm = np.sqrt(largest_eigenvalue(self.design / self.scale))
-        if not np.isfinite(self.norm):
+        self.spectral_norm = np.sqrt(largest_eigenvalue(self.design / self.scale))
+        if not np.isfinite(self.spectral_norm):
             raise Declined("X is so large that its squares overflow: rescale it")
 
     def solve(self, chosen: IntArray) -> tuple[Batch, IntArray, float]:
-        """The batch, each candidate's number of unstable folds, and a rate that is safe in all."""
+        """Run every candidate on the chosen folds.
+
+        Return their batch, each candidate's number of unstable folds, and a rate that is safe in
+        all of them.
+        """
         task = self.task
-        n_problems = len(self.signs)
-        counts = task.folds.train_counts(chosen)
-        shift, scale, sound = self._coordinates(chosen)
-        # The fold's design is the overall one with columns stretched, less a matrix of rank one.
-        norm = self.norm * (self.scale / scale).max(axis=1)
-        norm += np.sqrt(len(self.design)) * row_norms(shift / scale)
-        safe_rate = 8 / (counts.max(axis=1) * norm**2)
-        sound &= self.complete[chosen] & (safe_rate > 0)
-        # Class by class, since folds of one class tend to stop together.
-        signed = (self.signs[:, None] * counts).reshape(-1, len(self.design))
-        problems = Problems(self.design, signed, *np.tile([shift, scale], (1, n_problems, 1)))
+        problems_per_fold = len(self.signs)
+        train_counts = task.folds.train_counts(chosen)
+        shift, scale, is_trusted = self._fold_coordinates(chosen)
+        safe_rates = self._safe_rates(train_counts, shift, scale)
+        is_trusted &= self.has_every_class[chosen] & (safe_rates > 0)
+        # The problems go class by class, since the folds of one class tend to stop together.
+        problems = Problems(
+            design=self.design,
+            counts=(self.signs[:, None] * train_counts).reshape(-1, len(self.design)),
+            shift=np.tile(shift, (problems_per_fold, 1)),
+            scale=np.tile(scale, (problems_per_fold, 1)),
+        )
+        problem_safe_rates = np.tile(safe_rates, problems_per_fold)
         tests = task.folds.tests.select(chosen)
         held_out = (self.design[tests.rows] - tests.spread(shift)) / tests.spread(scale)
 
-        def in_fold(flags: BoolArray) -> BoolArray:
-            return np.asarray(flags.reshape(n_problems, -1).any(axis=0))
+        def in_any_class(by_problem: BoolArray) -> BoolArray:
+            """Turn a flag for each problem into one for each fold."""
+            return np.asarray(by_problem.reshape(problems_per_fold, -1).any(axis=0))
 
         values = []
         status = []
         n_unstable = []
         for model in task.models:
-            paths = descend(
-                problems, model.schedule, np.tile(safe_rate, n_problems), task.rows.workers
+            paths = descend(problems, model.schedule, problem_safe_rates, task.rows.workers)
+            coefs_by_class = paths.coef.reshape(problems_per_fold, len(chosen), -1)
+            logits = np.column_stack(
+                [(held_out * tests.spread(coefs)).sum(axis=1) for coefs in coefs_by_class]
             )
-            coefs = paths.coef.reshape(n_problems, len(chosen), -1)
-            logits = np.column_stack([(held_out * tests.spread(c)).sum(axis=1) for c in coefs])
-            # A refit of an unstable fold would only be another throw of the dice.
-            unstable = in_fold(paths.unstable)
-            doubtful = in_fold(paths.close_call | (paths.rounding > task.rtol)) & ~unstable
-            solved = sound & ~doubtful & np.isfinite(tests.reduce(logits.sum(axis=1)))
-            values.append(logits[:, 0] if n_problems == 1 else logits)
-            status.append(np.where(solved, Status.SOLVED, Status.RESCUE))
-            n_unstable.append(np.count_nonzero(unstable & solved))
-        batch = Batch(indices(len(values)), chosen, np.array(values), _LINK, np.array(status))
-        return batch, np.array(n_unstable), safe_rate[sound].min(initial=np.inf)
+            is_unstable = in_any_class(paths.unstable)
+            is_inexact = in_any_class(paths.close_call | (paths.rounding > task.rtol))
+            # A refit of an unstable fold would be no less arbitrary.
+            needs_refit = is_inexact & ~is_unstable
+            is_solved = is_trusted & ~needs_refit & np.isfinite(tests.reduce(logits.sum(axis=1)))
+            values.append(logits[:, 0] if problems_per_fold == 1 else logits)
+            status.append(np.where(is_solved, Status.SOLVED, Status.RESCUE))
+            n_unstable.append(np.count_nonzero(is_unstable & is_solved))
+        batch = Batch(
+            candidates=indices(len(values)),
+            folds=chosen,
+            values=np.array(values),
+            link=_LINK,
+            status=np.array(status),
+        )
+        return batch, np.array(n_unstable), safe_rates[is_trusted].min(initial=np.inf)
 
-    def _coordinates(self, chosen: IntArray) -> tuple[FloatArray, FloatArray, BoolArray]:
-        """Each fold's shift from the shared centre, its scale, and whether to trust them."""
-        moments = self.moments.of_folds(self.task.folds, chosen) if self.moments else None
-        mean, scale = self._scaling(moments, len(chosen))
+    def _safe_rates(self, train_counts: Array, shift: FloatArray, scale: FloatArray) -> FloatArray:
+        """Return a learning rate that is sure to be stable in each fold, (folds,).
+
+        A fold's design is the overall one with its columns stretched, less a matrix of rank one.
+        The sum of their norms bounds its own.
+        """
+        norm_bound = self.spectral_norm * (self.scale / scale).max(axis=1)
+        norm_bound += np.sqrt(len(self.design)) * row_norms(shift / scale)
+        return STABILITY_LIMIT / (train_counts.max(axis=1) * norm_bound**2)
+
+    def _fold_coordinates(self, chosen: IntArray) -> tuple[FloatArray, FloatArray, BoolArray]:
+        """Return each fold's shift from the shared centre, its scale, and whether to trust them.
+
+        The first two are (folds, coefficients), and the last is (folds,).
+        """
+        moments = None
+        if self.moments is not None:
+            moments = self.moments.of_folds(self.task.folds, chosen)
+        mean, scale = self._scaling(moments, n_fits=len(chosen))
         shift = mean - self.centre
-        sound = np.asarray((np.abs(shift) <= _FARTHEST_MEAN * scale).all(axis=1))
+        is_trusted = np.asarray((np.abs(shift) <= _FARTHEST_MEAN * scale).all(axis=1))
         if moments is not None:
             # The fold's own scaler may or may not take such a column for constant.
-            sound &= ~(moments.is_constant(margin=16.0) & (moments.variance > 0)).any(axis=1)
-        return shift, scale, sound
+            is_borderline = moments.is_constant(margin=_CONSTANT_MARGIN) & (moments.variance > 0)
+            is_trusted &= ~is_borderline.any(axis=1)
+        return shift, scale, is_trusted
 
-    def _scaling(self, moments: Moments | None, count: int) -> tuple[FloatArray, FloatArray]:
-        """What `count` scalers subtract from each column of the design, and divide it by."""
+    def _scaling(self, moments: Moments | None, n_fits: int) -> tuple[FloatArray, FloatArray]:
+        """Return what scalers with these moments subtract from the columns, and divide them by.
+
+        Both are (fits, coefficients). The intercept, and every column if there is no scaler, gets
+        0 and 1.
+        """
         scaler = self.task.scaler
-        shape = (count, self.task.rows.n_columns + 1)
+        shape = (n_fits, self.task.rows.n_columns + 1)
         mean = np.zeros(shape)
         scale = np.ones(shape)
         if scaler is not None and moments is not None:
-            mean[:, :-1] = moments.mean if scaler.shifts else 0
-            scale[:, :-1] = np.sqrt(moments.squared_scales()) if scaler.scales else 1
+            if scaler.shifts:
+                mean[:, :-1] = moments.mean
+            if scaler.scales:
+                scale[:, :-1] = np.sqrt(moments.squared_scales())
         return mean, scale

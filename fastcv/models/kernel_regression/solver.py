@@ -1,4 +1,8 @@
-"""Nadaraya–Watson: a held-out row's sums leave out its fold. Nothing is ever subtracted."""
+"""Nadaraya–Watson regression: a held-out row's sums skip its fold, and nothing is subtracted.
+
+A row's weight at a point is its sample weight times the Gaussian kernel. A point's mass is the sum
+of those weights.
+"""
 
 from __future__ import annotations
 
@@ -12,61 +16,108 @@ from fastcv.blocks.rows import stacked
 from fastcv.blocks.workers import Workers
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.kernel_regression.kernels import gaussian_means
+from fastcv.models.kernel_regression.spec import KernelRegression, prediction_work
 from fastcv.models.links import NUMBERS
 
-# Multiply-adds in a block of points, which then takes about 0.01 s, and those in one exponential.
+# Multiply-adds in a block of points, which then takes about 0.01 s.
 _BLOCK_WORK = 2e8
-_EXP_WORK = 20
 
 
-def solve(task: Task) -> Iterator[Batch]:
-    folds = task.folds
-    y = task.target
-    workers = task.rows.workers
+def solve(task: Task[KernelRegression]) -> Iterator[Batch]:
+    """Yield batches of held-out predictions, (bandwidths, held-out rows, targets)."""
     X = task.rows.take(slice(None))
     weight = np.ones(len(X)) if task.weight is None else task.weight
     bandwidths = np.array([model.bandwidth for model in task.models])
-    if folds.complementary:
-        for repeat, chosen in enumerate(folds.by_repeat()):
-            tests = folds.tests.select(chosen)
-            means, masses = smooth(X, y, weight, bandwidths, X[tests.rows], tests, workers)
-            wanted = task.wants_leverage and repeat == 0 and len(tests.rows) == len(X)
-            leverage = _leverage(task, X, weight, tests, masses[0]) if wanted else None
-            yield replace(_batch(chosen, tests, means, masses[0]), leverage=leverage)
-        return
-    for fold in indices(len(folds)):
-        train = folds.train(fold)
+    if task.folds.complementary:
+        yield from _solve_by_repeat(task, X, weight, bandwidths)
+    else:
+        yield from _solve_by_fold(task, X, weight, bandwidths)
+
+
+def _solve_by_repeat(
+    task: Task, X: FloatArray, weight: FloatArray, bandwidths: FloatArray
+) -> Iterator[Batch]:
+    """Yield a batch for each repeat, where every fold trains on all rows but its own."""
+    for repeat, chosen in enumerate(task.folds.by_repeat()):
+        tests = task.folds.tests.select(chosen)
+        means, masses = smooth(
+            X,
+            task.target,
+            weight,
+            bandwidths,
+            points=X[tests.rows],
+            dropped=tests,
+            workers=task.rows.workers,
+        )
+        batch = _batch(chosen, tests, means, masses[0])
+        if task.wants_leverage and repeat == 0 and len(tests.rows) == len(X):
+            batch = replace(batch, leverage=_leverage(task, X, weight, tests, masses[0]))
+        yield batch
+
+
+def _solve_by_fold(
+    task: Task, X: FloatArray, weight: FloatArray, bandwidths: FloatArray
+) -> Iterator[Batch]:
+    """Yield a batch for each fold, from a copy of its training rows."""
+    y = task.target
+    for fold in indices(len(task.folds)):
+        train = task.folds.train(fold)
         chosen = np.array([fold])
-        tests = folds.tests.select(chosen)
+        tests = task.folds.tests.select(chosen)
         if weight[train].any():
-            training = X[train], y[train], weight[train]
-            means, masses = smooth(*training, bandwidths, X[tests.rows], None, workers)
+            means, masses = smooth(
+                X[train],
+                y[train],
+                weight[train],
+                bandwidths,
+                points=X[tests.rows],
+                dropped=None,
+                workers=task.rows.workers,
+            )
         else:
             means = np.full((len(bandwidths), len(tests.rows), y.shape[1]), np.nan)
-            masses = means[..., 0]
+            masses = np.full((len(bandwidths), len(tests.rows)), np.nan)
         yield _batch(chosen, tests, means, masses[0])
 
 
 def _batch(chosen: IntArray, tests: Segments, means: FloatArray, mass: FloatArray) -> Batch:
-    """A fold with no weight to train on has 0/0, and is rescued. Isolated rows are influential."""
-    status = np.full((len(means), len(chosen)), Status.SOLVED)
-    risk = tests.reduce(1 / (1 + mass), np.maximum)
-    return Batch(indices(len(means)), chosen, means, NUMBERS, status, risk)
+    """Return the chosen folds' batch. A fold with no weight to train on has NaN, and is rescued.
+
+    `mass`, (held-out rows,), sets the risk: a row with little of it is isolated, and influential.
+    """
+    return Batch(
+        candidates=indices(len(means)),
+        folds=chosen,
+        values=means,
+        link=NUMBERS,
+        status=np.full((len(means), len(chosen)), Status.SOLVED),
+        risk=tests.reduce(1 / (1 + mass), np.maximum),
+    )
 
 
 def _leverage(
-    task: Task, X: FloatArray, weight: FloatArray, tests: Segments, mass: FloatArray
+    task: Task, X: FloatArray, weight: FloatArray, tests: Segments, held_out_mass: FloatArray
 ) -> FloatArray:
-    """Each row's share of its own fitted value. Leave-one-out has the other rows' sum already."""
-    if not tests.single_rows:
-        tests = Segments.each_alone(len(X))
-        bandwidth = task.models[0].bandwidth
-        y = task.target[:, :1]
-        workers = task.rows.workers
-        mass = smooth(X, y, weight, np.array([bandwidth]), X, tests, workers)[1][0]
-    others = np.empty(len(X))
-    others[tests.rows] = np.nan_to_num(mass)
-    return np.where(weight > 0, weight / (weight + others), 0.0)
+    """Return each row's share of its own fitted value under the first bandwidth, (rows,).
+
+    That takes the mass of all other rows at it. Under leave-one-out, `held_out_mass` is just that,
+    in the order of `tests`. Other folds need another pass.
+    """
+    mass_of_others = np.empty(len(X))
+    if tests.single_rows:
+        mass_of_others[tests.rows] = held_out_mass
+    else:
+        _, masses = smooth(
+            X,
+            task.target[:, :1],
+            weight,
+            bandwidths=np.array([task.models[0].bandwidth]),
+            points=X,
+            dropped=Segments.each_alone(len(X)),
+            workers=task.rows.workers,
+        )
+        mass_of_others[:] = masses[0]
+    return np.where(weight > 0, weight / (weight + np.nan_to_num(mass_of_others)), 0.0)
 
 
 def smooth(
@@ -78,23 +129,33 @@ def smooth(
     dropped: Segments | None,
     workers: Workers,
 ) -> tuple[FloatArray, FloatArray]:
-    """Means (bandwidths, points, targets), and the sums of their weights (bandwidths, points).
+    """Return y's weighted means, (bandwidths, points, targets), and masses, (bandwidths, points).
 
-    `dropped` has an entry for each point, which ignores all the rows in that entry's list.
+    X, y and `weight` are the training rows. `dropped`, if given, has an entry for each point, and
+    the point ignores all the rows in that entry's list, as a held-out row ignores its fold.
     """
     if dropped is None:
-        owners = np.zeros(len(points), dtype=np.int64)
+        list_of_point = np.zeros(len(points), dtype=np.int64)
         dropped = Segments.of([indices(0)])
     else:
-        owners = dropped.owners
-    centre = np.median(y[weight > 0], axis=0)  # so that an offset in y costs no digits
-    data = np.ascontiguousarray(X.T), np.ascontiguousarray(y - centre), weight, bandwidths
-    cost = len(X) * (X.shape[1] + len(bandwidths) * (_EXP_WORK + y.shape[1]))
-    parts = workers.map(
-        lambda block: gaussian_means(
-            np.ascontiguousarray(points[block]), owners[block], dropped.rows, dropped.starts, *data
-        ),
-        split_evenly(indices(len(points)), int(_BLOCK_WORK / cost)),
-    )
-    means, masses = stacked(parts)
-    return np.add(means.transpose(1, 0, 2), centre, order="C"), masses.T
+        list_of_point = dropped.owners
+    y_centre = np.median(y[weight > 0], axis=0)  # so that an offset in y costs no digits
+    centred_y = np.ascontiguousarray(y - y_centre)
+    columns = np.ascontiguousarray(X.T)
+
+    def smooth_block(block: IntArray) -> tuple[FloatArray, FloatArray]:
+        return gaussian_means(
+            np.ascontiguousarray(points[block]),
+            list_of_point[block],
+            dropped.rows,
+            dropped.starts,
+            columns,
+            centred_y,
+            weight,
+            bandwidths,
+        )
+
+    work = prediction_work(len(X), X.shape[1], len(bandwidths), n_targets=y.shape[1])
+    blocks = split_evenly(indices(len(points)), int(_BLOCK_WORK / work))
+    means, masses = stacked(workers.map(smooth_block, blocks))
+    return np.add(means.transpose(1, 0, 2), y_centre, order="C"), masses.T

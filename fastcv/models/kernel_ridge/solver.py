@@ -17,168 +17,229 @@ from fastcv.errors import Declined
 from fastcv.fold_stats.dual import held_out_residuals
 from fastcv.fold_stats.kernel_matrices import kernel_matrix
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.kernel_ridge.inverses import (
-    MOST_CONDITION,
-    CholeskyInverse,
-    Inverse,
-    map_inverses,
-    matrices_needed,
-)
+from fastcv.models.kernel_ridge.inverses import MOST_CONDITION, Inverse, SignedInverse, map_inverses
+from fastcv.models.kernel_ridge.spec import KernelRidge, folds_share_an_inverse, matrices_needed
 from fastcv.models.links import NUMBERS
 
-# Dividing a residual by a √weight under this part of the largest would cost too many digits.
+# A row is light if its √weight is under this part of the largest. Dividing its residual by that
+# would cost too many digits.
 _LIGHT = 0.03
 # Random targets that reveal a nearly singular training matrix. Four rarely all miss it.
 _PROBES = 4
 # Entries of a block of the kernel between held-out and training rows: 32 MB.
 _BLOCK_ENTRIES = 2**22
+# The most that rounding makes a symmetric kernel differ from its transpose, relative to its size.
+_ASYMMETRY = 256 * EPS
 
 
-def solve(task: Task) -> Iterator[Batch]:
+def solve(task: Task[KernelRidge]) -> Iterator[Batch]:
+    """Yield batches of held-out predictions, each of one alpha."""
     folds = task.folds
-    model = task.models[0]
-    if model.is_precomputed and task.rows.n_columns != task.rows.n_rows:
+    if task.models[0].is_precomputed and task.rows.n_columns != task.rows.n_rows:
         raise Declined("a precomputed kernel must be square")
     alphas = np.array([model.alpha for model in task.models])
     if not np.isfinite(alphas).all():
         raise Declined("alpha is not finite")
-    weight = task.weight
-    root = np.ones(folds.n_rows) if weight is None else np.sqrt(weight)
-    # Factoring m rows costs m³.
-    if folds.complementary and np.sum((1 - folds.tests.sizes / folds.n_rows) ** 3) > 1:
-        return _all_folds(task, root, alphas)
-    return (batch for f in range(len(folds)) for batch in _one_fold(task, root, alphas, f))
+    root_weight = np.ones(folds.n_rows) if task.weight is None else np.sqrt(task.weight)
+    if folds_share_an_inverse(folds):
+        yield from _solve_all_folds(task, root_weight, alphas)
+    else:
+        for fold in range(len(folds)):
+            yield from _solve_one_fold(task, root_weight, alphas, fold)
 
 
-def _all_folds(task: Task, root: FloatArray, alphas: FloatArray) -> Iterator[Batch]:
+def _solve_all_folds(
+    task: Task[KernelRidge], root_weight: FloatArray, alphas: FloatArray
+) -> Iterator[Batch]:
+    """Yield a batch of all folds for each alpha, from its inverse G for all rows."""
     folds = task.folds
-    tests = task.folds.tests
-    matrix = _training_kernel(task, indices(folds.n_rows), len(alphas))
-    y = np.where(root[:, None] > 0, task.target, 0.0)
-    light = root < _LIGHT * root.max()
-    problem = _Problem(y, root, tests, light, matrix[light] * root, task.wants_leverage)
-    inverses = map_inverses(problem.held_out, _weigh(matrix, root), alphas, task.rows.workers)
-    for c, result in inverses:
-        values, diagonal = result or (np.full_like(y[tests.rows], np.nan), None)
-        batch = _batch(task, c, indices(len(folds)), values)
-        if diagonal is not None and c == 0:
-            batch = replace(batch, leverage=np.where(root > 0, 1 - alphas[c] * diagonal, 0.0))
+    kernel = _training_kernel(task, indices(folds.n_rows), len(alphas))
+    is_light = root_weight < _LIGHT * root_weight.max()
+    predictor = _HeldOutPredictor(
+        y=np.where(root_weight[:, None] > 0, task.target, 0.0),
+        root_weight=root_weight,
+        tests=folds.tests,
+        is_light=is_light,
+        light_kernel=kernel[is_light] * root_weight,
+        wants_diagonal=task.wants_leverage,
+    )
+    _weigh_in_place(kernel, root_weight)
+    for candidate, result in map_inverses(predictor.predict, kernel, alphas, task.rows.workers):
+        if result is None:
+            predictions = np.full((len(folds.tests.rows), task.target.shape[1]), np.nan)
+            diagonal = None
+        else:
+            predictions, diagonal = result
+        batch = _batch(task, candidate, indices(len(folds)), predictions)
+        if diagonal is not None and candidate == 0:
+            leverage = np.where(root_weight > 0, 1 - alphas[candidate] * diagonal, 0.0)
+            batch = replace(batch, leverage=leverage)
         yield batch
 
 
 @dataclass(frozen=True)
-class _Problem:
+class _HeldOutPredictor:
+    """Turns the inverse G for all rows into every fold's held-out predictions."""
+
     y: FloatArray
-    root: FloatArray
+    """(rows, targets), with 0 in the rows of no weight."""
+    root_weight: FloatArray
     tests: Segments
-    light: BoolArray
-    """Rows of little or no weight, whose residuals don't tell their predictions."""
+    is_light: BoolArray
+    """Marks the rows of little or no weight, whose residuals don't tell their predictions."""
     light_kernel: FloatArray
-    """Their rows of K S."""
+    """Their rows of K S, (light rows, rows)."""
     wants_diagonal: bool
 
-    def held_out(self, inverse: Inverse | CholeskyInverse) -> tuple[FloatArray, FloatArray | None]:
-        """Predictions, with NaN where they are doubtful, and the diagonal of G."""
-        vectors = inverse.vectors
-        signs = inverse.signs
+    def predict(self, inverse: Inverse) -> tuple[FloatArray, FloatArray | None]:
+        """Return the predictions, (held-out rows, targets), and G's diagonal if it is wanted.
+
+        A prediction that can't be trusted is NaN.
+        """
         rows = self.tests.rows
-        targets = self.root[:, None] * self.y
-        spread = self.root.mean() * self.y.std(axis=0)
-        residuals = held_out_residuals(vectors, signs[None], targets, self.tests, spread)[0]
-        values = self.y[rows] - residuals / self.root[rows, None]
-        if self.light.any():
-            self._predict_light_rows(vectors, signs, targets, residuals, values)
-        if isinstance(inverse, Inverse) and signs.min() < 0:
-            # A part of an indefinite matrix may be far nearer to singular than the whole.
-            probes = np.random.default_rng(0).standard_normal((len(vectors), _PROBES))
-            growth = held_out_residuals(vectors, signs[None], probes, self.tests, np.ones(1))[0]
-            values[~(inverse.condition * np.mean(growth**2, axis=1) < MOST_CONDITION)] = np.nan
-        return values, np.square(vectors) @ signs if self.wants_diagonal else None
+        weighted_y = self.root_weight[:, None] * self.y
+        y_spread = self.root_weight.mean() * self.y.std(axis=0)
+        residuals = self._residuals(inverse, weighted_y, y_spread)
+        predictions = self.y[rows] - residuals / self.root_weight[rows, None]
+        if self.is_light.any():
+            self._predict_light_rows(inverse, weighted_y, residuals, predictions)
+        if isinstance(inverse, SignedInverse) and inverse.signs.min() < 0:
+            predictions[~self._is_well_conditioned(inverse)] = np.nan
+        if not self.wants_diagonal:
+            return predictions, None
+        return predictions, np.square(inverse.vectors) @ inverse.signs
+
+    def _residuals(self, inverse: Inverse, targets: FloatArray, spread: FloatArray) -> FloatArray:
+        """Return G_ff⁻¹ (G targets)_f for every fold f, as (held-out rows, targets)."""
+        gains = inverse.signs[None]
+        return held_out_residuals(inverse.vectors, gains, targets, self.tests, spread)[0]
+
+    def _is_well_conditioned(self, inverse: SignedInverse) -> BoolArray:
+        """Return whether each held-out row's fold has a well-conditioned training matrix.
+
+        A part of an indefinite matrix may be far nearer to singular than the whole. Random targets
+        then have huge held-out residuals.
+        """
+        probes = np.random.default_rng(0).standard_normal((len(inverse.vectors), _PROBES))
+        residuals = self._residuals(inverse, probes, spread=np.ones(1))
+        return inverse.condition * np.mean(residuals**2, axis=1) < MOST_CONDITION
 
     def _predict_light_rows(
         self,
-        vectors: FloatArray,
-        signs: FloatArray,
-        targets: FloatArray,
+        inverse: Inverse,
+        weighted_y: FloatArray,
         residuals: FloatArray,
-        values: FloatArray,
+        predictions: FloatArray,
     ) -> None:
-        """From the fold's own coefficients, which are G (S y − its residuals)."""
+        """Overwrite the light rows' `predictions` with K S times their folds' dual coefficients.
+
+        A fold's coefficients are G (S y − r), where r has its `residuals` and is 0 on other rows.
+        """
         tests = self.tests
-        line = np.cumsum(self.light) - 1
-        projected = self.light_kernel @ vectors * signs
-        fitted = projected @ (vectors.T @ targets)
-        for fold in np.unique(tests.owners[self.light[tests.rows]]):
+        vectors = inverse.vectors
+        place_among_light = np.cumsum(self.is_light) - 1
+        projected = self.light_kernel @ vectors * inverse.signs  # K S G, but for the last vectorsᵀ
+        fitted_on_all_rows = projected @ (vectors.T @ weighted_y)
+        for fold in np.unique(tests.owners[self.is_light[tests.rows]]):
             rows = tests[fold]
-            span = slice(*tests.starts[fold : fold + 2])
-            light = self.light[rows]
-            lines = line[rows[light]]
-            change = projected[lines] @ vectors[rows].T @ residuals[span]
-            values[span][light] = fitted[lines] - change
+            positions = slice(tests.starts[fold], tests.starts[fold + 1])
+            is_light = self.is_light[rows]
+            places = place_among_light[rows[is_light]]
+            change = projected[places] @ vectors[rows].T @ residuals[positions]
+            predictions[positions][is_light] = fitted_on_all_rows[places] - change
 
 
-def _one_fold(task: Task, root: FloatArray, alphas: FloatArray, fold: int) -> Iterator[Batch]:
+def _solve_one_fold(
+    task: Task[KernelRidge], root_weight: FloatArray, alphas: FloatArray, fold: int
+) -> Iterator[Batch]:
+    """Yield a batch of this fold for each alpha, from the kernel matrix of its training rows."""
     train = task.folds.train(fold)
+    train = train[root_weight[train] > 0]
     test = task.folds.tests[fold]
-    workers = task.rows.workers
-    train = train[root[train] > 0]
-    root = root[train]
-    solved: dict[int, FloatArray] = {}
-    if root.any():
-        matrix = _weigh(_training_kernel(task, train, len(alphas)), root)
-        targets = root[:, None] * task.target[train]
-        duals = map_inverses(lambda inverse: inverse.times(targets), matrix, alphas, workers)
-        solved = {c: root[:, None] * dual for c, dual in duals if dual is not None}
-    values = np.full((len(alphas), len(test), task.target.shape[1]), np.nan)
-    for block in split_evenly(indices(len(test)), _BLOCK_ENTRIES // len(train)) if solved else ():
-        between = _kernel(task, test[block], train)
-        for c, coefficients in solved.items():
-            values[c, block] = between @ coefficients
-    for c in range(len(alphas)):
-        yield _batch(task, c, np.array([fold]), values[c])
+    coefficients = _dual_coefficients(task, train, root_weight[train], alphas)
+    predictions = np.full((len(alphas), len(test), task.target.shape[1]), np.nan)
+    if coefficients:
+        for block in split_evenly(indices(len(test)), _BLOCK_ENTRIES // len(train)):
+            cross_kernel = _kernel(task, test[block], train)
+            for candidate, duals in coefficients.items():
+                predictions[candidate, block] = cross_kernel @ duals
+    for candidate in range(len(alphas)):
+        yield _batch(task, candidate, np.array([fold]), predictions[candidate])
 
 
-def _batch(task: Task, candidate: int, chosen: IntArray, values: FloatArray) -> Batch:
-    """A doubtful fold has NaN. Large residuals are influential."""
+def _dual_coefficients(
+    task: Task[KernelRidge], train: IntArray, root_weight: FloatArray, alphas: FloatArray
+) -> dict[int, FloatArray]:
+    """Return S G S y on the `train` rows, (those rows, targets), for each alpha that has a G."""
+    if len(train) == 0:
+        return {}
+    kernel = _training_kernel(task, train, len(alphas))
+    _weigh_in_place(kernel, root_weight)
+    weighted_y = root_weight[:, None] * task.target[train]
+    solutions = map_inverses(
+        lambda inverse: inverse.times(weighted_y), kernel, alphas, task.rows.workers
+    )
+    return {
+        candidate: root_weight[:, None] * solution
+        for candidate, solution in solutions
+        if solution is not None
+    }
+
+
+def _batch(task: Task, candidate: int, chosen: IntArray, predictions: FloatArray) -> Batch:
+    """Return one candidate's batch. A doubtful fold has NaN predictions, and so is rescued.
+
+    The first candidate gives the risk: a fold with a large residual is influential.
+    """
     tests = task.folds.tests.select(chosen)
     risk = None
     if candidate == 0:
-        risk = tests.reduce(np.abs(values - task.target[tests.rows]).max(axis=1), np.maximum)
-    status = np.full((1, len(chosen)), Status.SOLVED)
-    return Batch(np.array([candidate]), chosen, values[None], NUMBERS, status, risk)
+        errors = np.abs(predictions - task.target[tests.rows]).max(axis=1)
+        risk = tests.reduce(errors, np.maximum)
+    return Batch(
+        candidates=np.array([candidate]),
+        folds=chosen,
+        values=predictions[None],
+        link=NUMBERS,
+        status=np.full((1, len(chosen)), Status.SOLVED),
+        risk=risk,
+    )
 
 
-def _weigh(matrix: FloatArray, root: FloatArray) -> FloatArray:
-    """S K S, in place."""
-    if (root != 1).any():
-        matrix *= root
-        matrix *= root[:, None]
-    return matrix
+def _weigh_in_place(kernel: FloatArray, root_weight: FloatArray) -> None:
+    """Turn K into S K S."""
+    if (root_weight != 1).any():
+        kernel *= root_weight
+        kernel *= root_weight[:, None]
 
 
-def _training_kernel(task: Task, rows: IntArray, n_alphas: int) -> FloatArray:
+def _training_kernel(task: Task[KernelRidge], rows: IntArray, n_alphas: int) -> FloatArray:
+    """Return the kernel matrix of these rows.
+
+    Raises `MemoryError` if its factors won't fit, and `Declined` if it is not symmetric.
+    """
     n_bytes = 8.0 * len(rows) ** 2
     what = f"factoring the {n_bytes / 1e9:,.1f} GB kernel matrix of {len(rows):,} rows"
     require_memory(matrices_needed(n_alphas) * n_bytes, what)
-    matrix = _kernel(task, rows, rows)
+    kernel = _kernel(task, rows, rows)
     model = task.models[0]
     if model.is_precomputed or callable(model.kernel):
-        counted = _counted(task, rows)
-        used = matrix if counted.all() else matrix[np.ix_(counted, counted)]
-        # The margin is the rounding of a kernel that is symmetric on paper.
-        if (used - used.T).max() > 256 * EPS * np.abs(used).max():
+        has_weight = _has_weight(task, rows)
+        used = kernel if has_weight.all() else kernel[np.ix_(has_weight, has_weight)]
+        if (used - used.T).max() > _ASYMMETRY * np.abs(used).max():
             raise Declined("the kernel is not symmetric")
-    return matrix
+    return kernel
 
 
-def _counted(task: Task, rows: IntArray) -> BoolArray:
-    """Which of these rows have weight."""
-    weight = task.weight
-    return np.ones(len(rows), dtype=bool) if weight is None else weight[rows] > 0
-
-
-def _kernel(task: Task, left: IntArray, right: IntArray) -> FloatArray:
+def _kernel(task: Task[KernelRidge], rows: IntArray, train: IntArray) -> FloatArray:
+    """Return a new matrix of the kernel between some rows and training rows, (rows, train)."""
     model = task.models[0]
-    return kernel_matrix(
-        task.rows, left, right, model.kernel, model.parameters, _counted(task, right)
-    )
+    has_weight = _has_weight(task, train)
+    return kernel_matrix(task.rows, rows, train, model.kernel, model.parameters, has_weight)
+
+
+def _has_weight(task: Task, rows: IntArray) -> BoolArray:
+    """Return which of these rows have a positive sample weight."""
+    if task.weight is None:
+        return np.ones(len(rows), dtype=bool)
+    return task.weight[rows] > 0

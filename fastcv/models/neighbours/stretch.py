@@ -1,4 +1,7 @@
-"""Distances behind a scaler or an imputer, from those under one typical fold's map."""
+"""Distances behind a scaler or an imputer, from those under one typical fold's map.
+
+Another fold's map stretches each column by the ratio of their scales, and fills gaps differently.
+"""
 
 from __future__ import annotations
 
@@ -13,39 +16,54 @@ MOST_STRETCH = 2.0
 
 
 def only_stretches(maps: FoldMaps) -> bool:
-    """Whether folds have the same columns, as a rule, and differ only in scales and fillings."""
-    typical = maps.typical
-    every_column = maps.width == len(maps.layout.outputs)
-    return every_column and typical.mixed is None and not typical.doubtful[0]
+    """Return whether folds have the same columns, as a rule, and differ in scales and fillings."""
+    keeps_every_column = maps.width == len(maps.layout.outputs)
+    mixes_columns = maps.typical.mixed is not None
+    return keeps_every_column and not mixes_columns and not maps.typical.doubtful[0]
+
+
+def typical_rows(maps: FoldMaps) -> FloatArray:
+    """Return all rows under the typical fold's map, (rows, columns)."""
+    all_rows = indices(maps.typical.source.rows.n_rows)
+    return maps.typical.rows(Segments.of([all_rows]))
 
 
 def step_error(maps: FoldMaps, power: float) -> float:
     """Return how much scikit-learn's steps round a distance, as a part of the data's extent."""
-    typical = maps.typical
-    Z = typical.rows(Segments.of([indices(typical.source.rows.n_rows)]))
-    extent = np.linalg.norm(np.ptp(Z, axis=0), power)
-    error = np.linalg.norm(difference_errors(typical)[0], power)
+    extent = np.linalg.norm(np.ptp(typical_rows(maps), axis=0), power)
+    error = np.linalg.norm(difference_errors(maps.typical)[0], power)
     return float(error / extent) if extent else 0.0
 
 
-def own_distances(
-    maps: FoldMaps, folds: IntArray, lists: IntArray, farthest: FloatArray, power: float
+def distances_in_folds(
+    maps: FoldMaps,
+    folds: IntArray,
+    rows: IntArray,
+    neighbours: IntArray,
+    farthest: FloatArray,
+    power: float,
 ) -> tuple[FloatArray, FloatArray]:
-    """From the first row in each line of `lists` to the others, under that line's fold's map.
+    """Measure from each of the `rows` to its `neighbours` again, under its own fold's map.
 
-    Also how near any row can be that is beyond `farthest` under the typical map, or else NaN.
+    `folds` has each row's fold. The neighbours are all that lie within `farthest` of the row under
+    the typical map. Return the distances, (rows, neighbours), and how near a row that is not listed
+    can be, (rows,). That bound is NaN if the fold's map is too unlike the typical one.
     """
-    chosen, line = np.unique(folds, return_inverse=True)
-    fitted = maps.of(chosen).unshifted()
-    typical = maps.typical
-    if fitted.kept.shape[1] < maps.width:
-        return np.zeros(lists[:, 1:].shape), np.full(len(lists), np.nan)
-    stretch = fitted.scale / typical.scale
-    least = stretch.min(axis=1)
-    most = stretch.max(axis=1)
-    least[~(np.maximum(most, 1 / least) < MOST_STRETCH)] = np.nan
-    moved = np.linalg.norm(fitted.scale * (fitted.offset - typical.offset), power, axis=1)
-    own = Segments(lists.ravel(), indices(len(lists) + 1) * lists.shape[1])
-    Z = fitted.select(line).rows(own).reshape(*lists.shape, -1)
-    distance = np.linalg.norm(Z[:, 1:] - Z[:, :1], power, axis=2)
-    return distance, least[line] * farthest - moved[line]
+    distinct_folds, fold_positions = np.unique(folds, return_inverse=True)
+    fold_maps = maps.of(distinct_folds).unshifted()
+    if fold_maps.kept.shape[1] < maps.width:
+        return np.zeros(neighbours.shape), np.full(len(rows), np.nan)
+
+    lists = np.column_stack([rows, neighbours])
+    segments = Segments(lists.ravel(), indices(len(lists) + 1) * lists.shape[1])
+    mapped = fold_maps.select(fold_positions).rows(segments).reshape(*lists.shape, -1)
+    distances = np.linalg.norm(mapped[:, 1:] - mapped[:, :1], power, axis=2)
+
+    stretch = fold_maps.scale / maps.typical.scale
+    least_stretch = stretch.min(axis=1)
+    distortion = np.maximum(stretch.max(axis=1), 1 / least_stretch)
+    least_stretch[~(distortion < MOST_STRETCH)] = np.nan
+    filling_changes = fold_maps.scale * (fold_maps.offset - maps.typical.offset)
+    filling_shift = np.linalg.norm(filling_changes, power, axis=1)
+    nearest_unlisted = least_stretch[fold_positions] * farthest - filling_shift[fold_positions]
+    return distances, nearest_unlisted

@@ -1,4 +1,9 @@
-"""One two-class or numeric problem, on a whole kernel matrix or on a working set of rows."""
+"""The dual of one two-class or numeric problem, on a whole kernel matrix or on working sets.
+
+    minimise ½ xᵀKx − tᵀx + ε Σ |x_i|,  with Σ x_i = 0 and |x_i| ≤ cost_i
+
+t is the target, and a row's cost is C times its weight in the fold: 0 if it is held out.
+"""
 
 from __future__ import annotations
 
@@ -12,128 +17,176 @@ from fastcv.blocks.interrupts import interruptibly
 from fastcv.blocks.memory import memory_limit
 from fastcv.blocks.workers import Workers
 from fastcv.errors import Declined
+from fastcv.models.svm.kernel_function import KernelFunctions
 from fastcv.models.svm.kernels import dual, working_set
-
-Kernels = tuple[FloatArray, FloatArray, int, FloatArray]
-"""Each fold's rows, their centre, the kind of kernel and each fold's parameters for it."""
 
 # The gap in the optimality conditions, in the target's units: far below libsvm's rounding.
 _GAP = 1e-11
+# A range of optimal intercepts is real if it is this many gaps wide. `working_set` has this too.
+_RANGE_GAPS = 1e4
 # The rows that a working set starts from when nothing is known, and gains at least in a round.
 _FIRST_ROWS = 1000
+# The multiples of this number spread evenly over [0, 1), modulo 1.
+_GOLDEN_RATIO = 0.618034
+# What a cost of 0 is raised to as a divisor, so that its x of 0 has a share of 0.
+_TINY_COST = 1e-300
+
+_cached_memory_limit = functools.cache(memory_limit)
 
 
-def most_rows(copies: int) -> float:
-    """Of a kernel matrix, so that this many take half of the memory."""
-    return np.sqrt(_memory() / (16 * copies))
-
-
-_memory = functools.cache(memory_limit)
+def most_rows(n_copies: int) -> float:
+    """Return the rows of a float64 kernel matrix of which `n_copies` take half of the memory."""
+    return np.sqrt(_cached_memory_limit() / (16 * n_copies))
 
 
 @dataclass(frozen=True)
-class Solution:
-    """Arrays have the rows on their last axis."""
+class DualSolution:
+    """The optimum for one set of costs, or for those of several folds on a first axis."""
 
     shares: FloatArray
-    """Of each row's cost."""
+    """(..., rows): x over the row's cost. Unlike x, that is a feasible start for other costs."""
     values: FloatArray
-    """Decision values, which are NaN if the optimum was not reached."""
+    """(..., rows) of decision values, which are NaN if the optimum was not reached."""
     has_range: BoolArray
     """Whether no row is on the margin, so that a range of intercepts is optimal."""
     is_flat: BoolArray
     """Whether the optimum has no slope, so that every row has the same value."""
 
     @classmethod
-    def blank(cls, n_rows: int) -> Solution:
-        return cls(np.zeros(n_rows), np.zeros(n_rows), np.array(False), np.array(False))
+    def cold_start(cls, n_rows: int) -> DualSolution:
+        """Return x = 0, to start from when nothing is known."""
+        return cls(
+            shares=np.zeros(n_rows),
+            values=np.zeros(n_rows),
+            has_range=np.array(False),
+            is_flat=np.array(False),
+        )
+
+    def values_like_libsvm(self, costs: FloatArray) -> FloatArray:
+        """Return the decision values, with NaN for any fit whose intercept libsvm may not share.
+
+        Both take the middle of a range of intercepts. But if the rows' `costs` are unequal,
+        libsvm's rounding decides whether it takes an end instead.
+        """
+        if not self.has_range.any():
+            return self.values
+        is_below_largest = (costs > 0) & (costs < costs.max(axis=-1, keepdims=True))
+        is_ambiguous = self.has_range & is_below_largest.any(axis=-1)
+        return np.where(is_ambiguous.reshape(*costs.shape[:-1], 1), np.nan, self.values)
 
 
 @dataclass(frozen=True)
-class Dual:
+class DualProblem:
+    """The part of the problem that all folds and values of C share."""
+
     target: FloatArray
+    """(rows,): ±1 for a classifier, whose x then has the sign of the target."""
     epsilon: float
-    signed: bool
-    unit: float = 1.0
-    """The size of the target."""
+    is_classifier: bool
+    target_scale: float = 1.0
+    """The size of the target, which is the unit of the tolerance."""
 
-    def on(self, rows: IntArray) -> Dual:
+    def of_rows(self, rows: IntArray) -> DualProblem:
+        """Return the problem on these rows alone."""
         return replace(self, target=self.target[rows])
-
-    @property
-    def _width(self) -> float:
-        return self.epsilon or self.unit
-
-    def _has_range(self, ranges: FloatArray) -> BoolArray:
-        return ranges[:, 1] - ranges[:, 0] > 1e4 * _GAP * self.unit
-
-    def slack(self, values: FloatArray) -> FloatArray:
-        """How far each row is from having a loss, as a part of the margin's width."""
-        if self.signed:
-            return self.target * values - 1
-        return (self.epsilon - np.abs(self.target - values)) / self._width
 
     def solve(
         self,
         K: FloatArray,
         costs: FloatArray,
-        shares: FloatArray,
-        known: FloatArray,
+        start_shares: FloatArray,
+        known_product: FloatArray,
         workers: Workers,
-    ) -> Solution:
-        """For one line of costs or several. `known` is any x and its product Kx."""
-        lines = np.atleast_2d(costs)
-        duals, values, ranges, is_flat = interruptibly(
+    ) -> DualSolution:
+        """Solve on the whole kernel matrix K, for `costs` of (rows,) or (folds, rows).
+
+        Each solve starts from x = `start_shares` × costs. `known_product`, (2, rows), is any x and
+        its Kx. The nearer that x is to the start, the less of K is read.
+        """
+        costs_by_fold = np.atleast_2d(costs)
+        duals, values, intercept_ranges, is_flat = interruptibly(
             workers,
             dual.solve_duals,
             K,
             self.target,
             self.epsilon,
-            self.signed,
-            lines,
-            shares,
-            known,
-            _GAP * self.unit,
-            entries=len(lines) * K.size,
+            self.is_classifier,
+            costs_by_fold,
+            start_shares,
+            known_product,
+            _GAP * self.target_scale,
+            entries=len(costs_by_fold) * K.size,
         )
-        duals = duals.reshape(costs.shape)
-        values = values.reshape(costs.shape)
-        return Solution(duals / np.maximum(costs, 1e-300), values, self._has_range(ranges), is_flat)
+        return DualSolution(
+            shares=duals.reshape(costs.shape) / np.maximum(costs, _TINY_COST),
+            values=values.reshape(costs.shape),
+            has_range=self._is_wide(intercept_ranges),
+            is_flat=is_flat,
+        )
 
-    def by_working_sets(
+    def solve_by_working_sets(
         self,
-        kernels: Kernels,
+        kernels: KernelFunctions,
         costs: FloatArray,
-        start: Solution,
+        start: DualSolution,
         band: float,
         workers: Workers,
         n_threads: int,
-    ) -> Solution:
-        """For each line of costs, from the rows whose slack at the start is under `band`.
+    ) -> DualSolution:
+        """Solve for `costs` of (folds, rows), forming the kernel only of rows near the margin.
 
-        `n_threads` such calls share the memory.
+        A fold begins with the rows whose slack at the `start` is under `band`, and adds any other
+        that turns out to have a loss. Raises `Declined` if `n_threads` such sets don't fit in
+        memory together.
         """
-        slack = self.slack(start.values.ravel())
-        if not start.shares.any():  # an even sample
-            spread = (indices(len(slack)) * 0.618034) % 1 * np.count_nonzero(costs[0])
-            slack = np.where(spread < _FIRST_ROWS, -1.0, np.inf)
-        tolerance = _GAP * self.unit
-        most = most_rows(n_threads)
-        options = np.array([self.epsilon, tolerance, band, self._width, _FIRST_ROWS, most])
-        first = np.array([start.shares.ravel(), slack])
-        n_rows, n_columns = kernels[0].shape[1:]
-        shares, values, ranges, is_flat = interruptibly(
+        if start.shares.any():
+            slack = self._slack(start.values.ravel())
+        else:
+            slack = _slack_of_even_sample(costs[0])
+        row_limit = most_rows(n_threads)
+        tolerance = _GAP * self.target_scale
+        options = [self.epsilon, tolerance, band, self._margin_width, _FIRST_ROWS, row_limit]
+        _, n_rows, n_columns = kernels.rows.shape
+        shares, values, intercept_ranges, is_flat = interruptibly(
             workers,
             working_set.solve_folds,
-            *kernels,
+            kernels.rows,
+            kernels.centres,
+            kernels.kind,
+            kernels.parameters,
             self.target,
-            self.signed,
+            self.is_classifier,
             costs,
-            first,
-            options,
+            np.array([start.shares.ravel(), slack]),
+            np.array(options),
             entries=costs.size * (n_rows + n_columns),
         )
-        if np.isinf(ranges).any():
-            raise Declined(f"the kernel of over {most:,.0f} support vectors won't fit in memory")
-        values[np.isnan(ranges[:, 0])] = np.nan
-        return Solution(shares, values, self._has_range(ranges), is_flat)
+        if np.isinf(intercept_ranges).any():
+            raise Declined(
+                f"the kernel of over {row_limit:,.0f} support vectors won't fit in memory"
+            )
+        values[np.isnan(intercept_ranges[:, 0])] = np.nan
+        return DualSolution(shares, values, self._is_wide(intercept_ranges), is_flat)
+
+    @property
+    def _margin_width(self) -> float:
+        """The unit of a regressor's slack: ε or, if that is 0, the size of the target."""
+        return self.epsilon or self.target_scale
+
+    def _slack(self, values: FloatArray) -> FloatArray:
+        """Return how far each row is from having a loss, as a part of the margin's width."""
+        if self.is_classifier:
+            return self.target * values - 1
+        return (self.epsilon - np.abs(self.target - values)) / self._margin_width
+
+    def _is_wide(self, intercept_ranges: FloatArray) -> BoolArray:
+        """Return which ranges of intercepts, (folds, 2), are wider than the solver's error."""
+        widths = intercept_ranges[:, 1] - intercept_ranges[:, 0]
+        return widths > _RANGE_GAPS * _GAP * self.target_scale
+
+
+def _slack_of_even_sample(costs: FloatArray) -> FloatArray:
+    """Return slacks, (rows,), that put about `_FIRST_ROWS` rows with a cost in a working set."""
+    quasi_random = (indices(len(costs)) * _GOLDEN_RATIO) % 1
+    is_sampled = quasi_random * np.count_nonzero(costs) < _FIRST_ROWS
+    return np.where(is_sampled, -1.0, np.inf)

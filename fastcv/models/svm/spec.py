@@ -111,8 +111,12 @@ class SupportVectors(Model):
         return self.gamma == "scale" and self.kernel != "linear"
 
     def refit_cost(self, workload: Workload) -> Cost:
-        """Estimate the average candidate's fit. libsvm's steps can grow in proportion to C."""
+        """Estimate the average candidate's fit.
+
+        libsvm's steps can grow in proportion to C, and were measured to grow as √classes.
+        """
         slowdown = fmean(max(1, model.C) for model in workload.models)
+        slowdown *= math.sqrt(max(1, workload.n_classes / 2))
         return _libsvm_cost(workload).repeated(slowdown)
 
     def engine_cost(self, workload: Workload) -> Cost:
@@ -126,6 +130,8 @@ class SupportVectors(Model):
         else:
             fold_share = _SAME_KERNEL_SHARE
         share = _ALL_ROWS_SHARE + len(workload.folds) * fold_share
+        # Each pair of classes is evaluated on all rows, and not only on its own.
+        share *= max(1, workload.n_classes / 2)
         # Its exact solves make its time grow only about as √C.
         slowdowns = sum(math.sqrt(max(1, model.C)) for model in workload.models)
         return _libsvm_cost(workload).repeated(share * slowdowns)
@@ -156,6 +162,6 @@ def _is_convex(kernel: object, coef0: float) -> bool:
 
 
 def _libsvm_cost(workload: Workload) -> Cost:
-    """Estimate one converged fit by libsvm at a C of 1 or less."""
+    """Estimate one converged fit by libsvm, for two classes and a C of 1 or less."""
     pair_seconds = _PAIR_SECONDS + workload.n_columns * _COLUMN_SECONDS
     return Cost(seconds=workload.n_rows**2 * pair_seconds, bytes=16 * workload.n_entries)

@@ -1,0 +1,109 @@
+"""Finds nearest rows, and bounds how far scikit-learn's distances may be from those found here."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from fastcv.arrays import EPS, FloatArray, IntArray, row_norms
+from fastcv.errors import Declined
+from fastcv.models.contract import Task
+from fastcv.models.neighbours.spec import MOST_TREE_COLUMNS, Neighbours
+from fastcv.models.neighbours.stretch import MOST_STRETCH, typical_rows
+
+# The relative difference between a scale of ours and scikit-learn's, with room to spare.
+_SCALE_ROUNDING = 1e-14
+# The terms of a squared distance add up to at most 4 times the largest squared norm, and their
+# error bound to this many times.
+_LARGEST_TERMS = 16
+
+
+class MetricSpace:
+    """The rows and their Minkowski metric, with bounds on how distances are rounded."""
+
+    def __init__(self, task: Task[Neighbours]) -> None:
+        """Read the rows, under a typical fold's map if there are maps. Decline any overflow."""
+        self._model = task.models[0]
+        self._largest_k = max(model.k for model in task.models)
+        self.power = self._model.power
+        self.X = typical_rows(task.maps) if task.maps else task.rows.take(slice(None))
+        self.norms = row_norms(self.X)
+        extent = np.linalg.norm(np.ptp(self.X, axis=0), self.power)  # no distance is longer
+        if not np.isfinite(extent + _LARGEST_TERMS * self.norms.max() ** 2):
+            raise Declined("distances overflow; scale X down")
+
+        # A distance is rounded once for each column, and a few times more for its powers and root.
+        self._relative_error = (self.X.shape[1] + 4) * EPS
+        if task.maps:  # a fold's rows can be longer than these, and its scales are rounded
+            self._relative_error = MOST_STRETCH**2 * (self._relative_error + _SCALE_ROUNDING)
+        self._is_centred = task.scaler is not None and task.scaler.shifts
+        self._centring_error = 2 * EPS * extent if self._is_centred else 0.0
+        self._step_error = self._model.input_error * extent
+
+        underflow = 0.0
+        if self.power < np.inf:
+            underflow = np.finfo(float).tiny ** (1 / self.power)
+        self.least_gap = self._relative_error * extent + underflow
+        """Distances that differ by less may be found in either order: trees prune by bounds that
+        are rounded at the scale of the data, and powers underflow."""
+
+    def distance_errors(self, rows: IntArray, distances: FloatArray, n_train: int) -> FloatArray:
+        """Bound how far scikit-learn's distances, or those that chose our lists, are from these.
+
+        `distances` and the result are (rows, neighbours). A fold trains on `n_train` rows.
+        """
+        errors = self._relative_error * distances + self._centring_error
+        errors += self._step_error * (distances > 0)  # the steps keep equal rows equal
+        if self.power == 2 and self._uses_brute_force(n_train):
+            # |x|² − 2 x·z + |z|² is rounded at the scale of (|x| + |z|)², and |z| ≤ |x| + distance.
+            norms = self.norms[rows, None]
+            if self._is_centred:
+                norms = norms + self.norms.max()
+            square_errors = self._relative_error / 2 * (2 * norms + distances) ** 2
+            root_errors = square_errors / np.maximum(distances, np.sqrt(square_errors))
+            errors += np.where(square_errors > 0, root_errors, 0)
+        return np.where(np.isfinite(distances), errors, 0)
+
+    def _uses_brute_force(self, n_train: int) -> bool:
+        """Return whether scikit-learn or the engine searches so many rows without a tree."""
+        if self._model.algorithm == "brute" or self.X.shape[1] > MOST_TREE_COLUMNS:
+            return True
+        return self._model.algorithm == "auto" and self._largest_k >= n_train // 2
+
+
+class NeighbourIndex:
+    """Finds the nearest of some rows, among which a row may be repeated."""
+
+    def __init__(self, space: MetricSpace, rows: IntArray) -> None:
+        self.rows = rows
+        self._points = space.X[rows]
+        self._power = space.power
+        self._squared_norms = space.norms[rows] ** 2
+        self.tree = KDTree(self._points) if space.X.shape[1] <= MOST_TREE_COLUMNS else None
+
+    def nearest(self, X: FloatArray, count: int) -> tuple[FloatArray, IntArray]:
+        """Return the distances and row numbers of the nearest rows, each (rows of X, count).
+
+        They are not sorted. If the index has too few rows, the other places are infinitely far.
+        """
+        distances = np.full((len(X), count), np.inf)
+        neighbours = np.zeros((len(X), count), np.int64)
+        n_listed = min(count, len(self.rows))
+        if n_listed:
+            distances[:, :n_listed], positions = self._query(X, n_listed)
+            neighbours[:, :n_listed] = self.rows[positions]
+        return distances, neighbours
+
+    def _query(self, X: FloatArray, count: int) -> tuple[FloatArray, IntArray]:
+        """Return the distances of the nearest rows, and their positions in the index."""
+        if self.tree is not None:
+            distances, positions = self.tree.query(X, count, p=self._power)
+            return distances.reshape(-1, count), positions.reshape(-1, count)
+        if self._power == 2:  # the squared distance, less a term that doesn't change the order
+            sort_keys = self._squared_norms - (2 * X) @ self._points.T
+        else:
+            sort_keys = cdist(X, self._points, "minkowski", p=self._power)
+        positions = np.argpartition(sort_keys, count - 1, axis=1)[:, :count]
+        differences = self._points[positions] - X[:, None]
+        return np.linalg.norm(differences, self._power, axis=2), positions

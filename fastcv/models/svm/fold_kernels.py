@@ -1,0 +1,104 @@
+"""Solves folds by working sets: where each has its own kernel, or the matrix is too large."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fastcv.arrays import FloatArray, IntArray, split_evenly
+from fastcv.blocks import batch_sizes
+from fastcv.models.class_weights import FoldWeights
+from fastcv.models.contract import Task
+from fastcv.models.svm.duals import DualSolution
+from fastcv.models.svm.kernel_function import KernelFunctions
+from fastcv.models.svm.machines import Machine, by_increasing_C, decline_as_ill_conditioned
+from fastcv.models.svm.spec import SupportVectors
+from fastcv.routes import Cost
+
+# The slack within which a row joins the first working set. Leaving out one row moves the margin
+# less than leaving out many, or changing C, does.
+_NARROW_BAND = 0.1
+_WIDE_BAND = 0.4
+# Folds differ in their times, so each thread gets at least this many batches.
+_BATCHES_PER_THREAD = 2
+# Measured multiply-adds for each pair of a support vector and a row, beyond one for each column.
+_PAIR_WORK = 60
+
+
+def solve_on_fold_kernels(
+    task: Task[SupportVectors], machines: list[Machine], weights: FoldWeights
+) -> FloatArray:
+    """Return the decision values, (candidates, held-out rows, machines). Unfitted folds get NaN."""
+    model = task.models[0]
+    tests = task.folds.tests
+    workers = task.rows.workers
+    n_threads = workers.n_threads  # read here, as it is 1 inside a worker
+    candidates = by_increasing_C(task)
+    fold_band = _NARROW_BAND if tests.single_rows else _WIDE_BAND
+    X = task.maps.typical.all_rows()[0] if task.maps else task.rows.take(slice(None))
+    overall_kernel = KernelFunctions.of_all_rows(model, X, weights.overall)
+    values = np.full((len(task.models), len(tests.rows), len(machines)), np.nan)
+
+    def fit_all_rows(machine: Machine) -> list[DualSolution]:
+        """Return the machine's fit on all rows for each C, each started from the one before."""
+        path = []
+        solution = DualSolution.cold_start(len(X))
+        for _, C in candidates:
+            costs = C * weights.overall[None] * machine.membership
+            solution = machine.problem.solve_by_working_sets(
+                overall_kernel, costs, solution, _WIDE_BAND, workers, n_threads
+            )
+            if np.isnan(solution.values).all():
+                raise decline_as_ill_conditioned()
+            task.budget.spend(_cost(np.count_nonzero(solution.shares), X))
+            path.append(solution)
+        return path
+
+    paths = list(workers.map(fit_all_rows, machines))
+
+    def solve_folds(chosen: IntArray) -> None:
+        """Write the chosen folds' values, each started from the fit on all rows with its C."""
+        fold_weights = weights.of(chosen)
+        kernels = _kernels_of_folds(task, X, chosen, fold_weights)
+        held_out = tests.select(chosen)
+        positions = tests.positions(chosen)
+        n_support_vectors = 0
+        for number, machine in enumerate(machines):
+            for (candidate, C), start in zip(candidates, paths[number], strict=True):
+                costs = C * fold_weights * machine.membership
+                solution = machine.problem.solve_by_working_sets(
+                    kernels, costs, start, fold_band, workers, n_threads
+                )
+                decisions = solution.values_like_libsvm(costs)[held_out.owners, held_out.rows]
+                values[candidate, positions, number] = decisions + machine.offset
+                n_support_vectors += int(np.count_nonzero(solution.shares))
+        task.budget.spend(_cost(n_support_vectors, X))
+        task.progress.advance(len(chosen))
+
+    pending = np.flatnonzero(weights.fittable)
+    # Each fold of a batch may have its own copy of X.
+    most_in_cache = batch_sizes.SHARED_CACHE_ENTRIES // X.size
+    even_share = math.ceil(len(pending) / (_BATCHES_PER_THREAD * n_threads))
+    list(workers.map(solve_folds, split_evenly(pending, min(most_in_cache, even_share))))
+    return values
+
+
+def _kernels_of_folds(
+    task: Task[SupportVectors], X: FloatArray, chosen: IntArray, fold_weights: FloatArray
+) -> KernelFunctions:
+    """Return the chosen folds' kernels: on X or, if the task has maps, on each fold's own rows."""
+    rows = X[None]
+    widths = X.shape[1]
+    if task.maps:
+        fold_maps = task.maps.of(chosen)
+        rows = fold_maps.all_rows()
+        widths = fold_maps.kept.sum(axis=1)
+    train_counts = task.folds.train_counts(chosen).astype(float)
+    return KernelFunctions.of_folds(task.models[0], rows, widths, train_counts, fold_weights)
+
+
+def _cost(n_support_vectors: int | np.integer, X: FloatArray) -> Cost:
+    """Return the cost of solves with so many support vectors, each paired with all rows of X."""
+    n_rows, n_columns = X.shape
+    return Cost.of_work(float(n_support_vectors) * n_rows * (_PAIR_WORK + n_columns))

@@ -1,0 +1,150 @@
+"""Solves folds that all have the same kernel function, on one matrix of all rows."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from fastcv.arrays import BoolArray, FloatArray, IntArray, split_evenly
+from fastcv.blocks import batch_sizes
+from fastcv.errors import Declined
+from fastcv.models.class_weights import FoldWeights
+from fastcv.models.contract import Task
+from fastcv.models.svm.duals import DualSolution, most_rows
+from fastcv.models.svm.kernel_function import KernelFunctions
+from fastcv.models.svm.machines import Machine, by_increasing_C, decline_as_ill_conditioned
+from fastcv.models.svm.spec import SupportVectors
+from fastcv.routes import Cost
+
+MATRIX_COPIES = 3
+"""The arrays of the kernel matrix's size that may be held at once."""
+
+# As parts of a precomputed kernel's largest diagonal entry: how far rounding may take it from its
+# transpose, and its least eigenvalue below zero.
+_ASYMMETRY = 1e-12
+_NEGATIVE_EIGENVALUE = 1e-9
+# Measured multiply-adds for each pair of a support vector and a row: in the fit on all rows, and in
+# a fold that starts from there.
+_ALL_ROWS_WORK = 150
+_FOLD_WORK = 15
+
+
+def solve_on_shared_kernel(
+    task: Task[SupportVectors], machines: list[Machine], weights: FoldWeights
+) -> FloatArray:
+    """Return the decision values, (candidates, held-out rows, machines)."""
+    model = task.models[0]
+    workers = task.rows.workers
+    X = task.rows.take(slice(None))
+    if model.kernel == "precomputed":
+        _check_precomputed(X, task.weight)
+        kernel = X
+    else:
+        kernel = KernelFunctions.of_all_rows(model, X, weights.overall).matrix(workers)
+    values = np.empty((len(task.models), len(task.folds.tests.rows), len(machines)))
+
+    def solve_machine(number: int) -> None:
+        _MachineOnMatrix(task, machines[number], kernel, weights).solve_path(values[..., number])
+
+    list(workers.spread(solve_machine, range(len(machines))))
+    return values
+
+
+def _check_precomputed(kernel: FloatArray, weight: FloatArray | None) -> None:
+    """Raise `Declined` unless the kernel is positive semi-definite and every row has weight."""
+    if kernel.shape[0] != kernel.shape[1] or len(kernel) > most_rows(MATRIX_COPIES):
+        raise Declined("the precomputed kernel is not square, or its copies won't fit in memory")
+    size = np.abs(kernel.diagonal()).max()
+    has_weightless_row = weight is not None and not weight.all()
+    if np.abs(kernel - kernel.T).max() > _ASYMMETRY * size or has_weightless_row:
+        raise Declined("a precomputed kernel is fast if it is symmetric and every row has weight")
+    try:
+        np.linalg.cholesky(kernel + _NEGATIVE_EIGENVALUE * size * np.eye(len(kernel)))
+    except np.linalg.LinAlgError as error:
+        raise Declined(
+            "the precomputed kernel is not positive semi-definite, as a rounded one may not be"
+        ) from error
+
+
+class _MachineOnMatrix:
+    """Solves one machine on its own rows' part of the kernel matrix, for each C in turn."""
+
+    def __init__(
+        self, task: Task, machine: Machine, kernel: FloatArray, weights: FoldWeights
+    ) -> None:
+        self._task = task
+        self._weights = weights
+        self._offset = machine.offset
+        self._rows = np.flatnonzero(machine.membership)
+        self._problem = machine.problem.of_rows(self._rows)
+        self._full_kernel = kernel
+        self._has_all_rows = len(self._rows) == len(kernel)
+        self._K = kernel if self._has_all_rows else kernel[np.ix_(self._rows, self._rows)]
+        # The latest fit on all rows, and its x and Kx. Every solve starts from them.
+        self._start = DualSolution.cold_start(len(self._rows))
+        self._known_product = np.zeros((2, len(self._rows)))
+
+    def solve_path(self, values: FloatArray) -> None:
+        """Write every fold's decision values into `values`, (candidates, held-out rows)."""
+        folds = self._task.folds
+        workers = self._task.rows.workers
+        for candidate, C in by_increasing_C(self._task):
+            costs = C * self._weights.overall[self._rows]
+            self._fit_all_rows(costs)
+            needs_solve = np.ones(len(folds), dtype=bool)
+            if self._weights.only_drop_rows and not self._start.has_range.any():
+                # A fold that holds out no support vector has the optimum of all rows.
+                values[candidate] = self._decision_values(self._start, costs)[folds.tests.rows]
+                needs_solve = self._holds_out_a_support_vector()
+            pending = np.flatnonzero(needs_solve)
+            # Each fold of a batch has a weight and a value for every row.
+            most_in_cache = batch_sizes.CORE_CACHE_ENTRIES // folds.n_rows
+            folds_per_thread = math.ceil(len(pending) / workers.n_threads)
+            batches = split_evenly(pending, min(most_in_cache, folds_per_thread))
+            list(workers.map(partial(self._solve_folds, C, values[candidate]), batches))
+
+    def _fit_all_rows(self, costs: FloatArray) -> None:
+        """Solve for these costs of all the machine's rows, and start later solves from there."""
+        self._start = self._solve(costs, pair_work=_ALL_ROWS_WORK)
+        if np.isnan(self._start.values[0]):
+            raise decline_as_ill_conditioned()
+        duals = self._start.shares * costs
+        self._known_product = np.array([duals, self._K @ duals])
+
+    def _solve_folds(self, C: float, values: FloatArray, chosen: IntArray) -> None:
+        """Write the chosen folds' decision values into `values`, (held-out rows of all folds,)."""
+        costs = C * self._weights.of(chosen).take(self._rows, axis=1)
+        solution = self._solve(costs, pair_work=_FOLD_WORK)
+        on_all_rows = self._decision_values(solution, costs)
+        tests = self._task.folds.tests
+        held_out = tests.select(chosen)
+        values[tests.positions(chosen)] = on_all_rows[held_out.owners, held_out.rows]
+
+    def _solve(self, costs: FloatArray, pair_work: float) -> DualSolution:
+        """Solve from the start, and count `pair_work` for each support vector and row."""
+        solution = self._problem.solve(
+            self._K, costs, self._start.shares, self._known_product, self._task.rows.workers
+        )
+        n_pairs = np.count_nonzero(solution.shares) * len(self._rows)
+        self._task.budget.spend(Cost.of_work(pair_work * n_pairs))
+        return solution
+
+    def _holds_out_a_support_vector(self) -> BoolArray:
+        """Return which folds hold out a support vector of the fit on all rows, (folds,)."""
+        tests = self._task.folds.tests
+        is_support = np.zeros(len(self._full_kernel), dtype=bool)
+        is_support[self._rows] = self._start.shares != 0
+        return tests.reduce(is_support[tests.rows], np.logical_or)
+
+    def _decision_values(self, solution: DualSolution, costs: FloatArray) -> FloatArray:
+        """Return the decision values of every row of the task, (..., rows), whatever its class."""
+        member_values = solution.values_like_libsvm(costs)
+        if self._has_all_rows:
+            return member_values + self._offset
+        kernel_sums = (solution.shares * costs) @ self._full_kernel[self._rows]
+        kernel_sums *= ~solution.is_flat.reshape(*costs.shape[:-1], 1)  # a flat fit's are rounding
+        # The machine's first row has both its value and its sum, and so gives the intercept.
+        intercept = member_values[..., :1] - kernel_sums[..., self._rows[:1]]
+        return kernel_sums + intercept

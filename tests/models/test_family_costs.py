@@ -1,0 +1,68 @@
+"""The estimates of cost that decide between these families' engines and refits."""
+
+import math
+
+import pytest
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.model_selection import KFold, ShuffleSplit
+from sklearn.naive_bayes import GaussianNB, MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import SVC, LinearSVC
+
+import fastcv
+from fastcv.folds.folds import Folds
+from fastcv.models.contract import Workload
+from fastcv.models.family import Job
+from fastcv.models.recipes import read_recipe
+
+N_ROWS = 5000
+DIRECT = [
+    GaussianNB(),
+    MultinomialNB(),
+    LinearDiscriminantAnalysis(),
+    QuadraticDiscriminantAnalysis(),
+    KernelRidge(),
+]
+
+
+def seconds(estimator, cv, n_columns=40):
+    """Return the estimates for the engine, and for refitting every fold."""
+    if cv == "loo":
+        folds = Folds.leave_one_out(N_ROWS)
+    else:
+        folds = Folds.from_pairs(cv.split(range(N_ROWS)), N_ROWS)
+    (model,) = read_recipe(estimator, {}, Job(n_rows=N_ROWS, n_classes=2)).models
+    workload = Workload([model], folds, n_columns=n_columns, n_classes=2)
+    return model.engine_cost(workload).seconds, len(folds) * model.refit_cost(workload).seconds
+
+
+@pytest.mark.parametrize("estimator", DIRECT, ids=str)
+def test_a_single_direct_fit_is_quicker_as_a_refit(estimator):
+    engine, refits = seconds(estimator, ShuffleSplit(1, random_state=0))
+    assert refits < engine
+
+
+@pytest.mark.parametrize("cv", [KFold(2), KFold(3), ShuffleSplit(2, train_size=0.5), "loo"])
+@pytest.mark.parametrize("estimator", [*DIRECT, SVC(), SVC(C=100), LinearSVC()], ids=str)
+def test_more_fits_are_quicker_in_the_engine(estimator, cv):
+    engine, refits = seconds(estimator, cv)
+    assert 0 < engine < refits
+
+
+@pytest.mark.parametrize("n_columns", [3, 40])
+def test_neighbours_need_six_fits(n_columns):
+    for cv, is_quicker in ((KFold(5), False), (KFold(6), True), ("loo", True)):
+        engine, refits = seconds(KNeighborsClassifier(), cv, n_columns)
+        assert (engine < refits) == is_quicker
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [RandomForestClassifier(), fastcv.GradientDescentLogistic(), fastcv.KernelRegression()],
+    ids=str,
+)
+def test_some_families_are_never_refitted_by_choice(estimator):
+    engine, refits = seconds(estimator, "loo")
+    assert 0 < engine < refits == math.inf
