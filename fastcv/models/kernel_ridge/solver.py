@@ -234,8 +234,14 @@ def _training_kernel(task: Task[KernelRidge], rows: IntArray, n_alphas: int) -> 
 def _kernel(task: Task[KernelRidge], rows: IntArray, train: IntArray) -> FloatArray:
     """Return a new matrix of the kernel between some rows and training rows, (rows, train)."""
     model = task.models[0]
-    has_weight = _has_weight(task, train)
-    return kernel_matrix(task.rows, rows, train, model.kernel, model.parameters, has_weight)
+    return kernel_matrix(
+        task.rows,
+        rows,
+        train,
+        kernel=model.kernel,
+        parameters=model.parameters,
+        counted=_has_weight(task, train),
+    )
 
 
 def _has_weight(task: Task, rows: IntArray) -> BoolArray:
