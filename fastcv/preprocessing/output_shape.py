@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from scipy import sparse
-from sklearn.base import clone
+import numpy as np
 
-from fastcv.preprocessing.in_place import safe_for
-from fastcv.preprocessing.mappable import count_of, effect_of, selects_by_y
+from fastcv.preprocessing.sketch import Sketch
 from fastcv.preprocessing.stages import Opaque, Sampler, Stage, having
-from fastcv.tables import is_chunked
+from fastcv.preprocessing.transformers.base import sketch_chain
+from fastcv.preprocessing.transformers.registry import spec_of
 from fastcv.warning_filters import ignoring
 
 
@@ -27,24 +27,18 @@ class OutputShape:
 def output_shape(stages: Sequence[Stage], X: Any) -> OutputShape | None:
     """Return the shape that these stages give X, or None if it can't be told.
 
-    X is the input of the first of the stages. A step on a path counts with its largest count.
+    X is the input of the first of the stages. A step on a path counts with the largest of its
+    `counts`. The dearest part is one pass over each column that an encoder or `add_indicator` gets.
+    A step in `fastcv.rowwise` is run on a few rows.
     """
-    if having(Opaque, stages) or is_chunked(X) or len(getattr(X, "shape", ())) != 2:
+    if having(Opaque, stages):
         return None
-    shape = OutputShape(X.shape[1], sparse.issparse(X))
-    for stage in stages:
-        step = stage.step
-        if isinstance(stage, Sampler) or effect_of(step.estimator) in ("scaler", "variance"):
-            continue
-        if counted := count_of(step.estimator):
-            count = min(shape.n_columns, max(step.counts, default=counted[1]))
-            shape = OutputShape(count, shape.is_sparse and selects_by_y(step))
-            X = None
-        elif effect_of(step.estimator) not in ("score", "components"):
-            try:
-                with ignoring():
-                    X = clone(step.estimator).fit_transform(safe_for(step.estimator, X))
-                shape = OutputShape(X.shape[1], sparse.issparse(X))
-            except Exception:
-                return None
-    return shape
+    specs = [spec_of(stage.step) for stage in stages if not isinstance(stage, Sampler)]
+    # If X is no table, or a step fails on it, the run itself reports that.
+    with ignoring(), suppress(Exception):
+        if isinstance(X, list):
+            X = np.asarray(X, dtype=object)
+        output = sketch_chain(specs, Sketch.of(X))
+        if output is not None:
+            return OutputShape(int(output.n_columns), output.is_sparse)
+    return None

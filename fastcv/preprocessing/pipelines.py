@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import process_routing
 
 from fastcv.arrays import FloatArray
@@ -18,36 +19,45 @@ from fastcv.preprocessing.parameters import check_parameters, kind_of
 
 @dataclass(frozen=True)
 class Step:
+    """One estimator in a pipeline, with its place there."""
+
     estimator: Any
-    prefix: str
+    prefix: str = ""
     """What `set_params` on the whole estimator puts before this step's parameters."""
-    fit_params: Mapping[str, Any]
-    """Those that are not None."""
+    fit_params: Mapping[str, Any] = field(default_factory=dict)
+    """The fit parameters that reach it, without those that are None."""
     counts: tuple[int, ...] = ()
-    """If its `k` or `n_components` is on a path: the values, which take the estimator's place."""
+    """If its `k` or `n_components` is on a path: the values, which override the estimator's own."""
 
     @property
     def name(self) -> str:
+        """The name of the estimator's class."""
         return type(self.estimator).__name__
 
     @property
     def title(self) -> str:
         """Its name in a sentence, with its place in the pipeline unless that says the same."""
         place = self.prefix.removesuffix("__")
-        return self.name if place in ("", self.name.lower()) else f"{self.name} ({place!r})"
+        if place in ("", self.name.lower()):
+            return self.name
+        return f"{self.name} ({place!r})"
 
     def prefixed(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Return parameters of this step under the names that the whole estimator has for them."""
         return {self.prefix + name: value for name, value in params.items()}
 
     def sample_weight(self, n_rows: int) -> FloatArray | None:
-        """The step's weights. Any other fit parameter is declined."""
+        """Return the step's weights, (rows,), or None. Any other fit parameter is declined."""
+        if not self.fit_params:
+            return None
         for name in self.fit_params.keys() - {"sample_weight"}:
             raise Declined(f"no fast engine handles the fit parameter {name!r} of {self.name}")
-        return usable_weight(self.fit_params["sample_weight"], n_rows) if self.fit_params else None
+        return usable_weight(self.fit_params["sample_weight"], n_rows)
 
 
-def usable_weight(given: Any, n_rows: int) -> FloatArray:
-    weight = np.asarray(on_host(given))
+def usable_weight(sample_weight: Any, n_rows: int) -> FloatArray:
+    """Return the user's weights as float64, (rows,). Raises `Declined` if no engine takes them."""
+    weight = np.asarray(on_host(sample_weight))
     if weight.shape != (n_rows,) or weight.dtype.kind not in "biuf":
         raise Declined("sample_weight is not one number for each row")
     if not (np.isfinite(weight).all() and weight.min() >= 0 and weight.max() > 0):
@@ -56,27 +66,36 @@ def usable_weight(given: Any, n_rows: int) -> FloatArray:
 
 
 def flatten(estimator: Any, fit_params: Mapping[str, Any], prefix: str = "") -> list[Step]:
-    """The steps that do something, with nested pipelines opened."""
+    """Return the steps that do something, in order, with nested pipelines opened.
+
+    An estimator that is no pipeline is one step. Raises `Declined` for a pipeline whose own
+    parameters, or whose fit parameters, are not understood.
+    """
     if kind_of(estimator) not in ("sklearn.Pipeline", "imblearn.Pipeline"):
-        return [Step(estimator, prefix, {k: v for k, v in fit_params.items() if v is not None})]
-    unused = [] if getattr(estimator, "transform_input", None) else ["transform_input"]
-    check_parameters(estimator, {"steps", "memory", "verbose", *unused})
-    by_step = _params_by_step(estimator, fit_params)
-    return [
-        step
-        for name, inner in estimator.steps
-        if inner is not None and inner != "passthrough"
-        for step in flatten(inner, by_step.get(name, {}), f"{prefix}{name}__")
-    ]
+        passed = {name: value for name, value in fit_params.items() if value is not None}
+        return [Step(estimator, prefix, passed)]
+    understood = {"steps", "memory", "verbose"}
+    if not getattr(estimator, "transform_input", None):  # an empty list is as good as None
+        understood.add("transform_input")
+    check_parameters(estimator, understood)
+    params_by_step = _params_by_step(estimator, fit_params)
+    steps = []
+    for name, inner in estimator.steps:
+        if not _is_skipped(inner):
+            steps += flatten(inner, params_by_step.get(name, {}), f"{prefix}{name}__")
+    return steps
 
 
-def _params_by_step(pipeline: Any, fit_params: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def _params_by_step(
+    pipeline: BaseEstimator, fit_params: Mapping[str, Any]
+) -> dict[str, dict[str, Any]]:
+    """Return the fit parameters that the pipeline hands to each step, by the step's name."""
     if fit_params and routing_enabled():
         routed = process_routing(pipeline, "fit", **fit_params)
         # A step is listed only under the method that the pipeline calls on it.
         return {
-            name: {**got.get("fit_transform", {}), **got.get("fit", {})}
-            for name, got in routed.items()
+            name: {**by_method.get("fit_transform", {}), **by_method.get("fit", {})}
+            for name, by_method in routed.items()
         }
     by_step: dict[str, dict[str, Any]] = {name: {} for name, _ in pipeline.steps}
     for key, value in fit_params.items():
@@ -87,11 +106,42 @@ def _params_by_step(pipeline: Any, fit_params: Mapping[str, Any]) -> dict[str, d
     return by_step
 
 
+def steps_of(model: Any) -> list[Any]:
+    """Return the transformers and then the final estimator, without any samplers.
+
+    Unlike `flatten`, this checks nothing, and it also opens thresholds and fitted searches. Where
+    those are fitted, it gives the fitted estimators inside them.
+    """
+    if hasattr(model, "steps"):
+        estimators = []
+        for _, step in model.steps:
+            if not _is_skipped(step) and not is_sampler(step):
+                estimators += steps_of(step)
+        return estimators
+    if kind_of(model) == "sklearn.FixedThresholdClassifier" or hasattr(model, "best_estimator_"):
+        fitted = getattr(model, "best_estimator_", getattr(model, "estimator_", None))
+        if fitted is None:
+            return steps_of(model.estimator)
+        return steps_of(fitted)
+    return [model]
+
+
+def _is_skipped(step: Any) -> bool:
+    """Return whether a pipeline's entry stands for doing nothing."""
+    return step is None or step == "passthrough"
+
+
+def is_sampler(estimator: Any) -> bool:
+    """Return whether the estimator changes the training rows, as imbalanced-learn's samplers do."""
+    return hasattr(estimator, "fit_resample")
+
+
 def weight_parameter(estimator: Any) -> str:
-    """The fit parameter that hands sample weights to the final step."""
-    if hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions"):
+    """Return the name of the fit parameter that hands sample weights to the final step."""
+    is_search = hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions")
+    if is_search:
         return weight_parameter(estimator.estimator)
     if routing_enabled() or not hasattr(estimator, "steps"):
         return "sample_weight"
-    name, last = estimator.steps[-1]
-    return f"{name}__{weight_parameter(last)}"
+    name, final_step = estimator.steps[-1]
+    return f"{name}__{weight_parameter(final_step)}"

@@ -11,42 +11,55 @@ from fastcv.arrays import Array, IntArray
 from fastcv.errors import Declined, declining
 from fastcv.folds.folds import Folds
 from fastcv.preprocessing.parameters import check_parameters, kind_of
-from fastcv.preprocessing.pipelines import Step
+from fastcv.preprocessing.pipelines import Step, is_sampler
 from fastcv.preprocessing.stages import Sampler
 
-# They pick rows by their labels alone.
-_PICK_ROWS = {"imblearn.RandomUnderSampler", "imblearn.RandomOverSampler"}
+# These pick rows by their labels alone, and make up no new ones.
+_KNOWN_SAMPLERS = {"imblearn.RandomUnderSampler", "imblearn.RandomOverSampler"}
+# Seeds are drawn below this, so that they fit a 32-bit integer.
+_SEED_LIMIT = 2**31 - 1
 
 
 def read_sampler(step: Step, later: Sequence[Step]) -> Sampler:
-    """Declines a sampler that no engine models: it can't be fitted in front of one either."""
-    if kind_of(step.estimator) not in _PICK_ROWS:
+    """Return the stage of a sampler. `later` has the steps behind it, the model included.
+
+    Raises `Declined` for a sampler that no engine models. Unlike a transformer, such a sampler
+    can't be fitted in front of an engine either.
+    """
+    sampler = step.estimator
+    if kind_of(sampler) not in _KNOWN_SAMPLERS:
         raise Declined(
             f"no fast engine handles the sampler {step.name}; RandomUnderSampler and "
             "RandomOverSampler keep the fast path"
         )
-    check_parameters(step.estimator, {"sampling_strategy", "random_state", "replacement"})
-    if callable(step.estimator.sampling_strategy):
+    check_parameters(sampler, {"sampling_strategy", "random_state", "replacement"})
+    if callable(sampler.sampling_strategy):
         raise Declined(f"no fast engine handles a function as {step.name}'s sampling_strategy")
-    if any(hasattr(one.estimator, "fit_resample") for one in later):
+    if any(is_sampler(later_step.estimator) for later_step in later):
         raise Declined("no fast engine handles more than one sampler")
-    pipeline = "".join(f"{name}__" for name in step.prefix.split("__")[:-2])
-    if not later[-1].prefix.startswith(pipeline):
+    # A prefix such as "outer__inner__sampler__" is split into its names and a last empty string.
+    enclosing_names = step.prefix.split("__")[:-2]
+    pipeline_prefix = "".join(f"{name}__" for name in enclosing_names)
+    if not later[-1].prefix.startswith(pipeline_prefix):
         raise Declined(f"{step.name} is in a pipeline that does not end in the model")
-    if any(one.fit_params for one in (step, *later)):
+    if step.fit_params or any(later_step.fit_params for later_step in later):
         raise Declined(f"{step.name} does not resample the fit parameters of later steps")
-    unseeded = step.estimator.random_state is None
-    return Sampler(step, int(np.random.randint(2**31 - 1)) if unseeded else None)
+    if sampler.random_state is None:
+        return Sampler(step, seed=int(np.random.randint(_SEED_LIMIT)))
+    return Sampler(step, seed=None)
 
 
 def resampled(sampler: Sampler, folds: Folds, labels: Array) -> Folds:
-    """The same folds, training on the rows that the sampler picks."""
-    seed = {} if sampler.seed is None else {"random_state": sampler.seed}
+    """Return the same folds, training on the rows that the sampler picks by these `labels`."""
 
-    def draw(fold: int) -> IntArray:
+    def draw_training_rows(fold: int) -> IntArray:
         train = folds.train(fold)
-        fresh = clone(sampler.step.estimator).set_params(**seed)
-        with declining("the sampler failed"):  # with row numbers for X, its result names the rows
-            return fresh.fit_resample(train[:, None], labels[train])[0].ravel()
+        fresh = clone(sampler.step.estimator)
+        if sampler.seed is not None:
+            fresh.set_params(random_state=sampler.seed)
+        with declining("the sampler failed"):
+            # With the row numbers as its X, the sampler's result names the rows that it picks.
+            picked = fresh.fit_resample(train[:, None], labels[train])[0]
+            return picked.ravel()
 
-    return folds.with_training_rows(draw)
+    return folds.with_training_rows(draw_training_rows)

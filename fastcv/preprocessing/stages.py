@@ -14,19 +14,19 @@ from fastcv.preprocessing.pipelines import Step
 
 @dataclass(frozen=True)
 class Stage:
-    """Its class is its effect."""
+    """A pipeline step in front of the model. The subclass says how it reaches an engine."""
 
     step: Step
 
 
 @dataclass(frozen=True)
 class RowwiseStage(Stage):
-    """Treats each row on its own, so it is applied once for all folds."""
+    """A step that treats each row on its own, and so is applied once for all folds."""
 
 
 @dataclass(frozen=True)
 class Sampler(Stage):
-    """A choice of rows: it picks each fold's training rows by their labels."""
+    """A step that picks each fold's training rows by their labels, and so changes the folds."""
 
     seed: int | None
     """Drawn for it if it had none, so that rescues and `verify` pick the rows the engine did."""
@@ -34,12 +34,16 @@ class Sampler(Stage):
 
 @dataclass(frozen=True)
 class Scaler(Stage):
-    """A diagonal penalty: it only shifts or scales columns, in each fold."""
+    """A step that only shifts or scales columns, which an engine takes as a diagonal penalty."""
 
     shifts: bool
+    """Whether it adds anything to a column, which only a free intercept can absorb."""
     scales: bool
+    """Whether it divides any column."""
     weight: FloatArray | None = None
+    """(rows,): the sample weights that it is fitted with."""
     parts: tuple[Scaling, ...] = (Scaling(),)
+    """What it divides each range of columns by."""
     folds: Folds | None = None
     """Where given, it is fitted on these folds' training rows instead of the model's."""
 
@@ -51,26 +55,29 @@ class Scaler(Stage):
 
 @dataclass(frozen=True)
 class Projection(Stage):
-    """A linear map, onto each fold's leading principal components."""
+    """A projection onto each fold's leading principal components, which a family may take in."""
 
     n_components: int | None
+    """None keeps all of them."""
     whiten: bool
 
 
 @dataclass(frozen=True)
 class Mapped(Stage):
-    """An affine map of its own in each fold, which `maps/` works out."""
+    """A step that is an affine map of its own in each fold, which `lowering.py` works out."""
 
 
 @dataclass(frozen=True)
 class Opaque(Stage):
-    """No engine models it, so scikit-learn fits it in each fold."""
+    """A step that no engine models, so that scikit-learn fits it in each fold."""
 
     reason: str
+    """Why, as a sentence for the user."""
 
 
-Kind = TypeVar("Kind", bound=Stage)
+StageType = TypeVar("StageType", bound=Stage)
 
 
-def having(effect: type[Kind], stages: Sequence[Stage]) -> list[Kind]:
+def having(effect: type[StageType], stages: Sequence[Stage]) -> list[StageType]:
+    """Return those of the stages that are of the class `effect`, in their order."""
     return [stage for stage in stages if isinstance(stage, effect)]

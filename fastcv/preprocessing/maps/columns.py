@@ -1,10 +1,8 @@
-"""The columns of a batch of folds, as the operations fit one step after another on them."""
+"""The columns of a batch of folds, on which the operations fit one step after another."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,164 +11,216 @@ from fastcv.blocks.rows import Positions
 from fastcv.fold_stats.moments import FoldMoments, Moments
 from fastcv.fold_stats.order import FoldQuantiles
 from fastcv.folds.folds import Folds
-from fastcv.preprocessing.maps.fold_map import Map, Source
-from fastcv.preprocessing.maps.table import by_column
+from fastcv.preprocessing.maps.fold_map import Map
+from fastcv.preprocessing.maps.source import Layout
 
 # A variance under this part of the terms that it is summed from has lost 5 digits.
 _CANCELLED = 1e-5
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Where things stand among A's columns, which the principal components follow."""
+class FoldColumns:
+    """What the steps so far have done to each column, in each fold of a batch.
 
-    source: Source
-    position: IntArray
-    """Of each id, or −1 if a later step drops the column."""
-    gaps: IntArray
-    """For each of A's columns, its position in `Notes.gaps`, or −1."""
-    outputs: IntArray
-
-    def of(self, ids: IntArray) -> IntArray:
-        return (positions := self.position[ids])[positions >= 0]
-
-
-class Columns:
-    """A column is scale × (raw − centre) + shift. Arrays are (folds, columns), changed in place.
-
-    Raw is a column of A with the fold's filling in its gaps, or a line of `mixed` times A's row.
+    A column's current value is scale × (raw − centre) + shift. Its *raw* value is a value column of
+    A with the fold's fill value in its gaps, or a row of `mixed` times A's row. Arrays are (folds,
+    positions of the layout), and operations change them in place. `Map` documents those that have
+    no docstring here.
     """
 
-    def __init__(self, layout: Layout, chosen: IntArray, count: int | None) -> None:
-        """`count` is the candidate's, for the step on a path."""
+    def __init__(self, layout: Layout, fold_numbers: IntArray, count: int | None) -> None:
+        """Start with every column at its raw value, and every gap unfilled."""
         source = layout.source
+        n_values = source.n_value_columns
+        n_folds = len(fold_numbers)
+        n_positions = layout.n_positions
+        shape = (n_folds, n_positions)
         self.layout = layout
-        self.chosen = chosen
-        self.count = count
         self.source = source
-        self.n_simple = len(source.gap_column)
-        shape = len(chosen), int(layout.position.max()) + 1
-        self.centre = np.zeros(shape[1])
-        self.centre[: self.n_simple] = source.centre[: self.n_simple]
-        self.scale, self.shift = np.ones(shape), np.tile(self.centre, (len(chosen), 1))
+        self.fold_numbers = fold_numbers
+        self.count = count
+        """The candidate's `k` or `n_components`, for the step that is on a path."""
+        self.centre = np.zeros(n_positions)
+        """(positions,): A's centre, and 0 for the mixed columns."""
+        self.centre[:n_values] = source.centre[:n_values]
+        self.scale = np.ones(shape)
+        self.shift = np.tile(self.centre, (n_folds, 1))
         self.offset = np.zeros(shape)
-        """The filling less the placeholder, or NaN until the gaps are filled."""
+        """The fill value less the placeholder, or NaN until the gaps are filled."""
         self.offset[:, np.flatnonzero(source.gap_column >= 0)] = np.nan
         self.kept = np.ones(shape, dtype=bool)
-        # `Map` explains the next three.
-        self.is_scaled = indices(shape[1]) >= self.n_simple
-        self.zero = np.tile(np.where(self.is_scaled, np.nan, 0.0), (len(chosen), 1))
+        """False where the fold's steps have dropped the column."""
+        self.is_scaled = indices(n_positions) >= n_values
+        """(positions,): as in `Map`, but for all folds at once."""
+        self.zero = np.tile(np.where(self.is_scaled, np.nan, 0.0), (n_folds, 1))
         self.unsigned = np.zeros(shape, dtype=bool)
-        self.doubtful = np.zeros(len(chosen), dtype=bool)
+        self.doubtful = np.zeros(n_folds, dtype=bool)
         self.mixed: FloatArray | None = None
-        if shape[1] > self.n_simple:
-            self.mixed = np.zeros((shape[0], shape[1] - self.n_simple, len(source.centre) + 1))
+        if n_positions > n_values:
+            self.mixed = np.zeros((n_folds, n_positions - n_values, len(source.centre) + 1))
 
-    def doubt(self, at: Positions, flags: BoolArray) -> None:
-        """Rescue the folds in which a flag is set for a column that is still there."""
-        self.doubtful |= (flags & self.kept[:, at]).any(axis=1)
+    def mark_doubtful(self, positions: Positions, is_unsure: BoolArray) -> None:
+        """Mark the folds in which `is_unsure`, (folds, positions), holds for a kept column."""
+        self.doubtful |= (is_unsure & self.kept[:, positions]).any(axis=1)
 
-    def as_seen(self, at: Positions, raw: FloatArray) -> FloatArray:
-        """Raw values, as the next step sees them."""
-        return self.scale[:, at] * (raw - self.centre[at]) + self.shift[:, at]
+    def current_values(self, positions: Positions, raw: FloatArray) -> FloatArray:
+        """Return raw values, (..., folds, positions), as the next step sees them."""
+        centred = raw - self.centre[positions]
+        return self.scale[:, positions] * centred + self.shift[:, positions]
 
-    def moments(self, at: Any, folds: Folds, weight: FloatArray | None = None) -> Moments:
-        """Of the raw columns. Gaps that are not filled yet are left out."""
-        positions = indices(len(self.centre))[at]
-        if positions.max() >= self.n_simple:
-            return self._mixed_moments(positions, folds, weight)
+    def moments(
+        self, positions: Positions, folds: Folds, weight: FloatArray | None = None
+    ) -> Moments:
+        """Return the means and variances of raw columns over each fold's training rows.
+
+        Gaps that no imputer has filled yet are left out. Pass the very same `weight` for every
+        batch, because the sums over all rows are kept for it.
+        """
         source = self.source
-        shared = source.once(lambda: FoldMoments(source.rows, weight), FoldMoments, weight)
-        found = shared.of_folds(folds, self.chosen)
-        mean = found.mean[:, at]
-        variance = found.variance[:, at]
-        if len(with_gaps := np.flatnonzero(source.gap_column[at] >= 0)):
-            own = positions[with_gaps]
-            share = found.mean[:, source.gap_column[own]]
-            offset = self.offset[:, own]
-            above = mean[:, with_gaps] - source.placeholder[own]
-            # The observed values alone have the mean and scatter that filling in their mean gives.
-            left_open = np.isnan(offset)
-            offset = np.where(left_open, above / (1 - share), offset)
-            size = variance[:, with_gaps] + offset**2 * share * (1 - share)
-            scatter = np.maximum(size - 2 * offset * share * above, 0.0)
-            mean[:, with_gaps] += offset * share
-            variance[:, with_gaps] = scatter / np.where(left_open, 1 - share, 1.0)
-            noise = (found.weight[:, None] * EPS * mean[:, with_gaps]) ** 2 / 4
-            self.doubt(own, ~(scatter >= _CANCELLED * size) & ~(size <= noise))
-        return Moments(found.weight, mean, variance)
+        listed = indices(len(self.centre))[positions]
+        if listed.max() >= source.n_value_columns:
+            return self._moments_of_mixed(listed, folds, weight)
+        shared = source.cached(lambda: FoldMoments(source.rows, weight), key=(FoldMoments, weight))
+        of_source = shared.of_folds(folds, self.fold_numbers)
+        mean = of_source.mean[:, positions]
+        variance = of_source.variance[:, positions]
+        with_gaps = np.flatnonzero(source.gap_column[positions] >= 0)
+        if len(with_gaps):
+            filled = self._moments_with_gaps(listed[with_gaps], of_source)
+            mean[:, with_gaps] = filled.mean
+            variance[:, with_gaps] = filled.variance
+        return Moments(of_source.weight, mean, variance)
 
-    def _mixed_moments(self, at: IntArray, folds: Folds, weight: FloatArray | None) -> Moments:
-        sums = self._raw(at).scatter(folds, weight)
-        scatter = np.einsum("fkk->fk", sums.matrix)
-        self.doubt(at, ~(scatter >= _CANCELLED * sums.sizes**2))
-        return Moments(sums.weight, sums.mean, scatter / sums.weight[:, None])
+    def _moments_with_gaps(self, positions: IntArray, of_source: Moments) -> Moments:
+        """Return the moments of columns whose gaps hold each fold's fill value, given A's moments.
 
-    def quantiles(self, at: IntArray, folds: Folds, shares: Sequence[float], owner: Any) -> Any:
-        """Of the raw columns: (folds, columns) for each share. The sort is kept for `owner`."""
-        if at.max() >= self.n_simple:
-            raw = self._raw(at)
-            own = (
-                raw.select(np.array([i])).rows(folds.train_lists(self.chosen[[i]]))
-                for i in range(len(self.chosen))
-            )
-            return np.stack([np.quantile(rows, shares, axis=0) for rows in own], axis=1)
+        Let a share s of the rows be missing, and A's column have the variance v and a mean that is
+        d above the placeholder. Adding the offset o to the gaps raises the mean by o s, and makes
+        the variance v + o² s (1 − s) − 2 o s d.
+        """
+        mean = of_source.mean[:, positions]
+        missing_share = of_source.mean[:, self.source.gap_column[positions]]
+        observed_share = 1 - missing_share
+        above_placeholder = mean - self.source.placeholder[positions]
+        # The observed values alone have the mean and scatter that filling in their mean gives.
+        offset = self.offset[:, positions]
+        is_unfilled = np.isnan(offset)
+        offset = np.where(is_unfilled, above_placeholder / observed_share, offset)
+        mean += offset * missing_share
+
+        positive_terms = (
+            of_source.variance[:, positions] + offset**2 * missing_share * observed_share
+        )
+        variance = np.maximum(positive_terms - 2 * offset * missing_share * above_placeholder, 0.0)
+        has_cancelled = ~(variance >= _CANCELLED * positive_terms)
+        # Below this, scikit-learn takes the column for constant, whatever the digits that are lost.
+        negligible = (of_source.weight[:, None] * EPS * mean) ** 2 / 4
+        self.mark_doubtful(positions, has_cancelled & ~(positive_terms <= negligible))
+        variance /= np.where(is_unfilled, observed_share, 1.0)
+        return Moments(of_source.weight, mean, variance)
+
+    def _moments_of_mixed(
+        self, positions: IntArray, folds: Folds, weight: FloatArray | None
+    ) -> Moments:
+        """Return the moments of raw columns of which some are mixed, from their scatter matrix."""
+        sums = self._raw_map(positions).scatter(folds, weight)
+        squares = np.einsum("fkk->fk", sums.matrix)
+        self.mark_doubtful(positions, ~(squares >= _CANCELLED * sums.sizes**2))
+        return Moments(sums.weight, sums.mean, squares / sums.weight[:, None])
+
+    def quantiles(
+        self, positions: IntArray, folds: Folds, shares: Sequence[float], cache_key: object
+    ) -> FloatArray:
+        """Return quantiles of raw columns over the training rows, as (shares, folds, positions).
+
+        The sorted columns are kept for later batches that pass the same object as `cache_key`.
+        """
         source = self.source
+        if positions.max() >= source.n_value_columns:
+            return self._quantiles_of_mixed(positions, folds, shares)
 
-        def make() -> FoldQuantiles:
-            values = by_column(source.columns(at))
-            for line, gap in zip(values, source.gap_column[at], strict=True):
-                if gap >= 0:
-                    line[source.columns(np.array([gap]))[:, 0] > 0] = np.nan
-            return FoldQuantiles(values, folds, source.rows.workers)
+        def sort_columns() -> FoldQuantiles:
+            by_column = np.array(source.dense_columns(positions).T, order="C")
+            for values, indicator in zip(by_column, source.gap_column[positions], strict=True):
+                if indicator >= 0:
+                    is_missing = source.dense_columns(np.array([indicator]))[:, 0] > 0
+                    values[is_missing] = np.nan
+            return FoldQuantiles(by_column, folds, source.rows.workers)
 
-        order = source.once(make, owner)
-        return order.of(self.chosen, shares, source.placeholder[at] + self.offset[:, at])
+        sorted_columns = source.cached(sort_columns, key=(cache_key,))
+        fill_values = source.placeholder[positions] + self.offset[:, positions]
+        return sorted_columns.of(self.fold_numbers, shares, fill_values)
 
-    def _raw(self, at: IntArray) -> Map:
-        origin = np.tile(at, (len(self.chosen), 1))
+    def _quantiles_of_mixed(
+        self, positions: IntArray, folds: Folds, shares: Sequence[float]
+    ) -> FloatArray:
+        """Return what `quantiles` does, from each fold's own rows: mixed columns share no sort."""
+        raw_map = self._raw_map(positions)
+        by_fold = []
+        for i in range(len(self.fold_numbers)):
+            train = folds.train_lists(self.fold_numbers[[i]])
+            training_rows = raw_map.select(np.array([i])).rows(train)
+            by_fold.append(np.quantile(training_rows, shares, axis=0))
+        return np.stack(by_fold, axis=1)
+
+    def _raw_map(self, positions: IntArray) -> Map:
+        """Return the map onto the raw values of these columns, whether a fold keeps them or not."""
+        origin = np.tile(positions, (len(self.fold_numbers), 1))
+        is_mixed = origin >= self.source.n_value_columns
         return Map(
             source=self.source,
-            folds=self.chosen,
+            folds=self.fold_numbers,
             kept=np.ones(origin.shape, dtype=bool),
             doubtful=self.doubtful,
             origin=origin,
             scale=np.ones(origin.shape),
-            offset=self.offset[:, at],
-            shift=np.broadcast_to(self.centre[at], origin.shape),
+            offset=self.offset[:, positions],
+            shift=np.broadcast_to(self.centre[positions], origin.shape),
             mixed=self.mixed,
-            is_scaled=origin >= self.n_simple,
-            zero=np.where(origin >= self.n_simple, np.nan, 0.0),
-            unsigned=self.unsigned[:, at],
+            is_scaled=is_mixed,
+            zero=np.where(is_mixed, np.nan, 0.0),
+            unsigned=self.unsigned[:, positions],
         )
 
-    def as_map(self, at: IntArray) -> Map:
-        """Of these columns, those that each fold has, as they are now."""
-        kept = self.kept[:, at]
-        origin = np.tile(at, (len(self.chosen), 1))
-        if not kept.all():
-            counts = kept.sum(axis=1)
-            (fold, column) = np.nonzero(kept)
-            kept = indices(max(1, counts.max())) < counts[:, None]
-            origin = np.full(kept.shape, at[0])
-            origin[kept] = at[column]
+    def as_map(self, positions: IntArray) -> Map:
+        """Return the map onto the current values of those of these columns that each fold keeps.
+
+        A fold that keeps none, or whose map is not finite, becomes doubtful. A doubtful fold's map
+        is all zeros.
+        """
+        origin, kept = self._kept_first(positions)
         fold = indices(len(origin))[:, None]
-        terms = [
-            np.where(kept, v[fold, origin], 0.0) for v in (self.scale, self.offset, self.shift)
-        ]
-        self.doubtful |= ~np.isfinite(sum(terms)).all(axis=1) | ~kept[:, 0]
-        scale, offset, shift = (np.where(self.doubtful[:, None], 0.0, v) for v in terms)
+        scale = np.where(kept, self.scale[fold, origin], 0.0)
+        offset = np.where(kept, self.offset[fold, origin], 0.0)
+        shift = np.where(kept, self.shift[fold, origin], 0.0)
+        self.doubtful |= ~np.isfinite(scale + offset + shift).all(axis=1) | ~kept[:, 0]
+        is_doubtful = self.doubtful[:, None]
+        has_mixed = positions.max() >= self.source.n_value_columns
         return Map(
             source=self.source,
-            folds=self.chosen,
+            folds=self.fold_numbers,
             kept=kept,
             doubtful=self.doubtful,
             origin=origin,
-            scale=scale,
-            offset=offset,
-            shift=shift,
-            mixed=self.mixed if at.max() >= self.n_simple else None,
+            scale=np.where(is_doubtful, 0.0, scale),
+            offset=np.where(is_doubtful, 0.0, offset),
+            shift=np.where(is_doubtful, 0.0, shift),
+            mixed=self.mixed if has_mixed else None,
             is_scaled=self.is_scaled[origin],
             zero=self.zero[fold, origin],
             unsigned=self.unsigned[fold, origin] & kept,
         )
+
+    def _kept_first(self, positions: IntArray) -> tuple[IntArray, BoolArray]:
+        """Return each fold's kept positions, padded at the end, and which entries are not padding.
+
+        Both are (folds, the most columns that any fold keeps).
+        """
+        kept = self.kept[:, positions]
+        if kept.all():
+            return np.tile(positions, (len(kept), 1)), kept
+        n_kept = kept.sum(axis=1)
+        is_real = indices(max(1, n_kept.max())) < n_kept[:, None]
+        padded = np.full(is_real.shape, positions[0])
+        _, kept_columns = np.nonzero(kept)
+        padded[is_real] = positions[kept_columns]
+        return padded, is_real

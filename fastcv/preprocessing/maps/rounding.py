@@ -16,9 +16,9 @@ _PRODUCT_ERROR = 4 * EPS
 
 
 def difference_errors(fitted: Map) -> FloatArray:
-    """Return (folds, columns) of the rounding error in the difference between two rows' values."""
-    sizes = _through(fitted, np.abs(fitted.source.centre)) + np.abs(fitted.shift)
-    return _PRODUCT_ERROR * sizes
+    """Return the rounding error in the difference of two rows' mapped values, (folds, columns)."""
+    magnitudes = _propagate(fitted, np.abs(fitted.source.centre)) + np.abs(fitted.shift)
+    return _PRODUCT_ERROR * magnitudes
 
 
 def exceeds(fitted: Map, level: float, trained: BoolArray) -> tuple[BoolArray, BoolArray]:
@@ -28,22 +28,25 @@ def exceeds(fitted: Map, level: float, trained: BoolArray) -> tuple[BoolArray, B
     scikit-learn's own rounding may say otherwise.
     """
     source = fitted.source
-    Z = fitted.rows_of(0, indices(source.rows.n_rows))
-    width = Z.shape[1]
-    errors = _through(fitted, _FITTED_ERROR * source.spread + _SUM_ERROR * np.abs(source.centre))
+    mapped = fitted.rows_of(0, indices(source.rows.n_rows))
+    width = mapped.shape[1]
+    source_errors = _FITTED_ERROR * source.largest_deviation + _SUM_ERROR * np.abs(source.centre)
+    errors = _propagate(fitted, source_errors)
     errors += _FITTED_ERROR * np.abs(fitted.shift) * fitted.is_scaled
-    above = level < Z
-    unsure = np.abs(Z - level) <= errors[0, :width]
-    cuts = _cuts(fitted, level)[:width]
-    at = np.flatnonzero(unsure.any(axis=0) & ~np.isnan(cuts))
-    if len(at):
-        raw_above, sure = _exceeds_raw(fitted, at, cuts[at], trained)
-        above[:, at] = np.where(sure, raw_above, above[:, at])
-        unsure[:, at] &= ~sure
-    return above, unsure
+    is_above = level < mapped
+    is_unsure = np.abs(mapped - level) <= errors[0, :width]
+
+    # Where it is known which raw value lands exactly on the level, raw values can settle it.
+    raw_levels = _raw_levels(fitted, level)[:width]
+    retried = np.flatnonzero(is_unsure.any(axis=0) & ~np.isnan(raw_levels))
+    if len(retried):
+        is_raw_above, is_settled = _exceeds_raw(fitted, retried, raw_levels[retried], trained)
+        is_above[:, retried] = np.where(is_settled, is_raw_above, is_above[:, retried])
+        is_unsure[:, retried] &= ~is_settled
+    return is_above, is_unsure
 
 
-def _cuts(fitted: Map, level: float) -> FloatArray:
+def _raw_levels(fitted: Map, level: float) -> FloatArray:
     """Return each column's raw value that scikit-learn turns into exactly the level, or NaN."""
     if level == 0:
         return fitted.zero[0]
@@ -51,29 +54,35 @@ def _cuts(fitted: Map, level: float) -> FloatArray:
 
 
 def _exceeds_raw(
-    fitted: Map, at: IntArray, cuts: FloatArray, trained: BoolArray
+    fitted: Map, outputs: IntArray, raw_levels: FloatArray, trained: BoolArray
 ) -> tuple[BoolArray, BoolArray]:
-    """Return which raw values of some columns are above their cuts, and where that settles it."""
+    """Compare the raw values of some of one fold's output columns with their raw levels.
+
+    Return two arrays of (rows, outputs): which values are above their level, and where that is
+    sure to be scikit-learn's answer too.
+    """
     source = fitted.source
-    origin = fitted.origin[0, at]
-    is_scaled = fitted.is_scaled[0, at]
+    origin = fitted.origin[0, outputs]
+    is_scaled = fitted.is_scaled[0, outputs]
     indicator = source.gap_column[origin]
-    filled = (indicator >= 0) & (source.columns(indicator) > 0)
-    raw = source.columns(origin) + filled * fitted.offset[0, at]
+    is_filled = (indicator >= 0) & (source.dense_columns(indicator) > 0)
+    raw = source.dense_columns(origin) + is_filled * fitted.offset[0, outputs]
     # A scaler can round a value onto its neighbour.
-    apart = (raw == cuts) | (np.abs(raw - cuts) > _SUM_ERROR * np.abs(cuts))
+    is_far = np.abs(raw - raw_levels) > _SUM_ERROR * np.abs(raw_levels)
+    is_equal_or_far = (raw == raw_levels) | is_far
     # A median that lies between two training values is rounded.
-    exact_cut = (cuts == 0) | (raw[trained] == cuts).any(axis=0)
-    sure = ~is_scaled | (apart & exact_cut)
-    if filled.any():
-        # A filling is exact among whole numbers, unless it is a mean of scaled ones that cancel.
-        exact = (raw % 1 == 0).all(axis=0) & (~is_scaled | (cuts <= raw.min(axis=0)))
-        sure &= exact | ~filled
-    return raw > cuts, sure
+    is_level_exact = (raw_levels == 0) | (raw[trained] == raw_levels).any(axis=0)
+    is_settled = ~is_scaled | (is_equal_or_far & is_level_exact)
+    if is_filled.any():
+        # A fill value is exact among whole numbers, unless it is a mean of scaled ones that cancel.
+        is_integral = (raw % 1 == 0).all(axis=0)
+        cannot_cancel = ~is_scaled | (raw_levels <= raw.min(axis=0))
+        is_settled &= (is_integral & cannot_cancel) | ~is_filled
+    return raw > raw_levels, is_settled
 
 
-def _through(fitted: Map, errors: FloatArray) -> FloatArray:
-    """Return (folds, columns) of the most that errors in A's columns add up to."""
+def _propagate(fitted: Map, source_errors: FloatArray) -> FloatArray:
+    """Return the most that errors in A's columns add up to in each output, (folds, columns)."""
     if fitted.mixed is None:
-        return np.abs(fitted.scale) * errors[fitted.origin]
-    return np.abs(fitted.matrices[..., :-1]) @ errors
+        return np.abs(fitted.scale) * source_errors[fitted.origin]
+    return np.abs(fitted.matrices[..., :-1]) @ source_errors

@@ -1,0 +1,46 @@
+"""Indicator columns that a fold has only if one of its training rows is 1.
+
+A one-hot encoder has no column for a category that the fold lacks, and an imputer has no indicator
+for a column in which the fold has no missing value.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from fastcv.arrays import BoolArray, IntArray, as_run
+from fastcv.folds.folds import Folds
+from fastcv.preprocessing.maps.trace import Operation, Trace, TracedTable
+
+if TYPE_CHECKING:
+    from fastcv.preprocessing.maps.columns import FoldColumns
+
+
+def mark_optional(indicators: TracedTable, lacks_columns: BoolArray, trace: Trace) -> TracedTable:
+    """Record that a fold drops those indicators which are 0 in all of its training rows.
+
+    `lacks_columns`, (folds,), says which folds drop any. Returns the table with that noted.
+    """
+    if not lacks_columns.any():
+        return indicators
+    trace.operations.append(DropEmpty(indicators.ids, trace.folds, lacks_columns))
+    return replace(indicators, lacks_columns=lacks_columns)
+
+
+@dataclass(frozen=True)
+class DropEmpty(Operation):
+    """Drops from each fold the indicators that are 0 in all of its training rows."""
+
+    ids: IntArray
+    folds: Folds
+    lacks_columns: BoolArray
+    """(folds,): whether the fold drops any."""
+
+    def fit(self, columns: FoldColumns) -> None:
+        positions = columns.layout.positions_of(self.ids)
+        if len(positions) == 0 or not self.lacks_columns[columns.fold_numbers].any():
+            return
+        moments = columns.moments(as_run(positions), self.folds)
+        n_ones = moments.mean * moments.weight[:, None]
+        columns.kept[:, positions] &= n_ones > 0.5  # a whole number, but for rounding

@@ -1,0 +1,57 @@
+"""The means, scatter matrices and cross-products of mapped rows, from which engines solve."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastcv.arrays import FloatArray
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Sums over each fold's training rows z, with their weights w and targets y."""
+
+    weight: FloatArray
+    """(folds,): Σ w."""
+    mean: FloatArray
+    """(folds, columns): the weighted mean of z."""
+    matrix: FloatArray
+    """(folds, columns, columns): Σ w (z − mean)(z − mean)ᵀ."""
+    target_mean: FloatArray
+    """(folds, targets): the weighted mean of y."""
+    cross: FloatArray
+    """(folds, targets, columns): Σ w y (z − mean)."""
+    sizes: FloatArray
+    """(folds, columns): entry i, j of the matrix is rounded by about ε × sizes[i] × sizes[j]."""
+
+    @classmethod
+    def from_gram(cls, gram: FloatArray, cross: FloatArray) -> Scatter:
+        """Return the centred sums, from uncentred sums over rows that end in a 1.
+
+        `gram` is (folds, columns + 1, columns + 1), and `cross` is (folds, targets, columns + 1).
+        """
+        weight = gram[:, -1, -1]
+        column_sums = gram[:, -1, :-1]
+        mean = column_sums / weight[:, None]
+        return cls(
+            weight=weight,
+            mean=mean,
+            matrix=gram[:, :-1, :-1] - column_sums[:, :, None] * mean[:, None],
+            target_mean=cross[..., -1] / weight[:, None],
+            cross=cross[..., :-1] - cross[..., -1:] * mean[:, None],
+            sizes=np.sqrt(np.einsum("fkk->fk", gram)[:, :-1]),
+        )
+
+    def about_zero(self) -> Scatter:
+        """Return the sums about zero instead of the means, for a model without an intercept."""
+        column_sums = self.weight[:, None] * self.mean
+        return Scatter(
+            weight=self.weight,
+            mean=0 * self.mean,
+            matrix=self.matrix + column_sums[:, :, None] * self.mean[:, None],
+            target_mean=0 * self.target_mean,
+            cross=self.cross + self.target_mean[..., None] * column_sums[:, None],
+            sizes=self.sizes + np.sqrt(column_sums * self.mean),
+        )

@@ -1,0 +1,145 @@
+"""The matrix A that all folds' maps read, and where each traced column stands in it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from fastcv.arrays import FloatArray, IntArray, indices
+from fastcv.blocks.rows import Rows
+from fastcv.errors import Declined
+from fastcv.fold_stats.moments import robust_centre
+from fastcv.preprocessing.maps.trace import Trace, TracedTable
+from fastcv.preprocessing.matrix import as_matrix
+
+Cached = TypeVar("Cached")
+
+
+@dataclass
+class Source:
+    """The matrix A that all folds share.
+
+    Its *value columns* come first, with a placeholder wherever a fold fills in a value of its own.
+    Then comes an *indicator* for each `Gap`, which is 1 in the rows that hold the placeholder.
+    """
+
+    rows: Rows
+    gap_column: IntArray
+    """(value columns,): the column of A that is its indicator, or −1."""
+    placeholder: FloatArray
+    """(value columns,): what A holds where the column is missing."""
+    _cache: dict[tuple[int, ...], tuple[Any, tuple[object, ...]]] = field(default_factory=dict)
+
+    @property
+    def n_value_columns(self) -> int:
+        return len(self.gap_column)
+
+    @cached_property
+    def centre(self) -> FloatArray:
+        """A typical value of each of A's columns, and 0 for the indicators."""
+        centre = robust_centre(self.rows)
+        centre[self.n_value_columns :] = 0.0
+        return centre
+
+    @cached_property
+    def largest_deviation(self) -> FloatArray:
+        """For each of A's columns, how far its farthest value is from its centre."""
+        minimum = _as_dense(self.rows.X.min(axis=0)).ravel()
+        maximum = _as_dense(self.rows.X.max(axis=0)).ravel()
+        return np.maximum(np.abs(minimum - self.centre), np.abs(maximum - self.centre))
+
+    def dense_columns(self, positions: IntArray) -> FloatArray:
+        """Return some of A's columns as a dense matrix, (rows, positions)."""
+        return _as_dense(self.rows.X[:, positions])
+
+    def is_wide_for(self, width: int) -> bool:
+        """Return whether A has too many columns for its Gram matrix G to be worth sharing.
+
+        That is so if a fold's T G Tᵀ costs more than the Gram matrix of its own mapped rows, which
+        have `width` columns.
+        """
+        # Both are for one output column. Mapping an entry costs as much as 8 multiply-adds.
+        from_shared_gram = 3 * (self.rows.n_columns + 1) ** 2
+        from_mapped_rows = self.rows.n_rows * (width + 8)
+        return from_shared_gram > from_mapped_rows
+
+    def cached(self, compute: Callable[[], Cached], key: tuple[object, ...]) -> Cached:
+        """Return what `compute` gave at the first call whose `key` held these very objects."""
+        identities = tuple(map(id, key))
+        if identities not in self._cache:
+            # The objects are kept alive, so that no other object can get their ids.
+            self._cache[identities] = (compute(), key)
+        return self._cache[identities][0]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Gives each traced column a position: A's value columns first, and then the mixed columns."""
+
+    source: Source
+    position_by_id: IntArray
+    """(ids,): the column's position, or −1 if a later step drops it."""
+    gap_numbers: IntArray
+    """(value columns,): each one's position in `Trace.gaps`, or −1."""
+    outputs: IntArray
+    """The positions of the columns that the model sees, if a fold drops none."""
+
+    @property
+    def n_positions(self) -> int:
+        """The number of value columns and mixed columns."""
+        return int(self.position_by_id.max()) + 1
+
+    def positions_of(self, ids: IntArray) -> IntArray:
+        """Return the positions of these columns, without those that a later step drops."""
+        positions = self.position_by_id[ids]
+        return positions[positions >= 0]
+
+
+def lay_out(table: TracedTable, trace: Trace) -> Layout:
+    """Write the table that leaves the last step as the matrix A, and return its layout.
+
+    Raises `Declined` if the table holds anything but finite numbers.
+    """
+    source = _as_source(table, trace)
+    n_values = source.n_value_columns
+    position_by_id = np.full(trace.n_ids, -1)
+    position_by_id[trace.mixed_ids] = n_values + indices(len(trace.mixed_ids))
+    position_by_id[table.ids] = indices(n_values)
+    return Layout(source, position_by_id, table.gap_numbers, position_by_id[table.output_ids])
+
+
+def _as_source(table: TracedTable, trace: Trace) -> Source:
+    """Return the table's values as a matrix, followed by an indicator for each of its gaps."""
+    try:
+        values = as_matrix(table.data)
+    except (TypeError, ValueError) as error:
+        raise Declined(f"the model fails{trace.where_missing(table)}: {error}") from error
+    n_values = len(table.ids)
+    gap_column = np.full(n_values, -1)
+    placeholder = np.zeros(n_values)
+    with_gaps = np.flatnonzero(table.gap_numbers >= 0)
+    if len(with_gaps) == 0:
+        return Source(Rows(values, trace.workers), gap_column, placeholder)
+
+    # Columns share an indicator if they share a gap, as the codes of one encoded column do.
+    gap_numbers, indicator_of = np.unique(table.gap_numbers[with_gaps], return_inverse=True)
+    indicators = [trace.gaps[number].rows for number in gap_numbers]
+    hstack = sparse.hstack if sparse.issparse(values) else np.hstack
+    matrix = as_matrix(hstack([values, np.column_stack(indicators)]), ensure_all_finite=False)
+    rows = Rows(matrix, trace.workers)
+    first_missing_rows = np.array([indicator.argmax() for indicator in indicators])
+    gap_column[with_gaps] = n_values + indicator_of
+    placeholder[with_gaps] = rows.take(first_missing_rows)[indicator_of, with_gaps]
+    return Source(rows, gap_column, placeholder)
+
+
+def _as_dense(block: Any) -> FloatArray:
+    """Return an array as it is, and a sparse matrix as an array."""
+    if sparse.issparse(block):
+        return block.toarray()
+    return block

@@ -1,0 +1,88 @@
+"""A table in outline: enough to predict the shape of each step's output without fitting it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import _safe_indexing
+
+from fastcv.arrays import Array, IntArray, indices
+from fastcv.tables import is_chunked, take_rows
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """The shape of a table and, while its columns can be traced back to X's, which those are."""
+
+    n_rows: int
+    n_columns: int
+    is_sparse: bool = False
+    density: float = 1.0
+    """The share of the entries that are stored."""
+    source: Any = None
+    """X, if each column has the levels and gaps of one of X's, whatever a step has done to it."""
+    source_positions: IntArray | None = None
+    """(columns,): which of X's columns those are."""
+    gaps_are_a_level: bool = True
+    """False once an imputer has filled the gaps with one of the other levels."""
+
+    @classmethod
+    def of(cls, X: Any) -> Sketch:
+        """Return the outline of a table that has a `shape` of two dimensions."""
+        n_rows, n_columns = X.shape
+        if sparse.issparse(X):
+            density = X.nnz / max(1, n_rows * n_columns)
+            return cls(n_rows, n_columns, is_sparse=True, density=density)
+        if is_chunked(X):
+            return cls(n_rows, n_columns)
+        return cls(n_rows, n_columns, source=X, source_positions=indices(n_columns))
+
+    def with_new_columns(self, n_columns: int) -> Sketch:
+        """Return a table that is as sparse as this one, of columns whose values are unknown."""
+        return Sketch(self.n_rows, n_columns, self.is_sparse, self.density)
+
+    def subset(self, positions: IntArray) -> Sketch:
+        """Return the outline of some of the columns."""
+        if self.source_positions is None:
+            return self.with_new_columns(len(positions))
+        source_positions = self.source_positions[positions]
+        return replace(self, n_columns=len(positions), source_positions=source_positions)
+
+    def head(self, n_rows: int) -> Any:
+        """Return a copy of the first rows of X's columns, or zeros if the columns are not X's."""
+        if self.source_positions is None:
+            return np.zeros((n_rows, self.n_columns))
+        first_rows = take_rows(self.source, indices(min(n_rows, self.n_rows)))
+        return _safe_indexing(first_rows, self.source_positions.tolist(), axis=1)
+
+    def count_levels(self) -> list[int] | None:
+        """Return how many distinct values each column has, or None if its values are unknown."""
+        import pandas as pd
+
+        if self.source is None:
+            return None
+        counts = []
+        for values in self._source_columns():
+            levels = pd.unique(values)
+            if not self.gaps_are_a_level:
+                levels = levels[~pd.isna(levels)]
+            counts.append(len(levels))
+        return counts
+
+    def count_columns_with_gaps(self) -> int | None:
+        """Return how many columns have missing values in X, or None if that is unknown."""
+        import pandas as pd
+
+        if self.source is None:
+            return None
+        return sum(bool(pd.isna(values).any()) for values in self._source_columns())
+
+    def _source_columns(self) -> Iterator[Array]:
+        """Yield the values that each column has in X, (rows,)."""
+        assert self.source_positions is not None
+        for position in self.source_positions.tolist():
+            yield np.asarray(_safe_indexing(self.source, position, axis=1))

@@ -1,0 +1,93 @@
+"""What the encoders share. scikit-learn encodes all rows once.
+
+That gives a fold its own codes as long as its training rows have every category.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import _safe_indexing
+
+from fastcv.arrays import BoolArray, FloatArray, IntArray
+from fastcv.errors import Declined
+from fastcv.preprocessing.maps.optional_columns import mark_optional
+from fastcv.preprocessing.maps.trace import Trace, TracedTable, Variation
+from fastcv.preprocessing.parameters import check_parameters
+from fastcv.preprocessing.transformers.base import TransformerSpec
+
+
+class EncoderSpec(TransformerSpec):
+    """A transformer that turns each column's categories into one or more columns of codes."""
+
+    def code_widths(self, fitted: BaseEstimator) -> IntArray:
+        """Return how many columns the fitted encoder makes of each input column, (inputs,)."""
+        raise NotImplementedError
+
+    @property
+    def drops_absent_categories(self) -> bool:
+        """Whether a fold that lacks a category only lacks its column, and changes no other code."""
+        return False
+
+    def check_parameters(self) -> None:
+        understood = set(self.parameters)
+        if self.estimator.dtype in (int, float):
+            understood.add("dtype")
+        check_parameters(self.estimator, understood)
+
+    @property
+    def has_unknown_types(self) -> bool:
+        return self.estimator.dtype in (np.float16, np.float32)
+
+    def trial_input(self, X: FloatArray) -> FloatArray:
+        """Return two categories in each column."""
+        return (X > 1).astype(np.float64)
+
+    def lower_to_map(self, table: TracedTable, trace: Trace) -> TracedTable:
+        """Encode all rows. The codes keep their column's gaps, which a donor row's codes fill."""
+        table = trace.require_same_columns(self.step, table, Variation.DONOR_ROW)
+        encoder = clone(self.estimator)
+        codes = trace.table_of(encoder.fit_transform(table.data))
+        widths = self.code_widths(encoder)
+        codes = replace(
+            codes,
+            variation=table.variation.repeat(widths),
+            gap_numbers=table.gap_numbers.repeat(widths),
+        )
+        are_categories_listed = not isinstance(encoder.categories, str)
+        if are_categories_listed:
+            return codes
+        lacks_category = _folds_lacking_a_category(encoder.categories_, table, trace)
+        if self.drops_absent_categories:
+            return mark_optional(codes, lacks_category, trace)
+        trace.doubtful |= lacks_category
+        return codes
+
+
+def _folds_lacking_a_category(categories: list[Any], table: TracedTable, trace: Trace) -> BoolArray:
+    """Return whether each fold's training rows lack a category of some column, (folds,).
+
+    `categories` has those that the encoder found in each of the table's columns, on all rows.
+    """
+    import pandas as pd
+
+    data = table.data
+    if isinstance(data, list):
+        data = np.asarray(data, dtype=object)
+    lacks_category = np.zeros(len(trace.folds), dtype=bool)
+    for column, column_categories in enumerate(categories):
+        values = np.asarray(_safe_indexing(data, column, axis=1))
+        codes, levels = pd.factorize(values, use_na_sentinel=False)
+        if len(levels) != len(column_categories):
+            raise Declined("a column marks its gaps both by None and by NaN; use one of them")
+        lacks_category |= ~trace.folds.trains_on_all(codes, len(levels))
+        gap_number = table.gap_numbers[column]
+        if gap_number >= 0:
+            # The gaps hold a placeholder, whose category counts only where it was really observed.
+            is_missing = trace.gaps[gap_number].rows
+            has_placeholder = codes == codes[is_missing.argmax()]
+            lacks_category |= ~trace.folds.trains_on_any(has_placeholder & ~is_missing)
+    return lacks_category
