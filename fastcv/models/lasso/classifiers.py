@@ -1,4 +1,4 @@
-"""L1 logistic regression and the squared hinge, as objectives for `from_rows`."""
+"""Solves L1 logistic regression and the squared hinge, each class against the rest."""
 
 from __future__ import annotations
 
@@ -13,46 +13,81 @@ from fastcv.errors import Declined, NeedsOracle
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.lasso.from_rows import Objective, from_rows
+from fastcv.models.lasso.from_rows import solve_from_rows
 from fastcv.models.lasso.kernels.newton import HINGE, LOGISTIC
+from fastcv.models.lasso.objective import ElasticNetObjective
+from fastcv.models.lasso.spec import SparseLogistic
 from fastcv.models.links import LOGITS, SCORES
 
 
-def solve_logistic(task: Task) -> Iterator[Batch]:
-    batch = _solve(task, LOGISTIC, task.models[0].free_intercept)
+def solve_logistic(task: Task[SparseLogistic]) -> Iterator[Batch]:
+    """Yield one batch with the held-out logits of two classes, (candidates, held-out rows)."""
+    batch = _solve_one_against_rest(task, LOGISTIC, free_intercept=task.models[0].free_intercept)
     yield replace(batch, values=batch.values[..., 0], link=LOGITS)
 
 
 def solve_hinge(task: Task) -> Iterator[Batch]:
-    yield _solve(task, HINGE, False)
+    """Yield one batch with the held-out scores of `LinearSVC`, whose intercept is penalised.
+
+    Its models need a `C`, an `l1_ratio`, a `height` and a `class_weight`, as `SparseLogistic` has.
+    """
+    yield _solve_one_against_rest(task, HINGE, free_intercept=False)
 
 
-def _solve(task: Task, loss: int, free_intercept: bool) -> Batch:
-    """Its values have a column for each class, or one for two classes."""
+def _solve_one_against_rest(task: Task, loss: int, *, free_intercept: bool) -> Batch:
+    """Return the batch of all folds, whose values are (candidates, held-out rows, classes).
+
+    Two classes have a single column, which is the second's.
+    """
     if task.n_classes < 2:
         raise Declined("y has only one class")
-    model = task.models[0]
-    folds = task.folds
-    columns = []
-    slopes = []
-    penalties = np.array(
-        [[one.l1_ratio / one.C, (1 - one.l1_ratio) / one.C] for one in task.models]
+    candidates = indices(len(task.models))
+    folds = indices(len(task.folds))
+    positive_classes = range(task.n_classes) if task.n_classes > 2 else [1]
+    scores_by_class = []
+    coefficients_by_class = []
+    for positive in positive_classes:
+        objective = _objective(task, positive, loss, free_intercept=free_intercept)
+        scores = np.full((len(candidates), len(task.folds.tests.rows)), np.nan)
+        class_coefficients = solve_from_rows(task, objective, folds, scores)
+        scores_by_class.append(scores)
+        if class_coefficients is not None:
+            coefficients_by_class.append(class_coefficients)
+
+    coefficients = None
+    if coefficients_by_class:
+        centre = coefficients_by_class[0].centre
+        coefficients = Coefficients.side_by_side(coefficients_by_class, centre)
+    return Batch(
+        candidates=candidates,
+        folds=folds,
+        values=np.stack(scores_by_class, axis=2),
+        link=SCORES,
+        status=np.full((len(candidates), len(folds)), Status.SOLVED),  # a NaN is still rescued
+        coefficients=coefficients,
     )
-    for k in range(task.n_classes) if task.n_classes > 2 else [1]:
-        # Against the rest, liblinear applies only the class's own weight.
-        weighed = k if task.n_classes > 2 else None
-        weights = FoldWeights(task, model.class_weight, BALANCED_COUNTS_WEIGHTS, weighed)
-        if not weights.fittable.any():
-            raise NeedsOracle("in every fold, the training rows lack a class or give it no weight")
-        target = np.where(task.target == k, 1.0, -1.0)
-        values = np.empty((len(penalties), len(folds.tests.rows)))
-        objective = Objective(
-            loss, target, weights, penalties, model.height, free_intercept, task.rtol
-        )
-        values[:] = np.nan
-        slopes.append(from_rows(task, objective, indices(len(folds)), values))
-        columns.append(values)
-    cells = indices(len(penalties)), indices(len(folds))
-    status = np.full((len(penalties), len(folds)), Status.SOLVED)
-    wanted = Coefficients.of_slopes(np.stack(slopes, 1)) if task.wants_coefficients else None
-    return Batch(*cells, np.stack(columns, axis=2), SCORES, status, coefficients=wanted)
+
+
+def _objective(
+    task: Task, positive: int, loss: int, *, free_intercept: bool
+) -> ElasticNetObjective:
+    """Return the objective that tells the class number `positive` from all others."""
+    model = task.models[0]
+    # With more than two classes, liblinear applies only the positive class's weight.
+    only = positive if task.n_classes > 2 else None
+    weights = FoldWeights(task, model.class_weight, by_weight=BALANCED_COUNTS_WEIGHTS, only=only)
+    if not weights.fittable.any():
+        raise NeedsOracle("in every fold, the training rows lack a class or give it no weight")
+    penalties = [
+        (candidate.l1_ratio / candidate.C, (1 - candidate.l1_ratio) / candidate.C)
+        for candidate in task.models
+    ]
+    return ElasticNetObjective(
+        loss=loss,
+        target=np.where(task.target == positive, 1.0, -1.0),
+        weights=weights,
+        penalties=np.array(penalties),
+        height=model.height,
+        free_intercept=free_intercept,
+        rtol=task.rtol,
+    )

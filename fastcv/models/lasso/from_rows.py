@@ -1,121 +1,208 @@
-"""Each fold by Newton's method on a working set of columns, from the fit on all rows."""
+"""Solves each fold by Newton's method on a working set of columns, from the fit on all rows."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+import math
 
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks import batch_sizes
 from fastcv.blocks.interrupts import interruptibly
-from fastcv.blocks.workers import Workers
 from fastcv.errors import Declined, NeedsOracle
+from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.moments import robust_centre
-from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Task
 from fastcv.models.glm.wide import row_space
-from fastcv.models.lasso.kernels.newton import MOST_ACTIVE, fit_folds
+from fastcv.models.lasso.costs import newton_fit_cost
+from fastcv.models.lasso.kernels.newton import MOST_ACTIVE, SQUARED, fit_folds
+from fastcv.models.lasso.objective import ElasticNetObjective
 from fastcv.preprocessing.maps.fold_map import Map
+from fastcv.routes import Cost
+
+# Folds take unequal times, so each thread gets at least this many batches to even them out.
+_BATCHES_PER_THREAD = 2
 
 
-@dataclass(frozen=True)
-class Objective:
-    loss: int
-    target: FloatArray
-    weights: FoldWeights
-    penalties: FloatArray
-    """(candidates, 2): l1 and l2, against the summed loss."""
-    height: float
-    """Of the column that stands for the intercept, or 0 if there is none."""
-    free_intercept: bool
-    rtol: float
-    by_mean: bool = False
-    """Whether the penalties are against the mean loss."""
+def solve_from_rows(
+    task: Task, objective: ElasticNetObjective, pending: IntArray, values: FloatArray
+) -> Coefficients | None:
+    """Write the `pending` folds' linear predictors into `values`, (candidates, held-out rows).
 
-    def fit(
-        self,
-        Z: FloatArray,
-        weights: FloatArray,
-        chosen: slice,
-        starts: FloatArray,
-        asked: Segments,
-        workers: Workers,
-    ) -> tuple[FloatArray, FloatArray]:
-        """`fit_folds` for the chosen candidates."""
-        return interruptibly(
-            workers,
-            fit_folds,
-            Z,
-            self.target,
-            weights,
-            self.penalties[chosen],
-            starts,
-            asked.rows,
-            asked.starts,
-            self.loss,
-            self.height,
-            self.free_intercept,
-            self.by_mean,
-            self.rtol,
-            entries=len(starts) * len(weights) * Z[0].size,
-        )
-
-
-def from_rows(task: Task, objective: Objective, pending: IntArray, values: FloatArray) -> Any:
-    """Fills in `values` (candidates, held-out rows) for these folds, with NaN if it is unsure.
-
-    Gives the slopes (folds, columns), if they are wanted.
+    They are NaN where a fold has not converged, or its predictors are not unique. Return the
+    coefficients of all the task's folds if it wants them, with NaN for those not solved here.
     """
     folds = task.folds
     maps = task.maps
-    weights = objective.weights
     workers = task.rows.workers
-    width = len(maps.layout.outputs) if maps else task.rows.n_columns
-    slopes = np.full((len(folds), width), np.nan) if task.wants_coefficients else None
+    if maps:
+        centre = np.zeros(len(maps.layout.outputs))
+        overall_matrix = _mapped_matrices(task, objective, maps.typical)
+    else:
+        centre, overall_matrix = _shared_matrix(task, objective)
+    overall_fits, fold_cost = _fit_on_all_rows(task, objective, overall_matrix)
 
-    def matrices(fitted: Map | None) -> FloatArray:
-        if fitted:
-            Z = (fitted.unshifted() if objective.free_intercept else fitted).all_rows()
-        else:
-            Z = task.rows.take(slice(None))[None]
-            Z = Z - robust_centre(task.rows, task.weight) if objective.free_intercept else Z
-        # With no L1 penalty the optimum lies in the span of the rows.
-        is_wide = Z.shape[2] > Z.shape[1] and not objective.penalties[:, 0].any()
-        if is_wide and slopes is not None:
-            raise NeedsOracle("with no L1 penalty, this engine gives no coefficients on wide data")
-        return np.array([row_space(own, weights.overall, np.inf) for own in Z]) if is_wide else Z
+    coefficients = None
+    if task.wants_coefficients:
+        shape = (len(objective.penalties), len(folds), 1, len(centre) + 1)
+        coefficients = Coefficients(centre, np.full(shape, np.nan))
 
-    X = matrices(maps.typical if maps else None)
-    nothing = Segments.of([indices(0)])
-    starts = np.empty((len(values), X.shape[2] + 1))
-    start = np.zeros((1, X.shape[2] + 1))
-    for c in np.argsort(-objective.penalties.sum(axis=1)):
-        starts[c] = start = objective.fit(
-            X, weights.overall[None], slice(c, c + 1), start, nothing, workers
-        )[1]
-        if start[0, -1] == np.inf:
+    def solve_batch(batch: IntArray) -> None:
+        task.budget.spend(fold_cost.repeated(len(batch)))
+        fold_maps = maps.of(batch) if maps else None
+        matrices = overall_matrix
+        if fold_maps is not None:
+            matrices = _mapped_matrices(task, objective, fold_maps)
+        starts = overall_fits
+        if matrices.shape[2] != overall_matrix.shape[2]:  # these folds have other columns
+            starts = np.zeros((len(overall_fits), matrices.shape[2] + 1))
+        predictors, last_fits = _run_newton(
+            task,
+            objective,
+            matrices,
+            weights=objective.weights.of(batch),
+            penalties=objective.penalties,
+            starts=starts,
+            tests=folds.tests.select(batch),
+        )
+        values[:, folds.tests.positions(batch)] = predictors
+        if coefficients is not None:
+            _write_coefficients(
+                objective, last_fits, fold_maps, coefficients.values[:, batch[0], 0]
+            )
+        task.progress.advance(len(batch))
+
+    pending = pending[objective.weights.fittable[pending]]
+    if task.wants_coefficients:
+        batch_size = 1  # the kernel returns the coefficients of only its last fold
+    else:
+        # Behind maps, each fold of a batch holds a matrix of its own.
+        fit_in_cache = batch_sizes.SHARED_CACHE_ENTRIES // overall_matrix.size
+        even_share = math.ceil(len(pending) / (_BATCHES_PER_THREAD * workers.n_threads))
+        batch_size = min(fit_in_cache, even_share)
+    list(workers.map(solve_batch, split_evenly(pending, batch_size)))
+    return coefficients
+
+
+def _shared_matrix(task: Task, objective: ElasticNetObjective) -> tuple[FloatArray, FloatArray]:
+    """Return the centre that is taken from X, and the matrix of all folds, (1, rows, columns).
+
+    X is centred only if a free intercept absorbs that.
+    """
+    matrix = task.rows.take(slice(None))[None]
+    centre = np.zeros(task.rows.n_columns)
+    if objective.free_intercept:
+        centre = robust_centre(task.rows, task.weight)
+        matrix = matrix - centre
+    return centre, _narrowed(task, objective, matrix)
+
+
+def _mapped_matrices(task: Task, objective: ElasticNetObjective, fold_maps: Map) -> FloatArray:
+    """Return all rows under each fold's map, (folds, rows, columns).
+
+    The maps' shifts are left out if a free intercept would absorb them.
+    """
+    if objective.free_intercept:
+        fold_maps = fold_maps.unshifted()
+    return _narrowed(task, objective, fold_maps.all_rows())
+
+
+def _narrowed(task: Task, objective: ElasticNetObjective, matrices: FloatArray) -> FloatArray:
+    """Return (folds, rows, columns) as it is, or as square matrices that predict the same.
+
+    The square ones serve wide data with no L1 penalty, whose optimum lies in the span of the rows.
+    """
+    _, n_rows, n_columns = matrices.shape
+    has_l1_penalty = objective.penalties[:, 0].any()
+    if n_columns <= n_rows or has_l1_penalty:
+        return matrices
+    if task.wants_coefficients:
+        raise NeedsOracle("with no L1 penalty, this engine gives no coefficients on wide data")
+    return np.array([row_space(matrix, objective.weights.overall, np.inf) for matrix in matrices])
+
+
+def _fit_on_all_rows(
+    task: Task, objective: ElasticNetObjective, matrix: FloatArray
+) -> tuple[FloatArray, Cost]:
+    """Fit every candidate on all rows of a (1, rows, columns) matrix, as starts for the folds.
+
+    Return the coefficients, (candidates, columns + 1), and what all candidates will cost on one
+    fold, given their supports. The strongest penalty goes first, and each fit starts the next.
+    """
+    _, n_rows, n_columns = matrix.shape
+    no_tests = Segments.of([indices(0)])
+    fits = np.empty((len(objective.penalties), n_columns + 1))
+    fit = np.zeros((1, n_columns + 1))
+    total_cost = Cost()
+    for candidate in np.argsort(-objective.penalties.sum(axis=1)):
+        _, fit = _run_newton(
+            task,
+            objective,
+            matrix,
+            weights=objective.weights.overall[None],
+            penalties=objective.penalties[candidate : candidate + 1],
+            starts=fit,
+            tests=no_tests,
+        )
+        if fit[0, -1] == np.inf:
             raise Declined(f"the fit has over {MOST_ACTIVE:,} columns in play, too many to factor")
-        if not np.isfinite(start).all():
+        if not np.isfinite(fit).all():
             raise Declined(
                 "the fit is too ill-conditioned to vouch for; scale the columns, or penalise more"
             )
+        fits[candidate] = fit
+        n_active = int(np.count_nonzero(fit))
+        cost = newton_fit_cost(n_rows, n_columns, n_active, classifies=objective.loss != SQUARED)
+        task.budget.spend(cost)
+        total_cost += cost
+    return fits, total_cost
 
-    def work(batch: IntArray) -> None:
-        Z = matrices(maps.of(batch)) if maps else X
-        own = starts if Z.shape[2] == X.shape[2] else np.zeros((len(starts), Z.shape[2] + 1))
-        tests = folds.tests.select(batch)
-        found, last = objective.fit(Z, weights.of(batch), slice(None), own, tests, workers)
-        values[:, folds.tests.positions(batch)] = found
-        if slopes is not None:
-            slopes[batch, : Z.shape[2]] = last[0, :-1]
-        task.progress.advance(len(batch))
 
-    pending = pending[weights.fittable[pending]]
-    size = min(
-        max(1, batch_sizes.SHARED_CACHE_ENTRIES // X.size),
-        -(-len(pending) // (2 * workers.n_threads)),
+def _run_newton(
+    task: Task,
+    objective: ElasticNetObjective,
+    matrices: FloatArray,
+    *,
+    weights: FloatArray,
+    penalties: FloatArray,
+    starts: FloatArray,
+    tests: Segments,
+) -> tuple[FloatArray, FloatArray]:
+    """Run the kernel `fit_folds` on some folds and candidates, so that Ctrl-C can stop it.
+
+    `matrices` is (folds or 1, rows, columns), `weights` is (folds, rows), `penalties` is
+    (candidates, 2) and `starts` is (candidates, columns + 1). Return the predictors of the rows in
+    `tests`, (candidates, those rows), and the last fold's coefficients, shaped like `starts`.
+    """
+    return interruptibly(
+        task.rows.workers,
+        fit_folds,
+        matrices,
+        objective.target,
+        weights,
+        penalties,
+        starts,
+        tests.rows,
+        tests.starts,
+        objective.loss,
+        objective.height,
+        objective.free_intercept,
+        objective.by_mean,
+        objective.rtol,
+        entries=len(starts) * len(weights) * matrices[0].size,
     )
-    list(workers.map(work, split_evenly(pending, size if slopes is None else 1)))
-    return slopes
+
+
+def _write_coefficients(
+    objective: ElasticNetObjective, fits: FloatArray, fold_map: Map | None, out: FloatArray
+) -> None:
+    """Write one fold's slopes and intercept into `out`, (candidates, most columns + 1).
+
+    `fits` is from the kernel, (candidates, the fold's columns + 1), and ends with the coefficient
+    of the constant column.
+    """
+    slopes = fits[:, :-1]
+    out[:, : slopes.shape[1]] = slopes
+    out[:, -1] = objective.height * fits[:, -1]
+    if fold_map is not None and objective.free_intercept:
+        out[:, -1] -= slopes @ fold_map.shift[0]  # the fit was to rows that lack this shift

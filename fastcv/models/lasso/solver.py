@@ -1,107 +1,116 @@
-"""Lasso and elastic net. A fold stops at the first way that can vouch for it."""
+"""Solves the lasso and the elastic net. A fold stops at the first method that can vouch for it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, indices
-from fastcv.blocks.interrupts import interruptibly
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.each_fold import map_batches
-from fastcv.models.lasso.from_rows import Objective, from_rows
-from fastcv.models.lasso.kernels import grams as kernels
+from fastcv.models.lasso.costs import suits_closed_form, suits_grams
+from fastcv.models.lasso.from_grams import solve_from_grams
+from fastcv.models.lasso.from_rows import solve_from_rows
 from fastcv.models.lasso.kernels.newton import SQUARED
-from fastcv.models.lasso.leave_one_out import leave_one_out
+from fastcv.models.lasso.leave_one_out import solve_in_closed_form
+from fastcv.models.lasso.objective import ElasticNetObjective
+from fastcv.models.lasso.spec import ElasticNet
 from fastcv.models.links import NUMBERS
-from fastcv.preprocessing.maps.fitted import FoldMaps
 
-# With fewer rows, the Gram matrices of all folds cost less than the closed form's set-up.
-_CLOSED_FORM_ROWS = 1000
-# With more columns, a working set's Hessian costs less than the whole Gram matrix.
-_GRAM_COLUMNS = 300
-# A sum that keeps less than this part of what it came from has lost 4 digits.
-_CANCELLED = 1e-4
-# Of y's spread: what a last step of Newton's method may move a prediction.
+# What a last step of Newton's method may move a prediction, as a part of y's spread.
 _TOLERANCE = 1e-9
 
+Method = Callable[[Task, ElasticNetObjective, IntArray, FloatArray], Coefficients | None]
+"""Writes the predictions of the pending folds into an array, with NaN where it can't vouch."""
 
-def solve(task: Task) -> Iterator[Batch]:
+
+def solve(task: Task[ElasticNet]) -> Iterator[Batch]:
+    """Yield one batch with all held-out predictions, (candidates, held-out rows, targets)."""
     folds = task.folds
-    model = task.models[0]
+    n_targets = task.target.shape[1]
     weights = FoldWeights(task)
-    order = np.argsort([-one.alpha for one in task.models], kind="stable")
-    penalties = np.array([task.models[c].penalties for c in order])
-    offset = robust_centre(Rows(task.target, task.rows.workers), task.weight) * model.intercept
-    values = np.full((len(offset), len(order), len(folds.tests.rows)), np.nan)
-    width = task.maps.width if task.maps else task.rows.n_columns
-    ways: list[Any] = [_from_grams] * (width < min(folds.n_rows, _GRAM_COLUMNS)) + [from_rows]
-    one_out = folds.complementary and folds.tests.single_rows and task.maps is None
-    if one_out and folds.n_rows > max(_CLOSED_FORM_ROWS, 2 * width):
-        ways.insert(0, leave_one_out)
-    ways = ways[-1:] if task.wants_coefficients else ways
-    slopes = []
-    for y, own in zip((task.target - offset).T, values, strict=True):
-        y = np.where(weights.overall > 0, y, 0.0)
-        unit = np.abs(y).mean() or 1.0
-        intercept = (float(model.intercept), model.intercept)
-        scaled = y / unit, weights, penalties / [unit, 1]
-        objective = Objective(SQUARED, *scaled, *intercept, _TOLERANCE, by_mean=True)
-        for way in ways:
-            left = folds.tests.reduce(np.isnan(own).any(axis=0), np.logical_or) & weights.fittable
-            if (left := left & ~task.maps.in_doubt if task.maps else left).any():
-                found = way(task, objective, np.flatnonzero(left), own)
-                slopes += [] if found is None else [unit * found]
-        own *= unit
-    status = np.full((len(order), len(folds)), Status.SOLVED, dtype=np.int8)
-    batch = Batch(order, indices(len(folds)), values.transpose(1, 2, 0) + offset, NUMBERS, status)
-    yield (
-        replace(batch, coefficients=Coefficients.of_slopes(np.stack(slopes, 1)))
-        if slopes
-        else batch
+    # Each fit starts from the one before, so the sparsest goes first.
+    order = np.argsort([-model.alpha for model in task.models], kind="stable")
+    penalties = np.array([task.models[candidate].penalties for candidate in order])
+    offsets = np.zeros(n_targets)
+    if task.models[0].intercept:
+        offsets = robust_centre(Rows(task.target, task.rows.workers), task.weight)
+
+    values = np.full((n_targets, len(order), len(folds.tests.rows)), np.nan)
+    coefficients_by_target = []
+    for target, y in enumerate((task.target - offsets).T):
+        target_coefficients = _solve_target(task, y, weights, penalties, values[target])
+        if target_coefficients is not None:
+            target_coefficients.values[..., -1] += offsets[target]
+            coefficients_by_target.append(target_coefficients)
+
+    coefficients = None
+    if coefficients_by_target:
+        centre = coefficients_by_target[0].centre
+        coefficients = Coefficients.side_by_side(coefficients_by_target, centre)
+    yield Batch(
+        candidates=order,
+        folds=indices(len(folds)),
+        values=values.transpose(1, 2, 0) + offsets,
+        link=NUMBERS,
+        status=np.full((len(order), len(folds)), Status.SOLVED, dtype=np.int8),  # but for NaNs
+        coefficients=coefficients,
     )
 
 
-def _from_grams(task: Task, objective: Objective, pending: IntArray, values: FloatArray) -> None:
-    maps = task.maps or FoldMaps.identity(task.rows, len(task.folds))
-    weight = objective.weights.overall
-    targets = objective.target[None]
-    tests = task.folds.tests
-    length = np.sqrt(np.square(objective.target) @ weight)
+def _solve_target(
+    task: Task[ElasticNet],
+    y: FloatArray,
+    weights: FoldWeights,
+    penalties: FloatArray,
+    values: FloatArray,
+) -> Coefficients | None:
+    """Write one target's predictions into `values`, (candidates, held-out rows), which is all NaN.
 
-    def work(batch: IntArray) -> None:
-        fitted = maps.of(batch)
-        own = tests.select(batch)
-        fitted = fitted.unshifted() if objective.free_intercept else fitted
-        sums = fitted.scatter(task.folds, weight, targets)
-        sums = sums if objective.free_intercept else sums.about_zero()
-        lost = np.where(sums.sizes > 0, sums.sizes**2 / np.einsum("fkk->fk", sums.matrix), 1.0)
-        lost = np.maximum(np.abs(lost).max(axis=1), weight.sum() / sums.weight)
-        sound = lost < 1 / _CANCELLED
-        grams, cross = (
-            np.where(sound[:, None, None], one, 0.0) for one in (sums.matrix, sums.cross)
-        )
-        of_folds = np.column_stack([sums.weight, np.full(len(batch), length), lost])
-        Z = fitted.rows(own) - own.spread(sums.mean)
-        found, _ = interruptibly(
-            task.rows.workers,
-            kernels.from_grams,
-            grams,
-            cross[:, 0],
-            of_folds,
-            objective.penalties,
-            Z,
-            own.starts,
-            entries=len(values) * (grams.size + Z.size),
-        )
-        found += own.spread(np.where(sound, sums.target_mean[:, 0], np.nan))
-        values[:, tests.positions(batch)] = found
+    Return its coefficients, if the task wants them. y is solved in units of its mean size, so that
+    the tolerance is relative to that.
+    """
+    intercept = task.models[0].intercept
+    y = np.where(weights.overall > 0, y, 0.0)  # a row of no weight may have any y
+    unit = np.abs(y).mean() or 1.0
+    objective = ElasticNetObjective(
+        loss=SQUARED,
+        target=y / unit,
+        weights=weights,
+        penalties=penalties / [unit, 1],  # l2 grows with y just as the loss does
+        height=float(intercept),
+        free_intercept=intercept,
+        rtol=_TOLERANCE,
+        by_mean=True,
+    )
+    coefficients = None
+    for method in _methods(task):
+        row_is_pending = np.asarray(np.isnan(values).any(axis=0))
+        is_pending = task.folds.tests.reduce(row_is_pending, np.logical_or)
+        is_pending &= weights.fittable
+        if task.maps:
+            is_pending &= ~task.maps.in_doubt
+        if is_pending.any():
+            coefficients = method(task, objective, np.flatnonzero(is_pending), values)
+    values *= unit
+    if coefficients is not None:
+        np.multiply(coefficients.values, unit, out=coefficients.values)
+    return coefficients
 
-    list(task.rows.workers.spread(work, map_batches(replace(task, maps=maps), pending)))
+
+def _methods(task: Task[ElasticNet]) -> list[Method]:
+    """Return the methods to try on the task's folds, cheapest first."""
+    if task.wants_coefficients:
+        return [solve_from_rows]  # the others give only predictions
+    n_columns = task.maps.width if task.maps else task.rows.n_columns
+    methods: list[Method] = []
+    if task.maps is None and suits_closed_form(task.folds, n_columns):
+        methods.append(solve_in_closed_form)
+    if suits_grams(task.folds.n_rows, n_columns):
+        methods.append(solve_from_grams)
+    methods.append(solve_from_rows)
+    return methods

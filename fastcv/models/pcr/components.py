@@ -1,186 +1,271 @@
-"""Three ways to a fold's principal components, each with an estimate of its error."""
+"""Three ways to a fold's principal components, each with an estimate of its error.
+
+Z stands for centred rows, and ZᵀZ for their scatter matrix, whose eigenvectors are the axes.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from fastcv.arrays import EPS, FloatArray, IntArray, row_norms
 from fastcv.models.pcr.kernels import downdated_eigenpairs
-from fastcv.models.pcr.regression import TOLERANCE, Components, Totals
+from fastcv.models.pcr.regression import TOLERANCE, PrincipalComponents, RegressionSums
 
 # A fold's gaps are narrower than those of all rows. With this margin few folds are done twice.
 _GRAM_MARGIN = 100
 # Sums of squares near this size have lost digits to underflow.
 _UNDERFLOW = 1e-300
-
-Decomposition = tuple[FloatArray, FloatArray, FloatArray]
-"""Falling eigenvalues of ZᵀZ, leading eigenvectors as rows, and the rounding error beside each."""
+# With more rows than this for each column, a QR first makes the SVD quicker.
+_QR_ROWS_PER_COLUMN = 2
 
 
 @dataclass(frozen=True)
-class Data:
+class RegressionData:
+    """All rows of a task. The weights reach the regression, but not the PCA."""
+
     X: FloatArray
     y: FloatArray
+    """(rows, targets)."""
     weight: FloatArray | None
     intercept: bool
 
 
-def by_svd(Z: FloatArray, depth: int) -> Decomposition:
-    tall = len(Z) > 2 * Z.shape[1]
-    _, singular, axes = np.linalg.svd(np.linalg.qr(Z, "r") if tall else Z, full_matrices=False)
-    return singular**2, axes[:depth], 2 * EPS * singular[0] * singular[:depth]
+class PrincipalAxes(NamedTuple):
+    """An eigendecomposition of ZᵀZ."""
+
+    eigenvalues: FloatArray
+    """(the lesser of rows and columns,), decreasing."""
+    axes: FloatArray
+    """(depth, columns): the leading eigenvectors."""
+    noise: FloatArray
+    """(depth,): the rounding error of ZᵀZ that each of those eigenvectors meets."""
 
 
-def by_gram(Z: FloatArray, depth: int) -> Decomposition:
-    """From the smaller of ZᵀZ and ZZᵀ: faster than the SVD, but it squares the condition number."""
-    tall = len(Z) > Z.shape[1]
-    spectrum, axes = _eigenpairs(Z.T @ Z if tall else Z @ Z.T, depth)
-    if not tall:
-        axes = axes @ Z / np.sqrt(np.maximum(spectrum[:depth, None], EPS * spectrum[0]))
-    return spectrum, axes, np.full(depth, EPS * spectrum[0])
+def decompose_by_svd(Z: FloatArray, depth: int) -> PrincipalAxes:
+    """Return the first `depth` axes of Z from its SVD, which is the most exact way."""
+    if len(Z) > _QR_ROWS_PER_COLUMN * Z.shape[1]:
+        Z = np.asarray(np.linalg.qr(Z, mode="r"))
+    _, singular_values, axes = np.linalg.svd(Z, full_matrices=False)
+    noise = 2 * EPS * singular_values[0] * singular_values[:depth]
+    return PrincipalAxes(singular_values**2, axes[:depth], noise)
 
 
-def from_rows(
-    data: Data,
+def decompose_by_gram(Z: FloatArray, depth: int) -> PrincipalAxes:
+    """Return the first `depth` axes of Z from the smaller of ZᵀZ and ZZᵀ.
+
+    That is quicker than the SVD, but it squares the condition number.
+    """
+    if len(Z) > Z.shape[1]:
+        eigenvalues, axes = _leading_eigenpairs(Z.T @ Z, depth)
+    else:
+        eigenvalues, left_vectors = _leading_eigenpairs(Z @ Z.T, depth)
+        singular_values = np.sqrt(np.maximum(eigenvalues[:depth, None], EPS * eigenvalues[0]))
+        axes = left_vectors @ Z / singular_values
+    return PrincipalAxes(eigenvalues, axes, noise=np.full(depth, EPS * eigenvalues[0]))
+
+
+def components_from_rows(
+    data: RegressionData,
+    *,
     train: IntArray,
     test: IntArray,
     scale: FloatArray,
     depth: int,
-    decompose: Callable[[FloatArray, int], Decomposition],
-) -> Components:
-    """One fold from its own rows, with nothing subtracted."""
+    decompose: Callable[[FloatArray, int], PrincipalAxes],
+) -> PrincipalComponents:
+    """Return the first `depth` components of one fold, from its own rows and no shared sums.
+
+    The columns are centred, and then divided by `scale`.
+    """
     Z = data.X[train]
     held_out = data.X[test]
-    for shift in _centre(Z):
+    for shift in _centre_in_place(Z):
         held_out -= shift
     Z /= scale
     held_out /= scale
-    spectrum, axes, noise = decompose(Z, depth)
-    # A wild held-out row meets the axes' error even where its own scores are small.
-    reach = np.maximum(1.0, row_norms(held_out).max() / np.sqrt(spectrum.sum() / len(Z)))
-    spectrum = _leading(spectrum, depth)[None]
+    eigenvalues, axes, noise = decompose(Z, depth)
+    # An outlying held-out row meets the axes' error even where its own scores are small.
+    typical_norm = np.sqrt(eigenvalues.sum() / len(Z))
+    magnification = np.maximum(1.0, row_norms(held_out).max() / typical_norm)
+    leading = _leading_and_next(eigenvalues, depth)[None]
     weight = None if data.weight is None else data.weight[train]
-    return Components(
-        Totals.of(Z @ axes.T, data.y[train], weight, data.intercept),
-        len(train),
-        np.eye(depth)[None],
-        spectrum,
-        reach * _angles(spectrum, noise),
-        np.zeros((1, depth)),
-        (held_out @ axes.T)[None],
-        np.zeros((1, len(test))),
-        data.y[test][None],
+    # The sums are over the training scores, so the axes are those of the identity.
+    return PrincipalComponents(
+        sums=RegressionSums.of(Z @ axes.T, data.y[train], weight, intercept=data.intercept),
+        n_train=len(train),
+        axes=np.eye(depth)[None],
+        eigenvalues=leading,
+        angle_error=magnification * _angle_errors(leading, noise),
+        mean_score=np.zeros((1, depth)),
+        scores=(held_out @ axes.T)[None],
+        weight_in_sums=np.zeros((1, len(test))),
+        target=data.y[test][None],
     )
 
 
-class _Shared:
-    """Sums over all rows Z, from which a fold's held-out rows are taken away."""
+class _SumsOfAllRows:
+    """Sums over all centred rows Z, from which a fold's held-out rows are taken away."""
 
-    def __init__(self, data: Data, Z: FloatArray) -> None:
+    def __init__(self, data: RegressionData, Z: FloatArray) -> None:
         self.data = data
         self.Z = Z
-        self.total = Z.sum(axis=0)
-        self.sums = Totals.of(Z, data.y, data.weight, data.intercept)
+        self.column_sums = Z.sum(axis=0)
+        self.sums = RegressionSums.of(Z, data.y, data.weight, intercept=data.intercept)
 
     def _components(
-        self, tests: IntArray, axes: FloatArray, spectrum: FloatArray, error: FloatArray
-    ) -> Components:
+        self, tests: IntArray, axes: FloatArray, eigenvalues: FloatArray, angle_error: FloatArray
+    ) -> PrincipalComponents:
+        """Return some folds' components, given their axes, (folds, depth, columns of Z).
+
+        `tests` is (folds, held-out rows) of row numbers.
+        """
         n_train = len(self.Z) - tests.shape[1]
         weight = self.data.weight
         scores = self.Z[tests] @ axes.swapaxes(1, 2)
-        mean = (axes @ self.total - scores.sum(axis=1)) / n_train
-        surplus = np.ones(tests.shape) if weight is None else weight[tests]
-        target = self.data.y[tests]
-        return Components(self.sums, n_train, axes, spectrum, error, mean, scores, surplus, target)
+        return PrincipalComponents(
+            sums=self.sums,
+            n_train=n_train,
+            axes=axes,
+            eigenvalues=eigenvalues,
+            angle_error=angle_error,
+            mean_score=(axes @ self.column_sums - scores.sum(axis=1)) / n_train,
+            scores=scores,
+            weight_in_sums=np.ones(tests.shape) if weight is None else weight[tests],
+            target=self.data.y[tests],
+        )
 
 
-class Scatter(_Shared):
-    """Decomposes the scatter matrix of all rows less the held-out rows' part."""
+class ScatterDowndate(_SumsOfAllRows):
+    """Decomposes, for each fold, the scatter matrix of all rows less the held-out rows' part."""
 
-    def __init__(self, data: Data) -> None:
+    def __init__(self, data: RegressionData) -> None:
         super().__init__(data, _centred(data.X))
         self.scatter = self.Z.T @ self.Z
 
-    def without(self, tests: IntArray, scale: FloatArray, depth: int) -> Components:
+    def without(self, tests: IntArray, scale: FloatArray, depth: int) -> PrincipalComponents:
+        """Return the first `depth` components of the folds that hold out these rows.
+
+        `tests` is (folds, held-out rows). Each fold divides the columns by its row of `scale`.
+        """
         held_out = self.Z[tests]
-        total = (self.total - held_out.sum(axis=1)) / np.sqrt(len(self.Z) - tests.shape[1])
+        n_train = len(self.Z) - tests.shape[1]
         scatter = self.scatter - held_out.swapaxes(1, 2) @ held_out
-        scatter -= total[..., None] * total[:, None]
-        spectrum, axes = _eigenpairs(scatter / scale[..., None] / scale[:, None], depth)
-        noise = EPS * (spectrum[:, 0] + (np.diag(self.scatter) / scale**2).max(axis=1))
-        spectrum = _leading(spectrum, depth)
-        error = _angles(spectrum, noise[:, None])
-        return self._components(tests, axes / scale[:, None], spectrum, error)
+        # This is √n times the fold's own mean, whose outer product centres its scatter matrix.
+        root_n_mean = (self.column_sums - held_out.sum(axis=1)) / np.sqrt(n_train)
+        scatter -= root_n_mean[..., None] * root_n_mean[:, None]
+        eigenvalues, axes = _leading_eigenpairs(scatter / scale[..., None] / scale[:, None], depth)
+        # The decomposition rounds by the largest eigenvalue, and the subtraction by the largest
+        # sum over all rows.
+        largest_sum = (np.diag(self.scatter) / scale**2).max(axis=1)
+        noise = EPS * (eigenvalues[:, 0] + largest_sum)
+        leading = _leading_and_next(eigenvalues, depth)
+        angle_error = _angle_errors(leading, noise[:, None])
+        return self._components(tests, axes / scale[:, None], leading, angle_error)
 
 
-class Secular(_Shared):
-    """Leave-one-out without scaling: a rank-one change in the eigenbasis of all rows."""
+class RankOneDowndate(_SumsOfAllRows):
+    """Leave-one-out without scaling, by the secular equation.
 
-    def __init__(self, data: Data, depth: int) -> None:
+    Z is in the eigenbasis of all n rows, where their scatter matrix is a diagonal D. Leaving out
+    the row z makes it D − zzᵀ n / (n − 1).
+    """
+
+    def __init__(self, data: RegressionData, depth: int) -> None:
+        """Decompose all rows: from their Gram matrix, if that is exact enough for `depth` axes."""
         Z = _centred(data.X)
-        self.squared = len(Z) > Z.shape[1]
-        if self.squared:
-            self.spectrum, axes, noise = by_gram(Z, Z.shape[1])
-            error = _angles(_leading(self.spectrum, depth), noise[:depth]).max()
-            self.squared = error * _GRAM_MARGIN < TOLERANCE
-        if not self.squared:
-            self.spectrum, axes, _ = by_svd(Z, min(Z.shape))
+        self.from_gram = False
+        if len(Z) > Z.shape[1]:
+            self.eigenvalues, axes, noise = decompose_by_gram(Z, depth=Z.shape[1])
+            error = _angle_errors(_leading_and_next(self.eigenvalues, depth), noise[:depth]).max()
+            self.from_gram = error * _GRAM_MARGIN < TOLERANCE
+        if not self.from_gram:
+            self.eigenvalues, axes, _ = decompose_by_svd(Z, depth=min(Z.shape))
         super().__init__(data, Z @ axes.T)
 
-    def without(self, tests: IntArray, scale: FloatArray, depth: int) -> Components:
-        n = len(self.Z)
-        top = self.spectrum[0]
-        rows = self.Z[tests[:, 0]] * np.sqrt(n / (n - 1) / top)
-        values, axes, error = downdated_eigenpairs(self.spectrum / top, rows, depth)
-        # An SVD errs in the rows, so its noise falls with the component and the row's score.
-        size = np.sqrt(values[:, :-1]) + np.abs(axes @ rows[..., None])[..., 0]
-        noise = EPS * top * (1.0 if self.squared else 2 * size)
-        error = np.maximum.accumulate(error, axis=1) + _angles(values * top, noise)
-        return self._components(tests, axes, values * top, error)
+    def without(self, tests: IntArray, _scale: FloatArray, depth: int) -> PrincipalComponents:
+        """Return the first `depth` components of the folds that hold out `tests`, (folds, 1)."""
+        n_rows = len(self.Z)
+        # The kernel works in units of the largest eigenvalue.
+        unit = self.eigenvalues[0]
+        downdates = self.Z[tests[:, 0]] * np.sqrt(n_rows / (n_rows - 1) / unit)
+        relative_eigenvalues, axes, root_errors = downdated_eigenpairs(
+            self.eigenvalues / unit, downdates, depth
+        )
+        noise = EPS * unit
+        if not self.from_gram:
+            # An SVD errs in the rows, so its noise falls with the component and the row's score.
+            held_out_scores = np.abs(axes @ downdates[..., None])[..., 0]
+            noise = noise * (2 * (np.sqrt(relative_eigenvalues[:, :-1]) + held_out_scores))
+        eigenvalues = relative_eigenvalues * unit
+        angle_error = np.maximum.accumulate(root_errors, axis=1) + _angle_errors(eigenvalues, noise)
+        return self._components(tests, axes, eigenvalues, angle_error)
 
-    def whole(self, depth: int) -> Components:
-        """The fit on all rows, held out as well."""
-        (n, r) = self.Z.shape
-        spectrum = _leading(self.spectrum, depth)[None]
-        noise = EPS * (spectrum[0, 0] if self.squared else 2 * np.sqrt(spectrum[0, 0] * spectrum))
-        error = _angles(spectrum, np.broadcast_to(noise, spectrum.shape)[:, :-1])
-        axes = np.eye(depth, r)[None]
-        mean = np.zeros((1, depth))
-        scores = self.Z[None, :, :depth]
-        surplus = np.zeros((1, n))
-        target = self.data.y[None]
-        return Components(self.sums, n, axes, spectrum, error, mean, scores, surplus, target)
+    def of_all_rows(self, depth: int) -> PrincipalComponents:
+        """Return the components of all rows, as one fold that also holds all of them out."""
+        n_rows, rank = self.Z.shape
+        leading = _leading_and_next(self.eigenvalues, depth)[None]
+        largest = leading[0, 0]
+        if self.from_gram:
+            noise = EPS * largest
+        else:
+            noise = EPS * (2 * np.sqrt(largest * leading[:, :-1]))
+        return PrincipalComponents(
+            sums=self.sums,
+            n_train=n_rows,
+            axes=np.eye(depth, rank)[None],
+            eigenvalues=leading,
+            angle_error=_angle_errors(leading, noise),
+            mean_score=np.zeros((1, depth)),
+            scores=self.Z[None, :, :depth],
+            weight_in_sums=np.zeros((1, n_rows)),
+            target=self.data.y[None],
+        )
 
 
-def _centre(Z: FloatArray) -> list[FloatArray]:
-    """Centres Z in place, and gives the shifts. The second mends the rounding of the first."""
+def _centre_in_place(Z: FloatArray) -> list[FloatArray]:
+    """Subtract the column means from Z twice, and return both shifts.
+
+    The second mends the rounding error of the first.
+    """
     shifts = []
     for _ in range(2):
-        shifts.append(Z.mean(axis=0))
-        Z -= shifts[-1]
+        mean = Z.mean(axis=0)
+        Z -= mean
+        shifts.append(mean)
     return shifts
 
 
 def _centred(X: FloatArray) -> FloatArray:
-    _centre(Z := X.copy())
+    """Return a copy of X whose columns have a mean of 0."""
+    Z = X.copy()
+    _centre_in_place(Z)
     return Z
 
 
-def _eigenpairs(matrices: FloatArray, depth: int) -> tuple[FloatArray, FloatArray]:
-    values, vectors = np.linalg.eigh(matrices)
-    leading = vectors.swapaxes(-1, -2)[..., ::-1, :][..., :depth, :]
-    return np.maximum(values[..., ::-1], 0.0), np.ascontiguousarray(leading)
+def _leading_eigenpairs(matrices: FloatArray, depth: int) -> tuple[FloatArray, FloatArray]:
+    """Return all eigenvalues of positive semidefinite matrices, and `depth` eigenvectors of each.
+
+    The eigenvalues are (..., order) and decrease. The eigenvectors are rows, (..., depth, order).
+    """
+    eigenvalues, eigenvectors = np.linalg.eigh(matrices)
+    decreasing = eigenvectors.swapaxes(-1, -2)[..., ::-1, :]
+    return np.maximum(eigenvalues[..., ::-1], 0.0), np.ascontiguousarray(decreasing[..., :depth, :])
 
 
-def _leading(spectrum: FloatArray, depth: int) -> FloatArray:
-    """`depth` + 1 eigenvalues, with a zero after the last."""
-    padded = np.concatenate([spectrum, np.zeros_like(spectrum[..., :1])], axis=-1)
+def _leading_and_next(eigenvalues: FloatArray, depth: int) -> FloatArray:
+    """Return the first `depth` + 1 eigenvalues on the last axis, ending in 0 if one is lacking."""
+    padded = np.concatenate([eigenvalues, np.zeros_like(eigenvalues[..., :1])], axis=-1)
     return padded[..., : depth + 1]
 
 
-def _angles(spectrum: FloatArray, noise: FloatArray) -> FloatArray:
-    """Davis and Kahan: a span of eigenvectors turns by the noise over the gap at its cut."""
-    return (noise + _UNDERFLOW) / np.abs(np.diff(spectrum))
+def _angle_errors(eigenvalues: FloatArray, noise: FloatArray) -> FloatArray:
+    """Return the angle by which rounding may turn the span of the first 1, 2, ... eigenvectors.
+
+    By the theorem of Davis and Kahan, it is the noise over the gap to the next eigenvalue.
+    `eigenvalues` is (..., depth + 1), and the result is (..., depth).
+    """
+    return (noise + _UNDERFLOW) / np.abs(np.diff(eigenvalues))

@@ -1,4 +1,10 @@
-"""Every candidate's regression on the components of some folds."""
+"""Fits every candidate's regression on the principal components of some folds.
+
+Let M be the weighted Gram matrix of a fold's training scores, plus the penalty, and R the upper
+triangle with RRᵀ = M⁻¹. A held-out row with the scores t has the prediction tᵀRRᵀc, where c is the
+product of the training scores with y. The leading block of R is that of fewer components, so one R
+serves every `n_components`.
+"""
 
 from __future__ import annotations
 
@@ -7,200 +13,317 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcv.arrays import EPS, Array, BoolArray, FloatArray, IntArray, indices
+from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices
 from fastcv.kernels.batched import whiteners
 from fastcv.models.pcr.spec import PCR
 
-# The most estimated error, in spreads of y. The estimates leave out constants, so this is a
-# tenth of what is promised.
 TOLERANCE = 1e-10
+"""The most estimated error, as a part of y's spread. The estimates leave out constants, so this is
+a tenth of what is promised."""
 # Singular values within this factor of `LinearRegression`'s cutoff are left to it.
 _CUTOFF_MARGIN = 2.0
+# When it whitens, scikit-learn raises a standard deviation under eps to that. This is twice it.
+_LEAST_WHITENED_VARIANCE = 4 * EPS**2
 
 
 @dataclass(frozen=True)
-class Totals:
-    """Weighted sums over rows z and their targets y, which are taken about `origin`."""
+class RegressionSums:
+    """Weighted sums over some rows z and their targets y, which are taken less `y_origin`."""
 
-    origin: FloatArray
+    y_origin: FloatArray
+    """(targets,): the mean of y if there is an intercept, or else 0."""
     weight: float
     z: FloatArray
+    """(columns,): Σ w z."""
     y: FloatArray
+    """(targets,): Σ w y."""
     zy: FloatArray
+    """(columns, targets): Σ w z yᵀ."""
     zz: FloatArray | None
-    """None without sample weights, where the components' scores are orthogonal."""
+    """(columns, columns): Σ w z zᵀ. None without sample weights, as scores are then orthogonal."""
 
     @classmethod
-    def of(cls, Z: FloatArray, y: FloatArray, weight: FloatArray | None, centre: bool) -> Totals:
-        w, weighted = (np.ones(len(Z)), Z) if weight is None else (weight, Z * weight[:, None])
-        origin = w @ y / w.sum() if centre else np.zeros(y.shape[1])
-        y = y - origin
-        zz = None if weight is None else weighted.T @ Z
-        return cls(origin, w.sum(), w @ Z, w @ y, weighted.T @ y, zz)
+    def of(
+        cls, Z: FloatArray, y: FloatArray, weight: FloatArray | None, *, intercept: bool
+    ) -> RegressionSums:
+        """Return the sums over Z, (rows, columns), and y, (rows, targets)."""
+        if weight is None:
+            weight = np.ones(len(Z))
+            weighted_rows = Z
+            zz = None
+        else:
+            weighted_rows = Z * weight[:, None]
+            zz = weighted_rows.T @ Z
+        y_origin = np.zeros(y.shape[1])
+        if intercept:
+            y_origin = weight @ y / weight.sum()
+        y = y - y_origin
+        return cls(
+            y_origin=y_origin,
+            weight=weight.sum(),
+            z=weight @ Z,
+            y=weight @ y,
+            zy=weighted_rows.T @ y,
+            zz=zz,
+        )
 
 
 @dataclass(frozen=True)
-class Components:
-    """The k leading components of f folds, which each hold out m rows."""
+class PrincipalComponents:
+    """The `depth` leading components of some folds, which hold out equally many rows."""
 
-    sums: Totals
+    sums: RegressionSums
+    """Over the training rows, and any held-out ones that `weight_in_sums` tells of."""
     n_train: int
     axes: FloatArray
-    """(f, k, columns of z): a row's scores are `axes @ z`."""
-    spectrum: FloatArray
-    """(f, k + 1): the eigenvalues of the training rows' scatter matrix."""
-    error: FloatArray
-    """(f, k): the angle by which the span of the first 1 to k axes may be off."""
-    mean: FloatArray
-    """(f, k): the training rows' unweighted mean score."""
+    """(folds, depth, columns of `sums`): the scores of a row z are `axes @ z`."""
+    eigenvalues: FloatArray
+    """(folds, depth + 1): of the training rows' scatter matrix."""
+    angle_error: FloatArray
+    """(folds, depth): the angle by which the span of the first 1, 2, ... axes may be off."""
+    mean_score: FloatArray
+    """(folds, depth): the training rows' unweighted mean score."""
     scores: FloatArray
-    """(f, m, k), of the held-out rows."""
-    surplus: FloatArray
-    """(f, m): the weight that each held-out row has in `sums` and must lose."""
+    """(folds, held-out rows, depth)."""
+    weight_in_sums: FloatArray
+    """(folds, held-out rows): the weight that each has in `sums`, which must be taken away."""
     target: FloatArray
-    """(f, m, targets), of the held-out rows."""
+    """(folds, held-out rows, targets)."""
 
 
 @dataclass(frozen=True)
-class Fits:
+class PathPredictions:
+    """Every candidate's results on some folds."""
+
     values: FloatArray
-    """(candidates, f, m, targets)."""
+    """(candidates, folds, held-out rows, targets)."""
     trusted: BoolArray
-    """(candidates, f)."""
+    """(candidates, folds): whether the estimated error is within the tolerance."""
     leverage: FloatArray
-    """(f, m): the first candidate's hat-matrix form at each held-out row, for a weight of 1."""
+    """(folds, held-out rows): under the first candidate, as if the row had a weight of 1."""
 
 
-class Path:
+class _NormalEquations:
+    """The unpenalised normal equations of some folds' regressions of y on their scores.
+
+    Attributes
+    ----------
+    weight : (folds,)
+        The total weight of the training rows.
+    scores : (folds, held-out rows, depth)
+        Centred as the training scores are.
+    intercept : (folds, targets)
+        The prediction for centred scores of 0.
+    intercept_leverage : (folds, 1)
+    gram : (folds, depth, depth)
+        The weighted Gram matrix of the centred training scores. Without weights it is diagonal,
+        and is given as (folds, depth).
+    magnitude : (folds, depth)
+        The size of the sums behind that diagonal, which rounding errors grow with.
+    """
+
+    def __init__(self, components: PrincipalComponents, *, intercept: bool) -> None:
+        sums = components.sums
+        held_out_weight = components.weight_in_sums
+        self._components = components
+        self._held_out_y = components.target - sums.y_origin
+        self._weighted_held_out = (components.scores * held_out_weight[..., None]).swapaxes(1, 2)
+        self._y_sum = sums.y - (held_out_weight[:, None] @ self._held_out_y)[:, 0]
+        self.weight = sums.weight - held_out_weight.sum(axis=1)
+
+        score_sum = _stack_product(components.axes, sums.z[:, None])[..., 0]
+        score_sum -= self._weighted_held_out.sum(axis=2)
+        if intercept:
+            self.intercept_leverage = 1 / self.weight[:, None]
+            self._centre = score_sum * self.intercept_leverage
+        else:
+            self.intercept_leverage = np.zeros((len(self.weight), 1))
+            self._centre = components.mean_score  # PCA still centres, but without weights
+        self.intercept = sums.y_origin + self._y_sum * self.intercept_leverage
+        self.scores = components.scores - self._centre[:, None]
+        self.gram, self.magnitude = self._gram_and_magnitude(score_sum)
+
+    def _gram_and_magnitude(self, score_sum: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return `gram` and `magnitude`, from the training scores' sum, (folds, depth)."""
+        components = self._components
+        axes = components.axes
+        zz = components.sums.zz
+        if zz is None:
+            diagonal = components.eigenvalues[:, :-1]
+            return diagonal, diagonal
+        centre = self._centre
+        weight = self.weight[:, None]
+        uncentred = _stack_product(axes, zz) @ axes.swapaxes(1, 2)
+        uncentred -= self._weighted_held_out @ components.scores
+        # Centring subtracts this matrix and its transpose.
+        half_correction = centre[..., None] * (score_sum - weight * centre / 2)[:, None]
+        gram = uncentred - half_correction - half_correction.swapaxes(1, 2)
+        return gram, axes**2 @ np.diag(zz) + weight * centre**2
+
+    def cross(self, mix: FloatArray | None = None) -> FloatArray:
+        """Return c = Σ weight (score − centre) y over the training rows, (folds, depth, targets).
+
+        With a `mix` of (folds, outputs, depth), return `mix @ c` without forming c.
+        """
+        axes = self._components.axes
+        weighted_held_out = self._weighted_held_out
+        centre = self._centre[..., None]
+        if mix is not None:
+            axes = mix @ axes
+            weighted_held_out = mix @ weighted_held_out
+            centre = mix @ centre
+        over_all_rows = _stack_product(axes, self._components.sums.zy)
+        return over_all_rows - weighted_held_out @ self._held_out_y - centre * self._y_sum[:, None]
+
+
+class RegressionPath:
     """The candidates, grouped by alpha. One triangular factor serves all sizes in a group."""
 
     def __init__(self, models: Sequence[PCR], n_columns: int, y: FloatArray) -> None:
         self.whiten = models[0].whiten
         self.regression = models[0].regression
         self.n_columns = n_columns
-        # With no intercept to take y's offset out first, errors are relative to that offset.
-        offsets = np.abs(y.mean(axis=0)) / y.std(axis=0) * (not self.regression.intercept)
-        self._tolerance = TOLERANCE / np.fmax.reduce(offsets, initial=1.0)
-        self._sizes = np.array([model.n_components or 0 for model in models])
+        self._tolerance = TOLERANCE
+        if not self.regression.intercept:
+            # With no intercept to take y's offset out first, errors are relative to that offset.
+            offsets = np.abs(y.mean(axis=0)) / y.std(axis=0)
+            self._tolerance /= np.fmax.reduce(offsets, initial=1.0)
+        self._n_asked = np.array([model.n_components or 0 for model in models])  # 0 asks for all
         alphas = np.array([model.regression.alpha for model in models])
         self._groups = [(alpha, np.flatnonzero(alphas == alpha)) for alpha in np.unique(alphas)]
 
-    def sizes(self, n_train: int) -> IntArray:
-        return np.where(self._sizes > 0, self._sizes, min(n_train, self.n_columns))
+    def n_components(self, n_train: int) -> IntArray:
+        """Return how many components each candidate asks of so many training rows."""
+        return np.where(self._n_asked > 0, self._n_asked, min(n_train, self.n_columns))
 
     def possible(self, n_train: int) -> BoolArray:
-        """Which candidates ask for no more components than centred rows can have."""
-        return self.sizes(n_train) <= min(n_train - 1, self.n_columns)
+        """Return which candidates ask for no more components than centred rows can have."""
+        return self.n_components(n_train) <= min(n_train - 1, self.n_columns)
 
     def depth(self, n_train: int) -> int:
-        """How many components to find."""
-        return int(self.sizes(n_train)[self.possible(n_train)].max(initial=0))
+        """Return how many components to find: the most that a possible candidate asks for."""
+        return int(self.n_components(n_train)[self.possible(n_train)].max(initial=0))
 
-    def fit(self, parts: Components) -> Fits:
-        sums = parts.sums
-        axes = parts.axes
-        surplus = parts.surplus
-        (f, m, k) = parts.scores.shape
-        n_targets = len(sums.y)
-        held = parts.target - sums.origin
-        weight = sums.weight - surplus.sum(axis=1)
-        removed = (parts.scores * surplus[..., None]).swapaxes(1, 2)
-        first = _times(axes, sums.z[:, None])[..., 0] - removed.sum(axis=2)
-        y_sum = sums.y - (surplus[:, None] @ held)[:, 0]
-        share = self.regression.intercept / weight[:, None]
-        centre = first * share if self.regression.intercept else parts.mean
-        scores = parts.scores - centre[:, None]
-        gram, magnitude = _gram(parts, removed, first, centre, weight)
+    def predict(self, components: PrincipalComponents) -> PathPredictions:
+        """Fit every candidate on some folds' components, and predict their held-out rows."""
+        equations = _NormalEquations(components, intercept=self.regression.intercept)
+        n_train = components.n_train
+        n_folds, n_held_out, depth = components.scores.shape
+        n_targets = components.target.shape[2]
+        n_used = np.minimum(self.n_components(n_train), depth)
+        # With few predictions and many targets, it costs less to mix the components before y
+        # comes in.
+        mixes_first = len(n_used) * n_held_out < depth < n_targets
+        cross = None if mixes_first else equations.cross()
 
-        def cross(axes: FloatArray, removed: FloatArray, centre: FloatArray) -> FloatArray:
-            """Σ weight (score − centre) y over the training rows. It is linear in its arguments."""
-            return _times(axes, sums.zy) - removed @ held - centre * y_sum[:, None]
+        variance = components.eigenvalues[:, :depth] / (n_train - 1)
+        if self.whiten:
+            # A penalty on whitened scores is one on the raw scores, times their variance.
+            penalty_scale = variance
+            is_fittable = variance > _LEAST_WHITENED_VARIANCE
+        else:
+            penalty_scale = np.ones((n_folds, depth))
+            is_fittable = variance > 0
+        is_fittable &= (equations.weight > 0)[:, None]
+        axes_error = components.angle_error * _magnification(equations.scores, variance)
+        weight_error = EPS * components.sums.weight / equations.weight[:, None]
 
-        sizes = np.minimum(self.sizes(parts.n_train), k)
-        factors = axes, removed, centre[..., None]
-        # With few candidates and many targets, mix the components before y comes in.
-        whole = None if len(sizes) * m < k < n_targets else cross(*factors)
-        values = np.empty((len(sizes), f, m, n_targets))
-        trusted = np.empty((len(sizes), f), dtype=bool)
-        variance = parts.spectrum[:, :k] / (parts.n_train - 1)
-        unit = variance if self.whiten else np.ones((f, k))
-        error = parts.error * _reach(scores, variance)
-        sound = (variance > (4 * EPS**2 if self.whiten else 0)) & (weight > 0)[:, None]
+        values = np.empty((len(n_used), n_folds, n_held_out, n_targets))
+        trusted = np.empty((len(n_used), n_folds), dtype=bool)
         for alpha, members in self._groups:
-            root = _inverse_root(gram, alpha * unit)
-            # Column j of the root belongs to component j, so these sums run along the path.
-            rounding = EPS * np.cumsum((magnitude[:, None] @ root**2)[:, 0], axis=1)
+            root = _inverse_root(equations.gram, alpha * penalty_scale)
+            # Column j of R belongs to component j, so these sums run along the path.
+            solve_error = EPS * np.cumsum((equations.magnitude[:, None] @ root**2)[:, 0], axis=1)
             root[~np.isfinite(root)] = 0.0
-            white = scores @ root
-            kept = indices(k) < sizes[members, None]
+            whitened = equations.scores @ root
             # Under uneven weights, a row can lie far beyond the ones that count.
-            rounding *= _reach(white, np.broadcast_to(1 / weight[:, None], (f, k)))
-            good = sound & (
-                error + rounding + EPS * sums.weight / weight[:, None] <= self._tolerance
-            )
+            solve_error *= _magnification(whitened, variance=1 / equations.weight[:, None])
+            is_accurate = is_fittable & (axes_error + solve_error + weight_error <= self._tolerance)
             if alpha == 0:
-                good &= self._clears_cutoff(gram, root, unit, parts.n_train)
-            trusted[members] = good[:, sizes[members] - 1].T
-            if whole is None:
-                mix = (white[:, None] * kept[:, None]).reshape(f, -1, k) @ root.swapaxes(1, 2)
-                moves = cross(*(mix @ factor for factor in factors))
-            else:
-                moves = _along_path(white, root.swapaxes(1, 2) @ whole, kept)
-            values[members] = moves.reshape(f, -1, m, n_targets).swapaxes(0, 1)
-            if members[0] == 0:
-                leverage = share + (white[..., : sizes[0]] ** 2).sum(axis=2)
-        values += (sums.origin + y_sum * share)[:, None]
-        trusted &= self.possible(parts.n_train)[:, None] & np.isfinite(values).all(axis=(2, 3))
-        return Fits(values, trusted, leverage)
+                is_accurate &= self._clears_cutoff(equations.gram, root, penalty_scale, n_train)
+            trusted[members] = is_accurate[:, n_used[members] - 1].T
 
-    def _clears_cutoff(self, gram: Array, root: Array, unit: Array, n_train: int) -> BoolArray:
-        """Whether scikit-learn keeps every singular value of the first 1 to k scores."""
+            uses = indices(depth) < n_used[members, None]
+            if cross is None:
+                mix = _truncated(whitened, uses) @ root.swapaxes(1, 2)
+                predictions = equations.cross(mix)
+            else:
+                predictions = _truncated_products(whitened, root.swapaxes(1, 2) @ cross, uses)
+            values[members] = predictions.reshape(n_folds, -1, n_held_out, n_targets).swapaxes(0, 1)
+            if members[0] == 0:  # this group has the first candidate
+                slope_leverage = (whitened[..., : n_used[0]] ** 2).sum(axis=2)
+                leverage = equations.intercept_leverage + slope_leverage
+
+        values += equations.intercept[:, None]
+        trusted &= self.possible(n_train)[:, None] & np.isfinite(values).all(axis=(2, 3))
+        return PathPredictions(values, trusted, leverage)
+
+    def _clears_cutoff(
+        self, gram: FloatArray, root: FloatArray, squared_scale: FloatArray, n_train: int
+    ) -> BoolArray:
+        """Return whether least squares keeps all singular values of the first 1, 2, ... scores.
+
+        The result is (folds, depth). `root` is R with no penalty, and scikit-learn sees each score
+        divided by the root of its `squared_scale`.
+        """
         cutoff = self.regression.cutoff
-        cutoff = EPS * n_train if cutoff is None else cutoff
+        if cutoff is None:
+            cutoff = EPS * n_train
         if gram.ndim == 2:
-            condition = gram[:, :1] / unit[:, :1] * unit / gram
-        else:  # the traces of the matrix and its inverse bound their norms
-            inverse = np.cumsum((unit[:, None] @ root**2)[:, 0], axis=1)
-            condition = np.cumsum(np.einsum("fkk->fk", gram) / unit, axis=1) * inverse
+            condition = gram[:, :1] / squared_scale[:, :1] * squared_scale / gram
+        else:
+            # The traces of the matrix and its inverse bound their norms.
+            trace = np.cumsum(np.einsum("fkk->fk", gram) / squared_scale, axis=1)
+            inverse_trace = np.cumsum((squared_scale[:, None] @ root**2)[:, 0], axis=1)
+            condition = trace * inverse_trace
         return np.asarray(condition * (_CUTOFF_MARGIN * cutoff) ** 2 < 1)
 
 
-def _times(stack: FloatArray, matrix: FloatArray) -> FloatArray:
-    """`stack @ matrix` as one product."""
+def _stack_product(stack: FloatArray, matrix: FloatArray) -> FloatArray:
+    """Return `stack @ matrix` from one large product, and not one for each matrix of the stack."""
     return (stack.reshape(-1, len(matrix)) @ matrix).reshape(*stack.shape[:2], -1)
 
 
-def _gram(
-    parts: Components, removed: FloatArray, first: FloatArray, centre: FloatArray, weight: Array
-) -> tuple[FloatArray, FloatArray]:
-    """The scores' weighted Gram matrix, or its diagonal, and the size of the sums behind it."""
-    axes = parts.axes
-    zz = parts.sums.zz
-    if zz is None:
-        return parts.spectrum[:, :-1], parts.spectrum[:, :-1]
-    gram = _times(axes, zz) @ axes.swapaxes(1, 2) - removed @ parts.scores
-    shift = centre[..., None] * (first - weight[:, None] * centre / 2)[:, None]
-    magnitude = axes**2 @ np.diag(zz) + weight[:, None] * centre**2
-    return gram - shift - shift.swapaxes(1, 2), magnitude
-
-
 def _inverse_root(gram: FloatArray, penalty: FloatArray) -> FloatArray:
-    """The upper triangle R with RRᵀ = (gram + diag(penalty))⁻¹."""
-    identity = np.eye(penalty.shape[1], dtype=bool)
+    """Return each fold's upper triangle R with RRᵀ = (gram + diag(penalty))⁻¹.
+
+    `penalty` is (folds, depth). So is `gram` if it is diagonal, and otherwise it is a full stack.
+    """
+    on_diagonal = np.eye(penalty.shape[1], dtype=bool)
     if gram.ndim == 2:
-        return np.where(identity, 1 / np.sqrt(gram + penalty)[:, None], 0.0)
-    return whiteners(gram + np.where(identity, penalty[:, None], 0.0))
+        return np.where(on_diagonal, 1 / np.sqrt(gram + penalty)[:, None], 0.0)
+    return whiteners(gram + np.where(on_diagonal, penalty[:, None], 0.0))
 
 
-def _reach(scores: FloatArray, variance: FloatArray) -> FloatArray:
-    """(f, k): how much the farthest held-out row magnifies an error in the first 1 to k axes."""
-    distance = np.cumsum(scores**2 / variance[:, None], axis=2).max(axis=1)
-    return np.sqrt(np.maximum(1.0, distance / (1 + indices(variance.shape[1]))))
+def _magnification(scores: FloatArray, variance: FloatArray) -> FloatArray:
+    """Return how much a fold's farthest held-out row magnifies an error in its first axes.
+
+    That is the row's root mean square standardised score over the first 1, 2, ... axes, or at least
+    1. `scores` is (folds, held-out rows, depth), and the result is (folds, depth).
+    """
+    squared_distance = np.cumsum(scores**2 / variance[:, None], axis=2).max(axis=1)
+    n_axes = 1 + indices(scores.shape[2])
+    return np.sqrt(np.maximum(1.0, squared_distance / n_axes))
 
 
-def _along_path(scores: FloatArray, coefficients: FloatArray, kept: BoolArray) -> FloatArray:
-    """(f, candidates, m, targets): `scores @ coefficients` over the components each one keeps."""
-    f, m, k = scores.shape
-    if m < coefficients.shape[2]:
-        return (scores[:, None] * kept[:, None]).reshape(f, -1, k) @ coefficients
-    return scores[:, None] @ (coefficients[:, None] * kept[..., None])
+def _truncated(scores: FloatArray, uses: BoolArray) -> FloatArray:
+    """Return a copy of the scores for each candidate, with 0 for the components that it lacks.
+
+    `scores` is (folds, held-out rows, depth) and `uses` is (candidates, depth). The result is
+    (folds, candidates × held-out rows, depth).
+    """
+    n_folds, _, depth = scores.shape
+    return (scores[:, None] * uses[:, None]).reshape(n_folds, -1, depth)
+
+
+def _truncated_products(scores: FloatArray, coefs: FloatArray, uses: BoolArray) -> FloatArray:
+    """Return `scores @ coefs` for each candidate, over the components that it `uses`.
+
+    `coefs` is (folds, depth, targets). The smaller of the two factors is the one that is copied for
+    each candidate. The result can be reshaped to (folds, candidates, held-out rows, targets).
+    """
+    n_held_out = scores.shape[1]
+    n_targets = coefs.shape[2]
+    if n_held_out < n_targets:
+        return _truncated(scores, uses) @ coefs
+    return scores[:, None] @ (coefs[:, None] * uses[..., None])

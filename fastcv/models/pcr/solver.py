@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -12,133 +13,208 @@ from fastcv.errors import Declined
 from fastcv.fold_stats.moments import FoldMoments
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.links import NUMBERS
-from fastcv.models.pcr.components import Data, Scatter, Secular, by_gram, by_svd, from_rows
-from fastcv.models.pcr.regression import Fits, Path
+from fastcv.models.pcr.components import (
+    RankOneDowndate,
+    RegressionData,
+    ScatterDowndate,
+    components_from_rows,
+    decompose_by_gram,
+    decompose_by_svd,
+)
+from fastcv.models.pcr.regression import PathPredictions, RegressionPath
+from fastcv.models.pcr.spec import PCR
 
-# Numbers in the largest array of a block of folds: enough to hide Python's overhead, and few
-# enough to stay in cache.
-_BLOCK_ENTRIES = 2**19
 # A variance within this factor of the scaler's test for a constant column could go either way.
 _CONSTANT_MARGIN = 4.0
 
 
-def solve(task: Task) -> Iterator[Batch]:
+def solve(task: Task[PCR]) -> Iterator[Batch]:
+    """Yield batches of held-out predictions, (candidates, held-out rows, targets)."""
     try:
-        yield from _Solver(task).batches()
+        yield from _PCRSolver(task).batches()
     except np.linalg.LinAlgError as error:
         raise Declined("the principal components can't be found: rescale X") from error
 
 
-class _Solver:
-    def __init__(self, task: Task) -> None:
+class _PCRSolver:
+    """Solves one task, whose candidates differ in `n_components` and `alpha`."""
+
+    def __init__(self, task: Task[PCR]) -> None:
         self.task = task
         self.folds = task.folds
-        n, p = task.rows.X.shape
-        self.path = Path(task.models, p, task.target)
-        X = task.rows.take(slice(None))
-        self.data = Data(X, task.target, task.weight, self.path.regression.intercept)
-        scaler = task.scaler
-        self.moments = FoldMoments(task.rows, scaler.weight) if scaler and scaler.scales else None
-        self.shared: Scatter | Secular | None = None
-        if self.folds.complementary and (depth := self.path.depth(n - 1)):
-            if self.folds.tests.single_rows and self.moments is None:
-                self.shared = Secular(self.data, depth)
-            elif n > p:
-                self.shared = Scatter(self.data)
+        self.path = RegressionPath(task.models, task.rows.n_columns, task.target)
+        self.data = RegressionData(
+            X=task.rows.take(slice(None)),
+            y=task.target,
+            weight=task.weight,
+            intercept=self.path.regression.intercept,
+        )
+        self.scaler_moments: FoldMoments | None = None
+        if task.scaler and task.scaler.scales:
+            self.scaler_moments = FoldMoments(task.rows, task.scaler.weight)
+        self.downdate = self._make_downdate()
+
+    def _make_downdate(self) -> RankOneDowndate | ScatterDowndate | None:
+        """Return what finds a fold's components from sums over all rows, or None if nothing can."""
+        n_rows, n_columns = self.data.X.shape
+        depth = self.path.depth(n_train=n_rows - 1)
+        if not self.folds.complementary or depth == 0:
+            return None
+        if self.folds.tests.single_rows and self.scaler_moments is None:
+            return RankOneDowndate(self.data, depth)
+        if n_rows > n_columns:
+            return ScatterDowndate(self.data)
+        return None
 
     def batches(self) -> Iterator[Batch]:
-        leverage = self._leverage() if self.task.wants_leverage else None
-        candidates = indices(len(self.task.models))
-        work = self._blocks()
-        waiting: list[Fits] = []
-        first = entries = 0
-        for block, fits in zip(work, self.task.rows.workers.map(self._fit, work), strict=True):
-            self.task.progress.advance(fits.trusted.size)
-            waiting.append(fits)
-            entries += fits.values.size
-            if entries < batch_sizes.MEMORY_ENTRIES and block is not work[-1]:
+        """Yield every fold's results. Small blocks are joined, as each batch has a fixed cost."""
+        leverage = self._overall_leverage() if self.task.wants_leverage else None
+        blocks = self._blocks()
+        results = self.task.rows.workers.map(self._solve_block, blocks)
+        waiting: list[PathPredictions] = []
+        n_waiting_values = 0
+        first_fold = 0
+        for block, predictions in zip(blocks, results, strict=True):
+            self.task.progress.advance(predictions.trusted.size)
+            waiting.append(predictions)
+            n_waiting_values += predictions.values.size
+            if n_waiting_values < batch_sizes.MEMORY_ENTRIES and block is not blocks[-1]:
                 continue
-            flat = [f.values.reshape(len(candidates), -1, f.values.shape[3]) for f in waiting]
-            trusted = np.concatenate([f.trusted for f in waiting], axis=1)
-            yield Batch(
-                candidates,
-                indices(block[-1] + 1)[first:],
-                np.concatenate(flat, axis=1),
-                NUMBERS,
-                np.where(trusted, Status.SOLVED, Status.RESCUE),
-                np.concatenate([f.leverage.max(axis=1) for f in waiting]),
-                leverage,
-            )
+            next_fold = block[-1] + 1
+            yield _joined_batch(waiting, indices(next_fold)[first_fold:], leverage)
             waiting = []
-            first = block[-1] + 1
-            entries = 0
-            leverage = None
+            n_waiting_values = 0
+            first_fold = next_fold
+            leverage = None  # only one batch needs to carry it
 
     def _blocks(self) -> list[IntArray]:
-        """Runs of folds that are solved together. They hold out equally many rows."""
-        (n, p) = self.data.X.shape
-        sizes = self.folds.tests.sizes
-        if self.shared is None:
-            return split_evenly(indices(len(sizes)), 1)
-        depth = self.path.depth(n - 1)
-        m = self.folds.tests.largest
-        width = depth * min(n, p) if isinstance(self.shared, Secular) else p * max(p, m)
-        outputs = max(depth, len(self.task.models) * m) * max(depth, self.data.y.shape[1])
-        size = _BLOCK_ENTRIES // max(width, outputs)
-        runs = np.split(indices(len(sizes)), np.flatnonzero(np.diff(sizes)) + 1)
+        """Return runs of consecutive folds to solve together. They hold out equally many rows."""
+        all_folds = indices(len(self.folds))
+        if self.downdate is None:
+            return split_evenly(all_folds, size=1)
+        n_rows, n_columns = self.data.X.shape
+        n_targets = self.data.y.shape[1]
+        n_held_out = self.folds.tests.largest
+        depth = self.path.depth(n_train=n_rows - 1)
+        # What is counted is a fold's largest array: of its decomposition, or of its regressions.
+        if isinstance(self.downdate, RankOneDowndate):
+            decomposition_entries = depth * min(n_rows, n_columns)
+        else:
+            decomposition_entries = n_columns * max(n_columns, n_held_out)
+        n_predictions = len(self.task.models) * n_held_out
+        regression_entries = max(depth, n_predictions) * max(depth, n_targets)
+        size = batch_sizes.SHARED_CACHE_ENTRIES // max(decomposition_entries, regression_entries)
+        size_changes = np.flatnonzero(np.diff(self.folds.tests.sizes)) + 1
+        runs = np.split(all_folds, size_changes)
         return [block for run in runs for block in split_evenly(run, size)]
 
-    def _fit(self, block: IntArray) -> Fits:
-        """The cheapest way first, and then an SVD for each fold that it leaves in doubt."""
+    def _solve_block(self, block: IntArray) -> PathPredictions:
+        """Solve some folds in the cheapest way, and then each that is in doubt by its own SVD."""
         folds = self.folds
         path = self.path
         tests = folds.tests.select(block).rows.reshape(len(block), -1)
-        n_train = (
-            folds.n_rows - tests.shape[1] if folds.complementary else len(folds.train(block[0]))
-        )
+        if folds.complementary:
+            n_train = folds.n_rows - tests.shape[1]
+        else:
+            n_train = len(folds.train(block[0]))
         depth = path.depth(n_train)
         if depth == 0:
-            shape = (len(self.task.models), *tests.shape, self.data.y.shape[1])
-            return Fits(np.zeros(shape), np.zeros(shape[:2], dtype=bool), np.zeros(tests.shape))
-        scale, clear = self._scales(block)
-        if self.shared is None:
-            parts = from_rows(self.data, folds.train(block[0]), tests[0], scale[0], depth, by_gram)
+            return self._all_untrusted(tests)
+        scales, has_sure_scales = self._fold_scales(block)
+        from_rows = partial(components_from_rows, self.data, depth=depth)
+
+        if self.downdate is None:  # the block is then a single fold
+            components = from_rows(
+                train=folds.train(block[0]),
+                test=tests[0],
+                scale=scales[0],
+                decompose=decompose_by_gram,
+            )
         else:
-            parts = self.shared.without(tests, scale, depth)
-        fits = path.fit(parts)
-        for i in np.flatnonzero(clear & ~fits.trusted[path.possible(n_train)].all(axis=0)):
-            train = folds.train(block[i])
-            again = path.fit(from_rows(self.data, train, tests[i], scale[i], depth, by_svd))
-            fits.values[:, i] = again.values[:, 0]
-            fits.trusted[:, i] = again.trusted[:, 0]
-            fits.leverage[i] = again.leverage[0]
-        fits.trusted[:, ~clear] = False
-        return fits
+            components = self.downdate.without(tests, scales, depth)
+        predictions = path.predict(components)
 
-    def _scales(self, block: IntArray) -> tuple[FloatArray, BoolArray]:
-        """What each fold divides the columns by, and whether its scaler is sure to agree."""
-        if self.moments is None:
+        is_trusted = predictions.trusted[path.possible(n_train)].all(axis=0)
+        for position in np.flatnonzero(has_sure_scales & ~is_trusted):
+            components = from_rows(
+                train=folds.train(block[position]),
+                test=tests[position],
+                scale=scales[position],
+                decompose=decompose_by_svd,
+            )
+            retry = path.predict(components)
+            predictions.values[:, position] = retry.values[:, 0]
+            predictions.trusted[:, position] = retry.trusted[:, 0]
+            predictions.leverage[position] = retry.leverage[0]
+        predictions.trusted[:, ~has_sure_scales] = False
+        return predictions
+
+    def _all_untrusted(self, tests: IntArray) -> PathPredictions:
+        """Return results that rescue every candidate. `tests` is (folds, held-out rows)."""
+        n_candidates = len(self.task.models)
+        n_folds, n_held_out = tests.shape
+        return PathPredictions(
+            values=np.zeros((n_candidates, n_folds, n_held_out, self.data.y.shape[1])),
+            trusted=np.zeros((n_candidates, n_folds), dtype=bool),
+            leverage=np.zeros((n_folds, n_held_out)),
+        )
+
+    def _fold_scales(self, block: IntArray) -> tuple[FloatArray, BoolArray]:
+        """Return what each fold divides the columns by, (folds, columns or 1).
+
+        The second result is (folds,): whether scikit-learn's scaler is sure to agree. It may not
+        where a variance is on the edge of its test for a constant column.
+        """
+        if self.scaler_moments is None:
             return np.ones((len(block), 1)), np.ones(len(block), dtype=bool)
-        moments = self.moments.of_folds(self.folds, block)
-        squares = moments.squared_scales()
-        clear = moments.is_constant(_CONSTANT_MARGIN) == moments.is_constant(1 / _CONSTANT_MARGIN)
-        clear &= np.isfinite(squares)
-        return np.sqrt(np.where(clear, squares, 1.0)), clear.all(axis=1)
+        moments = self.scaler_moments.of_folds(self.folds, block)
+        squared_scales = moments.squared_scales()
+        is_sure = moments.is_constant(_CONSTANT_MARGIN) == moments.is_constant(1 / _CONSTANT_MARGIN)
+        is_sure &= np.isfinite(squared_scales)
+        return np.sqrt(np.where(is_sure, squared_scales, 1.0)), is_sure.all(axis=1)
 
-    def _leverage(self) -> FloatArray | None:
-        """Of the first candidate's regression on all rows, unless rounding decides that fit."""
+    def _overall_leverage(self) -> FloatArray | None:
+        """Return each row's leverage in the first candidate's regression on all rows, (rows,).
+
+        Return None if rounding decides that fit.
+        """
         data = self.data
         rows = indices(self.folds.n_rows)
-        path = Path(self.task.models[:1], data.X.shape[1], data.y)
-        if (depth := path.depth(len(rows))) == 0:
+        path = RegressionPath(self.task.models[:1], data.X.shape[1], data.y)
+        depth = path.depth(n_train=len(rows))
+        if depth == 0:
             return None
-        squares = np.ones((1, 1)) if self.moments is None else self.moments.overall.squared_scales()
-        scale = np.sqrt(squares[0])
-        if isinstance(self.shared, Secular):
-            fits = path.fit(self.shared.whole(depth))
+        scale = np.ones(1)
+        if self.scaler_moments is not None:
+            scale = np.sqrt(self.scaler_moments.overall.squared_scales()[0])
+        from_rows = partial(
+            components_from_rows, data, train=rows, test=rows, scale=scale, depth=depth
+        )
+        if isinstance(self.downdate, RankOneDowndate):
+            predictions = path.predict(self.downdate.of_all_rows(depth))
         else:
-            fits = path.fit(from_rows(data, rows, rows, scale, depth, by_gram))
-        if not fits.trusted.all():
-            fits = path.fit(from_rows(data, rows, rows, scale, depth, by_svd))
+            predictions = path.predict(from_rows(decompose=decompose_by_gram))
+        if not predictions.trusted.all():
+            predictions = path.predict(from_rows(decompose=decompose_by_svd))
+        if not predictions.trusted.all():
+            return None
         weight = 1.0 if data.weight is None else data.weight
-        return fits.leverage[0] * weight if fits.trusted.all() else None
+        return predictions.leverage[0] * weight
+
+
+def _joined_batch(
+    blocks: Sequence[PathPredictions], folds: IntArray, leverage: FloatArray | None
+) -> Batch:
+    """Return one batch from the results of consecutive blocks, which make up these `folds`."""
+    n_candidates, _, _, n_targets = blocks[0].values.shape
+    values = [block.values.reshape(n_candidates, -1, n_targets) for block in blocks]
+    trusted = np.concatenate([block.trusted for block in blocks], axis=1)
+    return Batch(
+        candidates=indices(n_candidates),
+        folds=folds,
+        values=np.concatenate(values, axis=1),
+        link=NUMBERS,
+        status=np.where(trusted, Status.SOLVED, Status.RESCUE),
+        risk=np.concatenate([block.leverage.max(axis=1) for block in blocks]),
+        leverage=leverage,
+    )

@@ -1,93 +1,145 @@
-"""Extracts the components of a block of folds, and estimates their rounding error."""
+"""Extracts the components of a block of folds, and estimates their rounding error.
+
+The symbols are those of docs/methods/pls.md. For a fold's centred training rows, G = XᵀX and
+S = XᵀY, and the diagonal matrix D holds one over each column's variance, or ones. A component has
+the rotation r, the scores t = Xr, the X loading p = Gr / tᵀt and the y loading q = Sᵀr / tᵀt.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from fastcv.arrays import EPS, FloatArray
 from fastcv.models.pls import kernels
-from fastcv.models.pls.problem import Block
+from fastcv.models.pls.blocks import FoldBlock
 
 # Near the tolerance, true errors reached about 10 times the bare estimate on spectra and on
 # badly conditioned random data.
-_SAFETY = 16.0
+_SAFETY_FACTOR = 16.0
 # A tᵀt under this part of the sums it came from has 3 digits at most: the rank is used up.
 _EXHAUSTED = 1e-13
 # scikit-learn's power method starts from the first target. With less than this of it in the
-# leading mix, the method may stop at another singular vector.
+# leading eigenvector, the method may stop at another singular vector.
 _LEAST_START = 1e-8
 
 
 @dataclass(frozen=True)
-class Components:
-    """Arrays have the components on their first axis, then the folds or the held-out rows."""
+class PLSComponents:
+    """The leading components of each fold in a block."""
 
+    block: FoldBlock
     scores: FloatArray
-    """Of the held-out rows."""
-    energy: FloatArray
-    """tᵀt over the training rows."""
-    size: FloatArray
-    """√(Σ magnitude r²): what √(tᵀt) would be if nothing cancelled."""
-    slopes: FloatArray
-    """q, in the units of y, with the targets on the last axis."""
-    gap: FloatArray
-    """Between the two leading eigenvalues of SᵀDS, as a part of the first."""
+    """(components, held-out rows): t."""
+    score_squares: FloatArray
+    """(components, folds): tᵀt over the training rows."""
+    uncancelled_norms: FloatArray
+    """(components, folds): √(Σ magnitude r²), which √(tᵀt) would be if nothing cancelled."""
+    y_loadings: FloatArray
+    """(components, folds, targets): q, in the units of y."""
+    gaps: FloatArray
+    """(components, folds): between the two leading eigenvalues of SᵀDS, as a part of the first."""
     rotations: FloatArray
+    """(components, folds, columns): r."""
 
-    def coefficients(self) -> FloatArray:
-        """(folds, targets, columns), with all the components."""
-        return np.einsum("kft,kfc->ftc", self.slopes, self.rotations)
+    def slopes(self, n_components: int) -> FloatArray:
+        """Return Σ q rᵀ over the first components, (folds, targets, columns of the block's X)."""
+        y_loadings = self.y_loadings[:n_components]
+        return np.einsum("kft,kfc->ftc", y_loadings, self.rotations[:n_components])
 
-    def predictions(self, block: Block) -> FloatArray:
-        """(components, held-out rows, targets), about the centre of y."""
-        terms = self.scores[:, :, None] * self.slopes[:, block.tests.owners]
-        return np.cumsum(terms, axis=0) + block.tests.spread(block.y_mean)
+    def predictions(self) -> FloatArray:
+        """Return the predictions of the first 1, 2, ... components, less the centre of y.
 
-    def leverage(self, block: Block, n_components: int) -> FloatArray:
-        """1/n + Σ t² / tᵀt of each held-out row, over the components that exist."""
-        inverse = np.where(self.energy > _EXHAUSTED * self.size**2, 1 / self.energy, np.nan)
-        terms = self.scores[:n_components] ** 2 * inverse[:n_components, block.tests.owners]
-        return np.nansum(terms, axis=0) + block.tests.spread(1 / block.count)
+        The result is (components, held-out rows, targets).
+        """
+        tests = self.block.tests
+        terms = self.scores[:, :, None] * self.y_loadings[:, tests.owners]
+        return np.cumsum(terms, axis=0) + tests.spread(self.block.y_mean)
 
-    def errors(self, block: Block) -> FloatArray:
-        """(components, folds, targets): how far rounding may have moved a prediction, or NaN."""
-        energy = np.where(self.energy > _EXHAUSTED * self.size**2, self.energy, np.nan)
-        farthest = block.tests.reduce(np.abs(self.scores.T), np.maximum).T
-        reach = (farthest + np.sqrt(energy / block.count)) * self.size / (energy * self.gap)
-        noise = np.cumsum(np.abs(self.slopes) * self.size[:, :, None], axis=0)
-        noise += np.sqrt(block.y_magnitude)
-        return _SAFETY * EPS * np.cumsum(reach, axis=0)[:, :, None] * noise
+    def leverage(self, n_components: int) -> FloatArray:
+        """Return 1/n + Σ t² / tᵀt for each held-out row, over the first components that exist."""
+        tests = self.block.tests
+        inverse_squares = 1 / self._squares_within_rank()[:n_components]
+        terms = self.scores[:n_components] ** 2 * inverse_squares[:, tests.owners]
+        return np.nansum(terms, axis=0) + tests.spread(1 / self.block.n_train)
+
+    def errors(self) -> FloatArray:
+        """Estimate how far rounding has moved each fold's predictions, or give NaN beyond its rank.
+
+        The result is (components, folds, targets). With |r| for `uncancelled_norms`, |y| for the
+        like of y, t for the fold's largest held-out score, and sums over the components so far,
+
+            error ≈ ε · Σ (|t| + √(tᵀt / n)) |r| / (tᵀt · gap) · (|y| + Σ |q| |r|)
+        """
+        block = self.block
+        squares = self._squares_within_rank()
+        largest_score = block.tests.reduce(np.abs(self.scores.T), np.maximum).T
+        score_size = largest_score + np.sqrt(squares / block.n_train)
+        sensitivity = score_size * self.uncancelled_norms / (squares * self.gaps)
+        y_size = np.cumsum(np.abs(self.y_loadings) * self.uncancelled_norms[:, :, None], axis=0)
+        y_size += np.sqrt(block.y_magnitude)
+        return _SAFETY_FACTOR * EPS * np.cumsum(sensitivity, axis=0)[:, :, None] * y_size
+
+    def _squares_within_rank(self) -> FloatArray:
+        """Return tᵀt, (components, folds), with NaN where it is no more than rounding error."""
+        is_within_rank = self.score_squares > _EXHAUSTED * self.uncancelled_norms**2
+        return np.where(is_within_rank, self.score_squares, np.nan)
 
 
-def extract(block: Block, depth: int) -> Components:
-    """The first `depth` components of each fold. Uses up `block.cross`."""
+def extract_components(block: FoldBlock, depth: int) -> PLSComponents:
+    """Return the first `depth` components of each fold. This deflates `block.cross` in place."""
     tests = block.tests
     cross = block.cross
-    rotations, loadings = np.empty((2, depth, *block.mean.shape))
-    found = []
-    for k, (rotation, loading) in enumerate(zip(rotations, loadings, strict=True)):
-        mix, gap = _leading_mix(cross, scaled := block.scale(cross))
-        size = kernels.next_rotations(
-            scaled, mix, block.magnitude, rotations[:k], loadings[:k], rotation
+    n_folds, n_targets, n_columns = cross.shape
+    rotations, x_loadings = np.empty((2, depth, n_folds, n_columns))
+    scores = np.empty((depth, len(tests.rows)))
+    score_squares = np.empty((depth, n_folds))
+    uncancelled_norms = np.empty((depth, n_folds))
+    y_loadings = np.empty((depth, n_folds, n_targets))
+    gaps = np.empty((depth, n_folds))
+    for k in range(depth):
+        rotation = rotations[k]
+        x_loading = x_loadings[k]
+        scaled_cross = block.apply_scales(cross)
+        target_mix, gaps[k] = _leading_target_mix(cross, scaled_cross)
+        # This writes r into `rotation`.
+        uncancelled_norms[k] = kernels.next_rotations(
+            scaled_cross, target_mix, block.magnitude, rotations[:k], x_loadings[:k], rotation
         )
-        held_out = kernels.project(block.X, tests.rows, tests.starts, rotation)
-        block.multiply(rotation, held_out, loading)
-        shift, energy, slopes = kernels.deflate(rotation, loading, cross, block.count, block.mean)
-        found.append((held_out - tests.spread(shift), energy, size, slopes * block.y_scale, gap))
-    parts: Any = [*map(np.array, zip(*found, strict=True)), rotations]
-    return Components(*parts)
+        uncentred_scores = kernels.project(block.X, tests.rows, tests.starts, rotation)
+        # `x_loading` first gets the uncentred XᵀX r, which `deflate` turns into p.
+        block.multiply_by_gram(rotation, uncentred_scores, x_loading)
+        mean_score, score_squares[k], scaled_y_loading = kernels.deflate(
+            rotation, x_loading, cross, block.n_train, block.mean
+        )
+        scores[k] = uncentred_scores - tests.spread(mean_score)
+        y_loadings[k] = scaled_y_loading * block.y_scale
+    return PLSComponents(
+        block=block,
+        scores=scores,
+        score_squares=score_squares,
+        uncancelled_norms=uncancelled_norms,
+        y_loadings=y_loadings,
+        gaps=gaps,
+        rotations=rotations,
+    )
 
 
-def _leading_mix(cross: FloatArray, scaled: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """c, the leading eigenvector of SᵀDS, and its gap: 0 if scikit-learn may find another."""
+def _leading_target_mix(
+    cross: FloatArray, scaled_cross: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """Return the leading eigenvector of SᵀDS, (folds, targets), and its relative gap, (folds,).
+
+    The arguments are S and DS, both (folds, targets, columns). The gap is given as 0 where
+    scikit-learn's power method may find another eigenvector.
+    """
     n_folds, n_targets, _ = cross.shape
     if n_targets == 1:
         return np.ones((n_folds, 1)), np.ones(n_folds)
-    inner = scaled @ cross.transpose(0, 2, 1)
-    values, vectors = np.linalg.eigh(np.where(np.isfinite(inner), inner, 0.0))
-    mix = np.ascontiguousarray(vectors[:, :, -1])
-    start = np.abs(mix[:, 0]) * np.sqrt(values[:, -1] / inner[:, 0, 0])
-    return mix, np.where(start > _LEAST_START, 1 - values[:, -2] / values[:, -1], 0.0)
+    inner = scaled_cross @ cross.transpose(0, 2, 1)
+    eigenvalues, eigenvectors = np.linalg.eigh(np.where(np.isfinite(inner), inner, 0.0))
+    leading = np.ascontiguousarray(eigenvectors[:, :, -1])
+    first_target_share = np.abs(leading[:, 0]) * np.sqrt(eigenvalues[:, -1] / inner[:, 0, 0])
+    gap = 1 - eigenvalues[:, -2] / eigenvalues[:, -1]
+    return leading, np.where(first_target_share > _LEAST_START, gap, 0.0)

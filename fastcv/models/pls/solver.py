@@ -1,120 +1,186 @@
-"""One matrix product advances a block of folds by one component."""
+"""Solves PLS in blocks of folds. One matrix product advances a block by one component."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
+from fastcv.blocks import batch_sizes
 from fastcv.errors import Declined
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import from_maps
 from fastcv.models.links import NUMBERS, winners
-from fastcv.models.pls.components import extract
-from fastcv.models.pls.problem import Block, Problem
-from fastcv.models.pls.spec import indicators, scores_of
+from fastcv.models.pls.blocks import CentredTargets, FoldBlock, mapped_block
+from fastcv.models.pls.components import PLSComponents, extract_components
+from fastcv.models.pls.shared_rows import SharedMatrix
+from fastcv.models.pls.spec import PLS, indicators, scores_of
+from fastcv.preprocessing.maps.fold_map import Map
 
 # Folds per block: enough for the matrix product to run near full speed, and few enough that
 # their rotations and loadings stay in cache.
 _BLOCK_FOLDS = 64
-# Floats that a block may hold (64 MB).
-_BLOCK_FLOATS = 2**23
 # Under this many multiply-adds, a second thread costs more than it saves.
-_LEAST_WORK = 2e7
-# One component of a refit, in passes over X that take as long as those of a decomposition.
-_REFIT_COST = 2
+_LEAST_THREADED_WORK = 2e7
+# One component of a refit takes as long as this many of an SVD's passes over X.
+_PASSES_PER_REFIT_COMPONENT = 2
 # The contract's tolerance, as a part of y's spread.
 _TOLERANCE = 1e-9
 
+_CLASSIFIER_LINK = {
+    "decision_function": scores_of,
+    "predict": lambda values: winners(scores_of(values)),
+}
 
-_CLASSES = {"decision_function": scores_of, "predict": lambda values: winners(scores_of(values))}
 
+def solve(task: Task[PLS]) -> Iterator[Batch]:
+    """Yield batches of held-out predictions, (candidates, held-out rows, targets).
 
-def solve(task: Task) -> Iterator[Batch]:
-    """A classifier's fold that lacks a class has a constant target, and so is rescued."""
+    A classifier predicts its classes' indicators. A fold that lacks a class then has a constant
+    target, and so is rescued.
+    """
     if not task.n_classes:
-        return _regress(task)
-    numeric = replace(task, target=indicators(task.target, task.n_classes), classes=None)
-    return (replace(batch, link=_CLASSES) for batch in _regress(numeric))
-
-
-def _regress(task: Task) -> Iterator[Batch]:
-    folds = task.folds
-    workers = task.rows.workers
-    if folds.train_tally(np.zeros(folds.n_rows, dtype=np.int64), 1).min() < 2:
-        raise Declined("PLS needs two training rows in every fold")
-    wanted = np.array([model.n_components for model in task.models])
-    depth = int(min(wanted.max(), task.rows.n_rows, task.rows.n_columns))
-    problem = Problem(task, depth)
-    if task.maps:
-        yield from from_maps(
-            task, lambda one: _batch(problem, problem.mapped(folds, one), one.folds, wanted, depth)
-        )
+        yield from _PLSSolver(task).batches()
         return
-    leverage = _leverage(problem, min(wanted[0], depth)) if task.wants_leverage else None
-    blocks = split_evenly(
-        indices(len(folds)), _block_size(problem, folds, depth, workers.n_threads)
-    )
+    regression = replace(task, target=indicators(task.target, task.n_classes), classes=None)
+    for batch in _PLSSolver(regression).batches():
+        yield replace(batch, link=_CLASSIFIER_LINK)
 
-    def run(problem: Problem, blocks: Sequence[IntArray]) -> Iterator[Batch]:
-        return workers.map(
-            lambda own: _batch(problem, problem.block(folds, own), own, wanted, depth), blocks
+
+class _PLSSolver:
+    """Solves one task with numeric targets. Its candidates differ in `n_components`."""
+
+    def __init__(self, task: Task[PLS]) -> None:
+        one_class = np.zeros(task.folds.n_rows, dtype=np.int64)
+        n_training_rows = task.folds.train_tally(one_class, 1)
+        if n_training_rows.min() < 2:
+            raise Declined("PLS needs two training rows in every fold")
+        self.task = task
+        self.targets = CentredTargets(task)
+        self.n_asked = np.array([model.n_components for model in task.models])
+        # How many components to extract, and how many of those each candidate uses.
+        self.depth = int(min(self.n_asked.max(), task.rows.n_rows, task.rows.n_columns))
+        self.n_used = np.minimum(self.n_asked, self.depth)
+
+    def batches(self) -> Iterator[Batch]:
+        """Yield every fold's results. Blocks with a doubtful fold come last, after a second try."""
+        task = self.task
+        if task.maps:
+            yield from from_maps(task, self._solve_mapped)
+            return
+        matrix = SharedMatrix(task, self.targets, self.depth)
+        leverage = None
+        if task.wants_leverage:
+            leverage = _overall_leverage(matrix, n_components=self.n_used[0])
+        blocks = split_evenly(indices(len(task.folds)), self._block_size(matrix))
+
+        doubtful = []
+        for batch in self._solve_blocks(matrix, blocks):
+            if (batch.status == Status.SOLVED).all():
+                yield replace(batch, leverage=leverage)
+            else:
+                doubtful.append(replace(batch, leverage=leverage))
+        n_rescues = sum(np.count_nonzero(batch.status != Status.SOLVED) for batch in doubtful)
+        svd_passes = min(matrix.X.shape)
+        if n_rescues * self.depth * _PASSES_PER_REFIT_COMPONENT > svd_passes:
+            self._retry_along_singular_vectors(doubtful)
+        yield from doubtful
+
+    def _retry_along_singular_vectors(self, batches: Sequence[Batch]) -> None:
+        """Solve the batches again where rounding hurts less, and mend them in place with that."""
+        matrix = SharedMatrix(self.task, self.targets, self.depth, singular=True)
+        retries = self._solve_blocks(matrix, [batch.folds for batch in batches])
+        for batch, retry in zip(batches, retries, strict=True):
+            is_mended = (batch.status != Status.SOLVED) & (retry.status == Status.SOLVED)
+            row_is_mended = self.task.folds.tests.select(batch.folds).spread(is_mended.T).T
+            batch.values[row_is_mended] = retry.values[row_is_mended]
+            batch.status[is_mended] = Status.SOLVED
+            if batch.coefficients and retry.coefficients:
+                batch.coefficients.values[is_mended] = retry.coefficients.values[is_mended]
+
+    def _block_size(self, matrix: SharedMatrix) -> int:
+        """Return the number of folds in a block: what fits in memory, shared evenly by threads."""
+        folds = self.task.folds
+        n_rows, n_columns = matrix.X.shape
+        n_targets = self.targets.Y.shape[1]
+        # A fold holds its rotations, loadings and S, and its held-out scores and predictions.
+        fold_entries = (2 * self.depth + n_targets) * n_columns
+        fold_entries += folds.tests.largest * self.depth * (n_targets + 2)
+        if matrix.gram is None:
+            fold_entries += 2 * n_rows  # a count and a score for every row
+        size = max(1, min(_BLOCK_FOLDS, batch_sizes.MOST_ENTRIES // fold_entries))
+        if len(folds) * self.depth * matrix.X.size < _LEAST_THREADED_WORK:
+            return size
+        n_threads = self.task.rows.workers.n_threads
+        blocks_per_thread = math.ceil(len(folds) / (size * n_threads))
+        return math.ceil(len(folds) / (blocks_per_thread * n_threads))
+
+    def _solve_blocks(self, matrix: SharedMatrix, blocks: Sequence[IntArray]) -> Iterator[Batch]:
+        """Return a batch for each array of fold numbers, solved on the workers' threads."""
+
+        def solve_block(folds: IntArray) -> Batch:
+            return self._solve_block(matrix.block(self.task.folds, folds), folds, matrix)
+
+        return self.task.rows.workers.map(solve_block, blocks)
+
+    def _solve_mapped(self, fold_maps: Map) -> Batch:
+        """Return the batch of the folds that these maps belong to."""
+        block = mapped_block(self.task, self.targets, fold_maps)
+        return self._solve_block(block, fold_maps.folds, matrix=None)
+
+    def _solve_block(self, block: FoldBlock, folds: IntArray, matrix: SharedMatrix | None) -> Batch:
+        """Return the batch of one block, which was made from `matrix`, or else from maps.
+
+        A candidate is rescued on a fold where its error may exceed the tolerance, or where it asks
+        for more components than the fold has.
+        """
+        components = extract_components(block, self.depth)
+        last_component = self.n_used - 1
+        errors = components.errors()[last_component]
+        is_accurate = (errors <= _TOLERANCE * self.targets.spread).all(axis=2)
+        is_possible = self.n_asked[:, None] <= np.minimum(block.n_train - 1, self.depth)
+        is_solved = is_accurate & is_possible & block.is_well_defined
+        coefficients = None
+        if self.task.wants_coefficients:
+            coefficients = self._coefficients(components, matrix)
+        return Batch(
+            candidates=indices(len(self.n_asked)),
+            folds=folds,
+            values=components.predictions()[last_component] + self.targets.centre,
+            link=NUMBERS,
+            status=np.where(is_solved, Status.SOLVED, Status.RESCUE),
+            risk=block.tests.reduce(components.leverage(self.n_used[0]), np.maximum),
+            coefficients=coefficients,
         )
 
-    doubtful = []
-    for batch in run(problem, blocks):
-        if batch.status.any():
-            doubtful.append(replace(batch, leverage=leverage))
+    def _coefficients(self, components: PLSComponents, matrix: SharedMatrix | None) -> Coefficients:
+        """Return each candidate's linear model on each fold of a block.
+
+        They are on the task's columns if the block was made from `matrix`, and otherwise on each
+        fold's mapped columns.
+        """
+        block = components.block
+        slopes = np.stack([components.slopes(n_components) for n_components in self.n_used])
+        # The intercept is the prediction at the centre, which in the block's X is `origin`.
+        intercepts = np.einsum("afte,fe->aft", slopes, block.origin - block.mean)
+        intercepts += block.y_mean + self.targets.centre
+        if matrix is None:
+            centre = np.zeros(slopes.shape[-1])
         else:
-            yield replace(batch, leverage=leverage)
-    n_refits = sum(np.count_nonzero(batch.status) for batch in doubtful)
-    if n_refits * depth * _REFIT_COST > min(problem.X.shape):
-        again = run(Problem(task, depth, singular=True), [batch.folds for batch in doubtful])
-        for batch, second in zip(doubtful, again, strict=True):
-            better = second.status < batch.status
-            rows = folds.tests.select(batch.folds).spread(better.T).T
-            batch.values[rows] = second.values[rows]
-            batch.status[better] = second.status[better]
-            if batch.coefficients and second.coefficients:
-                batch.coefficients.values[better] = second.coefficients.values[better]
-    yield from doubtful
+            centre = matrix.centre
+            slopes = matrix.unrotated(slopes)
+        return Coefficients(centre, np.concatenate([slopes, intercepts[..., None]], axis=-1))
 
 
-def _block_size(problem: Problem, folds: Folds, depth: int, n_threads: int) -> int:
-    (n_rows, n_columns) = problem.X.shape
-    n_targets = problem.Y.shape[1]
-    floats = (2 * depth + n_targets) * n_columns + (problem.gram is None) * 2 * n_rows
-    floats += folds.tests.largest * depth * (n_targets + 2)
-    size = max(1, min(_BLOCK_FOLDS, _BLOCK_FLOATS // floats))
-    if len(folds) * depth * problem.X.size < _LEAST_WORK:
-        return size
-    rounds = -(-len(folds) // (size * n_threads))
-    return -(-len(folds) // (rounds * n_threads))
-
-
-def _batch(problem: Problem, block: Block, chosen: IntArray, wanted: IntArray, depth: int) -> Batch:
-    components = extract(block, depth)
-    last = np.minimum(wanted, depth) - 1
-    solved = (components.errors(block)[last] <= _TOLERANCE * problem.spread).all(axis=2)
-    solved &= block.regular & (wanted[:, None] <= np.minimum(block.count - 1, depth))
-    slopes = problem.unrotated(components.coefficients()) if problem.wants_coefficients else None
-    return Batch(
-        indices(len(wanted)),
-        chosen,
-        components.predictions(block)[last] + problem.y_centre,
-        NUMBERS,
-        np.where(solved, Status.SOLVED, Status.RESCUE),
-        block.tests.reduce(components.leverage(block, last[0] + 1), np.maximum),
-        coefficients=None if slopes is None else Coefficients.of_slopes(slopes),
-    )
-
-
-def _leverage(problem: Problem, n_components: int) -> FloatArray:
-    rows = indices(len(problem.X))
-    whole = Folds(len(rows), Segments.of([rows]), indices(2), lambda _: rows, complementary=False)
-    block = problem.block(whole, indices(1))
-    return extract(block, n_components).leverage(block, n_components)
+def _overall_leverage(matrix: SharedMatrix, n_components: int) -> FloatArray:
+    """Return each row's leverage under the fit on all rows, (rows,)."""
+    rows = indices(len(matrix.X))
+    # One fold, which both trains on all rows and is asked about them.
+    overall = Folds(len(rows), Segments.of([rows]), indices(2), lambda _: rows, complementary=False)
+    block = matrix.block(overall, indices(1))
+    return extract_components(block, n_components).leverage(n_components)

@@ -1,9 +1,15 @@
-"""Coordinates in which the fit on all rows is diagonal for every alpha."""
+"""Finds coordinates in which the fit on all rows is diagonal for every alpha.
+
+A row z, as in problem.py, has the coordinates u = zW. At one middle alpha, the anchor, W makes the
+penalised Gram matrix the identity. It also diagonalises the penalty, whose share θ of each
+direction is between 0 and 1. For any other α the matrix is then diag(1 − θ + θ α / anchor).
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -14,38 +20,52 @@ from fastcv.fold_stats.linear import design, whiteners
 from fastcv.kernels.gram import grams
 from fastcv.models.ridge.problem import Problem
 
+CUTOFF_ABOVE = 1.1
+"""A singular value over this many times scikit-learn's cutoff is sure to be kept."""
+CUTOFF_BELOW = 0.9
+"""A singular value under this many times scikit-learn's cutoff is sure to be dropped."""
+
 # The Gram matrix squares the condition number. It is used while that costs under 5 digits, and
 # only from this many rows, below which QR is about as fast.
-_MOST_GRAM_NOISE = 1e-11
-_GRAM_ROWS = 2000
-# Up to this relative rounding error in the basis, it needs no second one.
-_MOST_BLUR = 1e-11
-# Beyond this relative rounding error in the basis, even QR leaves too few digits.
-_MOST_NOISE = 1e-4
-# A singular value under this part of the largest is the rounding error of an exact zero.
-_ZERO = 1e-14
+_MOST_GRAM_ERROR = 1e-11
+_LEAST_GRAM_ROWS = 2000
+# Up to this relative rounding error in the coordinates, the basis needs no refinement.
+_MOST_UNREFINED_ERROR = 1e-11
+# Beyond this relative rounding error in the coordinates, even QR leaves too few digits.
+_MOST_COORDINATE_ERROR = 1e-4
+# A singular value under this part of the largest, times √columns, is an exact zero's rounding.
+_ZERO_SINGULAR_VALUE = 1e-14
+# Such a zero is dropped only if it is also this many times under scikit-learn's cutoff.
+_ZERO_MARGIN = 4
+# A row's work in the pass for the Gram matrix, for each coefficient, beside the products.
+_GRAM_ROW_OVERHEAD = 20
+# The cost of a row sets the height of a block. Capped at this, blocks stay much taller than wide.
+_MOST_QR_ROW_COST = 2e4
 
 
 @dataclass(frozen=True)
 class Basis:
-    """With u = zW: Σ w u uᵀ + α Wᵀ diag(s²) W = diag(1 / gains[α])."""
+    """Coordinates u = zW in which Σ w u uᵀ + α Wᵀ diag(s²) W = diag(1 / gains[α])."""
 
     W: FloatArray
+    """(coefficients, rank)."""
     alphas: FloatArray
     anchor: float
-    """The alpha whose gains are 1."""
+    """The alpha whose gains are 1. It is 0 for least squares."""
     gains: FloatArray
+    """(alphas, rank): the diagonal of the inverse of the penalised Gram matrix."""
     cross: FloatArray
-    """(targets, basis): Σ w y u."""
-    noise: float
-    """Relative rounding error that subtracting a fold's rows can magnify."""
-    blur: float
-    """Relative rounding error of u."""
+    """(targets, rank): Σ w y u."""
+    gram_error: float
+    """The relative rounding error of the Gram matrix, which subtracting rows can magnify."""
+    coordinate_error: float
+    """The relative rounding error of u."""
     headroom: float = np.inf
     """With alpha = 0: the squared factor by which the least singular value clears the cutoff."""
 
     @cached_property
     def transposed(self) -> FloatArray:
+        """Wᵀ, contiguous for the kernel."""
         return np.ascontiguousarray(self.W.T)
 
     @cached_property
@@ -53,134 +73,211 @@ class Basis:
         """(targets, coefficients) of the fit on all rows, at the first alpha."""
         return (self.gains[0] * self.cross) @ self.W.T
 
-    def keeps_rank(self, kept: FloatArray, scale_ratios: FloatArray | None) -> BoolArray:
-        """Whether folds that keep this part of the Gram matrix still clear the cutoff."""
+    def penalty_matrix(self, squared_scales: FloatArray) -> FloatArray:
+        """Return anchor · Wᵀ diag(s²) W, (..., rank, rank), for an s² of (..., columns)."""
+        slope_rows = self.W[: squared_scales.shape[-1]]  # the intercept has no penalty
+        return self.anchor * (slope_rows.T * squared_scales[..., None, :]) @ slope_rows
+
+    def keeps_rank(self, kept_share: FloatArray, scale_ratios: FloatArray | None) -> BoolArray:
+        """Return whether each fold's least singular value still clears scikit-learn's cutoff.
+
+        `kept_share`, (..., folds), is the least part of the Gram matrix that a fold keeps in any
+        direction. `scale_ratios`, (folds, columns), is its scaler's s² over that of all rows.
+        """
         if scale_ratios is not None:
-            kept = kept * scale_ratios.min(axis=1) / scale_ratios.max(axis=1)
-        return self.headroom * kept > 1.1
+            kept_share = kept_share * scale_ratios.min(axis=1) / scale_ratios.max(axis=1)
+        return self.headroom * kept_share > CUTOFF_ABOVE
 
 
-def middle(alphas: FloatArray) -> float:
-    return float(np.sqrt(alphas.min()) * np.sqrt(alphas.max()))
+class _RowsQR(NamedTuple):
+    """What is kept of the factorisation √w Z = QR of all rows."""
 
-
-def gains_along(shares: FloatArray, alphas: FloatArray, anchor: float) -> FloatArray:
-    """1 / (1 − θ + θ α / anchor), where θ is the penalty's share of a direction at the anchor."""
-    return 1 / (1 + np.clip(shares, 0, 1)[..., None, :] * (alphas[:, None] / anchor - 1))
+    R: FloatArray
+    """(at most coefficients, coefficients)."""
+    projected_targets: FloatArray
+    """(rows of R, targets): Qᵀ√w y."""
+    gram_error: float
+    """The relative rounding error of RᵀR."""
 
 
 def make_basis(problem: Problem, alphas: FloatArray) -> Basis:
-    root, projected, noise = _by_gram(problem) or _by_qr(problem)
+    """Return the basis for these alphas, which are all positive or all 0.
+
+    Raises `Declined` if the columns are so nearly collinear that rounding decides the fit.
+    """
+    rows_qr = _factor_by_gram(problem) or _factor_by_qr(problem)
     if alphas[0] == 0:
-        return _unpenalised(problem, alphas, root, projected, noise)
-    anchor = middle(alphas)
-    p = problem.rows.n_columns
-    penalty_root = np.eye(p, problem.size) * np.sqrt(anchor * problem.squared_scales)[:, None]
-    stacked = np.vstack([root, penalty_root])
+        return _least_squares_basis(problem, alphas, rows_qr)
+    anchor = float(np.sqrt(alphas.min()) * np.sqrt(alphas.max()))
+    # The penalty is the same as one more row for each column.
+    penalty_roots = np.sqrt(anchor * problem.squared_scales)
+    penalty_rows = np.eye(problem.rows.n_columns, problem.size) * penalty_roots[:, None]
+    stacked = np.vstack([rows_qr.R, penalty_rows])
     Q, triangle = np.linalg.qr(stacked)
     W = solve_triangular(triangle, np.eye(problem.size), check_finite=False)
-    blur = _blur(stacked, W)
-    top = Q[: len(root)]
-    bottom = Q[len(root) :]
-    if len(alphas) == 1:
-        return Basis(W, alphas, anchor, np.ones((1, problem.size)), projected.T @ top, noise, blur)
-    shares, rotation = np.linalg.eigh(bottom.T @ bottom)
-    gains = gains_along(shares, alphas, anchor)
-    cross = projected.T @ top @ rotation
-    return Basis(W @ rotation, alphas, anchor, gains, cross, noise, blur)
+    coordinate_error = _checked_coordinate_error(stacked, W)
+    Q_of_data, Q_of_penalty = np.split(Q, [len(rows_qr.R)])
+    cross = rows_qr.projected_targets.T @ Q_of_data
+    gains = np.ones((1, problem.size))
+    if len(alphas) > 1:
+        penalty_shares, rotation = np.linalg.eigh(Q_of_penalty.T @ Q_of_penalty)
+        gains = _gains(penalty_shares, alphas, anchor)
+        cross = cross @ rotation
+        W = W @ rotation
+    return Basis(
+        W=W,
+        alphas=alphas,
+        anchor=anchor,
+        gains=gains,
+        cross=cross,
+        gram_error=rows_qr.gram_error,
+        coordinate_error=coordinate_error,
+    )
 
 
 def diagonalise(
-    gram: FloatArray, penalties: FloatArray, basis: Basis
+    fold_grams: FloatArray, penalties: FloatArray, basis: Basis
 ) -> tuple[FloatArray, FloatArray]:
-    """Each fold's own basis (folds, rank, rank) and its gains (folds, alphas, rank)."""
-    frames = whiteners(gram + penalties)
+    """Return each fold's own W, (folds, rank, rank), and its gains, (folds, alphas, rank).
+
+    The folds' Gram matrices, and their penalties at the anchor, are in the coordinates of `basis`.
+    The new W apply to those coordinates, and are NaN for a fold whose matrix is singular.
+    """
+    fold_bases = whiteners(fold_grams + penalties)
     if len(basis.alphas) == 1 or basis.anchor == 0:
-        return frames, np.ones((len(gram), *basis.gains.shape))
-    shares = np.nan_to_num(frames.transpose(0, 2, 1) @ penalties @ frames, posinf=0.0, neginf=0.0)
-    shares, rotation = np.linalg.eigh(shares)
-    return frames @ rotation, gains_along(shares, basis.alphas, basis.anchor)
+        return fold_bases, np.ones((len(fold_grams), *basis.gains.shape))
+    whitened_penalties = fold_bases.transpose(0, 2, 1) @ penalties @ fold_bases
+    whitened_penalties = np.nan_to_num(whitened_penalties, posinf=0.0, neginf=0.0)
+    penalty_shares, rotation = np.linalg.eigh(whitened_penalties)
+    return fold_bases @ rotation, _gains(penalty_shares, basis.alphas, basis.anchor)
 
 
-def second_basis(problem: Problem, basis: Basis) -> Basis | None:
-    """A basis for the rows u as they are rounded, if the first leaves them too far from diagonal.
+def refine_basis(problem: Problem, basis: Basis) -> Basis | None:
+    """Return a second basis for the rows u as they are rounded, or None if the first will do.
 
     The two are applied in turn, since their product would be rounded as badly as the first.
     """
-    if basis.blur < _MOST_BLUR:
+    if basis.coordinate_error < _MOST_UNREFINED_ERROR:
         return None
-    W = basis.W
-    p = problem.rows.n_columns
-    gram, cross = problem.grams(W).overall
-    frames, gains = diagonalise(
-        gram, basis.anchor * (W[:p].T * problem.squared_scales) @ W[:p], basis
+    gram, cross = problem.grams(basis.W).overall
+    (W,), (gains,) = diagonalise(gram, basis.penalty_matrix(problem.squared_scales), basis)
+    return replace(basis, W=W, gains=gains, cross=cross[0] @ W)
+
+
+def _gains(penalty_shares: FloatArray, alphas: FloatArray, anchor: float) -> FloatArray:
+    """Return 1 / (1 − θ + θ α / anchor), (..., alphas, rank), for the shares θ of (..., rank)."""
+    shares = np.clip(penalty_shares, 0, 1)[..., None, :]
+    return 1 / (1 + shares * (alphas[:, None] / anchor - 1))
+
+
+def _factor_by_gram(problem: Problem) -> _RowsQR | None:
+    """Factor all rows by the Cholesky factor of their Gram matrix.
+
+    Return None if there are too few rows to gain from that, or if it loses too many digits.
+    """
+    if problem.rows.n_rows < _LEAST_GRAM_ROWS:
+        return None
+    size = problem.size
+    gram, cross = problem.rows.sum_lists(
+        grams,
+        None,
+        [problem.weight, problem.targets],
+        problem.centre,
+        size,
+        cost=size * (size / 2 + len(problem.targets) + _GRAM_ROW_OVERHEAD),
     )
-    return replace(basis, W=frames[0], gains=gains[0], cross=cross[0] @ frames[0])
-
-
-def _by_gram(problem: Problem) -> tuple[FloatArray, FloatArray, float] | None:
-    """R and Qᵀ√w y of the factorisation √w Z = QR, and their noise."""
-    if problem.rows.n_rows < _GRAM_ROWS:
+    inverse_of_R = whiteners(gram)[0]
+    gram_error = EPS * np.diag(gram[0]) @ row_norms(inverse_of_R) ** 2
+    if not gram_error < _MOST_GRAM_ERROR:
         return None
-    per_row = [problem.weight, problem.targets]
-    q = problem.size
-    cost = q * (q / 2 + len(problem.targets) + 20)
-    gram, cross = problem.rows.sum_lists(grams, None, per_row, problem.centre, q, cost=cost)
-    whitener = whiteners(gram)[0]
-    noise = EPS * np.diag(gram[0]) @ row_norms(whitener) ** 2
-    if not noise < _MOST_GRAM_NOISE:
-        return None
-    return np.linalg.cholesky(gram[0]).T, (cross[0] @ whitener).T, noise
+    return _RowsQR(np.linalg.cholesky(gram[0]).T, (cross[0] @ inverse_of_R).T, gram_error)
 
 
-def _by_qr(problem: Problem) -> tuple[FloatArray, FloatArray, float]:
-    """The same, from the QR of each block of rows and then of their stacked triangles."""
-    per_row = [problem.weight, problem.targets]
-    q = problem.size
-    cost = min(4 * q * q, 2e4)  # blocks must stay much taller than they are wide
-    stacked = problem.rows.stack(_block_qr, per_row, problem.centre, q, cost=cost)
-    return *_qr(*stacked), EPS
+def _factor_by_qr(problem: Problem) -> _RowsQR:
+    """Factor all rows by the QR of each block of them, and then of the stacked triangles."""
+    triangles, projected_targets = problem.rows.stack(
+        _factor_block,
+        [problem.weight, problem.targets],
+        problem.centre,
+        problem.size,
+        cost=min(4 * problem.size**2, _MOST_QR_ROW_COST),
+    )
+    R, projected_targets = _qr_and_project(triangles, projected_targets)
+    return _RowsQR(R, projected_targets, gram_error=EPS)
 
 
-def _block_qr(
-    X: FloatArray, weight: FloatArray, targets: FloatArray, centre: FloatArray, q: int
+def _factor_block(
+    X: FloatArray, weight: FloatArray, targets: FloatArray, centre: FloatArray, n_coefficients: int
 ) -> tuple[FloatArray, FloatArray]:
-    root = np.sqrt(weight)[:, None]
-    return _qr(design(X, centre, q) * root, targets.T * root)
+    """Return R and Qᵀ√w y of the factorisation √w Z = QR of one block of rows."""
+    root_weight = np.sqrt(weight)[:, None]
+    return _qr_and_project(design(X, centre, n_coefficients) * root_weight, targets.T * root_weight)
 
 
-def _qr(Z: FloatArray, Y: FloatArray) -> tuple[FloatArray, FloatArray]:
-    q = Z.shape[1]
-    if Y.shape[1] > q:
-        Q, triangle = np.linalg.qr(Z)
-        return triangle, Q.T @ Y
-    both = np.asarray(np.linalg.qr(np.hstack([Z, Y]), mode="r"))[:q]
-    return both[:, :q], both[:, q:]
+def _qr_and_project(Z: FloatArray, Y: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return R and QᵀY of the factorisation Z = QR. Q is formed only if Y is wider than Z."""
+    n_columns = Z.shape[1]
+    if Y.shape[1] > n_columns:
+        Q, R = np.linalg.qr(Z)
+        return R, Q.T @ Y
+    joint = np.asarray(np.linalg.qr(np.hstack([Z, Y]), mode="r"))[:n_columns]
+    return joint[:, :n_columns], joint[:, n_columns:]
 
 
-def _blur(root: FloatArray, W: FloatArray) -> float:
-    blur = float(EPS * row_norms(row_norms(root.T) * row_norms(W)))
-    if not blur < _MOST_NOISE:
+def _checked_coordinate_error(rows: FloatArray, W: FloatArray) -> float:
+    """Return the relative rounding error of `rows @ W`, or raise `Declined` if it is too large.
+
+    That product has orthonormal columns. Its error is ε times the condition number that `rows` has
+    once its columns are scaled to length 1.
+    """
+    error = float(EPS * row_norms(row_norms(rows.T) * row_norms(W)))
+    if not error < _MOST_COORDINATE_ERROR:
         raise Declined("the columns are too nearly collinear for so small a penalty")
-    return blur
+    return error
 
 
-def _unpenalised(
-    problem: Problem, alphas: FloatArray, root: FloatArray, projected: FloatArray, noise: float
-) -> Basis:
-    """A basis of the column space, if scikit-learn's rank cutoff plays no part in any fold."""
-    p = problem.rows.n_columns
+def _least_squares_basis(problem: Problem, alphas: FloatArray, rows_qr: _RowsQR) -> Basis:
+    """Return an orthonormal basis of the column space, for alphas of 0."""
+    span, least_singular_value = _column_space(problem, rows_qr.R)
+    spanned_rows = rows_qr.R @ span
+    Q, triangle = np.linalg.qr(spanned_rows)
+    rank = len(triangle)
+    inverse = solve_triangular(triangle, np.eye(rank), check_finite=False)
+    return Basis(
+        W=span @ inverse,
+        alphas=alphas,
+        anchor=0.0,
+        gains=np.ones((len(alphas), rank)),
+        cross=rows_qr.projected_targets.T @ Q,
+        gram_error=rows_qr.gram_error,
+        coordinate_error=_checked_coordinate_error(spanned_rows, inverse),
+        headroom=(least_singular_value / np.float64(problem.cutoff)) ** 2,
+    )
+
+
+def _column_space(problem: Problem, R: FloatArray) -> tuple[FloatArray, float]:
+    """Return the directions in which least squares has a solution, (coefficients, rank).
+
+    Exactly collinear directions are left out. The second result is the least singular value of the
+    others, as a part of the largest. Raises `Declined`, with a warning, if that is near or under
+    scikit-learn's cutoff.
+    """
+    n_columns = problem.rows.n_columns
+    # scikit-learn looks at the singular values of the scaled and centred X.
     scales = np.sqrt(problem.squared_scales)
-    centred = root[:, :p] / scales
+    columns = R[:, :n_columns] / scales
     if problem.model.intercept:
-        ones = root[:, p] / row_norms(root[:, p])
-        centred = centred - np.outer(ones, ones @ centred)
-    _, singular, right = np.linalg.svd(centred, full_matrices=False)
-    ratios = singular / max(singular[0], np.finfo(float).tiny)
-    cutoff = problem.cutoff
-    kept = ratios > (min(_ZERO * np.sqrt(p), cutoff / 4) if problem.model.minimum_norm else -1)
-    least = ratios[kept].min(initial=np.inf)
-    if least <= 1.1 * cutoff:
+        constant = R[:, n_columns] / row_norms(R[:, n_columns])
+        columns = columns - np.outer(constant, constant @ columns)
+    _, singular_values, right_vectors = np.linalg.svd(columns, full_matrices=False)
+    relative = singular_values / max(singular_values[0], np.finfo(float).tiny)
+
+    zero_level = -np.inf
+    if problem.model.minimum_norm:
+        zero_level = min(_ZERO_SINGULAR_VALUE * np.sqrt(n_columns), problem.cutoff / _ZERO_MARGIN)
+    is_kept = relative > zero_level
+    least = relative[is_kept].min(initial=np.inf)
+    if least <= CUTOFF_ABOVE * problem.cutoff:
         cure = "put a StandardScaler in front" if problem.scales is None else "lower its tol"
         reason = (
             "the columns are so unlike in scale, or so nearly collinear, that scikit-learn drops "
@@ -188,17 +285,14 @@ def _unpenalised(
         )
         warn(f"Least squares: {reason}. Each fold is refitted.")
         raise Declined(reason)
+
     span = np.eye(problem.size)
-    if not kept.all():
+    if not is_kept.all():
         if not (problem.weight > 0).all():  # a row without weight may lie outside the span
             raise Declined("the columns are collinear, and some rows have no weight")
-        span[:p, :p] = right.T / scales[:, None]
-        span = span[:, np.append(kept, np.ones(problem.size - p, dtype=bool))]
+        span[:n_columns, :n_columns] = right_vectors.T / scales[:, None]
+        keeps_intercept = np.ones(problem.size - n_columns, dtype=bool)
+        span = span[:, np.append(is_kept, keeps_intercept)]
     if span.shape[1] == 0:
         raise Declined("every column is zero")
-    Q, triangle = np.linalg.qr(root @ span)
-    inverse = solve_triangular(triangle, np.eye(len(triangle)), check_finite=False)
-    blur = _blur(root @ span, inverse)
-    gains = np.ones((len(alphas), len(triangle)))
-    headroom = (least / np.float64(cutoff)) ** 2
-    return Basis(span @ inverse, alphas, 0.0, gains, projected.T @ Q, noise, blur, headroom)
+    return span, least

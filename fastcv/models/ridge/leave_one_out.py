@@ -1,4 +1,9 @@
-"""Leave-one-out in closed form: the held-out residual is e / (1 − h)."""
+"""Leave-one-out in closed form: the held-out residual is e / (1 − h).
+
+A is the penalised Gram matrix of all rows. A row z of weight w has the residual e and the leverage
+h = w zᵀA⁻¹z in the fit on all rows. Its fold has the matrix P = A − w zzᵀ, and its own scaler
+adds a small diagonal matrix E to that.
+"""
 
 from __future__ import annotations
 
@@ -7,202 +12,355 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, row_norms
+from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
 from fastcv.blocks import batch_sizes
-from fastcv.blocks.rows import Sums
 from fastcv.fold_stats.linear import design
 from fastcv.fold_stats.moments import RowScales
 from fastcv.models.ridge import kernels
-from fastcv.models.ridge.basis import Basis, second_basis
+from fastcv.models.ridge.basis import Basis, refine_basis
 from fastcv.models.ridge.problem import Problem
 
-# Where 1 − h is under this, or under 1e9 times the basis's noise, the subtraction has cancelled.
-_LEAST_KEPT = 1e-5
+# The subtraction 1 − h has cancelled where it is under this, or under so many times the error of
+# the Gram matrix, which is one over the tolerance.
+_LEAST_SLACK = 1e-5
+_SLACK_PER_GRAM_ERROR = 1e9
 # What the scaler's series may leave, as a part of y's spread: a hundredth of the tolerance.
 _SERIES_ERROR = 1e-11
 # A series that shrinks more slowly than this is no cheaper than a direct solve.
 _MOST_RATIO = 0.25
 # At that ratio, this many terms leave under 1e-12.
 _MOST_TERMS = 20
+# With fewer rows in a block, the calls from Python cost more than staying in cache saves.
+_LEAST_BLOCK_ROWS = 256
+# A row's work for each coefficient, beside the products, in multiply-adds.
+_ROW_OVERHEAD = 100
 
 
 def leave_one_out(problem: Problem, basis: Basis) -> tuple[FloatArray, BoolArray, FloatArray]:
-    """Predictions (alphas, folds, targets), which are solved, and the first alpha's leverages."""
-    folds = problem.folds
+    """Return the held-out predictions of folds that each leave out one row.
+
+    Returns
+    -------
+    values : (alphas, folds, targets)
+        Less the problem's offset.
+    solved : (alphas, folds)
+        False where the closed form has lost too many digits, so the value must not be used.
+    leverage : (folds,)
+        Of each held-out row, at the first alpha.
+    """
     scales = problem.scales
-    n_outputs = len(basis.alphas) * len(basis.cross)
-    rescalings = []
-    spread = np.where((std := problem.targets.std(axis=1)) > 0, std, 1.0)
-    if scales is not None and basis.anchor > 0:
-        rescalings = [_Rescaling.of(problem, basis, c, spread) for c in range(len(basis.alphas))]
-    second = second_basis(problem, basis)
-    last = second or basis
-    coefs = (last.gains[:, None] * last.cross).reshape(n_outputs, -1)
-    without_one = scales.without_one() if scales else None
+    n_alphas = len(basis.alphas)
+    n_outputs = n_alphas * len(problem.targets)
+    spread = problem.target_spread()
+    corrections = []
+    if scales is not None and basis.anchor > 0:  # scales don't change a fit with no penalty
+        corrections = [_ScalerCorrection.of(problem, basis, i, spread) for i in range(n_alphas)]
+    refinement = refine_basis(problem, basis)
+    final_basis = refinement or basis
+    predict_block = _HeldOutPredictor(
+        basis=basis,
+        refinement=refinement,
+        centre=problem.centre,
+        coefs=(final_basis.gains[:, None] * final_basis.cross).reshape(n_outputs, -1),
+        squared_scales=problem.squared_scales,
+        scales_without_row=scales.without_one() if scales else None,
+        corrections=corrections,
+        spread=spread,
+    )
+    # What is counted is a row's widest temporary. Only a scaler needs one for each coefficient.
+    row_entries = max(problem.size, n_outputs) if scales else n_outputs
     values, solved, leverage = problem.rows.each_row(
-        _Formula(
-            basis,
-            second,
-            problem.centre,
-            coefs,
-            problem.squared_scales,
-            without_one,
-            rescalings,
-            spread,
-        ),
-        [problem.weight, problem.targets, *([scales.weight] if scales else [])],
-        cost=problem.size * (problem.size + n_outputs + 100),
-        chosen=None if folds.is_leave_one_out else folds.tests.rows,
-        size=max(
-            256, batch_sizes.CORE_CACHE_ENTRIES // max(problem.size if scales else 1, n_outputs)
-        ),
+        predict_block,
+        _per_row_arguments(problem),
+        cost=problem.size * (problem.size + n_outputs + _ROW_OVERHEAD),
+        chosen=_held_out_rows(problem),
+        size=max(_LEAST_BLOCK_ROWS, batch_sizes.CORE_CACHE_ENTRIES // row_entries),
     )
     return np.ascontiguousarray(values.transpose(0, 2, 1)), solved, leverage
 
 
 def coefficients_without_one(problem: Problem, basis: Basis) -> FloatArray:
-    """(folds, targets, coefficients) for one alpha, where `leave_one_out` solves the fold."""
-    folds = problem.folds
-    scales = problem.scales
-    p = problem.rows.n_columns
-    inverse = (basis.W * basis.gains[0]) @ basis.W.T
-    coefs = basis.coefs
-    centre = problem.centre
-    found = np.empty((len(folds), *coefs.shape))
-    without_one = scales.without_one() if scales else None
-    overall = problem.squared_scales
+    """Return each fold's coefficients at the basis's one alpha, (folds, targets, coefficients).
 
-    def block(X: FloatArray, weight: FloatArray, y: FloatArray, *more: FloatArray) -> Sums:
-        Z = design(X, centre, len(inverse))
-        V = Z @ inverse
-        gain = weight / (1 - weight * np.einsum("jk,jk->j", Z, V))  # P⁻¹ = A⁻¹ + gain · vvᵀ
-        own = V[:, None] * (gain * (coefs @ Z.T - y)).T[:, :, None]
-        own += coefs
-        if without_one:
-            E = basis.alphas[0] * (overall - without_one(X, *more))[:, None]
-            term = own
-            least = _SERIES_ERROR * np.abs(coefs[:, :p]).max(axis=0)
-            for _ in range(_MOST_TERMS):
-                pushed = E * term[..., :p]
-                along = gain[:, None] * np.einsum("jtk,jk->jt", pushed, V[:, :p])
-                term = (pushed.reshape(-1, p) @ inverse[:p]).reshape(own.shape)
-                term += along[:, :, None] * V[:, None]
-                own += term
-                if not (np.abs(term[..., :p]) > least).any():
-                    break
-        return (own.T,)
+    They hold only for the folds that `leave_one_out` has solved.
+    """
+    fit_block = _HeldOutFitter(
+        alpha=basis.alphas[0],
+        centre=problem.centre,
+        inverse=(basis.W * basis.gains[0]) @ basis.W.T,
+        coefs=basis.coefs,
+        squared_scales=problem.squared_scales,
+        scales_without_row=problem.scales.without_one() if problem.scales else None,
+    )
+    fold_coefs = np.empty((len(problem.folds), *basis.coefs.shape))
+
+    def store(positions: IntArray | slice, block_results: Sequence[FloatArray]) -> None:
+        fold_coefs[positions] = block_results[0].T
 
     problem.rows.visit(
-        lambda positions, piece: found.__setitem__(positions, piece[0].T),
-        block,
-        [problem.weight, problem.targets, *([scales.weight] if scales else [])],
-        cost=2 * inverse.size,
-        chosen=None if folds.is_leave_one_out else folds.tests.rows,
-        size=max(256, batch_sizes.CORE_CACHE_ENTRIES // coefs.size),
+        store,
+        fit_block,
+        _per_row_arguments(problem),
+        cost=2 * fit_block.inverse.size,
+        chosen=_held_out_rows(problem),
+        size=max(_LEAST_BLOCK_ROWS, batch_sizes.CORE_CACHE_ENTRIES // basis.coefs.size),
     )
-    return found
+    return fold_coefs
+
+
+def _per_row_arguments(problem: Problem) -> list[FloatArray]:
+    """Return what a pass reads beside X: the weights, the targets and any scaler's weights."""
+    arguments = [problem.weight, problem.targets]
+    if problem.scales:
+        arguments.append(problem.scales.weight)
+    return arguments
+
+
+def _held_out_rows(problem: Problem) -> IntArray | None:
+    """Return the row that each fold holds out, or None if that is every row in order."""
+    if problem.folds.is_leave_one_out:
+        return None
+    return problem.folds.tests.rows
 
 
 @dataclass(frozen=True)
-class _Formula:
-    """The pass over a block of rows, each of which is left out in turn."""
+class _HeldOutPredictor:
+    """Leaves out each row of a block in turn. It holds no rows, so Dask can send it to them."""
 
     basis: Basis
-    second: Basis | None
+    refinement: Basis | None
     centre: FloatArray
     coefs: FloatArray
-    """(alphas × targets, basis)."""
+    """(alphas × targets, rank): the fits on all rows, in the last of the two bases."""
     squared_scales: FloatArray
-    scales_without: RowScales | None
-    rescalings: Sequence[_Rescaling]
+    scales_without_row: RowScales | None
+    corrections: Sequence[_ScalerCorrection]
+    """One for each alpha, where there is a scaler and a penalty."""
     spread: FloatArray
 
     def __call__(
-        self, X: FloatArray, weight: FloatArray, targets: FloatArray, *scaler_weight: FloatArray
+        self,
+        X: FloatArray,
+        weight: FloatArray,
+        targets: FloatArray,
+        scaler_weight: FloatArray | None = None,
     ) -> tuple[FloatArray, BoolArray, FloatArray]:
+        """Return the predictions (alphas, targets, rows), which are solved, and the leverages."""
         basis = self.basis
-        least_kept = max(_LEAST_KEPT, 1e9 * self.basis.noise)
-        given = X
-        centre = self.centre
-        last = self.second or basis
-        if self.second:
-            given = design(X, centre, len(basis.W)) @ basis.W
-            centre = np.zeros(len(last.W))
-        arguments = centre, last.transposed, last.gains, self.coefs, least_kept
-        values, reach, good = kernels.held_out(given, weight, targets, *arguments, self.spread)
-        scales = self.scales_without(X, *scaler_weight) if self.scales_without else None
+        values, unit_leverage, solved = self._without_scaler(X, weight, targets)
+        fold_scales = None
+        if self.scales_without_row is not None and scaler_weight is not None:
+            fold_scales = self.scales_without_row(X, scaler_weight)
+
         if basis.anchor == 0:
-            ratios = None if scales is None else scales / self.squared_scales
-            good &= basis.keeps_rank(1 - weight * reach, ratios)
-        elif scales is not None:
-            U = design(X, self.centre, len(basis.W)) @ basis.W
+            scale_ratios = None if fold_scales is None else fold_scales / self.squared_scales
+            solved &= basis.keeps_rank(1 - weight * unit_leverage, scale_ratios)
+        elif fold_scales is not None:
+            coordinates = self._coordinates(X)
             residuals = targets - values
-            scales -= self.squared_scales
-            for c, rescaling in enumerate(self.rescalings):
-                good[c] &= rescaling.correct(residuals[c], U, scales, weight, reach[c])
+            scale_changes = np.subtract(fold_scales, self.squared_scales, out=fold_scales)
+            for candidate, correction in enumerate(self.corrections):
+                solved[candidate] &= correction.apply(
+                    residuals[candidate],
+                    coordinates=coordinates,
+                    scale_changes=scale_changes,
+                    weight=weight,
+                    unit_leverage=unit_leverage[candidate],
+                )
             np.subtract(targets, residuals, out=values)
-        return values, good, np.where(weight > 0, weight * reach[0], 0.0)
+        leverage = np.where(weight > 0, weight * unit_leverage[0], 0.0)
+        return values, solved, leverage
+
+    def _without_scaler(
+        self, X: FloatArray, weight: FloatArray, targets: FloatArray
+    ) -> tuple[FloatArray, FloatArray, BoolArray]:
+        """Return the held-out predictions, as if every fold had the scales of all rows.
+
+        The other results are (alphas, rows): zᵀA⁻¹z, and whether 1 − h has kept enough digits.
+        """
+        least_slack = max(_LEAST_SLACK, _SLACK_PER_GRAM_ERROR * self.basis.gram_error)
+        basis = self.basis
+        centre = self.centre
+        if self.refinement is not None:
+            X = self._coordinates(X)
+            basis = self.refinement
+            centre = np.zeros(len(basis.W))
+        return kernels.held_out(
+            X,
+            weight,
+            targets,
+            centre,
+            basis.transposed,
+            basis.gains,
+            self.coefs,
+            least_slack,
+            self.spread,
+        )
+
+    def _coordinates(self, X: FloatArray) -> FloatArray:
+        """Return the rows in the first basis, (rows, rank)."""
+        return design(X, self.centre, len(self.basis.W)) @ self.basis.W
 
 
 @dataclass(frozen=True)
-class _Rescaling:
-    """Corrects one alpha's residuals for the change E of penalty that a fold's own scaler makes.
+class _ScalerCorrection:
+    """Corrects one alpha's held-out residuals for the change E that a fold's own scaler makes.
 
-    With P the fold's matrix before that change and β its solution, the prediction falls by xᵀEβ,
-    where x = (P + E)⁻¹z is summed as a geometric series.
+    With β the fold's solution before that change, its prediction falls by xᵀEβ, where
+    x = (P + E)⁻¹z. That is summed as the geometric series x ← P⁻¹(z − Ex). E has no entry for the
+    intercept, so the arrays here have none either.
     """
 
     alpha: float
-    to_columns: FloatArray
-    """u @ to_columns is A⁻¹z, without the intercept's entry. A is the full data's matrix."""
+    solve_coordinates: FloatArray
+    """(rank, columns): takes a row's coordinates u to A⁻¹z."""
     inverse: FloatArray
+    """(columns, columns): A⁻¹."""
     coefs: FloatArray
+    """(targets, columns): the fit on all rows."""
     spread: FloatArray
     squared_scales: FloatArray
 
     @classmethod
-    def of(cls, problem: Problem, basis: Basis, candidate: int, spread: FloatArray) -> _Rescaling:
+    def of(
+        cls, problem: Problem, basis: Basis, candidate: int, spread: FloatArray
+    ) -> _ScalerCorrection:
+        """Return the correction for the alpha at the position `candidate` of the basis."""
         W = basis.W[: problem.rows.n_columns]
-        to_columns = (W * basis.gains[candidate]).T
-        inverse = W @ to_columns
-        coefs = basis.cross @ to_columns
+        solve_coordinates = (W * basis.gains[candidate]).T
         return cls(
-            basis.alphas[candidate], to_columns, inverse, coefs, spread, problem.squared_scales
+            alpha=basis.alphas[candidate],
+            solve_coordinates=solve_coordinates,
+            inverse=W @ solve_coordinates,
+            coefs=basis.cross @ solve_coordinates,
+            spread=spread,
+            squared_scales=problem.squared_scales,
         )
 
-    def correct(
+    def apply(
         self,
         residuals: FloatArray,
-        U: FloatArray,
-        change: FloatArray,
+        *,
+        coordinates: FloatArray,
+        scale_changes: FloatArray,
         weight: FloatArray,
-        reach: FloatArray,
+        unit_leverage: FloatArray,
     ) -> BoolArray:
-        """Updates `residuals` (targets, rows) in place, and says which rows' series converged."""
-        E = self.alpha * change
-        kept = 1 - weight * reach
-        variances = np.diag(self.inverse)
-        size = np.abs(E)
-        # The series shrinks by at most `ratio` a term: E's norm relative to P.
-        ratio = np.minimum(size @ variances, row_norms(change / self.squared_scales)) / kept
-        largest_coefs = np.abs(self.coefs.T / self.spread).max(axis=1)
-        largest_residual = np.abs(residuals.T / self.spread).max(axis=1)
-        pull = size @ (largest_coefs * np.sqrt(variances)) / np.sqrt(kept)
-        pull += ratio * np.sqrt(reach * kept) * weight * largest_residual
-        error = np.sqrt(reach / kept) * pull * ratio / (1 - ratio)
+        """Correct `residuals`, (targets, rows), in place, and return whose series has converged.
+
+        `scale_changes`, (rows, columns), is each fold's s² less that of all rows, and
+        `unit_leverage` is zᵀA⁻¹z.
+        """
+        E = self.alpha * scale_changes
+        slack = 1 - weight * unit_leverage
+        ratio, error = self._series_bounds(
+            residuals, E, scale_changes, weight, unit_leverage, slack
+        )
         converges = (ratio >= 0) & (ratio < _MOST_RATIO) & np.isfinite(error)
 
-        solved = U @ self.to_columns
-        first = solved / kept[:, None]
-        pushed = E * first
+        A_inverse_z = coordinates @ self.solve_coordinates
+        P_inverse_z = A_inverse_z / slack[:, None]
+        Ex = E * P_inverse_z
         active = np.flatnonzero(converges & (error > _SERIES_ERROR))
         while len(active):
-            term = pushed[active]
-            own = first[active]
-            along = weight[active] * np.einsum("jk,jk->j", solved[active], term)
-            pushed[active] = E[active] * (own - term @ self.inverse - own * along[:, None])
+            # By Sherman and Morrison, P⁻¹v = A⁻¹v + P⁻¹z · w zᵀA⁻¹v. Here v is Ex.
+            active_Ex = Ex[active]
+            first_term = P_inverse_z[active]
+            along_z = weight[active] * np.einsum("jk,jk->j", A_inverse_z[active], active_Ex)
+            x = first_term - active_Ex @ self.inverse - first_term * along_z[:, None]
+            Ex[active] = E[active] * x
             error[active] *= ratio[active]
             active = active[error[active] > _SERIES_ERROR]
-        residuals *= 1 - weight * np.einsum("jk,jk->j", pushed, solved)
-        residuals += self.coefs @ pushed.T
+        # β is the fit on all rows less A⁻¹z · w r, for the held-out residual r.
+        residuals *= 1 - weight * np.einsum("jk,jk->j", Ex, A_inverse_z)
+        residuals += self.coefs @ Ex.T
         return converges
+
+    def _series_bounds(
+        self,
+        residuals: FloatArray,
+        E: FloatArray,
+        scale_changes: FloatArray,
+        weight: FloatArray,
+        unit_leverage: FloatArray,
+        slack: FloatArray,
+    ) -> tuple[FloatArray, FloatArray]:
+        """Bound the ratio of each row's series, and the error that its first term alone leaves.
+
+        The ratio is ρ = ‖P^(−½) E P^(−½)‖. The error, as a part of y's spread, is at most
+        ‖P^(−½) z‖ ‖P^(−½) Eβ‖ ρ / (1 − ρ). `slack` is 1 − h, and P is at least that times A.
+        """
+        inverse_diagonal = np.diag(self.inverse)
+        abs_E = np.abs(E)
+        # One bound on E relative to A is from a trace, and one from A being over its own penalty.
+        trace_bound = abs_E @ inverse_diagonal
+        penalty_bound = row_norms(scale_changes / self.squared_scales)
+        ratio = np.minimum(trace_bound, penalty_bound) / slack
+
+        # ‖P^(−½) Eβ‖ has a part from the fit on all rows, and a part from leaving out the row.
+        largest_coefs = np.abs(self.coefs.T / self.spread).max(axis=1)
+        largest_residual = np.abs(residuals.T / self.spread).max(axis=1)
+        E_beta_norm = abs_E @ (largest_coefs * np.sqrt(inverse_diagonal)) / np.sqrt(slack)
+        E_beta_norm += ratio * np.sqrt(unit_leverage * slack) * weight * largest_residual
+        z_norm = np.sqrt(unit_leverage / slack)
+        return ratio, z_norm * E_beta_norm * ratio / (1 - ratio)
+
+
+@dataclass(frozen=True)
+class _HeldOutFitter:
+    """Gives the coefficients of the fit without each row of a block, at one alpha."""
+
+    alpha: float
+    centre: FloatArray
+    inverse: FloatArray
+    """(coefficients, coefficients): A⁻¹."""
+    coefs: FloatArray
+    """(targets, coefficients): the fit on all rows."""
+    squared_scales: FloatArray
+    scales_without_row: RowScales | None
+
+    def __call__(
+        self,
+        X: FloatArray,
+        weight: FloatArray,
+        targets: FloatArray,
+        scaler_weight: FloatArray | None = None,
+    ) -> tuple[FloatArray]:
+        """Return (coefficients, targets, rows). Leaving out z moves β by −w A⁻¹z e / (1 − h)."""
+        Z = design(X, self.centre, len(self.inverse))
+        A_inverse_z = Z @ self.inverse
+        # P⁻¹ = A⁻¹ + update_factor · (A⁻¹z)(A⁻¹z)ᵀ
+        update_factor = weight / (1 - weight * np.einsum("jk,jk->j", Z, A_inverse_z))
+        step_lengths = update_factor * (self.coefs @ Z.T - targets)
+        fold_coefs = A_inverse_z[:, None] * step_lengths.T[:, :, None]
+        fold_coefs += self.coefs
+        if self.scales_without_row is not None and scaler_weight is not None:
+            fold_scales = self.scales_without_row(X, scaler_weight)
+            minus_E = self.alpha * (self.squared_scales - fold_scales)
+            self._add_scaler_series(fold_coefs, minus_E, A_inverse_z, update_factor)
+        return (fold_coefs.T,)
+
+    def _add_scaler_series(
+        self,
+        fold_coefs: FloatArray,
+        minus_E: FloatArray,
+        A_inverse_z: FloatArray,
+        update_factor: FloatArray,
+    ) -> None:
+        """Turn each fold's β, (rows, targets, coefficients), into Σ_k (−P⁻¹E)^k β, in place.
+
+        That is the solution under the fold's own scaler. `minus_E` is (rows, columns).
+        """
+        n_columns = len(self.centre)
+        negligible = _SERIES_ERROR * np.abs(self.coefs[:, :n_columns]).max(axis=0)
+        term = fold_coefs
+        for _ in range(_MOST_TERMS):
+            right_side = minus_E[:, None] * term[..., :n_columns]
+            z_products = np.einsum("jtk,jk->jt", right_side, A_inverse_z[:, :n_columns])
+            along_z = update_factor[:, None] * z_products
+            term = right_side.reshape(-1, n_columns) @ self.inverse[:n_columns]
+            term = term.reshape(fold_coefs.shape)
+            term += along_z[:, :, None] * A_inverse_z[:, None]
+            fold_coefs += term
+            if not (np.abs(term[..., :n_columns]) > negligible).any():
+                break

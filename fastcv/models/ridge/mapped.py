@@ -1,9 +1,13 @@
-"""Folds behind fitted steps, each from its own Gram matrix T G Tᵀ."""
+"""Solves folds behind fitted steps, each from the Gram matrix of its own mapped rows.
+
+P is that matrix plus the penalty. Its whitener is a W with WWᵀ = P⁻¹, so the fold's slopes are
+WWᵀXᵀy.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,71 +17,148 @@ from fastcv.fold_stats.linear import Coefficients, responses, whiteners
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import from_maps
 from fastcv.models.links import NUMBERS
+from fastcv.models.ridge.basis import CUTOFF_ABOVE, CUTOFF_BELOW
 from fastcv.models.ridge.problem import Problem
+from fastcv.models.ridge.spec import Ridge
 from fastcv.preprocessing.maps.fold_map import Map, Scatter
 
 # The estimate of a prediction's rounding error may be this part of y's spread: a tenth of the
 # tolerance. It adds up the sizes of terms whose errors mostly cancel.
 _MOST_ERROR = 1e-10
+# A fold with under this part of the total weight has lost 4 digits in the subtraction.
+_LEAST_WEIGHT_SHARE = 1e-4
+# An eigenvalue is off by at most about this many roundings of the sums behind the Gram matrix.
+_EIGENVALUE_ROUNDINGS = 8
 
 
-def solve(task: Task, problem: Problem) -> Iterator[Batch]:
-    alphas = np.array([model.alpha for model in task.models])
-    spread = np.where((std := problem.targets.std(axis=1)) > 0, std, 1.0)
-    length = np.sqrt(np.square(problem.targets) @ problem.weight)
-    return from_maps(task, partial(_solve_batch, problem, alphas, length, spread))
+class _WhitenedEquations(NamedTuple):
+    """Each fold's normal equations at one alpha."""
+
+    W: FloatArray
+    """(folds, columns, columns). It is NaN where P can't be inverted safely."""
+    cross: FloatArray
+    """(folds, targets, columns): WᵀXᵀy."""
+    rounding_sizes: FloatArray
+    """(folds, columns): entry i, j of P is off by about ε × sizes[i] × sizes[j]."""
 
 
-def sums_of(problem: Problem, fitted: Map) -> Scatter:
-    sums = fitted.scatter(problem.folds, problem.weight, problem.targets)
-    return sums if problem.model.intercept else sums.about_zero()
+def solve(task: Task[Ridge], problem: Problem) -> Iterator[Batch]:
+    """Return the batches of all folds, with the problem's offset added. The alphas increase."""
+    return from_maps(task, _MappedSolver(task, problem).solve)
 
 
-def _solve_batch(
-    problem: Problem, alphas: FloatArray, length: FloatArray, spread: FloatArray, fitted: Map
-) -> Batch:
-    """The alphas are increasing. `length` and `spread` are those of each target."""
-    fitted = fitted.unshifted() if problem.model.intercept else fitted
-    sums = sums_of(problem, fitted)
-    tests = problem.folds.tests.select(fitted.folds)
-    Z = Rows(fitted.rows(tests) - tests.spread(sums.mean), problem.rows.workers)
-    times = partial(responses, Z, Segments(indices(Z.n_rows), tests.starts), np.zeros(Z.n_columns))
-    values = []
-    solved = []
-    for alpha in alphas:
-        if alpha > 0:
-            W = whiteners(sums.matrix + alpha * np.eye(Z.n_columns))
-            along = sums.cross @ W
-            sizes = sums.sizes
-        else:
-            W, along, sizes = _unpenalised(problem, sums, fitted)
-        transposed = W.swapaxes(1, 2)
-        if alpha == alphas[0]:  # a larger one only lessens it
-            leverage = tests.reduce(row_norms(times(transposed)) ** 2, np.maximum) + 1 / sums.weight
-        coefs = along @ transposed
-        values.append(times(coefs) + tests.spread(sums.target_mean) + problem.offset)
-        # With δP the rounding of P = (WWᵀ)⁻¹, a prediction moves by zᵀP⁻¹(δP β + δXᵀy).
-        gain = np.sqrt(leverage) * (1 + row_norms(sizes * row_norms(W)))
-        error = EPS * gain[:, None] * (row_norms(coefs * sizes[:, None]) + length)
-        solved.append((error < _MOST_ERROR * spread).all(axis=1))
-    sound = np.array(solved) & (sums.weight > 1e-4 * problem.weight.sum())
-    status = np.where(sound, Status.SOLVED, Status.RESCUE)
-    wanted = Coefficients.of_slopes(coefs) if problem.wants_coefficients else None
-    found = np.array(values), NUMBERS, status, leverage, None, wanted
-    return Batch(indices(len(alphas)), fitted.folds, *found)
+class _MappedSolver:
+    """Solves a batch of folds at a time, for each of the task's alphas."""
+
+    def __init__(self, task: Task[Ridge], problem: Problem) -> None:
+        self._problem = problem
+        self._alphas = np.array([model.alpha for model in task.models])
+        self._target_spread = problem.target_spread()
+        self._target_norm = np.sqrt(np.square(problem.targets) @ problem.weight)
+
+    def solve(self, fold_maps: Map) -> Batch:
+        """Return the batch of the folds that these maps belong to."""
+        problem = self._problem
+        intercept = problem.model.intercept
+        # An intercept absorbs the maps' shifts, which would only add rounding error.
+        working_maps = fold_maps.unshifted() if intercept else fold_maps
+        sums = working_maps.scatter(problem.folds, problem.weight, problem.targets)
+        if not intercept:
+            sums = sums.about_zero()
+        tests = problem.folds.tests.select(fold_maps.folds)
+        held_out = Rows(working_maps.rows(tests) - tests.spread(sums.mean), problem.rows.workers)
+        rows_by_fold = Segments(indices(held_out.n_rows), tests.starts)
+        no_centre = np.zeros(held_out.n_columns)
+
+        values = []
+        slopes_by_alpha = []
+        is_accurate = []
+        for alpha in self._alphas:
+            if alpha > 0:
+                equations = _whiten_penalised(sums, alpha)
+            else:
+                equations = _whiten_least_squares(problem, sums, working_maps)
+            W_transposed = equations.W.swapaxes(1, 2)
+            if alpha == self._alphas[0]:  # a larger one only lessens the leverage
+                whitened_rows = responses(held_out, rows_by_fold, no_centre, W_transposed)
+                leverage = tests.reduce(row_norms(whitened_rows) ** 2, np.maximum) + 1 / sums.weight
+            slopes = equations.cross @ W_transposed
+            centred_values = responses(held_out, rows_by_fold, no_centre, slopes)
+            values.append(centred_values + tests.spread(sums.target_mean) + problem.offset)
+            error = self._rounding_error(equations, slopes, leverage)
+            is_accurate.append((error < _MOST_ERROR * self._target_spread).all(axis=1))
+            if problem.wants_coefficients:
+                slopes_by_alpha.append(slopes)
+
+        keeps_weight = sums.weight > _LEAST_WEIGHT_SHARE * problem.weight.sum()
+        coefficients = None
+        if problem.wants_coefficients:
+            coefficients = self._coefficients(np.array(slopes_by_alpha), sums, fold_maps)
+        return Batch(
+            candidates=indices(len(self._alphas)),
+            folds=fold_maps.folds,
+            values=np.array(values),
+            link=NUMBERS,
+            status=np.where(np.array(is_accurate) & keeps_weight, Status.SOLVED, Status.RESCUE),
+            risk=leverage,
+            coefficients=coefficients,
+        )
+
+    def _rounding_error(
+        self, equations: _WhitenedEquations, slopes: FloatArray, leverage: FloatArray
+    ) -> FloatArray:
+        """Estimate the rounding error of each fold's predictions, (folds, targets).
+
+        With δP and δXᵀy the errors of the sums, the prediction of z moves by zᵀP⁻¹(δP β + δXᵀy).
+        `leverage`, (folds,), is the largest zᵀP⁻¹z of a held-out row.
+        """
+        sizes = equations.rounding_sizes
+        magnification = np.sqrt(leverage) * (1 + row_norms(sizes * row_norms(equations.W)))
+        rounded_terms = row_norms(slopes * sizes[:, None]) + self._target_norm
+        return np.asarray(EPS * magnification[:, None] * rounded_terms)
+
+    def _coefficients(self, slopes: FloatArray, sums: Scatter, fold_maps: Map) -> Coefficients:
+        """Return the models of each fold's mapped rows, from (alphas, folds, targets, columns).
+
+        `sums` are of the rows without the maps' shifts.
+        """
+        centre = np.zeros(slopes.shape[-1])
+        if not self._problem.model.intercept:
+            return Coefficients.of(centre, slopes)
+        at_mean_row = np.einsum("aftk,fk->aft", slopes, sums.mean + fold_maps.shift)
+        intercepts = sums.target_mean + self._problem.offset - at_mean_row
+        return Coefficients(centre, np.concatenate([slopes, intercepts[..., None]], axis=-1))
 
 
-def _unpenalised(problem: Problem, sums: Scatter, fitted: Map) -> tuple[FloatArray, ...]:
-    """W, Wᵀ Xᵀy and the sizes, for the pseudo-inverse. W is NaN where rounding decides the rank."""
-    matrix = np.nan_to_num(sums.matrix, posinf=0.0, neginf=0.0)
-    diagonal = np.einsum("fkk->fk", matrix)
-    diagonal += ~fitted.kept * diagonal.max(axis=1, keepdims=True)
-    squares, vectors = np.linalg.eigh(matrix)
-    noise = 8 * EPS * row_norms(sums.sizes)[:, None] ** 2
-    largest = squares[:, -1:]
-    kept = squares - noise > (1.1 * problem.cutoff) ** 2 * largest
-    dropped = (squares + noise < (0.9 * problem.cutoff) ** 2 * largest) & problem.model.minimum_norm
-    # Rounding turns a dropped direction towards the least of those that are kept.
-    least = np.where(kept, squares, largest).min(axis=1, keepdims=True)
-    W = vectors / np.sqrt(np.where(kept, squares, np.where(dropped, least, np.nan)))[:, None]
-    return W, (sums.cross @ W) * kept[:, None], sums.sizes + np.sqrt(largest)
+def _whiten_penalised(sums: Scatter, alpha: float) -> _WhitenedEquations:
+    """Return each fold's equations for an alpha above 0, by Cholesky's factorisation."""
+    n_columns = sums.matrix.shape[1]
+    W = whiteners(sums.matrix + alpha * np.eye(n_columns))
+    return _WhitenedEquations(W, sums.cross @ W, sums.sizes)
+
+
+def _whiten_least_squares(problem: Problem, sums: Scatter, fold_maps: Map) -> _WhitenedEquations:
+    """Return each fold's equations for an alpha of 0, solved by the pseudo-inverse.
+
+    W is NaN for a fold where rounding decides which directions scikit-learn drops.
+    """
+    grams = np.nan_to_num(sums.matrix, posinf=0.0, neginf=0.0)
+    # A fold with fewer columns is padded with zeros, which must not count as a loss of rank.
+    diagonal = np.einsum("fkk->fk", grams)
+    diagonal += np.where(fold_maps.kept, 0.0, diagonal.max(axis=1, keepdims=True))
+    eigenvalues, eigenvectors = np.linalg.eigh(grams)
+    noise = _EIGENVALUE_ROUNDINGS * EPS * row_norms(sums.sizes)[:, None] ** 2
+    largest = eigenvalues[:, -1:]
+    is_kept = eigenvalues - noise > (CUTOFF_ABOVE * problem.cutoff) ** 2 * largest
+    is_dropped = eigenvalues + noise < (CUTOFF_BELOW * problem.cutoff) ** 2 * largest
+    is_dropped &= problem.model.minimum_norm
+    # Rounding turns a dropped direction towards the least of those that are kept. So it adds
+    # nothing to the slopes, but counts in their error as if it had that eigenvalue.
+    least_kept = np.where(is_kept, eigenvalues, largest).min(axis=1, keepdims=True)
+    stand_ins = np.where(is_dropped, least_kept, np.nan)
+    W = eigenvectors / np.sqrt(np.where(is_kept, eigenvalues, stand_ins))[:, None]
+    return _WhitenedEquations(
+        W=W,
+        cross=(sums.cross @ W) * is_kept[:, None],
+        rounding_sizes=sums.sizes + np.sqrt(largest),
+    )

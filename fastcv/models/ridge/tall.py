@@ -1,4 +1,4 @@
-"""Folds of data with more rows than columns."""
+"""Solves folds of data with more rows than columns, in a basis that serves every alpha."""
 
 from __future__ import annotations
 
@@ -7,7 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices, row_norms, split_evenly
+from fastcv.arrays import (
+    EPS,
+    Array,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    indices,
+    row_norms,
+    split_evenly,
+)
 from fastcv.blocks import batch_sizes
 from fastcv.fold_stats.linear import Coefficients, on_all_rows, responses
 from fastcv.models.contract import Batch, Status
@@ -19,123 +28,207 @@ from fastcv.models.ridge.problem import Problem
 
 # The relative rounding error that a fold may have: a tenth of the tolerance.
 _MOST_ERROR = 1e-10
+# Keeps a target that is 0 in every row from being divided by.
+_TINY = 1e-300
+# How many matrices of rank by rank a fold holds at once.
+_MATRICES_PER_FOLD = 6
 
 
 def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
+    """Yield the batches of all folds. Their values and intercepts lack the problem's offset."""
     basis = make_basis(problem, alphas)
     folds = problem.folds
-    everyone = indices(len(folds))
-    one_out = folds.complementary and folds.tests.single_rows
-    in_closed_form = len(alphas) == 1 and basis.blur <= _MOST_ERROR
-    if not one_out or (problem.wants_coefficients and not in_closed_form):
-        by_row = _leverage(problem, basis)
-        fitted = _fitted(problem, basis)
-        for batch in _from_grams(problem, basis, everyone):
-            yield replace(batch, leverage=by_row, fitted=fitted)
+    in_closed_form = folds.complementary and folds.tests.single_rows
+    if problem.wants_coefficients:
+        # Those come from one explicit inverse, which has the rounding error of the basis.
+        in_closed_form &= len(alphas) == 1 and basis.coordinate_error <= _MOST_ERROR
+    if in_closed_form:
+        yield _solve_leave_one_out(problem, basis)
         return
-    values, solved, leverage = leave_one_out(problem, basis)
+    leverage = _overall_leverage(problem, basis)
+    fitted = _overall_fitted_values(problem, basis)
+    for batch in _NormalEquationSolver(problem, basis).batches(indices(len(folds))):
+        yield replace(batch, leverage=leverage, fitted=fitted)
+
+
+def _solve_leave_one_out(problem: Problem, basis: Basis) -> Batch:
+    """Return the batch of folds that each leave out one row.
+
+    They are solved in closed form, and where that loses digits, by their own normal equations.
+    """
+    folds = problem.folds
+    values, solved, held_out_leverage = leave_one_out(problem, basis)
     status = _status(solved)
-    wanted = None
+    fitted: FloatArray | None
     if problem.wants_leverage and folds.is_leave_one_out and solved.all() and not problem.scales:
         # A row's fitted value is its held-out one, moved towards its target by its leverage.
-        fitted = values[0] + problem.offset + leverage[:, None] * (problem.targets.T - values[0])
+        residuals = problem.targets.T - values[0]
+        fitted = values[0] + problem.offset + held_out_leverage[:, None] * residuals
     else:
-        fitted = _fitted(problem, basis)
+        fitted = _overall_fitted_values(problem, basis)
+    coefficients = None
     if problem.wants_coefficients:
-        wanted = Coefficients(problem.centre, coefficients_without_one(problem, basis)[None])
-    for exact in _from_grams(problem, basis, np.flatnonzero(~solved.all(axis=0))):
-        values[:, exact.folds] = exact.values
-        status[:, exact.folds] = exact.status
-        if wanted and exact.coefficients:
-            wanted.values[:, exact.folds] = exact.coefficients.values
-    by_row = leverage if folds.is_leave_one_out else _leverage(problem, basis)
-    yield Batch(
-        indices(len(alphas)), everyone, values, NUMBERS, status, leverage, by_row, wanted, fitted
+        fold_coefs = coefficients_without_one(problem, basis)
+        coefficients = Coefficients.of(problem.centre, fold_coefs[None])
+
+    unsolved = np.flatnonzero(~solved.all(axis=0))
+    if len(unsolved):
+        for retry in _NormalEquationSolver(problem, basis).batches(unsolved):
+            values[:, retry.folds] = retry.values
+            status[:, retry.folds] = retry.status
+            if coefficients and retry.coefficients:
+                coefficients.values[:, retry.folds] = retry.coefficients.values
+    return Batch(
+        candidates=indices(len(basis.alphas)),
+        folds=indices(len(folds)),
+        values=values,
+        link=NUMBERS,
+        status=status,
+        risk=held_out_leverage,
+        leverage=held_out_leverage if folds.is_leave_one_out else _overall_leverage(problem, basis),
+        coefficients=coefficients,
+        fitted=fitted,
     )
 
 
-def _status(solved: BoolArray) -> np.ndarray:
-    return (~solved).astype(np.int8) * np.int8(Status.RESCUE)
+def _status(solved: BoolArray) -> Array:
+    """Return `SOLVED` where this is true, and `RESCUE` elsewhere, in one byte each."""
+    status = np.full(solved.shape, Status.SOLVED, dtype=np.int8)
+    status[~solved] = Status.RESCUE
+    return status
 
 
-def _fitted(problem: Problem, basis: Basis) -> FloatArray | None:
+def _overall_fitted_values(problem: Problem, basis: Basis) -> FloatArray | None:
+    """Return the first alpha's fit on all rows, (rows, targets), if leverages are wanted."""
     if not problem.wants_leverage:
         return None
     return on_all_rows(problem.rows, problem.centre, basis.coefs).T + problem.offset
 
 
-def _leverage(problem: Problem, basis: Basis) -> FloatArray | None:
+def _overall_leverage(problem: Problem, basis: Basis) -> FloatArray | None:
+    """Return each row's leverage in the first alpha's fit on all rows, (rows,), if it is wanted."""
     if not problem.wants_leverage:
         return None
-    arguments = [problem.weight], problem.centre, basis.transposed, basis.gains[:1]
-    return problem.rows.each_row(_block_leverage, *arguments, cost=basis.W.size)[0]
+    (leverage,) = problem.rows.each_row(
+        _block_leverage,
+        [problem.weight],
+        problem.centre,
+        basis.transposed,
+        basis.gains[:1],
+        cost=basis.W.size,
+    )
+    return leverage
 
 
 def _block_leverage(
-    X: FloatArray, weight: FloatArray, centre: FloatArray, basis: FloatArray, gains: FloatArray
+    X: FloatArray,
+    weight: FloatArray,
+    centre: FloatArray,
+    W_transposed: FloatArray,
+    gains: FloatArray,
 ) -> tuple[FloatArray]:
+    """Return the leverages of a block of rows, from the leave-one-out kernel with no targets."""
     no_targets = np.empty((0, len(X)))
-    reach = kernels.held_out(
-        X, weight, no_targets, centre, basis, gains, gains[:0], 0.0, np.empty(0)
-    )[1]
-    return (np.where(weight > 0, weight * reach[0], 0.0),)
-
-
-def _from_grams(problem: Problem, basis: Basis, chosen: IntArray) -> Iterator[Batch]:
-    """Solve each fold's normal equations."""
-    if len(chosen) == 0:
-        return
-    rows = problem.rows
-    folds = problem.folds
-    W = basis.W
-    p = problem.rows.n_columns
-    n_alphas = len(basis.alphas)
-    n_targets = len(problem.targets)
-    rank = W.shape[1]
-    penalty = basis.anchor * (W[:p].T * problem.squared_scales) @ W[:p]
-    grams = problem.grams(W)
-    typical = np.sqrt(np.square(problem.targets) @ problem.weight / rows.n_rows) + 1e-300
-    # With no intercept, y keeps any offset. The tolerance is still a part of its spread.
-    spread = problem.targets.std(axis=1)
-    offset = 1.0
-    if not problem.model.intercept:
-        offset = np.max(np.abs(problem.targets.mean(axis=1)) / spread, initial=1, where=spread > 0)
-
-    def work(batch: IntArray) -> Batch:
-        tests = folds.tests.select(batch)
-        gram, cross = grams.of_folds(folds, batch)
-        ratios = None
-        penalties = penalty
-        if problem.scales is not None:
-            scales = problem.fold_scales(batch)
-            ratios = scales / problem.squared_scales
-            penalties = basis.anchor * (W[:p].T * scales[:, None]) @ W[:p]
-        frames, gains = diagonalise(gram, penalties, basis)
-        # Trace of the full data's matrix over the fold's: how far the fold magnifies rounding.
-        strain = np.einsum("fck,fck->cf", gains, (1 / basis.gains) @ np.square(frames))
-        if ratios is not None:  # a fold's penalty can also be far larger than the full data's
-            sizes = np.einsum("fkk->fk", gram + penalties)
-            strain = np.maximum(strain, np.einsum("fk,fk->f", sizes, row_norms(frames) ** 2))
-        solved = (EPS * strain < _MOST_ERROR) & basis.keeps_rank(1 / strain, ratios)
-        along = (cross @ frames)[:, None] * gains[:, :, None]
-        coefs = along.reshape(len(batch), -1, rank) @ frames.transpose(0, 2, 1)
-        # Rounding is relative to the fit on all rows, and can land on a single held-out one.
-        fitted = (row_norms(coefs).reshape(len(batch), n_alphas, -1) / typical).max(axis=2).T
-        worst = (gains * ((1 / basis.gains) @ np.square(frames))).max(axis=2).T
-        solved &= EPS * worst * np.maximum(fitted, np.sqrt(rows.n_rows)) * offset < _MOST_ERROR
-        coefs = coefs @ W.T
-        values = responses(rows, tests, problem.centre, coefs).reshape(-1, n_alphas, n_targets)
-        values = np.ascontiguousarray(values.transpose(1, 0, 2))
-        by_alpha = coefs.reshape(len(batch), n_alphas, n_targets, -1).swapaxes(0, 1)
-        wanted = Coefficients(problem.centre, by_alpha) if problem.wants_coefficients else None
-        status = _status(solved)
-        return Batch(indices(n_alphas), batch, values, NUMBERS, status, strain[0], None, wanted)
-
-    if folds.complementary:
-        _ = grams.overall  # its pass needs the threads
-    outputs = n_alphas * n_targets
-    per_fold = 6 * rank**2 + outputs * (rank + folds.tests.largest)
-    per_fold += 0 if folds.complementary else folds.n_rows
-    yield from rows.workers.spread(
-        work, split_evenly(chosen, int(batch_sizes.MOST_ENTRIES // per_fold))
+    no_coefs = gains[:0]
+    no_spread = np.empty(0)
+    least_slack = 0.0
+    _, unit_leverage, _ = kernels.held_out(
+        X, weight, no_targets, centre, W_transposed, gains, no_coefs, least_slack, no_spread
     )
+    return (np.where(weight > 0, weight * unit_leverage[0], 0.0),)
+
+
+class _NormalEquationSolver:
+    """Solves each fold's own normal equations in the shared basis, for all alphas at once."""
+
+    def __init__(self, problem: Problem, basis: Basis) -> None:
+        self._problem = problem
+        self._basis = basis
+        self._grams = problem.grams(basis.W)
+        self._overall_penalty = basis.penalty_matrix(problem.squared_scales)
+        mean_squares = np.square(problem.targets) @ problem.weight / problem.rows.n_rows
+        self._target_size = np.sqrt(mean_squares) + _TINY
+        # With no intercept, y keeps any offset. The tolerance is still a part of its spread.
+        self._offset_in_spreads = 1.0
+        if not problem.model.intercept:
+            spread = problem.targets.std(axis=1)
+            offsets = np.abs(problem.targets.mean(axis=1)) / spread
+            self._offset_in_spreads = np.max(offsets, initial=1, where=spread > 0)
+
+    def batches(self, chosen: IntArray) -> Iterator[Batch]:
+        """Return the batches of the chosen folds, solved on the workers' threads."""
+        problem = self._problem
+        folds = problem.folds
+        n_alphas, rank = self._basis.gains.shape
+        n_outputs = n_alphas * len(problem.targets)
+        # What is counted is a fold's matrices, its coefficients and its predictions.
+        fold_entries = _MATRICES_PER_FOLD * rank**2 + n_outputs * (rank + folds.tests.largest)
+        if folds.complementary:
+            _ = self._grams.overall  # its pass needs the threads, so it can't wait for a batch
+        else:
+            fold_entries += folds.n_rows  # the list of its training rows
+        size = int(batch_sizes.MOST_ENTRIES // fold_entries)
+        return problem.rows.workers.spread(self._solve, split_evenly(chosen, size))
+
+    def _solve(self, batch: IntArray) -> Batch:
+        """Return the results of some folds. Those that magnify rounding too much are rescued."""
+        problem = self._problem
+        basis = self._basis
+        n_alphas, rank = basis.gains.shape
+        n_targets = len(problem.targets)
+        grams, cross = self._grams.of_folds(problem.folds, batch)
+        penalties = self._overall_penalty
+        scale_ratios = None
+        if problem.scales is not None:
+            squared_scales = problem.fold_scales(batch)
+            penalties = basis.penalty_matrix(squared_scales)
+            scale_ratios = squared_scales / problem.squared_scales
+
+        fold_bases, gains = diagonalise(grams, penalties, basis)
+        in_fold_bases = (cross @ fold_bases)[:, None] * gains[:, :, None]
+        # (folds, alphas × targets, rank)
+        in_shared_basis = in_fold_bases.reshape(len(batch), -1, rank) @ fold_bases.swapaxes(1, 2)
+
+        # (folds, alphas, rank): the matrix of all rows over the fold's, along each of the fold's
+        # directions. Its trace is how far the fold magnifies rounding errors.
+        shrinkage = gains * ((1 / basis.gains) @ np.square(fold_bases))
+        magnification = shrinkage.sum(axis=2).T
+        if problem.scales is not None:
+            # A fold's penalty can also be far larger than that of all rows.
+            diagonal = np.einsum("fkk->fk", grams + penalties)
+            condition = np.einsum("fk,fk->f", diagonal, row_norms(fold_bases) ** 2)
+            magnification = np.maximum(magnification, condition)
+        solved = EPS * magnification < _MOST_ERROR
+        solved &= basis.keeps_rank(1 / magnification, scale_ratios)
+        solved &= self._prediction_error(in_shared_basis, shrinkage) < _MOST_ERROR
+
+        coefs = in_shared_basis @ basis.W.T
+        tests = problem.folds.tests.select(batch)
+        values = responses(problem.rows, tests, problem.centre, coefs)
+        values = values.reshape(-1, n_alphas, n_targets).swapaxes(0, 1)
+        coefficients = None
+        if problem.wants_coefficients:
+            by_alpha = coefs.reshape(len(batch), n_alphas, n_targets, -1).swapaxes(0, 1)
+            coefficients = Coefficients.of(problem.centre, by_alpha)
+        return Batch(
+            candidates=indices(n_alphas),
+            folds=batch,
+            values=np.ascontiguousarray(values),
+            link=NUMBERS,
+            status=_status(solved),
+            risk=magnification[0],
+            coefficients=coefficients,
+        )
+
+    def _prediction_error(self, coefs: FloatArray, shrinkage: FloatArray) -> FloatArray:
+        """Estimate a prediction's worst rounding error, as a part of y's spread, (alphas, folds).
+
+        Rounding is relative to the norm of the fitted values on all rows, and all of it can land on
+        a single held-out row. `coefs`, (folds, alphas × targets, rank), is in the shared basis,
+        where its own norm stands for that one.
+        """
+        n_folds, n_alphas, _ = shrinkage.shape
+        fitted_norms = row_norms(coefs).reshape(n_folds, n_alphas, -1) / self._target_size
+        # In these units, y itself has the norm √rows.
+        size = np.maximum(fitted_norms.max(axis=2).T, np.sqrt(self._problem.rows.n_rows))
+        return np.asarray(EPS * shrinkage.max(axis=2).T * size * self._offset_in_spreads)

@@ -1,152 +1,247 @@
-"""Folds of data with about as many columns as rows, or more, solved in the dual."""
+"""Solves folds of data with about as many columns as rows, or more, in the dual.
+
+K is the kernel matrix of the rows √w z, with the intercept projected out, and G = (K + αI)⁻¹. The
+held-out residuals of fold f are G_ff⁻¹(Gy)_f, so one eigendecomposition of K serves all folds and
+alphas. A fold that it does not suit is decomposed on its own.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from fastcv.arrays import EPS, FloatArray, IntArray, indices, row_norms, split_evenly
+from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices, row_norms, split_evenly
 from fastcv.blocks import batch_sizes
 from fastcv.blocks.memory import require_memory
 from fastcv.fold_stats.dual import held_out_residuals
 from fastcv.models.contract import Batch, Status
 from fastcv.models.links import NUMBERS
+from fastcv.models.ridge.basis import CUTOFF_ABOVE, CUTOFF_BELOW
 from fastcv.models.ridge.problem import Problem
 
 # Up to this condition number the kernel's own eigenvalues lose under 5 digits, and spare an SVD.
 _MOST_KERNEL_CONDITION = 1e5
 # Beyond this one a ridge fit is mostly rounding error, and is left to scikit-learn.
 _MOST_CONDITION = 1e13
+# A singular value under this part of the largest is rounding error, whatever the cutoff is.
+_LEAST_CUTOFF = 1e-13
 # Sharing a decomposition needs weights within this factor, as it divides by their roots.
 _MOST_WEIGHT_RATIO = 1e8
 # A row that is predicted this many times further out than any target dominates the shared
 # decomposition, whose error grows with the square of that factor. Its fold is solved alone.
-_FAR = 30
+_MOST_SHARED_EXTRAPOLATION = 30
 # A prediction this many times beyond every target needs more digits than a fold of its own keeps.
-_FARTHEST = 1e5
+_MOST_EXTRAPOLATION = 1e5
+# Four copies of X in float64 are held at once.
+_BYTES_PER_ENTRY = 32.0
+# Folds that are solved alone are reported at least this often, so that progress shows.
+_MOST_BATCH_FOLDS = 256
+
+
+class KernelSpectrum(NamedTuple):
+    """An eigendecomposition of K. With an intercept, it has one direction fewer than rows."""
+
+    eigenvectors: FloatArray
+    """(rows, directions)."""
+    eigenvalues: FloatArray
+    """(directions,)."""
+    held_out_kernel: FloatArray
+    """(held-out rows, directions): their kernel with the rows, times the eigenvectors."""
 
 
 def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
+    """Yield the batches of all folds. The alphas increase, and values lack the problem's offset."""
     rows = problem.rows
     folds = problem.folds
     weight = problem.weight
-    require_memory(32.0 * rows.n_rows * rows.n_columns, "the copies of X for a wide ridge fit")
+    n_bytes = _BYTES_PER_ENTRY * rows.n_rows * rows.n_columns
+    require_memory(n_bytes, "the copies of X for a wide ridge fit")
     X = rows.take(slice(None))
-    candidates = indices(len(alphas))
+    can_share = (
+        folds.complementary
+        and problem.scales is None
+        and weight.min() * _MOST_WEIGHT_RATIO > weight.max()
+    )
     pending = indices(len(folds))
-    shares = folds.complementary and problem.scales is None
-    shares = shares and weight.min() * _MOST_WEIGHT_RATIO > weight.max()
     leverage = None
-    if shares or problem.wants_leverage:
-        Z = (X - problem.centre) * (weight[:, None] > 0) / np.sqrt(problem.squared_scales)
-        vectors, squares, _ = spectrum(Z, weight, problem.model.intercept, alphas[0], Z[:0])
-        gains = _gains(problem, squares, alphas)
-        leverage = np.square(vectors) @ np.nan_to_num(squares * gains[0])
-        leverage += problem.model.intercept * weight / weight.sum()
+    if can_share or problem.wants_leverage:
+        eigenvectors, gains, leverage = _decompose_all_rows(problem, X, alphas)
         # Fewer rows only narrow the spectrum, so what holds for all rows holds for each fold.
-        if shares and (gains > 0).all():
-            root = np.sqrt(weight)[:, None]
-            targets = problem.targets.T
-            spread = root.mean() * targets.std(axis=0)
-            scaled = held_out_residuals(vectors, gains, root * targets, folds.tests, spread)
-            values = targets[folds.tests.rows] - scaled / root[folds.tests.rows]
-            far = ~(np.abs(values) <= _FAR * np.abs(targets).max(axis=0)).all(axis=(0, 2))  # or NaN
-            far = folds.tests.reduce(far, np.logical_or)
-            if not far.all():
-                values = values[:, folds.tests.positions(pending[~far])] if far.any() else values
-                yield _batch(problem, candidates, pending[~far], values, leverage)
-            pending = pending[far]
-    per_fold = len(alphas) * len(problem.targets) * folds.tests.sizes.max()
-    for batch in split_evenly(pending, min(256, batch_sizes.MEMORY_ENTRIES // per_fold)):
-        work = list(zip(batch, problem.fold_scales(batch), strict=True))
-        parts = rows.workers.map(lambda one: _solve_alone(problem, X, alphas, *one), work)
-        yield _batch(problem, candidates, batch, np.concatenate(list(parts), axis=1), leverage)
+        if can_share and (gains > 0).all():
+            values, is_doubtful = _solve_together(problem, eigenvectors, gains)
+            solved = pending[~is_doubtful]
+            pending = pending[is_doubtful]
+            if len(pending):
+                values = values[:, folds.tests.positions(solved)]
+            if len(solved):
+                yield _batch(problem, solved, values, leverage)
+
+    def solve_alone(fold_and_scales: tuple[int, FloatArray]) -> FloatArray:
+        fold, squared_scales = fold_and_scales
+        return _solve_alone(problem, X, alphas, fold, squared_scales)
+
+    values_per_fold = len(alphas) * len(problem.targets) * folds.tests.largest
+    size = min(_MOST_BATCH_FOLDS, batch_sizes.MEMORY_ENTRIES // values_per_fold)
+    for batch in split_evenly(pending, size):
+        folds_and_scales = list(zip(batch, problem.fold_scales(batch), strict=True))
+        values_by_fold = list(rows.workers.map(solve_alone, folds_and_scales))
+        yield _batch(problem, batch, np.concatenate(values_by_fold, axis=1), leverage)
 
 
-def _batch(
-    problem: Problem,
-    candidates: IntArray,
-    folds: IntArray,
-    values: FloatArray,
-    leverage: FloatArray | None,
-) -> Batch:
-    tests = problem.folds.tests.select(folds)
-    risk = None if leverage is None else tests.reduce(leverage[tests.rows])
-    status = np.full((len(candidates), len(folds)), Status.SOLVED)  # but for its NaNs
-    return Batch(candidates, folds, values, NUMBERS, status, risk, leverage)
-
-
-def spectrum(
-    Z: FloatArray, weight: FloatArray, intercept: bool, alpha: float, held_out: FloatArray
+def _decompose_all_rows(
+    problem: Problem, X: FloatArray, alphas: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """Eigenvectors and eigenvalues of the kernel of √w Z, with the intercept projected out.
+    """Return the eigenvectors of all rows' K, its `_gains`, and the first alpha's leverages."""
+    weight = problem.weight
+    has_weight = weight[:, None] > 0
+    Z = (X - problem.centre) * has_weight / np.sqrt(problem.squared_scales)
+    eigenvectors, eigenvalues, _ = kernel_spectrum(
+        Z, weight, intercept=problem.model.intercept, least_alpha=alphas[0]
+    )
+    gains = _gains(problem, eigenvalues, alphas)
+    leverage = np.square(eigenvectors) @ np.nan_to_num(eigenvalues * gains[0])
+    if problem.model.intercept:
+        leverage += weight / weight.sum()
+    return eigenvectors, gains, leverage
 
-    Last comes the kernel between the held-out rows and each eigenvector.
+
+def _solve_together(
+    problem: Problem, eigenvectors: FloatArray, gains: FloatArray
+) -> tuple[FloatArray, BoolArray]:
+    """Return all folds' predictions from the shared spectrum, (alphas, held-out rows, targets).
+
+    The second result is (folds,): whether a fold has a prediction that is NaN or too far out.
     """
-    root = np.sqrt(weight)
-    Z = Z * root[:, None]
-    if intercept:
-        # A reflection takes √w to the first axis, so the other axes span its complement exactly.
-        mirror = root + row_norms(root) * (indices(len(root)) == 0)
-        mirror *= np.sqrt(2) / row_norms(mirror)
-        Z = (Z - np.outer(mirror, mirror @ Z))[1:]
-    squares, vectors = np.linalg.eigh(Z @ Z.T)
-    if len(Z) and not squares[-1] < _MOST_KERNEL_CONDITION * (squares[0] + alpha):
-        # Any product with Zᵀ squares the condition number, so the held-out rows join the QR.
-        triangle = np.asarray(np.linalg.qr(np.vstack([Z, held_out]).T, mode="r"))[: len(Z)]
-        vectors, singular, right = np.linalg.svd(triangle[:, : len(Z)].T)
-        # Equal rows give an exact zero, whose rounding error a small alpha would magnify.
-        singular[singular < EPS * len(Z) * singular[0]] = 0.0
-        squares = np.append(singular**2, np.zeros(len(Z) - len(singular)))
-        cross = np.zeros((len(held_out), len(Z)))
-        cross[:, : len(singular)] = triangle[:, len(Z) :].T @ right.T * singular
-    else:
-        cross = held_out @ Z.T @ vectors
-    if intercept:
-        vectors = np.vstack([np.zeros(len(vectors)), vectors])
-        vectors -= np.outer(mirror, mirror @ vectors)
-    return vectors, squares, cross
-
-
-def _gains(problem: Problem, squares: FloatArray, alphas: FloatArray) -> FloatArray:
-    """1 / (s² + α), 0 where `LinearRegression` drops s, and NaN where rounding would decide."""
-    largest = squares.max(initial=0.0)
-    gains = 1 / (squares + alphas[:, None])
-    if alphas[0] > 0 or not problem.model.minimum_norm:
-        return np.where(
-            gains.max(axis=1, initial=0.0)[:, None] * largest < _MOST_CONDITION, gains, np.nan
-        )
-    clearance = np.sqrt(squares / largest) / max(problem.cutoff, 1e-13)
-    return np.where(clearance > 1.1, gains, np.where(clearance < 0.9, 0.0, np.nan))
+    tests = problem.folds.tests
+    root_weight = np.sqrt(problem.weight)[:, None]
+    targets = problem.targets.T
+    spread = root_weight.mean() * targets.std(axis=0)
+    weighted_residuals = held_out_residuals(
+        eigenvectors, gains, root_weight * targets, tests, spread
+    )
+    values = targets[tests.rows] - weighted_residuals / root_weight[tests.rows]
+    limit = _MOST_SHARED_EXTRAPOLATION * np.abs(targets).max(axis=0)
+    row_is_within = (np.abs(values) <= limit).all(axis=(0, 2))
+    return values, tests.reduce(~row_is_within, np.logical_or)
 
 
 def _solve_alone(
     problem: Problem, X: FloatArray, alphas: FloatArray, fold: int, squared_scales: FloatArray
 ) -> FloatArray:
-    """(alphas, held-out rows, targets) from the fold's own kernel."""
+    """Return one fold's predictions from its own kernel, (alphas, held-out rows, targets).
+
+    They are NaN where rounding would decide them.
+    """
     train = problem.folds.train(fold)
-    test = problem.folds.tests[fold]
     train = train[problem.weight[train] > 0]
+    test = problem.folds.tests[fold]
+    n_targets = len(problem.targets)
     if len(train) < 2:
-        return np.full((len(alphas), len(test), len(problem.targets)), np.nan)
+        return np.full((len(alphas), len(test), n_targets), np.nan)
     weight = problem.weight[train]
     targets = problem.targets[:, train].T
     Z = X[train]
     held_out = X[test]
-    mean = np.zeros(len(problem.targets))
+    target_mean = np.zeros(n_targets)
     if problem.model.intercept:
         for _ in range(2):  # the second round removes the first's rounding error
             centre = weight @ Z / weight.sum()
             Z = Z - centre
             held_out = held_out - centre
-        mean = weight @ targets / weight.sum()
-    Z = Z / np.sqrt(squared_scales)
-    held_out = held_out / np.sqrt(squared_scales)
-    vectors, squares, cross = spectrum(Z, weight, problem.model.intercept, alphas[0], held_out)
-    vectors = vectors * np.sqrt(weight)[:, None]
-    along = _gains(problem, squares, alphas)[:, :, None] * (vectors.T @ (targets - mean))
-    values = mean + cross @ along
-    return np.where(
-        np.abs(values) <= _FARTHEST * np.abs(problem.targets).max(axis=1), values, np.nan
+        target_mean = weight @ targets / weight.sum()
+    scales = np.sqrt(squared_scales)
+    Z = Z / scales
+    held_out = held_out / scales
+
+    eigenvectors, eigenvalues, held_out_kernel = kernel_spectrum(
+        Z, weight, intercept=problem.model.intercept, least_alpha=alphas[0], held_out=held_out
     )
+    projected_targets = (eigenvectors * np.sqrt(weight)[:, None]).T @ (targets - target_mean)
+    dual_coefs = _gains(problem, eigenvalues, alphas)[:, :, None] * projected_targets
+    values = target_mean + held_out_kernel @ dual_coefs
+    limit = _MOST_EXTRAPOLATION * np.abs(problem.targets).max(axis=1)
+    return np.where(np.abs(values) <= limit, values, np.nan)
+
+
+def _batch(
+    problem: Problem, folds: IntArray, values: FloatArray, leverage: FloatArray | None
+) -> Batch:
+    """Return some folds' values as a batch. A fold's risk is its held-out rows' total leverage."""
+    n_alphas = len(values)
+    tests = problem.folds.tests.select(folds)
+    return Batch(
+        candidates=indices(n_alphas),
+        folds=folds,
+        values=values,
+        link=NUMBERS,
+        status=np.full((n_alphas, len(folds)), Status.SOLVED),  # a NaN is still rescued
+        risk=None if leverage is None else tests.reduce(leverage[tests.rows]),
+        leverage=leverage,
+    )
+
+
+def kernel_spectrum(
+    Z: FloatArray,
+    weight: FloatArray,
+    *,
+    intercept: bool,
+    least_alpha: float,
+    held_out: FloatArray | None = None,
+) -> KernelSpectrum:
+    """Decompose the kernel of the rows √w Z, with the intercept projected out if there is one.
+
+    The kernel is formed only if it is well conditioned at `least_alpha`. Otherwise this takes an
+    SVD. Z and `held_out` are (rows, columns).
+    """
+    if held_out is None:
+        held_out = Z[:0]
+    root_weight = np.sqrt(weight)
+    Z = Z * root_weight[:, None]
+    if intercept:
+        # The reflection I − vvᵀ takes √w to the first axis, so the other axes span its complement
+        # exactly. v is the `reflector`.
+        reflector = root_weight.copy()
+        reflector[0] += row_norms(root_weight)
+        reflector *= np.sqrt(2) / row_norms(reflector)
+        Z = (Z - np.outer(reflector, reflector @ Z))[1:]
+    eigenvalues, eigenvectors = np.linalg.eigh(Z @ Z.T)
+    if len(Z) == 0 or eigenvalues[-1] < _MOST_KERNEL_CONDITION * (eigenvalues[0] + least_alpha):
+        held_out_kernel = held_out @ Z.T @ eigenvectors
+    else:
+        eigenvectors, eigenvalues, held_out_kernel = _spectrum_by_svd(Z, held_out)
+    if intercept:
+        eigenvectors = np.vstack([np.zeros(len(eigenvectors)), eigenvectors])
+        eigenvectors -= np.outer(reflector, reflector @ eigenvectors)
+    return KernelSpectrum(eigenvectors, eigenvalues, held_out_kernel)
+
+
+def _spectrum_by_svd(Z: FloatArray, held_out: FloatArray) -> KernelSpectrum:
+    """Decompose ZZᵀ without forming it, from the SVD of a triangular factor of Z."""
+    n_rows = len(Z)
+    # Any product with Zᵀ squares the condition number, so the held-out rows join the QR.
+    triangle = np.asarray(np.linalg.qr(np.vstack([Z, held_out]).T, mode="r"))[:n_rows]
+    eigenvectors, singular_values, right_vectors = np.linalg.svd(triangle[:, :n_rows].T)
+    # Equal rows give an exact zero, whose rounding error a small alpha would magnify.
+    singular_values[singular_values < EPS * n_rows * singular_values[0]] = 0.0
+    rank = len(singular_values)
+    eigenvalues = np.append(singular_values**2, np.zeros(n_rows - rank))
+    held_out_kernel = np.zeros((len(held_out), n_rows))
+    held_out_kernel[:, :rank] = triangle[:, n_rows:].T @ right_vectors.T * singular_values
+    return KernelSpectrum(eigenvectors, eigenvalues, held_out_kernel)
+
+
+def _gains(problem: Problem, eigenvalues: FloatArray, alphas: FloatArray) -> FloatArray:
+    """Return 1 / (eigenvalue + α), (alphas, directions), which are the eigenvalues of G.
+
+    A gain is 0 where `LinearRegression` drops the direction, and NaN where rounding would decide.
+    """
+    largest = eigenvalues.max(initial=0.0)
+    gains = 1 / (eigenvalues + alphas[:, None])
+    if alphas[0] > 0 or not problem.model.minimum_norm:
+        condition = gains.max(axis=1, initial=0.0)[:, None] * largest
+        return np.where(condition < _MOST_CONDITION, gains, np.nan)
+    over_cutoff = np.sqrt(eigenvalues / largest) / max(problem.cutoff, _LEAST_CUTOFF)
+    unless_kept = np.where(over_cutoff < CUTOFF_BELOW, 0.0, np.nan)
+    return np.where(over_cutoff > CUTOFF_ABOVE, gains, unless_kept)
