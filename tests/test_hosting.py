@@ -31,10 +31,8 @@ def blas_threads():
 
 
 def test_threads_get_the_same_answers_and_global_state_is_left_alone():
-    expected, states = (
-        list(map(predict, MODELS)),
-        (random.getstate(), np.random.get_state()[1].copy()),
-    )
+    expected = list(map(predict, MODELS))
+    states = (random.getstate(), np.random.get_state()[1].copy())
     with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
         before = blas_threads()
         np.testing.assert_allclose(list(pool.map(predict, MODELS)), expected)
@@ -56,7 +54,8 @@ def test_a_child_forked_in_the_middle_of_another_threads_call_works():
 import os, threading, fastcv
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
-from fastcv.blocks.workers import _serial_blas, start_workers
+from fastcv.blocks.blas import serial_blas
+from fastcv.blocks.workers import start_workers
 
 def errors():
     data = load_breast_cancer(return_X_y=True)
@@ -72,7 +71,7 @@ inside, done = threading.Event(), threading.Event()
 threading.Thread(target=busy).start()
 inside.wait()
 if (child := os.fork()) == 0:
-    os._exit(errors() + _serial_blas._calls)
+    os._exit(errors() + serial_blas._n_running_calls)
 print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 done.set()
 """
@@ -93,7 +92,9 @@ def test_the_thread_count_respects_affinity_and_joblibs_limit(monkeypatch):
 
 def test_an_interrupt_inside_a_kernel_stays_a_keyboard_interrupt():
     n = 100_000
-    rows, ones, whitener = np.zeros((n, 40)), np.ones(n), np.eye(40)
+    rows = np.zeros((n, 40))
+    ones = np.ones(n)
+    whitener = np.eye(40)
     arguments = rows, ones, ones, rows[0], rows[0], whitener, 0.0
     binary.row_terms(*arguments)
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -111,7 +112,9 @@ def test_an_interrupt_drops_the_remaining_blocks_and_leaves_the_library_usable(m
     def run():
         return fastcv.cross_val_score(MODELS[0], X, y, n_jobs=2)
 
-    expected, calls, kernel = run(), [], binary.fold_gradients
+    expected = run()
+    calls = []
+    kernel = binary.fold_gradients
 
     def interrupting(*args):
         calls.append(1)

@@ -11,6 +11,8 @@ _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 # The file that holds the limit, by controller. Version 2 of cgroups names no controller.
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+# Any machine has 64 MB, and reading the limits would slow small problems down.
+_ALWAYS_AVAILABLE_BYTES = 2**26
 
 
 class _MemoryStatus(ctypes.Structure):
@@ -25,7 +27,7 @@ class _MemoryStatus(ctypes.Structure):
 
 
 def memory_limit() -> float:
-    """Bytes of memory that the machine, container or cluster job has. Infinite if unknown."""
+    """Return the bytes that the machine, container or cluster job has, or infinity if unknown."""
     limits = [_physical_memory()]
     for path in _cgroup_limit_files():
         with contextlib.suppress(OSError, ValueError):  # no such group, or the limit is "max"
@@ -34,6 +36,7 @@ def memory_limit() -> float:
 
 
 def _physical_memory() -> float:
+    """Return the bytes of the machine's RAM, or infinity if the system doesn't tell."""
     if sys.platform == "win32":
         status = _MemoryStatus(length=ctypes.sizeof(_MemoryStatus))
         ctypes.windll.kernel32.GlobalMemoryStatusEx(ctypes.pointer(status))
@@ -45,26 +48,26 @@ def _physical_memory() -> float:
 
 
 def _cgroup_limit_files() -> Iterator[Path]:
-    """Yield the limit's file for this process's cgroup and for each one above it."""
-    groups = dict.fromkeys(_LIMIT_FILES, "/")
+    """Yield the path of the memory limit of this process's cgroup, and of each one above it."""
+    group_by_controller = dict.fromkeys(_LIMIT_FILES, "/")
     with contextlib.suppress(OSError, ValueError):
         for line in _OWN_CGROUPS.read_text().splitlines():
             _, controllers, group = line.split(":", 2)
-            groups |= dict.fromkeys(controllers.split(","), group)
-    for controller, name in _LIMIT_FILES.items():
-        own = PurePosixPath(groups[controller].lstrip("/"))
-        for level in (own, *own.parents):
-            yield _CGROUP_ROOT / controller / level / name
+            group_by_controller |= dict.fromkeys(controllers.split(","), group)
+    for controller, file_name in _LIMIT_FILES.items():
+        innermost = PurePosixPath(group_by_controller[controller].lstrip("/"))
+        for level in (innermost, *innermost.parents):
+            yield _CGROUP_ROOT / controller / level / file_name
 
 
 def fits_in_memory(n_bytes: float) -> bool:
     """Return whether the machine, container or cluster job has this many bytes."""
-    # Reading the limits would be felt by small problems.
-    return n_bytes <= 2**26 or n_bytes <= memory_limit()
+    return n_bytes <= _ALWAYS_AVAILABLE_BYTES or n_bytes <= memory_limit()
 
 
 def require_memory(n_bytes: float, what: str) -> None:
     """Raise `MemoryError`, naming `what`, if that many bytes can't fit."""
     if not fits_in_memory(n_bytes):
-        needed, there = (f"{size / 1e9:,.1f} GB" for size in (n_bytes, memory_limit()))
-        raise MemoryError(f"{what} would need {needed} of memory, and there is {there}")
+        needed = f"{n_bytes / 1e9:,.1f} GB"
+        available = f"{memory_limit() / 1e9:,.1f} GB"
+        raise MemoryError(f"{what} would need {needed} of memory, and there is {available}")

@@ -16,7 +16,7 @@ _screen = threading.Lock()
 
 
 class Progress:
-    """Counts finished folds."""
+    """Counts how many of `total` folds are `done`, for a bar that another thread draws."""
 
     def __init__(self, total: int) -> None:
         self.total = total
@@ -25,28 +25,37 @@ class Progress:
         self._lock = threading.Lock()
 
     def advance(self, folds: int) -> None:
+        """Count this many more folds as done. Any thread may call it."""
         with self._lock:
             self.done = min(self.total, self.done + folds)
 
     def reach(self, done: int) -> None:
+        """Set the number of folds that are done, whatever was counted before."""
         self.done = min(self.total, done)
 
     def __str__(self) -> str:
-        return f"{self.done:,} of {self.total:,} folds, {time.monotonic() - self._started:.0f} s"
+        seconds = time.monotonic() - self._started
+        return f"{self.done:,} of {self.total:,} folds, {seconds:.0f} s"
 
 
 @contextmanager
 def show_progress(total: int, wanted: bool) -> Iterator[Progress]:
-    """A `Progress` that is drawn, if it is wanted and someone can see it, until the block ends."""
+    """Provide a `Progress` of `total` folds, and draw it until the block ends.
+
+    It is drawn only if it is `wanted`, someone can see it, and no other bar is up.
+    """
     progress = Progress(total)
-    draw = _draw_in_notebook if in_notebook() else _draw_on_terminal
     if not wanted or not is_watched() or not _screen.acquire(blocking=False):
         yield progress
         return
     finished = threading.Event()
-    painter = threading.Thread(
-        target=lambda: finished.wait(_DELAY_SECONDS) or draw(progress, finished), daemon=True
-    )
+    draw = _draw_in_notebook if in_notebook() else _draw_on_terminal
+
+    def draw_unless_quick() -> None:
+        if not finished.wait(_DELAY_SECONDS):
+            draw(progress, finished)
+
+    painter = threading.Thread(target=draw_unless_quick, daemon=True)
     painter.start()
     try:
         yield progress
@@ -57,6 +66,7 @@ def show_progress(total: int, wanted: bool) -> Iterator[Progress]:
 
 
 def _draw_on_terminal(progress: Progress, finished: threading.Event) -> None:
+    """Redraw a bar on standard error until `finished` is set, and then erase it."""
     from rich.console import Console
     from rich.progress import BarColumn, TextColumn
     from rich.progress import Progress as Display
@@ -70,6 +80,7 @@ def _draw_on_terminal(progress: Progress, finished: threading.Event) -> None:
 
 
 def _draw_in_notebook(progress: Progress, finished: threading.Event) -> None:
+    """Redraw a bar in the cell's output until `finished` is set, and then erase it."""
     from IPython.display import HTML, display
 
     def bar() -> object:

@@ -83,7 +83,8 @@ def test_on_a_cluster_equals_refits(client, model, name):
 
 
 def test_the_drop_ins_take_chunks():
-    model, labels = scaled(LogisticRegression()), da.from_array(y, 30)
+    model = scaled(LogisticRegression())
+    labels = da.from_array(y, 30)
     for function in (fastcv.cross_val_score, fastcv.cross_val_predict):
         assert np.array_equal(function(model, CHUNKED, labels), function(model, X, y))
     search = fastcv.GridSearchCV(Ridge(), {"alpha": [0.1, 100]}, refit=False)
@@ -97,7 +98,8 @@ def test_the_drop_ins_take_chunks():
 def test_little_of_x_reaches_the_client(client, monkeypatch, model, cv):
     X, y = two_classes(100_000, 40)
     X[::500] *= 3  # heavy rows, which take the later tiers
-    gather, received = client.gather, []
+    gather = client.gather
+    received = []
 
     def counting(futures):
         results = gather(futures)
@@ -114,8 +116,11 @@ def test_little_of_x_reaches_the_client(client, monkeypatch, model, cv):
 
 
 def test_balanced_weights_take_the_model_where_the_rows_are(monkeypatch):
-    (X, y), fetched, take = two_classes(20_000, 3), [], chunks.ChunkedRows.take
-    model, weight = LogisticRegression(class_weight="balanced"), np.linspace(0.5, 2, len(y))
+    (X, y) = two_classes(20_000, 3)
+    fetched = []
+    take = chunks.ChunkedRows.take
+    model = LogisticRegression(class_weight="balanced")
+    weight = np.linspace(0.5, 2, len(y))
 
     def counting(rows, chosen):
         fetched.append(taken := take(rows, chosen))
@@ -125,7 +130,8 @@ def test_balanced_weights_take_the_model_where_the_rows_are(monkeypatch):
     result = fastcv.evaluate(model, da.from_array(X, (7000, 3)), y, cv="loo", sample_weight=weight)
     assert result.engine == "logistic"
     assert 0 < sum(map(len, fetched)) < len(y) / 20
-    splits, params = naive.leave_out([0, 9000, 19_999], len(y)), {"sample_weight": weight}
+    splits = naive.leave_out([0, 9000, 19_999], len(y))
+    params = {"sample_weight": weight}
     expected = naive.responses(naive.converged(model), X, y, splits, "decision_function", params)
     assert_within_contract(logits_of(result)[[0, 9000, 19_999]], expected)
 
@@ -133,7 +139,8 @@ def test_balanced_weights_take_the_model_where_the_rows_are(monkeypatch):
 def test_a_killed_worker_changes_nothing(client, monkeypatch):
     X, y = two_classes(4000, 6)
     expected = logits_of(fastcv.evaluate(scaled(LogisticRegression()), X, y, cv=5))
-    run, passes = chunks._Cluster.run, []
+    run = chunks._Cluster.run
+    passes = []
 
     def killing(host, job, inputs):
         for done, result in enumerate(run(host, job, inputs)):
@@ -145,7 +152,7 @@ def test_a_killed_worker_changes_nothing(client, monkeypatch):
 
     before = set(client.run(os.getpid).values())
     monkeypatch.setattr(chunks._Cluster, "run", killing)
-    monkeypatch.setattr(chunks, "_FETCHED", 1)
+    monkeypatch.setattr(chunks, "_RESULTS_PER_FETCH", 1)
     result = fastcv.evaluate(scaled(LogisticRegression()), da.from_array(X, (500, 6)), y, cv=5)
     assert result.engine == "logistic"
     assert_within_contract(logits_of(result), expected, 1e-9)

@@ -33,7 +33,10 @@ def mapped(folder, X):
 def test_a_map_is_read_in_blocks_and_equals_refits(tmp_path, monkeypatch, model, cv, dtype, order):
     X, y = two_classes(12_000, 8)
     X = mapped(tmp_path, np.array(4 * X, dtype, order=order))
-    dense, init, read, held = rows._dense, rows.Rows.__init__, [], []
+    dense = rows._dense
+    init = rows.Rows.__init__
+    read = []
+    held = []
     monkeypatch.setattr(rows, "_MOST_ENTRIES", 2**13)
     monkeypatch.setattr(rows, "_dense", lambda block: read.append(block.size) or dense(block))
     monkeypatch.setattr(rows.Rows, "__init__", lambda *args: held.append(args[1]) or init(*args))
@@ -41,10 +44,8 @@ def test_a_map_is_read_in_blocks_and_equals_refits(tmp_path, monkeypatch, model,
     assert np.shares_memory(next(one for one in held if one.size), X)
     assert max(read) < X.size / 4
 
-    folds, method = (
-        result._details.folds,
-        "predict" if "Ridge" in repr(model) else "decision_function",
-    )
+    folds = result._details.folds
+    method = "predict" if "Ridge" in repr(model) else "decision_function"
     chosen = np.array([0, len(folds) - 1])
     splits = [(folds.train(fold), folds.tests[fold]) for fold in chosen]
     expected = naive.responses(naive.converged(model), np.array(X, float), y, splits, method)
@@ -54,7 +55,8 @@ def test_a_map_is_read_in_blocks_and_equals_refits(tmp_path, monkeypatch, model,
 
 def test_another_engine_converts_a_map(tmp_path):
     X, y = two_classes()
-    X, model = mapped(tmp_path, X.astype("f4")), LinearDiscriminantAnalysis()
+    X = mapped(tmp_path, X.astype("f4"))
+    model = LinearDiscriminantAnalysis()
     ours = fastcv.cross_val_predict(model, X, y, method="decision_function")
     theirs = ms.cross_val_predict(model, np.array(X, float), y, method="decision_function")
     assert_within_contract(ours, theirs, 1e-9)
@@ -72,6 +74,7 @@ def test_a_map_is_checked_to_its_last_row(tmp_path, monkeypatch, value, message)
 @pytest.mark.parametrize(("size", "expected"), [(None, [150]), (150, [150]), (50, [50, 50, 50])])
 def test_a_small_pass_is_not_split_among_threads(size, expected):
     with start_workers(2) as workers:
-        small, sizes = rows.Rows(np.zeros((150, 4)), workers), []
+        small = rows.Rows(np.zeros((150, 4)), workers)
+        sizes = []
         small.visit(lambda _, count: sizes.append(count), len, [], cost=100, size=size)
     assert sizes == expected
