@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,113 +20,167 @@ EPS = float(np.finfo(np.float64).eps)
 
 
 def indices(n: int) -> IntArray:
-    """0 to n − 1, as the integer type that the kernels take."""
+    """Return 0 to n − 1, in the integer type that the kernels take."""
     return np.arange(n, dtype=np.int64)
 
 
 def unit_weights(n: int) -> FloatArray:
-    """A read-only 1 for each row, which takes no memory."""
+    """Return a weight of 1 for each of n rows, as a read-only array that takes no memory."""
     return np.broadcast_to(1.0, n)
 
 
 def row_norms(matrix: FloatArray) -> FloatArray:
-    """Euclidean length along the last axis."""
+    """Return the Euclidean lengths along the last axis, so that (..., columns) gives (...)."""
     return np.sqrt(np.einsum("...k,...k->...", matrix, matrix))
 
 
 def as_run(increasing: IntArray) -> IntArray | slice:
-    """A slice if these numbers are consecutive, as it indexes without a copy."""
-    if len(increasing) and increasing[-1] - increasing[0] == len(increasing) - 1:
-        return slice(increasing[0], increasing[-1] + 1)
+    """Return strictly increasing numbers as a slice if they are consecutive, and else unchanged.
+
+    A slice indexes an array without copying it.
+    """
+    if len(increasing) == 0:
+        return increasing
+    first = increasing[0]
+    last = increasing[-1]
+    if last - first == len(increasing) - 1:
+        return slice(first, last + 1)
     return increasing
 
 
 def split_evenly(items: IntArray, size: int) -> list[IntArray]:
-    """`items` cut into nearly equal runs of at most `size`."""
-    return np.array_split(items, -(-len(items) // max(1, size))) if len(items) else []
+    """Cut `items` into consecutive batches of nearly equal length, each of at most `size`.
+
+    A `size` under 1 counts as 1.
+    """
+    if len(items) == 0:
+        return []
+    n_batches = math.ceil(len(items) / max(1, size))
+    return np.array_split(items, n_batches)
 
 
 @dataclass(frozen=True)
 class Segments:
-    """Lists of row numbers laid end to end: list i is `rows[starts[i]:starts[i + 1]]`."""
+    """Several lists of row numbers, laid end to end as the rows of a CSR matrix are.
+
+    List i is `rows[starts[i]:starts[i + 1]]`. The usual lists are the held-out rows of each fold.
+    An *entry* is one position in `rows`, so a row that is in two lists has two entries. Values
+    that belong to the entries, such as held-out predictions, are kept in arrays of the same order.
+    `spread` turns a value per list into one per entry, and `reduce` goes the other way.
+    """
 
     rows: IntArray
+    """(entries,): the row numbers of all lists."""
     starts: IntArray
+    """(lists + 1,): the position in `rows` at which each list starts, and then `len(rows)`."""
 
     @classmethod
     def of(cls, lists: Sequence[Array]) -> Segments:
-        return cls.sized(np.concatenate(lists), np.array([len(rows) for rows in lists]))
+        """Join one or more arrays of row numbers, each of which becomes a list."""
+        sizes = np.array([len(rows) for rows in lists])
+        return cls.sized(np.concatenate(lists), sizes)
 
     @classmethod
     def sized(cls, rows: Array, sizes: Array) -> Segments:
+        """Cut `rows`, (entries,), into consecutive lists of the given `sizes`, (lists,)."""
         starts = np.zeros(len(sizes) + 1, dtype=np.int64)
         np.cumsum(sizes, out=starts[1:])
         return cls(rows.astype(np.int64, copy=False), starts)
 
     @classmethod
     def by_code(cls, codes: Array, n_codes: int) -> Segments:
-        """For each code, the increasing positions at which it occurs."""
-        codes = codes.astype(np.min_scalar_type(n_codes), copy=False)  # small types sort by radix
-        return cls.sized(np.argsort(codes, kind="stable"), np.bincount(codes, minlength=n_codes))
+        """Group positions by code, so that list k has the increasing i for which `codes[i] == k`.
+
+        `codes` holds integers from 0 to `n_codes` − 1, such as class numbers.
+        """
+        # NumPy sorts small integer types by radix, in linear time.
+        codes = codes.astype(np.min_scalar_type(n_codes), copy=False)
+        positions = np.argsort(codes, kind="stable")
+        return cls.sized(positions, np.bincount(codes, minlength=n_codes))
 
     @classmethod
     def each_alone(cls, n_rows: int) -> Segments:
-        """A list for each row."""
+        """Return `n_rows` lists, of which list i has only row i, as in leave-one-out."""
         starts = indices(n_rows + 1)
-        lists = cls(starts[:-1], starts)
+        lists = cls(rows=starts[:-1], starts=starts)
+        # Filling in these cached properties saves an array and a pass over it.
         vars(lists).update(sizes=np.broadcast_to(np.int64(1), n_rows), single_rows=True)
         return lists
 
     def __len__(self) -> int:
+        """Return the number of lists."""
         return len(self.starts) - 1
 
     def __getitem__(self, i: int) -> IntArray:
+        """Return the row numbers of list i, as a view."""
         return self.rows[self.starts[i] : self.starts[i + 1]]
 
     def __iter__(self) -> Iterator[IntArray]:
+        """Yield the row numbers of each list."""
         return (self[i] for i in range(len(self)))
 
     @cached_property
     def sizes(self) -> IntArray:
+        """The length of each list, (lists,)."""
         return np.diff(self.starts)
 
     @cached_property
     def single_rows(self) -> bool:
-        """Whether every list has one row, as under leave-one-out."""
+        """Whether every list has exactly one row, as under leave-one-out."""
         return len(self.rows) == len(self) and bool((self.sizes == 1).all())
 
     @cached_property
     def largest(self) -> int:
-        return 1 if self.single_rows else int(self.sizes.max())
+        """The length of the longest list."""
+        if self.single_rows:
+            return 1
+        return int(self.sizes.max())
 
     @property
     def owners(self) -> IntArray:
-        """For each entry of `rows`, the list that it is in."""
+        """The number of the list that each entry is in, (entries,)."""
         return self.spread(indices(len(self)))
 
     def spread(self, per_list: Array) -> Array:
-        """One value per list, repeated for each of its entries."""
-        return per_list if self.single_rows else np.repeat(per_list, self.sizes, axis=0)
+        """Repeat each list's value for each of its entries: (lists, ...) gives (entries, ...).
+
+        If every list has one row, the result is `per_list` itself and not a copy.
+        """
+        if self.single_rows:
+            return per_list
+        return np.repeat(per_list, self.sizes, axis=0)
 
     def positions(self, chosen: IntArray) -> IntArray:
-        """Where the entries of the chosen lists stand in `rows`."""
+        """Return the positions in `rows` of all entries of the lists with the `chosen` numbers."""
         if self.single_rows:
             return chosen
         sizes = self.sizes[chosen]
-        shift = self.starts[chosen] - (np.cumsum(sizes) - sizes)
-        return np.repeat(shift, sizes) + indices(int(sizes.sum()))
+        starts_in_result = np.cumsum(sizes) - sizes
+        offsets = self.starts[chosen] - starts_in_result
+        return np.repeat(offsets, sizes) + indices(int(sizes.sum()))
 
     def select(self, chosen: IntArray) -> Segments:
-        """The chosen lists, whose numbers are increasing."""
+        """Return only the lists with the `chosen` numbers, which must be strictly increasing."""
         if len(chosen) == len(self):
             return self
         return Segments.sized(self.rows[self.positions(chosen)], self.sizes[chosen])
 
     def reduce(self, values: Array, operation: np.ufunc = np.add) -> Array:
-        """Sum (or otherwise reduce) one value per entry over each list. No list may be empty."""
-        return values if self.single_rows else operation.reduceat(values, self.starts[:-1], axis=0)
+        """Sum the values of each list's entries: (entries, ...) gives (lists, ...).
+
+        Another `operation`, such as `np.maximum`, takes the place of the sum. No list may be
+        empty. If every list has one row, the result is `values` itself and not a copy.
+        """
+        if self.single_rows:
+            return values
+        return operation.reduceat(values, self.starts[:-1], axis=0)
 
     def tally(self, codes: Array, n_codes: int, weight: FloatArray | None = None) -> Array:
-        """(lists, n_codes): how often, or with what weight, each code occurs in each list."""
+        """Count how often each code occurs in each list, and return (lists, n_codes).
+
+        `codes`, (entries,), holds integers from 0 to `n_codes` − 1. With a `weight`, (entries,),
+        the result has sums of weights in place of counts.
+        """
         cells = self.owners * n_codes + codes
-        return np.bincount(cells, weight, len(self) * n_codes).reshape(len(self), n_codes)
+        totals = np.bincount(cells, weights=weight, minlength=len(self) * n_codes)
+        return totals.reshape(len(self), n_codes)

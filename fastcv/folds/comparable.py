@@ -2,7 +2,11 @@
 
 A ranking metric compares pairs of rows of different classes. Holding rows out moves the class prior
 against them, so two rows can be compared only if one model scored both, or if their models were
-trained on the same number of rows of each class. docs/ranking.md has the method and its study.
+trained on the same number of rows of each class. Where the user's folds have too few such pairs, a
+second cross-validation is run on folds from here. docs/ranking.md has the method and its study.
+
+Throughout, `codes` has each row's class number, (rows,). A *bundle* is several of the user's folds
+that are held out together.
 """
 
 from __future__ import annotations
@@ -12,7 +16,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from fastcv.arrays import IntArray, Segments, indices
+from fastcv.arrays import Array, IntArray, Segments, indices
 from fastcv.folds.folds import Folds
 
 # The draws have a seed of their own, so that leave-one-out gives one result whatever the user's is.
@@ -34,143 +38,172 @@ class Pairing(Enum):
     """Where a ranking metric finds its pairs of rows."""
 
     WITHIN_FOLDS = auto()
-    """The folds hold pairs."""
+    """Within the user's own folds."""
     REBALANCED = auto()
     """Within each repeat, after every fold is trained again on the same class counts."""
     BUNDLED = auto()
     """Within bundles of folds, each of which is held out as one."""
     IN_TIME = auto()
-    """Within the rows of several folds in a row, as the first one's model scores them."""
+    """Within the rows of several consecutive folds, as the first one's model scores them."""
 
     @property
     def needs_second_run(self) -> bool:
+        """Whether the estimator must be cross-validated again, on other folds."""
         return self is not Pairing.WITHIN_FOLDS
 
 
 def pairing_of(
     folds: Folds, codes: IntArray, groups: IntArray | None, may_bundle_rows: bool = True
 ) -> Pairing:
-    """`codes` numbers each row's class, and `groups` its group.
+    """Choose where a ranking metric is to find its pairs of rows, for these folds.
 
-    `may_bundle_rows` is False for a model that is fast only on folds of one row.
+    `groups` has each row's group number, if there are groups. `may_bundle_rows` is False for a
+    model that is fast only on folds of one row.
     """
-    if len(folds) == len(folds.pools) or _hold_pairs(folds, codes, groups):
+    each_fold_is_a_pool = len(folds) == len(folds.pools)
+    if each_fold_is_a_pool or _have_enough_pairs(folds, codes, groups):
         return Pairing.WITHIN_FOLDS
     if folds.in_time_order:
         return Pairing.IN_TIME
     if not (folds.complementary and folds.are_partitions):
         return Pairing.REBALANCED
-    if folds.tests.single_rows and not (may_bundle_rows and folds.n_rows <= _FEW_ROWS):
-        return Pairing.REBALANCED
-    return Pairing.BUNDLED
+    if not folds.tests.single_rows:
+        return Pairing.BUNDLED
+    if may_bundle_rows and folds.n_rows <= _FEW_ROWS:
+        return Pairing.BUNDLED
+    return Pairing.REBALANCED
 
 
-def _hold_pairs(folds: Folds, codes: IntArray, groups: IntArray | None) -> bool:
-    """Whether the pairs within the folds stand for all the rows."""
-    tests = folds.tests
-    if tests.single_rows:
+def _held_out_counts(folds: Folds, codes: IntArray) -> Array:
+    """Return how many rows of each class each fold holds out, (folds, classes)."""
+    return folds.tests.tally(codes[folds.tests.rows], n_codes=codes.max() + 1)
+
+
+def _have_enough_pairs(folds: Folds, codes: IntArray, groups: IntArray | None) -> bool:
+    """Return whether the pairs within the folds stand for all the rows.
+
+    They do if at least half of the rarest class's held-out rows share their fold with another
+    class. Under leave-one-group-out, every fold must have several classes.
+    """
+    if folds.tests.single_rows:
         return False
-    totals = np.bincount(codes)
-    counts = tests.tally(codes[tests.rows], len(totals))
-    mixed = np.count_nonzero(counts, axis=1) > 1
-    if mixed.all():
+    counts = _held_out_counts(folds, codes)
+    has_several_classes = np.count_nonzero(counts, axis=1) > 1
+    if has_several_classes.all():
         return True
     if groups is not None and len(folds) == groups.max() + 1 and folds.are_partitions:
         return False  # a group of one class would count for nothing
-    rarest = counts[:, totals.argmin()]
-    return bool(2 * rarest[mixed].sum() >= rarest.sum())
+    rarest_class = np.bincount(codes).argmin()
+    rarest_counts = counts[:, rarest_class]
+    return bool(2 * rarest_counts[has_several_classes].sum() >= rarest_counts.sum())
 
 
 def spare_rows(codes: IntArray) -> IntArray:
-    """For each class, the row that leaves when a row of another class is held out.
+    """Draw one row of each class, (classes,), to drop when a row of another class is held out.
 
-    The row of a class of one is never spare, and has −1.
+    Every fold of leave-one-out then lacks one row of each class. A class of a single row can't
+    spare it, and has −1. Every call gives the same rows.
     """
-    stream = np.random.default_rng(_SEED)
+    rng = np.random.default_rng(_SEED)
     spare = np.full(codes.max() + 1, -1)
     for code in range(len(spare)):
-        rows = np.flatnonzero(codes == code)
-        if len(rows) > 1:
-            spare[code] = stream.choice(rows)
+        class_rows = np.flatnonzero(codes == code)
+        if len(class_rows) > 1:
+            spare[code] = rng.choice(class_rows)
     return spare
 
 
 def rebalanced(folds: Folds, codes: IntArray) -> Folds:
-    """The same tests, with each class cut to the fewest training rows that any fold has of it.
+    """Return folds with the same held-out rows, which all train on the same class counts.
 
-    All folds give up their rows in one order, which starts with the spare rows.
+    Each class is cut to the fewest training rows that any fold has of it, but not to none. All
+    folds give up their rows in one random order, which starts with the `spare_rows`.
     """
     n_classes = int(codes.max()) + 1
-    fewest = np.maximum(folds.train_tally(codes, n_classes).min(axis=0), 1)
-    priority = np.random.default_rng(_SEED).permutation(folds.n_rows)
+    n_kept = np.maximum(folds.train_tally(codes, n_classes).min(axis=0), 1)
+    # The rows with the highest ranks are dropped first.
+    drop_rank = np.random.default_rng(_SEED).permutation(folds.n_rows)
     spare = spare_rows(codes)
-    priority[spare[spare >= 0]] = folds.n_rows
+    drop_rank[spare[spare >= 0]] = folds.n_rows
 
-    def draw(fold: int) -> IntArray:
-        rows = folds.train(fold)
-        kept = np.ones(len(rows), dtype=bool)
-        for code, places in enumerate(Segments.by_code(codes[rows], n_classes)):
-            surplus = np.argsort(priority[rows[places]], kind="stable")[fewest[code] :]
-            kept[places[surplus]] = False
-        return rows[kept]
+    def rebalanced_train(fold: int) -> IntArray:
+        train = folds.train(fold)
+        is_kept = np.ones(len(train), dtype=bool)
+        for code, positions in enumerate(Segments.by_code(codes[train], n_classes)):
+            by_rank = np.argsort(drop_rank[train[positions]], kind="stable")
+            surplus = by_rank[n_kept[code] :]
+            is_kept[positions[surplus]] = False
+        return train[is_kept]
 
-    return folds.with_training_rows(draw)
+    return folds.with_training_rows(rebalanced_train)
 
 
 def bundled(folds: Folds, codes: IntArray) -> Folds | None:
-    """Partitions whose folds are unions of the given ones, each with rows of every class.
+    """Return repeated k-fold splits whose folds are bundles, each with rows of every class.
 
-    Each given repeat has the same number of them, in a row. The result is None where
-    some class lies in a single fold, as no model can then be both trained and tested on it.
+    `folds` must be partitions. Each of their repeats is bundled the same number of times, and each
+    bundling is one repeat of the result, in order. The result is None if some class lies in a
+    single fold, as no model can then be both trained and tested on it.
     """
-    totals = np.bincount(codes)
-    holds = folds.tests.tally(codes[folds.tests.rows], len(totals)) > 0
+    holds_class = _held_out_counts(folds, codes) > 0
     repeats = folds.by_repeat()
-    n_folds = min(map(len, repeats))
-    fewest_holders = min(holds[chosen].sum(axis=0).min() for chosen in repeats)
-    n_bundles = int(min(fewest_holders, max(_USUAL_BUNDLES, n_folds // _USUAL_BUNDLES)))
+    n_folds = min(len(repeat) for repeat in repeats)
+    fewest_folds_with_a_class = min(holds_class[repeat].sum(axis=0).min() for repeat in repeats)
+    usual_n_bundles = max(_USUAL_BUNDLES, n_folds // _USUAL_BUNDLES)
+    n_bundles = int(min(fewest_folds_with_a_class, usual_n_bundles))
     if n_bundles < 2:
         return None
-    wanted = np.clip(_BUNDLES_PER_FOLD * n_folds / n_bundles, _LEAST_BUNDLINGS, _MOST_BUNDLINGS)
-    n_bundlings = max(1, int(wanted / len(repeats)))
-    # Folds are dealt in turn, those that hold the rarest class first.
-    stratum = holds[:, np.argsort(totals, kind="stable")].argmax(axis=1)
-    stream = np.random.default_rng(_SEED)
-    ids = np.empty((len(repeats) * n_bundlings, folds.n_rows), dtype=np.int64)
-    for number, own in enumerate(ids):
-        chosen = repeats[number // n_bundlings]
-        tests = folds.tests.select(chosen)
-        order = np.lexsort((stream.random(len(chosen)), stratum[chosen]))
-        bundle = np.empty(len(chosen), dtype=np.int64)
-        bundle[order] = indices(len(chosen)) % n_bundles
-        own[tests.rows] = tests.spread(bundle)
-    return Folds.from_ids(ids, n_bundles)
+    n_bundlings = np.clip(
+        _BUNDLES_PER_FOLD * n_folds / n_bundles, _LEAST_BUNDLINGS, _MOST_BUNDLINGS
+    )
+    bundlings_per_repeat = max(1, int(n_bundlings / len(repeats)))
+
+    # Folds are dealt to the bundles in turn, those that hold the rarest class first.
+    classes_by_rarity = np.argsort(np.bincount(codes), kind="stable")
+    stratum = holds_class[:, classes_by_rarity].argmax(axis=1)
+    rng = np.random.default_rng(_SEED)
+    bundle_of_row = np.empty((len(repeats) * bundlings_per_repeat, folds.n_rows), dtype=np.int64)
+    for bundling in range(len(bundle_of_row)):
+        repeat = repeats[bundling // bundlings_per_repeat]
+        dealing_order = np.lexsort((rng.random(len(repeat)), stratum[repeat]))
+        bundle_of_fold = np.empty(len(repeat), dtype=np.int64)
+        bundle_of_fold[dealing_order] = indices(len(repeat)) % n_bundles
+        tests = folds.tests.select(repeat)
+        bundle_of_row[bundling, tests.rows] = tests.spread(bundle_of_fold)
+    return Folds.from_ids(bundle_of_row, n_bundles)
 
 
 def looking_ahead(folds: Folds, codes: IntArray) -> Folds:
-    """Folds in time order, each tested on the rows of the next few folds as well as its own.
+    """Return folds in time order, each tested on the rows of the next few folds and on its own.
 
-    With a rare class they look further, to take in about two of its rows, and fewer are kept.
+    With a rare class the windows are longer, to take in about two folds that hold it. Only every
+    few folds then start a window.
     """
     tests = folds.tests
-    in_order = np.argsort(tests.reduce(tests.rows, np.minimum), kind="stable")
-    fewest_holders = (tests.tally(codes[tests.rows], codes.max() + 1) > 0).sum(axis=0).min()
-    length = max(_USUAL_FOLDS_AHEAD, 2 * len(folds) // max(1, fewest_holders))
-    firsts = indices(len(folds))[:: length // _USUAL_FOLDS_AHEAD]
-    windows = [np.unique(tests.select(np.sort(in_order[k : k + length])).rows) for k in firsts]
-    longer = folds.testing(in_order[firsts], Segments.of(windows))
+    first_rows = tests.reduce(tests.rows, np.minimum)
+    by_time = np.argsort(first_rows, kind="stable")
+    fewest_folds_with_a_class = (_held_out_counts(folds, codes) > 0).sum(axis=0).min()
+    window_length = max(_USUAL_FOLDS_AHEAD, 2 * len(folds) // max(1, fewest_folds_with_a_class))
+    stride = window_length // _USUAL_FOLDS_AHEAD
+    window_starts = indices(len(folds))[::stride]
+    windows = []
+    for start in window_starts:
+        folds_in_window = np.sort(by_time[start : start + window_length])
+        windows.append(np.unique(tests.select(folds_in_window).rows))
+    longer = folds.testing(by_time[window_starts], Segments.of(windows))
     return replace(longer, repeat_starts=np.array([0, len(windows)]), in_time_order=True)
 
 
 def without_rows(folds: Folds, chosen: IntArray, absent: IntArray) -> Folds:
-    """The chosen folds of one row each, in the numbering of X less the absent rows.
+    """Return the chosen folds, renumbered for an X from which the `absent` rows are deleted.
 
-    No chosen fold holds out an absent row, and the folds are complementary.
+    The folds must be complementary and hold out one row each, and no chosen fold may hold out an
+    absent row.
     """
-    rows = folds.tests.rows[chosen]
-    shift = np.searchsorted(np.sort(absent), rows)
+    held_out = folds.tests.rows[chosen]
+    n_absent_before = np.searchsorted(np.sort(absent), held_out)
     return Folds(
         n_rows=folds.n_rows - len(absent),
-        tests=Segments(rows - shift, indices(len(rows) + 1)),
+        tests=Segments(held_out - n_absent_before, indices(len(held_out) + 1)),
         repeat_starts=np.unique(np.searchsorted(chosen, folds.repeat_starts)),
     )

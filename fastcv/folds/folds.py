@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices, split_evenly
+from fastcv.folds.pairs import other_rows, read_pairs
 
-# Training rows that are listed at a time.
+# Training rows that are listed at a time: 32 MB of row numbers.
 _LISTED_ROWS = 2**22
 # Drawn training rows are kept for this many rows × folds: 128 MB, if none are dropped or repeated.
-_KEPT_ROWS = 2**24
-# Leave-pair-out on 1,000 rows just fits, and 1000 × 10 folds are a fiftieth of it.
-_MOST_FOLDS = 500_000
+_CACHED_ROWS = 2**24
 # A weight that a subtraction leaves under this part of its total has lost 4 digits.
 _CANCELLED = 1e-4
 # Joined folds are each solved from their own rows. Up to this many multiply-adds for the Gram
@@ -24,128 +23,111 @@ _CANCELLED = 1e-4
 _MOST_JOINED_WORK = 2e7
 
 
-def check_count(n_folds: int, n_rows: int) -> None:
-    """Refuse more folds than the limit, unless there is a row for each, as in leave-one-out."""
-    if n_folds > max(_MOST_FOLDS, n_rows):
-        raise ValueError(
-            f"cv gives more folds than the limit of {_MOST_FOLDS:,}, or of one for each row. "
-            "Use fewer repeats or splits: cv='10x10' is 10 repeats of 10 folds."
-        )
-
-
 @dataclass(frozen=True)
 class Folds:
-    """Splits of `n_rows` rows. Training rows are stored only where they can't be inferred."""
+    """Splits of `n_rows` rows. Training rows are stored only where they can't be inferred.
+
+    A *fold* is one split into training rows and held-out rows. Consecutive folds that hold out no
+    row twice make a *repeat*, so 10 × 10-fold has 100 folds in 10 repeats. A *pool* is the
+    consecutive folds whose held-out rows make one pooled score.
+
+    In the methods, `chosen` is an array of fold numbers. `codes`, (rows,), gives each row an
+    integer from 0 to `n_codes` − 1, such as its class number.
+    """
 
     n_rows: int
+    """The number of rows of X."""
     tests: Segments
     """The held-out rows of each fold."""
     repeat_starts: IntArray
-    """Repeat r is the folds from `repeat_starts[r]` up to the next.
+    """(repeats + 1,): repeat r is the folds from `repeat_starts[r]` up to the next.
 
-    Its test parts are disjoint, unless the folds are in time order.
+    A repeat's held-out parts are disjoint, unless the folds are in time order.
     """
     trains: Callable[[int], IntArray] | None = None
-    """A fold's training rows, unless they are all the other rows, in order."""
+    """Gives a fold's training rows. It is None if they are always all the other rows, in order."""
     complementary: bool = True
-    """Whether every fold trains once on each row that it does not hold out."""
+    """Whether every fold trains exactly once on each row that it does not hold out.
+
+    A sum over a fold's training rows is then the sum over all rows, less that over its held-out.
+    """
     ids: Array | None = None
-    """(repeats, rows): each row's fold within its repeat, where that is at hand."""
+    """(repeats, rows): the fold that holds out each row, counted within the repeat, if at hand."""
     has_empty_training: bool = False
     """Whether some fold has no rows to train on."""
     in_time_order: bool = False
     """Whether there are several folds, and each is tested on rows after all that it trains on."""
     pools_of_parts: IntArray | None = None
-    """`pool_starts`, where the folds were joined from parts that are scored apart."""
+    """The value of `pool_starts`, if the folds were `joined` from parts that are scored apart."""
 
     @classmethod
     def leave_one_out(cls, n_rows: int) -> Folds:
-        return cls(n_rows, Segments.each_alone(n_rows), np.array([0, n_rows]))
+        """Return one repeat of `n_rows` folds, of which fold i holds out row i."""
+        return cls(n_rows, tests=Segments.each_alone(n_rows), repeat_starts=np.array([0, n_rows]))
 
     @classmethod
     def from_ids(cls, ids: Array, n_splits: int) -> Folds:
-        """Repeated partitions, from the fold of each row in each repeat: (repeats, rows)."""
-        ids = ids.astype(np.min_scalar_type(n_splits), copy=False)  # small types sort by radix
+        """Return repeated k-fold splits, where k is `n_splits`.
+
+        `ids`, (repeats, rows), has the fold from 0 to k − 1 that holds out each row in each repeat.
+        """
+        n_repeats, n_rows = ids.shape
+        # NumPy sorts small integer types by radix, in linear time.
+        ids = ids.astype(np.min_scalar_type(n_splits), copy=False)
         sizes = np.concatenate([np.bincount(repeat, minlength=n_splits) for repeat in ids])
         tests = Segments.sized(np.argsort(ids, axis=1, kind="stable").ravel(), sizes)
-        return cls(ids.shape[1], tests, indices(len(ids) + 1) * n_splits, ids=ids)
+        return cls(n_rows, tests, repeat_starts=indices(n_repeats + 1) * n_splits, ids=ids)
 
     @classmethod
-    def from_pairs(cls, pairs: Iterable[tuple[Any, Any]], n_rows: int) -> Folds:
-        """Any (train, test) pairs. A new repeat starts where a row is held out again.
+    def from_pairs(cls, pairs: Iterable[tuple[ArrayLike, ArrayLike]], n_rows: int) -> Folds:
+        """Return the folds of any (train, test) pairs, which are row numbers or boolean masks.
 
-        Folds in time order are one repeat, even where their test windows overlap.
+        A new repeat starts where a row is held out again. Folds in time order are one repeat, even
+        where their test windows overlap. Raises `ValueError` if a pair is malformed, or if there
+        are none or too many.
         """
-        tests: list[IntArray] = []
-        trains: dict[int, IntArray] = {}
-        repeat_starts = [0]
-        complementary = True
-        empty = False
-        seen = np.zeros(n_rows, dtype=bool)
-        looks_ahead = True
-        for fold, (train, test) in enumerate(pairs):
-            check_count(fold + 1, n_rows)
-            train = _row_numbers(train, n_rows)
-            test = _row_numbers(test, n_rows)
-            if seen[test].any():
-                repeat_starts.append(fold)
-                seen[:] = False
-            seen[test] = True
-            tests.append(test)
-            empty |= len(train) == 0
-            looks_ahead = looks_ahead and train.max(initial=-1) < test.min(initial=n_rows)
-            others = _complement(test, n_rows)
-            complementary &= len(others) + len(test) == n_rows
-            if not np.array_equal(train, others):
-                trains[fold] = train
-                complementary = complementary and np.array_equal(np.sort(train), others)
-        if not tests:
-            raise ValueError(
-                "No fits were performed. Was the CV iterator empty? Were there no candidates? "
-                "cv gave no splits. A generator of splits can be used only once."
-            )
-
-        def train_rows(fold: int) -> IntArray:
-            return trains[fold] if fold in trains else _complement(tests[fold], n_rows)
-
-        in_time_order = bool(looks_ahead) and not all(np.array_equal(t, tests[0]) for t in tests)
-        if in_time_order and len(repeat_starts) > 1:
-            repeat_starts = [0]
-            complementary = False  # the engines' shortcuts for those need disjoint tests
+        splits = read_pairs(pairs, n_rows)
         return cls(
             n_rows=n_rows,
-            tests=Segments.of(tests),
-            repeat_starts=np.array([*repeat_starts, len(tests)]),
-            trains=train_rows,
-            complementary=complementary,
-            has_empty_training=empty,
-            in_time_order=in_time_order,
+            tests=Segments.of(splits.tests),
+            repeat_starts=np.array([*splits.repeat_starts, len(splits.tests)]),
+            trains=splits.train,
+            complementary=splits.complementary,
+            has_empty_training=splits.has_empty_training,
+            in_time_order=splits.in_time_order,
         )
 
     @classmethod
     def joined(cls, parts: Sequence[Folds], numbers: Sequence[IntArray], n_rows: int) -> Folds:
-        """The folds of all parts, where row i of a part is row `numbers[part][i]` of the whole."""
+        """Return the folds of several cross-validations as one, on a matrix of `n_rows` rows.
 
-        def joined(lists: Sequence[Segments]) -> Segments:
-            rows = [new[own.rows] for own, new in zip(lists, numbers, strict=True)]
-            sizes = [own.sizes for own in lists]
+        Row i of `parts[k]` is row `numbers[k][i]` of that matrix. The parts keep their own repeats
+        and pools.
+        """
+
+        def renumber_and_join(lists_by_part: Sequence[Segments]) -> Segments:
+            rows = [
+                new_numbers[lists.rows]
+                for lists, new_numbers in zip(lists_by_part, numbers, strict=True)
+            ]
+            sizes = [lists.sizes for lists in lists_by_part]
             return Segments.sized(np.concatenate(rows), np.concatenate(sizes))
 
-        trains = joined([part.train_lists(indices(len(part))) for part in parts])
-        tests = joined([part.tests for part in parts])
-        repeats = np.concatenate([np.diff(part.repeat_starts) for part in parts])
-        pools = np.concatenate([np.diff(part.pool_starts) for part in parts])
+        trains = renumber_and_join([part.train_lists(indices(len(part))) for part in parts])
+        folds_per_repeat = np.concatenate([np.diff(part.repeat_starts) for part in parts])
+        folds_per_pool = np.concatenate([np.diff(part.pool_starts) for part in parts])
         return cls(
             n_rows=n_rows,
-            tests=tests,
-            repeat_starts=np.cumsum([0, *repeats]),
+            tests=renumber_and_join([part.tests for part in parts]),
+            repeat_starts=np.cumsum([0, *folds_per_repeat]),
             trains=trains.__getitem__,
             complementary=False,
             has_empty_training=not trains.sizes.all(),
-            pools_of_parts=np.cumsum([0, *pools]),
+            pools_of_parts=np.cumsum([0, *folds_per_pool]),
         )
 
     def __len__(self) -> int:
+        """Return the number of folds, over all repeats."""
         return len(self.tests)
 
     def are_worth_joining(self, n_columns: int) -> bool:
@@ -155,175 +137,210 @@ class Folds:
 
     @cached_property
     def is_leave_one_out(self) -> bool:
-        """Whether fold i holds out row i alone, for every row."""
+        """Whether there is a fold for each row, and fold i trains on all rows but row i."""
+        if not (self.complementary and self.tests.single_rows):
+            return False
         rows = self.tests.rows
-        every_row = self.complementary and self.tests.single_rows and len(rows) == self.n_rows
-        return every_row and bool((rows[1:] > rows[:-1]).all())
+        return len(rows) == self.n_rows and bool((rows[1:] > rows[:-1]).all())
 
     @property
     def are_partitions(self) -> bool:
-        """Whether each repeat holds out every row once."""
+        """Whether each repeat holds out every row once, as in k-fold."""
         return not self.in_time_order and bool((self.repeats.sizes == self.n_rows).all())
 
-    @property
-    def pool_starts(self) -> IntArray:
-        """Where each run of folds starts whose rows are pooled into one score, and the last ends.
-
-        Those are the repeats, if each holds out every row. Random splits are pooled all together,
-        as a few rows have no meaningful R² or precision.
-        """
-        if self.pools_of_parts is not None:
-            return self.pools_of_parts
-        return self.repeat_starts if self.are_partitions else self.repeat_starts[[0, -1]]
-
-    @property
-    def pools(self) -> Segments:
-        """The held-out rows of each run of `pool_starts`."""
-        return Segments(self.tests.rows, self.tests.starts[self.pool_starts])
-
-    def train(self, fold: int) -> IntArray:
-        if self.trains is None:
-            return _complement(self.tests[fold], self.n_rows)
-        return self.trains(fold)
-
-    def train_lists(self, chosen: IntArray) -> Segments:
-        return Segments.of([self.train(fold) for fold in chosen])
-
-    def train_counts(self, chosen: IntArray) -> Array:
-        """(chosen folds, rows): how often each trains on each row."""
-        lists = self.tests.select(chosen) if self.complementary else self.train_lists(chosen)
-        listed = lists.tally(lists.rows, self.n_rows).astype(np.int32)
-        return 1 - listed if self.complementary else listed
-
-    def by_repeat(self) -> list[IntArray]:
-        """The folds of each repeat."""
-        return np.split(indices(len(self)), self.repeat_starts[1:-1])
-
-    def repeat_of(self, chosen: IntArray) -> IntArray:
-        return np.searchsorted(self.repeat_starts, chosen, side="right") - 1
+    # Repeats and pools.
 
     @cached_property
     def repeats(self) -> Segments:
-        """The held-out rows of each repeat."""
+        """The held-out rows of each repeat, in the order of `tests.rows`."""
         return Segments(self.tests.rows, self.tests.starts[self.repeat_starts])
 
-    def standard_error(self, scores: FloatArray) -> FloatArray:
-        """Of the mean of one repeat's scores, averaged over the repeats. Folds are the first axis.
+    def by_repeat(self) -> list[IntArray]:
+        """Return, for each repeat, the numbers of its folds."""
+        return np.split(indices(len(self)), self.repeat_starts[1:-1])
 
-        Splitting the same rows again makes them no more certain. So random splits count as the
+    def repeat_of(self, chosen: IntArray) -> IntArray:
+        """Return the number of the repeat that each chosen fold is in, (chosen,)."""
+        return np.searchsorted(self.repeat_starts, chosen, side="right") - 1
+
+    @property
+    def pool_starts(self) -> IntArray:
+        """The number of each pool's first fold, and then the number of folds, (pools + 1,).
+
+        The pools are the repeats, if each of those holds out every row. Random splits are pooled
+        all together, as a few rows have no meaningful R² or precision.
+        """
+        if self.pools_of_parts is not None:
+            return self.pools_of_parts
+        if self.are_partitions:
+            return self.repeat_starts
+        return self.repeat_starts[[0, -1]]
+
+    @property
+    def pools(self) -> Segments:
+        """The held-out rows of each pool, in the order of `tests.rows`."""
+        return Segments(self.tests.rows, self.tests.starts[self.pool_starts])
+
+    def pool_of(self, chosen: IntArray) -> IntArray:
+        """Return the number of the pool that each chosen fold is in, (chosen,)."""
+        return np.searchsorted(self.pool_starts, chosen, side="right") - 1
+
+    def standard_error(self, scores: FloatArray) -> FloatArray:
+        """Return the standard error of the folds' mean score: (folds, ...) gives (...).
+
+        Splitting the same rows again makes them no more certain. So for repeated k-fold it is the
+        standard error within one repeat, averaged over the repeats. Random splits count as the
         number of their test parts that the rows would fill. One fold gives NaN.
         """
         if len(self) < 2:
             return np.full(scores.shape[1:], np.nan)
-        if len(self.repeats) == 1 or (self.are_partitions and len(self) > len(self.repeats)):
-            parts = np.split(scores, self.repeat_starts[1:-1])
-            return np.mean([part.std(axis=0, ddof=1) / np.sqrt(len(part)) for part in parts], 0)
+        n_repeats = len(self.repeats)
+        if n_repeats == 1 or (self.are_partitions and len(self) > n_repeats):
+            errors = [
+                repeat_scores.std(axis=0, ddof=1) / np.sqrt(len(repeat_scores))
+                for repeat_scores in np.split(scores, self.repeat_starts[1:-1])
+            ]
+            return np.mean(errors, axis=0)
         n_disjoint = min(len(self), self.n_rows / self.tests.sizes.mean())
         return scores.std(axis=0, ddof=1) / np.sqrt(n_disjoint)
 
     def holders(self, chosen: IntArray) -> tuple[Array, IntArray]:
-        """A table of which fold holds out each row, and each chosen fold's line in it.
+        """Tabulate which fold holds out each row, in each repeat that has a chosen fold.
 
-        A row that no chosen fold holds out has −1 or another fold's number.
+        Returns
+        -------
+        table : array of shape (those repeats, rows)
+            Fold numbers. A row that no chosen fold holds out has −1 or another fold's number.
+        layers : array of shape (chosen,)
+            Each chosen fold's line in the table. So `chosen[i]` holds out the rows where
+            `table[layers[i]] == chosen[i]`.
         """
-        repeats, layer = np.unique(self.repeat_of(chosen), return_inverse=True)
+        repeats, layers = np.unique(self.repeat_of(chosen), return_inverse=True)
         if self.ids is not None:
-            return self.ids[repeats] + self.repeat_starts[repeats, None].astype(np.int32), layer
-        lists = self.tests.select(chosen)
+            first_folds = self.repeat_starts[repeats, None].astype(np.int32)
+            return self.ids[repeats] + first_folds, layers
+        tests = self.tests.select(chosen)
         table = np.full((len(repeats), self.n_rows), -1, dtype=np.int32)
-        table.ravel()[lists.spread(layer * self.n_rows) + lists.rows] = lists.spread(chosen)
-        return table, layer
+        cells = tests.spread(layers * self.n_rows) + tests.rows
+        table.ravel()[cells] = tests.spread(chosen)
+        return table, layers
+
+    # Training rows.
+
+    def train(self, fold: int) -> IntArray:
+        """Return the numbers of one fold's training rows. They may be unsorted, and repeat."""
+        if self.trains is None:
+            return other_rows(self.tests[fold], self.n_rows)
+        return self.trains(fold)
+
+    def train_lists(self, chosen: IntArray) -> Segments:
+        """Return the training rows of the chosen folds, with one list for each."""
+        return Segments.of([self.train(fold) for fold in chosen])
+
+    def train_counts(self, chosen: IntArray) -> Array:
+        """Return how many times each chosen fold trains on each row, (chosen, rows) of int32."""
+        if self.complementary:
+            tests = self.tests.select(chosen)
+            return 1 - tests.tally(tests.rows, self.n_rows).astype(np.int32)
+        trains = self.train_lists(chosen)
+        return trains.tally(trains.rows, self.n_rows).astype(np.int32)
 
     def train_tally(self, codes: IntArray, n_codes: int, weight: FloatArray | None = None) -> Array:
-        """(folds, n_codes): how many training rows, or how much weight, each code has."""
+        """Count each fold's training rows by code, and return (folds, n_codes).
+
+        With a `weight`, (rows,), the result has sums of weights in place of counts.
+        """
 
         def tally(lists: Segments) -> Array:
-            return lists.tally(
-                codes[lists.rows], n_codes, None if weight is None else weight[lists.rows]
-            )
+            entry_weight = None if weight is None else weight[lists.rows]
+            return lists.tally(codes[lists.rows], n_codes, entry_weight)
 
         if not self.complementary:
-            return np.vstack([tally(self.train_lists(batch)) for batch in self._batches()])
-        totals = np.bincount(codes, weight, n_codes)
-        left = totals - tally(self.tests)
+            return np.vstack([tally(trains) for trains in self._train_lists_in_batches()])
+        totals = np.bincount(codes, weights=weight, minlength=n_codes)
+        in_training = totals - tally(self.tests)
         if weight is not None:
-            for fold in np.flatnonzero((left < _CANCELLED * totals).any(axis=1)):
-                left[fold] = tally(self.train_lists(np.array([fold])))[0]
-        return left
+            lost_digits = (in_training < _CANCELLED * totals).any(axis=1)
+            for fold in np.flatnonzero(lost_digits):
+                in_training[fold] = tally(self.train_lists(np.array([fold])))[0]
+        return in_training
 
-    def _batches(self) -> list[IntArray]:
-        return split_evenly(indices(len(self)), _LISTED_ROWS // self.n_rows)
+    def _train_lists_in_batches(self) -> Iterator[Segments]:
+        """Yield the training rows of all folds, for as many folds at a time as memory allows."""
+        batches = split_evenly(indices(len(self)), _LISTED_ROWS // self.n_rows)
+        return map(self.train_lists, batches)
 
     def spares_every_class(self, codes: IntArray, n_codes: int) -> bool:
-        """Whether the held-out parts are too small to take all the rows of any code."""
-        rarest = np.bincount(codes, minlength=n_codes).min()
-        return self.complementary and bool(rarest > self.tests.largest)
+        """Return whether every code has more rows than any fold leaves out of its training.
+
+        Every fold then trains on every code. If not, they still may: `trains_on_all` tells.
+        """
+        rarest_count = np.bincount(codes, minlength=n_codes).min()
+        return self.complementary and bool(rarest_count > self.tests.largest)
 
     def trains_on_all(self, codes: IntArray, n_codes: int) -> BoolArray:
-        """(folds,): whether every code occurs among the training rows."""
+        """Return whether every code occurs among each fold's training rows, (folds,)."""
         if self.spares_every_class(codes, n_codes):
             return np.ones(len(self), dtype=bool)
         if not self.complementary:
-            lists = map(self.train_lists, self._batches())
-            return np.concatenate(
-                [one.tally(codes[one.rows], n_codes).all(axis=1) for one in lists]
-            )
-        # A table of folds by codes could take gigabytes, so count only the pairs that occur.
+            by_batch = [
+                trains.tally(codes[trains.rows], n_codes).all(axis=1)
+                for trains in self._train_lists_in_batches()
+            ]
+            return np.concatenate(by_batch)
+        # A fold lacks a code if it holds out all of its rows. A table of folds by codes could take
+        # gigabytes, so count only the cells that occur, of the codes that are rare enough.
         totals = np.bincount(codes, minlength=n_codes)
-        held_out = codes[self.tests.rows]
-        rare = (totals <= self.tests.largest)[held_out]
-        pairs = self.tests.owners[rare] * n_codes + held_out[rare]
-        pairs, counts = np.unique(pairs, return_counts=True)
-        complete = np.full(len(self), totals.all())
-        complete[pairs[counts == totals[pairs % n_codes]] // n_codes] = False
-        return complete
+        held_out_codes = codes[self.tests.rows]
+        is_rare = (totals <= self.tests.largest)[held_out_codes]
+        cells = self.tests.owners[is_rare] * n_codes + held_out_codes[is_rare]
+        cells, n_held_out = np.unique(cells, return_counts=True)
+        fold_of_cell, code_of_cell = np.divmod(cells, n_codes)
+        has_all_codes = np.full(len(self), totals.all())
+        has_all_codes[fold_of_cell[n_held_out == totals[code_of_cell]]] = False
+        return has_all_codes
 
     def trains_on_any(self, marked: BoolArray) -> BoolArray:
-        """(folds,): whether a marked row is among the training rows."""
+        """Return whether each fold trains on any marked row: `marked`, (rows,), gives (folds,)."""
         if self.complementary and np.count_nonzero(marked) > self.tests.largest:
             return np.ones(len(self), dtype=bool)
-        return self.train_tally(marked.astype(np.int64), 2)[:, 1] > 0
+        n_marked = self.train_tally(marked.astype(np.int64), n_codes=2)[:, 1]
+        return n_marked > 0
+
+    # Other folds that are made from these.
 
     def with_training_rows(self, draw: Callable[[int], IntArray]) -> Folds:
-        """The same tests and repeats. `draw` must give a fold the same rows at every call."""
-        kept = lru_cache(max(1, _KEPT_ROWS // self.n_rows))(draw)
-        return replace(self, trains=lambda fold: kept(int(fold)), complementary=False)
+        """Return folds with the same held-out rows and repeats, which train on `draw(fold)`.
+
+        `draw` must give a fold the same rows at every call, as only the latest draws are cached.
+        """
+        cached_draw = lru_cache(maxsize=max(1, _CACHED_ROWS // self.n_rows))(draw)
+        # A NumPy integer would have a cache entry apart from the equal int's.
+        return replace(self, trains=lambda fold: cached_draw(int(fold)), complementary=False)
 
     def only(self, chosen: IntArray) -> Folds:
-        """Some of the folds, whose numbers are increasing."""
-        starts = np.unique(np.searchsorted(chosen, self.repeat_starts))
-        trains = self.trains and (lambda fold: self.train(chosen[fold]))
-        tests = self.tests.select(chosen)
-        return replace(self, tests=tests, repeat_starts=starts, trains=trains, ids=None)
-
-    def pool_of(self, chosen: IntArray) -> IntArray:
-        return np.searchsorted(self.pool_starts, chosen, side="right") - 1
+        """Return only the chosen folds, numbered anew from 0. `chosen` must be increasing."""
+        return replace(
+            self,
+            tests=self.tests.select(chosen),
+            repeat_starts=np.unique(np.searchsorted(chosen, self.repeat_starts)),
+            trains=None if self.trains is None else self._trains_of(chosen),
+            ids=None,
+        )
 
     def testing(self, chosen: IntArray, tests: Segments) -> Folds:
-        """The chosen folds, tested on other rows."""
-        starts = indices(len(chosen) + 1)
-        return Folds(self.n_rows, tests, starts, lambda fold: self.train(chosen[fold]), False)
+        """Return folds that train as the chosen ones do, but are tested on the lists in `tests`.
 
+        `tests` has one list for each chosen fold. Each new fold is a repeat of its own.
+        """
+        return Folds(
+            n_rows=self.n_rows,
+            tests=tests,
+            repeat_starts=indices(len(chosen) + 1),
+            trains=self._trains_of(chosen),
+            complementary=False,
+        )
 
-def _complement(rows: IntArray, n_rows: int) -> IntArray:
-    kept = np.ones(n_rows, dtype=bool)
-    kept[rows] = False
-    return np.flatnonzero(kept)
-
-
-def _row_numbers(given: Any, n_rows: int) -> IntArray:
-    """Row numbers from 0, out of numbers that may count from the end, or a mask."""
-    rows = np.asarray(given)
-    if rows.dtype == bool and rows.shape == (n_rows,):
-        return np.flatnonzero(rows)
-    if rows.size == 0:
-        return indices(0)
-    if rows.ndim != 1 or rows.dtype.kind not in "iu":
-        raise ValueError("each split in cv must be a pair (train, test) of lists of row numbers")
-    lowest = int(rows.min())
-    highest = int(rows.max())
-    if lowest < -n_rows or highest >= n_rows:
-        row = highest if highest >= n_rows else lowest
-        raise ValueError(f"a split in cv names row {row}, but X has {n_rows} rows")
-    rows = rows.astype(np.int64)  # a copy: a generator may reuse its buffer
-    return rows % n_rows if lowest < 0 else rows
+    def _trains_of(self, chosen: IntArray) -> Callable[[int], IntArray]:
+        """Return a function that gives, for i, the training rows of the fold `chosen[i]`."""
+        return lambda position: self.train(chosen[position])

@@ -14,17 +14,19 @@ from sklearn.model_selection import (
 
 from fastcv import KernelRegression, Undersampled, evaluate
 from fastcv.blocks import memory
-from fastcv.folds import folds as folds_module
+from fastcv.folds import pairs
 from fastcv.folds.folds import Folds
 from fastcv.folds.splitters import make_folds
 
-X, CODES = np.zeros((1000, 1)), np.arange(1000) % 2
+X = np.zeros((1000, 1))
+CODES = np.arange(1000) % 2
 SPLITTERS = [LeaveOneOut(), KFold(4), RepeatedKFold(n_repeats=2), ShuffleSplit(5, train_size=0.6)]
 
 
 @pytest.mark.parametrize("cv", SPLITTERS)
 def test_training_weight_keeps_its_digits_when_the_heavy_rows_are_held_out(cv):
-    codes, weight = CODES[:40], 1e-5 ** np.arange(40)
+    codes = CODES[:40]
+    weight = 1e-5 ** np.arange(40)
     folds = make_folds(cv, X[:40], None, 40, None, {})
     trains = map(folds.train, range(len(folds)))
     expected = [np.bincount(codes[rows], weight[rows], 2) for rows in trains]
@@ -62,7 +64,7 @@ def test_a_string_of_millions_of_folds_is_refused(groups):
 
 
 def test_endless_pairs_are_refused_but_one_fold_for_each_row_is_not(monkeypatch):
-    monkeypatch.setattr(folds_module, "_MOST_FOLDS", 10)
+    monkeypatch.setattr(pairs, "_MOST_FOLDS", 10)
     assert len(Folds.from_pairs(LeaveOneOut().split(X[:20]), 20)) == 20
     with pytest.raises(ValueError, match="more folds than the limit of 10"):
         Folds.from_pairs(itertools.repeat(([0], [1])), 20)

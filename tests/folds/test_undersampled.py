@@ -14,7 +14,8 @@ from fastcv import Undersampled
 
 rng = np.random.default_rng(0)
 y = rng.permutation(np.repeat([0, 1, 2], [70, 35, 15]))
-X, GROUPS = rng.normal(size=(120, 3)) + y[:, None], np.arange(120) // 4
+X = rng.normal(size=(120, 3)) + y[:, None]
+GROUPS = np.arange(120) // 4
 INNER = [
     ms.KFold(4),
     ms.LeaveOneOut(),
@@ -27,7 +28,8 @@ INNER = [
 @settings(max_examples=30, derandomize=True, deadline=None)
 @given(st.sampled_from(INNER), st.sampled_from([1, 1.5, 3, np.inf]), st.integers(0, 99))
 def test_training_parts_are_thinned_to_the_ratio_and_test_parts_kept(inner, ratio, seed):
-    cv, whole = Undersampled(inner, ratio, seed), list(ms.check_cv(inner).split(X, y))
+    cv = Undersampled(inner, ratio, seed)
+    whole = list(ms.check_cv(inner).split(X, y))
     assert cv.get_n_splits(X, y) == len(whole)
     for (train, test), (all_train, all_test) in zip(cv.split(X, y), whole, strict=True):
         assert_array_equal(test, all_test)
@@ -50,7 +52,8 @@ def test_held_out_labels_never_affect_their_own_folds_draw(inner, label):
 @pytest.mark.parametrize("groups", [None, GROUPS])
 @pytest.mark.parametrize(("inner", "repeats"), [(3, 1), ("2x3", 2), ("loo", 1), ("holdout:0.3", 1)])
 def test_strings_mean_what_they_do_in_evaluate(inner, repeats, groups):
-    cv, model = Undersampled(inner, random_state=3), RidgeClassifier()
+    cv = Undersampled(inner, random_state=3)
+    model = RidgeClassifier()
     ours = fastcv.evaluate(model, X, y, cv=cv, groups=groups)
     plain = fastcv.evaluate(model, X, y, cv=inner, groups=groups, random_state=3)
     assert (ours.engine, ours.n_rescued) == ("ridge", 0)
@@ -64,7 +67,8 @@ def test_strings_mean_what_they_do_in_evaluate(inner, repeats, groups):
 @pytest.mark.parametrize("inner", [3, ms.GroupKFold(3)])
 @pytest.mark.parametrize("package", [ms, fastcv])
 def test_groups_are_routed(inner, package):
-    cv, model = Undersampled(inner), RidgeClassifier()
+    cv = Undersampled(inner)
+    model = RidgeClassifier()
     expected = ms.cross_val_score(model, X, y, cv=cv, groups=GROUPS)
     with config_context(enable_metadata_routing=True):
         scores = package.cross_val_score(model, X, y, cv=cv, params={"groups": GROUPS})
