@@ -14,37 +14,51 @@ from fastcv.metrics import averages, calibration, classification, ranking, regre
 from fastcv.metrics.held_out import HeldOut
 
 _PROBABILITIES = ("predict_proba",)
-_SCORES = ("decision_function", "predict_proba")
+_DECISIONS_OR_PROBABILITIES = ("decision_function", "predict_proba")
 # Cells in a table of folds by classes: 8 MB, where leave-one-out could take gigabytes.
 _CELLS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
 class Metric:
+    """A way to score held-out rows, and what the rest of fastcv needs to know about it."""
+
     function: Callable[[HeldOut], FloatArray]
+    """It returns a score for each fold, (folds,), with NaN where that is undefined."""
     task: Literal["classes", "two classes", "numbers"]
+    """The kind of target that it can score."""
     methods: tuple[str, ...] = ("predict",)
-    """It uses the first of these that the model has."""
+    """The estimator's methods whose response it can score. It uses the first that the model has."""
     row_mean: bool = False
-    """It is a mean over rows, and so has a meaning on a fold of one row."""
+    """Whether it is a mean over rows, and so has a meaning on a fold of one row."""
     uses_positive: bool = False
-    """Its value depends on which class is the positive one."""
+    """Whether its value depends on which class is the positive one."""
     loss: bool = False
-    """Lower is better."""
+    """Whether a lower value is better, once the sign is applied."""
     sign: int = 1
+    """It is −1 to negate the function's value, as scikit-learn's "neg_" scorers do."""
 
     def __call__(self, held: HeldOut) -> FloatArray:
+        """Return the score of each fold, (folds,), with NaN where it is undefined."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            values = self._in_runs(held)
-        return values if self.sign > 0 else np.negative(values, out=values)
+            scores = self._score_in_batches(held)
+        if self.sign < 0:
+            np.negative(scores, out=scores)
+        return scores
 
-    def _in_runs(self, held: HeldOut) -> FloatArray:
-        size = max(1, _CELLS_AT_ONCE // max(1, held.n_classes))
-        tallies = held.n_classes and self.methods == ("predict",) and not self.row_mean
-        if not tallies or len(held.folds) <= size:
+    def _score_in_batches(self, held: HeldOut) -> FloatArray:
+        """Call the function, on a batch of folds at a time if it tabulates folds by classes."""
+        makes_tables = held.n_classes > 0 and self.methods == ("predict",) and not self.row_mean
+        if not makes_tables:
             return self.function(held)
-        runs = (held.of_folds(first, first + size) for first in range(0, len(held.folds), size))
-        return np.concatenate([self.function(run) for run in runs])
+        batch_size = max(1, _CELLS_AT_ONCE // held.n_classes)
+        if len(held.folds) <= batch_size:
+            return self.function(held)
+        scores = [
+            self.function(held.of_folds(first, first + batch_size))
+            for first in range(0, len(held.folds), batch_size)
+        ]
+        return np.concatenate(scores)
 
     @property
     def only_pooled(self) -> bool:
@@ -57,23 +71,31 @@ class Metric:
         return self.function is ranking.average_precision
 
     def why_undefined(self, held: HeldOut) -> str | None:
-        """Name a held-out row that lies outside the metric's domain, if there is one."""
+        """Return a sentence that names a held-out row outside the metric's domain, or else None.
+
+        Only a deviance has such a domain.
+        """
         if isinstance(self.function, partial) and self.function.func is regression.deviance:
-            return regression.why_no_deviance(self.function.args[0], held)
+            (power,) = self.function.args
+            return regression.why_no_deviance(power, held)
         return None
 
     def suits(self, n_classes: int) -> bool:
-        """Whether it is defined for this many classes; a numeric target has 0."""
-        return {"classes": n_classes > 1, "two classes": n_classes == 2, "numbers": n_classes == 0}[
-            self.task
-        ]
+        """Return whether it is defined for this many classes. A numeric target has 0."""
+        if self.task == "numbers":
+            return n_classes == 0
+        if self.task == "two classes":
+            return n_classes == 2
+        return n_classes > 1
 
 
-def _of_positive(function: Callable[[HeldOut], FloatArray]) -> Metric:
+def _of_positive_class(function: Callable[[HeldOut], FloatArray]) -> Metric:
+    """Return a metric of predicted labels that scores the positive class of two."""
     return Metric(function, "two classes", uses_positive=True)
 
 
 def deviance(power: float) -> Metric:
+    """Return the mean Tweedie deviance of this power, as a metric."""
     return Metric(partial(regression.deviance, power), "numbers", row_mean=True, loss=True)
 
 
@@ -82,18 +104,18 @@ METRICS = {
     "error_rate": Metric(classification.error_rate, "classes", row_mean=True, loss=True),
     "balanced_accuracy": Metric(classification.balanced_accuracy, "classes"),
     "matthews_corrcoef": Metric(classification.matthews_corrcoef, "classes"),
-    "precision": _of_positive(classification.precision),
-    "recall": _of_positive(classification.recall),
-    "sensitivity": _of_positive(classification.recall),
-    "specificity": _of_positive(classification.specificity),
-    "f1": _of_positive(classification.f1),
-    "roc_auc": Metric(ranking.roc_auc, "two classes", _SCORES),
+    "precision": _of_positive_class(classification.precision),
+    "recall": _of_positive_class(classification.recall),
+    "sensitivity": _of_positive_class(classification.recall),
+    "specificity": _of_positive_class(classification.specificity),
+    "f1": _of_positive_class(classification.f1),
+    "roc_auc": Metric(ranking.roc_auc, "two classes", _DECISIONS_OR_PROBABILITIES),
     "roc_auc_ovr": Metric(ranking.roc_auc_ovr, "classes", _PROBABILITIES),
     "roc_auc_ovr_weighted": Metric(ranking.roc_auc_ovr_weighted, "classes", _PROBABILITIES),
     "sensitivity_macro": Metric(partial(averages.macro, averages.recall), "classes"),
     "specificity_macro": Metric(partial(averages.macro, averages.specificity), "classes"),
     "average_precision": Metric(
-        ranking.average_precision, "two classes", _SCORES, uses_positive=True
+        ranking.average_precision, "two classes", _DECISIONS_OR_PROBABILITIES, uses_positive=True
     ),
     "log_loss": Metric(
         classification.log_loss, "classes", _PROBABILITIES, row_mean=True, loss=True
@@ -108,9 +130,9 @@ METRICS = {
     "mse": Metric(regression.mse, "numbers", row_mean=True, loss=True),
     "rmse": Metric(regression.rmse, "numbers", loss=True),
     "mae": Metric(regression.mae, "numbers", row_mean=True, loss=True),
-    "poisson_deviance": deviance(1),
-    "gamma_deviance": deviance(2),
-    "tweedie_deviance": deviance(0),  # `evaluate` gives it the model's own power
+    "poisson_deviance": deviance(power=1),
+    "gamma_deviance": deviance(power=2),
+    "tweedie_deviance": deviance(power=0),  # `evaluate` gives it the model's own power
     "r2": Metric(regression.r2, "numbers"),
     "q2": Metric(regression.r2, "numbers"),
 }
@@ -134,15 +156,26 @@ NEGATED = {
 }
 METRICS |= {name: replace(METRICS[loss], loss=False, sign=-1) for loss, name in NEGATED.items()}
 
-_SHORT_NAMES = {"acc": "accuracy", "sn": "sensitivity", "sp": "specificity"}
-_SHORT_NAMES |= {"mcc": "matthews_corrcoef", "auc": "roc_auc"}
+_SHORT_NAMES = {
+    "acc": "accuracy",
+    "sn": "sensitivity",
+    "sp": "specificity",
+    "mcc": "matthews_corrcoef",
+    "auc": "roc_auc",
+}
 
 
 def full_name(name: str) -> str:
+    """Expand a short name such as "AUC", in either case. Any other name is returned as it is."""
     return _SHORT_NAMES.get(name.lower(), name)
 
 
 def metric_named(name: str, n_classes: int) -> Metric | None:
-    """Of more than two classes, sensitivity and specificity are means over them."""
-    averaged = n_classes > 2 and full_name(name) in ("sensitivity", "specificity")
-    return METRICS.get(full_name(name) + "_macro" * averaged)
+    """Return the metric with this full or short name, or None if fastcv has none.
+
+    For more than two classes, sensitivity and specificity are their means over the classes.
+    """
+    name = full_name(name)
+    if n_classes > 2 and name in ("sensitivity", "specificity"):
+        name += "_macro"
+    return METRICS.get(name)

@@ -1,4 +1,9 @@
-"""`Ranked`: held-out rows in sets whose scores can be compared, and their ranking metrics."""
+"""`Ranked`: held-out rows in sets whose scores can be compared, and their ranking metrics.
+
+Scores from models that were trained on different class counts can't be ranked against each other.
+So rows are compared only within a *set*, which is usually one fold. A *pool* is the sets that make
+one score, which is usually one repeat of a cross-validation. docs/ranking.md has the method.
+"""
 
 from __future__ import annotations
 
@@ -8,217 +13,228 @@ from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
-from scipy import special
 
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices
 from fastcv.metrics import ranking
 from fastcv.metrics.catalogue import Metric
+from fastcv.metrics.fold_shifts import estimate_shifts
 from fastcv.metrics.held_out import HeldOut, Responses
 
-AREAS = (ranking.roc_auc, ranking.roc_auc_ovr, ranking.roc_auc_ovr_weighted)
-# Sets are moved to a common level only where their shifts stand out this clearly from chance.
-_CONFIDENCE = 0.99
-# Class indicators add up to 1, so one direction among them is only rounding.
-_RANK_CUTOFF = 1e-9
+_AUC_FUNCTIONS = (ranking.roc_auc, ranking.roc_auc_ovr, ranking.roc_auc_ovr_weighted)
+_RANKING_FUNCTIONS = (*_AUC_FUNCTIONS, ranking.average_precision)
 
 
 def is_area(metric: object) -> bool:
-    """Whether it is an area under ROC curves, and so a share of pairs."""
-    return isinstance(metric, Metric) and metric.function in AREAS
+    """Return whether this is a `Metric` of the area under ROC curves, which is a share of pairs."""
+    return isinstance(metric, Metric) and metric.function in _AUC_FUNCTIONS
 
 
 def is_ranking(metric: object) -> bool:
-    """Whether it compares the scores of different rows."""
-    return isinstance(metric, Metric) and metric.function in (*AREAS, ranking.average_precision)
+    """Return whether this is a `Metric` that compares the scores of different rows."""
+    return isinstance(metric, Metric) and metric.function in _RANKING_FUNCTIONS
 
 
 @dataclass(frozen=True)
 class Contest:
-    """One class against the rest, with an entry for each held-out row."""
+    """The ranking of one class against the rest, which gives one AUC."""
 
     scores: FloatArray
+    """(entries,): each held-out row's score for the class."""
     is_positive: BoolArray
+    """(entries,): whether the row is in the class."""
     share: float
-    """Its part in the metric, before the parts are scaled to add up to 1."""
+    """The weight of this AUC in the metric's average. The weights need not add up to 1."""
 
 
 @dataclass(frozen=True)
 class Ranked:
+    """One model's held-out responses, in sets of comparable rows, and the sets in pools."""
+
     held: HeldOut
     """Each of its folds is one set: only rows of one set are compared."""
     repeat_starts: IntArray
-    """Repeat r is the sets from `repeat_starts[r]` up to the next. It may have none."""
+    """(pools + 1,): pool i is the sets from `repeat_starts[i]` up to the next. It may have none."""
     copies: IntArray | None = None
-    """Where different models scored them, a number for each set of equal rows of X, or else −1.
+    """(rows of X,): a label that equal rows of X share, or −1 for a row that is unique.
 
-    Any one model would give equal rows one score, so their pairs count as ties.
+    It is given where different models scored the rows of a set. Any one model would give equal
+    rows one score, so their pairs count as ties.
     """
     mutual: bool = False
     """Whether each row was scored by a model that was trained on other held-out rows."""
 
     @classmethod
     def by_repeat(cls, held: HeldOut, repeat_starts: IntArray) -> Ranked:
-        """With all the folds of a repeat as one set."""
-        filled = np.append(0, np.cumsum(np.diff(repeat_starts) > 0))
-        return cls(join_folds(held, repeat_starts), filled)
+        """Make one set of all the folds in each pool.
+
+        Pool i is the folds of `held` from `repeat_starts[i]` up to the next.
+        """
+        has_folds = np.diff(repeat_starts) > 0
+        first_set_of_pool = np.append(0, np.cumsum(has_folds))
+        return cls(join_folds(held, repeat_starts), first_set_of_pool)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        held = replace(self.held, responses=dict(self.held.responses))  # lazy ones don't pickle
+        """Pickle it with its responses computed, as lazy ones can't be pickled."""
+        held = replace(self.held, responses=dict(self.held.responses))
         return Ranked, (held, self.repeat_starts, self.copies, self.mutual)
 
-    def scores(self, metric: Metric | Callable[[HeldOut], FloatArray]) -> FloatArray:
-        """The metric's value in each repeat, or NaN."""
-        values = np.full(len(self.repeat_starts) - 1, np.nan)
-        if len(self.held.folds) == 0:
-            return values
-        if not (isinstance(metric, Metric) and is_area(metric)):
-            values[np.diff(self.repeat_starts) > 0] = metric(self.aligned)
-            return values
-        contests = self.contests(metric)
-        shares = [contest.share for contest in contests]
-        return np.average([self.areas(contest) for contest in contests], axis=0, weights=shares)
-
-    def contests(self, metric: Metric) -> list[Contest]:
-        """The one-against-the-rest rankings whose AUCs this metric averages."""
-        held = self.held
-        if metric.function is ranking.roc_auc:
-            return [Contest(ranking.positive_scores(held), held.truth == held.positive, 1.0)]
-        chances = held.responses["predict_proba"]
-        shares = np.ones(held.n_classes)
-        if metric.function is ranking.roc_auc_ovr_weighted and held.n_classes > 2:
-            shares = held.actual.sum(axis=0)
-        classes = range(held.n_classes) if held.n_classes > 2 else [1]
-        return [Contest(chances[:, k], held.truth == k, shares[k]) for k in classes]
-
-    def areas(self, contest: Contest) -> FloatArray:
-        """For each repeat, the share of the pairs within its sets that are in the right order."""
-        won, pairs = _count_pairs(self.held, contest)
-        if self.copies is not None:
-            parts, positions, owners = self.split_by(self.copies)
-            own = replace(
-                contest,
-                scores=contest.scores[positions],
-                is_positive=contest.is_positive[positions],
-            )
-            won_by_copies, pairs_of_copies = _count_pairs(parts, own)
-            won = won + np.bincount(owners, pairs_of_copies / 2 - won_by_copies, len(won))
-        n_repeats = len(self.repeat_starts) - 1
-        won_in_repeat = np.bincount(self.repeat_of_set, won, n_repeats)
-        with np.errstate(invalid="ignore"):
-            return won_in_repeat / np.bincount(self.repeat_of_set, pairs, n_repeats)
+    @property
+    def n_pools(self) -> int:
+        return len(self.repeat_starts) - 1
 
     @cached_property
     def repeat_of_set(self) -> IntArray:
-        return np.repeat(indices(len(self.repeat_starts) - 1), np.diff(self.repeat_starts))
+        """The number of the pool that each set is in, (sets,)."""
+        return np.repeat(indices(self.n_pools), np.diff(self.repeat_starts))
+
+    def scores(self, metric: Metric | Callable[[HeldOut], FloatArray]) -> FloatArray:
+        """Return the metric's value in each pool, (pools,), or NaN where it has none.
+
+        An AUC counts the pairs within the sets. Any other metric is computed on `aligned`.
+        """
+        values = np.full(self.n_pools, np.nan)
+        if len(self.held.folds) == 0:
+            return values
+        if isinstance(metric, Metric) and is_area(metric):
+            contests = self.contests(metric)
+            areas = [self.areas(contest) for contest in contests]
+            return np.average(areas, axis=0, weights=[contest.share for contest in contests])
+        has_sets = np.diff(self.repeat_starts) > 0
+        values[has_sets] = metric(self.aligned)
+        return values
+
+    def contests(self, metric: Metric) -> list[Contest]:
+        """Return the one-vs-rest rankings whose AUCs this metric averages. It must be an AUC."""
+        held = self.held
+        if metric.function is ranking.roc_auc:
+            return [Contest(ranking.positive_scores(held), held.truth == held.positive, share=1.0)]
+        probabilities = held.responses["predict_proba"]
+        if metric.function is ranking.roc_auc_ovr_weighted and held.n_classes > 2:
+            class_weights = held.actual.sum(axis=0)
+        else:
+            class_weights = np.ones(held.n_classes)
+        return [
+            Contest(probabilities[:, code], held.truth == code, share=class_weights[code])
+            for code in ranking.classes_to_rank(held.n_classes)
+        ]
+
+    def areas(self, contest: Contest) -> FloatArray:
+        """Return each pool's AUC, (pools,): the share of concordant pairs within its sets."""
+        concordant, pairs = _count_pairs(self.held, contest.scores, contest.is_positive)
+        if self.copies is not None:
+            # Whatever the pairs of equal rows counted for, make each count a half.
+            equal_rows, positions, set_numbers = self.split_by(self.copies)
+            counted, equal_pairs = _count_pairs(
+                equal_rows, contest.scores[positions], contest.is_positive[positions]
+            )
+            corrections = equal_pairs / 2 - counted
+            concordant = concordant + np.bincount(set_numbers, corrections, minlength=len(pairs))
+        concordant_in_pool = np.bincount(self.repeat_of_set, concordant, minlength=self.n_pools)
+        pairs_in_pool = np.bincount(self.repeat_of_set, pairs, minlength=self.n_pools)
+        with np.errstate(invalid="ignore"):
+            return concordant_in_pool / pairs_in_pool
 
     def split_by(self, labels: IntArray) -> tuple[HeldOut, IntArray, IntArray]:
-        """The sets, cut into parts whose rows of X share a label. A negative one is left out.
+        """Cut each set into parts whose rows share a label. `labels` is (rows of X,).
 
-        Returns the parts, the position in `held` of each of their rows, and each part's set.
+        Rows with a negative label are left out.
+
+        Returns
+        -------
+        parts : HeldOut
+            It has one fold for each part, and no responses.
+        positions : array of shape (entries of the parts,)
+            Where each entry of `parts` stands in `held`.
+        set_numbers : array of shape (parts,)
+            The set that each part was cut from.
         """
         held = self.held
-        own = labels[held.folds.rows]
-        keys = held.folds.owners * (labels.max() + 1) + own
-        labelled = np.flatnonzero(own >= 0)
-        positions = labelled[np.argsort(keys[labelled], kind="stable")]
-        firsts = np.flatnonzero(np.diff(keys[positions], prepend=-1))
+        set_of_entry = held.folds.owners
+        label_of_entry = labels[held.folds.rows]
+        set_and_label = set_of_entry * (labels.max() + 1) + label_of_entry
+        labelled = np.flatnonzero(label_of_entry >= 0)
+        positions = labelled[np.argsort(set_and_label[labelled], kind="stable")]
+        part_starts = np.flatnonzero(np.diff(set_and_label[positions], prepend=-1))
         parts = HeldOut(
-            folds=Segments(held.folds.rows[positions], np.append(firsts, len(positions))),
+            folds=Segments(held.folds.rows[positions], np.append(part_starts, len(positions))),
             truth=held.truth[positions],
             responses={},
             weight=None if held.weight is None else held.weight[positions],
         )
-        return parts, positions, held.folds.owners[positions[firsts]]
+        return parts, positions, set_of_entry[positions[part_starts]]
 
     @cached_property
     def aligned(self) -> HeldOut:
-        """Each repeat that has rows as one list, with the sets' scores moved to a common level.
+        """Each pool that has rows as one fold, with its sets' scores moved to a common level.
 
         It serves the metrics that are no share of pairs, such as average precision, whose mean over
         small folds is too high.
         """
-        joined = join_folds(self.held, self.repeat_starts)
-        if len(joined.folds) == len(self.held.folds):
-            return joined
-        link = {method: partial(self._levelled, method) for method in self.held.responses}
-        return replace(joined, responses=Responses(joined.truth, link))
+        pooled = join_folds(self.held, self.repeat_starts)
+        if len(pooled.folds) == len(self.held.folds):  # no pool has more than one set
+            return pooled
+        # `Responses` is used only for its laziness, so the values that it passes are ignored.
+        link = {method: partial(self._aligned_response, method) for method in self.held.responses}
+        return replace(pooled, responses=Responses(pooled.truth, link))
 
-    def _levelled(self, method: str, _truth: Array) -> Array:
+    def _aligned_response(self, method: str, _ignored: Array) -> Array:
+        """Return a method's response, less the shift of each row's set within its pool."""
         held = self.held
-        if method == "predict":
+        if method == "predict":  # labels have no level
             return held.responses[method]
         scores = np.array(held.responses[method], dtype=np.float64)
-        columns = scores.reshape(len(scores), -1)
-        for first, stop in pairwise(self.repeat_starts):
-            starts = held.folds.starts[first : stop + 1]
-            span = slice(starts[0], starts[-1])
-            sets = Segments(held.folds.rows[span], starts - starts[0])
-            if len(sets) > 1:
-                columns[span] -= sets.spread(_offsets(sets, columns[span], held.truth[span]))
+        score_columns = scores.reshape(len(scores), -1)  # a view
+        for first_set, stop_set in pairwise(self.repeat_starts):
+            if stop_set - first_set < 2:
+                continue
+            starts = held.folds.starts[first_set : stop_set + 1]
+            entries = slice(starts[0], starts[-1])
+            sets = Segments(held.folds.rows[entries], starts - starts[0])
+            shifts = estimate_shifts(sets, score_columns[entries], held.truth[entries])
+            score_columns[entries] -= sets.spread(shifts)
         return scores
 
 
 def join_folds(held: HeldOut, firsts: IntArray) -> HeldOut:
-    """The same rows, with the folds from each of `firsts` up to the next as one fold."""
+    """Return the same rows, with the folds from each of `firsts` up to the next as one fold.
+
+    `firsts` starts with 0 and ends with the number of folds. A repeated number makes no empty fold.
+    """
     starts = held.folds.starts[np.unique(firsts)]
     return replace(held, folds=Segments(held.folds.rows, starts))
 
 
-def _count_pairs(held: HeldOut, contest: Contest) -> tuple[FloatArray, FloatArray]:
-    """For each fold, its pairs in the right order, with a tie as a half, and all its pairs."""
+def _count_pairs(
+    held: HeldOut, scores: FloatArray, is_positive: BoolArray
+) -> tuple[FloatArray, FloatArray]:
+    """Return each fold's number of concordant pairs, with a tie as a half, and of all pairs.
+
+    With weights, a pair counts as the product of its rows' weights.
+    """
     if len(held.folds) == 0:
         return np.zeros(0), np.zeros(0)
-    if len(held.folds) == 1 and held.weight is None and not np.isnan(contest.scores).any():
-        # Sorting values is several times quicker than sorting their positions, as a curve does.
-        positives = np.sort(contest.scores.compress(contest.is_positive))
-        negatives = np.sort(contest.scores.compress(~contest.is_positive))
-        beaten = np.searchsorted(negatives, positives, side="left")
-        has_tie = np.append(negatives, np.nan)[beaten] == positives
-        ties = np.searchsorted(negatives, positives[has_tie], side="right") - beaten[has_tie]
-        won = beaten.sum() + ties.sum() / 2
-        return np.array([won]), np.array([len(positives) * len(negatives)])
-    steps = ranking.curve(held, contest.scores, contest.is_positive)
-    won, pairs = ranking.count_pairs(steps)
-    if not steps.weighted:
-        return won, pairs
-    size = np.square(held.total_weight)  # a curve's weights are shares of their fold
-    return np.nan_to_num(won * size), np.nan_to_num(pairs * size)
+    if len(held.folds) == 1 and held.weight is None and not np.isnan(scores).any():
+        return _count_pairs_of_one_fold(scores, is_positive)
+    roc = ranking.curve(held, scores, is_positive)
+    concordant, pairs = ranking.count_pairs(roc)
+    if not roc.weighted:
+        return concordant, pairs
+    squared_weight = np.square(held.total_weight)  # a curve's weights are shares of their fold
+    return np.nan_to_num(concordant * squared_weight), np.nan_to_num(pairs * squared_weight)
 
 
-def _offsets(sets: Segments, scores: FloatArray, truth: IntArray) -> FloatArray:
-    """(sets, columns): how far each set's model shifts all of its scores.
+def _count_pairs_of_one_fold(
+    scores: FloatArray, is_positive: BoolArray
+) -> tuple[FloatArray, FloatArray]:
+    """Return what `_count_pairs` does, for a single fold with no weights and no NaN.
 
-    The classes' effects on the score are fitted within the sets. A set's mean residual is then its
-    shift, plus the chance of which rows it got. The shift has a part that follows the set's class
-    shares, as holding those out moved the prior, and a part that does not. Each is taken out only
-    if an F-test shows it, since a shift that is mere chance would break ties by the true labels.
+    Sorting values is several times quicker than sorting their positions, as a curve does.
     """
-    _, codes = np.unique(truth, return_inverse=True)
-    indicators = np.eye(codes.max() + 1)[codes]
-    sizes = sets.sizes[:, None]
-    shares = sets.reduce(indicators) / sizes
-    means = sets.reduce(scores) / sizes
-    contrasts = indicators - sets.spread(shares)
-    deviations = scores - sets.spread(means)
-    effects, _, n_effects, _ = np.linalg.lstsq(contrasts, deviations, rcond=_RANK_CUTOFF)
-    freedom = len(scores) - len(sets) - n_effects
-    if freedom < 1:
-        return np.zeros_like(means)
-    within = np.square(deviations - contrasts @ effects).sum() / freedom
-
-    def excess(parts: FloatArray, n_terms: int) -> float:
-        """Their mean square over that of chance, or 1 if the test doesn't show an excess."""
-        between = (sizes * np.square(parts)).sum() / max(n_terms, 1)
-        if n_terms < 1 or not between > within * special.fdtri(n_terms, freedom, _CONFIDENCE):
-            return 1.0
-        return between / within if within > 0 else np.inf
-
-    residuals = means - shares @ effects
-    residuals -= np.average(residuals, axis=0, weights=sets.sizes)
-    root = np.sqrt(sizes)
-    slopes, _, n_slopes, _ = np.linalg.lstsq(root * shares, root * residuals, rcond=_RANK_CUTOFF)
-    by_prior = shares @ slopes
-    rest = residuals - by_prior
-    # Of the rest, the sets keep as much as chance would give them.
-    offsets = rest * (1 - excess(rest, len(sets) - int(n_slopes)) ** -0.5)
-    return offsets + by_prior if excess(by_prior, int(n_slopes) - 1) > 1 else offsets
+    positives = np.sort(scores.compress(is_positive))
+    negatives = np.sort(scores.compress(~is_positive))
+    n_below = np.searchsorted(negatives, positives, side="left")
+    next_negative = np.append(negatives, np.nan)[n_below]
+    has_tie = next_negative == positives
+    n_tied = np.searchsorted(negatives, positives[has_tie], side="right") - n_below[has_tie]
+    concordant = n_below.sum() + n_tied.sum() / 2
+    return np.array([concordant]), np.array([len(positives) * len(negatives)])

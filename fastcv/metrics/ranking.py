@@ -1,11 +1,16 @@
-"""Metrics of how well a score ranks the positive class. NaN where a fold lacks a class."""
+"""Metrics of how well a score ranks the positive class above the negative one.
 
+A *pair* is one positive and one negative row of the same fold. It is *concordant* if the positive
+row has the higher score. Each metric returns (folds,), with NaN where a fold lacks a class.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from fastcv.arrays import Array, FloatArray, Segments
+from fastcv.arrays import Array, FloatArray, IntArray, Segments
 from fastcv.metrics.held_out import HeldOut
 
 # From this many rows a fold, one SIMD sort per fold beats a single two-key sort.
@@ -13,105 +18,153 @@ _ROWS_TO_SORT_ALONE = 40
 
 
 @dataclass(frozen=True)
-class Curve:
-    """One point for each distinct score in each fold, from the highest score down."""
+class ThresholdCurve:
+    """The steps of each fold's ROC or precision-recall curve.
+
+    A fold has one *point* for each of its distinct scores, from the highest score down. The points
+    of all folds are laid end to end.
+    """
 
     points: Segments
+    """One list for each fold, with an entry for each of its points."""
     positives: FloatArray
-    """Weight of the positive rows that have the point's score."""
+    """(points,): the number of positive rows that have the point's score."""
     negatives: FloatArray
+    """(points,): the same for the negative rows."""
     weighted: bool
+    """Whether `positives` and `negatives` are shares of their fold's weight, and not counts."""
     ties: Segments
-    """For each point, the positions of its rows among the held-out ones."""
+    """One list for each point, with the positions of its rows among the held-out ones."""
 
     def running(self, weights: FloatArray) -> FloatArray:
-        """Sums from each fold's first point up to each point."""
+        """Return the cumulative sums of `weights`, (points,), which start anew in each fold."""
         if self.points.single_rows:
             return weights
         if self.weighted:  # one sum through all folds would round a light fold's weights away
-            return np.concatenate([weights[a:b].cumsum() for a, b in pairwise(self.points.starts)])
+            bounds = pairwise(self.points.starts)
+            return np.concatenate([weights[first:stop].cumsum() for first, stop in bounds])
         sums = np.cumsum(weights)
-        return sums - self.points.spread((sums - weights)[self.points.starts[:-1]])
+        sum_before_fold = (sums - weights)[self.points.starts[:-1]]
+        return sums - self.points.spread(sum_before_fold)
 
 
-def curve(held: HeldOut, scores: FloatArray, is_positive: Array) -> Curve:
+def curve(held: HeldOut, scores: FloatArray, is_positive: Array) -> ThresholdCurve:
+    """Sort each fold's rows by score, and count the positives and negatives at each score.
+
+    `scores` and `is_positive` are (entries,). Of `held`, only the folds and weights are read.
+    """
     folds = held.folds
-    descending = -scores
-    if len(scores) >= _ROWS_TO_SORT_ALONE * len(folds):
-        order = np.concatenate([a + np.argsort(descending[a:b]) for a, b in pairwise(folds.starts)])
-    else:
-        order = np.lexsort((descending, folds.owners))
-    ranked = descending[order]
-    new = np.append(True, ranked[1:] != ranked[:-1])
-    new[folds.starts[:-1]] = True
-    firsts = np.flatnonzero(new)
-    ties = Segments(order, np.append(firsts, len(order)))
-    # As shares of their fold, tiny weights have products that don't underflow.
-    weight = 1.0 if held.weight is None else held.weight[order] / folds.spread(held.total_weight)
-    positive = is_positive[order]
-    points = Segments(firsts, np.searchsorted(firsts, folds.starts))
-    positives = ties.reduce(positive * weight)
-    negatives = ties.reduce(~positive * weight)
-    return Curve(points, positives, negatives, held.weight is not None, ties)
+    negated_scores = -scores
+    order = _argsort_within_folds(negated_scores, folds)
+    sorted_scores = negated_scores[order]
+    starts_a_point = np.append(True, sorted_scores[1:] != sorted_scores[:-1])
+    starts_a_point[folds.starts[:-1]] = True
+    point_starts = np.flatnonzero(starts_a_point)
+    ties = Segments(order, np.append(point_starts, len(order)))
+    weight: float | FloatArray = 1.0
+    if held.weight is not None:
+        # As shares of their fold, tiny weights have products that don't underflow.
+        weight = held.weight[order] / folds.spread(held.total_weight)
+    sorted_is_positive = is_positive[order]
+    return ThresholdCurve(
+        points=Segments(point_starts, np.searchsorted(point_starts, folds.starts)),
+        positives=ties.reduce(sorted_is_positive * weight),
+        negatives=ties.reduce(~sorted_is_positive * weight),
+        weighted=held.weight is not None,
+        ties=ties,
+    )
+
+
+def _argsort_within_folds(values: FloatArray, folds: Segments) -> IntArray:
+    """Return the positions that sort `values`, (entries,), by fold and then from low to high."""
+    if len(values) < _ROWS_TO_SORT_ALONE * len(folds):
+        return np.lexsort((values, folds.owners))
+    bounds = pairwise(folds.starts)
+    return np.concatenate([first + np.argsort(values[first:stop]) for first, stop in bounds])
 
 
 def positive_scores(held: HeldOut) -> FloatArray:
-    """The decision function if there is one, as scikit-learn's scorers prefer it."""
+    """Return a score that is higher for the positive class, (entries,), as a scorer would read it.
+
+    Like scikit-learn's scorers, it prefers the decision function to the probability.
+    """
     if "decision_function" not in held.responses:
         return held.responses["predict_proba"][:, held.positive]
     decision = held.responses["decision_function"]
-    return decision if held.positive == 1 else -decision
+    if held.positive == 1:
+        return decision
+    return -decision
 
 
 def chances_or_scores(held: HeldOut) -> FloatArray:
-    """What a user would set a threshold on."""
+    """Return what a user would set a threshold on, (entries,).
+
+    That is the probability of the positive class, or the decision function if there is none.
+    """
     if "predict_proba" in held.responses:
         return held.responses["predict_proba"][:, held.positive]
     return positive_scores(held)
 
 
-def count_pairs(roc: Curve) -> tuple[FloatArray, FloatArray]:
-    """Each fold's pairs in the right order, with a tie as a half, and all its pairs."""
-    outranked = roc.negatives * (roc.running(roc.positives) - roc.positives / 2)
-    total = roc.points.reduce
-    return total(outranked), total(roc.positives) * total(roc.negatives)
+def count_pairs(roc: ThresholdCurve) -> tuple[FloatArray, FloatArray]:
+    """Return each fold's number of concordant pairs, with a tie as a half, and of all pairs."""
+    positives_above = roc.running(roc.positives) - roc.positives / 2
+    concordant = roc.points.reduce(roc.negatives * positives_above)
+    pairs = roc.points.reduce(roc.positives) * roc.points.reduce(roc.negatives)
+    return concordant, pairs
 
 
-def area_under(roc: Curve) -> FloatArray:
-    """The chance that a positive row outranks a negative one. A tie counts a half."""
-    won, pairs = count_pairs(roc)
-    return won / pairs
+def area_under(roc: ThresholdCurve) -> FloatArray:
+    """Return the area under each fold's ROC curve, which is the share of concordant pairs."""
+    concordant, pairs = count_pairs(roc)
+    return concordant / pairs
 
 
 def roc_auc(held: HeldOut) -> FloatArray:
+    """Return each fold's AUC, for two classes."""
     if held.folds.single_rows:
         return np.full(len(held.folds), np.nan)
     return area_under(curve(held, positive_scores(held), held.truth == held.positive))
 
 
-def _areas_against_the_rest(held: HeldOut) -> FloatArray:
-    """(folds, classes). Of two classes, scikit-learn ranks by the second's probability alone."""
+def classes_to_rank(n_classes: int) -> Sequence[int]:
+    """Return the classes that a one-vs-rest AUC ranks against the rest.
+
+    Of two classes, scikit-learn ranks by the second's probability alone.
+    """
+    if n_classes > 2:
+        return range(n_classes)
+    return [1]
+
+
+def _one_vs_rest_areas(held: HeldOut) -> FloatArray:
+    """Return the AUC of each of `classes_to_rank` against the rest, (folds, those classes)."""
     if held.folds.single_rows:
         return np.full((len(held.folds), 1), np.nan)
-    chances = held.responses["predict_proba"]
-    classes = range(held.n_classes) if held.n_classes > 2 else [1]
-    return np.column_stack(
-        [area_under(curve(held, chances[:, k], held.truth == k)) for k in classes]
-    )
+    probabilities = held.responses["predict_proba"]
+    areas = [
+        area_under(curve(held, probabilities[:, code], held.truth == code))
+        for code in classes_to_rank(held.n_classes)
+    ]
+    return np.column_stack(areas)
 
 
 def roc_auc_ovr(held: HeldOut) -> FloatArray:
-    return _areas_against_the_rest(held).mean(axis=1)
+    """Return each fold's mean, over the classes, of the AUC of a class against the rest."""
+    return _one_vs_rest_areas(held).mean(axis=1)
 
 
 def roc_auc_ovr_weighted(held: HeldOut) -> FloatArray:
-    return (_areas_against_the_rest(held) * held.actual).sum(axis=1) / held.total_weight
+    """Return each fold's mean of the one-vs-rest AUCs, weighted by the classes' true sizes."""
+    return (_one_vs_rest_areas(held) * held.actual).sum(axis=1) / held.total_weight
 
 
 def average_precision(held: HeldOut) -> FloatArray:
-    """Mean, over the positive rows, of the precision at that row's score."""
+    """Return each fold's mean, over its positive rows, of the precision at that row's score."""
     steps = curve(held, positive_scores(held), held.truth == held.positive)
-    found = steps.running(steps.positives)
-    precision = found / (found + steps.running(steps.negatives))
-    gains = np.where(steps.positives > 0, steps.positives * precision, 0.0)
-    return steps.points.reduce(gains) / steps.points.reduce(steps.positives)
+    true_positives = steps.running(steps.positives)
+    false_positives = steps.running(steps.negatives)
+    precision = true_positives / (true_positives + false_positives)
+    # The precision is 0/0 while the top rows have no weight.
+    terms = np.where(steps.positives > 0, steps.positives * precision, 0.0)
+    return steps.points.reduce(terms) / steps.points.reduce(steps.positives)

@@ -1,4 +1,8 @@
-"""Metrics of numeric predictions, each averaged over the targets as scikit-learn does."""
+"""Metrics of numeric predictions.
+
+The truth and the predictions are (entries, targets). Each metric returns (folds,), and is averaged
+over the targets as scikit-learn does.
+"""
 
 from dataclasses import replace
 
@@ -9,59 +13,83 @@ from fastcv.arrays import BoolArray, FloatArray
 from fastcv.metrics.held_out import HeldOut
 
 
-def _squared_errors(held: HeldOut) -> FloatArray:
+def _mean_squared_errors(held: HeldOut) -> FloatArray:
+    """Return the mean squared error of each fold and target, (folds, targets)."""
     errors = held.truth - held.responses["predict"]
     return held.mean(np.square(errors, out=errors))
 
 
-def _over_targets(values: FloatArray) -> FloatArray:
-    return values[:, 0] if values.shape[1] == 1 else values.mean(axis=1)
+def _mean_over_targets(scores: FloatArray) -> FloatArray:
+    """Average (folds, targets) to (folds,), without a copy if there is one target."""
+    if scores.shape[1] == 1:
+        return scores[:, 0]
+    return scores.mean(axis=1)
+
+
+def _fold_means(held: HeldOut) -> FloatArray:
+    """Return, for each held-out row, the mean truth of its fold, (entries, targets)."""
+    return held.folds.spread(held.mean(held.truth))
 
 
 def mse(held: HeldOut) -> FloatArray:
-    return _over_targets(_squared_errors(held))
+    """Return each fold's mean squared error."""
+    return _mean_over_targets(_mean_squared_errors(held))
 
 
 def rmse(held: HeldOut) -> FloatArray:
-    return _over_targets(np.sqrt(_squared_errors(held)))
+    """Return each fold's root mean squared error. The root is taken for each target."""
+    return _mean_over_targets(np.sqrt(_mean_squared_errors(held)))
 
 
 def mae(held: HeldOut) -> FloatArray:
-    return _over_targets(held.mean(np.abs(held.truth - held.responses["predict"])))
+    """Return each fold's mean absolute error."""
+    return _mean_over_targets(held.mean(np.abs(held.truth - held.responses["predict"])))
 
 
 def r2(held: HeldOut) -> FloatArray:
-    """Pooled over held-out rows, this is Q². On a constant target it is 1 if exact, or else 0."""
+    """Return each fold's R², or NaN for a fold of one row. Pooled over held-out rows, it is Q².
+
+    On a constant target it is 1 if the predictions are exact, and otherwise 0.
+    """
     if held.folds.single_rows:
         return np.full(len(held.folds), np.nan)
-    error = _squared_errors(held)
-    variance = held.mean((held.truth - held.folds.spread(held.mean(held.truth))) ** 2)
-    scores = _over_targets(np.where(variance == 0, error == 0, 1 - error / variance))
+    error = _mean_squared_errors(held)
+    variance = held.mean((held.truth - _fold_means(held)) ** 2)
+    is_exact = error == 0
+    scores = _mean_over_targets(np.where(variance == 0, is_exact, 1 - error / variance))
     return np.where(held.folds.sizes > 1, scores, np.nan)
 
 
 def deviance(power: float, held: HeldOut) -> FloatArray:
-    """Tweedie's, which is Poisson's for a power of 1 and gamma's for 2. NaN outside its domain."""
-    y = held.truth
-    mean = held.responses["predict"]
+    """Return each fold's mean Tweedie deviance.
+
+    A `power` of 0 gives the squared error, 1 Poisson's deviance and 2 the gamma deviance. For a
+    power other than 0, it is NaN if there are several targets or a row is outside the domain.
+    """
     if power == 0:
         return mse(held)
+    y = held.truth
+    predicted = held.responses["predict"]
     if power == 1:
-        halves = xlogy(y, y / mean) - y + mean
+        half_deviances = xlogy(y, y / predicted) - y + predicted
     elif power == 2:
-        halves = np.log(mean / y) + y / mean - 1
+        half_deviances = np.log(predicted / y) + y / predicted - 1
     else:
-        halves = np.maximum(y, 0.0) ** (2 - power) / ((1 - power) * (2 - power))
-        halves += mean ** (2 - power) / (2 - power)
-        halves -= y * mean ** (1 - power) / (1 - power)
-    defined = (mean > 0) & _in_domain(power, y) & (y.shape[1] == 1)
-    return 2 * held.mean(np.where(defined, halves, np.nan))[:, 0]
+        half_deviances = np.maximum(y, 0.0) ** (2 - power) / ((1 - power) * (2 - power))
+        half_deviances += predicted ** (2 - power) / (2 - power)
+        half_deviances -= y * predicted ** (1 - power) / (1 - power)
+    has_one_target = y.shape[1] == 1
+    is_defined = (predicted > 0) & _in_domain(power, y) & has_one_target
+    return 2 * held.mean(np.where(is_defined, half_deviances, np.nan))[:, 0]
 
 
 def _in_domain(power: float, y: FloatArray) -> BoolArray:
+    """Return whether each true value is one that the Tweedie deviance of this power allows."""
     if power >= 2:
         return y > 0
-    return (y >= 0) | (power <= 0)
+    if power > 0:
+        return y >= 0
+    return np.ones(y.shape, dtype=bool)
 
 
 def why_no_deviance(power: float, held: HeldOut) -> str | None:
@@ -69,25 +97,29 @@ def why_no_deviance(power: float, held: HeldOut) -> str | None:
     if power == 0:
         return None
     y = held.truth
-    mean = held.responses["predict"]
+    predicted = held.responses["predict"]
     if y.shape[1] > 1:
         return "it takes one target; use 'rmse' or 'mae'"
-    if len(outside := np.flatnonzero(~_in_domain(power, y))):
-        need = "positive" if power >= 2 else "0 or more"
-        instead = "poisson_deviance" if y.min() == 0 else "rmse"
+    bad_truths = np.flatnonzero(~_in_domain(power, y))
+    if len(bad_truths):
+        entry = bad_truths[0]
+        requirement = "positive" if power >= 2 else "0 or more"
+        alternative = "poisson_deviance" if y.min() == 0 else "rmse"
         return (
-            f"y must be {need}, and row {held.folds.rows[outside[0]]} has {y[outside[0], 0]:g} "
-            f"(counting from 0); use {instead!r}"
+            f"y must be {requirement}, and row {held.folds.rows[entry]} has {y[entry, 0]:g} "
+            f"(counting from 0); use {alternative!r}"
         )
-    if len(outside := np.flatnonzero(mean <= 0)):
+    bad_predictions = np.flatnonzero(predicted <= 0)
+    if len(bad_predictions):
+        entry = bad_predictions[0]
         return (
-            f"predictions must be positive, and that of row {held.folds.rows[outside[0]]} is "
-            f"{mean[outside[0], 0]:g} (counting from 0); use 'rmse', or a model with a log link"
+            f"predictions must be positive, and that of row {held.folds.rows[entry]} is "
+            f"{predicted[entry, 0]:g} (counting from 0); use 'rmse', or a model with a log link"
         )
     return None
 
 
 def explained_deviance(power: float, held: HeldOut) -> FloatArray:
-    """D²: the part of the deviance about the fold's own mean that the predictions remove."""
-    flat = replace(held, responses={"predict": held.folds.spread(held.mean(held.truth))})
-    return 1 - deviance(power, held) / deviance(power, flat)
+    """Return each fold's D²: the share of the deviance about its mean that the model removes."""
+    null_model = replace(held, responses={"predict": _fold_means(held)})
+    return 1 - deviance(power, held) / deviance(power, null_model)

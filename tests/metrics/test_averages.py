@@ -19,7 +19,8 @@ from fastcv.runner.plan.scorers import _specificity_macro
 
 rng = np.random.default_rng(0)
 y = rng.permutation(np.repeat([0, 1, 2], [30, 20, 10]))
-X, NAMES = np.round(rng.normal(size=(60, 2)) + 2 * y[:, None]), np.array(["a", "b", "c"])[y]
+X = np.round(rng.normal(size=(60, 2)) + 2 * y[:, None])
+NAMES = np.array(["a", "b", "c"])[y]
 
 
 @settings(max_examples=15, derandomize=True, deadline=None)
@@ -28,7 +29,8 @@ def test_averages_equal_scikit_learns_where_folds_lack_classes(seed, weighs):
     rng = np.random.default_rng(seed)
     truth, said = rng.integers(4, size=(2, 20))
     weight = rng.permutation(20) * 0.3 * (np.arange(20) % 3 != 1) + (np.arange(20) < 1)
-    parts, weight[2] = np.split(np.arange(20), [2, 7]), 0.7
+    parts = np.split(np.arange(20), [2, 7])
+    weight[2] = 0.7
     held = HeldOut(Segments.of(parts), truth, {"predict": said}, weight if weighs else None, 4)
 
     def theirs(metric, **options):
@@ -49,8 +51,11 @@ def test_averages_equal_scikit_learns_where_folds_lack_classes(seed, weighs):
 def test_scores_of_probabilities_take_weights_and_ties(name, n_classes):
     if name == "neg_brier_score" and not sklearn_is_at_least(1, 7):
         pytest.skip("scikit-learn has no Brier score for many classes")
-    labels, weight, parts = y % n_classes, np.arange(60) % 4 * 0.7, np.split(np.arange(60), 2)
-    fit, scorer = LogisticRegression().fit(X, labels), metrics.get_scorer(name)
+    labels = y % n_classes
+    weight = np.arange(60) % 4 * 0.7
+    parts = np.split(np.arange(60), 2)
+    fit = LogisticRegression().fit(X, labels)
+    scorer = metrics.get_scorer(name)
     responses = {"predict_proba": fit.predict_proba(X)}
     ours = METRICS[name](HeldOut(Segments.of(parts), labels, responses, weight, n_classes))
     assert_allclose(ours, [scorer(fit, X[p], labels[p], sample_weight=weight[p]) for p in parts])
@@ -60,7 +65,8 @@ def test_sensitivity_and_specificity_of_many_classes():
     oracle = pytest.importorskip("imblearn.metrics").sensitivity_specificity_support
     scoring = ["sensitivity", "specificity"]
     result = fastcv.evaluate(RidgeClassifier(), X, NAMES, cv="loo", scoring=scoring)
-    table, said = pickle.loads(pickle.dumps(result)).class_scores, result.predictions["prediction"]
+    table = pickle.loads(pickle.dumps(result)).class_scores
+    said = result.predictions["prediction"]
     expected = oracle(NAMES, said, average=None)
     assert table.index.tolist() == ["a", "b", "c"]
     assert_allclose(table[[*scoring, "count"]].T, expected)

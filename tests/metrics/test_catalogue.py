@@ -23,7 +23,8 @@ NAMES = [
 
 
 def reference(table, positive, negative):
-    truth, said = table["truth"] == positive, table["prediction"] == positive
+    truth = table["truth"] == positive
+    said = table["prediction"] == positive
     chance = table[f"probability_{positive}"]
     assert_allclose(chance + table[f"probability_{negative}"], 1)
     of_labels = {
@@ -74,7 +75,8 @@ def test_fold_and_pooled_scores_equal_scikit_learns(model, labels):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_weighted_scores_with_ties_equal_scikit_learns(name):
-    tied, weight = np.sign(X - 1), np.arange(120) % 4 * 0.7
+    tied = np.sign(X - 1)
+    weight = np.arange(120) % 4 * 0.7
     with config_context(enable_metadata_routing=True):
         model = naive.converged(LogisticRegression()).set_fit_request(sample_weight=False)
         scorer = metrics.get_scorer(name).set_score_request(sample_weight=True)
@@ -102,7 +104,8 @@ def test_log_loss_is_pooled_under_leave_one_out():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_vectorised_metrics_take_weights_and_ties(name):
-    tied, weight = np.sign(X - 1), np.arange(120) % 4 * 0.7
+    tied = np.sign(X - 1)
+    weight = np.arange(120) % 4 * 0.7
     fit = LogisticRegression().fit(tied, y)
     parts = np.split(np.arange(120), [30, 75])
     methods = "predict", "predict_proba", "decision_function"

@@ -23,7 +23,8 @@ THEIRS = {
 @pytest.mark.parametrize("n_targets", [1, 3])
 def test_fold_and_pooled_scores_equal_scikit_learns(n_targets):
     rng = np.random.default_rng(0)
-    X, Y = rng.standard_normal((30, 3)), rng.standard_normal((30, n_targets)).squeeze()
+    X = rng.standard_normal((30, 3))
+    Y = rng.standard_normal((30, n_targets)).squeeze()
     Y[:10] = 2.0
     splits = list(KFold(3).split(X))
     result = fastcv.evaluate(Ridge(), X, Y, cv=splits, scoring=list(THEIRS))

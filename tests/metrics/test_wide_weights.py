@@ -64,10 +64,13 @@ def weight_of(rows):
     ],
 )
 def test_each_fold_keeps_its_digits(oracle, n_classes, weights):
-    rng, n = np.random.default_rng(0), 360
+    rng = np.random.default_rng(0)
+    n = 360
     folds = Segments.sized(indices(n), np.full(30, 12))
     truth, predicted = (np.concatenate([rng.permutation(12) for _ in range(30)]) for _ in range(2))
-    truth, predicted, scores = truth % n_classes, predicted % n_classes, rng.integers(8, size=n) / 2
+    truth = truth % n_classes
+    predicted = predicted % n_classes
+    scores = rng.integers(8, size=n) / 2
     weight = 0.2 ** np.arange(n) if weights == "falling" else 10 ** rng.uniform(-40, 40, n)
     responses = {"predict": predicted, "decision_function": scores}
     rows = list(zip(truth, predicted, scores, map(Fraction, weight), strict=True))
