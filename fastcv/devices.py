@@ -8,18 +8,22 @@ from typing import Any
 import numpy as np
 from sklearn import get_config
 
+# NumPy's letters for booleans, signed and unsigned integers, and floats.
+_NUMERIC_KINDS = "biuf"
 
-def _is_foreign(array: Any) -> bool:
+
+def _is_foreign(array: object) -> bool:
+    """Return whether this is an array of a library other than NumPy."""
     return hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray)
 
 
-def is_dispatched(X: Any) -> bool:
-    """Whether scikit-learn computes in X's own library, as it does with `array_api_dispatch`."""
+def is_dispatched(X: object) -> bool:
+    """Return whether scikit-learn computes in X's own library, under `array_api_dispatch`."""
     return _is_foreign(X) and get_config()["array_api_dispatch"]
 
 
 def on_host(array: Any) -> Any:
-    """Another library's array as NumPy's. Anything else is returned as it is."""
+    """Convert another library's array to NumPy's. Anything else is returned as it is."""
     if not _is_foreign(array):
         return array
     try:
@@ -33,12 +37,20 @@ def on_host(array: Any) -> Any:
 
 
 def beside(X: Any, array: Any) -> Any:
-    """A NumPy array of numbers in X's library and on its device, if X is dispatched."""
-    if not (is_dispatched(X) and isinstance(array, np.ndarray) and array.dtype.kind in "biuf"):
+    """Move a NumPy array of numbers into X's library and onto X's device.
+
+    Anything else is returned as it is, and so is every array unless `is_dispatched(X)`.
+    """
+    if not is_dispatched(X):
+        return array
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in _NUMERIC_KINDS:
         return array
     if hasattr(X, "__array_namespace__"):
         library = X.__array_namespace__()
     else:
-        library = sys.modules[type(X).__module__.partition(".")[0]]
-    moved = library.asarray(array)
-    return moved if moved.device == X.device else library.asarray(array, device=X.device)
+        package_name = type(X).__module__.partition(".")[0]
+        library = sys.modules[package_name]
+    on_default_device = library.asarray(array)
+    if on_default_device.device == X.device:
+        return on_default_device
+    return library.asarray(array, device=X.device)

@@ -1,9 +1,9 @@
-"""X, y and fit parameters by rows, in any container that scikit-learn takes."""
+"""Reads X, y and fit parameters by rows, in any container that scikit-learn takes."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,86 +13,150 @@ from sklearn.utils import _safe_indexing, indexable
 from fastcv.arrays import IntArray
 from fastcv.compat.versions import UNCUT_PARAMS
 
-_ON_GAPS = " on the gaps in column "
-_WIDER = {"float16": "float64", "float32": "float64", "Float32": "Float64"}
+# `where_missing` writes this into a reason, and `name_the_gaps` finds the column's name after it.
+_MISSING_COLUMN_PHRASE = " on the gaps in column "
+# The capitalised types are pandas' nullable ones.
+_DOUBLE_PRECISION_TYPES = {"float16": "float64", "float32": "float64", "Float32": "Float64"}
 
 
 def count_rows(table: Any) -> int:
-    if shape := getattr(table, "shape", None):
+    """Return the number of rows of an array, data frame or sequence, or raise `TypeError`."""
+    shape = getattr(table, "shape", None)
+    if shape:
         return shape[0]
     try:
-        return len(np.asarray(table) if hasattr(table, "__array__") else table)
+        if hasattr(table, "__array__"):
+            return len(np.asarray(table))
+        return len(table)
     except TypeError:
         raise TypeError(f"Expected sequence or array-like, got {type(table)}") from None
 
 
 def take_rows(table: Any, rows: IntArray) -> Any:
-    """A copy of these rows. `_safe_indexing` is public, despite its name."""
+    """Return a copy of the rows with these numbers, in the same kind of container.
+
+    A table of None gives None.
+    """
     if table is None:
         return None
-    taken = _safe_indexing(table, rows)
+    taken = _safe_indexing(table, rows)  # public, despite its name
     # For all rows in order pandas gives a view, into which scikit-learn writes with copy=False.
     is_pandas = hasattr(taken, "iloc") and hasattr(taken, "copy")
-    return taken.copy() if is_pandas and len(taken) == len(table) else taken
+    if is_pandas and len(taken) == len(table):
+        return taken.copy()
+    return taken
 
 
 def cut_params(params: Mapping[str, Any], n_rows: int, rows: IntArray) -> dict[str, Any]:
-    """The parameters, with those that have an entry for each row cut to these rows."""
+    """Return the fit parameters for some of X's `n_rows` rows.
 
-    def cut(name: str, value: Any) -> Any:
-        listed = getattr(value, "shape", None) != () and not isinstance(value, str)
-        listed = listed and any(hasattr(value, mark) for mark in ("__len__", "__array__"))
-        per_row = listed and name not in UNCUT_PARAMS and count_rows(value) == n_rows
-        return take_rows(indexable(value)[0], rows) if per_row else value
+    A parameter with an entry for each row, such as `sample_weight`, is cut down to `rows`. The
+    others are passed on as they are.
+    """
+    params_for_rows = dict(params)
+    for name, value in params.items():
+        if name not in UNCUT_PARAMS and _is_array_like(value) and count_rows(value) == n_rows:
+            (sliceable,) = indexable(value)
+            params_for_rows[name] = take_rows(sliceable, rows)
+    return params_for_rows
 
-    return {name: cut(name, value) for name, value in params.items()}
+
+def _is_array_like(value: object) -> bool:
+    """Return whether a value has rows, as a string and a NumPy scalar do not."""
+    if isinstance(value, str) or getattr(value, "shape", None) == ():
+        return False
+    return hasattr(value, "__len__") or hasattr(value, "__array__")
 
 
 def narrowest_float(X: Any) -> type[np.floating[Any]] | None:
-    """float16 or float32, if X or any of its columns has that type."""
-    kinds = getattr(X, "dtypes", None) if getattr(X, "ndim", 2) == 2 else None
-    distinct = [getattr(X, "dtype", None)] if kinds is None else set(kinds)
-    names = {str(kind).lower() for kind in distinct}
-    return next((kind for kind in (np.float16, np.float32) if kind.__name__ in names), None)
+    """Return float16 if any column of X has that type, or else float32 if any has, or else None."""
+    column_dtypes = None
+    if getattr(X, "ndim", 2) == 2:  # the `dtypes` of a pandas Series is a single type
+        column_dtypes = getattr(X, "dtypes", None)
+    if column_dtypes is None:
+        column_dtypes = [getattr(X, "dtype", None)]
+    names = {str(dtype).lower() for dtype in set(column_dtypes)}
+    if "float16" in names:
+        return np.float16
+    if "float32" in names:
+        return np.float32
+    return None
 
 
 def in_double_precision(X: Any) -> Any:
-    """The oracle runs in float64, and scikit-learn would keep float32."""
+    """Return X with its float16 and float32 columns as float64, in the same kind of container.
+
+    A refit to convergence must run in float64, and scikit-learn would keep float32.
+    """
     if narrowest_float(X) is None:
         return X
     if hasattr(X, "iloc") and X.ndim == 2:
-        wider = {name: _WIDER[kind.name] for name, kind in X.dtypes.items() if kind.name in _WIDER}
-        # A dict splits the frame into single columns, which slows every later use of a wide one.
-        alike = len(wider) == X.shape[1] and "Float64" not in wider.values()
-        return X.astype(np.float64 if alike else wider)
-    if (polars := sys.modules.get("polars")) and isinstance(X, polars.DataFrame | polars.Series):
-        return X.cast({polars.Float32: polars.Float64} if hasattr(X, "columns") else polars.Float64)
-    return X.astype(np.float64) if hasattr(X, "astype") else X
+        return _pandas_in_double_precision(X)
+    polars = sys.modules.get("polars")
+    if polars is not None and isinstance(X, polars.DataFrame):
+        return X.cast({polars.Float32: polars.Float64})
+    if polars is not None and isinstance(X, polars.Series):
+        return X.cast(polars.Float64)
+    if hasattr(X, "astype"):
+        return X.astype(np.float64)
+    return X
 
 
-def is_chunked(table: Any) -> bool:
+def _pandas_in_double_precision(frame: Any) -> Any:
+    """Widen the narrow float columns of a pandas frame, and leave its other columns alone."""
+    new_dtypes = {
+        column: _DOUBLE_PRECISION_TYPES[dtype.name]
+        for column, dtype in frame.dtypes.items()
+        if dtype.name in _DOUBLE_PRECISION_TYPES
+    }
+    # A dict splits the frame into single columns, which slows every later use of a wide one.
+    if len(new_dtypes) == frame.shape[1] and "Float64" not in new_dtypes.values():
+        return frame.astype(np.float64)
+    return frame.astype(new_dtypes)
+
+
+def is_chunked(table: object) -> bool:
+    """Return whether this is a Dask collection, without importing Dask."""
     dask = sys.modules.get("dask")
     return dask is not None and dask.is_dask_collection(table)
 
 
 def in_memory(per_row: Any) -> Any:
-    """Labels, groups or weights, computed if they are a Dask collection."""
-    return per_row.compute() if is_chunked(per_row) else per_row
+    """Compute labels, groups or weights that are a Dask collection. Return others as they are."""
+    if is_chunked(per_row):
+        return per_row.compute()
+    return per_row
 
 
-def where_missing(X: Any, numbers: Any = None) -> str:
-    """Words that name the first column with gaps, if there is one. An array's have `numbers`."""
+def where_missing(X: Any, numbers: Iterable[int] | None = None) -> str:
+    """Return a phrase for a message that names X's first column with missing values.
+
+    The phrase is like " on the gaps in column 'age'". It is empty if nothing is missing, or if X
+    is not a dense table in memory. Columns without names go by `numbers`, or else by position.
+    """
     import pandas as pd
 
     if is_chunked(X) or sparse.issparse(X) or len(getattr(X, "shape", ())) != 2:
         return ""
-    gaps = np.flatnonzero(pd.isna(np.asarray(X)).any(axis=0)).tolist()
-    names = list(getattr(X, "columns", range(X.shape[1]) if numbers is None else numbers))
-    return f"{_ON_GAPS}{names[gaps[0]]!r}" if gaps else ""
+    incomplete_columns = np.flatnonzero(pd.isna(np.asarray(X)).any(axis=0))
+    if len(incomplete_columns) == 0:
+        return ""
+    if numbers is None:
+        numbers = range(X.shape[1])
+    names = list(getattr(X, "columns", numbers))
+    return f"{_MISSING_COLUMN_PHRASE}{names[incomplete_columns[0]]!r}"
 
 
 def name_the_gaps(error: Exception, reason: str) -> None:
-    """Add to scikit-learn's error about NaN the column that `where_missing` put in the reason."""
-    if _ON_GAPS in reason and type(error) is ValueError and "contains NaN" in str(error):
-        column = reason.partition(_ON_GAPS)[2].partition(": Input")[0]
+    """Add the name of the column with missing values to scikit-learn's error about NaN, in place.
+
+    The name is read from a `reason` that holds the phrase of `where_missing`. With any other
+    reason or error, nothing changes.
+    """
+    if _MISSING_COLUMN_PHRASE not in reason:
+        return
+    if type(error) is ValueError and "contains NaN" in str(error):
+        # The reason goes on with scikit-learn's message: "... column 'age': Input X contains NaN".
+        after_phrase = reason.partition(_MISSING_COLUMN_PHRASE)[2]
+        column = after_phrase.partition(": Input")[0]
         error.args = (f"{error}\nNo imputer fills the gaps in column {column}.",)

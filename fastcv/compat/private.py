@@ -6,14 +6,18 @@ import inspect
 from typing import Any
 
 import sklearn
+from sklearn.base import BaseEstimator
 from sklearn.metrics import accuracy_score, make_scorer
 
 from fastcv.errors import Declined
 
+# The private class of what `make_scorer` returns.
 _METRIC_SCORER = type(make_scorer(accuracy_score))
+_SCORER_ATTRIBUTES = ("_response_method", "_score_func", "_kwargs", "_sign")
 
 
-def _private(owner: Any, name: str) -> Any:
+def _require_attribute(owner: object, name: str) -> Any:
+    """Return a private attribute, or raise `Declined` if this release doesn't have it."""
     if not hasattr(owner, name):
         raise Declined(
             f"scikit-learn {sklearn.__version__} has no {type(owner).__name__}.{name}, which "
@@ -22,40 +26,56 @@ def _private(owner: Any, name: str) -> Any:
     return getattr(owner, name)
 
 
-def validate(estimator: Any) -> None:
+def validate(estimator: BaseEstimator) -> None:
     """Raise the error that `fit` would raise for an invalid parameter or pipeline step."""
-    _private(estimator, "_parameter_constraints")
-    _private(estimator, "_validate_params")()
+    _require_attribute(estimator, "_parameter_constraints")
+    validate_params = _require_attribute(estimator, "_validate_params")
+    validate_params()
     if hasattr(estimator, "steps"):
-        _private(estimator, "_validate_steps")()
+        validate_steps = _require_attribute(estimator, "_validate_steps")
+        validate_steps()
 
 
-def has_callbacks(estimator: Any) -> bool:
-    """Whether callbacks, its own or a parent's, expect to watch each of its fits."""
+def has_callbacks(estimator: BaseEstimator) -> bool:
+    """Return whether callbacks, its own or a parent's, expect to watch each of its fits."""
     return any(name.startswith("_") and "callback" in name for name in vars(estimator))
 
 
-def _is_readable(scorer: Any) -> bool:
-    """Whether it comes from `make_scorer`, and has the parts that fastcv reads."""
-    parts = ("_response_method", "_score_func", "_kwargs", "_sign")
-    return type(scorer) is _METRIC_SCORER and all(hasattr(scorer, part) for part in parts)
+def _is_readable(scorer: object) -> bool:
+    """Return whether a scorer comes from `make_scorer`, with the attributes that fastcv reads."""
+    if type(scorer) is not _METRIC_SCORER:
+        return False
+    return all(hasattr(scorer, name) for name in _SCORER_ATTRIBUTES)
 
 
 def response_methods(scorer: Any) -> tuple[str, ...] | None:
-    """The methods that a scorer may call, best first; None if it needs the fitted estimator."""
-    methods = scorer._response_method if _is_readable(scorer) else None
-    return (methods,) if isinstance(methods, str) else methods and tuple(methods)
+    """Return the names of the estimator's methods that a scorer may call, the preferred first.
+
+    Returns None if that can't be told, so that the scorer needs the fitted estimator itself.
+    """
+    if not _is_readable(scorer):
+        return None
+    methods = scorer._response_method
+    if methods is None:
+        return None
+    if isinstance(methods, str):
+        return (methods,)
+    return tuple(methods)
 
 
 def metric_function(scorer: Any) -> tuple[Any, dict[str, Any], int]:
-    """The function, options and sign of a `make_scorer`. Any other scorer's function is None."""
+    """Return the metric function, its keyword arguments and the sign that `make_scorer` was given.
+
+    For any other scorer the function is None.
+    """
     if not _is_readable(scorer):
         return None, {}, 1
     return scorer._score_func, scorer._kwargs, scorer._sign
 
 
 def takes_weights(scorer: Any) -> bool:
-    """Whether a scorer, or an estimator's `score`, takes `sample_weight`."""
+    """Return whether a scorer, or an estimator's `score` method, takes `sample_weight`."""
     if isinstance(scorer, _METRIC_SCORER):
-        return bool(_private(scorer, "_accept_sample_weight")())
+        accepts_weights = _require_attribute(scorer, "_accept_sample_weight")
+        return bool(accepts_weights())
     return "sample_weight" in inspect.signature(scorer).parameters

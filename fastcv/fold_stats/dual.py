@@ -6,7 +6,6 @@ Unlike 1 − leverage, the diagonal of G is a sum of positive terms and never ca
 
 from __future__ import annotations
 
-import contextlib
 from itertools import pairwise
 
 import numpy as np
@@ -14,39 +13,74 @@ import numpy as np
 from fastcv.arrays import EPS, FloatArray, Segments
 
 # The rounding error that a residual may have, as a part of the target's spread.
-_BEARABLE = 1e-9
+_MOST_RELATIVE_ERROR = 1e-9
 # Random right-hand sides that reveal how much solving with G_ff magnifies rounding errors.
-_PROBES = 2
+_N_PROBES = 2
 
 
 def held_out_residuals(
     vectors: FloatArray, gains: FloatArray, targets: FloatArray, tests: Segments, spread: FloatArray
 ) -> FloatArray:
-    """(candidates, held-out rows, targets), where G = vectors diag(gains[candidate]) vectorsᵀ.
+    """Return the residuals of each fold's held-out rows, (candidates, held-out rows, targets).
 
-    A fold gets NaN or infinity if its G_ff is too near to singular for targets of this `spread`.
-    That happens where it holds out two equal rows, though its own training rows are harmless.
+    A fold gets NaN or infinity if its G_ff is too near to singular. That happens where it holds
+    out two equal rows, though its own training rows are harmless.
+
+    Parameters
+    ----------
+    vectors : array of shape (rows, rank)
+    gains : array of shape (candidates, rank)
+        Each candidate's G is `vectors @ diag(gains[candidate]) @ vectors.T`.
+    targets : array of shape (rows, targets)
+    tests : Segments
+        The held-out rows of each fold, which trains on all the others.
+    spread : array of shape (targets,)
+        The size of each target, against which rounding errors are judged.
     """
-    duals = (vectors @ (gains[:, :, None] * (vectors.T @ targets)))[:, tests.rows]
+    projected_targets = vectors.T @ targets
+    duals = (vectors @ (gains[:, :, None] * projected_targets))[:, tests.rows]
     if tests.single_rows:
-        return duals / (gains @ np.square(vectors).T)[:, tests.rows, None]
+        G_diagonals = gains @ np.square(vectors).T
+        return duals / G_diagonals[:, tests.rows, None]
+
     residuals = np.full_like(duals, np.nan)
-    probes = np.random.default_rng(0).standard_normal((tests.largest, _PROBES))
+    probes = np.random.default_rng(0).standard_normal((tests.largest, _N_PROBES))
+    most_error = _MOST_RELATIVE_ERROR * spread
     for first, stop in pairwise(tests.starts):
         rows = tests.rows[first:stop]
-        in_a_run = (np.diff(rows) == 1).all()
-        block = vectors[rows[0] : rows[-1] + 1] if in_a_run else vectors[rows]
+        if (np.diff(rows) == 1).all():  # a slice needs no copy
+            fold_vectors = vectors[rows[0] : rows[-1] + 1]
+        else:
+            fold_vectors = vectors[rows]
         for candidate, gain in enumerate(gains):
-            # NumPy takes half the time over a matrix times its own transpose.
-            scaled = block if (gain == 1).all() else block * gain
-            matrix = scaled @ block.T
-            own = duals[candidate, first:stop]
-            # An outlier's row of G is tiny, and pivoting would mix it with the large ones.
-            sizes = np.abs(matrix).max(axis=1, keepdims=True)
-            with contextlib.suppress(np.linalg.LinAlgError):
-                right = np.hstack([probes[: len(own)], own / sizes])
-                growth, found = np.hsplit(np.linalg.solve(matrix / sizes, right), [_PROBES])
-                error = EPS * np.abs(growth).max() * np.abs(found).max(axis=0)
-                if (error <= _BEARABLE * spread).all():
-                    residuals[candidate, first:stop] = found
+            if (gain == 1).all():  # NumPy takes half the time over a matrix times its own transpose
+                G_ff = fold_vectors @ fold_vectors.T
+            else:
+                G_ff = (fold_vectors * gain) @ fold_vectors.T
+            solution = _solve_if_accurate(G_ff, duals[candidate, first:stop], probes, most_error)
+            if solution is not None:
+                residuals[candidate, first:stop] = solution
     return residuals
+
+
+def _solve_if_accurate(
+    G_ff: FloatArray, a_f: FloatArray, probes: FloatArray, most_error: FloatArray
+) -> FloatArray | None:
+    """Return G_ff⁻¹ a_f, (fold's rows, targets), or None if it may be off by over `most_error`.
+
+    The random `probes` are solved for too, as the size of their solutions estimates the condition
+    number.
+    """
+    # An outlier's row of G is tiny, and pivoting would mix it with the large ones.
+    row_scales = np.abs(G_ff).max(axis=1, keepdims=True)
+    right_sides = np.hstack([probes[: len(a_f)], a_f / row_scales])
+    try:
+        solutions = np.linalg.solve(G_ff / row_scales, right_sides)
+    except np.linalg.LinAlgError:
+        return None
+    condition = np.abs(solutions[:, :_N_PROBES]).max()
+    residuals = solutions[:, _N_PROBES:]
+    error = EPS * condition * np.abs(residuals).max(axis=0)
+    if (error <= most_error).all():
+        return residuals
+    return None

@@ -1,118 +1,165 @@
-"""The range or largest magnitude of each column in each fold, from a few extreme rows."""
+"""The range or largest magnitude of each column in each fold, from a few extreme rows.
+
+A *peak* is the largest value of x or of −x in a column. An array of peaks has 2 × columns entries
+on its last axis: first the columns' maxima, and then their negated minima.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, indices
 from fastcv.blocks.rows import Rows
+from fastcv.fold_stats.moments import RowScales
 from fastcv.fold_stats.scaling import Scaling
 from fastcv.folds.folds import Folds
 
 # Extreme rows kept for each end of a column. A shuffled 5-fold split holds out all of them
 # once in 400,000 times, and that fold's rows are then read again.
-_KEPT = 8
+_N_EXTREME_ROWS = 8
+# scikit-learn takes a column with a smaller range or magnitude for constant, and doesn't scale it.
+_LEAST_EXTENT = 10 * EPS
 
 
 class FoldExtremes:
-    """What `MinMaxScaler` or `MaxAbsScaler` divides by. See `FoldScales` for the methods.
+    """The squared scales of each fold's `MinMaxScaler` or `MaxAbsScaler`, for `FoldScales`.
 
-    A "peak" is a column's largest value of x, or of −x: there are two for each column.
+    One pass finds the few largest values for each peak. A fold's peak is the largest of those whose
+    row it trains on. Rows of no weight are ignored.
     """
 
-    def __init__(self, rows: Rows, weight: FloatArray, folds: Folds, how: Scaling) -> None:
+    def __init__(self, rows: Rows, weight: FloatArray, folds: Folds, scaling: Scaling) -> None:
         self._rows = rows
         self._folds = folds
-        self._how = how
-        self._counted = weight > 0
-        kept = 2 if folds.complementary and folds.tests.single_rows else _KEPT
-        per_row = [indices(rows.n_rows), self._counted]
-        values, where = rows.stack(_largest, per_row, kept, cost=64 * rows.n_columns)
-        order = np.argsort(-values, axis=0)[:kept]
-        self._peaks, self._where = (np.take_along_axis(a, order, 0) for a in (values, where))
-        self.overall = _squared_scales(self._how, self._peaks[0])
+        self._scaling = scaling
+        self._has_weight = weight > 0
+        self._leaves_one_out = folds.complementary and folds.tests.single_rows
+        # A fold that lacks one row has the largest value or else the second.
+        n_kept = 2 if self._leaves_one_out else _N_EXTREME_ROWS
+        per_row = [indices(rows.n_rows), self._has_weight]
+        values, row_numbers = rows.stack(_block_extremes, per_row, n_kept, cost=64 * rows.n_columns)
+        largest_first = np.argsort(-values, axis=0)[:n_kept]
+        # Both are (kept, peaks), with the peaks of all rows in the first line.
+        self._top_values = np.take_along_axis(values, largest_first, axis=0)
+        self._top_rows = np.take_along_axis(row_numbers, largest_first, axis=0)
+        self.overall = _squared_scales(scaling, self._top_values[0])
 
     def of(self, chosen: IntArray) -> FloatArray:
-        folds = self._folds
-        if folds.complementary and folds.tests.single_rows:
-            lost = folds.tests.rows[chosen, None] == self._where[0]
-            return _squared_scales(self._how, np.where(lost, self._peaks[1], self._peaks[0]))
-        lists = folds.tests.select(chosen) if folds.complementary else folds.train_lists(chosen)
-        watched, places = np.unique(self._where, return_inverse=True)
-        trains_on = _contains(lists, watched, folds.n_rows) != folds.complementary
-        peaks = np.full((len(chosen), self._peaks.shape[1]), np.nan)
-        levels = zip(self._peaks, places.reshape(self._where.shape), strict=True)
-        for values, place in reversed(list(levels)):
-            np.copyto(peaks, values, where=trains_on[:, place])
+        """Return the squared scales of the chosen folds, (chosen, columns)."""
+        if self._leaves_one_out:
+            loses_peak = self._folds.tests.rows[chosen, None] == self._top_rows[0]
+            return _squared_scales_after_losing(self._scaling, self._top_values, loses_peak)
+        extreme_rows, positions = np.unique(self._top_rows, return_inverse=True)
+        positions = positions.reshape(self._top_rows.shape)
+        trains_on = self._trains_on(chosen, extreme_rows)
+        peaks = np.full((len(chosen), self._top_values.shape[1]), np.nan)
+        for rank in reversed(range(len(self._top_values))):  # larger values overwrite smaller ones
+            np.copyto(peaks, self._top_values[rank], where=trains_on[:, positions[rank]])
         for i in np.flatnonzero(np.isnan(peaks).any(axis=1)):
-            peaks[i] = self._read_peaks(folds.train(chosen[i]))
-        return _squared_scales(self._how, peaks)
+            peaks[i] = self._read_peaks(self._folds.train(chosen[i]))
+        return _squared_scales(self._scaling, peaks)
 
-    def without_one(self) -> Callable[[FloatArray, FloatArray], FloatArray]:
-        return partial(_scales_without, self._how, self._peaks)
+    def without_one(self) -> RowScales:
+        """Return a function that gives the squared scales with each of some rows left out."""
+        return partial(_squared_scales_without, self._scaling, self._top_values)
 
     def shifts(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
-        """Only a row that holds a peak changes a scale."""
-        first = self._where[0]
-        n_rows = self._rows.n_rows
-        holders = first.reshape(2, -1)
-        lost = np.tile(holders, 2) == first
-        change = _squared_scales(self._how, np.where(lost, self._peaks[1], self._peaks[0]))
-        change = np.abs(change / self.overall - 1)
-        sums = (np.bincount(first, (change * c).ravel(), n_rows) for c in (a, b))
-        return tuple(np.asarray(one, dtype=np.float64) for one in sums)
+        """Return the bounds of `FoldScales.shifts`, which are 0 for a row that holds no peak."""
+        # Line 0 of the next arrays is for leaving out the row with a column's maximum, and line 1
+        # for the row with its minimum. One row can be both.
+        peak_rows = self._top_rows[0]
+        left_out = peak_rows.reshape(2, -1)
+        loses_peak = np.tile(left_out, 2) == peak_rows
+        scales = _squared_scales_after_losing(self._scaling, self._top_values, loses_peak)
+        change = np.abs(scales / self.overall - 1)
+
+        def sum_by_row(column_weights: FloatArray) -> FloatArray:
+            terms = (change * column_weights).ravel()
+            sums = np.bincount(peak_rows, weights=terms, minlength=self._rows.n_rows)
+            return np.asarray(sums, dtype=np.float64)
+
+        return sum_by_row(a), sum_by_row(b)
+
+    def _trains_on(self, chosen: IntArray, rows: IntArray) -> BoolArray:
+        """Return whether each chosen fold trains on each of these rows, (chosen, rows)."""
+        folds = self._folds
+        if folds.complementary:
+            return ~_contains(folds.tests.select(chosen), rows, folds.n_rows)
+        return _contains(folds.train_lists(chosen), rows, folds.n_rows)
 
     def _read_peaks(self, train: IntArray) -> FloatArray:
-        counted = np.zeros_like(self._counted)
-        counted[train] = self._counted[train]
-        return self._rows.stack(_peaks, [counted], cost=4 * self._rows.n_columns)[0].max(axis=0)
+        """Return the peaks of one fold's training rows, by a new pass over X."""
+        included = np.zeros_like(self._has_weight)
+        included[train] = self._has_weight[train]
+        (by_block,) = self._rows.stack(_block_peaks, [included], cost=4 * self._rows.n_columns)
+        return by_block.max(axis=0)
 
 
-def _squared_scales(how: Scaling, peaks: FloatArray) -> FloatArray:
-    up, down = np.split(peaks, 2, axis=-1)
-    size = up + down if how.statistic == "range" else np.maximum(up, down)
-    # scikit-learn's test for a constant column.
-    return np.square(np.where(size < 10 * EPS, 1.0, size) / how.width)
+def _squared_scales(scaling: Scaling, peaks: FloatArray) -> FloatArray:
+    """Turn peaks, (..., 2 × columns), into the squares of the scaler's divisors, (..., columns)."""
+    maxima, negated_minima = np.split(peaks, 2, axis=-1)
+    if scaling.statistic == "range":
+        extent = maxima + negated_minima
+    else:
+        extent = np.maximum(maxima, negated_minima)
+    return np.square(np.where(extent < _LEAST_EXTENT, 1.0, extent) / scaling.width)
 
 
-def _scales_without(
-    how: Scaling, peaks: FloatArray, X: FloatArray, weight: FloatArray
+def _squared_scales_after_losing(
+    scaling: Scaling, top_values: FloatArray, loses_peak: BoolArray
 ) -> FloatArray:
-    """Where rows share a peak, the second is the same."""
-    lost = (np.hstack([X, -X]) == peaks[0]) & (weight[:, None] > 0)
-    return _squared_scales(how, np.where(lost, peaks[1], peaks[0]))
+    """Return the squared scales, with the second largest value wherever a peak is lost."""
+    return _squared_scales(scaling, np.where(loses_peak, top_values[1], top_values[0]))
 
 
-def _peaks(X: FloatArray, counted: BoolArray) -> tuple[FloatArray]:
-    X = X[counted]
-    return (np.r_[X.max(axis=0, initial=-np.inf), -X.min(axis=0, initial=np.inf)][None],)
+def _squared_scales_without(
+    scaling: Scaling, top_values: FloatArray, X: FloatArray, weight: FloatArray
+) -> FloatArray:
+    """Return the squared scales with each row of X left out in turn, (rows, columns).
+
+    A peak's row is known by its value. Where rows share a peak, the second value is the same.
+    """
+    loses_peak = (np.hstack([X, -X]) == top_values[0]) & (weight[:, None] > 0)
+    return _squared_scales_after_losing(scaling, top_values, loses_peak)
 
 
-def _largest(
-    X: FloatArray, numbers: IntArray, counted: BoolArray, kept: int
+def _block_peaks(X: FloatArray, included: BoolArray) -> tuple[FloatArray]:
+    """Return the peaks of a block's included rows, (1, peaks). They are −∞ if there are none."""
+    X = X[included]
+    maxima = X.max(axis=0, initial=-np.inf)
+    minima = X.min(axis=0, initial=np.inf)
+    return (np.concatenate([maxima, -minima])[None],)
+
+
+def _block_extremes(
+    X: FloatArray, row_numbers: IntArray, included: BoolArray, n_kept: int
 ) -> tuple[FloatArray, IntArray]:
-    """(kept, 2 columns) of the largest values of x and of −x, and the rows that they are in."""
-    both = np.concatenate([X.T, -X.T])
-    both[:, ~counted] = -np.inf
-    lines = indices(len(both))
-    values = np.empty((kept, len(both)))
-    where = np.empty((kept, len(both)), dtype=np.int64)
-    for level in range(kept):
-        best = both.argmax(axis=1)
-        values[level] = both[lines, best]
-        where[level] = numbers[best]
-        both[lines, best] = -np.inf
+    """Return the largest values of x and of −x among a block's included rows, and their rows.
+
+    Both are (n_kept, peaks), with the largest first.
+    """
+    remaining = np.concatenate([X.T, -X.T])
+    remaining[:, ~included] = -np.inf
+    n_peaks = len(remaining)
+    every_peak = indices(n_peaks)
+    values = np.empty((n_kept, n_peaks))
+    rows = np.empty((n_kept, n_peaks), dtype=np.int64)
+    for rank in range(n_kept):
+        largest = remaining.argmax(axis=1)
+        values[rank] = remaining[every_peak, largest]
+        rows[rank] = row_numbers[largest]
+        remaining[every_peak, largest] = -np.inf
     # Where a block runs out of rows, its places hold −∞, which must not pass for a fold's peak.
-    return np.where(np.isinf(values), np.nan, values), where
+    return np.where(np.isinf(values), np.nan, values), rows
 
 
-def _contains(lists: Segments, watched: IntArray, n_rows: int) -> BoolArray:
-    """(lists, watched rows): whether the list has the row."""
-    place = np.full(n_rows, len(watched))
-    place[watched] = indices(len(watched))
-    table = np.zeros((len(lists), len(watched) + 1), dtype=bool)
-    table[lists.owners, place[lists.rows]] = True
+def _contains(lists: Segments, rows: IntArray, n_rows: int) -> BoolArray:
+    """Return whether each list has each of some distinct `rows`, (lists, those rows)."""
+    # All other rows share a last column, which is dropped.
+    column_of_row = np.full(n_rows, len(rows))
+    column_of_row[rows] = indices(len(rows))
+    table = np.zeros((len(lists), len(rows) + 1), dtype=bool)
+    table[lists.owners, column_of_row[lists.rows]] = True
     return table[:, :-1]

@@ -1,4 +1,8 @@
-"""Σ w u uᵀ and Σ w y u over each fold's training rows, where u = (x − centre, 1) W."""
+"""Each fold's weighted Gram matrix, and its products with the targets.
+
+They are Σ w u uᵀ and Σ w y u over the fold's training rows. w is a row's weight, y its targets,
+and u = (x − centre, 1) W its features in another basis. The 1 is there if W has a row for it.
+"""
 
 from __future__ import annotations
 
@@ -12,30 +16,51 @@ from fastcv.fold_stats.linear import design
 from fastcv.folds.folds import Folds
 from fastcv.kernels.gram import grams
 
+# Copying, centring and weighting an entry takes about as long as this many multiply-adds.
+_OVERHEAD_PER_ENTRY = 20
+
 
 class FoldGrams:
-    """With a W that whitens the rows, the matrices are well conditioned however X is."""
+    """Computes Σ w u uᵀ and Σ w y u for any folds of one matrix.
+
+    Parameters
+    ----------
+    rows : Rows
+    weight : array of shape (rows,)
+    targets : array of shape (targets, rows)
+    centre : array of shape (columns,)
+    W : array of shape (columns, size) or (columns + 1, size)
+        If it whitens the rows, the Gram matrices are well conditioned however X is.
+    """
 
     def __init__(
         self, rows: Rows, weight: FloatArray, targets: FloatArray, centre: FloatArray, W: FloatArray
     ) -> None:
-        """`targets` is (targets, rows)."""
         self._rows = rows
-        self._arguments = ([weight, targets], centre, W)
-        self._cost = W.shape[1] * (W.shape[1] / 2 + len(targets) + 20)
+        self._per_row = [weight, targets]
+        self._centre = centre
+        self._W = W
+        size = W.shape[1]
+        self._cost = size * (size / 2 + len(targets) + _OVERHEAD_PER_ENTRY)
 
     @cached_property
     def overall(self) -> Sums:
-        return self._sums(None)
+        """The two sums over all rows: (1, size, size) and (1, targets, size)."""
+        return self._sums(lists=None)
 
     def of_folds(self, folds: Folds, chosen: IntArray) -> Sums:
+        """Return the sums of the chosen folds: (chosen, size, size) and (chosen, targets, size)."""
         if not folds.complementary:
             return self._sums(folds.train_lists(chosen))
-        held_out = self._sums(folds.tests.select(chosen))
-        return tuple(total - part for total, part in zip(self.overall, held_out, strict=True))
+        held_out_gram, held_out_cross = self._sums(folds.tests.select(chosen))
+        gram, cross = self.overall
+        return gram - held_out_gram, cross - held_out_cross
 
     def _sums(self, lists: Segments | None) -> Sums:
-        return self._rows.sum_lists(_block_grams, lists, *self._arguments, cost=self._cost)
+        """Return the two sums over each list of rows. None stands for one list of all rows."""
+        return self._rows.sum_lists(
+            _block_grams, lists, self._per_row, self._centre, self._W, cost=self._cost
+        )
 
 
 def _block_grams(
@@ -47,6 +72,9 @@ def _block_grams(
     centre: FloatArray,
     W: FloatArray,
 ) -> tuple[FloatArray, FloatArray]:
+    """Return one block's part of the two sums, for each of the lists in `rows` and `starts`."""
     U = design(X, centre, len(W)) @ W
-    U[weight == 0] = 0.0
-    return grams(U, weight, targets, rows, starts, np.zeros(U.shape[1]), U.shape[1])
+    U[weight == 0] = 0.0  # such a row may have overflowed, and 0 × ∞ is NaN
+    size = U.shape[1]
+    no_centre = np.zeros(size)
+    return grams(U, weight, targets, rows, starts, no_centre, size)

@@ -1,8 +1,8 @@
-"""The kernel between two sets of rows, with the digits that an offset in X would cost."""
+"""The kernel matrix between two sets of rows, without the loss of digits from an offset in X."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,29 +21,43 @@ def kernel_matrix(
     rows: Rows,
     left: IntArray,
     right: IntArray,
-    kernel: Any,
+    kernel: str | Callable[..., float],
     parameters: Mapping[str, Any],
     counted: BoolArray,
 ) -> FloatArray:
-    """A new (left, right) matrix. `counted` says which of the `right` rows have weight."""
+    """Return a new matrix, (left, right), of the kernel between the rows with these numbers.
+
+    `kernel` and `parameters` are as for scikit-learn's `pairwise_kernels`. `counted`, (right,),
+    says which of the `right` rows have weight. Raises `Declined` if the kernel fails or is not
+    finite.
+    """
     if kernel == "precomputed":
         return rows.X[np.ix_(left, right)]
-    A = rows.take(left)
-    B = rows.take(right)
-    if kernel == "rbf":  # it expands |a − b|², which loses the digits of any offset
-        centre = np.median(B[counted], axis=0)
-        A = A - centre
-        B = B - centre
+    X_left = rows.take(left)
+    X_right = rows.take(right)
+    if kernel == "rbf":
+        # scikit-learn expands |a − b|² as |a|² − 2 a·b + |b|², which loses the digits of an offset.
+        centre = np.median(X_right[counted], axis=0)
+        X_left = X_left - centre
+        X_right = X_right - centre
         gamma = parameters["gamma"]
-        gamma = 1 / A.shape[1] if gamma is None else gamma
-        exponents = gamma * row_norms(B) ** 2
+        if gamma is None:
+            gamma = 1 / rows.n_columns
+        exponents = gamma * row_norms(X_right) ** 2
         if exponents.max() > _MOST_EXPONENT and np.isfinite(exponents[counted]).all():
-            matrix = cdist(A, B, "sqeuclidean")
-            return np.exp(np.multiply(matrix, -gamma, out=matrix), out=matrix)
-    if left is right and not callable(kernel):  # a callable's triangle would be mirrored
-        B = A
-    with declining("the kernel failed"), rows.workers.threaded_blas(len(B)):
-        matrix = pairwise_kernels(A, B, kernel, filter_params=True, **parameters)
+            return _rbf_from_differences(X_left, X_right, gamma)
+    # Given one array twice, scikit-learn uses the symmetry. But a callable may not be symmetric.
+    if left is right and not callable(kernel):
+        X_right = X_left
+    with declining("the kernel failed"), rows.workers.threaded_blas(order=len(X_right)):
+        matrix = pairwise_kernels(X_left, X_right, kernel, filter_params=True, **parameters)
     if not np.isfinite(matrix).all():
         raise Declined("the kernel is not finite")
     return matrix
+
+
+def _rbf_from_differences(X_left: FloatArray, X_right: FloatArray, gamma: float) -> FloatArray:
+    """Return exp(−gamma |a − b|²) for each pair of rows, the slow way that doesn't cancel."""
+    matrix = cdist(X_left, X_right, "sqeuclidean")
+    matrix *= -gamma
+    return np.exp(matrix, out=matrix)

@@ -2,35 +2,45 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, unit_weights
-from fastcv.blocks.rows import Positions, Rows, Sums
+from fastcv.blocks.rows import Positions, Rows
 from fastcv.folds.folds import Folds
 from fastcv.kernels import columns
 
 # A variance that is less than this part of the sums it came from has lost 4 digits or more
 # to cancellation, and is worked out again from the fold's own rows.
 _CANCELLED = 1e-4
-# Rows that the robust centre is taken from.
-_CENTRE_SAMPLE = 101
+# The most rows that the robust centre is taken from. It need only be somewhere among the data.
+_CENTRE_SAMPLE_SIZE = 101
 
 RowScales = Callable[[FloatArray, FloatArray], FloatArray]
-"""From some rows of X and their weights, the squared scales where each alone is left out, or NaN
-if they can't be told from that row. It holds no rows itself, so it can go to where they are."""
+"""Takes some rows of X, (rows, columns), and their weights, (rows,).
+
+It returns the squared scales, (rows, columns), that a scaler gets if each of those rows alone is
+left out, or NaN if they can't be told from that row. It holds no rows itself, so it can be sent to
+where they are.
+"""
 
 
 def robust_centre(rows: Rows, weight: FloatArray | None = None) -> FloatArray:
-    """The median of a sample of the rows with weight. Unlike the mean, it ignores a wild one."""
-    chosen: Positions = slice(None, None, -(-rows.n_rows // _CENTRE_SAMPLE))
-    if weight is not None and not weight[chosen].all() and weight.any():
-        counted = np.flatnonzero(weight)
-        chosen = counted[:: -(-len(counted) // _CENTRE_SAMPLE)]
-    sample = rows.take(chosen)
+    """Return each column's median over an evenly spaced sample of the rows, (columns,).
+
+    Rows of no weight are avoided. Unlike the mean, this centre is not moved by an outlier.
+    """
+    sampled: Positions = slice(None, None, math.ceil(rows.n_rows / _CENTRE_SAMPLE_SIZE))
+    if weight is not None and not weight[sampled].all() and weight.any():
+        rows_with_weight = np.flatnonzero(weight)
+        stride = math.ceil(len(rows_with_weight) / _CENTRE_SAMPLE_SIZE)
+        sampled = rows_with_weight[::stride]
+    sample = rows.take(sampled)
     return np.sort(sample, axis=0)[len(sample) // 2]
 
 
@@ -39,38 +49,72 @@ class Moments:
     """Weighted moments of each column, for each of several sets of rows."""
 
     weight: FloatArray
+    """(sets,): the total weight of each set's rows."""
     mean: FloatArray
+    """(sets, columns)."""
     variance: FloatArray
+    """(sets, columns): the weighted mean of the squared deviations, with no ddof."""
 
     def is_constant(self, margin: float = 1.0) -> BoolArray:
-        """scikit-learn's test for a variance that is only rounding error."""
-        noise = self.weight[:, None] * EPS
-        return self.variance <= margin * (noise * self.variance + (noise * self.mean) ** 2)
+        """Return whether each variance is only rounding error, (sets, columns).
+
+        This is scikit-learn's test, with its bound multiplied by `margin`.
+        """
+        rounding = self.weight[:, None] * EPS
+        return self.variance <= margin * (rounding * self.variance + (rounding * self.mean) ** 2)
 
     def squared_scales(self) -> FloatArray:
+        """Return the squares of what `StandardScaler` divides by, (sets, columns).
+
+        They are the variances, or 1 for a constant column.
+        """
         return np.where(self.is_constant(), 1.0, self.variance)
 
 
+class _CentredSums(NamedTuple):
+    """Sums over each of several sets of rows, where w is a row's weight and d = x − centre."""
+
+    weight: FloatArray
+    """(sets,): Σ w."""
+    deviations: FloatArray
+    """(sets, columns): Σ w d."""
+    squares: FloatArray
+    """(sets, columns): Σ w d²."""
+
+
 class FoldMoments:
-    """Means and variances of each fold's training rows."""
+    """Computes the weighted means and variances of the columns, for any folds of one matrix.
+
+    Where it can, it subtracts a fold's held-out rows from the sums over all rows. If that cancels
+    too many digits, it reads the fold's training rows instead.
+
+    Attributes
+    ----------
+    rows : Rows
+    weight : array of shape (rows,)
+        The weights that were given, or else ones.
+    overall : Moments
+        Those of all rows, as one set.
+    """
 
     def __init__(self, rows: Rows, weight: FloatArray | None) -> None:
         self.rows = rows
         self.weight = unit_weights(rows.n_rows) if weight is None else weight
         self._centre = robust_centre(rows, weight)
-        self._totals = self._sums(None, self._centre)
-        self.overall, cancelled = _moments(self._totals, self._centre, self._totals[2])
-        if cancelled[0]:
+        self._totals = self._sums(lists=None, centre=self._centre)
+        self.overall, has_cancelled = _moments(self._totals, self._centre)
+        if has_cancelled[0]:
             self.overall = self._from_rows(np.arange(rows.n_rows))
 
     def of_folds(self, folds: Folds, chosen: IntArray) -> Moments:
+        """Return the moments of the chosen folds' training rows, with one set for each fold."""
         if folds.complementary:
             held_out = self._sums(folds.tests.select(chosen), self._centre)
-            moments, cancelled = _less(self._totals, held_out, self._centre)
+            moments, has_cancelled = _moments_without(self._totals, held_out, self._centre)
         else:
             sums = self._sums(folds.train_lists(chosen), self._centre)
-            moments, cancelled = _moments(sums, self._centre, sums[2])
-        for i in np.flatnonzero(cancelled):
+            moments, has_cancelled = _moments(sums, self._centre)
+        for i in np.flatnonzero(has_cancelled):
             exact = self._from_rows(folds.train(chosen[i]))
             moments.weight[i] = exact.weight[0]
             moments.mean[i] = exact.mean[0]
@@ -78,48 +122,75 @@ class FoldMoments:
         return moments
 
     def without_one(self) -> RowScales:
-        return partial(_variances_without, self._totals, self._centre)
+        """Return a function that gives the squared scales with each of some rows left out."""
+        return partial(_squared_scales_without, self._totals, self._centre)
 
     def _from_rows(self, train: IntArray) -> Moments:
-        """Two passes. The first is about one of the rows, so a constant column gives exactly 0."""
+        """Return the moments of one set of rows, by two passes that don't cancel.
+
+        The first is centred on one of the rows, so that a constant column gives exactly 0. The
+        second is centred on the mean that the first found.
+        """
         lists = Segments.of([train])
         if len(train) == 0:
-            return _moments(self._sums(lists, self._centre), self._centre, self._totals[2])[0]
-        centre = self.rows.take(train[[np.argmax(self.weight[train])]])[0]
-        for _ in range(2):
-            sums = self._sums(lists, centre)
-            moments, _cancelled = _moments(sums, centre, sums[2])
+            moments, _ = _moments(self._sums(lists, self._centre), self._centre)
+            return moments
+        heaviest_row = train[np.argmax(self.weight[train])]
+        centre = self.rows.take(np.array([heaviest_row]))[0]
+        for _pass in range(2):
+            moments, _ = _moments(self._sums(lists, centre), centre)
             centre = moments.mean[0]
         return moments
 
-    def _sums(self, lists: Segments | None, centre: FloatArray) -> tuple[FloatArray, ...]:
+    def _sums(self, lists: Segments | None, centre: FloatArray) -> _CentredSums:
+        """Return the sums over each list of rows. None stands for one list of all rows."""
         cost = 8 * self.rows.n_columns
-        return self.rows.sum_lists(columns.moments, lists, [self.weight], centre, cost=cost)
+        sums = self.rows.sum_lists(columns.moments, lists, [self.weight], centre, cost=cost)
+        return _CentredSums(*sums)
 
 
 def _moments(
-    sums: tuple[FloatArray, ...], centre: FloatArray, magnitude: FloatArray
+    sums: _CentredSums, centre: FloatArray, source_squares: FloatArray | None = None
 ) -> tuple[Moments, BoolArray]:
-    """Moments from sums about `centre`, and which sets lost a variance among `magnitude`."""
-    weight, first, second = sums
-    shift = first / weight[:, None]
-    scatter = second - shift * first
-    moments = Moments(weight.copy(), centre + shift, scatter / weight[:, None])
-    return moments, ~np.asarray((scatter >= _CANCELLED * magnitude).all(axis=1))
+    """Return the moments from sums about `centre`, and whether each set's variances cancelled.
+
+    Rounding errors are relative to `sums.squares`, or to `source_squares` if the sums were
+    subtracted from those.
+    """
+    if source_squares is None:
+        source_squares = sums.squares
+    mean_deviation = sums.deviations / sums.weight[:, None]
+    scatter = sums.squares - mean_deviation * sums.deviations
+    moments = Moments(
+        weight=sums.weight.copy(),
+        mean=centre + mean_deviation,
+        variance=scatter / sums.weight[:, None],
+    )
+    is_accurate = np.asarray((scatter >= _CANCELLED * source_squares).all(axis=1))
+    return moments, ~is_accurate
 
 
-def _less(totals: Sums, held_out: Sums, centre: FloatArray) -> tuple[Moments, BoolArray]:
-    sums = tuple(total - part for total, part in zip(totals, held_out, strict=True))
-    moments, cancelled = _moments(sums, centre, totals[2])
-    return moments, cancelled | (moments.weight < _CANCELLED * totals[0])
+def _moments_without(
+    totals: _CentredSums, held_out: _CentredSums, centre: FloatArray
+) -> tuple[Moments, BoolArray]:
+    """Return the moments of all rows less each held-out set, and whether each has cancelled."""
+    remaining = _CentredSums(
+        weight=totals.weight - held_out.weight,
+        deviations=totals.deviations - held_out.deviations,
+        squares=totals.squares - held_out.squares,
+    )
+    moments, variance_cancelled = _moments(remaining, centre, source_squares=totals.squares)
+    weight_cancelled = moments.weight < _CANCELLED * totals.weight
+    return moments, variance_cancelled | weight_cancelled
 
 
-def _variances_without(
-    totals: Sums, centre: FloatArray, X: FloatArray, weight: FloatArray
+def _squared_scales_without(
+    totals: _CentredSums, centre: FloatArray, X: FloatArray, weight: FloatArray
 ) -> FloatArray:
-    alone = Segments.each_alone(len(X))
-    held_out = columns.moments(np.ascontiguousarray(X), weight, alone.rows, alone.starts, centre)
-    moments, cancelled = _less(totals, held_out, centre)
+    """Return the squared scales with each row of X left out in turn, or NaN where they cancel."""
+    lists = Segments.each_alone(len(X))
+    held_out = columns.moments(np.ascontiguousarray(X), weight, lists.rows, lists.starts, centre)
+    moments, has_cancelled = _moments_without(totals, _CentredSums(*held_out), centre)
     scales = moments.squared_scales()
-    scales[cancelled] = np.nan
+    scales[has_cancelled] = np.nan
     return scales

@@ -1,4 +1,7 @@
-"""The scale that an in-fold scaler gives each column, without fitting one per fold."""
+"""The scale that each fold's scaler gives each column, without fitting a scaler in each fold.
+
+A *scale* is what the scaler divides a column by, such as its standard deviation.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +19,13 @@ from fastcv.fold_stats.scaling import InFoldScaler
 from fastcv.folds.folds import Folds
 from fastcv.kernels import columns
 
+# A variance within this factor of scikit-learn's bound for a constant column could fall on either
+# side of it in a fold.
+_NEARLY_CONSTANT_MARGIN = 16.0
+
 
 class _FoldVariances:
-    """What `StandardScaler` divides by. See `FoldScales` for the methods."""
+    """The squared scales of each fold's `StandardScaler`, for `FoldScales`."""
 
     def __init__(self, rows: Rows, weight: FloatArray, folds: Folds) -> None:
         self._moments = FoldMoments(rows, weight)
@@ -28,71 +35,108 @@ class _FoldVariances:
         self.overall: FloatArray = self._moments.overall.squared_scales()[0]
 
     def of(self, chosen: IntArray) -> FloatArray:
+        """Return the squared scales of the chosen folds, (chosen, columns)."""
         return self._moments.of_folds(self._folds, chosen).squared_scales()
 
     def without_one(self) -> RowScales:
+        """Return a function that gives the squared scales with each of some rows left out."""
         return self._moments.without_one()
 
     def shifts(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
+        """Return the bounds of `FoldScales.shifts`, by one pass over the rows."""
         rows = self._moments.rows
         overall = self._moments.overall
         varies = overall.variance[0] > 0
-        if (varies & overall.is_constant(margin=16.0)[0]).any():
+        if (varies & overall.is_constant(margin=_NEARLY_CONSTANT_MARGIN)[0]).any():
             # A fold's scaler may or may not take such a column for constant.
-            return (np.broadcast_to(np.inf, rows.n_rows),) * 2
-        precision = np.where(varies, 1 / overall.variance[0], 0.0)
-        arguments = overall.weight[0], overall.mean[0], precision, a * varies, b * varies
-        per_row = [self._moments.weight]
-        cost = 8 * rows.n_columns
-        return rows.each_row(columns.variance_shifts, per_row, *arguments, cost=cost)
+            unbounded = np.broadcast_to(np.inf, rows.n_rows)
+            return unbounded, unbounded
+        inverse_variance = np.where(varies, 1 / overall.variance[0], 0.0)
+        return rows.each_row(
+            columns.variance_shifts,
+            [self._moments.weight],
+            overall.weight[0],
+            overall.mean[0],
+            inverse_variance,
+            a * varies,
+            b * varies,
+            cost=8 * rows.n_columns,
+        )
 
 
 class FoldScales:
-    """The squared scale that each fold's scaler divides each column by: 1 if it is unscaled."""
+    """The square of what each fold's scaler divides each column by, or 1 if it doesn't scale it.
+
+    For a linear model, scaling a column is the same as multiplying its L2 penalty by that square.
+
+    Attributes
+    ----------
+    overall : array of shape (columns,)
+        The squared scales of a scaler that is fitted on all rows.
+    weight : array of shape (rows,)
+        The sample weights that the scaler is fitted with, or else ones.
+    """
 
     def __init__(self, rows: Rows, scaler: InFoldScaler, folds: Folds) -> None:
-        folds = folds if scaler.folds is None else scaler.folds
-        self._parts: list[tuple[slice, _FoldVariances | FoldExtremes]] = []
+        if scaler.folds is not None:
+            folds = scaler.folds
         self.overall: FloatArray = np.ones(rows.n_columns)
         self.weight = unit_weights(rows.n_rows) if scaler.weight is None else scaler.weight
-        for how in scaler.parts:
-            given = rows.of_columns(how.columns), self.weight, folds
-            standard = how.statistic == "deviation"
-            part = _FoldVariances(*given) if standard else FoldExtremes(*given, how)
-            self._parts.append((how.columns, part))
-            self.overall[how.columns] = part.overall
+        # Each range of columns may have a scaler of another kind.
+        self._parts: list[tuple[slice, _FoldVariances | FoldExtremes]] = []
+        for scaling in scaler.parts:
+            scaled_columns = rows.of_columns(scaling.columns)
+            part: _FoldVariances | FoldExtremes
+            if scaling.statistic == "deviation":
+                part = _FoldVariances(scaled_columns, self.weight, folds)
+            else:
+                part = FoldExtremes(scaled_columns, self.weight, folds, scaling)
+            self._parts.append((scaling.columns, part))
+            self.overall[scaling.columns] = part.overall
 
     def of(self, chosen: IntArray) -> FloatArray:
-        """(folds, columns)."""
-        return _placed([(where, part.of(chosen)) for where, part in self._parts], len(self.overall))
+        """Return the squared scales of the folds with the `chosen` numbers, (chosen, columns)."""
+        pieces = [(span, part.of(chosen)) for span, part in self._parts]
+        return _join_columns(pieces, n_columns=len(self.overall))
 
     def without_one(self) -> RowScales:
-        return partial(_each_part, [(where, part.without_one()) for where, part in self._parts])
+        """Return a function that gives the squared scales with each of some rows left out."""
+        functions = [(span, part.without_one()) for span, part in self._parts]
+        return partial(_squared_scales_without, functions)
 
     def shifts(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
-        """For each row, bounds on Σ_k a_k |v_k − 1| and on the same for b; they may be infinite.
+        """Bound how much leaving out each row alone changes the squared scales.
 
-        v_k is the factor by which leaving out that row alone changes column k's squared scale.
+        Say that it multiplies column k's squared scale by v_k. For two sets of weights on the
+        columns, `a` and `b`, this returns two arrays of (rows,): upper bounds on Σ_k a_k |v_k − 1|
+        and on Σ_k b_k |v_k − 1|. They may be infinite.
         """
-        pieces = [part.shifts(a[where], b[where]) for where, part in self._parts]
-        return tuple(reduce(np.add, terms) for terms in zip(*pieces, strict=True))
+        bounds_by_part = [part.shifts(a[span], b[span]) for span, part in self._parts]
+        a_bounds, b_bounds = zip(*bounds_by_part, strict=True)
+        return reduce(np.add, a_bounds), reduce(np.add, b_bounds)
 
 
-def _each_part(
-    parts: Sequence[tuple[slice, RowScales]], X: FloatArray, weight: FloatArray
+def _squared_scales_without(
+    functions: Sequence[tuple[slice, RowScales]], X: FloatArray, weight: FloatArray
 ) -> FloatArray:
-    return _placed([(where, scales(X[:, where], weight)) for where, scales in parts], X.shape[1])
+    """Apply each `RowScales` to its own range of X's columns, and return (rows, columns)."""
+    pieces = [(span, row_scales(X[:, span], weight)) for span, row_scales in functions]
+    return _join_columns(pieces, n_columns=X.shape[1])
 
 
-def _placed(pieces: Sequence[tuple[slice, FloatArray]], n_columns: int) -> FloatArray:
-    if pieces[0][1].shape[1] == n_columns:
-        return pieces[0][1]
-    scales = np.ones((len(pieces[0][1]), n_columns))
-    for where, piece in pieces:
-        scales[:, where] = piece
+def _join_columns(pieces: Sequence[tuple[slice, FloatArray]], n_columns: int) -> FloatArray:
+    """Put each piece in its range of columns of a matrix, whose other columns are 1."""
+    _, first_piece = pieces[0]
+    if first_piece.shape[1] == n_columns:
+        return first_piece
+    scales = np.ones((len(first_piece), n_columns))
+    for span, piece in pieces:
+        scales[:, span] = piece
     return scales
 
 
 def fold_scales(rows: Rows, scaler: InFoldScaler | None, folds: Folds) -> FoldScales | None:
-    """None where no column is scaled."""
-    return FoldScales(rows, scaler, folds) if scaler is not None and scaler.scales else None
+    """Return the `FoldScales` of a scaler, or None if there is none or it scales no column."""
+    if scaler is None or not scaler.scales:
+        return None
+    return FoldScales(rows, scaler, folds)

@@ -11,12 +11,14 @@ from fastcv.folds.folds import Folds
 
 @dataclass(frozen=True)
 class Scaling:
-    """Divides some columns by `statistic / width`."""
+    """Says that a scaler divides each of some columns by its `statistic / width`."""
 
     statistic: Literal["deviation", "range", "magnitude"] = "deviation"
+    """The standard deviation, the maximum less the minimum, or the largest absolute value."""
     width: float = 1.0
+    """The length of `MinMaxScaler`'s `feature_range`."""
     columns: slice = field(default_factory=lambda: slice(None))
-    """Which columns of the engine's matrix."""
+    """The columns of the engine's matrix that are scaled in this way."""
 
 
 class InFoldScaler(Protocol):

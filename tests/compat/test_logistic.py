@@ -50,7 +50,8 @@ def test_both_alpha_and_c_get_scikit_learns_error():
 def test_a_path_of_strengths_is_one_fit_and_one_standard_error_takes_the_strongest(monkeypatch):
     grid = [{name: [value]} for C in (3, 1, 2) for name, value in strength(C=C).items()]
     search = fastcv.GridSearchCV(LogisticRegression(), grid, refit=fastcv.one_standard_error)
-    calls, fit = [], LogisticRegression.fit
+    calls = []
+    fit = LogisticRegression.fit
     monkeypatch.setattr(LogisticRegression, "fit", lambda *a: calls.append(1) or fit(*a))
     assert search.fit(X, y).best_params_ == strength(alpha=1)
     assert len(calls) == 1

@@ -46,7 +46,8 @@ def test_without_a_private_name_the_work_is_refitted_with_a_reason(name, monkeyp
     """The name is gone for fastcv alone, as it would be after scikit-learn renamed it."""
     monkeypatch.setattr(private, "hasattr", lambda o, n: n != name and hasattr(o, n), False)
     monkeypatch.setattr(private, "getattr", lambda o, n, *d: getattr(o, n * (n != name), *d), False)
-    model, scorer = scaled(RidgeClassifier()), get_scorer("jaccard")
+    model = scaled(RidgeClassifier())
+    scorer = get_scorer("jaccard")
     result = fastcv.evaluate(model, X, y, cv=SPLITS, scoring="jaccard")
     assert_allclose(result.fold_scores["jaccard"], naive.scores(model, X, y, SPLITS, scorer))
     searches = [m.GridSearchCV(Ridge(), {"alpha": [1, 9]}, scoring="r2") for m in (fastcv, ms)]
@@ -59,7 +60,8 @@ def test_without_a_private_name_the_work_is_refitted_with_a_reason(name, monkeyp
 
 @pytest.mark.skipif(not versions.SEARCHES_WEIGH_SCORES, reason="older releases weigh only the fit")
 def test_a_search_weighs_its_scores_without_scikit_learns_own_check(monkeypatch):
-    given, weight = (Ridge(), {"alpha": [1]}), {"sample_weight": WIDE_WEIGHTS}
+    given = (Ridge(), {"alpha": [1]})
+    weight = {"sample_weight": WIDE_WEIGHTS}
     expected = ms.GridSearchCV(*given).fit(X, NUMBERS, **weight).best_score_
     monkeypatch.delattr(ms.GridSearchCV.__base__, "_check_scorers_accept_sample_weight", False)
     ours = fastcv.GridSearchCV(*given).fit(X, NUMBERS, **weight)
@@ -86,7 +88,8 @@ def later_release(monkeypatch):
 
 @pytest.mark.usefixtures("later_release")
 def test_an_untested_release_that_agrees_is_tried_once_and_stays_fast(monkeypatch):
-    calls, fit = [], LogisticRegression.fit
+    calls = []
+    fit = LogisticRegression.fit
     monkeypatch.setattr(LogisticRegression, "fit", lambda *a, **k: calls.append(1) or fit(*a, **k))
     model = scaled(LogisticRegression())
     assert fastcv.evaluate(model, X, y, cv=3).engine == "logistic"
@@ -99,7 +102,8 @@ def test_an_untested_release_that_agrees_is_tried_once_and_stays_fast(monkeypatc
 @pytest.mark.usefixtures("later_release")
 @pytest.mark.parametrize("changed", ["model", "scaler"])
 def test_an_untested_release_that_computes_something_else_is_refitted(monkeypatch, changed):
-    fit, transform = Ridge.fit, StandardScaler.transform
+    fit = Ridge.fit
+    transform = StandardScaler.transform
     if changed == "model":
         monkeypatch.setattr(Ridge, "fit", lambda self, X, y, **k: fit(self, X, 1.01 * y, **k))
     else:

@@ -17,7 +17,8 @@ def product(A, B, C, add):
 def test_multiply_equals_matmul_and_stays_inside_its_output(rows, inner, vectors, add):
     rng = np.random.default_rng(0)
     width = 8 * vectors
-    A, B = rng.normal(size=(12, 25))[:inner, :rows].T, rng.normal(size=(inner, width))
+    A = rng.normal(size=(12, 25))[:inner, :rows].T
+    B = rng.normal(size=(inner, width))
     canvas = rng.normal(size=(rows + 2, width + 16))
     expected = canvas.copy()
     expected[1:-1, 8:-8] = A @ B + add * canvas[1:-1, 8:-8]
@@ -28,7 +29,8 @@ def test_multiply_equals_matmul_and_stays_inside_its_output(rows, inner, vectors
 @pytest.mark.parametrize("q", [1, 7, 35])
 def test_tensor_kernels_equal_einsum(q):
     rng = np.random.default_rng(0)
-    X, skew = rng.normal(size=(500, q)), rng.normal(size=500)
+    X = rng.normal(size=(500, q))
+    skew = rng.normal(size=500)
     full = np.einsum("j,ja,jb,jc->abc", skew, X, X, X)
     (sums,) = tensor.accumulate(X, skew, np.zeros(q), np.eye(q))
     b, c = np.triu_indices(q)

@@ -23,7 +23,8 @@ def looped(function):
     [(exp_negative, lambda x: np.exp(-x), 600), (log1p_unit, np.log1p, 1)],
 )
 def test_function_is_accurate(function, exact, top):
-    x, loop = np.r_[np.linspace(0, top, 20_001), np.geomspace(1e-200, 1, 999)], looped(function)
+    x = np.r_[np.linspace(0, top, 20_001), np.geomspace(1e-200, 1, 999)]
+    loop = looped(function)
     error = np.abs(loop(x, np.empty_like(x)) - exact(x))
     assert (error <= 2 * np.finfo(float).eps * (1 + x) * exact(x)).all()
 
