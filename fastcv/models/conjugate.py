@@ -1,290 +1,308 @@
 """Conjugate gradients for a batch of folds of any penalised linear model, with no Hessian.
 
-    F_f(β) = Σ_j c_fj · loss(x_j·β + b) + ½ Σ_k Λ_fk β_k²
+Fold f minimises
 
-The penalty is the lower bound on curvature that proves a fold close to its optimum. Arrays are
-(folds, predictors, rows or coefficients). docs/methods/conjugate-gradients.md has the proof.
+    F_f(β, b) = Σ_j c_fj · loss(x_j·β + b) + ½ Σ_k Λ_fk β_k²
+
+where c_fj is row j's weight in the fold, and x_j·β + b is the row's *predictor*. Coefficients are
+(folds, predictors, columns + 1), with the intercept last, and predictors (folds, predictors, rows).
+`conjugate_bound.py` proves a fold close to its optimum. docs/methods/conjugate-gradients.md
+describes both.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices, row_norms, split_evenly
+from fastcv.arrays import BoolArray, FloatArray, IntArray, indices, split_evenly
 from fastcv.blocks import batch_sizes
 from fastcv.blocks.rows import Sums
 from fastcv.fold_stats.linear import design, whiteners
 from fastcv.fold_stats.products import Products
 from fastcv.kernels.thin import LANES
+from fastcv.models.conjugate_bound import BatchDerivatives, PredictorBound, fold_dot
+from fastcv.models.conjugate_cost import WORK_PER_ENTRY, StepAllowance
 
-USUAL_STEPS = 60
-"""What scaled data takes, to plan by."""
-MOST_STEPS = 1500
 # An attempt at the proof costs about a third of a step.
 _STEPS_PER_PROOF = 3
-# NumPy's work on each predictor and each coefficient in a step, in multiply-adds.
-_ROW_COST = 150
-_COEFFICIENT_COST = 150
-# Its calls from Python for one batch, likewise.
-_STEP_COST = 3e6
-# The steps before which the Hessian's blocks are worked out, if each time costs at most this many
-# steps and X has at most this many entries to copy.
-_REFRESHES = (8, 24, 72, 216)
+# The Hessian's blocks are worked out before these steps, to precondition by.
+_REFRESH_STEPS = (8, 24, 72, 216)
+# That is done only if it costs at most this many steps each time,
 _BLOCK_STEPS = 40
-_MOST_ENTRIES = 2**23
-# A column is large where its mean square is this many times its scale. So many are bounded apart.
-_LARGE = 100
-_MOST_LARGE = 32
-# Unless its mean is this many standard deviations, which the products would round away.
-_MOST_OFFSET = 1e3
-# The relative rounding error that their block of the Hessian may have.
-_MOST_NOISE = 1e-3
+# and X has at most this many entries to copy.
+_MOST_COPIED_ENTRIES = 2**23
+
+Tolerances = Callable[[IntArray, FloatArray], FloatArray]
+"""From some folds' positions in their batch, and their predictors, to the error each may have."""
 
 
-def step_cost(products: Products, n_folds: int, n_predictors: int) -> float:
-    """Multiply-adds for one step of all folds."""
-    rows = products.rows
-    lanes = n_folds * n_predictors
-    elementwise = _ROW_COST * rows.n_rows + _COEFFICIENT_COST * rows.n_columns
-    return (
-        _STEP_COST
-        + 2 * products.cost * (max(lanes, LANES) if lanes > 1 else LANES / 2)
-        + lanes * elementwise
-    )
+class ConjugateFit(NamedTuple):
+    """Where a batch of folds stopped. A fold that ran out of steps has zeros."""
+
+    coefs: FloatArray
+    predictors: FloatArray
+    proved: BoolArray
+    """(folds,): whether every row's predictor is within the tolerance."""
 
 
-@dataclass(frozen=True)
-class Descent:
-    """What all batches share."""
+@dataclass
+class _ActiveFolds:
+    """The state of the folds that are still iterating. Every array has them on its first axis."""
 
-    products: Products
-    derivatives: Callable[[FloatArray], Sums]
-    """From predictors to the loss's slopes and curvatures. With several predictors the curvatures
-    are probabilities p, and a row's Hessian is diag(p) − ppᵀ."""
-    steepness: float
-    """As in the cascade: a predictor's move by t changes its curvature by at most e^(Mt) times."""
-    weight: FloatArray
-    """Of each row, in a typical fold."""
-    scales: FloatArray
-    """(columns,): what a typical fold's Λ is a multiple of."""
-    intercept: bool
-    n_predictors: int = 1
+    positions: IntArray
+    """In the batch."""
+    weights: FloatArray
+    """(folds, 1, rows)."""
+    penalties: FloatArray
+    """(folds, 1, columns + 1)."""
+    longest_rows: FloatArray
+    coefs: FloatArray
+    predictors: FloatArray
+    direction: FloatArray
+    last_gradient: FloatArray
+    last_squared_norm: FloatArray
+    """Of the last gradient, in the preconditioner's metric."""
+    block_whiteners: FloatArray
+    """(folds, predictors, width, width), or empty until the blocks are first worked out."""
+
+    def select(self, chosen: BoolArray) -> _ActiveFolds:
+        """Return the state of the chosen folds."""
+        return _ActiveFolds(**{name: values[chosen] for name, values in vars(self).items()})
+
+
+class ConjugateGradients:
+    """Solves any batch of folds of one matrix and one loss, on any thread."""
+
+    def __init__(
+        self,
+        products: Products,
+        derivatives: Callable[[FloatArray], Sums],
+        *,
+        steepness: float,
+        weight: FloatArray,
+        squared_scales: FloatArray,
+        has_intercept: bool,
+        n_predictors: int = 1,
+    ) -> None:
+        """Work out the column statistics that all batches share.
+
+        Parameters
+        ----------
+        derivatives
+            From predictors to the loss's unweighted slopes and curvatures: see `BatchDerivatives`.
+        steepness
+            M, such that moving a predictor by t changes its curvature by at most e^(M|t|) times.
+        weight
+            (rows,): the weights of a typical fold.
+        squared_scales
+            (columns,): what a typical fold's Λ is a multiple of.
+        """
+        self._products = products
+        self._loss_derivatives = derivatives
+        self._has_intercept = has_intercept
+        self._n_predictors = n_predictors
+        # With several predictors, two can move apart by twice the largest move.
+        self._steepness = steepness * min(2, n_predictors)
+
+        shares = weight / weight.sum()
+        self._mean = np.zeros(products.rows.n_columns)
+        if has_intercept:
+            self._mean = products.transposed_times(shares)[:-1]
+        self._variance = np.maximum(products.column_squares(shares) - self._mean**2, 0.0)
+        self._bound = PredictorBound(
+            products,
+            mean=self._mean,
+            variance=self._variance,
+            squared_scales=squared_scales,
+            has_intercept=has_intercept,
+            n_predictors=n_predictors,
+            steepness=self._steepness,
+        )
 
     def batches(self, chosen: IntArray) -> list[IntArray]:
-        rows = self.products.rows
-        count = self.n_predictors
-        size = batch_sizes.SHARED_CACHE_ENTRIES // (count * (rows.n_rows + rows.n_columns))
-        size = min(size, -(-len(chosen) // rows.workers.n_threads))
-        return split_evenly(chosen, max(size, LANES // count))
-
-    @cached_property
-    def moments(self) -> tuple[FloatArray, FloatArray]:
-        """Each column's mean and variance."""
-        share = self.weight / self.weight.sum()
-        mean = self.products.transposed_times(share)[:-1] * self.intercept
-        return mean, np.maximum(self.products.column_squares(share) - mean**2, 0.0)
-
-    @cached_property
-    def large(self) -> tuple[IntArray, FloatArray, float]:
-        """The few columns that the penalty hardly holds, such as raw amounts beside a one-hot code.
-
-        With them come their z, and the largest squared length of a scaled row of the others.
-        """
-        mean, variance = self.moments
-        keeps_digits = mean**2 < _MOST_OFFSET**2 * variance
-        chosen = np.flatnonzero((variance + mean**2 > _LARGE * self.scales) & keeps_digits)
-        chosen = chosen[: 0 if self.n_predictors > 1 or len(chosen) > _MOST_LARGE else None]
-        by_column = 1 / self.scales
-        by_column[chosen] = 0.0
-        Z = design(self.products.columns(chosen), mean[chosen], len(chosen) + self.intercept)
-        return chosen, Z, float(self.products.row_squares(by_column).max())
-
-    @cached_property
-    def dense(self) -> FloatArray | None:
-        """Every row's z, if a Hessian for each predictor costs only some steps."""
-        rows = self.products.rows
-        n = rows.n_rows
-        p = rows.n_columns
-        step = 2 * self.products.cost + _ROW_COST * n
-        if n * p > _MOST_ENTRIES or (n + 4 * p) * p * p > _BLOCK_STEPS * step:
-            return None
-        return design(rows.take(slice(None)), self.moments[0], p + self.intercept)
+        """Cut the chosen folds into batches whose predictors and coefficients stay in cache."""
+        rows = self._products.rows
+        entries_per_fold = self._n_predictors * (rows.n_rows + rows.n_columns)
+        in_cache = batch_sizes.SHARED_CACHE_ENTRIES // entries_per_fold
+        per_thread = math.ceil(len(chosen) / rows.workers.n_threads)
+        filling_a_product = LANES // self._n_predictors
+        return split_evenly(chosen, max(min(in_cache, per_thread), filling_a_product))
 
     def solve(
         self,
         weights: FloatArray,
         penalties: FloatArray,
         start: FloatArray,
-        allowed: Callable[[IntArray, FloatArray], FloatArray],
-        most_steps: int,
-    ) -> tuple[FloatArray, FloatArray, BoolArray]:
-        """Coefficients, predictors, and which folds are proved.
+        tolerances: Tolerances,
+        allowance: StepAllowance,
+    ) -> ConjugateFit:
+        """Iterate from the coefficients `start` until each fold is proved, or can't be.
 
-        `weights` is (folds, rows), and `penalties` (folds, columns + 1). `allowed` gives the error
-        that some of the folds' predictors may have, from those predictors.
+        `weights` is (folds, rows), and `penalties` (folds, columns + 1). Raises `OverBudget` if
+        the allowance's budget is spent.
         """
-        coefs = start.copy()
-        predictors = self.products.times(start)
-        found = (np.zeros_like(coefs), np.zeros_like(predictors))
-        proved = np.zeros(len(coefs), bool)
-        active = indices(len(coefs))
-        weights = weights[:, None]
-        penalties = penalties[:, None]
-        longest = np.sqrt(self.large[2] * (self.scales / penalties[:, 0, :-1]).max(axis=1))
-        direction = np.zeros_like(coefs)
-        last = np.zeros_like(coefs)
-        last_size = np.ones(len(coefs))
-        fresh = True
-        roots = np.zeros((len(coefs), 0))
-        for step in range(most_steps):
-            slopes, curvatures = self.derivatives(predictors)
-            slopes *= weights
-            gradient = self.products.transposed_times(slopes) + penalties * coefs
-            gradient[:, :, -1] *= self.intercept
-            bends = weights * curvatures
-            if fresh or step % _STEPS_PER_PROOF == 0:
-                given = gradient, slopes, bends, curvatures, penalties, longest
-                error, least = self._error(*given)
-                tolerance = allowed(active, predictors)
-                close = error <= tolerance
-                going = least < tolerance
-            if (close | ~going).all() or 2 * np.count_nonzero(close) >= LANES + len(close):
-                if not fresh:  # a sum of steps has drifted, so the proof takes a product of its own
-                    predictors = self.products.times(coefs)
-                    fresh = True
-                    continue
-                found[0][active] = coefs
-                found[1][active] = predictors
-                proved[active] = close
-                if not (going := going & ~close).any():
+        active = self._initial_state(weights, penalties, start)
+        fit = ConjugateFit(
+            coefs=np.zeros_like(active.coefs),
+            predictors=np.zeros_like(active.predictors),
+            proved=np.zeros(len(start), dtype=bool),
+        )
+        has_drifted = False  # whether the predictors are a sum of steps, and not X times the coefs
+        for step in range(allowance.most_steps):
+            allowance.spend(len(active.positions))
+            derivatives = self._derivatives(active)
+            if not has_drifted or step % _STEPS_PER_PROOF == 0:
+                error, rounding = self._bound.errors(derivatives, active.longest_rows)
+                tolerance = tolerances(active.positions, active.predictors)
+                is_close = error <= tolerance
+                goes_on = ~is_close & (rounding < tolerance)
+            is_worth_shrinking = 2 * np.count_nonzero(is_close) >= LANES + len(is_close)
+            if goes_on.any() and not is_worth_shrinking:
+                if step in _REFRESH_STEPS:
+                    self._refresh_preconditioner(active, derivatives)
+                self._take_step(active, derivatives, goes_on)
+                has_drifted = True
+            elif has_drifted:  # so the proof is repeated on a product of its own
+                active.predictors = self._products.times(active.coefs)
+                has_drifted = False
+            else:
+                fit.coefs[active.positions] = active.coefs
+                fit.predictors[active.positions] = active.predictors
+                fit.proved[active.positions] = is_close
+                if not goes_on.any():
                     break
-                own: Sums = active, coefs, predictors, weights, penalties, longest
-                active, coefs, predictors, weights, penalties, longest = (v[going] for v in own)
-                direction = direction[going]
-                last = last[going]
-                last_size = last_size[going]
-                roots = roots[going]
-                continue
-            if step in _REFRESHES and self.dense is not None:
-                roots = self._roots(self.dense, bends, curvatures, penalties)
-                last_size = np.zeros_like(last_size)  # so that the directions start afresh
-            steepest = self._preconditioned(gradient, bends, curvatures, penalties, roots)
-            size = _inner(gradient, steepest)
-            keep = np.maximum(0, (size - _inner(last, steepest)) / last_size)  # Polak and Ribière
-            direction *= np.where(keep < np.inf, keep, 0.0)[:, None, None]
-            direction -= steepest
-            moves = self.products.times(direction)
-            last = gradient
-            last_size = size
-            length = self._length(gradient, direction, moves, bends, curvatures, penalties)
-            length = np.where(going & ~close, length, 0.0)[:, None, None]
-            coefs += length * direction
-            predictors += length * moves
-            fresh = False
-        return *found, proved
+                active = active.select(goes_on)
+        return fit
 
-    def _roots(
-        self, Z: FloatArray, bends: FloatArray, curvatures: FloatArray, penalties: FloatArray
+    def _initial_state(
+        self, weights: FloatArray, penalties: FloatArray, start: FloatArray
+    ) -> _ActiveFolds:
+        n_folds = len(start)
+        return _ActiveFolds(
+            positions=indices(n_folds),
+            weights=weights[:, None],
+            penalties=penalties[:, None],
+            longest_rows=self._bound.longest_rows(penalties),
+            coefs=start.copy(),
+            predictors=self._products.times(start),
+            direction=np.zeros_like(start),
+            last_gradient=np.zeros_like(start),
+            last_squared_norm=np.ones(n_folds),
+            block_whiteners=np.zeros((n_folds, 0)),
+        )
+
+    def _derivatives(self, active: _ActiveFolds) -> BatchDerivatives:
+        """Return the gradient and the rows' derivatives, which takes one product with Xᵀ."""
+        slopes, curvatures = self._loss_derivatives(active.predictors)
+        slopes *= active.weights
+        gradient = self._products.transposed_times(slopes) + active.penalties * active.coefs
+        if not self._has_intercept:
+            gradient[:, :, -1] = 0.0
+        return BatchDerivatives(
+            gradient=gradient,
+            weighted_slopes=slopes,
+            curvatures=curvatures,
+            weighted_curvatures=active.weights * curvatures,
+            penalties=active.penalties,
+        )
+
+    def _take_step(
+        self, active: _ActiveFolds, derivatives: BatchDerivatives, moving: BoolArray
+    ) -> None:
+        """Move the `moving` folds along their next conjugate direction, in place."""
+        preconditioned = self._preconditioned(derivatives, active.block_whiteners)
+        squared_norm = fold_dot(derivatives.gradient, preconditioned)
+        # Polak and Ribière's share of the last direction. It is 0 where the last norm is.
+        overlap = fold_dot(active.last_gradient, preconditioned)
+        momentum = np.maximum(0, (squared_norm - overlap) / active.last_squared_norm)
+        active.direction *= np.where(momentum < np.inf, momentum, 0.0)[:, None, None]
+        active.direction -= preconditioned
+        active.last_gradient = derivatives.gradient
+        active.last_squared_norm = squared_norm
+
+        moves = self._products.times(active.direction)
+        length = self._step_length(derivatives, active.direction, moves)
+        length = np.where(moving, length, 0.0)[:, None, None]
+        active.coefs += length * active.direction
+        active.predictors += length * moves
+
+    def _step_length(
+        self, derivatives: BatchDerivatives, direction: FloatArray, moves: FloatArray
     ) -> FloatArray:
-        """For each fold and predictor, the whitener of its own block of the Hessian."""
-        own = bends * (1 - curvatures) if self.n_predictors > 1 else bends
-        size = Z.shape[1]
-        halves = (Z * np.sqrt(line)[:, None] for line in own.reshape(-1, len(Z)))
-        blocks = np.array([half.T @ half for half in halves]).reshape(*own.shape[:2], size, size)
-        np.einsum("fckk->fck", blocks)[:] += penalties[..., :size]
-        return whiteners(blocks.reshape(-1, size, size)).reshape(blocks.shape)
+        """Return Newton's length along `direction`, shortened so that the objective must fall.
 
-    def _preconditioned(
-        self,
-        gradient: FloatArray,
-        bends: FloatArray,
-        curvatures: FloatArray,
-        penalties: FloatArray,
-        roots: FloatArray,
-    ) -> FloatArray:
-        """By `roots`, or else by the Hessian's diagonal as if all rows had one curvature."""
-        (mean, variance) = self.moments
-        step = gradient.copy()
-        step[..., :-1] -= gradient[..., -1:] * mean
-        if roots.size:
-            own = step[..., : roots.shape[-1]]
-            own[:] = (roots @ (own[:, :, None] @ roots).swapaxes(2, 3))[..., 0]
-        else:
-            total = self._diagonal(bends, curvatures)[:, :, None]
-            step[..., :-1] /= penalties[..., :-1] + total * variance
-            step[..., -1:] /= total + penalties[..., -1:]
-        step[..., -1] -= step[..., :-1] @ mean
-        return step - step.mean(axis=1, keepdims=True) if self.n_predictors > 1 else step
+        `moves` is the change in the predictors for a length of 1. The result is (folds,).
+        """
+        weighted_moves = derivatives.weighted_curvatures * moves
+        curvature = fold_dot(weighted_moves, moves)
+        curvature += fold_dot(derivatives.penalties * direction, direction)
+        if self._n_predictors > 1:
+            mean_moves = np.einsum("fkj,fkj->fj", derivatives.curvatures, moves)
+            curvature -= np.einsum("fkj,fj->f", weighted_moves, mean_moves)
+        length = -fold_dot(derivatives.gradient, direction) / curvature
 
-    def _diagonal(self, bends: FloatArray, curvatures: FloatArray) -> FloatArray:
-        """(folds, predictors): that of the intercepts' Hessian."""
-        shared = np.einsum("fkj,fkj->fk", bends, curvatures) if self.n_predictors > 1 else 0.0
-        return bends.sum(axis=2) - shared
-
-    def _length(
-        self,
-        gradient: FloatArray,
-        direction: FloatArray,
-        moves: FloatArray,
-        bends: FloatArray,
-        curvatures: FloatArray,
-        penalties: FloatArray,
-    ) -> FloatArray:
-        """Newton's along the direction, shortened so that the objective is sure to fall."""
-        pushed = bends * moves
-        bend = _inner(pushed, moves) + _inner(penalties * direction, direction)
-        if self.n_predictors > 1:
-            means = np.einsum("fkj,fkj->fj", curvatures, moves)
-            bend -= np.einsum("fkj,fj->f", pushed, means)
-        length = -_inner(gradient, direction) / bend
-        farthest = np.maximum(moves.max(axis=(1, 2)), -moves.min(axis=(1, 2)))
-        decay = self.steepness * min(2, self.n_predictors) * farthest * np.abs(length)
-        length = np.where(decay > 0, length * np.log1p(decay) / decay, length)
+        # On the way, the curvature grows by at most a factor of e to this power.
+        largest_move = np.maximum(moves.max(axis=(1, 2)), -moves.min(axis=(1, 2)))
+        growth = self._steepness * largest_move * np.abs(length)
+        length = np.where(growth > 0, length * np.log1p(growth) / growth, length)
         return np.where(np.isfinite(length), length, 0.0)
 
-    def _error(
-        self,
-        gradient: FloatArray,
-        slopes: FloatArray,
-        bends: FloatArray,
-        curvatures: FloatArray,
-        penalties: FloatArray,
-        longest: FloatArray,
-    ) -> tuple[FloatArray, FloatArray]:
-        """How far any row's predictor can be from the optimum's, and what rounding alone adds."""
-        (chosen, Z, _) = self.large
-        slope = gradient[..., :-1].copy()
-        trace = least = self._diagonal(bends, curvatures).sum(axis=1)
-        freedom = 1 + longest * np.sqrt(trace)
-        free_reach = free_size = np.zeros(len(gradient))
-        if len(chosen):
-            block = (Z.T * bends) @ Z
-            np.einsum("fkk->fk", block)[:, : len(chosen)] += penalties[:, 0, chosen]
-            W = whiteners(block)
-            pulled = gradient[..., [*chosen, -1]]
-            pulled[..., :-1] -= pulled[..., -1:] * self.moments[0][chosen]
-            sound = 8 * EPS * np.einsum("fkk,fk->f", block, row_norms(W) ** 2) < _MOST_NOISE
-            freedom = np.where(sound, freedom + 1, np.inf)
-            free_reach = freedom * row_norms(Z @ W).max(axis=1)
-            free_size = freedom * row_norms(pulled[..., : Z.shape[1]] @ W)[:, 0]
-            slope[..., chosen] = 0.0
-        elif self.intercept:
-            if self.n_predictors > 1:
-                block = -bends @ curvatures.swapaxes(1, 2)
-                np.einsum("fkk->fk", block)[:] -= block.sum(axis=2)
-                least = np.linalg.eigvalsh(np.nan_to_num(block))[:, 1]
-            free_reach = freedom / np.sqrt(least + penalties[:, 0, -1])
-            free_size = free_reach * row_norms(gradient[..., -1])
-        reach = longest + free_reach
-        noise = 4 * EPS * reach * np.sqrt(_inner(slopes, slopes))
-        size = np.sqrt(_inner(slope / penalties[..., :-1], slope)) + free_size + noise
-        margin = 1 - self.steepness * min(2, self.n_predictors) * reach * size
-        return np.where(margin > 0, reach * size / margin, np.inf), reach * noise
+    def _preconditioned(
+        self, derivatives: BatchDerivatives, block_whiteners: FloatArray
+    ) -> FloatArray:
+        """Return the gradient times an approximate inverse of the Hessian on centred columns.
 
+        That is each predictor's own block, once it has been worked out. Until then it is the
+        diagonal that the Hessian would have if all rows had the same curvature.
+        """
+        gradient = derivatives.gradient
+        penalties = derivatives.penalties
+        step = gradient.copy()
+        step[..., :-1] -= gradient[..., -1:] * self._mean
+        if block_whiteners.size:
+            in_block = step[..., : block_whiteners.shape[-1]]
+            whitened = in_block[:, :, None] @ block_whiteners
+            in_block[:] = (block_whiteners @ whitened.swapaxes(2, 3))[..., 0]
+        else:
+            total_curvature = derivatives.intercept_curvatures()[:, :, None]
+            step[..., :-1] /= penalties[..., :-1] + total_curvature * self._variance
+            step[..., -1:] /= total_curvature + penalties[..., -1:]
+        step[..., -1] -= step[..., :-1] @ self._mean
+        if self._n_predictors > 1:  # the classes' coefficients sum to zero
+            return step - step.mean(axis=1, keepdims=True)
+        return step
 
-def _inner(a: FloatArray, b: FloatArray) -> FloatArray:
-    return np.einsum("fkj,fkj->f", a, b)
+    @cached_property
+    def _centred_design(self) -> FloatArray | None:
+        """All rows, centred and with the intercept's 1, or None if their Hessian costs too much."""
+        rows = self._products.rows
+        step_work = 2 * self._products.work + WORK_PER_ENTRY * rows.n_rows
+        block_work = (rows.n_rows + 4 * rows.n_columns) * rows.n_columns**2
+        is_too_large = rows.n_rows * rows.n_columns > _MOST_COPIED_ENTRIES
+        if is_too_large or block_work > _BLOCK_STEPS * step_work:
+            return None
+        width = rows.n_columns + int(self._has_intercept)
+        return design(rows.take(slice(None)), self._mean, width)
+
+    def _refresh_preconditioner(self, active: _ActiveFolds, derivatives: BatchDerivatives) -> None:
+        """Factor each fold's and predictor's own block of the Hessian, if that is affordable."""
+        Z = self._centred_design
+        if Z is None:
+            return
+        curvatures = derivatives.weighted_curvatures
+        if self._n_predictors > 1:
+            curvatures = curvatures * (1 - derivatives.curvatures)
+        n_rows, width = Z.shape
+        weighted_designs = (Z * np.sqrt(line)[:, None] for line in curvatures.reshape(-1, n_rows))
+        blocks = np.array([weighted.T @ weighted for weighted in weighted_designs])
+        blocks = blocks.reshape(*curvatures.shape[:2], width, width)
+        np.einsum("fckk->fck", blocks)[:] += derivatives.penalties[..., :width]
+        active.block_whiteners = whiteners(blocks.reshape(-1, width, width)).reshape(blocks.shape)
+        # The directions start afresh, as they were conjugate under another preconditioner.
+        active.last_squared_norm = np.zeros_like(active.last_squared_norm)

@@ -20,6 +20,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 import fastcv
 from fastcv.models import conjugate
+from fastcv.models.conjugate_cost import StepAllowance
+from fastcv.routes import Budget, Cost, RouteName, planning
 from tests import naive
 from tests.cases import FOLDS, check_engine, check_path, scaled, strengths, two_classes
 
@@ -31,20 +33,18 @@ WEIGHT = np.random.default_rng(0).choice([0, 0.01, 1, 30], len(X))
 
 @pytest.fixture(params=[0, np.inf], ids=["diagonal", "blocks"])
 def proofs(monkeypatch, request):
-    """Makes this way the cheapest, and gains whether each fold that took it was proved."""
-    found, solve = [], conjugate.Descent.solve
+    """Forces this route, and gains whether each fold that took it was proved."""
+    found, solve = [], conjugate.ConjugateGradients.solve
 
-    def watched(*arguments):
-        result = solve(*arguments)
-        found.extend(result[2])
+    def watched(*arguments, **keywords):
+        result = solve(*arguments, **keywords)
+        found.extend(result.proved)
         return result
 
-    monkeypatch.setattr(conjugate.Descent, "solve", watched)
-    monkeypatch.setattr(conjugate, "step_cost", lambda *_: 1e-9)
-    monkeypatch.setattr("fastcv.models.ridge.no_gram.MOST_FACTORED", 0)
-    monkeypatch.setattr("fastcv.models.glm.ways._LEVERAGE_SIZE", 0)
+    monkeypatch.setattr(conjugate.ConjugateGradients, "solve", watched)
     monkeypatch.setattr(conjugate, "_BLOCK_STEPS", request.param)
-    return found
+    with planning(forced=[RouteName.CONJUGATE_GRADIENTS]):
+        yield found
 
 
 @pytest.mark.parametrize("folds", FOLDS)
@@ -100,12 +100,20 @@ def test_the_bound_holds_at_every_step_on_hostile_data(seed, offset, power):
     y[:2] = 0, 1
     optimum = naive.converged(LogisticRegression(**naive.strength(10.0**power))).fit(X, y)
     products, ones = Products(Rows(X + offset, own_thread())), np.ones((1, len(y)))
-    descent = conjugate.Descent(products, derivatives, 1.0, ones[0], np.ones(4), True)
+    descent = conjugate.ConjugateGradients(
+        products,
+        derivatives,
+        steepness=1.0,
+        weight=ones[0],
+        squared_scales=np.ones(4),
+        has_intercept=True,
+    )
+    allowance = StepAllowance(500, Budget(), Cost())
     penalties, start = np.array([[10.0**-power] * 4 + [0]]), np.zeros((1, 1, 5))
     for tolerance in (1.0, 1e-2, 1e-4):
         with np.errstate(all="ignore"):
             _, logits, proved = descent.solve(
-                ones, penalties, start, lambda *_, most=tolerance: np.full(1, most), 500
+                ones, penalties, start, lambda *_, most=tolerance: np.full(1, most), allowance
             )
         assert proved[0] or offset or power > 1
         gap = np.abs(logits[0, 0] - optimum.decision_function(X)).max()

@@ -16,7 +16,7 @@ from fastcv.blocks.rows import Sums
 from fastcv.errors import Declined
 from fastcv.fold_stats.linear import whiteners
 from fastcv.models.glm.newton import Iterates, minimise
-from fastcv.models.glm.problem import Problem, RowTerms
+from fastcv.models.glm.problem import GlmProblem, RowTerms
 
 # What is left of the gradient enters every bound, so this sets the speed and not the accuracy.
 _DECREMENT = 1e-7
@@ -76,7 +76,7 @@ class Point:
 class Base(Point, RowTerms):
     """The reach of a single predictor is exact, unless the base was carried along a path."""
 
-    problem: Problem
+    problem: GlmProblem
     held_out_terms: dict[bytes, Sums] = field(default_factory=dict)
     """Gradients and Hessians of the held-out rows of a batch of folds, kept for a path."""
 
@@ -113,7 +113,7 @@ class Base(Point, RowTerms):
 
 
 def fit_all_rows(
-    problem: Problem, neighbour: Base | None, rough: bool, near: FloatArray | None = None
+    problem: GlmProblem, neighbour: Base | None, rough: bool, near: FloatArray | None = None
 ) -> Base:
     """`neighbour` is the base for the previous penalty on a path. `rough` suits large folds.
 
@@ -137,7 +137,7 @@ def fit_all_rows(
 
 
 def _minimise(
-    problem: Problem, start: FloatArray, share: float, decrement: float
+    problem: GlmProblem, start: FloatArray, share: float, decrement: float
 ) -> tuple[Iterates, BoolArray]:
     def is_settled(_: IntArray, now: Iterates) -> BoolArray:
         return now.decrement <= decrement
@@ -146,7 +146,7 @@ def _minimise(
     return minimise(problem, None, penalties, problem.unit_factors(1), start, is_settled)
 
 
-def _rough_start(problem: Problem) -> FloatArray:
+def _rough_start(problem: GlmProblem) -> FloatArray:
     """The fit on a sample, which saves about half of the passes over large data."""
     zero = np.zeros((1, problem.size))
     n_rows = problem.rows.n_rows
@@ -160,7 +160,7 @@ def _rough_start(problem: Problem) -> FloatArray:
     return fit.coefs if settled[0] else zero
 
 
-def carried_over(problem: Problem, neighbour: Base) -> Base | None:
+def carried_over(problem: GlmProblem, neighbour: Base) -> Base | None:
     """The neighbour's point as the base for another penalty, if it is close. It costs no pass."""
     kept = 1 - float(np.abs(problem.penalty.overall - neighbour.penalty) @ neighbour.variances)
     if problem.penalty.strength == 0 or kept < _CARRIED_CURVATURE:
@@ -171,21 +171,21 @@ def carried_over(problem: Problem, neighbour: Base) -> Base | None:
     return base if base.decrement * base.decay_rate < _CARRIED_DECAY else None
 
 
-def _next_on_path(problem: Problem, neighbour: Base) -> FloatArray:
+def _next_on_path(problem: GlmProblem, neighbour: Base) -> FloatArray:
     """One Newton step from the neighbour."""
     point = neighbour.under(problem.penalty.overall)
     step = point.gradient @ point.whitener @ point.whitener.T
     return (point.coef - np.nan_to_num(step, nan=0.0, posinf=0.0, neginf=0.0))[None]
 
 
-def step_without(problem: Problem, point: Point, absent: IntArray) -> FloatArray:
+def step_without(problem: GlmProblem, point: Point, absent: IntArray) -> FloatArray:
     """One Newton step from the optimum on all rows, towards that on all but a few."""
     lists = Segments.of([absent])
     _, gradient, _ = problem.newton_terms(lists, point.coef[None], problem.unit_factors(1))
     return point.coef + (gradient[0] - point.gradient) @ point.whitener @ point.whitener.T
 
 
-def _describe(problem: Problem, fit: Iterates) -> Base:
+def _describe(problem: GlmProblem, fit: Iterates) -> Base:
     coef = fit.coefs[0]
     whitener = fit.whitener[0]
     penalty = problem.penalty.overall

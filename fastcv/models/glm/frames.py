@@ -67,7 +67,7 @@ class LowRankFrames(Frames):
     """P = I − VᵀV, where V holds the fold's whitened rows times the root of their curvature."""
 
     def __init__(self, base: Point, tests: Segments, removals: Sums, penalties: FloatArray) -> None:
-        """`removals` are those of the held-out rows: see `Problem.removals`."""
+        """`removals` are those of the held-out rows: see `GlmProblem.removals`."""
         gradients, axes = removals
         self._start(base, penalties, tests.reduce(gradients))
         self.assumed_penalties = np.broadcast_to(base.penalty, penalties.shape)

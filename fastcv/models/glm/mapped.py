@@ -34,9 +34,10 @@ from fastcv.models.glm.cascade import settle_folds
 from fastcv.models.glm.collinear import pinning_by_root, root_of
 from fastcv.models.glm.frames import Frames
 from fastcv.models.glm.newton import minimise
+from fastcv.models.glm.objective import GlmObjective, Strength
+from fastcv.models.glm.outcome import GlmOutcome
 from fastcv.models.glm.own_rows import settle_on_own_rows, unsolved
-from fastcv.models.glm.path import Objective, Outcome, Strength
-from fastcv.models.glm.problem import Problem
+from fastcv.models.glm.problem import GlmProblem
 from fastcv.models.glm.solution import Solution, are_large
 from fastcv.models.glm.wide import row_space
 from fastcv.preprocessing.maps.fitted import FoldMaps
@@ -48,29 +49,36 @@ _JITTER = 1e-6
 _MOST_NOISE = 1e-6
 
 
-def solve_path(task: Task, objective: Objective, path: Sequence[Strength]) -> Iterator[Outcome]:
+def _finish(
+    task: Task, objective: GlmObjective, outcomes: Sequence[tuple[Strength, GlmOutcome]]
+) -> None:
     maps = task.maps
-    n_rows = task.rows.n_rows
     assert maps is not None
-    width = min(maps.width, n_rows) + 1
+    width = min(maps.width, task.rows.n_rows) + 1
+    left = objective.fittable & (outcomes[0][1].status != Status.SOLVED) & ~maps.in_doubt
     rows_of = partial(_own_rows, maps, objective)
-
-    def finish(outcomes: Sequence[tuple[Strength, Outcome]]) -> None:
-        left = objective.fittable & (outcomes[0][1].status != Status.SOLVED) & ~maps.in_doubt
-        settle_on_own_rows(task, objective, outcomes, np.flatnonzero(left), rows_of, width)
-
-    # A frame takes four products with A's Hessian, and Newton's method seven Hessians of its own.
-    if task.folds.complementary and 4 * task.rows.n_columns**2 < 7 * n_rows * width < 4 * n_rows**2:
-        for strength in path:
-            outcome = _by_the_cascade(task, _Subspaces.of(task, maps, objective, strength))
-            finish([(strength, outcome)])
-            yield outcome
-    else:
-        finish(outcomes := [(strength, _unsolved(task, objective, strength)) for strength in path])
-        yield from (outcome for _, outcome in outcomes)
+    settle_on_own_rows(task, objective, outcomes, np.flatnonzero(left), rows_of, width)
 
 
-def _unsolved(task: Task, objective: Objective, strength: Strength) -> Outcome:
+def solve_path_by_cascade(
+    task: Task, objective: GlmObjective, path: Sequence[Strength]
+) -> Iterator[GlmOutcome]:
+    assert task.maps is not None
+    for strength in path:
+        outcome = _by_the_cascade(task, _Subspaces.of(task, task.maps, objective, strength))
+        _finish(task, objective, [(strength, outcome)])
+        yield outcome
+
+
+def solve_path_by_newton(
+    task: Task, objective: GlmObjective, path: Sequence[Strength]
+) -> Iterator[GlmOutcome]:
+    outcomes = [(strength, _unsolved(task, objective, strength)) for strength in path]
+    _finish(task, objective, outcomes)
+    yield from (outcome for _, outcome in outcomes)
+
+
+def _unsolved(task: Task, objective: GlmObjective, strength: Strength) -> GlmOutcome:
     """With room for the slopes, if they are wanted and unique and no row space hides them."""
     assert task.maps is not None
     outcome = unsolved(task, objective)
@@ -80,14 +88,16 @@ def _unsolved(task: Task, objective: Objective, strength: Strength) -> Outcome:
     if width > task.folds.train_tally(np.zeros(task.rows.n_rows, np.int64), 1).min():
         return outcome
     slopes = np.full((len(task.folds), objective.n_predictors, width), np.nan)
-    return outcome._replace(coefficients=Coefficients.of_slopes(slopes))
+    return replace(outcome, coefficients=Coefficients.of_slopes(slopes))
 
 
-def _as_fitted(fitted: Map, objective: Objective) -> Map:
-    return fitted.unshifted() if objective.on_intercept == 0 else fitted
+def _as_fitted(fitted: Map, objective: GlmObjective) -> Map:
+    return fitted.unshifted() if objective.intercept_penalty == 0 else fitted
 
 
-def _own_rows(maps: FoldMaps, objective: Objective, batch: IntArray, lists: Segments) -> FloatArray:
+def _own_rows(
+    maps: FoldMaps, objective: GlmObjective, batch: IntArray, lists: Segments
+) -> FloatArray:
     Z = _as_fitted(maps.of(batch), objective).rows(lists)
     if Z.shape[1] <= lists.largest:
         return Z
@@ -103,13 +113,15 @@ class _Subspaces:
     """Each fold's T and Λ, with the intercept and for all of β's vectors."""
 
     maps: FoldMaps
-    objective: Objective
-    problem: Problem
+    objective: GlmObjective
+    problem: GlmProblem
     """On A and a 1. Its penalty has the strengths, but no fold's objective has it on θ."""
 
     @classmethod
-    def of(cls, task: Task, maps: FoldMaps, objective: Objective, strength: Strength) -> _Subspaces:
-        problem = replace(objective, on_intercept=1.0).problem(task.rows, strength)
+    def of(
+        cls, task: Task, maps: FoldMaps, objective: GlmObjective, strength: Strength
+    ) -> _Subspaces:
+        problem = replace(objective, intercept_penalty=1.0).problem(task.rows, strength)
         return cls(maps, objective, replace(problem, centre=maps.layout.source.centre))
 
     @cached_property
@@ -120,13 +132,13 @@ class _Subspaces:
     def terms(self, fitted: Map) -> tuple[FloatArray, FloatArray]:
         """(folds, β, θ) and (folds, β)."""
         penalty = self.problem.penalty
-        on_intercept = self.objective.on_intercept
+        intercept_penalty = self.objective.intercept_penalty
         T: Any = _as_fitted(fitted, self.objective).matrices
         penalties = np.full(T.shape[:2], penalty.strength)
-        if on_intercept is not None:
+        if intercept_penalty is not None:
             T = np.concatenate([T, np.tile(np.eye(T.shape[2])[-1], (len(T), 1, 1))], axis=1)
             penalties = np.pad(
-                penalties, ((0, 0), (0, 1)), constant_values=on_intercept * penalty.strength
+                penalties, ((0, 0), (0, 1)), constant_values=intercept_penalty * penalty.strength
             )
         if penalty.strength == 0:
             penalties = np.array([pinning_by_root(self._root @ one.T) for one in T])
@@ -140,9 +152,9 @@ class _Subspaces:
 
 @dataclass(frozen=True)
 class _OnSubspace:
-    """As much of a `Problem` as Newton's method needs, in one fold's β."""
+    """As much of a `GlmProblem` as Newton's method needs, in one fold's β."""
 
-    problem: Problem
+    problem: GlmProblem
     T: FloatArray
 
     @property
@@ -183,7 +195,7 @@ def _fit_base(subspaces: _Subspaces, rough: bool) -> Base | None:
     return Base(**vars(point), **vars(problem.row_terms(point.coef, whitener)), problem=problem)
 
 
-def _by_the_cascade(task: Task, subspaces: _Subspaces) -> Outcome:
+def _by_the_cascade(task: Task, subspaces: _Subspaces) -> GlmOutcome:
     objective = subspaces.objective
     problem = subspaces.problem
     outcome = _unsolved(task, objective, problem.penalty.strength)
@@ -208,7 +220,7 @@ def _by_the_cascade(task: Task, subspaces: _Subspaces) -> Outcome:
             thetas = problem.by_predictor(solution.coefs[batch])
             slopes = np.take_along_axis(thetas, fitted.origin[:, None], 2) / fitted.scale[:, None]
             outcome.coefficients.slopes[batch, :, : slopes.shape[2]] = slopes
-    return Outcome(solution.predictors, solution.status, risk, outcome.coefficients)
+    return GlmOutcome(solution.predictors, solution.status, risk, outcome.coefficients)
 
 
 class _MappedFrames(Frames):

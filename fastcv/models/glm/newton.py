@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, indices, row_norms
 from fastcv.fold_stats.linear import whiteners
-from fastcv.models.glm.problem import Problem
+from fastcv.models.glm.problem import GlmProblem
 
 # With no finite optimum, predictors grow by one a step, and precision runs out within about 70.
 _MOST_STEPS = 100
@@ -49,7 +49,7 @@ class Iterates:
 
 
 def minimise(
-    problem: Problem,
+    problem: GlmProblem,
     lists: Segments | None,
     penalties: FloatArray,
     factors: FloatArray,

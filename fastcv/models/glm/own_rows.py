@@ -14,24 +14,25 @@ from fastcv.blocks.rows import Rows
 from fastcv.models.contract import Status, Task
 from fastcv.models.glm.collinear import pinning
 from fastcv.models.glm.newton import Iterates, minimise
-from fastcv.models.glm.path import Objective, Outcome, Strength
+from fastcv.models.glm.objective import GlmObjective, Strength
+from fastcv.models.glm.outcome import GlmOutcome
 from fastcv.models.glm.solution import SAFETY, distance_bound
 
 RowsOf = Callable[[IntArray, Segments], FloatArray]
 """From a batch of folds and a list of rows for each, those rows of each one's matrix."""
 
 
-def unsolved(task: Task, objective: Objective) -> Outcome:
+def unsolved(task: Task, objective: GlmObjective) -> GlmOutcome:
     folds = task.folds
     n_predictors = objective.n_predictors
     predictors = np.zeros((len(folds.tests.rows), *[n_predictors] * (n_predictors > 1)))
-    return Outcome(predictors, np.full(len(folds), Status.RESCUE, np.int8), np.zeros(len(folds)))
+    return GlmOutcome(predictors, np.full(len(folds), Status.RESCUE, np.int8), np.zeros(len(folds)))
 
 
 def settle_on_own_rows(
     task: Task,
-    objective: Objective,
-    path: Sequence[tuple[Strength, Outcome]],
+    objective: GlmObjective,
+    path: Sequence[tuple[Strength, GlmOutcome]],
     pending: IntArray,
     rows_of: RowsOf,
     width: int,

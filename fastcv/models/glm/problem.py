@@ -27,12 +27,12 @@ _EXP_COST = 40
 
 
 @dataclass(frozen=True)
-class Penalty:
+class DiagonalPenalty:
     """Λ_f = strength × the fold's ratio × its squared column scales."""
 
     strength: float
     n_columns: int
-    on_intercept: float | None
+    intercept_penalty: float | None
     """Takes the place of a squared scale for the intercept; None if there is no intercept."""
     n_predictors: int
     scales: FoldScales | None
@@ -56,15 +56,15 @@ class Penalty:
         penalties = shared if self.scales is None else self.from_scales(self.scales.of(chosen))
         return penalties if self.ratios is None else penalties * self.ratios[chosen, None]
 
-    def without_folds(self) -> Penalty:
+    def without_folds(self) -> DiagonalPenalty:
         """What is small enough to send with a pass."""
         return replace(self, scales=None, ratios=None)
 
     def from_scales(self, squared_scales: FloatArray) -> FloatArray:
-        width = self.n_columns + (self.on_intercept is not None)
+        width = self.n_columns + (self.intercept_penalty is not None)
         penalties = np.empty((len(squared_scales), self.n_vectors, width))
         penalties[:, :, : self.n_columns] = self.strength * squared_scales[:, None]
-        penalties[:, :, self.n_columns :] = self.strength * (self.on_intercept or 0.0)
+        penalties[:, :, self.n_columns :] = self.strength * (self.intercept_penalty or 0.0)
         return (penalties + self.pins).reshape(len(penalties), -1)
 
 
@@ -81,8 +81,8 @@ class RowTerms:
 
 
 @dataclass(frozen=True)
-class Problem(ABC):
-    """The passes over X. A loss is a subclass; one of a single predictor starts from `Scalar`."""
+class GlmProblem(ABC):
+    """The passes over X. A loss is a subclass."""
 
     kernels: ClassVar[Any]
     """The loss's module, with `newton_terms` and `fold_gradients`."""
@@ -93,10 +93,10 @@ class Problem(ABC):
     target: Array
     weight: FloatArray
     centre: FloatArray
-    penalty: Penalty
+    penalty: DiagonalPenalty
     factors: FloatArray | None = None
     """(folds, strata): each fold's own factor on the weights of the rows of target 0, 1, ..."""
-    shape: float = 0.0
+    loss_parameter: float = 0.0
     """A parameter of the loss, such as Tweedie's power."""
 
     @property

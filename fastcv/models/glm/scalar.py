@@ -11,7 +11,7 @@ import numpy as np
 from fastcv.arrays import FloatArray, IntArray
 from fastcv.blocks.rows import Sums, cut
 from fastcv.models.glm.kernels import tensor
-from fastcv.models.glm.problem import Problem, RowTerms
+from fastcv.models.glm.problem import GlmProblem, RowTerms
 
 # Skipping zeros needs this many folds in a batch, and this many entries to be worth compiling.
 _LEAST_LANES = 16
@@ -21,15 +21,15 @@ _SPARSE_COST = 3
 _SAMPLE = 50
 
 
-class Scalar(Problem):
+class ScalarProblem(GlmProblem):
     """A loss gives `steepness`, `skews`, and as `kernels` those of kernels/scalar.py."""
 
     @property
     def last_arguments(self) -> tuple[float, ...]:
-        return (self.shape,)
+        return (self.loss_parameter,)
 
     @abstractmethod
-    def skews(
+    def third_derivatives(
         self, predictors: FloatArray, target: FloatArray, curvatures: FloatArray
     ) -> FloatArray:
         """The third derivatives, weighted as the `curvatures` are."""
@@ -51,11 +51,11 @@ class Scalar(Problem):
         return self.kernels.sparse_fold_gradients if skips else self.kernels.fold_gradients
 
     def derivatives(self, predictors: FloatArray) -> Sums:
-        found = self.kernels.slopes(predictors[:, 0], self.target, self.shape)
+        found = self.kernels.slopes(predictors[:, 0], self.target, self.loss_parameter)
         return tuple(values[:, None] for values in found)
 
     def row_terms(self, coef: FloatArray, whitener: FloatArray) -> RowTerms:
-        arguments = [self.target, self.weight], self.centre, coef, whitener, self.shape
+        arguments = [self.target, self.weight], self.centre, coef, whitener, self.loss_parameter
         cost = self.size**2 + 20 * self.size
         return RowTerms(*self.rows.each_row(self.kernels.row_terms, *arguments, cost=cost))
 
@@ -67,7 +67,7 @@ class Scalar(Problem):
         return Z * base.residuals[rows, None], roots[:, None]
 
     def skew_sums(self, base: RowTerms, whitener: FloatArray, most_reach: float) -> FloatArray:
-        skews = self.skews(base.predictors, self.target, base.curvatures)
+        skews = self.third_derivatives(base.predictors, self.target, base.curvatures)
         counted = np.where((base.reach <= most_reach) & (base.curvatures > 0), skews, 0.0)
         arguments = [counted], self.centre, whitener
         return self.rows.sum(tensor.accumulate, *arguments, cost=self.skew_cost)[0]
@@ -76,7 +76,9 @@ class Scalar(Problem):
         # The predictors are those of a model with them as its one column, and a coefficient of 1.
         per_row = cut([self.target, self.weight], rows)
         model = (np.zeros(1), np.ones(1), np.eye(1))
-        residuals = self.kernels.row_terms(predictors[:, None], *per_row, *model, self.shape)[1]
+        residuals = self.kernels.row_terms(
+            predictors[:, None], *per_row, *model, self.loss_parameter
+        )[1]
         return Z * residuals[:, None]
 
     def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:

@@ -18,7 +18,7 @@ from fastcv.blocks.workers import own_thread
 from fastcv.fold_stats.linear import design
 from fastcv.models.glm.frames import Frames, LowRankFrames
 from fastcv.models.glm.kernels import tensor
-from fastcv.models.glm.problem import Problem
+from fastcv.models.glm.problem import GlmProblem
 from fastcv.models.glm.solution import (
     Solution,
     allowed_by_labels,
@@ -74,7 +74,7 @@ class TaylorModel:
             terms = problem.newton_terms(lists, coefs, problem.unit_factors(len(lists)))
             self._by_stratum = terms[1], whitener.T @ terms[2]
 
-    def _on(self, X: FloatArray, target: Array, weight: FloatArray) -> Problem:
+    def _on(self, X: FloatArray, target: Array, weight: FloatArray) -> GlmProblem:
         """The problem on a few rows."""
         return self._kind(Rows(X, own_thread()), target, weight)
 

@@ -19,8 +19,8 @@ from fastcv.models.glm.base import Point
 from fastcv.models.glm.frames import MOST_LOW_RANK_ROWS
 from fastcv.models.glm.kernels import leave_one_out, tensor
 from fastcv.models.glm.one_step import has_closed_forms, take_steps
-from fastcv.models.glm.problem import Penalty
-from fastcv.models.glm.scalar import Scalar
+from fastcv.models.glm.problem import DiagonalPenalty
+from fastcv.models.glm.scalar import ScalarProblem
 from fastcv.models.glm.solution import Solution, allowed_by_labels
 from fastcv.models.glm.taylor import TaylorModel
 
@@ -109,12 +109,12 @@ def _in_closed_form(solution: Solution, model: TaylorModel, chosen: IntArray) ->
     base = solution.base
     problem = solution.base.problem
     rows = solution.folds.tests.rows[chosen]
-    assert isinstance(problem, Scalar)
+    assert isinstance(problem, ScalarProblem)
 
     def receive(positions: Positions, piece: Sums) -> None:
         per_row = [base.reach, base.predictors, problem.target, base.curvatures]
         reach, *terms = cut(per_row, rows[positions])
-        others = piece[0] - problem.skews(*terms) * np.square(reach * reach * reach)
+        others = piece[0] - problem.third_derivatives(*terms) * np.square(reach * reach * reach)
         coefs = piece[1].T if len(piece) > 1 else None
         take_steps(solution, leave_one_out.cubic_steps, chosen[positions], others, coefs=coefs)
 
@@ -124,7 +124,7 @@ def _in_closed_form(solution: Solution, model: TaylorModel, chosen: IntArray) ->
             receive, tensor.cubes, [], *arguments, cost=problem.skew_cost, chosen=rows
         )
         return
-    skews = problem.skews(base.predictors, problem.target, base.curvatures)
+    skews = problem.third_derivatives(base.predictors, problem.target, base.curvatures)
     steps = partial(_whole_steps, base.without_rows(), problem.centre, model.contraction())
     per_row = [base.residuals, base.curvatures, base.reach, skews]
     size = batch_sizes.CORE_CACHE_ENTRIES // problem.size
@@ -191,7 +191,7 @@ def _on_the_model(solution: Solution, model: TaylorModel, chosen: IntArray) -> N
 
 def _each_alone(
     model: TaylorModel,
-    penalty: Penalty,
+    penalty: DiagonalPenalty,
     scales: RowScales | None,
     X: FloatArray,
     scaler_weight: FloatArray,

@@ -17,8 +17,9 @@ from fastcv.blocks.rows import Rows
 from fastcv.errors import Declined
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.models.contract import Task
+from fastcv.models.glm.objective import GlmObjective, Strength
+from fastcv.models.glm.outcome import GlmOutcome
 from fastcv.models.glm.own_rows import settle_on_own_rows, unsolved
-from fastcv.models.glm.path import Objective, Outcome, Strength
 
 # Added to a kernel's diagonal, relative to it, so that repeated rows don't stop Cholesky.
 _JITTER = 1e-13
@@ -50,19 +51,21 @@ def row_space(X: Any, weight: FloatArray | None, looseness: float) -> FloatArray
     return np.ascontiguousarray(np.transpose(np.linalg.qr(X.T, mode="r")))
 
 
-def centred(rows: Rows, weight: FloatArray | None, on_intercept: float | None) -> Any:
+def centred(rows: Rows, weight: FloatArray | None, intercept_penalty: float | None) -> Any:
     if sparse.issparse(rows.X):
         return rows.X
-    return rows.take(slice(None)) - (robust_centre(rows, weight) if on_intercept == 0 else 0.0)
+    return rows.take(slice(None)) - (robust_centre(rows, weight) if intercept_penalty == 0 else 0.0)
 
 
-def solve_path(task: Task, objective: Objective, path: Sequence[Strength]) -> Iterator[Outcome]:
+def solve_path(
+    task: Task, objective: GlmObjective, path: Sequence[Strength]
+) -> Iterator[GlmOutcome]:
     """With an in-fold scaler each fold has its own span, and gets Newton's method there."""
     if (weakest := np.min(path[-1])) == 0:
         raise Declined("with more columns than rows and no penalty there is no unique optimum")
     weight = objective.weight
     scales = objective.scales
-    X = centred(task.rows, weight, objective.on_intercept)
+    X = centred(task.rows, weight, objective.intercept_penalty)
     assert scales is not None
     heaviest = weight.max() * (1 if objective.factors is None else objective.factors.max())
 

@@ -3,21 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from fastcv.compat.versions import LEAST_SQUARES_HEEDS_TOL
 from fastcv.errors import Declined
-from fastcv.models.contract import Batch, Task
-from fastcv.models.family import AS_A_PENALTY, Feature, Job, Model, unabsorbed_shift
+from fastcv.models.contract import Batch, Task, Workload
+from fastcv.models.family import AS_A_PENALTY, ClassWeight, Feature, Job, Model, unabsorbed_shift
+from fastcv.models.ridge.routes import ridge_refit_cost, ridge_routes
 from fastcv.preprocessing.parameters import check_parameters, kind_of
+from fastcv.routes import Cost, Route, RouteName
 
 # `Ridge(alpha=0)` factors the Gram matrix, and gives rounding noise beyond this ratio of
 # singular values.
 _GRAM_CUTOFF = 1e-7
+# scikit-learn's default `tol`. A looser one asks its sparse solver to stop early.
+_DEFAULT_TOL = 1e-4
+_RIDGE_PARAMETERS = {
+    "alpha",
+    "fit_intercept",
+    "class_weight",
+    "copy_X",
+    "solver",
+    "max_iter",
+    "tol",
+    "random_state",
+}
 
 
 @dataclass(frozen=True)
@@ -39,56 +53,75 @@ class Ridge(Model):
     for the machine epsilon times the larger side of X."""
     minimum_norm: bool = False
     """Whether scikit-learn then drops them, as `LinearRegression` does, and does not just fail."""
-    class_weight: Any = None
+    class_weight: ClassWeight = None
     takes_sparse: bool = True
-    """Whether scikit-learn's solver does, and can be run to convergence."""
+    """Whether scikit-learn's solver takes a sparse X, and can be run to convergence on it."""
 
     @classmethod
-    def read(cls, estimator: Any) -> Ridge:
+    def read(cls, estimator: BaseEstimator) -> Ridge:
+        """Return the estimator as plain data. Raises `Declined` for a setting that is not fast."""
         if kind_of(estimator) == "sklearn.LinearRegression":
             check_parameters(estimator, {"fit_intercept", "copy_X", "tol", "n_jobs"})
-            cutoff = estimator.tol if LEAST_SQUARES_HEEDS_TOL else None
-            return cls(0.0, estimator.fit_intercept, cutoff, minimum_norm=True, takes_sparse=False)
-        direct = {"alpha", "fit_intercept", "copy_X", "solver", "max_iter", "tol", "random_state"}
-        check_parameters(estimator, direct | {"class_weight"})
+            return cls(
+                alpha=0.0,
+                intercept=estimator.fit_intercept,
+                cutoff=estimator.tol if LEAST_SQUARES_HEEDS_TOL else None,
+                minimum_norm=True,
+                takes_sparse=False,
+            )
+        check_parameters(estimator, _RIDGE_PARAMETERS)
         if estimator.solver not in ("auto", "cholesky", "svd"):
             raise Declined(
                 f"solver={estimator.solver!r} stops short of the optimum; 'auto' is fast"
             )
         if np.ndim(estimator.alpha) > 0:
             raise Declined("the ridge engine takes one alpha for all targets")
-        class_weight = getattr(estimator, "class_weight", None) or None
-        model = cls(float(estimator.alpha), estimator.fit_intercept, class_weight=class_weight)
-        iterates = (
-            estimator.solver == "auto" and estimator.max_iter is None and estimator.tol <= 1e-4
+        alpha = float(estimator.alpha)
+        can_converge = estimator.max_iter is None and estimator.tol <= _DEFAULT_TOL
+        return cls(
+            alpha=alpha,
+            intercept=estimator.fit_intercept,
+            class_weight=getattr(estimator, "class_weight", None) or None,
+            takes_sparse=estimator.solver == "auto" and can_converge and alpha > 0,
         )
-        return replace(model, takes_sparse=iterates and model.alpha > 0)
 
     def obstacle(self, job: Job) -> Feature | str | None:
-        tall = not self.is_wide(job.n_rows, job.n_columns)
-        return unabsorbed_shift(job, self.intercept) or job.beyond(
-            *(*AS_A_PENALTY, Feature.SPARSE_CODES, Feature.CHUNKS, Feature.SMALL_FOLDS),
-            *(Feature.COEFFICIENTS, Feature.MAPS) * tall,
-            *[Feature.SPARSE] * self.takes_sparse,
-            *[Feature.SEPARATE_TARGETS] * (self.class_weight is None),
-        )
+        """Return why the engine can't take the job, or None if it can."""
+        handled = [*AS_A_PENALTY, Feature.SPARSE_CODES, Feature.CHUNKS, Feature.SMALL_FOLDS]
+        if not self.is_wide(job.n_rows, job.n_columns):
+            handled += [Feature.COEFFICIENTS, Feature.MAPS]
+        if self.takes_sparse:
+            handled.append(Feature.SPARSE)
+        if self.class_weight is None:
+            handled.append(Feature.SEPARATE_TARGETS)
+        return unabsorbed_shift(job, self.intercept) or job.beyond(*handled)
 
-    def solve(self, task: Task) -> Iterator[Batch]:
+    def routes(self, workload: Workload[Ridge]) -> list[Route]:
+        """Return the direct method and conjugate gradients, each with its cost or obstacle."""
+        routes = ridge_routes(workload)
+        if not self.class_weight:
+            return routes
+        # The engine runs again for each set of class weights, and the route is chosen then.
+        costs = [route.cost for route in routes if route.obstacle is None]
+        return [Route(RouteName.ENGINE, min(costs, key=lambda cost: cost.seconds))]
+
+    def refit_cost(self, workload: Workload[Ridge]) -> Cost:
+        return ridge_refit_cost(workload)
+
+    def solve(self, task: Task[Ridge]) -> Iterator[Batch]:
         from fastcv.models.ridge.solver import solve
 
         return solve(task)
 
     def converged(self) -> Mapping[str, Any]:
-        """Only the solver for sparse X reads it."""
-        return {"tol": 1e-14} if self.takes_sparse else {}
-
-    def least_fits(self, job: Job) -> float:
-        """The basis costs about three fits, unless the passes over X outweigh it."""
-        size = min(job.n_rows, job.n_columns)
-        return 0 if sparse.issparse(job.X) else 8 if 100 < size > job.n_rows / 30 else 2
+        """Return a tight `tol`, which only scikit-learn's solver for sparse X reads."""
+        if self.takes_sparse:
+            return {"tol": 1e-14}
+        return {}
 
     def is_wide(self, n_rows: int, n_columns: int) -> bool:
-        return n_columns + self.intercept >= n_rows
+        """Return whether there are at least as many coefficients as rows."""
+        return n_columns + int(self.intercept) >= n_rows
 
     @property
     def penalised(self) -> bool:

@@ -16,8 +16,9 @@ from fastcv.models.contract import Status, Task
 from fastcv.models.family import Job
 from fastcv.models.glm import cascade, path, third_order, wide
 from fastcv.models.glm.logistic.kernels import binary
+from fastcv.models.glm.objective import GlmObjective
 from fastcv.models.glm.tweedie.kernels import poisson
-from fastcv.models.glm.tweedie.solver import Poisson
+from fastcv.models.glm.tweedie.solver import PoissonLoss
 from fastcv.models.recipes import read_recipe
 from tests import naive
 from tests.cases import LINE, TARGET, assert_within_contract, run_python, scaled
@@ -44,11 +45,11 @@ class Case:
         self.task = Task((), Rows(X, own_thread()), y, None, self.folds, weight, scaler)
         self.totals = self.folds.train_tally(np.zeros(n, dtype=int), 1, self.weight)[:, 0]
 
-    def objective(self, loss=Poisson):
+    def objective(self, loss=PoissonLoss):
         scales = fold_scales(self.task.rows, self.task.scaler, self.folds)
-        return path.Objective(loss, self.y, self.weight, 0.0, scales, self.totals > 0)
+        return GlmObjective(loss, self.y, self.weight, 0.0, scales, self.totals > 0)
 
-    def solve(self, alphas, solver=path.solve_path, loss=Poisson):
+    def solve(self, alphas, solver=path.solve_path, loss=PoissonLoss):
         strengths = [alpha * self.totals for alpha in alphas]
         with np.errstate(all="ignore"):  # as under the runner
             outcomes = list(solver(self.task, self.objective(loss), strengths))
@@ -141,7 +142,7 @@ def test_each_tier_heeds_each_folds_own_strength(monkeypatch, tier, shape, cv, s
 
 @pytest.mark.parametrize("tiers", [["newton_step"], ["newton_step", "third_order_step"]], ids=str)
 def test_a_steeper_loss_is_proved_less_often(monkeypatch, tiers):
-    class Steeper(Poisson):
+    class Steeper(PoissonLoss):
         steepness = 100.0
 
     case, settled = Case(*counts(4000, 3)), [settled_by(monkeypatch, tier) for tier in tiers]

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 import fastcv
 from fastcv.models.glm.logistic.kernels import binary
-from fastcv.models.glm.problem import Problem
+from fastcv.models.glm.problem import GlmProblem
 from tests import naive
 from tests.cases import assert_within_contract, logits_of, scaled, two_classes
 
@@ -51,13 +51,13 @@ def test_labels_are_those_of_refits(n_classes):
 
 
 def test_labels_take_fewer_passes_than_logits(monkeypatch):
-    folds, gradients = [], Problem.fold_gradients
+    folds, gradients = [], GlmProblem.fold_gradients
 
     def counted(self, base, holders, chosen, *rest):
         folds.append(len(chosen))
         return gradients(self, base, holders, chosen, *rest)
 
-    monkeypatch.setattr(Problem, "fold_gradients", counted)
+    monkeypatch.setattr(GlmProblem, "fold_gradients", counted)
     X, y = two_classes(300, 10)
     counts = []
     for scoring in ("accuracy", "neg_brier_score"):

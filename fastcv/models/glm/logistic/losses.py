@@ -12,8 +12,8 @@ from fastcv.blocks.rows import Sums, add_up
 from fastcv.fold_stats.linear import design
 from fastcv.models.glm.kernels import tensor
 from fastcv.models.glm.logistic.kernels import binary, softmax
-from fastcv.models.glm.problem import Problem, RowTerms
-from fastcv.models.glm.scalar import Scalar
+from fastcv.models.glm.problem import GlmProblem, RowTerms
+from fastcv.models.glm.scalar import ScalarProblem
 from fastcv.models.links import probabilities
 
 # Entries of the moves that are formed at once (2 MB), and the fewest rows worth a sum of their own.
@@ -21,17 +21,17 @@ _MOVE_ENTRIES = 2**18
 _LEAST_ROWS = 256
 
 
-class Binary(Scalar):
+class BinaryLoss(ScalarProblem):
     kernels: ClassVar = binary
     steepness = 1.0
 
-    def skews(
+    def third_derivatives(
         self, predictors: FloatArray, target: FloatArray, curvatures: FloatArray
     ) -> FloatArray:
         return -curvatures * np.tanh(predictors / 2)
 
 
-class Softmax(Problem):
+class SoftmaxLoss(GlmProblem):
     """β holds K − 1 orthonormal contrasts Q, and the kernels work with all K classes."""
 
     kernels: ClassVar = softmax

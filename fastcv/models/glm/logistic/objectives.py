@@ -1,4 +1,4 @@
-"""One logistic fit's targets and weights, with its class weights, as the cascade takes them."""
+"""Builds the objective of one logistic fit: its targets, its weights and its class weights."""
 
 from __future__ import annotations
 
@@ -6,72 +6,121 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastcv.arrays import Array, BoolArray, IntArray, indices, unit_weights
+from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, indices, unit_weights
 from fastcv.compat.versions import BALANCED_COUNTS_WEIGHTS
 from fastcv.errors import Declined, warn
 from fastcv.fold_stats.scales import FoldScales, fold_scales
-from fastcv.models.class_weights import balancing, class_factors
+from fastcv.folds.folds import Folds
+from fastcv.models.class_weights import class_factors
 from fastcv.models.contract import Task
-from fastcv.models.glm.logistic.losses import Binary, Softmax
-from fastcv.models.glm.path import Objective
+from fastcv.models.glm.logistic.losses import BinaryLoss, SoftmaxLoss
+from fastcv.models.glm.logistic.spec import Logistic
+from fastcv.models.glm.objective import GlmObjective
+
+# A fold starts from all rows less its own, so a class must keep this share of its weight to stand
+# clear of rounding.
+_LEAST_CLASS_SHARE = 1e-6
 
 
 def objectives(
-    task: Task, codes: IntArray, names: Array | None, scales: FoldScales | None, fittable: BoolArray
-) -> list[Objective]:
-    """Several, each for some of the folds, if that is faster. See `Strategy` for the codes."""
+    task: Task[Logistic],
+    codes: IntArray,
+    labels: Array | None,
+    scales: FoldScales | None,
+    fittable: BoolArray,
+) -> list[GlmObjective]:
+    """Return the objective of one fit, or several that each cover some folds if that is faster.
+
+    `codes` has the fit's number for each class of y, or −1 for a class that it leaves out.
+    `labels` is what a `class_weight` dict calls those numbers, unless they are y's own classes.
+    """
     model = task.models[0]
-    scaler = task.scaler
     n_classes = int(codes.max()) + 1
+    row_codes = task.target
     included = unit_weights(task.rows.n_rows)
-    own_codes = task.target
-    given = task.weight
-    weight = included if given is None else given
+    weight = included if task.weight is None else task.weight
     if not np.array_equal(codes, indices(len(codes))):
+        row_codes = np.maximum(codes, 0)[task.target]
         included = (codes >= 0)[task.target].astype(np.float64)
-        own_codes = np.maximum(codes, 0)[task.target]
         weight = included * weight
-    if model.scaler_inside and scaler is not None and codes.min() < 0:
-        scales = fold_scales(task.rows, replace(scaler, weight=included), task.folds)
-    if given is not None and not np.bincount(own_codes, weight, n_classes).all():
+    if model.scaler_inside and task.scaler is not None and codes.min() < 0:
+        scales = fold_scales(task.rows, replace(task.scaler, weight=included), task.folds)
+    if task.weight is not None and not np.bincount(row_codes, weight, minlength=n_classes).all():
         raise Declined("a class has no weight")
-    plain = Objective(Softmax, own_codes, weight, model.on_intercept, scales, fittable, n_classes)
+
+    objective = GlmObjective(
+        loss=SoftmaxLoss,
+        target=row_codes,
+        weight=weight,
+        intercept_penalty=model.intercept_penalty,
+        scales=scales,
+        fittable=fittable,
+        n_predictors=n_classes,
+    )
     if n_classes == 2:
-        plain = replace(plain, loss=Binary, target=own_codes.astype(np.float64), n_predictors=1)
+        target = row_codes.astype(np.float64)
+        objective = replace(objective, loss=BinaryLoss, target=target, n_predictors=1)
     if model.class_weight == "balanced":
-        return _balanced(task, plain, own_codes, weight if BALANCED_COUNTS_WEIGHTS else included)
+        counts = weight if BALANCED_COUNTS_WEIGHTS else included
+        return _balanced(task, objective, row_codes, counts)
     if model.class_weight:
-        factors = class_factors(model.class_weight, task.classes if names is None else names)
-        return [replace(plain, weight=weight * factors[own_codes])]
-    return [plain]
+        factors = class_factors(model.class_weight, task.classes if labels is None else labels)
+        return [replace(objective, weight=weight * factors[row_codes])]
+    return [objective]
 
 
-def _balanced(task: Task, plain: Objective, codes: Array, counted: Array) -> list[Objective]:
-    """Objectives whose classes weigh the same in each training fold, by their `counted` weight.
+def _balanced(
+    task: Task[Logistic], objective: GlmObjective, row_codes: IntArray, counts: FloatArray
+) -> list[GlmObjective]:
+    """Return objectives in which the classes weigh the same in each training fold.
 
-    Under binary leave-one-out the weights may depend only on the held-out row's class. Each class
-    then gets a base of its own, which keeps the first two tiers.
+    `counts` is what each row adds to its class's total. Under binary leave-one-out the factors
+    may depend only on the held-out row's class. Each class then gets an objective with fixed
+    weights, which keeps the cascade's first two tiers.
     """
     folds = task.folds
-    n_classes = max(2, plain.n_predictors)
-    totals = folds.train_tally(codes, n_classes, counted)
-    overall = np.bincount(codes, counted)
-    # A fold starts from all rows less its own, so what is left must stand clear of rounding.
-    fittable = plain.fittable & (totals > 1e-6 * overall).all(axis=1)
-    by_fold = balancing(totals)
-    if lacking := np.count_nonzero(plain.fittable & ~fittable):
-        warn(f"In {lacking} training folds a class has next to no weight, and can't be balanced.")
-    one_out = folds.complementary and folds.tests.single_rows
-    if n_classes == 2 and one_out and not task.wants_coefficients:
-        held_out = folds.tests.rows
-        kinds = np.where(counted[held_out] > 0, codes[held_out], -1)
-        groups = [group for kind in (-1, 0, 1) if (group := fittable & (kinds == kind)).any()]
-        if groups and all(np.ptp(counted[held_out[group]]) == 0 for group in groups):
-            weights = (plain.weight * by_fold[group.argmax()][codes] for group in groups)
-            pairs = zip(weights, groups, strict=True)
-            return [
-                replace(plain, weight=w, fittable=own, has_whole_base=False) for w, own in pairs
-            ]
-    weight = plain.weight * balancing(overall)[codes]
-    factors = by_fold / balancing(overall)
-    return [replace(plain, weight=weight, factors=factors, fittable=fittable)]
+    n_classes = max(2, objective.n_predictors)
+    fold_totals = folds.train_tally(row_codes, n_classes, counts)
+    totals = np.bincount(row_codes, counts)
+    fittable = objective.fittable & (fold_totals > _LEAST_CLASS_SHARE * totals).all(axis=1)
+    n_lacking = np.count_nonzero(objective.fittable & ~fittable)
+    if n_lacking:
+        warn(f"In {n_lacking} training folds a class has next to no weight, and can't be balanced.")
+    fold_factors = class_factors("balanced", classes=None, totals=fold_totals)
+
+    leaves_one_out = folds.complementary and folds.tests.single_rows
+    if n_classes == 2 and leaves_one_out and not task.wants_coefficients:
+        by_class = []
+        for group in _folds_with_equal_factors(folds, row_codes, counts, fittable):
+            first_fold = group.argmax()
+            weight = objective.weight * fold_factors[first_fold][row_codes]
+            by_class.append(
+                replace(objective, weight=weight, fittable=group, base_is_full_fit=False)
+            )
+        if by_class:
+            return by_class
+
+    factors = class_factors("balanced", classes=None, totals=totals)
+    weight = objective.weight * factors[row_codes]
+    return [replace(objective, weight=weight, factors=fold_factors / factors, fittable=fittable)]
+
+
+def _folds_with_equal_factors(
+    folds: Folds, row_codes: IntArray, counts: FloatArray, fittable: BoolArray
+) -> list[BoolArray]:
+    """Group the fittable folds of binary leave-one-out by their held-out row's class.
+
+    Rows that count for nothing form a third group. Each group is a mask over the folds. The list
+    is empty if the rows of a class differ in their counts, as their folds' factors then do too.
+    """
+    held_out_counts = counts[folds.tests.rows]
+    held_out_codes = np.where(held_out_counts > 0, row_codes[folds.tests.rows], -1)
+    groups = []
+    for code in (-1, 0, 1):
+        group = fittable & (held_out_codes == code)
+        if not group.any():
+            continue
+        if np.ptp(held_out_counts[group]) != 0:
+            return []
+        groups.append(group)
+    return groups

@@ -1,4 +1,4 @@
-"""Runs the cascade for each of the logistic regressions that a multiclass strategy fits."""
+"""Solves each of the logistic regressions that a multiclass strategy fits, and joins them."""
 
 from __future__ import annotations
 
@@ -19,58 +19,79 @@ from fastcv.models.glm.base import NoBase
 from fastcv.models.glm.logistic.objectives import objectives
 from fastcv.models.glm.logistic.spec import Logistic
 from fastcv.models.glm.logistic.strategies import strategy_of
-from fastcv.models.glm.path import Objective, Outcome
-from fastcv.models.glm.ways import Ways
+from fastcv.models.glm.objective import GlmObjective
+from fastcv.models.glm.outcome import GlmOutcome
+from fastcv.models.glm.ways import RouteSolver
 
 
-def solve(task: Task) -> Iterator[Batch]:
-    order = np.argsort([model.C for model in task.models])
-    models = [task.models[i] for i in order]
-    rows = task.rows
-    folds = task.folds
+def solve(task: Task[Logistic]) -> Iterator[Batch]:
+    """Yield all folds' held-out logits for each C, the smallest first.
+
+    A candidate is yielded only once all of its parts, which are the strategy's fits, are solved.
+    """
     if task.n_classes < 2:
         raise Declined("y has only one class")
+    order = np.argsort([model.C for model in task.models])
+    models = [task.models[candidate] for candidate in order]
+    strengths = [1 / float(model.C) for model in models]
     strategy = strategy_of(models[0], task.n_classes)
-    scales = fold_scales(rows, task.scaler, folds)
-    loosest = models[-1]
-    heaviest = rows.n_rows if loosest.class_weight else 1.0
-    heaviest *= 1.0 if task.weight is None else task.weight.max()
+    n_parts = len(strategy.codes)
     progress = task.progress
-    n_fits = len(strategy.codes)
-    if n_fits > 1:
+    if n_parts > 1:  # progress is counted below, and no part's own labels are the strategy's
         task = replace(task, progress=Progress(0), wants_only_labels=False, starts=None)
-    ways = Ways(task, loosest.on_intercept, loosest.C * heaviest / task.rtol)
-    fittable = folds.trains_on_all(task.target, task.n_classes)
+    solver = RouteSolver(
+        task,
+        intercept_penalty=models[0].intercept_penalty,
+        jitter_gain=_jitter_gain(task, weakest=models[-1]),
+        n_parts=n_parts,
+    )
+    scales = fold_scales(task.rows, task.scaler, task.folds)
+    fittable = task.folds.trains_on_all(task.target, task.n_classes)
 
-    def fit(codes: IntArray) -> Generator[Outcome, None, None]:
+    def solve_part(codes: IntArray) -> Generator[GlmOutcome, None, None]:
+        """Yield one part's outcome for each model. `codes` has its label for each class."""
         if codes.min() == codes.max():  # an output code that is the same for every class
-            yield from [_constant(task, 2.0 * codes[0] - 1.0, fittable)] * len(models)
+            constant = _constant_outcome(task, logit=2.0 * codes[0] - 1.0, fittable=fittable)
+            yield from [constant] * len(models)
             return
         groups = objectives(task, codes, strategy.labels, scales, fittable)
-        paths = [ways.solve_path(one, [1 / float(m.C) for m in models]) for one in groups]
+        paths = [solver.solve_path(objective, strengths) for objective in groups]
         for model in models:
             try:
-                yield _merged(task, groups, [next(one) for one in paths])
+                yield _merge_folds(task, groups, [next(path) for path in paths])
             except NoBase as error:
-                raise _explained(model) from error
+                raise _explain_missing_optimum(model) from error
 
-    fits = [fit(codes) for codes in strategy.codes]
+    parts = [solve_part(codes) for codes in strategy.codes]
     for candidate in order:
         outcomes = []
-        for one in fits:
-            outcomes.append(next(one))
+        for part in parts:
+            outcomes.append(next(part))
             if candidate == order[-1]:
-                one.close()  # frees what it holds for each row
-            progress.advance(len(folds) // n_fits if n_fits > 1 else 0)
-        outcome = _joined(task, outcomes) if n_fits > 1 else outcomes[0]
-        yield outcome.batch(candidate, strategy.link)
+                part.close()  # frees what it holds for each row
+            if n_parts > 1:
+                progress.advance(len(task.folds) // n_parts)
+        yield _join_parts(task, outcomes).as_batch(candidate, strategy.link)
 
 
-def _explained(model: Logistic) -> Declined:
+def _jitter_gain(task: Task[Logistic], weakest: Logistic) -> float:
+    """Return a bound on a row's weight, divided by the weakest strength and by the tolerance."""
+    heaviest = 1.0
+    if weakest.class_weight:
+        heaviest *= task.rows.n_rows
+    if task.weight is not None:
+        heaviest *= task.weight.max()
+    return weakest.C * heaviest / task.rtol
+
+
+def _explain_missing_optimum(model: Logistic) -> Declined:
+    """Return the error for a fit on all rows that has no provable optimum. It may also warn."""
     if model.penalised:
         return Declined("the problem is too ill-conditioned to vouch for; try a smaller C")
-    reason = "with no penalty there is no unique finite optimum, as the classes are separable or "
-    reason += "the columns nearly collinear"
+    reason = (
+        "with no penalty there is no unique finite optimum, as the classes are separable or "
+        "the columns nearly collinear"
+    )
     warn(
         f"Logistic regression: {reason}. Each fold is refitted with the estimator as given, "
         "so the result depends on where its solver stops. A finite C cures this."
@@ -78,28 +99,47 @@ def _explained(model: Logistic) -> Declined:
     return Declined(reason)
 
 
-def _constant(task: Task, logit: float, fittable: BoolArray) -> Outcome:
+def _constant_outcome(task: Task[Logistic], logit: float, fittable: BoolArray) -> GlmOutcome:
+    """Return the outcome of a part that gives every row the same logit."""
     folds = task.folds
-    p = task.rows.n_columns
-    coefs = np.broadcast_to(np.append(np.zeros(p), logit), (1, len(folds), 1, p + 1))
-    wanted = Coefficients(np.zeros(p), coefs) if task.wants_coefficients else None
-    logits = np.full(len(folds.tests.rows), logit)
-    return Outcome(logits, Status.RESCUE * ~fittable, np.zeros(len(folds)), wanted)
+    coefficients = None
+    if task.wants_coefficients:
+        zeros = np.zeros(task.rows.n_columns)
+        values = np.broadcast_to(np.append(zeros, logit), (1, len(folds), 1, len(zeros) + 1))
+        coefficients = Coefficients(zeros, values)
+    return GlmOutcome(
+        predictors=np.full(len(folds.tests.rows), logit),
+        status=np.where(fittable, Status.SOLVED, Status.RESCUE),
+        risk=np.zeros(len(folds)),
+        coefficients=coefficients,
+    )
 
 
-def _joined(task: Task, outcomes: Sequence[Outcome]) -> Outcome:
-    """A strategy's fits, side by side."""
-    logits, status, risk, parts, *_ = zip(*outcomes, strict=True)
-    coefs = parts[0] and Coefficients.side_by_side(parts, robust_centre(task.rows, task.weight))
-    return Outcome(np.column_stack(logits), np.max(status, 0), reduce(np.maximum, risk), coefs)
+def _join_parts(task: Task[Logistic], outcomes: Sequence[GlmOutcome]) -> GlmOutcome:
+    """Return the parts' logits side by side, with each fold's worst status and largest risk."""
+    if len(outcomes) == 1:
+        return outcomes[0]
+    coefficients = None
+    each_part = [outcome.coefficients for outcome in outcomes if outcome.coefficients]
+    if len(each_part) == len(outcomes):
+        coefficients = Coefficients.side_by_side(each_part, robust_centre(task.rows, task.weight))
+    return GlmOutcome(
+        predictors=np.column_stack([outcome.predictors for outcome in outcomes]),
+        status=np.max([outcome.status for outcome in outcomes], axis=0),
+        risk=reduce(np.maximum, [outcome.risk for outcome in outcomes]),
+        coefficients=coefficients,
+    )
 
 
-def _merged(task: Task, groups: Sequence[Objective], outcomes: Sequence[Outcome]) -> Outcome:
+def _merge_folds(
+    task: Task[Logistic], groups: Sequence[GlmObjective], outcomes: Sequence[GlmOutcome]
+) -> GlmOutcome:
+    """Return the first outcome, into which those of the other groups of folds are copied."""
     merged = outcomes[0]
     for group, outcome in zip(groups[1:], outcomes[1:], strict=True):
-        own = group.fittable
-        own_rows = task.folds.tests.spread(group.fittable)
-        merged.predictors[own_rows] = outcome.predictors[own_rows]
-        merged.status[own] = outcome.status[own]
-        merged.risk[own] = outcome.risk[own]
+        in_group = group.fittable
+        held_out_in_group = task.folds.tests.spread(in_group)
+        merged.predictors[held_out_in_group] = outcome.predictors[held_out_in_group]
+        merged.status[in_group] = outcome.status[in_group]
+        merged.risk[in_group] = outcome.risk[in_group]
     return merged

@@ -9,39 +9,57 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from fastcv.arrays import FloatArray
 from fastcv.compat.logistic import Penalty, penalty_of
 from fastcv.errors import Declined
-from fastcv.models.contract import Batch, Task
+from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import (
     AS_A_PENALTY,
-    MOST_FACTORED,
+    ClassWeight,
     Feature,
     Job,
     Model,
     Recipe,
     unabsorbed_shift,
 )
+from fastcv.models.glm.routes import GlmCosts, too_many_coefs_for_maps
 from fastcv.preprocessing.parameters import check_parameters, check_runs_to_convergence, kind_of
 from fastcv.preprocessing.pipelines import Step, flatten
 from fastcv.preprocessing.read import read_stages
 from fastcv.preprocessing.stages import Scaler, Stage
+from fastcv.routes import Cost, Route
 
 UNDERSTOOD = {
-    *("C", "alpha", "penalty", "l1_ratio", "fit_intercept", "solver", "tol", "max_iter"),
-    *("class_weight", "intercept_scaling"),
+    "C",
+    "alpha",
+    "penalty",
+    "l1_ratio",
+    "fit_intercept",
+    "solver",
+    "tol",
+    "max_iter",
+    "class_weight",
+    "intercept_scaling",
     # These don't move the optimum.
-    *("random_state", "verbose", "warm_start", "n_jobs"),
+    "random_state",
+    "verbose",
+    "warm_start",
+    "n_jobs",
 }
+"""The parameters of `LogisticRegression` that may differ from their defaults."""
 _STRATEGIES = {
     "sklearn.OneVsRestClassifier": "one-vs-rest",
     "sklearn.OneVsOneClassifier": "one-vs-one",
     "sklearn.OutputCodeClassifier": "output-code",
 }
-# With more than this, a few folds are quicker each on its own, with no Hessian.
-_COEFFICIENTS_PER_FOLD = 20
+_STRATEGY_PARAMETERS = {"estimator", "n_jobs", "verbose", "code_size", "random_state"}
+_PIPELINES_IN_A_STRATEGY = (
+    ["sklearn.LogisticRegression"],
+    ["sklearn.StandardScaler", "sklearn.LogisticRegression"],
+)
 # One-vs-one on 316 classes, which takes scikit-learn minutes for each fold.
 _MOST_FITS = 50_000
 
@@ -60,53 +78,79 @@ class Logistic(Model):
     intercept: bool = True
     liblinear_penalty: float = 0.0
     """On the intercept, relative to a coefficient's. No other solver has one."""
-    class_weight: Any = None
+    class_weight: ClassWeight = None
     strategy: str = "softmax"
+    """How the classes are split between fits. A bare `LogisticRegression` is one softmax."""
     scaler_inside: bool = False
     """Whether each of a strategy's fits has its own scaler."""
     code_size: float = 0.0
-    code_seed: Any = None
+    code_seed: int | np.random.RandomState | None = None
+    """The `code_size` and `random_state` of an `OutputCodeClassifier`."""
 
     @classmethod
-    def read(cls, estimator: Any) -> Logistic:
+    def read(cls, estimator: BaseEstimator) -> Logistic:
+        """Return the estimator as plain data. Raises `Declined` for a setting that is not fast."""
         check_parameters(estimator, UNDERSTOOD)
         check_runs_to_convergence(estimator)
-        return cls.of(estimator, penalty_of(estimator))
+        return cls.with_penalty(estimator, penalty_of(estimator))
 
     @classmethod
-    def of(cls, estimator: Any, penalty: Penalty) -> Logistic:
-        liblinear = estimator.solver == "liblinear"
+    def with_penalty(cls, estimator: BaseEstimator, penalty: Penalty) -> Logistic:
+        """Return the model that has this penalty, and the estimator's other settings."""
         if penalty.l1_ratio:
             raise Declined("an L1 or elastic-net penalty is fast in a bare LogisticRegression")
-        if liblinear and math.isinf(penalty.C):
-            raise Declined("solver='liblinear' needs a penalty")
-        on_intercept = float(penalty.intercept_scaling) ** -2 if liblinear else 0.0
-        return cls(penalty.C, estimator.fit_intercept, on_intercept, estimator.class_weight)
+        liblinear_penalty = 0.0
+        if estimator.solver == "liblinear":
+            if math.isinf(penalty.C):
+                raise Declined("solver='liblinear' needs a penalty")
+            liblinear_penalty = float(penalty.intercept_scaling) ** -2
+        return cls(
+            C=penalty.C,
+            intercept=estimator.fit_intercept,
+            liblinear_penalty=liblinear_penalty,
+            class_weight=estimator.class_weight,
+        )
 
     @classmethod
     def recipe(cls, stages: Sequence[Stage], last: Step, n_rows: int) -> Recipe | None:
-        wrapper = last.estimator
-        if kind_of(wrapper) not in _STRATEGIES:
-            return None if penalty_of(wrapper).l1_ratio else super().recipe(stages, last, n_rows)
-        inner = _steps_inside(last)
-        recipe: Any = super().recipe([*stages, *read_stages(inner, n_rows)], inner[-1], n_rows)
-        strategy = _STRATEGIES[kind_of(wrapper)]
-        model = replace(recipe.models[0], strategy=strategy, scaler_inside=len(inner) > 1)
+        """Return the recipe of a pipeline that ends in the regression, or in a strategy around it.
+
+        A bare regression with an L1 penalty gives None, because it is another family's.
+        """
+        estimator = last.estimator
+        if kind_of(estimator) not in _STRATEGIES:
+            if penalty_of(estimator).l1_ratio:
+                return None
+            return super().recipe(stages, last, n_rows)
+
+        inner_steps = _steps_inside(last)
+        all_stages = [*stages, *read_stages(inner_steps, n_rows)]
+        recipe = super().recipe(all_stages, inner_steps[-1], n_rows)
+        assert recipe is not None
+        (model,) = recipe.models
+        assert isinstance(model, Logistic)
+        strategy = _STRATEGIES[kind_of(estimator)]
+        model = replace(model, strategy=strategy, scaler_inside=len(inner_steps) > 1)
         if strategy == "output-code":
-            if wrapper.random_state is None:
+            if estimator.random_state is None:
                 raise Declined(f"without a random_state, {last.name} draws new codes in each fold")
-            model = replace(model, code_size=wrapper.code_size, code_seed=wrapper.random_state)
+            model = replace(model, code_size=estimator.code_size, code_seed=estimator.random_state)
         return replace(recipe, models=(model,))
 
     def obstacle(self, job: Job) -> Feature | str | None:
-        if (n_fits := self._count_fits(job.n_classes)) > _MOST_FITS:
+        """Return why the engine can't take the job, or None if it can.
+
+        Raises `ValueError` for a strategy with so many fits that refits could not finish either.
+        """
+        n_fits = self._count_fits(job.n_classes)
+        if n_fits > _MOST_FITS:
             raise ValueError(
                 f"This strategy fits {n_fits:,} models in each fold for {job.n_classes:,} classes, "
                 f"and the limit is {_MOST_FITS:,}. OneVsRestClassifier fits one for each class."
             )
         job.require_room(n_fits)
         n_vectors = job.n_classes - 1 if self.strategy == "softmax" else 1
-        if reason := too_many_coefficients(job, n_vectors):
+        if reason := too_many_coefs_for_maps(job, n_vectors):
             return reason
         if self.liblinear and n_vectors > 1:
             return "solver='liblinear' takes two classes; use OneVsRestClassifier"
@@ -119,11 +163,24 @@ class Logistic(Model):
         if Feature.COEFFICIENTS in job.features and job.n_columns > job.n_rows:
             return Feature.COEFFICIENTS
         return unabsorbed_shift(job, self.intercept) or job.beyond(
-            *(*AS_A_PENALTY, Feature.SPARSE, Feature.SPARSE_CODES, Feature.CHUNKS),
-            *(Feature.COEFFICIENTS, Feature.SMALL_FOLDS, Feature.MAPS),
+            *AS_A_PENALTY,
+            Feature.SPARSE,
+            Feature.SPARSE_CODES,
+            Feature.CHUNKS,
+            Feature.COEFFICIENTS,
+            Feature.SMALL_FOLDS,
+            Feature.MAPS,
         )
 
-    def solve(self, task: Task) -> Iterator[Batch]:
+    def routes(self, workload: Workload[Logistic]) -> list[Route]:
+        """Return the cascade, Newton's method and conjugate gradients, with their costs."""
+        costs = self._costs(workload)
+        return costs.with_raw_columns(costs.routes())
+
+    def refit_cost(self, workload: Workload) -> Cost:
+        return self._costs(workload).refit_cost()
+
+    def solve(self, task: Task[Logistic]) -> Iterator[Batch]:
         from fastcv.models.glm.logistic.solver import solve
 
         return solve(task)
@@ -131,14 +188,6 @@ class Logistic(Model):
     def converged(self) -> Mapping[str, Any]:
         solver = "liblinear" if self.liblinear else "newton-cholesky"
         return {"solver": solver, "tol": 1e-12, "max_iter": 1000}
-
-    def least_fits(self, job: Job) -> float:
-        """On many raw columns and few rows, each fold takes Newton's method of its own anyway."""
-        if job.scaler or not max(300, job.n_rows / 4) < job.n_columns <= job.n_rows:
-            return 0
-        some = np.asarray(job.X[:20]) if hasattr(job.X, "__array__") else np.zeros((1, 1))
-        raw = some.dtype.kind in "iuf" and np.mean(np.abs(some).max(axis=0) > 30) > 0.1
-        return 11 * raw
 
     @property
     def liblinear(self) -> bool:
@@ -148,48 +197,54 @@ class Logistic(Model):
     def penalised(self) -> bool:
         return math.isfinite(self.C)
 
-    has_optimum = penalised
+    @property
+    def has_optimum(self) -> bool:
+        return self.penalised
 
     @property
-    def on_intercept(self) -> float | None:
+    def intercept_penalty(self) -> float | None:
+        """The penalty on the intercept, relative to a coefficient's. None with no intercept."""
         return self.liblinear_penalty if self.intercept else None
 
-    def _count_fits(self, n_classes: int) -> int:
-        """How many logistic regressions the strategy fits in each fold, at most."""
-        pairs = n_classes * (n_classes - 1) // 2
-        counts = {"softmax": 1, "one-vs-rest": n_classes, "one-vs-one": pairs}
-        return counts.get(self.strategy, int(n_classes * self.code_size))
-
     def code_book(self, n_classes: int) -> FloatArray:
-        """The ±1 codes that `OutputCodeClassifier` draws."""
-        shape = n_classes, int(n_classes * self.code_size)
-        if shape[1] == 0:
+        """Return the ±1 codes that `OutputCodeClassifier` draws, (classes, fits)."""
+        n_fits = int(n_classes * self.code_size)
+        if n_fits == 0:
             raise Declined("code_size leaves no code")
         stream = check_random_state(copy.deepcopy(self.code_seed))
-        return np.where(stream.uniform(size=shape) > 0.5, 1.0, -1.0)
+        return np.where(stream.uniform(size=(n_classes, n_fits)) > 0.5, 1.0, -1.0)
+
+    def _count_fits(self, n_classes: int) -> int:
+        """Return how many logistic regressions the strategy fits in each fold, at most."""
+        if self.strategy == "softmax":
+            return 1
+        if self.strategy == "one-vs-rest":
+            return n_classes
+        if self.strategy == "one-vs-one":
+            return n_classes * (n_classes - 1) // 2
+        return int(n_classes * self.code_size)
+
+    def _costs(self, workload: Workload) -> GlmCosts:
+        """Return the estimates for one softmax, or for the strategy's binary fits."""
+        n_classes = workload.n_classes
+        if n_classes <= 2 and self.strategy != "output-code":
+            return GlmCosts(workload)
+        if self.strategy == "softmax":
+            return GlmCosts(workload, n_predictors=n_classes)
+        return GlmCosts(workload, n_parts=max(1, self._count_fits(n_classes)))
 
 
-def too_many_coefficients(job: Job, n_vectors: int) -> Feature | None:
-    """Maps need Hessians. Without them, each fold is solved on its own matrix."""
-    size = n_vectors * (min(job.n_columns, job.n_rows) + 1)
-    most = min(MOST_FACTORED, _COEFFICIENTS_PER_FOLD * (job.n_folds + 2))
-    return Feature.MAPS if size > most and Feature.MAPS in job.features else None
+def _steps_inside(strategy: Step) -> list[Step]:
+    """Return the steps of a strategy's estimator: at most a scaler, and then the regression.
 
-
-def _steps_inside(step: Step) -> list[Step]:
-    """Those of a strategy's estimator: at most a scaler, and then the regression."""
-    check_parameters(
-        step.estimator, {"estimator", "n_jobs", "verbose", "code_size", "random_state"}
-    )
-    inner = flatten(step.estimator.estimator, {}, f"{step.prefix}estimator__")
-    kinds = [kind_of(one.estimator) for one in inner]
-    if kinds[-1:] != ["sklearn.LogisticRegression"] or kinds[:-1] not in (
-        [],
-        ["sklearn.StandardScaler"],
-    ):
+    Raises `Declined` for any other estimator.
+    """
+    check_parameters(strategy.estimator, _STRATEGY_PARAMETERS)
+    steps = flatten(strategy.estimator.estimator, {}, f"{strategy.prefix}estimator__")
+    if [kind_of(step.estimator) for step in steps] not in _PIPELINES_IN_A_STRATEGY:
         raise Declined(
-            f"{step.name} is fast around LogisticRegression, bare or behind a StandardScaler"
+            f"{strategy.name} is fast around LogisticRegression, bare or behind a StandardScaler"
         )
-    if step.fit_params:
-        raise Declined(f"no fast engine handles fit parameters of {step.name}")
-    return inner
+    if strategy.fit_params:
+        raise Declined(f"no fast engine handles fit parameters of {strategy.name}")
+    return steps

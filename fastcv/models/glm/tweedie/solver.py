@@ -1,9 +1,8 @@
-"""Runs the cascade on a log mean. The loss is a mean, so each fold has a strength of its own."""
+"""Solves the regressions whose predictor is the logarithm of the mean."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -11,69 +10,103 @@ import numpy as np
 from fastcv.arrays import FloatArray, unit_weights
 from fastcv.errors import BadData, Declined
 from fastcv.fold_stats.scales import fold_scales
+from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Task
-from fastcv.models.glm.path import Objective
-from fastcv.models.glm.scalar import Scalar
+from fastcv.models.glm.objective import GlmObjective
+from fastcv.models.glm.scalar import ScalarProblem
 from fastcv.models.glm.tweedie.kernels import poisson, tweedie
-from fastcv.models.glm.ways import Ways
+from fastcv.models.glm.tweedie.spec import Tweedie
+from fastcv.models.glm.ways import RouteSolver
 
 # The kernels' exponential levels off at 600, and scikit-learn's overflows soon after.
-_FARTHEST = 500
+_LARGEST_LOG_MEAN = 500
 _LINK = {"predict": lambda predictors: np.exp(predictors)[:, None]}
 
 
-class Poisson(Scalar):
+class PoissonLoss(ScalarProblem):
+    """The loss e^t − y t of a log mean t."""
+
     kernels: ClassVar = poisson
     steepness = 1.0
 
-    def skews(
+    def third_derivatives(
         self, predictors: FloatArray, target: FloatArray, curvatures: FloatArray
     ) -> FloatArray:
         return curvatures
 
 
-class Tweedie(Scalar):
+class TweedieLoss(ScalarProblem):
+    """The loss whose curvature at a log mean t is (2 − p) e^((2−p)t) + (p − 1) y e^((1−p)t).
+
+    The power p is the `loss_parameter`.
+    """
+
     kernels: ClassVar = tweedie
     steepness = 1.0
 
-    def skews(
+    def third_derivatives(
         self, predictors: FloatArray, target: FloatArray, curvatures: FloatArray
     ) -> FloatArray:
-        rising = (2 - self.shape) * np.exp(predictors)
-        falling = (self.shape - 1) * target
-        share = np.nan_to_num(rising / (rising + falling), nan=1.0)
-        return curvatures * (share - (self.shape - 1))
+        """Return the curvature times the mean rate of its rising and its falling term."""
+        power = self.loss_parameter
+        rising = (2 - power) * np.exp(predictors)
+        falling = (power - 1) * target
+        rising_share = np.nan_to_num(rising / (rising + falling), nan=1.0)
+        return curvatures * (rising_share - (power - 1))
 
 
-def solve(task: Task) -> Iterator[Batch]:
+def solve(task: Task[Tweedie]) -> Iterator[Batch]:
+    """Yield all folds' held-out log means for each alpha, the largest first."""
     model = task.models[0]
     folds = task.folds
     y = np.ascontiguousarray(task.target[:, 0])
-    if task.target.shape[1] > 1:
-        raise Declined("the model takes one target")
-    refused = y <= 0 if model.power == 2 else y < 0
-    if refused.any():
-        need = "positive" if model.power == 2 else "0 or more"
-        # Only `fit` refuses such a row, so the folds that hold it out can be refitted.
-        error = BadData if folds.trains_on_any(refused).mean() > 0.5 else Declined
-        raise error(
-            f"y is out of the valid range of the loss: it must be {need}, and row {y.argmin()} "
-            f"has {y.min():g} (counting from 0)"
-        )
+    _check_range(y, model.power, folds)
     weight = unit_weights(len(y)) if task.weight is None else task.weight
-    totals = folds.train_tally(np.zeros(len(y), dtype=np.int64), 1, task.weight)[:, 0]
     fittable = folds.trains_on_any(weight * y > 0)
-    scales = fold_scales(task.rows, task.scaler, folds)
-    totals = np.where(fittable, totals, weight.sum())
-    on_intercept = 0.0 if model.intercept else None
-    loss = Poisson if model.power == 1 else Tweedie
-    y = np.where(weight > 0, y, 1.0)
-    objective = Objective(loss, y, weight, on_intercept, scales, fittable, shape=model.power)
-    whole = model.alpha == 0 or np.allclose(totals, weight.sum(), 1e-12, 0)
-    objective = replace(objective, has_whole_base=bool(whole))
-    ways = Ways(task, on_intercept, np.inf)
-    order = np.argsort([-one.alpha for one in task.models])
-    outcomes = ways.solve_path(objective, [task.models[c].alpha * totals for c in order])
-    for candidate, outcome in zip(order, outcomes, strict=True):
-        outcome.predictors[np.abs(outcome.predictors) > _FARTHEST] = np.nan
-        yield outcome.batch(candidate, _LINK)
+
+    # scikit-learn takes the mean loss, so a fold's strength is alpha times its total weight.
+    one_class = np.zeros(len(y), dtype=np.int64)
+    fold_weights = folds.train_tally(one_class, 1, task.weight)[:, 0]
+    fold_weights = np.where(fittable, fold_weights, weight.sum())
+    base_is_full_fit = model.alpha == 0 or np.allclose(
+        fold_weights, weight.sum(), rtol=1e-12, atol=0
+    )
+    objective = GlmObjective(
+        loss=PoissonLoss if model.power == 1 else TweedieLoss,
+        target=np.where(weight > 0, y, 1.0),
+        weight=weight,
+        intercept_penalty=0.0 if model.intercept else None,
+        scales=fold_scales(task.rows, task.scaler, folds),
+        fittable=fittable,
+        loss_parameter=model.power,
+        base_is_full_fit=bool(base_is_full_fit),
+    )
+
+    order = np.argsort([-candidate.alpha for candidate in task.models])
+    strengths = [task.models[candidate].alpha * fold_weights for candidate in order]
+    solver = RouteSolver(task, objective.intercept_penalty, jitter_gain=np.inf)
+    for candidate, outcome in zip(order, solver.solve_path(objective, strengths), strict=True):
+        outcome.predictors[np.abs(outcome.predictors) > _LARGEST_LOG_MEAN] = np.nan
+        yield outcome.as_batch(candidate, _LINK)
+
+
+def _check_range(y: FloatArray, power: float, folds: Folds) -> None:
+    """Raise if a target is outside the loss's range: `BadData` if most folds train on one.
+
+    Only `fit` refuses such a row, so otherwise `Declined` lets the folds that hold it out run.
+    """
+    if power == 2:
+        is_invalid = y <= 0
+        valid_range = "positive"
+    else:
+        is_invalid = y < 0
+        valid_range = "0 or more"
+    if not is_invalid.any():
+        return
+    message = (
+        f"y is out of the valid range of the loss: it must be {valid_range}, and row {y.argmin()} "
+        f"has {y.min():g} (counting from 0)"
+    )
+    if folds.trains_on_any(is_invalid).mean() > 0.5:
+        raise BadData(message)
+    raise Declined(message)

@@ -1,0 +1,90 @@
+"""Estimates and counts the work of conjugate gradients, without loading Numba."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from fastcv.fold_stats.sparsity import product_work
+from fastcv.models.contract import Workload
+from fastcv.routes import Budget, Cost, Route, RouteName
+
+USUAL_STEPS = 60
+"""The steps that scaled data takes to reach a logit's tolerance."""
+MOST_STEPS = 1500
+"""The steps after which a fold is given up, whatever the budget."""
+WORK_PER_ENTRY = 150
+"""NumPy's work in one step on each predictor and each coefficient, in multiply-adds."""
+# The calls from Python in one step, in the multiply-adds that take as long.
+_CALL_WORK = 3e6
+# A product with X takes as long for two vectors as for this many, and half as long for one.
+_VECTORS_PER_PRODUCT = 8
+# A step holds about this many arrays of predictors, and as many of coefficients.
+_ARRAYS = 8
+
+
+def work_per_product(workload: Workload) -> float:
+    """Return the multiply-adds of X times one vector. An X that is not at hand counts as dense."""
+    X = workload.X
+    is_numeric = isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim == 2
+    if X is not None and (is_numeric or sparse.issparse(X)) and X.shape[1] == workload.n_columns:
+        return product_work(X)
+    return float(workload.n_rows * workload.n_columns)
+
+
+def step_cost(workload: Workload, n_vectors: float) -> Cost:
+    """Return the cost of one step on so many vectors of coefficients, over all folds."""
+    if n_vectors == 1:
+        padded_vectors = _VECTORS_PER_PRODUCT / 2
+    else:
+        padded_vectors = max(n_vectors, _VECTORS_PER_PRODUCT)
+    products = 2 * work_per_product(workload) * padded_vectors
+    entries_per_vector = workload.n_rows + workload.n_columns
+    elementwise = WORK_PER_ENTRY * entries_per_vector * n_vectors
+    entries = _ARRAYS * _VECTORS_PER_PRODUCT * entries_per_vector
+    return Cost.of_work(_CALL_WORK + products + elementwise, entries=entries)
+
+
+def conjugate_route(workload: Workload, cost: Cost, *, has_penalty: bool) -> Route:
+    """Return the route of conjugate gradients at this cost, or with its obstacle."""
+    obstacle = None
+    if not has_penalty:
+        obstacle = "conjugate gradients need a penalty"
+    elif workload.is_remote:
+        obstacle = "conjugate gradients need X in memory"
+    elif workload.n_source_columns is not None:
+        obstacle = "conjugate gradients need all folds to share one matrix"
+    return Route(RouteName.CONJUGATE_GRADIENTS, cost, obstacle)
+
+
+def as_last_resort(route: Route) -> Route:
+    """Return the route with no estimate of its seconds, so that no budget hands over to it.
+
+    It still runs if it is forced, or if the other routes can't finish or don't fit in memory.
+    """
+    return replace(route, cost=replace(route.cost, seconds=math.inf))
+
+
+@dataclass(frozen=True)
+class StepAllowance:
+    """How many steps each fit may take, and the budget against which they are counted."""
+
+    most_steps: int
+    budget: Budget
+    cost_per_fit: Cost
+    """Of one step on one fold, for one candidate and one target."""
+
+    @classmethod
+    def of(
+        cls, budget: Budget, *, seconds: float, step_of_all_fits: Cost, n_fits: int
+    ) -> StepAllowance:
+        """Give every fit the same share of the `seconds`, so that a hopeless run stops early."""
+        most_steps = int(min(seconds / step_of_all_fits.seconds, MOST_STEPS))
+        return cls(most_steps, budget, step_of_all_fits.repeated(1 / n_fits))
+
+    def spend(self, n_fits: int) -> None:
+        """Count one step on so many fits. Raises `OverBudget` if the budget is spent."""
+        self.budget.spend(self.cost_per_fit.repeated(n_fits))

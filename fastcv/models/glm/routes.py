@@ -1,0 +1,255 @@
+"""Estimates the cost of each route to a GLM's folds, and of a refit, without loading Numba.
+
+Work is counted in multiply-adds, and anything else in the multiply-adds that take as long. The
+solvers count the work that they have done with the same functions.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastcv.models.conjugate_cost import USUAL_STEPS, as_last_resort, conjugate_route, step_cost
+from fastcv.models.contract import Workload
+from fastcv.models.family import MOST_FACTORED, Feature, Job
+from fastcv.routes import Cost, Route, RouteName
+
+EXP_WORK = 40
+"""One exponential and the arithmetic around it."""
+MOST_LOW_RANK_ROWS = 12
+"""Up to this many held-out rows count as a low-rank change, whose cost grows with their cube."""
+MOST_TENSOR_COEFS = 400
+"""The third-order model of q coefficients has q³ / 2 sums, which take 250 MB at this many."""
+
+# The Hessians that Newton's method takes, and the passes over X that descent takes for a fold.
+_HESSIANS = 7
+_PASSES = 8
+# The products of two square matrices that it takes to precondition a large or mapped fold.
+_FRAME_PRODUCTS = 4
+# The square matrices that the cascade holds at once.
+_MATRICES = 8
+# The calls from Python for each further penalty or binary fit. They take as long in scikit-learn.
+_CALL_WORK = 2e7
+# Small folds stop needing passes of their own at about this many rows for each coefficient.
+_TALL_ROWS_PER_COEF = 60
+# Up to this many coefficients the cascade, which gives leverages, never costs much more.
+_MOST_COEFS_FOR_LEVERAGE = 200
+# With more coefficients than this for each fold, the folds are quicker alone, with no Hessian.
+_MAPPED_COEFS_PER_FOLD = 20
+
+# scikit-learn's Newton steps, its work on each row and each entry of X in one of them, and how
+# many of our steps its conjugate gradients take as long as.
+_REFIT_STEPS = 10
+_REFIT_ROW_WORK = 400
+_REFIT_ENTRY_WORK = 30
+_REFIT_CONJUGATE_STEPS = 1.5 * USUAL_STEPS
+# A column is raw if one of the first rows has an entry beyond this size. X counts as raw if this
+# share of its columns is, and if it has many columns, both in all and for each row.
+_RAW_SAMPLE_ROWS = 20
+_RAW_ENTRY = 30
+_RAW_SHARE = 0.1
+_RAW_COLUMNS = 300
+_RAW_COLUMNS_PER_ROW = 0.25
+# By measurement, from this many fits on such data the shared start makes up for its cost.
+_RAW_BREAK_EVEN_FITS = 11
+
+
+def hessian_work(n_rows: int, n_coefs: int, n_predictors: int, n_fits: int = 1) -> float:
+    """Return the work to form and factor the Hessians of `n_fits`, with `n_rows` between them."""
+    each_row = n_coefs**2 / 2 + 20 * n_coefs + 4 * EXP_WORK * n_predictors
+    return n_rows * each_row + n_fits * n_coefs**3
+
+
+def gradient_work(n_rows: int, n_coefs: int, n_predictors: int) -> float:
+    """Return the work of one pass over X for one fold's gradient."""
+    return n_rows * (2 * n_coefs + EXP_WORK * n_predictors)
+
+
+def too_many_coefs_for_maps(job: Job, n_vectors: int) -> Feature | None:
+    """Return `Feature.MAPS` if the job has maps, but too many coefficients for their Hessians.
+
+    Each fold is then solved on its own matrix. `n_vectors` is the number of coefficient vectors.
+    """
+    n_coefs = n_vectors * (min(job.n_columns, job.n_rows) + 1)
+    most_coefs = min(MOST_FACTORED, _MAPPED_COEFS_PER_FOLD * (job.n_folds + 2))
+    if n_coefs > most_coefs and Feature.MAPS in job.features:
+        return Feature.MAPS
+    return None
+
+
+@dataclass(frozen=True)
+class GlmCosts:
+    """The estimates for one workload of a GLM."""
+
+    workload: Workload
+    n_predictors: int = 1
+    """For each row: one, or the number of classes of a softmax."""
+    n_parts: int = 1
+    """The models that make up one candidate, such as the binary fits of one-vs-rest."""
+
+    def routes(self) -> list[Route]:
+        """Return the cascade, Newton's method per fold and conjugate gradients, in that order."""
+        workload = self.workload
+        has_penalty = all(model.penalised for model in workload.models)
+        iterative_cost = self.step_of_all_fits().repeated(USUAL_STEPS) + self._cost_of_calls()
+        iterative = conjugate_route(workload, iterative_cost, has_penalty=has_penalty)
+        if workload.n_source_columns is not None:
+            return [*self._routes_behind_maps(workload.n_source_columns), iterative]
+
+        direct, unsuited = self._routes_on_shared_rows()
+        if direct.obstacle or iterative.obstacle:
+            return [direct, unsuited, iterative]
+        is_cheap = self._count_coefs(workload.n_columns) <= _MOST_COEFS_FOR_LEVERAGE
+        gives_leverage = workload.wants_leverage and self.n_predictors == 1 and is_cheap
+        if workload.wants_coefficients and self._is_wide:
+            direct = as_last_resort(direct)  # the span of the rows hides the coefficients
+        elif gives_leverage or direct.cost.seconds <= iterative.cost.seconds:
+            # Data on which Hessians overrun is too ill-conditioned for conjugate gradients too.
+            iterative = as_last_resort(iterative)
+        return [direct, unsuited, iterative]
+
+    def step_of_all_fits(self) -> Cost:
+        """Return the cost of one step of conjugate gradients on every fold, candidate and part."""
+        n_vectors = len(self.workload.folds) * self.n_predictors
+        return step_cost(self.workload, n_vectors).repeated(self._n_runs)
+
+    def refit_cost(self) -> Cost:
+        """Return the cost of one converged fit by scikit-learn."""
+        workload = self.workload
+        n_coefs = self._n_vectors * workload.n_columns
+        if n_coefs > MOST_FACTORED:  # the oracle then uses conjugate gradients too
+            each_part = step_cost(workload, self.n_predictors).repeated(_REFIT_CONJUGATE_STEPS)
+        else:
+            each_row = n_coefs * (n_coefs + _REFIT_ENTRY_WORK) + _REFIT_ROW_WORK * self.n_predictors
+            each_step = workload.n_rows * each_row + n_coefs**3
+            entries = 2 * workload.n_entries + n_coefs**2
+            each_part = Cost.of_work(_REFIT_STEPS * each_step, entries=entries)
+        return each_part.repeated(self.n_parts) + Cost.of_work(_CALL_WORK * (self.n_parts - 1))
+
+    def with_raw_columns(self, routes: list[Route]) -> list[Route]:
+        """Return the routes with a refit added for each fit, if a few fits have many raw columns.
+
+        Classes are then nearly separable, so each fold takes Newton's method of its own anyway.
+        """
+        n_fits = self.workload.n_fits
+        if n_fits >= _RAW_BREAK_EVEN_FITS or not self._has_many_raw_columns():
+            return routes
+        refits = Cost(self.refit_cost().seconds * n_fits)
+        return [replace(route, cost=route.cost + refits) for route in routes]
+
+    def _has_many_raw_columns(self) -> bool:
+        """Return whether X is nearly square, and its first rows show unscaled columns."""
+        workload = self.workload
+        if workload.has_scaler or workload.is_remote or workload.n_source_columns is not None:
+            return False
+        least_columns = max(_RAW_COLUMNS, _RAW_COLUMNS_PER_ROW * workload.n_rows)
+        if not least_columns < workload.n_columns <= workload.n_rows:
+            return False
+        if workload.X is None or not hasattr(workload.X, "__array__"):
+            return False
+        sample = np.asarray(workload.X[:_RAW_SAMPLE_ROWS])
+        if sample.dtype.kind not in "iuf":
+            return False
+        return bool(np.mean(np.abs(sample).max(axis=0) > _RAW_ENTRY) > _RAW_SHARE)
+
+    def _routes_on_shared_rows(self) -> tuple[Route, Route]:
+        """Return the one route with Hessians that suits X, and then the other with its obstacle."""
+        workload = self.workload
+        n_rows = workload.n_rows
+        n_folds = len(workload.folds)
+        n_coefs = self._count_coefs(workload.n_columns)
+        one_fit = _HESSIANS * hessian_work(n_rows, n_coefs, self.n_predictors)
+        if self._is_wide:  # X is first rotated into the span of its rows
+            one_fit += n_rows**2 * workload.n_columns
+        obstacle = None
+        if n_coefs > MOST_FACTORED:
+            obstacle = (
+                f"with {n_coefs:,} coefficients, the engine needs X in memory, scaled columns and "
+                "a penalty that is not too weak"
+            )
+
+        if self._is_wide and workload.has_scaler:
+            cost = self._cost_of_all_runs(n_folds * one_fit, n_coefs)
+            no_cascade = "with more columns than rows, a scaler gives each fold its own span"
+            newton = Route(RouteName.NEWTON_PER_FOLD, cost, obstacle)
+            return newton, Route(RouteName.ENGINE, obstacle=no_cascade)
+        if workload.folds.complementary:
+            work = one_fit + self._descent_work(n_coefs)
+            if workload.folds.tests.largest * self.n_predictors > MOST_LOW_RANK_ROWS:
+                work += n_folds * _FRAME_PRODUCTS * n_coefs**3
+        else:
+            work = n_folds * one_fit
+        cascade = Route(RouteName.ENGINE, self._cost_of_all_runs(work, n_coefs), obstacle)
+        no_newton = "where folds share one matrix, Newton's method is the cascade's last tier"
+        return cascade, Route(RouteName.NEWTON_PER_FOLD, obstacle=no_newton)
+
+    def _routes_behind_maps(self, n_source_columns: int) -> list[Route]:
+        """Return the cascade on the shared matrix and Newton's method, the quicker one first."""
+        workload = self.workload
+        n_rows = workload.n_rows
+        n_folds = len(workload.folds)
+        n_coefs = self._count_coefs(workload.n_columns)
+        newton_work = n_folds * _HESSIANS * hessian_work(n_rows, n_coefs, self.n_predictors)
+        newton = Route(RouteName.NEWTON_PER_FOLD, self._cost_of_all_runs(newton_work, n_coefs))
+        if not workload.folds.complementary:
+            obstacle = "behind fitted steps, the cascade needs each fold to train on all other rows"
+            return [newton, Route(RouteName.ENGINE, obstacle=obstacle)]
+
+        n_source_coefs = self._n_vectors * (n_source_columns + 1)
+        work = _HESSIANS * hessian_work(n_rows, n_source_coefs, self.n_predictors)
+        work += self._descent_work(n_source_coefs)
+        work += n_folds * _FRAME_PRODUCTS * n_source_coefs**2 * n_coefs
+        cascade = Route(RouteName.ENGINE, self._cost_of_all_runs(work, n_source_coefs))
+
+        # The estimates are too rough to order the two. What decides is the work for each fold and
+        # column: products with the shared Hessian, against Hessians of the fold's own. And with
+        # nearly as many columns as rows, the cascade leaves most folds to Newton's method anyway.
+        width = n_coefs // self._n_vectors
+        frames_are_cheaper = _FRAME_PRODUCTS * n_source_columns**2 < _HESSIANS * n_rows * width
+        is_tall = _HESSIANS * width < _FRAME_PRODUCTS * n_rows
+        if frames_are_cheaper and is_tall:
+            return [cascade, _no_quicker_than(newton, cascade)]
+        return [newton, as_last_resort(cascade)]
+
+    def _descent_work(self, n_coefs: int) -> float:
+        """Return the work of the cascade's steps from the fit on all rows, for all folds."""
+        n_rows = self.workload.n_rows
+        folds = self.workload.folds
+        passes = len(folds) * _PASSES * gradient_work(n_rows, n_coefs, self.n_predictors)
+        if folds.tests.largest > MOST_LOW_RANK_ROWS or n_coefs > MOST_TENSOR_COEFS:
+            return passes
+        # The third-order model proves a small fold with no pass, the more often the taller X is.
+        unproved_share = min(1.0, (_TALL_ROWS_PER_COEF * n_coefs / n_rows) ** 3)
+        model = (n_rows + len(folds)) * (n_coefs**3 / 8 + 8 * n_coefs**2)
+        return min(passes, model + unproved_share * passes)
+
+    def _cost_of_all_runs(self, work: float, n_coefs: int) -> Cost:
+        """Return the cost of doing this work for each candidate and part, with Hessians in hand."""
+        cost = Cost.of_work(work * self._n_runs, entries=_MATRICES * n_coefs**2)
+        return cost + self._cost_of_calls()
+
+    def _cost_of_calls(self) -> Cost:
+        return Cost.of_work(_CALL_WORK * (self._n_runs - 1))
+
+    def _count_coefs(self, n_columns: int) -> int:
+        """Return the size of the Hessian. Columns beyond the number of rows add nothing to it."""
+        return self._n_vectors * (min(n_columns, self.workload.n_rows) + 1)
+
+    @property
+    def _n_runs(self) -> int:
+        return len(self.workload.models) * self.n_parts
+
+    @property
+    def _n_vectors(self) -> int:
+        return max(1, self.n_predictors - 1)
+
+    @property
+    def _is_wide(self) -> bool:
+        return self.workload.n_columns > self.workload.n_rows
+
+
+def _no_quicker_than(route: Route, other: Route) -> Route:
+    """Return `route` with at least the seconds of the `other`."""
+    seconds = max(route.cost.seconds, other.cost.seconds)
+    return replace(route, cost=replace(route.cost, seconds=seconds))

@@ -1,0 +1,122 @@
+"""Estimates the cost of each route to a ridge fit, and of a refit, without loading Numba."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from fastcv.models.conjugate_cost import (
+    USUAL_STEPS,
+    as_last_resort,
+    conjugate_route,
+    step_cost,
+    work_per_product,
+)
+from fastcv.models.contract import Workload
+from fastcv.models.family import MOST_FACTORED
+from fastcv.routes import Cost, Route, RouteName
+
+if TYPE_CHECKING:
+    from fastcv.models.ridge.spec import Ridge
+
+# Ridge's tolerance has twice the digits of a logit's.
+_USUAL_STEPS = 2 * USUAL_STEPS
+# The products of two square matrices that the direct method takes for all rows, and for each fold
+# of several rows.
+_SHARED_PRODUCTS = 12
+_FOLD_PRODUCTS = 3
+# Checking, centring and reading one entry of X, in the multiply-adds that take as long.
+_ENTRY_WORK = 60
+# The square matrices that the direct method holds at once.
+_MATRICES = 8
+# scikit-learn's conjugate gradients on sparse X take at most as long as this many of our steps.
+_STEPS_PER_SPARSE_REFIT = 1.5 * _USUAL_STEPS
+# X is nearly square if it has more columns than this, and at most so many rows for each.
+_SQUARE_COLUMNS = 100
+_SQUARE_ROWS_PER_COLUMN = 30
+# By measurement, the engine on so many folds takes as long as their refits.
+_BREAK_EVEN_FOLDS = 1.5
+_BREAK_EVEN_FOLDS_IF_SQUARE = 7.5
+
+
+def ridge_routes(workload: Workload[Ridge]) -> list[Route]:
+    """Return the direct method's route, and that of conjugate gradients."""
+    alphas = [model.alpha for model in workload.models]
+    direct = Route(RouteName.ENGINE, _direct_cost(workload))
+    iterative_cost = step_of_all_fits(workload).repeated(_USUAL_STEPS)
+    iterative = conjugate_route(workload, iterative_cost, has_penalty=max(alphas) > 0)
+    if iterative.obstacle:
+        return [direct, iterative]
+
+    rank = min(workload.n_rows, workload.n_columns)
+    is_wide = workload.models[0].is_wide(workload.n_rows, workload.n_columns)
+    # Leverages need the inverse, and are given for as long as it takes about a second.
+    gives_leverage = workload.wants_leverage and rank <= MOST_FACTORED
+    if workload.wants_coefficients and is_wide:
+        direct = as_last_resort(direct)  # the dual has no coefficients
+    elif gives_leverage or direct.cost.seconds <= iterative.cost.seconds:
+        return [direct, as_last_resort(iterative)]
+
+    is_sparse = work_per_product(workload) < workload.n_rows * workload.n_columns
+    if is_sparse and rank > MOST_FACTORED and min(alphas) > 0:
+        obstacle = "large sparse data needs scaled columns, or a larger alpha"
+        direct = replace(direct, obstacle=obstacle)
+    return [direct, iterative]
+
+
+def step_of_all_fits(workload: Workload[Ridge]) -> Cost:
+    """Return the cost of one step of conjugate gradients on every fold, alpha and target."""
+    n_runs = len(workload.models) * _count_outputs(workload)
+    return step_cost(workload, n_vectors=len(workload.folds)).repeated(n_runs)
+
+
+def ridge_refit_cost(workload: Workload[Ridge]) -> Cost:
+    """Return the cost of one converged fit by scikit-learn.
+
+    On dense X it follows from the number of folds at which the engine breaks even.
+    """
+    if workload.is_sparse:
+        n_steps = _STEPS_PER_SPARSE_REFIT * _count_outputs(workload)
+        return step_cost(workload, n_vectors=1).repeated(n_steps)
+    rank = min(workload.n_rows, workload.n_columns)
+    n_folds = _BREAK_EVEN_FOLDS
+    if rank > max(_SQUARE_COLUMNS, workload.n_rows / _SQUARE_ROWS_PER_COLUMN):
+        n_folds = _BREAK_EVEN_FOLDS_IF_SQUARE
+    cost = Cost.of_work(_direct_work(workload, n_folds), entries=2 * workload.n_entries + rank**2)
+    if workload.models[0].penalised:
+        n_steps = _USUAL_STEPS * _count_outputs(workload)
+        iterative = step_cost(workload, n_vectors=n_folds).repeated(n_steps)
+        cost = replace(cost, seconds=min(cost.seconds, iterative.seconds))
+    return cost.repeated(1 / n_folds)
+
+
+def _count_outputs(workload: Workload[Ridge]) -> int:
+    """Return the number of targets. A classifier has one for each class, or one for two classes."""
+    if workload.n_classes > 2:
+        return workload.n_targets * workload.n_classes
+    return workload.n_targets
+
+
+def _direct_cost(workload: Workload[Ridge]) -> Cost:
+    """Return the cost of solving every fold and alpha from Gram or kernel matrices."""
+    n_folds = len(workload.folds)
+    rank = min(workload.n_rows, workload.n_columns)
+    work = _direct_work(workload, n_folds)
+    n_responses = len(workload.folds.tests.rows) * len(workload.models) * _count_outputs(workload)
+    work += n_responses * rank
+    if workload.n_source_columns is not None:  # each fold maps the shared Gram matrix to its own
+        work += (workload.n_rows + 2 * n_folds * rank) * workload.n_source_columns**2
+    return Cost.of_work(work, entries=_MATRICES * rank**2)
+
+
+def _direct_work(workload: Workload[Ridge], n_folds: float) -> float:
+    """Return the multiply-adds that form and factor the matrices of so many folds."""
+    folds = workload.folds
+    rank = min(workload.n_rows, workload.n_columns)
+    each_pass = workload.n_rows * workload.n_columns * (rank + _ENTRY_WORK)
+    # One pass is for all rows. Complementary folds then need only their held-out rows.
+    n_passes = 2 if folds.complementary else 1 + n_folds
+    n_products: float = _SHARED_PRODUCTS
+    if not folds.tests.single_rows:
+        n_products += _FOLD_PRODUCTS * n_folds
+    return n_passes * each_pass + n_products * rank**3
