@@ -132,7 +132,8 @@ class InnerSearch:
         codes = y if task.n_classes else None
         with declining("the model's own cv fails"):
             splitter = check_cv(copy.deepcopy(self.cv), y, classifier=task.n_classes > 0)
-            folds = make_folds(splitter, train[:, None], y, len(y), codes, {})
+            stand_in_X = train[:, None]  # a splitter reads only its length
+            folds = make_folds(splitter, stand_in_X, y, len(y), codes, split_params={})
         if folds.has_empty_training or not folds.tests.sizes.all():
             raise Declined("a fold of the model's own cv is empty")
         return folds

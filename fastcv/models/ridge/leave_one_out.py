@@ -57,7 +57,7 @@ def leave_one_out(problem: Problem, basis: Basis) -> tuple[FloatArray, BoolArray
         corrections = [_ScalerCorrection.of(problem, basis, i, spread) for i in range(n_alphas)]
     refinement = refine_basis(problem, basis)
     final_basis = refinement or basis
-    predict_block = _HeldOutPredictor(
+    predict_block = _LeaveOneOutPredictor(
         basis=basis,
         refinement=refinement,
         centre=problem.centre,
@@ -84,7 +84,7 @@ def coefficients_without_one(problem: Problem, basis: Basis) -> FloatArray:
 
     They hold only for the folds that `leave_one_out` has solved.
     """
-    fit_block = _HeldOutFitter(
+    fit_block = _LeaveOneOutFitter(
         alpha=basis.alphas[0],
         centre=problem.centre,
         inverse=(basis.W * basis.gains[0]) @ basis.W.T,
@@ -124,7 +124,7 @@ def _held_out_rows(problem: Problem) -> IntArray | None:
 
 
 @dataclass(frozen=True)
-class _HeldOutPredictor:
+class _LeaveOneOutPredictor:
     """Leaves out each row of a block in turn. It holds no rows, so Dask can send it to them."""
 
     basis: Basis
@@ -254,7 +254,12 @@ class _ScalerCorrection:
         E = self.alpha * scale_changes
         slack = 1 - weight * unit_leverage
         ratio, error = self._series_bounds(
-            residuals, E, scale_changes, weight, unit_leverage, slack
+            residuals,
+            E=E,
+            scale_changes=scale_changes,
+            weight=weight,
+            unit_leverage=unit_leverage,
+            slack=slack,
         )
         converges = (ratio >= 0) & (ratio < _MOST_RATIO) & np.isfinite(error)
 
@@ -279,6 +284,7 @@ class _ScalerCorrection:
     def _series_bounds(
         self,
         residuals: FloatArray,
+        *,
         E: FloatArray,
         scale_changes: FloatArray,
         weight: FloatArray,
@@ -307,7 +313,7 @@ class _ScalerCorrection:
 
 
 @dataclass(frozen=True)
-class _HeldOutFitter:
+class _LeaveOneOutFitter:
     """Gives the coefficients of the fit without each row of a block, at one alpha."""
 
     alpha: float
