@@ -30,7 +30,7 @@ def class_factors(
     """
     if class_weight == "balanced":
         assert totals is not None
-        return balancing(totals() if callable(totals) else totals)
+        return _balancing_factors(totals() if callable(totals) else totals)
     try:
         factors = compute_class_weight(class_weight, classes=classes, y=classes)
     except (TypeError, ValueError) as error:
@@ -40,7 +40,7 @@ def class_factors(
     return factors
 
 
-def balancing(totals: Array) -> FloatArray:
+def _balancing_factors(totals: Array) -> FloatArray:
     """Return the factors that even out these totals of the classes, which are on the last axis."""
     n_classes = totals.shape[-1]
     with np.errstate(divide="ignore", invalid="ignore"):
