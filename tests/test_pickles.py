@@ -64,9 +64,8 @@ def private_names(thing):
     # Protocol 2 has a name and its module in one opcode. Later ones have the module as a string.
     for protocol in (2, pickle.HIGHEST_PROTOCOL):
         for opcode, argument, _ in pickletools.genops(pickle.dumps(thing, protocol)):
-            if opcode.name == "GLOBAL" and argument.startswith("fastcv"):
-                found.add(argument)
-            elif isinstance(argument, str) and argument.startswith("fastcv."):
+            prefix = "fastcv" if opcode.name == "GLOBAL" else "fastcv."
+            if isinstance(argument, str) and argument.startswith(prefix):
                 found.add(argument)
     return found - {f"fastcv {name}" for name in fastcv.__all__}
 

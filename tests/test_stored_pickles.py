@@ -11,12 +11,14 @@ import sklearn
 from tests.release_1.uses import use
 
 HERE = Path(__file__).parent
-RELEASES = ("release_1", "release_2")
+RELEASES = ("release_1", "release_2", "release_3", "pickle_format_1")
 STORED = sorted(
     (release, f"{path.parent.name}/{path.stem}")
     for release in RELEASES
-    for path in HERE.glob(f"{release}/pickles/*/*.json")
+    for path in HERE.glob(f"{release}/pickles/*/*.pickle")
 )
+# These hold the same objects as a release, in a later format.
+VALUES_OF = {"pickle_format_1": "release_3"}
 WRITTEN_WITH = "1.6.0"
 # scikit-learn makes no promise about its own pickles, and these hold an estimator of its own whose
 # parameters have changed since.
@@ -30,8 +32,8 @@ REDRAWN = {"plot", "plot.folds", "plot.roc", "plot.coefficients"}
 def test_a_stored_object_gives_the_values_that_it_gave_at_the_release(release, name):
     if name in SAME_SCIKIT_LEARN_ONLY and sklearn.__version__ != WRITTEN_WITH:
         pytest.skip(f"scikit-learn {sklearn.__version__} can't use its own part of this pickle")
-    folder = HERE / release / "pickles"
-    values = use(pickle.loads((folder / f"{name}.pickle").read_bytes()))
+    values = use(pickle.loads((HERE / release / "pickles" / f"{name}.pickle").read_bytes()))
+    folder = HERE / VALUES_OF.get(release, release) / "pickles"
     for key, recorded in json.loads((folder / f"{name}.json").read_text()).items():
         if (
             name == "searches/refitted"

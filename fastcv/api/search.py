@@ -187,17 +187,74 @@ class _FastSearch(Picklable):
 
     @cached_property
     def cv_results_(self) -> dict[str, Any]:
-        """The table of scikit-learn's search, as a dict of columns. It is built on first use."""
+        """The table of scikit-learn's search, as a dict of columns. It is built on first use.
+
+        Returns
+        -------
+        dict of str to ndarray
+
+        Raises
+        ------
+        AttributeError
+            Before `fit`.
+
+        Examples
+        --------
+        >>> from fastcv import GridSearchCV
+        >>> from sklearn.datasets import load_diabetes
+        >>> from sklearn.linear_model import Ridge
+        >>> search = GridSearchCV(Ridge(), {"alpha": [0.1, 10]}, engine="auto")
+        >>> search.fit(*load_diabetes(return_X_y=True)).cv_results_["rank_test_score"].tolist()
+        [1, 2]
+        """
         return self._after_fit("_search_results", asked_for="cv_results_").cv_results
 
     @property
     def engine_(self) -> str:
-        """The fast engines that scored candidates, or "refit". The names are for information."""
+        """The fast engines that scored candidates, or "refit". The names are for information.
+
+        Returns
+        -------
+        str
+
+        Raises
+        ------
+        AttributeError
+            Before `fit`.
+
+        Examples
+        --------
+        >>> from fastcv import GridSearchCV
+        >>> from sklearn.datasets import load_diabetes
+        >>> from sklearn.linear_model import Ridge
+        >>> search = GridSearchCV(Ridge(), {"alpha": [0.1, 10]}, engine="fast")
+        >>> search.fit(*load_diabetes(return_X_y=True)).engine_
+        'ridge'
+        """
         return self._after_fit("_how_scored", asked_for="engine_").engine
 
     @property
     def reason_(self) -> str | None:
-        """Why some candidates or all were refitted, or else why some folds were rescued."""
+        """Why some candidates or all were refitted, or else why some folds were rescued.
+
+        Returns
+        -------
+        str or None
+
+        Raises
+        ------
+        AttributeError
+            Before `fit`.
+
+        Examples
+        --------
+        >>> from fastcv import GridSearchCV
+        >>> from sklearn.datasets import load_diabetes
+        >>> from sklearn.linear_model import Ridge
+        >>> search = GridSearchCV(Ridge(), {"alpha": [0.1, 10]}, engine="refit")
+        >>> search.fit(*load_diabetes(return_X_y=True)).reason_
+        "engine='refit' was asked for"
+        """
         return self._after_fit("_how_scored", asked_for="reason_").reason
 
     def _after_fit(self, name: str, *, asked_for: str) -> Any:

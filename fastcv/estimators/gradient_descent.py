@@ -26,6 +26,12 @@ from fastcv.models.gradient_descent.descent import (
 from fastcv.models.links import winners
 from fastcv.pickles.format import Picklable
 
+# The log loss curves by at most a quarter of the largest eigenvalue of XᵀX, and descent is stable
+# at rates under 2 over the curvature: this number over that eigenvalue.
+_STABLE_RATE_TIMES_EIGENVALUE = 8
+# The kernel counts steps in a 64-bit integer.
+_MAX_ITER_LIMIT = 2**63
+
 
 class GradientDescentLogistic(Picklable, ClassifierMixin, BaseEstimator):
     """The textbook's logistic regression: fixed steps down the summed, unpenalised log loss.
@@ -57,6 +63,11 @@ class GradientDescentLogistic(Picklable, ClassifierMixin, BaseEstimator):
     feature_names_in_ : ndarray
         Their names, if X had any.
 
+    Raises
+    ------
+    ValueError
+        From `fit`, if a parameter is out of range.
+
     Examples
     --------
     >>> from fastcv import GradientDescentLogistic
@@ -80,7 +91,31 @@ class GradientDescentLogistic(Picklable, ClassifierMixin, BaseEstimator):
         self.init = init
 
     def fit(self, X: Any, y: Any) -> GradientDescentLogistic:
-        """Descend on X (rows, columns) and labels y (rows,)."""
+        """Take the steps of gradient descent.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+        y : array-like of shape (rows,)
+            The class labels.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If a parameter is out of range, X is not finite, y has under two classes, or the
+            descent overflows.
+
+        Examples
+        --------
+        >>> from fastcv import GradientDescentLogistic
+        >>> model = GradientDescentLogistic(0.1).fit([[0], [1], [2], [3]], ["a", "a", "b", "b"])
+        >>> model.coef_.shape
+        (1, 1)
+        """
         require_compiler(type(self).__name__)
         schedule = self._checked_schedule()
         X, y = validate_data(self, X, y, dtype=np.float64)
@@ -88,13 +123,15 @@ class GradientDescentLogistic(Picklable, ClassifierMixin, BaseEstimator):
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise ValueError("y has only one class, and logistic regression needs two or more")
-        design = linear.design(X, np.zeros(X.shape[1]), X.shape[1] + 1)
-        counts = class_signs(codes, len(classes))
-        shape = len(counts), design.shape[1]
+        n_columns = X.shape[1]
+        design = linear.design(X, np.zeros(n_columns), n_columns + 1)  # with a column of ones
+        signs = class_signs(codes, len(classes))
+        # There is one problem for each class against the rest, with no column shifted or scaled.
+        shifts = np.zeros((len(signs), design.shape[1]))
+        scales = np.ones_like(shifts)
         with start_workers(1) as workers:
-            safe_rate = 8 / largest_eigenvalue(design)
-            problems = Problems(design, counts, np.zeros(shape), np.ones(shape))
-            paths = descend(problems, schedule, safe_rate, workers)
+            safe_rate = _STABLE_RATE_TIMES_EIGENVALUE / largest_eigenvalue(design)
+            paths = descend(Problems(design, signs, shifts, scales), schedule, safe_rate, workers)
         if not (safe_rate > 0 and np.isfinite(paths.coef).all()):
             raise ValueError("the descent overflows: rescale X, or lower learning_rate")
         if paths.unstable.any():
@@ -106,30 +143,108 @@ class GradientDescentLogistic(Picklable, ClassifierMixin, BaseEstimator):
         return self
 
     def decision_function(self, X: Any) -> FloatArray:
-        """Logits: (rows,) for two classes, or (rows, classes)."""
+        """Return the logits.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+
+        Returns
+        -------
+        ndarray of shape (rows, classes), or (rows,)
+            Of two classes, only the second has a logit.
+
+        Raises
+        ------
+        NotFittedError
+            Before `fit`.
+        ValueError
+            If X is not finite, or has other columns than at `fit`.
+
+        Examples
+        --------
+        >>> from fastcv import GradientDescentLogistic
+        >>> model = GradientDescentLogistic(0.1).fit([[0], [1], [2], [3]], ["a", "a", "b", "b"])
+        >>> (model.decision_function([[0], [3]]) > 0).tolist()
+        [False, True]
+        """
         check_is_fitted(self)
-        logits = validate_data(self, X, dtype=np.float64, reset=False) @ self.coef_.T
+        X = validate_data(self, X, dtype=np.float64, reset=False)
+        logits = X @ self.coef_.T
         logits += self.intercept_
-        return logits[:, 0] if len(self.coef_) == 1 else logits
+        if len(self.coef_) == 1:
+            return logits[:, 0]
+        return logits
 
     def predict_proba(self, X: Any) -> FloatArray:
-        """Each class's sigmoid, divided by the sum of them all."""
+        """Return each class's sigmoid, divided by the sum of them all.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+
+        Raises
+        ------
+        NotFittedError
+            Before `fit`.
+        ValueError
+            If X is not finite, or has other columns than at `fit`.
+
+        Examples
+        --------
+        >>> from fastcv import GradientDescentLogistic
+        >>> model = GradientDescentLogistic(0.1).fit([[0], [1], [2], [3]], ["a", "a", "b", "b"])
+        >>> model.predict_proba([[-9], [9]]).round(2).tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+        """
         return probabilities(self.decision_function(X))
 
     def predict(self, X: Any) -> Array:
-        """The class with the largest probability."""
+        """Return the class with the largest probability.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+
+        Raises
+        ------
+        NotFittedError
+            Before `fit`.
+        ValueError
+            If X is not finite, or has other columns than at `fit`.
+
+        Examples
+        --------
+        >>> from fastcv import GradientDescentLogistic
+        >>> model = GradientDescentLogistic(0.1).fit([[0], [1], [2], [3]], ["a", "a", "b", "b"])
+        >>> model.predict([[3]]).tolist()
+        ['b']
+        """
         codes = winners(self.decision_function(X))
         return self.classes_[codes]
 
     def _checked_schedule(self) -> Schedule:
-        values: dict[str, Any] = {name: getattr(self, name) for name in Schedule._fields}
-        for name, kind, allows, wanted in (
-            ("learning_rate", Real, lambda v: 0 < v < np.inf, "a positive, finite number"),
-            ("max_iter", Integral, lambda v: 0 < v < 2**63, "a positive integer"),
-            ("tol", Real, lambda v: 0 <= v < np.inf, "a finite number, 0 or more"),
-            ("init", Real, lambda v: abs(v) < np.inf, "a finite number"),
-        ):
-            if not (isinstance(values[name], kind) and allows(values[name])):
-                raise ValueError(f"{name} must be {wanted}, not {values[name]!r}")
-        rate, max_iter, tol, init = values.values()
-        return Schedule(float(rate), int(max_iter), float(tol), float(init))
+        """Return the parameters as plain numbers, or raise `ValueError` for one out of range."""
+        rate: Any = self.learning_rate
+        max_iter: Any = self.max_iter
+        tol: Any = self.tol
+        init: Any = self.init
+        if not (isinstance(rate, Real) and 0 < float(rate) < np.inf):
+            raise ValueError(f"learning_rate must be a positive, finite number, not {rate!r}")
+        if not (isinstance(max_iter, Integral) and 0 < int(max_iter) < _MAX_ITER_LIMIT):
+            raise ValueError(f"max_iter must be a positive integer, not {max_iter!r}")
+        if not (isinstance(tol, Real) and 0 <= float(tol) < np.inf):
+            raise ValueError(f"tol must be a finite number, 0 or more, not {tol!r}")
+        if not (isinstance(init, Real) and abs(float(init)) < np.inf):
+            raise ValueError(f"init must be a finite number, not {init!r}")
+        return Schedule(
+            learning_rate=float(rate), max_iter=int(max_iter), tol=float(tol), init=float(init)
+        )

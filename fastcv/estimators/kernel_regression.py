@@ -36,6 +36,11 @@ class KernelRegression(Picklable, MultiOutputMixin, RegressorMixin, BaseEstimato
     feature_names_in_ : ndarray
         Their names, if X had any.
 
+    Raises
+    ------
+    ValueError
+        From `fit`, if `bandwidth` is not a positive, finite number.
+
     Examples
     --------
     >>> from fastcv import KernelRegression
@@ -50,7 +55,31 @@ class KernelRegression(Picklable, MultiOutputMixin, RegressorMixin, BaseEstimato
         self.bandwidth = bandwidth
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> KernelRegression:
-        """Store X (rows, columns), y (rows,) or (rows, targets), and weights that are ≥ 0."""
+        """Store copies of the training data.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+        y : array-like of shape (rows,) or (rows, targets)
+        sample_weight : float or array-like of shape (rows,), optional
+            None may be negative, and not all may be zero.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If the bandwidth or the weights are invalid, or X or y is not finite.
+
+        Examples
+        --------
+        >>> from fastcv import KernelRegression
+        >>> model = KernelRegression().fit([[0], [0]], [0, 4], sample_weight=[3, 1])
+        >>> model.predict([[0]]).round(3).tolist()
+        [1.0]
+        """
         require_compiler(type(self).__name__)
         self._checked_bandwidth()
         X, y = validate_data(
@@ -62,30 +91,63 @@ class KernelRegression(Picklable, MultiOutputMixin, RegressorMixin, BaseEstimato
         return self
 
     def predict(self, X: Any) -> FloatArray:
-        """The weighted mean of y at each row of X."""
+        """Return the weighted mean of the training targets at each row of X.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns)
+
+        Returns
+        -------
+        ndarray of shape (rows,) or (rows, targets)
+            It has as many dimensions as y had.
+
+        Raises
+        ------
+        NotFittedError
+            Before `fit`.
+        ValueError
+            If X is not finite, or has other columns than at `fit`, or is so large that its
+            squares overflow.
+
+        Examples
+        --------
+        >>> from fastcv import KernelRegression
+        >>> KernelRegression().fit([[0], [2]], [0, 4]).predict([[1]]).round(3).tolist()
+        [2.0]
+        """
         check_is_fitted(self)
         require_compiler(type(self).__name__)
         X = validate_data(self, X, dtype=np.float64, reset=False)
         y = self.y_fit_.reshape(len(self.y_fit_), -1)
         bandwidths = np.array([self._checked_bandwidth()])
         with start_workers(1) as workers:
-            means, _ = smooth(self.X_fit_, y, self.sample_weight_, bandwidths, X, None, workers)
+            means, _ = smooth(self.X_fit_, y, self.sample_weight_, bandwidths, points=X, dropped=None, workers=workers)
         if not np.isfinite(means).all():
             raise ValueError("X or y is so large that its squares or sums overflow: rescale it")
         return means.reshape(len(X), *self.y_fit_.shape[1:])
 
     def _checked_bandwidth(self) -> float:
+        """Return the bandwidth as a float, or raise `ValueError` if it is out of range."""
         bandwidth: Any = self.bandwidth
         if not (isinstance(bandwidth, Real) and 0 < float(bandwidth) < np.inf):
             raise ValueError(f"bandwidth must be a positive, finite number, not {bandwidth!r}")
         return float(bandwidth)
 
 
-def _checked_weight(given: Any, n_rows: int) -> FloatArray:
-    if given is None or isinstance(given, Real):
-        given = np.full(n_rows, 1.0 if given is None else given)
+def _checked_weight(sample_weight: Any, n_rows: int) -> FloatArray:
+    """Return a copy of the user's weights, (rows,). None or one number stands for every row."""
+    if sample_weight is None:
+        sample_weight = 1.0
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(n_rows, sample_weight)
     weight = check_array(
-        given, dtype=np.float64, ensure_2d=False, order="C", copy=True, input_name="sample_weight"
+        sample_weight,
+        dtype=np.float64,
+        ensure_2d=False,
+        order="C",
+        copy=True,
+        input_name="sample_weight",
     )
     if weight.shape != (n_rows,):
         raise ValueError(f"sample_weight has the shape {weight.shape}, but X has {n_rows} rows")

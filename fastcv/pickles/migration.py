@@ -164,16 +164,22 @@ def migrate(kind: str, state: State) -> State:
     """Return the plain state of a public object of this kind, from one that has no version."""
     if kind == "CVResult":
         return _migrate_result(state)
+    if kind == "ComponentSelection":
+        return _migrate_selection(state)
+    if kind in ("GridSearchCV", "RandomizedSearchCV"):
+        return _migrate_search(state)
     if kind == "Comparison":
         state["notes"] = state.pop("_notes")
-    elif kind == "ComponentSelection":
-        state.setdefault("n_rescued", 0)
-        curves = [_OldCurve(*curve) for curve in state.pop("_curves", ())]
-        if not curves:  # the first release kept only the RMSEP of all responses together
-            curves = [_OldCurve("", state["rmsep"], np.full(len(state["rmsep"]), np.nan))]
-        state["curves"] = [curve._asdict() for curve in curves]
-    elif kind in ("GridSearchCV", "RandomizedSearchCV"):
-        return _migrate_search(state)
+    return state
+
+
+def _migrate_selection(state: State) -> State:
+    """Return the plain state of a `ComponentSelection`."""
+    state.setdefault("n_rescued", 0)
+    curves = [_OldCurve(*curve) for curve in state.pop("_curves", ())]
+    if not curves:  # the first release kept only the RMSEP of all responses together
+        curves = [_OldCurve("", state["rmsep"], np.full(len(state["rmsep"]), np.nan))]
+    state["curves"] = [curve._asdict() for curve in curves]
     return state
 
 
@@ -197,6 +203,7 @@ def _migrate_search(state: State) -> State:
 
 
 def _unwrap(scorer: Any) -> Any:
+    """Return the scorer without the wrapper that it needed only during `fit`."""
     if isinstance(scorer, _OldScorerWrapper):
         return scorer.scorer
     return scorer
@@ -223,7 +230,7 @@ def _migrate_result(state: State) -> State:
         "ranking_names": old.ranking_names,
         "pool_starts": old.pool_starts,
     }
-    if old.pool_starts is None and old.held is not None:
+    if old.pool_starts is None and old.held is not None:  # fastcv 0.1 wrote it
         _pool_each_repeat(details)
     state["details"] = details
     return state
@@ -233,6 +240,7 @@ def _migrate_result(state: State) -> State:
 
 
 def _plain_folds(old: Any) -> State:
+    """Return the plain form of a `Folds`."""
     folds = vars(old)
     tests = vars(folds["tests"])
     return {
@@ -246,6 +254,7 @@ def _plain_folds(old: Any) -> State:
 
 
 def _plain_held_out(old: Any) -> State | None:
+    """Return the plain form of a `HeldOut`, or None for None."""
     if old is None:
         return None
     held_out = vars(old)
@@ -262,6 +271,7 @@ def _plain_held_out(old: Any) -> State | None:
 
 
 def _plain_ranking(old: Any) -> State | None:
+    """Return the plain form of a `Ranking`, or None for None."""
     if old is None:
         return None
     ranking = _arguments_of(old, _OldRanking)

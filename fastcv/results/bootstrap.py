@@ -11,25 +11,36 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastcv.arrays import EPS, Array, FloatArray, IntArray, Segments, indices, split_evenly
+from fastcv.arrays import (
+    EPS,
+    Array,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Segments,
+    indices,
+    split_evenly,
+)
 from fastcv.metrics import calibration, ranking, regression
 from fastcv.metrics.catalogue import Metric
 from fastcv.metrics.held_out import HeldOut, Responses
 
 Scorer = Callable[[HeldOut], FloatArray]
+"""Any function that gives a score for each fold of some held-out rows."""
 
 # With this many resamples, an end of a 95% interval is off by about 2% of the width.
 _RESAMPLES = 1000
 # A scikit-learn scorer is called on each resample of each repeat, at a millisecond or more.
 _SCORER_RESAMPLES = 200
 # Merging rows into this many blocks changes the width by about 2%.
-_MOST_BLOCKS = 1000
+_MAX_BLOCKS = 1000
 # Ranks are counted at up to this many scores of positive rows: steps of 0.5% in sensitivity.
-_MOST_THRESHOLDS = 200
+_MAX_THRESHOLDS = 200
 # Cells of confusion matrices that are scored at a time: some tens of MB.
 _CELLS_AT_ONCE = 2**20
 # A dense product is about this many times quicker for each entry than a sparse one.
@@ -38,181 +49,266 @@ _DENSE_GAIN = 20
 
 @dataclass(frozen=True)
 class _Resamples:
-    """Of one repeat. The first is the sample itself."""
+    """The resamples of one repeat's held-out rows. The first is the sample itself."""
 
     held: HeldOut
-    block: IntArray
-    """The block of each held-out row."""
-    counts: FloatArray
-    """(resamples, blocks)"""
+    block_of_row: IntArray
+    """(held-out rows,)"""
+    block_counts: FloatArray
+    """(resamples, blocks): how often each block is drawn."""
+
+    def __len__(self) -> int:
+        return len(self.block_counts)
 
     def means(self, *tables: Array) -> list[FloatArray]:
-        """For each table of (rows, columns), its means as (resamples, columns)."""
-        by_block = partial(np.bincount, self.block, minlength=self.counts.shape[1])
-        sizes = self.counts @ by_block()[:, None]
-        return [self.counts @ np.column_stack([*map(by_block, t.T)]) / sizes for t in tables]
+        """Return the column means of each table of (held-out rows, columns) in every resample.
 
-    def tally(self, codes: IntArray, n_codes: int) -> Callable[[IntArray], FloatArray]:
-        """Gives (chosen resamples, codes): how many of the drawn rows have each code."""
-        shape = self.counts.shape[1], n_codes
-        table = sparse.coo_array((np.ones(len(codes)), (self.block, codes)), shape=shape)
-        table = table.toarray() if _DENSE_GAIN * len(codes) > np.prod(shape) else table.tocsc()
-        return lambda chosen: self.counts[chosen] @ table
+        Each result is (resamples, columns).
+        """
+        sum_by_block = partial(np.bincount, self.block_of_row, minlength=self.block_counts.shape[1])
+        block_sizes = sum_by_block(weights=None)
+        n_drawn_rows = self.block_counts @ block_sizes[:, None]
+        means = []
+        for table in tables:
+            block_sums = np.column_stack([sum_by_block(weights=column) for column in table.T])
+            means.append(self.block_counts @ block_sums / n_drawn_rows)
+        return means
+
+    def count_by_block(self, codes: IntArray, n_codes: int) -> FloatArray | sparse.sparray:
+        """Return how many held-out rows of each block have each code, (blocks, codes).
+
+        `block_counts` times this is the same count for each resample. It is sparse if that makes
+        the product quicker.
+        """
+        shape = self.block_counts.shape[1], n_codes
+        table = sparse.coo_array((np.ones(len(codes)), (self.block_of_row, codes)), shape=shape)
+        if _DENSE_GAIN * len(codes) > np.prod(shape):
+            return table.toarray()
+        return table.tocsc()
 
 
 def resampled_scores(
     repeats: Sequence[HeldOut], units: IntArray, metric: Metric | Scorer, pooled: float
 ) -> FloatArray:
-    """The score of each resample where it is defined, as a mean over the repeats.
+    """Return the score of each resample in which it is defined, as a mean over the repeats.
 
-    `units` numbers the rows of X; rows with one number are drawn together. `pooled` is the score
-    of the sample itself.
+    `units` has a number for each row of X; rows with one number are drawn together, in all repeats
+    alike. `pooled` is the score of the sample itself. With under two units the result is empty.
     """
-    stream = np.random.default_rng(0)
     if isinstance(metric, Metric) and metric.function in (calibration.slope, calibration.intercept):
         metric = metric.__call__  # these are no sums, and are fitted on each resample
-    tested = np.zeros(len(units), dtype=bool)
-    for held in repeats:
-        if not tested.all():
-            tested[held.folds.rows] = True
-    members = np.flatnonzero(np.bincount(units[tested]))
-    if len(members) < 2:
+    tested_units = _tested_units(repeats, units)
+    if len(tested_units) < 2:
         return np.empty(0)
-    n_blocks = min(len(members), _MOST_BLOCKS)
-    blocks = np.zeros(units.max() + 1, dtype=np.int16)
-    blocks[members] = stream.permutation(len(members)) % n_blocks
-    blocks = blocks[units]
-    size = _RESAMPLES if isinstance(metric, Metric) else _SCORER_RESAMPLES
-    draws = Segments.sized(indices(size * n_blocks), np.full(size, n_blocks))
-    drawn = draws.tally(stream.integers(n_blocks, size=size * n_blocks), n_blocks)
-    counts = np.vstack([np.ones(n_blocks), drawn])
+    rng = np.random.default_rng(0)
+    n_blocks = min(len(tested_units), _MAX_BLOCKS)
+    block_of_unit = np.zeros(units.max() + 1, dtype=np.int16)
+    block_of_unit[tested_units] = rng.permutation(len(tested_units)) % n_blocks
+    block_of_row = block_of_unit[units]
+    n_resamples = _RESAMPLES if isinstance(metric, Metric) else _SCORER_RESAMPLES
+    block_counts = _draw_blocks(rng, n_resamples, n_blocks)
+    scores = np.empty((len(repeats), len(block_counts)))
     with np.errstate(divide="ignore", invalid="ignore"):
-        parts = (_Resamples(h, blocks[h.folds.rows].astype(np.int64), counts) for h in repeats)
-        scores = np.array([_scores(part, metric) for part in parts])
+        for repeat, held in enumerate(repeats):
+            blocks = block_of_row[held.folds.rows].astype(np.int64)
+            scores[repeat] = _score_resamples(_Resamples(held, blocks, block_counts), metric)
         means = np.nansum(scores, axis=0) / np.count_nonzero(~np.isnan(scores), axis=0)
-    if isinstance(metric, Metric) and metric.function in _RANKINGS:
-        means = np.clip(means + (pooled - means[0]), 0, 1)  # undoes the bias of few thresholds
-    return means[1:][np.isfinite(means[1:])]
+    if isinstance(metric, Metric) and metric.function in _RANKING_SCORERS:
+        # Counting ranks at few thresholds biases every score, by as much as the sample's own.
+        means = np.clip(means + (pooled - means[0]), 0, 1)
+    resampled = means[1:]
+    return resampled[np.isfinite(resampled)]
 
 
-def part_of(held: HeldOut, positions: Array | slice) -> HeldOut:
-    """Some of the held-out rows, as one list."""
-    rows = held.folds.rows[positions]
-    link = {name: partial(_response, held, name, positions) for name in held.responses}
-    one_list = Segments(rows, np.array([0, len(rows)]))
-    return replace(
-        held, folds=one_list, truth=held.truth[positions], responses=Responses(rows, link)
-    )
+def _tested_units(repeats: Sequence[HeldOut], units: IntArray) -> IntArray:
+    """Return the sorted numbers of the units of which some repeat holds out a row."""
+    is_tested = np.zeros(len(units), dtype=bool)
+    for held in repeats:
+        if is_tested.all():
+            break
+        is_tested[held.folds.rows] = True
+    return np.flatnonzero(np.bincount(units[is_tested]))
+
+
+def _draw_blocks(rng: np.random.Generator, n_resamples: int, n_blocks: int) -> FloatArray:
+    """Return how often each block is drawn, (1 + resamples, blocks). The first line is all ones."""
+    n_draws = n_resamples * n_blocks
+    draws_by_resample = Segments.sized(indices(n_draws), np.full(n_resamples, n_blocks))
+    counts = draws_by_resample.tally(rng.integers(n_blocks, size=n_draws), n_blocks)
+    return np.vstack([np.ones(n_blocks), counts])
 
 
 def split_by_fold(held: HeldOut) -> list[HeldOut]:
-    """Each of its folds alone."""
-    return [part_of(held, slice(*ends)) for ends in pairwise(held.folds.starts)]
+    """Return the held-out rows of each fold on their own."""
+    return [_as_one_fold(held, slice(start, stop)) for start, stop in pairwise(held.folds.starts)]
 
 
-def _response(held: HeldOut, method: str, positions: Array | slice, _rows: Array) -> Array:
+def _as_one_fold(held: HeldOut, positions: Array | slice) -> HeldOut:
+    """Return the held-out rows at these positions as one fold. Responses are cut on first use."""
+    rows = held.folds.rows[positions]
+    link = {method: partial(_cut_response, held, method, positions) for method in held.responses}
+    return replace(
+        held,
+        folds=Segments(rows, np.array([0, len(rows)])),
+        truth=held.truth[positions],
+        responses=Responses(rows, link),
+    )
+
+
+def _cut_response(held: HeldOut, method: str, positions: Array | slice, _rows: Array) -> Array:
+    """Return one method's responses at these positions. `Responses` passes the unused `_rows`."""
     return held.responses[method][positions]
 
 
-def _scores(drawn: _Resamples, metric: Metric | Scorer) -> FloatArray:
-    held = drawn.held
+def _score_resamples(resamples: _Resamples, metric: Metric | Scorer) -> FloatArray:
+    """Return the score of each resample, (resamples,), in the quickest way that the metric has."""
+    held = resamples.held
     if not isinstance(metric, Metric):
-        everyone = indices(len(drawn.block))
-        samples = (np.repeat(everyone, line[drawn.block].astype(int)) for line in drawn.counts)
-        return np.array([metric(part_of(held, at))[0] if len(at) else np.nan for at in samples])
+        return _score_one_by_one(resamples, metric)
     if metric.row_mean:
-        alone = Segments(held.folds.rows, indices(len(held.truth) + 1))
-        return drawn.means(metric(replace(held, folds=alone))[:, None])[0][:, 0]
+        each_row_alone = Segments(held.folds.rows, indices(len(held.truth) + 1))
+        row_scores = metric(replace(held, folds=each_row_alone))
+        (means,) = resamples.means(row_scores[:, None])
+        return means[:, 0]
     if metric.function is regression.rmse:
-        (errors,) = drawn.means((held.truth - held.responses["predict"]) ** 2)
-        return metric.sign * np.sqrt(errors).mean(axis=1)
+        (mean_squared_errors,) = resamples.means((held.truth - held.responses["predict"]) ** 2)
+        return metric.sign * np.sqrt(mean_squared_errors).mean(axis=1)
     if metric.function is regression.r2:
-        return _r2(drawn)
-    if metric.function in _RANKINGS:
-        return _RANKINGS[metric.function](drawn)
-    return _of_labels(drawn, metric)
+        return _r2(resamples)
+    if metric.function in _RANKING_SCORERS:
+        return _RANKING_SCORERS[metric.function](resamples)
+    return _score_confusion_matrices(resamples, metric)
 
 
-def _r2(drawn: _Resamples) -> FloatArray:
-    truth = drawn.held.truth
-    # An outlier would pull the mean far from the resamples that lack it, whose variance cancels.
-    centred = truth - np.median(truth, axis=0)
-    errors = truth - drawn.held.responses["predict"]
-    error, mean, square = drawn.means(errors**2, centred, centred**2)
-    variance = square - mean**2
-    constant = variance <= _MOST_BLOCKS * EPS * square
-    return np.where(constant, error == 0, 1 - error / variance).mean(axis=1)
-
-
-def _of_labels(drawn: _Resamples, metric: Metric) -> FloatArray:
-    """Each cell of a resample's confusion matrix stands as one row, weighted by its count."""
-    held = drawn.held
-    codes = held.truth * held.n_classes + held.responses["predict"]
-    few = held.n_classes**2 <= len(codes)  # counting beats sorting, if its table is small
-    cells = np.flatnonzero(np.bincount(codes)) if few else np.unique(codes)
-    tally = drawn.tally(np.searchsorted(cells, codes), len(cells))
-    scores = np.full(len(drawn.counts), np.nan)
-    for chosen in split_evenly(indices(len(scores)), _CELLS_AT_ONCE // len(cells)):
-        weights = tally(chosen)
-        line, cell = np.nonzero(weights)
-        filled, sizes = np.unique(line, return_counts=True)
-        truth, predicted = np.divmod(cells[cell], held.n_classes)
-        lists = Segments.sized(cell, sizes)
-        labels = {"predict": predicted}
-        weighted = HeldOut(lists, truth, labels, weights[line, cell], held.n_classes, held.positive)
-        scores[chosen[filled]] = metric(weighted)
+def _score_one_by_one(resamples: _Resamples, scorer: Scorer) -> FloatArray:
+    """Return the scorer's value on the rows of each resample, or NaN for a resample with none."""
+    all_positions = indices(len(resamples.block_of_row))
+    scores = np.full(len(resamples), np.nan)
+    for resample, counts in enumerate(resamples.block_counts):
+        positions = np.repeat(all_positions, counts[resamples.block_of_row].astype(int))
+        if len(positions):
+            scores[resample] = scorer(_as_one_fold(resamples.held, positions))[0]
     return scores
 
 
-def _ranked(drawn: _Resamples, scores: FloatArray, positive: Array) -> tuple[Array, Array]:
-    """(resamples, steps) twice: positive and negative rows, from the highest score down.
+def _r2(resamples: _Resamples) -> FloatArray:
+    """Return each resample's R², as a mean over the targets.
 
-    The steps are the scores of positive rows, and the stretches between them.
+    As in scikit-learn, a constant target scores 1 if it is predicted exactly, and otherwise 0.
     """
-    cuts = np.sort(-scores[positive])
-    if len(cuts) > _MOST_THRESHOLDS:
-        cuts = cuts[np.linspace(0, len(cuts) - 1, _MOST_THRESHOLDS).astype(int)]
-    cuts = np.append(np.unique(cuts), np.inf)
-    above = np.searchsorted(cuts, -scores)
-    step = 2 * above + (cuts[above] == -scores)
-    n_steps = 2 * len(cuts)
-    counts = drawn.tally(step + n_steps * positive, 2 * n_steps)(indices(len(drawn.counts)))
-    return counts[:, n_steps:], counts[:, :n_steps]
+    truth = resamples.held.truth
+    # An outlier would pull the mean far from the resamples that lack it, whose variance cancels.
+    centred = truth - np.median(truth, axis=0)
+    residuals = truth - resamples.held.responses["predict"]
+    squared_error, mean, mean_square = resamples.means(residuals**2, centred, centred**2)
+    variance = mean_square - mean**2
+    is_constant = variance <= _MAX_BLOCKS * EPS * mean_square
+    return np.where(is_constant, squared_error == 0, 1 - squared_error / variance).mean(axis=1)
 
 
-def _area(positives: Array, negatives: Array) -> FloatArray:
-    outranked = np.einsum("rs,rs->r", negatives, positives.cumsum(axis=1) - positives / 2)
-    return outranked / (positives.sum(axis=1) * negatives.sum(axis=1))
+def _score_confusion_matrices(resamples: _Resamples, metric: Metric) -> FloatArray:
+    """Return a metric of predicted labels for each resample, from the resample's confusion matrix.
+
+    The metric is given each resample as a fold, and each cell as a row, weighted by its count.
+    """
+    held = resamples.held
+    cell_of_row = held.truth * held.n_classes + held.responses["predict"]
+    if held.n_classes**2 <= len(cell_of_row):  # counting beats sorting, if its table is small
+        cells = np.flatnonzero(np.bincount(cell_of_row))
+    else:
+        cells = np.unique(cell_of_row)
+    by_block = resamples.count_by_block(np.searchsorted(cells, cell_of_row), len(cells))
+    scores = np.full(len(resamples), np.nan)
+    for batch in split_evenly(indices(len(resamples)), _CELLS_AT_ONCE // len(cells)):
+        cell_counts = resamples.block_counts[batch] @ by_block
+        resample, cell = np.nonzero(cell_counts)
+        resamples_with_rows, n_filled_cells = np.unique(resample, return_counts=True)
+        truth, predicted = np.divmod(cells[cell], held.n_classes)
+        cells_as_rows = HeldOut(
+            folds=Segments.sized(cell, n_filled_cells),
+            truth=truth,
+            responses={"predict": predicted},
+            weight=cell_counts[resample, cell],
+            n_classes=held.n_classes,
+            positive=held.positive,
+        )
+        scores[batch[resamples_with_rows]] = metric(cells_as_rows)
+    return scores
 
 
-def _of_positive_class(drawn: _Resamples) -> tuple[Array, Array]:
-    held = drawn.held
-    return _ranked(drawn, ranking.positive_scores(held), held.truth == held.positive)
+class _ScoreBins(NamedTuple):
+    """Each resample's rows by score, from the highest down. Both are (resamples, bins)."""
+
+    positives: FloatArray
+    negatives: FloatArray
 
 
-def _average_precision(drawn: _Resamples) -> FloatArray:
-    positives, negatives = _of_positive_class(drawn)
-    found = positives.cumsum(axis=1)
-    precision = found / np.maximum(found + negatives.cumsum(axis=1), 1)
-    return (positives * precision).sum(axis=1) / found[:, -1]
+def _bin_scores(resamples: _Resamples, scores: FloatArray, is_positive: BoolArray) -> _ScoreBins:
+    """Count each resample's positive and negative rows in bins of their scores.
+
+    The thresholds are scores of positive rows. Bin 2k + 1 has the rows exactly at threshold k, and
+    bin 2k those between it and the threshold before.
+    """
+    # The scores are negated, so that sorting puts the highest first.
+    thresholds = np.sort(-scores[is_positive])
+    if len(thresholds) > _MAX_THRESHOLDS:
+        thresholds = thresholds[np.linspace(0, len(thresholds) - 1, _MAX_THRESHOLDS).astype(int)]
+    thresholds = np.append(np.unique(thresholds), np.inf)
+    n_higher_thresholds = np.searchsorted(thresholds, -scores)
+    is_at_threshold = thresholds[n_higher_thresholds] == -scores
+    bin_of_row = 2 * n_higher_thresholds + is_at_threshold
+    n_bins = 2 * len(thresholds)
+    # One product counts both sides: the negative rows' bins come first, then the positive rows'.
+    code_of_row = bin_of_row + n_bins * is_positive
+    counts = resamples.block_counts @ resamples.count_by_block(code_of_row, 2 * n_bins)
+    return _ScoreBins(positives=counts[:, n_bins:], negatives=counts[:, :n_bins])
 
 
-def _against_the_rest(drawn: _Resamples, weigh: Callable[[Array], Array]) -> FloatArray:
-    """The mean of each class's area, with `weigh` applied to the class sizes."""
-    held = drawn.held
-    areas = []
-    sizes = []
-    for k in range(held.n_classes) if held.n_classes > 2 else [1]:
-        steps = _ranked(drawn, held.responses["predict_proba"][:, k], held.truth == k)
-        areas.append(_area(*steps))
-        sizes.append(steps[0].sum(axis=1))
-    weights = weigh(np.array(sizes))
-    return (np.array(areas) * weights).sum(axis=0) / weights.sum(axis=0)
+def _area_under_roc(bins: _ScoreBins) -> FloatArray:
+    """Return each resample's share of pairs in the right order, where a shared bin counts half."""
+    positives, negatives = bins
+    positives_above = positives.cumsum(axis=1) - positives / 2
+    ordered_pairs = np.einsum("rb,rb->r", negatives, positives_above)
+    return ordered_pairs / (positives.sum(axis=1) * negatives.sum(axis=1))
 
 
-_RANKINGS: dict[Scorer, Callable[[_Resamples], FloatArray]] = {
-    ranking.roc_auc: lambda drawn: _area(*_of_positive_class(drawn)),
+def _bin_positive_class(resamples: _Resamples) -> _ScoreBins:
+    """Return `_bin_scores` for the positive class of two."""
+    held = resamples.held
+    return _bin_scores(resamples, ranking.positive_scores(held), held.truth == held.positive)
+
+
+def _roc_auc(resamples: _Resamples) -> FloatArray:
+    """Return each resample's AUC, of two classes."""
+    return _area_under_roc(_bin_positive_class(resamples))
+
+
+def _average_precision(resamples: _Resamples) -> FloatArray:
+    """Return each resample's mean, over its positive rows, of the precision at the row's bin."""
+    positives, negatives = _bin_positive_class(resamples)
+    true_positives = positives.cumsum(axis=1)
+    precision = true_positives / np.maximum(true_positives + negatives.cumsum(axis=1), 1)
+    return (positives * precision).sum(axis=1) / true_positives[:, -1]
+
+
+def _roc_auc_ovr(resamples: _Resamples, *, weighted: bool) -> FloatArray:
+    """Return each resample's mean AUC of a class against the rest, plain or by class size."""
+    held = resamples.held
+    classes = range(held.n_classes) if held.n_classes > 2 else [1]
+    areas = np.empty((len(classes), len(resamples)))
+    weights = np.ones_like(areas)
+    for position, code in enumerate(classes):
+        bins = _bin_scores(resamples, held.responses["predict_proba"][:, code], held.truth == code)
+        areas[position] = _area_under_roc(bins)
+        if weighted:
+            weights[position] = bins.positives.sum(axis=1)
+    return (areas * weights).sum(axis=0) / weights.sum(axis=0)
+
+
+# For the function of each ranking metric, the one that scores all resamples at once.
+_RANKING_SCORERS: dict[Scorer, Callable[[_Resamples], FloatArray]] = {
+    ranking.roc_auc: _roc_auc,
     ranking.average_precision: _average_precision,
-    ranking.roc_auc_ovr: partial(_against_the_rest, weigh=np.ones_like),
-    ranking.roc_auc_ovr_weighted: partial(_against_the_rest, weigh=np.asarray),
+    ranking.roc_auc_ovr: partial(_roc_auc_ovr, weighted=False),
+    ranking.roc_auc_ovr_weighted: partial(_roc_auc_ovr, weighted=True),
 }

@@ -1,11 +1,11 @@
-"""`Comparison`."""
+"""`Comparison`, and the tests between models that fill it."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,20 +14,33 @@ from fastcv.pickles.format import Picklable, State
 from fastcv.results.class_plots import draw_roc
 from fastcv.results.cv_result import CVResult
 from fastcv.results.gaps import Entry, Gaps
-from fastcv.results.paired_tests import LEVEL, NO_VERDICT, holm, obstacle, paired_test
-from fastcv.results.plots import GUIDE, axes_or_new, plain
-from fastcv.results.table import Shown, Table, number
+from fastcv.results.paired_tests import (
+    LEVEL,
+    UNTESTED,
+    PairedTest,
+    Significance,
+    holm,
+    paired_test,
+    why_no_test,
+)
+from fastcv.results.plots import GUIDE_STYLE, axes_or_new, short_label
+from fastcv.results.table import PrintsAsTable, TextTable, number
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 # Scores that agree to this share of their size differ by rounding alone.
 _ROUNDING = 1e-10
 _UNTESTABLE = "the differences are undefined on too many folds, or do not vary between folds"
+# On a figure of the default size, this many pairs have room for labels of two lines.
+_MAX_TWO_LINE_LABELS = 10
+# The height, in points, that the labels of all pairs share.
+_LABEL_POINTS = 220
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Comparison(Picklable, Shown):
+class Comparison(Picklable, PrintsAsTable):
     """What `compare` returns. Print it for a short table.
 
     Attributes
@@ -44,6 +57,18 @@ class Comparison(Picklable, Shown):
         the number of pairs. The last four are NaN where there is no valid test.
     results : dict of str to CVResult
         Each model's own result.
+
+    Examples
+    --------
+    >>> import fastcv
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> models = {"light": Ridge(0.1), "heavy": Ridge(10)}
+    >>> comparison = fastcv.compare(models, *load_diabetes(return_X_y=True))
+    >>> comparison.test
+    'Nadeau-Bengio corrected t-test'
+    >>> bool(comparison.differences["high"][0] < 0)  # the first model's RMSE is the lower
+    True
     """
 
     metric: str
@@ -55,6 +80,91 @@ class Comparison(Picklable, Shown):
 
     _pickle_kind = "Comparison"
 
+    def plot(self, kind: Any = None, ax: Axes | None = None) -> Axes:
+        """Draw the differences between the models, or their ROC curves.
+
+        Parameters
+        ----------
+        kind : {"differences", "roc"}, default "differences"
+            Each pair's difference and interval, or the curves of all the models of two classes.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure. The axes may also be the first argument.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        ValueError
+            If the kind is unknown, or is `"roc"` and a model has no scores of two classes.
+        ImportError
+            If matplotlib is not installed.
+
+        Examples
+        --------
+        >>> import fastcv
+        >>> from matplotlib.figure import Figure
+        >>> from sklearn.datasets import load_diabetes
+        >>> from sklearn.linear_model import Ridge
+        >>> models = {"light": Ridge(0.1), "heavy": Ridge(10)}
+        >>> comparison = fastcv.compare(models, *load_diabetes(return_X_y=True))
+        >>> comparison.plot(ax=Figure().subplots()).get_xlabel()
+        'difference in rmse'
+        """
+        if hasattr(kind, "figure"):
+            ax = kind
+            kind = None
+        if kind not in (None, "differences", "roc"):
+            raise ValueError(f"kind must be 'differences' or 'roc', got {kind!r}")
+        if kind != "roc":
+            ax = axes_or_new(ax)
+            self._draw_differences(ax)
+            return ax
+        results = [result._named(name) for name, result in self.results.items()]
+        if not (results and all(result._details.has_binary_scores for result in results)):
+            raise ValueError("'roc' needs two classes, and each model's probabilities or scores")
+        ax = axes_or_new(ax)
+        draw_roc(ax, *results)
+        return ax
+
+    def _draw_differences(self, ax: Axes) -> None:
+        """Draw a point and an interval for each pair, one pair below the other."""
+        pairs = self.differences
+        heights = np.arange(len(pairs))
+        ax.axvline(0, **GUIDE_STYLE)
+        ax.hlines(heights, pairs["low"], pairs["high"])
+        ax.plot(pairs["difference"], heights, "o")
+        minus = "\n− " if len(pairs) <= _MAX_TWO_LINE_LABELS else " − "
+        labels = [
+            short_label(first, max_length=36) + minus + short_label(second, max_length=36)
+            for first, second in zip(pairs["first"], pairs["second"], strict=True)
+        ]
+        ax.set_yticks(heights, labels, fontsize=min(9, _LABEL_POINTS / len(pairs)))
+        ax.set_ylim(len(pairs) - 0.5, -0.5)
+        ax.set_xlabel(f"difference in {short_label(self.metric, max_length=40)}")
+        ax.locator_params(axis="x", nbins=5)
+        title = f"{LEVEL:.0%} intervals, {self.test}" if self.test else "No valid test"
+        ax.set_title(title, fontsize="medium", loc="right")
+
+    def _table(self) -> TextTable:
+        """Return a line for each pair, without the columns that would say nothing."""
+        header = ["first", "second", "difference"]
+        if self.test is None:
+            verdict = f"No p-value: {self.reason}."
+        else:
+            verdict = f"{self.test}, which is approximate."
+            header += [f"{LEVEL:.0%} interval", "p"]
+            if len(self.differences) != 1:
+                header.append("p (Holm)")
+        rows = []
+        for first, second, difference, low, high, *p_values in self.differences.to_numpy():
+            cells = [str(first), str(second), number(difference), _interval_text(low, high)]
+            cells += [_p_value_text(p_value) for p_value in p_values]
+            rows.append(cells[: len(header)])
+        title = f"Differences in {self.metric}, first less second"
+        return TextTable(title, header, rows, notes=[verdict, *self._notes])
+
     def _to_plain(self, attributes: State) -> State:
         attributes["notes"] = attributes.pop("_notes")
         return attributes
@@ -63,110 +173,100 @@ class Comparison(Picklable, Shown):
         state["_notes"] = state.pop("notes")
         return state
 
-    def plot(self, kind: Any = None, ax: Any = None) -> Any:
-        """Draw a picture, and return the matplotlib axes, which may also come first.
 
-        The kinds are `"differences"`, the default, with each pair's difference and interval, and
-        `"roc"`, with the curves of all the models of two classes.
-        """
-        if hasattr(kind, "figure"):
-            kind, ax = None, kind
-        if kind not in (None, "differences", "roc"):
-            raise ValueError(f"kind must be 'differences' or 'roc', got {kind!r}")
-        if kind != "roc":
-            return self._draw_differences(axes_or_new(ax))
-        results = [result._named(name) for name, result in self.results.items()]
-        if not (results and all(result._details.has_binary_scores for result in results)):
-            raise ValueError("'roc' needs two classes, and each model's probabilities or scores")
-        draw_roc(ax := axes_or_new(ax), *results)
-        return ax
-
-    def _draw_differences(self, ax: Any) -> Any:
-        pairs = self.differences
-        places = np.arange(len(pairs))
-        ax.axvline(0, **GUIDE)
-        ax.hlines(places, pairs["low"], pairs["high"])
-        ax.plot(pairs["difference"], places, "o")
-        between = "\n− " if len(pairs) <= 10 else " − "
-        names = zip(pairs["first"], pairs["second"], strict=True)
-        labels = [plain(first, 36) + between + plain(second, 36) for first, second in names]
-        ax.set_yticks(places, labels, fontsize=min(9, 220 / len(pairs)))
-        ax.set(ylim=(len(pairs) - 0.5, -0.5), xlabel=f"difference in {plain(self.metric, 40)}")
-        ax.locator_params(axis="x", nbins=5)
-        title = f"{LEVEL:.0%} intervals, {self.test}" if self.test else "No valid test"
-        ax.set_title(title, fontsize="medium", loc="right")
-        return ax
-
-    def _table(self) -> Table:
-        header = ["first", "second", "difference", f"{LEVEL:.0%} interval", "p", "p (Holm)"]
-        rows = [
-            [str(first), str(second), number(difference), _span(low, high), *map(_chance, p)]
-            for first, second, difference, low, high, *p in self.differences.to_numpy()
-        ]
-        shown = 3 if self.test is None else 5 if len(rows) == 1 else 6
-        title = f"Differences in {self.metric}, first less second"
-        verdict = f"{self.test}, which is approximate." if self.test else None
-        notes = [verdict or f"No p-value: {self.reason}.", *self._notes]
-        return Table(title, header[:shown], [row[:shown] for row in rows], notes)
+def _interval_text(low: float, high: float) -> str:
+    if np.isnan(low):
+        return "-"
+    return f"{number(low)} to {number(high)}"
 
 
-def _span(low: float, high: float) -> str:
-    return "-" if np.isnan(low) else f"{number(low)} to {number(high)}"
+def _p_value_text(p_value: float) -> str:
+    if np.isnan(p_value):
+        return "-"
+    if p_value < 0.0001:
+        return "<0.0001"
+    return f"{p_value:.4f}"
 
 
-def _chance(p_value: float) -> str:
-    return "<0.0001" if p_value < 1e-4 else "-" if np.isnan(p_value) else f"{p_value:.4f}"
+class _PairResult(NamedTuple):
+    """The comparison of two models."""
+
+    difference: float
+    significance: Significance
+    notes: list[str]
+    """Sentences to print under the table."""
 
 
 def compare_scores(entries: Mapping[str, Entry], gaps: Gaps) -> Comparison:
-    """Compare models by their scores on the same folds."""
+    """Return the comparison of every pair of models, from their scores on the same folds.
+
+    `entries` has the scores by the model's name. The comparison's `results` are left empty.
+    """
     import pandas as pd
 
     folds = gaps.folds
-    only_pooled = gaps.why_only_pooled(list(entries.values()))
-    reason = obstacle(folds) or only_pooled
-    test = None if reason else paired_test(folds, ranks=is_ranking(gaps.metric))
+    why_only_pooled = gaps.why_only_pooled(list(entries.values()))
+    reason = why_no_test(folds) or why_only_pooled
+    test = None
+    if not reason:
+        test = paired_test(folds, is_ranking_metric=is_ranking(gaps.metric))
     notes = []
-    if only_pooled or (folds.tests.single_rows and not gaps.is_row_mean):
+    if why_only_pooled or (folds.tests.single_rows and not gaps.is_row_mean):
         notes.append("The differences are those of the scores pooled over all folds.")
     lines = []
     for first, second in combinations(entries, 2):
-        if only_pooled:
-            difference = entries[first].pooled - entries[second].pooled
-            lines.append((first, second, difference, *NO_VERDICT))
-            continue
-        difference, by_fold = gaps.between(entries[first], entries[second])
-        known = ~np.isnan(by_fold)
-        pair = f"{first} and {second}"
-        if not known.all():
-            left_out = f"{np.count_nonzero(~known)} of {len(folds)} folds"
-            notes.append(f"{pair}: {left_out} are left out, where a score is undefined.")
-        rounding = _ROUNDING * max(_size(entries[first]), _size(entries[second]))
-        verdict = NO_VERDICT
-        if known.sum() > 1 and np.abs(by_fold[known]).max() <= rounding:
-            notes.append(f"{pair} have the same score on every fold.")
-            difference = 0.0
-            verdict = (0.0, 0.0, 1.0) if test else NO_VERDICT
-        elif test:
-            low, high, p_value = test.run(by_fold, rounding)
-            # A mean of roots is not quite the root of the mean, from which RMSE's gaps come.
-            shift = difference - by_fold[known].mean() if known.any() else 0.0
-            verdict = low + shift, high + shift, p_value
-            if np.isnan(p_value) and len(entries) > 2:
-                notes.append(f"{pair} have no p-value: {_UNTESTABLE}.")
-        lines.append((first, second, difference, *verdict))
+        if why_only_pooled:
+            pair = _PairResult(entries[first].pooled - entries[second].pooled, UNTESTED, notes=[])
+        else:
+            pair = _compare_pair(first, second, entries, gaps, test)
+        lines.append((first, second, pair.difference, *pair.significance))
+        notes += pair.notes
     table = pd.DataFrame(lines, columns=["first", "second", "difference", "low", "high", "p_value"])
     table["p_holm"] = holm(table["p_value"].to_numpy())
-    if test and table["p_value"].isna().all():
+    if test is not None and table["p_value"].isna().all():
         test = None
         reason = _UNTESTABLE
-    name = test.name if test else None
     return Comparison(
-        metric=gaps.name, test=name, reason=reason, differences=table, _notes=tuple(notes)
+        metric=gaps.name,
+        test=None if test is None else test.name,
+        reason=reason,
+        differences=table,
+        _notes=tuple(notes),
     )
 
 
-def _size(entry: Entry) -> float:
-    """The largest absolute score, which sets how small a difference is only rounding."""
-    scores = entry.fold_scores if entry.squared_errors is None else np.array([entry.pooled])
+def _compare_pair(
+    first: str, second: str, entries: Mapping[str, Entry], gaps: Gaps, test: PairedTest | None
+) -> _PairResult:
+    """Compare the two models of these names fold by fold, with the test if there is one."""
+    difference, by_fold = gaps.between(entries[first], entries[second])
+    defined = by_fold[~np.isnan(by_fold)]
+    names = f"{first} and {second}"
+    notes = []
+    if len(defined) < len(by_fold):
+        left_out = f"{len(by_fold) - len(defined)} of {len(gaps.folds)} folds"
+        notes.append(f"{names}: {left_out} are left out, where a score is undefined.")
+    rounding = _ROUNDING * max(_largest_score(entries[first]), _largest_score(entries[second]))
+    if len(defined) > 1 and np.abs(defined).max() <= rounding:
+        notes.append(f"{names} have the same score on every fold.")
+        significance = UNTESTED if test is None else Significance(low=0.0, high=0.0, p_value=1.0)
+        return _PairResult(0.0, significance, notes)
+    if test is None:
+        return _PairResult(difference, UNTESTED, notes)
+    low, high, p_value = test.run(by_fold, rounding)
+    if len(defined):
+        # A mean of roots is not quite the root of the mean, from which RMSE's differences come.
+        shift = difference - defined.mean()
+        low += shift
+        high += shift
+    if np.isnan(p_value) and len(entries) > 2:
+        notes.append(f"{names} have no p-value: {_UNTESTABLE}.")
+    return _PairResult(difference, Significance(low, high, p_value), notes)
+
+
+def _largest_score(entry: Entry) -> float:
+    """Return the largest absolute score, which sets how small a difference is only rounding."""
+    scores = entry.fold_scores
+    if entry.squared_errors is not None:
+        scores = np.array([entry.pooled])
     return float(np.abs(scores[np.isfinite(scores)]).max(initial=0))

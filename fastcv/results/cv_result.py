@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -10,35 +11,42 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastcv.arrays import Array, FloatArray, IntArray
-from fastcv.metrics.catalogue import METRICS, Metric, metric_named
 from fastcv.metrics.held_out import HeldOut
-from fastcv.metrics.ranked import is_area, is_ranking
 from fastcv.metrics.ranking import chances_or_scores
 from fastcv.pickles.format import Picklable, State
 from fastcv.results import class_plots, cv_plots
-from fastcv.results.bootstrap import Scorer, resampled_scores, split_by_fold
 from fastcv.results.cv_report import table_of
 from fastcv.results.details import Details
 from fastcv.results.gaps import mean_squares
+from fastcv.results.intervals import interval_of
 from fastcv.results.plots import axes_or_new
-from fastcv.results.roc import area_interval
+from fastcv.results.predictions import prediction_columns
 from fastcv.results.stored import details_from_plain, details_to_plain
-from fastcv.results.table import Shown, Table
-from fastcv.results.thresholds import by_threshold
+from fastcv.results.table import PrintsAsTable, TextTable
+from fastcv.results.thresholds import rates_by_threshold
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
-# For each kind of plot, what it needs and what draws it.
-_PLOTS: dict[str, tuple[str, Any]] = {
-    "confusion": ("a classifier", class_plots.draw_confusion),
-    "roc": ("a classifier's probabilities or scores", class_plots.draw_roc),
-    "precision-recall": ("the scores of two classes", class_plots.draw_precision_recall),
-    "calibration": ("the probabilities of two classes", class_plots.draw_calibration),
-    "predicted": ("a regressor", cv_plots.draw_predicted),
-    "folds": ("a metric that each fold has", cv_plots.draw_folds),
-    "influence": ("the fast engine of a linear model", cv_plots.draw_influence),
-    "coefficients": ("evaluate(..., coefficients=True)", cv_plots.draw_coefficients),
+
+class _PlotKind(NamedTuple):
+    """What one kind of plot needs, in words for an error message, and what draws it."""
+
+    needs: str
+    draw: Callable[[Axes, CVResult], None]
+
+
+# In the order in which the default is chosen.
+_PLOTS = {
+    "confusion": _PlotKind("a classifier", class_plots.draw_confusion),
+    "roc": _PlotKind("a classifier's probabilities or scores", class_plots.draw_roc),
+    "precision-recall": _PlotKind("the scores of two classes", class_plots.draw_precision_recall),
+    "calibration": _PlotKind("the probabilities of two classes", class_plots.draw_calibration),
+    "predicted": _PlotKind("a regressor", cv_plots.draw_predicted),
+    "folds": _PlotKind("a metric that each fold has", cv_plots.draw_folds),
+    "influence": _PlotKind("the fast engine of a linear model", cv_plots.draw_influence),
+    "coefficients": _PlotKind("evaluate(..., coefficients=True)", cv_plots.draw_coefficients),
 }
 
 
@@ -46,14 +54,15 @@ class Summary(NamedTuple):
     """One metric of a result. A part is NaN where it is undefined."""
 
     mean: float
-    """Over the folds where the metric is defined."""
+    """The mean over the folds where the metric is defined."""
     std: float
+    """The standard deviation over the same folds."""
     pooled: float
-    """The mean over the repeats."""
+    """The pooled score, averaged over the repeats."""
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class CVResult(Picklable, Shown):
+class CVResult(Picklable, PrintsAsTable):
     """What `evaluate` returns. Print it for a short table.
 
     Attributes
@@ -83,6 +92,21 @@ class CVResult(Picklable, Shown):
     coefficients : DataFrame or None
         With `coefficients=True`, a line for each fold and a column for each feature of the final
         step. With several classes or targets, the columns have a level for those too.
+    predictions, leverage, influence
+        Of any model that has them. Each has a description of its own.
+    classes, confusion_matrix, class_scores, thresholds
+        Of a classifier.
+    residuals, press
+        Of a regressor.
+
+    Examples
+    --------
+    >>> import fastcv
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> result = fastcv.evaluate(Ridge(0.01), *load_diabetes(return_X_y=True), cv="3x5")
+    >>> result.engine, result.fold_scores["rmse"].shape, result.pooled_scores["rmse"].shape
+    ('ridge', (15,), (3,))
     """
 
     engine: str
@@ -100,30 +124,45 @@ class CVResult(Picklable, Shown):
 
     _pickle_kind = "CVResult"
 
-    def _to_plain(self, attributes: State) -> State:
-        attributes.pop("_order", None)  # a cache
-        attributes["details"] = details_to_plain(attributes.pop("_details"))
-        return attributes
-
-    def _from_plain(self, state: State) -> State:
-        state["_details"] = details_from_plain(state.pop("details"))
-        return state
-
-    def _named(self, name: Any) -> CVResult:
-        """With the name that its plots give the model."""
-        return replace(self, _details=replace(self._details, name=str(name)))
-
     @property
     def classes(self) -> Array | None:
-        """A classifier's labels, sorted."""
+        """A classifier's labels, sorted.
+
+        Returns
+        -------
+        ndarray of shape (classes,), or None
+            None unless the model is a classifier and y is one column of labels.
+
+        Examples
+        --------
+        >>> import fastcv
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> X = [[0], [1], [2], [7], [8], [9]]
+        >>> result = fastcv.evaluate(LogisticRegression(), X, ["no"] * 3 + ["yes"] * 3, cv="loo")
+        >>> result.classes.tolist()
+        ['no', 'yes']
+        """
         return self._details.classes
 
     @property
     def leverage(self) -> FloatArray | None:
         """For each row of X, the weight of its own target in its fitted value.
 
-        It is that of the fit on all rows. None unless a fast engine ran for a linear smoother, or
-        for a logistic or log-linear regression, where it is that of the last Newton step.
+        It is that of the fit on all rows.
+
+        Returns
+        -------
+        ndarray of shape (rows,), or None
+            None unless a fast engine ran for a linear smoother, or for a logistic or log-linear
+            regression, where it is that of the last Newton step.
+
+        Examples
+        --------
+        >>> import fastcv
+        >>> from sklearn.linear_model import Ridge
+        >>> result = fastcv.evaluate(Ridge(1e-6), [[0], [1], [2], [3]], [0, 1, 2, 5], cv="loo")
+        >>> result.leverage.round(2).tolist()
+        [0.7, 0.3, 0.3, 0.7]
         """
         return self._details.leverage
 
@@ -131,201 +170,306 @@ class CVResult(Picklable, Shown):
     def influence(self) -> FloatArray | None:
         """For each fold, the largest change that holding it out makes to its own rows.
 
-        The change is in the logits or the predictions, from the fit on all rows. None unless the
-        fast engine of a linear model ran, on folds that train on all the rows they don't hold out.
+        The change is in the logits or the predictions, from the fit on all rows.
+
+        Returns
+        -------
+        ndarray of shape (folds,), or None
+            None unless the fast engine of a linear model ran, on folds that train on all the rows
+            they don't hold out.
+
+        Examples
+        --------
+        >>> import fastcv
+        >>> from sklearn.linear_model import Ridge
+        >>> result = fastcv.evaluate(Ridge(1e-6), [[0], [1], [2], [3]], [0, 1, 2, 5], cv="loo")
+        >>> int(result.influence.argmax())
+        3
         """
         return self._details.influence()
 
     @cached_property
     def thresholds(self) -> pd.DataFrame:
-        """`sensitivity`, `specificity`, `precision` and `mcc` at each `threshold`, over all folds.
+        """The rates that each threshold on the held-out scores would give, over all folds.
 
         A row is called positive where the positive class's probability is at least the threshold.
         A model without probabilities uses its decision function.
+
+        Returns
+        -------
+        DataFrame
+            A line for each distinct score, in increasing order. The columns are `threshold`,
+            `sensitivity`, `specificity`, `precision` and `mcc`.
+
+        Raises
+        ------
+        AttributeError
+            Unless there are two classes, and the model gives probabilities or scores.
+
+        Examples
+        --------
+        >>> import fastcv
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> X = [[0], [1], [2], [7], [8], [9]]
+        >>> result = fastcv.evaluate(LogisticRegression(), X, ["no"] * 3 + ["yes"] * 3, cv="loo")
+        >>> result.thresholds.loc[0, ["sensitivity", "specificity"]].tolist()
+        [1.0, 0.0]
         """
         import pandas as pd
 
         if not self._details.has_binary_scores:
             raise AttributeError("thresholds needs two classes, and probabilities or scores")
-        held = self._held("thresholds")
-        return pd.DataFrame(by_threshold(held, chances_or_scores(held)))
+        held = self._held_out("thresholds")
+        return pd.DataFrame(rates_by_threshold(held, chances_or_scores(held)))
 
     @cached_property
     def residuals(self) -> FloatArray:
-        """Truth less held-out prediction, in the order of `predictions`; a column per target."""
-        held = self._numbers("residuals")
-        residuals = (held.truth - held.responses["predict"])[self._order]
-        return residuals[:, 0] if residuals.shape[1] == 1 else residuals
+        """The truth less the held-out prediction, in the order of `predictions`.
+
+        Returns
+        -------
+        ndarray of shape (held-out rows,) or (held-out rows, targets)
+
+        Raises
+        ------
+        AttributeError
+            Unless the model is a regressor and y is numeric.
+
+        Examples
+        --------
+        >>> import fastcv
+        >>> from sklearn.linear_model import Ridge
+        >>> result = fastcv.evaluate(Ridge(1e-6), [[0], [1], [2], [3]], [0, 1, 2, 5], cv="loo")
+        >>> result.residuals.round(2).tolist()
+        [1.33, -0.29, -1.14, 2.0]
+        """
+        residuals = self._residuals_by_fold("residuals")[self._by_repeat_and_row]
+        if residuals.shape[1] == 1:
+            return residuals[:, 0]
+        return residuals
 
     @property
     def press(self) -> float:
-        """Squared held-out residuals, summed over rows and targets and averaged over repeats."""
-        held = self._numbers("press")
-        errors = (held.truth - held.responses["predict"]).ravel()
-        return float(errors @ errors) / len(self._details.folds.repeats)
+        """Squared held-out residuals, summed over rows and targets and averaged over repeats.
 
-    @cached_property
-    def _order(self) -> IntArray:
-        """Sorts the held-out rows by repeat and row."""
-        folds = self._details.folds
-        lists = self._held("predictions").folds
-        repeat = lists.spread(folds.repeat_of(self._details.kept))
-        return np.argsort(repeat * folds.n_rows + lists.rows, kind="stable")
+        Returns
+        -------
+        float
+
+        Raises
+        ------
+        AttributeError
+            Unless the model is a regressor and y is numeric.
+
+        Examples
+        --------
+        >>> import fastcv
+        >>> from sklearn.linear_model import Ridge
+        >>> result = fastcv.evaluate(Ridge(1e-6), [[0], [1], [2], [3]], [0, 1, 2, 5], cv="loo")
+        >>> round(result.press, 2)
+        7.17
+        """
+        residuals = self._residuals_by_fold("press").ravel()
+        return float(residuals @ residuals) / len(self._details.folds.repeats)
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
         """A line for each held-out row of each repeat, ordered by repeat and row.
 
-        The columns are `row` (its position in X), `repeat`, `fold` (its position in
-        `fold_scores`), `truth`, `prediction`, and where they apply `probability_<label>`,
-        `residual`, `leverage` and, under leave-one-out, `influence`. Several targets get a numbered
-        column each.
+        Returns
+        -------
+        DataFrame
+            The columns are `row` (its position in X), `repeat`, `fold` (its position in
+            `fold_scores`), `truth`, `prediction`, and where they apply `probability_<label>`,
+            `residual`, `leverage` and, under leave-one-out, `influence`. Several targets get a
+            numbered column each.
+
+        Raises
+        ------
+        AttributeError
+            Unless y is one column of labels, or numbers.
+
+        Examples
+        --------
+        >>> import fastcv
+        >>> from sklearn.linear_model import Ridge
+        >>> result = fastcv.evaluate(Ridge(1e-6), [[0], [1], [2], [3]], [0, 1, 2, 5], cv="loo")
+        >>> result.predictions["prediction"].round(2).tolist()
+        [-1.33, 1.29, 3.14, 3.0]
         """
         import pandas as pd
 
-        details = self._details
-        held = self._held("predictions")
-        fold = held.folds.spread(details.kept)
-        table = {"row": held.folds.rows, "repeat": details.folds.repeat_of(fold), "fold": fold}
-        outputs = {"truth": held.truth, "prediction": held.responses["predict"]}
-        if details.classes is None:
-            outputs["residual"] = outputs["truth"] - outputs["prediction"]
-        for name, values in outputs.items():
-            if details.classes is not None:
-                table[name] = details.classes[values]
-            elif values.shape[1] == 1:
-                table[name] = values[:, 0]
-            else:
-                table |= {f"{name}_{k}": column for k, column in enumerate(values.T)}
-        if details.classes is not None and "predict_proba" in held.responses:
-            columns = zip(details.classes, held.responses["predict_proba"].T, strict=True)
-            table |= {f"probability_{label}": column for label, column in columns}
-        if details.leverage is not None:
-            table["leverage"] = details.leverage[held.folds.rows]
-        if details.folds.tests.single_rows and self.influence is not None:
-            table["influence"] = self.influence[fold]
-        ordered = {name: column[self._order] for name, column in table.items()}
-        return pd.DataFrame(ordered, copy=False)
+        order = self._by_repeat_and_row
+        influence = self.influence if self._details.folds.tests.single_rows else None
+        columns = prediction_columns(self._details, influence)
+        return pd.DataFrame({name: column[order] for name, column in columns.items()}, copy=False)
 
     @cached_property
     def confusion_matrix(self) -> IntArray:
-        """Counts over all folds: true classes down, predicted ones across, as in `classes`."""
-        held = self._held("confusion_matrix")
+        """The counts of held-out rows over all folds, by true and predicted class.
+
+        Returns
+        -------
+        ndarray of shape (classes, classes)
+            True classes go down and predicted ones across, in the order of `classes`.
+
+        Raises
+        ------
+        AttributeError
+            Unless the model is a classifier and y is one column of labels.
+
+        Examples
+        --------
+        >>> import fastcv
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> X = [[0], [1], [2], [7], [8], [9]]
+        >>> result = fastcv.evaluate(LogisticRegression(), X, ["no"] * 3 + ["yes"] * 3, cv="loo")
+        >>> result.confusion_matrix.tolist()
+        [[3, 0], [0, 3]]
+        """
+        held = self._held_out("confusion_matrix")
         if held.n_classes == 0:
             raise AttributeError("confusion_matrix needs a classifier")
-        cells = held.truth * held.n_classes + held.responses["predict"]
-        return np.bincount(cells, minlength=held.n_classes**2).reshape(held.n_classes, -1)
+        cell_of_row = held.truth * held.n_classes + held.responses["predict"]
+        return np.bincount(cell_of_row, minlength=held.n_classes**2).reshape(held.n_classes, -1)
 
     @cached_property
     def class_scores(self) -> pd.DataFrame:
-        """Each class against the rest, from `confusion_matrix`. NaN where a ratio is 0/0.
+        """The scores of each class against the rest, from `confusion_matrix`.
 
-        The columns are `sensitivity`, `specificity`, `precision` and `count`, which is the
-        number of the class's held-out rows over all folds.
+        Returns
+        -------
+        DataFrame
+            A line for each class. The columns are `sensitivity`, `specificity`, `precision` and
+            `count`, which is the number of the class's held-out rows over all folds. A ratio of
+            0/0 is NaN.
+
+        Raises
+        ------
+        AttributeError
+            Unless the model is a classifier and y is one column of labels.
+
+        Examples
+        --------
+        >>> import fastcv
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> X = [[0], [1], [2], [7], [8], [9]]
+        >>> result = fastcv.evaluate(LogisticRegression(), X, ["no"] * 3 + ["yes"] * 3, cv="loo")
+        >>> result.class_scores["sensitivity"].to_dict()
+        {'no': 1.0, 'yes': 1.0}
         """
         import pandas as pd
 
         if self.classes is None:
             raise AttributeError("class_scores needs a classifier and one column of labels")
         counts = self.confusion_matrix
-        hits = counts.diagonal()
-        actual = counts.sum(axis=1)
-        predicted = counts.sum(axis=0)
-        others = counts.sum() - actual
+        true_positives = counts.diagonal()
+        n_in_class = counts.sum(axis=1)
+        n_predicted = counts.sum(axis=0)
+        n_in_other_classes = counts.sum() - n_in_class
+        false_positives = n_predicted - true_positives
         with np.errstate(invalid="ignore"):
-            table = {
-                "sensitivity": hits / actual,
-                "specificity": (others - predicted + hits) / others,
-                "precision": hits / predicted,
-                "count": actual,
+            columns = {
+                "sensitivity": true_positives / n_in_class,
+                "specificity": (n_in_other_classes - false_positives) / n_in_other_classes,
+                "precision": true_positives / n_predicted,
+                "count": n_in_class,
             }
-        return pd.DataFrame(table, index=pd.Index(self.classes, name="class"))
+        return pd.DataFrame(columns, index=pd.Index(self.classes, name="class"))
 
     def interval(self, metric: str, level: float = 0.95) -> tuple[float, float]:
-        """An interval (low, high) for a pooled score.
-
-        The metric is one of `pooled_scores`, any other of fastcv's own, or `"press"`.
+        """Return an interval for a pooled score.
 
         It shows how the score varies when the rows are drawn again, the same ones in every repeat.
         Groups are drawn whole, and folds in time order are drawn in blocks. The models are not
-        fitted again, so it leaves out most of how they vary with the training rows. It is seeded,
-        and NaN where the pooled score is undefined or only one group was held out.
+        fitted again, so it leaves out most of how they vary with the training rows. It is seeded.
+
+        Parameters
+        ----------
+        metric : str
+            One of `pooled_scores`, any other of fastcv's own metrics, or `"press"`.
+        level : float, default 0.95
+            The confidence level, between 0 and 1.
+
+        Returns
+        -------
+        low, high : float
+            Both are NaN where the pooled score is undefined, or only one group was held out.
+
+        Raises
+        ------
+        ValueError
+            If `level` is out of range, or the metric is unknown, does not suit y, or needs what
+            the result has not kept: another response, the fitted models or, after pickling, a
+            scorer or a second run for AUC.
+
+        Examples
+        --------
+        >>> import fastcv
+        >>> from sklearn.datasets import load_diabetes
+        >>> from sklearn.linear_model import Ridge
+        >>> result = fastcv.evaluate(Ridge(0.01), *load_diabetes(return_X_y=True), cv="loo")
+        >>> [round(end, 1) for end in result.interval("r2")]
+        [0.4, 0.6]
         """
         if not (isinstance(level, Real) and 0 < level < 1):
             raise ValueError(f"level must be between 0 and 1, such as 0.95, got {level!r}")
-        details = self._details
-        scale = 1.0
-        score: Metric | Scorer | None
-        if metric in self.pooled_scores:
-            score = details.metrics[metric] or details.scorers.get(metric)
-            pooled = self._summary(metric).pooled
-        elif metric == "press" and details.held is not None and details.classes is None:
-            score = METRICS["mse"]
-            pooled = self.press
-            scale = details.held.truth.size / len(details.folds.repeats)
-        else:
-            score = self._own_metric(metric)
-            pooled = details.pooled(score)
-        if score is None:
-            raise ValueError(
-                f"{metric!r} has no interval: its scorer needs the fitted model, or was dropped "
-                "when this result was pickled"
-            )
-        if np.isnan(pooled):
-            return np.nan, np.nan
-        if is_ranking(score) or metric in details.ranking_names:
-            ranked = details.ranked
-            several_models = ranked.mutual or len(ranked.aligned.folds) < len(ranked.held.folds)
-            if isinstance(score, Metric) and is_area(score) and several_models:
-                low, high = area_interval(ranked, score, details.resampling_units(), level)
-                return float(low), float(high)
-            repeats = split_by_fold(ranked.aligned)
-        else:
-            repeats = details.pools()
-        scores = scale * resampled_scores(repeats, details.resampling_units(), score, pooled)
-        if not len(scores):
-            return np.nan, np.nan
-        low, high = np.quantile(scores, [(1 - level) / 2, (1 + level) / 2])
-        return float(low), float(high)
+        return interval_of(self, metric, level)
 
-    def _own_metric(self, name: str) -> Metric:
-        """One that was not asked for, if the responses that are kept will do."""
-        held = self._details.held
-        metric = held and name != "tweedie_deviance" and metric_named(str(name), held.n_classes)
-        if not (held and metric and metric.suits(held.n_classes)):
-            raise ValueError(
-                f"metric must be one of this result's, {[*self.pooled_scores]}, or one of fastcv's "
-                f"own that suits this y, got {name!r}"
-            )
-        if not any(method in held.responses for method in metric.methods):
-            raise ValueError(f"{name!r} needs {' or '.join(metric.methods)}, which the model lacks")
-        return metric
+    def plot(self, kind: str | None = None, ax: Axes | None = None) -> Axes:
+        """Draw a picture of the result.
 
-    def plot(self, kind: str | None = None, ax: Any = None) -> Any:
-        """Draw a picture, and return the matplotlib axes.
+        Parameters
+        ----------
+        kind : str, optional
+            `"confusion"`, `"roc"`, `"precision-recall"` or `"calibration"` for a classifier,
+            `"predicted"` (against observed) for a regressor, or `"folds"`, `"influence"` or
+            `"coefficients"`. The default is the first of these that applies.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
 
-        The kinds are `"confusion"`, `"roc"`, `"precision-recall"` and `"calibration"` for a
-        classifier, `"predicted"` (against observed) for a regressor, and `"folds"`, `"influence"`
-        and `"coefficients"`. The default is the first of these that applies.
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Raises
+        ------
+        ValueError
+            If this result has no such plot. The message lists those that it has.
+        ImportError
+            If matplotlib is not installed.
+
+        Examples
+        --------
+        >>> from matplotlib.figure import Figure
+        >>> import fastcv
+        >>> from sklearn.linear_model import Ridge
+        >>> result = fastcv.evaluate(Ridge(1e-6), [[0], [1], [2], [3]], [0, 1, 2, 5], cv="loo")
+        >>> result.plot("predicted", ax=Figure().subplots()).get_title()
+        'Held-out predictions'
         """
         kinds = self._plot_kinds()
-        kind = kinds[0] if kind is None and kinds else kind
-        if kind not in kinds:
-            why = f"; {kind!r} needs {_PLOTS[kind][0]}" if kind in tuple(_PLOTS) else ""
-            raise ValueError(f"kind must be one of this result's plots, {kinds}, got {kind!r}{why}")
-        _PLOTS[str(kind)][1](ax := axes_or_new(ax), self)
+        if kind is None and kinds:
+            kind = kinds[0]
+        if kind is None or kind not in kinds:
+            message = f"kind must be one of this result's plots, {kinds}, got {kind!r}"
+            if isinstance(kind, str) and kind in _PLOTS:
+                message += f"; {kind!r} needs {_PLOTS[kind].needs}"
+            raise ValueError(message)
+        ax = axes_or_new(ax)
+        _PLOTS[kind].draw(ax, self)
         return ax
 
     def _plot_kinds(self) -> list[str]:
+        """Return the kinds of plot that this result has, with the default first."""
         details = self._details
-        held = self._details.held
-        chances = held is not None and "predict_proba" in held.responses
+        has_probabilities = details.held is not None and "predict_proba" in details.held.responses
         applies = {
             "confusion": details.classes is not None,
-            "roc": details.has_binary_scores or chances,
+            "roc": details.has_binary_scores or has_probabilities,
             "precision-recall": details.has_binary_scores,
-            "calibration": details.has_binary_scores and chances,
-            "predicted": held is not None and details.classes is None,
+            "calibration": details.has_binary_scores and has_probabilities,
+            "predicted": details.held is not None and details.classes is None,
             "folds": bool(self._scores_to_draw()),
             "influence": details.whole is not None,
             "coefficients": self.coefficients is not None,
@@ -333,58 +477,82 @@ class CVResult(Picklable, Shown):
         return [kind for kind in _PLOTS if applies[kind]]
 
     def _scores_to_draw(self) -> dict[str, FloatArray]:
-        scores = self.fold_scores.items()
-        return {name: values for name, values in scores if np.isfinite(self._summary(name).mean)}
+        """Return the fold scores of the metrics that have a mean over the folds."""
+        return {
+            name: scores
+            for name, scores in self.fold_scores.items()
+            if np.isfinite(self._summary(name).mean)
+        }
 
-    def _held(self, wanted: str) -> HeldOut:
+    def _named(self, name: object) -> CVResult:
+        """Return a copy whose plots call the model by this name."""
+        return replace(self, _details=replace(self._details, name=str(name)))
+
+    def _held_out(self, asked_for: str) -> HeldOut:
+        """Return the held-out responses, or raise an error that names `asked_for`."""
         if self._details.held is None:
-            raise AttributeError(f"{wanted} needs y to be one column of labels, or numbers")
+            raise AttributeError(f"{asked_for} needs y to be one column of labels, or numbers")
         return self._details.held
 
-    def _numbers(self, wanted: str) -> HeldOut:
-        if self._details.classes is not None:
-            raise AttributeError(f"{wanted} needs a regressor")
-        return self._held(wanted)
+    def _residuals_by_fold(self, asked_for: str) -> FloatArray:
+        """Return a regressor's residuals in the order of the folds, (held-out rows, targets).
 
-    def _summary(self, name: str) -> Summary:
-        metric = self._details.metrics[name]
-        values = self.fold_scores[name]
-        pooled = self.pooled_scores[name][~np.isnan(self.pooled_scores[name])]
-        if self._details.folds.tests.single_rows and len(pooled):
-            # Only a mean over rows has a meaning on one row. A scorer shows it by agreeing.
-            row_mean = metric.row_mean if metric else np.isclose(values.mean(), pooled.mean())
-            values = values if row_mean else values[:0]
-        ranking = self._details.ranking
-        if name in self._details.ranking_names and ranking and ranking.pairing.needs_second_run:
-            values = values[:0]  # the few folds that have a score don't stand for the rows
-        values = values[~np.isnan(values)]
-        return Summary(
-            float(values.mean()) if len(values) else np.nan,
-            float(values.std()) if len(values) > 1 else np.nan,
-            float(pooled.mean()) if len(pooled) else np.nan,
-        )
+        For any other model it raises an error that names `asked_for`.
+        """
+        if self._details.classes is not None:
+            raise AttributeError(f"{asked_for} needs a regressor")
+        held = self._held_out(asked_for)
+        return held.truth - held.responses["predict"]
+
+    @cached_property
+    def _by_repeat_and_row(self) -> IntArray:
+        """Return the positions that sort the held-out rows by repeat, and then by row of X."""
+        folds = self._details.folds
+        tests = self._held_out("predictions").folds
+        repeat_of_row = tests.spread(folds.repeat_of(self._details.kept))
+        return np.argsort(repeat_of_row * folds.n_rows + tests.rows, kind="stable")
 
     def _squared_errors(self) -> FloatArray:
-        """(folds, targets): each fold's mean. NaN where the fit failed."""
-        held = self._numbers("squared errors")
-        residuals = held.truth - held.responses["predict"]
-        return mean_squares(
-            residuals, held.folds.spread(self._details.kept), len(self._details.folds)
-        )
+        """Return each fold's mean squared error, (folds, targets). NaN where the fit failed."""
+        residuals = self._residuals_by_fold("squared errors")
+        fold_of_row = self._held_out("squared errors").folds.spread(self._details.kept)
+        return mean_squares(residuals, fold_of_row, n_folds=len(self._details.folds))
 
-    def _mean_misleads(self, name: str) -> bool:
-        """Whether the mean over small folds is far from the pooled value, whatever the model."""
+    def _summary(self, name: str) -> Summary:
+        """Return one metric's mean and spread over the folds, and its mean pooled score."""
+        pooled_scores = self.pooled_scores[name]
+        pooled_scores = pooled_scores[~np.isnan(pooled_scores)]
+        pooled = float(pooled_scores.mean()) if len(pooled_scores) else np.nan
+        scores = self.fold_scores[name]
+        scores = scores[~np.isnan(scores)]
+        if len(scores) == 0 or not self._fold_scores_have_meaning(name, pooled):
+            return Summary(mean=np.nan, std=np.nan, pooled=pooled)
+        std = float(scores.std()) if len(scores) > 1 else np.nan
+        return Summary(mean=float(scores.mean()), std=std, pooled=pooled)
+
+    def _fold_scores_have_meaning(self, name: str, pooled: float) -> bool:
+        """Return whether a metric's scores on these folds say anything about the model."""
         details = self._details
-        if np.isnan(pooled := self._summary(name).pooled):
-            return False
-        if metric := details.metrics[name]:
-            return metric.only_pooled
-        if details.classes is not None:
-            return False
-        scores = self.fold_scores[name][details.kept]
-        return not np.isclose(
-            np.average(scores, weights=details.folds.tests.sizes[details.kept]), pooled
-        )
+        ranking = details.ranking
+        if name in details.ranking_names and ranking and ranking.pairing.needs_second_run:
+            return False  # the few folds that have a score don't stand for the rows
+        if not details.folds.tests.single_rows or np.isnan(pooled):
+            return True
+        # Only a mean over rows has a meaning on one row.
+        metric = details.metrics[name]
+        if metric is not None:
+            return metric.row_mean
+        # Any other scorer shows that it is one by agreeing with its pooled score.
+        return bool(np.isclose(self.fold_scores[name].mean(), pooled))
 
-    def _table(self) -> Table:
+    def _table(self) -> TextTable:
         return table_of(self)
+
+    def _to_plain(self, attributes: State) -> State:
+        attributes.pop("_by_repeat_and_row", None)  # a cache
+        attributes["details"] = details_to_plain(attributes.pop("_details"))
+        return attributes
+
+    def _from_plain(self, state: State) -> State:
+        state["_details"] = details_from_plain(state.pop("details"))
+        return state

@@ -77,6 +77,7 @@ def _folds_to_plain(folds: Folds) -> State:
 
 
 def _folds_from_plain(plain: State) -> Folds:
+    """Return the stored folds, which lack their training rows."""
     return Folds(
         n_rows=plain["n_rows"],
         tests=Segments(plain["test_rows"], plain["test_starts"]),
@@ -100,6 +101,7 @@ def _metric_to_plain(metric: Metric | None) -> State | None:
 
 
 def _metric_from_plain(plain: State | None) -> Metric | None:
+    """Return the metric of the stored name, or None for a scorer that was not fastcv's."""
     if plain is None:
         return None
     if "power" in plain:
@@ -121,6 +123,7 @@ def _held_out_to_plain(held: HeldOut) -> State:
 
 
 def _held_out_from_plain(plain: State) -> HeldOut:
+    """Return the held-out rows that `_held_out_to_plain` stored."""
     return HeldOut(
         folds=Segments(plain["rows"], plain["starts"]),
         truth=plain["truth"],
@@ -151,6 +154,7 @@ def _ranking_to_plain(ranking: Ranking | None) -> State | None:
 
 
 def _ranking_from_plain(plain: State | None) -> Ranking | None:
+    """Return the stored scores to rank. A second run that was left out can't be made now."""
     if plain is None:
         return None
     sets = plain["sets"]

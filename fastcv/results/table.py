@@ -1,41 +1,52 @@
-"""A small report, as plain text or HTML."""
+"""A small report, as plain text or HTML, and how its numbers are written."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
+    """A title, cells of text under a header, and sentences below them."""
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
 
     def __str__(self) -> str:
-        lines = [self.header, *self.rows]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        body = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-        return "\n".join([self.title, *body, *self.notes])
+        """Return the table as plain text, with each column padded to its widest cell."""
+        rows = [self.header, *self.rows]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join([self.title, *lines, *self.notes])
 
     def html(self) -> str:
-        def line(tag: str, cells: Sequence[str]) -> str:
-            return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-        body = "".join(line("td", row) for row in self.rows)
+        """Return the table as HTML, with all of its text escaped."""
+        header = _html_row("th", self.header)
+        body = "".join(_html_row("td", row) for row in self.rows)
         notes = "".join(f"<p><small>{escape(note)}</small></p>" for note in self.notes)
         return (
-            f"<div><p><b>{escape(self.title)}</b></p><table><thead>{line('th', self.header)}"
-            f"</thead><tbody>{body}</tbody></table>{notes}</div>"
+            f"<div><p><b>{escape(self.title)}</b></p>"
+            f"<table><thead>{header}</thead><tbody>{body}</tbody></table>{notes}</div>"
         )
 
 
-class Shown:
-    """A result that prints as its table, which is HTML in a notebook."""
+Table = TextTable
 
-    def _table(self) -> Table:
+
+def _html_row(tag: str, cells: Sequence[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+
+class PrintsAsTable:
+    """A base of the results that print as a table, which is HTML in a notebook."""
+
+    def _table(self) -> TextTable:
+        """Return the table to print."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -46,17 +57,24 @@ class Shown:
 
 
 def number(value: float) -> str:
-    """Four decimals for a score near 1, and at least five digits for any other."""
-    if value != value:
+    """Return a score as text: four decimals near 1, five digits or more otherwise, "-" for NaN."""
+    if math.isnan(value):
         return "-"
     if 1e4 <= abs(value) < 1e12:
         return f"{value:.0f}"
-    return f"{value:.4f}" if value == 0 or 0.001 <= abs(value) < 100 else f"{value:.5g}"
+    if value == 0 or 0.001 <= abs(value) < 100:
+        return f"{value:.4f}"
+    return f"{value:.5g}"
 
 
 def duration(seconds: float) -> str:
+    """Return a time as text, in the unit that suits it, such as "340 ms" or "12 min"."""
+    if seconds < 0.1:
+        return f"{1000 * seconds:.1f} ms"
     if seconds < 1:
-        return f"{1000 * seconds:.{1 if seconds < 0.1 else 0}f} ms"
-    if seconds < 120:
+        return f"{1000 * seconds:.0f} ms"
+    if seconds < 2 * 60:
         return f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+    if seconds < 2 * 3600:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
