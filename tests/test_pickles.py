@@ -203,6 +203,7 @@ DESCRIBE = """
 import pickle, sys, warnings
 from pathlib import Path
 import fastcv
+assert Path(fastcv.__file__).parent.parent.samefile(".")
 warnings.simplefilter("ignore")
 for path in sorted(Path(sys.argv[1]).glob("*/pickles/*/*.pickle")):
     thing = pickle.loads(path.read_bytes())

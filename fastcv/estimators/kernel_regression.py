@@ -122,7 +122,15 @@ class KernelRegression(Picklable, MultiOutputMixin, RegressorMixin, BaseEstimato
         y = self.y_fit_.reshape(len(self.y_fit_), -1)
         bandwidths = np.array([self._checked_bandwidth()])
         with start_workers(1) as workers:
-            means, _ = smooth(self.X_fit_, y, self.sample_weight_, bandwidths, points=X, dropped=None, workers=workers)
+            means, _ = smooth(
+                self.X_fit_,
+                y,
+                self.sample_weight_,
+                bandwidths,
+                points=X,
+                dropped=None,
+                workers=workers,
+            )
         if not np.isfinite(means).all():
             raise ValueError("X or y is so large that its squares or sums overflow: rescale it")
         return means.reshape(len(X), *self.y_fit_.shape[1:])

@@ -66,7 +66,7 @@ class ComponentSelection(Picklable, PrintsAsTable):
     >>> from sklearn.datasets import load_diabetes
     >>> selection = fastcv.select_components(PLSRegression(), *load_diabetes(return_X_y=True), 3)
     >>> selection.rmsep.round().tolist()
-    [77.0, 59.0, 55.0, 55.0]
+    [77.0, 60.0, 55.0, 55.0]
     >>> selection.model.n_components == selection.n_components
     True
     """

@@ -431,3 +431,15 @@ def test_a_step_with_callbacks_is_fitted_for_each_candidate(model, place):
 
     assert len(tasks(ms)) >= 16
     assert tasks(fastcv) == tasks(ms)
+
+
+def test_a_nested_search_with_engine_refit_gives_scikit_learns_own_numbers():
+    X, labels = two_classes()
+    given = LogisticRegression(tol=0.05), {"C": [0.1, 10]}  # it stops well short of the optimum
+    ours = fastcv.GridSearchCV(*given, cv=2, engine="refit")
+    theirs = ms.GridSearchCV(*given, cv=2)
+    options = {"cv": 3, "scoring": "neg_log_loss"}
+    expected = ms.cross_val_score(theirs, X, labels, **options)
+    for module in (fastcv, ms):
+        scores = module.cross_val_score(ours, X, labels, **options)
+        np.testing.assert_allclose(scores, expected, rtol=1e-12)
