@@ -30,7 +30,7 @@ from fastcv.runner.plan.scorers import (
     read_measures,
     require_scorer,
 )
-from fastcv.runner.plan.searches import candidates_of, engine_of
+from fastcv.runner.plan.searches import candidates_of
 from fastcv.runner.plan.target import read_target
 from fastcv.runner.score.scores import Scores
 
@@ -41,7 +41,7 @@ def request_of(search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Reques
     If only scikit-learn's own `fit` can run the search, this raises `Declined` or, under
     `engine="fast"`, `NoFastPathError`.
     """
-    engine = engine_of(search)
+    engine = getattr(search, "engine", "auto")  # scikit-learn's searches have none
     if engine not in ("auto", "fast", "refit"):
         raise ValueError(f"engine must be 'auto', 'fast' or 'refit', got {engine!r}")
     try:
