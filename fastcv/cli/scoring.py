@@ -16,9 +16,8 @@ from fastcv.api.scoring import pooled
 from fastcv.cli.inputs import Inputs
 from fastcv.cli.models import BuiltModel
 from fastcv.metrics.catalogue import METRICS, NEGATED, full_name
-from fastcv.runner.plan.scorers import read_measures, with_positive
+from fastcv.runner.plan.scorers import read_measures, scorer_for_class
 from fastcv.runner.plan.searches import always_has
-from fastcv.runner.plan.target import Target
 
 _CLASS_METRICS = ("accuracy", "error_rate", "sensitivity", "specificity", "matthews_corrcoef")
 _REGRESSION_METRICS = ("rmse", "press", "q2")
@@ -108,12 +107,9 @@ def make_scoring(metric: str, inputs: Inputs) -> str | Callable[..., float]:
     name = scorer_name(metric, inputs)
     scoring = name
     if inputs.positive is not None:
-        classes, codes = np.unique(inputs.y, return_inverse=True)
-        target = Target(codes, classes, flat=True)
-        (measure,) = read_measures(DummyClassifier(), name, target).values()
-        measure = with_positive(measure, target, classes.tolist().index(inputs.positive))
-        if measure.positive is not None:
-            scoring = measure.scorer
+        # This refuses an unknown name before any model is fitted.
+        read_measures(DummyClassifier(), name, target=None)
+        scoring = scorer_for_class(name, np.unique(inputs.y), inputs.positive) or name
     if needs_pooling(metric):
         return pooled(scoring)
     return scoring
