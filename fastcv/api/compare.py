@@ -1,20 +1,23 @@
-"""`compare`."""
+"""`compare`: cross-validates several models on the same folds, and tests their differences."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+from sklearn.base import BaseEstimator
 
 from fastcv.api.evaluate import check_coefficients, default_scoring, evaluate
 from fastcv.api.inputs import read_inputs
 from fastcv.results.comparison import Comparison, compare_scores
 from fastcv.results.cv_result import CVResult
 from fastcv.results.gaps import Entry, Gaps, of_squared_errors
+from fastcv.runner.plan.request import Request
 
 
 def compare(
-    models: Mapping[str, Any],
+    models: Mapping[str, BaseEstimator],
     X: Any,
     y: Any = None,
     *,
@@ -35,16 +38,35 @@ def compare(
     ----------
     models : dict of str to estimator
         Two or more, by name.
-    X, y, cv, groups, random_state
-        As in `evaluate`. The folds are made once.
+    X : array-like of shape (n_rows, n_columns)
+        Whatever the models' `fit` takes.
+    y : array-like of shape (n_rows,) or (n_rows, n_targets), optional
+        The labels or numbers to predict.
+    cv : str, int, splitter or iterable of (train, test), default "10x10"
+        As in `evaluate`. The folds are made once, and all models share them.
     scoring : str, list of str, scorer or dict, optional
         As in `evaluate`. The first metric is the one compared.
+    groups : array-like of shape (n_rows,), optional
+        A group for each row. A `cv` string or number then keeps each group on one side.
+    random_state : int, RandomState or None, default 0
+        Seeds the folds of a `cv` string or number.
     **options
         The other options of `evaluate`, such as `pos_label` and `n_jobs`.
 
     Returns
     -------
     Comparison
+        Each model's result, and each pair's difference with its test.
+
+    Raises
+    ------
+    TypeError
+        If `models` is not a dict of estimators.
+    ValueError
+        If there are fewer than two models, if classifiers are mixed with regressors, or if
+        `evaluate` refuses an argument.
+    NoFastPathError
+        If no fast engine takes a model, and `engine="fast"` or a Dask X rules out refitting.
 
     Examples
     --------
@@ -60,36 +82,58 @@ def compare(
         raise TypeError("models must be a dict of names to estimators, such as {'a': a, 'b': b}")
     if len(models) < 2:
         raise ValueError(f"compare needs at least two models, got {len(models)}")
-    first, *others = models.values()
-    request = read_inputs(first, X, y, cv, groups, None, random_state)
-    for model in others:  # so that a mistake shows before any fit
-        target = read_inputs(model, X, y, request.folds, groups, None, None).target
-        if (target and target.n_classes) != (request.target and request.target.n_classes):
-            raise ValueError("the models must be all classifiers or all regressors")
-    for model in models.values() if options.get("coefficients") else ():
-        check_coefficients(model)
+    request = _read_shared_request(
+        list(models.values()), X, y, cv=cv, groups=groups, seed=random_state
+    )
+    if options.get("coefficients"):
+        for model in models.values():
+            check_coefficients(model)
+    target = request.target
     if scoring is None:
-        scoring = default_scoring(list(models.values()), request.target)
-    results = {
-        name: evaluate(
-            model, X, y, cv=request.folds, scoring=scoring, groups=groups, **options
-        )._named(name)
-        for name, model in models.items()
-    }
-    leader = next(iter(results.values()))
-    metric = next(iter(leader.fold_scores))
+        scoring = default_scoring(list(models.values()), target)
+    results = {}
+    for name, model in models.items():
+        result = evaluate(model, X, y, cv=request.folds, scoring=scoring, groups=groups, **options)
+        results[name] = result._named(name)
+
+    first_result = next(iter(results.values()))
+    leading_key = next(iter(first_result.fold_scores))
     gaps = Gaps(
-        name=metric,
-        metric=leader._details.metrics[metric],
+        name=leading_key,
+        metric=first_result._details.metrics[leading_key],
         folds=request.folds,
-        labels=request.target.codes if request.target else None,
-        numbers=request.target.values if request.target else None,
+        labels=None if target is None else target.codes,
+        numbers=None if target is None else target.values,
         groups=groups,
     )
     entries = {name: _entry(result, gaps) for name, result in results.items()}
     return replace(compare_scores(entries, gaps), results=results)
 
 
+def _read_shared_request(
+    models: Sequence[BaseEstimator], X: Any, y: Any, *, cv: Any, groups: Any, seed: Any
+) -> Request:
+    """Return the first model's request, whose folds all share.
+
+    The other models' are read too, so that a mistake shows before any fit.
+    """
+    first_model, *other_models = models
+    request = read_inputs(first_model, X, y, cv=cv, groups=groups, sample_weight=None, seed=seed)
+    for model in other_models:
+        other = read_inputs(
+            model, X, y, cv=request.folds, groups=groups, sample_weight=None, seed=None
+        )
+        if _n_classes(other) != _n_classes(request):
+            raise ValueError("the models must be all classifiers or all regressors")
+    return request
+
+
+def _n_classes(request: Request) -> int | None:
+    """Return the number of classes: 0 for numbers, and None if y is neither labels nor numbers."""
+    return None if request.target is None else request.target.n_classes
+
+
 def _entry(result: CVResult, gaps: Gaps) -> Entry:
-    squares = result._squared_errors() if of_squared_errors(gaps.metric) else None
-    return Entry(result.fold_scores[gaps.name], result._summary(gaps.name).pooled, squares)
+    """Return what the tests need of one model: its scores and, for R² or RMSE, squared errors."""
+    squared_errors = result._squared_errors() if of_squared_errors(gaps.metric) else None
+    return Entry(result.fold_scores[gaps.name], result._summary(gaps.name).pooled, squared_errors)

@@ -125,7 +125,8 @@ def cross_validate(
     needs = Needs(
         measures=request.measures, training=return_train_score, estimators=return_estimator
     )
-    scores = score_folds(plan_nested_or_not(request, needs), verbose)
+    plan = plan_nested_or_not(request, needs)
+    scores = score_folds(plan, verbose, replan=plan_nested_or_not)
     scores.report_failures(error_score)
 
     # The tables are (candidates, folds), and the estimator is the only candidate.

@@ -1,17 +1,18 @@
-"""`evaluate`."""
+"""`evaluate`: cross-validates one model, and reports on its scores and predictions."""
 
 from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
-from fastcv.api.inputs import read_inputs
+from fastcv.api.inputs import check_engine, read_inputs
 from fastcv.api.search import as_fastcvs
 from fastcv.errors import warn
 from fastcv.folds.undersampled import Undersampled
@@ -22,26 +23,31 @@ from fastcv.runner.execute.coefficients import features_of
 from fastcv.runner.plan.chunked import never_gather
 from fastcv.runner.plan.plan import Needs, Plan
 from fastcv.runner.plan.request import DEFAULT_RTOL, Request, with_params
-from fastcv.runner.plan.scorers import PooledScoring, read_measures, usual_positive, with_positive
+from fastcv.runner.plan.scorers import (
+    Measure,
+    PooledScoring,
+    read_measures,
+    usual_positive,
+    with_positive,
+)
 from fastcv.runner.plan.searches import always_has, candidates_of, is_search
 from fastcv.runner.plan.target import Target
-from fastcv.runner.score.final import fit_final, fit_on, with_whole_fit
-from fastcv.runner.score.pooled import pooled_form, score_collected
-from fastcv.runner.score.predictions import Collected, collect
+from fastcv.runner.score.collect import Collected, collect
+from fastcv.runner.score.evaluation import ResponseMetric, response_metric, score_collected
+from fastcv.runner.score.final import fit_final, fit_on, with_full_fit
 from fastcv.runner.score.ranking import before_second_run
-from fastcv.runner.score.verify import Verdict, rawest_method
-from fastcv.runner.score.verify import verify as verify_folds
+from fastcv.runner.score.verify import Verdict, rawest_method, verify_folds
 from fastcv.runner.search.nested import plan_nested_or_not
 
 # A class is rare with under this part of an even share of the rows: 20% for two classes.
-_RARE = 0.4
+_RARE_SHARE = 0.4
 # Solvers whose steps ignore the columns' scales, and the size of a column that stalls them.
-_FIRST_ORDER = ("lbfgs", "sag", "saga")
-_UNSCALED = 100
+_FIRST_ORDER_SOLVERS = ("lbfgs", "sag", "saga")
+_STALLING_COLUMN_SIZE = 100
 
 
 def evaluate(
-    model: Any,
+    model: BaseEstimator,
     X: Any,
     y: Any = None,
     *,
@@ -65,8 +71,10 @@ def evaluate(
     ----------
     model : estimator or pipeline
         Any scikit-learn model. It is never changed: copies are fitted.
-    X, y : array-like
+    X : array-like of shape (n_rows, n_columns)
         Whatever the model's `fit` takes.
+    y : array-like of shape (n_rows,) or (n_rows, n_targets), optional
+        The labels or numbers to predict. No value may be missing.
     cv : str, int, splitter or iterable of (train, test), default "10x10"
         `"loo"`; `10` or `"10x10"` (repeats × folds), shuffled and, for a classifier, stratified;
         `"holdout:0.4"` or `"holdout:60"`. A splitter or index pairs are used as given.
@@ -79,7 +87,7 @@ def evaluate(
         A group for each row. A `cv` string or number then keeps each group on one side.
     sample_weight : array-like, optional
         Weights for the fit of the model's final step. The scores are not weighted.
-    pos_label : optional
+    pos_label : label, optional
         The positive class of two. The default is the label that says yes, such as 1 against 0 or
         "Y" against "N", or else the rarer one.
     random_state : int, RandomState or None, default 0
@@ -103,6 +111,17 @@ def evaluate(
     Returns
     -------
     CVResult
+        The scores of each fold and repeat, and the held-out predictions, with tables and plots.
+
+    Raises
+    ------
+    ValueError
+        If an argument is invalid, if a metric does not suit y or the model, or if
+        `coefficients=True` and the model has none. If every fold's fit fails, its error is raised.
+    NoFastPathError
+        If no fast engine takes the work, and `engine="fast"` or a Dask X rules out refitting.
+    TypeError
+        If `model` is not an instance with a `fit` method.
 
     Examples
     --------
@@ -116,22 +135,54 @@ def evaluate(
     """
     started = time.perf_counter()
     _check_options(engine, rtol, verify)
-    if verify or refit:
-        never_gather(X, "verify refits folds" if verify else "refit=True fits all of it")
-    options = {"engine": engine, "rtol": rtol, "n_jobs": n_jobs, "progress": progress}
-    request = read_inputs(model, X, y, cv, groups, sample_weight, random_state, **options)
+    if verify:
+        never_gather(X, "verify refits folds")
+    if refit:
+        never_gather(X, "refit=True fits all of it")
+    request = read_inputs(
+        model,
+        X,
+        y,
+        cv=cv,
+        groups=groups,
+        sample_weight=sample_weight,
+        seed=random_state,
+        engine=engine,
+        rtol=rtol,
+        n_jobs=n_jobs,
+        progress=progress,
+    )
     if coefficients:
         check_coefficients(model)
-    return evaluate_request(request, scoring, pos_label, verify, started, refit, coefficients)
+    return evaluate_request(
+        request,
+        scoring=scoring,
+        pos_label=pos_label,
+        verify=verify,
+        started=started,
+        refit=refit,
+        coefficients=coefficients,
+    )
 
 
-def check_coefficients(model: Any) -> None:
-    """Of a search, every candidate must have them."""
-    if not is_search(last := steps_of(model)[-1]):
-        require_coefficients(last)
+def _check_options(engine: object, rtol: object, verify: object) -> None:
+    """Raise `ValueError` for a value that one of these options of `evaluate` does not take."""
+    check_engine(engine)
+    if not (isinstance(rtol, Real) and 1e-10 <= float(rtol) <= 0.1):
+        raise ValueError(f"rtol must be a number from 1e-10 to 0.1, got {rtol!r}")
+    if not isinstance(verify, Integral) or isinstance(verify, bool) or int(verify) < 0:
+        raise ValueError(f"verify must be a number of folds, such as 20, got {verify!r}")
+
+
+def check_coefficients(model: BaseEstimator) -> None:
+    """Raise `ValueError` unless the model has coefficients. In a search, every candidate must."""
+    final_step = steps_of(model)[-1]
+    if not is_search(final_step):
+        require_coefficients(final_step)
         return
-    for params in candidates_of(copy.deepcopy(last)):
-        check_coefficients(with_params(last.estimator, params))
+    # Listing a randomized search's candidates draws from its random state, so a copy is asked.
+    for params in candidates_of(copy.deepcopy(final_step)):
+        check_coefficients(with_params(final_step.estimator, params))
 
 
 def evaluate_request(
@@ -143,42 +194,36 @@ def evaluate_request(
     refit: bool = False,
     coefficients: bool = False,
 ) -> CVResult:
+    """Do the work of `evaluate`, once its data and folds have been read into a request.
+
+    `started` is the `time.perf_counter()` from which the result's `seconds` are counted. The other
+    parameters are those of `evaluate`.
+    """
     model = request.estimator
-    target = request.target
-    if scoring is None:
-        scoring = default_scoring([model], target)
-    scoring = scoring.metric if isinstance(scoring, PooledScoring) else scoring
-    given = read_measures(model, [scoring] if isinstance(scoring, str) else scoring, target)
-    positive = _positive(target, pos_label)
-    if target is not None:
-        given = {name: with_positive(one, target, positive) for name, one in given.items()}
-    measures = {name: pooled_form(model, measure, target) for name, measure in given.items()}
-    of_estimators = {
-        name: replace(given[name], methods=None, may_expand=False)
-        for name, measure in measures.items()
-        if not measure.method
-    }
-    methods = [*_kept_methods(model, target), *(m.method for m in measures.values() if m.method)]
-    wants: dict[str, Any] = {"leverage": True, "risk": verify > 0, "coefficients": coefficients}
-    needs = Needs([*dict.fromkeys(methods)], of_estimators, **wants)
-    plan = plan_nested_or_not(request, needs)
-    if plan.groups:  # an engine's rawest response is kept too, and is what `verify` compares
-        methods = [*dict.fromkeys([rawest_method(model), *methods])]
-        features = features_of(plan) if coefficients else ()
-        plan = replace(plan, needs=replace(needs, methods=methods, features=features))
-    if any(measure.ranks for measure in measures.values()):
-        plan = before_second_run(plan)
-    collected = with_whole_fit(plan, collect(plan))
-    fold_scores, pooled_scores, details = score_collected(plan, collected, measures, positive)
+    measures = _read_scoring(request, scoring)
+    positive = _positive_class(request.target, pos_label)
+    metrics = {}
+    for name, measure in measures.items():
+        if request.target is not None:
+            measures[name] = with_positive(measure, request.target, positive)
+        metrics[name] = response_metric(model, measures[name], request.target)
+
+    plan = _plan(request, measures, metrics, wants_risk=verify > 0, wants_coefficients=coefficients)
+    collected = with_full_fit(plan, collect(plan))
+    evaluation = score_collected(plan, collected, metrics, positive, replan=plan_nested_or_not)
     seconds = time.perf_counter() - started
-    verdict = verify_folds(plan, collected, verify)
-    name = type(steps_of(model)[-1]).__name__
-    notes = _notes(plan, collected, verdict)
+
+    verdict = verify_folds(plan, collected, count=verify)
+    details = replace(
+        evaluation.details,
+        name=type(steps_of(model)[-1]).__name__,
+        notes=_notes(plan, collected, verdict),
+    )
     return CVResult(
         engine=collected.coverage.engine,
         reason=collected.coverage.reason,
-        fold_scores=fold_scores,
-        pooled_scores=pooled_scores,
+        fold_scores=evaluation.fold_scores,
+        pooled_scores=evaluation.pooled_scores,
         n_rescued=int(collected.coverage.rescued.sum()),
         n_verified=verdict.n_folds,
         verify_gap=verdict.gap,
@@ -186,76 +231,23 @@ def evaluate_request(
         seconds=seconds,
         model=_final_model(plan, collected) if refit else None,
         coefficients=collected.coefficients,
-        _details=replace(details, name=name, notes=notes),
+        _details=details,
     )
 
 
-def default_scoring(models: Sequence[Any], target: Target | None) -> list[str] | None:
-    """The metrics for these models where none is named. The first one leads."""
-    if target is None:
-        return None
-    if not target.n_classes:
-        return ["rmse", "r2"]
-    leading = leading_metric(models, np.bincount(target.values).tolist())
-    return list(dict.fromkeys([leading, "accuracy"]))
+def _read_scoring(request: Request, scoring: Any) -> dict[str, Measure]:
+    """Return the measures of `scoring`, or the default ones. A lone name is its own key."""
+    if scoring is None:
+        scoring = default_scoring([request.estimator], request.target)
+    if isinstance(scoring, PooledScoring):  # every metric is pooled here anyway
+        scoring = scoring.metric
+    if isinstance(scoring, str):
+        scoring = [scoring]
+    return read_measures(request.estimator, scoring, request.target)
 
 
-def leading_metric(models: Sequence[Any], class_counts: Sequence[int]) -> str:
-    """Accuracy, unless a class is rare: then a model that never finds it would look good."""
-    if min(class_counts) * len(class_counts) >= _RARE * sum(class_counts):
-        return "accuracy"
-    area = "roc_auc" if len(class_counts) == 2 else "roc_auc_ovr"
-    methods = METRICS[area].methods
-    ranks = all(any(always_has(model, method) for method in methods) for model in models)
-    # No model is both trained and tested on a class of one row, so that class has no AUC.
-    return area if ranks and min(class_counts) > 1 else "balanced_accuracy"
-
-
-def _kept_methods(model: Any, target: Target | None) -> list[str]:
-    """Labels and, for curves and thresholds, probabilities or else the scores of two classes."""
-    if target is None or not target.n_classes:
-        return ["predict"] * (target is not None)
-    scores = ["predict_proba", *["decision_function"] * (target.n_classes == 2)]
-    return ["predict", *[name for name in scores if always_has(model, name)][:1]]
-
-
-def _final_model(plan: Plan, collected: Collected) -> Any:
-    request = plan.request
-    if isinstance(request.splitter, Undersampled):
-        warn("result.model is fitted on all rows, unthinned. To thin those too, use a sampler.")
-    if plan.choices:
-        return fit_on(as_fastcvs(request.estimator), request.X, request)
-    return fit_final(plan, collected.coverage, 0)
-
-
-def _notes(plan: Plan, collected: Collected, verdict: Verdict) -> tuple[str, ...]:
-    """On why folds were rescued, and how far the model as given is from the scored one."""
-    notes = []
-    solver = getattr(steps_of(plan.request.estimator)[-1], "solver", None)
-    if collected.coverage.why_rescued and not collected.coverage.reason:
-        notes.append(f"Folds were refitted alone because {collected.coverage.why_rescued}.")
-    if verdict.gap_as_given is not None:
-        notes.append(f"Largest gap to refits of the model as given: {verdict.gap_as_given:.1e}.")
-    if solver == "auto" and plan.groups and "newton-" in str(plan.recipe_of(0).converged):
-        solver = "lbfgs"  # what scikit-learn 1.10 picks for the models that Newton's method solves
-    if solver in _FIRST_ORDER and collected.column_size > _UNSCALED:
-        notes.append(
-            f"A column's values reach about {collected.column_size:,.0f}. On such scales "
-            f"scikit-learn's {solver} solver stops short of these scores, so put a scaler in front."
-        )
-    return tuple(notes)
-
-
-def _check_options(engine: Any, rtol: Any, verify: Any) -> None:
-    if engine not in ("auto", "fast", "refit"):
-        raise ValueError(f"engine must be 'auto', 'fast' or 'refit', got {engine!r}")
-    if not (isinstance(rtol, Real) and 1e-10 <= float(rtol) <= 0.1):
-        raise ValueError(f"rtol must be a number from 1e-10 to 0.1, got {rtol!r}")
-    if not isinstance(verify, Integral) or isinstance(verify, bool) or int(verify) < 0:
-        raise ValueError(f"verify must be a number of folds, such as 20, got {verify!r}")
-
-
-def _positive(target: Target | None, pos_label: Any) -> int:
+def _positive_class(target: Target | None, pos_label: Any) -> int:
+    """Return the position of `pos_label` among the sorted labels, or that of the default."""
     if pos_label is None:
         return 1 if target is None else usual_positive(target)
     if target is None or target.classes is None or target.n_classes != 2:
@@ -264,3 +256,117 @@ def _positive(target: Target | None, pos_label: Any) -> int:
     if position is None:
         raise ValueError(f"pos_label={pos_label!r} is not a label in y: {target.classes.tolist()}")
     return position
+
+
+def default_scoring(models: Sequence[BaseEstimator], target: Target | None) -> list[str] | None:
+    """Return the names of the metrics for these models where none is named. The first one leads.
+
+    Returns None, for a model's own `score`, if y is neither labels nor numbers.
+    """
+    if target is None:
+        return None
+    if not target.n_classes:
+        return ["rmse", "r2"]
+    leading = leading_metric(models, np.bincount(target.values).tolist())
+    if leading == "accuracy":
+        return ["accuracy"]
+    return [leading, "accuracy"]
+
+
+def leading_metric(models: Sequence[BaseEstimator], class_counts: Sequence[int]) -> str:
+    """Return the name of the first default metric for classifiers, from the rows in each class.
+
+    It is accuracy, unless a class is rare: a model that never finds it would then look good.
+    """
+    if min(class_counts) * len(class_counts) >= _RARE_SHARE * sum(class_counts):
+        return "accuracy"
+    auc = "roc_auc" if len(class_counts) == 2 else "roc_auc_ovr"
+    for model in models:
+        if not any(always_has(model, method) for method in METRICS[auc].methods):
+            return "balanced_accuracy"
+    # No model is both trained and tested on a class of one row, so that class has no AUC.
+    if min(class_counts) <= 1:
+        return "balanced_accuracy"
+    return auc
+
+
+def _plan(
+    request: Request,
+    measures: Mapping[str, Measure],
+    metrics: Mapping[str, ResponseMetric | None],
+    *,
+    wants_risk: bool,
+    wants_coefficients: bool,
+) -> Plan:
+    """Return the plan that gives all that these metrics and the result's tables need.
+
+    Where a metric is None, each fold's refit computes the measure of that key itself.
+    """
+    methods = _methods_for_result(request.estimator, request.target)
+    scored_by_refits = {}
+    for name, metric in metrics.items():
+        if metric is None:
+            scored_by_refits[name] = replace(measures[name], methods=None, may_expand=False)
+        elif metric.method not in methods:
+            methods.append(metric.method)
+    needs = Needs(
+        methods=methods,
+        measures=scored_by_refits,
+        leverage=True,
+        risk=wants_risk,
+        coefficients=wants_coefficients,
+    )
+    plan = plan_nested_or_not(request, needs)
+    if plan.groups:
+        # An engine's rawest response is kept too. It comes first, and is what `verify` compares.
+        rawest = rawest_method(request.estimator)
+        methods = [rawest, *(method for method in methods if method != rawest)]
+        features = features_of(plan) if wants_coefficients else ()
+        plan = replace(plan, needs=replace(needs, methods=methods, features=features))
+    if any(metric is not None and metric.ranks for metric in metrics.values()):
+        plan = before_second_run(plan)
+    return plan
+
+
+def _methods_for_result(model: BaseEstimator, target: Target | None) -> list[str]:
+    """Return the methods whose outputs a result keeps, whatever the metrics are.
+
+    Beside the predictions, its curves and thresholds need probabilities, or else the decision
+    values of two classes.
+    """
+    if target is None:
+        return []
+    if target.n_classes and always_has(model, "predict_proba"):
+        return ["predict", "predict_proba"]
+    if target.n_classes == 2 and always_has(model, "decision_function"):
+        return ["predict", "decision_function"]
+    return ["predict"]
+
+
+def _final_model(plan: Plan, collected: Collected) -> BaseEstimator:
+    """Return the model fitted on all rows, for `refit=True`."""
+    request = plan.request
+    if isinstance(request.splitter, Undersampled):
+        warn("result.model is fitted on all rows, unthinned. To thin those too, use a sampler.")
+    if plan.choices:  # it is a search, which runs on the engines here as it did in each fold
+        return fit_on(as_fastcvs(request.estimator), request.X, request)
+    return fit_final(plan, collected.coverage, candidate=0)
+
+
+def _notes(plan: Plan, collected: Collected, verdict: Verdict) -> tuple[str, ...]:
+    """Return sentences on why folds were rescued, and how the model as given would differ."""
+    coverage = collected.coverage
+    notes = []
+    if coverage.why_rescued and not coverage.reason:
+        notes.append(f"Folds were refitted alone because {coverage.why_rescued}.")
+    if verdict.gap_as_given is not None:
+        notes.append(f"Largest gap to refits of the model as given: {verdict.gap_as_given:.1e}.")
+    solver = getattr(steps_of(plan.request.estimator)[-1], "solver", None)
+    if solver == "auto" and plan.groups and "newton-" in str(plan.recipe_of(0).converged):
+        solver = "lbfgs"  # what scikit-learn 1.10 picks for the models that Newton's method solves
+    if solver in _FIRST_ORDER_SOLVERS and collected.column_size > _STALLING_COLUMN_SIZE:
+        notes.append(
+            f"A column's values reach about {collected.column_size:,.0f}. On such scales "
+            f"scikit-learn's {solver} solver stops short of these scores, so put a scaler in front."
+        )
+    return tuple(notes)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as ms
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import NuSVC
 
 import fastcv
 from tests import naive
-from tests.cases import two_classes
+from tests.cases import scaled, two_classes
 
 X, y = two_classes(48)
 # Its solver stops short of the optimum, so its numbers show whether it was fitted as given.
@@ -83,3 +83,38 @@ def test_fast_reaches_a_nested_search():
     search = ms.GridSearchCV(NuSVC(), {"nu": [0.3, 0.6]})
     with pytest.raises(fastcv.NoFastPathError, match="NuSVC"):
         fastcv.cross_val_score(search, X, y, engine="fast")
+
+
+@pytest.mark.parametrize("wrap", [lambda search: search, scaled], ids=["alone", "in a pipeline"])
+def test_refit_reaches_a_copy_of_fastcvs_search(wrap, solves):
+    search = fastcv.GridSearchCV(LOOSE, GRID, **LOG_LOSS)
+    theirs = cross_val_score(ms, wrap(ms.GridSearchCV(LOOSE, GRID, **LOG_LOSS)))
+    assert_array_equal(cross_val_score(fastcv, wrap(search), engine="refit"), theirs)
+    assert not solves
+    assert search.engine == "auto"
+
+
+def test_a_nested_search_keeps_its_own_refit(solves):
+    search = fastcv.GridSearchCV(LOOSE, GRID, engine="refit", **LOG_LOSS)
+    theirs = cross_val_score(ms, ms.GridSearchCV(LOOSE, GRID, **LOG_LOSS))
+    assert_array_equal(cross_val_score(fastcv, search), theirs)
+    assert not solves
+    with pytest.raises(fastcv.NoFastPathError, match="the search has engine='refit'"):
+        cross_val_score(fastcv, search, engine="fast")
+
+
+def test_a_nested_search_keeps_its_own_fast():
+    search = fastcv.GridSearchCV(NuSVC(), {"nu": [0.3, 0.6]}, engine="fast")
+    with pytest.raises(fastcv.NoFastPathError, match="NuSVC"):
+        fastcv.cross_val_score(search, X, y)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_nested_search_that_refits_pools_nothing():
+    options = {"param_grid": {"alpha": [1e4, 1]}, "cv": ms.LeaveOneOut()}
+    ours = fastcv.GridSearchCV(Ridge(), engine="refit", **options)
+    theirs = ms.GridSearchCV(Ridge(), **options)
+    data = X[:10], X[:10, 0]
+    assert_array_equal(
+        fastcv.cross_val_predict(ours, *data, cv=2), ms.cross_val_predict(theirs, *data, cv=2)
+    )

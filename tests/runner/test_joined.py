@@ -8,7 +8,11 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import make_scorer, recall_score
 
 import fastcv
+from fastcv.routes import RouteName, planning
+from fastcv.runner.plan.arguments import read_request
+from fastcv.runner.plan.plan import Needs
 from fastcv.runner.score import scores
+from fastcv.runner.search.nested import plan_nested_or_not
 from tests import naive
 from tests.cases import scaled, strengths, two_classes
 
@@ -93,3 +97,69 @@ def test_a_nested_search_takes_its_positive_class_from_all_rows(model):
     search = ms.GridSearchCV(naive.converged(model), grid, cv=3, scoring=recall)
     fits = naive.refits(search, X, y, outer)
     np.testing.assert_allclose(seen, [fit.cv_results_["mean_test_score"] for fit, _ in fits])
+
+
+# Joining is the quicker route on the first X, and not on the second, which has too few rows.
+SHAPES = {"small": X, "square": np.random.default_rng(0).normal(size=(36, 10)) + LABELS[:, None]}
+ROUTES = [RouteName.JOINED, RouteName.APART]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("X", SHAPES.values(), ids=SHAPES)
+@pytest.mark.parametrize("model", [RidgeClassifier(), LOGISTIC], ids=["ridge", "logistic"])
+def test_permutations_score_alike_on_either_route(model, X, route, solves):
+    options = {"cv": ms.KFold(3), "scoring": "roc_auc", "n_permutations": 4}
+    with planning(forced=[route]):
+        _, ours, _ = fastcv.permutation_test_score(model, X, LABELS, engine="fast", **options)
+    _, theirs, _ = ms.permutation_test_score(naive.converged(model), X, LABELS, **options)
+    np.testing.assert_allclose(ours, theirs)
+    assert len(solves) == (2 if route is RouteName.JOINED else 5)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("X", SHAPES.values(), ids=SHAPES)
+def test_inner_searches_score_alike_on_either_route(X, route, solves):
+    outer = ms.KFold(4)
+    options = {"cv": 3, "scoring": "neg_log_loss"}
+    seen = []
+
+    def first(results):
+        seen.append(results["mean_test_score"])
+        return 0
+
+    with planning(forced=[route]):
+        fastcv.evaluate(
+            ms.GridSearchCV(LOGISTIC, GRID, refit=first, **options), X, LABELS, cv=outer
+        )
+    search = ms.GridSearchCV(naive.converged(LOGISTIC), GRID, **options)
+    fits = naive.refits(search, X, LABELS, outer.split(X))
+    expected = [fit.cv_results_["mean_test_score"] for fit, _ in fits]
+    np.testing.assert_allclose(seen, expected, rtol=1e-5)
+    assert solves == ([12] if route is RouteName.JOINED else [3] * 4)
+
+
+@pytest.mark.parametrize(("shape", "n_solves"), [("small", 2), ("square", 5)])
+def test_only_small_runs_are_joined_unasked(shape, n_solves, solves):
+    fastcv.permutation_test_score(LOGISTIC, SHAPES[shape], LABELS, n_permutations=4, engine="fast")
+    assert len(solves) == n_solves
+
+
+def test_an_inner_search_has_the_planner_of_its_outer_request(solves):
+    with planning(forced=[RouteName.APART]):
+        request = read_request(None, ms.GridSearchCV(LOGISTIC, GRID, cv=3), X, LABELS, cv="4")
+    plan_nested_or_not(request, Needs(methods=["predict"]))
+    assert solves == [3] * 4
+
+
+@pytest.mark.usefixtures("_as_many_rows")
+def test_a_second_run_sets_each_candidates_parameters_on_a_search():
+    search = ms.GridSearchCV(RidgeClassifier(), {"fit_intercept": [True]}, cv=2)
+    options = {"cv": LOO, "scoring": fastcv.pooled("roc_auc")}
+    data = X[:16] * [1, 30, 1], LABELS[:16]
+    alphas = [1e-3, 1e5]
+    _, scores = fastcv.validation_curve(
+        search, *data, param_name="estimator__alpha", param_range=alphas, **options
+    )
+    expected = [evaluated(RidgeClassifier(alpha), *data, LOO, "roc_auc") for alpha in alphas]
+    assert expected[0] != expected[1]
+    np.testing.assert_allclose(scores[:, 0], expected)

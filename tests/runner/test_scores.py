@@ -18,8 +18,12 @@ from sklearn.svm import NuSVC
 
 import fastcv
 from fastcv.compat.versions import sklearn_is_at_least
+from fastcv.runner.plan.arguments import read_request
+from fastcv.runner.plan.plan import Needs, make_plan
+from fastcv.runner.plan.scorers import scorer_for_class
+from fastcv.runner.score.scores import score_folds
 from tests import naive
-from tests.cases import GROUPS, TABLE, WIDE_WEIGHTS, scaled
+from tests.cases import GROUPS, TABLE, WIDE_WEIGHTS, scaled, two_classes
 
 X, NUMBERS, y = TABLE
 LR = naive.converged(LogisticRegression())
@@ -204,3 +208,22 @@ def test_a_search_gives_each_distinct_reason():
     search = fastcv.GridSearchCV(Pipeline([("m", LR)]), grid).fit(X, y)
     reasons = "no fast engine handles NuSVC; no fast engine handles DummyClassifier"
     assert (search.engine_, search.reason_) == ("logistic", reasons)
+
+
+def test_responses_are_kept_only_for_a_pooled_metric():
+    X, y = two_classes()
+    for scoring, is_kept in [("accuracy", False), (fastcv.pooled("accuracy"), True)]:
+        request = read_request(None, LogisticRegression(), X, y, cv="3", scoring=scoring)
+        scores = score_folds(make_plan(request, Needs(measures=request.measures)))
+        assert (scores.store.engine_output(0) is not None) == is_kept
+
+
+@pytest.mark.parametrize(("name", "recalled"), [("sensitivity", "b"), ("SP", "a"), ("recall", "b")])
+def test_a_scorer_is_made_for_the_positive_class(name, recalled):
+    X, y = two_classes()
+    labels = np.array(["b", "a"])[y]
+    model = LogisticRegression().fit(X, labels)
+    scorer = scorer_for_class(name, model.classes_, "b")
+    assert scorer(model, X, labels) == np.mean(model.predict(X)[labels == recalled] == recalled)
+    assert scorer_for_class("accuracy", model.classes_, "b") is None
+    assert scorer_for_class(name, np.array(["a", "b", "c"]), "b") is None

@@ -1,4 +1,4 @@
-"""Finds the rows of X that are equal."""
+"""Finds the rows of X that are equal, so that a ranking can count their pairs as ties."""
 
 from __future__ import annotations
 
@@ -7,57 +7,70 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcv.arrays import IntArray, indices
+from fastcv.arrays import Array, IntArray, indices
 from fastcv.devices import on_host
 from fastcv.tables import count_rows, is_chunked, take_rows
 
 # A sample of this size has 500 million pairs. If none is of equal rows, such pairs are too rare
 # to move an AUC in its seventh digit.
 _SAMPLED_ROWS = 2**15
+# With fewer rows than this, the sample would save little.
+_MOST_UNSAMPLED_ROWS = 4 * _SAMPLED_ROWS
 
 
 def equal_rows(X: Any) -> IntArray | None:
-    """A number for each set of equal rows, and −1 for a row that has no equal.
+    """Return (rows,): a number for each set of equal rows, and −1 for a row that has no equal.
 
-    None if no rows are equal, or too few to matter. Likewise if they can't be compared here, as
-    those of a Dask array can't.
+    Returns None if no rows are equal, or too few to matter. It also does if they can't be compared
+    here, as those of a Dask array can't.
     """
     if is_chunked(X):
         return None
-    suspects = indices(count_rows(X))
-    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind == "f":
-        if len(X) > 4 * _SAMPLED_ROWS:
-            sample = np.random.default_rng(0).choice(len(X), _SAMPLED_ROWS, replace=False)
-            if len(_sharing_a_value(X[sample, 0])) == 0:
-                return None
-        suspects = _sharing_a_value(np.array(X[:, 0]))
+    suspects = _rows_that_may_repeat(X)
     if len(suspects) == 0:
         return None
     try:
         digests = _digests(take_rows(X, suspects))
     except (TypeError, ValueError):  # a model may take any objects for rows
         return None
-    _, numbers, counts = np.unique(digests, return_inverse=True, return_counts=True)
-    if counts.max() == 1:
+    _, set_of_suspect, set_sizes = np.unique(digests, return_inverse=True, return_counts=True)
+    if set_sizes.max() == 1:
         return None
-    copies = np.full(count_rows(X), -1)
-    copies[suspects] = np.where(counts[numbers] > 1, numbers, -1)
-    return copies
+    set_of_row = np.full(count_rows(X), -1)
+    set_of_row[suspects] = np.where(set_sizes[set_of_suspect] > 1, set_of_suspect, -1)
+    return set_of_row
 
 
-def _sharing_a_value(column: Any) -> IntArray:
-    """Rows that differ in one column need no digest, and with measurements most of them do."""
+def _rows_that_may_repeat(X: Any) -> IntArray:
+    """Return the rows that need a digest.
+
+    In a matrix of floats, those are the rows that share their first value with another, and with
+    measurements few do. In any other X they are all rows.
+    """
+    if not (isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind == "f"):
+        return indices(count_rows(X))
+    if len(X) > _MOST_UNSAMPLED_ROWS:
+        sample = np.random.default_rng(0).choice(len(X), _SAMPLED_ROWS, replace=False)
+        if len(_repeated_or_nan(X[sample, 0])) == 0:
+            return indices(0)
+    return _repeated_or_nan(np.array(X[:, 0]))
+
+
+def _repeated_or_nan(column: Array) -> IntArray:
+    """Return the positions of the values that occur more than once, or are NaN."""
     ordered = np.sort(column, axis=None)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     return np.flatnonzero(np.isin(column, repeated) | np.isnan(column))
 
 
-def _digests(X: Any) -> Any:
+def _digests(X: Any) -> Array:
+    """Return a number for each row, (rows,), that equal rows share and others almost never do."""
     import pandas as pd
 
-    if sparse.issparse(X):  # each row is summed in the order of its columns
-        probe = np.random.default_rng(0).random(X.shape[1])
-        return X.tocsr().sorted_indices() @ probe
+    if sparse.issparse(X):
+        direction = np.random.default_rng(0).random(X.shape[1])
+        # With sorted indices, equal rows are summed in the same order, and so round alike.
+        return X.tocsr().sorted_indices() @ direction
     if not isinstance(X, pd.DataFrame):
         cells = np.asarray(on_host(X), dtype=object if isinstance(X, list) else None)
         X = pd.DataFrame(cells.reshape(len(cells), -1))

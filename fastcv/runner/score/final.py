@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
 from fastcv.arrays import IntArray, Segments, indices
@@ -20,91 +21,135 @@ from fastcv.runner.execute.execute import Coverage
 from fastcv.runner.execute.refit import Refitted, ran_out
 from fastcv.runner.plan.plan import Needs, Plan, make_plan
 from fastcv.runner.plan.request import Request, with_params
-from fastcv.runner.score.predictions import Collected, aligned, collect
+from fastcv.runner.score.collect import Collected, collect
+from fastcv.runner.score.responses import response_of
 from fastcv.runner.score.verify import gap_between, rawest_method, seeds_of
 from fastcv.tables import in_double_precision, is_chunked, take_rows
 from fastcv.warning_filters import ignoring, raising
 
 # A fit falls short if it is this far from the optimum, in the units of `rtol`. On scaled columns
 # scikit-learn's default solvers come within a few hundredths, which moves no score to speak of.
-_SHORT = 0.05
+_LARGEST_GAP = 0.05
+# A fit is compared with the optimum on this many rows at most, to keep the check cheap.
 _CHECKED_ROWS = 2000
 
 
-def _solve_all_rows(request: Request, asked: IntArray, needs: Needs) -> Collected | None:
-    """As one fold that trains on every row. None unless that gives the converged result."""
-    every = indices(request.folds.n_rows)
-    folds = Folds(len(every), Segments.of([asked]), indices(2), lambda _: every, False)
-    alone = replace(request, folds=folds).with_options(progress=False, journal=None, verbose=0)
+def with_full_fit(plan: Plan, collected: Collected) -> Collected:
+    """Return `collected` with the responses and leverage of the fit on all rows, where it can.
+
+    Influence is the change from that fit to a fold's. So the responses are dropped unless each
+    fold trains on all rows but its own. If the engine did not give them, a linear model is run
+    once more.
+    """
+    request = plan.request
+    folds = request.folds
+    coverage = collected.coverage
+    engine_ran = plan.groups and coverage.engine != "refit" and coverage.as_oracle.any()
+    if not (engine_ran and folds.complementary and len(folds) > 1):
+        return replace(collected, full_fit=None)
+    if collected.full_fit is not None:
+        return collected
+    recipe = plan.recipe_of(0)
+    is_cheap = recipe.models[0].is_linear and not is_chunked(request.X)
+    if not is_cheap or having(Sampler, recipe.stages):
+        return collected
+
+    method = plan.needs.methods[0]
+    needs = Needs(methods=[method], leverage=collected.leverage is None)
+    on_all_rows = _solve_on_all_rows(request, indices(folds.n_rows), needs)
+    if on_all_rows is None:
+        return collected
+    leverage = on_all_rows.leverage if needs.leverage else collected.leverage
+    return replace(collected, full_fit=on_all_rows.responses[method], leverage=leverage)
+
+
+def _solve_on_all_rows(request: Request, test_rows: IntArray, needs: Needs) -> Collected | None:
+    """Run one fold that trains on every row and responds on `test_rows`, without any warnings.
+
+    Returns None unless that gives the converged result.
+    """
+    all_rows = indices(request.folds.n_rows)
+    one_fold = Folds(
+        n_rows=len(all_rows),
+        tests=Segments.of([test_rows]),
+        repeat_starts=indices(2),
+        trains=lambda _: all_rows,
+        complementary=False,
+    )
+    request = replace(request, folds=one_fold).with_options(progress=False, journal=None, verbose=0)
     with ignoring(), suppress(ValueError):
-        if (plan := make_plan(alone, needs)).groups:
+        plan = make_plan(request, needs)
+        if plan.groups:
             collected = collect(plan)
-            return collected if collected.coverage.as_oracle.all() else None
+            if collected.coverage.as_oracle.all():
+                return collected
     return None
 
 
-def with_whole_fit(plan: Plan, collected: Collected) -> Collected:
-    """With `whole` only where a fold is all rows less its own, and from one more run if need be."""
-    request = plan.request
-    folds = plan.request.folds
-    solved = collected.coverage.engine != "refit" and collected.coverage.as_oracle.any()
-    if not (plan.groups and solved and folds.complementary and len(folds) > 1):
-        return replace(collected, whole=None)
-    recipe = plan.recipe_of(0)
-    method = plan.needs.methods[0]
-    cheap = recipe.models[0].is_linear and not is_chunked(request.X)
-    if collected.whole is not None or not cheap or having(Sampler, recipe.stages):
-        return collected
-    needs = Needs([method], leverage=collected.leverage is None)
-    if (found := _solve_all_rows(request, indices(folds.n_rows), needs)) is None:
-        return collected
-    leverage = found.leverage if needs.leverage else collected.leverage
-    return replace(collected, whole=found.responses[method], leverage=leverage)
+def fit_final(plan: Plan, coverage: Coverage, candidate: int) -> BaseEstimator:
+    """Fit one of the plan's candidates on all rows, and return it.
 
-
-def fit_final(plan: Plan, coverage: Coverage, candidate: int) -> Any:
-    """The candidate as given, unless its scores were converged ones and that fit falls short."""
+    It is fitted as given. If its scores were those of converged fits, and this fit falls short of
+    the optimum, a converged fit is returned instead, with a warning.
+    """
     request = plan.request
     model = request.candidate(candidate)
-    converged = {}
-    if plan.groups and coverage.as_oracle[candidate].all():
-        converged = dict(plan.recipe_of(candidate).converged)
-        model.set_params(**(seeds := seeds_of(converged)))
-        if converged == seeds or _is_exact(plan, candidate):
-            converged = {}
-    if not converged:
+    was_scored_converged = plan.groups and coverage.as_oracle[candidate].all()
+    if not was_scored_converged:
         return fit_on(model, request.X, request)
-    if not (shortfall := _fit_as_given(plan, candidate, model)):
+    converged_params = dict(plan.recipe_of(candidate).converged)
+    seeds = seeds_of(converged_params)
+    model.set_params(**seeds)
+    if converged_params == seeds or _solves_directly(plan, candidate):
+        return fit_on(model, request.X, request)
+    shortfall = _fit_and_find_shortfall(model, plan, candidate)
+    if shortfall is None:
         return model
-    exact = with_params(model, converged)
-    X = in_double_precision(request.X) if widen_for_oracle(exact, request.X) else request.X
-    remove_widening(fit_on(exact, X, request))
-    if ran_out(exact):
+
+    converged_model = with_params(model, converged_params)
+    X = request.X
+    if widen_for_oracle(converged_model, X):
+        X = in_double_precision(X)
+    fit_on(converged_model, X, request)
+    remove_widening(converged_model)
+    if ran_out(converged_model):
         warn("libsvm did not reach the optimum on all rows, so the final model has its own tol.")
         return fit_on(model, request.X, request)
     warn(
         f"On all rows, the model as given {shortfall}, and the scores are those of converged fits. "
-        f"So the final model is fitted with {_in_words(converged)}. Scaled columns usually help.",
+        f"So the final model is fitted with {_as_keywords(converged_params)}. Scaled columns "
+        "usually help.",
         ConvergenceWarning,
     )
-    return exact
+    return converged_model
 
 
-def fit_on(model: Any, X: Any, request: Request) -> Any:
-    """Fit on all rows. A model that may work in place gets copies."""
-    data = [X] if request.y is None else [X, request.y]
-    model.fit(*(safe_for(model, one) for one in data), **safe_params_for(model, request.fit_params))
+def fit_on(model: BaseEstimator, X: Any, request: Request) -> BaseEstimator:
+    """Fit the model on X, with the request's y and fit parameters, and return it.
+
+    A model that may work in place gets copies of them.
+    """
+    X = safe_for(model, X)
+    params = safe_params_for(model, request.fit_params)
+    if request.y is None:
+        model.fit(X, **params)
+    else:
+        model.fit(X, safe_for(model, request.y), **params)
     return model
 
 
-def _is_exact(plan: Plan, candidate: int) -> bool:
+def _solves_directly(plan: Plan, candidate: int) -> bool:
+    """Return whether the candidate as given has a direct solver and surely gets dense columns."""
     recipe = plan.recipe_of(candidate)
-    dense = not (sparse.issparse(plan.request.X) or having(Mapped, recipe.stages))
-    return dense and recipe.models[0].is_direct
+    may_be_sparse = sparse.issparse(plan.request.X) or having(Mapped, recipe.stages)
+    return not may_be_sparse and recipe.models[0].is_direct
 
 
-def _fit_as_given(plan: Plan, candidate: int, model: Any) -> str | None:
-    """Fits the model, and says how it falls short, if it does."""
+def _fit_and_find_shortfall(model: BaseEstimator, plan: Plan, candidate: int) -> str | None:
+    """Fit the model on all rows. Return how it falls short of the optimum, in words, or None.
+
+    Its responses are compared with an engine's on evenly spaced rows.
+    """
     request = plan.request
     group = plan.group_of(candidate)
     method = rawest_method(model)
@@ -113,16 +158,26 @@ def _fit_as_given(plan: Plan, candidate: int, model: Any) -> str | None:
             fit_on(model, request.X, request)
         except ConvergenceWarning:
             return "does not converge"
-    some = indices(request.folds.n_rows)[:: 1 + request.folds.n_rows // _CHECKED_ROWS]
-    alone = replace(request, estimator=model, candidates=[{}], target=group.target)
-    if (optimum := _solve_all_rows(alone, some, Needs([method]))) is None:
+    n_rows = request.folds.n_rows
+    checked_rows = indices(n_rows)[:: 1 + n_rows // _CHECKED_ROWS]
+    model_request = replace(request, estimator=model, candidates=[{}], target=group.target)
+    optimum = _solve_on_all_rows(model_request, checked_rows, Needs(methods=[method]))
+    if optimum is None:
         return None
     with ignoring():
-        given = Refitted(0, 0, {method: getattr(model, method)(take_rows(request.X, some))})
-    responses = aligned(group.target, method, given), optimum.responses[method]
-    gap = gap_between(*responses, group.target, group.recipe.models[0])
-    return f"stops {gap:.2g} short of the optimum" if gap > _SHORT else None
+        output = getattr(model, method)(take_rows(request.X, checked_rows))
+    as_given = Refitted(candidate=0, fold=0, outputs={method: output})
+    gap = gap_between(
+        responses=response_of(as_given, method, group.target),
+        reference=optimum.responses[method],
+        target=group.target,
+        model=group.recipe.models[0],
+    )
+    if gap > _LARGEST_GAP:
+        return f"stops {gap:.2g} short of the optimum"
+    return None
 
 
-def _in_words(params: Mapping[str, Any]) -> str:
+def _as_keywords(params: Mapping[str, Any]) -> str:
+    """Return the parameters as "tol=1e-10, max_iter=1000", without their steps' prefixes."""
     return ", ".join(f"{name.rpartition('__')[2]}={value!r}" for name, value in params.items())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pickle import PicklingError
@@ -20,45 +20,58 @@ from fastcv.results.details import Ranking
 from fastcv.runner.execute.execute import ran_on_engines
 from fastcv.runner.plan.plan import Needs, Plan
 from fastcv.runner.plan.request import Request
-from fastcv.runner.score.predictions import Collected, collect
-from fastcv.runner.score.ranking import Scored, pairing_for, rank, rank_as_held
-from fastcv.runner.search.nested import plan_nested_or_not
+from fastcv.runner.score.collect import Collected, collect
+from fastcv.runner.score.ranking import pairing_for, rank, rank_within_folds
+from fastcv.runner.score.responses import RunResponses
 from fastcv.tables import is_chunked, take_rows
+
+PlanMaker = Callable[[Request, Needs], Plan]
+"""`make_plan`, or a function like it. A second run is planned by the same one as the first."""
 
 # A change to a whole column, such as scaling it in place, shows in this many rows.
 _WATCHED_ROWS = 16
 
 
 def ranking_of(
-    plan: Plan, collected: Collected, held: HeldOut, repeat_starts: IntArray, at_once: bool
+    plan: Plan,
+    collected: Collected,
+    held_out: HeldOut,
+    pool_starts: IntArray,
+    *,
+    replan: PlanMaker,
+    at_once: bool,
 ) -> Ranking | None:
-    """None unless the model is a classifier with probabilities or scores.
+    """Return the scores that AUC and the curves compare, or None if the model gives no scores.
 
-    `held` has the folds that were fitted, and `repeat_starts` counts those.
+    `held_out` has the folds that were fitted, and `pool_starts` counts those. If the folds can't
+    be ranked as they are, a second run is made: now if `at_once`, and else on first use.
     """
     request = plan.request
-    methods = [method for method in plan.needs.methods if method != "predict"]
-    if not (held.n_classes and methods):
+    score_methods = [method for method in plan.needs.methods if method != "predict"]
+    if not (held_out.n_classes and score_methods):
         return None
     pairing = pairing_for(request, plan.models)
     if not pairing.needs_second_run:
-        found = rank_as_held(request.folds, held, repeat_starts)
-        return Ranking(pairing, gather=None, found=found)
+        ranked = rank_within_folds(request.folds, held_out, pool_starts)
+        return Ranking(pairing, gather=None, found=ranked)
+
     by_engine = ran_on_engines(plan, collected.coverage)
-    own = Scored(collected.responses, collected.fitted)
+    first_run = RunResponses(collected.responses, collected.fitted)
+    # The caller may change the estimator before the second run, and the plan's cache is large.
     request = replace(request, estimator=clone(request.estimator))
     plan = replace(plan, request=request, transformed={})
 
     def gather() -> Ranked:
-        (ranked,) = rank(plan, [own], partial(_rerun, methods), by_engine)
-        return replace(ranked, held=replace(ranked.held, positive=held.positive))
+        rerun = partial(_rerun, score_methods, replan)
+        (ranked,) = rank(plan, [first_run], rerun, by_engine)
+        return replace(ranked, held=replace(ranked.held, positive=held_out.positive))
 
     if at_once:
         return Ranking(pairing, gather=None, found=gather())
-    digest = _digest(request)
+    digest = _digest_of_data(request)
 
     def gather_later() -> Ranked:
-        if digest != _digest(request):
+        if digest != _digest_of_data(request):
             raise ValueError(
                 "on these folds, AUC and the curves need a second run, and X or y has changed "
                 "since the first; evaluate again"
@@ -68,22 +81,26 @@ def ranking_of(
     return Ranking(pairing, gather_later, is_quick=by_engine and not is_chunked(request.X))
 
 
-def _rerun(methods: Sequence[str], request: Request) -> list[Scored]:
-    """A model may refuse the second run's folds, which must not cost the first run's scores."""
+def _rerun(methods: Sequence[str], replan: PlanMaker, request: Request) -> list[RunResponses]:
+    """Run a request on other folds, and return its one candidate's output for these methods.
+
+    A model may refuse those folds. That is only a warning, so that the first run's scores survive.
+    """
     try:
-        collected = collect(plan_nested_or_not(request, Needs(methods)))
+        collected = collect(replan(request, Needs(methods=methods)))
     except NoFastPathError:
         raise
     except ValueError as error:
         warn(f"Every fit failed in a second run for AUC and the curves: {error}", FitFailedWarning)
-        return [Scored({}, np.zeros(len(request.folds), dtype=bool))]
-    return [Scored(collected.responses, collected.fitted)]
+        return [RunResponses({}, fitted=np.zeros(len(request.folds), dtype=bool))]
+    return [RunResponses(collected.responses, collected.fitted)]
 
 
-def _digest(request: Request) -> str | None:
+def _digest_of_data(request: Request) -> str | None:
+    """Return a hash of a few evenly spaced rows of X and y, or None if they can't be hashed."""
     rows = np.linspace(0, request.folds.n_rows - 1, _WATCHED_ROWS).astype(np.int64)
-    some_of_x = None if is_chunked(request.X) else take_rows(request.X, rows)
+    sample_of_X = None if is_chunked(request.X) else take_rows(request.X, rows)
     try:
-        return joblib.hash([some_of_x, take_rows(request.y, rows)])
+        return joblib.hash([sample_of_X, take_rows(request.y, rows)])
     except (TypeError, PicklingError):  # a model may take any objects for rows
         return None

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import pairwise
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import process_routing
 
@@ -17,8 +17,8 @@ from fastcv.arrays import IntArray, indices, split_evenly
 from fastcv.blocks.progress import show_progress
 from fastcv.compat.versions import routing_enabled
 from fastcv.errors import NoFastPathError
-from fastcv.folds.folds import Folds
 from fastcv.preprocessing.parameters import kind_of
+from fastcv.routes import RouteName
 from fastcv.runner.execute.execute import DECLINED
 from fastcv.runner.execute.jobs import warn_if_slow
 from fastcv.runner.plan.arguments import read_request
@@ -30,214 +30,309 @@ from fastcv.runner.plan.searches import candidates_of, engine_of
 from fastcv.runner.plan.target import Target
 from fastcv.runner.score.blind import (
     kinds_of_folds,
-    may_be_blind,
+    measures_needing_many_rows,
     pool_blind_metrics,
     warn_of_pooling,
 )
-from fastcv.runner.score.scores import Scores, score_folds
-from fastcv.runner.search.joined import is_worth_joining, ranks_alike_if_joined
+from fastcv.runner.score.scores import score_folds
+from fastcv.runner.search.many_runs import (
+    ScoredRun,
+    StackedRuns,
+    choose_route,
+    result_or_error,
+    score_runs,
+)
 from fastcv.runner.search.search import Results, request_of
 from fastcv.tables import cut_params, take_rows
 
 _SEARCHES = ("GridSearchCV", "RandomizedSearchCV")
-# Outer folds whose inner folds are solved together.
-_JOINED = 25
+# The most outer folds whose searches are joined. It bounds the lists of training rows.
+_OUTER_FOLDS_PER_BATCH = 25
 
 
 class _Decision(NamedTuple):
-    """What one outer fold's search found. The journal keeps all but the parameters."""
+    """What one outer fold's search found. The journal keeps all but `params`, in this order."""
 
     params: Mapping[str, Any]
-    best: int
+    """Those of the best candidate."""
+    best_index: int
     converged: Mapping[str, Any] | None
+    """The parameters that make its fit converge, or None if it was scored as given."""
     engine: str
     reason: str | None
+    """Why the search refitted candidates, if it did."""
 
 
-class _Inner(NamedTuple):
-    """One outer fold's search."""
+class _InnerPlan(NamedTuple):
+    """One outer fold's search, ready to run."""
 
     plan: Plan
-    """It may cover other outer folds too."""
-    folds: Folds
-    pooled: list[str]
-    """The metrics that its folds can't score alone."""
+    pooled_names: list[str]
+    """The metrics that were pooled, because its folds can't rank candidates by them."""
 
 
 def plan_nested_or_not(request: Request, needs: Needs) -> Plan:
-    """`make_plan`. If the estimator is a search, each outer fold's is run here, on the engines."""
-    search = request.estimator
-    decisions = _decide_each_fold(request) if _is_nested(request, needs) else []
-    if not (made := [decision for decision in decisions if decision]):
+    """Return the plan for a request whose estimator may be a search.
+
+    A search is run here on the training rows of each outer fold, and the plan then fits just each
+    fold's best candidate. Any other estimator gets the plan of `make_plan`.
+    """
+    if not _can_nest(request, needs):
         return make_plan(request, needs)
-    fit_params = _passed_on(search, "fit", "estimator", request.fit_params)
-    whole_search = Choice(search, {}, request.fit_params, None)
-    choices = [
-        Choice(search.estimator, one.params, fit_params, one.converged) if one else whole_search
-        for one in decisions
-    ]
-    measures = dict(needs.measures)
-    for key, measure in measures.items():
-        if measure.spec is None:
-            params = _passed_on(search, "score", "scorer", measure.params)
-            measures[key] = replace(measure, params=params)
-    engines = [one.engine for one in made if one.engine != "refit"]
-    reason = next((one.reason for one in made if one.reason), None)
-    return Plan(request, replace(needs, measures=measures), (), reason, choices, engines)
+    decision_by_fold = _decide_each_fold(request)
+    decisions = [decision for decision in decision_by_fold if decision is not None]
+    if not decisions:
+        return make_plan(request, needs)
 
-
-def _is_nested(request: Request, needs: Needs) -> bool:
-    """Whether the estimator is a search for which its best candidate can stand in."""
     search = request.estimator
-    package, _, name = kind_of(search).partition(".")
-    if package not in ("sklearn", "fastcv") or name not in _SEARCHES or needs.why_refit:
-        return False
-    by_own_score = any(measure.spec is None for measure in needs.measures.values())
-    return (
-        bool(search.refit)
-        and not (by_own_score and search.scoring is not None)
-        and request.options.engine != "refit"
-        and request.target is not None
-        and not get_tags(search).input_tags.pairwise
+    fit_params = _passed_on(search, request.fit_params, method="fit", recipient="estimator")
+    whole_search = Choice(search, params={}, fit_params=request.fit_params, converged=None)
+    choices = []
+    for decision in decision_by_fold:
+        if decision is None:
+            choices.append(whole_search)
+        else:
+            choices.append(
+                Choice(search.estimator, decision.params, fit_params, decision.converged)
+            )
+    measures = dict(needs.measures)
+    for key, measure in needs.measures.items():
+        if measure.spec is None:  # the best candidate's `score` stands in for the search's
+            params = _passed_on(search, measure.params, method="score", recipient="scorer")
+            measures[key] = replace(measure, params=params)
+    return Plan(
+        request=request,
+        needs=replace(needs, measures=measures),
+        reason=next((decision.reason for decision in decisions if decision.reason), None),
+        choices=choices,
+        engines=[decision.engine for decision in decisions if decision.engine != "refit"],
     )
 
 
-def _passed_on(search: Any, method: str, part: str, params: Any) -> Any:
-    """Of the parameters of a search's `fit` or `score`, those that reach one of its parts."""
+def _can_nest(request: Request, needs: Needs) -> bool:
+    """Return whether the estimator is a search for which its best candidate can stand in."""
+    search = request.estimator
+    package, _, class_name = kind_of(search).partition(".")
+    if package not in ("sklearn", "fastcv") or class_name not in _SEARCHES:
+        return False
+    if needs.why_refit or request.options.engine == "refit":
+        return False
+    if not search.refit or request.target is None:
+        return False
+    uses_score_method = any(measure.spec is None for measure in needs.measures.values())
+    if uses_score_method and search.scoring is not None:
+        return False  # the search's `score` is then not its best candidate's
+    return not get_tags(search).input_tags.pairwise
+
+
+def _passed_on(
+    search: BaseEstimator, params: Mapping[str, Any], *, method: str, recipient: str
+) -> Mapping[str, Any]:
+    """Return those `params` of a search's `fit` or `score` that reach its estimator or scorer."""
     if routing_enabled():
-        return process_routing(search, method, **params)[part][method]
+        return process_routing(search, method, **params)[recipient][method]
     return {name: value for name, value in params.items() if name != "groups"}
 
 
 def _decide_each_fold(request: Request) -> list[_Decision | None]:
-    """None where the search has to be fitted whole. If it fails, that fit reports the error."""
+    """Run the search in each outer fold that the journal lacks, and return every fold's decision.
+
+    A fold has None if the search itself must be fitted on it. If the search failed here, that fit
+    reports the error.
+    """
     never_gather(request.X, "a nested search refits each outer fold")
     journal = request.options.journal
     n_folds = len(request.folds)
-    found: dict[int, _Decision | None] = {}
-    for fold in range(n_folds) if journal else ():
-        if journal and (known := journal.get(f"search {fold}")):
-            found[fold] = _Decision(candidates_of(request.estimator)[known[0]], *known)
-    pooled: list[str] = []
+    decisions = _decisions_in_journal(request)
+    pending = np.setdiff1d(indices(n_folds), list(decisions))
+    has_warned_of_pooling = False
     with show_progress(n_folds, request.options.progress) as progress:
-        for batch in split_evenly(np.setdiff1d(indices(n_folds), list(found)), _JOINED):
-            for fold, searched in zip(batch.tolist(), _search(request, batch), strict=True):
-                if searched and not found and (reason := searched[1].coverage.reason):
-                    seconds = float(searched[1].fit_time.sum()) * (n_folds - 1)
-                    warn_if_slow(seconds, searched[0].plan.request.options, reason)
-                if searched and not pooled:
-                    pooled = searched[0].pooled
-                    warn_of_pooling(pooled)
-                found[fold] = decision = searched and _attempt(
-                    _decide, request.estimator, *searched
-                )
-                if journal and decision:
-                    journal.put(f"search {fold}", decision[1:])
-                progress.reach(len(found))
-    return [found[fold] for fold in range(n_folds)]
+        for fold, run, pooled_names in _search_each_fold(request, pending):
+            decision = None
+            if isinstance(run, ScoredRun):
+                if not decisions:
+                    _warn_if_slow(run, n_more_runs=n_folds - 1)
+                if pooled_names and not has_warned_of_pooling:
+                    warn_of_pooling(pooled_names)
+                    has_warned_of_pooling = True
+                outcome = result_or_error(partial(_decide, request.estimator, run))
+                if not isinstance(outcome, Exception):
+                    decision = outcome
+            decisions[fold] = decision
+            if journal and decision is not None:
+                journal.put(f"search {fold}", decision[1:])
+            progress.reach(len(decisions))
+    return [decisions[fold] for fold in range(n_folds)]
 
 
-def _decide(search: Any, inner: _Inner, scores: Scores) -> _Decision | None:
-    plan = inner.plan
-    ran = scores.coverage
-    candidates = plan.request.candidates
-    scores.report_failures(search.error_score)
-    best = int(Results(candidates, scores, inner.folds).best_index(search))
-    swaps = any(hasattr(value, "fit") for value in candidates[best].values())
-    if swaps and is_classifier(plan.request.candidate(best)) != is_classifier(search):
-        return None  # scorers would still take the search for its own kind
-    converged = None if ran.status[best, 0] == DECLINED else plan.recipe_of(best).converged
-    return _Decision(candidates[best], best, converged, ran.engine, ran.reason)
+def _decisions_in_journal(request: Request) -> dict[int, _Decision | None]:
+    """Return the decisions that an earlier process left in the journal, by outer fold."""
+    journal = request.options.journal
+    if not journal:
+        return {}
+    decisions: dict[int, _Decision | None] = {}
+    for fold in range(len(request.folds)):
+        entry = journal.get(f"search {fold}")
+        if entry:
+            best_index, converged, engine, reason = entry
+            params = candidates_of(request.estimator)[best_index]
+            decisions[fold] = _Decision(params, best_index, converged, engine, reason)
+    return decisions
 
 
-def _search(request: Request, batch: IntArray) -> Iterator[tuple[_Inner, Scores] | None]:
-    """Each of these outer folds' inner plan and scores, or None if it fails."""
-    trains = [request.folds.train(fold) for fold in batch]
-    first = _attempt(_inner_plan, request, trains[0])
-    search = request.estimator
-    same_candidates = getattr(search, "random_state", 0) is not None
-    joins = first and same_candidates and not request.fit_params and is_worth_joining(first.plan)
-    if joins and (joined := _attempt(_search_joined, request, first, trains)):
-        yield from joined
-        return
-    for number, train in enumerate(trains):
-        inner = _attempt(_inner_plan, request, train) if number else first
-        scores = inner and _attempt(score_folds, inner.plan)
-        yield scores and (inner, scores)
+def _warn_if_slow(run: ScoredRun, n_more_runs: int) -> None:
+    """Warn if this search refitted candidates, and so many more like it would take long."""
+    reason = run.scores.coverage.reason
+    if reason:
+        seconds = float(run.scores.fit_time.sum()) * n_more_runs
+        warn_if_slow(seconds, run.plan.request.options, reason)
 
 
-def _attempt(function: Any, *arguments: Any) -> Any:
-    """None on an error that a search's own fit would meet too."""
-    try:
-        return function(*arguments)
-    except (NoFastPathError, MemoryError, Warning):
-        raise
-    except Exception:
-        return None
+def _decide(search: BaseEstimator, run: ScoredRun) -> _Decision | None:
+    """Choose the best candidate as the search would. Return None if it can't stand in for it."""
+    request = run.plan.request
+    coverage = run.scores.coverage
+    run.scores.report_failures(search.error_score)
+    best = int(Results(request.candidates, run.scores, run.folds).best_index(search))
+    params = request.candidates[best]
+    swaps_a_model = any(hasattr(value, "fit") for value in params.values())
+    if swaps_a_model and is_classifier(request.candidate(best)) != is_classifier(search):
+        return None  # scorers would still take the search for a classifier, or for a regressor
+    was_scored_as_given = coverage.status[best, 0] == DECLINED
+    converged = None if was_scored_as_given else run.plan.recipe_of(best).converged
+    return _Decision(params, best, converged, coverage.engine, coverage.reason)
 
 
-def _inner_plan(request: Request, train: IntArray) -> _Inner:
-    search = clone(request.estimator)
-    options = request.options
-    params = cut_params(request.fit_params, request.folds.n_rows, train)
-    inner = request_of(search, take_rows(request.X, train), take_rows(request.y, train), params)
-    n_jobs = search.n_jobs if options.n_jobs is None else options.n_jobs
-    costs = {"weighs_costs": options.weighs_costs, "n_runs": options.n_runs * len(request.folds)}
-    engine = engine_of(search)
-    if engine == "refit" and options.engine == "fast":
-        raise NoFastPathError("the search has engine='refit'")
-    inner = inner.with_options(
-        engine=options.engine if engine == "auto" else engine,
+def _search_each_fold(
+    request: Request, outer_folds: IntArray
+) -> Iterator[tuple[int, ScoredRun | Exception, list[str]]]:
+    """Yield each outer fold's number, its search's scores or error, and the metrics it pooled."""
+    for batch in split_evenly(outer_folds, _OUTER_FOLDS_PER_BATCH):
+        searches = _InnerSearches(request, batch)
+        for number, run in enumerate(score_runs(searches, searches.route())):
+            yield int(batch[number]), run, searches.pooled_names(number)
+
+
+class _InnerSearches:
+    """The searches on the training rows of some outer folds, as `Runs`."""
+
+    def __init__(self, request: Request, outer_folds: IntArray) -> None:
+        self._request = request
+        self._train_rows = [request.folds.train(fold) for fold in outer_folds]
+        # The first is planned now, to choose the route. If they are joined, it serves for all.
+        self._first = result_or_error(partial(_plan_search, request, self._train_rows[0]))
+        self._pooled_names: dict[int, list[str]] = {}
+
+    def __len__(self) -> int:
+        return len(self._train_rows)
+
+    def route(self) -> RouteName:
+        """Return whether to run them joined or apart."""
+        if isinstance(self._first, Exception):
+            return RouteName.APART
+        obstacle = None
+        if getattr(self._request.estimator, "random_state", 0) is None:
+            obstacle = "a randomized search with no seed has other candidates in each fold"
+        elif self._request.fit_params:
+            obstacle = "each search routes its own fit parameters"
+        return choose_route(self._first.plan, obstacle)
+
+    def pooled_names(self, number: int) -> list[str]:
+        """Return the metrics that a search pooled by itself, once it has been run."""
+        if number in self._pooled_names:
+            return self._pooled_names[number]
+        if isinstance(self._first, Exception):
+            return []
+        return self._first.pooled_names
+
+    def score_alone(self, number: int) -> ScoredRun:
+        """Run the search of one outer fold."""
+        if number > 0:
+            inner = _plan_search(self._request, self._train_rows[number])
+        elif isinstance(self._first, Exception):
+            raise self._first
+        else:
+            inner = self._first
+        self._pooled_names[number] = inner.pooled_names
+        return ScoredRun(inner.plan, inner.plan.request.folds, score_folds(inner.plan))
+
+    def stack(self) -> StackedRuns | None:
+        """Lay the searches out on the outer X and y, with the first one's candidates and measures.
+
+        Returns None if another might pool other metrics than the first, as its folds are of other
+        kinds.
+        """
+        assert not isinstance(self._first, Exception)
+        outer = self._request
+        first = self._first.plan.request
+        may_pool = bool(self._first.pooled_names or measures_needing_many_rows(first))
+        first_kinds = kinds_of_folds(first).keys() if may_pool else None
+        runs = [first]
+        for rows in self._train_rows[1:]:
+            run = _split_training_rows(outer, rows)
+            if may_pool and kinds_of_folds(run).keys() != first_kinds:
+                return None
+            runs.append(replace(run, X=None, y=None, measures=first.measures))
+        return StackedRuns(
+            request=replace(first, X=outer.X, y=outer.y, target=outer.target),
+            needs=self._first.plan.needs,
+            runs=runs,
+            rows=self._train_rows,
+        )
+
+
+def _split_training_rows(outer: Request, train_rows: IntArray) -> Request:
+    """Return a request with the search's folds of these rows, but no candidates or measures."""
+    search = outer.estimator
+    X = take_rows(outer.X, train_rows)
+    y = take_rows(outer.y, train_rows)
+    cv = copy.deepcopy(search.cv)  # each fold starts from the splitter's own random state
+    return read_request(type(search).__name__, search.estimator, X, y, cv=cv)
+
+
+def _plan_search(outer: Request, train_rows: IntArray) -> _InnerPlan:
+    """Plan the search on one outer fold's training rows, under the outer call's options."""
+    search = clone(outer.estimator)
+    options = outer.options
+    X = take_rows(outer.X, train_rows)
+    y = take_rows(outer.y, train_rows)
+    fit_params = cut_params(outer.fit_params, outer.folds.n_rows, train_rows)
+    request = request_of(search, X, y, fit_params).with_options(
+        engine=_inner_engine(search, options.engine),
         rtol=options.rtol,
-        n_jobs=n_jobs,
+        n_jobs=search.n_jobs if options.n_jobs is None else options.n_jobs,
         progress=False,
+        weighs_costs=options.weighs_costs,
+        n_runs=options.n_runs * len(outer.folds),
         planner=options.planner,
-        **costs,
     )
-    inner, pooled = pool_blind_metrics(inner)
-    if request.target is not None:
-        inner = _with_positive_of(request.target, inner)
-    needs = Needs(measures=inner.measures, training=search.return_train_score)
-    return _Inner(make_plan(inner, needs), inner.folds, pooled)
+    pooled_names: list[str] = []
+    if request.options.engine != "refit":  # scikit-learn's own numbers are never pooled
+        request, pooled_names = pool_blind_metrics(request)
+    if outer.target is not None:
+        request = _with_positive_of(outer.target, request)
+    needs = Needs(measures=request.measures, training=search.return_train_score)
+    return _InnerPlan(make_plan(request, needs), pooled_names)
 
 
-def _with_positive_of(outer: Target, inner: Request) -> Request:
-    """Where fastcv picks the positive class, all rows decide: a fold's rarer class may differ."""
-    positive = usual_positive(outer)
-    measures = {
-        key: measure if measure.positive is None else with_positive(measure, outer, positive)
-        for key, measure in inner.measures.items()
-    }
+def _inner_engine(search: BaseEstimator, outer_engine: str) -> str:
+    """Return the search's own `engine`, or the outer call's if the search has "auto"."""
+    engine = engine_of(search)
+    if engine == "auto":
+        return outer_engine
+    if engine == "refit" and outer_engine == "fast":
+        raise NoFastPathError("the search has engine='refit'")
+    return engine
+
+
+def _with_positive_of(outer_target: Target, inner: Request) -> Request:
+    """Return the inner request with the positive class of all rows, wherever fastcv picked one.
+
+    The rarer class of one fold's training rows may be another.
+    """
+    positive = usual_positive(outer_target)
+    measures = dict(inner.measures)
+    for key, measure in inner.measures.items():
+        if measure.positive is not None:
+            measures[key] = with_positive(measure, outer_target, positive)
     return replace(inner, measures=measures)
-
-
-def _search_joined(
-    request: Request, first: _Inner, trains: Sequence[IntArray]
-) -> list[tuple[_Inner, Scores]]:
-    """Empty if the outer folds' searches might not all pool the same metrics, in the same way."""
-    search = request.estimator
-    template = first.plan.request
-    compares = bool(first.pooled or may_be_blind(template))
-    kinds = kinds_of_folds(template).keys() if compares else None
-    parts = [first.folds]
-    for rows in trains[1:]:
-        X = take_rows(request.X, rows)
-        y = take_rows(request.y, rows)
-        cv = copy.deepcopy(search.cv)
-        part = read_request(type(search).__name__, search.estimator, X, y, cv=cv)
-        if compares and kinds_of_folds(part).keys() != kinds:
-            return []
-        if not ranks_alike_if_joined(replace(part, measures=template.measures)):
-            return []
-        parts.append(part.folds)
-    folds = Folds.joined(parts, trains, request.folds.n_rows)
-    whole = replace(template, X=request.X, y=request.y, target=request.target, folds=folds)
-    if not ranks_alike_if_joined(whole):
-        return []
-    plan = make_plan(whole, first.plan.needs)
-    scores = score_folds(plan)
-    stops = np.cumsum([0, *map(len, parts)])
-    return [
-        (_Inner(plan, part, first.pooled), scores.of_folds(*ends))
-        for part, ends in zip(parts, pairwise(stops), strict=True)
-    ]

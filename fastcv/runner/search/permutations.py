@@ -1,8 +1,12 @@
-"""The mean score of a cross-validation under each of many permutations of y."""
+"""The mean score of a cross-validation under each of many permutations of y.
+
+An order is one permutation, (rows,): row i gets the y of row `order[i]`. Orders are drawn and
+scored in rounds, as an array of (permutations, rows).
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,194 +16,325 @@ from joblib import effective_n_jobs
 
 from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks.progress import Progress, show_progress
-from fastcv.folds.folds import Folds
+from fastcv.folds.joining import APART
 from fastcv.folds.splitters import ignores_labels, make_folds
 from fastcv.metrics.catalogue import Metric
-from fastcv.metrics.held_out import HeldOut, Responses
+from fastcv.metrics.held_out import HeldOut, Link, Responses
 from fastcv.models.family import Feature
+from fastcv.models.response_store import ResponseStore
 from fastcv.preprocessing.mappable import selects_by_y
 from fastcv.preprocessing.stages import Sampler, having
+from fastcv.routes import Route, RouteName
 from fastcv.runner.execute.execute import execute
 from fastcv.runner.execute.jobs import warn_if_slow
 from fastcv.runner.execute.parallel import in_parallel
+from fastcv.runner.execute.refit import Refitted
+from fastcv.runner.execute.solve import Solved
 from fastcv.runner.plan.chunked import never_gather
 from fastcv.runner.plan.plan import Needs, Plan, make_plan
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import SINGLE
-from fastcv.runner.plan.target import Target
+from fastcv.runner.score.scorer import drop_in_scorer
 from fastcv.runner.score.scores import score_folds
-from fastcv.runner.score.twins import Twinned
-from fastcv.runner.search.joined import is_worth_joining, ranks_alike_if_joined
+from fastcv.runner.search.many_runs import ScoredRun, StackedRuns, choose_route, score_runs
 from fastcv.runner.search.nested import plan_nested_or_not
 from fastcv.tables import cut_params, take_rows
 
-# Entries of y, or of X's copies, that one round of permutations may have.
+# Entries of y, or of X's copies, that one round of permutations may have: 32 MB.
 _ROUND_ENTRIES = 2**22
+
+_RoundScorer = Callable[[IntArray, Progress], FloatArray]
+"""Takes a round's orders and the progress bar, and returns each permutation's mean score."""
 
 
 def permutation_scores(
-    request: Request, count: int, groups: Any, stream: Any
+    request: Request, n_permutations: int, groups: Any, rng: np.random.RandomState
 ) -> tuple[float, FloatArray]:
-    """The score of y itself, and those of `count` permutations drawn as scikit-learn does."""
+    """Return the mean score with y as it is, and under each permutation, (permutations,).
+
+    The permutations are those that scikit-learn draws from `rng`.
+    """
     never_gather(request.X, "a permutation test does not run on its chunks")
-    request = request.with_options(n_runs=count + 1)
-    plan = _plan(request)
-    folds = request.folds
-    target = request.target
-    first = score_folds(plan)
-    if reason := first.coverage.reason:
-        warn_if_slow(float(first.fit_time.sum()) * count, request.options, reason)
-    orders = _orders(folds.n_rows, groups, stream)
+    request = request.with_options(n_runs=n_permutations + 1)
+    n_rows = request.folds.n_rows
+    n_folds = len(request.folds)
+    unpermuted = _cross_validate(request)
+    why_refitted = unpermuted.scores.coverage.reason
+    if why_refitted:
+        seconds = float(unpermuted.scores.fit_time.sum()) * n_permutations
+        warn_if_slow(seconds, request.options, why_refitted)
+
+    score_round, entries_per_row = _choose_round_scorer(request, unpermuted)
+    round_size = _ROUND_ENTRIES // (n_rows * entries_per_row)
+    order_stream = _random_orders(n_rows, groups, rng)
     scores = []
-    with show_progress(count * len(folds), request.options.progress) as progress:
-        method = partial(_one_by_one, request, None if reason else progress)
-        width = 1
-        if target and not reason and (twin := _twin_for_extra_targets(plan, target)):
-            method = partial(_as_extra_targets, request, target, twin, progress)
-            width = len(folds.repeats) * max(target.n_classes, target.values[0].size)
-        elif target and not reason and is_worth_joining(plan):
-            method = partial(_joined, request, target, progress)
-            width = request.X.shape[1]
-        for numbers in split_evenly(indices(count), _ROUND_ENTRIES // (folds.n_rows * width)):
-            scores.append(method(np.array([next(orders) for _ in numbers])))
-            progress.reach((numbers[-1] + 1) * len(folds))
-    return float(first.test[SINGLE][0].mean()), np.concatenate(scores)
+    with show_progress(n_permutations * n_folds, request.options.progress) as progress:
+        for permutations in split_evenly(indices(n_permutations), round_size):
+            orders = np.array([next(order_stream) for _ in permutations])
+            scores.append(score_round(orders, progress))
+            progress.reach((permutations[-1] + 1) * n_folds)
+    return _mean_score(unpermuted), np.concatenate(scores)
 
 
-def _plan(request: Request) -> Plan:
-    return plan_nested_or_not(request, Needs(measures=request.measures))
+def _choose_round_scorer(request: Request, unpermuted: ScoredRun) -> tuple[_RoundScorer, int]:
+    """Return the way to score a round, and how many entries it holds per row and permutation."""
+    target = request.target
+    if unpermuted.scores.coverage.reason:
+        return partial(_score_by_refits, request), 1
+    if target is None:
+        return partial(_score_on_engines, request, RouteName.APART), 1
+    metric = _metric_for_extra_targets(unpermuted.plan)
+    if metric is None:
+        route = choose_route(unpermuted.plan)
+        if route is RouteName.JOINED:
+            return partial(_score_on_engines, request, route), request.X.shape[1]
+    else:
+        # Joined as the targets of one fit, a permutation costs next to nothing.
+        routes = request.options.planner.choose([Route(RouteName.JOINED), APART])
+        if routes[0].name is RouteName.JOINED:
+            n_outputs = max(target.n_classes, target.values[0].size)
+            entries_per_row = len(request.folds.repeats) * n_outputs
+            return partial(_score_as_extra_targets, request, metric), entries_per_row
+    return partial(_score_on_engines, request, RouteName.APART), 1
+
+
+def _random_orders(n_rows: int, groups: Any, rng: np.random.RandomState) -> Iterator[IntArray]:
+    """Yield permutations of the rows without end. With groups, each row stays within its group."""
+    if groups is None:
+        group_of_row = np.zeros(n_rows, dtype=int)
+    else:
+        _, group_of_row = np.unique(groups, return_inverse=True)
+    rows_by_group = Segments.by_code(group_of_row.ravel(), group_of_row.max() + 1)
+    while True:
+        order = np.empty(n_rows, dtype=np.int64)
+        for rows in rows_by_group:
+            order[rows] = rng.permutation(rows)
+        yield order
+
+
+def _cross_validate(request: Request) -> ScoredRun:
+    """Score the request's folds. Its estimator may be a search."""
+    plan = plan_nested_or_not(request, Needs(measures=request.measures))
+    return ScoredRun(plan, request.folds, score_folds(plan, replan=plan_nested_or_not))
+
+
+def _mean_score(run: ScoredRun) -> float:
+    return float(run.scores.test[SINGLE][0].mean())
 
 
 def _permuted(request: Request, order: IntArray) -> Request:
+    """Return the request with y in this order, and with new folds if the splitter reads y."""
     y = take_rows(request.y, order)
+    target = None
+    labels = None
+    if request.target is not None:
+        target = request.target.on_rows(order)
+        labels = target.codes
     folds = request.folds
-    target = request.target and request.target.on_rows(order)
     if not ignores_labels(request.splitter):
-        given = request.X, y, folds.n_rows, target.codes if target else None
-        folds = make_folds(request.splitter, *given, dict(request.split_params))
+        folds = make_folds(
+            request.splitter,
+            request.X,
+            y,
+            n_rows=folds.n_rows,
+            codes=labels,
+            split_params=dict(request.split_params),
+        )
     return replace(request, y=y, target=target, folds=folds).with_options(progress=False)
 
 
-def _one_by_one(request: Request, progress: Progress | None, orders: Array) -> FloatArray:
-    """An engine, which counts `progress`, has its own threads. Refits get a permutation each."""
-    if progress is not None:
-        return _in_turn((_permuted(request, order) for order in orders), progress)
+def _score_by_refits(request: Request, orders: IntArray, _progress: Progress) -> FloatArray:
+    """Return each permutation's mean score, with a whole permutation for each of joblib's tasks."""
     options = request.options
-    each = request.with_options(n_jobs=1)
-    permuted = (_permuted(each, order) for order in orders)
+    serial = request.with_options(n_jobs=1)
+    permuted = (_permuted(serial, order) for order in orders)
     if effective_n_jobs(options.n_jobs) > 1:
-        permuted = (_for_a_worker(one) for one in permuted)
+        permuted = (_picklable(run) for run in permuted)
     # As an argument of its own, X is sent to Dask's workers only once.
-    calls = ((replace(one, X=None), request.X) for one in permuted)
-    scores = in_parallel(_mean_score, calls, n_jobs=options.n_jobs, verbose=options.verbose)
+    calls = ((replace(run, X=None), request.X) for run in permuted)
+    scores = in_parallel(_mean_score_on, calls, n_jobs=options.n_jobs, verbose=options.verbose)
     return np.array(list(scores))
 
 
-def _in_turn(permuted: Iterable[Request], progress: Progress) -> FloatArray:
-    scores = []
-    for request in permuted:
-        progress.advance(len(request.folds))
-        scores.append(_mean_score(request, request.X))
-    return np.array(scores)
-
-
-def _for_a_worker(request: Request) -> Request:
-    """Without what `pickle` refuses: a generator of splits, and a function that draws rows."""
+def _picklable(request: Request) -> Request:
+    """Return the request without a generator of splits, or a function that draws training rows."""
     folds = request.folds
     if folds.trains is not None:
-        folds = replace(folds, trains=folds.train_lists(indices(len(folds))).__getitem__)
+        train_lists = folds.train_lists(indices(len(folds)))
+        folds = replace(folds, trains=train_lists.__getitem__)
     return replace(request, folds=folds, splitter=None)
 
 
-def _mean_score(request: Request, X: Any) -> float:
-    return float(score_folds(_plan(replace(request, X=X))).test[SINGLE][0].mean())
+def _mean_score_on(request: Request, X: Any) -> float:
+    """Return the mean score of a request that was sent to a worker apart from its X."""
+    return _mean_score(_cross_validate(replace(request, X=X)))
 
 
-def _joined(request: Request, target: Target, progress: Progress, orders: Array) -> FloatArray:
-    """One cross-validation on a copy of X for each permutation."""
-    count, n_rows = orders.shape
-    permuted = [_permuted(request, order) for order in orders]
-    parts = [one.folds for one in permuted]
-    folds = Folds.joined(
-        parts, list(indices(count * n_rows).reshape(count, n_rows)), count * n_rows
-    )
-    copies = np.tile(indices(n_rows), count)
-    order = orders.ravel()
-    measure = request.measures[SINGLE]
-    stacked = replace(
-        request,
-        X=take_rows(request.X, copies),
-        y=take_rows(request.y, order),
-        target=target.on_rows(order),
-        folds=folds,
-        fit_params=cut_params(request.fit_params, n_rows, copies),
-        measures={SINGLE: replace(measure, params=cut_params(measure.params, n_rows, copies))},
-    )
-    if not all(map(ranks_alike_if_joined, [*permuted, stacked])):
-        return _in_turn(permuted, progress)
-    scores = score_folds(_plan(stacked)).test[SINGLE][0]
-    return np.array([part.mean() for part in np.split(scores, np.cumsum([*map(len, parts)])[:-1])])
+def _score_on_engines(
+    request: Request, route: RouteName, orders: IntArray, progress: Progress
+) -> FloatArray:
+    """Return each permutation's mean score, joined or apart. An engine has its own threads."""
+    scores = []
+    for run in score_runs(_PermutedRuns(request, orders), route):
+        if isinstance(run, Exception):
+            raise run
+        scores.append(_mean_score(run))
+        progress.advance(len(run.folds))
+    return np.array(scores)
 
 
-def _twin_for_extra_targets(plan: Plan, target: Target) -> Metric | None:
-    """The metric, if all permutations can share one decomposition."""
+class _PermutedRuns:
+    """The cross-validations of one round of permutations, as `Runs`."""
+
+    def __init__(self, request: Request, orders: IntArray) -> None:
+        self._request = request
+        self._orders = orders
+        # `stack` leaves its requests here, as a random splitter must draw only once for each.
+        self._stacked_runs: list[Request] = []
+
+    def __len__(self) -> int:
+        return len(self._orders)
+
+    def score_alone(self, number: int) -> ScoredRun:
+        """Cross-validate one permutation."""
+        if self._stacked_runs:
+            return _cross_validate(self._stacked_runs[number])
+        return _cross_validate(_permuted(self._request, self._orders[number]))
+
+    def stack(self) -> StackedRuns:
+        """Lay the permutations out one below another, each with its own copy of X."""
+        request = self._request
+        assert request.target is not None
+        n_permutations, n_rows = self._orders.shape
+        self._stacked_runs = [_permuted(request, order) for order in self._orders]
+        rows_of_X = np.tile(indices(n_rows), n_permutations)
+        rows_of_y = self._orders.ravel()
+        measure = request.measures[SINGLE]
+        measure = replace(measure, params=cut_params(measure.params, n_rows, rows_of_X))
+        stacked = replace(
+            request,
+            X=take_rows(request.X, rows_of_X),
+            y=take_rows(request.y, rows_of_y),
+            target=request.target.on_rows(rows_of_y),
+            fit_params=cut_params(request.fit_params, n_rows, rows_of_X),
+            measures={SINGLE: measure},
+        )
+        return StackedRuns(
+            request=stacked,
+            needs=Needs(measures=stacked.measures),
+            runs=self._stacked_runs,
+            rows=list(indices(n_permutations * n_rows).reshape(n_permutations, n_rows)),
+        )
+
+
+def _metric_for_extra_targets(plan: Plan) -> Metric | None:
+    """Return the metric if all permutations can be the targets of one fit, and else None.
+
+    They then share one decomposition of X. Nothing but the model may depend on y, and the model
+    must fit each target alone.
+    """
     request = plan.request
-    measure = plan.request.measures[SINGLE]
-    if not plan.groups or measure.params or not ignores_labels(request.splitter):
+    measure = request.measures[SINGLE]
+    if not plan.groups or request.target is None:
+        return None
+    if measure.params or not ignores_labels(request.splitter):
         return None
     if measure.pooled and measure.ranks:  # it compares rows within folds, or needs a second run
         return None
     recipe = plan.recipe_of(0)
-    twin = Twinned(request, measure, target).twin
-    reads_y = having(Sampler, recipe.stages) or any(selects_by_y(s.step) for s in recipe.stages)
-    if reads_y or not recipe.models[0].takes(Feature.SEPARATE_TARGETS):
+    if having(Sampler, recipe.stages) or any(selects_by_y(stage.step) for stage in recipe.stages):
         return None
-    return twin if twin and twin.methods[0] != "predict_proba" else None
+    if not recipe.models[0].takes(Feature.SEPARATE_TARGETS):
+        return None
+    metric = drop_in_scorer(request, measure, request.target).metric
+    if metric is None or metric.methods[0] == "predict_proba":
+        return None
+    return metric
 
 
-def _as_extra_targets(
-    request: Request, target: Target, twin: Metric, progress: Progress, orders: Array
+def _score_as_extra_targets(
+    request: Request, metric: Metric, orders: IntArray, progress: Progress
 ) -> FloatArray:
-    """All permutations as the targets of one fit. Any that it can't settle is run alone."""
+    """Return each permutation's mean score, from one fit that has them all as its targets.
+
+    A permutation is run alone if that gives it no score, or if a training fold of it lacks a class.
+    """
+    target = request.target
+    assert target is not None
     folds = request.folds
-    count = len(orders)
-    permuted = target.values[orders]
-    scores = np.full((count, len(folds)), np.nan)
-    measure = request.measures[SINGLE]
-    pooled = measure.pooled
-    positive = target.positive if measure.positive is None else measure.positive
-
-    def consume(block: Any) -> None:
-        batch = block.batch
-        tests = folds.pools if pooled else block.rows
-        if pooled and len(batch.folds) < len(folds):
-            return
-        lists = Segments.sized(np.tile(tests.rows, count), np.tile(tests.sizes, count))
-        values = batch.values[0].reshape(len(tests.rows), count, -1).transpose(1, 0, 2)
-        truth = permuted[:, tests.rows].reshape(len(lists.rows), *permuted.shape[2:])
-        responses = Responses(values.reshape(len(lists.rows), -1), batch.link)
-        held = HeldOut(lists, truth, responses, None, target.n_classes, positive)
-        found = twin(held).reshape(count, -1)
-        scores[:, batch.folds] = found[:, folds.pool_of(batch.folds)] if pooled else found
-
-    columns = np.ascontiguousarray(permuted.swapaxes(0, 1)).reshape(folds.n_rows, -1)
-    plan = make_plan(replace(request, target=replace(target, values=columns)), Needs())
-    unsolved = execute(replace(plan, worth_refitting=np.zeros_like), consume).status.any()
-    means = scores.mean(axis=1)
-    again = np.isnan(means) | unsolved
+    permuted_y = target.values[orders]
+    means = _fold_scores_of_targets(request, metric, permuted_y).mean(axis=1)
+    needs_own_run = np.isnan(means)
     if target.n_classes and not folds.spares_every_class(target.values, target.n_classes):
-        again |= [not folds.trains_on_all(codes, target.n_classes).all() for codes in permuted]
-    if again.any():
-        means[again] = _one_by_one(request, progress, orders[again])
+        needs_own_run |= [
+            not folds.trains_on_all(labels, target.n_classes).all() for labels in permuted_y
+        ]
+    if needs_own_run.any():
+        remaining = orders[needs_own_run]
+        means[needs_own_run] = _score_on_engines(request, RouteName.APART, remaining, progress)
     return means
 
 
-def _orders(n_rows: int, groups: Any, stream: Any) -> Iterator[IntArray]:
-    """Endless permutations of the rows. With groups, each row stays within its group."""
-    codes = np.zeros(n_rows, int) if groups is None else np.unique(groups, return_inverse=True)[1]
-    members = Segments.by_code(codes.ravel(), codes.max() + 1)
-    while True:
-        order = np.empty(n_rows, dtype=np.int64)
-        for rows in map(members.__getitem__, range(len(members))):
-            order[rows] = stream.permutation(rows)
-        yield order
+def _fold_scores_of_targets(request: Request, metric: Metric, permuted_y: Array) -> FloatArray:
+    """Fit `permuted_y`, (permutations, rows, ...), as targets, and return (permutations, folds).
+
+    All the scores are NaN if the engine leaves any fold unsolved.
+    """
+    assert request.target is not None
+    folds = request.folds
+    is_pooled = request.measures[SINGLE].pooled
+    scores = np.full((len(permuted_y), len(folds)), np.nan)
+    store = ResponseStore(folds.tests)
+    score_lists = partial(_score_each_target, request, metric, permuted_y)
+
+    def consume(block: Solved | Refitted) -> None:
+        if isinstance(block, Refitted):
+            return
+        batch = block.batch
+        if is_pooled:
+            store.add_batch(batch)
+        else:
+            scores[:, batch.folds] = score_lists(block.rows, batch.values[0], batch.link)
+
+    columns = np.ascontiguousarray(permuted_y.swapaxes(0, 1)).reshape(folds.n_rows, -1)
+    plan = make_plan(replace(request, target=replace(request.target, values=columns)), Needs())
+    # A refit would see only the user's own y, so no fold is worth one.
+    coverage = execute(replace(plan, worth_refitting=np.zeros_like), consume)
+    output = store.engine_output(candidate=0)
+    if coverage.status.any():  # `Status.SOLVED` is 0
+        scores[:] = np.nan
+    elif output is not None:
+        pool_scores = score_lists(folds.pools, output.values, output.link)
+        scores[:] = pool_scores[:, folds.pool_of(indices(len(folds)))]
+    return scores
+
+
+def _score_each_target(
+    request: Request,
+    metric: Metric,
+    permuted_y: Array,
+    lists: Segments,
+    values: FloatArray,
+    link: Link,
+) -> FloatArray:
+    """Return (permutations, lists): each permutation's score on each list of held-out rows.
+
+    `values` are the engine's for `lists.rows`, with each permutation's outputs side by side. They
+    are put one below another, so that one call of the metric scores them all.
+    """
+    target = request.target
+    assert target is not None
+    n_permutations = len(permuted_y)
+    n_entries = n_permutations * len(lists.rows)
+    positive = request.measures[SINGLE].positive
+    by_permutation = values.reshape(len(lists.rows), n_permutations, -1).swapaxes(0, 1)
+    held_out = HeldOut(
+        folds=Segments.sized(
+            np.tile(lists.rows, n_permutations), np.tile(lists.sizes, n_permutations)
+        ),
+        truth=permuted_y[:, lists.rows].reshape(n_entries, *permuted_y.shape[2:]),
+        responses=Responses(by_permutation.reshape(n_entries, -1), link),
+        n_classes=target.n_classes,
+        positive=target.positive if positive is None else positive,
+    )
+    return metric(held_out).reshape(n_permutations, -1)
