@@ -85,9 +85,14 @@ def test_fast_reaches_a_nested_search():
         fastcv.cross_val_score(search, X, y, engine="fast")
 
 
+class Subclass(fastcv.GridSearchCV):
+    pass
+
+
+@pytest.mark.parametrize("kind", [fastcv.GridSearchCV, Subclass])
 @pytest.mark.parametrize("wrap", [lambda search: search, scaled], ids=["alone", "in a pipeline"])
-def test_refit_reaches_a_copy_of_fastcvs_search(wrap, solves):
-    search = fastcv.GridSearchCV(LOOSE, GRID, **LOG_LOSS)
+def test_refit_reaches_a_copy_of_fastcvs_search(kind, wrap, solves):
+    search = kind(LOOSE, GRID, **LOG_LOSS)
     theirs = cross_val_score(ms, wrap(ms.GridSearchCV(LOOSE, GRID, **LOG_LOSS)))
     assert_array_equal(cross_val_score(fastcv, wrap(search), engine="refit"), theirs)
     assert not solves

@@ -9,8 +9,6 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 from sklearn.pipeline import Pipeline
 
-from fastcv.preprocessing.parameters import kind_of
-
 
 def is_search(estimator: object) -> bool:
     """Return whether the estimator searches a grid or distributions of parameters."""
@@ -57,7 +55,9 @@ def with_refitting_searches(estimator: BaseEstimator) -> BaseEstimator:
 
 
 def _is_fastcv_search(estimator: object) -> bool:
-    return is_search(estimator) and kind_of(estimator).startswith("fastcv.")
+    """Return whether the estimator is one of fastcv's searches, or of a subclass of one."""
+    bases = type(estimator).__mro__
+    return is_search(estimator) and any(base.__module__.startswith("fastcv.") for base in bases)
 
 
 def always_has(estimator: BaseEstimator, method: str) -> bool:
