@@ -1,5 +1,7 @@
-"""The cascade: folds of a linear model with a smooth loss, each proved close to its optimum.
+"""Cross-validates linear models with a smooth loss, proving each fold close to its optimum.
 
-It starts at `path.solve_path`, and knows of a loss only what `problem.GlmProblem` asks.
-docs/methods/logistic.md has the mathematics.
+`routes.py` estimates the cost of each way to do that, and `ways.py` takes the one that was chosen.
+The main way is the *cascade*, which starts every fold from one fit on all rows and tries ever
+dearer methods on it. It begins at `path.solve_path`, and knows of a loss only what
+`problem.GlmProblem` asks. docs/methods/logistic.md has the mathematics.
 """

@@ -1,7 +1,8 @@
-"""The fit on all rows, from which every fold starts.
+"""Fits the *base*: the optimum on all rows, from which every fold starts.
 
-With the optimum's Hessian H = LLᵀ, a row is whitened as u = L⁻¹z and a change of coefficients
-as δ = LᵀΔβ, so that the predictor moves by u·δ. A row's *reach* is |u|.
+With the base's Hessian H = LLᵀ, a row is whitened as u = L⁻¹z and a change of coefficients as
+δ = LᵀΔβ, so that the row's predictor moves by u·δ. Its *whitened norm* is |u|. Λ is the diagonal
+penalty.
 """
 
 from __future__ import annotations
@@ -11,21 +12,29 @@ from functools import cached_property
 
 import numpy as np
 
-from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, row_norms
-from fastcv.blocks.rows import Sums
+from fastcv.arrays import Array, FloatArray, row_norms
 from fastcv.errors import Declined
 from fastcv.fold_stats.linear import whiteners
-from fastcv.models.glm.newton import Iterates, minimise
-from fastcv.models.glm.problem import GlmProblem, RowTerms
+from fastcv.models.glm.collinear import compressed_rows, penalty_on_redundant_columns
+from fastcv.models.glm.newton import fit_all_rows
+from fastcv.models.glm.problem import GlmProblem, LossTerms, RowTerms
+from fastcv.routes import Budget
 
 # What is left of the gradient enters every bound, so this sets the speed and not the accuracy.
 _DECREMENT = 1e-7
 # A start that is this near is taken as it is, which saves a pass.
 _NEAR_DECREMENT = 1e-6
-# Large folds move further than this from the base in any case.
-_ROUGH_DECREMENT = 0.3
-# Large data is first fitted on a sample of this many rows per coefficient, and at least 1 in 16.
-_SAMPLE_PER_COEFFICIENT = 150
+ROUGH_DECREMENT = 0.3
+"""Large folds move further than this from the base in any case."""
+# Large data is first fitted, to this decrement, on a sample of so many rows for each coefficient.
+_SAMPLE_DECREMENT = 0.5
+_SAMPLE_ROWS_PER_COEF = 150
+# The sample takes every so many rows. It does not pay below the least of these.
+_LEAST_STRIDE = 4
+_MOST_STRIDE = 17
+# With no penalty a small gradient does not prove that there is a finite optimum. The decrement
+# times the decay rate does if it is below 1, and this leaves room for rounding.
+_MOST_DECAY_WITHOUT_PENALTY = 0.1
 # A base serves the next penalty while it keeps this much curvature, and no row's curvature at the
 # optimum is off by more than e to this power. Beyond that, descent costs more than a new base.
 _CARRIED_CURVATURE = 0.5
@@ -37,8 +46,8 @@ class NoBase(Declined):
 
 
 @dataclass(frozen=True)
-class Point:
-    """What is known of the base that does not grow with the rows."""
+class BasePoint:
+    """The part of the base that does not grow with the rows. Its derivatives include Λ."""
 
     coef: FloatArray
     gradient: FloatArray
@@ -46,148 +55,206 @@ class Point:
     hessian: FloatArray
     whitener: FloatArray
     """W = L⁻ᵀ: as row vectors, u = zW and Δβ = δWᵀ."""
-    noise: float
-    """Relative error of the whitened Hessian."""
+    rounding_error: float
+    """The relative error of the whitened Hessian."""
     penalty: FloatArray
+    """The diagonal of Λ."""
 
     @cached_property
     def decrement(self) -> float:
+        """The length of the whitened gradient."""
         return float(row_norms(self.gradient @ self.whitener))
 
     @cached_property
-    def root(self) -> Array:
-        """L, so that δ = Δβ L."""
+    def cholesky(self) -> Array:
+        """L, so that as row vectors δ = ΔβL."""
         return np.linalg.cholesky(self.hessian)
 
     @cached_property
-    def variances(self) -> FloatArray:
-        """diag(H⁻¹). A diagonal change D of H has a whitened norm of at most Σ |D| variances."""
+    def inverse_diagonal(self) -> FloatArray:
+        """diag(H⁻¹). Once whitened, a diagonal change D of H has a norm of at most |D| · this."""
         return row_norms(self.whitener) ** 2
 
-    def under(self, penalty: FloatArray) -> Point:
-        """The same coefficients under another penalty, which costs no pass."""
+    def with_penalty(self, penalty: FloatArray) -> BasePoint:
+        """Return the same coefficients with their derivatives under another Λ, without a pass."""
         change = penalty - self.penalty
-        gradient = self.gradient + change * self.coef
         hessian = self.hessian + np.diag(change)
-        return Point(self.coef, gradient, hessian, whiteners(hessian[None])[0], self.noise, penalty)
+        return BasePoint(
+            coef=self.coef,
+            gradient=self.gradient + change * self.coef,
+            hessian=hessian,
+            whitener=whiteners(hessian[None])[0],
+            rounding_error=self.rounding_error,
+            penalty=penalty,
+        )
 
 
 @dataclass(frozen=True)
-class Base(Point, RowTerms):
-    """The reach of a single predictor is exact, unless the base was carried along a path."""
+class BaseFit(BasePoint, RowTerms):
+    """The base, with every row's terms there.
+
+    With a single predictor the rows' `norms` are exact, unless the base was carried along a path.
+    """
 
     problem: GlmProblem
-    held_out_terms: dict[bytes, Sums] = field(default_factory=dict)
-    """Gradients and Hessians of the held-out rows of a batch of folds, kept for a path."""
+    held_out_terms: dict[bytes, LossTerms] = field(default_factory=dict)
+    """The held-out rows' terms for each batch of folds, by its bytes. They are kept for a path."""
+
+    @classmethod
+    def at(cls, problem: GlmProblem, point: BasePoint) -> BaseFit:
+        """Return the base at a new point, which takes one pass for the rows' terms."""
+        row_terms = problem.row_terms(point.coef, point.whitener)
+        return cls(**vars(point), **vars(row_terms), problem=problem)
 
     @cached_property
-    def training_reach(self) -> FloatArray:
-        """The reach, but 0 for a row of no weight, which no fold's objective has."""
+    def training_norms(self) -> FloatArray:
+        """The whitened norms, but 0 for a row of no weight, which no fold's objective has."""
         weight = self.problem.weight
-        return self.reach if weight.all() else np.where(weight > 0, self.reach, 0.0)
+        if weight.all():
+            return self.norms
+        return np.where(weight > 0, self.norms, 0.0)
 
     @cached_property
-    def widest_reach(self) -> float:
-        """Over the rows that have weight."""
-        return float(self.training_reach.max())
+    def max_training_norm(self) -> float:
+        return float(self.training_norms.max())
 
     @property
     def decay_rate(self) -> float:
         """R: a whitened step of length t changes no row's curvature by more than e^(Rt) times."""
-        return self.problem.steepness * self.widest_reach
+        return self.problem.steepness * self.max_training_norm
 
     @cached_property
-    def scaler_changes(self) -> Sums:
-        """For each row, bounds on the whitened ΔΛ β̂ and ΔΛ that a scaler without it makes."""
+    def scaler_changes(self) -> tuple[FloatArray, ...]:
+        """For each row, bounds on what leaving it out of the scaler does to the objective here.
+
+        That changes the penalty by some ΔΛ. The first array bounds the whitened change of the
+        gradient, ΔΛβ, and the second that of the Hessian, ΔΛ.
+        """
         scales = self.problem.penalty.scales
         rows = self.problem.rows
         if scales is None:
-            return (np.broadcast_to(0.0, rows.n_rows),) * 2
-        strengths, coef, variances = (
-            v[: rows.n_columns] for v in (self.penalty, self.coef, self.variances)
-        )
-        return scales.shifts(strengths * np.abs(coef) * np.sqrt(variances), strengths * variances)
+            zeros = np.broadcast_to(0.0, rows.n_rows)
+            return zeros, zeros
+        columns = slice(rows.n_columns)
+        penalty = self.penalty[columns]
+        inverse_diagonal = self.inverse_diagonal[columns]
+        gradient_terms = penalty * np.abs(self.coef[columns]) * np.sqrt(inverse_diagonal)
+        return scales.shifts(gradient_terms, penalty * inverse_diagonal)
 
-    def without_rows(self) -> Point:
-        return Point(*(getattr(self, part.name) for part in fields(Point)))
+    def without_rows(self) -> BasePoint:
+        """Return only the point, which is small enough to keep or to send with a pass."""
+        return BasePoint(**{part.name: getattr(self, part.name) for part in fields(BasePoint)})
 
 
-def fit_all_rows(
-    problem: GlmProblem, neighbour: Base | None, rough: bool, near: FloatArray | None = None
-) -> Base:
-    """`neighbour` is the base for the previous penalty on a path. `rough` suits large folds.
+def fit_base(
+    problem: GlmProblem,
+    *,
+    previous: BaseFit | None,
+    near: FloatArray | None,
+    is_rough: bool,
+    budget: Budget,
+) -> BaseFit:
+    """Return the optimum on all rows. Raises `NoBase` if none can be proved.
 
-    `near` has coefficients that are known to lie close to the optimum.
+    With no penalty, redundant columns are given one, so that the optimum is unique.
+
+    Parameters
+    ----------
+    previous
+        The base for the previous penalty on a path, if there is one.
+    near
+        Coefficients that are known to lie close to the optimum, if there are any.
+    is_rough
+        Whether a rough optimum will do, as it does for large folds.
     """
-    decrement = _ROUGH_DECREMENT if rough and problem.penalty.strength > 0 else _DECREMENT
+    has_penalty = problem.penalty.strength > 0
+    max_decrement = ROUGH_DECREMENT if is_rough and has_penalty else _DECREMENT
     if near is not None:
-        start = near[None]
-        decrement = max(decrement, _NEAR_DECREMENT)
-    elif neighbour is not None:
-        start = _next_on_path(problem, neighbour)
+        base = _fit_from(problem, near, max(max_decrement, _NEAR_DECREMENT), budget)
+    elif previous is not None:
+        base = _fit_from(problem, _step_along_path(problem, previous), max_decrement, budget)
     else:
-        start = _rough_start(problem)
-    fit, settled = _minimise(problem, start, 1.0, decrement)
-    if settled[0]:
-        base = _describe(problem, fit)
-        # A small gradient does not prove that there is a finite optimum. This product does.
-        if problem.penalty.strength > 0 or base.decay_rate * base.decrement < 0.1:
-            return base
-    raise NoBase("the fit on all rows is too ill-conditioned to vouch for, or has no optimum")
+        base = _fit_from(problem, _fit_on_a_sample(problem, budget), max_decrement, budget)
+
+    if base is None and not has_penalty:
+        rows = compressed_rows(problem.rows, problem.centre, problem.width)
+        extra = penalty_on_redundant_columns(rows)
+        if extra.any():
+            problem = replace(problem, penalty=replace(problem.penalty, on_redundant_columns=extra))
+            base = _fit_from(problem, _fit_on_a_sample(problem, budget), max_decrement, budget)
+    if base is None:
+        raise NoBase("the fit on all rows is too ill-conditioned to vouch for, or has no optimum")
+    return base
 
 
-def _minimise(
-    problem: GlmProblem, start: FloatArray, share: float, decrement: float
-) -> tuple[Iterates, BoolArray]:
-    def is_settled(_: IntArray, now: Iterates) -> BoolArray:
-        return now.decrement <= decrement
+def carry_over(problem: GlmProblem, previous: BaseFit) -> BaseFit | None:
+    """Return the previous base under the problem's penalty, or None if it is too far off.
 
-    penalties = share * problem.penalty.overall[None]
-    return minimise(problem, None, penalties, problem.unit_factors(1), start, is_settled)
-
-
-def _rough_start(problem: GlmProblem) -> FloatArray:
-    """The fit on a sample, which saves about half of the passes over large data."""
-    zero = np.zeros((1, problem.size))
-    n_rows = problem.rows.n_rows
-    stride = min(n_rows // (_SAMPLE_PER_COEFFICIENT * problem.size), 17)
-    if stride < 4:
-        return zero
-    target = problem.target[::stride]
-    weight = problem.weight[::stride]
-    sample = replace(problem, rows=problem.rows.every(stride), target=target, weight=weight)
-    fit, settled = _minimise(sample, zero, 1 / stride, 0.5)
-    return fit.coefs if settled[0] else zero
-
-
-def carried_over(problem: GlmProblem, neighbour: Base) -> Base | None:
-    """The neighbour's point as the base for another penalty, if it is close. It costs no pass."""
-    kept = 1 - float(np.abs(problem.penalty.overall - neighbour.penalty) @ neighbour.variances)
-    if problem.penalty.strength == 0 or kept < _CARRIED_CURVATURE:
-        return None
-    point = replace(neighbour.under(problem.penalty.overall), noise=neighbour.noise / kept)
-    reach = neighbour.reach * np.linalg.norm(neighbour.root.T @ point.whitener, 2)
-    base = replace(neighbour, **vars(point), reach=reach, problem=problem)
-    return base if base.decrement * base.decay_rate < _CARRIED_DECAY else None
-
-
-def _next_on_path(problem: GlmProblem, neighbour: Base) -> FloatArray:
-    """One Newton step from the neighbour."""
-    point = neighbour.under(problem.penalty.overall)
-    step = point.gradient @ point.whitener @ point.whitener.T
-    return (point.coef - np.nan_to_num(step, nan=0.0, posinf=0.0, neginf=0.0))[None]
-
-
-def step_without(problem: GlmProblem, point: Point, absent: IntArray) -> FloatArray:
-    """One Newton step from the optimum on all rows, towards that on all but a few."""
-    lists = Segments.of([absent])
-    _, gradient, _ = problem.newton_terms(lists, point.coef[None], problem.unit_factors(1))
-    return point.coef + (gradient[0] - point.gradient) @ point.whitener @ point.whitener.T
-
-
-def _describe(problem: GlmProblem, fit: Iterates) -> Base:
-    coef = fit.coefs[0]
-    whitener = fit.whitener[0]
+    This takes no pass: the rows' norms are only scaled up by a bound.
+    """
     penalty = problem.penalty.overall
-    point = Point(coef, fit.gradient[0], fit.hessian[0], whitener, fit.noise[0], penalty)
-    return Base(**vars(point), **vars(problem.row_terms(coef, whitener)), problem=problem)
+    kept_curvature = 1 - float(np.abs(penalty - previous.penalty) @ previous.inverse_diagonal)
+    if problem.penalty.strength == 0 or kept_curvature < _CARRIED_CURVATURE:
+        return None
+    point = previous.with_penalty(penalty)
+    point = replace(point, rounding_error=previous.rounding_error / kept_curvature)
+    stretch = np.linalg.norm(previous.cholesky.T @ point.whitener, ord=2)
+    base = replace(previous, **vars(point), norms=previous.norms * stretch, problem=problem)
+    if base.decrement * base.decay_rate < _CARRIED_DECAY:
+        return base
+    return None
+
+
+def _fit_from(
+    problem: GlmProblem, start: FloatArray, max_decrement: float, budget: Budget
+) -> BaseFit | None:
+    """Return the base that Newton's method finds from `start`, or None if it proves no optimum."""
+    penalty = problem.penalty.overall
+    fit = fit_all_rows(
+        problem, penalty=penalty, start=start, max_decrement=max_decrement, budget=budget
+    )
+    if fit is None:
+        return None
+    point = BasePoint(
+        coef=fit.coefs[0],
+        gradient=fit.gradient[0],
+        hessian=fit.hessian[0],
+        whitener=fit.whitener[0],
+        rounding_error=fit.rounding_error[0],
+        penalty=penalty,
+    )
+    base = BaseFit.at(problem, point)
+    if problem.penalty.strength > 0:
+        return base
+    if base.decay_rate * base.decrement < _MOST_DECAY_WITHOUT_PENALTY:
+        return base
+    return None
+
+
+def _fit_on_a_sample(problem: GlmProblem, budget: Budget) -> FloatArray:
+    """Return a start that saves about half of the passes over large data, or else zeros."""
+    zeros = np.zeros(problem.n_coefs)
+    stride = min(problem.rows.n_rows // (_SAMPLE_ROWS_PER_COEF * problem.n_coefs), _MOST_STRIDE)
+    if stride < _LEAST_STRIDE:
+        return zeros
+    sample = replace(
+        problem,
+        rows=problem.rows.every(stride),
+        target=problem.target[::stride],
+        weight=problem.weight[::stride],
+    )
+    fit = fit_all_rows(
+        sample,
+        penalty=(1 / stride) * problem.penalty.overall,
+        start=zeros,
+        max_decrement=_SAMPLE_DECREMENT,
+        budget=budget,
+    )
+    return zeros if fit is None else fit.coefs[0]
+
+
+def _step_along_path(problem: GlmProblem, previous: BaseFit) -> FloatArray:
+    """Return the coefficients after one Newton step from the previous base, under the new Λ."""
+    point = previous.with_penalty(problem.penalty.overall)
+    step = point.gradient @ point.whitener @ point.whitener.T
+    return point.coef - np.nan_to_num(step, nan=0.0, posinf=0.0, neginf=0.0)

@@ -1,6 +1,8 @@
-"""Held-out predictors for any folds. A fold stops at the first tier that can vouch for it."""
+"""Finds the held-out predictors of any folds. A fold stops at the first tier that can prove it."""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 
@@ -8,61 +10,71 @@ from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
 from fastcv.blocks import batch_sizes
 from fastcv.models.contract import Status
 from fastcv.models.glm.descent import batched_descent
-from fastcv.models.glm.newton import Iterates, minimise
+from fastcv.models.glm.newton import fit_folds
 from fastcv.models.glm.one_step import newton_step
-from fastcv.models.glm.solution import Solution, distance_bound
+from fastcv.models.glm.solution import CascadeSolution, WarmStart
 from fastcv.models.glm.third_order import third_order_step
 
 # Multiply-adds per Newton step that make it worth giving a thread a batch of its own.
-_LEAST_SHARE = 1e8
-# The proof costs as much as a step, and above this decrement it seldom holds.
-_HOPEFUL_DECREMENT = 1e-3
+_LEAST_WORK_PER_THREAD = 1e8
 
 
-def settle_folds(solution: Solution, fittable: BoolArray) -> None:
-    """Find the predictor of every held-out row, each within `rtol` of a converged refit."""
-    base = solution.base
-    folds = solution.folds
+def settle_folds(solution: CascadeSolution, fittable: BoolArray) -> None:
+    """Find the predictor of every held-out row, each within `rtol` of a converged refit.
+
+    Behind fitted steps there is no last tier: the caller takes on the folds that remain.
+    """
+    tiers = []
+    if solution.folds.complementary:
+        tiers += [newton_step, third_order_step, batched_descent]
+    if solution.mapped is None:
+        tiers.append(full_newton)
     pending = np.flatnonzero(fittable)
-    tiers = [newton_step, third_order_step, batched_descent] if folds.complementary else []
-    for tier in tiers if solution.mapped else [*tiers, full_newton]:
+    for tier in tiers:
         if len(pending):
             tier(solution, pending)
             pending = pending[solution.status[pending] != Status.SOLVED]
-    if base.problem.penalty.strength == 0 and not solution.mapped:
+    if solution.base.problem.penalty.strength == 0 and solution.mapped is None:
         solution.status[pending] = Status.NO_OPTIMUM
 
 
-def full_newton(solution: Solution, pending: IntArray) -> None:
-    """Tier 4: Newton's method on each fold's own training rows."""
+def full_newton(solution: CascadeSolution, pending: IntArray) -> None:
+    """Run tier 4 on the pending folds: Newton's method on each one's own training rows."""
     base = solution.base
     folds = solution.folds
     problem = base.problem
-    root = base.root
+    cholesky = base.cholesky
+    decay_rate = base.decay_rate
 
-    def work(batch: IntArray) -> None:
-        def is_settled(active: IntArray, now: Iterates) -> BoolArray:
-            if not (now.decrement < _HOPEFUL_DECREMENT).any():
-                return np.zeros(len(active), dtype=bool)
-            # A unit step in the fold's own metric is at most this long in the base's.
-            stretch: FloatArray = row_norms((root.T @ now.whitener).reshape(len(active), -1))
-            own = distance_bound(now.decrement, 1 - now.noise, base.decay_rate * stretch)
-            moved = row_norms((now.coefs - base.coef) @ root)
-            return solution.is_within_tolerance(batch[active], moved, own * stretch)
+    def solve_batch(batch: IntArray) -> None:
+        def is_close(active: IntArray, coefs: FloatArray, distance: FloatArray) -> BoolArray:
+            moved = row_norms((coefs - base.coef) @ cholesky)
+            return solution.is_within_tolerance(batch[active], moved, distance)
 
-        lists = folds.train_lists(batch)
+        key = batch.tobytes()
+        if key in solution.warm_starts:
+            start = solution.warm_starts[key].coefs
+        else:
+            start = np.array([solution.unproved_coefs.get(fold, base.coef) for fold in batch])
         penalties = problem.penalty.of_folds(batch)
-        start = np.array([solution.starts.get(fold, base.coef) for fold in batch])
-        start = solution.optima.get(batch.tobytes(), (start,))[0]
-        factors = problem.factors_of(batch)
-        fits, settled = minimise(problem, lists, penalties, factors, start, is_settled)
-        if settled.all() and not folds.complementary:
-            solution.optima[batch.tobytes()] = fits.coefs, -penalties * fits.coefs
-        solution.settle_at(batch[settled], fits.coefs[settled])
+        coefs, is_proved = fit_folds(
+            problem,
+            trains=folds.train_lists(batch),
+            penalties=penalties,
+            factors=problem.factors_of(batch),
+            start=start,
+            metric_root=cholesky,
+            decay_rates=np.full(len(batch), decay_rate),
+            is_close=is_close,
+            budget=solution.budget,
+        )
+        if is_proved.all() and not folds.complementary:
+            solution.warm_starts[key] = WarmStart.at_optimum(coefs, penalties)
+        solution.accept_coefs(batch[is_proved], coefs[is_proved])
 
-    per_fold = len(folds.train(pending[0])) + 4 * problem.size**2
-    share = max(
-        int(_LEAST_SHARE / (per_fold * problem.size**2)),
-        -(-len(pending) // problem.rows.workers.n_threads),
-    )
-    solution.in_batches(work, pending, min(share, batch_sizes.MEMORY_ENTRIES // per_fold))
+    # A fold holds its list of training rows, and a Hessian and a whitener for each of two iterates.
+    entries_per_fold = len(folds.train(pending[0])) + 4 * problem.n_coefs**2
+    worth_a_thread = int(_LEAST_WORK_PER_THREAD / (entries_per_fold * problem.n_coefs**2))
+    per_thread = math.ceil(len(pending) / problem.rows.workers.n_threads)
+    in_memory = batch_sizes.MEMORY_ENTRIES // entries_per_fold
+    solution.in_batches(solve_batch, pending, min(max(worth_a_thread, per_thread), in_memory))

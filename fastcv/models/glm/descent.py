@@ -1,141 +1,240 @@
-"""Tier 3: a batch of folds descends together on the true gradient, one pass over X a step."""
+"""Tier 3: a batch of folds descends together on the true gradient, with one pass over X a step.
+
+Each fold takes BFGS steps in its own frame, which `frames.py` defines.
+"""
 
 from __future__ import annotations
+
+from functools import partial
 
 import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
 from fastcv.blocks import batch_sizes
 from fastcv.kernels import batched
-from fastcv.models.glm.frames import MOST_LOW_RANK_ROWS, DenseFrames, Frames, LowRankFrames
-from fastcv.models.glm.solution import Solution, distance_bound
+from fastcv.models.glm.bounds import distance_bound
+from fastcv.models.glm.frames import DenseFrames, Frames, LowRankFrames
+from fastcv.models.glm.routes import MOST_LOW_RANK_ROWS, gradient_work
+from fastcv.models.glm.solution import CascadeSolution, MappedBatches, WarmStart
+from fastcv.routes import Cost
 
 # Real data sets need up to about 20 passes. A fold that needs more is left to Newton's method.
 _MOST_PASSES = 30
 # A row may lose curvature down to this part of the base's before it counts against the bound.
 _KEPT_CURVATURE = 1 / 8
+# Curvature that a row gains never counts. The kernels multiply by this, so it is finite.
+_NO_UPPER_LIMIT = 1e300
 # Folds per pass: enough for an efficient GEMM, few enough for their tile to stay in cache.
-_BATCH = 256
+_BATCH_FOLDS = 256
 
 
-def batched_descent(solution: Solution, pending: IntArray) -> None:
-    base = solution.base
+def batched_descent(solution: CascadeSolution, pending: IntArray) -> None:
+    """Descend on the pending folds, in frames that suit their size, and accept those it proves."""
+    if solution.mapped is not None:
+        descend = partial(_descend_on_mapped_folds, solution, solution.mapped)
+        solution.in_batches(descend, pending, min(solution.mapped.most_folds, _BATCH_FOLDS))
+        return
     problem = solution.base.problem
     folds = solution.folds
-    if solution.mapped:
-        frames_of, most = solution.mapped
-        solution.in_batches(
-            lambda batch: _descend(solution, batch, frames_of(batch)), pending, min(most, _BATCH)
-        )
-        return
-    small = folds.tests.sizes[pending] <= max(1, MOST_LOW_RANK_ROWS // problem.penalty.n_vectors)
+    most_small_rows = max(1, MOST_LOW_RANK_ROWS // problem.penalty.n_vectors)
+    is_small = folds.tests.sizes[pending] <= most_small_rows
     if problem.rows.is_remote:  # a low-rank frame would fetch the fold's rows
-        small &= folds.tests.single_rows
-    layers = (len(folds.repeat_starts) - 1) / len(folds)
-    dense_size = batch_sizes.MOST_ENTRIES / (4 * problem.size**2 + layers * folds.n_rows)
+        is_small &= folds.tests.single_rows
+    solution.in_batches(partial(_descend_on_small_folds, solution), pending[is_small], _BATCH_FOLDS)
 
-    def from_the_base(batch: IntArray) -> None:
-        tests = folds.tests.select(batch)
-        removals = problem.removals(base, base.whitener, tests.rows, problem.design(tests.rows))
-        frames = LowRankFrames(base, tests, removals, problem.penalty.of_folds(batch))
-        _descend(solution, batch, frames)
-
-    def along_the_path(batch: IntArray) -> None:
-        key = batch.tobytes()
-        penalties = problem.penalty.of_folds(batch)
-        at_base = np.tile(base.coef, (len(batch), 1))
-        terms = base.held_out_terms.get(key) or problem.newton_terms(
-            folds.tests.select(batch), at_base, problem.unit_factors(len(batch))
-        )
-        if np.count_nonzero(~small) <= dense_size:  # more would hold the Hessians of all folds
-            base.held_out_terms[key] = terms
-        frames = DenseFrames(base, terms, penalties)
-        start, gradient = solution.optima.get(key, (at_base, None))
-        gradient = frames.first_gradient if gradient is None else gradient + penalties * start
-        frames.origins = (start - base.coef) @ base.root
-        frames.first_gradient = gradient
-        coefs, solved = _descend(solution, batch, frames)
-        solution.optima.pop(key, None)
-        if solved.all():
-            solution.optima[key] = coefs, -penalties * coefs
-
-    solution.in_batches(from_the_base, pending[small], _BATCH)
-    solution.in_batches(along_the_path, pending[~small], int(min(_BATCH, dense_size)))
+    # A large fold holds four square matrices, and its share of the table of held-out rows.
+    repeats_per_fold = (len(folds.repeat_starts) - 1) / len(folds)
+    entries_per_fold = 4 * problem.n_coefs**2 + repeats_per_fold * folds.n_rows
+    in_memory = int(batch_sizes.MOST_ENTRIES / entries_per_fold)
+    large = pending[~is_small]
+    descend = partial(_descend_on_large_folds, solution, keeps_terms=len(large) <= in_memory)
+    solution.in_batches(descend, large, min(_BATCH_FOLDS, in_memory))
 
 
-def _settle_labels(
-    solution: Solution, batch: IntArray, frames: LowRankFrames, active: IntArray
-) -> BoolArray:
-    """Those of the active folds whose labels are sure after the first step, which takes no pass."""
+def _descend_on_mapped_folds(
+    solution: CascadeSolution, mapped: MappedBatches, batch: IntArray
+) -> None:
+    _descend(solution, batch, mapped.frames_of(batch))
+
+
+def _descend_on_small_folds(solution: CascadeSolution, batch: IntArray) -> None:
+    """Descend from the base, in frames that treat the held-out rows as a change of low rank."""
     base = solution.base
-    deltas = -frames.to_whitened(active, frames.gradients(active, frames.first_gradient[active]))
-    moved = row_norms(deltas)
-    coefs = frames.coefs(deltas)
-    wobble = np.abs(frames.penalties[active] - base.penalty) @ base.variances + base.noise
-    shift = base.decay_rate * moved
-    left = (np.expm1(shift) - shift) / base.decay_rate + wobble * moved
-    floor = frames.floor[active] * np.exp(-shift) - wobble
-    distance = distance_bound(left, floor, base.decay_rate)
-    sure = solution.has_sure_labels(batch[active], coefs, distance)
-    solution.settle_at(batch[active[sure]], coefs[sure])
-    return sure
+    problem = base.problem
+    tests = solution.folds.tests.select(batch)
+    terms = problem.low_rank_terms(base, base.whitener, tests.rows, problem.design(tests.rows))
+    _descend(solution, batch, LowRankFrames(base, tests, terms, problem.penalty.of_folds(batch)))
 
 
-def _descend(solution: Solution, batch: IntArray, frames: Frames) -> tuple[FloatArray, BoolArray]:
-    """BFGS in each fold's frame. A fold leaves the batch once its gradient proves it close."""
+def _descend_on_large_folds(
+    solution: CascadeSolution, batch: IntArray, *, keeps_terms: bool
+) -> None:
+    """Descend in dense frames, from the batch's optima under the last penalty if there are any.
+
+    With `keeps_terms`, the held-out rows' Hessians are kept for the next penalty on a path.
+    """
     base = solution.base
+    key = batch.tobytes()
+    held_out = base.held_out_terms.get(key)
+    if held_out is None:
+        held_out = base.problem.newton_terms_at(solution.folds.tests.select(batch), base.coef)
+    if keeps_terms:
+        base.held_out_terms[key] = held_out
+    penalties = base.problem.penalty.of_folds(batch)
+    frames = DenseFrames(base, held_out, penalties)
+    warm_start = solution.warm_starts.pop(key, None)
+    if warm_start is not None:
+        frames.origins = (warm_start.coefs - base.coef) @ base.cholesky
+        frames.origin_gradients = warm_start.loss_gradient + penalties * warm_start.coefs
+    coefs, is_proved = _descend(solution, batch, frames)
+    if is_proved.all():
+        solution.warm_starts[key] = WarmStart.at_optimum(coefs, penalties)
+
+
+def _descend(
+    solution: CascadeSolution, batch: IntArray, frames: Frames
+) -> tuple[FloatArray, BoolArray]:
+    """Run BFGS in each fold's frame, and accept the fold once its gradient proves it close.
+
+    Returns the folds' last coefficients, and which of them a step has proved.
+    """
     problem = solution.base.problem
-    holder, layer = solution.folds.holders(batch)
-    shortfall = np.maximum(_KEPT_CURVATURE * frames.assumed_penalties - frames.penalties, 0)
-    lost_penalty = shortfall @ base.variances + base.noise
-
-    def evaluate(active: IntArray, coefs: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """The gradient, and a lower bound on the Hessian, in the frame."""
-        holders = (holder, layer[active])
-        band = (_KEPT_CURVATURE, 1e300)
-        raw, lost = problem.fold_gradients(base, holders, batch[active], coefs, band)
-        gradients = frames.gradients(active, raw + frames.penalties[active] * coefs)
-        return gradients, _KEPT_CURVATURE - (lost + lost_penalty[active]) / frames.floor[active]
-
-    active = np.flatnonzero(frames.floor * _KEPT_CURVATURE > lost_penalty)
+    passes = _GradientPasses(solution, batch, frames)
+    active = passes.provable_folds()
     if solution.only_labels and isinstance(frames, LowRankFrames) and problem.factors is None:
-        active = active[~_settle_labels(solution, batch, frames, active)]
-    gradients = frames.gradients(active, frames.first_gradient[active])
+        active = active[~_accept_sure_labels(solution, batch, frames, active)]
+
+    gradients = frames.gradients_in_frame(active, frames.origin_gradients[active])
     points = np.zeros_like(gradients)
-    final = np.empty((len(batch), problem.size))
-    steps, changes = np.empty((2, _MOST_PASSES, len(batch), gradients.shape[1]))
-    solved, converged = np.zeros((2, len(batch)), dtype=bool)
-    for t in range(_MOST_PASSES):
+    past_steps = np.empty((_MOST_PASSES, len(batch), gradients.shape[1]))
+    past_changes = np.empty_like(past_steps)  # in the gradient
+    last_coefs = np.empty((len(batch), problem.n_coefs))
+    is_proved = np.zeros(len(batch), dtype=bool)
+    is_unprovable = np.zeros(len(batch), dtype=bool)
+    for n_done in range(_MOST_PASSES):
         if len(active) == 0:
             break
-        step = batched.bfgs_steps(steps[:t], changes[:t], active, gradients)
-        deltas = frames.origins[active] + frames.to_whitened(active, points + step)
-        final[active] = coefs = frames.coefs(deltas)
-        new_gradients, floor = evaluate(active, coefs)
-        new_gradients += frames.pull(active, points + step)
-        steps[t, active] = step
-        changes[t, active] = new_gradients - gradients
+        step = batched.bfgs_steps(past_steps[:n_done], past_changes[:n_done], active, gradients)
+        trial_points = points + step
+        whitened_steps = frames.origins[active] + frames.to_whitened(active, trial_points)
+        coefs = frames.coefs_at(whitened_steps)
+        trial_gradients, min_curvature = passes.evaluate(active, coefs)
+        trial_gradients += frames.extra_penalty_gradients(active, trial_points)
+        last_coefs[active] = coefs
+        past_steps[n_done, active] = step
+        past_changes[n_done, active] = trial_gradients - gradients
 
-        stretch = frames.floor[active] ** -0.5
-        moved = row_norms(deltas)
-        length = row_norms(new_gradients)
-        rate = base.decay_rate * stretch
-        distance = distance_bound(length, floor, rate) * stretch
-        solved[active] = solution.is_within_tolerance(batch[active], moved, distance)
-        if solution.only_labels:
-            solved[active] |= solution.has_sure_labels(batch[active], coefs, distance)
-        # A fold that has converged but lost too much curvature can't be proved here.
-        if_kept = distance_bound(length, np.full_like(floor, _KEPT_CURVATURE), rate) * stretch
-        converged[active] = (floor <= 0) & solution.is_within_tolerance(
-            batch[active], moved, if_kept
+        gradient_norm = row_norms(trial_gradients)
+        is_proved[active], is_unprovable[active] = _judge(
+            solution,
+            batch[active],
+            coefs=coefs,
+            moved=row_norms(whitened_steps),
+            gradient_norm=gradient_norm,
+            min_curvature=min_curvature,
+            stretch=frames.stretch(active),
         )
-        going = ~solved[active] & ~converged[active] & np.isfinite(length)
+        goes_on = ~is_proved[active] & ~is_unprovable[active] & np.isfinite(gradient_norm)
 
         # A step that ends steeper uphill than it began downhill only teaches BFGS the curvature.
-        taken = (np.einsum("fk,fk->f", new_gradients + gradients, step) <= 0)[:, None]
-        points = (points + taken * step)[going]
-        gradients = np.where(taken, new_gradients, gradients)[going]
-        active = active[going]
-    solution.settle_at(batch[solved], final[solved])
-    solution.starts.update(zip(batch[converged], final[converged], strict=True))
-    return final, solved
+        is_taken = (np.einsum("fk,fk->f", trial_gradients + gradients, step) <= 0)[:, None]
+        points = np.where(is_taken, trial_points, points)[goes_on]
+        gradients = np.where(is_taken, trial_gradients, gradients)[goes_on]
+        active = active[goes_on]
+    solution.accept_coefs(batch[is_proved], last_coefs[is_proved])
+    solution.unproved_coefs.update(
+        zip(batch[is_unprovable], last_coefs[is_unprovable], strict=True)
+    )
+    return last_coefs, is_proved
+
+
+class _GradientPasses:
+    """Evaluates the true gradients of one batch of folds, and bounds their Hessians from below."""
+
+    def __init__(self, solution: CascadeSolution, batch: IntArray, frames: Frames) -> None:
+        base = solution.base
+        problem = base.problem
+        self._solution = solution
+        self._batch = batch
+        self._frames = frames
+        self._holder_table, self._table_lines = solution.folds.holders(batch)
+        self._work_per_fold = gradient_work(
+            problem.rows.n_rows, problem.n_coefs, problem.penalty.n_predictors
+        )
+        # A penalty that is far weaker than the frame assumes loses curvature, and so does rounding.
+        shortfall = np.maximum(_KEPT_CURVATURE * frames.assumed_penalties - frames.penalties, 0)
+        self._lost_at_start = shortfall @ base.inverse_diagonal + base.rounding_error
+
+    def provable_folds(self) -> IntArray:
+        """Return the positions of the folds that start with enough curvature for a proof."""
+        return np.flatnonzero(self._frames.min_eigenvalues * _KEPT_CURVATURE > self._lost_at_start)
+
+    def evaluate(self, active: IntArray, coefs: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the active folds' gradients, and lower bounds on their Hessians, in their frames.
+
+        This takes one pass over X, which is counted against the budget.
+        """
+        base = self._solution.base
+        frames = self._frames
+        self._solution.budget.spend(Cost.of_work(len(active) * self._work_per_fold))
+        holders = (self._holder_table, self._table_lines[active])
+        band = (_KEPT_CURVATURE, _NO_UPPER_LIMIT)
+        loss_gradients, lost_by_rows = base.problem.fold_gradients(
+            base, holders, self._batch[active], coefs, band
+        )
+        gradients = loss_gradients + frames.penalties[active] * coefs
+        lost = (lost_by_rows + self._lost_at_start[active]) / frames.min_eigenvalues[active]
+        return frames.gradients_in_frame(active, gradients), _KEPT_CURVATURE - lost
+
+
+def _judge(
+    solution: CascadeSolution,
+    chosen: IntArray,
+    *,
+    coefs: FloatArray,
+    moved: FloatArray,
+    gradient_norm: FloatArray,
+    min_curvature: FloatArray,
+    stretch: FloatArray,
+) -> tuple[BoolArray, BoolArray]:
+    """Return which chosen folds are proved, and which have converged but can't be proved here.
+
+    The second kind has lost too much curvature, and would pass if it had lost none.
+    `gradient_norm` and `min_curvature` are in the frame, whose unit step has a whitened length of
+    at most `stretch`. `moved` is the whitened distance of `coefs` from the base.
+    """
+    decay_rate = solution.base.decay_rate * stretch
+    distance = distance_bound(gradient_norm, min_curvature, decay_rate) * stretch
+    is_proved = solution.is_within_tolerance(chosen, moved, distance)
+    if solution.only_labels:
+        is_proved |= solution.has_sure_labels(chosen, coefs, distance)
+    best_curvature = np.full_like(min_curvature, _KEPT_CURVATURE)
+    best_distance = distance_bound(gradient_norm, best_curvature, decay_rate) * stretch
+    has_converged = solution.is_within_tolerance(chosen, moved, best_distance)
+    return is_proved, has_converged & (min_curvature <= 0)
+
+
+def _accept_sure_labels(
+    solution: CascadeSolution, batch: IntArray, frames: LowRankFrames, active: IntArray
+) -> BoolArray:
+    """Accept the active folds whose labels are sure after one Newton step, and return which.
+
+    This takes no pass over X. The gradient that the step leaves is bounded by how fast the rows'
+    curvature can change along it.
+    """
+    base = solution.base
+    gradients = frames.gradients_in_frame(active, frames.origin_gradients[active])
+    whitened_steps = -frames.to_whitened(active, gradients)
+    moved = row_norms(whitened_steps)
+    coefs = frames.coefs_at(whitened_steps)
+
+    penalty_change = np.abs(frames.penalties[active] - base.penalty) @ base.inverse_diagonal
+    hessian_error = penalty_change + base.rounding_error
+    log_change = base.decay_rate * moved  # no row's log curvature has moved by more
+    gradient_norm = (np.expm1(log_change) - log_change) / base.decay_rate + hessian_error * moved
+    min_curvature = frames.min_eigenvalues[active] * np.exp(-log_change) - hessian_error
+    distance = distance_bound(gradient_norm, min_curvature, base.decay_rate)
+
+    is_sure = solution.has_sure_labels(batch[active], coefs, distance)
+    solution.accept_coefs(batch[active[is_sure]], coefs[is_sure])
+    return is_sure

@@ -1,7 +1,9 @@
-"""Coordinates for each fold of a batch, in which its Hessian at the base is the identity.
+"""Gives each fold of a batch a *frame*: coordinates in which its Hessian is the identity.
 
-A point y in a fold's frame is the whitened change δ = My. Descent in the frame is therefore
-preconditioned by the fold's own Hessian P = (MMᵀ)⁻¹.
+That Hessian, P, is the fold's at the base, whitened as in `base.py`. A point y in the frame is the
+whitened step δ = origin + My, where P = (MMᵀ)⁻¹. Descent in the frame is therefore preconditioned
+by the fold's own Hessian. Methods take `active`, the positions in the batch of the folds that
+their other argument has a line for.
 """
 
 from __future__ import annotations
@@ -11,105 +13,125 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, row_norms
-from fastcv.blocks.rows import Sums
 from fastcv.fold_stats.linear import whiteners
-from fastcv.models.glm.base import Point
+from fastcv.models.glm.base import BasePoint
+from fastcv.models.glm.problem import LossTerms
 
-# Folds of up to this many rows get a low-rank frame, whose cost grows with the rows cubed.
-MOST_LOW_RANK_ROWS = 12
+
+def of_active(per_fold: FloatArray, active: IntArray) -> FloatArray:
+    """Return the active folds' lines of an array, without a copy if all folds are active."""
+    if len(active) == len(per_fold):
+        return per_fold
+    return per_fold[active]
 
 
 class Frames(ABC):
-    base: Point
+    """The frames of one batch. Every array has the batch's folds on its first axis."""
+
+    base: BasePoint
     penalties: FloatArray
-    """The folds' Λ."""
+    """The folds' diagonal penalties."""
     assumed_penalties: FloatArray
-    """The Λ that P was built with."""
-    first_gradient: FloatArray
-    """Of each fold's objective at its origin, or an estimate of that."""
-    floor: FloatArray
-    """A lower bound on the whitened P."""
+    """The penalties that P was built with."""
     origins: FloatArray
-    """The whitened points at which y is 0. They are the base, unless a frame can't reach it."""
+    """The whitened steps at which y is 0. They are zero, unless a fold starts elsewhere."""
+    origin_gradients: FloatArray
+    """The gradient in β of each fold's objective at its origin, or an estimate of that."""
+    min_eigenvalues: FloatArray
+    """(folds,): a lower bound on those of P."""
 
     @abstractmethod
     def to_whitened(self, active: IntArray, points: FloatArray) -> FloatArray:
-        """My."""
+        """Return the whitened step My for each point y in its fold's frame."""
 
     @abstractmethod
     def from_whitened(self, active: IntArray, gradients: FloatArray) -> FloatArray:
-        """Mᵀg."""
+        """Return the gradient in the frame, Mᵀg, for each whitened gradient g."""
 
-    def pull(self, active: IntArray, points: FloatArray) -> FloatArray | float:
-        """The gradient in the frame of any further penalty, which is not diagonal."""
+    def extra_penalty_gradients(self, active: IntArray, points: FloatArray) -> FloatArray | float:
+        """Return the gradient in the frame of any penalty that `penalties` can't express."""
         return 0.0
 
-    @staticmethod
-    def of(per_fold: FloatArray, active: IntArray) -> FloatArray:
-        return per_fold if len(active) == len(per_fold) else per_fold[active]
+    def coefs_at(self, whitened_steps: FloatArray) -> FloatArray:
+        """Return the coefficients at these whitened steps from the base."""
+        return self.base.coef + whitened_steps @ self.base.whitener.T
 
-    def coefs(self, deltas: FloatArray) -> FloatArray:
-        return self.base.coef + deltas @ self.base.whitener.T
+    def gradients_in_frame(self, active: IntArray, gradients: FloatArray) -> FloatArray:
+        """Return gradients with respect to the coefficients β as gradients in the frame."""
+        return self.from_whitened(active, gradients @ self.base.whitener)
 
-    def gradients(self, active: IntArray, raw: FloatArray) -> FloatArray:
-        """Gradients with respect to β, as gradients in the frame."""
-        return self.from_whitened(active, raw @ self.base.whitener)
+    def stretch(self, active: IntArray) -> FloatArray:
+        """Return a bound on the whitened length of a step of length 1 in each frame, (active,)."""
+        return self.min_eigenvalues[active] ** -0.5
 
-    def _start(self, base: Point, penalties: FloatArray, held_out_gradient: FloatArray) -> None:
+    def _start_at_base(
+        self, base: BasePoint, penalties: FloatArray, held_out_gradients: FloatArray
+    ) -> None:
+        """Put the origins at the base, where a fold has the base's gradient less its own rows'."""
         self.base = base
         self.penalties = penalties
         self.origins = np.broadcast_to(0.0, penalties.shape)
-        change = penalties - base.penalty
-        self.first_gradient = base.gradient + change * base.coef - held_out_gradient
+        penalty_change = penalties - base.penalty
+        self.origin_gradients = base.gradient + penalty_change * base.coef - held_out_gradients
 
 
 class LowRankFrames(Frames):
-    """P = I − VᵀV, where V holds the fold's whitened rows times the root of their curvature."""
+    """Frames for folds of a few rows: P = I − VᵀV, with the base's penalty.
 
-    def __init__(self, base: Point, tests: Segments, removals: Sums, penalties: FloatArray) -> None:
-        """`removals` are those of the held-out rows: see `GlmProblem.removals`."""
-        gradients, axes = removals
-        self._start(base, penalties, tests.reduce(gradients))
+    V holds the fold's whitened held-out rows, each times the root of its curvature.
+    """
+
+    def __init__(
+        self,
+        base: BasePoint,
+        tests: Segments,
+        held_out_terms: tuple[FloatArray, FloatArray],
+        penalties: FloatArray,
+    ) -> None:
+        """Build the frames from the `GlmProblem.low_rank_terms` of the rows in `tests`."""
+        row_gradients, V = held_out_terms
+        self._start_at_base(base, penalties, tests.reduce(row_gradients))
         self.assumed_penalties = np.broadcast_to(base.penalty, penalties.shape)
-        if not tests.single_rows:
-            padded = np.zeros((len(tests), tests.sizes.max(), *axes.shape[1:]))
-            padded[tests.owners, indices(len(axes)) - tests.spread(tests.starts[:-1])] = axes
-            axes = padded.reshape(len(tests), -1, len(base.coef))
-        if axes.shape[1] > 1:
-            rotation = np.linalg.eigh(axes @ axes.transpose(0, 2, 1)).eigenvectors
-            axes = rotation.transpose(0, 2, 1) @ axes
-        self._axes = axes
+        if not tests.single_rows:  # stack each fold's rows, with zeros to make the folds equal
+            place_in_fold = indices(len(V)) - tests.spread(tests.starts[:-1])
+            padded = np.zeros((len(tests), tests.sizes.max(), *V.shape[1:]))
+            padded[tests.owners, place_in_fold] = V
+            V = padded.reshape(len(tests), -1, len(base.coef))
+        if V.shape[1] > 1:  # make the rows orthogonal, which leaves VᵀV as it is
+            rotation = np.linalg.eigh(V @ V.transpose(0, 2, 1)).eigenvectors
+            V = rotation.transpose(0, 2, 1) @ V
+        self._axes = V
         # With orthogonal rows v of squared length λ, M = I + Σ γ vvᵀ and 1 + γλ = (1 − λ)^−½.
-        kept = 1 - row_norms(self._axes) ** 2
-        self._gains = 1 / (np.sqrt(kept) + kept)
-        self.floor = kept.min(axis=1)
+        eigenvalues = 1 - row_norms(V) ** 2
+        self._gains = 1 / (np.sqrt(eigenvalues) + eigenvalues)
+        self.min_eigenvalues = eigenvalues.min(axis=1)
 
     def to_whitened(self, active: IntArray, points: FloatArray) -> FloatArray:
-        axes = self.of(self._axes, active)
-        along = np.einsum("fmk,fk->fm", axes, points) * self._gains[active]
-        return points + np.einsum("fmk,fm->fk", axes, along)
+        axes = of_active(self._axes, active)
+        along_axes = np.einsum("fmk,fk->fm", axes, points) * self._gains[active]
+        return points + np.einsum("fmk,fm->fk", axes, along_axes)
 
     def from_whitened(self, active: IntArray, gradients: FloatArray) -> FloatArray:
         return self.to_whitened(active, gradients)  # M is symmetric
 
 
 class DenseFrames(Frames):
-    """P is the fold's whole Hessian: the base's, less that of the held-out rows."""
+    """Frames for large folds: P is the base's Hessian less the held-out rows', with its own Λ."""
 
-    def __init__(self, base: Point, terms: Sums, penalties: FloatArray) -> None:
-        """`terms` are the `newton_terms` of the held-out rows at the base."""
-        gradient = terms[1]
-        removed = terms[2].copy()
-        self._start(base, penalties, gradient)
+    def __init__(self, base: BasePoint, held_out: LossTerms, penalties: FloatArray) -> None:
+        """Build the frames from the terms of each fold's held-out rows at the base."""
+        self._start_at_base(base, penalties, held_out.gradient)
         self.assumed_penalties = penalties
+        removed = held_out.hessian.copy()
         np.einsum("fkk->fk", removed)[:] -= penalties - base.penalty
         identity = np.eye(len(base.coef))
-        self._roots = whiteners(identity - base.whitener.T @ removed @ base.whitener)
-        excess = self._roots @ self._roots.transpose(0, 2, 1) - identity
-        self.floor = 1 / (1 + row_norms(excess.reshape(len(penalties), -1)))
+        self._M = whiteners(identity - base.whitener.T @ removed @ base.whitener)
+        # The largest eigenvalue of P⁻¹ is at most 1 plus the Frobenius norm of P⁻¹ − I.
+        excess = self._M @ self._M.transpose(0, 2, 1) - identity
+        self.min_eigenvalues = 1 / (1 + row_norms(excess.reshape(len(penalties), -1)))
 
     def to_whitened(self, active: IntArray, points: FloatArray) -> FloatArray:
-        return (self.of(self._roots, active) @ points[:, :, None])[:, :, 0]
+        return (of_active(self._M, active) @ points[:, :, None])[:, :, 0]
 
     def from_whitened(self, active: IntArray, gradients: FloatArray) -> FloatArray:
-        return (gradients[:, None] @ self.of(self._roots, active))[:, 0]
+        return (gradients[:, None] @ of_active(self._M, active))[:, 0]

@@ -13,9 +13,9 @@ from fastcv.fold_stats.products import Products
 from fastcv.models.conjugate import ConjugateGradients
 from fastcv.models.conjugate_cost import StepAllowance
 from fastcv.models.contract import Status, Task
+from fastcv.models.glm.bounds import SAFETY, margins
 from fastcv.models.glm.objective import GlmObjective, Strength
 from fastcv.models.glm.outcome import GlmOutcome
-from fastcv.models.glm.solution import SAFETY, margins
 from fastcv.routes import OverBudget
 
 # From this many folds, it pays to start them all from the fit on all rows.

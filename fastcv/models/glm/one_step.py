@@ -1,54 +1,103 @@
-"""Tier 1, for leave-one-out: steps from the base that have a closed form for each row."""
+"""Tier 1, for leave-one-out: takes steps from the base that have a closed form for each row.
+
+For a row with residual r, whitened z of u and leverage h, Newton's step is d = r u / (1 − h).
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from fastcv.arrays import Array, FloatArray, IntArray, as_run, row_norms
 from fastcv.blocks.rows import cut
+from fastcv.models.glm.bounds import SAFETY
 from fastcv.models.glm.kernels import leave_one_out
-from fastcv.models.glm.solution import SAFETY, Solution
+from fastcv.models.glm.solution import CascadeSolution
 
 # Folds per batch, so that the temporaries stay in cache.
-_BATCH = 2**15
+_BATCH_FOLDS = 2**15
 
 
-def has_closed_forms(solution: Solution) -> bool:
-    """Whether each fold differs from the base by one row of rank one, and by its penalty."""
+def has_closed_forms(solution: CascadeSolution) -> bool:
+    """Return whether each fold differs from the base only by its penalty and one row of rank 1."""
     problem = solution.base.problem
-    same_rows = problem.factors is None and solution.mapped is None
-    return solution.folds.tests.single_rows and problem.penalty.n_vectors == 1 and same_rows
+    other_rows_are_unchanged = problem.factors is None and solution.mapped is None
+    has_rank_one = solution.folds.tests.single_rows and problem.penalty.n_vectors == 1
+    return has_rank_one and other_rows_are_unchanged
 
 
-def newton_step(solution: Solution, pending: IntArray) -> None:
-    """Step by d = r u / (1 − h), and keep the rows where what is left is provably small."""
-    if has_closed_forms(solution) and solution.coefs is None:
-        _ = solution.base.scaler_changes  # its pass needs the threads
-        solution.in_batches(
-            lambda batch: take_steps(solution, leave_one_out.newton_steps, batch), pending, _BATCH
-        )
+def newton_step(solution: CascadeSolution, pending: IntArray) -> None:
+    """Take Newton's step for each pending fold, and accept those where the rest is provably small.
+
+    The step is never formed, so this tier is skipped where coefficients are wanted.
+    """
+    if not has_closed_forms(solution) or solution.coefs is not None:
+        return
+    _ = solution.base.scaler_changes  # worked out now, because its pass needs the threads
+
+    def solve_batch(batch: IntArray) -> None:
+        take_steps(solution, leave_one_out.newton_steps, batch)
+
+    solution.in_batches(solve_batch, pending, _BATCH_FOLDS)
 
 
 def take_steps(
-    solution: Solution,
-    steps: Callable[..., tuple[Array, Array]],
+    solution: CascadeSolution,
+    kernel: Callable[..., tuple[Array, Array]],
     batch: IntArray,
-    *more: FloatArray,
+    extra_terms: Sequence[FloatArray] = (),
     coefs: FloatArray | None = None,
 ) -> None:
-    """Run a kernel of `leave_one_out` on these folds. `more` have one value for each."""
+    """Run a kernel of `leave_one_out` on a batch of folds, and accept those that it proves.
+
+    `extra_terms` are the kernel's further arguments, each with one value for each fold. `coefs`
+    are the folds' coefficients after the same steps, if they are wanted.
+    """
     base = solution.base
     folds = solution.folds
     rows = as_run(batch) if folds.is_leave_one_out else folds.tests.rows[batch]
-    terms = cut([base.predictors, base.residuals, base.curvatures, base.reach], rows)
-    pull, stiffening = (change[rows] for change in base.scaler_changes)
-    if (ratios := base.problem.penalty.ratios) is not None:
-        # A fold's Λ is ρ v times the base's, where |ρ v − 1| ≤ ρ |v − 1| + |ρ − 1|.
-        ratio = ratios[batch]
-        change = abs(ratios[batch] - 1)
-        pull = ratio * pull + change * row_norms(base.penalty * base.coef @ base.whitener)
-        stiffening = ratio * stiffening + change * (base.penalty @ base.variances)
-    terms += [pull + base.decrement, stiffening + base.noise, *more]
-    widest = 0.0 if coefs is None else max(reach for reach, _ in solution.extremes)
-    shares = SAFETY * solution.rtol, SAFETY * solution.only_labels, widest
-    solution.offer(batch, *steps(*terms, base.decay_rate, *shares), coefs)
+    predictors, residuals, curvatures, norms = cut(
+        [base.predictors, base.residuals, base.curvatures, base.norms], rows
+    )
+    gradient_change, hessian_change = _penalty_changes(solution, batch, rows)
+    norm_of_any_row = 0.0  # the tolerance is asked only of the held-out row
+    if coefs is not None:
+        norm_of_any_row = max(extreme.norm for extreme in solution.row_extremes)
+    label_tolerance = SAFETY if solution.only_labels else 0.0
+    held_out, is_proved = kernel(
+        predictors,
+        residuals,
+        curvatures,
+        norms,
+        gradient_change + base.decrement,
+        hessian_change + base.rounding_error,
+        *extra_terms,
+        base.decay_rate,
+        SAFETY * solution.rtol,
+        label_tolerance,
+        norm_of_any_row,
+    )
+    solution.accept_proved(batch, held_out, is_proved, coefs)
+
+
+def _penalty_changes(
+    solution: CascadeSolution, batch: IntArray, rows: IntArray | slice
+) -> tuple[FloatArray, FloatArray]:
+    """Bound how each fold's own penalty changes the whitened gradient and Hessian at the base.
+
+    `rows` are the folds' held-out rows. Both results are (folds,).
+    """
+    base = solution.base
+    scaler_on_gradient, scaler_on_hessian = base.scaler_changes
+    gradient_change = scaler_on_gradient[rows]
+    hessian_change = scaler_on_hessian[rows]
+    if base.problem.penalty.ratios is None:
+        return gradient_change, hessian_change
+    # With its ratio ρ and its scaler's factor v, a fold's penalty is ρv times the base's, and
+    # |ρv − 1| ≤ ρ |v − 1| + |ρ − 1|.
+    ratios = base.problem.penalty.ratios[batch]
+    penalty_gradient = row_norms(base.penalty * base.coef @ base.whitener)
+    penalty_hessian = base.penalty @ base.inverse_diagonal
+    return (
+        ratios * gradient_change + abs(ratios - 1) * penalty_gradient,
+        ratios * hessian_change + abs(ratios - 1) * penalty_hessian,
+    )

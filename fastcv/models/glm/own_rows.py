@@ -1,90 +1,181 @@
-"""Newton's method where each fold has a matrix of its own. A batch's matrices are stacked."""
+"""Runs Newton's method on folds that each have a matrix of their own.
+
+The matrices of a batch of folds are stacked into one, so that the batch iterates together.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, row_norms, split_evenly
+from fastcv.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Segments,
+    indices,
+    row_norms,
+    split_evenly,
+)
 from fastcv.blocks import batch_sizes
 from fastcv.blocks.rows import Rows
+from fastcv.folds.folds import Folds
 from fastcv.models.contract import Status, Task
-from fastcv.models.glm.collinear import pinning
-from fastcv.models.glm.newton import Iterates, minimise
+from fastcv.models.glm.bounds import SAFETY
+from fastcv.models.glm.collinear import equalise_rows, penalty_on_redundant_columns
+from fastcv.models.glm.newton import fit_folds
 from fastcv.models.glm.objective import GlmObjective, Strength
 from fastcv.models.glm.outcome import GlmOutcome
-from fastcv.models.glm.solution import SAFETY, distance_bound
-
-RowsOf = Callable[[IntArray, Segments], FloatArray]
-"""From a batch of folds and a list of rows for each, those rows of each one's matrix."""
+from fastcv.models.glm.problem import GlmProblem
 
 
-def unsolved(task: Task, objective: GlmObjective) -> GlmOutcome:
-    folds = task.folds
-    n_predictors = objective.n_predictors
-    predictors = np.zeros((len(folds.tests.rows), *[n_predictors] * (n_predictors > 1)))
-    return GlmOutcome(predictors, np.full(len(folds), Status.RESCUE, np.int8), np.zeros(len(folds)))
+@dataclass(frozen=True)
+class FoldMatrices:
+    """Some rows of each fold's own matrix, for a batch of folds."""
+
+    stacked: FloatArray
+    """(listed rows, columns), fold after fold."""
+    omitted_shifts: FloatArray | float = 0.0
+    """(folds, columns): what was left off each fold's rows, because its intercept absorbs it."""
 
 
-def settle_on_own_rows(
-    task: Task,
-    objective: GlmObjective,
-    path: Sequence[tuple[Strength, GlmOutcome]],
-    pending: IntArray,
-    rows_of: RowsOf,
-    width: int,
-) -> None:
-    """Fills in each strength's outcome for the `pending` folds, of about `width` columns."""
-    folds = task.folds
-    workers = task.rows.workers
+MatricesOf = Callable[[IntArray, Segments], FoldMatrices]
+"""From a batch of folds, and a list of rows for each, to those rows of each one's matrix."""
 
-    def work(batch: IntArray) -> None:
+
+@dataclass(frozen=True)
+class _StackLayout:
+    """Where the rows of a batch of folds lie in their stack: training rows, then held-out ones."""
+
+    source_rows: Segments
+    """Each fold's rows, by their numbers in the task."""
+    trains: Segments
+    tests: Segments
+    """These two are positions in the stack."""
+    is_held_out: BoolArray
+
+    @classmethod
+    def of(cls, folds: Folds, batch: IntArray) -> _StackLayout:
+        """Lay out these folds, one after another."""
         trains = folds.train_lists(batch)
         tests = folds.tests.select(batch)
         lists = Segments.of([np.concatenate(pair) for pair in zip(trains, tests, strict=True)])
-        held_out = np.arange(len(lists.rows)) >= lists.spread(lists.starts[:-1] + trains.sizes)
-        train = Segments(np.flatnonzero(~held_out), trains.starts)
-        test = Segments(np.flatnonzero(held_out), tests.starts)
-        stacked = rows_of(batch, lists)
-        weight = objective.weight[lists.rows]
-        own = replace(objective, target=objective.target[lists.rows], weight=weight, scales=None)
-        coefs = None
-        for strength, outcome in path:
-            problem = own.problem(Rows(stacked, workers), strength)
-            lengths = np.sqrt(2 + 2 * row_norms(stacked - problem.centre) ** 2)
-            longest = lists.reduce(np.where((weight > 0) | held_out, lengths, 0.0), np.maximum)
+        first_held_out = lists.starts[:-1] + trains.sizes
+        is_held_out = indices(len(lists.rows)) >= lists.spread(first_held_out)
+        return cls(
+            source_rows=lists,
+            trains=Segments(np.flatnonzero(~is_held_out), trains.starts),
+            tests=Segments(np.flatnonzero(is_held_out), tests.starts),
+            is_held_out=is_held_out,
+        )
 
-            def is_settled(active: IntArray, now: Iterates, longest: Any = longest) -> BoolArray:
-                reach = longest[active] * row_norms(now.whitener.reshape(len(active), -1))
-                distance = distance_bound(now.decrement, 1 - now.noise, own.loss.steepness * reach)
-                return reach * distance <= SAFETY * task.rtol
 
-            start = np.zeros((len(batch), problem.size)) if coefs is None else coefs
-            penalties = problem.penalty.of_folds(batch)
-            factors = problem.factors_of(batch)
-            if not np.any(strength):
-                own_rows = Segments(np.arange(len(stacked)), lists.starts)
-                pins = [pinning(problem.design(rows)) for rows in own_rows]
-                penalties = np.tile(pins, problem.penalty.n_vectors)
-            fits, settled = minimise(problem, train, penalties, factors, start, is_settled)
-            coefs = fits.coefs
-            outcome.predictors[folds.tests.positions(batch)] = problem.predictors(test, coefs)
-            if outcome.coefficients:
-                slopes = problem.by_predictor(coefs)[..., : stacked.shape[1]]
-                outcome.coefficients.slopes[batch, :, : stacked.shape[1]] = slopes
-            failed = Status.RESCUE if np.any(strength) else Status.NO_OPTIMUM
-            outcome.status[batch] = np.where(settled, Status.SOLVED, failed)
-            task.progress.advance(len(batch))
+def solve_on_own_matrices(
+    task: Task,
+    objective: GlmObjective,
+    *,
+    strengths: Sequence[Strength],
+    outcomes: Sequence[GlmOutcome],
+    pending: IntArray,
+    matrices_of: MatricesOf,
+    width: int,
+) -> None:
+    """Fill in the `pending` folds in the outcome of each strength, the strongest first.
 
+    `width` is about the number of columns in a fold's matrix, to size the batches by.
+    """
     if len(pending) == 0 or not objective.weight.any():
         return
-    size = width * max(1, objective.n_predictors - 1)
-    entries = len(folds.train(pending[0])) * width + 3 * size**2
-    most = min(
-        batch_sizes.SHARED_CACHE_ENTRIES * 2 // entries, -(-len(pending) // workers.n_threads)
-    )
-    for _ in workers.spread(work, split_evenly(pending, most)):
+    folds = task.folds
+    workers = task.rows.workers
+
+    def solve_batch(batch: IntArray) -> None:
+        layout = _StackLayout.of(folds, batch)
+        matrices = matrices_of(batch, layout.source_rows)
+        rows = layout.source_rows.rows
+        stacked_objective = replace(
+            objective, target=objective.target[rows], weight=objective.weight[rows], scales=None
+        )
+        coefs = None
+        for strength, outcome in zip(strengths, outcomes, strict=True):
+            problem = stacked_objective.problem(Rows(matrices.stacked, workers), strength)
+            coefs, is_proved = _fit_stack(task, problem, layout, batch, start=coefs)
+            held_out = problem.predictors(layout.tests, coefs)
+            outcome.predictors[folds.tests.positions(batch)] = held_out
+            if outcome.coefficients:
+                _store_coefficients(outcome.coefficients.values[0], batch, problem, matrices, coefs)
+            failure = Status.RESCUE if np.any(strength) else Status.NO_OPTIMUM
+            outcome.status[batch] = np.where(is_proved, Status.SOLVED, failure)
+            task.progress.advance(len(batch))
+
+    # A fold holds its training rows and three square matrices.
+    n_coefs = width * max(1, objective.n_predictors - 1)
+    entries_per_fold = len(folds.train(pending[0])) * width + 3 * n_coefs**2
+    in_cache = 2 * batch_sizes.SHARED_CACHE_ENTRIES // entries_per_fold
+    per_thread = math.ceil(len(pending) / workers.n_threads)
+    for _ in workers.spread(solve_batch, split_evenly(pending, min(in_cache, per_thread))):
         pass
+
+
+def _fit_stack(
+    task: Task, problem: GlmProblem, layout: _StackLayout, batch: IntArray, start: FloatArray | None
+) -> tuple[FloatArray, BoolArray]:
+    """Fit each fold on its rows of the stack, and return the coefficients and which are proved.
+
+    `problem` is on the stacked rows. With no `start`, the folds start from zero.
+    """
+    stacked = problem.rows.X
+    # A step of Euclidean length 1 moves no predictor, and no two apart, by more than √2 |z|.
+    row_moves = np.sqrt(2 + 2 * row_norms(stacked - problem.centre) ** 2)
+    row_moves = np.where((problem.weight > 0) | layout.is_held_out, row_moves, 0.0)
+    max_moves = layout.source_rows.reduce(row_moves, np.maximum)
+
+    def is_close(active: IntArray, _coefs: FloatArray, distance: FloatArray) -> BoolArray:
+        return max_moves[active] * distance <= SAFETY * task.rtol
+
+    if problem.penalty.strength > 0:
+        penalties = problem.penalty.of_folds(batch)
+    else:
+        each_fold = Segments(indices(len(stacked)), layout.source_rows.starts)
+        per_vector = [
+            penalty_on_redundant_columns(equalise_rows(problem.design(rows))) for rows in each_fold
+        ]
+        penalties = np.tile(per_vector, problem.penalty.n_vectors)
+    if start is None:
+        start = np.zeros((len(batch), problem.n_coefs))
+    return fit_folds(
+        problem,
+        trains=layout.trains,
+        penalties=penalties,
+        factors=problem.factors_of(batch),
+        start=start,
+        metric_root=None,
+        decay_rates=problem.steepness * max_moves,
+        is_close=is_close,
+        budget=task.budget,
+    )
+
+
+def _store_coefficients(
+    table: FloatArray,
+    batch: IntArray,
+    problem: GlmProblem,
+    matrices: FoldMatrices,
+    coefs: FloatArray,
+) -> None:
+    """Write the batch's slopes and intercepts into (folds, predictors, columns + 1), in place.
+
+    The intercepts are for each fold's own rows as they are, with no centring and with their shifts.
+    """
+    n_columns = matrices.stacked.shape[1]
+    by_predictor = problem.by_predictor(coefs)
+    slopes = by_predictor[..., :n_columns]
+    origins = np.broadcast_to(problem.centre + matrices.omitted_shifts, (len(batch), n_columns))
+    intercepts = -np.einsum("fkc,fc->fk", slopes, origins)
+    if problem.width > n_columns:
+        intercepts += by_predictor[..., -1]
+    table[batch, :, :n_columns] = slopes
+    table[batch, :, -1] = intercepts

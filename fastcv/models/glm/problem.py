@@ -5,14 +5,18 @@
 z_j is row j less a fixed centre, followed by a 1 for the intercept, and z_j·β is its *predictor*.
 c_fj is the row's weight, or 0 if fold f holds it out. An in-fold scaler only changes the diagonal
 penalty Λ_f. A row may also have K predictors that sum to zero: β is then K − 1 vectors, end to end.
+
+A *whitener* of a Hessian H is a matrix W with WWᵀ = H⁻¹, and a row's *whitened norm* is |zW|.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from types import ModuleType
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -21,9 +25,12 @@ from fastcv.blocks.rows import Rows, Sums
 from fastcv.fold_stats.linear import design, responses
 from fastcv.fold_stats.scales import FoldScales
 from fastcv.models.glm.kernels import tensor
+from fastcv.models.glm.routes import EXP_WORK
 
-# One exp and the arithmetic around it, in the multiply-adds of a product that take as long.
-_EXP_COST = 40
+# Loading a row into a tile, in the multiply-adds for each coefficient that take as long,
+LOADING_WORK = 20
+# and in the folds of a pass for gradients that take as long.
+_LOADING_FOLDS = 4
 
 
 @dataclass(frozen=True)
@@ -33,39 +40,51 @@ class DiagonalPenalty:
     strength: float
     n_columns: int
     intercept_penalty: float | None
-    """Takes the place of a squared scale for the intercept; None if there is no intercept."""
+    """Takes the place of a squared scale for the intercept. It is 0 for a free intercept, and None
+    if there is no intercept."""
     n_predictors: int
     scales: FoldScales | None
     ratios: FloatArray | None
     """(folds,), or None where every fold has the same strength."""
-    pins: FloatArray | float = 0.0
+    on_redundant_columns: FloatArray | float = 0.0
     """Added to each vector's Λ: see `collinear.py`."""
 
     @property
     def n_vectors(self) -> int:
+        """The number of vectors of coefficients in β."""
         return max(1, self.n_predictors - 1)
 
     @cached_property
     def overall(self) -> FloatArray:
-        """Λ for the fit on all rows."""
-        scales = np.ones(self.n_columns) if self.scales is None else self.scales.overall
-        return self.from_scales(scales[None])[0]
+        """Λ for the fit on all rows, (coefficients,)."""
+        if self.scales is None:
+            return self.from_scales(np.ones((1, self.n_columns)))[0]
+        return self.from_scales(self.scales.overall[None])[0]
 
     def of_folds(self, chosen: IntArray) -> FloatArray:
-        shared = np.broadcast_to(self.overall, (len(chosen), len(self.overall)))
-        penalties = shared if self.scales is None else self.from_scales(self.scales.of(chosen))
-        return penalties if self.ratios is None else penalties * self.ratios[chosen, None]
+        """Return Λ for the chosen folds, (folds, coefficients). It may be read-only."""
+        if self.scales is None:
+            penalties = np.broadcast_to(self.overall, (len(chosen), len(self.overall)))
+        else:
+            penalties = self.from_scales(self.scales.of(chosen))
+        if self.ratios is None:
+            return penalties
+        return penalties * self.ratios[chosen, None]
 
     def without_folds(self) -> DiagonalPenalty:
-        """What is small enough to send with a pass."""
+        """Return a copy with no scales or ratios, which is small enough to send with a pass."""
         return replace(self, scales=None, ratios=None)
 
     def from_scales(self, squared_scales: FloatArray) -> FloatArray:
-        width = self.n_columns + (self.intercept_penalty is not None)
+        """Return Λ without the ratios, (folds, coefficients), for scales of (folds, columns)."""
+        width = self.n_columns
+        if self.intercept_penalty is not None:
+            width += 1
         penalties = np.empty((len(squared_scales), self.n_vectors, width))
         penalties[:, :, : self.n_columns] = self.strength * squared_scales[:, None]
-        penalties[:, :, self.n_columns :] = self.strength * (self.intercept_penalty or 0.0)
-        return (penalties + self.pins).reshape(len(penalties), -1)
+        if self.intercept_penalty is not None:
+            penalties[:, :, -1] = self.strength * self.intercept_penalty
+        return (penalties + self.on_redundant_columns).reshape(len(penalties), -1)
 
 
 @dataclass(frozen=True)
@@ -73,18 +92,36 @@ class RowTerms:
     """Each row at one β. The residuals and curvatures are multiplied by the row's weight."""
 
     predictors: FloatArray
+    """(rows,), or (rows, K)."""
     residuals: FloatArray
+    """The loss's first derivative in each predictor."""
     curvatures: FloatArray
-    """With K predictors, (K, rows) of numbers that the row's Hessian grows with."""
-    reach: FloatArray
-    """At least how far a unit whitened step can move a predictor, or two predictors apart."""
+    """Its second derivative. With K predictors, (K, rows) of numbers that the row's Hessian grows
+    with."""
+    norms: FloatArray
+    """(rows,): the whitened norm, which bounds how far a whitened step of length 1 moves the
+    predictor. With K predictors, it bounds how far such a step moves any two apart."""
+
+
+class LossTerms(NamedTuple):
+    """The loss of some lists of rows, and its derivatives in β, without the penalty."""
+
+    loss: FloatArray
+    """(lists,)."""
+    gradient: FloatArray
+    """(lists, coefficients)."""
+    hessian: FloatArray
+    """(lists, coefficients, coefficients)."""
 
 
 @dataclass(frozen=True)
 class GlmProblem(ABC):
-    """The passes over X. A loss is a subclass."""
+    """A loss on the rows of one matrix, with the passes over X that the solvers need.
 
-    kernels: ClassVar[Any]
+    Each loss is a subclass. One that has a single predictor derives from `ScalarProblem`.
+    """
+
+    kernels: ClassVar[ModuleType]
     """The loss's module, with `newton_terms` and `fold_gradients`."""
     steepness: ClassVar[float]
     """M, such that the loss's third and fourth derivatives are within M and M² times the second."""
@@ -97,76 +134,107 @@ class GlmProblem(ABC):
     factors: FloatArray | None = None
     """(folds, strata): each fold's own factor on the weights of the rows of target 0, 1, ..."""
     loss_parameter: float = 0.0
-    """A parameter of the loss, such as Tweedie's power."""
+    """Such as Tweedie's power."""
 
     @property
-    def last_arguments(self) -> tuple[float, ...]:
-        """Of the loss's kernels."""
+    def extra_kernel_arguments(self) -> tuple[float, ...]:
+        """What this loss's kernels take after the arguments that all losses share."""
         return ()
 
     @property
-    def size(self) -> int:
-        """The number of coefficients."""
+    def n_coefs(self) -> int:
+        """The length of β."""
         return len(self.penalty.overall)
 
     @property
     def width(self) -> int:
         """The length of z."""
-        return self.size // self.penalty.n_vectors
-
-    def design(self, rows: IntArray) -> FloatArray:
-        """z for a few rows."""
-        return design(self.rows.take(rows), self.centre, self.width)
-
-    def blanked(self, rows: IntArray | slice, values: FloatArray) -> FloatArray:
-        """Values (rows, anything) with zeros for the rows of no weight, which may overflow."""
-        counted = self.weight[rows] > 0
-        return values if counted.all() else np.where(counted[:, None], values, 0.0)
-
-    def unit_factors(self, count: int) -> FloatArray:
-        return np.ones((count, self.penalty.n_vectors + 1))
-
-    def factors_of(self, chosen: IntArray) -> FloatArray:
-        return self.unit_factors(len(chosen)) if self.factors is None else self.factors[chosen]
+        return self.n_coefs // self.penalty.n_vectors
 
     @property
     def strata(self) -> IntArray:
-        """For each row, which of a fold's factors it takes."""
-        return self.target if self.penalty.n_predictors > 1 else (self.target > 0).astype(np.int64)
+        """(rows,): which of a fold's `factors` each row takes."""
+        if self.penalty.n_predictors > 1:
+            return self.target
+        return (self.target > 0).astype(np.int64)
 
     @property
     def gradient_cost(self) -> float:
-        """Work for one row and one fold in a pass of `fold_gradients`."""
-        return self.penalty.n_predictors * (2 * self.width + _EXP_COST)
+        """The multiply-adds for one row and one fold in a pass of `fold_gradients`."""
+        return self.penalty.n_predictors * (2 * self.width + EXP_WORK)
 
     @property
-    def skew_cost(self) -> float:
-        """Work for one row in a pass of `skew_sums`."""
-        return self.penalty.n_predictors * tensor.row_cost(self.size)
+    def tensor_cost(self) -> float:
+        """The multiply-adds for one row in a pass of `third_derivative_sums`."""
+        return self.penalty.n_predictors * tensor.row_cost(self.n_coefs)
+
+    def design(self, rows: IntArray) -> FloatArray:
+        """Return z for a few rows, (rows, width)."""
+        return design(self.rows.take(rows), self.centre, self.width)
+
+    def zero_weightless(self, rows: IntArray | slice, values: FloatArray) -> FloatArray:
+        """Return (rows, anything) with zeros for the rows of no weight, which may overflow."""
+        has_weight = self.weight[rows] > 0
+        if has_weight.all():
+            return values
+        return np.where(has_weight[:, None], values, 0.0)
+
+    def unit_factors(self, n_folds: int) -> FloatArray:
+        """Return `factors` that leave every weight as it is, (folds, strata)."""
+        return np.ones((n_folds, self.penalty.n_vectors + 1))
+
+    def factors_of(self, chosen: IntArray) -> FloatArray:
+        """Return the chosen folds' `factors`, (folds, strata)."""
+        if self.factors is None:
+            return self.unit_factors(len(chosen))
+        return self.factors[chosen]
 
     def by_predictor(self, coefs: FloatArray) -> FloatArray:
-        """From (count, size) to (count, predictors, width)."""
+        """Turn β, (fits, coefficients), into each predictor's own, (fits, predictors, width)."""
         return coefs[:, None]
 
     def by_vector(self, values: FloatArray) -> FloatArray:
-        """The transpose of that map, to (count, vectors · anything)."""
+        """Apply the transpose of `by_predictor`, which turns its gradients into gradients in β.
+
+        It takes (fits, predictors × anything), and gives (fits, vectors × anything).
+        """
         return values
 
     def predictors(self, lists: Segments, coefs: FloatArray) -> FloatArray:
-        """Of each listed row under its own list's coefficients."""
+        """Return each listed row's predictors under its own list's β, (rows,) or (rows, K)."""
         values = responses(self.rows, lists, self.centre, self.by_predictor(coefs))
-        return values[:, 0] if values.shape[1] == 1 else values
+        if values.shape[1] == 1:
+            return values[:, 0]
+        return values
 
-    def newton_terms(self, lists: Segments | None, coefs: FloatArray, factors: FloatArray) -> Sums:
-        """Loss, gradient and Hessian of each list of rows, or of all rows, without the penalty."""
-        cost = self.size**2 + 20 * self.size + 4 * _EXP_COST * self.penalty.n_predictors
-        arguments = [self.target, self.weight], self.centre, coefs, factors
-        return self.rows.sum_lists(
-            self.kernels.newton_terms, lists, *arguments, *self.last_arguments, cost=cost
+    def newton_terms(
+        self, lists: Segments | None, coefs: FloatArray, factors: FloatArray
+    ) -> LossTerms:
+        """Return the terms of each list of rows at its own line of `coefs` and of `factors`.
+
+        None stands for a single list of all rows.
+        """
+        cost = self.n_coefs**2 + LOADING_WORK * self.n_coefs
+        cost += 4 * EXP_WORK * self.penalty.n_predictors
+        loss, gradient, hessian = self.rows.sum_lists(
+            self.kernels.newton_terms,
+            lists,
+            [self.target, self.weight],
+            self.centre,
+            coefs,
+            factors,
+            *self.extra_kernel_arguments,
+            cost=cost,
         )
+        return LossTerms(loss, gradient, hessian)
 
-    def gradient_pass(self, n_folds: int) -> Any:
-        """The kernel of `fold_gradients` for a batch of this size."""
+    def newton_terms_at(self, lists: Segments | None, coef: FloatArray) -> LossTerms:
+        """Return `newton_terms` with the same β for every list, and no factors on the weights."""
+        n_lists = 1 if lists is None else len(lists)
+        return self.newton_terms(lists, np.tile(coef, (n_lists, 1)), self.unit_factors(n_lists))
+
+    def gradient_kernel(self, n_folds: int) -> Callable[..., Sums]:
+        """Return the kernel of `fold_gradients` that is quickest for a batch of this size."""
         return self.kernels.fold_gradients
 
     def fold_gradients(
@@ -176,39 +244,64 @@ class GlmProblem(ABC):
         chosen: IntArray,
         coefs: FloatArray,
         band: tuple[float, float],
-    ) -> Sums:
-        """Each fold's loss gradient, and its whitened curvature that is outside `band` × base."""
-        coefs = self.by_predictor(coefs).reshape(-1, self.width)
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return each chosen fold's training gradient at its own β, and its drift in curvature.
+
+        The gradient is (folds, coefficients), without the penalty. The drift is (folds,). It sums,
+        over the rows, the squared whitened norm times the amount by which the curvature lies
+        outside `band` times its value in `base`. `holders` is as `Folds.holders` gives it.
+        """
+        holder_table, table_lines = holders
+        low, high = band
         gradients, drift = self.rows.sum(
-            self.gradient_pass(len(chosen)),
-            [self.target, self.weight, base.curvatures, base.reach, holders[0]],
-            *(holders[1], chosen, self.centre, coefs, self.factors_of(chosen), *band),
-            *self.last_arguments,
-            cost=(len(chosen) + 4) * self.gradient_cost,
+            self.gradient_kernel(len(chosen)),
+            [self.target, self.weight, base.curvatures, base.norms, holder_table],
+            table_lines,
+            chosen,
+            self.centre,
+            self.by_predictor(coefs).reshape(-1, self.width),
+            self.factors_of(chosen),
+            low,
+            high,
+            *self.extra_kernel_arguments,
+            cost=(len(chosen) + _LOADING_FOLDS) * self.gradient_cost,
         )
         return self.by_vector(gradients.reshape(len(chosen), -1)), drift
 
     @abstractmethod
     def derivatives(self, predictors: FloatArray) -> Sums:
-        """Unweighted slopes and curvatures at (folds, predictors, rows): see `conjugate.py`."""
+        """Return the unweighted slopes and curvatures at (folds, predictors, rows) of predictors.
+
+        `BatchDerivatives` says what the curvatures are where a row has several predictors.
+        """
 
     @abstractmethod
-    def row_terms(self, coef: FloatArray, whitener: FloatArray) -> RowTerms: ...
+    def row_terms(self, coef: FloatArray, whitener: FloatArray) -> RowTerms:
+        """Return every row's terms at this β, with its norm under this whitener."""
 
     @abstractmethod
-    def skew_sums(self, base: RowTerms, whitener: FloatArray, most_reach: float) -> FloatArray:
-        """The whitened third derivative of the rows within this reach, by `tensor.accumulate`."""
+    def third_derivative_sums(
+        self, base: RowTerms, whitener: FloatArray, max_norm: float
+    ) -> FloatArray:
+        """Return the loss's whitened third derivative in β, packed as by `tensor.accumulate`.
+
+        It is taken at `base`, over the rows whose whitened norm is at most `max_norm`.
+        """
 
     @abstractmethod
     def row_gradients(self, rows: IntArray, predictors: FloatArray, Z: FloatArray) -> FloatArray:
-        """The gradient of each of these rows' loss, where it has these predictors."""
+        """Return each row's weighted gradient, (rows, coefficients), from its predictors and z."""
 
     @abstractmethod
     def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:
-        """About how far leaving out each of these rows moves the optimum, whitened."""
+        """Estimate how far leaving out each row moves the optimum, whitened, up to its sign."""
 
     @abstractmethod
-    def removals(
+    def low_rank_terms(
         self, base: RowTerms, whitener: FloatArray, rows: IntArray, Z: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
-        """Each row's gradient, and V (rows, rank, size) such that VᵀV is its whitened Hessian."""
+        """Return what each of these rows adds to the gradient and to the Hessian at `base`.
+
+        The first is (rows, coefficients). The second is V, (rows, rank, coefficients), such that
+        VᵀV is the row's whitened Hessian. `Z` has the rows' z.
+        """

@@ -1,86 +1,122 @@
-"""The passes over X for a loss of one predictor."""
+"""Provides the passes over X for any loss of a single predictor."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray
 from fastcv.blocks.rows import Sums, cut
 from fastcv.models.glm.kernels import tensor
-from fastcv.models.glm.problem import GlmProblem, RowTerms
+from fastcv.models.glm.problem import LOADING_WORK, GlmProblem, RowTerms
 
 # Skipping zeros needs this many folds in a batch, and this many entries to be worth compiling.
-_LEAST_LANES = 16
-_LEAST_SKIPPED = 2**15
-# An entry then costs as much as this many of a dense tile. So many rows tell how many there are.
-_SPARSE_COST = 3
-_SAMPLE = 50
+_LEAST_FOLDS_TO_SKIP = 16
+_LEAST_ENTRIES_TO_SKIP = 2**15
+# An entry then costs as much as this many of a dense tile.
+_SPARSE_ENTRY_COST = 3
+# The intercept and the padding add about this many entries to a row.
+_EXTRA_ENTRIES = 3
+# The share of zeros is judged from about this many rows.
+_SAMPLE_ROWS = 50
 
 
 class ScalarProblem(GlmProblem):
-    """A loss gives `steepness`, `skews`, and as `kernels` those of kernels/scalar.py."""
+    """A loss of one predictor.
 
-    @property
-    def last_arguments(self) -> tuple[float, ...]:
-        return (self.loss_parameter,)
+    A subclass gives `steepness`, `third_derivatives`, and as `kernels` a module that specialises
+    those of kernels/scalar.py.
+    """
 
     @abstractmethod
     def third_derivatives(
         self, predictors: FloatArray, target: FloatArray, curvatures: FloatArray
     ) -> FloatArray:
-        """The third derivatives, weighted as the `curvatures` are."""
+        """Return the loss's third derivative for each row, weighted as the `curvatures` are."""
+
+    @property
+    def extra_kernel_arguments(self) -> tuple[float, ...]:
+        return (self.loss_parameter,)
 
     @cached_property
-    def _cost_without_zeros(self) -> float:
-        """Of a row's products. Once centred on its median, a one-hot column is mostly zero."""
-        if self.rows.is_remote or self.rows.n_rows * self.width < _LEAST_SKIPPED:
+    def _product_cost_without_zeros(self) -> float:
+        """The multiply-adds of a row's two products, if the zeros of z are skipped.
+
+        Once it is centred on its median, a one-hot column is mostly zero.
+        """
+        rows = self.rows
+        if rows.is_remote or rows.n_rows * self.width < _LEAST_ENTRIES_TO_SKIP:
             return np.inf
-        sample = self.rows.take(slice(None, None, 1 + self.rows.n_rows // _SAMPLE))
-        return 2 * _SPARSE_COST * ((sample != self.centre).sum(axis=1).mean() + 3)
+        sample = rows.take(slice(None, None, 1 + rows.n_rows // _SAMPLE_ROWS))
+        n_nonzero = (sample != self.centre).sum(axis=1).mean()
+        return 2 * _SPARSE_ENTRY_COST * (n_nonzero + _EXTRA_ENTRIES)
 
     @property
     def gradient_cost(self) -> float:
-        return super().gradient_cost - max(0, 2 * self.width - self._cost_without_zeros)
+        saved_by_skipping = max(0, 2 * self.width - self._product_cost_without_zeros)
+        return super().gradient_cost - saved_by_skipping
 
-    def gradient_pass(self, n_folds: int) -> Any:
-        skips = n_folds >= _LEAST_LANES and self._cost_without_zeros < 2 * self.width
-        return self.kernels.sparse_fold_gradients if skips else self.kernels.fold_gradients
+    def gradient_kernel(self, n_folds: int) -> Callable[..., Sums]:
+        """Return the kernel that skips the zeros of z where that pays, or else the dense one."""
+        if n_folds >= _LEAST_FOLDS_TO_SKIP and self._product_cost_without_zeros < 2 * self.width:
+            return self.kernels.sparse_fold_gradients
+        return self.kernels.fold_gradients
 
     def derivatives(self, predictors: FloatArray) -> Sums:
-        found = self.kernels.slopes(predictors[:, 0], self.target, self.loss_parameter)
-        return tuple(values[:, None] for values in found)
+        """Return the unweighted slopes and curvatures at (folds, 1, rows) of predictors."""
+        slopes, curvatures = self.kernels.slopes(predictors[:, 0], self.target, self.loss_parameter)
+        return slopes[:, None], curvatures[:, None]
 
     def row_terms(self, coef: FloatArray, whitener: FloatArray) -> RowTerms:
-        arguments = [self.target, self.weight], self.centre, coef, whitener, self.loss_parameter
-        cost = self.size**2 + 20 * self.size
-        return RowTerms(*self.rows.each_row(self.kernels.row_terms, *arguments, cost=cost))
+        """Return every row's terms at this β, with its norm under this whitener, in one pass."""
+        predictors, residuals, curvatures, norms = self.rows.each_row(
+            self.kernels.row_terms,
+            [self.target, self.weight],
+            self.centre,
+            coef,
+            whitener,
+            self.loss_parameter,
+            cost=self.n_coefs**2 + LOADING_WORK * self.n_coefs,
+        )
+        return RowTerms(predictors, residuals, curvatures, norms)
 
-    def removals(
+    def low_rank_terms(
         self, base: RowTerms, whitener: FloatArray, rows: IntArray, Z: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
-        Z = self.blanked(rows, Z)
+        """Return each row's gradient, residual × z, and its Hessian's root, √curvature × zW."""
+        Z = self.zero_weightless(rows, Z)
         roots = (Z @ whitener) * np.sqrt(base.curvatures[rows, None])
         return Z * base.residuals[rows, None], roots[:, None]
 
-    def skew_sums(self, base: RowTerms, whitener: FloatArray, most_reach: float) -> FloatArray:
-        skews = self.third_derivatives(base.predictors, self.target, base.curvatures)
-        counted = np.where((base.reach <= most_reach) & (base.curvatures > 0), skews, 0.0)
-        arguments = [counted], self.centre, whitener
-        return self.rows.sum(tensor.accumulate, *arguments, cost=self.skew_cost)[0]
+    def third_derivative_sums(
+        self, base: RowTerms, whitener: FloatArray, max_norm: float
+    ) -> FloatArray:
+        """Return Σ third derivative × u⊗u⊗u over the whitened rows u of at most `max_norm`."""
+        third = self.third_derivatives(base.predictors, self.target, base.curvatures)
+        is_included = (base.norms <= max_norm) & (base.curvatures > 0)
+        third = np.where(is_included, third, 0.0)
+        (sums,) = self.rows.sum(
+            tensor.accumulate, [third], self.centre, whitener, cost=self.tensor_cost
+        )
+        return sums
 
     def row_gradients(self, rows: IntArray, predictors: FloatArray, Z: FloatArray) -> FloatArray:
-        # The predictors are those of a model with them as its one column, and a coefficient of 1.
-        per_row = cut([self.target, self.weight], rows)
-        model = (np.zeros(1), np.ones(1), np.eye(1))
-        residuals = self.kernels.row_terms(
-            predictors[:, None], *per_row, *model, self.loss_parameter
-        )[1]
+        """Return residual × z for each of these rows, where it has this predictor."""
+        target, weight = cut([self.target, self.weight], rows)
+        # The kernel gets the predictors as the one column of a model whose coefficient is 1.
+        centre = np.zeros(1)
+        coef = np.ones(1)
+        whitener = np.eye(1)
+        _, residuals, _, _ = self.kernels.row_terms(
+            predictors[:, None], target, weight, centre, coef, whitener, self.loss_parameter
+        )
         return Z * residuals[:, None]
 
     def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:
-        reach = base.reach[rows]
-        return base.residuals[rows] * reach / (1 - base.curvatures[rows] * reach**2)
+        """Return the signed, whitened length of the Newton step that leaves out each row."""
+        norms = base.norms[rows]
+        leverage = base.curvatures[rows] * norms**2
+        return base.residuals[rows] * norms / (1 - leverage)

@@ -1,178 +1,229 @@
-"""The held-out predictors as the tiers settle them, and the test that a fold must pass."""
+"""Collects the held-out predictors as the cascade's tiers prove them, and judges their proofs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, as_run, split_evenly
+from fastcv.arrays import BoolArray, FloatArray, IntArray, as_run, split_evenly
+from fastcv.fold_stats.linear import Coefficients
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Status, Task
-from fastcv.models.glm.base import Base
+from fastcv.models.glm.base import BaseFit
+from fastcv.models.glm.bounds import absolute_by_row, allowed_by_labels, allowed_distance
 from fastcv.models.glm.frames import Frames
+from fastcv.models.glm.outcome import GlmOutcome
 
-# The part of the tolerance that the bounds may use. The rest is for rounding, here and in a refit.
-SAFETY = 0.5
 # From this many rows, a fold's extremes are nearly those of all rows, and not worth finding.
-_LARGE_FOLD = 500
-# Unless a row of no weight reaches this many times further than all others: that costs a pass.
-_WILD_REACH = 30
-# Logits lie a few times this far apart, times the number of rows. A higher one wastes passes.
-_HOPEFUL = 1
+_LARGE_FOLD_ROWS = 500
+# A row of no weight is an outlier if its norm is this many times that of every training row.
+_OUTLIER_NORM = 30
+# Try to stop on labels when about this many rows or fewer are expected within the error bound of
+# the boundary. A higher number wastes passes.
+_MOST_ROWS_NEAR_BOUNDARY = 1
+# With fewer batches than this for each thread, their number is made a multiple of the threads'.
+_FEW_BATCHES_PER_THREAD = 8
 
 
-Optima = dict[bytes, tuple[FloatArray, FloatArray]]
-"""For each batch of large folds: their last coefficients, and the loss gradient there. The next
-penalty on a path starts from them."""
-Mapped = tuple[Callable[[IntArray], Frames], int]
-"""Behind fitted steps: what gives the frames of a batch of folds, and the most folds in one."""
+class WarmStart(NamedTuple):
+    """The optima of one batch of large folds, from which the next penalty on a path starts."""
+
+    coefs: FloatArray
+    loss_gradient: FloatArray
+    """There, without the penalty."""
+
+    @classmethod
+    def at_optimum(cls, coefs: FloatArray, penalties: FloatArray) -> WarmStart:
+        """Return the start at an optimum, where the loss's gradient cancels the penalty's."""
+        return cls(coefs, -penalties * coefs)
 
 
-def distance_bound(gradient: FloatArray, floor: FloatArray, rate: FloatArray | float) -> FloatArray:
-    """How far the optimum can be from a point, or infinity if none is proved to exist.
+WarmStarts = dict[bytes, WarmStart]
+"""By the bytes of the batch's fold numbers."""
 
-    `gradient` bounds the gradient's length at the point, the Hessian there is at least `floor`,
-    and a step of length t keeps it above floor · e^(−rate · t), all in one metric. So the slope
-    has turned by t = g / (floor − rate · g).
+
+class RowExtreme(NamedTuple):
+    """A row that asks at least as much of a fold as any of the rows that it stands for."""
+
+    norm: float
+    """Its whitened norm."""
+    size: float
+    """Its absolute predictor under the base."""
+
+
+@dataclass(frozen=True)
+class MappedBatches:
+    """Behind fitted steps: what makes the frames of a batch of folds, and the most folds in one."""
+
+    frames_of: Callable[[IntArray], Frames]
+    most_folds: int
+
+
+def has_large_folds(folds: Folds) -> bool:
+    """Return whether the folds hold out hundreds of rows each, on average."""
+    return len(folds.tests.rows) > _LARGE_FOLD_ROWS * len(folds)
+
+
+class CascadeSolution:
+    """The state of all folds under one penalty. Threads may fill in different folds at once.
+
+    Distances are whitened by the base's Hessian.
     """
-    margin = floor - rate * gradient
-    return np.where(margin > 0, gradient / margin, np.inf)
 
-
-def allowed_distance(
-    rtol: float, reach: FloatArray | float, least: FloatArray | float, moved: FloatArray
-) -> FloatArray:
-    """How far a fold may be from its optimum, where it is `moved` from the base.
-
-    `reach` and the `least` size of a predictor are the extremes among its rows, at the base.
-    """
-    share = SAFETY * rtol
-    return share * np.maximum(1.0, (least - reach * moved) / (1 + share)) / reach
-
-
-def are_large(folds: Folds) -> bool:
-    return len(folds.tests.rows) > _LARGE_FOLD * len(folds)
-
-
-def over_predictors(predictors: FloatArray, extreme: Callable[..., FloatArray]) -> FloatArray:
-    return np.abs(predictors) if predictors.ndim == 1 else extreme(np.abs(predictors), axis=1)
-
-
-def margins(logits: FloatArray) -> FloatArray:
-    """How far each of a row's logits can move before its label changes."""
-    if logits.size == len(logits):
-        return np.abs(logits.ravel())
-    second, first = np.sort(logits, axis=1)[:, -2:].T
-    return (first - second) / 2
-
-
-def allowed_by_labels(tests: Segments, logits: FloatArray, reach: FloatArray) -> FloatArray:
-    """How far each fold may be from its optimum, if only the labels of these rows are wanted."""
-    return tests.reduce(SAFETY * margins(logits) / reach, np.minimum)
-
-
-class Solution:
     def __init__(
-        self, base: Base, task: Task, optima: Optima, mapped: Mapped | None = None
+        self,
+        base: BaseFit,
+        task: Task,
+        warm_starts: WarmStarts,
+        mapped: MappedBatches | None = None,
     ) -> None:
+        """Start with no fold solved. The tiers read `warm_starts`, and update it in place."""
         folds = task.folds
-        self.mapped = mapped
         self.base = base
         self.folds = folds
+        self.warm_starts = warm_starts
+        self.mapped = mapped
         self.rtol = task.rtol
-        self.progress = task.progress
-        self.optima = optima
+        self.budget = task.budget
         self.only_labels = task.wants_only_labels
-        tests = folds.tests
-        self.predictors = np.zeros((len(tests.rows), *base.predictors.shape[1:]))
+        self._progress = task.progress
+        self._wants_risk = task.wants_risk
+        self.predictors = np.zeros((len(folds.tests.rows), *base.predictors.shape[1:]))
         self.status = np.full(len(folds), Status.RESCUE, dtype=np.int8)
-        self.coefs = np.zeros((len(folds), len(base.coef))) if task.wants_coefficients else None
-        """If they are wanted, the tolerance holds on every row."""
-        self.starts: dict[int, FloatArray] = {}
-        """Coefficients that descent reached but could not prove, by fold."""
+        self.coefs: FloatArray | None = None
+        """(folds, coefficients) if they are wanted. The tolerance then holds on every row."""
+        if task.wants_coefficients:
+            self.coefs = np.zeros((len(folds), len(base.coef)))
+        self.unproved_coefs: dict[int, FloatArray] = {}
+        """By fold, the coefficients at which descent converged without a proof."""
+
+    def as_outcome(self, coefficients: Coefficients | None) -> GlmOutcome:
+        """Return the folds as they stand, with these coefficients."""
+        risk = self.risk() if self._wants_risk else np.zeros(len(self.folds))
+        return GlmOutcome(self.predictors, self.status, risk, coefficients)
 
     def risk(self) -> FloatArray:
+        """Return each fold's largest move of a held-out predictor from the base's, (folds,)."""
         tests = self.folds.tests
         moves = self.predictors - self.base.predictors[tests.rows]
-        return tests.reduce(over_predictors(moves, np.max), np.maximum)
+        return tests.reduce(absolute_by_row(moves, np.max), np.maximum)
 
     @cached_property
-    def extremes(self) -> list[tuple[float, float]]:
-        """A reach and a least predictor that stand for all tame rows, and a pair for the wild."""
-        reach = self.base.reach
-        if (tame := reach <= _WILD_REACH * self.base.widest_reach).all():
-            return [(reach.max(), 0.0)]
-        least = (over_predictors(self.base.predictors[~tame], np.min) / reach[~tame]).min()
-        return [(reach[tame].max(), 0.0), (reach.max(), least * reach.max())]
+    def row_extremes(self) -> list[RowExtreme]:
+        """One extreme that stands for all ordinary rows, and a second if there are outliers.
+
+        An outlier's huge norm comes with a huge predictor, whose tolerance is as large.
+        """
+        norms = self.base.norms
+        is_ordinary = norms <= _OUTLIER_NORM * self.base.max_training_norm
+        if is_ordinary.all():
+            return [RowExtreme(norm=norms.max(), size=0.0)]
+        outlier_sizes = absolute_by_row(self.base.predictors[~is_ordinary], np.min)
+        least_size_per_norm = (outlier_sizes / norms[~is_ordinary]).min()
+        return [
+            RowExtreme(norm=norms[is_ordinary].max(), size=0.0),
+            RowExtreme(norm=norms.max(), size=least_size_per_norm * norms.max()),
+        ]
 
     def allowed_distance(self, chosen: IntArray, moved: FloatArray) -> FloatArray:
-        """The least that any row asked of each fold allows, or a bound on that."""
+        """Return how far each chosen fold may be from its optimum, once `moved` from the base.
+
+        That is the least that any of its held-out rows allows, or any row at all if coefficients
+        are wanted. Large folds take the second too, as it needs no look at their rows.
+        """
         base = self.base
-        if self.coefs is not None or (are_large(self.folds) and len(self.extremes) == 1):
-            return np.min([allowed_distance(self.rtol, *row, moved) for row in self.extremes], 0)
-        own = self.folds.tests.select(chosen)
-        predictors = over_predictors(base.predictors[own.rows], np.min)
-        by_row = allowed_distance(self.rtol, base.reach[own.rows], predictors, own.spread(moved))
-        return own.reduce(by_row, np.minimum)
+        if self.coefs is not None or (has_large_folds(self.folds) and len(self.row_extremes) == 1):
+            by_extreme = [
+                allowed_distance(self.rtol, row.norm, row.size, moved) for row in self.row_extremes
+            ]
+            return np.min(by_extreme, axis=0)
+        tests = self.folds.tests.select(chosen)
+        sizes = absolute_by_row(base.predictors[tests.rows], np.min)
+        by_row = allowed_distance(self.rtol, base.norms[tests.rows], sizes, tests.spread(moved))
+        return tests.reduce(by_row, np.minimum)
 
     def is_within_tolerance(
         self, chosen: IntArray, moved: FloatArray, distance: FloatArray
     ) -> BoolArray:
-        """For folds that are `moved` from the base and within `distance` of their optimum."""
+        """Return whether being within `distance` of its optimum is enough for each chosen fold.
+
+        `moved` is each one's distance from the base.
+        """
         return distance < self.allowed_distance(chosen, moved)
 
     def has_sure_labels(
         self, chosen: IntArray, coefs: FloatArray, distance: FloatArray
     ) -> BoolArray:
-        """Whether only labels are wanted, and no point within `distance` gives another."""
-        sure = np.zeros(len(chosen), dtype=bool)
-        sizes = self.folds.tests.sizes[chosen]
-        # Among many rows one is bound to be near the boundary, and finding it costs a pass.
-        hopeful = (sizes == 1) | (distance * self.extremes[0][0] * sizes < _HOPEFUL)
-        if self.only_labels and (hopeful := hopeful & np.isfinite(distance)).any():
-            own = self.folds.tests.select(chosen[hopeful])
-            predictors = self.base.problem.predictors(own, coefs[hopeful])
-            allowed = allowed_by_labels(own, predictors, self.base.reach[own.rows])
-            sure[hopeful] = distance[hopeful] < allowed
-        return sure
+        """Return whether all points within `distance` of a fold's `coefs` give the same labels.
 
-    def settle(self, chosen: IntArray, predictors: FloatArray) -> None:
-        everyone = len(chosen) == len(self.folds)
-        self.predictors[... if everyone else self.folds.tests.positions(chosen)] = predictors
-        self.status[chosen] = Status.SOLVED
-        self.progress.advance(len(chosen))
+        A fold for which that is unlikely gets False untested, as the test takes a pass.
+        """
+        is_sure = np.zeros(len(chosen), dtype=bool)
+        n_held_out = self.folds.tests.sizes[chosen]
+        n_near_boundary = distance * self.row_extremes[0].norm * n_held_out
+        is_tested = (n_held_out == 1) | (n_near_boundary < _MOST_ROWS_NEAR_BOUNDARY)
+        is_tested &= np.isfinite(distance)
+        if is_tested.any():
+            tests = self.folds.tests.select(chosen[is_tested])
+            logits = self.base.problem.predictors(tests, coefs[is_tested])
+            allowed = allowed_by_labels(tests, logits, self.base.norms[tests.rows])
+            is_sure[is_tested] = distance[is_tested] < allowed
+        return is_sure
 
-    def offer(
-        self, chosen: IntArray, predictors: FloatArray, proved: BoolArray, coefs: Any = None
+    def accept_proved(
+        self,
+        chosen: IntArray,
+        predictors: FloatArray,
+        is_proved: BoolArray,
+        coefs: FloatArray | None = None,
     ) -> None:
-        """`settle` those of these folds that are proved."""
-        run = as_run(chosen)
-        if self.coefs is not None:
-            self.coefs[run] = coefs
-        if self.folds.tests.single_rows and isinstance(run, slice):
-            np.copyto(self.predictors[run].T, predictors.T, where=proved)
-            np.copyto(self.status[run], int(Status.SOLVED), where=proved)
-            self.progress.advance(int(np.count_nonzero(proved)))
-        else:
-            self.settle(chosen[proved], predictors[self.folds.tests.select(chosen).spread(proved)])
+        """Record the held-out predictors of those chosen folds that are proved.
 
-    def settle_at(self, chosen: IntArray, coefs: FloatArray) -> None:
+        `predictors` and `coefs` cover all the chosen folds. `coefs` is needed if they are wanted.
+        """
+        positions = as_run(chosen)
+        if self.coefs is not None:
+            self.coefs[positions] = coefs
+        if self.folds.tests.single_rows and isinstance(positions, slice):  # no indexing is needed
+            np.copyto(self.predictors[positions].T, predictors.T, where=is_proved)
+            np.copyto(self.status[positions], int(Status.SOLVED), where=is_proved)
+            self._progress.advance(int(np.count_nonzero(is_proved)))
+        else:
+            row_is_proved = self.folds.tests.select(chosen).spread(is_proved)
+            self._accept(chosen[is_proved], predictors[row_is_proved])
+
+    def accept_coefs(self, chosen: IntArray, coefs: FloatArray) -> None:
+        """Record the chosen folds as solved at these coefficients, (folds, coefficients)."""
         if self.coefs is not None:
             self.coefs[chosen] = coefs
         if len(chosen):
             tests = self.folds.tests.select(chosen)
-            self.settle(chosen, self.base.problem.predictors(tests, coefs))
+            self._accept(chosen, self.base.problem.predictors(tests, coefs))
 
-    def in_batches(self, work: Callable[[IntArray], object], chosen: IntArray, size: int) -> None:
-        """Run `work` on batches of folds. If they are few, its passes get the threads instead."""
+    def _accept(self, chosen: IntArray, predictors: FloatArray) -> None:
+        """Record the chosen folds as solved, with these predictors for their held-out rows."""
+        if len(chosen) == len(self.folds):
+            self.predictors[...] = predictors
+        else:
+            self.predictors[self.folds.tests.positions(chosen)] = predictors
+        self.status[chosen] = Status.SOLVED
+        self._progress.advance(len(chosen))
+
+    def in_batches(
+        self, work: Callable[[IntArray], object], chosen: IntArray, most_folds: int
+    ) -> None:
+        """Run `work` on batches of the chosen folds, on the threads.
+
+        With fewer batches than threads, the passes inside `work` get the threads instead.
+        """
         workers = self.base.problem.rows.workers
-        batches = split_evenly(chosen, size)
-        if 1 < len(batches) < 8 * workers.n_threads:  # even out the threads' shares
-            batches = np.array_split(
-                chosen, min(len(chosen), len(batches) + -len(batches) % workers.n_threads)
-            )
+        batches = split_evenly(chosen, most_folds)
+        if 1 < len(batches) < _FEW_BATCHES_PER_THREAD * workers.n_threads:
+            n_missing = -len(batches) % workers.n_threads
+            batches = np.array_split(chosen, min(len(chosen), len(batches) + n_missing))
         for _ in workers.spread(work, batches):
             pass

@@ -1,6 +1,7 @@
-"""Tier 2, for folds of a few rows: further steps on a third-order model of the objective.
+"""Tier 2, for folds of a few rows: takes further steps on a third-order model of the objective.
 
-A fold then costs the same whatever n is. Folds of one row are solved where their rows are.
+A fold then costs the same however many rows X has. Folds of one row are solved inside a pass, where
+their rows are. `taylor.py` defines the model, its tensor T and its heavy rows. u is a whitened row.
 """
 
 from __future__ import annotations
@@ -9,198 +10,325 @@ from functools import partial
 
 import numpy as np
 
-from fastcv.arrays import Array, FloatArray, IntArray, Segments
+from fastcv.arrays import Array, FloatArray, IntArray, indices
 from fastcv.blocks import batch_sizes
 from fastcv.blocks.rows import Positions, Sums, cut
 from fastcv.fold_stats.linear import design
 from fastcv.fold_stats.moments import RowScales
 from fastcv.models.contract import Status
-from fastcv.models.glm.base import Point
-from fastcv.models.glm.frames import MOST_LOW_RANK_ROWS
+from fastcv.models.glm.base import BasePoint
+from fastcv.models.glm.bounds import allowed_by_labels
+from fastcv.models.glm.frames import Frames
 from fastcv.models.glm.kernels import leave_one_out, tensor
+from fastcv.models.glm.model_steps import HeldOutRows, ModelStepper
 from fastcv.models.glm.one_step import has_closed_forms, take_steps
 from fastcv.models.glm.problem import DiagonalPenalty
+from fastcv.models.glm.routes import MOST_LOW_RANK_ROWS, MOST_TENSOR_COEFS
 from fastcv.models.glm.scalar import ScalarProblem
-from fastcv.models.glm.solution import Solution, allowed_by_labels
+from fastcv.models.glm.solution import CascadeSolution
 from fastcv.models.glm.taylor import TaylorModel
 
-# The tensor has q³ / 2 entries: 250 MB of sums at this many coefficients.
-_MOST_COEFFICIENTS = 400
 # Passes that tier 3 typically takes on a fold that this tier could have settled.
 _DESCENT_PASSES = 3
 # This tier's calls from Python, in the multiply-adds that take as long.
 _SET_UP_COST = 3e7
 # With fewer rows, descent costs less than the second frame of a mapped fold that this tier fails.
 _LEAST_MAPPED_ROWS = 2000
-# However far a label is from changing, a bound holds only within this part of 1 / R.
-_SURE = 0.1
-# The heavy rows are copied: at most 32 MB of them.
+# However far a label is from changing, a bound holds only within this part of 1 / decay rate.
+_MOST_DECAY = 0.1
+# The heavy rows are copied: at most 32 MB of them, and at most one row in so many.
 _MOST_HEAVY_ENTRIES = 2**22
+_LEAST_ROWS_PER_HEAVY_ROW = 3
+# The numbers of heavy rows that are considered, besides none.
+_HEAVY_COUNTS = tuple(2**power for power in range(4, 23))
+# The fewest vectors of coefficients in a batch that make up for its calls from Python.
+_LEAST_BATCH_VECTORS = 576
 
 
-def third_order_step(solution: Solution, pending: IntArray) -> None:
-    problem = solution.base.problem
+def third_order_step(solution: CascadeSolution, pending: IntArray) -> None:
+    """Build the model if that pays, and accept the small pending folds that steps on it prove."""
+    base = solution.base
+    problem = base.problem
     tests = solution.folds.tests
     if not tests.single_rows:
-        most = 0 if problem.rows.is_remote else MOST_LOW_RANK_ROWS
-        pending = pending[tests.sizes[pending] <= most]
-    if len(pending) == 0 or problem.size > _MOST_COEFFICIENTS:
+        if problem.rows.is_remote:  # the folds' rows would have to be fetched
+            return
+        pending = pending[tests.sizes[pending] <= MOST_LOW_RANK_ROWS]
+    if len(pending) == 0 or problem.n_coefs > MOST_TENSOR_COEFS:
         return
     if solution.mapped and problem.rows.n_rows < _LEAST_MAPPED_ROWS:
         return
-    bearable = _bearable_reach(solution, pending)
-    if (n_heavy := _plan(solution, bearable)) is None:
+    norm_limits = _light_norm_limits(solution, pending)
+    n_heavy = _best_heavy_count(solution, norm_limits)
+    if n_heavy is None:
         return
-    model = TaylorModel(solution, n_heavy)
-    hopeful = bearable > model.light_reach
+    model = TaylorModel(base, n_heavy)
+    is_promising = norm_limits > model.max_light_norm
     if has_closed_forms(solution):
         # The closed form's bound is about four times the model's, and counts the heavy rows.
-        _in_closed_form(solution, model, pending[bearable > 2 * solution.base.widest_reach])
-        hopeful &= solution.status[pending] != Status.SOLVED
-    if hopeful.any():
-        _on_the_model(solution, model, pending[hopeful])
+        _in_closed_form(solution, model, pending[norm_limits > 2 * base.max_training_norm])
+        is_promising &= solution.status[pending] != Status.SOLVED
+    if is_promising.any():
+        _on_the_model(solution, model, pending[is_promising])
 
 
-def _bearable_reach(solution: Solution, pending: IntArray) -> FloatArray:
-    """For each fold, the reach r at which the error (M r)² |d|³ / 6 fills its tolerance."""
+def _light_norm_limits(solution: CascadeSolution, pending: IntArray) -> FloatArray:
+    """Estimate for each pending fold the largest whitened norm that a light row may have.
+
+    With steepness M and a step of length d, a norm r leaves the model an error of (M r)² d³ / 6.
+    The limit is the r at which that fills the fold's tolerance.
+    """
     base = solution.base
     tests = solution.folds.tests.select(pending)
-    squares = tests.reduce(base.problem.step_lengths(base, tests.rows) ** 2)
-    moved = np.sqrt(squares)
-    allowed = solution.allowed_distance(pending, moved)
+    squared_steps = tests.reduce(base.problem.step_lengths(base, tests.rows) ** 2)
+    steps = np.sqrt(squared_steps)
+    allowed = solution.allowed_distance(pending, steps)
     if solution.only_labels:  # a guess, as the margins are the base's
-        by_labels = allowed_by_labels(tests, base.predictors[tests.rows], base.reach[tests.rows])
-        allowed = np.maximum(allowed, np.minimum(by_labels, _SURE / base.decay_rate))
-    return np.sqrt(6 * allowed / (moved * squares)) / base.problem.steepness
+        by_labels = allowed_by_labels(tests, base.predictors[tests.rows], base.norms[tests.rows])
+        allowed = np.maximum(allowed, np.minimum(by_labels, _MOST_DECAY / base.decay_rate))
+    return np.sqrt(6 * allowed / (steps * squared_steps)) / base.problem.steepness
 
 
-def _plan(solution: Solution, bearable: FloatArray) -> int | None:
-    """The number of heavy rows that makes the least work, or None if tier 3 alone is cheaper."""
+def _best_heavy_count(solution: CascadeSolution, norm_limits: FloatArray) -> int | None:
+    """Return the number of heavy rows that makes the least work, or None if tier 3 alone does.
+
+    More heavy rows make each step dearer, but bring more folds within their `norm_limits`.
+    """
     problem = solution.base.problem
     n_rows = problem.rows.n_rows
-    q = problem.size
+    n_folds = len(norm_limits)
     row_cost = problem.gradient_cost
-    descent = _DESCENT_PASSES * n_rows * row_cost
-    building = _SET_UP_COST + n_rows * problem.skew_cost
-    least = len(bearable) * descent
-    choice = None
-    if building > least:
+    descent_cost = _DESCENT_PASSES * n_rows * row_cost
+    building_cost = _SET_UP_COST + n_rows * problem.tensor_cost
+    best_cost = n_folds * descent_cost
+    if building_cost > best_cost:
         return None
-    widest_first = np.sort(solution.base.training_reach)[::-1]
-    most = min(n_rows // 3, _MOST_HEAVY_ENTRIES // q)
-    for n_heavy in [0, *(2**k for k in range(4, 23) if 2**k < most)]:
-        hopeful = np.count_nonzero(bearable > widest_first[n_heavy])
-        cost = building + hopeful * (_stepping_cost(q) + n_heavy * row_cost)
-        cost += (len(bearable) - hopeful) * descent
-        if cost < least:
-            least = cost
-            choice = n_heavy
-    return choice
+
+    best_count = None
+    largest_first = np.sort(solution.base.training_norms)[::-1]
+    limit = min(n_rows // _LEAST_ROWS_PER_HEAVY_ROW, _MOST_HEAVY_ENTRIES // problem.n_coefs)
+    counts = [count for count in _HEAVY_COUNTS if count < limit]
+    for n_heavy in [0, *counts]:
+        n_promising = np.count_nonzero(norm_limits > largest_first[n_heavy])
+        cost = building_cost + n_promising * (_stepping_cost(problem.n_coefs) + n_heavy * row_cost)
+        cost += (n_folds - n_promising) * descent_cost
+        if cost < best_cost:
+            best_cost = cost
+            best_count = n_heavy
+    return best_count
 
 
-def _stepping_cost(q: int) -> float:
-    """Single precision halves the cost of the q³ / 2 multiply-adds."""
-    return q**3 / 4 + 8 * q**2 + 200 * q
+def _stepping_cost(n_coefs: int) -> float:
+    """Return the multiply-adds of one fold's steps on the light rows.
+
+    The tensor takes n_coefs³ / 2, at half the cost in single precision. The smaller terms are for
+    the products with the whitener, and for NumPy's work on each vector.
+    """
+    return n_coefs**3 / 4 + 8 * n_coefs**2 + 200 * n_coefs
 
 
-def _in_closed_form(solution: Solution, model: TaylorModel, chosen: IntArray) -> None:
+def _in_closed_form(solution: CascadeSolution, model: TaylorModel, chosen: IntArray) -> None:
+    """Take one step on the model for each chosen fold of one row, by its closed form.
+
+    That needs only T(u, u, u) for the held-out row, unless the coefficients are wanted.
+    """
     if len(chosen) == 0:
         return
     base = solution.base
-    problem = solution.base.problem
-    rows = solution.folds.tests.rows[chosen]
+    problem = base.problem
     assert isinstance(problem, ScalarProblem)
+    rows = solution.folds.tests.rows[chosen]
 
     def receive(positions: Positions, piece: Sums) -> None:
-        per_row = [base.reach, base.predictors, problem.target, base.curvatures]
-        reach, *terms = cut(per_row, rows[positions])
-        others = piece[0] - problem.third_derivatives(*terms) * np.square(reach * reach * reach)
-        coefs = piece[1].T if len(piece) > 1 else None
-        take_steps(solution, leave_one_out.cubic_steps, chosen[positions], others, coefs=coefs)
+        """Finish some folds, from their rows' T(u, u, u) and any coefficients."""
+        norms, predictors, target, curvatures = cut(
+            [base.norms, base.predictors, problem.target, base.curvatures], rows[positions]
+        )
+        third = problem.third_derivatives(predictors, target, curvatures)
+        cubes_of_other_rows = piece[0] - third * np.square(norms * norms * norms)
+        take_steps(
+            solution,
+            leave_one_out.cubic_steps,
+            chosen[positions],
+            extra_terms=[cubes_of_other_rows],
+            coefs=None if solution.coefs is None else piece[1].T,
+        )
 
     if solution.coefs is None:
-        arguments = problem.centre, base.whitener, model.cubic_form()
         problem.rows.visit(
-            receive, tensor.cubes, [], *arguments, cost=problem.skew_cost, chosen=rows
+            receive,
+            tensor.cubes,
+            [],
+            problem.centre,
+            base.whitener,
+            model.cubic_table(),
+            cost=problem.tensor_cost,
+            chosen=rows,
         )
         return
-    skews = problem.third_derivatives(base.predictors, problem.target, base.curvatures)
-    steps = partial(_whole_steps, base.without_rows(), problem.centre, model.contraction())
-    per_row = [base.residuals, base.curvatures, base.reach, skews]
-    size = batch_sizes.CORE_CACHE_ENTRIES // problem.size
-    problem.rows.visit(receive, steps, per_row, cost=problem.skew_cost, chosen=rows, size=4 * size)
-
-
-def _whole_steps(
-    point: Point, centre: FloatArray, table: Array, X: FloatArray, *per_row: FloatArray
-) -> Sums:
-    """T(u, u, u), and the coefficients after d − P⁻¹ ½ T(d, d), where T is of the other rows."""
-    residuals, curvatures, reach, skews = per_row
-    U = design(X, centre, len(point.coef)) @ point.whitener
-    squares = reach * reach
-    bent = tensor.contract(table, U)
-    kept = 1 - curvatures * squares
-    half = np.einsum("jk,jk->j", U, bent)
-    own = skews * squares**2 / 2
-    factor = residuals / kept
-    U *= (factor + factor**2 * (own - curvatures * (half - own * squares) / kept))[:, None]
-    bent *= np.square(factor)[:, None]
-    U -= bent
-    return 2 * half, (U @ point.whitener.T + point.coef).T
-
-
-def _on_the_model(solution: Solution, model: TaylorModel, chosen: IntArray) -> None:
-    problem = solution.base.problem
-    tests = solution.folds.tests
-    penalty = problem.penalty
-    n_rows = problem.rows.n_rows
-    per_row = [model.places(n_rows), problem.target, problem.weight]
-    size = max(576 // penalty.n_vectors, batch_sizes.CORE_CACHE_ENTRIES // problem.size)
-
-    frames_of, size = solution.mapped or (penalty.of_folds, size)
-
-    def fetched(batch: IntArray) -> None:
-        own = tests.select(batch)
-        of_folds = (frames_of(batch), problem.factors_of(batch))
-        X = problem.rows.take(own.rows)
-        values = cut(per_row, own.rows)
-        solution.offer(batch, *model.solve(own, *of_folds, X, *values))
-
-    if solution.mapped or not tests.single_rows:
-        solution.in_batches(fetched, chosen, size)
-        return
-
-    def by_row(of_folds: FloatArray | None, *shape: int) -> FloatArray:
-        values = np.broadcast_to(1.0, (*shape, n_rows))
-        if of_folds is not None:
-            values = values.copy()
-            values[..., tests.rows] = of_folds.T
-        return values
-
-    of_folds = by_row(penalty.ratios), by_row(problem.factors, penalty.n_vectors + 1)
-    scales = penalty.scales.without_one() if penalty.scales else None
+    third = problem.third_derivatives(base.predictors, problem.target, base.curvatures)
     problem.rows.visit(
-        lambda positions, piece: solution.offer(chosen[positions], *(part.T for part in piece)),
-        partial(_each_alone, model, penalty.without_folds(), scales),
-        [penalty.scales.weight if penalty.scales else problem.weight, *of_folds, *per_row],
-        cost=_stepping_cost(problem.size) + len(model.heavy) * problem.gradient_cost,
-        chosen=tests.rows[chosen],
-        size=size,
+        receive,
+        partial(_cubes_and_coefs, model.point, problem.centre, model.contraction_table()),
+        [base.residuals, base.curvatures, base.norms, third],
+        cost=problem.tensor_cost,
+        chosen=rows,
+        size=4 * (batch_sizes.CORE_CACHE_ENTRIES // problem.n_coefs),  # a vector for each row
     )
 
 
-def _each_alone(
-    model: TaylorModel,
-    penalty: DiagonalPenalty,
-    scales: RowScales | None,
+def _cubes_and_coefs(
+    point: BasePoint,
+    centre: FloatArray,
+    contraction_table: Array,
     X: FloatArray,
+    residuals: FloatArray,
+    curvatures: FloatArray,
+    norms: FloatArray,
+    third_derivatives: FloatArray,
+) -> Sums:
+    """Return T(u, u, u) for each row of a block, and the coefficients of the fold that drops it.
+
+    The shapes are (rows,) and (coefficients, rows). The whitened step is d − P⁻¹ ½ S(d, d), where
+    d = f u is Newton's step, S is T without the row, and P = I − curvature · uuᵀ.
+    """
+    U = design(X, centre, len(point.coef)) @ point.whitener
+    squared_norms = norms * norms
+    one_minus_leverage = 1 - curvatures * squared_norms
+    f = residuals / one_minus_leverage
+    contracted = tensor.contract(contraction_table, U)  # ½ T(u, u)
+    half_cubes = np.einsum("jk,jk->j", U, contracted)
+
+    # The row's own part of ½ T(u, u) is a multiple of u, and so is what P⁻¹ adds to the identity.
+    own_multiple = third_derivatives * squared_norms**2 / 2
+    half_cubes_of_others = half_cubes - own_multiple * squared_norms
+    inverse_multiple = curvatures * half_cubes_of_others / one_minus_leverage
+    steps = np.multiply(U, (f + f**2 * (own_multiple - inverse_multiple))[:, None], out=U)
+    contracted *= np.square(f)[:, None]
+    steps -= contracted
+    return 2 * half_cubes, (steps @ point.whitener.T + point.coef).T
+
+
+def _on_the_model(solution: CascadeSolution, model: TaylorModel, chosen: IntArray) -> None:
+    """Take a few steps on the model for each chosen fold, and accept those that are proved."""
+    problem = solution.base.problem
+    stepper = ModelStepper(
+        model,
+        rtol=solution.rtol,
+        only_labels=solution.only_labels,
+        row_extremes=None if solution.coefs is None else solution.row_extremes,
+    )
+    in_cache = batch_sizes.CORE_CACHE_ENTRIES // problem.n_coefs  # a vector for each fold
+    most_folds = max(_LEAST_BATCH_VECTORS // problem.penalty.n_vectors, in_cache)
+    if solution.mapped is not None:
+        _step_on_fetched_rows(solution, stepper, chosen, solution.mapped.most_folds)
+    elif solution.folds.tests.single_rows:
+        _step_inside_a_pass(solution, stepper, chosen, most_folds)
+    else:
+        _step_on_fetched_rows(solution, stepper, chosen, most_folds)
+
+
+def _step_on_fetched_rows(
+    solution: CascadeSolution, stepper: ModelStepper, chosen: IntArray, most_folds: int
+) -> None:
+    """Solve the chosen folds on the model in batches, each of which copies its held-out rows."""
+    problem = solution.base.problem
+    heavy_positions = stepper.model.heavy_positions(problem.rows.n_rows)
+
+    def solve_batch(batch: IntArray) -> None:
+        tests = solution.folds.tests.select(batch)
+        frames_or_penalties: Frames | FloatArray
+        if solution.mapped is None:
+            frames_or_penalties = problem.penalty.of_folds(batch)
+        else:
+            frames_or_penalties = solution.mapped.frames_of(batch)
+        held_out = HeldOutRows(
+            starts=tests.starts,
+            X=problem.rows.take(tests.rows),
+            target=problem.target[tests.rows],
+            weight=problem.weight[tests.rows],
+            heavy_positions=heavy_positions[tests.rows],
+        )
+        stepped = stepper.solve(held_out, frames_or_penalties, problem.factors_of(batch))
+        solution.accept_proved(batch, stepped.predictors, stepped.is_proved, stepped.coefs)
+
+    solution.in_batches(solve_batch, chosen, most_folds)
+
+
+def _step_inside_a_pass(
+    solution: CascadeSolution, stepper: ModelStepper, chosen: IntArray, most_folds: int
+) -> None:
+    """Solve the chosen folds of one row each on the model, a block of their rows at a time."""
+    problem = solution.base.problem
+    penalty = problem.penalty
+    n_rows = problem.rows.n_rows
+    held_out_rows = solution.folds.tests.rows
+
+    def by_held_out_row(per_fold: FloatArray | None, shape: tuple[int, ...]) -> FloatArray:
+        """Return each fold's values at its row, on the last axis of `shape`, and 1 elsewhere."""
+        values = np.broadcast_to(1.0, shape)
+        if per_fold is not None:
+            values = values.copy()
+            values[..., held_out_rows] = per_fold.T
+        return values
+
+    def receive(positions: Positions, piece: Sums) -> None:
+        coefs = None if solution.coefs is None else piece[2].T
+        solution.accept_proved(chosen[positions], piece[0].T, piece[1], coefs)
+
+    row_scales = None
+    scaler_weight = problem.weight
+    if penalty.scales is not None:
+        row_scales = penalty.scales.without_one()
+        scaler_weight = penalty.scales.weight
+    per_row = [
+        problem.target,
+        problem.weight,
+        stepper.model.heavy_positions(n_rows),
+        scaler_weight,
+        by_held_out_row(penalty.ratios, shape=(n_rows,)),
+        by_held_out_row(problem.factors, shape=(penalty.n_vectors + 1, n_rows)),
+    ]
+    heavy_cost = len(stepper.model.heavy_rows) * problem.gradient_cost
+    problem.rows.visit(
+        receive,
+        partial(_leave_out_each_row, stepper, penalty.without_folds(), row_scales),
+        per_row,
+        cost=_stepping_cost(problem.n_coefs) + heavy_cost,
+        chosen=held_out_rows[chosen],
+        size=most_folds,
+    )
+
+
+def _leave_out_each_row(
+    stepper: ModelStepper,
+    penalty: DiagonalPenalty,
+    row_scales: RowScales | None,
+    X: FloatArray,
+    target: Array,
+    weight: FloatArray,
+    heavy_positions: Array,
     scaler_weight: FloatArray,
     ratios: FloatArray,
     factors: FloatArray,
-    *per_row: Array,
 ) -> Sums:
-    penalties = penalty.overall if scales is None else penalty.from_scales(scales(X, scaler_weight))
-    of_folds = penalties * ratios[:, None], np.ascontiguousarray(factors.T)
-    return tuple(
-        part.T for part in model.solve(Segments.each_alone(len(X)), *of_folds, X, *per_row)
+    """Solve the fold that leaves out each row of a block. Arrays have the rows on their last axis.
+
+    Returns the rows' predictors, whether each is proved, and the coefficients if they are wanted.
+    `row_scales` gives the scaler's squared scales without each row, and `ratios` and `factors` are
+    those of each row's fold.
+    """
+    penalties = penalty.overall
+    if row_scales is not None:
+        penalties = penalty.from_scales(row_scales(X, scaler_weight))
+    held_out = HeldOutRows(
+        starts=indices(len(X) + 1),
+        X=X,
+        target=target,
+        weight=weight,
+        heavy_positions=heavy_positions,
     )
+    stepped = stepper.solve(held_out, penalties * ratios[:, None], np.ascontiguousarray(factors.T))
+    if stepper.row_extremes is None:
+        return stepped.predictors.T, stepped.is_proved
+    return stepped.predictors.T, stepped.is_proved, stepped.coefs.T

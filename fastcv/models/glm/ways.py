@@ -25,7 +25,7 @@ class RouteSolver:
     task: Task
     intercept_penalty: float | None
     """As in `DiagonalPenalty`."""
-    jitter_gain: float
+    looseness: float
     """As in `wide.row_space`."""
     n_parts: int = 1
     """The models that make up one candidate, and so share its budget."""
@@ -75,5 +75,5 @@ class RouteSolver:
         rows = self.task.rows
         weight = self.task.weight
         centred = wide.centred(rows, weight, self.intercept_penalty)
-        rotated = wide.row_space(centred, weight, self.jitter_gain)
+        rotated = wide.row_space(centred, weight, self.looseness)
         return replace(self.task, rows=Rows(rotated, rows.workers), wants_coefficients=False)

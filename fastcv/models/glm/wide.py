@@ -1,47 +1,50 @@
-"""More columns than rows: the optimum lies in the span of the rows, so n coordinates are enough."""
+"""Solves data with more columns than rows in the span of its rows, where the optimum lies.
+
+That takes only as many coordinates as there are rows.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastcv.arrays import (
-    FloatArray,
-    IntArray,
-    Segments,
-)
+from fastcv.arrays import FloatArray, IntArray, Segments
 from fastcv.blocks.rows import Rows
 from fastcv.errors import Declined
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.models.contract import Task
 from fastcv.models.glm.objective import GlmObjective, Strength
 from fastcv.models.glm.outcome import GlmOutcome
-from fastcv.models.glm.own_rows import settle_on_own_rows, unsolved
+from fastcv.models.glm.own_rows import FoldMatrices, solve_on_own_matrices
 
-# Added to a kernel's diagonal, relative to it, so that repeated rows don't stop Cholesky.
+# Added to a kernel matrix's diagonal, relative to it, so that repeated rows don't stop Cholesky.
 _JITTER = 1e-13
+# The same for a row of zeros.
+_LEAST_JITTER = 1e-300
+# The part of the tolerance that the jitter may use.
+_JITTER_SHARE = 0.1
 
 
-def row_space(X: Any, weight: FloatArray | None, looseness: float) -> FloatArray:
-    """F, (rows, rows), with FFᵀ = XXᵀ.
+def row_space(
+    X: FloatArray | sparse.sparray, weight: FloatArray | None, looseness: float
+) -> FloatArray:
+    """Return F, (rows, rows), with FFᵀ = XXᵀ: the rows of X in a basis of their own span.
 
-    The jitter moves a predictor by at most its size times a row's weight over the strength.
-    `looseness` is that ratio over the tolerance.
+    The quick way is a Cholesky factor of XXᵀ with a jitter on its diagonal. That moves a predictor
+    by at most the jitter times the heaviest row's weight over the penalty's strength. `looseness`
+    is that ratio of weight to strength, divided by the tolerance. Where the jitter would matter, a
+    QR factorisation is used, and a sparse X is declined.
     """
     if weight is not None and not weight.all():
         # A row of F is linear in its row of X, so those of no weight can be shrunk meanwhile.
-        sizes = abs(X).max(axis=1)
-        sizes = sizes.toarray().ravel() if sparse.issparse(sizes) else sizes
-        excess = np.maximum(1.0, sizes / (sizes[weight > 0].max(initial=0.0) or 1.0))
-        excess[weight > 0] = 1.0
-        return row_space(sparse.diags_array(1 / excess) @ X, None, looseness) * excess[:, None]
-    kernel = X @ X.T
-    kernel = kernel.toarray() if sparse.issparse(kernel) else kernel
-    jitter = _JITTER * np.diag(kernel) + 1e-300
-    if jitter.max() * looseness < 0.1:
+        excess = _excess_of_weightless_rows(X, weight)
+        shrunk = sparse.diags_array(1 / excess) @ X
+        return row_space(shrunk, weight=None, looseness=looseness) * excess[:, None]
+    kernel = _dense(X @ X.T)
+    jitter = _JITTER * np.diag(kernel) + _LEAST_JITTER
+    if jitter.max() * looseness < _JITTER_SHARE:
         try:
             return np.linalg.cholesky(kernel + np.diag(jitter))
         except np.linalg.LinAlgError:
@@ -51,34 +54,74 @@ def row_space(X: Any, weight: FloatArray | None, looseness: float) -> FloatArray
     return np.ascontiguousarray(np.transpose(np.linalg.qr(X.T, mode="r")))
 
 
-def centred(rows: Rows, weight: FloatArray | None, intercept_penalty: float | None) -> Any:
+def _excess_of_weightless_rows(X: FloatArray | sparse.sparray, weight: FloatArray) -> FloatArray:
+    """Return how many times larger each row is than any that has weight, but at least 1, (rows,).
+
+    A row's size is its largest absolute entry.
+    """
+    sizes = _dense(abs(X).max(axis=1)).ravel()
+    largest_with_weight = sizes[weight > 0].max(initial=0.0) or 1.0
+    excess = np.maximum(1.0, sizes / largest_with_weight)
+    excess[weight > 0] = 1.0
+    return excess
+
+
+def _dense(matrix: FloatArray | sparse.sparray) -> FloatArray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def centred(
+    rows: Rows, weight: FloatArray | None, intercept_penalty: float | None
+) -> FloatArray | sparse.sparray:
+    """Return all of X, centred if it is dense and a free intercept absorbs that."""
     if sparse.issparse(rows.X):
         return rows.X
-    return rows.take(slice(None)) - (robust_centre(rows, weight) if intercept_penalty == 0 else 0.0)
+    X = rows.take(slice(None))
+    if intercept_penalty == 0:
+        return X - robust_centre(rows, weight)
+    return X
 
 
 def solve_path(
-    task: Task, objective: GlmObjective, path: Sequence[Strength]
+    task: Task, objective: GlmObjective, strengths: Sequence[Strength]
 ) -> Iterator[GlmOutcome]:
-    """With an in-fold scaler each fold has its own span, and gets Newton's method there."""
-    if (weakest := np.min(path[-1])) == 0:
+    """Yield all folds for each strength, the strongest first, behind an in-fold scaler.
+
+    Each fold's scaled rows have a span of their own, and it gets Newton's method there.
+    """
+    weakest = np.min(strengths[-1])
+    if weakest == 0:
         raise Declined("with more columns than rows and no penalty there is no unique optimum")
     weight = objective.weight
     scales = objective.scales
-    X = centred(task.rows, weight, objective.intercept_penalty)
     assert scales is not None
-    heaviest = weight.max() * (1 if objective.factors is None else objective.factors.max())
+    X = centred(task.rows, weight, objective.intercept_penalty)
+    heaviest = weight.max()
+    if objective.factors is not None:
+        heaviest *= objective.factors.max()
+    looseness = heaviest / (weakest * task.rtol)
 
-    def span(squared_scales: FloatArray) -> FloatArray:
-        inverse = squared_scales**-0.5
-        scaled = X @ sparse.diags_array(inverse) if sparse.issparse(X) else X * inverse
-        return row_space(scaled, weight, heaviest / (weakest * task.rtol))
+    def scaled_row_space(squared_scales: FloatArray) -> FloatArray:
+        inverse_scales = squared_scales**-0.5
+        if sparse.issparse(X):
+            return row_space(X @ sparse.diags_array(inverse_scales), weight, looseness)
+        return row_space(X * inverse_scales, weight, looseness)
 
-    def rows_of(batch: IntArray, lists: Segments) -> FloatArray:
-        pairs = zip(scales.of(batch), lists, strict=True)
-        return np.vstack([span(squared_scales)[rows] for squared_scales, rows in pairs])
+    def matrices_of(batch: IntArray, lists: Segments) -> FoldMatrices:
+        parts = [
+            scaled_row_space(squared_scales)[rows]
+            for squared_scales, rows in zip(scales.of(batch), lists, strict=True)
+        ]
+        return FoldMatrices(np.vstack(parts))
 
-    outcomes = [(strength, unsolved(task, objective)) for strength in path]
-    pending = np.flatnonzero(objective.fittable)
-    settle_on_own_rows(task, objective, outcomes, pending, rows_of, task.rows.n_rows)
-    yield from (outcome for _, outcome in outcomes)
+    outcomes = [GlmOutcome.unsolved(task.folds, objective.n_predictors) for _ in strengths]
+    solve_on_own_matrices(
+        task,
+        objective,
+        strengths=strengths,
+        outcomes=outcomes,
+        pending=np.flatnonzero(objective.fittable),
+        matrices_of=matrices_of,
+        width=task.rows.n_rows,
+    )
+    yield from outcomes

@@ -5,8 +5,9 @@ import pickle
 import numpy as np
 import pytest
 from sklearn import model_selection as ms
-from sklearn.linear_model import PoissonRegressor, Ridge
+from sklearn.linear_model import PoissonRegressor, Ridge, TweedieRegressor
 
+import fastcv
 from fastcv.arrays import unit_weights
 from fastcv.blocks.rows import Rows
 from fastcv.blocks.workers import own_thread
@@ -150,6 +151,20 @@ def test_a_steeper_loss_is_proved_less_often(monkeypatch, tiers):
     gentle = sum(map(len, settled))
     case.solve([0.01], loss=Steeper)
     assert sum(map(len, settled)) - gentle < 0.8 * gentle
+
+
+@pytest.mark.parametrize("power", [1.5, 2.0])
+def test_steps_on_the_model_keep_the_power_of_the_loss(monkeypatch, power):
+    X, y = counts(3000, 3)
+    y = y + 0.5
+    settled = settled_by(monkeypatch, "_on_the_model")
+    model, splits = TweedieRegressor(power=power, alpha=0.001), list(ms.KFold(1500).split(X))
+    result = fastcv.evaluate(model, X, y, cv=splits, engine="fast", verify=0)
+    assert settled
+    ours = result.predictions["prediction"].to_numpy()
+    for fold in settled[:3]:
+        theirs = naive.responses(naive.converged(model), X, y, [splits[fold]])
+        assert_within_contract(np.log(ours[splits[fold][1]]), np.log(theirs))
 
 
 def test_each_loss_has_its_own_cached_kernels():

@@ -14,12 +14,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastcv
+from fastcv.blocks.rows import Rows
+from fastcv.blocks.workers import own_thread
 from fastcv.folds.folds import Folds
-from fastcv.models.contract import Workload
+from fastcv.models.contract import Task, Workload
+from fastcv.models.dispatch import run_engine
 from fastcv.models.glm.logistic.spec import Logistic
 from fastcv.models.glm.tweedie.spec import Tweedie
 from fastcv.models.ridge import spec as ridge
-from fastcv.routes import Budget, Planner, RouteName, planning
+from fastcv.routes import Budget, OverBudget, Planner, RouteName, planning
 from tests.cases import FOLDS, check_engine, check_path, run_python, scaled, strengths, two_classes
 
 ENGINE = RouteName.ENGINE
@@ -114,12 +117,76 @@ def _forced_routes_overrun(monkeypatch):
     [
         ("logistic", OneVsRestClassifier(LogisticRegression()), X, CONJUGATE, ENGINE),
         ("ridge", RidgeClassifier(), X, CONJUGATE, ENGINE),
+        ("logistic", imputed(LogisticRegression()), GAPS, ENGINE, NEWTON),
+        ("logistic", imputed(LogisticRegression()), GAPS, NEWTON, ENGINE),
     ],
 )
 def test_an_overrun_hands_over(taken, engine, model, table, first, second):
     with planning(forced=[RouteName.MAPS, first] if table is GAPS else [first]):
         check_engine(engine, model, table, THREE, "k-fold")
     assert taken[:2] == [first, second]
+
+
+@pytest.mark.parametrize("route", [ENGINE, CONJUGATE])
+def test_the_work_is_counted_against_the_callers_budget(route):
+    folds = Folds.from_pairs(ms.KFold(5).split(X), len(X))
+    task = Task([Logistic()], Rows(X, own_thread()), LABELS, np.arange(2), folds)
+    task = replace(task, planner=Planner(forced=[route]), budget=Budget(1e-12))
+    with np.errstate(all="ignore"), pytest.raises(OverBudget):
+        next(run_engine(task))
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(
+    ("route", "steps", "table"),
+    [
+        (ENGINE, [], X),
+        (CONJUGATE, [], X),
+        (CONJUGATE, [], WIDE),
+        (ENGINE, [SimpleImputer(), StandardScaler()], GAPS + 5),
+        (NEWTON, [SimpleImputer(), StandardScaler()], GAPS + 5),
+    ],
+    ids=["cascade", "conjugate", "wide", "mapped cascade", "mapped newton"],
+)
+@pytest.mark.parametrize(
+    ("kind", "family", "y"),
+    [
+        (LogisticRegression, Logistic, LABELS),
+        (LogisticRegression, Logistic, THREE),
+        (PoissonRegressor, Tweedie, NUMBERS),
+        (Ridge, ridge.Ridge, NUMBERS + 100),
+    ],
+    ids=["binary", "softmax", "poisson", "ridge"],
+)
+def test_coefficients_reproduce_the_values(
+    monkeypatch, kind, family, y, route, steps, table, intercept
+):
+    if kind is Ridge and route != CONJUGATE:
+        pytest.skip("the direct method has tests of its own")
+    checked, solve = [], family.solve
+
+    def checking(model, task):
+        for batch in solve(model, task):
+            if len(task.folds) > 1:  # and not the fit on all rows
+                assert_coefficients_give_values(task, batch)
+                checked.append(task.route)
+            yield batch
+
+    monkeypatch.setattr(family, "solve", checking)
+    model = make_pipeline(*steps, kind(fit_intercept=intercept))
+    with planning(forced=[RouteName.MAPS, route]):
+        fastcv.evaluate(model, table, y, cv=ms.KFold(4), coefficients=True, engine="fast")
+    assert checked == [route]
+
+
+def assert_coefficients_give_values(task, batch):
+    centre, values = batch.coefficients.centre, batch.coefficients.values[0]
+    assert values.shape[-1] == len(centre) + 1
+    tests = task.folds.tests.select(batch.folds)
+    Z = task.maps.of(batch.folds).rows(tests) if task.maps else task.rows.take(tests.rows)
+    by_row = tests.spread(values)
+    ours = np.einsum("jkc,jc->jk", by_row[..., :-1], Z - centre) + by_row[..., -1]
+    np.testing.assert_allclose(ours, batch.values[0].reshape(ours.shape), atol=1e-9)
 
 
 def test_an_alpha_of_zero_is_handed_to_the_direct_method(taken):
@@ -207,8 +274,11 @@ def test_the_shape_decides_the_route(model, shape, fields, route):
 def test_the_estimates_load_no_numba():
     code = """if True:
         import sys, numpy as np, pandas as pd
-        from fastcv.folds.folds import Folds
-        from fastcv.models.contract import Workload
+        from fastcv.blocks.rows import Rows
+from fastcv.blocks.workers import own_thread
+from fastcv.folds.folds import Folds
+        from fastcv.models.contract import Task, Workload
+from fastcv.models.dispatch import run_engine
         from fastcv.models.registry import Logistic, Ridge, TunedLogistic, Tweedie
         X = np.ones((400, 400))
         for model in Logistic(), Ridge(), TunedLogistic(), Tweedie():

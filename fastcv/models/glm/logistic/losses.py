@@ -1,4 +1,4 @@
-"""The losses for two classes and for more, with logits as their predictors."""
+"""Defines the losses for two classes and for more, with logits as their predictors."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from fastcv.blocks.rows import Sums, add_up
 from fastcv.fold_stats.linear import design
 from fastcv.models.glm.kernels import tensor
 from fastcv.models.glm.logistic.kernels import binary, softmax
-from fastcv.models.glm.problem import GlmProblem, RowTerms
+from fastcv.models.glm.problem import GlmProblem, LossTerms, RowTerms
 from fastcv.models.glm.scalar import ScalarProblem
 from fastcv.models.links import probabilities
 
@@ -22,6 +22,8 @@ _LEAST_ROWS = 256
 
 
 class BinaryLoss(ScalarProblem):
+    """The loss log(1 + e^t) − y t of a logit t, for a target y of 0 or 1."""
+
     kernels: ClassVar = binary
     steepness = 1.0
 
@@ -32,113 +34,166 @@ class BinaryLoss(ScalarProblem):
 
 
 class SoftmaxLoss(GlmProblem):
-    """β holds K − 1 orthonormal contrasts Q, and the kernels work with all K classes."""
+    """The multinomial loss of K classes.
+
+    The classes' coefficients sum to zero, so β holds K − 1 orthonormal contrasts of them. The
+    kernels work with all K classes. A *move* is the change in a logit that a whitened step makes.
+    """
 
     kernels: ClassVar = softmax
     steepness = 1.0
 
     @cached_property
     def contrasts(self) -> FloatArray:
-        """Q, (K, K − 1): Helmert's."""
-        count = 1 + indices(self.penalty.n_vectors)
-        row = indices(len(count) + 1)[:, None]
-        return ((row < count) - count * (row == count)) / np.sqrt(count * (count + 1))
+        """Helmert's contrasts, (K, K − 1): column m sets the first m classes against the next."""
+        m = 1 + indices(self.penalty.n_vectors)
+        classes = indices(len(m) + 1)[:, None]
+        unscaled = np.select([classes < m, classes == m], [1, -m], default=0)
+        return unscaled / np.sqrt(m * (m + 1))
 
     def by_predictor(self, coefs: FloatArray) -> FloatArray:
+        """Turn (fits, coefficients) of contrasts into (fits, K, width) for the classes."""
         return self.contrasts @ coefs.reshape(len(coefs), self.penalty.n_vectors, self.width)
 
     def by_vector(self, values: FloatArray) -> FloatArray:
+        """Turn (fits, K × anything) for the classes into (fits, (K − 1) × anything)."""
         by_class = values.reshape(len(values), len(self.contrasts), -1)
         return (self.contrasts.T @ by_class).reshape(len(values), -1)
 
-    def _class_whitener(self, whitener: FloatArray) -> FloatArray:
-        """(K, width, size): z times its k-th matrix is how a whitened step moves logit k."""
-        by_class = self.contrasts @ whitener.reshape(self.penalty.n_vectors, -1)
-        return by_class.reshape(-1, self.width, self.size)
-
-    def newton_terms(self, lists: Segments | None, coefs: FloatArray, factors: FloatArray) -> Sums:
-        loss, gradient, hessian = super().newton_terms(lists, self.by_predictor(coefs), factors)
-        half = self.by_vector(hessian).reshape(len(coefs), self.size, -1).transpose(0, 2, 1)
-        hessian = self.by_vector(half).reshape(-1, self.size, self.size)
-        return loss, self.by_vector(gradient), hessian
+    def newton_terms(
+        self, lists: Segments | None, coefs: FloatArray, factors: FloatArray
+    ) -> LossTerms:
+        """Return each list's terms, which the kernel gives for all K classes, in the contrasts."""
+        by_class = super().newton_terms(lists, self.by_predictor(coefs), factors)
+        one_side = self.by_vector(by_class.hessian).reshape(len(coefs), self.n_coefs, -1)
+        both_sides = self.by_vector(one_side.transpose(0, 2, 1))
+        return LossTerms(
+            loss=by_class.loss,
+            gradient=self.by_vector(by_class.gradient),
+            hessian=both_sides.reshape(-1, self.n_coefs, self.n_coefs),
+        )
 
     def derivatives(self, predictors: FloatArray) -> Sums:
+        """Return the unweighted residuals and the probabilities at (folds, K, rows) of logits."""
         return softmax.slopes(predictors, self.target)
 
     def row_terms(self, coef: FloatArray, whitener: FloatArray) -> RowTerms:
-        by_class = self._class_whitener(whitener)
-        roots = np.asarray(np.linalg.qr(by_class.transpose(0, 2, 1), mode="r")).transpose(0, 2, 1)
-        arguments = self.centre, self.by_predictor(coef[None])[0], roots
-        logits, reach = self.rows.stack(_logits_and_reach, [], *arguments, cost=2 * roots.size)
-        shares = probabilities(self.blanked(slice(None), logits)) * self.weight[:, None]
-        curvatures = shares.T.copy()
-        return RowTerms(logits, _to_residuals(shares, self.target), curvatures, reach)
+        """Return every row's terms at this β. Its curvatures are its weighted probabilities."""
+        # Only the lengths of the moves are needed, and a square triangle gives those in less work.
+        transposed = self._class_whiteners(whitener).transpose(0, 2, 1)
+        triangles = np.asarray(np.linalg.qr(transposed, mode="r")).transpose(0, 2, 1)
+        class_coefs = self.by_predictor(coef[None])[0]
+        logits, norms = self.rows.stack(
+            _logits_and_norms, [], self.centre, class_coefs, triangles, cost=2 * triangles.size
+        )
+        weighted = probabilities(self.zero_weightless(slice(None), logits)) * self.weight[:, None]
+        curvatures = weighted.T.copy()
+        return RowTerms(logits, _to_residuals(weighted, self.target), curvatures, norms)
 
-    def _gradients(self, residuals: FloatArray, Z: FloatArray) -> FloatArray:
-        return ((residuals @ self.contrasts)[:, :, None] * Z[:, None]).reshape(len(Z), -1)
-
-    def removals(
+    def low_rank_terms(
         self, base: RowTerms, whitener: FloatArray, rows: IntArray, Z: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
-        Z = self.blanked(rows, Z)
-        logits = self.blanked(rows, base.predictors[rows])
-        roots = _centred_moves(Z, probabilities(logits), self._class_whitener(whitener))
+        """Return each row's gradient, and a root of its whitened Hessian with a line per class."""
+        Z = self.zero_weightless(rows, Z)
+        logits = self.zero_weightless(rows, base.predictors[rows])
+        roots = _centred_moves(Z, probabilities(logits), self._class_whiteners(whitener))
         roots *= np.sqrt(base.curvatures[:, rows].T)[:, :, None]
         return self._gradients(base.residuals[rows], Z), roots
 
-    def skew_sums(self, base: RowTerms, whitener: FloatArray, most_reach: float) -> FloatArray:
-        per_row = [base.predictors.T, self.weight * (base.reach <= most_reach)]
-        arguments = self.centre, self._class_whitener(whitener)
-        return self.rows.sum(_skew_sums, per_row, *arguments, cost=self.skew_cost)[0]
+    def third_derivative_sums(
+        self, base: RowTerms, whitener: FloatArray, max_norm: float
+    ) -> FloatArray:
+        """Return the third moment of the centred moves, summed over rows of at most `max_norm`."""
+        weight = np.where(base.norms <= max_norm, self.weight, 0.0)
+        (sums,) = self.rows.sum(
+            _block_third_moments,
+            [base.predictors.T, weight],
+            self.centre,
+            self._class_whiteners(whitener),
+            cost=self.tensor_cost,
+        )
+        return sums
 
     def row_gradients(self, rows: IntArray, predictors: FloatArray, Z: FloatArray) -> FloatArray:
-        shares = probabilities(predictors) * self.weight[rows, None]
-        return self._gradients(_to_residuals(shares, self.target[rows]), Z)
+        """Return each of these rows' weighted gradient in β, where it has these logits."""
+        weighted = probabilities(predictors) * self.weight[rows, None]
+        return self._gradients(_to_residuals(weighted, self.target[rows]), Z)
 
     def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:
-        return row_norms(base.residuals[rows]) * base.reach[rows] / 2
+        """Estimate each row's whitened gradient. Its norm is that of two logits, and is halved."""
+        return row_norms(base.residuals[rows]) * base.norms[rows] / 2
+
+    def _class_whiteners(self, whitener: FloatArray) -> FloatArray:
+        """Return (K, width, coefficients): z times matrix k is how a step moves logit k."""
+        by_class = self.contrasts @ whitener.reshape(self.penalty.n_vectors, -1)
+        return by_class.reshape(-1, self.width, self.n_coefs)
+
+    def _gradients(self, residuals: FloatArray, Z: FloatArray) -> FloatArray:
+        """Return each row's gradient in β, (rows, coefficients), from its K residuals and its z."""
+        by_contrast = residuals @ self.contrasts
+        return (by_contrast[:, :, None] * Z[:, None]).reshape(len(Z), -1)
 
 
-def _to_residuals(shares: FloatArray, codes: IntArray) -> FloatArray:
-    """From the rows' weighted probabilities, in place, without the cancelling p − 1."""
-    everyone = indices(len(shares))
-    shares[everyone, codes] = 0.0
-    shares[everyone, codes] = -shares.sum(axis=1)
-    return shares
+def _to_residuals(weighted: FloatArray, codes: IntArray) -> FloatArray:
+    """Turn (rows, K) of weighted probabilities into residuals in place, and return them.
 
-
-def _centred_moves(Z: FloatArray, shares: FloatArray, class_whitener: FloatArray) -> FloatArray:
-    """(rows, K, size): how a whitened step moves each logit, less the mean under `shares`.
-
-    Under a row's probabilities, their second moment is its Hessian, and the third the next term.
+    The entry of a row's own class is minus the sum of the others, because p − 1 would cancel.
     """
-    moves = (Z @ class_whitener).transpose(1, 0, 2)
-    return np.subtract(moves, shares[:, None] @ moves, order="C")
+    rows = indices(len(weighted))
+    weighted[rows, codes] = 0.0
+    weighted[rows, codes] = -weighted.sum(axis=1)
+    return weighted
 
 
-def _skew_sums(
+def _centred_moves(Z: FloatArray, proba: FloatArray, class_whiteners: FloatArray) -> FloatArray:
+    """Return how a whitened step moves each logit, less the mean of that under `proba`.
+
+    The result is (rows, K, coefficients). Under a row's probabilities, its second moment is the
+    row's whitened Hessian, and its third moment the third derivative.
+    """
+    moves = (Z @ class_whiteners).transpose(1, 0, 2)
+    return np.subtract(moves, proba[:, None] @ moves, order="C")
+
+
+def _block_third_moments(
     X: FloatArray,
     logits: FloatArray,
     weight: FloatArray,
     centre: FloatArray,
-    class_whitener: FloatArray,
+    class_whiteners: FloatArray,
 ) -> Sums:
-    n_classes, width, size = class_whitener.shape
-    step = max(_LEAST_ROWS, _MOVE_ENTRIES // (n_classes * size))
+    """Return Σ weight × probability × m⊗m⊗m over one block's rows and classes.
 
-    def of(rows: slice) -> Sums:
-        shares = probabilities(logits[:, rows].T)
-        moves = _centred_moves(design(X[rows], centre, width), shares, class_whitener)
-        skews = np.where(weight[rows, None] > 0, shares * weight[rows, None], 0.0).ravel()
-        return tensor.accumulate(moves.reshape(-1, size), skews, np.zeros(size), np.eye(size))
+    m is the centred move of a row's logit. `logits` is (K, rows).
+    """
+    n_classes, width, n_coefs = class_whiteners.shape
+    chunk_rows = max(_LEAST_ROWS, _MOVE_ENTRIES // (n_classes * n_coefs))
 
-    return add_up(of(slice(first, first + step)) for first in range(0, len(X), step))
+    def of_chunk(rows: slice) -> Sums:
+        proba = probabilities(logits[:, rows].T)
+        moves = _centred_moves(design(X[rows], centre, width), proba, class_whiteners)
+        weighted = np.where(weight[rows, None] > 0, proba * weight[rows, None], 0.0)
+        # The moves are centred and whitened already.
+        return tensor.accumulate(
+            moves.reshape(-1, n_coefs), weighted.ravel(), np.zeros(n_coefs), np.eye(n_coefs)
+        )
+
+    starts = range(0, len(X), chunk_rows)
+    return add_up(of_chunk(slice(start, start + chunk_rows)) for start in starts)
 
 
-def _logits_and_reach(
-    X: FloatArray, centre: FloatArray, coef: FloatArray, roots: FloatArray
+def _logits_and_norms(
+    X: FloatArray, centre: FloatArray, class_coefs: FloatArray, triangles: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """Two logits move apart by at most the sum of the two largest moves."""
-    Z = design(X, centre, coef.shape[1])
-    squares = np.array([np.einsum("jk,jk->j", *(Z @ root,) * 2) for root in roots])
-    return Z @ coef.T, np.sqrt(np.sort(squares, axis=0)[-2:]).sum(axis=0)
+    """Return one block's logits, (rows, K), and how far a unit step can move two apart, (rows,).
+
+    The length of z times `triangles[k]` is the most that logit k moves. Two logits move apart by
+    at most the sum of the two largest of those.
+    """
+    Z = design(X, centre, class_coefs.shape[1])
+    squared_moves = np.empty((len(triangles), len(Z)))
+    for k, triangle in enumerate(triangles):
+        moves = Z @ triangle
+        squared_moves[k] = np.einsum("jk,jk->j", moves, moves)
+    two_largest = np.sort(squared_moves, axis=0)[-2:]
+    return Z @ class_coefs.T, np.sqrt(two_largest).sum(axis=0)

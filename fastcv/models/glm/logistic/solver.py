@@ -42,7 +42,7 @@ def solve(task: Task[Logistic]) -> Iterator[Batch]:
     solver = RouteSolver(
         task,
         intercept_penalty=models[0].intercept_penalty,
-        jitter_gain=_jitter_gain(task, weakest=models[-1]),
+        looseness=_looseness(task, weakest=models[-1]),
         n_parts=n_parts,
     )
     scales = fold_scales(task.rows, task.scaler, task.folds)
@@ -74,8 +74,8 @@ def solve(task: Task[Logistic]) -> Iterator[Batch]:
         yield _join_parts(task, outcomes).as_batch(candidate, strategy.link)
 
 
-def _jitter_gain(task: Task[Logistic], weakest: Logistic) -> float:
-    """Return a bound on a row's weight, divided by the weakest strength and by the tolerance."""
+def _looseness(task: Task[Logistic], weakest: Logistic) -> float:
+    """Return a bound on any weight over the weakest strength and `rtol`, for `wide.row_space`."""
     heaviest = 1.0
     if weakest.class_weight:
         heaviest *= task.rows.n_rows

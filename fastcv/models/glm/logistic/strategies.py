@@ -1,4 +1,4 @@
-"""How each of scikit-learn's multiclass strategies splits the labels, and joins the logits."""
+"""Splits the labels, and joins the logits, as each of scikit-learn's multiclass strategies does."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from fastcv.models.links import LOGITS, SCORES
 
 @dataclass(frozen=True)
 class Strategy:
+    """The logistic regressions that make up one classifier, and how their logits are read."""
+
     codes: IntArray
     """(fits, classes): each class's code in each of the fits, or −1 where it is left out."""
     labels: Array | None
@@ -28,51 +30,75 @@ class Strategy:
 
 
 def strategy_of(model: Logistic, n_classes: int) -> Strategy:
-    classes = indices(n_classes)
-    zero_one = indices(2)
+    """Return the fits that the model makes for this many classes."""
     if model.strategy == "softmax":
-        return Strategy(classes[None], None, LOGITS)
+        return Strategy(codes=indices(n_classes)[None], labels=None, link=LOGITS)
     if model.strategy == "one-vs-rest":
-        if n_classes == 2:
-            return Strategy(classes[None], zero_one, LOGITS)
-        link = {**SCORES, "predict": _best_of_the_rest, "predict_proba": _normalised}
-        return Strategy(np.eye(n_classes, dtype=np.int64), zero_one, link)
+        return _one_vs_rest(n_classes)
     if model.strategy == "one-vs-one":
-        pairs = list(combinations(range(n_classes), 2))
-        codes = np.array([(classes == i) + 2 * (classes == j) - 1 for i, j in pairs])
-        scores = partial(_votes, codes)
-        link = {
-            "decision_function": scores if n_classes > 2 else lambda logits: scores(logits)[:, 1],
-            "predict": lambda logits: scores(logits).argmax(axis=1),
-        }
-        return Strategy(codes, zero_one, link)
-    book = model.code_book(n_classes)
+        return _one_vs_one(n_classes)
+    code_book = model.code_book(n_classes)
     return Strategy(
-        (book.T > 0).astype(np.int64), np.array([-1, 1]), {"predict": partial(_nearest, book)}
+        codes=(code_book.T > 0).astype(np.int64),
+        labels=np.array([-1, 1]),
+        link={"predict": partial(_nearest_code, code_book)},
     )
 
 
-def _best_of_the_rest(logits: FloatArray) -> IntArray:
+def _one_vs_rest(n_classes: int) -> Strategy:
+    """Return a fit for each class against all others. Two classes need only one fit."""
+    if n_classes == 2:
+        return Strategy(codes=indices(2)[None], labels=indices(2), link=LOGITS)
+    link = {**SCORES, "predict": _largest_logit, "predict_proba": _normalised_probabilities}
+    return Strategy(codes=np.eye(n_classes, dtype=np.int64), labels=indices(2), link=link)
+
+
+def _one_vs_one(n_classes: int) -> Strategy:
+    """Return a fit for each pair of classes, which then vote."""
+    pairs = np.array(list(combinations(range(n_classes), 2)))
+    fits = indices(len(pairs))
+    codes = np.full((len(pairs), n_classes), -1, dtype=np.int64)
+    codes[fits, pairs[:, 0]] = 0
+    codes[fits, pairs[:, 1]] = 1
+
+    def decision_function(logits: FloatArray) -> FloatArray:
+        votes = _votes(codes, logits)
+        return votes if n_classes > 2 else votes[:, 1]
+
+    def predict(logits: FloatArray) -> IntArray:
+        return _votes(codes, logits).argmax(axis=1)
+
+    link = {"decision_function": decision_function, "predict": predict}
+    return Strategy(codes=codes, labels=indices(2), link=link)
+
+
+def _largest_logit(logits: FloatArray) -> IntArray:
+    """Return each row's class. A tie goes to the first or the last, as in this scikit-learn."""
     if ONE_VS_REST_TIES_GO_FIRST:
         return logits.argmax(axis=1)
-    return logits.shape[1] - 1 - logits[:, ::-1].argmax(axis=1)  # the last of a tie
+    return logits.shape[1] - 1 - logits[:, ::-1].argmax(axis=1)
 
 
-def _normalised(logits: FloatArray) -> FloatArray:
-    shares = expit(logits)
-    total = shares.sum(axis=1, keepdims=True)
-    return shares / np.where(total > 0, total, 1.0)
+def _normalised_probabilities(logits: FloatArray) -> FloatArray:
+    """Return each class's probability against the rest, scaled so that a row sums to 1."""
+    proba = expit(logits)
+    total = proba.sum(axis=1, keepdims=True)
+    return proba / np.where(total > 0, total, 1.0)
 
 
 def _votes(codes: IntArray, logits: FloatArray) -> FloatArray:
-    """Votes, with ties broken by each class's summed logits squeezed into (−⅓, ⅓)."""
+    """Return each class's votes from the pairs, (rows, classes).
+
+    Ties are broken by the class's summed logits, squeezed into (−⅓, ⅓).
+    """
     logits = logits.reshape(len(logits), -1)
-    first = 1.0 * (codes == 0)
-    second = 1.0 * (codes == 1)
-    confidence = logits @ (second - first)
-    votes = (logits > 0) @ second + (logits <= 0) @ first
+    is_first = (codes == 0).astype(np.float64)
+    is_second = (codes == 1).astype(np.float64)
+    confidence = logits @ (is_second - is_first)
+    votes = (logits > 0) @ is_second + (logits <= 0) @ is_first
     return votes + confidence / (3 * (np.abs(confidence) + 1))
 
 
-def _nearest(book: FloatArray, logits: FloatArray) -> IntArray:
-    return pairwise_distances_argmin(logits.reshape(len(logits), -1), book)
+def _nearest_code(code_book: FloatArray, logits: FloatArray) -> IntArray:
+    """Return for each row the class whose line of the code book is nearest to its logits."""
+    return pairwise_distances_argmin(logits.reshape(len(logits), -1), code_book)

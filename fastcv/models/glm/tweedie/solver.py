@@ -84,7 +84,7 @@ def solve(task: Task[Tweedie]) -> Iterator[Batch]:
 
     order = np.argsort([-candidate.alpha for candidate in task.models])
     strengths = [task.models[candidate].alpha * fold_weights for candidate in order]
-    solver = RouteSolver(task, objective.intercept_penalty, jitter_gain=np.inf)
+    solver = RouteSolver(task, objective.intercept_penalty, looseness=np.inf)
     for candidate, outcome in zip(order, solver.solve_path(objective, strengths), strict=True):
         outcome.predictors[np.abs(outcome.predictors) > _LARGEST_LOG_MEAN] = np.nan
         yield outcome.as_batch(candidate, _LINK)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.optimize import root
 from scipy.special import expit
 
-from fastcv.models.glm.solution import distance_bound
+from fastcv.models.glm.bounds import distance_bound
 
 # The first and second derivatives in the predictor t, and the steepness.
 LOSSES = {
