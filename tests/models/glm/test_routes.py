@@ -274,11 +274,8 @@ def test_the_shape_decides_the_route(model, shape, fields, route):
 def test_the_estimates_load_no_numba():
     code = """if True:
         import sys, numpy as np, pandas as pd
-        from fastcv.blocks.rows import Rows
-from fastcv.blocks.workers import own_thread
-from fastcv.folds.folds import Folds
-        from fastcv.models.contract import Task, Workload
-from fastcv.models.dispatch import run_engine
+        from fastcv.folds.folds import Folds
+        from fastcv.models.contract import Workload
         from fastcv.models.registry import Logistic, Ridge, TunedLogistic, Tweedie
         X = np.ones((400, 400))
         for model in Logistic(), Ridge(), TunedLogistic(), Tweedie():
