@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from fastcv.arrays import FloatArray, IntArray, Segments
+from fastcv.arrays import Array, FloatArray, IntArray, Segments
 from fastcv.blocks.rows import Rows
 from fastcv.errors import Declined
 from fastcv.fold_stats.moments import robust_centre
@@ -66,7 +66,7 @@ def _excess_of_weightless_rows(X: FloatArray | sparse.sparray, weight: FloatArra
     return excess
 
 
-def _dense(matrix: FloatArray | sparse.sparray) -> FloatArray:
+def _dense(matrix: FloatArray | sparse.sparray) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
