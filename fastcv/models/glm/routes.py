@@ -208,8 +208,10 @@ class GlmCosts:
         width = n_coefs // self._n_vectors
         frames_are_cheaper = _FRAME_PRODUCTS * n_source_columns**2 < _HESSIANS * n_rows * width
         is_tall = _HESSIANS * width < _FRAME_PRODUCTS * n_rows
+        # Neither gains by starting again as the other: the cascade stops its own passes, and gives
+        # the folds that it has not proved to Newton's method.
         if frames_are_cheaper and is_tall:
-            return [cascade, _no_quicker_than(newton, cascade)]
+            return [cascade, as_last_resort(newton)]
         return [newton, as_last_resort(cascade)]
 
     def _descent_work(self, n_coefs: int) -> float:
@@ -247,9 +249,3 @@ class GlmCosts:
     @property
     def _is_wide(self) -> bool:
         return self.workload.n_columns > self.workload.n_rows
-
-
-def _no_quicker_than(route: Route, other: Route) -> Route:
-    """Return `route` with at least the seconds of the `other`."""
-    seconds = max(route.cost.seconds, other.cost.seconds)
-    return replace(route, cost=replace(route.cost, seconds=seconds))
