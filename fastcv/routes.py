@@ -38,6 +38,8 @@ class RouteName(StrEnum):
     """scikit-learn fits the steps in each fold, and the engine solves that fold's matrix."""
     REFITS = "refits"
     """scikit-learn fits the whole estimator in each fold, to convergence."""
+    SPARSE_REFITS = "sparse_refits"
+    """Likewise, but an encoder's columns stay sparse, where the engine would make them dense."""
     JOINED = "joined"
     """Many small cross-validations run as the folds of one."""
     APART = "apart"

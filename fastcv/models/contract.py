@@ -1,15 +1,16 @@
 """What an engine takes and gives.
 
-An engine is a function `solve(task) -> Iterator[Batch]`. It may raise `Declined` at any point,
-and the whole task is then refitted. A fold that is in no batch is rescued.
+An engine is a function from a `Task` to an iterator of `Batch`es. It may raise `Declined` at any
+point, and the whole task is then refitted. A fold that is in no batch is rescued: refitted alone.
+An engine that may raise `OverBudget` yields a candidate's folds only once it has finished them all.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from scipy import sparse
 
@@ -29,12 +30,16 @@ if TYPE_CHECKING:
 ModelType = TypeVar("ModelType", bound="Model", covariant=True)
 
 
+EngineMatrix: TypeAlias = Array | sparse.sparray | sparse.spmatrix
+"""(rows, columns) of numbers, dense or sparse."""
+
+
 @dataclass(frozen=True)
 class Starts:
-    """Lets a run on nearly the same rows as a first run start from that one's optima."""
+    """Lets a second run, on nearly the same rows as a first, start from the first run's optima."""
 
-    optima: dict[Any, Any] = field(default_factory=dict)
-    """The first run's engine may fill it in, in its own terms."""
+    optima: dict[Hashable, Any] = field(default_factory=dict)
+    """The first run's engine may fill it in. Only that engine knows what the entries are."""
     absent: IntArray | None = None
     """The first run's rows that this run lacks. None in the first run."""
 
@@ -46,26 +51,32 @@ class Task(Generic[ModelType]):
     models: Sequence[ModelType]
     """The family's `Model` for each candidate. They differ only in their path parameters."""
     rows: Rows
+    """X, which the engine reads in passes."""
     target: Array
     """Class numbers (rows,), or floats (rows, targets)."""
     classes: Array | None
     """The sorted labels, or None for a numeric target."""
     folds: Folds
     weight: FloatArray | None = None
+    """(rows,): the sample weights, if there are any."""
     scaler: Scaler | None = None
+    """A scaler that is fitted in each fold, before the model."""
     rtol: float = 1e-6
+    """The largest error in a value that the engine may leave, relative to max(1, |value|)."""
     progress: Progress = field(default_factory=lambda: Progress(0))
     """The runner counts each batch. An engine whose batches are long can count folds sooner."""
     wants_leverage: bool = False
-    """And the fit on all rows that it belongs to, where the engine has that at hand."""
+    """Whether to give `Batch.leverage`, and `Batch.fitted` if the engine has it at hand."""
     wants_risk: bool = False
+    """Whether to give `Batch.risk`."""
     wants_coefficients: bool = False
-    """They must then hold the tolerance on every row, and not only on the held-out ones."""
+    """Whether to give `Batch.coefficients`, which must hold the tolerance on every row of X."""
     wants_only_labels: bool = False
     """If so, values need only be near enough to give the same labels."""
     maps: FoldMaps | None = None
     """If given, a fold's rows are its own map of `rows`, and there is no scaler."""
     starts: Starts | None = None
+    """Where to leave optima for a second run, or to find those of a first."""
     planner: Planner = field(default_factory=current_planner)
     route: RouteName = RouteName.ENGINE
     """Which of the family's `Model.routes` to take. `run_engine` sets it."""
@@ -74,6 +85,7 @@ class Task(Generic[ModelType]):
 
     @property
     def n_classes(self) -> int:
+        """The number of classes, which is 0 for a numeric target."""
         return 0 if self.classes is None else len(self.classes)
 
 
@@ -87,8 +99,10 @@ class Workload(Generic[ModelType]):
     """That the model sees."""
     n_classes: int = 0
     n_targets: int = 1
-    X: Array | sparse.sparray | None = None
-    """The engine's matrix, for an estimate that samples it. None if it is not at hand."""
+    X: EngineMatrix | None = None
+    """The engine's matrix or a frame of it, for an estimate that samples it, if it is at hand."""
+    n_sparse_entries: int | None = None
+    """How many entries the matrix will store, if it is not at hand and will be sparse."""
     is_remote: bool = False
     """Whether X is read only through the passes of `Rows`, as a Dask array is."""
     has_scaler: bool = False
@@ -135,15 +149,19 @@ class Workload(Generic[ModelType]):
 
     @property
     def is_sparse(self) -> bool:
-        return sparse.issparse(self.X)
+        return sparse.issparse(self.X) or self.n_sparse_entries is not None
 
     @property
     def n_entries(self) -> int:
         """The number of entries of X that are stored."""
+        if self.n_sparse_entries is not None:
+            return self.n_sparse_entries
         return getattr(self.X, "nnz", self.n_rows * self.n_columns)
 
 
 class Status(IntEnum):
+    """What an engine made of one candidate on one fold."""
+
     SOLVED = 0
     RESCUE = 1
     """The engine can't vouch for the fold: refit it with the oracle's settings."""
@@ -171,6 +189,6 @@ class Batch:
     leverage: FloatArray | None = None
     """(rows,): the hat matrix's diagonal for the fit on all rows. One batch gives it, if wanted."""
     coefficients: Coefficients | None = None
-    """Where they are wanted. Without `Feature.COEFFICIENTS`, only the slopes or none."""
+    """Each fold's linear model, if that is wanted and the engine has it."""
     fitted: FloatArray | None = None
     """(rows, ...): the first candidate's values under the fit on all rows."""

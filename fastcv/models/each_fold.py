@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,116 +24,192 @@ if TYPE_CHECKING:
     from fastcv.preprocessing.maps.fold_map import Map
 
 # Folds whose maps are fitted together: enough to share the cost of the calls from Python.
-_BATCH = 32
+_MOST_FOLDS_PER_BATCH = 32
 # A map keeps about 12 digits, which a prediction this many times beyond every target would need.
-_FAR = 1e3
+_MOST_EXTRAPOLATION = 1e3
 # The direction of a row that is this much shorter than the longest has too few of those digits.
-_NEAR = 1e-6
+_LEAST_RELATIVE_NORM = 1e-6
 
 
 def on_folds(task: Task, chosen: IntArray, **changes: Any) -> Iterator[Batch]:
-    """The batches of some folds, from a task with these `changes`."""
-    scaler = task.scaler
-    maps = task.maps and task.maps.only(chosen)
-    scaler = scaler and replace(scaler, folds=scaler.folds and scaler.folds.only(chosen))
-    some = replace(task, folds=task.folds.only(chosen), scaler=scaler, maps=maps, **changes)
-    job = Job([Feature.MAPS], (), task.rows.n_rows, task.n_classes, 1, maps.width if maps else 1)
-    one_by_one = maps and some.models[0].obstacle(job)
-    batches = each_fold(some, indices(len(chosen))) if one_by_one else run_engine(some)
-    return (replace(one, folds=chosen[one.folds], leverage=None, fitted=None) for one in batches)
+    """Solve only the chosen folds of a task, with these fields of it changed.
+
+    The batches have the fold numbers of the whole task, and no leverages.
+    """
+    subtask = replace(task, folds=task.folds.only(chosen), **changes)
+    if task.scaler is not None and task.scaler.folds is not None:
+        subtask = replace(subtask, scaler=replace(task.scaler, folds=task.scaler.folds.only(chosen)))
+    if task.maps is not None:
+        subtask = replace(subtask, maps=task.maps.only(chosen))
+    if _has_maps_that_engine_refuses(subtask):
+        batches = each_fold(subtask, indices(len(chosen)))
+    else:
+        batches = run_engine(subtask)
+    for batch in batches:
+        yield replace(batch, folds=chosen[batch.folds], leverage=None, fitted=None)
+
+
+def _has_maps_that_engine_refuses(task: Task) -> bool:
+    if task.maps is None:
+        return False
+    job = Job(
+        features=[Feature.MAPS],
+        n_rows=task.rows.n_rows,
+        n_classes=task.n_classes,
+        n_columns=task.maps.width,
+    )
+    return task.models[0].obstacle(job) is not None
 
 
 def alone(task: Task, rows: Rows, train: IntArray, asked: IntArray) -> Task:
-    """The task of one fold, whose own `rows` are its training rows and then the asked ones."""
-    numbers = np.concatenate([train, asked])
+    """Return the task of one fold that has a matrix of its own.
+
+    `train` and `asked` are the numbers, in `task`, of the fold's training rows and of the rows to
+    predict. `rows` holds those rows in that order, as the fold's steps have transformed them.
+    """
+    row_numbers = np.concatenate([train, asked])
     scaler = task.scaler
-    if scaler and scaler.weight is not None:
-        scaler = replace(scaler, weight=scaler.weight[numbers])
-    weight = None if task.weight is None else task.weight[numbers]
-    own = indices(len(numbers))
-    tests = Segments.of([own[len(train) :]])
-    folds = Folds(len(own), tests, indices(2), lambda _: own[: len(train)])
-    task = replace(task, rows=rows, target=task.target[numbers], weight=weight, scaler=scaler)
-    return replace(task, folds=folds, wants_leverage=False, maps=None)
+    if scaler is not None and scaler.weight is not None:
+        scaler = replace(scaler, weight=scaler.weight[row_numbers])
+    positions = indices(len(row_numbers))
+    folds = Folds(
+        n_rows=len(positions),
+        tests=Segments.of([positions[len(train) :]]),
+        repeat_starts=indices(2),
+        trains=lambda _: positions[: len(train)],
+    )
+    return replace(
+        task,
+        rows=rows,
+        target=task.target[row_numbers],
+        weight=None if task.weight is None else task.weight[row_numbers],
+        scaler=scaler,
+        folds=folds,
+        wants_leverage=False,
+        maps=None,
+    )
 
 
 def each_fold(task: Task, chosen: IntArray) -> Iterator[Batch]:
-    """For an engine that takes no maps, or for the folds that it can't vouch for with them."""
-    maps = task.maps
-    folds = task.folds
-    workers = task.rows.workers
-    model = task.models[0]
-    assert maps is not None
-    quiet = replace(task, progress=Progress(0))
-    farthest = np.inf if task.n_classes else _FAR * np.abs(task.target).max(axis=0)
+    """Solve the chosen folds of a task with maps, each on the matrix that its map makes.
 
-    def work(batch: IntArray) -> Batch | None:
-        fitted = maps.of(batch)
-        tests = folds.tests.select(batch)
-        whole = None
-        for i in np.flatnonzero(~fitted.doubtful).tolist():
-            train = folds.train(batch[i])
-            rows = Rows(fitted.rows_of(i, np.concatenate([train, tests[i]])), workers)
-            if model.normalises_rows and _has_a_row_at_the_centre(rows.X, fitted.shift[i]):
-                continue
-            job = Job((), (), rows.n_rows, task.n_classes, n_columns=rows.n_columns)
-            if isinstance(reason := model.obstacle(job), str):
-                raise Declined(reason)
-            for part in run_engine(alone(quiet, rows, train, tests[i])):
-                whole = whole or _empty(part, len(task.models), batch, len(tests.rows))
-                whole.values[part.candidates, tests.starts[i] : tests.starts[i + 1]] = part.values
-                far = (np.abs(part.values) > farthest).reshape(len(part.values), -1).any(axis=1)
-                whole.status[part.candidates, i] = np.where(far, Status.RESCUE, part.status[:, 0])
-        return whole
-
-    size = min(
-        _BATCH, batch_sizes.MEMORY_ENTRIES // maps.entries, -(-len(chosen) // workers.n_threads)
-    )
-    return filter(None, workers.spread(work, split_evenly(chosen, size)))
-
-
-def _has_a_row_at_the_centre(Z: FloatArray, shift: FloatArray) -> bool:
-    """Whether centring leaves a row so near to zero that rounding picks its direction."""
-    norms = row_norms(Z)
-    return bool(shift.any() and norms.min() <= _NEAR * norms.max())
-
-
-def from_maps(task: Task, solve: Callable[[Map], Batch]) -> Iterator[Batch]:
-    """For an engine that solves a batch of folds from their maps and A's Gram matrix."""
-    maps = task.maps
-    batches = map_batches(task, indices(len(task.folds)))
-    assert maps is not None
-    return task.rows.workers.spread(lambda chosen: mended(task, solve(maps.of(chosen))), batches)
-
-
-def map_batches(task: Task, chosen: IntArray) -> list[IntArray]:
-    """Of folds whose maps, Gram matrices and held-out rows are held together."""
-    maps = task.maps
-    folds = task.folds
-    assert maps is not None
-    entries = maps.entries + (4 + task.n_classes) * task.rows.n_columns**2
-    entries += (folds.tests.largest + folds.n_rows * (not folds.complementary)) * maps.width
-    if maps.layout.source.is_wide_for(maps.width):
-        entries = maps.entries + (folds.n_rows + (4 + task.n_classes) * maps.width) * maps.width
-    share = -(-len(chosen) // task.rows.workers.n_threads)
-    return split_evenly(chosen, min(batch_sizes.MEMORY_ENTRIES // entries, share))
-
-
-def mended(task: Task, batch: Batch) -> Batch:
-    """With each fold that the batch leaves unsolved tried again on its own matrix."""
+    This is for an engine that reads no maps, or for the folds that it can't vouch for with them.
+    """
     assert task.maps is not None
-    tests = task.folds.tests.select(batch.folds)
-    left = (batch.status != Status.SOLVED).any(axis=0)
-    for part in each_fold(task, batch.folds[left & ~task.maps.in_doubt[batch.folds]]):
-        at = np.searchsorted(batch.folds, part.folds)
-        batch.values[:, tests.positions(at)] = part.values
-        batch.status[:, at] = part.status
-        if batch.coefficients:
-            batch.coefficients.values[:, at] = np.nan
+    workers = task.rows.workers
+    folds_per_batch = min(
+        _MOST_FOLDS_PER_BATCH,
+        batch_sizes.MEMORY_ENTRIES // task.maps.entries,
+        math.ceil(len(chosen) / workers.n_threads),
+    )
+    uncounted = replace(task, progress=Progress(0))  # the runner counts each whole batch
+    largest_prediction = np.inf
+    if not task.n_classes:
+        largest_prediction = _MOST_EXTRAPOLATION * np.abs(task.target).max(axis=0)
+    solve_batch = partial(_solve_one_by_one, uncounted, largest_prediction)
+    return filter(None, workers.spread(solve_batch, split_evenly(chosen, folds_per_batch)))
+
+
+def _solve_one_by_one(
+    task: Task, largest_prediction: float | FloatArray, folds: IntArray
+) -> Batch | None:
+    """Fit the maps of these folds, solve each alone, and return one batch of them all.
+
+    A fold is left to be rescued if its map is in doubt, or if it predicts more than
+    `largest_prediction`. Returns None if no fold was solved.
+    """
+    assert task.maps is not None
+    model = task.models[0]
+    maps = task.maps.of(folds)
+    tests = task.folds.tests.select(folds)
+    batch = None
+    for position in np.flatnonzero(~maps.doubtful).tolist():
+        train = task.folds.train(folds[position])
+        matrix = maps.rows_of(position, np.concatenate([train, tests[position]]))
+        if model.normalises_rows and _has_a_row_at_the_centre(matrix, maps.shift[position]):
+            continue
+        n_rows, n_columns = matrix.shape
+        reason = model.obstacle(Job(n_rows=n_rows, n_classes=task.n_classes, n_columns=n_columns))
+        if isinstance(reason, str):
+            raise Declined(reason)
+        held_out = slice(tests.starts[position], tests.starts[position + 1])
+        fold_task = alone(task, Rows(matrix, task.rows.workers), train, tests[position])
+        for part in run_engine(fold_task):
+            if batch is None:
+                batch = _unsolved_batch(part, len(task.models), folds, len(tests.rows))
+            batch.values[part.candidates, held_out] = part.values
+            is_too_large = np.abs(part.values) > largest_prediction
+            extrapolates = is_too_large.reshape(len(part.values), -1).any(axis=1)
+            status = np.where(extrapolates, Status.RESCUE, part.status[:, 0])
+            batch.status[part.candidates, position] = status
     return batch
 
 
-def _empty(like: Batch, n_candidates: int, folds: IntArray, n_rows: int) -> Batch:
-    values = np.zeros((n_candidates, n_rows, *like.values.shape[2:]))
-    status = np.full((n_candidates, len(folds)), Status.RESCUE, dtype=np.int8)
-    return Batch(indices(n_candidates), folds, values, like.link, status)
+def _has_a_row_at_the_centre(matrix: FloatArray, shift: FloatArray) -> bool:
+    """Return whether centring leaves a row so near to zero that rounding picks its direction."""
+    norms = row_norms(matrix)
+    return bool(shift.any() and norms.min() <= _LEAST_RELATIVE_NORM * norms.max())
+
+
+def from_maps(task: Task, solve: Callable[[Map], Batch]) -> Iterator[Batch]:
+    """Solve all folds of a task with maps, a batch at a time, on the task's threads.
+
+    `solve` takes the maps of a batch of folds. Any that it leaves are tried again one by one.
+    """
+    maps = task.maps
+    assert maps is not None
+
+    def solve_batch(folds: IntArray) -> Batch:
+        return mended(task, solve(maps.of(folds)))
+
+    return task.rows.workers.spread(solve_batch, map_batches(task, indices(len(task.folds))))
+
+
+def map_batches(task: Task, chosen: IntArray) -> list[IntArray]:
+    """Split the chosen folds into batches whose maps, Gram matrices and rows fit in memory.
+
+    There are at least as many batches as threads, if there are that many folds.
+    """
+    maps = task.maps
+    folds = task.folds
+    assert maps is not None
+    n_matrices = 4 + task.n_classes  # square ones, that an engine holds for each fold
+    if maps.layout.source.is_wide_for(maps.width):
+        entries_per_fold = folds.n_rows * maps.width + n_matrices * maps.width**2
+    else:
+        n_listed_rows = folds.tests.largest
+        if not folds.complementary:
+            n_listed_rows += folds.n_rows
+        entries_per_fold = n_listed_rows * maps.width + n_matrices * task.rows.n_columns**2
+    most_in_memory = batch_sizes.MEMORY_ENTRIES // (maps.entries + entries_per_fold)
+    folds_per_thread = math.ceil(len(chosen) / task.rows.workers.n_threads)
+    return split_evenly(chosen, min(most_in_memory, folds_per_thread))
+
+
+def mended(task: Task, batch: Batch) -> Batch:
+    """Solve again, each on its own matrix, the folds that a batch from maps has left unsolved.
+
+    The batch is changed in place and returned. Those folds have no coefficients.
+    """
+    assert task.maps is not None
+    tests = task.folds.tests.select(batch.folds)
+    is_unsolved = (batch.status != Status.SOLVED).any(axis=0)
+    has_sound_map = ~task.maps.in_doubt[batch.folds]
+    for part in each_fold(task, batch.folds[is_unsolved & has_sound_map]):
+        positions = np.searchsorted(batch.folds, part.folds)
+        batch.values[:, tests.positions(positions)] = part.values
+        batch.status[:, positions] = part.status
+        if batch.coefficients:
+            batch.coefficients.values[:, positions] = np.nan
+    return batch
+
+
+def _unsolved_batch(like: Batch, n_candidates: int, folds: IntArray, n_rows: int) -> Batch:
+    """Return a batch of zeros, all to be rescued, with the link and outputs of the one `like` it."""
+    return Batch(
+        candidates=indices(n_candidates),
+        folds=folds,
+        values=np.zeros((n_candidates, n_rows, *like.values.shape[2:])),
+        link=like.link,
+        status=np.full((n_candidates, len(folds)), Status.RESCUE, dtype=np.int8),
+    )

@@ -6,12 +6,14 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal, Self
+
+from sklearn.base import BaseEstimator
 
 from fastcv.arrays import FloatArray
 from fastcv.blocks.memory import require_memory
 from fastcv.metrics.catalogue import Metric
-from fastcv.models.contract import Batch, Task, Workload
+from fastcv.models.contract import Batch, EngineMatrix, Task, Workload
 from fastcv.preprocessing.pipelines import Step
 from fastcv.preprocessing.stages import Scaler, Stage, having
 from fastcv.preprocessing.thresholds import Threshold
@@ -51,10 +53,13 @@ class Feature(Enum):
 
 
 AS_A_PENALTY = (
-    *(Feature.WEIGHTS, Feature.STANDARD_SCALER, Feature.ANY_SCALER),
-    *(Feature.SCALER_WEIGHTS, Feature.SCALER_THEN_SAMPLER),
+    Feature.WEIGHTS,
+    Feature.STANDARD_SCALER,
+    Feature.ANY_SCALER,
+    Feature.SCALER_WEIGHTS,
+    Feature.SCALER_THEN_SAMPLER,
 )
-"""What a weighted linear model takes if its engine has any diagonal penalty for each fold."""
+"""The features of a linear engine that takes row weights, and a diagonal penalty for each fold."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ class Job:
     n_held_out: int = 1
     """Over all folds."""
     n_columns: int = 1
-    X: Any = None
+    X: EngineMatrix | None = None
     """As it reaches the engine or its scaler, before it is converted."""
     leaves_one_out: bool = True
     """Whether each fold holds out a row of its own and trains on the rest. Rows may have none."""
@@ -78,10 +83,11 @@ class Job:
 
     @property
     def scaler(self) -> Scaler | None:
+        """The last scaler among the stages, if there is one."""
         return next(reversed(having(Scaler, self.stages)), None)
 
     def require_room(self, width: int) -> None:
-        """Refuse a job that can't keep this many values for each held-out row, even by refits."""
+        """Raise an error if `width` values for each held-out row can't be kept, even by refits."""
         if self.n_classes > _MOST_CLASSES:
             raise ValueError(
                 f"y has {self.n_classes:,} classes, and the limit is {_MOST_CLASSES:,}. If y holds "
@@ -92,7 +98,7 @@ class Job:
             require_memory(24.0 * self.n_held_out * width, what)
 
     def beyond(self, *handled: Feature) -> Feature | None:
-        """A feature of the job that is not among these."""
+        """Return a feature of the job that is not among the `handled`, or None if all are."""
         return next((feature for feature in self.features if feature not in handled), None)
 
 
@@ -109,11 +115,11 @@ class Model:
     path: ClassVar[Collection[str]] = ()
     """The estimator's parameters in which the candidates of one run may differ."""
     tolerance: ClassVar[float] = 0.0
-    """How far its oracle can be from the optimum, if that is beyond `rtol`."""
+    """How far scikit-learn's converged fit can be from the optimum, if that is beyond `rtol`."""
     takes_gaps: ClassVar[bool] = False
     """Whether the estimator takes NaN. No engine does, so they are refitted."""
     prefers_dense: ClassVar[bool] = False
-    """Whether its oracle is nearer to the optimum on dense columns than on sparse ones."""
+    """Whether scikit-learn gets nearer to the optimum on dense columns than on sparse ones."""
     is_linear: ClassVar[bool] = False
     """Whether a run on all rows is cheap beside the folds', so that `evaluate` gives influence."""
     is_random: ClassVar[bool] = False
@@ -123,30 +129,40 @@ class Model:
     n_shared_outputs: ClassVar[int] = 0
     """How many of its last outputs are terms that all classes share, and so need have no slope."""
 
+    compile_seconds: ClassVar[float] = 3.0
+    """About how long its kernels take to compile, on the first call ever."""
+
     @classmethod
-    def read(cls, estimator: Any) -> Model:
-        """Raises `Declined` for a parameter that the engine does not handle."""
+    def read(cls, estimator: BaseEstimator) -> Model:
+        """Return the estimator as a model. Raises `Declined` for a parameter that it can't honour."""
         raise NotImplementedError
 
     @classmethod
     def recipe(cls, stages: Sequence[Stage], last: Step, n_rows: int) -> Recipe | None:
-        """A family that takes in the stage before the last step, or those inside it, does so."""
+        """Return the recipe of a pipeline with these stages and this last step.
+
+        A family that makes the stage before the model part of it, as PCR does with PCA, overrides
+        this, and returns None for a pipeline that isn't its own.
+        """
         model = cls.read(last.estimator)
-        path = {last.prefix + name for name in cls.path}
-        weight = last.sample_weight(n_rows)
-        converged = last.prefixed(model.converged())
-        return Recipe((model,), stages, weight, converged, path)
+        return Recipe(
+            models=(model,),
+            stages=stages,
+            weight=last.sample_weight(n_rows),
+            converged=last.prefixed(model.converged()),
+            path={last.prefix + name for name in cls.path},
+        )
 
     def obstacle(self, job: Job) -> Feature | str | None:
-        """All of the family's limits: why its engine can't take this job, or None if it can."""
+        """Return why the engine can't take this job, or None if it can. These are all its limits."""
         raise NotImplementedError
 
-    def solve(self, task: Task) -> Iterator[Batch]:
-        """Runs the engine. It is imported only now, so that a refit never loads Numba."""
+    def solve(self, task: Task[Self]) -> Iterator[Batch]:
+        """Run the engine by `task.route`. Import it only here, so that a refit never loads Numba."""
         raise NotImplementedError
 
-    def converged(self) -> Mapping[str, Any]:
-        """Parameters that make scikit-learn's solver run to convergence."""
+    def converged(self) -> Mapping[str, object]:
+        """Return the parameters that make scikit-learn's solver run to convergence."""
         return {}
 
     def routes(self, workload: Workload) -> list[Route]:
@@ -176,21 +192,13 @@ class Model:
         each_step = workload.n_rows * size * (size + 30) + size**3
         return Cost.of_work(10 * each_step, entries=2 * workload.n_entries + size**2)
 
-    def refit_work(self, job: Job) -> float:
-        """About the nanoseconds of one converged refit. Infinite if shapes don't tell."""
-        size = job.n_columns * max(1, job.n_classes - 1)
-        return job.n_rows * size * (size + 30.0) + size**3
-
-    def least_fits(self, job: Job) -> float:
-        """From how many folds and candidates the engine is quicker than converged refits."""
-        return 2 * self.is_direct
-
     @property
     def is_direct(self) -> bool:
-        """Whether the estimator as given is its own oracle on dense columns."""
+        """Whether scikit-learn solves it exactly on dense columns, with no parameter changed."""
         return not self.converged()
 
     def takes(self, feature: Feature) -> bool:
+        """Return whether the engine takes a job that asks for this feature and nothing else."""
         return self.obstacle(Job([feature])) is None
 
     @property
@@ -238,16 +246,17 @@ class Recipe:
     stages: Sequence[Stage]
     weight: FloatArray | None
     """The sample weights that reach the model."""
-    converged: Mapping[str, Any]
-    """Parameters of the whole estimator that make it the oracle."""
+    converged: Mapping[str, object]
+    """Parameters of the whole estimator that make it converge, for refits."""
     path: Collection[str]
     """The path parameters, as the whole estimator names them."""
     counts: tuple[int, ...] = ()
     """For each candidate, if a stage's `k` or `n_components` is on the path."""
     threshold: Threshold | None = None
+    """That of a `FixedThresholdClassifier` around the model."""
 
     def of_size(self, n_coefficients: int) -> Recipe:
-        """With an oracle that factors no Hessian, if there are too many coefficients for that."""
+        """Return the recipe whose refits use Newton-CG, if a Hessian this large can't be factored."""
         if n_coefficients <= MOST_FACTORED:
             return self
         swapped = [name for name, value in self.converged.items() if value == "newton-cholesky"]
@@ -255,7 +264,7 @@ class Recipe:
 
 
 def unabsorbed_shift(job: Job, intercept: bool) -> str | None:
-    """The obstacle that all linear models share."""
+    """Return the obstacle if a scaler centres X and the linear model has no intercept."""
     if job.scaler and job.scaler.shifts and not intercept:
         return "a scaler that centres needs a model with an intercept to absorb the shift"
     return None

@@ -7,6 +7,8 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
+from sklearn.base import BaseEstimator
+
 from fastcv.errors import Declined, declining
 from fastcv.models.family import Feature, Job, Recipe
 from fastcv.models.registry import FAMILIES
@@ -27,100 +29,155 @@ from fastcv.preprocessing.stages import (
 from fastcv.preprocessing.thresholds import without_threshold
 
 
-def read_recipe(estimator: Any, fit_params: Mapping[str, Any], job: Job) -> Recipe:
-    """`job` has what is known of the data. Of the stages that no engine models, each is opaque."""
+def read_recipe(estimator: BaseEstimator, fit_params: Mapping[str, Any], job: Job) -> Recipe:
+    """Return the estimator as a recipe that its engine can take, or raise `Declined`.
+
+    `job` has what is known of the data. A step that neither the engine nor a map can model becomes
+    an `Opaque` stage, which scikit-learn fits in each fold.
+    """
     with declining("fastcv can't read the estimator's parameters"):
         steps, threshold = without_threshold(flatten(estimator, fit_params))
         if not steps:
             raise Declined("the pipeline has no model")
-        families = [family for family in FAMILIES if kind_of(steps[-1].estimator) in family.kinds]
+        last = steps[-1]
+        families = [family for family in FAMILIES if kind_of(last.estimator) in family.kinds]
         if not families:
-            raise Declined(f"no fast engine handles {steps[-1].name}")
+            raise Declined(f"no fast engine handles {last.name}")
         stages = read_stages(steps, job.n_rows)
-        readings = [family.recipe(stages, steps[-1], job.n_rows) for family in families]
+        readings = [family.recipe(stages, last, job.n_rows) for family in families]
     job.require_room(job.n_classes)
+    # PCR and ridge both read a pipeline of PCA and ridge. PCR leaves fewer stages, and is quicker.
     recipe = min(filter(None, readings), key=lambda reading: len(reading.stages))
     recipe = _within_limits(recipe, job)
     if threshold and recipe.models[0].is_random:
         raise Declined("a forest's votes can tie with a threshold, so it is refitted behind one")
-    converged = dict(recipe.converged)
-    for stage in having(Sampler, recipe.stages):
-        converged |= {} if stage.seed is None else stage.step.prefixed({"random_state": stage.seed})
-    if mapped := [stage.step for stage in having(Mapped, recipe.stages)]:
-        # On sparse columns, PCA and most models would use an iterative solver.
-        exact = [mappable.converged(step, dense=False) for step in mapped]
-        model = recipe.models[0]
-        dense = any(exact) or model.prefers_dense or not model.takes(Feature.SPARSE)
-        for step in mapped:
-            converged |= mappable.converged(step, dense)
+    converged = {**recipe.converged, **_step_params_for_refits(recipe)}
     return replace(recipe, converged=converged, threshold=threshold)
 
 
+def _step_params_for_refits(recipe: Recipe) -> dict[str, object]:
+    """Return the parameters that make the steps of a refit do just what the engine takes them to.
+
+    Those are the samplers' seeds, and exact solvers and dense output for the mapped steps.
+    """
+    params: dict[str, object] = {}
+    for sampler in having(Sampler, recipe.stages):
+        if sampler.seed is not None:
+            params |= sampler.step.prefixed({"random_state": sampler.seed})
+    mapped_steps = [stage.step for stage in having(Mapped, recipe.stages)]
+    if not mapped_steps:
+        return params
+    # On sparse columns, PCA and most models would use an iterative solver.
+    model = recipe.models[0]
+    a_step_has_a_solver = any(mappable.converged(step, dense=False) for step in mapped_steps)
+    dense = a_step_has_a_solver or model.prefers_dense or not model.takes(Feature.SPARSE)
+    for step in mapped_steps:
+        params |= mappable.converged(step, dense)
+    return params
+
+
 def _within_limits(recipe: Recipe, job: Job) -> Recipe:
-    """The engine gets one fitted stage, or maps for all, or the last behind opaque ones."""
-    fitted = [stage for stage in recipe.stages if not isinstance(stage, RowwiseStage | Sampler)]
+    """Return the recipe in the first of these forms that its engine takes, or raise `Declined`.
+
+    1. As it is, if it has at most one fitted stage, such as a scaler.
+    2. With all fitted stages as maps.
+    3. With all fitted stages opaque, but for a last one that the engine may model.
+    4. With all fitted stages opaque.
+    """
+    fitted = [stage for stage in recipe.stages if _is_fitted(stage)]
     if len(fitted) < 2 and not having(Mapped, fitted) and not obstacle(recipe, job):
         return recipe
-    blocking = having(Opaque, fitted)
-    if not blocking and not obstacle(mapped := _mapped(recipe), job):
-        return mapped
-    last = [stage for stage in fitted[-1:] if not isinstance(stage, Mapped)]
-    cause = blocking[0].reason if blocking else "no fast engine handles the pipeline step {}"
-    hidden = _opaque(recipe, fitted[: len(fitted) - len(last)], cause)
-    if (reason := obstacle(hidden, job)) is None:
-        return hidden
-    hidden = _opaque(hidden, last, cause if blocking else reason)
-    if obstacle(hidden, job):
+
+    already_opaque = having(Opaque, fitted)
+    if already_opaque:
+        why_opaque = already_opaque[0].reason
+    else:
+        why_opaque = "no fast engine handles the pipeline step {}"
+        with_maps = _with_mapped_stages(recipe)
+        if not obstacle(with_maps, job):
+            return with_maps
+
+    engine_may_model_last = bool(fitted) and not isinstance(fitted[-1], Mapped)
+    leading = fitted[:-1] if engine_may_model_last else fitted
+    mostly_opaque = _with_opaque_stages(recipe, leading, why_opaque)
+    reason = obstacle(mostly_opaque, job)
+    if reason is None:
+        return mostly_opaque
+
+    last = fitted[len(leading) :]
+    all_opaque = _with_opaque_stages(mostly_opaque, last, why_opaque if already_opaque else reason)
+    if obstacle(all_opaque, job):
         raise Declined(reason)
-    return hidden
+    return all_opaque
 
 
-def _mapped(recipe: Recipe) -> Recipe:
-    """The last count of components or columns joins the path."""
-    stages = [s if isinstance(s, RowwiseStage | Sampler) else Mapped(s.step) for s in recipe.stages]
-    for position, stage in reversed(list(enumerate(stages))):
-        if counted := mappable.count_of(stage.step.estimator):
+def _is_fitted(stage: Stage) -> bool:
+    """Return whether a stage learns from each fold's training rows how to transform X."""
+    return not isinstance(stage, RowwiseStage | Sampler)
+
+
+def _with_mapped_stages(recipe: Recipe) -> Recipe:
+    """Return the recipe with every fitted stage as a map.
+
+    The last step that has a count of components or columns gets that count put on the path.
+    """
+    stages = [Mapped(stage.step) if _is_fitted(stage) else stage for stage in recipe.stages]
+    for position in reversed(range(len(stages))):
+        step = stages[position].step
+        counted = mappable.count_of(step.estimator)
+        if counted:
+            parameter, count = counted
             # A search may change the estimator itself for its next candidate.
-            step = replace(stage.step, estimator=copy(stage.step.estimator), counts=counted[1:])
-            stages[position] = Mapped(step)
-            path = {*recipe.path, step.prefix + counted[0]}
-            return replace(recipe, stages=stages, path=path, counts=step.counts)
+            stages[position] = Mapped(replace(step, estimator=copy(step.estimator), counts=(count,)))
+            path = {*recipe.path, step.prefix + parameter}
+            return replace(recipe, stages=stages, path=path, counts=(count,))
     return replace(recipe, stages=stages)
 
 
-def _opaque(recipe: Recipe, chosen: Sequence[Stage], reason: str) -> Recipe:
-    def hide(stage: Stage) -> Stage:
-        kept = isinstance(stage, Opaque) or not any(stage is one for one in chosen)
-        return stage if kept else Opaque(stage.step, reason.replace("{}", stage.step.name))
-
-    return replace(recipe, stages=[hide(stage) for stage in recipe.stages])
+def _with_opaque_stages(recipe: Recipe, chosen: Sequence[Stage], reason: str) -> Recipe:
+    """Return the recipe with the chosen stages opaque. In `reason`, {} is the step's name."""
+    stages = []
+    for stage in recipe.stages:
+        is_chosen = any(stage is other for other in chosen)
+        if is_chosen and not isinstance(stage, Opaque):
+            stage = Opaque(stage.step, reason.replace("{}", stage.step.name))
+        stages.append(stage)
+    return replace(recipe, stages=stages)
 
 
 def obstacle(recipe: Recipe, job: Job) -> str | None:
-    """Why the recipe's engine can't take it on this data, as a sentence for the user."""
+    """Return why the recipe's engine can't take it on this data, as a sentence. None if it can."""
     job = replace(job, stages=recipe.stages, features=[*job.features, *_features(recipe)])
     if having(Opaque, recipe.stages) and Feature.SCALER_THEN_SAMPLER in job.features:
         return Feature.SCALER_THEN_SAMPLER.value
     model = recipe.models[0]
-    if not isinstance(found := model.obstacle(job), Feature):
-        return found
-    *some, last = [family.title for family in reversed(FAMILIES) if family().takes(found)] or [""]
-    modelled = [stage.step.name for stage in job.stages if isinstance(stage, Scaler | Projection)]
-    others = f"{', '.join(some)} and {last}" if some else last
-    return found.value.format(engine=model.engine, step="".join(modelled), others=others)
+    limit = model.obstacle(job)
+    if not isinstance(limit, Feature):
+        return limit
+    step = "".join(stage.step.name for stage in job.stages if isinstance(stage, Scaler | Projection))
+    return limit.value.format(engine=model.engine, step=step, others=_families_that_take(limit))
+
+
+def _families_that_take(feature: Feature) -> str:
+    """Return the titles of the families that take this feature, as "a, b and c"."""
+    titles = [family.title for family in reversed(FAMILIES) if family().takes(feature)]
+    if len(titles) < 2:
+        return "".join(titles)
+    return f"{', '.join(titles[:-1])} and {titles[-1]}"
 
 
 def _features(recipe: Recipe) -> list[Feature]:
-    effects = [
+    """Return the features that the recipe's weights and stages ask of its engine."""
+    stage_types = [
         type(stage) for stage in recipe.stages if not isinstance(stage, RowwiseStage | Mapped)
     ]
     scalers = having(Scaler, recipe.stages)
-    asked = (
-        (Feature.WEIGHTS, recipe.weight is not None),
-        (Feature.STANDARD_SCALER, any(scaler.is_standard for scaler in scalers)),
-        (Feature.ANY_SCALER, not all(scaler.is_standard for scaler in scalers)),
-        (Feature.SCALER_WEIGHTS, any(scaler.weight is not None for scaler in scalers)),
-        (Feature.SCALER_THEN_SAMPLER, Sampler in effects[1:]),
-        (Feature.PROJECTION, Projection in effects),
-    )
-    return [feature for feature, present in asked if present]
+    is_asked = {
+        Feature.WEIGHTS: recipe.weight is not None,
+        Feature.STANDARD_SCALER: any(scaler.is_standard for scaler in scalers),
+        Feature.ANY_SCALER: not all(scaler.is_standard for scaler in scalers),
+        Feature.SCALER_WEIGHTS: any(scaler.weight is not None for scaler in scalers),
+        Feature.SCALER_THEN_SAMPLER: Sampler in stage_types[1:],
+        Feature.PROJECTION: Projection in stage_types,
+    }
+    return [feature for feature in is_asked if is_asked[feature]]

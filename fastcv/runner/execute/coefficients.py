@@ -30,22 +30,29 @@ if TYPE_CHECKING:
 
 
 def features_of(plan: Plan) -> list[str]:
-    """The final step's columns on all rows. None of them if a step fails: the refits say why."""
+    """Return the names of the columns that reach the model when the steps are fitted on all rows.
+
+    The list is empty if a step fails. The refits then report the error.
+    """
     X = plan.request.X
     stages = plan.recipe_of(0).stages
-    steps = []
     names = column_names(X)
     if all(isinstance(stage, Scaler | Sampler) for stage in stages):
         return names
+    steps = [stage.step.estimator for stage in stages if not isinstance(stage, Sampler)]
     with ignoring(), suppress(Exception):
-        for stage in (stage for stage in stages if not isinstance(stage, Sampler)):
-            steps.append(clone(stage.step.estimator))
-            (X,) = fit_step(steps[-1], plan.request.y, {}, copy.deepcopy(X))
-        return names_after(steps, names, X.shape[1])
+        fitted_steps = clone(steps)
+        for step in fitted_steps:
+            (X,) = fit_step(step, plan.request.y, {}, copy.deepcopy(X))
+        return names_after(fitted_steps, names, X.shape[1])
     return []
 
 
 def check_same_columns(recipe: Recipe) -> None:
+    """Raise `NeedsOracle` if a step selects or mixes columns differently in each fold.
+
+    The folds' coefficients then have no common names, and are read from converged refits.
+    """
     for step in (stage.step for stage in recipe.stages):
         parts = step.estimator, *step.estimator.get_params().values()
         if {*map(effect_of, parts)} & {"variance", "score", "components"}:
@@ -55,13 +62,19 @@ def check_same_columns(recipe: Recipe) -> None:
 
 
 def scales_of(task: Task) -> FoldScales | None:
+    """Return each fold's squared scales, or None if the task has no scaler that scales."""
     from fastcv.fold_stats.scales import fold_scales  # it loads Numba
 
     return fold_scales(task.rows, task.scaler, task.folds)
 
 
 def slopes_of(task: Task, scales: FoldScales | None, batch: Batch, width: int) -> FloatArray:
-    """(folds, outputs, `width`), with NaN for a fold that has other columns."""
+    """Return the `coef_` of each fold's model in a batch of one candidate: (folds, outputs, width).
+
+    `width` is the number of columns that reach the model on all rows, and a fold that has other
+    columns gets NaN. Behind a scaler the slopes are per scaled unit. They are converted in place,
+    which uses up the batch's `coefficients`. Raises `NeedsOracle` if the engine can't give them.
+    """
     if batch.coefficients is None:
         raise NeedsOracle(f"the {task.models[0].engine} engine gives no coefficients on this data")
     if width == 0:
@@ -69,12 +82,14 @@ def slopes_of(task: Task, scales: FoldScales | None, batch: Batch, width: int) -
     slopes = batch.coefficients.slopes
     if slopes.shape[2] != width:
         return np.full((*slopes.shape[:2], width), np.nan)
-    size = batch_sizes.MEMORY_ENTRIES // (task.maps.entries if task.maps else 32 * width)
-    for part in split_evenly(indices(len(slopes)), size) if scales or task.maps else ():
-        if scales:
+    positions = indices(len(slopes))
+    if scales is not None:
+        for part in split_evenly(positions, batch_sizes.CORE_CACHE_ENTRIES // width):
             slopes[part] *= np.sqrt(scales.of(batch.folds[part]))[:, None]
-        elif task.maps:
-            slopes[part[task.maps.of(batch.folds[part]).kept.sum(axis=1) < width]] = np.nan
+    elif task.maps is not None:
+        for part in split_evenly(positions, batch_sizes.MEMORY_ENTRIES // task.maps.entries):
+            n_kept_columns = task.maps.of(batch.folds[part]).kept.sum(axis=1)
+            slopes[part[n_kept_columns < width]] = np.nan
     return slopes
 
 
@@ -85,30 +100,52 @@ def as_table(
     n_folds: int,
     target: Target | None,
 ) -> pd.DataFrame:
-    """A column that a fold's model lacks has 0, and a fold that failed or lacks a class NaN."""
+    """Return a frame of coefficients, with a line for each fold and a column for each feature.
+
+    `solved` has the engine's, (folds, outputs, features), and may be overwritten. `refits` has the
+    feature names and the (outputs, features) of each refitted fold, or None if its fit failed.
+    A feature that a fold's model lacks gets 0, and a fold that failed or lacks a class gets NaN.
+    """
     import pandas as pd
 
-    known = [one for one in refits.values() if one]
+    fitted = [refit for refit in refits.values() if refit is not None]
     usual = set(features)
-    names = [*features, *dict.fromkeys(n for own, _ in known for n in own if n not in usual)]
-    n_outputs = max(len(coefs) for _, coefs in known) if solved is None else solved.shape[1]
-    values = solved
-    place = {name: k for k, name in enumerate(names)}
-    if values is None or len(names) > len(features):
-        values = np.zeros((n_folds, n_outputs, len(names)))
-        values[..., : len(features)] = 0.0 if solved is None else solved
-    for fold, one in refits.items():
-        if not one or len(one[1]) != n_outputs:
+    only_in_refits = [name for names, _ in fitted for name in names if name not in usual]
+    all_names = [*features, *dict.fromkeys(only_in_refits)]
+    if solved is None:
+        n_outputs = max(len(coefs) for _, coefs in fitted)
+        values = np.zeros((n_folds, n_outputs, len(all_names)))
+    elif only_in_refits:
+        values = np.pad(solved, ((0, 0), (0, 0), (0, len(all_names) - len(features))))
+    else:
+        values = solved
+
+    n_outputs = values.shape[1]
+    position_of = {name: position for position, name in enumerate(all_names)}
+    for fold, refit in refits.items():
+        if refit is None or len(refit[1]) != n_outputs:
             values[fold] = np.nan
             continue
-        own, coefs = one
-        values[fold] = 0.0
-        values[fold][:, slice(None) if own == names else [place[n] for n in own]] = coefs
-    columns = pd.Index(names, name="feature")
-    if n_outputs > 1:
-        by_class = target is not None and target.n_classes == n_outputs
-        outputs = target.classes if target and by_class else range(n_outputs)
-        levels = ["class" if by_class else "output", "feature"]
-        columns = pd.MultiIndex.from_product([outputs, names], names=levels)
-    index = pd.RangeIndex(n_folds, name="fold")
-    return pd.DataFrame(values.reshape(n_folds, -1), index, columns, copy=False)
+        names, coefs = refit
+        if names == all_names:
+            values[fold] = coefs
+        else:
+            values[fold] = 0.0
+            values[fold][:, [position_of[name] for name in names]] = coefs
+    return pd.DataFrame(
+        values.reshape(n_folds, -1),
+        index=pd.RangeIndex(n_folds, name="fold"),
+        columns=_column_index(all_names, n_outputs, target),
+        copy=False,
+    )
+
+
+def _column_index(features: Sequence[str], n_outputs: int, target: Target | None) -> pd.Index:
+    """Return the features' names, under each class or output if the model has several."""
+    import pandas as pd
+
+    if n_outputs == 1:
+        return pd.Index(features, name="feature")
+    if target is not None and target.n_classes == n_outputs:
+        return pd.MultiIndex.from_product([target.classes, features], names=["class", "feature"])
+    return pd.MultiIndex.from_product([range(n_outputs), features], names=["output", "feature"])

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -14,130 +15,161 @@ from fastcv.arrays import BoolArray, IntArray, split_evenly
 from fastcv.errors import SlowPathWarning, warn
 from fastcv.runner.execute.parallel import in_parallel
 from fastcv.runner.execute.refit import Fit
+from fastcv.runner.execute.shared_fits import LeadingSteps, share_trees, transform_fold
+from fastcv.runner.execute.step_cache import MOST_CACHED_BYTES, StepCache
 from fastcv.runner.plan.chunked import never_gather
-from fastcv.runner.plan.costs import SO_SMALL
 from fastcv.runner.plan.plan import Plan
-from fastcv.runner.plan.request import Options, with_params
-from fastcv.runner.plan.sharing import (
-    MOST_SHARED_BYTES,
-    Shared,
-    find_shared,
-    grow_from_one,
-    transform_fold,
-)
-from fastcv.tables import take_rows
+from fastcv.runner.plan.request import Options, Request, with_params
+from fastcv.runner.plan.sharing import SharedWork, find_shared_work
+
+Result = TypeVar("Result")
 
 _SLOW_SECONDS = 60.0
 # What a row is taken to become, if X is no matrix: a text has about this many distinct terms.
 _USUAL_WIDTH = 256
+# Transformed rows are float64, and training scores need a second copy of them.
+_BYTES_PER_ENTRY = 16
 
 
 def refit(
-    plan: Plan, cells: IntArray, as_oracle: BoolArray, work: Callable[[Fit], Any], reason: str
-) -> Generator[Any, None, None]:
-    """What `work` gives for each of `cells`, which index the flattened (candidates, folds).
+    plan: Plan, cells: IntArray, as_oracle: BoolArray, work: Callable[[Fit], Result], reason: str
+) -> Generator[Result, None, None]:
+    """Call `work` on the `Fit` of each cell, on the request's workers, and yield what it returns.
 
-    They come in order, unless candidates share work. Splits are made as workers ask for them.
+    A cell is candidate × the number of folds + fold. `as_oracle`, (candidates, folds), marks those
+    that are fitted to convergence. `reason` tells the user why, should the refits be slow.
+    Results come in order, unless candidates share work. Splits are made as workers ask for them.
     """
-    request = plan.request
-    folds = plan.request.folds
-    done = 0
     if len(cells) == 0:
         return
+    request = plan.request
+    n_folds = len(request.folds)
     never_gather(request.X, f"this would refit {len(cells):,} of the folds: {reason}")
-    options = replace(request.options, n_jobs=1) if reason == SO_SMALL else request.options
-    as_given = np.setdiff1d(cells // len(folds), np.flatnonzero(as_oracle.any(axis=1)))
-    shared = {} if plan.needs.why_refit else find_shared(request, as_given.tolist())
+    shared_work = {}
+    if not plan.needs.why_refit:  # an estimator that the user will see must be fitted whole
+        converging = np.flatnonzero(as_oracle.any(axis=1))
+        fitted_as_given = np.setdiff1d(cells // n_folds, converging)
+        shared_work = find_shared_work(request, fitted_as_given.tolist())
 
-    def fit(cell: int, known: Mapping[int, Mapping[Hashable, Any]]) -> Fit:
-        candidate, fold = divmod(cell, len(folds))
-        choice = plan.choice(candidate, fold, as_oracle[candidate, fold])
-        whole = Fit(
-            candidate=candidate,
-            fold=fold,
-            estimator=with_params(choice.estimator, choice.params),
-            choice=choice,
-            n_rows=folds.n_rows,
-            X=None,  # X and y travel beside it
-            y=None,
-            train=folds.train(fold),
-            test=folds.tests[fold],
-            reason=reason,
-        )
-        steps = shared.get(candidate, Shared()).steps
-        if not steps or steps[-1] not in known[fold]:
-            return whole
-        whole.estimator.set_params(
-            **{n: "passthrough" for n, _ in whole.estimator.steps[: len(steps)]}
-        )
-        return replace(whole, parts=known[fold][steps[-1]])
-
-    def call(job: Sequence[int], known: Mapping[int, Mapping[Hashable, Any]]) -> tuple[Any, ...]:
-        fits = [fit(cell, known) for cell in job]
-        needs_X = any(one.parts is None for one in fits)
+    def arguments_of(job: Sequence[int], cache: StepCache) -> tuple[Any, ...]:
+        fits = []
+        for cell in job:
+            candidate, fold = divmod(cell, n_folds)
+            fit = _fit_of(plan, candidate, fold, as_oracle[candidate, fold], reason)
+            fits.append(_without_cached_steps(fit, shared_work.get(candidate), cache))
+        needs_X = any(fit.parts is None for fit in fits)
         return work, fits, request.X if needs_X else None, request.y
 
-    for some, known in _after_shared_steps(plan, cells, shared):
-        calls = (call(job, known) for job in _jobs(some, len(folds), shared))
-        for seconds, results in _run(_timed, calls, options):
-            if done == 0:
-                warn_if_slow(seconds * (len(cells) / len(results) - 1), request.options, reason)
-            done += len(results)
+    is_first_job = True
+    for ready_cells, cache in _fit_shared_steps(plan, cells, shared_work):
+        calls = (arguments_of(job, cache) for job in _jobs(ready_cells, n_folds, shared_work))
+        for seconds, results in _run(_timed, calls, request.options):
+            if is_first_job:
+                n_jobs_left = len(cells) / len(results) - 1
+                warn_if_slow(seconds * n_jobs_left, request.options, reason)
+                is_first_job = False
             yield from results
 
 
-def _after_shared_steps(
-    plan: Plan, cells: IntArray, shared: Mapping[int, Shared]
-) -> Iterator[tuple[IntArray, dict[int, Any]]]:
-    """The cells of as many folds as memory allows, with what `transform_fold` gives for each."""
-    request = plan.request
+def _fit_of(plan: Plan, candidate: int, fold: int, as_oracle: bool, reason: str) -> Fit:
+    """Return the `Fit` of one candidate on one fold, without X and y, which travel beside it."""
     folds = plan.request.folds
-    by_key = {one.steps[-1]: (request.candidates[c], one) for c, one in shared.items() if one.steps}
-    if not by_key:
-        yield cells, {}
+    choice = plan.choice(candidate, fold, as_oracle)
+    return Fit(
+        candidate=candidate,
+        fold=fold,
+        estimator=with_params(choice.estimator, choice.params),
+        choice=choice,
+        n_rows=folds.n_rows,
+        X=None,
+        y=None,
+        train=folds.train(fold),
+        test=folds.tests[fold],
+        reason=reason,
+        columns=plan.request.columns_of(candidate),
+    )
+
+
+def _without_cached_steps(fit: Fit, shared: SharedWork | None, cache: StepCache) -> Fit:
+    """Return a fit that skips its shared steps and starts from their output, if that is cached."""
+    if shared is None or not shared.steps:
+        return fit
+    parts = cache.get(shared.steps[-1], fit.fold)
+    if parts is None:
+        return fit
+    skipped = [name for name, _ in fit.estimator.steps[: len(shared.steps)]]
+    fit.estimator.set_params(**dict.fromkeys(skipped, "passthrough"))
+    return replace(fit, parts=parts)
+
+
+def _fit_shared_steps(
+    plan: Plan, cells: IntArray, shared_work: Mapping[int, SharedWork]
+) -> Iterator[tuple[IntArray, StepCache]]:
+    """Fit the shared steps for as many folds at a time as memory allows.
+
+    Yields those folds' cells, and the cache of the steps' output.
+    """
+    request = plan.request
+    folds = request.folds
+    distinct = {}
+    for candidate, shared in shared_work.items():
+        if shared.steps:
+            params = request.candidates[candidate]
+            columns = request.columns_of(candidate)
+            distinct[shared.steps[-1]] = LeadingSteps(params, columns, shared.steps)
+    if not distinct:
+        yield cells, StepCache()
         return
 
-    def call(fold: int) -> tuple[Any, ...]:
+    def arguments_of(fold: int) -> tuple[Any, ...]:
         train = folds.train(fold)
-        rows = (train, folds.tests[fold], train)[: 2 + plan.needs.training]
-        return request.estimator, list(by_key.values()), request.X, request.y, rows
+        rows = [train, folds.tests[fold]]
+        if plan.needs.training:
+            rows.append(train)  # `transform` of these may differ from `fit_transform`
+        return request.estimator, list(distinct.values()), request.X, request.y, rows
 
+    bytes_per_fold = _BYTES_PER_ENTRY * _count_entries(request) * len(distinct)
+    n_workers = effective_n_jobs(request.options.n_jobs)
+    folds_at_a_time = max(MOST_CACHED_BYTES // max(1, bytes_per_fold), n_workers)
+    fold_of_cell = cells % len(folds)
+    for chosen in split_evenly(np.unique(fold_of_cell), folds_at_a_time):
+        cache = StepCache()
+        transformed = _run(transform_fold, map(arguments_of, chosen.tolist()), request.options)
+        for fold, tables_by_key in zip(chosen.tolist(), transformed, strict=True):
+            for key, tables in tables_by_key.items():
+                cache.put(key, fold, tables)
+        yield cells[np.isin(fold_of_cell, chosen)], cache
+
+
+def _count_entries(request: Request) -> int:
+    """Return how many numbers X stores or, if it is no matrix, how many it is likely to become."""
+    if hasattr(request.X, "nnz"):
+        return int(request.X.nnz)
     shape = getattr(request.X, "shape", ())
-    entries = getattr(
-        request.X, "nnz", np.prod(shape) if shape[1:] else folds.n_rows * _USUAL_WIDTH
-    )
-    size = MOST_SHARED_BYTES // max(1, 16 * int(entries) * len(by_key))
-    size = max(size, effective_n_jobs(request.options.n_jobs))
-    for chosen in split_evenly(np.unique(cells % len(folds)), size):
-        found = _run(_transform_rows, map(call, chosen.tolist()), request.options)
-        yield (
-            cells[np.isin(cells % len(folds), chosen)],
-            dict(zip(chosen.tolist(), found, strict=True)),
-        )
+    if len(shape) > 1:
+        return int(math.prod(shape))
+    return request.folds.n_rows * _USUAL_WIDTH
 
 
-def _transform_rows(
-    pipeline: Any, wanted: Sequence[Any], X: Any, y: Any, rows: Sequence[IntArray]
-) -> dict[Hashable, Sequence[Any]]:
-    """`transform_fold` on these lists of rows, of which the first is fitted on."""
-    parts = [take_rows(X, some) for some in rows]
-    return transform_fold(pipeline, wanted, take_rows(y, rows[0]), parts)
-
-
-def _jobs(cells: IntArray, n_folds: int, shared: Mapping[int, Shared]) -> Iterator[list[int]]:
-    """Each cell alone, unless it grows from one fit with others."""
-    together: dict[Hashable, list[int]] = {}
+def _jobs(
+    cells: IntArray, n_folds: int, shared_work: Mapping[int, SharedWork]
+) -> Iterator[list[int]]:
+    """Yield the cells of each job for a worker: one alone, or all that share a fold's trees."""
+    sharing_trees: dict[Hashable, list[int]] = {}
     for cell in cells.tolist():
-        if trees := shared.get(cell // n_folds, Shared()).trees:
-            together.setdefault((trees, cell % n_folds), []).append(cell)
+        candidate, fold = divmod(cell, n_folds)
+        shared = shared_work.get(candidate)
+        if shared and shared.trees:
+            sharing_trees.setdefault((shared.trees, fold), []).append(cell)
         else:
             yield [cell]
-    yield from together.values()
+    yield from sharing_trees.values()
 
 
 def _run(
-    function: Callable[..., Any], calls: Iterable[Sequence[Any]], options: Options
-) -> Iterable[Any]:
+    function: Callable[..., Result], calls: Iterable[Sequence[Any]], options: Options
+) -> Iterable[Result]:
+    """Return the function's result for each list of arguments, from the request's workers."""
     return in_parallel(
         function,
         calls,
@@ -148,18 +180,24 @@ def _run(
 
 
 def _timed(
-    work: Callable[[Fit], Any], fits: Sequence[Fit], X: Any, y: Any
-) -> tuple[float, list[Any]]:
+    work: Callable[[Fit], Result], fits: Sequence[Fit], X: Any, y: Any
+) -> tuple[float, list[Result]]:
+    """Do one job in a worker, and return its seconds and what `work` gives for each fit."""
     started = time.perf_counter()
     if len(fits) > 1:
-        grow_from_one([fit.estimator for fit in fits])
+        share_trees([fit.estimator for fit in fits])
     results = [work(replace(fit, X=X, y=y)) for fit in fits]
     return time.perf_counter() - started, results
 
 
 def warn_if_slow(work_seconds: float, options: Options, reason: str) -> None:
+    """Issue a `SlowPathWarning` if so much work would take the workers over a minute."""
     seconds = work_seconds / effective_n_jobs(options.n_jobs)
-    if seconds > _SLOW_SECONDS:
-        span = f"{seconds / 60:.1f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"
-        message = f"Refitting will take about {span}, judged by the first fold. Reason: {reason}."
-        warn(message, SlowPathWarning)
+    if seconds <= _SLOW_SECONDS:
+        return
+    if seconds < 2 * 3600:
+        duration = f"{seconds / 60:.1f} minutes"
+    else:
+        duration = f"{seconds / 3600:.1f} hours"
+    message = f"Refitting will take about {duration}, judged by the first fold. Reason: {reason}."
+    warn(message, SlowPathWarning)

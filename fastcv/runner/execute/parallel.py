@@ -18,6 +18,8 @@ from fastcv.warning_filters import Rule, current_rules, following
 
 
 class _Caller(NamedTuple):
+    """The settings of the calling thread, which a worker takes on."""
+
     process: int
     config: dict[str, Any]
     filters: list[Any]
@@ -27,7 +29,7 @@ class _Caller(NamedTuple):
 def in_parallel(
     function: Callable[..., Any], calls: Iterable[Sequence[Any]], **options: Any
 ) -> Iterable[Any]:
-    """The function's result for each list of arguments, in order. `options` are joblib's.
+    """Return the function's result for each list of arguments, in order. `options` are joblib's.
 
     Dask sends an array to its workers once if it is itself an argument, and else with every call.
     """
@@ -40,6 +42,7 @@ def in_parallel(
 
 
 def _call_as(caller: _Caller, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call the function in a worker, with the caller's configuration and warning filters."""
     with config_context(**caller.config), ExitStack() as stack:
         if os.getpid() != caller.process:
             stack.enter_context(warnings.catch_warnings())
@@ -50,5 +53,5 @@ def _call_as(caller: _Caller, function: Callable[..., Any], *arguments: Any) -> 
 
 
 def _filters() -> Any:
-    """From Python 3.14, a context may have its own."""
+    """Return the live list of warning filters. From Python 3.14, a context may have its own."""
     return getattr(warnings, "_get_filters", lambda: warnings.filters)()

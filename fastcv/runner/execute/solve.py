@@ -1,10 +1,10 @@
-"""Runs one group's engine, and checks the batches that come back."""
+"""Calls an engine for one run, and checks the batches that come back."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -15,10 +15,12 @@ from fastcv.models.dispatch import run_engine
 from fastcv.models.each_fold import each_fold
 from fastcv.preprocessing.thresholds import Threshold
 from fastcv.runner.execute.coefficients import scales_of, slopes_of
-from fastcv.runner.execute.prepare import TRAINING_ROWS, Run
-from fastcv.runner.plan.plan import Group, Plan
+from fastcv.runner.execute.runs import TRAINING_ROWS, Run
+from fastcv.runner.plan.groups import Group
+from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.target import Target
 
+# A response this near to a decision threshold could fall on either side of it in a refit.
 _TIE = 1e-12
 
 
@@ -28,91 +30,122 @@ class Solved:
 
     batch: Batch
     rows: Segments
-    """The rows that its values are of."""
+    """For each of its folds, the rows that its values are of."""
     target: Target
     task: Task
     training: bool = False
     """Whether those are the folds' training rows, and not their held-out ones."""
+    slopes: FloatArray | None = None
+    """(folds, outputs, features), if coefficients are needed: the final step's own `coef_`."""
 
 
 def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
+    """Yield the run's results. Folds that any check doubts are marked to be rescued."""
     from fastcv.models.ties import Ties  # it loads Numba
 
     task = run.task
-    folds = plan.request.folds
-    weightless = _weightless(run.task)
-    about = group.target, task
-    scales = scales_of(task) if plan.needs.coefficients else None
+    needs = plan.needs
+    scales = scales_of(task) if needs.coefficients else None
+    weightless = _weightless(task)
     ties = Ties(task)
-    everyone = indices(len(task.folds) if run.one_by_one else 0)
-    for batch in each_fold(task, everyone) if run.one_by_one else run_engine(task):
-        plan.needs.check_offered(batch.link.__contains__)
+    if run.one_by_one:
+        batches = each_fold(task, indices(len(task.folds)))
+    else:
+        batches = run_engine(task)
+    for batch in batches:
+        needs.check_offered(batch.link.__contains__)
         rows = task.folds.tests.select(batch.folds)
-        chosen = batch.folds if run.folds is None else run.folds[batch.folds]
+        fold_numbers = batch.folds if run.folds is None else run.folds[batch.folds]
         if weightless is not None:
             _rescue(batch, weightless[batch.folds])
         if run.doubtful is not None:
-            batch.status[:, run.doubtful[chosen]] = Status.RESCUE
+            batch.status[:, run.doubtful[fold_numbers]] = Status.RESCUE
         _rescue_unless_finite(batch, rows)
         batch = ties.settled(batch, rows)
-        if threshold := group.recipe.threshold:
-            batch = _with_threshold(batch, rows, threshold, threshold.positive(task.classes))
-        if plan.needs.coefficients:
-            batch = _with_slopes(batch, slopes_of(task, scales, batch, len(plan.needs.features)))
-        batch = replace(batch, candidates=run.candidates[batch.candidates], folds=chosen)
-        tests = rows if run.folds is None else folds.tests.select(chosen)
-        if not plan.needs.training or task.wants_coefficients:
-            yield Solved(batch, tests, *about)
-            yield from _training_rows(batch, folds, *about) if plan.needs.training else ()
-            continue
-        held_out = indices(len(rows.rows)) < rows.spread(rows.starts[:-1] + tests.sizes)
-        yield Solved(replace(batch, values=batch.values[:, held_out]), tests, *about)
-        trained = replace(batch, values=batch.values[:, ~held_out])
-        yield Solved(trained, folds.train_lists(chosen), *about, training=True)
+        if group.recipe.threshold is not None:
+            batch = _with_threshold(batch, rows, group.recipe.threshold, task)
+        slopes = None
+        if needs.coefficients:
+            slopes = slopes_of(task, scales, batch, len(needs.features))
+            has_all_slopes = np.isfinite(np.einsum("fok->f", slopes))
+            _rescue(batch, ~has_all_slopes)
+
+        batch = replace(batch, candidates=run.candidates[batch.candidates], folds=fold_numbers)
+        tests = rows if run.folds is None else plan.request.folds.tests.select(fold_numbers)
+        solved = Solved(batch, tests, group.target, task, slopes=slopes)
+        if not needs.training:
+            yield solved
+        elif task.wants_coefficients:
+            yield solved
+            yield from _training_from_coefficients(solved, plan.request.folds)
+        else:
+            yield from _held_out_and_training(solved, rows, plan.request.folds)
 
 
-def _with_threshold(batch: Batch, rows: Segments, threshold: Threshold, positive: int) -> Batch:
-    """A share of neighbours can equal the level, and rounding then decides."""
-    excess = np.array([threshold.excess(batch.link, positive, own) for own in batch.values])
-    _rescue(batch, rows.reduce(np.abs(excess).T < _TIE, np.logical_or).T)
+def _with_threshold(batch: Batch, rows: Segments, threshold: Threshold, task: Task) -> Batch:
+    """Return the batch with labels that come from a `FixedThresholdClassifier`'s threshold.
+
+    A fold is rescued if a response lies on the threshold, as a share of neighbours can.
+    """
+    positive = threshold.positive(task.classes)
+    excess = np.array([threshold.excess(batch.link, positive, values) for values in batch.values])
+    is_tied = np.abs(excess) < _TIE
+    _rescue(batch, rows.reduce(is_tied.T, np.logical_or).T)
     return replace(batch, link=threshold.link(batch.link, positive))
 
 
-def _with_slopes(batch: Batch, slopes: FloatArray) -> Batch:
-    from fastcv.fold_stats.linear import Coefficients  # it loads Numba
+def _held_out_and_training(solved: Solved, predicted: Segments, folds: Folds) -> Iterator[Solved]:
+    """Split a block in which each fold `predicted` its held-out rows and then its training rows."""
+    batch = solved.batch
+    first_training_position = predicted.starts[:-1] + solved.rows.sizes
+    is_held_out = indices(len(predicted.rows)) < predicted.spread(first_training_position)
+    yield replace(solved, batch=replace(batch, values=batch.values[:, is_held_out]))
+    yield replace(
+        solved,
+        batch=replace(batch, values=batch.values[:, ~is_held_out]),
+        rows=folds.train_lists(batch.folds),
+        training=True,
+    )
 
-    _rescue(batch, ~np.isfinite(np.einsum("fok->f", slopes))[None])
-    return replace(batch, coefficients=Coefficients.of_slopes(slopes))
 
-
-def _training_rows(batch: Batch, folds: Folds, target: Target, task: Task) -> Iterator[Solved]:
-    """The responses that a batch's coefficients give on its solved folds, if it has any."""
+def _training_from_coefficients(solved: Solved, folds: Folds) -> Iterator[Solved]:
+    """Yield the responses that a block's coefficients give on its solved folds' training rows."""
+    batch = solved.batch
     if batch.coefficients is None:
         return
-    n_candidates, _, *outputs = batch.values.shape
-    size = TRAINING_ROWS // (folds.n_rows * n_candidates * int(np.prod(outputs)))
-    for part in split_evenly(np.flatnonzero((batch.status == Status.SOLVED).any(axis=0)), size):
-        lists = folds.train_lists(batch.folds[part])
-        values = batch.coefficients.responses(task.rows, lists, part)
-        values = values.reshape(n_candidates, -1, *outputs)
-        own = Batch(batch.candidates, batch.folds[part], values, batch.link, batch.status[:, part])
-        _rescue_unless_finite(own, lists)
-        yield Solved(own, lists, target, task, training=True)
+    n_candidates, _, *output_shape = batch.values.shape
+    folds_at_a_time = TRAINING_ROWS // (folds.n_rows * n_candidates * math.prod(output_shape))
+    solved_positions = np.flatnonzero((batch.status == Status.SOLVED).any(axis=0))
+    for positions in split_evenly(solved_positions, folds_at_a_time):
+        train_rows = folds.train_lists(batch.folds[positions])
+        values = batch.coefficients.responses(solved.task.rows, train_rows, positions)
+        training_batch = Batch(
+            candidates=batch.candidates,
+            folds=batch.folds[positions],
+            values=values.reshape(n_candidates, -1, *output_shape),
+            link=batch.link,
+            status=batch.status[:, positions],
+        )
+        _rescue_unless_finite(training_batch, train_rows)
+        yield Solved(training_batch, train_rows, solved.target, solved.task, training=True)
 
 
 def _weightless(task: Task) -> BoolArray | None:
-    """(folds,): where scikit-learn has no weight to fit."""
+    """Return (folds,), true where no training row has weight. None if all rows have some."""
     if task.weight is None or task.weight.all():
         return None
     return ~task.folds.trains_on_any(task.weight > 0)
 
 
 def _rescue_unless_finite(batch: Batch, rows: Segments) -> None:
-    """No engine's word is taken for a value that is NaN or infinite."""
-    if not np.isfinite(batch.values.sum()):
-        finite: Any = np.isfinite(batch.values).reshape(*batch.values.shape[:2], -1).all(axis=2)
-        _rescue(batch, ~rows.reduce(finite.T, np.logical_and).T)
+    """Mark for rescue each candidate and fold that has a NaN or infinite value on its `rows`."""
+    if np.isfinite(batch.values.sum()):
+        return
+    n_candidates, n_rows = batch.values.shape[:2]
+    is_finite = np.isfinite(batch.values).reshape(n_candidates, n_rows, -1).all(axis=2)
+    _rescue(batch, ~rows.reduce(is_finite.T, np.logical_and).T)
 
 
 def _rescue(batch: Batch, doubtful: BoolArray) -> None:
+    """Mark solved folds for rescue, in place. `doubtful` is (folds,) or (candidates, folds)."""
     batch.status[doubtful & (batch.status == Status.SOLVED)] = Status.RESCUE

@@ -26,6 +26,7 @@ from fastcv.runner.plan.target import read_target
 from fastcv.tables import count_rows, in_memory
 
 UNSCORED = object()
+"""The `scoring` of a call that scores nothing. None means the estimator's own `score`."""
 
 
 def read_request(
@@ -42,9 +43,22 @@ def read_request(
     seed: Any = 0,
     **options: Any,
 ) -> Request:
-    """`caller` is the drop-in that routes metadata, if any. `seed` is for a `cv` string."""
-    routes = caller is not None and routing_enabled()
-    _check(estimator, options.get("error_score", 0) if caller else 0, groups if routes else None)
+    """Check the arguments of a public function, make its folds, and return its request.
+
+    `caller` names the drop-in, whose arguments follow scikit-learn's rules, metadata routing
+    included. It is None for `evaluate`. `seed` shuffles the folds of a `cv` string. `options` are
+    fields of `Options`, and the other arguments are those of `cross_validate`.
+    """
+    is_drop_in = caller is not None
+    uses_routing = is_drop_in and routing_enabled()
+    _check_estimator(estimator)
+    if is_drop_in:
+        _check_error_score(options.get("error_score", 0))
+    if uses_routing and groups is not None:
+        raise ValueError(
+            "`groups` can only be passed if metadata routing is not enabled. When routing is "
+            "enabled, pass `groups` alongside other metadata via the `params` argument instead."
+        )
     check_layout(X)
     y = in_memory(y)
     groups = on_host(in_memory(groups))
@@ -52,40 +66,53 @@ def read_request(
     X, y, groups = indexable(X, y, groups)
     params = {name: in_memory(value) for name, value in (params or {}).items()}
     target = read_target(estimator, y)
-    measures = {} if scoring is UNSCORED else read_measures(estimator, scoring, target)
+    measures = {}
+    if scoring is not UNSCORED:
+        measures = read_measures(estimator, scoring, target)
     for measure in measures.values():
         require_scorer(measure)
+
     codes = None if target is None else target.codes
     if isinstance(cv, str):
-        grouped = groups is not None or (routes and "groups" in params)
-        cv = splitter_for(cv, stratified=codes is not None, grouped=grouped, random_state=seed)
-    elif caller and not hasattr(cv, "__iter__") and not isinstance(cv, Folds):
+        has_groups = groups is not None or (uses_routing and "groups" in params)
+        cv = splitter_for(cv, stratified=codes is not None, grouped=has_groups, random_state=seed)
+    elif is_drop_in and not hasattr(cv, "__iter__") and not isinstance(cv, Folds):
         cv = check_cv(cv, y, classifier=is_classifier(estimator))
+
     split_params = {"groups": groups}
-    if caller and routes:
-        split_params, params, measures = _route(caller, estimator, cv, measures, params)
+    if caller and uses_routing:
+        split_params, params, measures = _route_metadata(caller, estimator, cv, measures, params)
         check_lengths(X, groups=split_params.get("groups"))
     elif groups is not None and is_search(estimator) and heeds_groups(estimator.cv):
         params.setdefault("groups", groups)
-    folds = make_folds(cv, X, y, count_rows(X), codes, split_params)
-    data = X, y, target, params
-    how = Options(**options, weighs_costs=caller is not None)
-    return Request(estimator, candidates, *data, measures, folds, cv, split_params, how)
+
+    return Request(
+        estimator=estimator,
+        candidates=candidates,
+        X=X,
+        y=y,
+        target=target,
+        fit_params=params,
+        measures=measures,
+        folds=make_folds(cv, X, y, count_rows(X), codes, split_params),
+        splitter=cv,
+        split_params=split_params,
+        options=Options(**options, weighs_costs=is_drop_in),
+    )
 
 
-def _check(estimator: Any, error_score: Any, unrouted_groups: Any) -> None:
+def _check_estimator(estimator: Any) -> None:
     if not hasattr(estimator, "fit") or isinstance(estimator, type):
         raise TypeError(f"model must be an estimator instance with a fit method, got {estimator!r}")
+
+
+def _check_error_score(error_score: Any) -> None:
     if not (isinstance(error_score, Real) or error_score == "raise"):
         raise ValueError(f"error_score must be 'raise' or a number, got {error_score!r}")
-    if unrouted_groups is not None:
-        raise ValueError(
-            "`groups` can only be passed if metadata routing is not enabled. When routing is "
-            "enabled, pass `groups` alongside other metadata via the `params` argument instead."
-        )
 
 
 def check_lengths(X: Any, **per_row: Any) -> None:
+    """Raise `ValueError`, naming the argument, unless each is None or has as many rows as X."""
     for name, values in per_row.items():
         if values is not None and count_rows(values) != count_rows(X):
             raise ValueError(
@@ -94,10 +121,13 @@ def check_lengths(X: Any, **per_row: Any) -> None:
             )
 
 
-def _route(
+def _route_metadata(
     caller: str, estimator: Any, cv: Any, measures: Mapping[str, Measure], params: Mapping[str, Any]
 ) -> tuple[Any, Any, dict[str, Measure]]:
-    """The splitter's parameters, the estimator's, and the measures with theirs."""
+    """Share out `params` by scikit-learn's metadata routing.
+
+    Returns the splitter's parameters, the estimator's, and the measures with theirs set.
+    """
     router = MetadataRouter(owner=caller)
     parts = {"splitter": (cv, "split"), "estimator": (estimator, "fit")}
     parts |= {f"scorer {key}": (measure.scorer, "score") for key, measure in measures.items()}
@@ -111,5 +141,8 @@ def _route(
             unrequested_params=error.unrequested_params,
             routed_params=error.routed_params,
         ) from None
-    scored = {k: replace(m, params=routed[f"scorer {k}"].score) for k, m in measures.items()}
-    return routed.splitter.split, routed.estimator.fit, scored
+    routed_measures = {
+        key: replace(measure, params=routed[f"scorer {key}"].score)
+        for key, measure in measures.items()
+    }
+    return routed.splitter.split, routed.estimator.fit, routed_measures

@@ -14,6 +14,7 @@ from fastcv.tables import is_chunked
 
 
 def check_layout(X: Any) -> None:
+    """Raise an error if X is a Dask collection, but no matrix of numbers in chunks of rows."""
     if not is_chunked(X):
         return
     if not hasattr(X, "numblocks"):
@@ -27,7 +28,7 @@ def check_layout(X: Any) -> None:
 
 
 def never_gather(X: Any, reason: str) -> None:
-    """Call this before work that needs all of X in one place."""
+    """Raise `NoFastPathError` for a Dask X. Call it before work that needs all of X in memory."""
     if is_chunked(X):
         raise NoFastPathError(
             f"X is a Dask array, which is never gathered, and {reason}. Pass X.compute() if it "
@@ -36,7 +37,7 @@ def never_gather(X: Any, reason: str) -> None:
 
 
 def check_runs_on_chunks(X: Any, stages: Sequence[Stage], folds: Folds) -> None:
-    """The limits that all engines share."""
+    """Raise `Declined` unless an engine can run these stages and folds on a Dask array's chunks."""
     if not all(isinstance(stage, Scaler) for stage in stages):
         raise Declined("no step but one scaler can precede the model on its chunks")
     if X.shape[1] >= X.shape[0] - 1:

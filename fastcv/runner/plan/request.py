@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import _safe_indexing
 
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Starts
@@ -21,14 +22,16 @@ DEFAULT_RTOL = 1e-6
 class Journal(Protocol):
     """Keeps finished steps, as JSON values, beyond the life of the process."""
 
-    def get(self, key: str) -> Any: ...
+    def get(self, key: str) -> Any:
+        """Return the value that was put under this key, or None."""
 
-    def put(self, key: str, value: Any) -> None: ...
+    def put(self, key: str, value: Any) -> None:
+        """Keep the value under this key."""
 
 
 @dataclass(frozen=True)
 class Options:
-    """How to run it. The names are those of the public functions."""
+    """How to run a request. The names are those of the public functions."""
 
     engine: str = "auto"
     rtol: float = DEFAULT_RTOL
@@ -44,17 +47,30 @@ class Options:
     n_runs: int = 1
     """How many runs like this one the call makes, for permutations or outer folds."""
     starts: Starts | None = None
+    """Carries an engine's optima from a first run to a second on nearly the same rows."""
     planner: Planner = field(default_factory=current_planner)
+
+
+class OnColumns(dict[str, Any]):
+    """The parameters of a candidate that sees only some columns of X, given by position."""
+
+    def __init__(self, columns: Sequence[int], params: Mapping[str, Any] | None = None) -> None:
+        super().__init__(params or {})
+        self.columns = tuple(int(column) for column in columns)
 
 
 @dataclass(frozen=True)
 class Request:
-    estimator: Any
+    """An estimator with its candidates, the data, the folds and how to score them."""
+
+    estimator: BaseEstimator
     candidates: Sequence[Mapping[str, Any]]
     """Parameters to set on the estimator. Plain cross-validation has one candidate."""
     X: Any
+    """As the user gave it."""
     y: Any
     target: Target | None
+    """y as engines and metrics take it, or None if they can't."""
     fit_params: Mapping[str, Any]
     measures: Mapping[str, Measure]
     folds: Folds
@@ -65,15 +81,41 @@ class Request:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of candidates and of folds."""
         return len(self.candidates), len(self.folds)
 
-    def candidate(self, number: int) -> Any:
+    def candidate(self, number: int) -> BaseEstimator:
+        """Return a fresh estimator with this candidate's parameters."""
         return with_params(self.estimator, self.candidates[number])
 
+    def columns_of(self, candidate: int) -> tuple[int, ...] | None:
+        """Return the positions of the columns of X that a candidate sees, or None for all."""
+        params = self.candidates[candidate]
+        return params.columns if isinstance(params, OnColumns) else None
+
+    def have_same_columns(self, first: int, second: int) -> bool:
+        """Return whether two candidates see the same columns of X."""
+        return self.columns_of(first) == self.columns_of(second)
+
+    def X_of(self, candidate: int) -> Any:
+        """Return all rows of the columns that a candidate sees."""
+        return take_columns(self.X, self.columns_of(candidate))
+
     def with_options(self, **changes: Any) -> Request:
+        """Return the same request with these fields of its `Options` changed."""
         return replace(self, options=replace(self.options, **changes))
 
 
-def with_params(estimator: Any, params: Mapping[str, Any]) -> Any:
-    """A fresh estimator that shares nothing with the given one, or with `params`."""
-    return clone(estimator).set_params(**clone(params, safe=False)) if params else clone(estimator)
+def take_columns(X: Any, columns: Sequence[int] | None) -> Any:
+    """Return these columns of an array, sparse matrix or frame, or X itself for None."""
+    if columns is None:
+        return X
+    return _safe_indexing(X, list(columns), axis=1)
+
+
+def with_params(estimator: BaseEstimator, params: Mapping[str, Any]) -> BaseEstimator:
+    """Return a fresh estimator with `params` set, which shares nothing with either argument."""
+    fresh = clone(estimator)
+    if not params:
+        return fresh
+    return fresh.set_params(**clone(dict(params), safe=False))

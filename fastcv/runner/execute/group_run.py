@@ -1,0 +1,213 @@
+"""Takes one group of candidates along its routes, until one of them finishes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from fastcv.arrays import Array, indices
+from fastcv.blocks.progress import Progress
+from fastcv.blocks.workers import start_workers
+from fastcv.errors import Declined, NeedsOracle
+from fastcv.models.contract import Batch, Status
+from fastcv.routes import Budget, Cost, OverBudget, Route, RouteName
+from fastcv.runner.execute.coverage import DECLINED, REFITTED, causes_of_rescues
+from fastcv.runner.execute.jobs import refit
+from fastcv.runner.execute.prepare import Preparation
+from fastcv.runner.execute.refit import Refitted, fit_in_place_of_engine
+from fastcv.runner.execute.runs import Run, WrongRoute
+from fastcv.runner.execute.solve import Solved, solve
+from fastcv.runner.execute.step_cache import StepCache
+from fastcv.runner.plan.groups import Group
+from fastcv.runner.plan.plan import Plan
+from fastcv.runner.plan.routes import REFIT_ROUTES, GroupRoutes
+
+Consumer = Callable[[Solved | Refitted], None]
+"""Takes results as they come. A later result for a candidate and fold replaces an earlier one."""
+
+# What slows an engine slows refits too, so they are expected to take this many times their estimate
+# after an overrun. And no engine is stopped before it has done a fifth of a second's work.
+_REFITS_AFTER_OVERRUN = 4
+_LEAST_BUDGET = Cost(0.2)
+# Refits that take less than this in all would not repay the start of worker processes.
+_SERIAL_SECONDS = 1.0
+
+# Rows with at most this share of entries that aren't zero are taken for sparse, as counts of words
+# are. On tf-idf, conjugate gradients overtake a factored Hessian at a tenth of the usual width.
+_SPARSE_SHARE = 0.1
+_SPARSE_SIZE_FACTOR = 10
+
+
+@dataclass(frozen=True)
+class GroupReport:
+    """How a group was solved."""
+
+    route: RouteName
+    engine_seconds: float | None = None
+    """None if refits took the engine's place."""
+    why_refitted: str | None = None
+    """Why the planner chose those refits."""
+    causes_of_rescues: Sequence[str] = ()
+
+
+class GroupRun:
+    """Solves one group. It passes results to `consume`, and fills in the group's `status`."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        group: Group,
+        consume: Consumer,
+        progress: Progress,
+        status: Array,
+        step_cache: StepCache,
+    ) -> None:
+        """`status` is (candidates, folds) for the whole request."""
+        self._plan = plan
+        self._group = group
+        self._consume = consume
+        self._progress = progress
+        self._status = status
+        self._step_cache = step_cache
+        self._routes = GroupRoutes(plan, group)
+        self._n_done_before = progress.done
+
+    def run(self) -> GroupReport:
+        """Try the routes in the planner's order. Raises `Declined` if none can take the group."""
+        routes = self._routes.in_order()
+        engine_routes = [route for route in routes if route.name not in REFIT_ROUTES]
+        refit_route = next((route for route in routes if route.name in REFIT_ROUTES), None)
+        if refit_route is None:
+            return self._run_engine(engine_routes, fallback=None)
+        if refit_route is not routes[0]:
+            try:
+                return self._run_engine(engine_routes, fallback=refit_route)
+            except OverBudget:
+                self._status[self._group.candidates] = DECLINED
+                self._progress.reach(self._n_done_before)
+        report = self._run_refits(refit_route, after_overrun=refit_route is not routes[0])
+        return report or self._run_engine(engine_routes, fallback=None)
+
+    def _run_refits(self, route: Route, after_overrun: bool) -> GroupReport | None:
+        """Refit every fold to convergence, in the engine's place.
+
+        Returns None if any refit fails or doubts its optimum, which leaves the group to the engine.
+        """
+        plan = self._plan
+        reason = self._routes.why_refits(route, after_overrun)
+        if route.name is RouteName.SPARSE_REFITS:
+            self._group.recipe = self._routes.recipe_for_sparse_refits()
+            raise NeedsOracle(reason)
+        self._routes.count_refits(route)
+        if route.cost.seconds < _SERIAL_SECONDS and not after_overrun:
+            plan = replace(plan, request=plan.request.with_options(n_jobs=1))
+        n_folds = len(plan.request.folds)
+        cells = np.array(self._group.candidates)[:, None] * n_folds + indices(n_folds)
+        everywhere = np.ones(plan.request.shape, dtype=bool)
+        work = partial(fit_in_place_of_engine, plan.needs)
+        try:
+            results = list(refit(plan, cells.ravel(), everywhere, work, reason))
+        except Exception:
+            return None
+        for result in results:
+            self._consume(result)
+        self._status[self._group.candidates] = REFITTED
+        return GroupReport(route.name, why_refitted=reason)
+
+    def _run_engine(self, routes: Sequence[Route], fallback: Route | None) -> GroupReport:
+        """Run the engine by the first of `routes` that turns out to suit the steps and the data.
+
+        Raises `OverBudget` if it does so much work that the `fallback` of refits should take over.
+        """
+        started = time.perf_counter()
+        declined: Declined | None = None
+        with start_workers(self._plan.request.options.n_jobs) as workers:
+            preparation = Preparation(
+                plan=self._plan,
+                group=self._group,
+                X=self._routes.X,
+                workers=workers,
+                progress=self._progress,
+                step_cache=self._step_cache,
+            )
+            for route in routes:
+                try:
+                    causes = self._solve(preparation.runs(route.name, self._budget(route, fallback)))
+                except WrongRoute:
+                    continue
+                except Declined as error:
+                    # A step that fails in one fold stops this route, but costs maps only that fold.
+                    if route.name is not RouteName.REFITTED_STEPS or type(error) is not Declined:
+                        raise
+                    declined = error
+                    self._status[self._group.candidates] = DECLINED
+                    continue
+                if self._group.needs_refits:
+                    return GroupReport(RouteName.REFITS)
+                seconds = time.perf_counter() - started
+                return GroupReport(route.name, engine_seconds=seconds, causes_of_rescues=causes)
+        assert declined is not None  # refitted steps are never the wrong route
+        raise declined
+
+    def _budget(self, route: Route, fallback: Route | None) -> Budget:
+        """Return the work that the engine may do on this route before the `fallback` takes over."""
+        if fallback is not None:
+            cost = fallback.cost.repeated(_REFITS_AFTER_OVERRUN) + _LEAST_BUDGET
+            fallback = replace(fallback, cost=cost)
+        return self._plan.request.options.planner.budget(route, fallback, within=None)
+
+    def _solve(self, runs: Iterable[Run]) -> list[str]:
+        """Solve the runs, and return why any folds are left to be rescued.
+
+        Where every fold must be refitted anyway, the engine only says which have an optimum.
+        """
+        group = self._group
+        status = self._status
+        refits_all = group.needs_refits or bool(self._plan.needs.why_refit)
+        doubted_steps = np.zeros(status.shape[1], dtype=bool)
+        n_done = self._n_done_before
+        for run in runs:
+            group.recipe = group.recipe.of_size(self._size_for_oracle(run))
+            if refits_all and all(model.has_optimum for model in group.recipe.models):
+                status[group.candidates] = Status.RESCUE
+                return []
+            for block in solve(self._plan, group, run):
+                self._record(block.batch)
+                if not refits_all:
+                    self._consume(block)
+                if not block.training:
+                    n_done += block.batch.status.size
+                self._progress.reach(n_done)
+            if run.doubtful is not None:
+                doubted_steps |= run.doubtful
+        if refits_all:
+            status[group.candidates] = np.maximum(status[group.candidates], Status.RESCUE)
+            return []
+        for candidate in group.candidates:
+            in_no_batch = status[candidate] == DECLINED
+            status[candidate, in_no_batch] = Status.RESCUE
+        return causes_of_rescues(self._plan, group, status[group.candidates], doubted_steps)
+
+    def _record(self, batch: Batch) -> None:
+        """Enter a batch's status. A fold that comes twice, for training scores, keeps the worse."""
+        has_all_folds = len(batch.folds) == self._status.shape[1]
+        cells = batch.candidates if has_all_folds else np.ix_(batch.candidates, batch.folds)
+        self._status[cells] = np.maximum(self._status[cells], batch.status)
+
+    def _size_for_oracle(self, run: Run) -> int:
+        """Return the number of coefficients by which the converged refits choose their solver.
+
+        It is raised where every fold is refitted on sparse rows, so that they factor no Hessian.
+        """
+        if not self._group.needs_refits:
+            return run.n_coefficients
+        X = run.task.rows.X
+        n_filled = X.nnz if sparse.issparse(X) else np.count_nonzero(X)
+        if n_filled > _SPARSE_SHARE * X.shape[0] * X.shape[1]:
+            return run.n_coefficients
+        return _SPARSE_SIZE_FACTOR * run.n_coefficients

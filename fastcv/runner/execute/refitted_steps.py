@@ -1,0 +1,99 @@
+"""The route on which scikit-learn fits the steps of each fold, and the engine solves its matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+
+from fastcv.blocks.rows import Rows
+from fastcv.models.each_fold import alone
+from fastcv.models.family import Feature, Recipe
+from fastcv.preprocessing.mappable import converged, count_of
+from fastcv.preprocessing.precision import count_as_given
+from fastcv.preprocessing.stages import Mapped, Opaque, Sampler, Stage, having
+from fastcv.preprocessing.transform import fit_opaque, stack_rows
+from fastcv.runner.execute.runs import (
+    Run,
+    check_task,
+    check_threshold_precision,
+    rows_to_predict,
+    split_by_count,
+)
+from fastcv.runner.execute.step_cache import StepCache
+from fastcv.runner.plan.plan import Plan
+from fastcv.runner.plan.sharing import candidate_key
+
+
+def runs_behind_refitted_steps(
+    plan: Plan, recipe: Recipe, run: Run, X: Any, cache: StepCache
+) -> Iterator[Run]:
+    """Yield a run for each fold, and for each count of a step's columns that is on the path."""
+    if_sparse = Feature.SPARSE
+    if having(Mapped, recipe.stages) and not sparse.issparse(X):
+        if_sparse = Feature.SPARSE_CODES  # only an encoder makes a dense X sparse
+    for count, run_of_count in split_by_count(recipe, run):
+        stages = [_as_opaque(stage, count) for stage in recipe.stages]
+        opaque_recipe = replace(recipe, stages=stages)
+        for fold, matrix in _fold_matrices(plan, opaque_recipe, run_of_count, X, cache):
+            task = run_of_count.task
+            rows = Rows(matrix, task.rows.workers)
+            predicted = np.concatenate(rows_to_predict(plan, fold))
+            task = alone(task, rows, task.folds.train(fold), predicted)
+            check_task(opaque_recipe, task, matrix, if_sparse)
+            yield replace(run_of_count, task=task, folds=np.array([fold]))
+
+
+def _fold_matrices(
+    plan: Plan, recipe: Recipe, run: Run, X: Any, cache: StepCache
+) -> Iterator[tuple[int, Any]]:
+    """Yield each fold's number and matrix: its transformed training rows, then those to predict."""
+    candidate = run.candidates[0]
+    key = _steps_key(plan, recipe, candidate)
+    # Each group draws its sampler's rows anew.
+    may_be_reused = len(plan.groups) > 1 and not having(Sampler, recipe.stages)
+    transformers = [stage.step.estimator for stage in having(Opaque, recipe.stages)]
+    n_as_given = count_as_given(transformers, X)
+    for fold in range(len(run.task.folds)):
+        if cached := cache.get(key, fold):
+            yield fold, cached[0]
+            continue
+        train = run.task.folds.train(fold)
+        predicted = rows_to_predict(plan, fold)
+        parts = fit_opaque(recipe.stages, X, plan.request.y, train, predicted, n_as_given)
+        check_threshold_precision(plan, candidate, parts[0])
+        matrix = stack_rows(parts)
+        if may_be_reused:
+            cache.put_if_room(key, fold, [matrix])
+        yield fold, matrix
+
+
+def _steps_key(plan: Plan, recipe: Recipe, candidate: int) -> Hashable:
+    """Return a key that is equal for the groups whose steps give the same matrix in each fold."""
+    stages = tuple((type(stage), stage.step.prefix) for stage in recipe.stages)
+
+    def changes_a_step(parameter: str) -> bool:
+        # It is a parameter of the step, or it replaces the step or a pipeline that holds it.
+        holder = parameter.removesuffix("steps")
+        return any(parameter.startswith(prefix) or prefix.startswith(holder) for _, prefix in stages)
+
+    return stages, candidate_key(plan.request, candidate, changes_a_step)
+
+
+def _as_opaque(stage: Stage, count: int | None) -> Stage:
+    """Return a mapped stage as one that scikit-learn fits exactly, and any other stage as it is.
+
+    If the step's `k` or `n_components` is on the path, it is set to `count`.
+    """
+    if not isinstance(stage, Mapped):
+        return stage
+    step = stage.step
+    params = converged(replace(step, prefix=""), dense=False)
+    if step.counts and (counted := count_of(step.estimator)):
+        params[counted[0]] = count
+    estimator = clone(step.estimator).set_params(**params)
+    return Opaque(replace(step, estimator=estimator), reason="")

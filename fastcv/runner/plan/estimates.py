@@ -1,0 +1,157 @@
+"""Estimates the seconds and bytes of each way in which a group's folds can reach its model.
+
+The family estimates its own arithmetic. This adds the pipeline's steps and the fixed costs.
+Estimates go by shapes, and never by a clock.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from fastcv.arrays import indices
+from fastcv.folds.folds import Folds
+from fastcv.models.contract import Workload
+from fastcv.preprocessing.stages import Mapped, Opaque, Scaler, having
+from fastcv.routes import Cost
+from fastcv.runner.plan.groups import Group
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.request import Request
+from fastcv.runner.plan.survey import ModelInput
+from fastcv.tables import is_chunked
+
+# Seconds on a core of today, whatever the size of the data.
+ENGINE_SET_UP = Cost(0.005)
+"""Reading X and starting the threads."""
+_ENGINE_CALL = Cost(0.0005)  # each further call of an engine, on one fold
+_ESTIMATOR_CALL = Cost(0.002)  # cloning a scikit-learn estimator, and its checks in one method
+_MAP = Cost(0.00002)  # one fold's map, in a batch of them
+
+# Seconds for each entry of X: fitting and applying an imputer or a scaler, and applying a map.
+_STEP_SECONDS_PER_ENTRY = 1e-8
+_MAP_SECONDS_PER_ENTRY = 3e-9
+# Reading the steps for all folds at once costs about this many fits of them on all rows.
+_READING_IN_FITS = 2
+
+# A converged solver's passes over sparse codes, where rows far outnumber columns and otherwise.
+_TALL_ROWS_PER_COLUMN = 5
+_TALL_PASSES = 1_000
+_WIDE_PASSES = 30_000
+_SECONDS_PER_STORED_ENTRY = 2e-9
+
+_BYTES_PER_ENTRY = 8
+
+
+class Estimates:
+    """The cost of each route for one group. Loading and compiling are not included."""
+
+    def __init__(
+        self, request: Request, needs: Needs, group: Group, X: object, model_input: ModelInput
+    ) -> None:
+        recipe = group.recipe
+        self._planner = request.options.planner
+        self._model = recipe.models[0]
+        self._input = model_input
+        self._n_stages = len(recipe.stages)
+        self._n_folds = len(request.folds)
+        self._n_fits = self._n_folds * len(recipe.models)
+        # An engine runs once for each `k` or `n_components` of a step.
+        self._n_counts = max(1, len(set(recipe.counts)))
+        self._n_fitted_steps = len(having(Mapped, recipe.stages) + having(Opaque, recipe.stages))
+        self._n_entries_of_X = getattr(X, "nnz", None) or math.prod(getattr(X, "shape", (1,)))
+        # An encoder stores one entry for each cell of X.
+        is_predicted_sparse = model_input.is_sparse and model_input.matrix is None
+        has_scaler = any(scaler.scales for scaler in having(Scaler, recipe.stages))
+        self._workload = Workload(
+            models=recipe.models[: max(1, len(recipe.models) // self._n_counts)],
+            folds=request.folds,
+            n_columns=model_input.n_columns,
+            n_classes=group.target.n_classes,
+            n_targets=group.target.values.size // len(group.target.values),
+            X=model_input.matrix,
+            n_sparse_entries=self._n_entries_of_X if is_predicted_sparse else None,
+            is_remote=is_chunked(X),
+            has_scaler=has_scaler,
+            wants_leverage=needs.leverage,
+            wants_coefficients=needs.coefficients,
+            wants_only_labels=needs.only_labels and group.target.n_classes > 0,
+        )
+
+    def shared_rows(self) -> Cost:
+        """Return the cost of one run of the engine on all folds."""
+        matrix = self._dense_copy(self._input.n_columns)
+        return ENGINE_SET_UP + self._reading_steps() + matrix + self._engine(self._workload)
+
+    def maps(self) -> Cost:
+        """Return the cost of a run in which the engine reads each fold's steps as a map."""
+        workload = replace(_dense(self._workload), n_source_columns=self._input.n_source_columns)
+        each_count = _MAP.repeated(self._n_folds) + self._engine(workload)
+        matrix = self._dense_copy(self._input.n_source_columns)
+        return ENGINE_SET_UP + self._reading_steps() + matrix + each_count.repeated(self._n_counts)
+
+    def mapped_matrices(self) -> Cost:
+        """Return the cost of applying each fold's map to X, and solving that fold alone."""
+        n_entries = self._workload.n_rows * self._input.n_source_columns
+        applying = Cost(n_entries * _MAP_SECONDS_PER_ENTRY, 2 * n_entries * _BYTES_PER_ENTRY)
+        each_fold = _MAP + applying + _ENGINE_CALL + self._engine(_dense(self._one_fold()))
+        all_folds = each_fold.repeated(self._n_folds * self._n_counts)
+        return ENGINE_SET_UP + self._reading_steps() + all_folds
+
+    def refitted_steps(self) -> Cost:
+        """Return the cost of having scikit-learn fit each fold's steps, and solving it alone."""
+        matrix = self._dense_copy(self._input.n_columns)
+        each_fold = self._fitting_steps() + matrix + _ENGINE_CALL + self._engine(self._one_fold())
+        return ENGINE_SET_UP + each_fold.repeated(self._n_folds * self._n_counts)
+
+    def refits(self) -> Cost:
+        """Return the cost of a converged refit for each fold and candidate."""
+        each_fit = _ESTIMATOR_CALL + self._fitting_steps() + self._model.refit_cost(self._workload)
+        return each_fit.repeated(self._n_fits)
+
+    def sparse_refits(self) -> Cost:
+        """Return the cost of converged refits in which an encoder's columns stay sparse."""
+        is_tall = self._workload.n_rows > _TALL_ROWS_PER_COLUMN * self._input.n_columns
+        n_passes = _TALL_PASSES if is_tall else _WIDE_PASSES
+        seconds = n_passes * self._n_entries_of_X * _SECONDS_PER_STORED_ENTRY
+        solving = Cost(seconds, 3 * self._n_entries_of_X * _BYTES_PER_ENTRY)
+        return (_ESTIMATOR_CALL + self._fitting_steps() + solving).repeated(self._n_fits)
+
+    def _engine(self, workload: Workload) -> Cost:
+        """Return the cost of the route that the engine would take: infinite if it has none."""
+        routes = self._planner.choose(self._model.routes(workload))
+        if not routes:
+            return Cost(math.inf)
+        return routes[0].cost
+
+    def _one_fold(self) -> Workload:
+        """Return the workload of the first fold alone, on a matrix of its own."""
+        folds = self._workload.folds
+        first = Folds(
+            n_rows=folds.n_rows,
+            tests=folds.tests.select(indices(1)),
+            repeat_starts=indices(2),
+            trains=folds.train,
+            complementary=folds.complementary,
+        )
+        return replace(self._workload, folds=first, wants_leverage=False)
+
+    def _fitting_steps(self) -> Cost:
+        """Return the cost of scikit-learn's fit and transform of all steps, on one fold."""
+        passes = Cost(self._n_entries_of_X * _STEP_SECONDS_PER_ENTRY)
+        return (_ESTIMATOR_CALL.repeated(2) + passes).repeated(self._n_stages)
+
+    def _reading_steps(self) -> Cost:
+        """Return the cost of taking X through the fitted steps once, for all folds."""
+        passes = Cost(self._n_entries_of_X * _STEP_SECONDS_PER_ENTRY)
+        return passes.repeated(_READING_IN_FITS * self._n_fitted_steps)
+
+    def _dense_copy(self, n_columns: int) -> Cost:
+        """Return the bytes of the matrix that the steps make, unless it is sparse or is X."""
+        if self._input.is_sparse or not self._n_fitted_steps:
+            return Cost()
+        return Cost(bytes=self._workload.n_rows * n_columns * _BYTES_PER_ENTRY)
+
+
+def _dense(workload: Workload) -> Workload:
+    """Return the workload of the same shape on a dense matrix that is not at hand."""
+    return replace(workload, X=None, n_sparse_entries=None)

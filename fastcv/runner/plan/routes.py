@@ -1,0 +1,189 @@
+"""Lists the routes by which a group's folds can reach its model, for the planner to choose from."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+from scipy import sparse
+
+from fastcv.devices import is_dispatched
+from fastcv.models.family import Feature, Job, Recipe
+from fastcv.preprocessing.stages import Mapped, Opaque, Sampler, having
+from fastcv.routes import Cost, Route, RouteName
+from fastcv.runner.plan import start_up
+from fastcv.runner.plan.estimates import ENGINE_SET_UP, Estimates
+from fastcv.runner.plan.groups import Group
+from fastcv.runner.plan.plan import Plan
+from fastcv.runner.plan.survey import ModelInput, measure_model_input, predict_model_input
+from fastcv.tables import is_chunked
+
+REFIT_ROUTES = (RouteName.REFITS, RouteName.SPARSE_REFITS)
+"""The routes on which no engine runs."""
+
+
+class GroupRoutes:
+    """The routes of one group of candidates."""
+
+    def __init__(self, plan: Plan, group: Group) -> None:
+        self._plan = plan
+        self._group = group
+        self._model = group.recipe.models[0]
+        self._options = plan.request.options
+        self.X = plan.request.X_of(group.candidates[0])
+        """The columns of X that the group's candidates see."""
+
+    def in_order(self) -> list[Route]:
+        """Return the routes that can do the job, in the order in which to try them.
+
+        The estimates start from a prediction of the model's input. If refits then come first, the
+        steps are fitted once, and the choice is made again on the real input.
+        """
+        choose = self._options.planner.choose
+        routes = choose(self._list(predict_model_input(self.X, self._group)))
+        if routes[0].name not in REFIT_ROUTES:
+            return routes
+        if self._measured_input is None:
+            return [route for route in routes if route.name not in REFIT_ROUTES]
+        return choose(self._list(self._measured_input))
+
+    def why_refits(self, route: Route, after_overrun: bool) -> str:
+        """Return the user's reason for taking this route of refits in place of an engine."""
+        if after_overrun:
+            return f"the {self._model.engine} engine converged too slowly on this data"
+        if route.name is RouteName.SPARSE_REFITS:
+            return (
+                "the encoder gives many sparse columns, on which converged refits are quicker "
+                f"than the {self._model.engine} engine"
+            )
+        n_fits = len(self._plan.request.folds) * len(self._group.candidates)
+        seconds_to_start = self._start_up.seconds + ENGINE_SET_UP.seconds
+        if n_fits == 1 or route.cost.seconds >= seconds_to_start:
+            return "so few fits have too little to share, and are quicker as converged refits"
+        if route.cost.seconds >= start_up.LOADING_SECONDS:
+            return (
+                "converged refits are quicker than compiling the engine; `fastcv warmup` compiles "
+                "it once and for all"
+            )
+        return "this job is so small that converged refits are quicker than an engine"
+
+    def recipe_for_sparse_refits(self) -> Recipe:
+        """Return the group's recipe, with converged parameters that leave its encoders sparse."""
+        model_input = self._measured_input or predict_model_input(self.X, self._group)
+        n_outputs = max(1, self._group.target.n_classes - 1)
+        recipe = self._group.recipe.of_size(model_input.n_columns * n_outputs)
+        converged = {
+            name: value
+            for name, value in recipe.converged.items()
+            if not name.endswith("__sparse_output")
+        }
+        return replace(recipe, converged=converged)
+
+    def count_refits(self, route: Route) -> None:
+        """Note that refits have put off the engine's start, so that they don't do so for ever."""
+        if self._start_up.seconds > 0:
+            start_up.refit_tally.seconds += route.cost.seconds
+
+    @cached_property
+    def _measured_input(self) -> ModelInput | None:
+        return measure_model_input(self._plan.request, self._group, self.X)
+
+    @cached_property
+    def _start_up(self) -> Cost:
+        """This run's share of loading and compiling. A call may make many runs like it."""
+        state = start_up.kernel_state(self._options.planner)
+        return Cost(start_up.start_up_seconds(self._model, state) / self._options.n_runs)
+
+    def _list(self, model_input: ModelInput) -> list[Route]:
+        """Return every route, with its cost or its obstacle."""
+        plan = self._plan
+        estimates = Estimates(plan.request, plan.needs, self._group, self.X, model_input)
+        engine_routes = [
+            replace(route, cost=route.cost + self._start_up)
+            for route in self._engine_routes(estimates, model_input)
+        ]
+        obstacle = self._obstacle_to_refits(engine_routes)
+        if obstacle:
+            return [*engine_routes, Route(RouteName.REFITS, obstacle=obstacle)]
+        routes = [*engine_routes, Route(RouteName.REFITS, estimates.refits())]
+        if self._engine_makes_codes_dense(model_input):
+            routes.append(Route(RouteName.SPARSE_REFITS, estimates.sparse_refits()))
+        return routes
+
+    def _engine_routes(self, estimates: Estimates, model_input: ModelInput) -> list[Route]:
+        """Return the routes on which the engine solves the folds.
+
+        Whether mapped steps come to a mere penalty is known only once they are read. So shared
+        rows are listed behind them too, and the route hands over at once if they don't.
+        """
+        recipe = self._group.recipe
+        if having(Opaque, recipe.stages):
+            return [Route(RouteName.REFITTED_STEPS, estimates.refitted_steps())]
+        if not having(Mapped, recipe.stages):
+            return [Route(RouteName.SHARED_ROWS, estimates.shared_rows())]
+        shared_rows = Route(RouteName.SHARED_ROWS, estimates.shared_rows())
+        if recipe.counts:
+            shared_rows = replace(shared_rows, obstacle="a step selects or mixes columns")
+        return [
+            shared_rows,
+            self._maps(estimates, model_input),
+            Route(RouteName.MAPPED_MATRICES, estimates.mapped_matrices()),
+            self._refitted_steps_in_place_of_maps(estimates, model_input),
+        ]
+
+    def _maps(self, estimates: Estimates, model_input: ModelInput) -> Route:
+        """Return the route on which the engine reads the maps, if it can for so many columns."""
+        folds = self._plan.request.folds
+        job = Job(
+            features=[Feature.MAPS],
+            n_rows=folds.n_rows,
+            n_classes=self._group.target.n_classes,
+            n_columns=model_input.n_columns,
+            n_folds=len(folds),
+        )
+        if self._model.obstacle(job) is None:
+            cost = estimates.maps()
+            if cost.seconds < math.inf:
+                return Route(RouteName.MAPS, cost)
+        return Route(RouteName.MAPS, obstacle="the engine can't read these maps")
+
+    def _refitted_steps_in_place_of_maps(
+        self, estimates: Estimates, model_input: ModelInput
+    ) -> Route:
+        """Return the route that has scikit-learn fit steps for which fastcv has maps.
+
+        It gives no leverages, and takes no sampler after a fitted step. For those it is the last
+        resort, except that sparse columns are worth keeping sparse even without leverages.
+        """
+        cost = estimates.refitted_steps()
+        stays_sparse = model_input.is_sparse and self._model.takes(Feature.SPARSE)
+        loses_leverage = self._plan.needs.leverage and not stays_sparse
+        if loses_leverage or having(Sampler, self._group.recipe.stages):
+            cost = replace(cost, seconds=math.inf)
+        return Route(RouteName.REFITTED_STEPS, cost)
+
+    def _obstacle_to_refits(self, engine_routes: list[Route]) -> str | None:
+        """Return why converged refits can't take the engine's place, or None if they can."""
+        recipe = self._group.recipe
+        if not self._options.weighs_costs or self._options.engine == "fast":
+            return "the caller wants an engine"
+        if is_chunked(self.X):
+            return "a Dask array is never gathered"
+        if is_dispatched(self.X) or len(getattr(self.X, "shape", ())) != 2:
+            return "X is not a matrix that NumPy reads"
+        if having(Opaque, recipe.stages):
+            return "only a fold's own fit of the steps tells whether the engine would decline"
+        if all(route.obstacle or route.cost.seconds == math.inf for route in engine_routes):
+            return "the engine may decline, and the estimator is then refitted as given"
+        if not all(model.has_optimum for model in recipe.models):
+            return "the engine must find the folds that have no optimum"
+        if recipe.weight is not None and not recipe.weight.all():
+            return "an extreme value in a row of no weight can cost scikit-learn its digits"
+        return None
+
+    def _engine_makes_codes_dense(self, model_input: ModelInput) -> bool:
+        """Return whether an encoder's columns are dense to the engine, but not to scikit-learn."""
+        has_sparse_codes = model_input.is_sparse and not sparse.issparse(self.X)
+        is_iterative = not self._model.is_direct
+        return has_sparse_codes and is_iterative and not self._model.takes(Feature.SPARSE)

@@ -1,0 +1,101 @@
+"""Finds the shape of the matrix that a group's model would get, without loading Numba."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastcv.models.family import Feature, Job
+from fastcv.models.recipes import obstacle
+from fastcv.preprocessing.in_place import safe_for
+from fastcv.preprocessing.output_shape import output_shape
+from fastcv.preprocessing.stages import Mapped, Opaque, RowwiseStage, Sampler, having
+from fastcv.runner.plan.groups import Group
+from fastcv.runner.plan.request import Request, with_params
+from fastcv.warning_filters import ignoring
+
+
+@dataclass(frozen=True)
+class ModelInput:
+    """The matrix that reaches a model, as far as its cost depends on it."""
+
+    n_columns: int
+    n_source_columns: int
+    """Before any step selects columns or mixes them into components."""
+    is_sparse: bool
+    matrix: Any = None
+    """Its numbers, before any scaler, if they are at hand."""
+
+
+def predict_model_input(X: Any, group: Group) -> ModelInput:
+    """Return the model's input as predicted from the steps' parameters. Nothing is fitted.
+
+    Where the steps don't tell, they are taken to keep X's shape.
+    """
+    shape = getattr(X, "shape", ())
+    n_columns = shape[1] if len(shape) == 2 else 1
+    stages = group.recipe.stages
+    if not any(isinstance(stage, Mapped | Opaque | RowwiseStage) for stage in stages):
+        matrix = X if _is_numeric_matrix(X) else None
+        return ModelInput(n_columns, n_columns, sparse.issparse(X), matrix)
+    predicted = output_shape(stages, X) if having(Mapped, stages) else None
+    if predicted is None:
+        return ModelInput(n_columns, n_columns, sparse.issparse(X))
+    n_source_columns = max(n_columns, predicted.n_columns)
+    return ModelInput(predicted.n_columns, n_source_columns, predicted.is_sparse)
+
+
+def measure_model_input(request: Request, group: Group, X: Any) -> ModelInput | None:
+    """Return the model's input after the steps are fitted on all rows of X.
+
+    Returns None if the engine would decline that input. The estimator is then refitted as it was
+    given, so converged refits, which give other numbers, must not take the engine's place.
+    """
+    recipe = group.recipe
+    features = []
+    with ignoring(), suppress(Exception):
+        matrix = X
+        if having(Mapped, recipe.stages) or having(RowwiseStage, recipe.stages):
+            matrix = _fit_steps(group, X, request.y)
+            recipe = replace(recipe, stages=[])
+        n_rows, n_columns = matrix.shape
+        is_sparse = sparse.issparse(matrix)
+        if is_sparse:
+            features.append(Feature.SPARSE if sparse.issparse(X) else Feature.SPARSE_CODES)
+            values = matrix.data
+        else:
+            values = np.asarray(matrix, dtype=np.float64)
+        job = Job(
+            features=features,
+            n_rows=n_rows,
+            n_classes=group.target.n_classes,
+            n_columns=n_columns,
+            X=matrix,
+        )
+        if np.isfinite(values.sum()) and not obstacle(recipe, job):
+            n_source_columns = max(n_columns, X.shape[1])
+            numbers = matrix if is_sparse else values
+            return ModelInput(n_columns, n_source_columns, is_sparse, numbers)
+    return None
+
+
+def _fit_steps(group: Group, X: Any, y: Any) -> Any:
+    """Return X after copies of the group's steps, apart from samplers, are fitted on all of it."""
+    for stage in group.recipe.stages:
+        if not isinstance(stage, Sampler):
+            step = with_params(stage.step.estimator, {})
+            X = step.fit_transform(safe_for(step, X), safe_for(step, y))
+    return X
+
+
+def _is_numeric_matrix(X: Any) -> bool:
+    """Return whether X is a NumPy, SciPy or pandas matrix of plain numbers."""
+    if isinstance(X, np.ndarray) or sparse.issparse(X):
+        return X.ndim == 2 and X.dtype.kind in "biuf"
+    if hasattr(X, "iloc") and X.ndim == 2:
+        return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes)
+    return False
