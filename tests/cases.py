@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastcv
+from fastcv.models.dispatch import run_engine
 from fastcv.runner.execute import solve
 from tests import naive
 
@@ -81,7 +82,7 @@ GROUPS = np.arange(120) // 10
 def batches_of(task):
     """The engine's batches, with the folds marked that the runner rescues for every engine."""
     weightless = solve._weightless(task)
-    for batch in task.models[0].solve(task):
+    for batch in run_engine(task):
         if weightless is not None:
             solve._rescue(batch, weightless[batch.folds])
         solve._rescue_unless_finite(batch, task.folds.tests.select(batch.folds))

@@ -3,6 +3,8 @@ import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the limit below 
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from fastcv.routes import KernelState, planning
+
 pytest.register_assert_rewrite("tests.cases", "tests.preprocessing.tables")
 settings.register_profile("quick", max_examples=10, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -16,11 +18,18 @@ def _one_blas_thread():
 
 
 @pytest.fixture(autouse=True)
-def _engines_at_any_cost(request, monkeypatch):
-    """Most tests have so little data that a drop-in would refit it."""
-    if not request.node.get_closest_marker("weighs_costs"):
-        monkeypatch.setattr("fastcv.runner.plan.costs.why_refits_are_quicker", lambda *_: None)
-        monkeypatch.setattr("fastcv.runner.plan.costs.maps_cost_more", lambda *_: False)
+def _kernels_are_loaded():
+    """The planner is on, and plans as in a warm process, whichever tests ran before."""
+    with planning(kernels=KernelState.LOADED):
+        yield
+
+
+@pytest.fixture
+def _fresh_process(monkeypatch):
+    """The planner plans as in a process that has loaded nothing, and refitted nothing."""
+    monkeypatch.setattr("fastcv.runner.plan.start_up.refit_tally.seconds", 0.0)
+    with planning(kernels=KernelState.CACHED):
+        yield
 
 
 @pytest.fixture
@@ -32,13 +41,13 @@ def _as_many_rows(monkeypatch):
 @pytest.fixture
 def solves(monkeypatch):
     """Gains the number of folds in each run of an engine."""
-    from fastcv.runner.execute import execute
+    from fastcv.runner.execute import group_run
 
-    counts, solve = [], execute.solve
+    counts, solve = [], group_run.solve
 
     def counted(plan, group, run):
         counts.append(len(run.task.folds))
         return solve(plan, group, run)
 
-    monkeypatch.setattr(execute, "solve", counted)
+    monkeypatch.setattr(group_run, "solve", counted)
     return counts

@@ -19,11 +19,14 @@ from sklearn.utils import validation
 from threadpoolctl import threadpool_limits
 
 import fastcv
-from tests.differential import compare, returns
+from tests.differential import compare, internals, returns
 from tests.differential.case import make_case
+from tests.differential.dice import Dice
 
 # Seeds that a process takes at a time: a few seconds of work.
 _BATCH = 50
+# Routes have dice of their own, so every seed keeps its case.
+_ROUTE_STREAM = 29
 
 
 @dataclass
@@ -35,6 +38,8 @@ class Tally:
     """Of the calls whose return values agree."""
     hazards: Counter = field(default_factory=Counter)
     """The traits of the numerical cases."""
+    routes: Counter = field(default_factory=Counter)
+    """The routes that the planner took, over all requests of all seeds."""
     seconds: Counter = field(default_factory=Counter)
     """The CPU time of each seed."""
     mismatches: list[str] = field(default_factory=list)
@@ -54,6 +59,7 @@ class Tally:
             "Their folds and final models": self.folds,
             f"{self.calls.total()} whole return values": self.calls,
             "Among those that agree": self.traits,
+            "Routes taken": self.routes,
         }.items():
             lines += [title, *(f"{count:8} {name}" for name, count in counts.most_common())]
         total = self.engines.total() + self.calls.total()
@@ -68,20 +74,32 @@ def is_call(seed):
     return seed % 4 == 3
 
 
+def forced_routes(seed):
+    """Half of the seeds force routes at random. The rest leave the choice to the planner."""
+    dice = Dice((seed, _ROUTE_STREAM))
+    if dice.chance(0.5):
+        return []
+    return [dice.pick(*routes) for routes in internals.ROUTES]
+
+
 def run_seeds(seeds):
     """Each mismatch is printed at once."""
     tally = Tally()
     with threadpool_limits(1):
         for seed in seeds:
             started = time.process_time()
+            forced = forced_routes(seed)
             try:
-                case, mismatches = (_run_call if is_call(seed) else _run_case)(seed, tally)
+                with internals.forcing(forced), internals.coverages() as seen:
+                    case, mismatches = (_run_call if is_call(seed) else _run_case)(seed, tally)
+                tally.routes.update(route.value for one in seen for route in one.routes)
             except Exception:
                 case, mismatches = "A crash", traceback.format_exc(limit=-4).splitlines()
                 (tally.calls if is_call(seed) else tally.engines)["crash"] += 1
             tally.seconds[seed] = time.process_time() - started
             if mismatches:
                 lines = [f"scripts/differential 1 {seed}", str(case), *mismatches]
+                lines.append(f"forced routes: {', '.join(forced) or 'none'}")
                 tally.mismatches.append("\n    ".join(lines))
                 print(tally.mismatches[-1], flush=True)
     return tally
@@ -106,10 +124,9 @@ def _run_call(seed, tally):
 
 
 def _start_worker():
-    # Until the kernels are loaded the drop-ins refit small jobs, so a seed that is repeated alone
-    # would take another route.
+    # This spares what takes a quarter of the time on data this small: the objects of all that a
+    # call loads are kept from the garbage collector, and scikit-learn's own checks are cached.
     fastcv.evaluate(LogisticRegression(), np.eye(4), [0, 1, 0, 1], cv="loo")
-    # The rest spares what takes a quarter of the time on data this small.
     gc.freeze()
     BaseEstimator._get_param_names = classmethod(cache(BaseEstimator._get_param_names.__func__))
     if is_frame := getattr(validation, "_nw_into_df_or_series", None):

@@ -8,9 +8,30 @@ from unittest import mock
 
 from fastcv.models.contract import Status
 from fastcv.models.registry import FAMILIES
-from fastcv.runner.execute import execute
+from fastcv.runner.execute import coverage, execute
+from fastcv.routes import KernelState, RouteName, planning
 
-SOLVED, RESCUE, REFITTED = Status.SOLVED, Status.RESCUE, execute.REFITTED
+SOLVED, RESCUE, REFITTED = Status.SOLVED, Status.RESCUE, coverage.REFITTED
+
+
+# One of each list is forced, wherever it can do the job.
+ROUTES = (
+    (
+        RouteName.SHARED_ROWS,
+        RouteName.MAPS,
+        RouteName.MAPPED_MATRICES,
+        RouteName.REFITTED_STEPS,
+        RouteName.REFITS,
+        RouteName.SPARSE_REFITS,
+    ),
+    (RouteName.ENGINE, RouteName.CONJUGATE_GRADIENTS, RouteName.NEWTON_PER_FOLD),
+    (RouteName.JOINED, RouteName.APART),
+)
+
+
+def forcing(routes):
+    """A block in which the planner prefers these routes, and else plans as in a warm process."""
+    return planning(forced=routes, kernels=KernelState.LOADED)
 
 
 def engine_names():
@@ -22,11 +43,11 @@ def coverages():
     """A list with each request's `engine` and its `status`, which is (candidates, folds)."""
     seen, real = [], execute.Coverage
 
-    def coverage(*arguments):
-        seen.append(real(*arguments))
+    def recorded(**fields):
+        seen.append(real(**fields))
         return seen[-1]
 
-    with mock.patch.object(execute, "Coverage", coverage):
+    with mock.patch.object(execute, "Coverage", recorded):
         yield seen
 
 

@@ -25,6 +25,7 @@ def test_random_cases_reach_every_engine_and_agree_with_refits():
     assert set(tally.engines) - {"refit"} == internals.engine_names()
     assert tally.folds[AGREES] >= 0.9 * tally.folds.total()
     assert {"copy=False", "final model"} <= set(tally.hazards)
+    assert {"shared_rows", "maps", "mapped_matrices", "refitted_steps", "refits"} <= {*tally.routes}
 
 
 def cases_with(*traits):

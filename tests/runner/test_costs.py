@@ -12,19 +12,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import fastcv
-from fastcv.runner.plan import costs
 from tests import naive
 from tests.cases import run_python, scaled, strengths, two_classes
 
-pytestmark = pytest.mark.weighs_costs
 X, y = two_classes()
-
-
-@pytest.fixture
-def fresh(monkeypatch):
-    """A process that has not loaded Numba."""
-    monkeypatch.setattr("fastcv.kernels.are_loaded", lambda: False)
-    monkeypatch.setattr(costs, "_refitted", [0.0])
 
 
 def search(model, X=X, grid=None, **options):
@@ -45,14 +36,16 @@ def test_a_small_script_never_loads_numba():
 @pytest.mark.parametrize(
     "model", [LogisticRegression(), make_pipeline(SimpleImputer(), LogisticRegression()), SVC()]
 )
-def test_small_jobs_are_refitted_to_convergence(fresh, solves, model):
+@pytest.mark.usefixtures("_fresh_process")
+def test_small_jobs_are_refitted_to_convergence(solves, model):
     ours = fastcv.cross_val_predict(model, X, y, method="decision_function")
     theirs = ms.cross_val_predict(naive.converged(model), X, y, method="decision_function")
     np.testing.assert_allclose(ours, theirs, atol=1e-12)
     assert not solves
 
 
-def test_refits_stop_once_they_would_have_paid_for_loading(fresh):
+@pytest.mark.usefixtures("_fresh_process")
+def test_refits_stop_once_they_would_have_paid_for_loading():
     model, grid = scaled(LogisticRegression()), strengths([0.1, 1, 10], "logisticregression__")
     searches = [search(model, grid=grid, scoring="neg_log_loss") for _ in range(15)]
     assert (searches[0].engine_, searches[-1].engine_) == ("refit", "logistic")
@@ -60,18 +53,21 @@ def test_refits_stop_once_they_would_have_paid_for_loading(fresh):
     assert searches[0].best_score_ == pytest.approx(searches[-1].best_score_, abs=1e-7)
 
 
-def test_many_runs_and_evaluate_take_the_engine_at_once(fresh, solves):
+@pytest.mark.usefixtures("_fresh_process")
+def test_many_runs_and_evaluate_take_the_engine_at_once(solves):
     fastcv.permutation_test_score(Ridge(), X, y, n_permutations=500)
     assert solves[0] == 5
     assert fastcv.evaluate(Ridge(), X, y, cv=2).engine == "ridge"
 
 
-def test_a_refit_that_does_not_converge_leaves_the_job_to_the_engine(fresh):
+@pytest.mark.usefixtures("_fresh_process")
+def test_a_refit_that_does_not_converge_leaves_the_job_to_the_engine():
     twins = np.column_stack([X, X[:, 0]]) * 1e9
     assert search(LogisticRegression(), twins).reason_ != search(LogisticRegression()).reason_
 
 
-def test_what_an_engine_would_decline_is_refitted_as_given(fresh):
+@pytest.mark.usefixtures("_fresh_process")
+def test_what_an_engine_would_decline_is_refitted_as_given():
     given = Lasso(0.01), sparse.csr_matrix(X), y
     np.testing.assert_array_equal(fastcv.cross_val_score(*given), ms.cross_val_score(*given))
 
@@ -85,8 +81,6 @@ def test_a_single_fit_shares_nothing(solves):
 @pytest.mark.parametrize("cv", [ms.ShuffleSplit(1, random_state=0), ms.KFold(2)])
 @pytest.mark.parametrize("step", [SimpleImputer(), PCA(70, random_state=0)])
 def test_few_folds_of_many_columns_are_solved_behind_their_own_steps(solves, cv, step):
-    import fastcv.kernels.compiler
-
     stream = np.random.default_rng(0)
     X, y = stream.normal(size=(600, 520)), stream.integers(2, size=600)
     model, options = make_pipeline(step, LogisticRegression()), {"scoring": "neg_log_loss"}
@@ -96,8 +90,6 @@ def test_few_folds_of_many_columns_are_solved_behind_their_own_steps(solves, cv,
 
 
 def test_many_raw_columns_are_refitted_unless_a_scaler_comes_first(solves):
-    import fastcv.kernels.compiler
-
     stream = np.random.default_rng(0)
     X, y = 50 * stream.normal(size=(1200, 310)), stream.integers(2, size=1200)
     fastcv.cross_val_score(LogisticRegression(), X, y, cv=4)

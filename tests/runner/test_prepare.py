@@ -15,8 +15,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import fastcv
 from tests.cases import TABLE
 
-pytestmark = pytest.mark.weighs_costs
-
 
 def rents(n_rows, n_towns):
     stream = np.random.default_rng(0)
@@ -28,11 +26,6 @@ def rents(n_rows, n_towns):
 
 FRAME, RENT = rents(600, 160)
 CONVERGED = {"tol": 1e-13, "max_iter": 100_000}
-
-
-@pytest.fixture(autouse=True)
-def _no_job_is_small(monkeypatch):
-    monkeypatch.setattr("fastcv.runner.plan.costs.why_refits_are_quicker", lambda *_: None)
 
 
 def encoded(model, **options):

@@ -101,3 +101,5 @@ def _warn_of_folds_with_no_optimum(status: Array) -> None:
             "refitted with the estimator as given, so their results depend on where its solver "
             "stops. A penalty cures this."
         )
+from fastcv.runner.execute.coverage import ran_on_engines  # noqa TEMP
+from fastcv.runner.execute.remaining import last_error  # noqa TEMP
