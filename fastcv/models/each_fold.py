@@ -38,7 +38,9 @@ def on_folds(task: Task, chosen: IntArray, **changes: Any) -> Iterator[Batch]:
     """
     subtask = replace(task, folds=task.folds.only(chosen), **changes)
     if task.scaler is not None and task.scaler.folds is not None:
-        subtask = replace(subtask, scaler=replace(task.scaler, folds=task.scaler.folds.only(chosen)))
+        subtask = replace(
+            subtask, scaler=replace(task.scaler, folds=task.scaler.folds.only(chosen))
+        )
     if task.maps is not None:
         subtask = replace(subtask, maps=task.maps.only(chosen))
     if _has_maps_that_engine_refuses(subtask):
@@ -205,7 +207,7 @@ def mended(task: Task, batch: Batch) -> Batch:
 
 
 def _unsolved_batch(like: Batch, n_candidates: int, folds: IntArray, n_rows: int) -> Batch:
-    """Return a batch of zeros, all to be rescued, with the link and outputs of the one `like` it."""
+    """Return a batch of zeros, all to be rescued, with the link and outputs of `like`."""
     return Batch(
         candidates=indices(n_candidates),
         folds=folds,

@@ -134,7 +134,7 @@ class Model:
 
     @classmethod
     def read(cls, estimator: BaseEstimator) -> Model:
-        """Return the estimator as a model. Raises `Declined` for a parameter that it can't honour."""
+        """Return the estimator as a model. Raises `Declined` for a parameter that it can't take."""
         raise NotImplementedError
 
     @classmethod
@@ -154,11 +154,11 @@ class Model:
         )
 
     def obstacle(self, job: Job) -> Feature | str | None:
-        """Return why the engine can't take this job, or None if it can. These are all its limits."""
+        """Return why the engine can't take this job, or None. All of its limits are here."""
         raise NotImplementedError
 
     def solve(self, task: Task[Self]) -> Iterator[Batch]:
-        """Run the engine by `task.route`. Import it only here, so that a refit never loads Numba."""
+        """Run the engine by `task.route`. Import it only here, so that refits load no Numba."""
         raise NotImplementedError
 
     def converged(self) -> Mapping[str, object]:
@@ -256,7 +256,7 @@ class Recipe:
     """That of a `FixedThresholdClassifier` around the model."""
 
     def of_size(self, n_coefficients: int) -> Recipe:
-        """Return the recipe whose refits use Newton-CG, if a Hessian this large can't be factored."""
+        """Return the recipe with Newton-CG for refits, if their Hessian is too large to factor."""
         if n_coefficients <= MOST_FACTORED:
             return self
         swapped = [name for name, value in self.converged.items() if value == "newton-cholesky"]

@@ -128,7 +128,9 @@ def _with_mapped_stages(recipe: Recipe) -> Recipe:
         if counted:
             parameter, count = counted
             # A search may change the estimator itself for its next candidate.
-            stages[position] = Mapped(replace(step, estimator=copy(step.estimator), counts=(count,)))
+            stages[position] = Mapped(
+                replace(step, estimator=copy(step.estimator), counts=(count,))
+            )
             path = {*recipe.path, step.prefix + parameter}
             return replace(recipe, stages=stages, path=path, counts=(count,))
     return replace(recipe, stages=stages)
@@ -154,7 +156,9 @@ def obstacle(recipe: Recipe, job: Job) -> str | None:
     limit = model.obstacle(job)
     if not isinstance(limit, Feature):
         return limit
-    step = "".join(stage.step.name for stage in job.stages if isinstance(stage, Scaler | Projection))
+    step = "".join(
+        stage.step.name for stage in job.stages if isinstance(stage, Scaler | Projection)
+    )
     return limit.value.format(engine=model.engine, step=step, others=_families_that_take(limit))
 
 

@@ -8,8 +8,8 @@ from unittest import mock
 
 from fastcv.models.contract import Status
 from fastcv.models.registry import FAMILIES
-from fastcv.runner.execute import coverage, execute
 from fastcv.routes import KernelState, RouteName, planning
+from fastcv.runner.execute import coverage, execute
 
 SOLVED, RESCUE, REFITTED = Status.SOLVED, Status.RESCUE, coverage.REFITTED
 

@@ -40,7 +40,9 @@ DEPTHS = {"model__max_depth": [1, 3]}
 )
 def test_each_candidate_sees_its_own_columns(container, step, model, grid, route, engine):
     pipeline = Pipeline([("step", step), ("model", model)])
-    candidates = [OnColumns(subset, params) for subset in SUBSETS for params in ms.ParameterGrid(grid)]
+    candidates = [
+        OnColumns(subset, params) for subset in SUBSETS for params in ms.ParameterGrid(grid)
+    ]
     with planning(forced=[route]):
         request = read_request("search", pipeline, container(X), NUMBERS, cv=3, scoring="r2")
     request = replace(request, candidates=candidates)

@@ -43,7 +43,7 @@ def _run_groups(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
     reason = plan.reason
     engines = list(plan.engines)
     routes = []
-    causes = []
+    causes: list[str] = []
     for group in plan.groups:
         try:
             report = GroupRun(plan, group, consume, progress, status, step_cache).run()
@@ -101,5 +101,7 @@ def _warn_of_folds_with_no_optimum(status: Array) -> None:
             "refitted with the estimator as given, so their results depend on where its solver "
             "stops. A penalty cures this."
         )
+
+
 from fastcv.runner.execute.coverage import ran_on_engines  # noqa TEMP
 from fastcv.runner.execute.remaining import last_error  # noqa TEMP

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -137,7 +138,9 @@ class GroupRun:
             )
             for route in routes:
                 try:
-                    causes = self._solve(preparation.runs(route.name, self._budget(route, fallback)))
+                    causes = self._solve(
+                        preparation.runs(route.name, self._budget(route, fallback))
+                    )
                 except WrongRoute:
                     continue
                 except Declined as error:
@@ -206,7 +209,7 @@ class GroupRun:
         """
         if not self._group.needs_refits:
             return run.n_coefficients
-        X = run.task.rows.X
+        X: Any = run.task.rows.X
         n_filled = X.nnz if sparse.issparse(X) else np.count_nonzero(X)
         if n_filled > _SPARSE_SHARE * X.shape[0] * X.shape[1]:
             return run.n_coefficients

@@ -136,15 +136,21 @@ class MappedRuns:
         if len(getattr(X, "shape", ()) or np.shape(X)) != 2:
             raise Declined("X is not a table of rows and columns")
         folds = plan.request.folds
-        last = recipe.stages[-1].step.prefix if all(one.penalised for one in recipe.models) else None
-        notes = Notes(folds, plan.request.y, task.rows.workers, np.zeros(len(folds), dtype=bool), last)
+        last = (
+            recipe.stages[-1].step.prefix if all(one.penalised for one in recipe.models) else None
+        )
+        notes = Notes(
+            folds, plan.request.y, task.rows.workers, np.zeros(len(folds), dtype=bool), last
+        )
         table = notes.table_of(in_double_precision(X))
         for kind, stages in groupby(recipe.stages, type):
             if kind is Sampler:
                 notes.folds = task.folds
             elif kind is Mapped:
                 steps = [stage.step for stage in stages]
-                steps = [replace(step, counts=recipe.counts) if step.counts else step for step in steps]
+                steps = [
+                    replace(step, counts=recipe.counts) if step.counts else step for step in steps
+                ]
                 table = read_steps(steps, table, notes)
         if sparse.issparse(X) and notes.mixed_ids:
             raise Declined(

@@ -59,7 +59,9 @@ class Preparation:
             check_same_columns(group.recipe)
         folds = self._folds_after_samplers()
         self._X = self._after_rowwise_steps(X)
-        self._run = Run(self._task_without_rows(folds, workers, progress), np.array(group.candidates))
+        self._run = Run(
+            self._task_without_rows(folds, workers, progress), np.array(group.candidates)
+        )
 
     def runs(self, route: RouteName, budget: Budget) -> Iterator[Run]:
         """Return the runs that cover every fold on this route.

@@ -74,12 +74,14 @@ def _fold_matrices(
 
 def _steps_key(plan: Plan, recipe: Recipe, candidate: int) -> Hashable:
     """Return a key that is equal for the groups whose steps give the same matrix in each fold."""
-    stages = tuple((type(stage), stage.step.prefix) for stage in recipe.stages)
+    stages = tuple((type(stage).__name__, stage.step.prefix) for stage in recipe.stages)
 
     def changes_a_step(parameter: str) -> bool:
         # It is a parameter of the step, or it replaces the step or a pipeline that holds it.
         holder = parameter.removesuffix("steps")
-        return any(parameter.startswith(prefix) or prefix.startswith(holder) for _, prefix in stages)
+        return any(
+            parameter.startswith(prefix) or prefix.startswith(holder) for _, prefix in stages
+        )
 
     return stages, candidate_key(plan.request, candidate, changes_a_step)
 

@@ -61,7 +61,11 @@ def obstacle_to(recipe: Recipe, task: Task, X: Any, *features: Feature) -> str |
 
     X is the task's matrix before it was converted, or None behind fitted steps.
     """
-    if sparse.issparse(X) and Feature.SPARSE_CODES not in features and Feature.SPARSE not in features:
+    if (
+        sparse.issparse(X)
+        and Feature.SPARSE_CODES not in features
+        and Feature.SPARSE not in features
+    ):
         features += (Feature.SPARSE,)
     job = Job(
         features=features,
@@ -106,7 +110,7 @@ def check_threshold_precision(plan: Plan, candidate: int, X: Any) -> None:
 
 
 def rows_to_predict(plan: Plan, fold: int) -> list[IntArray]:
-    """Return the fold's held-out rows and then, if training scores are needed, its training rows."""
+    """Return the fold's held-out rows and, if training scores are needed, its training rows."""
     folds = plan.request.folds
     if plan.needs.training:
         return [folds.tests[fold], folds.train(fold)]

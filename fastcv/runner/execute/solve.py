@@ -142,7 +142,7 @@ def _rescue_unless_finite(batch: Batch, rows: Segments) -> None:
     if np.isfinite(batch.values.sum()):
         return
     n_candidates, n_rows = batch.values.shape[:2]
-    is_finite = np.isfinite(batch.values).reshape(n_candidates, n_rows, -1).all(axis=2)
+    is_finite = np.all(np.isfinite(batch.values).reshape(n_candidates, n_rows, -1), axis=2)
     _rescue(batch, ~rows.reduce(is_finite.T, np.logical_and).T)
 
 

@@ -54,7 +54,7 @@ def _value_key(value: Any) -> Hashable:
 
 
 def find_shared_work(request: Request, candidates: Sequence[int]) -> dict[int, SharedWork]:
-    """Return what each of these candidates shares with another. Any that share nothing are absent."""
+    """Return what each of these candidates shares with another, for those that share anything."""
     if len(candidates) < 2:
         return {}
     step_names = _step_names(request)

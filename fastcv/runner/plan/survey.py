@@ -36,7 +36,7 @@ def predict_model_input(X: Any, group: Group) -> ModelInput:
 
     Where the steps don't tell, they are taken to keep X's shape.
     """
-    shape = getattr(X, "shape", ())
+    shape: tuple[int, ...] = getattr(X, "shape", ())
     n_columns = shape[1] if len(shape) == 2 else 1
     stages = group.recipe.stages
     if not any(isinstance(stage, Mapped | Opaque | RowwiseStage) for stage in stages):
@@ -59,7 +59,7 @@ def measure_model_input(request: Request, group: Group, X: Any) -> ModelInput | 
     features = []
     with ignoring(), suppress(Exception):
         matrix = X
-        if having(Mapped, recipe.stages) or having(RowwiseStage, recipe.stages):
+        if any(isinstance(stage, Mapped | RowwiseStage) for stage in recipe.stages):
             matrix = _fit_steps(group, X, request.y)
             recipe = replace(recipe, stages=[])
         n_rows, n_columns = matrix.shape

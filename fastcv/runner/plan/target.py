@@ -68,7 +68,8 @@ class Target:
 def read_target(estimator: Any, y: Any) -> Target | None:
     """Return y as this estimator reads it.
 
-    Returns None unless y is one column of labels for a classifier, or finite numbers for a regressor.
+    Returns None unless y is one column of labels for a classifier, or finite numbers for a
+    regressor.
     """
     if y is None or not hasattr(estimator, "__sklearn_tags__"):
         return None
