@@ -102,7 +102,7 @@ def search(model=None, cv=FOLDS, **options):
 
 @pytest.mark.usefixtures("_fresh_process")
 def test_compiling_counts_against_an_engine():
-    many = ms.RepeatedKFold(n_splits=10, n_repeats=20, random_state=0)
+    many = ms.RepeatedStratifiedKFold(n_splits=10, n_repeats=20, random_state=0)
     with planning(kernels=KernelState.CACHED):
         cached = search(cv=many)
     with planning(kernels=KernelState.UNCOMPILED):

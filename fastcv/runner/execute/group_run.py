@@ -14,7 +14,7 @@ from scipy import sparse
 from fastcv.arrays import Array, indices
 from fastcv.blocks.progress import Progress
 from fastcv.blocks.workers import start_workers
-from fastcv.errors import Declined, NeedsOracle
+from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Status
 from fastcv.routes import Budget, Cost, OverBudget, Route, RouteName
 from fastcv.runner.execute.coverage import DECLINED, REFITTED, causes_of_rescues
@@ -102,8 +102,10 @@ class GroupRun:
         plan = self._plan
         reason = self._routes.why_refits(route, after_overrun)
         if route.name is RouteName.SPARSE_REFITS:
+            # The engine may not fit in memory, so these refits stand whatever they report.
             self._group.recipe = self._routes.recipe_for_sparse_refits()
-            raise NeedsOracle(reason)
+            self._status[self._group.candidates] = Status.RESCUE
+            return GroupReport(route.name, why_refitted=reason)
         self._routes.count_refits(route)
         if route.cost.seconds < _SERIAL_SECONDS and not after_overrun:
             plan = replace(plan, request=plan.request.with_options(n_jobs=1))
