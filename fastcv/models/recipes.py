@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator
 from fastcv.errors import Declined, declining
 from fastcv.models.family import Feature, Job, Recipe
 from fastcv.models.registry import FAMILIES
-from fastcv.preprocessing import mappable
 from fastcv.preprocessing.parameters import kind_of
 from fastcv.preprocessing.pipelines import flatten
 from fastcv.preprocessing.read import read_stages
@@ -27,6 +26,7 @@ from fastcv.preprocessing.stages import (
     having,
 )
 from fastcv.preprocessing.thresholds import without_threshold
+from fastcv.preprocessing.transformers.registry import spec_of
 
 
 def read_recipe(estimator: BaseEstimator, fit_params: Mapping[str, Any], job: Job) -> Recipe:
@@ -69,10 +69,10 @@ def _step_params_for_refits(recipe: Recipe) -> dict[str, object]:
         return params
     # On sparse columns, PCA and most models would use an iterative solver.
     model = recipe.models[0]
-    a_step_has_a_solver = any(mappable.converged(step, dense=False) for step in mapped_steps)
+    a_step_has_a_solver = any(spec_of(step).converged(dense=False) for step in mapped_steps)
     dense = a_step_has_a_solver or model.prefers_dense or not model.takes(Feature.SPARSE)
     for step in mapped_steps:
-        params |= mappable.converged(step, dense)
+        params |= step.prefixed(spec_of(step).converged(dense=dense))
     return params
 
 
@@ -124,14 +124,14 @@ def _with_mapped_stages(recipe: Recipe) -> Recipe:
     stages = [Mapped(stage.step) if _is_fitted(stage) else stage for stage in recipe.stages]
     for position in reversed(range(len(stages))):
         step = stages[position].step
-        counted = mappable.count_of(step.estimator)
-        if counted:
-            parameter, count = counted
+        spec = spec_of(step)
+        count = spec.count
+        if spec.path is not None and count is not None:
             # A search may change the estimator itself for its next candidate.
             stages[position] = Mapped(
                 replace(step, estimator=copy(step.estimator), counts=(count,))
             )
-            path = {*recipe.path, step.prefix + parameter}
+            path = {*recipe.path, step.prefix + spec.path}
             return replace(recipe, stages=stages, path=path, counts=(count,))
     return replace(recipe, stages=stages)
 

@@ -16,9 +16,9 @@ from fastcv.errors import NeedsOracle
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Recipe
 from fastcv.preprocessing.linear import column_names, names_after
-from fastcv.preprocessing.mappable import effect_of
 from fastcv.preprocessing.stages import Sampler, Scaler
 from fastcv.preprocessing.transform import fit_step
+from fastcv.preprocessing.transformers.registry import specs_within
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.target import Target
 from fastcv.warning_filters import ignoring
@@ -54,8 +54,7 @@ def check_same_columns(recipe: Recipe) -> None:
     The folds' coefficients then have no common names, and are read from converged refits.
     """
     for step in (stage.step for stage in recipe.stages):
-        parts = step.estimator, *step.estimator.get_params().values()
-        if {*map(effect_of, parts)} & {"variance", "score", "components"}:
+        if any(spec.changes_columns for spec in specs_within(step)):
             raise NeedsOracle(
                 f"the coefficients behind {step.title} are of each fold's own columns"
             )

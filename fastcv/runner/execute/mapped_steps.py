@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
 from typing import Any
 
-import numpy as np
 from scipy import sparse
 
 from fastcv.errors import Declined, NeedsOracle
 from fastcv.models.contract import Task
 from fastcv.models.family import Feature, Job, Recipe
 from fastcv.models.recipes import obstacle
+from fastcv.preprocessing.lowering import LoweredSteps, lower_mapped_stages
 from fastcv.preprocessing.precision import needs_own_types
 from fastcv.preprocessing.stages import Mapped, Sampler, Stage, having
 from fastcv.routes import RouteName
@@ -26,7 +25,6 @@ from fastcv.runner.execute.runs import (
     split_by_count,
 )
 from fastcv.runner.plan.plan import Plan
-from fastcv.tables import in_double_precision
 
 
 class MappedRuns:
@@ -51,28 +49,27 @@ class MappedRuns:
         if needs_own_types(transformers, self._X):
             raise WrongRoute
         try:
-            layout, notes, features = self._steps
+            lowered = self._lowered
         except Declined as declined:
             if len(self._recipe.models) > max(1, len(set(self._recipe.counts))):
                 return behind_refitted_steps(run)  # a path of the model is still shared
             raise self._refusal_for_lone_model(declined, behind_refitted_steps(run)) from None
+        features = []
+        if lowered.is_sparse:
+            features.append(Feature.SPARSE if sparse.issparse(self._X) else Feature.SPARSE_CODES)
         reason = obstacle(replace(self._recipe, stages=self._samplers), Job(features))
         if reason:
             raise Declined(reason)
-        run = run.with_task(rows=layout.source.rows)
+        run = run.with_task(rows=lowered.rows)
         if route is RouteName.SHARED_ROWS:
             return self._with_penalty(run)
         return self._with_maps(run, one_by_one=route is RouteName.MAPPED_MATRICES)
 
     def _with_penalty(self, run: Run) -> Iterator[Run]:
         """Return the runs in which the steps are only a diagonal penalty, if they come to one."""
-        from fastcv.preprocessing.maps.fitted import as_penalty
-
-        layout, notes, _ = self._steps
-        found = as_penalty(layout, notes, all(model.penalised for model in self._recipe.models))
-        if found is None:
+        if self._lowered.penalty is None:
             raise WrongRoute
-        scaler, doubtful = found
+        scaler, doubtful = self._lowered.penalty
         stages: list[Stage]
         if scaler is None:
             stages = [*self._samplers]
@@ -92,12 +89,9 @@ class MappedRuns:
 
         Folds are also solved `one_by_one` where the engine can't read maps of that width.
         """
-        from fastcv.preprocessing.maps.fitted import FoldMaps
-
-        layout, notes, _ = self._steps
         recipe = replace(self._recipe, stages=self._samplers)
         for count, run_of_count in split_by_count(self._recipe, run):
-            maps = FoldMaps(layout, notes.operations, notes.doubtful.copy(), count)
+            maps = self._lowered.maps(count)
             task = replace(run_of_count.task, maps=maps, wants_leverage=False)
             reads_maps = obstacle_to(recipe, task, None, Feature.MAPS) is None
             mapped_run = Run(
@@ -124,39 +118,15 @@ class MappedRuns:
         return NeedsOracle(str(declined))
 
     @cached_property
-    def _steps(self) -> tuple[Any, Any, list[Feature]]:
-        from fastcv.preprocessing.maps.fitted import lay_out
-        from fastcv.preprocessing.maps.read import read_steps
-        from fastcv.preprocessing.maps.table import Notes
-
-        plan = self._plan
-        recipe = self._recipe
-        task = self._task
-        X = self._X
-        if len(getattr(X, "shape", ()) or np.shape(X)) != 2:
-            raise Declined("X is not a table of rows and columns")
-        folds = plan.request.folds
-        last = (
-            recipe.stages[-1].step.prefix if all(one.penalised for one in recipe.models) else None
+    def _lowered(self) -> LoweredSteps:
+        request = self._plan.request
+        return lower_mapped_stages(
+            self._recipe.stages,
+            self._X,
+            request.y,
+            request.folds,
+            self._task.rows.workers,
+            sampled_folds=self._task.folds,
+            counts=self._recipe.counts,
+            is_penalised=all(model.penalised for model in self._recipe.models),
         )
-        notes = Notes(
-            folds, plan.request.y, task.rows.workers, np.zeros(len(folds), dtype=bool), last
-        )
-        table = notes.table_of(in_double_precision(X))
-        for kind, stages in groupby(recipe.stages, type):
-            if kind is Sampler:
-                notes.folds = task.folds
-            elif kind is Mapped:
-                steps = [stage.step for stage in stages]
-                steps = [
-                    replace(step, counts=recipe.counts) if step.counts else step for step in steps
-                ]
-                table = read_steps(steps, table, notes)
-        if sparse.issparse(X) and notes.mixed_ids:
-            raise Declined(
-                "PCA has only iterative solvers for sparse X; make it dense for the fast path"
-            )
-        features = [Feature.SPARSE if sparse.issparse(X) else Feature.SPARSE_CODES]
-        layout = lay_out(table, notes)
-        notes.branches.clear()
-        return layout, notes, features * sparse.issparse(table.data)

@@ -13,10 +13,10 @@ from sklearn.base import clone
 from fastcv.blocks.rows import Rows
 from fastcv.models.each_fold import alone
 from fastcv.models.family import Feature, Recipe
-from fastcv.preprocessing.mappable import converged, count_of
 from fastcv.preprocessing.precision import count_as_given
 from fastcv.preprocessing.stages import Mapped, Opaque, Sampler, Stage, having
 from fastcv.preprocessing.transform import fit_opaque, stack_rows
+from fastcv.preprocessing.transformers.registry import spec_of
 from fastcv.runner.execute.runs import (
     Run,
     check_task,
@@ -94,8 +94,9 @@ def _as_opaque(stage: Stage, count: int | None) -> Stage:
     if not isinstance(stage, Mapped):
         return stage
     step = stage.step
-    params = converged(replace(step, prefix=""), dense=False)
-    if step.counts and (counted := count_of(step.estimator)):
-        params[counted[0]] = count
+    spec = spec_of(step)
+    params = spec.converged(dense=False)
+    if step.counts and spec.path is not None:
+        params[spec.path] = count
     estimator = clone(step.estimator).set_params(**params)
     return Opaque(replace(step, estimator=estimator), reason="")

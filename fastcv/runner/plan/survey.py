@@ -13,7 +13,7 @@ from fastcv.models.family import Feature, Job
 from fastcv.models.recipes import obstacle
 from fastcv.preprocessing.in_place import safe_for
 from fastcv.preprocessing.output_shape import output_shape
-from fastcv.preprocessing.stages import Mapped, Opaque, RowwiseStage, Sampler, having
+from fastcv.preprocessing.stages import Mapped, Opaque, RowwiseStage, Sampler
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.request import Request, with_params
 from fastcv.warning_filters import ignoring
@@ -42,7 +42,7 @@ def predict_model_input(X: Any, group: Group) -> ModelInput:
     if not any(isinstance(stage, Mapped | Opaque | RowwiseStage) for stage in stages):
         matrix = X if _is_numeric_matrix(X) else None
         return ModelInput(n_columns, n_columns, sparse.issparse(X), matrix)
-    predicted = output_shape(stages, X) if having(Mapped, stages) else None
+    predicted = output_shape(stages, X)
     if predicted is None:
         return ModelInput(n_columns, n_columns, sparse.issparse(X))
     n_source_columns = max(n_columns, predicted.n_columns)
