@@ -21,7 +21,7 @@ from fastcv.runner.plan.chunked import never_gather
 from fastcv.runner.plan.plan import Needs, Plan, make_plan
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import SINGLE, PooledScoring, named_metrics
-from fastcv.runner.score.blind import pool_blind_metrics, warn_of_pooling
+from fastcv.runner.score.auto_pooling import pool_unrankable_metrics, warn_of_pooling
 from fastcv.runner.score.final import fit_final
 from fastcv.runner.score.scores import score_folds
 from fastcv.runner.search.search import (
@@ -108,7 +108,7 @@ class _FastSearch(Picklable):
             )
         scorers = {name: measure.scorer for name, measure in request.measures.items()}
         if request.options.engine != "refit":  # scikit-learn's own numbers are never pooled
-            request, pooled_names = pool_blind_metrics(request)
+            request, pooled_names = pool_unrankable_metrics(request)
             warn_of_pooling(pooled_names)
         needs = Needs(measures=request.measures, training=self.return_train_score)
         plan = make_plan(request, needs)

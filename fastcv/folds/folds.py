@@ -18,9 +18,6 @@ _LISTED_ROWS = 2**22
 _CACHED_ROWS = 2**24
 # A weight that a subtraction leaves under this part of its total has lost 4 digits.
 _CANCELLED = 1e-4
-# Joined folds are each solved from their own rows. Up to this many multiply-adds for the Gram
-# matrices of one cross-validation, that takes less than the 3 ms that a call of its own costs.
-_MOST_JOINED_WORK = 2e7
 
 
 @dataclass(frozen=True)
@@ -129,11 +126,6 @@ class Folds:
     def __len__(self) -> int:
         """Return the number of folds, over all repeats."""
         return len(self.tests)
-
-    def are_worth_joining(self, n_columns: int) -> bool:
-        """Whether many such cross-validations are quicker as one."""
-        work = len(self) * self.n_rows * (n_columns + 8) ** 2
-        return 4 * n_columns < self.n_rows and work < _MOST_JOINED_WORK
 
     @cached_property
     def is_leave_one_out(self) -> bool:

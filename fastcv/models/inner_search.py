@@ -17,6 +17,7 @@ from fastcv.blocks.rows import Rows
 from fastcv.compat.versions import CLASS_WEIGHTS_REACH_INNER_SCORES
 from fastcv.errors import Declined, declining
 from fastcv.folds.folds import Folds
+from fastcv.folds.joining import joining_routes
 from fastcv.folds.splitters import make_folds
 from fastcv.metrics.catalogue import METRICS
 from fastcv.metrics.held_out import HeldOut, Responses
@@ -25,6 +26,8 @@ from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.dispatch import run_engine
 from fastcv.models.each_fold import on_folds
 from fastcv.models.family import ClassWeight, Model
+from fastcv.models.response_store import ResponseStore
+from fastcv.routes import RouteName
 
 UNSURE = -1
 """In place of a fold's choice, where rounding could change it."""
@@ -116,7 +119,8 @@ class InnerSearch:
 
         n_columns = task.maps.width if task.maps else task.rows.n_columns
         first_inner_folds = self._split(task, task.folds.train(pending[0]))
-        if first_inner_folds.are_worth_joining(n_columns) and len(pending) > 1:
+        routes = task.planner.choose(joining_routes(first_inner_folds, n_columns))
+        if routes[0].name is RouteName.JOINED and len(pending) > 1:
             for outer_folds in split_evenly(pending, size=_JOINED_FOLDS):
                 choices[outer_folds] = self._choose_together(task, candidates, outer_folds)
             # Among the rows of other folds, whose columns may differ, rounding looks worse than
@@ -197,27 +201,30 @@ class InnerSearch:
         """
         tests = inner_task.folds.tests
         n_candidates = len(inner_task.models)
-        values = None
+        store = ResponseStore(tests)
         solved = np.zeros((n_candidates, len(tests)), dtype=bool)
         for batch in run_engine(inner_task):
-            if values is None:
-                values = np.zeros((n_candidates, len(tests.rows), *batch.values.shape[2:]))
-                link = batch.link
-            values[np.ix_(batch.candidates, tests.positions(batch.folds))] = batch.values
+            store.add_batch(batch)
             solved[np.ix_(batch.candidates, batch.folds)] = batch.status == Status.SOLVED
-        if values is None or not any(method in link for method in METRICS[self.scoring].methods):
-            raise Declined(f"the model can't be scored by {self.scoring!r} on its own folds")
-        row_is_finite = np.isfinite(values).reshape(n_candidates, len(tests.rows), -1).all(axis=2)
-        solved &= tests.reduce(np.transpose(row_is_finite), np.logical_and).T
 
         weight = None
         if CLASS_WEIGHTS_REACH_INNER_SCORES and inner_task.weight is not None:
             weight = inner_task.weight[tests.rows]
         truth = HeldOut(tests, inner_task.target[tests.rows], {}, weight, inner_task.n_classes)
-        held_out = [
-            replace(truth, responses=Responses(candidate_values, link))
-            for candidate_values in np.nan_to_num(values)
-        ]
+        outputs = [store.engine_output(candidate) for candidate in range(n_candidates)]
+        any_output = next(filter(None, outputs), None)
+        methods = METRICS[self.scoring].methods
+        if any_output is None or not any(method in any_output.link for method in methods):
+            raise Declined(f"the model can't be scored by {self.scoring!r} on its own folds")
+        held_out = []
+        for candidate, output in enumerate(outputs):
+            output = output or any_output  # it has no solved fold, so its scores are not read
+            values = output.values
+            if not np.isfinite(values).all():
+                row_is_finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
+                solved[candidate] &= tests.reduce(np.asarray(row_is_finite), np.logical_and)
+                values = np.nan_to_num(values)
+            held_out.append(replace(truth, responses=Responses(values, output.link)))
         return held_out, solved
 
     def _best(self, scores: FloatArray, held_out: Sequence[HeldOut], inner_folds: IntArray) -> int:

@@ -28,10 +28,10 @@ from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import usual_positive, with_positive
 from fastcv.runner.plan.searches import candidates_of, engine_of
 from fastcv.runner.plan.target import Target
-from fastcv.runner.score.blind import (
+from fastcv.runner.score.auto_pooling import (
     kinds_of_folds,
     measures_needing_many_rows,
-    pool_blind_metrics,
+    pool_unrankable_metrics,
     warn_of_pooling,
 )
 from fastcv.runner.score.scores import score_folds
@@ -308,7 +308,7 @@ def _plan_search(outer: Request, train_rows: IntArray) -> _InnerPlan:
     )
     pooled_names: list[str] = []
     if request.options.engine != "refit":  # scikit-learn's own numbers are never pooled
-        request, pooled_names = pool_blind_metrics(request)
+        request, pooled_names = pool_unrankable_metrics(request)
     if outer.target is not None:
         request = _with_positive_of(outer.target, request)
     needs = Needs(measures=request.measures, training=search.return_train_score)

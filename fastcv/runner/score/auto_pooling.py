@@ -41,7 +41,7 @@ _TWEEDIE_POWERS = {"sklearn.PoissonRegressor": 1, "sklearn.GammaRegressor": 2}
 _SCORE_BY_INNER_MODEL = ("sklearn.RFE", "sklearn.RFECV", "sklearn.RANSACRegressor")
 
 
-def pool_blind_metrics(request: Request) -> tuple[Request, list[str]]:
+def pool_unrankable_metrics(request: Request) -> tuple[Request, list[str]]:
     """Pool each metric whose mean over the folds can't rank candidates, where pooling helps.
 
     Returns the request with those measures pooled, and their names.

@@ -135,7 +135,7 @@ def test_a_metric_that_ranks_on_the_folds_is_left_alone(model, y, scoring, cv):
         assert ours.cv_results_[key] == pytest.approx(theirs.cv_results_[key])
 
 
-def test_of_several_metrics_only_the_blind_ones_are_pooled():
+def test_of_several_metrics_only_the_unrankable_ones_are_pooled():
     options = {"cv": LOO, "scoring": [MSE, "r2", "explained_variance"], "refit": "r2"}
     search = fastcv.RandomizedSearchCV(
         Ridge(), {"alpha": loguniform(0.1, 1e3)}, n_iter=3, random_state=0, **options
