@@ -3,7 +3,7 @@ import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the limit below 
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-from fastcv.routes import KernelState, planning
+from fastcv.routes import KernelState, RouteName, planning
 
 pytest.register_assert_rewrite("tests.cases", "tests.preprocessing.tables")
 settings.register_profile("quick", max_examples=10, derandomize=True, deadline=None, database=None)
@@ -29,6 +29,13 @@ def _fresh_process(monkeypatch):
     """The planner plans as in a process that has loaded nothing, and refitted nothing."""
     monkeypatch.setattr("fastcv.runner.plan.start_up.refit_tally.seconds", 0.0)
     with planning(kernels=KernelState.CACHED):
+        yield
+
+
+@pytest.fixture
+def _refits_first():
+    """Converged refits take an engine's place wherever they can."""
+    with planning(forced=[RouteName.REFITS]):
         yield
 
 

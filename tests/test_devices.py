@@ -36,7 +36,7 @@ def _dispatch(monkeypatch):
         yield
 
 
-@pytest.mark.weighs_costs
+@pytest.mark.usefixtures("_refits_first")
 def test_a_search_is_refitted_on_the_device():
     grid = {"alpha": [1.0, 30.0]}
     search = fastcv.GridSearchCV(RIDGE, grid)

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from fastcv.api.inputs import check_engine, read_inputs
+from fastcv.api.inputs import read_inputs
+from fastcv.runner.plan.request import check_engine
 from fastcv.api.search import as_fastcvs
 from fastcv.errors import warn
 from fastcv.folds.undersampled import Undersampled

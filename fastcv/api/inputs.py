@@ -13,15 +13,10 @@ from fastcv.devices import on_host
 from fastcv.preprocessing.pipelines import weight_parameter
 from fastcv.runner.plan.arguments import check_lengths, read_request
 from fastcv.runner.plan.chunked import check_layout
+from fastcv.runner.plan.request import check_engine
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.searches import is_search, with_refitting_searches
 from fastcv.tables import count_rows, in_memory
-
-
-def check_engine(engine: object) -> None:
-    """Raise `ValueError` unless `engine` is "auto", "fast" or "refit"."""
-    if not isinstance(engine, str) or engine not in ("auto", "fast", "refit"):
-        raise ValueError(f"engine must be 'auto', 'fast' or 'refit', got {engine!r}")
 
 
 def read_drop_in(

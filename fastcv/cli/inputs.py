@@ -84,14 +84,6 @@ class Inputs:
         """The positive class, or None unless the task is to tell two classes apart."""
         return None if self.is_regression else self.data.positive
 
-    @property
-    def reading(self) -> dict[str, Any]:
-        """What decides the table that the file gives: the flags, and the numeric ids left out."""
-        reading = reading_in_digest(self.args)
-        if self.data.numeric_ids:
-            reading["numeric_ids"] = self.data.numeric_ids
-        return reading
-
     def splitter(self, cv: str) -> BaseCrossValidator | Undersampled:
         """Return the splitter for a --cv string, under --seed, --group and --undersample."""
         if self.args.undersample and self.is_regression:

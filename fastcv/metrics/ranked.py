@@ -73,11 +73,6 @@ class Ranked:
         first_set_of_pool = np.append(0, np.cumsum(has_folds))
         return cls(join_folds(held, repeat_starts), first_set_of_pool)
 
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        """Pickle it with its responses computed, as lazy ones can't be pickled."""
-        held = replace(self.held, responses=dict(self.held.responses))
-        return Ranked, (held, self.repeat_starts, self.copies, self.mutual)
-
     @property
     def n_pools(self) -> int:
         return len(self.repeat_starts) - 1

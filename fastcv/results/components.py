@@ -32,9 +32,6 @@ class RmsepCurve(NamedTuple):
     """The standard error of each RMSEP over the folds. NaN where it is not known."""
 
 
-Curve = RmsepCurve
-
-
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class ComponentSelection(Picklable, PrintsAsTable):
     """What `select_components` returns. Print it for PRESS, and each response's RMSEP.

@@ -35,9 +35,6 @@ class TextTable:
         )
 
 
-Table = TextTable
-
-
 def _html_row(tag: str, cells: Sequence[str]) -> str:
     return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 

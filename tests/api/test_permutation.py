@@ -45,7 +45,7 @@ MSE = "neg_mean_squared_error"
 def test_scores_equal_scikit_learns_for_the_same_seed(model, y, options, passes, monkeypatch):
     options = {"n_permutations": 8, "random_state": 3, **options}
     theirs = ms.permutation_test_score(naive.converged(model), X, y, **options)
-    calls, solve = [], execute.solve
+    calls, solve = [], group_run.solve
     monkeypatch.setattr(execute, "solve", lambda *run: calls.append(1) or solve(*run))
     ours = fastcv.permutation_test_score(model, X, y, **options)
     for mine, expected in zip(ours, theirs, strict=True):

@@ -8,21 +8,6 @@ import pytest
 from fastcv.cli.arguments import make_parser
 from fastcv.cli.inputs import Inputs, load
 
-RELEASE_2 = Path(__file__).parents[1] / "release_2" / "files"
-
-
-def reading(name, *flags):
-    args = make_parser().parse_args(["run", str(RELEASE_2 / name), *flags])
-    return Inputs(args, load(args), is_regression=False).reading
-
-
-def test_the_reading_is_the_stored_one_unless_an_id_is_now_left_out():
-    summary = RELEASE_2 / "results" / "logistic_2_ef5a1a7cde" / "summary.json"
-    stored = json.loads(summary.read_bytes())["settings"]["reading"]
-    assert reading("classes.csv") == stored
-    assert reading("ids.csv") == stored | {"numeric_ids": [4]}
-    assert reading("ids.csv", "--keep", "Id") == stored | {"keep": ["Id"]}
-
 
 @pytest.mark.parametrize(("name", "step"), [("Id", 1), ("patient_id", 17)])
 def test_an_id_does_not_give_a_sorted_label_away(cli, name, step):

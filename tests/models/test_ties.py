@@ -15,6 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC, SVR, LinearSVC
 
 import fastcv
+from fastcv.routes import KernelState, planning
 from fastcv.blocks import rows
 from fastcv.models import equal_rows
 from tests import naive
@@ -168,19 +169,18 @@ def test_a_strong_penalty_needs_no_refit_while_the_values_have_digits():
     assert (result.engine, result.n_rescued) == ("logistic", 0)
 
 
-@pytest.mark.weighs_costs
 def test_a_score_is_the_same_before_and_after_the_kernels_are_loaded(monkeypatch):
     """libsvm gives this fit with no slope a slope of 1e-11, which ranks the rows."""
     rare = (np.arange(120) % 5 == 0) * 1
     columns = (3 * X[:, :2]).round()
 
     def run(X, y):
-        monkeypatch.setattr("fastcv.runner.plan.costs._refitted", [0.0])
+        monkeypatch.setattr("fastcv.runner.plan.start_up.refit_tally.seconds", 0.0)
         model = SVC(kernel="linear", C=0.01)
         search = fastcv.GridSearchCV(model, {}, cv=THIRDS, scoring="roc_auc", refit=False)
         return search.fit(X, y).engine_, search.best_score_
 
     assert run(columns, rare) == ("svm", 0.5)
-    monkeypatch.setattr("fastcv.kernels.are_loaded", lambda: False)
-    assert run(columns, rare) == ("svm", 0.5)
-    assert run(X, Y)[0] == "refit"
+    with planning(kernels=KernelState.CACHED):
+        assert run(columns, rare) == ("svm", 0.5)
+        assert run(X, Y)[0] == "refit"

@@ -69,10 +69,9 @@ def test_steps_see_the_users_own_types(case):
     assert _check_routes(*SENSITIVE[case]).engine_ == "ridge"
 
 
-@pytest.mark.weighs_costs
+@pytest.mark.usefixtures("_refits_first")
 @pytest.mark.parametrize("case", SENSITIVE)
-def test_steps_see_the_users_own_types_in_refits_that_are_quicker(case, monkeypatch):
-    monkeypatch.setattr("fastcv.runner.plan.costs._SET_UP", np.inf)
+def test_steps_see_the_users_own_types_in_refits_that_are_quicker(case):
     _check_routes(*SENSITIVE[case])
 
 

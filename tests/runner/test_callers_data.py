@@ -34,10 +34,9 @@ class Overwriting(RegressorMixin, BaseEstimator):
         return np.full(len(X), self.mean_)
 
 
-@pytest.mark.weighs_costs
+@pytest.mark.usefixtures("_refits_first")
 @pytest.mark.parametrize("container", [np.array, pd.DataFrame])
-def test_the_final_model_of_a_search_is_fitted_on_the_callers_values(container, monkeypatch):
-    monkeypatch.setattr("fastcv.runner.plan.costs._SET_UP", np.inf)
+def test_the_final_model_of_a_search_is_fitted_on_the_callers_values(container):
     given = container(SHIFTED.copy())
     model = make_pipeline(StandardScaler(copy=False), LogisticRegression())
     search = fastcv.GridSearchCV(model, strengths([1], "logisticregression__")).fit(given, LABELS)
@@ -45,9 +44,8 @@ def test_the_final_model_of_a_search_is_fitted_on_the_callers_values(container, 
     assert search.score(given, LABELS) == pytest.approx(0.8833, abs=1e-4)
 
 
-@pytest.mark.weighs_costs
-def test_weighing_costs_fills_no_gap(monkeypatch):
-    monkeypatch.setattr("fastcv.runner.plan.costs._SET_UP", np.inf)
+@pytest.mark.usefixtures("_refits_first")
+def test_weighing_costs_fills_no_gap():
     gapped = np.where(X > 1, np.nan, X)
     given = gapped.copy()
     scores = fastcv.cross_val_score(

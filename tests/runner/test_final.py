@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 import fastcv
+from fastcv.routes import RouteName, planning
 from tests import naive
 from tests.cases import scaled, strengths, two_classes
 
@@ -31,10 +32,10 @@ def assert_converged(delivered, model, X, y):
     np.testing.assert_allclose(delivered.decision_function(X), optimum, 0, 1e-6)
 
 
-@pytest.mark.parametrize("costs", [False, pytest.param(True, marks=pytest.mark.weighs_costs)])
-def test_a_search_delivers_the_converged_fit_and_warns_once(costs):
+@pytest.mark.parametrize("route", [RouteName.SHARED_ROWS, RouteName.REFITS])
+def test_a_search_delivers_the_converged_fit_and_warns_once(route):
     search = fastcv.GridSearchCV(LOGISTIC, strengths([0.1, 1]), cv=3, scoring="roc_auc")
-    with pytest.warns(ConvergenceWarning, match="solver='newton-cholesky'") as caught:
+    with planning(forced=[route]), pytest.warns(ConvergenceWarning, match="solver='newton-cholesky'") as caught:
         search.fit(X, y)
     assert len(caught) == 1
     assert_converged(search, clone(LOGISTIC).set_params(**search.best_params_), X, y)

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 import fastcv
+from fastcv.routes import KernelState, planning
 from fastcv.runner.execute.parallel import in_parallel
 from fastcv.warning_filters import ignoring
 from tests.cases import TABLE, scaled, strengths
@@ -33,14 +34,14 @@ def test_workers_have_the_callers_configuration_and_filters(backend):
         assert list(in_parallel(report, calls, n_jobs=2, backend=backend)) == [7, "raised"]
 
 
-@pytest.mark.weighs_costs
+@pytest.mark.usefixtures("_fresh_process")
 @pytest.mark.filterwarnings("ignore")
-def test_searches_on_two_threads_make_no_warning_an_error(monkeypatch):
-    monkeypatch.setattr("fastcv.runner.plan.costs._SET_UP", np.inf)
+def test_searches_on_two_threads_make_no_warning_an_error():
     grid = strengths([0.1, 1, 10], "logisticregression__")
 
     def search(_):
-        return fastcv.GridSearchCV(scaled(LogisticRegression()), grid).fit(X, LABELS).reason_
+        with planning(kernels=KernelState.CACHED):
+            return fastcv.GridSearchCV(scaled(LogisticRegression()), grid).fit(X, LABELS).reason_
 
     with ThreadPoolExecutor(2) as pool:
         assert all("so small" in reason for reason in pool.map(search, range(4)))
@@ -48,9 +49,8 @@ def test_searches_on_two_threads_make_no_warning_an_error(monkeypatch):
     assert LogisticRegression(max_iter=1).fit(X, LABELS).n_iter_ == 1
 
 
-@pytest.mark.weighs_costs
-def test_cheap_refits_start_no_workers(monkeypatch):
-    monkeypatch.setattr("fastcv.runner.plan.costs._SET_UP", np.inf)
+@pytest.mark.usefixtures("_refits_first")
+def test_cheap_refits_start_no_workers():
     before = list(warnings.filters)
 
     def thread(*_):

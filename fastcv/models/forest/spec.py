@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, clone
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import Feature, Job, Model
-from fastcv.preprocessing.mappable import effect_of
+from fastcv.preprocessing.transformers.registry import spec_of
 from fastcv.preprocessing.parameters import check_parameters
 from fastcv.preprocessing.stages import RowwiseStage, Scaler
 from fastcv.routes import Cost
@@ -133,7 +133,7 @@ def _fitted_step_obstacle(job: Job) -> str | None:
         return None
     steps = [stage.step for stage in job.stages if not isinstance(stage, RowwiseStage)]
     for step in steps:
-        if effect_of(step.estimator) != "scaler":
+        if not spec_of(step).only_rescales:
             return f"a forest's folds share no trees behind {step.title}, which each fits anew"
     titles = " and ".join(step.title for step in steps)
     return f"a forest's folds share no trees behind {titles}; a forest needs no scaler"

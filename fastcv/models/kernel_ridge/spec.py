@@ -14,7 +14,7 @@ from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import Feature, Job, Model
-from fastcv.preprocessing.mappable import effect_of
+from fastcv.preprocessing.transformers.registry import specs_within
 from fastcv.preprocessing.parameters import check_parameters
 from fastcv.preprocessing.stages import Mapped, having
 from fastcv.routes import Cost
@@ -143,5 +143,4 @@ def _typical_training_rows(folds: Folds) -> float:
 
 def _has_components(stage: Mapped) -> bool:
     """Return whether the stage's step is a PCA, or has one inside it."""
-    parts = (stage.step.estimator, *stage.step.estimator.get_params().values())
-    return any(effect_of(part) == "components" for part in parts)
+    return any(spec.mixes_columns for spec in specs_within(stage.step))

@@ -12,9 +12,8 @@ from fastcv.arrays import BoolArray, IntArray, indices
 from fastcv.blocks.rows import Rows
 from fastcv.preprocessing.maps.columns import FoldColumns
 from fastcv.preprocessing.maps.fold_map import Map
-from fastcv.preprocessing.maps.source import Layout, Source, lay_out  # noqa: F401
+from fastcv.preprocessing.maps.source import Layout, Source
 from fastcv.preprocessing.maps.trace import Operation
-from fastcv.preprocessing.penalty import as_penalty  # noqa: F401
 
 # If this many folds are doubtful, so are most, and any will do as typical.
 _TRIED_FOLDS = 5

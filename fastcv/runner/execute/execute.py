@@ -103,5 +103,3 @@ def _warn_of_folds_with_no_optimum(status: Array) -> None:
         )
 
 
-from fastcv.runner.execute.coverage import ran_on_engines  # noqa TEMP
-from fastcv.runner.execute.remaining import last_error  # noqa TEMP

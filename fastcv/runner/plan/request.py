@@ -51,6 +51,12 @@ class Options:
     planner: Planner = field(default_factory=current_planner)
 
 
+def check_engine(engine: object) -> None:
+    """Raise `ValueError` unless `engine` is "auto", "fast" or "refit"."""
+    if not isinstance(engine, str) or engine not in ("auto", "fast", "refit"):
+        raise ValueError(f"engine must be 'auto', 'fast' or 'refit', got {engine!r}")
+
+
 class OnColumns(dict[str, Any]):
     """The parameters of a candidate that sees only some columns of X, given by position."""
 

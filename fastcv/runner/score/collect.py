@@ -114,8 +114,8 @@ class _Collector:
             self.leverage = batch.leverage
         if batch.fitted is not None:
             self._full_fit_values = batch.fitted
-        if needs.coefficients and batch.coefficients is not None:
-            self._add_slopes(batch.folds, batch.coefficients.slopes)
+        if block.slopes is not None:
+            self._add_slopes(batch.folds, block.slopes)
         is_first_batch = self.store.engine_output(candidate=0) is None
         if needs.leverage and is_first_batch:
             self.column_size = _largest_column_size(block.task)

@@ -59,7 +59,7 @@ def ranking_of(
     first_run = RunResponses(collected.responses, collected.fitted)
     # The caller may change the estimator before the second run, and the plan's cache is large.
     request = replace(request, estimator=clone(request.estimator))
-    plan = replace(plan, request=request, transformed={})
+    plan = replace(plan, request=request)
 
     def gather() -> Ranked:
         rerun = partial(_rerun, score_methods, replan)

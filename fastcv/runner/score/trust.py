@@ -16,9 +16,9 @@ from sklearn.utils.validation import has_fit_parameter
 
 from fastcv.arrays import Array, FloatArray
 from fastcv.errors import Declined
-from fastcv.preprocessing.mappable import MODELLED, effect_of
+from fastcv.preprocessing.transformers.registry import TRANSFORMERS, spec_of
 from fastcv.preprocessing.parameters import changed_parameters, defaults_of, kind_of
-from fastcv.preprocessing.pipelines import flatten, weight_parameter
+from fastcv.preprocessing.pipelines import Step, flatten, weight_parameter
 from fastcv.runner.plan.arguments import read_request
 from fastcv.runner.plan.plan import Needs, Plan, make_plan
 from fastcv.runner.score.collect import collect
@@ -44,7 +44,7 @@ def check_trusted(estimator: BaseEstimator) -> None:
     done once for each class and set of changed parameters.
     """
     model = flatten(estimator, {})[-1].estimator
-    transformers = [part for part in estimator.get_params().values() if kind_of(part) in MODELLED]
+    transformers = [part for part in estimator.get_params().values() if _is_modelled(part)]
     for steps in ([model], *([transformer, model] for transformer in transformers)):
         key = (sklearn.__version__, *((type(step), *changed_parameters(step)) for step in steps))
         if key not in _verdicts:
@@ -56,6 +56,12 @@ def check_trusted(estimator: BaseEstimator) -> None:
                 f"scikit-learn {sklearn.__version__} is newer than any that fastcv was tested "
                 f"with, and on a trial the engine did not match its {names}"
             )
+
+
+def _is_modelled(value: object) -> bool:
+    """Return whether a parameter's value is a transformer that fastcv works out by itself."""
+    spec_class = TRANSFORMERS.get(kind_of(value))
+    return spec_class is not None and spec_class.is_modelled
 
 
 def _passes_trials(steps: Sequence[BaseEstimator]) -> bool:
@@ -112,10 +118,7 @@ def _tiny_problem(
     """Return X and a noisy linear y, with the categories, gaps or signs that the steps need."""
     X = rng.normal(size=(_N_ROWS, len(_SLOPES))) * _COLUMN_SCALES + 1
     y = X @ _SLOPES + 2 * rng.normal(size=_N_ROWS)
-    if effect_of(steps[0]) == "encoder":
-        X[:] = X > 1
-    elif effect_of(steps[0]) == "imputer":
-        X[::5, 1] = np.nan
+    X = spec_of(Step(steps[0])).trial_input(X)
     tags = get_tags(steps[-1])
     if tags.input_tags.positive_only:
         X = np.abs(X)

@@ -22,7 +22,7 @@ from fastcv.metrics.catalogue import Metric
 from fastcv.metrics.held_out import HeldOut, Link, Responses
 from fastcv.models.family import Feature
 from fastcv.models.response_store import ResponseStore
-from fastcv.preprocessing.mappable import selects_by_y
+from fastcv.preprocessing.transformers.registry import specs_within
 from fastcv.preprocessing.stages import Sampler, having
 from fastcv.routes import Route, RouteName
 from fastcv.runner.execute.execute import execute
@@ -242,7 +242,8 @@ def _metric_for_extra_targets(plan: Plan) -> Metric | None:
     if measure.pooled and measure.ranks:  # it compares rows within folds, or needs a second run
         return None
     recipe = plan.recipe_of(0)
-    if having(Sampler, recipe.stages) or any(selects_by_y(stage.step) for stage in recipe.stages):
+    specs = [spec for stage in recipe.stages for spec in specs_within(stage.step)]
+    if having(Sampler, recipe.stages) or any(spec.reads_y for spec in specs):
         return None
     if not recipe.models[0].takes(Feature.SEPARATE_TARGETS):
         return None

@@ -21,6 +21,7 @@ from fastcv.folds.folds import Folds
 from fastcv.folds.strings import splitter_for
 from fastcv.pickles.format import State, pickled_as
 from fastcv.runner.plan.arguments import read_request
+from fastcv.runner.plan.request import check_engine
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import (
     POOLED_ELSEWHERE,
@@ -42,8 +43,7 @@ def request_of(search: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Reques
     `engine="fast"`, `NoFastPathError`.
     """
     engine = getattr(search, "engine", "auto")  # scikit-learn's searches have none
-    if engine not in ("auto", "fast", "refit"):
-        raise ValueError(f"engine must be 'auto', 'fast' or 'refit', got {engine!r}")
+    check_engine(engine)
     try:
         _check_search(search)
     except Declined as reason:
