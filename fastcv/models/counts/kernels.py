@@ -11,40 +11,48 @@ _CANCELLED = 1e-5
 
 @kernel
 def without_each(
-    starts: Indices,
+    row_starts: Indices,
     columns: Indices,
     entries: Vector,
     labels: Indices,
     weight: Vector,
     counts: Matrix,
-    logs: Matrix,
+    log_counts: Matrix,
     alpha: float,
-    complement: bool,
-    exact: bool,
+    is_complement: bool,
+    is_exact: bool,
 ) -> tuple[Array, Array]:
-    """For each row and class: Σ x log(count + alpha), and how Σ log(count + alpha) changes.
+    """Return two sums for each row and class, both (rows, classes), without that row in the counts.
 
-    `counts` and their `logs` are (columns, classes). A row is in the counts of its own class or,
-    for the `complement`, of all others. The sums are NaN where a subtraction cancels, unless it is
-    `exact`.
+    The first is Σ x log(count + alpha) over the row's entries x. The second is by how much leaving
+    the row out changes Σ log(count + alpha) over all columns.
+
+    The first three arrays are a CSR matrix. `counts`, and `log_counts` = log(counts + alpha), are
+    (columns, classes). A row is in the counts of its own class or, if `is_complement`, of all
+    others. Unless the subtractions are exact, a sum is NaN where one of them cancels.
     """
     n_rows = len(labels)
     n_classes = counts.shape[1]
     sums = np.zeros((n_rows, n_classes))
     changes = np.zeros((n_rows, n_classes))
     for i in range(n_rows):
-        for entry in range(starts[i], starts[i + 1]):
-            j = columns[entry]
+        for entry in range(row_starts[i], row_starts[i + 1]):
+            column = columns[entry]
             x = entries[entry]
             for k in range(n_classes):
-                sums[i, k] += x * logs[j, k]
+                sums[i, k] += x * log_counts[column, k]
+            # Correct the classes whose counts include this row.
             for k in range(
-                0 if complement else labels[i], n_classes if complement else labels[i] + 1
+                0 if is_complement else labels[i], n_classes if is_complement else labels[i] + 1
             ):
-                if not (complement and k == labels[i]):
-                    left = counts[j, k] - weight[i] * x
-                    sound = left + alpha > _CANCELLED * counts[j, k] or exact
-                    change = np.log(left + alpha) - logs[j, k] if sound else np.nan
+                if not (is_complement and k == labels[i]):
+                    remaining = counts[column, k] - weight[i] * x
+                    keeps_digits = remaining + alpha > _CANCELLED * counts[column, k] or is_exact
+                    change = (
+                        np.log(remaining + alpha) - log_counts[column, k]
+                        if keeps_digits
+                        else np.nan
+                    )
                     sums[i, k] += x * change
                     changes[i, k] += change
     return sums, changes

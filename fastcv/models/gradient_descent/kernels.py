@@ -9,6 +9,7 @@ from fastcv.kernels.tiles import TILE
 from fastcv.kernels.vector_math import exp_negative
 
 # Problems that step together: one vector of `multiply`, so that few wait on a slow one.
+# `spec.LANES` repeats it, for estimates that must not load Numba.
 _LANES = 8
 # A move under this may be rounding alone, and then its direction means nothing.
 _LEAST_TURN = 1e-9
@@ -22,90 +23,99 @@ def take_steps(
     scale: Matrix,
     start: Matrix,
     last_step: Matrix,
-    allowed: Indices,
+    most_steps: Indices,
     rate: float,
     tol: float,
 ) -> tuple[Array, ...]:
-    """Problem i takes up to `allowed[i]` steps, on the columns (design − shift[i]) / scale[i].
+    """Step each problem down its summed log loss, until it meets `tol` or takes its `most_steps`.
 
-    The last column of `design` is 1, with shift 0 and scale 1. `counts[i]` says how often each row
-    counts, negated for the positive class.
+    Problem i has the columns (design − shift[i]) / scale[i], and goes on from `start[i]` and
+    `last_step[i]`. The last column of `design` is 1, with shift 0 and scale 1. `counts[i]` says how
+    often each row counts, negated for the positive class.
 
-    Gives each problem's coefficients, last step, number of steps, whether it met `tol`, how near
-    a largest move came to `tol`, and the last step that turned back on the one before (or 0).
+    Return each problem's coefficients, its last step, its number of steps, whether it met `tol`,
+    how near a step's largest move came to `tol`, and the number of the last step that turned back
+    on the one before (or 0).
     """
-    (n_rows, width) = design.shape
-    n_problems = len(allowed)
+    (n_rows, n_coefficients) = design.shape
+    n_problems = len(most_steps)
     coef = start.copy()
     step = last_step.copy()
-    taken = np.zeros(n_problems, np.int64)
-    turned = np.zeros(n_problems, np.int64)
-    stopped = np.zeros(n_problems, np.bool_)
-    margin = np.full(n_problems, np.inf)
-    raw = np.zeros((width, _LANES))
-    gradient = np.zeros((width, _LANES))
+    n_steps = np.zeros(n_problems, np.int64)
+    last_turn = np.zeros(n_problems, np.int64)
+    met_tol = np.zeros(n_problems, np.bool_)
+    nearest_to_tol = np.full(n_problems, np.inf)
+    raw_coef = np.zeros((n_coefficients, _LANES))
+    gradient = np.zeros((n_coefficients, _LANES))
     lane_counts = np.zeros(n_rows * _LANES, np.int32)
     tile = np.zeros(TILE * _LANES)
     logits = tile.reshape(TILE, _LANES)
     for first in range(0, n_problems, _LANES):
         group = range(first, min(first + _LANES, n_problems))
-        running = 0
+        n_running = 0
         for i in group:
-            running += allowed[i] > 0
-        if running == 0:
+            n_running += most_steps[i] > 0
+        if n_running == 0:
             continue
         for i in group:
-            _unscale(coef, shift, scale, i, raw)
+            _unscale(coef, shift, scale, i, raw_coef)
             for row in range(n_rows):
                 lane_counts[row * _LANES + i - first] = counts[i, row]
-        while running:
-            _sum_gradients(design, lane_counts, raw, tile, logits, gradient)
+        while n_running:
+            _sum_gradients(design, lane_counts, raw_coef, tile, logits, gradient)
             for i in group:
-                if stopped[i] or taken[i] == allowed[i]:
+                if met_tol[i] or n_steps[i] == most_steps[i]:
                     continue
-                move = 0.0
+                largest_move = 0.0
                 agreement = 0.0
-                total = gradient[width - 1, i - first]
-                for k in range(width):
-                    change = -rate * (gradient[k, i - first] - shift[i, k] * total) / scale[i, k]
-                    move = max(move, abs(change))
+                residual_sum = gradient[n_coefficients - 1, i - first]
+                for k in range(n_coefficients):
+                    # The chain rule turns the shared design's gradient into this problem's.
+                    change = (
+                        -rate * (gradient[k, i - first] - shift[i, k] * residual_sum) / scale[i, k]
+                    )
+                    largest_move = max(largest_move, abs(change))
                     agreement = agreement + change * step[i, k]
                     coef[i, k] += change
                     step[i, k] = change
-                _unscale(coef, shift, scale, i, raw)
-                taken[i] += 1
-                stopped[i] = move <= tol
-                margin[i] = min(margin[i], abs(move - tol))
-                if agreement < 0 and move > _LEAST_TURN:
-                    turned[i] = taken[i]
-                running -= stopped[i] or taken[i] == allowed[i]
-    return coef, step, taken, stopped, margin, turned
+                _unscale(coef, shift, scale, i, raw_coef)
+                n_steps[i] += 1
+                met_tol[i] = largest_move <= tol
+                nearest_to_tol[i] = min(nearest_to_tol[i], abs(largest_move - tol))
+                if agreement < 0 and largest_move > _LEAST_TURN:
+                    last_turn[i] = n_steps[i]
+                n_running -= met_tol[i] or n_steps[i] == most_steps[i]
+    return coef, step, n_steps, met_tol, nearest_to_tol, last_turn
 
 
 @subroutine
-def _unscale(coef: Array, shift: Array, scale: Array, i: int, raw: Array) -> None:
+def _unscale(coef: Array, shift: Array, scale: Array, i: int, raw_coef: Array) -> None:
     """Put in problem i's lane the coefficients that give its logits from the shared design."""
     lane = i % _LANES
     offset = 0.0
     for k in range(coef.shape[1]):
-        raw[k, lane] = coef[i, k] / scale[i, k]
-        offset += raw[k, lane] * shift[i, k]
-    raw[coef.shape[1] - 1, lane] -= offset
+        raw_coef[k, lane] = coef[i, k] / scale[i, k]
+        offset += raw_coef[k, lane] * shift[i, k]
+    raw_coef[coef.shape[1] - 1, lane] -= offset
 
 
 @subroutine
 def _sum_gradients(
-    design: Array, counts: Array, raw: Array, tile: Array, logits: Array, gradient: Array
+    design: Array, counts: Array, raw_coef: Array, tile: Array, logits: Array, gradient: Array
 ) -> None:
-    """`tile` is `logits`, flat: one long loop vectorises where many short ones would not."""
+    """Fill `gradient`, (coefficients, lanes), with Σ |count| (σ(logit) − y) row, over the rows.
+
+    `counts` is (rows, lanes), flat. `logits` is scratch for a tile of rows, and `tile` is the same
+    memory, flat: one long loop vectorises where many short ones would not.
+    """
     for first in range(0, design.shape[0], TILE):
         rows = design[first : first + TILE]
         tile_counts = counts[first * _LANES :]
-        multiply(rows, raw, logits[: len(rows)], False)
+        multiply(rows, raw_coef, logits[: len(rows)], False)
         for cell in range(len(rows) * _LANES):
             # σ(z) − y is σ(z) for y = 0 and −σ(−z) for y = 1.
             count = float(tile_counts[cell])
             logit = tile[cell]
-            small = exp_negative(abs(logit))
-            tile[cell] = count * (1.0 if count * logit > 0 else small) / (1.0 + small)
+            odds = exp_negative(abs(logit))  # of the less likely class
+            tile[cell] = count * (1.0 if count * logit > 0 else odds) / (1.0 + odds)
         multiply(rows.T, logits[: len(rows)], gradient, first > 0)

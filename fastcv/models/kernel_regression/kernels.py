@@ -14,55 +14,61 @@ _LARGEST = float(np.finfo(np.float64).max)
 @kernel
 def gaussian_means(
     points: Matrix,
-    owners: Indices,
+    list_of_point: Indices,
     dropped: Indices,
-    starts: Indices,
+    dropped_starts: Indices,
     columns: Matrix,
     y: Matrix,
     weight: Vector,
     bandwidths: Vector,
 ) -> tuple[FloatArray, FloatArray]:
-    """Means (points, bandwidths, targets), and the sums of their weights (points, bandwidths).
+    """Return y's weighted means, (points, bandwidths, targets), and the sums of their weights.
 
-    `columns` is Xᵀ. Point i ignores the rows in list `owners[i]` of `dropped` and `starts`.
+    Row j weighs weight[j] · exp(−distance² / (2 bandwidth²)) at a point. `columns` is Xᵀ. Point i
+    ignores the rows in list `list_of_point[i]`, where list f is
+    `dropped[dropped_starts[f]:dropped_starts[f + 1]]`. The sums are (points, bandwidths).
     """
     n_rows = len(weight)
     n_bandwidths = len(bandwidths)
     means = np.empty((len(points), n_bandwidths, y.shape[1]))
     masses = np.empty((len(points), n_bandwidths))
-    step = max(1, _TILE_LINES // n_bandwidths)
-    tile = np.empty((step * n_bandwidths, n_rows))
+    points_per_tile = max(1, _TILE_LINES // n_bandwidths)
+    # A line of the tile has the weights of all rows, for one point and one bandwidth.
+    tile = np.empty((points_per_tile * n_bandwidths, n_rows))
     totals = np.empty(len(tile))
-    kept = np.empty(n_rows)
+    kept_weight = np.empty(n_rows)
     excess = np.empty(n_rows)
-    for first in range(0, len(points), step):
-        count = min(step, len(points) - first)
-        for k in range(count):
+    for first in range(0, len(points), points_per_tile):
+        n_points = min(points_per_tile, len(points) - first)
+        for k in range(n_points):
             i = first + k
             for j in range(n_rows):
-                kept[j] = weight[j]
-            for position in range(starts[owners[i]], starts[owners[i] + 1]):
-                kept[dropped[position]] = 0.0
-            nearest = _excess_squares(points[i], columns, kept, excess)
-            for b in range(n_bandwidths):
-                rate = min(0.5 / bandwidths[b] ** 2, _LARGEST)
-                line = k * n_bandwidths + b
-                totals[line] = _weigh(excess, rate, kept, tile[line])
-                masses[i, b] = totals[line] * np.exp(-rate * nearest)
-        sums = np.dot(tile[: count * n_bandwidths], y)
+                kept_weight[j] = weight[j]
+            for position in range(
+                dropped_starts[list_of_point[i]], dropped_starts[list_of_point[i] + 1]
+            ):
+                kept_weight[dropped[position]] = 0.0
+            least_square = _excess_squares(points[i], columns, kept_weight, excess)
+            for band in range(n_bandwidths):
+                decay = min(0.5 / bandwidths[band] ** 2, _LARGEST)
+                line = k * n_bandwidths + band
+                totals[line] = _weigh(excess, decay, kept_weight, tile[line])
+                masses[i, band] = totals[line] * np.exp(-decay * least_square)
+        sums = np.dot(tile[: n_points * n_bandwidths], y)
         for line in range(len(sums)):
             i = first + line // n_bandwidths
-            b = line % n_bandwidths
+            band = line % n_bandwidths
             for target in range(y.shape[1]):
-                means[i, b, target] = sums[line, target] / totals[line]
+                means[i, band, target] = sums[line, target] / totals[line]
     return means, masses
 
 
 @subroutine
-def _excess_squares(point: Array, columns: Array, kept: Array, excess: Array) -> float:
-    """The least squared distance to a kept row. `excess` gets what each row's exceeds it by.
+def _excess_squares(point: Array, columns: Array, kept_weight: Array, excess: Array) -> float:
+    """Return the least squared distance from the point to a row that has weight.
 
-    The nearest row then has an exponent of 0, so no bandwidth makes every weight vanish.
+    Fill `excess` with how far each row's squared distance exceeds it. The nearest row then has an
+    exponent of 0, so no bandwidth makes every weight vanish.
     """
     for j in range(len(excess)):
         excess[j] = 0.0
@@ -72,20 +78,21 @@ def _excess_squares(point: Array, columns: Array, kept: Array, excess: Array) ->
         for j in range(len(excess)):
             difference = column[j] - value
             excess[j] += difference * difference
-    nearest = np.inf
+    least_square = np.inf
     for j in range(len(excess)):
-        if excess[j] < nearest and kept[j] > 0:
-            nearest = excess[j]
+        if excess[j] < least_square and kept_weight[j] > 0:
+            least_square = excess[j]
     for j in range(len(excess)):
-        excess[j] = abs(excess[j] - nearest)
-    return nearest
+        excess[j] = abs(excess[j] - least_square)
+    return least_square
 
 
 @subroutine
-def _weigh(excess: Array, rate: float, kept: Array, line: Array) -> float:
+def _weigh(excess: Array, decay: float, kept_weight: Array, weights: Array) -> float:
+    """Fill `weights` with kept_weight · exp(−decay · excess), and return their sum."""
     total = 0.0
-    for j in range(len(line)):
-        value = kept[j] * exp_negative(rate * excess[j])
-        line[j] = value
+    for j in range(len(weights)):
+        value = kept_weight[j] * exp_negative(decay * excess[j])
+        weights[j] = value
         total += value
     return total

@@ -10,8 +10,11 @@ _FLOOR = 1e-100
 
 
 @kernel
-def divide_rows(rows: Matrix, below: Vector, scale: Vector) -> FloatArray:
-    """rows L⁻ᵀ diag(scale), where L has ones on its diagonal and `below` under them."""
+def divide_rows(rows: Matrix, subdiagonal: Vector, scale: Vector) -> FloatArray:
+    """Return rows L⁻ᵀ diag(scale), where L is lower bidiagonal with ones on its diagonal.
+
+    That is forward substitution: solved[c] = row[c] − subdiagonal[c − 1] · solved[c − 1].
+    """
     result = np.empty(rows.shape)
     last = len(rows) - 1
     # Each step waits for the one before it, so four rows go together. The last may repeat.
@@ -19,16 +22,16 @@ def divide_rows(rows: Matrix, below: Vector, scale: Vector) -> FloatArray:
         j = min(i + 1, last)
         k = min(i + 2, last)
         m = min(i + 3, last)
-        a = b = c = d = 0.0
+        solved_i = solved_j = solved_k = solved_m = 0.0
         for column in range(len(scale)):
-            factor = below[column - 1] if column else 0.0
-            size = scale[column]
-            a = rows[i, column] + _FLOOR - factor * a
-            b = rows[j, column] + _FLOOR - factor * b
-            c = rows[k, column] + _FLOOR - factor * c
-            d = rows[m, column] + _FLOOR - factor * d
-            result[i, column] = a * size
-            result[j, column] = b * size
-            result[k, column] = c * size
-            result[m, column] = d * size
+            factor = subdiagonal[column - 1] if column else 0.0
+            column_scale = scale[column]
+            solved_i = rows[i, column] + _FLOOR - factor * solved_i
+            solved_j = rows[j, column] + _FLOOR - factor * solved_j
+            solved_k = rows[k, column] + _FLOOR - factor * solved_k
+            solved_m = rows[m, column] + _FLOOR - factor * solved_m
+            result[i, column] = solved_i * column_scale
+            result[j, column] = solved_j * column_scale
+            result[k, column] = solved_k * column_scale
+            result[m, column] = solved_m * column_scale
     return result

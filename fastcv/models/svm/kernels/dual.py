@@ -3,6 +3,9 @@
     minimise ½ xᵀKx − tᵀx + ε Σ |x_i|,  with Σ x_i = 0 and |x_i| ≤ cost_i
 
 A classifier's target t is ±1, its ε is 0, and x_i has the sign of t_i.
+
+A variable's slope is (t − Kx)_i. Raising x_i gains that, less the change in ε |x_i|, and lowering
+it loses that. x is optimal when no gain exceeds any loss. A free variable is at no bound or kink.
 """
 
 import numpy as np
@@ -13,8 +16,10 @@ from fastcv.kernels.quadratic import ROOM, add, is_free, polish
 from fastcv.kernels.stopping import is_set
 from fastcv.kernels.vector_math import of_rank, rank_of
 
-_FAR = 1e300
-_NUMBER = 2**24 - 1
+# It stands for infinity, but is safe in sums and differences.
+_HUGE = 1e300
+# The last bits of a sort key, which hold a row's number.
+_INDEX_BITS = 2**24 - 1
 # The most free variables that are solved for together.
 _MOST_FREE = 2000
 # Up to this many, a warm start is polished at once.
@@ -32,20 +37,25 @@ def solve_duals(
     K: Matrix,
     target: Vector,
     epsilon: float,
-    signed: bool,
+    is_classifier: bool,
     costs: Matrix,
-    shares: Vector,
-    known: Matrix,
+    start_shares: Vector,
+    known_product: Matrix,
     tolerance: float,
     stop: Indices,
 ) -> tuple[Array, Array, Array, Array]:
-    """For each line of `costs`: x, each row's decision value, the range of the intercept, and
-    whether the fit is flat, in which case all rows have one value.
+    """Solve the dual on one kernel matrix, for each fold's `costs`, (folds, rows).
 
-    It starts from x = shares × costs. `known` is any x and its product Kx. The range is NaN
-    unless the optimality conditions hold, and the values have its middle.
+    A fold starts from x = `start_shares` × costs. `known_product`, (2, rows), is any x and its Kx.
+    The solve ends early once `stop[0]` is set.
+
+    Return x and the decision values, both (folds, rows), the range of optimal intercepts,
+    (folds, 2), and whether each fit is flat, in which case all rows have one value. The values
+    have the middle of the range, which is NaN unless the optimality conditions hold.
     """
-    return solve_each(K, target, epsilon, signed, costs, shares, known, tolerance, stop)
+    return solve_each(
+        K, target, epsilon, is_classifier, costs, start_shares, known_product, tolerance, stop
+    )
 
 
 @allocating
@@ -53,85 +63,95 @@ def solve_each(
     K: Array,
     target: Array,
     epsilon: float,
-    signed: bool,
+    is_classifier: bool,
     costs: Array,
-    shares: Array,
-    known: Array,
+    start_shares: Array,
+    known_product: Array,
     tolerance: float,
     stop: Array,
 ) -> tuple[Array, Array, Array, Array]:
-    n_folds, n = costs.shape
-    duals = np.empty((n_folds, n))
-    values = np.empty((n_folds, n))
+    """Return what `solve_duals` does. Other kernels call this form.
+
+    Each fold alternates steps on the best pair of variables with an exact solve for all free
+    ones, until the best gain exceeds the least loss by no more than the tolerance or rounding.
+    """
+    n_folds, n_rows = costs.shape
+    duals = np.empty((n_folds, n_rows))
+    values = np.empty((n_folds, n_rows))
     ranges = np.empty((n_folds, 2))
-    limits = (np.empty(n), np.empty(n), np.empty(n))
-    diagonal = np.empty(n)
+    limits = (np.empty(n_rows), np.empty(n_rows), np.empty(n_rows))
+    diagonal = np.empty(n_rows)
     l1, low, high = limits
-    slope = np.empty(n)
-    offsets = np.empty((2, n))
-    work = np.empty((ROOM, n))
-    free = np.empty(n, np.int64)
-    R = np.empty((min(n, _MOST_FREE), min(n, _MOST_FREE)))
-    flat = np.zeros(n_folds, np.bool_)
-    for f in range(n_folds):
+    slope = np.empty(n_rows)
+    offsets = np.empty((2, n_rows))
+    work = np.empty((ROOM, n_rows))
+    free = np.empty(n_rows, np.int64)
+    R = np.empty((min(n_rows, _MOST_FREE), min(n_rows, _MOST_FREE)))
+    is_flat = np.zeros(n_folds, np.bool_)
+    for fold in range(n_folds):
         if is_set(stop):
             break
-        x = duals[f]
-        cost = costs[f]
-        lift = 1e-150
-        for i in range(n):
+        x = duals[fold]
+        cost = costs[fold]
+        mean_diagonal = 1e-150
+        for i in range(n_rows):
             l1[i] = epsilon
             diagonal[i] = K[i, i]
-            x[i] = shares[i] * cost[i]
-            slope[i] = target[i] - known[1, i]
-            low[i] = 0.0 if signed and target[i] > 0.0 else -cost[i]
-            high[i] = 0.0 if signed and target[i] < 0.0 else cost[i]
-            lift += diagonal[i] / n if cost[i] > 0.0 else 0.0
-        _balance(x, cost)
-        _move(K, slope, known[0], x)
-        ranges[f, 0] = ranges[f, 1] = np.nan
+            x[i] = start_shares[i] * cost[i]
+            slope[i] = target[i] - known_product[1, i]
+            low[i] = 0.0 if is_classifier and target[i] > 0.0 else -cost[i]
+            high[i] = 0.0 if is_classifier and target[i] < 0.0 else cost[i]
+            mean_diagonal += diagonal[i] / n_rows if cost[i] > 0.0 else 0.0
+        _zero_the_sum(x, cost)
+        _add_product_change(K, slope, known_product[0], x)
+        ranges[fold, 0] = ranges[fold, 1] = np.nan
         steps = 0
-        refreshed = 0
-        allowed = tolerance
-        while steps < 300 * n + 20_000 and not is_set(stop):
-            n_free, size = _survey(x, limits, diagonal, target, offsets)
-            budget = 3 + n_free // 6 + n_free**3 // (25 * n)  # steps that cost about one polish
-            budget = budget if steps or n_free == 0 or n_free > _FEW_FREE else 1
-            allowed = max(tolerance, 8.0 * EPS * size)
-            up, down = _pair_steps(K, slope, x, limits, diagonal, offsets, allowed, budget, stop)
-            steps += budget
-            if up - down > allowed:
-                polish(K, slope, x, limits, lift, free, R, work, stop)
-            elif steps - budget > refreshed + 1000:  # shed the rounding errors of many steps
-                for i in range(n):
+        refreshed_at = 0
+        allowed_gap = tolerance
+        # A fold that is still not optimal after so many steps keeps a range of NaN.
+        while steps < 300 * n_rows + 20_000 and not is_set(stop):
+            n_free, term_size = _set_all_offsets(x, limits, diagonal, target, offsets)
+            # Take as many pair steps as cost about one exact solve, but only one from a warm start.
+            n_pair_steps = 3 + n_free // 6 + n_free**3 // (25 * n_rows)
+            n_pair_steps = n_pair_steps if steps or n_free == 0 or n_free > _FEW_FREE else 1
+            allowed_gap = max(tolerance, 8.0 * EPS * term_size)
+            best_gain, least_loss = _pair_steps(
+                K, slope, x, limits, diagonal, offsets, allowed_gap, n_pair_steps, stop
+            )
+            steps += n_pair_steps
+            if best_gain - least_loss > allowed_gap:
+                polish(K, slope, x, limits, mean_diagonal, free, R, work, stop)
+            elif steps - n_pair_steps > refreshed_at + 1000:
+                # Sum the slopes afresh, to shed the rounding errors of many steps.
+                for i in range(n_rows):
                     slope[i] = target[i]
                     work[0, i] = 0.0
-                _move(K, slope, work[0], x)
-                refreshed = steps
+                _add_product_change(K, slope, work[0], x)
+                refreshed_at = steps
             else:
-                if allowed < _MOST_NOISE * tolerance and down - up < _FAR / 2:
-                    ranges[f, 0] = up
-                    ranges[f, 1] = down
+                if allowed_gap < _MOST_NOISE * tolerance and least_loss - best_gain < _HUGE / 2:
+                    ranges[fold, 0] = best_gain
+                    ranges[fold, 1] = least_loss
                 break
         # Kx is summed afresh: the rounding of t − slope would follow each row's own target.
-        value = values[f]
-        for i in range(n):
-            value[i] = known[1, i]
-        _move(K, value, x, known[0])
-        flat[f] = _level_if_flat(value, cost, _FLAT * allowed)
-        for i in range(n):
-            value[i] += (ranges[f, 0] + ranges[f, 1]) / 2.0
-    return duals, values, ranges, flat
+        value = values[fold]
+        for i in range(n_rows):
+            value[i] = known_product[1, i]
+        _add_product_change(K, value, x, known_product[0])
+        is_flat[fold] = _level_if_flat(value, cost, _FLAT * allowed_gap)
+        for i in range(n_rows):
+            value[i] += (ranges[fold, 0] + ranges[fold, 1]) / 2.0
+    return duals, values, ranges, is_flat
 
 
 @subroutine
 def _level_if_flat(values: Array, cost: Array, noise: float) -> bool:
-    """Give all rows one value if those with a cost span at most `noise`, and say if they do.
+    """Give all rows one value if those with a cost span at most `noise`, and return True if so.
 
     As Σ x_i = 0, a fit that is constant on its training rows has xᵀKx = 0, and is so everywhere.
     """
-    lowest = _FAR
-    highest = -_FAR
+    lowest = _HUGE
+    highest = -_HUGE
     for i in range(len(values)):
         if cost[i] > 0.0:
             lowest = min(lowest, values[i])
@@ -144,20 +164,20 @@ def _level_if_flat(values: Array, cost: Array, noise: float) -> bool:
 
 
 @subroutine
-def _move(K: Array, total: Array, before: Array, after: Array) -> None:
-    """Add K (before − after) to `total`, which is how a slope changes."""
+def _add_product_change(K: Array, total: Array, before: Array, after: Array) -> None:
+    """Add K (before − after) to `total`: the change in the slopes when x moves that way."""
     for i in range(len(after)):
         if after[i] != before[i]:
             add(total, before[i] - after[i], K[i])
 
 
 @subroutine
-def _balance(x: Array, cost: Array) -> None:
-    """Brings the sum to zero: by the free variables if they can, and else by shrinking others."""
+def _zero_the_sum(x: Array, cost: Array) -> None:
+    """Bring Σ x to zero in place: by the free variables if they can, and else by any others."""
     excess = x.sum()
-    for forced in (False, True):
+    for moves_bounded in (False, True):
         for i in range(len(x)):
-            if x[i] != 0.0 and excess != 0.0 and (forced or abs(x[i]) < cost[i]):
+            if x[i] != 0.0 and excess != 0.0 and (moves_bounded or abs(x[i]) < cost[i]):
                 wanted = x[i] - excess
                 value = min(max(wanted, 0.0 if x[i] > 0.0 else -cost[i]), cost[i] * (x[i] > 0.0))
                 excess = 0.0 if value == wanted else excess + value - x[i]
@@ -165,31 +185,38 @@ def _balance(x: Array, cost: Array) -> None:
 
 
 @subroutine
-def _mark(i: int, x: Array, limits: tuple[Array, Array, Array], offsets: Array) -> None:
-    """What is added to a slope for the gain of raising x_i, and for the loss of lowering it."""
+def _set_offsets(i: int, x: Array, limits: tuple[Array, Array, Array], offsets: Array) -> None:
+    """Set what is added to slope i for the gain of raising x_i, and for the loss of lowering it.
+
+    `limits` has ε and the bounds of each variable. An offset is ±ε, from the term ε |x_i|, or is
+    huge if a bound forbids the move. `offsets` is (2, rows): for gains, and then for losses.
+    """
     l1, low, high = limits
-    near = _SNAP * (high[i] - low[i])
-    offsets[0, i] = (-l1[i] if x[i] >= -near else l1[i]) if x[i] < high[i] - near else -_FAR
-    offsets[1, i] = (-l1[i] if x[i] > near else l1[i]) if x[i] > low[i] + near else _FAR
+    snap = _SNAP * (high[i] - low[i])
+    offsets[0, i] = (-l1[i] if x[i] >= -snap else l1[i]) if x[i] < high[i] - snap else -_HUGE
+    offsets[1, i] = (-l1[i] if x[i] > snap else l1[i]) if x[i] > low[i] + snap else _HUGE
 
 
 @subroutine
-def _survey(
+def _set_all_offsets(
     x: Array, limits: tuple[Array, Array, Array], diagonal: Array, target: Array, offsets: Array
 ) -> tuple[int, float]:
-    """Marks every variable. Gives how many are free, and the size of the terms in a slope."""
+    """Set every variable's offsets. Return how many are free, and the size of a slope's terms.
+
+    The size bounds Σ_j |K_ij x_j| + |t_i|, as |K_ij| ≤ √(K_ii K_jj), and so sets the rounding.
+    """
     n_free = 0
     total = 0.0
-    longest = 0.0
-    largest = 0.0
+    largest_diagonal = 0.0
+    largest_target = 0.0
     for i in range(len(x)):
-        _mark(i, x, limits, offsets)
+        _set_offsets(i, x, limits, offsets)
         if x[i] != 0.0:
             n_free += is_free(x[i], limits[0][i], limits[1][i], limits[2][i])
             total += abs(x[i]) * np.sqrt(diagonal[i])
-            longest = max(longest, diagonal[i])
-            largest = max(largest, abs(target[i]))
-    return n_free, total * np.sqrt(longest) + largest
+            largest_diagonal = max(largest_diagonal, diagonal[i])
+            largest_target = max(largest_target, abs(target[i]))
+    return n_free, total * np.sqrt(largest_diagonal) + largest_target
 
 
 @subroutine
@@ -200,51 +227,55 @@ def _pair_steps(
     limits: tuple[Array, Array, Array],
     diagonal: Array,
     offsets: Array,
-    allowed: float,
-    budget: int,
+    allowed_gap: float,
+    n_steps: int,
     stop: Array,
 ) -> tuple[float, float]:
-    """Raises the variable that gains most and lowers its best partner, `budget` times at most.
+    """Take up to `n_steps` steps of sequential minimal optimisation, changing x and `slope`.
 
-    Gives the largest gain and the least loss. The optimum has the intercept between them.
+    A step raises the variable i that gains most, and lowers by as much the partner j with which the
+    objective falls most. It stops at the minimum along that line, or at a bound or zero. Return the
+    best gain and the least loss. At the optimum, the intercept lies between them.
     """
     (_, low, high) = limits
     gains = offsets[0]
     losses = offsets[1]
     n = len(x)
     while True:
-        most = rank_of(-_FAR)
-        least = rank_of(_FAR)
+        # Ranks are integers in the order of the floats, whose maximum vectorises.
+        gain_rank = rank_of(-_HUGE)
+        loss_rank = rank_of(_HUGE)
         for k in range(n):
-            most = max(most, rank_of(slope[k] + gains[k]))
-            least = min(least, rank_of(slope[k] + losses[k]))
-        up = of_rank(most)
-        down = of_rank(least)
-        if not up - down > allowed or budget == 0 or is_set(stop):
-            return up, down
-        budget = budget - 1
+            gain_rank = max(gain_rank, rank_of(slope[k] + gains[k]))
+            loss_rank = min(loss_rank, rank_of(slope[k] + losses[k]))
+        best_gain = of_rank(gain_rank)
+        least_loss = of_rank(loss_rank)
+        if not best_gain - least_loss > allowed_gap or n_steps == 0 or is_set(stop):
+            return best_gain, least_loss
+        n_steps = n_steps - 1
         i = 0
         for k in range(n):
-            i = max(i, k if rank_of(slope[k] + gains[k]) == most else 0)
-        best = 0
-        line = K[i]
-        own = diagonal[i]
-        flat = 1e-14 * diagonal[i] + 1e-150
-        for k in range(n):  # a partner's number takes the last bits of what the step would gain
-            gap = up - slope[k] - losses[k]
-            bend = own + diagonal[k] - 2.0 * line[k]
-            gain = gap * gap / (bend if bend > flat else flat) if gap > 0.0 else 0.0
-            best = max(best, (rank_of(gain) & ~_NUMBER) | k)
-        j = best & _NUMBER
-        gap = up - slope[j] - losses[j]
-        curvature = max(own + diagonal[j] - 2.0 * line[j], flat)
-        top = 0.0 if gains[i] > 0.0 else high[i]
-        bottom = 0.0 if losses[j] < 0.0 else low[j]
-        step = min(gap / curvature, top - x[i], x[j] - bottom)
-        x[i] = top if step == top - x[i] else x[i] + step
-        x[j] = bottom if step == x[j] - bottom else x[j] - step
-        other = K[j]
+            i = max(i, k if rank_of(slope[k] + gains[k]) == gain_rank else 0)
+        best_key = 0
+        K_i = K[i]
+        K_ii = diagonal[i]
+        floor = 1e-14 * diagonal[i] + 1e-150  # the least curvature that is divided by
+        # A key is the decrease with the partner's number in its last bits: one maximum finds both.
         for k in range(n):
-            slope[k] -= step * (line[k] - other[k])
-        _mark(i, x, limits, offsets)
-        _mark(j, x, limits, offsets)
+            gap = best_gain - slope[k] - losses[k]
+            second = K_ii + diagonal[k] - 2.0 * K_i[k]  # derivative along the step
+            decrease = gap * gap / (second if second > floor else floor) if gap > 0.0 else 0.0
+            best_key = max(best_key, (rank_of(decrease) & ~_INDEX_BITS) | k)
+        j = best_key & _INDEX_BITS
+        gap = best_gain - slope[j] - losses[j]
+        curvature = max(K_ii + diagonal[j] - 2.0 * K_i[j], floor)
+        upper_stop = 0.0 if gains[i] > 0.0 else high[i]
+        lower_stop = 0.0 if losses[j] < 0.0 else low[j]
+        step = min(gap / curvature, upper_stop - x[i], x[j] - lower_stop)
+        x[i] = upper_stop if step == upper_stop - x[i] else x[i] + step
+        x[j] = lower_stop if step == x[j] - lower_stop else x[j] - step
+        K_j = K[j]
+        for k in range(n):
+            slope[k] -= step * (K_i[k] - K_j[k])
+        _set_offsets(i, x, limits, offsets)
+        _set_offsets(j, x, limits, offsets)

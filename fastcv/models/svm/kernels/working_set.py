@@ -28,7 +28,10 @@ def block(
     parameters: Vector,
     stop: Indices,
 ) -> Array:
-    """The kernel between two lists of rows, less `centre`. It has a gamma, coef0 and degree."""
+    """Return the kernel between two lists of Z's rows, (left, right), after subtracting `centre`.
+
+    `kind` is `LINEAR`, `POLYNOMIAL` or `RBF`, and `parameters` are gamma, coef0 and degree.
+    """
     return _block(Z, left, right, centre, kind, parameters, stop)
 
 
@@ -39,137 +42,166 @@ def solve_folds(
     kind: int,
     parameters: Matrix,
     target: Vector,
-    signed: bool,
+    is_classifier: bool,
     costs: Matrix,
     start: Matrix,
     options: Vector,
     stop: Indices,
 ) -> tuple[Array, Array, Array, Array]:
-    """For each fold: each row's share of its cost and decision value, the intercept's range, and
-    whether the fit is flat.
+    """Solve the dual for each fold's `costs`, (folds, rows), on a growing working set of rows.
 
-    Z has a matrix for all folds or for each. `start` has the shares and each row's slack. The
-    first working set has the rows whose slack is under the band. Any other that turns out to have a
-    loss joins it, with up to `gain` more. The range is infinite if it would have over `most` rows.
+    Z has one matrix for all folds, or one for each. `start`, (2, rows), has each row's x over its
+    cost, and its slack: how far it is from having a loss. The first working set has the rows whose
+    slack is under `band`. While any other row has a loss, those of least slack join it: up to
+    `least_growth` of them, or as many as it has.
+
+    Return x over the costs and the decision values, both (folds, rows), the range of optimal
+    intercepts, (folds, 2), and whether each fit is flat. The range is NaN if the solve failed, and
+    infinite if the working set would have over `most_rows` rows.
     """
-    epsilon, tolerance, band, width, gain, most = options[:6]
-    n_folds, n = costs.shape
-    shares = np.zeros((n_folds, n))
-    values = np.full((n_folds, n), np.nan)
+    epsilon, tolerance, band, margin_width, least_growth, most_rows = options[:6]
+    n_folds, n_rows = costs.shape
+    shares = np.zeros((n_folds, n_rows))
+    values = np.full((n_folds, n_rows), np.nan)
     ranges = np.full((n_folds, 2), np.nan)
-    flat = np.zeros(n_folds, np.bool_)
-    for f in range(n_folds):
-        X = Z[min(f, len(Z) - 1)]
-        cost = costs[f]
-        share = shares[f]
-        value = values[f]
-        working = np.empty(n, np.bool_)
-        slack = np.empty(n)
-        for i in range(n):
-            working[i] = cost[i] > 0.0 and start[1, i] < band
+    flat_folds = np.zeros(n_folds, np.bool_)
+    for fold in range(n_folds):
+        X = Z[min(fold, len(Z) - 1)]
+        cost = costs[fold]
+        share = shares[fold]
+        value = values[fold]
+        is_working = np.empty(n_rows, np.bool_)
+        slack = np.empty(n_rows)
+        for i in range(n_rows):
+            is_working[i] = cost[i] > 0.0 and start[1, i] < band
             share[i] = start[0, i]
-        while working.sum() <= most:
-            rows = np.flatnonzero(working)
-            others = np.flatnonzero(~working)
-            K = _block(X, rows, rows, centres[f], kind, parameters[f], stop)
-            known = np.zeros((2, len(rows)))
-            own = cost[rows].reshape(1, -1)
-            x, found, ends, is_flat = solve_each(
-                K, target[rows], epsilon, signed, own, share[rows], known, tolerance, stop
+        while is_working.sum() <= most_rows:
+            rows = np.flatnonzero(is_working)
+            others = np.flatnonzero(~is_working)
+            K = _block(X, rows, rows, centres[fold], kind, parameters[fold], stop)
+            known_product = np.zeros((2, len(rows)))
+            set_costs = cost[rows].reshape(1, -1)
+            x, set_values, set_range, is_flat = solve_each(
+                K,
+                target[rows],
+                epsilon,
+                is_classifier,
+                set_costs,
+                share[rows],
+                known_product,
+                tolerance,
+                stop,
             )
             if is_set(stop):
-                return shares, values, ranges, flat
-            flat[f] = is_flat[0]
+                return shares, values, ranges, flat_folds
+            flat_folds[fold] = is_flat[0]
             # The rows outside the working set could narrow a range of intercepts.
-            if not ends[0, 1] - ends[0, 0] <= 1e4 * tolerance and len(rows) < (cost > 0.0).sum():
-                working = cost > 0.0
+            if (
+                not set_range[0, 1] - set_range[0, 0] <= 1e4 * tolerance
+                and len(rows) < (cost > 0.0).sum()
+            ):
+                is_working = cost > 0.0
                 continue
-            ranges[f, 0] = ends[0, 0]
-            ranges[f, 1] = ends[0, 1]
-            if np.isnan(ends[0, 0]):
+            ranges[fold, 0] = set_range[0, 0]
+            ranges[fold, 1] = set_range[0, 1]
+            if np.isnan(set_range[0, 0]):
                 break
-            for a in range(len(rows)):
-                share[rows[a]] = x[0, a] / own[0, a]
-                value[rows[a]] = found[0, a]
-                slack[rows[a]] = np.inf
+            for place in range(len(rows)):
+                share[rows[place]] = x[0, place] / set_costs[0, place]
+                value[rows[place]] = set_values[0, place]
+                slack[rows[place]] = np.inf
+            # Predict the other rows from the support vectors, and see whether any has a loss.
             support = np.flatnonzero(x[0])
-            least = np.inf
-            columns = rows[support]
+            least_slack = np.inf
+            support_rows = rows[support]
             duals = x[0][support]
-            intercept = (ends[0, 0] + ends[0, 1]) / 2.0
+            intercept = (set_range[0, 0] + set_range[0, 1]) / 2.0
             for first in range(0, len(others), _BLOCK_ROWS):
                 if is_set(stop):
                     break
-                some = others[first : first + _BLOCK_ROWS]
-                between = _block(X, some, columns, centres[f], kind, parameters[f], stop)
-                for a, i in enumerate(some):
+                batch = others[first : first + _BLOCK_ROWS]
+                cross_kernel = _block(
+                    X, batch, support_rows, centres[fold], kind, parameters[fold], stop
+                )
+                for place, i in enumerate(batch):
                     share[i] = 0.0
-                    value[i] = found[0, 0] if flat[f] else dot(between[a], duals) + intercept
+                    value[i] = (
+                        set_values[0, 0]
+                        if flat_folds[fold]
+                        else dot(cross_kernel[place], duals) + intercept
+                    )
                     margin = (
                         target[i] * value[i] - 1.0
-                        if signed
+                        if is_classifier
                         else epsilon - abs(target[i] - value[i])
                     )
-                    slack[i] = margin / width if cost[i] > 0.0 else np.inf
-                    least = min(least, slack[i])
-            if not least < 0.0:
+                    slack[i] = margin / margin_width if cost[i] > 0.0 else np.inf
+                    least_slack = min(least_slack, slack[i])
+            if not least_slack < 0.0:
                 break
+            # Bisect for the slack under which few enough rows join.
             edge = band
-            while (slack < edge).sum() > max(gain, len(rows)) and edge - least > 1e-3:
-                edge = (edge + least) / 2.0
-            working |= slack < edge
+            while (slack < edge).sum() > max(least_growth, len(rows)) and edge - least_slack > 1e-3:
+                edge = (edge + least_slack) / 2.0
+            is_working |= slack < edge
         else:
-            ranges[f, 0] = -np.inf
-            ranges[f, 1] = np.inf
-    return shares, values, ranges, flat
+            ranges[fold, 0] = -np.inf
+            ranges[fold, 1] = np.inf
+    return shares, values, ranges, flat_folds
 
 
 @allocating
 def _block(
     Z: Array, left: Array, right: Array, centre: Array, kind: int, parameters: Array, stop: Array
 ) -> Array:
-    p = Z.shape[1]
+    """Return what `block` does. Other kernels call this form."""
+    n_columns = Z.shape[1]
     gamma = parameters[0]
-    constant = parameters[1]
+    coef0 = parameters[1]
     degree = int(parameters[2])
-    A = np.empty((len(left), p))
-    B = np.empty((len(right), p))
-    a = np.empty(len(left))
-    b = np.empty(len(right))
-    farthest = max(_gather(Z, left, centre, A, a), _gather(Z, right, centre, B, b))
+    A = np.empty((len(left), n_columns))
+    B = np.empty((len(right), n_columns))
+    A_squares = np.empty(len(left))
+    B_squares = np.empty(len(right))
+    largest_square = max(
+        _gather_centred(Z, left, centre, A, A_squares),
+        _gather_centred(Z, right, centre, B, B_squares),
+    )
     K = np.empty((len(left), len(right)))
-    stripe = max(1, PRODUCT_WORK // max(1, len(right) * (p + _ENTRY_WORK)))
+    stripe_rows = max(1, PRODUCT_WORK // max(1, len(right) * (n_columns + _ENTRY_WORK)))
     for i in range(len(left) if len(right) else 0):
         if is_set(stop):
             break
-        if i % stripe == 0:
-            np.dot(A[i : i + stripe], B.T, K[i : i + stripe])
+        # The product is taken in stripes, between which `stop` is read.
+        if i % stripe_rows == 0:
+            np.dot(A[i : i + stripe_rows], B.T, K[i : i + stripe_rows])
         if kind == LINEAR:
             continue
         row = K[i]
         if kind == POLYNOMIAL:
             for j in range(len(row)):
-                row[j] = (gamma * row[j] + constant) ** degree
-        elif gamma * farthest < _MOST_EXPONENT:
+                row[j] = (gamma * row[j] + coef0) ** degree
+        elif gamma * largest_square < _MOST_EXPONENT:
             for j in range(len(row)):
-                row[j] = exp_negative(gamma * (a[i] + b[j] - 2.0 * row[j]))
+                row[j] = exp_negative(gamma * (A_squares[i] + B_squares[j] - 2.0 * row[j]))
         else:
             for j in range(len(row)):
-                total = 0.0
-                for k in range(p):
-                    total += (A[i, k] - B[j, k]) ** 2
-                row[j] = exp_negative(gamma * total)
+                squared_distance = 0.0
+                for k in range(n_columns):
+                    squared_distance += (A[i, k] - B[j, k]) ** 2
+                row[j] = exp_negative(gamma * squared_distance)
     return K
 
 
 @subroutine
-def _gather(Z: Array, rows: Array, centre: Array, out: Array, squares: Array) -> float:
-    farthest = 0.0
+def _gather_centred(Z: Array, rows: Array, centre: Array, out: Array, squares: Array) -> float:
+    """Fill `out` with the centred rows and `squares` with their |z|². Return the largest |z|²."""
+    largest_square = 0.0
     for i in range(len(rows)):
         source = Z[rows[i]]
-        line = out[i]
-        for k in range(len(line)):
-            line[k] = source[k] - centre[k]
-        squares[i] = dot(line, line)
-        farthest = max(farthest, squares[i])
-    return farthest
+        centred = out[i]
+        for k in range(len(centred)):
+            centred[k] = source[k] - centre[k]
+        squares[i] = dot(centred, centred)
+        largest_square = max(largest_square, squares[i])
+    return largest_square
