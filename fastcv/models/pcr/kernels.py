@@ -1,4 +1,8 @@
-"""The leading eigenpairs of a diagonal matrix less a rank-one term."""
+"""Finds the leading eigenpairs of a diagonal matrix less a rank-one term, diag(d) − zzᵀ.
+
+With q = z², the eigenvalues μ solve the secular equation 1 − Σ q_k / (d_k − μ) = 0, whose poles are
+the d_k. The eigenvector of μ is along z / (d − μ).
+"""
 
 import numpy as np
 
@@ -15,7 +19,7 @@ _LEAST_ENTRY = 1e-40
 
 @subroutine
 def _sums(poles: Array, q: Array, shift: float) -> tuple[float, float, float]:
-    """Σ q / (pole − μ) at μ = shift, its derivative, and the sum of the terms' sizes."""
+    """Return Σ q / (pole − μ) at μ = shift, its derivative, and the sum of the terms' sizes."""
     value = slope = size = 0.0
     for k in range(len(q)):
         inverse = 1.0 / (poles[k] - shift)
@@ -28,61 +32,71 @@ def _sums(poles: Array, q: Array, shift: float) -> tuple[float, float, float]:
 
 @subroutine
 def _centre_on(poles: Array, origin: int, out: Array) -> None:
-    """Stored, so that fast-math can't reorder (pole − origin) − shift."""
+    """Write each pole less the one at `origin` into `out`.
+
+    They are stored so that fast-math can't reorder (pole − origin) − shift.
+    """
     for k in range(len(poles)):
         out[k] = poles[k] - poles[origin]
 
 
 @subroutine
 def _root(poles: Array, q: Array, j: int, offsets: Array) -> tuple[int, float, float]:
-    """The root of 1 − Σ q / (pole − μ) under pole j: its nearer pole, shift and relative error.
+    """Find the root μ of 1 − Σ q / (pole − μ) that lies between poles j and j + 1.
 
-    Each step keeps the nearer pole's term, and fits the rest with a constant and the other pole.
+    Return the number of its nearer pole, its shift from that pole, and the shift's relative error,
+    which is infinite if it has not converged. `offsets` is left with each pole less the nearer one.
+
+    Each step keeps the nearer pole's term, fits the rest with a constant and the other pole, and
+    solves that quadratic. It bisects instead where that would leave the bracket.
     """
     origin = j
-    near = q[j]
-    far = q[j + 1]
+    near_q = q[j]
+    far_q = q[j + 1]
     span = poles[j + 1] - poles[j]
     q[j] = q[j + 1] = 0.0
     _centre_on(poles, origin, offsets)
     shift = span / 2
     value, slope, size = _sums(offsets, q, shift)
-    if 1.0 - value + (near - far) / shift < 0.0:
-        origin, near, far, span, shift = j + 1, far, near, -span, -shift
+    if 1.0 - value + (near_q - far_q) / shift < 0.0:
+        origin, near_q, far_q, span, shift = j + 1, far_q, near_q, -span, -shift
         _centre_on(poles, origin, offsets)
     low = min(0.0, span)
     high = max(0.0, span)
     error = np.inf
     for _ in range(_MOST_STEPS):
-        rest = span - shift
-        residual = 1.0 - value - far / rest + near / shift
-        noise = EPS * (1.0 + size + abs(far / rest) + abs(near / shift))
-        doubt = noise / abs(shift * (slope + far / rest**2) + near / shift)
+        to_far_pole = span - shift
+        residual = 1.0 - value - far_q / to_far_pole + near_q / shift
+        noise = EPS * (1.0 + size + abs(far_q / to_far_pole) + abs(near_q / shift))
+        shift_error = noise / abs(shift * (slope + far_q / to_far_pole**2) + near_q / shift)
         if abs(residual) <= noise:
-            error = doubt
+            error = shift_error
             break
         low, high = (shift, high) if residual > 0.0 else (low, shift)
-        constant = 1.0 - value + slope * rest
-        linear = near + far + slope * rest**2 - constant * span
-        radical = np.sqrt(abs(linear**2 + 4 * constant * near * span))
+        constant = 1.0 - value + slope * to_far_pole
+        linear = near_q + far_q + slope * to_far_pole**2 - constant * span
+        radical = np.sqrt(abs(linear**2 + 4 * constant * near_q * span))
         if linear > 0.0:
-            guess = 2 * near * span / (linear + radical)
+            guess = 2 * near_q * span / (linear + radical)
         else:
             guess = (radical - linear) / (2 * constant)
         if abs(guess - shift) <= _LAST_STEP * abs(shift):
             shift = guess
-            error = doubt
+            error = shift_error
             break
         shift = guess if low < guess < high else (low + high) / 2
         value, slope, size = _sums(offsets, q, shift)
-    q[origin] = near
-    q[2 * j + 1 - origin] = far
+    q[origin] = near_q
+    q[2 * j + 1 - origin] = far_q
     return origin, shift, error
 
 
 @kernel
 def downdated_eigenpairs(diagonal: Vector, rows: Matrix, count: int) -> tuple[Array, Array, Array]:
-    """Of diag(d) − zzᵀ for each row z: `count` + 1 values, `count` vectors, and their errors.
+    """Return the leading eigenpairs of diag(d) − zzᵀ for each z of `rows`, (n, r).
+
+    The results are the eigenvalues (n, count + 1), the eigenvectors (n, count, r) and their
+    relative errors (n, count). An eigenvalue that has not converged is NaN.
 
     d falls from 1, and the result must be positive semidefinite. Ties in d are parted by a
     rounding error and zeros in z are raised to next to nothing, which does the work of deflation.

@@ -1,4 +1,9 @@
-"""The per-fold vector work of one PLS component. The symbols are those of docs/methods/pls.md."""
+"""Does each fold's vector work for one PLS component.
+
+For a fold's centred training rows, G = XᵀX and S = XᵀY, and the diagonal D scales the columns. A
+component has the rotation r, the scores t = Xr, and the loadings p = Gr / tᵀt and q = Sᵀr / tᵀt.
+`magnitude` is each column's sum of squares before anything is subtracted.
+"""
 
 from typing import Annotated
 
@@ -21,6 +26,7 @@ _MOST_SWEEPS = 4
 
 @subroutine
 def _size(r: Array, magnitude: Array) -> float:
+    """Return √(Σ magnitude r²), the length of the scores Xr if nothing in them cancelled."""
     total = 0.0
     for j in range(len(r)):
         total += magnitude[j] * r[j] * r[j]
@@ -29,23 +35,27 @@ def _size(r: Array, magnitude: Array) -> float:
 
 @kernel
 def next_rotations(
-    cross: Stack,
+    scaled_cross: Stack,
     mix: Matrix,
     magnitude: Matrix,
     rotations: Stack,
     loadings: Stack,
     out: WritableMatrix,
 ) -> Array:
-    """r = `cross` c, made G-orthogonal to the earlier rotations: (components, folds, columns).
+    """Write each fold's next rotation r into `out`, (folds, columns).
 
-    Gives each fold's √(Σ magnitude r²), or NaN where r never settles.
+    r starts as DS c, from `scaled_cross` (folds, targets, columns) and `mix` (folds, targets). It
+    then loses (p·r) times each earlier rotation, which makes it G-orthogonal to them. `rotations`
+    and `loadings` are (earlier components, folds, columns).
+
+    Return each fold's √(Σ magnitude r²), or NaN where r never settles.
     """
     sizes = np.full(len(out), np.nan)
     for f in range(len(out)):
         r = out[f]
         r[:] = 0.0
         for target in range(mix.shape[1]):
-            add(r, mix[f, target], cross[f, target])
+            add(r, mix[f, target], scaled_cross[f, target])
         before = _size(r, magnitude[f])
         for _ in range(_MOST_SWEEPS):
             # The latest goes first: with one target, the others only remove rounding error.
@@ -61,7 +71,10 @@ def next_rotations(
 
 @kernel
 def project(X: Matrix, rows: Indices, starts: Indices, vectors: Matrix) -> Array:
-    """Each listed row times its list's vector."""
+    """Return the product of each listed row of X with its fold's vector, (listed rows,).
+
+    Fold f has the rows `rows[starts[f]:starts[f + 1]]`, and `vectors` is (folds, columns).
+    """
     result = np.empty(len(rows))
     for f in range(len(vectors)):
         for i in range(starts[f], starts[f + 1]):
@@ -73,7 +86,10 @@ def project(X: Matrix, rows: Indices, starts: Indices, vectors: Matrix) -> Array
 def subtract_rows(
     X: Matrix, rows: Indices, starts: Indices, factors: Vector, totals: WritableMatrix
 ) -> None:
-    """Take each listed row, times its factor, from its list's total."""
+    """Subtract each listed row of X, times its factor, from its fold's line of `totals`.
+
+    Fold f has the rows `rows[starts[f]:starts[f + 1]]`, and `factors` is (listed rows,).
+    """
     for f in range(len(totals)):
         for i in range(starts[f], starts[f + 1]):
             add(totals[f], -factors[i], X[rows[i]])
@@ -84,27 +100,28 @@ def deflate(
     rotation: Matrix,
     product: WritableMatrix,
     cross: WritableStack,
-    count: Vector,
+    n_train: Vector,
     mean: Matrix,
 ) -> tuple[Array, Array, Array]:
-    """Turn the uncentred `product` XᵀX r into the loading p, and take the component out of S.
+    """Finish each fold's component r, and take it out of S, which is `cross`.
 
-    Gives each fold's mean·r, tᵀt and q.
+    `product`, (folds, columns), comes in as the uncentred XᵀX r, and is turned into the loading p.
+    Return the mean score mean·r and tᵀt, both (folds,), and q, (folds, targets).
     """
     n_folds, n_targets, n_columns = cross.shape
-    shift = np.empty(n_folds)
-    energy = np.empty(n_folds)
-    slopes = np.empty((n_folds, n_targets))
+    mean_score = np.empty(n_folds)
+    score_squares = np.empty(n_folds)
+    y_loadings = np.empty((n_folds, n_targets))
     for f in range(n_folds):
         r = rotation[f]
         g = product[f]
-        shift[f] = dot(mean[f], r)
-        add(g, -count[f] * shift[f], mean[f])
-        energy[f] = dot(r, g)
+        mean_score[f] = dot(mean[f], r)
+        add(g, -n_train[f] * mean_score[f], mean[f])
+        score_squares[f] = dot(r, g)
         for target in range(n_targets):
-            slopes[f, target] = dot(cross[f, target], r) / energy[f]
-            add(cross[f, target], -slopes[f, target], g)
-        inverse = 1.0 / energy[f]
+            y_loadings[f, target] = dot(cross[f, target], r) / score_squares[f]
+            add(cross[f, target], -y_loadings[f, target], g)
+        inverse = 1.0 / score_squares[f]
         for j in range(n_columns):
             g[j] *= inverse
-    return shift, energy, slopes
+    return mean_score, score_squares, y_loadings

@@ -1,4 +1,4 @@
-"""Leave-one-out of ridge regression for a block of rows, in a basis that serves every alpha."""
+"""Leaves out each row of a block from a ridge fit, in a basis that serves every alpha."""
 
 import numpy as np
 
@@ -17,32 +17,36 @@ def held_out(
     basis: Matrix,
     gains: Matrix,
     coefs: Matrix,
-    least_kept: float,
+    least_slack: float,
     spread: Vector,
 ) -> tuple[Array, Array, Array]:
-    """Predictions y − e / (1 − h) as (alphas, targets, rows), Σ gains u², and if 1 − h is enough.
+    """Return each row's leave-one-out prediction y − e / (1 − h), for every alpha and target.
 
-    u is `basis` times (x − centre, 1), h is the weight times Σ gains u², and `coefs` has a row
-    for each alpha and target. The error of 1 − h is relative to the residual, so a residual
-    beyond its target's `spread` needs `least_kept` that many times over.
+    A row's coordinates u are `basis` times (x − centre, 1). Its leverage h is its weight times
+    Σ gains u², and e is its residual under `coefs`, (alphas × targets, rank). `targets` is
+    (targets, rows) and `gains` is (alphas, rank).
+
+    The results are the predictions (alphas, targets, rows), Σ gains u² (alphas, rows), and whether
+    1 − h is over `least_slack` (alphas, rows). The error of 1 − h is relative to the residual, so a
+    residual beyond its target's `spread` needs `least_slack` that many times over.
     """
     n = X.shape[0]
-    (rank, q) = basis.shape
+    (rank, n_coefs) = basis.shape
     n_alphas = gains.shape[0]
     n_targets = targets.shape[0]
     values = np.empty((n_alphas, n_targets, n))
-    reach = np.empty((n_alphas, n))
-    sound = np.empty((n_alphas, n), np.bool_)
-    everyone = np.arange(n)
-    rows = np.ones((TILE, padded(q, 8)))
-    columns = np.ones((padded(q, 8), TILE))
+    unit_leverage = np.empty((n_alphas, n))
+    solved = np.empty((n_alphas, n), np.bool_)
+    all_rows = np.arange(n)
+    rows = np.ones((TILE, padded(n_coefs, 8)))
+    columns = np.ones((padded(n_coefs, 8), TILE))
     u = np.zeros((rank, TILE))
     fitted = np.zeros((coefs.shape[0], TILE))
     squares = np.zeros((n_alphas, TILE))
-    growth = np.zeros(TILE)
+    inverse_slack = np.zeros(TILE)
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
-        gather(X, everyone[first : first + m], centre, rows, columns)
+        gather(X, all_rows[first : first + m], centre, rows, columns)
         width = padded(m, 8)
         weights = weight[first:]
         multiply(basis, columns, u[:, :width], False)
@@ -52,22 +56,25 @@ def held_out(
                 u[k, j] *= u[k, j]
         multiply(gains, u, squares[:, :width], False)
         for c in range(n_alphas):
-            own_reach = reach[c, first:]
-            own_sound = sound[c, first:]
-            high = 0
+            tile_leverage = unit_leverage[c, first:]
+            tile_solved = solved[c, first:]
+            n_high_leverage = 0
             for j in range(m):
-                own_reach[j] = squares[c, j]
-                kept = 1.0 - weights[j] * squares[c, j]
-                own_sound[j] = kept > least_kept
-                growth[j] = 1.0 / kept
-                high += kept < 0.5
+                tile_leverage[j] = squares[c, j]
+                slack = 1.0 - weights[j] * squares[c, j]
+                tile_solved[j] = slack > least_slack
+                inverse_slack[j] = 1.0 / slack
+                n_high_leverage += slack < 0.5
             for t in range(n_targets):
                 y = targets[t, first:]
                 fit = fitted[c * n_targets + t]
                 out = values[c, t, first:]
                 for j in range(m):
-                    out[j] = y[j] - (y[j] - fit[j]) * growth[j]
-                for j in range(m if high else 0):
-                    if growth[j] > 2.0 and abs(y[j] - out[j]) * growth[j] * least_kept > spread[t]:
-                        own_sound[j] = False
-    return values, reach, sound
+                    out[j] = y[j] - (y[j] - fit[j]) * inverse_slack[j]
+                for j in range(m if n_high_leverage else 0):
+                    if (
+                        inverse_slack[j] > 2.0
+                        and abs(y[j] - out[j]) * inverse_slack[j] * least_slack > spread[t]
+                    ):
+                        tile_solved[j] = False
+    return values, unit_leverage, solved

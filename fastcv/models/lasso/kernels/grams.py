@@ -1,4 +1,10 @@
-"""The lasso on a Gram matrix, and whether its predictions are unique."""
+"""Solves the lasso on a Gram matrix, and tests whether its predictions are unique.
+
+    minimise ½ xᵀGx − bᵀx + Σ l1_k |x_k|
+
+G includes any L2 penalty. `descent` is b − Gx, the negative gradient of the smooth part. `scratch`
+has room for column numbers, a Cholesky factor R, and a few vectors. `stop` is set on Ctrl-C.
+"""
 
 import numpy as np
 
@@ -16,16 +22,18 @@ DEPENDENT = 1e-9
 @subroutine
 def minimise(
     G: Array,
-    slope: Array,
+    descent: Array,
     x: Array,
     limits: tuple[Array, Array, Array],
-    size: float,
+    gradient_size: float,
     scratch: tuple[Array, Array, Array],
     stop: Array,
 ) -> bool:
-    """Sweeps of coordinate descent find the signs, and `polish` the values.
+    """Move x to the optimum in place, and keep `descent` up to date. Return whether it got there.
 
-    Says whether the optimality conditions came to hold, within the rounding of a slope of `size`.
+    Sweeps of coordinate descent find the signs, and `polish` the values. `limits` holds each
+    coefficient's l1 and its two bounds. The optimality conditions must come to hold within the
+    rounding error of a gradient whose size, for a column of length 1, is `gradient_size`.
     """
     l1 = limits[0]
     (free, R, work) = scratch
@@ -34,47 +42,69 @@ def minimise(
             break
         moved = False
         for k in range(len(x)):
-            excess = abs(slope[k]) - l1[k] if x[k] == 0.0 else abs(slope[k] - l1[k] * np.sign(x[k]))
-            if excess > 16.0 * EPS * (size * np.sqrt(abs(G[k, k])) + l1[k]):
-                pull = G[k, k] * x[k] + slope[k]
-                value = np.sign(pull) * (abs(pull) - l1[k]) / G[k, k] if abs(pull) > l1[k] else 0.0
-                add(slope, x[k] - value, G[k])
+            violation = (
+                abs(descent[k]) - l1[k] if x[k] == 0.0 else abs(descent[k] - l1[k] * np.sign(x[k]))
+            )
+            if violation > 16.0 * EPS * (gradient_size * np.sqrt(abs(G[k, k])) + l1[k]):
+                unshrunk = G[k, k] * x[k] + descent[k]
+                value = (
+                    np.sign(unshrunk) * (abs(unshrunk) - l1[k]) / G[k, k]
+                    if abs(unshrunk) > l1[k]
+                    else 0.0
+                )
+                add(descent, x[k] - value, G[k])
                 x[k] = value
                 moved = True
         if not moved:
-            return bool(np.isfinite(slope.sum()))
-        polish(G, slope, x, limits, 0.0, free, R, work, stop)
+            return bool(np.isfinite(descent.sum()))
+        polish(G, descent, x, limits, 0.0, free, R, work, stop)
     return False
 
 
 @subroutine
 def tied_factor(
-    G: Array, slope: Array, l1: Array, scratch: tuple[Array, Array, Array], stop: Array
+    G: Array, descent: Array, l1: Array, scratch: tuple[Array, Array, Array], stop: Array
 ) -> tuple[int, float]:
-    """Factors G on the columns that an optimum can have. Gives their count and the least pivot."""
+    """Factor G on the columns that an optimum can use: those whose gradient is tied with its l1.
+
+    Their numbers go into `scratch[0]`, and the Cholesky factor into `scratch[1]`. Return their
+    count, and the least part of its diagonal entry that a pivot keeps.
+    """
     members = scratch[0]
-    m = 0
-    for k in range(len(slope)):
-        if abs(slope[k]) >= TIED * l1[k] or l1[k] == 0.0:
-            members[m] = k
-            m += 1
-    return m, factor(G, members, m, 0.0, scratch[1], stop)
+    n_tied = 0
+    for k in range(len(descent)):
+        if abs(descent[k]) >= TIED * l1[k] or l1[k] == 0.0:
+            members[n_tied] = k
+            n_tied += 1
+    return n_tied, factor(G, members, n_tied, 0.0, scratch[1], stop)
 
 
 @subroutine
 def is_in_span(
-    G: Array, m: int, z: Array, least: float, weight: float, scratch: tuple[Array, Array, Array]
+    G: Array,
+    n_tied: int,
+    z: Array,
+    least_pivot: float,
+    weight: float,
+    scratch: tuple[Array, Array, Array],
 ) -> bool:
-    """After `tied_factor`: whether the relations among those columns hold for the row z too."""
+    """Return whether the row z obeys the linear relations that hold among the tied columns.
+
+    If so, all optima give it the same prediction. Call `tied_factor` first. A pivot under
+    `least_pivot` of its diagonal entry marks a relation, and `weight` is that of the rows in G.
+    """
     members = scratch[0]
     R = scratch[1]
-    v = scratch[2][0]
-    for a in range(m):
-        v[a] = z[members[a]]
-    forward(R, m, v)
-    for a in range(m):
+    whitened = scratch[2][0]
+    for a in range(n_tied):
+        whitened[a] = z[members[a]]
+    forward(R, n_tied, whitened)
+    for a in range(n_tied):
         diagonal = max(G[members[a], members[a]], 1e-150)
-        if R[a, a] ** 2 < least * diagonal and (v[a] * R[a, a]) ** 2 * weight > 1e-16 * diagonal:
+        if (
+            R[a, a] ** 2 < least_pivot * diagonal
+            and (whitened[a] * R[a, a]) ** 2 * weight > 1e-16 * diagonal
+        ):
             return False
     return True
 
@@ -83,54 +113,62 @@ def is_in_span(
 def from_grams(
     grams: Stack,
     cross: Matrix,
-    folds: Matrix,
+    fold_terms: Matrix,
     penalties: Matrix,
     Z: Matrix,
     starts: Indices,
     stop: Indices,
 ) -> tuple[Array, Array]:
-    """z·β of each fold's rows of Z for each line (l1, l2) of `penalties`, and the last β.
+    """Solve each fold for each (l1, l2) of `penalties`, and predict its held-out rows of Z.
 
-    A line of `folds` has the weight that multiplies the penalties, the length of y, and by what
-    factor the Gram matrix is rounded more than its diagonal. Values are NaN unless they are unique.
+    `grams` is (folds, columns, columns) and `cross` is (folds, columns). Fold f has the rows
+    `Z[starts[f]:starts[f + 1]]`. Its line of `fold_terms` has the weight that multiplies the
+    penalties, the norm of y, and by what factor its Gram matrix is rounded more than its diagonal.
+
+    Return the predictions, (candidates, rows of Z), and the last fit's coefficients. A prediction
+    is NaN unless its fit has converged and all optima agree on it.
     """
     (n_folds, p) = cross.shape
-    n_path = len(penalties)
-    values = np.full((n_path, len(Z)), np.nan)
-    first = np.zeros(p)
+    n_candidates = len(penalties)
+    values = np.full((n_candidates, len(Z)), np.nan)
+    fold_start = np.zeros(p)
     G = np.empty((p, p))
-    slope = np.empty(p)
+    descent = np.empty(p)
     x = np.zeros(p)
     limits = np.zeros(p), np.full(p, -np.inf), np.full(p, np.inf)
     scratch = np.arange(p), np.empty((p, p)), np.empty((ROOM, p))
     for f in range(n_folds):
         if is_set(stop):
             break
-        weight = folds[f, 0]
-        length = folds[f, 1]
-        least = DEPENDENT * folds[f, 2]
+        weight = fold_terms[f, 0]
+        y_norm = fold_terms[f, 1]
+        least_pivot = DEPENDENT * fold_terms[f, 2]
         for k in range(p):
-            x[k] = first[k]
+            x[k] = fold_start[k]
             scratch[0][k] = k
             for m in range(p):
                 G[k, m] = grams[f, k, m]
-        regular = n_path > 1 and factor(G, scratch[0], p, 0.0, scratch[1], stop) > least
-        for c in range(n_path):
+        # If G has full rank, one factoring shows that the whole path is unique.
+        has_full_rank = (
+            n_candidates > 1 and factor(G, scratch[0], p, 0.0, scratch[1], stop) > least_pivot
+        )
+        for c in range(n_candidates):
             for k in range(p):
                 G[k, k] = grams[f, k, k] + weight * penalties[c, 1]
                 limits[0][k] = weight * penalties[c, 0]
-                slope[k] = cross[f, k] - dot(G[k], x)
-            solved = minimise(G, slope, x, limits, length, scratch, stop)
+                descent[k] = cross[f, k] - dot(G[k], x)
+            solved = minimise(G, descent, x, limits, y_norm, scratch, stop)
             m = 0
             pivot = 1.0
-            if solved and not regular:
-                m, pivot = tied_factor(G, slope, limits[0], scratch, stop)
+            if solved and not has_full_rank:
+                m, pivot = tied_factor(G, descent, limits[0], scratch, stop)
             for i in range(starts[f], starts[f + 1] if solved else 0):
                 if is_set(stop):
                     break
-                if pivot > least or is_in_span(G, m, Z[i], least, weight, scratch):
+                if pivot > least_pivot or is_in_span(G, m, Z[i], least_pivot, weight, scratch):
                     values[c, i] = dot(Z[i], x)
             for k in range(p):
                 x[k] = x[k] if solved else 0.0
-                first[k] = first[k] if c else x[k]
+                # The next fold starts from this one's first candidate.
+                fold_start[k] = fold_start[k] if c else x[k]
     return values, x
