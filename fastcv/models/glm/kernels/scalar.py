@@ -33,7 +33,10 @@ def newton_terms(
     factors: Matrix,
     shape: float,
 ) -> tuple[Array, Array, Array]:
-    """Loss, gradient and Hessian of each list of rows, at that list's own coefficients."""
+    """Return the loss, gradient and Hessian of each list of rows, at its own coefficients.
+
+    List f is `rows[starts[f]:starts[f + 1]]`.
+    """
     n_lists, q = coefs.shape
     width = padded(q, 8)
     loss = np.zeros(n_lists)
@@ -63,11 +66,11 @@ def newton_terms(
                     predictors[j] += coefficient * columns[k, j]
             total = 0.0
             for j in range(m):
-                shared = exponential(predictors[j])
-                residual, curvature = derivatives(predictors[j], targets[j], shared, shape)
+                e = exponential(predictors[j])
+                residual, curvature = derivatives(predictors[j], targets[j], e, shape)
                 weighted[q, j] = weights[j] * residual
                 curvatures[j] = weights[j] * curvature
-                total += weights[j] * value(predictors[j], targets[j], shared, shape)
+                total += weights[j] * value(predictors[j], targets[j], e, shape)
             loss[f] += total
             for k in range(q):
                 for j in range(m):
@@ -91,11 +94,11 @@ def row_terms(
     whitener: Matrix,
     shape: float,
 ) -> tuple[Array, Array, Array, Array]:
-    """Each row's predictor, weighted residual, weighted curvature and reach |z·whitener|."""
+    """Return each row's predictor, weighted residual, weighted curvature and norm |z·whitener|."""
     n = X.shape[0]
     q = coef.shape[0]
     predictors = np.zeros(n)
-    reach = np.zeros(n)
+    norms = np.zeros(n)
     residuals = np.empty(n)
     curvatures = np.empty(n)
     tile = np.ones((q, TILE))
@@ -105,7 +108,7 @@ def row_terms(
         load_columns(X, first, m, centre, tile)
         whiten(whitener, tile, whitened)
         line = predictors[first:]
-        squares = reach[first:]
+        squares = norms[first:]
         for k in range(q):
             coefficient = coef[k]
             for j in range(m):
@@ -116,12 +119,12 @@ def row_terms(
         residual, curvature = derivatives(predictor, target[j], exponential(predictor), shape)
         residuals[j] = weight[j] * residual
         curvatures[j] = weight[j] * curvature
-        reach[j] = np.sqrt(reach[j])
-    return predictors, residuals, curvatures, reach
+        norms[j] = np.sqrt(norms[j])
+    return predictors, residuals, curvatures, norms
 
 
 def slopes(predictors: Matrix, target: Vector, shape: float) -> tuple[Array, Array]:
-    """The unweighted residual and curvature at (folds, rows) of predictors."""
+    """Return the unweighted residual and curvature at (folds, rows) of predictors."""
     residuals = np.empty(predictors.shape)
     curvatures = np.empty(predictors.shape)
     for f in range(predictors.shape[0]):
@@ -136,7 +139,7 @@ def fold_gradients(
     target: Vector,
     weight: Vector,
     base_curvature: Vector,
-    reach: Vector,
+    norms: Vector,
     holder: Labels,
     layer: Indices,
     fold: Indices,
@@ -147,10 +150,10 @@ def fold_gradients(
     high: float,
     shape: float,
 ) -> tuple[Array, Array]:
-    """Gradient of the training loss for a batch of folds, and how far its curvature has drifted.
+    """Return each fold's gradient of the training loss, and how far its curvature has drifted.
 
     Fold f leaves out row j where `holder[layer[f], j] == fold[f]`. The drift is the sum of
-    reach² times the amount by which a row's weighted curvature lies outside
+    the squared whitened norm times the amount by which a row's weighted curvature lies outside
     [low, high] × `base_curvature`.
     """
     n = X.shape[0]
@@ -161,14 +164,16 @@ def fold_gradients(
     rows = np.ones((TILE, padded(q, 8)))
     columns = np.ones((padded(q, 8), TILE))
     values = np.zeros((n_folds, TILE))
-    shared = np.zeros(TILE)
-    everyone = np.arange(n)
+    exponentials = np.zeros(TILE)
+    all_rows = np.arange(n)
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
-        gather_weighted(X, weight, everyone[first : first + m], centre, rows, columns)
+        gather_weighted(X, weight, all_rows[first : first + m], centre, rows, columns)
         multiply(coefs, columns, values, False)
-        per_row = target[first : first + m], weight[first:], base_curvature[first:], reach[first:]
-        _to_residuals(values, shared, per_row, holder, first, per_fold, (low, high, shape), drift)
+        per_row = target[first : first + m], weight[first:], base_curvature[first:], norms[first:]
+        _to_residuals(
+            values, exponentials, per_row, holder, first, per_fold, (low, high, shape), drift
+        )
         multiply(values[:, :m], rows, gradient, True)
     return gradient[:, :q], drift
 
@@ -178,7 +183,7 @@ def sparse_fold_gradients(
     target: Vector,
     weight: Vector,
     base_curvature: Vector,
-    reach: Vector,
+    norms: Vector,
     holder: Labels,
     layer: Indices,
     fold: Indices,
@@ -189,15 +194,18 @@ def sparse_fold_gradients(
     high: float,
     shape: float,
 ) -> tuple[Array, Array]:
-    """`fold_gradients` where most of z is zero. A row at a time, with the folds in the lanes."""
+    """Return what `fold_gradients` does, where most of z is zero.
+
+    It takes a row at a time, and vectorises over the folds.
+    """
     n_folds, q = coefs.shape
     by_column = np.zeros((q + 1, n_folds))
     gradient = np.zeros((q + 1, n_folds))
     by_stratum = np.zeros((2, n_folds))
     drift = np.zeros(n_folds)
     line = np.zeros(n_folds)
-    shared = np.zeros(n_folds)
-    kept = np.zeros(n_folds)
+    exponentials = np.zeros(n_folds)
+    trains_on = np.zeros(n_folds)
     places = np.zeros(q + 4, np.int64)
     entries = np.zeros(q + 4)
     for f in range(n_folds):
@@ -210,11 +218,17 @@ def sparse_fold_gradients(
             count = _nonzeros(X[j], centre, q, places, entries)
             _combine(by_column, places[:count], entries, line)
             for f in range(n_folds):
-                kept[f] = 1.0 if holder[layer[f], j] != fold[f] else 0.0
+                trains_on[f] = 1.0 if holder[layer[f], j] != fold[f] else 0.0
             band = low * base_curvature[j], high * base_curvature[j]
-            row = target[j], weight[j], reach[j] * reach[j], shape
+            row = target[j], weight[j], norms[j] * norms[j], shape
             _row_residuals(
-                line, shared, kept, by_stratum[1 if target[j] > 0 else 0], row, band, drift
+                line,
+                exponentials,
+                trains_on,
+                by_stratum[1 if target[j] > 0 else 0],
+                row,
+                band,
+                drift,
             )
             _scatter(gradient, places[:count], entries, line)
     return gradient[:q].T, drift
@@ -222,7 +236,10 @@ def sparse_fold_gradients(
 
 @subroutine
 def _nonzeros(x: Array, centre: Array, q: int, places: Array, entries: Array) -> int:
-    """Lists those of z, and then zeros in place q up to a multiple of 4. Gives their count."""
+    """Write the non-zero entries of one row's z and their places, and return their number.
+
+    The list is padded to a multiple of 4 with zeros, in the spare place q.
+    """
     count = 0
     for k in range(len(x)):
         if x[k] != centre[k]:
@@ -241,6 +258,7 @@ def _nonzeros(x: Array, centre: Array, q: int, places: Array, entries: Array) ->
 
 @subroutine
 def _combine(table: Array, places: Array, entries: Array, line: Array) -> None:
+    """Set `line` to Σ_i entries[i] × table[places[i]], four terms at a time."""
     for f in range(len(line)):
         line[f] = 0.0
     for i in range(0, len(places), 4):
@@ -258,6 +276,7 @@ def _combine(table: Array, places: Array, entries: Array, line: Array) -> None:
 
 @subroutine
 def _scatter(table: Array, places: Array, entries: Array, line: Array) -> None:
+    """Add entries[i] × `line` to table[places[i]], for each i."""
     for i in range(len(places)):
         if entries[i] != 0.0:
             add(table[places[i]], entries[i], line)
@@ -265,26 +284,32 @@ def _scatter(table: Array, places: Array, entries: Array, line: Array) -> None:
 
 @subroutine
 def _row_residuals(
-    line: Array, shared: Array, kept: Array, factors: Array, row: Any, band: Any, drift: Array
+    line: Array,
+    exponentials: Array,
+    trains_on: Array,
+    factors: Array,
+    row: Any,
+    band: Any,
+    drift: Array,
 ) -> None:
-    """`_to_residuals` for one row in all folds."""
-    target, weight, squared_reach, shape = row
+    """Turn one row's predictors in all folds into weighted residuals, and add to their drift."""
+    target, weight, squared_norm, shape = row
     for f in range(len(line)):
-        shared[f] = exponential(line[f])
+        exponentials[f] = exponential(line[f])
     for f in range(len(line)):
-        residual, curvature = derivatives(line[f], target, shared[f], shape)
+        residual, curvature = derivatives(line[f], target, exponentials[f], shape)
         scaled = weight * factors[f]
-        line[f] = kept[f] * scaled * residual
+        line[f] = trains_on[f] * scaled * residual
         under = band[0] - scaled * curvature
         over = scaled * curvature - band[1]
         outside = under if under > over else over
-        drift[f] += kept[f] * squared_reach * (outside if outside > 0.0 else 0.0)
+        drift[f] += trains_on[f] * squared_norm * (outside if outside > 0.0 else 0.0)
 
 
 @subroutine
 def _to_residuals(
     values: Array,
-    shared: Array,
+    exponentials: Array,
     per_row: tuple[Array, Array, Array, Array],
     holder: Array,
     first: int,
@@ -292,26 +317,26 @@ def _to_residuals(
     scalars: tuple[float, float, float],
     drift: Array,
 ) -> None:
-    """Turns a tile of predictors into weighted residuals, and adds to each fold's drift."""
-    (target, weight, base, reach) = per_row
+    """Turn a tile of (folds, rows) predictors into weighted residuals, and add to the drift."""
+    (target, weight, base, norms) = per_row
     (layer, fold, factors) = per_fold
     low, high, shape = scalars
     for f in range(values.shape[0]):
         line = values[f]
         holders = holder[layer[f], first:]
-        own = fold[f]
+        this_fold = fold[f]
         total = 0.0
         on_zero = factors[f, 0]
         on_others = factors[f, 1]
         for j in range(target.shape[0]):  # apart, so that the processor overlaps more rows
-            shared[j] = exponential(line[j])
+            exponentials[j] = exponential(line[j])
         for j in range(target.shape[0]):
-            residual, curvature = derivatives(line[j], target[j], shared[j], shape)
-            kept = 1.0 if holders[j] != own else 0.0
+            residual, curvature = derivatives(line[j], target[j], exponentials[j], shape)
+            trains_on = 1.0 if holders[j] != this_fold else 0.0
             scaled = weight[j] * (on_others if target[j] > 0.0 else on_zero)
-            line[j] = kept * scaled * residual
+            line[j] = trains_on * scaled * residual
             under = low * base[j] - scaled * curvature
             over = scaled * curvature - high * base[j]
             outside = under if under > over else over
-            total += kept * reach[j] * reach[j] * outside if outside > 0.0 else 0.0
+            total += trains_on * norms[j] * norms[j] * outside if outside > 0.0 else 0.0
         drift[f] += total

@@ -1,5 +1,6 @@
-"""The symmetric tensor T = Σ_j skew_j u_j⊗u_j⊗u_j, and its product with a vector twice.
+"""Sums the symmetric tensor T = Σ_j t_j u_j⊗u_j⊗u_j, and multiplies it by vectors.
 
+u_j is a whitened row, and t_j the third derivative of its loss. q is the length of u.
 T only corrects a small step, so both products run in single precision. Pairs b ≤ c are numbered
 in the order of `numpy.triu_indices`.
 """
@@ -20,13 +21,16 @@ _PAIRS = 32
 
 
 def row_cost(q: int) -> float:
-    """Work for one row of `accumulate`. Single precision halves that of q³ / 6 multiply-adds."""
+    """Return the work for one row of `accumulate`: q³ / 6 multiply-adds in single precision."""
     return q**3 / 8 + 3 * q**2
 
 
 @subroutine
 def _pair_products(columns: Array, b: int, c: int, pairs: Array) -> tuple[int, int, int]:
-    """Fill `pairs` with columns[b] * columns[c], from this pair on. Gives (count, next b, c)."""
+    """Fill `pairs` with columns[b] * columns[c], from this pair on.
+
+    Returns the number of pairs written, and the next pair's b and c.
+    """
     q = columns.shape[0]
     count = 0
     while count < _PAIRS and b < q:
@@ -41,8 +45,10 @@ def _pair_products(columns: Array, b: int, c: int, pairs: Array) -> tuple[int, i
 
 
 @kernel
-def accumulate(X: Matrix, skew: Vector, centre: Vector, whitener: Matrix) -> tuple[Array]:
-    """T[(b, c), a] for the rows u = (x − centre, 1)·whitener. Only a ≤ b is complete."""
+def accumulate(
+    X: Matrix, third_derivatives: Vector, centre: Vector, whitener: Matrix
+) -> tuple[Array]:
+    """Return T[(b, c), a] for the rows u = (x − centre, 1)·whitener. Only a ≤ b is complete."""
     n = X.shape[0]
     q = whitener.shape[0]
     shape = (q * (q + 1) // 2, padded(q, 4))
@@ -52,23 +58,23 @@ def accumulate(X: Matrix, skew: Vector, centre: Vector, whitener: Matrix) -> tup
     whitened = np.zeros((q, TILE))
     columns = np.zeros((q, TILE), np.float32)
     pairs = np.zeros((_PAIRS, TILE), np.float32)
-    skewed = np.zeros((TILE, shape[1]), np.float32)
+    weighted = np.zeros((TILE, shape[1]), np.float32)
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
         load_columns(X, first, m, centre, tile)
         whiten(whitener, tile, whitened)
-        skews = skew[first:]
+        tile_derivatives = third_derivatives[first:]
         for k in range(q):
             for j in range(m):  # a row that adds nothing may be too large for single precision
-                whitened[k, j] = whitened[k, j] if skews[j] != 0.0 else 0.0
+                whitened[k, j] = whitened[k, j] if tile_derivatives[j] != 0.0 else 0.0
                 columns[k, j] = whitened[k, j]
             for j in range(m):
-                skewed[j, k] = whitened[k, j] * skews[j]
+                weighted[j, k] = whitened[k, j] * tile_derivatives[j]
         done = b = c = 0 * q  # not a literal, for which Numba would compile the callee again
         while b < q:
             count, b, c = _pair_products(columns, b, c, pairs)
             width = padded(min(b + 1, q), 4)
-            multiply(pairs[:count, :m], skewed, recent[done : done + count, :width], True)
+            multiply(pairs[:count, :m], weighted, recent[done : done + count, :width], True)
             done += count
         if (first // TILE + 1) % _TILES_PER_SUM == 0 or first + TILE >= n:
             for pair in range(shape[0]):
@@ -80,7 +86,7 @@ def accumulate(X: Matrix, skew: Vector, centre: Vector, whitener: Matrix) -> tup
 
 @kernel
 def contract(table: Matrix32, vectors: Matrix) -> Array:
-    """Σ_{b ≤ c} table[(b, c), a] v_b v_c for each row v of `vectors`."""
+    """Return Σ_{b ≤ c} table[(b, c), a] v_b v_c for each row v of `vectors`."""
     n, q = vectors.shape
     result = np.zeros((n, q))
     columns = np.zeros((q, TILE), np.float32)
@@ -106,7 +112,7 @@ def contract(table: Matrix32, vectors: Matrix) -> Array:
 
 @kernel
 def cubes(X: Matrix, centre: Vector, whitener: Matrix, table: Matrix32) -> tuple[Array]:
-    """Σ_{a ≤ b ≤ c} table[(b, c), a] u_a u_b u_c for each row u. The table is 0 where a > b."""
+    """Return Σ table[(b, c), a] u_a u_b u_c for each whitened row u. The table is 0 where a > b."""
     n = X.shape[0]
     q = whitener.shape[0]
     result = np.zeros(n)

@@ -12,13 +12,14 @@ def exponential(logit: float) -> float:
 
 @subroutine
 def value(logit: float, target: float, tail: float, _: float) -> float:
+    """Return the loss, from the `tail` e^−|t|."""
     wrong_side = (1.0 - 2.0 * target) * logit
     return log1p_unit(tail) + (wrong_side if wrong_side > 0.0 else 0.0)
 
 
 @subroutine
 def derivatives(logit: float, target: float, tail: float, _: float) -> tuple[float, float]:
-    """σ − y and σ', without cancellation."""
+    """Return σ − y and σ' without cancellation, from the `tail` e^−|t|."""
     larger = 1.0 / (1.0 + tail)
     sign = 1.0 - 2.0 * target
     smaller = tail * larger

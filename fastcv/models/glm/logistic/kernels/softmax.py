@@ -17,7 +17,11 @@ _GROUP = 4
 
 @subroutine
 def _exponentiate(values: Array, codes: Array, top: Array, total: Array, others: Array) -> None:
-    """values ← e^(values − top). `total` sums the classes, and `others` all but the row's own."""
+    """Turn (classes, rows) of logits into e^(logit − top) in place, and fill in the rest.
+
+    `top` gets each row's largest logit, `total` its sum over the classes, and `others` that sum
+    without the row's true class.
+    """
     m = codes.shape[0]
     for j in range(m):
         top[j] = values[0, j]
@@ -45,7 +49,7 @@ def newton_terms(
     coefs: Stack,
     factors: Matrix,
 ) -> tuple[Array, Array, Array]:
-    """Loss, gradient and Hessian of each list of rows, at that list's own coefficients."""
+    """Return the loss, gradient and Hessian of each list of rows, at its own coefficients."""
     n_lists, K, d = coefs.shape
     width = padded(d, 8)
     q = K * d
@@ -62,7 +66,7 @@ def newton_terms(
     total = np.zeros(TILE)
     others = np.zeros(TILE)
     root = np.zeros(TILE)
-    own = np.zeros(TILE)
+    true_logit = np.zeros(TILE)
     weights = np.zeros(TILE)
     tile_codes = np.zeros(TILE, np.int64)
     for f in range(n_lists):
@@ -73,12 +77,12 @@ def newton_terms(
             multiply(coefs[f], columns, values[:, : padded(m, 8)], False)
             for j in range(m):
                 code = tile_codes[j] = codes[listed[j]]
-                own[j] = values[code, j]
+                true_logit[j] = values[code, j]
                 weights[j] = weight[listed[j]] * factors[f, code]
             _exponentiate(values, tile_codes[:m], top, total, others)
             for j in range(m):
-                spare = np.log1p(others[j]) if own[j] == top[j] else np.log(total[j])
-                loss[f] += weights[j] * (top[j] - own[j] + spare)
+                log_total = np.log1p(others[j]) if true_logit[j] == top[j] else np.log(total[j])
+                loss[f] += weights[j] * (top[j] - true_logit[j] + log_total)
                 root[j] = np.sqrt(weights[j]) / total[j]
                 weights[j] = weights[j] / total[j]
             for k in range(K):
@@ -96,7 +100,7 @@ def newton_terms(
 
 @subroutine
 def _assemble(sums: Array, d: int, hessian: Array) -> None:
-    """The Hessian from the lower blocks Σ c p_k p_l z zᵀ, which are reset to zero.
+    """Fill in the Hessian from the lower blocks Σ c p_k p_l z zᵀ, and reset those to zero.
 
     A diagonal block is the sum of the others in its row, which spares the cancelling p − p².
     """
@@ -113,26 +117,26 @@ def _assemble(sums: Array, d: int, hessian: Array) -> None:
 
 @kernel
 def slopes(logits: Stack, codes: Indices) -> tuple[Array, Array]:
-    """The unweighted residuals and the probabilities at (folds, classes, rows) of logits."""
+    """Return the unweighted residuals and probabilities at (folds, classes, rows) of logits."""
     n_folds, K, n = logits.shape
     residuals = np.empty(logits.shape)
-    shares = logits.copy()
+    proba = logits.copy()
     top = np.empty(n)
     total = np.empty(n)
     others = np.empty(n)
     for f in range(n_folds):
-        _exponentiate(shares[f], codes, top, total, others)
+        _exponentiate(proba[f], codes, top, total, others)
         for j in range(n):
             total[j] = 1.0 / total[j]
         for k in range(K):
-            line = shares[f, k]
+            line = proba[f, k]
             residual = residuals[f, k]
             for j in range(n):
                 power = line[j]
                 rest = others[j]
                 line[j] = power * total[j]
                 residual[j] = (-rest if codes[j] == k else power) * total[j]
-    return residuals, shares
+    return residuals, proba
 
 
 @kernel
@@ -140,8 +144,8 @@ def fold_gradients(
     X: Matrix,
     codes: Indices,
     weight: Vector,
-    base_shares: Matrix,
-    reach: Vector,
+    base_proba: Matrix,
+    norms: Vector,
     holder: Labels,
     layer: Indices,
     fold: Indices,
@@ -151,11 +155,11 @@ def fold_gradients(
     low: float,
     high: float,
 ) -> tuple[Array, Array]:
-    """Gradient of the training loss for a batch of folds, and how far its curvature has drifted.
+    """Return each fold's gradient of the training loss, and how far its curvature has drifted.
 
     `coefs` has a row for each fold and class. Folds are as in `scalar.fold_gradients`. The drift
-    is the sum of reach² times the amount by which a weighted probability lies outside
-    [low, high] × `base_shares`.
+    is the sum of the squared norm times the amount by which a weighted probability lies outside
+    [low, high] × `base_proba`.
     """
     n = X.shape[0]
     (n_folds, K) = factors.shape
@@ -166,17 +170,17 @@ def fold_gradients(
     columns = np.ones((padded(d, 8), TILE))
     values = np.zeros((_GROUP * K, TILE))
     scratch = np.zeros((4, TILE))
-    everyone = np.arange(n)
+    all_rows = np.arange(n)
     bounds = np.zeros((2, K, TILE))
     for first in range(0, n, TILE):
         m = min(TILE, n - first)
-        gather_weighted(X, weight, everyone[first : first + m], centre, rows, columns)
+        gather_weighted(X, weight, all_rows[first : first + m], centre, rows, columns)
         for k in range(K):
-            shares = base_shares[k, first:]
+            proba = base_proba[k, first:]
             for j in range(m):
-                bounds[0, k, j] = low * shares[j]
-                bounds[1, k, j] = high * shares[j]
-        per_row = codes[first : first + m], weight[first:], reach[first:], bounds
+                bounds[0, k, j] = low * proba[j]
+                bounds[1, k, j] = high * proba[j]
+        per_row = codes[first : first + m], weight[first:], norms[first:], bounds
         for start in range(0, n_folds, _GROUP):
             stop = min(start + _GROUP, n_folds)
             logits = values[: (stop - start) * K]
@@ -198,8 +202,8 @@ def _to_residuals(
     factors: Array,
     scratch: Array,
 ) -> float:
-    """Turns one fold's logits into weighted residuals, in place, and gives its drift."""
-    codes, weight, reach, bounds = per_row
+    """Turn one fold's logits into weighted residuals, in place, and return its drift."""
+    codes, weight, norms, bounds = per_row
     squares = scratch[0]
     total = scratch[1]
     others = scratch[2]
@@ -208,9 +212,9 @@ def _to_residuals(
     for j in range(codes.shape[0]):
         multiple[j] = factors[codes[j]]
     for j in range(codes.shape[0]):
-        kept = 1.0 if holders[j] != fold else 0.0
-        multiple[j] *= kept * weight[j] / total[j]
-        squares[j] = kept * reach[j] * reach[j] if weight[j] > 0.0 else 0.0
+        trains_on = 1.0 if holders[j] != fold else 0.0
+        multiple[j] *= trains_on * weight[j] / total[j]
+        squares[j] = trains_on * norms[j] * norms[j] if weight[j] > 0.0 else 0.0
     drift = 0.0
     for k in range(values.shape[0]):
         line = values[k]
