@@ -8,39 +8,42 @@ from fastcv.kernels.compiler import Matrix, Vector, strict_kernel
 
 @strict_kernel
 def deal_groups(counts: Matrix, totals: Vector, n_splits: int) -> Array:
-    """Each group in turn joins the fold that leaves the classes' shares most even.
+    """Return each group's fold, (groups,). In turn, each joins the fold where it spreads least.
 
-    `counts` is (groups, classes). Rounding decides ties, so the sums are in NumPy's order.
+    `counts`, (groups, classes), has each group's rows of each class, and `totals` its sums over the
+    groups. The spread is the mean, over the classes, of the standard deviation of the folds' shares
+    of that class. A tie, as `numpy.isclose` judges it, goes to the smaller fold. Rounding decides
+    ties, so the sums are in NumPy's order.
     """
     n_groups, n_classes = counts.shape
-    held = np.zeros((n_splits, n_classes))
+    fold_counts = np.zeros((n_splits, n_classes))
     shares = np.zeros((n_splits, n_classes))
-    sizes = np.zeros(n_splits)
-    folds = np.zeros(n_groups, np.int64)
+    fold_sizes = np.zeros(n_splits)
+    fold_of_group = np.zeros(n_groups, np.int64)
     for group in range(n_groups):
-        least = np.inf
-        best = 0
+        least_spread = np.inf
+        best_fold = 0
         for fold in range(n_splits):
             spread = 0.0
             for k in range(n_classes):
-                before = shares[fold, k]
-                shares[fold, k] = (held[fold, k] + counts[group, k]) / totals[k]
+                old_share = shares[fold, k]
+                shares[fold, k] = (fold_counts[fold, k] + counts[group, k]) / totals[k]
                 total = squares = 0.0
                 for other in range(n_splits):
                     total += shares[other, k]
                 for other in range(n_splits):
-                    gap = shares[other, k] - total / n_splits
-                    squares += gap * gap
+                    deviation = shares[other, k] - total / n_splits
+                    squares += deviation * deviation
                 spread = spread + np.sqrt(squares / n_splits)
-                shares[fold, k] = before
+                shares[fold, k] = old_share
             spread /= n_classes
-            close = abs(spread - least) <= 1e-8 + 1e-5 * least
-            if spread < least or (close and sizes[fold] < sizes[best]):
-                least = spread
-                best = fold
-        folds[group] = best
+            is_tie = abs(spread - least_spread) <= 1e-8 + 1e-5 * least_spread
+            if spread < least_spread or (is_tie and fold_sizes[fold] < fold_sizes[best_fold]):
+                least_spread = spread
+                best_fold = fold
+        fold_of_group[group] = best_fold
         for k in range(n_classes):
-            held[best, k] += counts[group, k]
-            sizes[best] += counts[group, k]
-            shares[best, k] = held[best, k] / totals[k]
-    return folds
+            fold_counts[best_fold, k] += counts[group, k]
+            fold_sizes[best_fold] += counts[group, k]
+            shares[best_fold, k] = fold_counts[best_fold, k] / totals[k]
+    return fold_of_group

@@ -18,7 +18,10 @@ _SECOND_FACTOR = np.uint64(0x94D049BB133111EB)
 
 
 def first_equal_rows(Z: FloatArray, lists: Segments) -> IntArray:
-    """Return, for each row of Z, the first one in its list that equals it. Z has one per entry."""
+    """Return, for each row of Z, the position of the first row in the same list that equals it.
+
+    Z is (entries of `lists`, columns), and the result is (entries,).
+    """
     if lists.single_rows:
         return lists.starts[:-1]
     (hashes,) = row_hashes(np.ascontiguousarray(Z))
@@ -26,15 +29,17 @@ def first_equal_rows(Z: FloatArray, lists: Segments) -> IntArray:
 
 
 def sparse_row_hashes(X: sparse.csr_matrix) -> IntArray:
-    """Return a hash of each row."""
-    totals = np.zeros(X.nnz + 1, dtype=np.int64)
-    np.cumsum(entry_hashes(X.data.astype(np.float64), X.indices.astype(np.int64)), out=totals[1:])
-    return np.diff(totals[X.indptr])  # the sums wrap around
+    """Return the hash of each row of a sparse matrix, (rows,)."""
+    running_sums = np.zeros(X.nnz + 1, dtype=np.int64)
+    np.cumsum(
+        entry_hashes(X.data.astype(np.float64), X.indices.astype(np.int64)), out=running_sums[1:]
+    )
+    return np.diff(running_sums[X.indptr])  # the sums wrap around
 
 
 @kernel
 def row_hashes(X: Matrix) -> tuple[Array]:
-    """Return a hash of each row."""
+    """Return the hash of each row, (rows,), in a tuple as the passes of `Rows` expect."""
     hashes = np.empty(len(X), np.int64)
     for i in range(len(X)):
         total = np.int64(0)
@@ -91,28 +96,33 @@ def unseen_hashes(
 ) -> Array:
     """Return, for each held-out row, the sum of its entries' hashes in its fold's unseen columns.
 
-    The first three arrays are a CSR matrix of hashes. Column k is unseen in a fold whose `counted`
-    rows have `unseen_counts[k]` entries in it: none for training rows, or all for held-out ones.
+    A column is unseen if none of the fold's training rows has an entry in it. The first three
+    arrays are a CSR matrix of hashes. `tests` and `counted` are lists of rows, one for each fold.
+    Column k is unseen where the fold's `counted` rows have `unseen_counts[k]` entries in it: none
+    if those are its training rows, or all if they are its held-out ones.
     """
     sums = np.empty(len(tests), np.int64)
     counts = np.empty(len(unseen_counts), np.int64)
     for k in range(len(counts)):
         counts[k] = 0
     for f in range(len(test_starts) - 1):
-        own = counted[counted_starts[f] : counted_starts[f + 1]]
-        _count(own, columns, row_starts, 1, counts)
+        counted_rows = counted[counted_starts[f] : counted_starts[f + 1]]
+        _count_entries(counted_rows, columns, row_starts, 1, counts)
         for i in range(test_starts[f], test_starts[f + 1]):
             total = 0
             for entry in range(row_starts[tests[i]], row_starts[tests[i] + 1]):
                 if counts[columns[entry]] == unseen_counts[columns[entry]]:
                     total += hashes[entry]
             sums[i] = total
-        _count(own, columns, row_starts, -1, counts)
+        _count_entries(counted_rows, columns, row_starts, -1, counts)
     return sums
 
 
 @subroutine
-def _count(rows: Array, columns: Array, row_starts: Array, step: int, counts: Array) -> None:
+def _count_entries(
+    rows: Array, columns: Array, row_starts: Array, step: int, counts: Array
+) -> None:
+    """Add `step` to `counts[k]` for each entry that these rows of a CSR matrix have in column k."""
     for row in rows:
         for entry in range(row_starts[row], row_starts[row + 1]):
             counts[columns[entry]] += step
@@ -120,6 +130,7 @@ def _count(rows: Array, columns: Array, row_starts: Array, step: int, counts: Ar
 
 @subroutine
 def _hash(value: float, column: int) -> np.int64:
+    """Return the SplitMix64 hash of a value's bits and its column, or 0 for a value of 0."""
     bits = np.float64(value).view(np.uint64) + _STEP * np.uint64(column + 1)
     bits = (bits ^ (bits >> np.uint64(30))) * _FIRST_FACTOR
     bits = (bits ^ (bits >> np.uint64(27))) * _SECOND_FACTOR

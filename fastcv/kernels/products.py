@@ -21,8 +21,11 @@ _AVX512 = "+avx512f" in (vars(config)["CPU_FEATURES"] or codegen.get_host_cpu_fe
 BLOCK_ROWS, _BLOCK_VECTORS = (8, 3) if _AVX512 else (6, 1)
 
 
-def _block(n_vectors: int) -> Any:
-    """An intrinsic for one block of `multiply`, from row i and column j."""
+def _block_intrinsic(n_vectors: int) -> Any:
+    """Return an intrinsic that computes one block of `multiply`, from row i and column j of C.
+
+    The block has `BLOCK_ROWS` rows, and is `n_vectors` vector registers wide.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         a, b, c = (
@@ -32,41 +35,43 @@ def _block(n_vectors: int) -> Any:
         scalar = context.get_data_type(signature.args[2].dtype)
         size = context.get_abi_sizeof(scalar)
         vector = ir.VectorType(scalar, _VECTOR_BYTES // size)
-        whole = i.type
+        index_type = i.type
 
-        def pointer(array: Any, row: Any, column: Any, kind: Any) -> Any:
-            down, across = cgutils.unpack_tuple(builder, array.strides)
-            across = across if kind is scalar else whole(size)
-            offset = builder.add(builder.mul(row, down), builder.mul(column, across))
+        def pointer(array: Any, row: Any, column: Any, pointee: Any) -> Any:
+            row_stride, column_stride = cgutils.unpack_tuple(builder, array.strides)
+            column_stride = column_stride if pointee is scalar else index_type(size)
+            offset = builder.add(builder.mul(row, row_stride), builder.mul(column, column_stride))
             start = builder.bitcast(array.data, cgutils.voidptr_t)
-            return builder.bitcast(builder.gep(start, [offset]), kind.as_pointer())
+            return builder.bitcast(builder.gep(start, [offset]), pointee.as_pointer())
 
         # Rows past the end repeat the last one. They compute and store the same values again.
-        last = builder.sub(cgutils.unpack_tuple(builder, c.shape)[0], whole(1))
-        rows = [builder.add(i, whole(r)) for r in range(BLOCK_ROWS)]
-        rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
-        columns = [builder.add(j, whole(v * vector.count)) for v in range(n_vectors)]
+        last_row = builder.sub(cgutils.unpack_tuple(builder, c.shape)[0], index_type(1))
+        rows = [builder.add(i, index_type(r)) for r in range(BLOCK_ROWS)]
+        rows = [
+            builder.select(builder.icmp_signed("<", row, last_row), row, last_row) for row in rows
+        ]
+        columns = [builder.add(j, index_type(v * vector.count)) for v in range(n_vectors)]
         cells = [[pointer(c, row, column, vector) for column in columns] for row in rows]
 
         def initial(cell: Any) -> Any:
             value = builder.select(add, builder.load(cell, align=size), vector(None))
             return cgutils.alloca_once_value(builder, value)
 
-        sums = [[initial(cell) for cell in line] for line in cells]
-        everywhere = ir.VectorType(ir.IntType(32), vector.count)(None)
+        sums = [[initial(cell) for cell in row_cells] for row_cells in cells]
+        broadcast_mask = ir.VectorType(ir.IntType(32), vector.count)(None)
         with cgutils.for_range(builder, cgutils.unpack_tuple(builder, a.shape)[1]) as loop:
             right = [builder.load(pointer(b, loop.index, k, vector), align=size) for k in columns]
-            for row, line in zip(rows, sums, strict=True):
+            for row, row_cells in zip(rows, sums, strict=True):
                 entry = builder.load(pointer(a, row, loop.index, scalar))
                 lane = builder.insert_element(vector(None), entry, ir.IntType(32)(0))
-                left = builder.shuffle_vector(lane, lane, everywhere)
-                for total, factor in zip(line, right, strict=True):
+                left = builder.shuffle_vector(lane, lane, broadcast_mask)
+                for total, factor in zip(row_cells, right, strict=True):
                     term = builder.fmul(left, factor, flags=["contract"])
                     builder.store(
                         builder.fadd(builder.load(total), term, flags=["contract"]), total
                     )
-        for line, totals in zip(cells, sums, strict=True):
-            for cell, total in zip(line, totals, strict=True):
+        for row_cells, totals in zip(cells, sums, strict=True):
+            for cell, total in zip(row_cells, totals, strict=True):
                 builder.store(builder.load(total), cell, align=size)
         return context.get_dummy_value()
 
@@ -77,39 +82,46 @@ def _block(n_vectors: int) -> Any:
     return block
 
 
-_one_vector = _block(1)
-_two_vectors = _block(2)
-_widest = _block(_BLOCK_VECTORS)
+_one_vector = _block_intrinsic(1)
+_two_vectors = _block_intrinsic(2)
+_widest = _block_intrinsic(_BLOCK_VECTORS)
 
 
 @subroutine
 def padded(count: int, itemsize: int) -> int:
-    """`count`, rounded up to whole vectors."""
+    """Return `count`, rounded up to whole vector registers of numbers with `itemsize` bytes."""
     lanes = _VECTOR_BYTES // itemsize
     return (count + lanes - 1) // lanes * lanes
 
 
 @subroutine
 def multiply(A: Array, B: Array, C: Array, add: bool) -> None:
-    """C = A B, or C += A B. Rows of B and C are contiguous, and C's width is `padded`."""
+    """Set C = A B, or C += A B if `add`.
+
+    The rows of B and C must be contiguous, and C's width must be `padded`.
+    """
     lanes = _VECTOR_BYTES // C.itemsize
     j = 0
     while j < C.shape[1]:
-        left = (C.shape[1] - j) // lanes
-        count = min(2 if left == 4 else left, _BLOCK_VECTORS)
+        n_remaining = (C.shape[1] - j) // lanes
+        # Four vectors are done as two and two, and not as three and a narrow one.
+        n_vectors = min(2 if n_remaining == 4 else n_remaining, _BLOCK_VECTORS)
         for i in range(0, C.shape[0], BLOCK_ROWS):
-            if count == _BLOCK_VECTORS:
+            if n_vectors == _BLOCK_VECTORS:
                 _widest(A, B, C, i, j, add)
-            elif count == 2:
+            elif n_vectors == 2:
                 _two_vectors(A, B, C, i, j, add)
             else:
                 _one_vector(A, B, C, i, j, add)
-        j += count * lanes
+        j += n_vectors * lanes
 
 
 @subroutine
 def add_lower_product(left: Array, right: Array, total: Array) -> None:
-    """total += left right, on and below the diagonal. Entries above it are left in any state."""
+    """Add left @ right to `total`, on and below the diagonal.
+
+    The entries above it are left in any state.
+    """
     for first in range(0, total.shape[0], BLOCK_ROWS):
         stop = min(first + BLOCK_ROWS, total.shape[0])
         width = min(padded(stop, 8), total.shape[1])
@@ -118,7 +130,7 @@ def add_lower_product(left: Array, right: Array, total: Array) -> None:
 
 @subroutine
 def whiten(whitener: Array, columns: Array, whitened: Array) -> None:
-    """whitened = whitenerᵀ columns, for an upper triangular whitener."""
+    """Set whitened = whitenerᵀ @ columns, for an upper triangular whitener."""
     for first in range(0, whitened.shape[0], BLOCK_ROWS):
         stop = min(first + BLOCK_ROWS, whitened.shape[0])
         multiply(whitener[:stop, first:stop].T, columns, whitened[first:stop], False)

@@ -12,19 +12,21 @@ from fastcv.kernels.stopping import is_set
 
 # The least that a pivot keeps of its diagonal. A flat direction then takes a step so long that it
 # ends at a bound or a kink.
-_JITTER = 1e-12
+_LEAST_PIVOT_SHARE = 1e-12
 ROOM = 4
 """Vectors in the `work` matrix of `polish`, each as long as x."""
 
 
 @subroutine
 def add(total: Array, factor: float, term: Array) -> None:
+    """Add factor × term to `total`, in place."""
     for j in range(len(total)):
         total[j] += factor * term[j]
 
 
 @subroutine
 def dot(a: Array, b: Array) -> float:
+    """Return the dot product of two vectors."""
     total = 0.0
     for j in range(len(a)):
         total += a[j] * b[j]
@@ -33,16 +35,19 @@ def dot(a: Array, b: Array) -> float:
 
 @subroutine
 def factor(G: Array, members: Array, m: int, lift: float, R: Array, stop: Array) -> float:
-    """The upper triangle with RᵀR = G + lift, on the first m members. Gives the least share of its
-    diagonal that a pivot keeps."""
-    least = 1.0
+    """Write into R the upper triangle with RᵀR = G + lift, for the variables `members[:m]`.
+
+    `lift` is added to every entry. Returns the least share of its diagonal entry that any pivot
+    keeps, which is near 0 if the matrix is nearly singular.
+    """
+    least_share = 1.0
     for a in range(m):
         if is_set(stop):
             break
-        line = G[members[a]]
+        G_row = G[members[a]]
         row = R[a, a:m]
         for b in range(m - a):
-            row[b] = line[members[a + b]] + lift
+            row[b] = G_row[members[a + b]] + lift
         diagonal = max(row[0], 1e-150)
         for k in range(0, a - 3, 4):  # four rows at a time, as the loops are short
             r0 = R[k, a:m]
@@ -57,17 +62,17 @@ def factor(G: Array, members: Array, m: int, lift: float, R: Array, stop: Array)
                 row[b] -= f0 * r0[b] + f1 * r1[b] + f2 * r2[b] + f3 * r3[b]
         for k in range(a - a % 4, a):
             add(row, -R[k, a], R[k, a:m])
-        row[0] = max(row[0], _JITTER * diagonal)
-        least = min(least, row[0] / diagonal)
+        row[0] = max(row[0], _LEAST_PIVOT_SHARE * diagonal)
+        least_share = min(least_share, row[0] / diagonal)
         inverse = 1.0 / np.sqrt(row[0])
         for b in range(m - a):
             row[b] *= inverse
-    return least
+    return least_share
 
 
 @subroutine
 def forward(R: Array, m: int, v: Array) -> None:
-    """v becomes R⁻ᵀv."""
+    """Overwrite v with R⁻ᵀv, for the first m rows and columns of the upper triangle R."""
     for a in range(m):
         v[a] /= R[a, a]
         add(v[a + 1 : m], -v[a], R[a, a + 1 : m])
@@ -75,14 +80,15 @@ def forward(R: Array, m: int, v: Array) -> None:
 
 @subroutine
 def _solve(R: Array, m: int, v: Array) -> None:
+    """Overwrite v with (RᵀR)⁻¹v, for the first m rows and columns of the upper triangle R."""
     forward(R, m, v)
     for a in range(m - 1, -1, -1):
         v[a] = (v[a] - dot(R[a, a + 1 : m], v[a + 1 : m])) / R[a, a]
 
 
 @subroutine
-def _remove(R: Array, m: int, k: int) -> None:
-    """Takes column k out of the factor, and rotates the rows back to a triangle."""
+def _remove_column(R: Array, m: int, k: int) -> None:
+    """Delete column k of the m × m factor R, and restore the triangle by Givens rotations."""
     for a in range(m):
         row = R[a, max(k, a - 1) : m]
         for b in range(len(row) - 1):
@@ -99,6 +105,7 @@ def _remove(R: Array, m: int, k: int) -> None:
 
 @subroutine
 def is_free(x: float, l1: float, low: float, high: float) -> bool:
+    """Return whether a variable is strictly within its bounds, and not at the kink of |x|."""
     return low < x < high and (x != 0.0 or l1 == 0.0)
 
 
@@ -114,57 +121,60 @@ def polish(
     work: Array,
     stop: Array,
 ) -> None:
-    """Solves exactly for the free variables, and fixes each that meets a bound or a kink first.
+    """Solve exactly for the free variables, and update x and `slope` in place.
 
-    `limits` are l1, low and high. With a positive `lift`, about the size of G's entries, the sum of
-    x stays as it is. `free`, R and `work` are scratch.
+    It steps towards their optimum. A variable that meets a bound or a kink on the way is fixed
+    there, and the rest are solved for again. `limits` are l1, low and high. With a positive `lift`,
+    about the size of G's entries, the sum of x stays as it is. `free`, R and `work` are scratch.
     """
     (l1, low, high) = limits
     n = len(x)
-    m = 0
-    pull = work[0]
+    n_free = 0
+    residual = work[0]
     step = work[1]
     ones = work[2]
-    before = work[3]
+    old_x = work[3]
     for k in range(n):
-        before[k] = x[k]
-        if is_free(x[k], l1[k], low[k], high[k]) and G[k, k] + lift > 0.0 and m < len(R):
-            free[m] = k
-            pull[m] = slope[k] - (l1[k] if x[k] > 0.0 else -l1[k])
-            m += 1
-    factor(G, free, m, lift, R, stop)
-    while m > (1 if lift > 0.0 else 0) and not is_set(stop):
-        for a in range(m):
-            step[a] = pull[a] - (pull[0] if lift > 0.0 else 0.0)
+        old_x[k] = x[k]
+        if is_free(x[k], l1[k], low[k], high[k]) and G[k, k] + lift > 0.0 and n_free < len(R):
+            free[n_free] = k
+            residual[n_free] = slope[k] - (l1[k] if x[k] > 0.0 else -l1[k])
+            n_free += 1
+    # `residual` is the negated gradient of the whole objective, for each free variable.
+    factor(G, free, n_free, lift, R, stop)
+    while n_free > (1 if lift > 0.0 else 0) and not is_set(stop):
+        for a in range(n_free):
+            step[a] = residual[a] - (residual[0] if lift > 0.0 else 0.0)
             ones[a] = 1.0
-        _solve(R, m, step)
-        if lift > 0.0:
-            _solve(R, m, ones)
+        _solve(R, n_free, step)
+        if lift > 0.0:  # make the step add up to 0
+            _solve(R, n_free, ones)
             for _ in range(2):  # the second round removes the first's rounding error
-                add(step[:m], -step[:m].sum() / ones[:m].sum(), ones[:m])
+                add(step[:n_free], -step[:n_free].sum() / ones[:n_free].sum(), ones[:n_free])
+        # Shorten the step to the first bound or kink that it meets.
         length = 1.0
-        blocked = -1
-        end = 0.0
-        for a in range(m):
+        blocker = -1
+        blocker_limit = 0.0
+        for a in range(n_free):
             k = free[a]
-            edge = high[k] if step[a] > 0.0 else low[k]
-            edge = 0.0 if l1[k] > 0.0 and x[k] * step[a] < 0.0 else edge
-            if abs(edge - x[k]) < length * abs(step[a]):
-                length = (edge - x[k]) / step[a]
-                blocked = a
-                end = edge
-        for a in range(m):
+            limit = high[k] if step[a] > 0.0 else low[k]
+            limit = 0.0 if l1[k] > 0.0 and x[k] * step[a] < 0.0 else limit
+            if abs(limit - x[k]) < length * abs(step[a]):
+                length = (limit - x[k]) / step[a]
+                blocker = a
+                blocker_limit = limit
+        for a in range(n_free):
             k = free[a]
             x[k] = min(max(x[k] + length * step[a], low[k]), high[k])
-        if blocked < 0:
+        if blocker < 0:
             break
-        x[free[blocked]] = end
-        _remove(R, m, blocked)
-        m -= 1
-        for a in range(m):
-            source = a + 1 if a >= blocked else a
+        x[free[blocker]] = blocker_limit
+        _remove_column(R, n_free, blocker)
+        n_free -= 1
+        for a in range(n_free):
+            source = a + 1 if a >= blocker else a
             free[a] = free[source]
-            pull[a] = (1.0 - length) * pull[source]
+            residual[a] = (1.0 - length) * residual[source]
     for k in range(n):
-        if x[k] != before[k]:
-            add(slope, before[k] - x[k], G[k])
+        if x[k] != old_x[k]:
+            add(slope, old_x[k] - x[k], G[k])

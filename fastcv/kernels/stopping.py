@@ -18,7 +18,7 @@ PRODUCT_WORK = 2 * 10**9
 
 @intrinsic
 def _load_first(_typing_context: Any, flags: Any) -> Any:
-    """An atomic load. The compiler could move a plain one out of its loop."""
+    """Return `flags[0]` by an atomic load. The compiler could move a plain one out of its loop."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         array = context.make_array(signature.args[0])(context, builder, args[0])
@@ -29,4 +29,5 @@ def _load_first(_typing_context: Any, flags: Any) -> Any:
 
 @subroutine
 def is_set(stop: Array) -> bool:
+    """Return whether the kernel has been asked to stop."""
     return _load_first(stop) != 0  # type: ignore[call-arg]

@@ -13,32 +13,32 @@ from fastcv.kernels.compiler import subroutine
 # Rows per tile: a whole number of `multiply`'s blocks, and of LLVM's unrolled vector loops.
 TILE = 192
 # Rows between a prefetch and its use: enough to cover a read from memory.
-_AHEAD = 8
+_ROWS_AHEAD = 8
 
 
 @intrinsic
 def _transpose_block(_typing_context: Any, source: Any, i: Any, j: Any, target: Any) -> Any:
-    """target[j : j + 8, i : i + 8] = source[i : i + 8, j : j + 8].T, in vector registers."""
+    """Set target[j : j + 8, i : i + 8] = source[i : i + 8, j : j + 8].T, in vector registers."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = ir.VectorType(ir.DoubleType(), 8)
 
-        def line(argument: int, row: Any, offset: int, column: Any) -> Any:
-            kind = signature.args[argument]
-            array = context.make_array(kind)(context, builder, args[argument])
+        def vector_pointer(argument: int, row: Any, offset: int, column: Any) -> Any:
+            array_type = signature.args[argument]
+            array = context.make_array(array_type)(context, builder, args[argument])
             index = [builder.add(row, row.type(offset)), column]
-            cell = cgutils.get_item_pointer(context, builder, kind, array, index)
+            cell = cgutils.get_item_pointer(context, builder, array_type, array, index)
             return builder.bitcast(cell, vector.as_pointer())
 
-        def zipped(a: Any, b: Any, half: int) -> Any:
+        def interleave(a: Any, b: Any, half: int) -> Any:
             lanes = [4 * half + lane // 2 + 8 * (lane % 2) for lane in range(8)]
             return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), 8)(lanes))
 
-        lines = [builder.load(line(0, args[1], r, args[2]), align=8) for r in range(8)]
+        vectors = [builder.load(vector_pointer(0, args[1], r, args[2]), align=8) for r in range(8)]
         for _ in range(3):  # three perfect shuffles transpose 8 × 8
-            lines = [zipped(lines[r // 2], lines[4 + r // 2], r % 2) for r in range(8)]
-        for r, values in enumerate(lines):
-            builder.store(values, line(3, args[2], r, args[1]), align=8)
+            vectors = [interleave(vectors[r // 2], vectors[4 + r // 2], r % 2) for r in range(8)]
+        for r, values in enumerate(vectors):
+            builder.store(values, vector_pointer(3, args[2], r, args[1]), align=8)
         return context.get_dummy_value()
 
     return types.none(source, types.intp, types.intp, target), generate
@@ -46,17 +46,22 @@ def _transpose_block(_typing_context: Any, source: Any, i: Any, j: Any, target: 
 
 @intrinsic
 def _prefetch(_typing_context: Any, X: Any, row: Any, column: Any) -> Any:
+    """Ask the processor to start loading the cache line of X[row, column]."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = signature.args[0]
-        whole = ir.IntType(32)
-        array = context.make_array(kind)(context, builder, args[0])
-        cell = cgutils.get_item_pointer(context, builder, kind, array, args[1:])
-        hint = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, whole, whole, whole])
-        function = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
-        read = whole(0)
-        keep = whole(3)
-        data = whole(1)
-        builder.call(function, [builder.bitcast(cell, cgutils.voidptr_t), read, keep, data])
+        array_type = signature.args[0]
+        int32 = ir.IntType(32)
+        array = context.make_array(array_type)(context, builder, args[0])
+        cell = cgutils.get_item_pointer(context, builder, array_type, array, args[1:])
+        prefetch_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, prefetch_type, "llvm.prefetch.p0")
+        for_reading = int32(0)
+        in_all_caches = int32(3)
+        is_data = int32(1)
+        builder.call(
+            function,
+            [builder.bitcast(cell, cgutils.voidptr_t), for_reading, in_all_caches, is_data],
+        )
         return context.get_dummy_value()
 
     return types.none(X, types.intp, types.intp), generate
@@ -64,15 +69,18 @@ def _prefetch(_typing_context: Any, X: Any, row: Any, column: Any) -> Any:
 
 @subroutine
 def fetch_ahead(X: Array, rows: Array, position: int) -> None:
-    """Start loading a row that comes a little later in the list."""
-    if position + _AHEAD < rows.shape[0]:
+    """Start loading the row of X that is listed a little after `rows[position]`."""
+    if position + _ROWS_AHEAD < rows.shape[0]:
         for k in range(0, X.shape[1] + 7, 8):
-            _prefetch(X, rows[position + _AHEAD], min(k, X.shape[1] - 1))  # type: ignore[call-arg]
+            _prefetch(X, rows[position + _ROWS_AHEAD], min(k, X.shape[1] - 1))  # type: ignore[call-arg]
 
 
 @subroutine
 def transpose(source: Array, n_rows: int, n_columns: int, target: Array) -> None:
-    """The corner of `source`, rounded up to multiples of 8, into `target`."""
+    """Write the transpose of `source[:n_rows, :n_columns]` into `target`.
+
+    Both counts are rounded up to multiples of 8, and both arrays must have room for that.
+    """
     for i in range(0, n_rows, 8):
         for j in range(0, n_columns, 8):
             _transpose_block(source, i, j, target)  # type: ignore[call-arg]
@@ -80,7 +88,7 @@ def transpose(source: Array, n_rows: int, n_columns: int, target: Array) -> None
 
 @subroutine
 def gather(X: Array, rows: Array, centre: Array, tile: Array, columns: Array) -> None:
-    """The listed rows, as the rows of `tile` and as the columns of `columns`.
+    """Write X[rows] − centre into the first rows of `tile`, and its transpose into `columns`.
 
     Both are `padded`, and whatever is in the padding of `tile` is copied too.
     """
@@ -96,7 +104,10 @@ def gather(X: Array, rows: Array, centre: Array, tile: Array, columns: Array) ->
 def gather_weighted(
     X: Array, weight: Array, rows: Array, centre: Array, tile: Array, columns: Array
 ) -> None:
-    """`gather`, with zeros for a row of no weight: what overflows would turn 0 times it to NaN."""
+    """Do what `gather` does, but write zeros for a row of no weight.
+
+    Such a row may overflow later, and 0 × ∞ would be NaN.
+    """
     gather(X, rows, centre, tile, columns)
     for slot in range(rows.shape[0]):
         if weight[rows[slot]] == 0.0:
@@ -106,7 +117,7 @@ def gather_weighted(
 
 @subroutine
 def load_columns(X: Array, first: int, count: int, centre: Array, tile: Array) -> None:
-    """Consecutive rows, as the columns of the tile."""
+    """Write `count` consecutive rows of X, less `centre`, into the first columns of `tile`."""
     block = X[first:]
     for k in range(X.shape[1]):
         shift = centre[k]

@@ -20,7 +20,7 @@ _ATANH_ODD = tuple(1 / k for k in range(31, 0, -4))
 
 @intrinsic
 def _power_of_two(_typing_context: Any, exponent: Any) -> Any:
-    """2 ** exponent for a whole float in [-1022, 1023], by writing the exponent bits."""
+    """Return 2 ** exponent for a whole float in [-1022, 1023], by writing the exponent bits."""
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         # Adding 2**52 leaves the whole number in the low bits of the float.
@@ -34,9 +34,10 @@ def _power_of_two(_typing_context: Any, exponent: Any) -> Any:
 
 @subroutine
 def exp_negative(x: float) -> float:
-    """e^(−x) for x ≥ −700, to a relative 2e-16 (1 + |x|). It levels off at e^(−600).
+    """Return e^(−x) for x ≥ −700, to a relative 2e-16 (1 + |x|). It levels off at e^(−600).
 
-    The floor keeps products of the result clear of the slow subnormal numbers.
+    The floor keeps products of the result clear of the slow subnormal numbers. With
+    −x = k ln 2 + reduced, the result is 2^k times the Taylor series of e^reduced.
     """
     x = -600.0 if x > 600.0 else -x
     k = np.floor(x * _LOG2_E + 0.5)
@@ -54,13 +55,13 @@ def exp_negative(x: float) -> float:
 
 @subroutine
 def exp(x: float) -> float:
-    """e^x, which levels off at e^±600."""
+    """Return e^x, which levels off at e^±600."""
     return exp_negative(-600.0 if x > 600.0 else -x)
 
 
 @subroutine
 def log1p_unit(x: float) -> float:
-    """log(1 + x) for 0 ≤ x ≤ 1, as 2 atanh(x / (2 + x))."""
+    """Return log(1 + x) for 0 ≤ x ≤ 1, by the series of 2 atanh(x / (2 + x))."""
     ratio = x / (2.0 + x)
     square = ratio * ratio
     fourth = square * square
@@ -75,11 +76,15 @@ def log1p_unit(x: float) -> float:
 
 @subroutine
 def rank_of(x: float) -> Any:
-    """An integer that grows with x. A loop that takes the largest of these vectorises."""
+    """Return an integer that grows with x. A loop that takes the largest of these vectorises.
+
+    It is the bits of x, with all but the sign flipped if x is negative.
+    """
     bits = np.float64(x).view(np.int64)
     return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
 
 
 @subroutine
 def of_rank(rank: Any) -> Any:
+    """Return the float whose `rank_of` is this integer."""
     return np.int64(rank ^ ((rank >> 63) & 0x7FFFFFFFFFFFFFFF)).view(np.float64)
