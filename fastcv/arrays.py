@@ -34,7 +34,7 @@ def row_norms(matrix: FloatArray) -> FloatArray:
     return np.sqrt(np.einsum("...k,...k->...", matrix, matrix))
 
 
-def as_run(increasing: IntArray) -> IntArray | slice:
+def slice_if_consecutive(increasing: IntArray) -> IntArray | slice:
     """Return strictly increasing numbers as a slice if they are consecutive, and else unchanged.
 
     A slice indexes an array without copying it.
@@ -137,7 +137,7 @@ class Segments:
         return int(self.sizes.max())
 
     @property
-    def owners(self) -> IntArray:
+    def list_numbers(self) -> IntArray:
         """The number of the list that each entry is in, (entries,)."""
         return self.spread(indices(len(self)))
 
@@ -181,6 +181,6 @@ class Segments:
         `codes`, (entries,), holds integers from 0 to `n_codes` − 1. With a `weight`, (entries,),
         the result has sums of weights in place of counts.
         """
-        cells = self.owners * n_codes + codes
+        cells = self.list_numbers * n_codes + codes
         totals = np.bincount(cells, weights=weight, minlength=len(self) * n_codes)
         return totals.reshape(len(self), n_codes)

@@ -36,7 +36,7 @@ def on_host(array: Any) -> Any:
         return np.array(np.from_dlpack(array))
 
 
-def beside(X: Any, array: Any) -> Any:
+def on_device_of(X: Any, array: Any) -> Any:
     """Move a NumPy array of numbers into X's library and onto X's device.
 
     Anything else is returned as it is, and so is every array unless `is_dispatched(X)`.

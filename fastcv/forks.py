@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from threading import Lock, RLock
 
 
-def across_forks(lock: Lock | RLock, in_child: Callable[[], None] | None = None) -> None:
+def hold_across_forks(lock: Lock | RLock, in_child: Callable[[], None] | None = None) -> None:
     """Hold the lock during every fork, so that no other thread has it when the child starts.
 
     `in_child` is called in each child, after the lock has been released there.

@@ -13,7 +13,8 @@ from sklearn.utils import _safe_indexing, indexable
 from fastcv.arrays import IntArray
 from fastcv.compat.versions import UNCUT_PARAMS
 
-# `where_missing` writes this into a reason, and `name_the_gaps` finds the column's name after it.
+# `where_missing` writes this into a reason, and `add_missing_column_name` finds the column's name
+# after it.
 _MISSING_COLUMN_PHRASE = " on the gaps in column "
 # The capitalised types are pandas' nullable ones.
 _DOUBLE_PRECISION_TYPES = {"float16": "float64", "float32": "float64", "Float32": "Float64"}
@@ -147,7 +148,7 @@ def where_missing(X: Any, numbers: Iterable[int] | None = None) -> str:
     return f"{_MISSING_COLUMN_PHRASE}{names[incomplete_columns[0]]!r}"
 
 
-def name_the_gaps(error: Exception, reason: str) -> None:
+def add_missing_column_name(error: Exception, reason: str) -> None:
     """Add the name of the column with missing values to scikit-learn's error about NaN, in place.
 
     The name is read from a `reason` that holds the phrase of `where_missing`. With any other

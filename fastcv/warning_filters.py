@@ -18,7 +18,7 @@ from itertools import takewhile
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from fastcv.forks import across_forks
+from fastcv.forks import hold_across_forks
 
 
 class _ThreadState(threading.local):
@@ -69,7 +69,7 @@ class Rule(NamedTuple):
 _lock = threading.RLock()
 _filters_of_open_blocks: list[Any] = []
 """For each open `with` block of any thread, the list of filters that it began with."""
-across_forks(_lock)
+hold_across_forks(_lock)
 
 
 def ignoring(*categories: type[Warning], message: str = "") -> AbstractContextManager[None]:

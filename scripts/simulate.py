@@ -98,7 +98,7 @@ def comparison_entry(model, X, y, folds):
 
 def nearest_neighbour_accuracy(X, y, folds):
     """Return each fold's accuracy as refits of KNeighborsClassifier(1) would, but much sooner."""
-    fold_of_row, _ = folds.holders(np.arange(len(folds)))  # (repeats, rows)
+    fold_of_row, _ = folds.fold_of_row_table(np.arange(len(folds)))  # (repeats, rows)
     in_same_fold = fold_of_row[:, :, None] == fold_of_row[:, None, :]
     distances = np.where(in_same_fold, np.inf, cdist(X, X))
     is_right = y[distances.argmin(axis=2)] == y

@@ -21,9 +21,10 @@ from fastcv.errors import warn
 from fastcv.estimators.pls_classifier import PLSClassifier, indicators
 from fastcv.folds.folds import Folds
 from fastcv.preprocessing.in_place import safe_for
-from fastcv.results.components import ComponentSelection, Curve
+from fastcv.results.components import ComponentSelection, RmsepCurve
 from fastcv.runner.plan.chunked import never_gather
-from fastcv.runner.plan.plan import Needs, Plan, make_plan
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.plan import Plan, make_plan
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.target import Target
 from fastcv.runner.score.final import fit_final
@@ -301,7 +302,7 @@ def _choose_count(rule: str, mse: FloatArray, fold_errors: FloatArray, folds: Fo
     return int(np.argmax(is_good_enough))  # the first that is
 
 
-def _curves(errors: FloatArray, folds: Folds, names: list[str]) -> list[Curve]:
+def _curves(errors: FloatArray, folds: Folds, names: list[str]) -> list[RmsepCurve]:
     """Return each response's RMSEP and its standard error, for each count.
 
     `errors` are mean squared errors, (counts, folds, responses). The standard error of a root is
@@ -310,7 +311,7 @@ def _curves(errors: FloatArray, folds: Folds, names: list[str]) -> list[Curve]:
     rmsep = np.sqrt(folds.tests.sizes @ errors / len(folds.tests.rows))
     with np.errstate(invalid="ignore", divide="ignore"):
         standard_errors = folds.standard_error(errors.swapaxes(0, 1)) / (2 * rmsep)
-    return list(map(Curve, names, rmsep.T, standard_errors.T))
+    return list(map(RmsepCurve, names, rmsep.T, standard_errors.T))
 
 
 def _response_names(target: Target, y: Any) -> list[str]:

@@ -11,8 +11,9 @@ from sklearn.preprocessing import LabelEncoder
 
 from fastcv.api.inputs import read_drop_in
 from fastcv.arrays import FloatArray
-from fastcv.devices import beside, on_host
-from fastcv.runner.plan.plan import Needs, make_plan
+from fastcv.devices import on_device_of, on_host
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.plan import make_plan
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import SINGLE, one_metric
 from fastcv.runner.plan.target import read_target
@@ -332,7 +333,7 @@ def cross_val_predict(
     if method != "predict" and y is not None:
         request = _with_numbered_classes(request)
     predictions = predict_rows(plan_nested_or_not(request, Needs(methods=[method])))
-    return beside(X, predictions)
+    return on_device_of(X, predictions)
 
 
 def _with_numbered_classes(request: Request) -> Request:

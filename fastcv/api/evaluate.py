@@ -13,17 +13,18 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from fastcv.api.inputs import read_inputs
-from fastcv.runner.plan.request import check_engine
-from fastcv.api.search import as_fastcvs
+from fastcv.api.search import as_fastcv_search
 from fastcv.errors import warn
 from fastcv.folds.undersampled import Undersampled
 from fastcv.metrics.catalogue import METRICS
-from fastcv.preprocessing.linear import require_coefficients, steps_of
+from fastcv.preprocessing.coefficients import require_coefficients
+from fastcv.preprocessing.pipelines import steps_of
 from fastcv.results.cv_result import CVResult
 from fastcv.runner.execute.coefficients import features_of
 from fastcv.runner.plan.chunked import never_gather
-from fastcv.runner.plan.plan import Needs, Plan
-from fastcv.runner.plan.request import DEFAULT_RTOL, Request, with_params
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.plan import Plan
+from fastcv.runner.plan.request import DEFAULT_RTOL, Request, check_engine, with_params
 from fastcv.runner.plan.scorers import (
     Measure,
     PooledScoring,
@@ -350,7 +351,7 @@ def _final_model(plan: Plan, collected: Collected) -> BaseEstimator:
     if isinstance(request.splitter, Undersampled):
         warn("result.model is fitted on all rows, unthinned. To thin those too, use a sampler.")
     if plan.choices:  # it is a search, which runs on the engines here as it did in each fold
-        return fit_on(as_fastcvs(request.estimator), request.X, request)
+        return fit_on(as_fastcv_search(request.estimator), request.X, request)
     return fit_final(plan, collected.coverage, candidate=0)
 
 

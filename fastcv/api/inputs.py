@@ -13,8 +13,7 @@ from fastcv.devices import on_host
 from fastcv.preprocessing.pipelines import weight_parameter
 from fastcv.runner.plan.arguments import check_lengths, read_request
 from fastcv.runner.plan.chunked import check_layout
-from fastcv.runner.plan.request import check_engine
-from fastcv.runner.plan.request import Request
+from fastcv.runner.plan.request import Request, check_engine
 from fastcv.runner.plan.searches import is_search, with_refitting_searches
 from fastcv.tables import count_rows, in_memory
 

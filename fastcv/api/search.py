@@ -16,9 +16,10 @@ from fastcv.errors import Declined
 from fastcv.metrics.catalogue import METRICS, full_name
 from fastcv.pickles.format import Picklable, State
 from fastcv.preprocessing.in_place import safe_for, safe_params_for
-from fastcv.runner.execute.execute import Coverage
+from fastcv.runner.execute.coverage import Coverage
 from fastcv.runner.plan.chunked import never_gather
-from fastcv.runner.plan.plan import Needs, Plan, make_plan
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.plan import Plan, make_plan
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import SINGLE, PooledScoring, named_metrics
 from fastcv.runner.score.auto_pooling import pool_unrankable_metrics, warn_of_pooling
@@ -499,7 +500,7 @@ _DROP_IN_FOR = {
 }
 
 
-def as_fastcvs(search: BaseEstimator) -> BaseEstimator:
+def as_fastcv_search(search: BaseEstimator) -> BaseEstimator:
     """Return an unfitted copy of a search. One of scikit-learn's becomes fastcv's drop-in."""
     unfitted = clone(search)
     drop_in = _DROP_IN_FOR.get(type(search))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
-from fastcv.forks import across_forks
+from fastcv.forks import hold_across_forks
 
 if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
@@ -28,7 +28,7 @@ class SerialBlas:
         # Leaving this context restores the thread counts from before the first running call.
         self._first_limit: AbstractContextManager[object] = nullcontext()
         self._this_thread = threading.local()
-        across_forks(self._lock, in_child=self._forget_other_threads)
+        hold_across_forks(self._lock, in_child=self._forget_other_threads)
 
     def adopt_thread(self) -> None:
         """Limit BLAS for the rest of this thread's life, which must end within a `held` block."""

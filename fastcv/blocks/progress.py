@@ -29,7 +29,7 @@ class Progress:
         with self._lock:
             self.done = min(self.total, self.done + folds)
 
-    def reach(self, done: int) -> None:
+    def set_done(self, done: int) -> None:
         """Set the number of folds that are done, whatever was counted before."""
         self.done = min(self.total, done)
 

@@ -68,7 +68,9 @@ class Workers:
         while pending:
             yield pending.popleft().result()
 
-    def spread(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    def map_nested(
+        self, function: Callable[[Item], Result], items: Sequence[Item]
+    ) -> Iterator[Result]:
         """Yield what `map` would, for a `function` that can use the threads itself.
 
         With fewer items than threads, the items run one after another on the calling thread, so
@@ -115,7 +117,7 @@ def start_workers(n_jobs: int | None) -> Iterator[Workers]:
             pool.shutdown(cancel_futures=True)
 
 
-def own_thread() -> Workers:
+def serial_workers() -> Workers:
     """Return `Workers` that run everything on the calling thread, and need no shutting down.
 
     They serve passes over a few rows, within work that is already on a thread or a Dask worker.

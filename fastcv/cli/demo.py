@@ -18,7 +18,7 @@ from fastcv.api.evaluate import evaluate
 from fastcv.arrays import Array, FloatArray, IntArray
 from fastcv.cli.textbook import descent_on_iris, error_estimates
 from fastcv.results.cv_result import CVResult
-from fastcv.results.table import Table, duration, number
+from fastcv.results.table import TextTable, duration, number
 
 _HEADER = ["folds", "error rate", "fastcv", "naive loop", "ratio", "largest gap", "folds checked"]
 _GENERATED_COLUMNS = 50
@@ -67,7 +67,7 @@ def run_demo(n_generated: int = 100_000) -> None:
     print(f"\n{descent_on_iris()}")
 
 
-def _time_breast_cancer(model: BaseEstimator) -> Table:
+def _time_breast_cancer(model: BaseEstimator) -> TextTable:
     """Return the timings of leave-one-out and 10x10-fold, with every fold verified."""
     X, y = load_breast_cancer(return_X_y=True)
     splitters = {
@@ -80,17 +80,17 @@ def _time_breast_cancer(model: BaseEstimator) -> Table:
         result = evaluate(model, X, y, cv=splitter, scoring="error_rate", verify=len(y))
         naive_seconds = _naive_seconds(model, X, y, list(splitter.split(X, y)))
         rows.append(_table_row(name, result, naive_seconds, is_estimate=False))
-    return Table(f"Breast cancer, {X.shape[0]} rows x {X.shape[1]} columns", _HEADER, rows)
+    return TextTable(f"Breast cancer, {X.shape[0]} rows x {X.shape[1]} columns", _HEADER, rows)
 
 
-def _time_generated(model: BaseEstimator, n_rows: int) -> Table:
+def _time_generated(model: BaseEstimator, n_rows: int) -> TextTable:
     """Return the timing of leave-one-out on generated data, with the naive loop's extrapolated."""
     X, y = generated(n_rows, _GENERATED_COLUMNS)
     result = evaluate(model, X, y, cv="loo", scoring="error_rate", verify=_SAMPLED_REFITS)
     all_rows = np.arange(n_rows)
     splits = [(np.delete(all_rows, row), np.array([row])) for row in range(_SAMPLED_REFITS)]
     naive_seconds = _naive_seconds(model, X, y, splits) * n_rows / _SAMPLED_REFITS
-    return Table(
+    return TextTable(
         title=f"Generated, {n_rows:,} rows x {_GENERATED_COLUMNS} columns",
         header=_HEADER,
         rows=[_table_row("leave-one-out", result, naive_seconds, is_estimate=True)],

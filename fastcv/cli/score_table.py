@@ -7,7 +7,7 @@ from typing import Any
 
 from fastcv.cli.report import Report, folds_in_words, headline_value
 from fastcv.metrics.catalogue import METRICS
-from fastcv.results.table import Table, duration, number
+from fastcv.results.table import TextTable, duration, number
 
 _TITLES = {
     "error_rate": "error rate",
@@ -21,7 +21,7 @@ _TITLES = {
 }
 
 
-def make_table(reports: Sequence[Report], *, has_rare_class: bool) -> Table:
+def make_table(reports: Sequence[Report], *, has_rare_class: bool) -> TextTable:
     """Return the table of scores. `has_rare_class` says that one has decided which metric leads."""
     metrics = list(dict.fromkeys(name for report in reports for name in report["scores"]))
     leading_title = _title(metrics[0])
@@ -41,7 +41,7 @@ def make_table(reports: Sequence[Report], *, has_rare_class: bool) -> Table:
     for report in reports:
         notes += _notes_of_report(report)
     header = ["model", *(report["model"] for report in reports)]
-    return Table(title="", header=header, rows=rows, notes=notes)
+    return TextTable(title="", header=header, rows=rows, notes=notes)
 
 
 def _rows(reports: Sequence[Report], metrics: list[str]) -> list[list[str]]:

@@ -17,7 +17,7 @@ from fastcv.api.drop_ins import cross_val_predict
 from fastcv.api.evaluate import evaluate
 from fastcv.arrays import Array, FloatArray
 from fastcv.estimators.gradient_descent import GradientDescentLogistic
-from fastcv.results.table import Table
+from fastcv.results.table import TextTable
 
 _REPEATS = 10
 _DESCENT_NOTES = (
@@ -29,7 +29,7 @@ _DESCENT_NOTES = (
 )
 
 
-def error_estimates() -> Table:
+def error_estimates() -> TextTable:
     """Return the error of logistic regression on iris and wine, by each kind of folds."""
     rows = []
     for name, load in (("iris", load_iris), ("wine", load_wine)):
@@ -38,7 +38,7 @@ def error_estimates() -> Table:
         [leave_one_out] = _error_rates(X, y, cv="loo")
         extremes = f"{repeated.min():.1%} to {repeated.max():.1%}"
         rows.append([name, _mean_and_spread(repeated), extremes, f"{leave_one_out:.1%}"])
-    return Table(
+    return TextTable(
         title="Textbook exercise: the error rate of StandardScaler + LogisticRegression",
         header=["data", f"{_REPEATS}x10-fold", "range of repeats", "leave-one-out"],
         rows=rows,
@@ -52,7 +52,7 @@ def _error_rates(X: Array, y: Array, cv: str) -> FloatArray:
     return evaluate(model, X, y, cv=cv, scoring="error_rate").pooled_scores["error_rate"]
 
 
-def descent_on_iris() -> Table:
+def descent_on_iris() -> TextTable:
     """Return the published way of counting beside accuracy, for one-vs-rest gradient descent."""
     X, y = load_iris(return_X_y=True)
     descent = GradientDescentLogistic()
@@ -73,7 +73,7 @@ def descent_on_iris() -> Table:
             rows.append(
                 [scaling, scheme, _mean_and_spread(published), _mean_and_spread(accuracy), path]
             )
-    return Table(
+    return TextTable(
         title="Textbook gradient descent on iris, one-vs-rest, learning rate 0.01",
         header=["columns", "folds", "published count", "accuracy", "path"],
         rows=rows,

@@ -22,7 +22,7 @@ _DEFAULT_ALPHA = 1.0
 _DEFAULT_N_CANDIDATES = 10
 
 
-class Penalty(NamedTuple):
+class LogisticPenalty(NamedTuple):
     """The penalty of a logistic regression, in the same terms for every release."""
 
     C: float
@@ -56,7 +56,7 @@ def lasso_penalty() -> dict[str, Any]:
     return {"solver": "saga", "penalty": "l1"}
 
 
-def penalty_of(model: LogisticRegression) -> Penalty:
+def penalty_of(model: LogisticRegression) -> LogisticPenalty:
     """Return the penalty that an estimator with valid parameters would be fitted with.
 
     Raises `Declined` for a combination of parameters that `fit` would refuse.
@@ -79,10 +79,10 @@ def penalty_of(model: LogisticRegression) -> Penalty:
         l1_ratio = float(model.l1_ratio)
         if l1_ratio == 0 and model.solver != "saga":
             raise Declined(f"solver={model.solver!r} does not take an elastic-net penalty")
-    return Penalty(float(C), l1_ratio, _parameter(model, "intercept_scaling", default=1))
+    return LogisticPenalty(float(C), l1_ratio, _parameter(model, "intercept_scaling", default=1))
 
 
-def penalties_of(model: LogisticRegressionCV) -> list[Penalty]:
+def penalties_of(model: LogisticRegressionCV) -> list[LogisticPenalty]:
     """Return the penalty for each C that the estimator tries, in its order.
 
     `l1_ratio` only says whether there is any L1 term: it is 1 if so, and otherwise 0. Raises
@@ -97,7 +97,7 @@ def penalties_of(model: LogisticRegressionCV) -> list[Penalty]:
     has_l1 = _parameter(model, "penalty", default="l2") != "l2" or list(l1_ratios) != [0]
     l1_ratio = 1.0 if has_l1 else 0.0
     intercept_scaling = _parameter(model, "intercept_scaling", default=1)
-    return [Penalty(float(C), l1_ratio, intercept_scaling) for C in Cs]
+    return [LogisticPenalty(float(C), l1_ratio, intercept_scaling) for C in Cs]
 
 
 def _candidate_Cs(model: LogisticRegressionCV) -> Sequence[float]:

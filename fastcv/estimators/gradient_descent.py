@@ -15,20 +15,18 @@ from fastcv.blocks.workers import start_workers
 from fastcv.fold_stats import linear
 from fastcv.kernels.compiler import require_compiler
 from fastcv.models.gradient_descent.descent import (
+    STABILITY_LIMIT,
     Problems,
-    Schedule,
     class_signs,
     descend,
     largest_eigenvalue,
     probabilities,
     warn_unstable,
 )
+from fastcv.models.gradient_descent.spec import Schedule
 from fastcv.models.links import winners
 from fastcv.pickles.format import Picklable
 
-# The log loss curves by at most a quarter of the largest eigenvalue of XᵀX, and descent is stable
-# at rates under 2 over the curvature: this number over that eigenvalue.
-_STABLE_RATE_TIMES_EIGENVALUE = 8
 # The kernel counts steps in a 64-bit integer.
 _MAX_ITER_LIMIT = 2**63
 
@@ -130,7 +128,7 @@ class GradientDescentLogistic(Picklable, ClassifierMixin, BaseEstimator):
         shifts = np.zeros((len(signs), design.shape[1]))
         scales = np.ones_like(shifts)
         with start_workers(1) as workers:
-            safe_rate = _STABLE_RATE_TIMES_EIGENVALUE / largest_eigenvalue(design)
+            safe_rate = STABILITY_LIMIT / largest_eigenvalue(design)
             paths = descend(Problems(design, signs, shifts, scales), schedule, safe_rate, workers)
         if not (safe_rate > 0 and np.isfinite(paths.coef).all()):
             raise ValueError("the descent overflows: rescale X, or lower learning_rate")

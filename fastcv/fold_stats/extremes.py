@@ -61,12 +61,12 @@ class FoldExtremes:
             peaks[i] = self._read_peaks(self._folds.train(chosen[i]))
         return _squared_scales(self._scaling, peaks)
 
-    def without_one(self) -> RowScales:
+    def leave_one_out_scales(self) -> RowScales:
         """Return a function that gives the squared scales with each of some rows left out."""
         return partial(_squared_scales_without, self._scaling, self._top_values)
 
-    def shifts(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
-        """Return the bounds of `FoldScales.shifts`, which are 0 for a row that holds no peak."""
+    def change_bounds(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
+        """Return `FoldScales.change_bounds`, which are 0 for a row that holds no peak."""
         # Line 0 of the next arrays is for leaving out the row with a column's maximum, and line 1
         # for the row with its minimum. One row can be both.
         peak_rows = self._top_rows[0]
@@ -161,5 +161,5 @@ def _contains(lists: Segments, rows: IntArray, n_rows: int) -> BoolArray:
     column_of_row = np.full(n_rows, len(rows))
     column_of_row[rows] = indices(len(rows))
     table = np.zeros((len(lists), len(rows) + 1), dtype=bool)
-    table[lists.owners, column_of_row[lists.rows]] = True
+    table[lists.list_numbers, column_of_row[lists.rows]] = True
     return table[:, :-1]

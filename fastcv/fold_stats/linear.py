@@ -20,7 +20,7 @@ _BLOCK_ROWS = 2048
 
 
 def design(X: FloatArray, centre: FloatArray, size: int) -> FloatArray:
-    """z = x − centre for some rows, followed by a 1 for the intercept if `size` has room."""
+    """Return (rows, size) of z: x − centre, followed by a 1 for the intercept if there is room."""
     rows = np.empty((len(X), size))
     np.subtract(X, centre, out=rows[:, : len(centre)])
     rows[:, len(centre) :] = 1.0
@@ -28,7 +28,10 @@ def design(X: FloatArray, centre: FloatArray, size: int) -> FloatArray:
 
 
 def responses(rows: Rows, lists: Segments, centre: FloatArray, coefs: FloatArray) -> FloatArray:
-    """(listed rows, outputs) of z·β, where `coefs` is (lists, outputs, coefficients)."""
+    """Return z·β on each list of rows with that list's own β, (listed rows, outputs).
+
+    `coefs` is (lists, outputs, coefficients), and z is as in `design`.
+    """
     cost = 8 * coefs[0].size
     coefs = np.ascontiguousarray(coefs)
     return rows.list_values(columns.linear_responses, lists, centre, coefs, cost=cost)
@@ -46,6 +49,9 @@ class Coefficients:
     values: FloatArray
     """(candidates, folds, outputs, columns + 1): the slopes, and then the intercept."""
 
+    def __post_init__(self) -> None:
+        assert self.values.shape[-1] == len(self.centre) + 1, "the intercept is missing"
+
     @classmethod
     def of(cls, centre: FloatArray, values: FloatArray) -> Coefficients:
         """Build them from values that may lack the intercept, because the model has none."""
@@ -53,48 +59,47 @@ class Coefficients:
             values = np.pad(values, ((0, 0), (0, 0), (0, 0), (0, 1)))
         return cls(centre, values)
 
-    @classmethod
-    def of_slopes(cls, slopes: FloatArray) -> Coefficients:
-        """From one candidate's (folds, outputs, columns). Behind maps, each fold's own columns."""
-        return cls(np.zeros(slopes.shape[2]), slopes[None])
-
     @property
     def slopes(self) -> FloatArray:
-        return self.values[0, :, :, : len(self.centre)]
+        """The first candidate's slopes, (folds, outputs, columns), as a view."""
+        return self.values[0, :, :, :-1]
 
     @classmethod
     def side_by_side(cls, parts: Sequence[Coefficients], centre: FloatArray) -> Coefficients:
-        """The outputs of several models as those of one, which has this centre and an intercept."""
-        moved = []
+        """Return the outputs of several models as those of one model, which has this centre."""
+        recentred = []
         for part in parts:
-            slopes, intercept = np.split(part.values, [len(centre)], axis=-1)
-            at_centre = slopes @ (centre - part.centre) + intercept.sum(axis=-1)
-            moved.append(np.concatenate([slopes, at_centre[..., None]], axis=-1))
-        return cls(centre, np.concatenate(moved, axis=2))
+            slopes = part.values[..., :-1]
+            intercepts = part.values[..., -1] + slopes @ (centre - part.centre)
+            recentred.append(np.concatenate([slopes, intercepts[..., None]], axis=-1))
+        return cls(centre, np.concatenate(recentred, axis=2))
 
     def responses(self, rows: Rows, lists: Segments, chosen: IntArray) -> FloatArray:
-        """(candidates, listed rows, outputs), with a list for each of the `chosen` folds.
+        """Return the values of each chosen fold's model on that fold's list of rows.
 
-        The lists are long, so one product on all rows is quicker than a pass over each list.
+        The result is (candidates, listed rows, outputs). The lists are long, so one product on all
+        rows is quicker than a pass over each list.
         """
         coefs = self.values[:, chosen]
-        flat = coefs.reshape(-1, coefs.shape[3])
-        every = on_all_rows(rows, self.centre, flat).reshape(*coefs.shape[:3], rows.n_rows)
-        parts = [every[:, fold].take(lists[fold], axis=2) for fold in range(len(lists))]
-        return np.ascontiguousarray(np.concatenate(parts, axis=2).transpose(0, 2, 1))
+        n_candidates, n_folds, n_outputs, n_coefs = coefs.shape
+        values = on_all_rows(rows, self.centre, coefs.reshape(-1, n_coefs))
+        values = values.reshape(n_candidates, n_folds, n_outputs, rows.n_rows)
+        listed = [values[:, fold].take(lists[fold], axis=2) for fold in range(n_folds)]
+        return np.ascontiguousarray(np.concatenate(listed, axis=2).transpose(0, 2, 1))
 
 
 def on_all_rows(rows: Rows, centre: FloatArray, coefs: FloatArray) -> FloatArray:
-    """(outputs, rows) of z·β, where `coefs` is (outputs, coefficients)."""
+    """Return z·β for every row, (outputs, rows). `coefs` is (outputs, coefficients)."""
     return rows.each_row(_products, [], centre, coefs, cost=8 * coefs.size, size=_BLOCK_ROWS)[0]
 
 
 def _products(X: FloatArray, centre: FloatArray, coefs: FloatArray) -> tuple[FloatArray]:
+    """Return z·β for one block of rows, (outputs, rows), as a pass over X gives it."""
     return (coefs @ design(X, centre, coefs.shape[1]).T,)
 
 
 def whiteners(matrices: FloatArray) -> FloatArray:
-    """For each A = LLᵀ the upper triangle W = L⁻ᵀ, or NaN if A is not positive definite."""
+    """Return W = L⁻ᵀ for each matrix A = LLᵀ of a stack, or NaN if A is not positive definite."""
     if matrices.shape[1] < _LAPACK_SIZE:
         return batched.whiteners(np.ascontiguousarray(matrices))
     result = np.full(matrices.shape, np.nan)

@@ -121,7 +121,7 @@ class FoldMoments:
             moments.variance[i] = exact.variance[0]
         return moments
 
-    def without_one(self) -> RowScales:
+    def leave_one_out_scales(self) -> RowScales:
         """Return a function that gives the squared scales with each of some rows left out."""
         return partial(_squared_scales_without, self._totals, self._centre)
 

@@ -38,12 +38,12 @@ class _FoldVariances:
         """Return the squared scales of the chosen folds, (chosen, columns)."""
         return self._moments.of_folds(self._folds, chosen).squared_scales()
 
-    def without_one(self) -> RowScales:
+    def leave_one_out_scales(self) -> RowScales:
         """Return a function that gives the squared scales with each of some rows left out."""
-        return self._moments.without_one()
+        return self._moments.leave_one_out_scales()
 
-    def shifts(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
-        """Return the bounds of `FoldScales.shifts`, by one pass over the rows."""
+    def change_bounds(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
+        """Return the bounds of `FoldScales.change_bounds`, by one pass over the rows."""
         rows = self._moments.rows
         overall = self._moments.overall
         varies = overall.variance[0] > 0
@@ -99,19 +99,19 @@ class FoldScales:
         pieces = [(span, part.of(chosen)) for span, part in self._parts]
         return _join_columns(pieces, n_columns=len(self.overall))
 
-    def without_one(self) -> RowScales:
+    def leave_one_out_scales(self) -> RowScales:
         """Return a function that gives the squared scales with each of some rows left out."""
-        functions = [(span, part.without_one()) for span, part in self._parts]
+        functions = [(span, part.leave_one_out_scales()) for span, part in self._parts]
         return partial(_squared_scales_without, functions)
 
-    def shifts(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
+    def change_bounds(self, a: FloatArray, b: FloatArray) -> tuple[FloatArray, ...]:
         """Bound how much leaving out each row alone changes the squared scales.
 
         Say that it multiplies column k's squared scale by v_k. For two sets of weights on the
         columns, `a` and `b`, this returns two arrays of (rows,): upper bounds on Σ_k a_k |v_k − 1|
         and on Σ_k b_k |v_k − 1|. They may be infinite.
         """
-        bounds_by_part = [part.shifts(a[span], b[span]) for span, part in self._parts]
+        bounds_by_part = [part.change_bounds(a[span], b[span]) for span, part in self._parts]
         a_bounds, b_bounds = zip(*bounds_by_part, strict=True)
         return reduce(np.add, a_bounds), reduce(np.add, b_bounds)
 

@@ -34,7 +34,7 @@ _FEW_ROWS = 150
 _USUAL_FOLDS_AHEAD = 10
 
 
-class Pairing(Enum):
+class PairSource(Enum):
     """Where a ranking metric finds its pairs of rows."""
 
     WITHIN_FOLDS = auto()
@@ -49,12 +49,12 @@ class Pairing(Enum):
     @property
     def needs_second_run(self) -> bool:
         """Whether the estimator must be cross-validated again, on other folds."""
-        return self is not Pairing.WITHIN_FOLDS
+        return self is not PairSource.WITHIN_FOLDS
 
 
 def pairing_of(
     folds: Folds, codes: IntArray, groups: IntArray | None, may_bundle_rows: bool = True
-) -> Pairing:
+) -> PairSource:
     """Choose where a ranking metric is to find its pairs of rows, for these folds.
 
     `groups` has each row's group number, if there are groups. `may_bundle_rows` is False for a
@@ -62,16 +62,16 @@ def pairing_of(
     """
     each_fold_is_a_pool = len(folds) == len(folds.pools)
     if each_fold_is_a_pool or _have_enough_pairs(folds, codes, groups):
-        return Pairing.WITHIN_FOLDS
+        return PairSource.WITHIN_FOLDS
     if folds.in_time_order:
-        return Pairing.IN_TIME
+        return PairSource.IN_TIME
     if not (folds.complementary and folds.are_partitions):
-        return Pairing.REBALANCED
+        return PairSource.REBALANCED
     if not folds.tests.single_rows:
-        return Pairing.BUNDLED
+        return PairSource.BUNDLED
     if may_bundle_rows and folds.n_rows <= _FEW_ROWS:
-        return Pairing.BUNDLED
-    return Pairing.REBALANCED
+        return PairSource.BUNDLED
+    return PairSource.REBALANCED
 
 
 def _held_out_counts(folds: Folds, codes: IntArray) -> Array:
@@ -190,7 +190,7 @@ def looking_ahead(folds: Folds, codes: IntArray) -> Folds:
     for start in window_starts:
         folds_in_window = np.sort(by_time[start : start + window_length])
         windows.append(np.unique(tests.select(folds_in_window).rows))
-    longer = folds.testing(by_time[window_starts], Segments.of(windows))
+    longer = folds.tested_on(by_time[window_starts], Segments.of(windows))
     return replace(longer, repeat_starts=np.array([0, len(windows)]), in_time_order=True)
 
 

@@ -196,7 +196,7 @@ class Folds:
         n_disjoint = min(len(self), self.n_rows / self.tests.sizes.mean())
         return scores.std(axis=0, ddof=1) / np.sqrt(n_disjoint)
 
-    def holders(self, chosen: IntArray) -> tuple[Array, IntArray]:
+    def fold_of_row_table(self, chosen: IntArray) -> tuple[Array, IntArray]:
         """Tabulate which fold holds out each row, in each repeat that has a chosen fold.
 
         Returns
@@ -285,7 +285,7 @@ class Folds:
         totals = np.bincount(codes, minlength=n_codes)
         held_out_codes = codes[self.tests.rows]
         is_rare = (totals <= self.tests.largest)[held_out_codes]
-        cells = self.tests.owners[is_rare] * n_codes + held_out_codes[is_rare]
+        cells = self.tests.list_numbers[is_rare] * n_codes + held_out_codes[is_rare]
         cells, n_held_out = np.unique(cells, return_counts=True)
         fold_of_cell, code_of_cell = np.divmod(cells, n_codes)
         has_all_codes = np.full(len(self), totals.all())
@@ -320,7 +320,7 @@ class Folds:
             ids=None,
         )
 
-    def testing(self, chosen: IntArray, tests: Segments) -> Folds:
+    def tested_on(self, chosen: IntArray, tests: Segments) -> Folds:
         """Return folds that train as the chosen ones do, but are tested on the lists in `tests`.
 
         `tests` has one list for each chosen fold. Each new fold is a repeat of its own.

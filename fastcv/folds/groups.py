@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 from sklearn.utils import check_array, check_random_state
 
-from fastcv import kernels
+from fastcv import kernel_cache
 from fastcv.arrays import Array, IntArray, indices
 from fastcv.compat.versions import GROUPS_KEEP_THEIR_COUNTS, is_untested
 from fastcv.folds.folds import Folds
@@ -83,7 +83,7 @@ def _kernel_can_deal(codes: IntArray, n_splits: int, n_deals: int) -> bool:
     """
     if not GROUPS_KEEP_THEIR_COUNTS:
         return False
-    if not kernels.are_loaded() and n_deals * n_splits <= _STEPS_WORTH_LOADING_NUMBA:
+    if not kernel_cache.is_numba_loaded() and n_deals * n_splits <= _STEPS_WORTH_LOADING_NUMBA:
         return False
     from fastcv.kernels.compiler import jit_is_off
 

@@ -7,7 +7,6 @@ Kernels are serial and release the GIL; `fastcv.blocks` runs them on threads. Nu
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import inspect
 import sys
@@ -24,7 +23,8 @@ from numba.core import event
 
 from fastcv.arrays import Array
 from fastcv.errors import Declined
-from fastcv.forks import across_forks
+from fastcv.forks import hold_across_forks
+from fastcv.kernel_cache import PACKAGE, kernel_files, source_digest
 from fastcv.kernels import read_only
 from fastcv.screen import is_watched
 
@@ -37,7 +37,7 @@ _NO_COMPILER = "NUMBA_DISABLE_JIT is set, and fastcv's kernels run only when com
 
 
 def _array(dtype: Any, ndim: int, readonly: bool = True) -> Any:
-    # A read-only parameter takes writable arrays too, so one signature serves both.
+    """Return Numba's type of a C-ordered array. A read-only one accepts writable arrays too."""
     return types.Array(dtype, ndim, "C", readonly=readonly)
 
 
@@ -49,23 +49,10 @@ Indices = Annotated[Array, _array(types.int64, 1)]
 Labels = Annotated[Array, _array(types.int32, 2)]
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
-_PACKAGE = Path(__file__).parents[1]
 Function = TypeVar("Function", bound=Callable[..., Any])
 _compiling = threading.Lock()
 # A fork waits for a compilation in another thread, whose locks the child could never release.
-across_forks(_compiling)
-
-
-def _kernel_files() -> list[Path]:
-    """The shared kernels and each family's, which are in a module or package called `kernels`."""
-    return sorted([*_PACKAGE.rglob("kernels/*.py"), *_PACKAGE.rglob("kernels.py")])
-
-
-@functools.cache
-def _source_digest() -> str:
-    """Changes with any kernel's source. Numba's cache alone misses edits to a callee's file."""
-    sources = b"".join(path.read_bytes() for path in _kernel_files())
-    return hashlib.sha256(sources).hexdigest()[:12]
+hold_across_forks(_compiling)
 
 
 class _Notice(event.Listener):
@@ -111,12 +98,14 @@ class Kernel:
         return self.name
 
     def compiled(self) -> Any:
+        """Return Numba's dispatcher, which the first thread to ask compiles or loads."""
         with _compiling:
             if self._compiled is None:
                 self._compiled = self._compile()
         return self._compiled
 
     def _compile(self) -> Any:
+        """Compile the signature in the function's annotations, or load it from a cache."""
         if jit_is_off():
             raise Declined(_NO_COMPILER)
         hints = inspect.get_annotations(self.function, eval_str=True)
@@ -125,7 +114,7 @@ class Kernel:
             _SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values()
         )
         # Numba names its cache files after the function.
-        self.function.__qualname__ = f"{self.name}{self._variant}_{_source_digest()}"
+        self.function.__qualname__ = f"{self.name}{self._variant}_{source_digest()}"
         if loaded := read_only.load(self.function, signature, self._options):
             return loaded
         try:
@@ -140,11 +129,12 @@ class Kernel:
 
 
 def jit_is_off() -> bool:
+    """Return whether the user has switched Numba's compiler off."""
     return bool(getattr(numba.config, "DISABLE_JIT", False))
 
 
 def require_compiler(user: str) -> None:
-    """For work that has no refit to fall back on."""
+    """Raise `ValueError` if the compiler is off. `user` names work that can't be refitted."""
     if jit_is_off():
         raise ValueError(f"{user} can't run: {_NO_COMPILER}. Unset that variable.")
 
@@ -155,36 +145,41 @@ def kernel(function: Function) -> Function:
 
 
 def strict_kernel(function: Function) -> Function:
-    """`kernel`, for arithmetic that must be rounded just as it is written."""
+    """Decorate like `kernel`, for arithmetic that must be rounded just as it is written."""
     return cast(Function, Kernel(function, fastmath=False))
 
 
 def specialise(template: Function, *subroutines: Any) -> Function:
-    """A kernel from a plain function, whose module's calls by these subroutines' names go to them.
+    """Return a kernel made from `template`, in which these subroutines replace their namesakes.
 
-    The result must be given the template's name in the subroutines' module, where pickle and
-    `all_kernels` look for it. It is a copy with other globals: Numba can't cache a closure.
+    That is how one loop is compiled for several losses. Numba can't cache a closure, so the
+    template and the subroutines of its module are copied, with other globals. The result must be
+    given the template's name in the subroutines' module, where pickle and `all_kernels` look.
     """
-    home = import_module(subroutines[0].__module__)
-    shared = template.__globals__
-    scope = {**shared, **{one.__name__: one for one in subroutines}, "__name__": home.__name__}
+    target_module = import_module(subroutines[0].__module__)
+    scope = {
+        **template.__globals__,
+        **{function.__name__: function for function in subroutines},
+        "__name__": target_module.__name__,
+    }
 
-    def copy(function: Any) -> Any:
-        result = FunctionType(function.__code__, scope)
-        result.__annotations__ = function.__annotations__
-        return result
+    def copy_into_scope(function: Any) -> Any:
+        copy = FunctionType(function.__code__, scope)
+        copy.__annotations__ = function.__annotations__
+        return copy
 
-    for name, member in shared.items():
+    for name, member in template.__globals__.items():
         if hasattr(member, "py_func") and member.__module__ == template.__module__:
-            scope[name] = subroutine(copy(member.py_func))
-    source = home.__name__.encode() + Path(inspect.getfile(home)).read_bytes()
-    return cast(Function, Kernel(copy(template), f"_{hashlib.sha256(source).hexdigest()[:12]}"))
+            scope[name] = subroutine(copy_into_scope(member.py_func))
+    source = target_module.__name__.encode() + Path(inspect.getfile(target_module)).read_bytes()
+    variant = f"_{hashlib.sha256(source).hexdigest()[:12]}"
+    return cast(Function, Kernel(copy_into_scope(template), variant))
 
 
 def all_kernels() -> list[Kernel]:
+    """Import every file of kernels, and return the kernels in them."""
     names = [
-        ".".join(path.relative_to(_PACKAGE.parent).with_suffix("").parts)
-        for path in _kernel_files()
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in kernel_files()
     ]
     members = (value for name in names for value in vars(import_module(name)).values())
     return list(dict.fromkeys(member for member in members if isinstance(member, Kernel)))

@@ -13,7 +13,7 @@ from fastcv.kernels.stopping import is_set
 # The least that a pivot keeps of its diagonal. A flat direction then takes a step so long that it
 # ends at a bound or a kink.
 _LEAST_PIVOT_SHARE = 1e-12
-ROOM = 4
+N_WORK_VECTORS = 4
 """Vectors in the `work` matrix of `polish`, each as long as x."""
 
 

@@ -15,7 +15,10 @@ from numba.core import caching
 
 
 def load(function: Callable[..., Any], signature: Any, options: dict[str, Any]) -> Any:
-    """The compiled function, from a folder that Numba would have chosen if it could write there."""
+    """Return the compiled function from a cache folder that is read-only, or None if none has it.
+
+    Numba tries folders in turn, and uses the first that it can write. This reads those before.
+    """
     with contextlib.suppress(Exception):
         for locator in vars(caching.CacheImpl)["_locator_classes"]:
             if locator.from_function(function, inspect.getfile(function)):
@@ -30,7 +33,7 @@ def load(function: Callable[..., Any], signature: Any, options: dict[str, Any]) 
 
 
 def _reader(locator: Any) -> Any:
-    """A kind of cache that looks only where `locator` points, and raises instead of compiling."""
+    """Return a cache class that looks only where `locator` points, and never compiles."""
 
     class Locator(locator):
         def ensure_cache_path(self) -> None:

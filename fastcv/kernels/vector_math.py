@@ -75,7 +75,7 @@ def log1p_unit(x: float) -> float:
 
 
 @subroutine
-def rank_of(x: float) -> Any:
+def ordered_bits(x: float) -> Any:
     """Return an integer that grows with x. A loop that takes the largest of these vectorises.
 
     It is the bits of x, with all but the sign flipped if x is negative.
@@ -85,6 +85,6 @@ def rank_of(x: float) -> Any:
 
 
 @subroutine
-def of_rank(rank: Any) -> Any:
-    """Return the float whose `rank_of` is this integer."""
+def from_ordered_bits(rank: Any) -> Any:
+    """Return the float whose `ordered_bits` is this integer."""
     return np.int64(rank ^ ((rank >> 63) & 0x7FFFFFFFFFFFFFFF)).view(np.float64)

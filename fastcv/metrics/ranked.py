@@ -1,4 +1,4 @@
-"""`Ranked`: held-out rows in sets whose scores can be compared, and their ranking metrics.
+"""`RankedSets`: held-out rows in sets whose scores can be compared, and their ranking metrics.
 
 Scores from models that were trained on different class counts can't be ranked against each other.
 So rows are compared only within a *set*, which is usually one fold. A *pool* is the sets that make
@@ -24,7 +24,7 @@ _AUC_FUNCTIONS = (ranking.roc_auc, ranking.roc_auc_ovr, ranking.roc_auc_ovr_weig
 _RANKING_FUNCTIONS = (*_AUC_FUNCTIONS, ranking.average_precision)
 
 
-def is_area(metric: object) -> bool:
+def is_auc(metric: object) -> bool:
     """Return whether this is a `Metric` of the area under ROC curves, which is a share of pairs."""
     return isinstance(metric, Metric) and metric.function in _AUC_FUNCTIONS
 
@@ -35,7 +35,7 @@ def is_ranking(metric: object) -> bool:
 
 
 @dataclass(frozen=True)
-class Contest:
+class ClassRanking:
     """The ranking of one class against the rest, which gives one AUC."""
 
     scores: FloatArray
@@ -47,40 +47,40 @@ class Contest:
 
 
 @dataclass(frozen=True)
-class Ranked:
+class RankedSets:
     """One model's held-out responses, in sets of comparable rows, and the sets in pools."""
 
     held: HeldOut
     """Each of its folds is one set: only rows of one set are compared."""
-    repeat_starts: IntArray
-    """(pools + 1,): pool i is the sets from `repeat_starts[i]` up to the next. It may have none."""
+    pool_starts: IntArray
+    """(pools + 1,): pool i is the sets from `pool_starts[i]` up to the next. It may have none."""
     copies: IntArray | None = None
     """(rows of X,): a label that equal rows of X share, or −1 for a row that is unique.
 
     It is given where different models scored the rows of a set. Any one model would give equal
     rows one score, so their pairs count as ties.
     """
-    mutual: bool = False
+    cross_trained: bool = False
     """Whether each row was scored by a model that was trained on other held-out rows."""
 
     @classmethod
-    def by_repeat(cls, held: HeldOut, repeat_starts: IntArray) -> Ranked:
+    def by_pool(cls, held: HeldOut, pool_starts: IntArray) -> RankedSets:
         """Make one set of all the folds in each pool.
 
-        Pool i is the folds of `held` from `repeat_starts[i]` up to the next.
+        Pool i is the folds of `held` from `pool_starts[i]` up to the next.
         """
-        has_folds = np.diff(repeat_starts) > 0
+        has_folds = np.diff(pool_starts) > 0
         first_set_of_pool = np.append(0, np.cumsum(has_folds))
-        return cls(join_folds(held, repeat_starts), first_set_of_pool)
+        return cls(join_folds(held, pool_starts), first_set_of_pool)
 
     @property
     def n_pools(self) -> int:
-        return len(self.repeat_starts) - 1
+        return len(self.pool_starts) - 1
 
     @cached_property
-    def repeat_of_set(self) -> IntArray:
+    def pool_of_set(self) -> IntArray:
         """The number of the pool that each set is in, (sets,)."""
-        return np.repeat(indices(self.n_pools), np.diff(self.repeat_starts))
+        return np.repeat(indices(self.n_pools), np.diff(self.pool_starts))
 
     def scores(self, metric: Metric | Callable[[HeldOut], FloatArray]) -> FloatArray:
         """Return the metric's value in each pool, (pools,), or NaN where it has none.
@@ -90,42 +90,46 @@ class Ranked:
         values = np.full(self.n_pools, np.nan)
         if len(self.held.folds) == 0:
             return values
-        if isinstance(metric, Metric) and is_area(metric):
-            contests = self.contests(metric)
-            areas = [self.areas(contest) for contest in contests]
-            return np.average(areas, axis=0, weights=[contest.share for contest in contests])
-        has_sets = np.diff(self.repeat_starts) > 0
+        if isinstance(metric, Metric) and is_auc(metric):
+            class_rankings = self.class_rankings(metric)
+            areas = [self.areas(class_ranking) for class_ranking in class_rankings]
+            return np.average(
+                areas, axis=0, weights=[class_ranking.share for class_ranking in class_rankings]
+            )
+        has_sets = np.diff(self.pool_starts) > 0
         values[has_sets] = metric(self.aligned)
         return values
 
-    def contests(self, metric: Metric) -> list[Contest]:
+    def class_rankings(self, metric: Metric) -> list[ClassRanking]:
         """Return the one-vs-rest rankings whose AUCs this metric averages. It must be an AUC."""
         held = self.held
         if metric.function is ranking.roc_auc:
-            return [Contest(ranking.positive_scores(held), held.truth == held.positive, share=1.0)]
+            return [
+                ClassRanking(ranking.positive_scores(held), held.truth == held.positive, share=1.0)
+            ]
         probabilities = held.responses["predict_proba"]
         if metric.function is ranking.roc_auc_ovr_weighted and held.n_classes > 2:
             class_weights = held.actual.sum(axis=0)
         else:
             class_weights = np.ones(held.n_classes)
         return [
-            Contest(probabilities[:, code], held.truth == code, share=class_weights[code])
+            ClassRanking(probabilities[:, code], held.truth == code, share=class_weights[code])
             for code in ranking.classes_to_rank(held.n_classes)
         ]
 
-    def areas(self, contest: Contest) -> FloatArray:
+    def areas(self, class_ranking: ClassRanking) -> FloatArray:
         """Return each pool's AUC, (pools,): the share of concordant pairs within its sets."""
-        concordant, pairs = _count_pairs(self.held, contest.scores, contest.is_positive)
+        concordant, pairs = _count_pairs(self.held, class_ranking.scores, class_ranking.is_positive)
         if self.copies is not None:
             # Whatever the pairs of equal rows counted for, make each count a half.
             equal_rows, positions, set_numbers = self.split_by(self.copies)
             counted, equal_pairs = _count_pairs(
-                equal_rows, contest.scores[positions], contest.is_positive[positions]
+                equal_rows, class_ranking.scores[positions], class_ranking.is_positive[positions]
             )
             corrections = equal_pairs / 2 - counted
             concordant = concordant + np.bincount(set_numbers, corrections, minlength=len(pairs))
-        concordant_in_pool = np.bincount(self.repeat_of_set, concordant, minlength=self.n_pools)
-        pairs_in_pool = np.bincount(self.repeat_of_set, pairs, minlength=self.n_pools)
+        concordant_in_pool = np.bincount(self.pool_of_set, concordant, minlength=self.n_pools)
+        pairs_in_pool = np.bincount(self.pool_of_set, pairs, minlength=self.n_pools)
         with np.errstate(invalid="ignore"):
             return concordant_in_pool / pairs_in_pool
 
@@ -144,7 +148,7 @@ class Ranked:
             The set that each part was cut from.
         """
         held = self.held
-        set_of_entry = held.folds.owners
+        set_of_entry = held.folds.list_numbers
         label_of_entry = labels[held.folds.rows]
         set_and_label = set_of_entry * (labels.max() + 1) + label_of_entry
         labelled = np.flatnonzero(label_of_entry >= 0)
@@ -165,7 +169,7 @@ class Ranked:
         It serves the metrics that are no share of pairs, such as average precision, whose mean over
         small folds is too high.
         """
-        pooled = join_folds(self.held, self.repeat_starts)
+        pooled = join_folds(self.held, self.pool_starts)
         if len(pooled.folds) == len(self.held.folds):  # no pool has more than one set
             return pooled
         # `Responses` is used only for its laziness, so the values that it passes are ignored.
@@ -179,7 +183,7 @@ class Ranked:
             return held.responses[method]
         scores = np.array(held.responses[method], dtype=np.float64)
         score_columns = scores.reshape(len(scores), -1)  # a view
-        for first_set, stop_set in pairwise(self.repeat_starts):
+        for first_set, stop_set in pairwise(self.pool_starts):
             if stop_set - first_set < 2:
                 continue
             starts = held.folds.starts[first_set : stop_set + 1]

@@ -36,7 +36,7 @@ class ThresholdCurve:
     ties: Segments
     """One list for each point, with the positions of its rows among the held-out ones."""
 
-    def running(self, weights: FloatArray) -> FloatArray:
+    def cumulative(self, weights: FloatArray) -> FloatArray:
         """Return the cumulative sums of `weights`, (points,), which start anew in each fold."""
         if self.points.single_rows:
             return weights
@@ -78,7 +78,7 @@ def curve(held: HeldOut, scores: FloatArray, is_positive: Array) -> ThresholdCur
 def _argsort_within_folds(values: FloatArray, folds: Segments) -> IntArray:
     """Return the positions that sort `values`, (entries,), by fold and then from low to high."""
     if len(values) < _ROWS_TO_SORT_ALONE * len(folds):
-        return np.lexsort((values, folds.owners))
+        return np.lexsort((values, folds.list_numbers))
     bounds = pairwise(folds.starts)
     return np.concatenate([first + np.argsort(values[first:stop]) for first, stop in bounds])
 
@@ -96,7 +96,7 @@ def positive_scores(held: HeldOut) -> FloatArray:
     return -decision
 
 
-def chances_or_scores(held: HeldOut) -> FloatArray:
+def probabilities_or_scores(held: HeldOut) -> FloatArray:
     """Return what a user would set a threshold on, (entries,).
 
     That is the probability of the positive class, or the decision function if there is none.
@@ -108,7 +108,7 @@ def chances_or_scores(held: HeldOut) -> FloatArray:
 
 def count_pairs(roc: ThresholdCurve) -> tuple[FloatArray, FloatArray]:
     """Return each fold's number of concordant pairs, with a tie as a half, and of all pairs."""
-    positives_above = roc.running(roc.positives) - roc.positives / 2
+    positives_above = roc.cumulative(roc.positives) - roc.positives / 2
     concordant = roc.points.reduce(roc.negatives * positives_above)
     pairs = roc.points.reduce(roc.positives) * roc.points.reduce(roc.negatives)
     return concordant, pairs
@@ -162,8 +162,8 @@ def roc_auc_ovr_weighted(held: HeldOut) -> FloatArray:
 def average_precision(held: HeldOut) -> FloatArray:
     """Return each fold's mean, over its positive rows, of the precision at that row's score."""
     steps = curve(held, positive_scores(held), held.truth == held.positive)
-    true_positives = steps.running(steps.positives)
-    false_positives = steps.running(steps.negatives)
+    true_positives = steps.cumulative(steps.positives)
+    false_positives = steps.cumulative(steps.negatives)
     precision = true_positives / (true_positives + false_positives)
     # The precision is 0/0 while the top rows have no weight.
     terms = np.where(steps.positives > 0, steps.positives * precision, 0.0)

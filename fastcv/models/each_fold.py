@@ -63,7 +63,7 @@ def _has_maps_that_engine_refuses(task: Task) -> bool:
     return task.models[0].obstacle(job) is not None
 
 
-def alone(task: Task, rows: Rows, train: IntArray, asked: IntArray) -> Task:
+def task_of_one_fold(task: Task, rows: Rows, train: IntArray, asked: IntArray) -> Task:
     """Return the task of one fold that has a matrix of its own.
 
     `train` and `asked` are the numbers, in `task`, of the fold's training rows and of the rows to
@@ -101,7 +101,7 @@ def each_fold(task: Task, chosen: IntArray) -> Iterator[Batch]:
     workers = task.rows.workers
     folds_per_batch = min(
         _MOST_FOLDS_PER_BATCH,
-        batch_sizes.MEMORY_ENTRIES // task.maps.entries,
+        batch_sizes.MEMORY_ENTRIES // task.maps.entries_per_fold,
         math.ceil(len(chosen) / workers.n_threads),
     )
     uncounted = replace(task, progress=Progress(0))  # the runner counts each whole batch
@@ -109,7 +109,7 @@ def each_fold(task: Task, chosen: IntArray) -> Iterator[Batch]:
     if not task.n_classes:
         largest_prediction = _MOST_EXTRAPOLATION * np.abs(task.target).max(axis=0)
     solve_batch = partial(_solve_one_by_one, uncounted, largest_prediction)
-    return filter(None, workers.spread(solve_batch, split_evenly(chosen, folds_per_batch)))
+    return filter(None, workers.map_nested(solve_batch, split_evenly(chosen, folds_per_batch)))
 
 
 def _solve_one_by_one(
@@ -135,7 +135,7 @@ def _solve_one_by_one(
         if isinstance(reason, str):
             raise Declined(reason)
         held_out = slice(tests.starts[position], tests.starts[position + 1])
-        fold_task = alone(task, Rows(matrix, task.rows.workers), train, tests[position])
+        fold_task = task_of_one_fold(task, Rows(matrix, task.rows.workers), train, tests[position])
         for part in run_engine(fold_task):
             if batch is None:
                 batch = _unsolved_batch(part, len(task.models), folds, len(tests.rows))
@@ -153,7 +153,7 @@ def _has_a_row_at_the_centre(matrix: FloatArray, shift: FloatArray) -> bool:
     return bool(shift.any() and norms.min() <= _LEAST_RELATIVE_NORM * norms.max())
 
 
-def from_maps(task: Task, solve: Callable[[Map], Batch]) -> Iterator[Batch]:
+def solve_from_maps(task: Task, solve: Callable[[Map], Batch]) -> Iterator[Batch]:
     """Solve all folds of a task with maps, a batch at a time, on the task's threads.
 
     `solve` takes the maps of a batch of folds. Any that it leaves are tried again one by one.
@@ -162,9 +162,9 @@ def from_maps(task: Task, solve: Callable[[Map], Batch]) -> Iterator[Batch]:
     assert maps is not None
 
     def solve_batch(folds: IntArray) -> Batch:
-        return mended(task, solve(maps.of(folds)))
+        return retry_unsolved_folds(task, solve(maps.of(folds)))
 
-    return task.rows.workers.spread(solve_batch, map_batches(task, indices(len(task.folds))))
+    return task.rows.workers.map_nested(solve_batch, map_batches(task, indices(len(task.folds))))
 
 
 def map_batches(task: Task, chosen: IntArray) -> list[IntArray]:
@@ -183,12 +183,12 @@ def map_batches(task: Task, chosen: IntArray) -> list[IntArray]:
         if not folds.complementary:
             n_listed_rows += folds.n_rows
         entries_per_fold = n_listed_rows * maps.width + n_matrices * task.rows.n_columns**2
-    most_in_memory = batch_sizes.MEMORY_ENTRIES // (maps.entries + entries_per_fold)
+    most_in_memory = batch_sizes.MEMORY_ENTRIES // (maps.entries_per_fold + entries_per_fold)
     folds_per_thread = math.ceil(len(chosen) / task.rows.workers.n_threads)
     return split_evenly(chosen, min(most_in_memory, folds_per_thread))
 
 
-def mended(task: Task, batch: Batch) -> Batch:
+def retry_unsolved_folds(task: Task, batch: Batch) -> Batch:
     """Solve again, each on its own matrix, the folds that a batch from maps has left unsolved.
 
     The batch is changed in place and returned. Those folds have no coefficients.

@@ -180,7 +180,7 @@ class InnerSearch:
         weight = None
         if self.class_weight:
             factors = class_factors(self.class_weight, task.classes, train.tally(y, task.n_classes))
-            weight = np.broadcast_to(factors, (len(train), task.n_classes))[train.owners, y]
+            weight = np.broadcast_to(factors, (len(train), task.n_classes))[train.list_numbers, y]
         inner_task = Task(
             models=candidates,
             rows=Rows(X, task.rows.workers),

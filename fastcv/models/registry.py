@@ -8,7 +8,7 @@ from fastcv.models.glm.logistic.spec import Logistic
 from fastcv.models.glm.logistic.tuned import TunedLogistic
 from fastcv.models.glm.tweedie.spec import Tweedie
 from fastcv.models.gradient_descent.spec import GradientDescent
-from fastcv.models.kernel_regression.spec import KernelRegression
+from fastcv.models.kernel_regression.spec import NadarayaWatson
 from fastcv.models.kernel_ridge.spec import KernelRidge
 from fastcv.models.lasso.spec import ElasticNet, SparseLogistic
 from fastcv.models.lasso.tuned import TunedElasticNet

@@ -142,7 +142,7 @@ class Ties:
                 batch.status[is_flat[:, i].any(axis=1), i] = Status.RESCUE
         values = _with_output_axis(batch.values)
         first_of_fold = values[:, tests.spread(tests.starts[:-1])]
-        tied = np.where(is_flat[:, tests.owners], first_of_fold, values)
+        tied = np.where(is_flat[:, tests.list_numbers], first_of_fold, values)
         return replace(batch, values=tied.reshape(batch.values.shape))
 
 

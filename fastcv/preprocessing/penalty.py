@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, as_run
+from fastcv.arrays import BoolArray, slice_if_consecutive
 from fastcv.blocks.rows import Positions
 from fastcv.preprocessing.maps.optional_columns import DropEmpty
 from fastcv.preprocessing.maps.trace import Trace
@@ -57,7 +57,7 @@ def as_penalty(layout: Layout, trace: Trace, is_penalised: bool) -> StepsAsPenal
     for rescale in rescales:
         positions = layout.positions_of(rescale.ids)
         if len(positions):
-            placed.append((rescale, as_run(positions)))
+            placed.append((rescale, slice_if_consecutive(positions)))
     if not placed:
         return StepsAsPenalty(None, doubtful)
     scaler = _merge_scalers(placed, layout.source.n_value_columns)

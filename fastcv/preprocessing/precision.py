@@ -25,7 +25,7 @@ _COMPARED_BY_MODELS = ("missing_values", "fill_value", "categories", "drop", "bi
 _WIDENING_STEP = "in double precision"
 
 
-def count_as_given(transformers: Sequence[BaseEstimator], X: Any) -> int:
+def count_needing_own_types(transformers: Sequence[BaseEstimator], X: Any) -> int:
     """Return how many of the leading transformers must run on X's own types, before widening."""
     narrow = narrowest_float(X)
     count = 0
@@ -46,7 +46,7 @@ def needs_own_types(transformers: Sequence[BaseEstimator], X: Any) -> bool:
     because it sees the types which that one gives.
     """
     if narrowest_float(X):
-        return count_as_given(transformers, X) > 0
+        return count_needing_own_types(transformers, X) > 0
     for position, transformer in enumerate(transformers):
         for spec, gets_X in _with_inner_specs(spec_of(Step(transformer)), gets_X=position == 0):
             if spec.selects_by_type and not gets_X:
@@ -76,7 +76,7 @@ def widen_for_oracle(estimator: BaseEstimator, X: Any) -> bool:
     widens their output. If the model itself needs them, nothing is widened.
     """
     *transformers, model = steps_of(estimator)
-    n_as_given = count_as_given(transformers, X)
+    n_as_given = count_needing_own_types(transformers, X)
     narrow = narrowest_float(X)
     if narrow is None and n_as_given > 0:
         narrow = np.float32  # which those steps may give

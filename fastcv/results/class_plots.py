@@ -12,7 +12,7 @@ from fastcv.arrays import Array, FloatArray, indices
 from fastcv.metrics import ranking
 from fastcv.metrics.catalogue import METRICS
 from fastcv.metrics.held_out import HeldOut
-from fastcv.metrics.ranked import Ranked
+from fastcv.metrics.ranked import RankedSets
 from fastcv.results.bootstrap import split_by_fold
 from fastcv.results.plots import GUIDE_STYLE, MAX_COLOURS, MAX_POINTS, add_legend, short_label
 from fastcv.results.roc import Points, mean_curves, wilson_interval
@@ -53,8 +53,8 @@ def draw_roc(ax: Axes, *results: CVResult) -> None:
     labels = []
     for position, result in enumerate(results):
         ranked = _join_small_sets(result._details.ranked)
-        (contest,) = ranked.contests(METRICS["roc_auc"])
-        lines.append(_draw_repeats(ax, mean_curves(ranked, contest), color=f"C{position}"))
+        (class_ranking,) = ranked.class_rankings(METRICS["roc_auc"])
+        lines.append(_draw_repeats(ax, mean_curves(ranked, class_ranking), color=f"C{position}"))
         labels.append(f"{_model_label(result)}, AUC {_pooled_score(result, 'roc_auc'):.3f}")
     add_legend(ax, lines, labels, loc="lower right")
     ax.set_title(_title("ROC", results[0], note_on_repeats=_A_CURVE_EACH))
@@ -69,10 +69,12 @@ def _draw_each_class_against_the_rest(ax: Axes, result: CVResult) -> None:
     style = {} if has_colour_for_each else {"color": "C0", "alpha": 0.3}
     to_draw = _join_small_sets(ranked)
     lines = []
-    for contest in to_draw.contests(metric):
-        curves = mean_curves(to_draw, contest) or [_NO_CURVE]
+    for class_ranking in to_draw.class_rankings(metric):
+        curves = mean_curves(to_draw, class_ranking) or [_NO_CURVE]
         lines.append(_draw_curve(ax, curves[0], **style))
-    areas = np.array([ranked.areas(contest).mean() for contest in ranked.contests(metric)])
+    areas = np.array(
+        [ranked.areas(class_ranking).mean() for class_ranking in ranked.class_rankings(metric)]
+    )
     if has_colour_for_each:
         labels = [
             f"{short_label(label)}, AUC {area:.3f}"
@@ -82,13 +84,13 @@ def _draw_each_class_against_the_rest(ax: Axes, result: CVResult) -> None:
     else:
         add_legend(ax, lines[:1], [f"mean AUC {areas.mean():.3f}"], loc="lower right")
     title = f"ROC of {_model_label(result)}\neach class against the rest"
-    n_repeats = len(ranked.repeat_starts) - 1
+    n_repeats = len(ranked.pool_starts) - 1
     if n_repeats > 1:
         title += ", curves of the first repeat"
     ax.set_title(title)
 
 
-def _join_small_sets(ranked: Ranked) -> Ranked:
+def _join_small_sets(ranked: RankedSets) -> RankedSets:
     """Return the rows with each repeat as one set, if their sets are too small for a curve each.
 
     Small folds are then averaged at each threshold, and not at each specificity. With three
@@ -98,7 +100,7 @@ def _join_small_sets(ranked: Ranked) -> Ranked:
     n_repeats = len(ranked.aligned.folds)
     if len(sets) == n_repeats or sets.sizes.mean() >= _FEW_ROWS:
         return ranked
-    return Ranked(ranked.aligned, repeat_starts=indices(n_repeats + 1))
+    return RankedSets(ranked.aligned, pool_starts=indices(n_repeats + 1))
 
 
 def draw_precision_recall(ax: Axes, result: CVResult) -> None:
@@ -135,7 +137,7 @@ def draw_calibration(ax: Axes, result: CVResult) -> None:
     The rows are in bins of equal size. In an interval, a row's repeats count as one row.
     """
     held = result._held_out("the plot")
-    probabilities = ranking.chances_or_scores(held)
+    probabilities = ranking.probabilities_or_scores(held)
     is_positive = held.truth == held.positive
     n_distinct_rows = np.count_nonzero(np.bincount(held.folds.rows))
     n_bins = int(np.clip(n_distinct_rows // _MIN_ROWS_IN_BIN, 2, _MAX_BINS))

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastcv.folds.comparable import Pairing
-from fastcv.results.details import Details
+from fastcv.folds.comparable import PairSource
+from fastcv.results.details import ResultDetails
 from fastcv.results.table import TextTable, duration, number
 
 if TYPE_CHECKING:
@@ -22,9 +22,11 @@ _CERTAIN_PROBABILITIES = (
     "slope if any is wrong, so read the calibration plot instead."
 )
 _SECOND_RUNS = {
-    Pairing.REBALANCED: "a second run, in which all folds train on the same class counts",
-    Pairing.BUNDLED: "a second run, which holds out folds of different classes together",
-    Pairing.IN_TIME: "a second run, in which each model also scores the rows of the next few folds",
+    PairSource.REBALANCED: "a second run, in which all folds train on the same class counts",
+    PairSource.BUNDLED: "a second run, which holds out folds of different classes together",
+    PairSource.IN_TIME: (
+        "a second run, in which each model also scores the rows of the next few folds"
+    ),
 }
 _TOO_FEW_FOLDS = "To rank the rows, each class must be in two folds or more."
 
@@ -125,7 +127,7 @@ def _notes_on_fits(result: CVResult) -> list[str]:
     return notes
 
 
-def _note_on_untested_classes(details: Details) -> list[str]:
+def _note_on_untested_classes(details: ResultDetails) -> list[str]:
     """Name the classes of which no fitted fold holds out a row."""
     if details.held is None or details.classes is None:
         return []
@@ -143,7 +145,7 @@ def _note_on_verification(result: CVResult) -> list[str]:
     return [f"Largest gap to {result.n_verified} converged refits: {result.verify_gap:.1e}."]
 
 
-def _note_on_certain_probabilities(details: Details) -> list[str]:
+def _note_on_certain_probabilities(details: ResultDetails) -> list[str]:
     """Warn where a probability of exactly 0 or 1 may decide a calibration metric."""
     if details.held is None or not any(name.startswith("calibration") for name in details.metrics):
         return []
@@ -153,7 +155,7 @@ def _note_on_certain_probabilities(details: Details) -> list[str]:
     return [_CERTAIN_PROBABILITIES]
 
 
-def _note_on_positive_class(details: Details) -> list[str]:
+def _note_on_positive_class(details: ResultDetails) -> list[str]:
     """Name the positive class of two."""
     if details.held is None or details.classes is None or details.held.n_classes != 2:
         return []
@@ -187,7 +189,7 @@ def _note_on_ranking(result: CVResult) -> list[str]:
         return []
     if not all(np.isnan(result._summary(name).pooled) for name in names):
         return [f"{', '.join(names)} came from {source}."]
-    if ranking.pairing is Pairing.BUNDLED:
+    if ranking.pairing is PairSource.BUNDLED:
         return [_TOO_FEW_FOLDS]
     return []
 

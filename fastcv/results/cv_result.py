@@ -12,11 +12,11 @@ import numpy as np
 
 from fastcv.arrays import Array, FloatArray, IntArray
 from fastcv.metrics.held_out import HeldOut
-from fastcv.metrics.ranking import chances_or_scores
+from fastcv.metrics.ranking import probabilities_or_scores
 from fastcv.pickles.format import Picklable, State
 from fastcv.results import class_plots, cv_plots
 from fastcv.results.cv_report import table_of
-from fastcv.results.details import Details
+from fastcv.results.details import ResultDetails
 from fastcv.results.gaps import mean_squares
 from fastcv.results.intervals import interval_of
 from fastcv.results.plots import axes_or_new
@@ -118,7 +118,7 @@ class CVResult(Picklable, PrintsAsTable):
     verify_gap: float | None
     best_params: list[Any] | None
     seconds: float
-    _details: Details
+    _details: ResultDetails
     model: Any = None
     coefficients: pd.DataFrame | None = None
 
@@ -220,7 +220,7 @@ class CVResult(Picklable, PrintsAsTable):
         if not self._details.has_binary_scores:
             raise AttributeError("thresholds needs two classes, and probabilities or scores")
         held = self._held_out("thresholds")
-        return pd.DataFrame(rates_by_threshold(held, chances_or_scores(held)))
+        return pd.DataFrame(rates_by_threshold(held, probabilities_or_scores(held)))
 
     @cached_property
     def residuals(self) -> FloatArray:

@@ -1,4 +1,4 @@
-"""`Details`: what a `CVResult` keeps for its tables, intervals and plots."""
+"""`ResultDetails`: what a `CVResult` keeps for its tables, intervals and plots."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastcv.arrays import Array, FloatArray, IntArray, indices
-from fastcv.folds.comparable import Pairing
+from fastcv.folds.comparable import PairSource
 from fastcv.folds.folds import Folds
 from fastcv.metrics.catalogue import Metric
 from fastcv.metrics.held_out import HeldOut
-from fastcv.metrics.ranked import Ranked, is_ranking, join_folds
+from fastcv.metrics.ranked import RankedSets, is_ranking, join_folds
 from fastcv.results.bootstrap import Scorer, split_by_fold
 
 # Times the cube root of the rows, which is how the best length of a bootstrap's blocks grows.
@@ -21,22 +21,22 @@ _BLOCK_LENGTH = 1.5
 
 
 @dataclass
-class Ranking:
+class LazyRanking:
     """The scores that ranking metrics compare. A second run for them waits until it is needed."""
 
-    pairing: Pairing
+    pairing: PairSource
     """Where the metrics find their pairs of rows."""
-    gather: Callable[[], Ranked] | None
+    gather: Callable[[], RankedSets] | None
     """Makes the second run. None if that is done, is not needed, or was lost in pickling."""
     is_quick: bool = True
     """Whether the second run is quick enough to make only so that a pickle has its scores."""
-    found: Ranked | None = None
+    found: RankedSets | None = None
     """The scores, once they are known."""
     source: str | None = None
     """Where the scores came from, for the printed table, if `pairing` does not tell."""
 
     @property
-    def ranked(self) -> Ranked:
+    def ranked(self) -> RankedSets:
         """Return the scores, after making the second run if it is still waiting."""
         if self.found is None:
             if self.gather is None:
@@ -50,7 +50,7 @@ class Ranking:
 
 
 @dataclass(frozen=True)
-class Details:
+class ResultDetails:
     """The folds and the held-out responses behind a `CVResult`. `stored.py` pickles them."""
 
     folds: Folds
@@ -74,7 +74,7 @@ class Details:
     """What the plots call the model."""
     notes: tuple[str, ...] = ()
     """Sentences to print under the table."""
-    ranking: Ranking | None = None
+    ranking: LazyRanking | None = None
     """None unless the model is a classifier with probabilities or scores."""
     ranking_names: tuple[str, ...] = ()
     """The keys of the metrics that compare the scores of different rows."""
@@ -82,7 +82,7 @@ class Details:
     """The first fold behind each pooled score, then the number of folds. None if `held` is."""
 
     @property
-    def ranked(self) -> Ranked:
+    def ranked(self) -> RankedSets:
         """Return the held-out rows in sets whose scores can be compared."""
         assert self.ranking is not None
         return self.ranking.ranked

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from fastcv.arrays import Array, FloatArray, IntArray
-from fastcv.folds.comparable import Pairing, pairing_of
+from fastcv.folds.comparable import PairSource, pairing_of
 from fastcv.folds.folds import Folds
 from fastcv.folds.groups import group_codes
 from fastcv.metrics import regression
 from fastcv.metrics.catalogue import Metric
-from fastcv.metrics.ranked import is_area, is_ranking
+from fastcv.metrics.ranked import is_auc, is_ranking
 from fastcv.results.roc import variance_inflation_near_chance
 
 
@@ -81,7 +81,7 @@ class Gaps:
             return f"some groups have no meaningful {self.name} of their own to test"
         if self._ranks_classes:
             pairing = pairing_of(folds, self._class_codes, groups)
-            if pairing is not Pairing.WITHIN_FOLDS:
+            if pairing is not PairSource.WITHIN_FOLDS:
                 return f"most folds hold one class, and have no {self.name} of their own to test"
         return None
 
@@ -116,7 +116,7 @@ class Gaps:
             by_fold = _absorb_weights(by_fold, pairs_of_unlike_rows)
         # The folds show how far the pooled difference could be off.
         deviations = by_fold - np.nanmean(by_fold)
-        if is_area(self.metric):
+        if is_auc(self.metric):
             inflation = (self._variance_inflation(first) + self._variance_inflation(second)) / 2
             deviations *= np.sqrt(inflation)
         return pooled_difference, pooled_difference + deviations

@@ -8,9 +8,9 @@ import numpy as np
 
 from fastcv.arrays import FloatArray
 from fastcv.metrics.catalogue import METRICS, Metric, metric_named
-from fastcv.metrics.ranked import is_area, is_ranking
+from fastcv.metrics.ranked import is_auc, is_ranking
 from fastcv.results.bootstrap import Scorer, resampled_scores, split_by_fold
-from fastcv.results.details import Details
+from fastcv.results.details import ResultDetails
 from fastcv.results.roc import area_interval
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def _unscored_metric(result: CVResult, name: str) -> Metric:
     return metric
 
 
-def _press_interval(details: Details, press: float, level: float) -> tuple[float, float]:
+def _press_interval(details: ResultDetails, press: float, level: float) -> tuple[float, float]:
     """Return the interval of PRESS, which is the mean squared error times a repeat's residuals."""
     assert details.held is not None
     if np.isnan(press):
@@ -72,7 +72,7 @@ def _press_interval(details: Details, press: float, level: float) -> tuple[float
 
 
 def _ranking_interval(
-    details: Details, metric: Metric | Scorer, pooled: float, level: float
+    details: ResultDetails, metric: Metric | Scorer, pooled: float, level: float
 ) -> tuple[float, float]:
     """Return the interval of a metric that compares the scores of different rows.
 
@@ -80,8 +80,8 @@ def _ranking_interval(
     """
     ranked = details.ranked
     units = details.resampling_units()
-    has_several_models = ranked.mutual or len(ranked.aligned.folds) < len(ranked.held.folds)
-    if isinstance(metric, Metric) and is_area(metric) and has_several_models:
+    has_several_models = ranked.cross_trained or len(ranked.aligned.folds) < len(ranked.held.folds)
+    if isinstance(metric, Metric) and is_auc(metric) and has_several_models:
         low, high = area_interval(ranked, metric, units, level)
         return float(low), float(high)
     scores = resampled_scores(split_by_fold(ranked.aligned), units, metric, pooled)

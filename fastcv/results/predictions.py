@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from fastcv.arrays import Array, FloatArray
 from fastcv.metrics.held_out import HeldOut
-from fastcv.results.details import Details
+from fastcv.results.details import ResultDetails
 
 
-def prediction_columns(details: Details, influence: FloatArray | None) -> dict[str, Array]:
+def prediction_columns(details: ResultDetails, influence: FloatArray | None) -> dict[str, Array]:
     """Return the columns by name, with an entry for each held-out row, in the order of the folds.
 
     `influence` has a value for each fold, or is None to leave that column out.

@@ -1,8 +1,8 @@
-"""The ROC curve of a `Ranked`, and the interval of the area under it.
+"""The ROC curve of a `RankedSets`, and the interval of the area under it.
 
-A `Ranked` has the held-out rows in *sets*, and only rows of one set are compared. A `Contest` puts
-one class, the positive *side*, against the rest. The curve and the interval both come from each
-row's *placement*: how many rows of the other side outrank it in its set.
+A `RankedSets` has the held-out rows in *sets*, and only rows of one set are compared. A
+`ClassRanking` puts one class, the positive *side*, against the rest. The curve and the interval
+both come from each row's *placement*: how many rows of the other side outrank it in its set.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from fastcv.arrays import BoolArray, FloatArray, IntArray
 from fastcv.metrics import ranking
 from fastcv.metrics.catalogue import Metric
 from fastcv.metrics.held_out import HeldOut
-from fastcv.metrics.ranked import Contest, Ranked
+from fastcv.metrics.ranked import ClassRanking, RankedSets
 
 Points = tuple[FloatArray, FloatArray]
 """The x and the y of a curve's corners."""
@@ -41,27 +41,27 @@ class _Placements:
     total: FloatArray
     """All of them, which is the number of pairs that the row is in."""
 
-    def ordered_pairs(self, contest: Contest) -> FloatArray:
+    def ordered_pairs(self, class_ranking: ClassRanking) -> FloatArray:
         """Return how many of each row's pairs have the positive row on top. A tie counts half."""
         outranking = self.above + self.tied / 2
-        return np.where(contest.is_positive, self.total - outranking, outranking)
+        return np.where(class_ranking.is_positive, self.total - outranking, outranking)
 
 
 def _place_within_folds(
-    held: HeldOut, contest: Contest, positions: IntArray | slice
+    held: HeldOut, class_ranking: ClassRanking, positions: IntArray | slice
 ) -> _Placements:
-    """Return the placements of the contest's rows, where each fold of `held` is a set.
+    """Return the placements of the ranking's rows, where each fold of `held` is a set.
 
-    `held` has the contest's rows at `positions`. The contest's other rows get counts of 0.
+    `held` has the ranking's rows at `positions`. The ranking's other rows get counts of 0.
     """
-    n_rows = len(contest.scores)
+    n_rows = len(class_ranking.scores)
     if len(held.folds) == 0:
         return _Placements(above=np.zeros(n_rows), tied=np.zeros(n_rows), total=np.zeros(n_rows))
-    is_positive = contest.is_positive[positions]
+    is_positive = class_ranking.is_positive[positions]
     # The curve has a point for each distinct score of each set, from the highest down.
-    curve = ranking.curve(held, contest.scores[positions], is_positive)
+    curve = ranking.curve(held, class_ranking.scores[positions], is_positive)
     point_of_row = np.empty(len(is_positive), dtype=np.int64)
-    point_of_row[curve.ties.rows] = curve.ties.owners
+    point_of_row[curve.ties.rows] = curve.ties.list_numbers
 
     def of_other_side(positives: FloatArray, negatives: FloatArray) -> FloatArray:
         """Give each row the other side's count at the row's point of the curve."""
@@ -70,7 +70,7 @@ def _place_within_folds(
         return counts
 
     def before_each_point(counts: FloatArray) -> FloatArray:
-        return curve.running(counts) - counts
+        return curve.cumulative(counts) - counts
 
     def in_whole_set(counts: FloatArray) -> FloatArray:
         return curve.points.spread(curve.points.reduce(counts))
@@ -82,26 +82,26 @@ def _place_within_folds(
     )
 
 
-def _place(ranked: Ranked, contest: Contest) -> _Placements:
+def _place(ranked: RankedSets, class_ranking: ClassRanking) -> _Placements:
     """Return every row's placement. Equal rows of X that different models scored count as tied."""
-    placements = _place_within_folds(ranked.held, contest, slice(None))
+    placements = _place_within_folds(ranked.held, class_ranking, slice(None))
     if ranked.copies is not None:
         equal_rows, positions, _ = ranked.split_by(ranked.copies)
-        among_copies = _place_within_folds(equal_rows, contest, positions)
+        among_copies = _place_within_folds(equal_rows, class_ranking, positions)
         placements.above -= among_copies.above
         placements.tied += among_copies.total - among_copies.tied
     return placements
 
 
-def mean_curves(ranked: Ranked, contest: Contest) -> list[Points]:
+def mean_curves(ranked: RankedSets, class_ranking: ClassRanking) -> list[Points]:
     """Return a ROC curve for each repeat with a pair: 1 − specificity, and the mean sensitivity.
 
     The mean is over the repeat's sets, weighted by their pairs, so the area under a curve is its
     repeat's score.
     """
-    placements = _place(ranked, contest)
-    repeat_of_row = ranked.held.folds.spread(ranked.repeat_of_set)
-    is_paired_positive = contest.is_positive & (placements.total > 0)
+    placements = _place(ranked, class_ranking)
+    repeat_of_row = ranked.held.folds.spread(ranked.pool_of_set)
+    is_paired_positive = class_ranking.is_positive & (placements.total > 0)
     curves = []
     for repeat in np.unique(repeat_of_row[is_paired_positive]):
         positives = is_paired_positive & (repeat_of_row == repeat)
@@ -134,7 +134,7 @@ def _sum_of_ramps(starts: FloatArray, ends: FloatArray, heights: FloatArray) -> 
 
 
 def area_interval(
-    ranked: Ranked, metric: Metric, units: IntArray, level: float
+    ranked: RankedSets, metric: Metric, units: IntArray, level: float
 ) -> tuple[float, float]:
     """Return Wilson's interval for an AUC, with the variance that resampling the units would show.
 
@@ -146,22 +146,25 @@ def area_interval(
     if np.isnan(areas).all() or np.count_nonzero(np.bincount(unit_of_row)) < 2:
         return np.nan, np.nan
     area = float(np.nanmean(areas))
-    contests = ranked.contests(metric)
-    shares = np.array([contest.share for contest in contests], dtype=np.float64)
+    class_rankings = ranked.class_rankings(metric)
+    shares = np.array([class_ranking.share for class_ranking in class_rankings], dtype=np.float64)
     shares /= shares.sum()
-    influences = [_influences(ranked, contest, units, np.isfinite(areas)) for contest in contests]
+    influences = [
+        _influences(ranked, class_ranking, units, np.isfinite(areas))
+        for class_ranking in class_rankings
+    ]
     variance, observed_freedom = _variance(shares @ influences, unit_of_row, ranked.held.truth)
     degrees_of_freedom = observed_freedom + _PRIOR_DEGREES_OF_FREEDOM
-    n_units = _count_units_by_side(contests, unit_of_row)
+    n_units = _count_units_by_side(class_rankings, unit_of_row)
     if 0 < area < 1:
         # The rows of a unit lie somewhere between independent and all alike.
-        n_rows = _count_units_by_side(contests, ranked.held.folds.rows)
+        n_rows = _count_units_by_side(class_rankings, ranked.held.folds.rows)
         if_independent = _variance_at_random(area, shares, n_rows)
         if_alike = _variance_at_random(area, shares, n_units)
         prior = min(max(variance, if_independent), if_alike)
         weighted_sum = observed_freedom * variance + _PRIOR_DEGREES_OF_FREEDOM * prior
         variance = weighted_sum / degrees_of_freedom
-        if ranked.mutual:
+        if ranked.cross_trained:
             variance *= variance_inflation_near_chance(area, variance)
         # A share of n trials has the variance p (1 − p) / n.
         inverse_n_trials = variance / (area * (1 - area))
@@ -175,7 +178,7 @@ def _variance_at_random(area: float, shares: FloatArray, side_sizes: IntArray) -
     """Return the variance of a mean of AUCs, for scores that rank at random.
 
     An area A between m and n independent rows is given A (1 − A) (1/m + 1/n) / 3, which at chance
-    is the Mann–Whitney variance. `side_sizes` is (contests, 2), and `shares` weights the contests.
+    is the Mann–Whitney variance. `side_sizes` is (rankings, 2), and `shares` weights the rankings.
     """
     return area * (1 - area) * np.square(shares) @ (1 / side_sizes).sum(axis=1) / 3
 
@@ -190,12 +193,12 @@ def variance_inflation_near_chance(area: float, variance: float) -> float:
     return 1 + 1 / (1 + (area - 0.5) ** 2 / (variance * _HALF_EXCESS**2))
 
 
-def _count_units_by_side(contests: list[Contest], unit_of_row: IntArray) -> IntArray:
-    """Return how many different units the positive and the negative rows are in, (contests, 2)."""
-    counts = np.empty((len(contests), 2), dtype=np.int64)
-    for position, contest in enumerate(contests):
-        counts[position, 0] = np.count_nonzero(np.bincount(unit_of_row[contest.is_positive]))
-        counts[position, 1] = np.count_nonzero(np.bincount(unit_of_row[~contest.is_positive]))
+def _count_units_by_side(class_rankings: list[ClassRanking], unit_of_row: IntArray) -> IntArray:
+    """Return how many different units the positive and the negative rows are in, (rankings, 2)."""
+    counts = np.empty((len(class_rankings), 2), dtype=np.int64)
+    for position, class_ranking in enumerate(class_rankings):
+        counts[position, 0] = np.count_nonzero(np.bincount(unit_of_row[class_ranking.is_positive]))
+        counts[position, 1] = np.count_nonzero(np.bincount(unit_of_row[~class_ranking.is_positive]))
     return counts
 
 
@@ -232,7 +235,7 @@ def wilson_interval(share: Any, z2_over_n: Any) -> tuple[Any, Any]:
 
 
 def _influences(
-    ranked: Ranked, contest: Contest, units: IntArray, has_area: BoolArray
+    ranked: RankedSets, class_ranking: ClassRanking, units: IntArray, has_area: BoolArray
 ) -> FloatArray:
     """Return the derivative of the mean AUC by the number of times that a unit is drawn, (units,).
 
@@ -240,19 +243,19 @@ def _influences(
     """
     held = ranked.held
     n_units = units.max() + 1
-    placements = _place(ranked, contest)
-    ordered_pairs = placements.ordered_pairs(contest)
+    placements = _place(ranked, class_ranking)
+    ordered_pairs = placements.ordered_pairs(class_ranking)
     all_pairs = placements.total
-    repeat_of_row = held.folds.spread(ranked.repeat_of_set)
+    repeat_of_row = held.folds.spread(ranked.pool_of_set)
     pairs_in_repeat = np.bincount(repeat_of_row, weights=all_pairs, minlength=len(has_area)) / 2
     if n_units < len(units):
         # A pair within one unit is drawn with that unit, and is counted at both of its rows.
         by_unit, positions, _ = ranked.split_by(units)
-        within_unit = _place_within_folds(by_unit, contest, positions)
-        ordered_pairs = ordered_pairs - within_unit.ordered_pairs(contest) / 2
+        within_unit = _place_within_folds(by_unit, class_ranking, positions)
+        ordered_pairs = ordered_pairs - within_unit.ordered_pairs(class_ranking) / 2
         all_pairs = all_pairs - within_unit.total / 2
     # A row raises its repeat's area as far as more of its pairs are in order than is usual there.
-    surplus = ordered_pairs - ranked.areas(contest)[repeat_of_row] * all_pairs
+    surplus = ordered_pairs - ranked.areas(class_ranking)[repeat_of_row] * all_pairs
     counted = has_area[repeat_of_row]
     row_influences = surplus[counted] / pairs_in_repeat[repeat_of_row[counted]] / has_area.sum()
     unit_of_row = units[held.folds.rows[counted]]

@@ -1,4 +1,4 @@
-"""Converts a result's `Details` to the plain data that a pickle holds, and back.
+"""Converts a result's `ResultDetails` to the plain data that a pickle holds, and back.
 
 The keys and the names here are the stored format. They stay as they are when the code is renamed.
 """
@@ -9,24 +9,24 @@ from contextlib import suppress
 from functools import partial
 
 from fastcv.arrays import Segments
-from fastcv.folds.comparable import Pairing
+from fastcv.folds.comparable import PairSource
 from fastcv.folds.folds import Folds
 from fastcv.metrics.catalogue import METRICS, Metric, deviance
 from fastcv.metrics.held_out import HeldOut
-from fastcv.metrics.ranked import Ranked
+from fastcv.metrics.ranked import RankedSets
 from fastcv.pickles.format import State
-from fastcv.results.details import Details, Ranking
+from fastcv.results.details import LazyRanking, ResultDetails
 
 _PAIRINGS = {
-    "within_folds": Pairing.WITHIN_FOLDS,
-    "rebalanced": Pairing.REBALANCED,
-    "bundled": Pairing.BUNDLED,
-    "in_time": Pairing.IN_TIME,
+    "within_folds": PairSource.WITHIN_FOLDS,
+    "rebalanced": PairSource.REBALANCED,
+    "bundled": PairSource.BUNDLED,
+    "in_time": PairSource.IN_TIME,
 }
 _NAME_OF_PAIRING = {pairing: name for name, pairing in _PAIRINGS.items()}
 
 
-def details_to_plain(details: Details) -> State:
+def details_to_plain(details: ResultDetails) -> State:
     """Return the details as plain data. The scorers are left out, as some are closures."""
     return {
         "folds": _folds_to_plain(details.folds),
@@ -45,9 +45,9 @@ def details_to_plain(details: Details) -> State:
     }
 
 
-def details_from_plain(plain: State) -> Details:
+def details_from_plain(plain: State) -> ResultDetails:
     """Return the details that `details_to_plain` stored."""
-    return Details(
+    return ResultDetails(
         folds=_folds_from_plain(plain["folds"]),
         kept=plain["fitted_folds"],
         metrics={key: _metric_from_plain(metric) for key, metric in plain["metrics"].items()},
@@ -134,7 +134,7 @@ def _held_out_from_plain(plain: State) -> HeldOut:
     )
 
 
-def _ranking_to_plain(ranking: Ranking | None) -> State | None:
+def _ranking_to_plain(ranking: LazyRanking | None) -> State | None:
     """Return the scores to rank. A second run that is still waiting is made now, if it is quick."""
     if ranking is None:
         return None
@@ -146,27 +146,27 @@ def _ranking_to_plain(ranking: Ranking | None) -> State | None:
     if ranked is not None:
         sets = {
             "held_out": _held_out_to_plain(ranked.held),
-            "repeat_starts": ranked.repeat_starts,
+            "repeat_starts": ranked.pool_starts,
             "copies": ranked.copies,
-            "mutual": ranked.mutual,
+            "mutual": ranked.cross_trained,
         }
     return {"pairing": _NAME_OF_PAIRING[ranking.pairing], "sets": sets, "source": ranking.source}
 
 
-def _ranking_from_plain(plain: State | None) -> Ranking | None:
+def _ranking_from_plain(plain: State | None) -> LazyRanking | None:
     """Return the stored scores to rank. A second run that was left out can't be made now."""
     if plain is None:
         return None
     sets = plain["sets"]
     ranked = None
     if sets is not None:
-        ranked = Ranked(
+        ranked = RankedSets(
             held=_held_out_from_plain(sets["held_out"]),
-            repeat_starts=sets["repeat_starts"],
+            pool_starts=sets["repeat_starts"],
             copies=sets["copies"],
-            mutual=sets["mutual"],
+            cross_trained=sets["mutual"],
         )
-    return Ranking(
+    return LazyRanking(
         pairing=_PAIRINGS[plain["pairing"]],
         gather=None,
         is_quick=False,

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 import fastcv
-from fastcv.runner.execute import execute
+from fastcv.runner.execute import group_run
 from tests import naive
 from tests.cases import scaled, two_classes
 
@@ -46,7 +46,7 @@ def test_scores_equal_scikit_learns_for_the_same_seed(model, y, options, passes,
     options = {"n_permutations": 8, "random_state": 3, **options}
     theirs = ms.permutation_test_score(naive.converged(model), X, y, **options)
     calls, solve = [], group_run.solve
-    monkeypatch.setattr(execute, "solve", lambda *run: calls.append(1) or solve(*run))
+    monkeypatch.setattr(group_run, "solve", lambda *run: calls.append(1) or solve(*run))
     ours = fastcv.permutation_test_score(model, X, y, **options)
     for mine, expected in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(mine, expected, rtol=1e-6)

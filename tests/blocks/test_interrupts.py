@@ -12,7 +12,7 @@ from sklearn.svm import SVR
 
 import fastcv
 from fastcv.blocks import interrupts
-from fastcv.blocks.workers import own_thread
+from fastcv.blocks.workers import serial_workers
 from fastcv.models.lasso import from_rows
 from fastcv.models.lasso.kernels import grams
 from fastcv.models.svm.kernels import dual, working_set
@@ -76,7 +76,7 @@ def test_an_interrupt_stops_a_running_kernel(model, X, y, module, name, n_jobs, 
 
 
 def test_a_kernel_stops_when_its_workers_are_cancelled():
-    workers = own_thread()
+    workers = serial_workers()
     outcomes = []
 
     def cancelling(stop):

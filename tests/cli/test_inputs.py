@@ -1,12 +1,6 @@
-import json
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
-
-from fastcv.cli.arguments import make_parser
-from fastcv.cli.inputs import Inputs, load
 
 
 @pytest.mark.parametrize(("name", "step"), [("Id", 1), ("patient_id", 17)])

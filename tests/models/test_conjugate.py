@@ -88,7 +88,7 @@ def test_paths_and_training_scores(proofs):
 def test_the_bound_holds_at_every_step_on_hostile_data(seed, offset, power):
     """With a loose tolerance and few steps, whatever is called proved is within it."""
     from fastcv.blocks.rows import Rows
-    from fastcv.blocks.workers import own_thread
+    from fastcv.blocks.workers import serial_workers
     from fastcv.fold_stats.products import Products
     from fastcv.models.glm.logistic.kernels import binary
 
@@ -99,7 +99,7 @@ def test_the_bound_holds_at_every_step_on_hostile_data(seed, offset, power):
     X[0] *= 100
     y[:2] = 0, 1
     optimum = naive.converged(LogisticRegression(**naive.strength(10.0**power))).fit(X, y)
-    products, ones = Products(Rows(X + offset, own_thread())), np.ones((1, len(y)))
+    products, ones = Products(Rows(X + offset, serial_workers())), np.ones((1, len(y)))
     descent = conjugate.ConjugateGradients(
         products,
         derivatives,

@@ -62,7 +62,9 @@ def assert_coefficients_give_the_values(task, paths):
             tests = task.folds.tests.select(batch.folds)
             rows = task.maps.of(batch.folds).rows(tests) if task.maps else task.rows.X[tests.rows]
             design = np.c_[rows - batch.coefficients.centre, np.ones(len(rows))]
-            values = np.einsum("crok,rk->cro", batch.coefficients.values[:, tests.owners], design)
+            values = np.einsum(
+                "crok,rk->cro", batch.coefficients.values[:, tests.list_numbers], design
+            )
             np.testing.assert_allclose(values.reshape(batch.values.shape), batch.values, atol=1e-9)
 
 

@@ -154,7 +154,10 @@ def test_scales_come_from_the_training_rows_that_have_weight(seed, cv, ranged):
         scales = FoldScales(
             Rows(data, workers), Scaler(None, ranged, True, weight, parts=(how,)), folds
         )
-        ours, bounds = scales.of(np.arange(len(folds))), scales.shifts(np.ones(3), np.ones(3))
+        ours, bounds = (
+            scales.of(np.arange(len(folds))),
+            scales.change_bounds(np.ones(3), np.ones(3)),
+        )
     for fold, squares in enumerate(ours):
         seen = data[folds.train(fold)][weight[folds.train(fold)] > 0]
         size = np.ptp(seen, axis=0) if ranged else np.abs(seen).max(axis=0)

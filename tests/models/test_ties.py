@@ -15,9 +15,9 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC, SVR, LinearSVC
 
 import fastcv
-from fastcv.routes import KernelState, planning
 from fastcv.blocks import rows
 from fastcv.models import equal_rows
+from fastcv.routes import KernelState, planning
 from tests import naive
 from tests.cases import TABLE, assert_within_contract, logits_of, scaled
 

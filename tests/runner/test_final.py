@@ -35,7 +35,10 @@ def assert_converged(delivered, model, X, y):
 @pytest.mark.parametrize("route", [RouteName.SHARED_ROWS, RouteName.REFITS])
 def test_a_search_delivers_the_converged_fit_and_warns_once(route):
     search = fastcv.GridSearchCV(LOGISTIC, strengths([0.1, 1]), cv=3, scoring="roc_auc")
-    with planning(forced=[route]), pytest.warns(ConvergenceWarning, match="solver='newton-cholesky'") as caught:
+    with (
+        planning(forced=[route]),
+        pytest.warns(ConvergenceWarning, match="solver='newton-cholesky'") as caught,
+    ):
         search.fit(X, y)
     assert len(caught) == 1
     assert_converged(search, clone(LOGISTIC).set_params(**search.best_params_), X, y)

@@ -10,7 +10,7 @@ from sklearn.metrics import make_scorer, recall_score
 import fastcv
 from fastcv.routes import RouteName, planning
 from fastcv.runner.plan.arguments import read_request
-from fastcv.runner.plan.plan import Needs
+from fastcv.runner.plan.needs import Needs
 from fastcv.runner.score import scores
 from fastcv.runner.search.nested import plan_nested_or_not
 from tests import naive

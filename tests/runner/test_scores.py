@@ -19,7 +19,8 @@ from sklearn.svm import NuSVC
 import fastcv
 from fastcv.compat.versions import sklearn_is_at_least
 from fastcv.runner.plan.arguments import read_request
-from fastcv.runner.plan.plan import Needs, make_plan
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.plan import make_plan
 from fastcv.runner.plan.scorers import scorer_for_class
 from fastcv.runner.score.scores import score_folds
 from tests import naive

@@ -74,7 +74,7 @@ def _batches(task: Task[CountingBayes], chosen: IntArray) -> list[IntArray]:
     """Split the chosen folds into batches whose row weights, or maps, stay in cache."""
     entries_per_fold = task.folds.n_rows
     if task.maps:
-        entries_per_fold = max(entries_per_fold, task.maps.entries)
+        entries_per_fold = max(entries_per_fold, task.maps.entries_per_fold)
     most_in_cache = batch_sizes.SHARED_CACHE_ENTRIES // entries_per_fold
     return split_evenly(chosen, min(most_in_cache, 1 + len(task.folds) // _LEAST_BATCHES))
 
@@ -128,7 +128,7 @@ def _mapped_counts(
     model = task.models[0]
     fold = fold_map.folds[0]
     is_trained = weight > 0
-    if fold_map.unsigned.any():  # rounding picks the sign of a principal component
+    if fold_map.has_arbitrary_sign.any():  # rounding picks the sign of a principal component
         return None
     if model.threshold is not None:
         is_above, is_unsure = exceeds(fold_map, model.threshold, trained=is_trained)

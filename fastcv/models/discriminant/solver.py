@@ -21,7 +21,7 @@ from fastcv.models.discriminant.covariance import ClassMoments
 from fastcv.models.discriminant.fit import DiscriminantFit
 from fastcv.models.discriminant.leave_one_out import leave_one_out
 from fastcv.models.discriminant.spec import Discriminant
-from fastcv.models.each_fold import from_maps
+from fastcv.models.each_fold import solve_from_maps
 from fastcv.models.links import probabilities
 from fastcv.preprocessing.maps.fold_map import Map
 
@@ -36,7 +36,7 @@ def solve(task: Task[Discriminant]) -> Iterator[Batch]:
     _check_task(task)
     if task.maps:
         class_indicators = [(task.target == k).astype(float) for k in range(task.n_classes)]
-        yield from from_maps(task, partial(_solve_mapped_folds, task, class_indicators))
+        yield from solve_from_maps(task, partial(_solve_mapped_folds, task, class_indicators))
     else:
         yield from _solve_on_shared_rows(task)
 
@@ -154,7 +154,7 @@ def _solve_mapped_folds(
     widths = fold_maps.kept.sum(axis=1)
     values = np.concatenate([fit_fold(i, width) for i, width in enumerate(widths)])
     batch = _batch(task, fold_maps.folds, values, risk=None)
-    # `from_maps` tries the folds with this status again, on their own matrices.
+    # `solve_from_maps` tries the folds with this status again, on their own matrices.
     has_failed = tests.reduce(np.isnan(values[:, 0]), np.logical_or)
     batch.status[0, has_failed] = Status.RESCUE
     return batch

@@ -51,7 +51,7 @@ def solve(task: Task[Forest]) -> Iterator[Batch]:
         trees_per_fold[out_of_bag] += 1
         is_in_forest = trees_per_fold[out_of_bag] <= forest_sizes[:, None]  # (candidates, folds)
         sums[:, out_of_bag] += is_in_forest[..., None] * outputs
-        task.progress.reach(len(folds) * n_grown // len(seeds))
+        task.progress.set_done(len(folds) * n_grown // len(seeds))
 
     fold_status = np.where(is_solved, Status.SOLVED, Status.RESCUE)
     yield Batch(

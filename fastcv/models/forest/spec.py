@@ -13,9 +13,9 @@ from sklearn.base import BaseEstimator, clone
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import Feature, Job, Model
-from fastcv.preprocessing.transformers.registry import spec_of
 from fastcv.preprocessing.parameters import check_parameters
 from fastcv.preprocessing.stages import RowwiseStage, Scaler
+from fastcv.preprocessing.transformers.registry import spec_of
 from fastcv.routes import Cost
 
 _UNDERSTOOD = {

@@ -139,7 +139,7 @@ class BaseFit(BasePoint, RowTerms):
         penalty = self.penalty[columns]
         inverse_diagonal = self.inverse_diagonal[columns]
         gradient_terms = penalty * np.abs(self.coef[columns]) * np.sqrt(inverse_diagonal)
-        return scales.shifts(gradient_terms, penalty * inverse_diagonal)
+        return scales.change_bounds(gradient_terms, penalty * inverse_diagonal)
 
     def without_rows(self) -> BasePoint:
         """Return only the point, which is small enough to keep or to send with a pass."""

@@ -157,7 +157,7 @@ class _GradientPasses:
         self._solution = solution
         self._batch = batch
         self._frames = frames
-        self._holder_table, self._table_lines = solution.folds.holders(batch)
+        self._holder_table, self._table_lines = solution.folds.fold_of_row_table(batch)
         self._work_per_fold = gradient_work(
             problem.rows.n_rows, problem.n_coefs, problem.penalty.n_predictors
         )

@@ -95,7 +95,7 @@ class LowRankFrames(Frames):
         if not tests.single_rows:  # stack each fold's rows, with zeros to make the folds equal
             place_in_fold = indices(len(V)) - tests.spread(tests.starts[:-1])
             padded = np.zeros((len(tests), tests.sizes.max(), *V.shape[1:]))
-            padded[tests.owners, place_in_fold] = V
+            padded[tests.list_numbers, place_in_fold] = V
             V = padded.reshape(len(tests), -1, len(base.coef))
         if V.shape[1] > 1:  # make the rows orthogonal, which leaves VᵀV as it is
             rotation = np.linalg.eigh(V @ V.transpose(0, 2, 1)).eigenvectors

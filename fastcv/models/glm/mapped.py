@@ -136,7 +136,7 @@ def _run_cascade(task: Task, mapped: MappedProblem) -> GlmOutcome:
         )
 
     # A fold holds a few square matrices. Its map is counted on the same scale.
-    entries_per_fold = max(problem.n_coefs**2, maps.entries // 4)
+    entries_per_fold = max(problem.n_coefs**2, maps.entries_per_fold // 4)
     most_folds = max(1, batch_sizes.SHARED_CACHE_ENTRIES // entries_per_fold)
     solution = CascadeSolution(
         base, task, warm_starts={}, mapped=MappedBatches(frames_of, most_folds)

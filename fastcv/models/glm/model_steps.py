@@ -197,7 +197,7 @@ class ModelStepper:
         shares = np.where(heavy_positions < 0, 1.0, 0.0)
         if model.has_factors:
             strata = held_out.target[tests.rows].astype(np.int64)
-            shares *= active.factors[tests.owners, strata]
+            shares *= active.factors[tests.list_numbers, strata]
         by_row = problem.row_gradients(tests.rows, problem.predictors(tests, coefs), active.Z)
         gradients -= tests.reduce(by_row * shares[:, None])
 

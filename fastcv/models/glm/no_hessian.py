@@ -83,7 +83,7 @@ def solve_path(
             if not fit.proved.all():
                 raise OverBudget
             coefs = fit.coefs
-            held_out = fit.predictors[tests.owners, :, tests.rows]
+            held_out = fit.predictors[tests.list_numbers, :, tests.rows]
             outcome.predictors.reshape(-1, n_predictors)[folds.tests.positions(batch)] = held_out
             outcome.status[batch] = Status.SOLVED
             if outcome.coefficients:
@@ -91,7 +91,7 @@ def solve_path(
             task.progress.advance(len(batch))
 
     batches = solver.batches(np.flatnonzero(objective.fittable))
-    for _ in task.rows.workers.spread(solve_batch, batches):
+    for _ in task.rows.workers.map_nested(solve_batch, batches):
         pass
     return iter(outcomes)
 
@@ -117,6 +117,6 @@ def _tolerances(
     if not task.wants_only_labels:
         return np.full(len(active), SAFETY * task.rtol)
     active_tests = tests.select(active)
-    held_out = predictors[active_tests.owners, :, active_tests.rows]
+    held_out = predictors[active_tests.list_numbers, :, active_tests.rows]
     smallest_margins = active_tests.reduce(margins(held_out), np.minimum)
     return SAFETY * np.maximum(task.rtol, smallest_margins)

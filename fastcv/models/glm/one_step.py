@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from fastcv.arrays import Array, FloatArray, IntArray, as_run, row_norms
+from fastcv.arrays import Array, FloatArray, IntArray, row_norms, slice_if_consecutive
 from fastcv.blocks.rows import cut
 from fastcv.models.glm.bounds import SAFETY
 from fastcv.models.glm.kernels import leave_one_out
@@ -54,7 +54,7 @@ def take_steps(
     """
     base = solution.base
     folds = solution.folds
-    rows = as_run(batch) if folds.is_leave_one_out else folds.tests.rows[batch]
+    rows = slice_if_consecutive(batch) if folds.is_leave_one_out else folds.tests.rows[batch]
     predictors, residuals, curvatures, norms = cut(
         [base.predictors, base.residuals, base.curvatures, base.norms], rows
     )

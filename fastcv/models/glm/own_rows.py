@@ -116,7 +116,7 @@ def solve_on_own_matrices(
     entries_per_fold = len(folds.train(pending[0])) * width + 3 * n_coefs**2
     in_cache = 2 * batch_sizes.SHARED_CACHE_ENTRIES // entries_per_fold
     per_thread = math.ceil(len(pending) / workers.n_threads)
-    for _ in workers.spread(solve_batch, split_evenly(pending, min(in_cache, per_thread))):
+    for _ in workers.map_nested(solve_batch, split_evenly(pending, min(in_cache, per_thread))):
         pass
 
 

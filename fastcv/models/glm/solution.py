@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, as_run, split_evenly
+from fastcv.arrays import BoolArray, FloatArray, IntArray, slice_if_consecutive, split_evenly
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Status, Task
@@ -185,7 +185,7 @@ class CascadeSolution:
 
         `predictors` and `coefs` cover all the chosen folds. `coefs` is needed if they are wanted.
         """
-        positions = as_run(chosen)
+        positions = slice_if_consecutive(chosen)
         if self.coefs is not None:
             self.coefs[positions] = coefs
         if self.folds.tests.single_rows and isinstance(positions, slice):  # no indexing is needed
@@ -225,5 +225,5 @@ class CascadeSolution:
         if 1 < len(batches) < _FEW_BATCHES_PER_THREAD * workers.n_threads:
             n_missing = -len(batches) % workers.n_threads
             batches = np.array_split(chosen, min(len(chosen), len(batches) + n_missing))
-        for _ in workers.spread(work, batches):
+        for _ in workers.map_nested(work, batches):
             pass

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices
 from fastcv.blocks.rows import Rows
-from fastcv.blocks.workers import own_thread
+from fastcv.blocks.workers import serial_workers
 from fastcv.models.glm.base import BaseFit
 from fastcv.models.glm.kernels import tensor
 from fastcv.models.glm.problem import GlmProblem
@@ -73,7 +73,7 @@ class TaylorModel:
 
     def problem_on(self, X: FloatArray, target: Array, weight: FloatArray) -> GlmProblem:
         """Return the model's loss on a few rows, whose passes run on the caller's thread."""
-        return self._new_problem(rows=Rows(X, own_thread()), target=target, weight=weight)
+        return self._new_problem(rows=Rows(X, serial_workers()), target=target, weight=weight)
 
     def heavy_positions(self, n_rows: int) -> Array:
         """Return each row's position among the heavy ones, or −1 for a light row, (rows,)."""
@@ -127,7 +127,7 @@ class TaylorModel:
             return np.zeros_like(coefs), np.zeros(len(coefs))
         is_heavy = heavy_positions >= 0
         positions = heavy_positions[is_heavy]
-        owners = tests.owners[is_heavy]
+        owners = tests.list_numbers[is_heavy]
         # The folds share one line of the table that says which fold holds out each heavy row. But
         # folds of different repeats can share a row, and then each that has one gets its own line.
         table_lines = np.zeros(len(tests), dtype=np.int64)

@@ -279,7 +279,7 @@ def _step_inside_a_pass(
     row_scales = None
     scaler_weight = problem.weight
     if penalty.scales is not None:
-        row_scales = penalty.scales.without_one()
+        row_scales = penalty.scales.leave_one_out_scales()
         scaler_weight = penalty.scales.weight
     per_row = [
         problem.target,

@@ -16,14 +16,14 @@ from fastcv.blocks.rows import stacked
 from fastcv.blocks.workers import Workers
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.kernel_regression.kernels import gaussian_means
-from fastcv.models.kernel_regression.spec import KernelRegression, prediction_work
+from fastcv.models.kernel_regression.spec import NadarayaWatson, prediction_work
 from fastcv.models.links import NUMBERS
 
 # Multiply-adds in a block of points, which then takes about 0.01 s.
 _BLOCK_WORK = 2e8
 
 
-def solve(task: Task[KernelRegression]) -> Iterator[Batch]:
+def solve(task: Task[NadarayaWatson]) -> Iterator[Batch]:
     """Yield batches of held-out predictions, (bandwidths, held-out rows, targets)."""
     X = task.rows.take(slice(None))
     weight = np.ones(len(X)) if task.weight is None else task.weight
@@ -138,7 +138,7 @@ def smooth(
         list_of_point = np.zeros(len(points), dtype=np.int64)
         dropped = Segments.of([indices(0)])
     else:
-        list_of_point = dropped.owners
+        list_of_point = dropped.list_numbers
     y_centre = np.median(y[weight > 0], axis=0)  # so that an offset in y costs no digits
     centred_y = np.ascontiguousarray(y - y_centre)
     columns = np.ascontiguousarray(X.T)

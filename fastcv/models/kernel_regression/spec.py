@@ -22,7 +22,7 @@ def prediction_work(n_rows: int, n_columns: int, n_bandwidths: int, n_targets: i
 
 
 @dataclass(frozen=True)
-class KernelRegression(Model):
+class NadarayaWatson(Model):
     """Predicts the mean of y, weighted by weight · exp(−distance² / (2 bandwidth²))."""
 
     engine = "kernel_regression"

@@ -140,7 +140,7 @@ class _HeldOutPredictor:
         place_among_light = np.cumsum(self.is_light) - 1
         projected = self.light_kernel @ vectors * inverse.signs  # K S G, but for the last vectorsᵀ
         fitted_on_all_rows = projected @ (vectors.T @ weighted_y)
-        for fold in np.unique(tests.owners[self.is_light[tests.rows]]):
+        for fold in np.unique(tests.list_numbers[self.is_light[tests.rows]]):
             rows = tests[fold]
             positions = slice(tests.starts[fold], tests.starts[fold + 1])
             is_light = self.is_light[rows]

@@ -14,9 +14,9 @@ from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import Feature, Job, Model
-from fastcv.preprocessing.transformers.registry import specs_within
 from fastcv.preprocessing.parameters import check_parameters
 from fastcv.preprocessing.stages import Mapped, having
+from fastcv.preprocessing.transformers.registry import specs_within
 from fastcv.routes import Cost
 
 FEW_ALPHAS = 5

@@ -29,7 +29,8 @@ def solve_logistic(task: Task[SparseLogistic]) -> Iterator[Batch]:
 def solve_hinge(task: Task) -> Iterator[Batch]:
     """Yield one batch with the held-out scores of `LinearSVC`, whose intercept is penalised.
 
-    Its models need a `C`, an `l1_ratio`, a `height` and a `class_weight`, as `SparseLogistic` has.
+    Its models need a `C`, an `l1_ratio`, an `intercept_scaling` and a `class_weight`, as
+    `SparseLogistic` has.
     """
     yield _solve_one_against_rest(task, HINGE, free_intercept=False)
 
@@ -87,7 +88,7 @@ def _objective(
         target=np.where(task.target == positive, 1.0, -1.0),
         weights=weights,
         penalties=np.array(penalties),
-        height=model.height,
+        intercept_scaling=model.intercept_scaling,
         free_intercept=free_intercept,
         rtol=task.rtol,
     )

@@ -66,7 +66,7 @@ def solve_from_grams(
         values[:, task.folds.tests.positions(batch)] = predictions
 
     batches = map_batches(replace(task, maps=maps), pending)
-    list(task.rows.workers.spread(solve_batch, batches))
+    list(task.rows.workers.map_nested(solve_batch, batches))
 
 
 def _cancellation(sums: Scatter, total_weight: float) -> FloatArray:

@@ -185,7 +185,7 @@ def _run_newton(
         tests.rows,
         tests.starts,
         objective.loss,
-        objective.height,
+        objective.intercept_scaling,
         objective.free_intercept,
         objective.by_mean,
         objective.rtol,
@@ -203,6 +203,6 @@ def _write_coefficients(
     """
     slopes = fits[:, :-1]
     out[:, : slopes.shape[1]] = slopes
-    out[:, -1] = objective.height * fits[:, -1]
+    out[:, -1] = objective.intercept_scaling * fits[:, -1]
     if fold_map is not None and objective.free_intercept:
         out[:, -1] -= slopes @ fold_map.shift[0]  # the fit was to rows that lack this shift

@@ -24,7 +24,7 @@ class ElasticNetObjective:
     weights: FoldWeights
     penalties: FloatArray
     """(candidates, 2): l1 and l2."""
-    height: float
+    intercept_scaling: float
     """The value of the constant column that stands for the intercept, or 0 if there is none."""
     free_intercept: bool
     """Whether there is an intercept that is not penalised."""

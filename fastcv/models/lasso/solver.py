@@ -82,7 +82,7 @@ def _solve_target(
         target=y / unit,
         weights=weights,
         penalties=penalties / [unit, 1],  # l2 grows with y just as the loss does
-        height=float(intercept),
+        intercept_scaling=float(intercept),
         free_intercept=intercept,
         rtol=_TOLERANCE,
         by_mean=True,

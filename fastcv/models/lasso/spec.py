@@ -114,7 +114,7 @@ class SparseLogistic(Model):
 
     C: float = 1.0
     l1_ratio: float = 1.0
-    height: float = 1.0
+    intercept_scaling: float = 1.0
     """The value of the constant column that stands for the intercept, or 0 if there is none."""
     liblinear: bool = False
     class_weight: ClassWeight = None
@@ -144,7 +144,7 @@ class SparseLogistic(Model):
         return cls(
             C=penalty.C,
             l1_ratio=penalty.l1_ratio,
-            height=constant if estimator.fit_intercept else 0.0,
+            intercept_scaling=constant if estimator.fit_intercept else 0.0,
             liblinear=liblinear,
             class_weight=estimator.class_weight,
         )
@@ -188,7 +188,7 @@ class SparseLogistic(Model):
     @property
     def free_intercept(self) -> bool:
         """Whether there is an intercept that is not penalised. liblinear penalises its own."""
-        return self.height > 0 and not self.liblinear
+        return self.intercept_scaling > 0 and not self.liblinear
 
     @property
     def penalised(self) -> bool:

@@ -28,7 +28,7 @@ def solve(task: Task[GaussianBayes]) -> Iterator[Batch]:
     rows_per_fold = folds.tests.largest if folds.complementary else folds.n_rows
     batch_size = batch_sizes.CORE_CACHE_ENTRIES // (rows_per_fold * task.rows.n_columns)
     batches = split_evenly(indices(len(folds)), batch_size)
-    return task.rows.workers.spread(_GaussianFolds(task).solve, batches)
+    return task.rows.workers.map_nested(_GaussianFolds(task).solve, batches)
 
 
 class _GaussianFolds:

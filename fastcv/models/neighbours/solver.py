@@ -11,7 +11,7 @@ import numpy as np
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, indices, split_evenly
 from fastcv.blocks.rows import stacked
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.each_fold import each_fold, mended
+from fastcv.models.each_fold import each_fold, retry_unsolved_folds
 from fastcv.models.links import NUMBERS, SHARES
 from fastcv.models.neighbours import votes
 from fastcv.models.neighbours.search import MetricSpace, NeighbourIndex
@@ -42,13 +42,13 @@ def solve(task: Task[Neighbours]) -> Iterator[Batch]:
 
     predictor = _NeighbourPredictor(task)
     if not shares_index:
-        yield from task.rows.workers.spread(predictor.solve_fold_alone, range(len(folds)))
+        yield from task.rows.workers.map_nested(predictor.solve_fold_alone, range(len(folds)))
         return
     index = NeighbourIndex(predictor.space, indices(folds.n_rows))
     for chosen in folds.by_repeat():
-        fold_of_row_by_repeat, _ = folds.holders(chosen)
+        fold_of_row_by_repeat, _ = folds.fold_of_row_table(chosen)
         batch = predictor.solve_folds(chosen, _TrainingRows(index, fold_of_row_by_repeat[0]))
-        yield mended(task, batch) if task.maps else batch
+        yield retry_unsolved_folds(task, batch) if task.maps else batch
 
 
 @dataclass(frozen=True)

@@ -54,14 +54,14 @@ class PLSComponents:
         The result is (components, held-out rows, targets).
         """
         tests = self.block.tests
-        terms = self.scores[:, :, None] * self.y_loadings[:, tests.owners]
+        terms = self.scores[:, :, None] * self.y_loadings[:, tests.list_numbers]
         return np.cumsum(terms, axis=0) + tests.spread(self.block.y_mean)
 
     def leverage(self, n_components: int) -> FloatArray:
         """Return 1/n + Σ t² / tᵀt for each held-out row, over the first components that exist."""
         tests = self.block.tests
         inverse_squares = 1 / self._squares_within_rank()[:n_components]
-        terms = self.scores[:n_components] ** 2 * inverse_squares[:, tests.owners]
+        terms = self.scores[:n_components] ** 2 * inverse_squares[:, tests.list_numbers]
         return np.nansum(terms, axis=0) + tests.spread(1 / self.block.n_train)
 
     def errors(self) -> FloatArray:

@@ -14,7 +14,7 @@ from fastcv.errors import Declined
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.each_fold import from_maps
+from fastcv.models.each_fold import solve_from_maps
 from fastcv.models.links import NUMBERS, winners
 from fastcv.models.pls.blocks import CentredTargets, FoldBlock, mapped_block
 from fastcv.models.pls.components import PLSComponents, extract_components
@@ -71,7 +71,7 @@ class _PLSSolver:
         """Yield every fold's results. Blocks with a doubtful fold come last, after a second try."""
         task = self.task
         if task.maps:
-            yield from from_maps(task, self._solve_mapped)
+            yield from solve_from_maps(task, self._solve_mapped)
             return
         matrix = SharedMatrix(task, self.targets, self.depth)
         leverage = None

@@ -18,7 +18,7 @@ from fastcv.arrays import EPS, BoolArray, FloatArray, row_norms
 from fastcv.errors import Declined, warn
 from fastcv.fold_stats.linear import design, whiteners
 from fastcv.kernels.gram import grams
-from fastcv.models.ridge.problem import Problem
+from fastcv.models.ridge.problem import RidgeProblem
 
 CUTOFF_ABOVE = 1.1
 """A singular value over this many times scikit-learn's cutoff is sure to be kept."""
@@ -100,7 +100,7 @@ class _RowsQR(NamedTuple):
     """The relative rounding error of RᵀR."""
 
 
-def make_basis(problem: Problem, alphas: FloatArray) -> Basis:
+def make_basis(problem: RidgeProblem, alphas: FloatArray) -> Basis:
     """Return the basis for these alphas, which are all positive or all 0.
 
     Raises `Declined` if the columns are so nearly collinear that rounding decides the fit.
@@ -152,7 +152,7 @@ def diagonalise(
     return fold_bases @ rotation, _gains(penalty_shares, basis.alphas, basis.anchor)
 
 
-def refine_basis(problem: Problem, basis: Basis) -> Basis | None:
+def refine_basis(problem: RidgeProblem, basis: Basis) -> Basis | None:
     """Return a second basis for the rows u as they are rounded, or None if the first will do.
 
     The two are applied in turn, since their product would be rounded as badly as the first.
@@ -170,7 +170,7 @@ def _gains(penalty_shares: FloatArray, alphas: FloatArray, anchor: float) -> Flo
     return 1 / (1 + shares * (alphas[:, None] / anchor - 1))
 
 
-def _factor_by_gram(problem: Problem) -> _RowsQR | None:
+def _factor_by_gram(problem: RidgeProblem) -> _RowsQR | None:
     """Factor all rows by the Cholesky factor of their Gram matrix.
 
     Return None if there are too few rows to gain from that, or if it loses too many digits.
@@ -193,7 +193,7 @@ def _factor_by_gram(problem: Problem) -> _RowsQR | None:
     return _RowsQR(np.linalg.cholesky(gram[0]).T, (cross[0] @ inverse_of_R).T, gram_error)
 
 
-def _factor_by_qr(problem: Problem) -> _RowsQR:
+def _factor_by_qr(problem: RidgeProblem) -> _RowsQR:
     """Factor all rows by the QR of each block of them, and then of the stacked triangles."""
     triangles, projected_targets = problem.rows.stack(
         _factor_block,
@@ -236,7 +236,7 @@ def _checked_coordinate_error(rows: FloatArray, W: FloatArray) -> float:
     return error
 
 
-def _least_squares_basis(problem: Problem, alphas: FloatArray, rows_qr: _RowsQR) -> Basis:
+def _least_squares_basis(problem: RidgeProblem, alphas: FloatArray, rows_qr: _RowsQR) -> Basis:
     """Return an orthonormal basis of the column space, for alphas of 0."""
     span, least_singular_value = _column_space(problem, rows_qr.R)
     spanned_rows = rows_qr.R @ span
@@ -255,7 +255,7 @@ def _least_squares_basis(problem: Problem, alphas: FloatArray, rows_qr: _RowsQR)
     )
 
 
-def _column_space(problem: Problem, R: FloatArray) -> tuple[FloatArray, float]:
+def _column_space(problem: RidgeProblem, R: FloatArray) -> tuple[FloatArray, float]:
     """Return the directions in which least squares has a solution, (coefficients, rank).
 
     Exactly collinear directions are left out. The second result is the least singular value of the

@@ -16,7 +16,7 @@ from fastcv.metrics.held_out import HeldOut
 from fastcv.models.class_weights import fold_class_factors
 from fastcv.models.contract import Task
 from fastcv.models.inner_search import UNSURE
-from fastcv.models.ridge.problem import Problem
+from fastcv.models.ridge.problem import RidgeProblem
 from fastcv.models.ridge.spec import Ridge
 from fastcv.models.ridge.wide import kernel_spectrum
 from fastcv.preprocessing.maps.fitted import FoldMaps
@@ -49,7 +49,7 @@ class _AlphaChooser:
         self._scoring = scoring
         self._intercept = model.intercept
         self._alphas = np.array([candidate.alpha for candidate in task.models])
-        self._problem = Problem.of(task)
+        self._problem = RidgeProblem.of(task)
         self._maps = task.maps or FoldMaps.identity(task.rows, len(task.folds))
         self._class_factors: FloatArray | None = None
         if model.class_weight:
@@ -63,7 +63,7 @@ class _AlphaChooser:
         workers = self._task.rows.workers
         n_train = self._n_train
         # What is counted is a fold's map.
-        fit_in_cache = batch_sizes.SHARED_CACHE_ENTRIES // self._maps.entries
+        fit_in_cache = batch_sizes.SHARED_CACHE_ENTRIES // self._maps.entries_per_fold
         batch_size = min(fit_in_cache, math.ceil(len(n_train) / workers.n_threads))
         batches = [
             batch
@@ -71,7 +71,7 @@ class _AlphaChooser:
             for batch in split_evenly(np.flatnonzero(n_train == n_rows), batch_size)
         ]
         choices = np.full(len(n_train), UNSURE)
-        results = workers.spread(self._choose_batch, batches)
+        results = workers.map_nested(self._choose_batch, batches)
         for batch, batch_choices in zip(batches, results, strict=True):
             choices[batch] = batch_choices
         return choices

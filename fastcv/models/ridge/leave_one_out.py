@@ -18,7 +18,7 @@ from fastcv.fold_stats.linear import design
 from fastcv.fold_stats.moments import RowScales
 from fastcv.models.ridge import kernels
 from fastcv.models.ridge.basis import Basis, refine_basis
-from fastcv.models.ridge.problem import Problem
+from fastcv.models.ridge.problem import RidgeProblem
 
 # The subtraction 1 − h has cancelled where it is under this, or under so many times the error of
 # the Gram matrix, which is one over the tolerance.
@@ -36,7 +36,7 @@ _LEAST_BLOCK_ROWS = 256
 _ROW_OVERHEAD = 100
 
 
-def leave_one_out(problem: Problem, basis: Basis) -> tuple[FloatArray, BoolArray, FloatArray]:
+def leave_one_out(problem: RidgeProblem, basis: Basis) -> tuple[FloatArray, BoolArray, FloatArray]:
     """Return the held-out predictions of folds that each leave out one row.
 
     Returns
@@ -63,7 +63,7 @@ def leave_one_out(problem: Problem, basis: Basis) -> tuple[FloatArray, BoolArray
         centre=problem.centre,
         coefs=(final_basis.gains[:, None] * final_basis.cross).reshape(n_outputs, -1),
         squared_scales=problem.squared_scales,
-        scales_without_row=scales.without_one() if scales else None,
+        scales_without_row=scales.leave_one_out_scales() if scales else None,
         corrections=corrections,
         spread=spread,
     )
@@ -79,7 +79,7 @@ def leave_one_out(problem: Problem, basis: Basis) -> tuple[FloatArray, BoolArray
     return np.ascontiguousarray(values.transpose(0, 2, 1)), solved, leverage
 
 
-def coefficients_without_one(problem: Problem, basis: Basis) -> FloatArray:
+def coefficients_without_one(problem: RidgeProblem, basis: Basis) -> FloatArray:
     """Return each fold's coefficients at the basis's one alpha, (folds, targets, coefficients).
 
     They hold only for the folds that `leave_one_out` has solved.
@@ -90,7 +90,7 @@ def coefficients_without_one(problem: Problem, basis: Basis) -> FloatArray:
         inverse=(basis.W * basis.gains[0]) @ basis.W.T,
         coefs=basis.coefs,
         squared_scales=problem.squared_scales,
-        scales_without_row=problem.scales.without_one() if problem.scales else None,
+        scales_without_row=problem.scales.leave_one_out_scales() if problem.scales else None,
     )
     fold_coefs = np.empty((len(problem.folds), *basis.coefs.shape))
 
@@ -108,7 +108,7 @@ def coefficients_without_one(problem: Problem, basis: Basis) -> FloatArray:
     return fold_coefs
 
 
-def _per_row_arguments(problem: Problem) -> list[FloatArray]:
+def _per_row_arguments(problem: RidgeProblem) -> list[FloatArray]:
     """Return what a pass reads beside X: the weights, the targets and any scaler's weights."""
     arguments = [problem.weight, problem.targets]
     if problem.scales:
@@ -116,7 +116,7 @@ def _per_row_arguments(problem: Problem) -> list[FloatArray]:
     return arguments
 
 
-def _held_out_rows(problem: Problem) -> IntArray | None:
+def _held_out_rows(problem: RidgeProblem) -> IntArray | None:
     """Return the row that each fold holds out, or None if that is every row in order."""
     if problem.folds.is_leave_one_out:
         return None
@@ -223,7 +223,7 @@ class _ScalerCorrection:
 
     @classmethod
     def of(
-        cls, problem: Problem, basis: Basis, candidate: int, spread: FloatArray
+        cls, problem: RidgeProblem, basis: Basis, candidate: int, spread: FloatArray
     ) -> _ScalerCorrection:
         """Return the correction for the alpha at the position `candidate` of the basis."""
         W = basis.W[: problem.rows.n_columns]

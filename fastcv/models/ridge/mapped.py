@@ -15,12 +15,13 @@ from fastcv.arrays import EPS, FloatArray, Segments, indices, row_norms
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.linear import Coefficients, responses, whiteners
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.each_fold import from_maps
+from fastcv.models.each_fold import solve_from_maps
 from fastcv.models.links import NUMBERS
 from fastcv.models.ridge.basis import CUTOFF_ABOVE, CUTOFF_BELOW
-from fastcv.models.ridge.problem import Problem
+from fastcv.models.ridge.problem import RidgeProblem
 from fastcv.models.ridge.spec import Ridge
-from fastcv.preprocessing.maps.fold_map import Map, Scatter
+from fastcv.preprocessing.maps.fold_map import Map
+from fastcv.preprocessing.maps.scatter import Scatter
 
 # The estimate of a prediction's rounding error may be this part of y's spread: a tenth of the
 # tolerance. It adds up the sizes of terms whose errors mostly cancel.
@@ -42,15 +43,15 @@ class _WhitenedEquations(NamedTuple):
     """(folds, columns): entry i, j of P is off by about ε × sizes[i] × sizes[j]."""
 
 
-def solve(task: Task[Ridge], problem: Problem) -> Iterator[Batch]:
+def solve(task: Task[Ridge], problem: RidgeProblem) -> Iterator[Batch]:
     """Return the batches of all folds, with the problem's offset added. The alphas increase."""
-    return from_maps(task, _MappedSolver(task, problem).solve)
+    return solve_from_maps(task, _MappedSolver(task, problem).solve)
 
 
 class _MappedSolver:
     """Solves a batch of folds at a time, for each of the task's alphas."""
 
-    def __init__(self, task: Task[Ridge], problem: Problem) -> None:
+    def __init__(self, task: Task[Ridge], problem: RidgeProblem) -> None:
         self._problem = problem
         self._alphas = np.array([model.alpha for model in task.models])
         self._target_spread = problem.target_spread()
@@ -137,7 +138,9 @@ def _whiten_penalised(sums: Scatter, alpha: float) -> _WhitenedEquations:
     return _WhitenedEquations(W, sums.cross @ W, sums.sizes)
 
 
-def _whiten_least_squares(problem: Problem, sums: Scatter, fold_maps: Map) -> _WhitenedEquations:
+def _whiten_least_squares(
+    problem: RidgeProblem, sums: Scatter, fold_maps: Map
+) -> _WhitenedEquations:
     """Return each fold's equations for an alpha of 0, solved by the pseudo-inverse.
 
     W is NaN for a fold where rounding decides which directions scikit-learn drops.

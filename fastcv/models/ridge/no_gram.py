@@ -14,14 +14,14 @@ from fastcv.models.conjugate import ConjugateGradients
 from fastcv.models.conjugate_cost import StepAllowance
 from fastcv.models.contract import Batch, Status
 from fastcv.models.links import NUMBERS
-from fastcv.models.ridge.problem import Problem
+from fastcv.models.ridge.problem import RidgeProblem
 from fastcv.routes import OverBudget
 
 # The error that a prediction may have, as a part of y's spread: half of the tolerance.
 _MOST_ERROR = 5e-10
 
 
-def solve(problem: Problem, alphas: FloatArray, allowance: StepAllowance) -> Batch:
+def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -> Batch:
     """Return all folds for these increasing, positive alphas, without the targets' offset.
 
     Raises `OverBudget` as soon as a fold is not proved within its allowance of steps.
@@ -53,7 +53,7 @@ def solve(problem: Problem, alphas: FloatArray, allowance: StepAllowance) -> Bat
             if not fit.proved.all():
                 raise OverBudget
             coefs = fit.coefs
-            held_out = fit.predictors[tests.owners, 0, tests.rows]
+            held_out = fit.predictors[tests.list_numbers, 0, tests.rows]
             values[candidate, folds.tests.positions(batch), target] = held_out
             if coefficients is not None:
                 coefficients.values[candidate, batch, target] = coefs[:, 0]
@@ -69,7 +69,7 @@ def solve(problem: Problem, alphas: FloatArray, allowance: StepAllowance) -> Bat
             has_intercept=problem.model.intercept,
         )
         batches = solver.batches(indices(len(folds)))
-        for _ in rows.workers.spread(partial(solve_batch, solver, target), batches):
+        for _ in rows.workers.map_nested(partial(solve_batch, solver, target), batches):
             pass
     return Batch(
         candidates=indices(len(alphas)),

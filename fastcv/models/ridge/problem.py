@@ -24,7 +24,7 @@ from fastcv.models.ridge.spec import Ridge
 
 
 @dataclass(frozen=True)
-class Problem:
+class RidgeProblem:
     """A ridge task with numeric, centred targets, for any alphas."""
 
     rows: Rows
@@ -44,7 +44,7 @@ class Problem:
     wants_coefficients: bool
 
     @classmethod
-    def of(cls, task: Task[Ridge]) -> Problem:
+    def of(cls, task: Task[Ridge]) -> RidgeProblem:
         """Return the task's problem. A classifier's labels become targets of ±1."""
         rows = task.rows
         model = task.models[0]

@@ -14,7 +14,7 @@ from fastcv.models.conjugate_cost import StepAllowance
 from fastcv.models.contract import Batch, Status, Task, Workload
 from fastcv.models.links import NUMBERS, SCORES
 from fastcv.models.ridge import mapped, no_gram, tall, wide
-from fastcv.models.ridge.problem import Problem
+from fastcv.models.ridge.problem import RidgeProblem
 from fastcv.models.ridge.routes import step_of_all_fits
 from fastcv.models.ridge.spec import Ridge
 from fastcv.routes import OverBudget, RouteName
@@ -31,7 +31,7 @@ def solve(task: Task[Ridge]) -> Iterator[Batch]:
     if task.models[0].class_weight:
         yield from with_class_weights(task)
         return
-    problem = Problem.of(task)
+    problem = RidgeProblem.of(task)
     link = SCORES if task.n_classes else NUMBERS
     has_every_class = None
     if task.n_classes and task.target.ndim == 1:
@@ -48,7 +48,7 @@ def solve(task: Task[Ridge]) -> Iterator[Batch]:
 
 
 def _by_the_direct_method(
-    task: Task[Ridge], problem: Problem, alphas: FloatArray
+    task: Task[Ridge], problem: RidgeProblem, alphas: FloatArray
 ) -> Iterator[Batch]:
     """Yield batches from the folds' maps, from X's columns if it is tall, or else from its rows."""
     is_wide = problem.model.is_wide(task.rows.n_rows, task.rows.n_columns)
@@ -65,7 +65,7 @@ def _by_the_direct_method(
 
 
 def _by_conjugate_gradients(
-    task: Task[Ridge], problem: Problem, alphas: FloatArray
+    task: Task[Ridge], problem: RidgeProblem, alphas: FloatArray
 ) -> Iterator[Batch]:
     """Yield one batch for each group of alphas, the largest first.
 

@@ -24,7 +24,7 @@ from fastcv.models.links import NUMBERS
 from fastcv.models.ridge import kernels
 from fastcv.models.ridge.basis import Basis, diagonalise, make_basis
 from fastcv.models.ridge.leave_one_out import coefficients_without_one, leave_one_out
-from fastcv.models.ridge.problem import Problem
+from fastcv.models.ridge.problem import RidgeProblem
 
 # The relative rounding error that a fold may have: a tenth of the tolerance.
 _MOST_ERROR = 1e-10
@@ -34,7 +34,7 @@ _TINY = 1e-300
 _MATRICES_PER_FOLD = 6
 
 
-def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
+def solve(problem: RidgeProblem, alphas: FloatArray) -> Iterator[Batch]:
     """Yield the batches of all folds. Their values and intercepts lack the problem's offset."""
     basis = make_basis(problem, alphas)
     folds = problem.folds
@@ -51,7 +51,7 @@ def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
         yield replace(batch, leverage=leverage, fitted=fitted)
 
 
-def _solve_leave_one_out(problem: Problem, basis: Basis) -> Batch:
+def _solve_leave_one_out(problem: RidgeProblem, basis: Basis) -> Batch:
     """Return the batch of folds that each leave out one row.
 
     They are solved in closed form, and where that loses digits, by their own normal equations.
@@ -98,14 +98,14 @@ def _status(solved: BoolArray) -> Array:
     return status
 
 
-def _overall_fitted_values(problem: Problem, basis: Basis) -> FloatArray | None:
+def _overall_fitted_values(problem: RidgeProblem, basis: Basis) -> FloatArray | None:
     """Return the first alpha's fit on all rows, (rows, targets), if leverages are wanted."""
     if not problem.wants_leverage:
         return None
     return on_all_rows(problem.rows, problem.centre, basis.coefs).T + problem.offset
 
 
-def _overall_leverage(problem: Problem, basis: Basis) -> FloatArray | None:
+def _overall_leverage(problem: RidgeProblem, basis: Basis) -> FloatArray | None:
     """Return each row's leverage in the first alpha's fit on all rows, (rows,), if it is wanted."""
     if not problem.wants_leverage:
         return None
@@ -141,7 +141,7 @@ def _block_leverage(
 class _NormalEquationSolver:
     """Solves each fold's own normal equations in the shared basis, for all alphas at once."""
 
-    def __init__(self, problem: Problem, basis: Basis) -> None:
+    def __init__(self, problem: RidgeProblem, basis: Basis) -> None:
         self._problem = problem
         self._basis = basis
         self._grams = problem.grams(basis.W)
@@ -168,7 +168,7 @@ class _NormalEquationSolver:
         else:
             fold_entries += folds.n_rows  # the list of its training rows
         size = int(batch_sizes.MOST_ENTRIES // fold_entries)
-        return problem.rows.workers.spread(self._solve, split_evenly(chosen, size))
+        return problem.rows.workers.map_nested(self._solve, split_evenly(chosen, size))
 
     def _solve(self, batch: IntArray) -> Batch:
         """Return the results of some folds. Those that magnify rounding too much are rescued."""

@@ -19,7 +19,7 @@ from fastcv.fold_stats.dual import held_out_residuals
 from fastcv.models.contract import Batch, Status
 from fastcv.models.links import NUMBERS
 from fastcv.models.ridge.basis import CUTOFF_ABOVE, CUTOFF_BELOW
-from fastcv.models.ridge.problem import Problem
+from fastcv.models.ridge.problem import RidgeProblem
 
 # Up to this condition number the kernel's own eigenvalues lose under 5 digits, and spare an SVD.
 _MOST_KERNEL_CONDITION = 1e5
@@ -51,7 +51,7 @@ class KernelSpectrum(NamedTuple):
     """(held-out rows, directions): their kernel with the rows, times the eigenvectors."""
 
 
-def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
+def solve(problem: RidgeProblem, alphas: FloatArray) -> Iterator[Batch]:
     """Yield the batches of all folds. The alphas increase, and values lack the problem's offset."""
     rows = problem.rows
     folds = problem.folds
@@ -91,7 +91,7 @@ def solve(problem: Problem, alphas: FloatArray) -> Iterator[Batch]:
 
 
 def _decompose_all_rows(
-    problem: Problem, X: FloatArray, alphas: FloatArray
+    problem: RidgeProblem, X: FloatArray, alphas: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
     """Return the eigenvectors of all rows' K, its `_gains`, and the first alpha's leverages."""
     weight = problem.weight
@@ -108,7 +108,7 @@ def _decompose_all_rows(
 
 
 def _solve_together(
-    problem: Problem, eigenvectors: FloatArray, gains: FloatArray
+    problem: RidgeProblem, eigenvectors: FloatArray, gains: FloatArray
 ) -> tuple[FloatArray, BoolArray]:
     """Return all folds' predictions from the shared spectrum, (alphas, held-out rows, targets).
 
@@ -128,7 +128,7 @@ def _solve_together(
 
 
 def _solve_alone(
-    problem: Problem, X: FloatArray, alphas: FloatArray, fold: int, squared_scales: FloatArray
+    problem: RidgeProblem, X: FloatArray, alphas: FloatArray, fold: int, squared_scales: FloatArray
 ) -> FloatArray:
     """Return one fold's predictions from its own kernel, (alphas, held-out rows, targets).
 
@@ -166,7 +166,7 @@ def _solve_alone(
 
 
 def _batch(
-    problem: Problem, folds: IntArray, values: FloatArray, leverage: FloatArray | None
+    problem: RidgeProblem, folds: IntArray, values: FloatArray, leverage: FloatArray | None
 ) -> Batch:
     """Return some folds' values as a batch. A fold's risk is its held-out rows' total leverage."""
     n_alphas = len(values)
@@ -232,7 +232,7 @@ def _spectrum_by_svd(Z: FloatArray, held_out: FloatArray) -> KernelSpectrum:
     return KernelSpectrum(eigenvectors, eigenvalues, held_out_kernel)
 
 
-def _gains(problem: Problem, eigenvalues: FloatArray, alphas: FloatArray) -> FloatArray:
+def _gains(problem: RidgeProblem, eigenvalues: FloatArray, alphas: FloatArray) -> FloatArray:
     """Return 1 / (eigenvalue + α), (alphas, directions), which are the eigenvalues of G.
 
     A gain is 0 where `LinearRegression` drops the direction, and NaN where rounding would decide.

@@ -70,7 +70,7 @@ def solve_on_fold_kernels(
                 solution = machine.problem.solve_by_working_sets(
                     kernels, costs, start, fold_band, workers, n_threads
                 )
-                decisions = solution.values_like_libsvm(costs)[held_out.owners, held_out.rows]
+                decisions = solution.values_like_libsvm(costs)[held_out.list_numbers, held_out.rows]
                 values[candidate, positions, number] = decisions + machine.offset
                 n_support_vectors += int(np.count_nonzero(solution.shares))
         task.budget.spend(_cost(n_support_vectors, X))

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, as_run, indices, row_norms, split_evenly
+from fastcv.arrays import (
+    FloatArray,
+    IntArray,
+    indices,
+    row_norms,
+    slice_if_consecutive,
+    split_evenly,
+)
 from fastcv.blocks import batch_sizes
 from fastcv.blocks.interrupts import interruptibly
 from fastcv.blocks.workers import Workers
@@ -79,7 +86,7 @@ class KernelFunctions:
         matrix = np.empty((len(X), len(X)))
 
         def fill(block: IntArray) -> None:
-            matrix[as_run(block)] = interruptibly(
+            matrix[slice_if_consecutive(block)] = interruptibly(
                 workers,
                 working_set.block,
                 X,

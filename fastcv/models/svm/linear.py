@@ -53,7 +53,7 @@ class SquaredHinge(Model):
     C: float = 1.0
     l1_ratio: float = 0.0
     """1 for the L1 penalty, and 0 for the L2."""
-    height: float = 1.0
+    intercept_scaling: float = 1.0
     """The value of the constant, penalised column that stands for the intercept. 0 for none."""
     class_weight: ClassWeight = None
 
@@ -67,7 +67,9 @@ class SquaredHinge(Model):
         return cls(
             C=float(estimator.C),
             l1_ratio=float(estimator.penalty == "l1"),
-            height=float(estimator.intercept_scaling) if estimator.fit_intercept else 0.0,
+            intercept_scaling=float(estimator.intercept_scaling)
+            if estimator.fit_intercept
+            else 0.0,
             class_weight=estimator.class_weight,
         )
 

@@ -48,7 +48,7 @@ def solve_on_shared_kernel(
     def solve_machine(number: int) -> None:
         _MachineOnMatrix(task, machines[number], kernel, weights).solve_path(values[..., number])
 
-    list(workers.spread(solve_machine, range(len(machines))))
+    list(workers.map_nested(solve_machine, range(len(machines))))
     return values
 
 
@@ -120,7 +120,7 @@ class _MachineOnMatrix:
         on_all_rows = self._decision_values(solution, costs)
         tests = self._task.folds.tests
         held_out = tests.select(chosen)
-        values[tests.positions(chosen)] = on_all_rows[held_out.owners, held_out.rows]
+        values[tests.positions(chosen)] = on_all_rows[held_out.list_numbers, held_out.rows]
 
     def _solve(self, costs: FloatArray, pair_work: float) -> DualSolution:
         """Solve from the start, and count `pair_work` for each support vector and row."""

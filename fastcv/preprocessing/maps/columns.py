@@ -52,7 +52,7 @@ class FoldColumns:
         self.is_scaled = indices(n_positions) >= n_values
         """(positions,): as in `Map`, but for all folds at once."""
         self.zero = np.tile(np.where(self.is_scaled, np.nan, 0.0), (n_folds, 1))
-        self.unsigned = np.zeros(shape, dtype=bool)
+        self.has_arbitrary_sign = np.zeros(shape, dtype=bool)
         self.doubtful = np.zeros(n_folds, dtype=bool)
         self.mixed: FloatArray | None = None
         if n_positions > n_values:
@@ -178,7 +178,7 @@ class FoldColumns:
             mixed=self.mixed,
             is_scaled=is_mixed,
             zero=np.where(is_mixed, np.nan, 0.0),
-            unsigned=self.unsigned[:, positions],
+            has_arbitrary_sign=self.has_arbitrary_sign[:, positions],
         )
 
     def as_map(self, positions: IntArray) -> Map:
@@ -207,7 +207,7 @@ class FoldColumns:
             mixed=self.mixed if has_mixed else None,
             is_scaled=self.is_scaled[origin],
             zero=self.zero[fold, origin],
-            unsigned=self.unsigned[fold, origin] & kept,
+            has_arbitrary_sign=self.has_arbitrary_sign[fold, origin] & kept,
         )
 
     def _kept_first(self, positions: IntArray) -> tuple[IntArray, BoolArray]:

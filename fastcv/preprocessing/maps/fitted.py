@@ -93,7 +93,7 @@ class FoldMaps:
         return self.typical.kept.shape[1]
 
     @property
-    def entries(self) -> int:
+    def entries_per_fold(self) -> int:
         """About how many numbers `of` holds for each fold, to size a batch by."""
         source = self.layout.source
         n_columns = source.rows.n_columns

@@ -65,7 +65,7 @@ class Map:
     """False where scikit-learn passes the raw values on as they are."""
     zero: FloatArray
     """The raw value that scikit-learn is sure to turn into exactly 0, or NaN."""
-    unsigned: BoolArray
+    has_arbitrary_sign: BoolArray
     """Where rounding picks the sign: a principal component whose largest loadings tie."""
 
     def select(self, chosen: IntArray | BoolArray) -> Map:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from fastcv.arrays import BoolArray, IntArray, as_run
+from fastcv.arrays import BoolArray, IntArray, slice_if_consecutive
 from fastcv.folds.folds import Folds
 from fastcv.preprocessing.maps.trace import Operation, Trace, TracedTable
 
@@ -41,6 +41,6 @@ class DropEmpty(Operation):
         positions = columns.layout.positions_of(self.ids)
         if len(positions) == 0 or not self.lacks_columns[columns.fold_numbers].any():
             return
-        moments = columns.moments(as_run(positions), self.folds)
+        moments = columns.moments(slice_if_consecutive(positions), self.folds)
         n_ones = moments.mean * moments.weight[:, None]
         columns.kept[:, positions] &= n_ones > 0.5  # a whole number, but for rounding

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastcv.arrays import EPS, FloatArray, IntArray, as_run
+from fastcv.arrays import EPS, FloatArray, IntArray, slice_if_consecutive
 from fastcv.errors import Declined
 from fastcv.fold_stats.scaling import Scaling
 from fastcv.folds.folds import Folds
@@ -114,14 +114,14 @@ class Rescale(Operation):
         if len(positions) == 0:
             return
         fitted = self.scaler.fit(self, columns, positions)
-        run = as_run(positions)
+        run = slice_if_consecutive(positions)
         columns.shift[:, run] = (columns.shift[:, run] - fitted.centre) / fitted.scale + fitted.low
         columns.scale[:, run] /= fitted.scale
         columns.is_scaled[run] = True
         if self.scaler.shifts:
             columns.zero[:, run] = fitted.zero
         if not self.scaler.is_symmetric:
-            columns.mark_doubtful(run, columns.unsigned[:, run])
+            columns.mark_doubtful(run, columns.has_arbitrary_sign[:, run])
 
 
 def range_as_scale(

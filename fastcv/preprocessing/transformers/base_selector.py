@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from sklearn.feature_selection import f_classif, f_regression
 
-from fastcv.arrays import EPS, FloatArray, IntArray, as_run, indices
+from fastcv.arrays import EPS, FloatArray, IntArray, indices, slice_if_consecutive
 from fastcv.blocks.rows import Positions, Rows
 from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
@@ -108,7 +108,7 @@ class _KeepBest(Operation):
     """Gives what `_share_bounds` does."""
 
     def fit(self, columns: FoldColumns) -> None:
-        positions = as_run(columns.layout.positions_of(self.ids))
+        positions = slice_if_consecutive(columns.layout.positions_of(self.ids))
         lower, upper = self.bounds.get(columns)
         is_present = columns.kept[:, positions]
         n_wanted = self.selector.count_kept(columns, is_present.sum(axis=1))
@@ -129,7 +129,7 @@ def _share_bounds(
     explain: _Explain, ids: IntArray, columns: FoldColumns
 ) -> tuple[FloatArray, FloatArray]:
     """Return lower and upper bounds on the share of variance explained, each (folds, columns)."""
-    positions = as_run(columns.layout.positions_of(ids))
+    positions = slice_if_consecutive(columns.layout.positions_of(ids))
     raw, explained, error_factor = explain(columns, positions)
     share = explained / raw.variance
     current_mean = columns.current_values(positions, raw.mean)

@@ -157,7 +157,7 @@ class _Project(Operation):
         assert columns.mixed is not None
         columns.mixed[:, positions - columns.source.n_value_columns] = fitted.factors
         columns.kept[:, positions] = kept
-        columns.unsigned[:, positions] = fitted.is_unsigned
+        columns.has_arbitrary_sign[:, positions] = fitted.is_unsigned
         if self.pca.estimator.whiten:
             columns.scale[:, positions] = 1 / np.maximum(fitted.deviations, EPS)
         else:
@@ -241,7 +241,7 @@ def _fit_components(
 
     vectors = eigenpairs.vectors
     is_unsigned = _orient(vectors)
-    is_unsigned |= inputs.unsigned.any(axis=1, keepdims=True)
+    is_unsigned |= inputs.has_arbitrary_sign.any(axis=1, keepdims=True)
     factors = inputs.combined(vectors)
     factors[..., -1] -= (vectors @ eigenpairs.mean[..., None])[..., 0]
 

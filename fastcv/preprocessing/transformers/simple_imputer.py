@@ -276,7 +276,7 @@ def _fill_with_means(values: FloatArray, is_missing: BoolArray, trace: Trace) ->
     rows_per_fold = folds.tests.largest if folds.complementary else folds.n_rows
     batch_size = batch_sizes.SHARED_CACHE_ENTRIES // (rows_per_fold * n_columns)
     batches = split_evenly(indices(len(folds)), batch_size)
-    means = np.hstack(list(trace.workers.spread(means_of, batches)))
+    means = np.hstack(list(trace.workers.map_nested(means_of, batches)))
     return [
         Gap(rows, fills, error=_MEAN_ROUNDING * float(np.abs(column).mean()))
         for rows, fills, column in zip(is_missing.T, means, values.T, strict=True)

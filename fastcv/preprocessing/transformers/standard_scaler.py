@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, as_run
+from fastcv.arrays import FloatArray, IntArray, slice_if_consecutive
 from fastcv.blocks.rows import Positions
 from fastcv.fold_stats.scaling import Scaling
 from fastcv.preprocessing.transformers.base_scaler import Rescale, ScalerFit, ScalerSpec
@@ -37,7 +37,7 @@ class StandardScalerSpec(ScalerSpec):
         return Scaling("deviation")
 
     def fit(self, rescale: Rescale, columns: FoldColumns, positions: IntArray) -> ScalerFit:
-        run = as_run(positions)
+        run = slice_if_consecutive(positions)
         raw = columns.moments(run, rescale.folds, rescale.weight)
         current = replace(
             raw,

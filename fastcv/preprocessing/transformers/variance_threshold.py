@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastcv.arrays import IntArray, as_run
+from fastcv.arrays import IntArray, slice_if_consecutive
 from fastcv.folds.folds import Folds
 from fastcv.preprocessing.maps.trace import Operation, Trace, TracedTable
 from fastcv.preprocessing.sketch import Sketch
@@ -49,7 +49,7 @@ class _DropLowVariance(Operation):
     threshold: float
 
     def fit(self, columns: FoldColumns) -> None:
-        positions = as_run(columns.layout.positions_of(self.ids))
+        positions = slice_if_consecutive(columns.layout.positions_of(self.ids))
         raw = columns.moments(positions, self.folds)
         variance = columns.scale[:, positions] ** 2 * raw.variance
         is_constant = raw.is_constant()

@@ -15,7 +15,7 @@ from fastcv.blocks import batch_sizes
 from fastcv.errors import NeedsOracle
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Recipe
-from fastcv.preprocessing.linear import column_names, names_after
+from fastcv.preprocessing.coefficients import column_names, names_after
 from fastcv.preprocessing.stages import Sampler, Scaler
 from fastcv.preprocessing.transform import fit_step
 from fastcv.preprocessing.transformers.registry import specs_within
@@ -86,7 +86,9 @@ def slopes_of(task: Task, scales: FoldScales | None, batch: Batch, width: int) -
         for part in split_evenly(positions, batch_sizes.CORE_CACHE_ENTRIES // width):
             slopes[part] *= np.sqrt(scales.of(batch.folds[part]))[:, None]
     elif task.maps is not None:
-        for part in split_evenly(positions, batch_sizes.MEMORY_ENTRIES // task.maps.entries):
+        for part in split_evenly(
+            positions, batch_sizes.MEMORY_ENTRIES // task.maps.entries_per_fold
+        ):
             n_kept_columns = task.maps.of(batch.folds[part]).kept.sum(axis=1)
             slopes[part[n_kept_columns < width]] = np.nan
     return slopes

@@ -27,7 +27,7 @@ def execute(plan: Plan, consume: Consumer) -> Coverage:
     with show_progress(math.prod(request.shape), request.options.progress) as progress:
         coverage = _run_groups(plan, consume, progress)
         n_unsolved = int(np.count_nonzero(coverage.status))  # SOLVED is 0
-        progress.reach(coverage.status.size - n_unsolved)
+        progress.set_done(coverage.status.size - n_unsolved)
         if n_unsolved:
             for result in refit_remaining(plan, coverage):
                 progress.advance(1)
@@ -101,5 +101,3 @@ def _warn_of_folds_with_no_optimum(status: Array) -> None:
             "refitted with the estimator as given, so their results depend on where its solver "
             "stops. A penalty cures this."
         )
-
-

@@ -90,7 +90,7 @@ class GroupRun:
                 return self._run_engine(engine_routes, fallback=refit_route)
             except OverBudget:
                 self._status[self._group.candidates] = DECLINED
-                self._progress.reach(self._n_done_before)
+                self._progress.set_done(self._n_done_before)
         report = self._run_refits(refit_route, after_overrun=refit_route is not routes[0])
         return report or self._run_engine(engine_routes, fallback=None)
 
@@ -187,7 +187,7 @@ class GroupRun:
                     self._consume(block)
                 if not block.training:
                     n_done += block.batch.status.size
-                self._progress.reach(n_done)
+                self._progress.set_done(n_done)
             if run.doubtful is not None:
                 doubted_steps |= run.doubtful
         if refits_all:

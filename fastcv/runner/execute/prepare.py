@@ -18,7 +18,7 @@ from fastcv.folds.folds import Folds
 from fastcv.models.contract import Task
 from fastcv.models.family import Feature
 from fastcv.preprocessing.matrix import read_rows
-from fastcv.preprocessing.precision import count_as_given
+from fastcv.preprocessing.precision import count_needing_own_types
 from fastcv.preprocessing.samplers import resampled
 from fastcv.preprocessing.stages import Mapped, Sampler, Scaler, having
 from fastcv.preprocessing.transform import apply_rowwise
@@ -30,7 +30,7 @@ from fastcv.runner.execute.runs import Run, check_threshold_precision, runs_on_o
 from fastcv.runner.execute.step_cache import StepCache
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.plan import Plan
-from fastcv.tables import name_the_gaps, where_missing
+from fastcv.tables import add_missing_column_name, where_missing
 
 
 class Preparation:
@@ -102,7 +102,7 @@ class Preparation:
         check_threshold_precision(self._plan, candidate, X)
         transformers = [stage.step.estimator for stage in stages if not isinstance(stage, Sampler)]
         with declining("fastcv can't read the pipeline's steps"):
-            n_as_given = count_as_given(transformers, X)
+            n_as_given = count_needing_own_types(transformers, X)
         X = apply_rowwise(stages, X, n_as_given)
         check_threshold_precision(self._plan, candidate, X)
         return X
@@ -154,7 +154,7 @@ class Preparation:
         except (TypeError, ValueError) as error:
             has_all_candidates = len(self._recipe.models) == len(request.candidates)
             if has_all_candidates and request.folds.complementary and not model.takes_gaps:
-                name_the_gaps(error, where_missing(self._X))
+                add_missing_column_name(error, where_missing(self._X))
                 raise
             # These folds may never touch the bad rows, or another candidate may take them.
             raise Declined(f"the model fails{where_missing(self._X)}: {error}") from error

@@ -17,15 +17,17 @@ from sklearn.exceptions import ConvergenceWarning, UndefinedMetricWarning
 from sklearn.utils import _safe_indexing, get_tags
 
 from fastcv.arrays import IntArray
-from fastcv.devices import beside, is_dispatched, on_host
+from fastcv.devices import is_dispatched, on_device_of, on_host
 from fastcv.errors import Declined, warn
+from fastcv.preprocessing.coefficients import coefficients_of
 from fastcv.preprocessing.in_place import copy_of, may_work_in_place, safe_params_for
-from fastcv.preprocessing.linear import coefficients_of, steps_of
+from fastcv.preprocessing.pipelines import steps_of
 from fastcv.preprocessing.precision import remove_widening, widen_for_oracle
-from fastcv.runner.plan.plan import Choice, Needs
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.plan import Choice
 from fastcv.runner.plan.request import take_columns, with_params
 from fastcv.runner.plan.scorers import Measure, Replay, run_scorer
-from fastcv.tables import cut_params, in_double_precision, name_the_gaps, take_rows
+from fastcv.tables import add_missing_column_name, cut_params, in_double_precision, take_rows
 from fastcv.warning_filters import ignoring, raising
 
 # Relative to max(1, |decision value|): the engines' usual tolerance, for the gap between two rows,
@@ -158,7 +160,7 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
     rows = _FoldRows(fit)
     X, y = rows.to_fit()
     if not needs.measures and isinstance(y, np.ndarray) and y.dtype.kind == "i":
-        y = beside(X, y)  # cross_val_predict numbers the classes in NumPy
+        y = on_device_of(X, y)  # cross_val_predict numbers the classes in NumPy
     params = safe_params_for(estimator, cut_params(fit.choice.fit_params, fit.n_rows, fit.train))
     is_fitted = False
     try:
@@ -185,7 +187,7 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
                 needs.measures, error_score, fit, fit.train, rows.to_score_training
             )
     except Exception as error:
-        name_the_gaps(error, fit.reason)
+        add_missing_column_name(error, fit.reason)
         if error_score == "raise" or (is_fitted and error_score is not None):
             raise
         result.failure = traceback.format_exc()

@@ -11,9 +11,9 @@ from scipy import sparse
 from sklearn.base import clone
 
 from fastcv.blocks.rows import Rows
-from fastcv.models.each_fold import alone
+from fastcv.models.each_fold import task_of_one_fold
 from fastcv.models.family import Feature, Recipe
-from fastcv.preprocessing.precision import count_as_given
+from fastcv.preprocessing.precision import count_needing_own_types
 from fastcv.preprocessing.stages import Mapped, Opaque, Sampler, Stage, having
 from fastcv.preprocessing.transform import fit_opaque, stack_rows
 from fastcv.preprocessing.transformers.registry import spec_of
@@ -43,7 +43,7 @@ def runs_behind_refitted_steps(
             task = run_of_count.task
             rows = Rows(matrix, task.rows.workers)
             predicted = np.concatenate(rows_to_predict(plan, fold))
-            task = alone(task, rows, task.folds.train(fold), predicted)
+            task = task_of_one_fold(task, rows, task.folds.train(fold), predicted)
             check_task(opaque_recipe, task, matrix, if_sparse)
             yield replace(run_of_count, task=task, folds=np.array([fold]))
 
@@ -57,7 +57,7 @@ def _fold_matrices(
     # Each group draws its sampler's rows anew.
     may_be_reused = len(plan.groups) > 1 and not having(Sampler, recipe.stages)
     transformers = [stage.step.estimator for stage in having(Opaque, recipe.stages)]
-    n_as_given = count_as_given(transformers, X)
+    n_as_given = count_needing_own_types(transformers, X)
     for fold in range(len(run.task.folds)):
         if cached := cache.get(key, fold):
             yield fold, cached[0]

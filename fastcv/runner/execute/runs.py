@@ -14,7 +14,7 @@ from fastcv.errors import Declined
 from fastcv.models.contract import Task
 from fastcv.models.family import Feature, Job, Recipe
 from fastcv.models.recipes import obstacle
-from fastcv.preprocessing.linear import steps_of
+from fastcv.preprocessing.pipelines import steps_of
 from fastcv.preprocessing.precision import compares_rounded
 from fastcv.runner.plan.plan import Plan
 from fastcv.tables import narrowest_float
@@ -139,9 +139,9 @@ def runs_on_one_matrix(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator
 def _predicting_training_rows(plan: Plan, task: Task, chosen: IntArray) -> Task:
     """Return the task of the chosen folds, each of which also predicts its training rows."""
     predicted = Segments.of([np.concatenate(rows_to_predict(plan, fold)) for fold in chosen])
-    task = replace(task, folds=task.folds.testing(chosen, predicted))
+    task = replace(task, folds=task.folds.tested_on(chosen, predicted))
     if task.scaler is not None and task.scaler.folds is not None:
-        scaler_folds = task.scaler.folds.testing(chosen, predicted)
+        scaler_folds = task.scaler.folds.tested_on(chosen, predicted)
         task = replace(task, scaler=replace(task.scaler, folds=scaler_folds))
     if task.maps is not None:
         task = replace(task, maps=task.maps.only(chosen))

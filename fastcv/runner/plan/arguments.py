@@ -97,7 +97,7 @@ def read_request(
         folds=make_folds(cv, X, y, count_rows(X), codes, split_params),
         splitter=cv,
         split_params=split_params,
-        options=Options(**options, weighs_costs=is_drop_in),
+        options=Options(**options, may_prefer_refits=is_drop_in),
     )
 
 

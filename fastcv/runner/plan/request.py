@@ -42,7 +42,7 @@ class Options:
     error_score: Any = np.nan
     """As in scikit-learn. With None, an error in scoring fails the fold as one in fitting does."""
     journal: Journal | None = None
-    weighs_costs: bool = False
+    may_prefer_refits: bool = False
     """Whether converged refits may take an engine's place where they are quicker."""
     n_runs: int = 1
     """How many runs like this one the call makes, for permutations or outer folds."""

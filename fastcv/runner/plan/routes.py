@@ -166,7 +166,7 @@ class GroupRoutes:
     def _obstacle_to_refits(self, engine_routes: list[Route]) -> str | None:
         """Return why converged refits can't take the engine's place, or None if they can."""
         recipe = self._group.recipe
-        if not self._options.weighs_costs or self._options.engine == "fast":
+        if not self._options.may_prefer_refits or self._options.engine == "fast":
             return "the caller wants an engine"
         if is_chunked(self.X):
             return "a Dask array is never gathered"

@@ -15,9 +15,11 @@ from fastcv.errors import warn
 from fastcv.models.contract import Status, Task
 from fastcv.models.response_store import ResponseStore
 from fastcv.runner.execute.coefficients import as_table
-from fastcv.runner.execute.execute import Coverage, execute, last_error
+from fastcv.runner.execute.coverage import Coverage
+from fastcv.runner.execute.execute import execute
 from fastcv.runner.execute.jobs import refit
 from fastcv.runner.execute.refit import Refitted, fit_fold
+from fastcv.runner.execute.remaining import last_error
 from fastcv.runner.execute.solve import Solved
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.score.responses import store_block

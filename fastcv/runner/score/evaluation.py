@@ -16,7 +16,7 @@ from fastcv.errors import warn
 from fastcv.metrics.catalogue import Metric, deviance, metric_named
 from fastcv.metrics.held_out import HeldOut
 from fastcv.metrics.ranked import is_ranking, join_folds
-from fastcv.results.details import Details
+from fastcv.results.details import ResultDetails
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.scorers import Measure, metric_of_scorer
 from fastcv.runner.plan.searches import always_has, is_search
@@ -45,7 +45,7 @@ class Evaluation(NamedTuple):
     """(folds,) for each metric."""
     pooled_scores: dict[str, FloatArray]
     """(repeats,) for each metric."""
-    details: Details
+    details: ResultDetails
     """What a result keeps for its tables, intervals and plots."""
 
 
@@ -133,7 +133,7 @@ def score_collected(
     of_responses = {name: metric for name, metric in metrics.items() if metric is not None}
     functions: dict[str, Metric | None] = dict.fromkeys(metrics)
     functions |= {name: metric.scorer.metric for name, metric in of_responses.items()}
-    details = Details(
+    details = ResultDetails(
         folds=folds,
         kept=np.flatnonzero(collected.fitted),
         metrics=functions,

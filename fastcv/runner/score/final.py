@@ -17,9 +17,10 @@ from fastcv.folds.folds import Folds
 from fastcv.preprocessing.in_place import safe_for, safe_params_for
 from fastcv.preprocessing.precision import remove_widening, widen_for_oracle
 from fastcv.preprocessing.stages import Mapped, Sampler, having
-from fastcv.runner.execute.execute import Coverage
+from fastcv.runner.execute.coverage import Coverage
 from fastcv.runner.execute.refit import Refitted, ran_out
-from fastcv.runner.plan.plan import Needs, Plan, make_plan
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.plan import Plan, make_plan
 from fastcv.runner.plan.request import Request, with_params
 from fastcv.runner.score.collect import Collected, collect
 from fastcv.runner.score.responses import response_of

@@ -15,11 +15,11 @@ import numpy as np
 from sklearn.utils import get_tags
 
 from fastcv.arrays import Array, IntArray
-from fastcv.folds.comparable import Pairing, bundled, looking_ahead, pairing_of, rebalanced
+from fastcv.folds.comparable import PairSource, bundled, looking_ahead, pairing_of, rebalanced
 from fastcv.folds.folds import Folds
 from fastcv.folds.groups import group_codes
 from fastcv.metrics.held_out import HeldOut, Responses
-from fastcv.metrics.ranked import Ranked
+from fastcv.metrics.ranked import RankedSets
 from fastcv.models.contract import Starts
 from fastcv.models.family import Model
 from fastcv.runner.plan.plan import Plan
@@ -29,7 +29,7 @@ from fastcv.runner.score.reruns import Rerun, on_other_folds, rerun_by_class
 from fastcv.runner.score.responses import RunResponses, fitted_held_out
 
 
-def pairing_for(request: Request, models: Sequence[Model] = ()) -> Pairing:
+def pairing_for(request: Request, models: Sequence[Model] = ()) -> PairSource:
     """Return the way in which ranking metrics pair up the request's held-out rows.
 
     `models` are those that engines are to solve.
@@ -53,7 +53,7 @@ def before_second_run(plan: Plan) -> Plan:
 
 def rank(
     plan: Plan, first_runs: Sequence[RunResponses], rerun: Rerun, by_engine: bool
-) -> list[Ranked]:
+) -> list[RankedSets]:
     """Return each candidate's held-out scores, in sets within which they can be compared.
 
     `first_runs` is what each gave on the plan's own folds, and `by_engine` says whether engines
@@ -70,29 +70,29 @@ def rank(
             held_out, pool_starts = fitted_held_out(request, run)
             rankings.append(rank_within_folds(folds, held_out, pool_starts))
         return rankings
-    if pairing is Pairing.BUNDLED:
+    if pairing is PairSource.BUNDLED:
         return _rank_on_larger_folds(request, bundled(folds, labels), first_runs, rerun)
-    if pairing is Pairing.IN_TIME:
+    if pairing is PairSource.IN_TIME:
         return _rank_on_larger_folds(request, looking_ahead(folds, labels), first_runs, rerun)
     return _rank_on_rebalanced_folds(request, first_runs, rerun, by_engine)
 
 
-def rank_within_folds(folds: Folds, held_out: HeldOut, pool_starts: IntArray) -> Ranked:
+def rank_within_folds(folds: Folds, held_out: HeldOut, pool_starts: IntArray) -> RankedSets:
     """Return the scores with each fold as a set, for folds that hold pairs of different classes."""
     train_on_each_other = len(folds) > 1 and not folds.in_time_order
-    return Ranked(held_out, pool_starts, mutual=train_on_each_other)
+    return RankedSets(held_out, pool_starts, cross_trained=train_on_each_other)
 
 
-def _unranked(request: Request, run: RunResponses) -> Ranked:
+def _unranked(request: Request, run: RunResponses) -> RankedSets:
     """Return a ranking of no rows, for which every ranking metric is NaN."""
     no_folds = np.zeros(len(request.folds), dtype=bool)
     held_out, pool_starts = fitted_held_out(request, RunResponses(run.responses, no_folds))
-    return Ranked(held_out, pool_starts)
+    return RankedSets(held_out, pool_starts)
 
 
 def _rank_on_larger_folds(
     request: Request, larger: Folds | None, first_runs: Sequence[RunResponses], rerun: Rerun
-) -> list[Ranked]:
+) -> list[RankedSets]:
     """Rank within the `larger` folds of a second run. They are None if no folds can hold pairs."""
     if larger is None:
         return [_unranked(request, run) for run in first_runs]
@@ -111,7 +111,7 @@ def _rank_on_larger_folds(
 
 def _rank_on_rebalanced_folds(
     request: Request, first_runs: Sequence[RunResponses], rerun: Rerun, by_engine: bool
-) -> list[Ranked]:
+) -> list[RankedSets]:
     """Rank each repeat as one set, by a second run whose folds train on equal class counts."""
     assert request.target is not None
     folds = request.folds
@@ -139,8 +139,8 @@ def _rank_on_rebalanced_folds(
         }
         with_ties = RunResponses(Responses(rtol, link), second_run.fitted & sees_every_class)
         held_out, pool_starts = fitted_held_out(request, with_ties)
-        ranked = Ranked.by_repeat(held_out, pool_starts)
-        rankings.append(replace(ranked, copies=copies, mutual=True))
+        ranked = RankedSets.by_pool(held_out, pool_starts)
+        rankings.append(replace(ranked, copies=copies, cross_trained=True))
     return rankings
 
 

@@ -16,7 +16,7 @@ from fastcv.compat.versions import BRIER_TAKES_MANY_CLASSES, is_untested
 from fastcv.errors import Declined
 from fastcv.metrics.catalogue import METRICS, Metric
 from fastcv.metrics.held_out import HeldOut
-from fastcv.metrics.ranked import Ranked
+from fastcv.metrics.ranked import RankedSets
 from fastcv.preprocessing.pipelines import usable_weight
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import Measure, Replay, metric_of_scorer, run_scorer
@@ -54,7 +54,7 @@ class ResponseScorer:
             raise errors[0]
         return scores
 
-    def score_ranked(self, ranked: Ranked) -> FloatArray:
+    def score_ranked(self, ranked: RankedSets) -> FloatArray:
         """Return each pool's score by a measure that ranks rows, such as AUC, (pools,)."""
         if self.ranking_metric is None:
             return ranked.scores(self.score_pools)

@@ -11,16 +11,18 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import FitFailedWarning, UndefinedMetricWarning
 
-from fastcv.arrays import BoolArray, FloatArray, as_run, indices
+from fastcv.arrays import BoolArray, FloatArray, indices, slice_if_consecutive
 from fastcv.errors import warn
 from fastcv.metrics.catalogue import METRICS
 from fastcv.metrics.held_out import Responses
 from fastcv.models.contract import Status
 from fastcv.models.response_store import ResponseStore
-from fastcv.runner.execute.execute import Coverage, execute, ran_on_engines
+from fastcv.runner.execute.coverage import Coverage, ran_on_engines
+from fastcv.runner.execute.execute import execute
 from fastcv.runner.execute.refit import Refitted, quietly
 from fastcv.runner.execute.solve import Solved
-from fastcv.runner.plan.plan import Needs, Plan, make_plan
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.plan import Plan, make_plan
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import SINGLE, Measure
 from fastcv.runner.score.ranking import before_second_run, rank
@@ -178,7 +180,7 @@ class _ScoreTables:
             model_score = block.task.models[0].own_score if measure.spec is None else None
             scorers[name] = drop_in_scorer(self._request, measure, block.target, model_score)
         held_out = block.target.held_out(block.rows, {})
-        columns = as_run(batch.folds)
+        columns = slice_if_consecutive(batch.folds)
         for candidate, values, status in zip(
             batch.candidates, batch.values, batch.status, strict=True
         ):

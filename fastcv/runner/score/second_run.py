@@ -15,10 +15,11 @@ from sklearn.exceptions import FitFailedWarning
 from fastcv.arrays import IntArray
 from fastcv.errors import NoFastPathError, warn
 from fastcv.metrics.held_out import HeldOut
-from fastcv.metrics.ranked import Ranked
-from fastcv.results.details import Ranking
-from fastcv.runner.execute.execute import ran_on_engines
-from fastcv.runner.plan.plan import Needs, Plan
+from fastcv.metrics.ranked import RankedSets
+from fastcv.results.details import LazyRanking
+from fastcv.runner.execute.coverage import ran_on_engines
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.request import Request
 from fastcv.runner.score.collect import Collected, collect
 from fastcv.runner.score.ranking import pairing_for, rank, rank_within_folds
@@ -40,7 +41,7 @@ def ranking_of(
     *,
     replan: PlanMaker,
     at_once: bool,
-) -> Ranking | None:
+) -> LazyRanking | None:
     """Return the scores that AUC and the curves compare, or None if the model gives no scores.
 
     `held_out` has the folds that were fitted, and `pool_starts` counts those. If the folds can't
@@ -53,7 +54,7 @@ def ranking_of(
     pairing = pairing_for(request, plan.models)
     if not pairing.needs_second_run:
         ranked = rank_within_folds(request.folds, held_out, pool_starts)
-        return Ranking(pairing, gather=None, found=ranked)
+        return LazyRanking(pairing, gather=None, found=ranked)
 
     by_engine = ran_on_engines(plan, collected.coverage)
     first_run = RunResponses(collected.responses, collected.fitted)
@@ -61,16 +62,16 @@ def ranking_of(
     request = replace(request, estimator=clone(request.estimator))
     plan = replace(plan, request=request)
 
-    def gather() -> Ranked:
+    def gather() -> RankedSets:
         rerun = partial(_rerun, score_methods, replan)
         (ranked,) = rank(plan, [first_run], rerun, by_engine)
         return replace(ranked, held=replace(ranked.held, positive=held_out.positive))
 
     if at_once:
-        return Ranking(pairing, gather=None, found=gather())
+        return LazyRanking(pairing, gather=None, found=gather())
     digest = _digest_of_data(request)
 
-    def gather_later() -> Ranked:
+    def gather_later() -> RankedSets:
         if digest != _digest_of_data(request):
             raise ValueError(
                 "on these folds, AUC and the curves need a second run, and X or y has changed "
@@ -78,7 +79,7 @@ def ranking_of(
             )
         return gather()
 
-    return Ranking(pairing, gather_later, is_quick=by_engine and not is_chunked(request.X))
+    return LazyRanking(pairing, gather_later, is_quick=by_engine and not is_chunked(request.X))
 
 
 def _rerun(methods: Sequence[str], replan: PlanMaker, request: Request) -> list[RunResponses]:

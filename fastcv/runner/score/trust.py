@@ -16,11 +16,12 @@ from sklearn.utils.validation import has_fit_parameter
 
 from fastcv.arrays import Array, FloatArray
 from fastcv.errors import Declined
-from fastcv.preprocessing.transformers.registry import TRANSFORMERS, spec_of
 from fastcv.preprocessing.parameters import changed_parameters, defaults_of, kind_of
 from fastcv.preprocessing.pipelines import Step, flatten, weight_parameter
+from fastcv.preprocessing.transformers.registry import TRANSFORMERS, spec_of
 from fastcv.runner.plan.arguments import read_request
-from fastcv.runner.plan.plan import Needs, Plan, make_plan
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.plan import Plan, make_plan
 from fastcv.runner.score.collect import collect
 from fastcv.warning_filters import ignoring
 

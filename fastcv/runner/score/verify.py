@@ -19,7 +19,8 @@ from fastcv.models.contract import Status
 from fastcv.models.family import Model
 from fastcv.runner.execute.jobs import refit
 from fastcv.runner.execute.refit import Fit, Refitted, fit_converged, fit_fold
-from fastcv.runner.plan.plan import Needs, Plan
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.target import Target
 from fastcv.runner.score.collect import Collected
 from fastcv.runner.score.responses import response_of

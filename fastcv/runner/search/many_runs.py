@@ -14,13 +14,14 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from fastcv.arrays import IntArray
 from fastcv.errors import NoFastPathError
-from fastcv.folds.comparable import Pairing
+from fastcv.folds.comparable import PairSource
 from fastcv.folds.folds import Folds
 from fastcv.folds.joining import joining_routes
 from fastcv.models.family import Feature
 from fastcv.preprocessing.stages import Mapped, Opaque, RowwiseStage
 from fastcv.routes import RouteName
-from fastcv.runner.plan.plan import Needs, Plan, make_plan
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.plan import Plan, make_plan
 from fastcv.runner.plan.request import Request
 from fastcv.runner.score.ranking import pairing_for
 from fastcv.runner.score.scores import Scores, score_folds
@@ -104,7 +105,7 @@ def _ranks_within_folds(request: Request) -> bool:
         return True
     if request.target is None or request.target.n_classes != 2:
         return False
-    return pairing_for(request) is Pairing.WITHIN_FOLDS
+    return pairing_for(request) is PairSource.WITHIN_FOLDS
 
 
 def score_runs(runs: Runs, route: RouteName) -> Iterator[ScoredRun | Exception]:

@@ -19,11 +19,12 @@ from fastcv.compat.versions import routing_enabled
 from fastcv.errors import NoFastPathError
 from fastcv.preprocessing.parameters import kind_of
 from fastcv.routes import RouteName
-from fastcv.runner.execute.execute import DECLINED
+from fastcv.runner.execute.coverage import DECLINED
 from fastcv.runner.execute.jobs import warn_if_slow
 from fastcv.runner.plan.arguments import read_request
 from fastcv.runner.plan.chunked import never_gather
-from fastcv.runner.plan.plan import Choice, Needs, Plan, make_plan
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.plan import Choice, Plan, make_plan
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import usual_positive, with_positive
 from fastcv.runner.plan.searches import candidates_of, engine_of
@@ -161,7 +162,7 @@ def _decide_each_fold(request: Request) -> list[_Decision | None]:
             decisions[fold] = decision
             if journal and decision is not None:
                 journal.put(f"search {fold}", decision[1:])
-            progress.reach(len(decisions))
+            progress.set_done(len(decisions))
     return [decisions[fold] for fold in range(n_folds)]
 
 
@@ -302,7 +303,7 @@ def _plan_search(outer: Request, train_rows: IntArray) -> _InnerPlan:
         rtol=options.rtol,
         n_jobs=search.n_jobs if options.n_jobs is None else options.n_jobs,
         progress=False,
-        weighs_costs=options.weighs_costs,
+        may_prefer_refits=options.may_prefer_refits,
         n_runs=options.n_runs * len(outer.folds),
         planner=options.planner,
     )

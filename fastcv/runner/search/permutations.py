@@ -22,8 +22,8 @@ from fastcv.metrics.catalogue import Metric
 from fastcv.metrics.held_out import HeldOut, Link, Responses
 from fastcv.models.family import Feature
 from fastcv.models.response_store import ResponseStore
-from fastcv.preprocessing.transformers.registry import specs_within
 from fastcv.preprocessing.stages import Sampler, having
+from fastcv.preprocessing.transformers.registry import specs_within
 from fastcv.routes import Route, RouteName
 from fastcv.runner.execute.execute import execute
 from fastcv.runner.execute.jobs import warn_if_slow
@@ -31,7 +31,8 @@ from fastcv.runner.execute.parallel import in_parallel
 from fastcv.runner.execute.refit import Refitted
 from fastcv.runner.execute.solve import Solved
 from fastcv.runner.plan.chunked import never_gather
-from fastcv.runner.plan.plan import Needs, Plan, make_plan
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.plan import Plan, make_plan
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import SINGLE
 from fastcv.runner.score.scorer import drop_in_scorer
@@ -72,7 +73,7 @@ def permutation_scores(
         for permutations in split_evenly(indices(n_permutations), round_size):
             orders = np.array([next(order_stream) for _ in permutations])
             scores.append(score_round(orders, progress))
-            progress.reach((permutations[-1] + 1) * n_folds)
+            progress.set_done((permutations[-1] + 1) * n_folds)
     return _mean_score(unpermuted), np.concatenate(scores)
 
 

@@ -21,8 +21,7 @@ from fastcv.folds.folds import Folds
 from fastcv.folds.strings import splitter_for
 from fastcv.pickles.format import State, pickled_as
 from fastcv.runner.plan.arguments import read_request
-from fastcv.runner.plan.request import check_engine
-from fastcv.runner.plan.request import Request
+from fastcv.runner.plan.request import Request, check_engine
 from fastcv.runner.plan.scorers import (
     POOLED_ELSEWHERE,
     SINGLE,

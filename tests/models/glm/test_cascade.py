@@ -10,7 +10,7 @@ from sklearn.linear_model import PoissonRegressor, Ridge, TweedieRegressor
 import fastcv
 from fastcv.arrays import unit_weights
 from fastcv.blocks.rows import Rows
-from fastcv.blocks.workers import own_thread
+from fastcv.blocks.workers import serial_workers
 from fastcv.fold_stats.scales import fold_scales
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Status, Task
@@ -43,7 +43,7 @@ class Case:
         n = len(y)
         self.X, self.y, self.weight = X, y, unit_weights(n) if weight is None else weight
         self.folds = Folds.from_pairs(cv.split(X), n) if cv else Folds.leave_one_out(n)
-        self.task = Task((), Rows(X, own_thread()), y, None, self.folds, weight, scaler)
+        self.task = Task((), Rows(X, serial_workers()), y, None, self.folds, weight, scaler)
         self.totals = self.folds.train_tally(np.zeros(n, dtype=int), 1, self.weight)[:, 0]
 
     def objective(self, loss=PoissonLoss):

@@ -14,7 +14,7 @@ from sklearn.preprocessing import MinMaxScaler
 
 import fastcv
 from fastcv.models.registry import FAMILIES
-from fastcv.runner.execute import execute
+from fastcv.runner.execute import group_run, remaining
 from tests import naive
 from tests.cases import assert_within_contract, scaled, strengths
 
@@ -52,7 +52,8 @@ def batches(monkeypatch):
 
     for family in FAMILIES:
         monkeypatch.setattr(family, "solve", spy_on(family.solve))
-    monkeypatch.setattr(execute, "refit", lambda *_, **__: pytest.fail("a fold was refitted"))
+    for module in (group_run, remaining):
+        monkeypatch.setattr(module, "refit", lambda *_, **__: pytest.fail("a fold was refitted"))
     return given
 
 

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fastcv
 from fastcv.blocks.rows import Rows
-from fastcv.blocks.workers import own_thread
+from fastcv.blocks.workers import serial_workers
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Task, Workload
 from fastcv.models.dispatch import run_engine
@@ -130,7 +130,7 @@ def test_an_overrun_hands_over(taken, engine, model, table, first, second):
 @pytest.mark.parametrize("route", [ENGINE, CONJUGATE])
 def test_the_work_is_counted_against_the_callers_budget(route):
     folds = Folds.from_pairs(ms.KFold(5).split(X), len(X))
-    task = Task([Logistic()], Rows(X, own_thread()), LABELS, np.arange(2), folds)
+    task = Task([Logistic()], Rows(X, serial_workers()), LABELS, np.arange(2), folds)
     task = replace(task, planner=Planner(forced=[route]), budget=Budget(1e-12))
     with np.errstate(all="ignore"), pytest.raises(OverBudget):
         next(run_engine(task))

@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from fastcv.arrays import FloatArray
-from fastcv.compat.logistic import Penalty, penalty_of
+from fastcv.compat.logistic import LogisticPenalty, penalty_of
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import (
@@ -95,7 +95,7 @@ class Logistic(Model):
         return cls.with_penalty(estimator, penalty_of(estimator))
 
     @classmethod
-    def with_penalty(cls, estimator: BaseEstimator, penalty: Penalty) -> Logistic:
+    def with_penalty(cls, estimator: BaseEstimator, penalty: LogisticPenalty) -> Logistic:
         """Return the model that has this penalty, and the estimator's other settings."""
         if penalty.l1_ratio:
             raise Declined("an L1 or elastic-net penalty is fast in a bare LogisticRegression")

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastcv.arrays import EPS, Array
 from fastcv.kernels.compiler import Indices, Matrix, Stack, kernel, subroutine
-from fastcv.kernels.quadratic import ROOM, add, dot, factor, forward, polish
+from fastcv.kernels.quadratic import N_WORK_VECTORS, add, dot, factor, forward, polish
 from fastcv.kernels.stopping import is_set
 
 # A column whose gradient is within this part of its penalty could be in an optimum too.
@@ -136,7 +136,7 @@ def from_grams(
     descent = np.empty(p)
     x = np.zeros(p)
     limits = np.zeros(p), np.full(p, -np.inf), np.full(p, np.inf)
-    scratch = np.arange(p), np.empty((p, p)), np.empty((ROOM, p))
+    scratch = np.arange(p), np.empty((p, p)), np.empty((N_WORK_VECTORS, p))
     for f in range(n_folds):
         if is_set(stop):
             break

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcv.arrays import Array
 from fastcv.kernels.compiler import Indices, Matrix, Stack, Vector, allocating, kernel, subroutine
-from fastcv.kernels.quadratic import ROOM, add, dot
+from fastcv.kernels.quadratic import N_WORK_VECTORS, add, dot
 from fastcv.kernels.stopping import PRODUCT_WORK, is_set
 from fastcv.kernels.vector_math import exp_negative, log1p_unit
 from fastcv.models.lasso.kernels.grams import DEPENDENT, TIED, is_in_span, minimise, tied_factor
@@ -33,7 +33,7 @@ def fit_folds(
     held_out: Indices,
     offsets: Indices,
     loss: int,
-    height: float,
+    intercept_scaling: float,
     free_intercept: bool,
     by_mean: bool,
     rtol: float,
@@ -43,8 +43,8 @@ def fit_folds(
 
     Z is (folds or 1, rows, columns) and `weights` is (folds, rows). A candidate has a line (l1, l2)
     of `penalties`, and one of `starts`, whose last coefficient is that of a constant column of
-    `height`. Fold f holds out `held_out[offsets[f]:offsets[f + 1]]`. With `by_mean`, the penalties
-    are multiplied by the fold's total weight.
+    `intercept_scaling`. Fold f holds out `held_out[offsets[f]:offsets[f + 1]]`. With `by_mean`,
+    the penalties are multiplied by the fold's total weight.
 
     Return the predictors, (candidates, held-out rows), which are NaN unless they have converged and
     are unique. Also return the last fold's coefficients, shaped like `starts`. Their last entry is
@@ -73,14 +73,14 @@ def fit_folds(
                 l1[k] = penalty_factor * penalties[c, 0]
                 l2[k] = penalty_factor * penalties[c, 1]
             for j in range(n):
-                t[j] = height * beta[p] + dot(X[j], beta[:p])
+                t[j] = intercept_scaling * beta[p] + dot(X[j], beta[:p])
             residual = np.empty(n)
             outcome = 0
             is_complete = False
             _derivatives(loss, t, y, w, residual, curvature)
             for _ in range(_MOST_ROUNDS):
                 working_set, columns, is_complete = _choose_columns(
-                    X, height, residual, l1, beta, working_set
+                    X, intercept_scaling, residual, l1, beta, working_set
                 )
                 if is_complete or len(working_set) > MOST_ACTIVE:
                     break
@@ -94,7 +94,7 @@ def fit_folds(
                 beta[p] = np.inf if len(working_set) > MOST_ACTIVE else np.nan
             # The same sum for every row, so rows that differ only in unused columns tie.
             for i in range(len(rows) if is_complete and outcome == 2 else 0):
-                values[c, offsets[f] + i] = height * beta[p] + dot(X[rows[i]], beta[:p])
+                values[c, offsets[f] + i] = intercept_scaling * beta[p] + dot(X[rows[i]], beta[:p])
     return values, coefs
 
 
@@ -171,7 +171,7 @@ def _newton(
     hessian_curvature = np.full(n, -1.0)
     G = np.empty((m, m))
     limits = l1, np.full(m, -np.inf), np.full(m, np.inf)
-    scratch = (np.arange(m), np.empty((m, m)), np.empty((ROOM, m)))
+    scratch = (np.arange(m), np.empty((m, m)), np.empty((N_WORK_VECTORS, m)))
     curved_rows = np.empty(n, np.int64)
     for _ in range(200):
         gradient_size = _derivatives(loss, t, y, w, residual, curvature)
@@ -250,13 +250,13 @@ def _hessian(columns: Array, roots: Array, rows: Array, stop: Array) -> Array:
 
 @allocating
 def _choose_columns(
-    Z: Array, height: float, residual: Array, l1: Array, beta: Array, working_set: Array
+    Z: Array, intercept_scaling: float, residual: Array, l1: Array, beta: Array, working_set: Array
 ) -> tuple[Array, Array, bool]:
     """Return the next working set, its (columns, rows), and whether the present one is complete.
 
     It is complete if no column outside it has a gradient that reaches its l1. The next one keeps
     the columns that have a coefficient or nearly do, and gains the steepest of the others. The last
-    column of the model is `height` in every row.
+    column of the model is `intercept_scaling` in every row.
     """
     (n, p) = Z.shape
     n_coefs = len(beta)
@@ -266,7 +266,7 @@ def _choose_columns(
     for j in range(n):
         if residual[j] != 0.0:
             add(gradient[:p], residual[j], Z[j])
-    gradient[p] = height * residual.sum()
+    gradient[p] = intercept_scaling * residual.sum()
     for k in working_set:
         is_member[k] = True
     is_complete = len(working_set) > 0
@@ -293,5 +293,5 @@ def _choose_columns(
     for j in range(n):
         for a in range(len(chosen) - 1):
             columns[a, j] = Z[j, chosen[a]]
-        columns[-1, j] = height
+        columns[-1, j] = intercept_scaling
     return chosen, columns, False

@@ -12,9 +12,9 @@ import numpy as np
 
 from fastcv.arrays import EPS, Array
 from fastcv.kernels.compiler import Indices, Matrix, Vector, allocating, kernel, subroutine
-from fastcv.kernels.quadratic import ROOM, add, is_free, polish
+from fastcv.kernels.quadratic import N_WORK_VECTORS, add, is_free, polish
 from fastcv.kernels.stopping import is_set
-from fastcv.kernels.vector_math import of_rank, rank_of
+from fastcv.kernels.vector_math import from_ordered_bits, ordered_bits
 
 # It stands for infinity, but is safe in sums and differences.
 _HUGE = 1e300
@@ -84,7 +84,7 @@ def solve_each(
     l1, low, high = limits
     slope = np.empty(n_rows)
     offsets = np.empty((2, n_rows))
-    work = np.empty((ROOM, n_rows))
+    work = np.empty((N_WORK_VECTORS, n_rows))
     free = np.empty(n_rows, np.int64)
     R = np.empty((min(n_rows, _MOST_FREE), min(n_rows, _MOST_FREE)))
     is_flat = np.zeros(n_folds, np.bool_)
@@ -193,8 +193,14 @@ def _set_offsets(i: int, x: Array, limits: tuple[Array, Array, Array], offsets: 
     """
     l1, low, high = limits
     snap = _SNAP * (high[i] - low[i])
-    offsets[0, i] = (-l1[i] if x[i] >= -snap else l1[i]) if x[i] < high[i] - snap else -_HUGE
-    offsets[1, i] = (-l1[i] if x[i] > snap else l1[i]) if x[i] > low[i] + snap else _HUGE
+    if x[i] >= high[i] - snap:
+        offsets[0, i] = -_HUGE
+    else:
+        offsets[0, i] = -l1[i] if x[i] >= -snap else l1[i]
+    if x[i] <= low[i] + snap:
+        offsets[1, i] = _HUGE
+    else:
+        offsets[1, i] = -l1[i] if x[i] > snap else l1[i]
 
 
 @subroutine
@@ -243,19 +249,19 @@ def _pair_steps(
     n = len(x)
     while True:
         # Ranks are integers in the order of the floats, whose maximum vectorises.
-        gain_rank = rank_of(-_HUGE)
-        loss_rank = rank_of(_HUGE)
+        gain_rank = ordered_bits(-_HUGE)
+        loss_rank = ordered_bits(_HUGE)
         for k in range(n):
-            gain_rank = max(gain_rank, rank_of(slope[k] + gains[k]))
-            loss_rank = min(loss_rank, rank_of(slope[k] + losses[k]))
-        best_gain = of_rank(gain_rank)
-        least_loss = of_rank(loss_rank)
+            gain_rank = max(gain_rank, ordered_bits(slope[k] + gains[k]))
+            loss_rank = min(loss_rank, ordered_bits(slope[k] + losses[k]))
+        best_gain = from_ordered_bits(gain_rank)
+        least_loss = from_ordered_bits(loss_rank)
         if not best_gain - least_loss > allowed_gap or n_steps == 0 or is_set(stop):
             return best_gain, least_loss
         n_steps = n_steps - 1
         i = 0
         for k in range(n):
-            i = max(i, k if rank_of(slope[k] + gains[k]) == gain_rank else 0)
+            i = max(i, k if ordered_bits(slope[k] + gains[k]) == gain_rank else 0)
         best_key = 0
         K_i = K[i]
         K_ii = diagonal[i]
@@ -264,8 +270,9 @@ def _pair_steps(
         for k in range(n):
             gap = best_gain - slope[k] - losses[k]
             second = K_ii + diagonal[k] - 2.0 * K_i[k]  # derivative along the step
-            decrease = gap * gap / (second if second > floor else floor) if gap > 0.0 else 0.0
-            best_key = max(best_key, (rank_of(decrease) & ~_INDEX_BITS) | k)
+            divisor = second if second > floor else floor
+            decrease = gap * gap / divisor if gap > 0.0 else 0.0
+            best_key = max(best_key, (ordered_bits(decrease) & ~_INDEX_BITS) | k)
         j = best_key & _INDEX_BITS
         gap = best_gain - slope[j] - losses[j]
         curvature = max(K_ii + diagonal[j] - 2.0 * K_i[j], floor)
