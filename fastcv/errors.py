@@ -70,7 +70,7 @@ class Declined(Exception):
     """An engine can't take this work, so it is refitted. The message is shown to the user."""
 
 
-class NeedsOracle(Declined):
+class NeedsConvergedRefit(Declined):
     """The engine could give the scores but not all that is asked, so the refits must converge."""
 
 

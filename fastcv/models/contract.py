@@ -35,8 +35,12 @@ EngineMatrix: TypeAlias = Array | sparse.sparray | sparse.spmatrix
 
 
 @dataclass(frozen=True)
-class Starts:
-    """Lets a second run, on nearly the same rows as a first, start from the first run's optima."""
+class SharedOptima:
+    """Carries an engine's optima from the main cross-validation to a second one.
+
+    AUC under leave-one-out needs that second run, on folds that each lack a few more rows so that
+    the classes stay balanced. Its optima are near those of the first, and so start from them.
+    """
 
     optima: dict[Hashable, Any] = field(default_factory=dict)
     """The first run's engine may fill it in. Only that engine knows what the entries are."""
@@ -75,7 +79,7 @@ class Task(Generic[ModelType]):
     """If so, values need only be near enough to give the same labels."""
     maps: FoldMaps | None = None
     """If given, a fold's rows are its own map of `rows`, and there is no scaler."""
-    starts: Starts | None = None
+    shared_optima: SharedOptima | None = None
     """Where to leave optima for a second run, or to find those of a first."""
     planner: Planner = field(default_factory=current_planner)
     route: RouteName = RouteName.ENGINE
@@ -164,7 +168,7 @@ class Status(IntEnum):
 
     SOLVED = 0
     RESCUE = 1
-    """The engine can't vouch for the fold: refit it with the oracle's settings."""
+    """The engine can't vouch for the fold: refit it with scikit-learn, to convergence."""
     NO_OPTIMUM = 2
     """There is nothing to converge to: warn, and refit the estimator as it was given."""
 

@@ -116,7 +116,7 @@ class Model:
     """The estimator's parameters in which the candidates of one run may differ."""
     tolerance: ClassVar[float] = 0.0
     """How far scikit-learn's converged fit can be from the optimum, if that is beyond `rtol`."""
-    takes_gaps: ClassVar[bool] = False
+    takes_missing_values: ClassVar[bool] = False
     """Whether the estimator takes NaN. No engine does, so they are refitted."""
     prefers_dense: ClassVar[bool] = False
     """Whether scikit-learn gets nearer to the optimum on dense columns than on sparse ones."""

@@ -44,7 +44,7 @@ def _log_posteriors(log_densities: FloatArray) -> FloatArray:
     return log_densities - logsumexp(log_densities, axis=1, keepdims=True)
 
 
-NUMBERS: Link = {"predict": lambda values: values}
+IDENTITY: Link = {"predict": lambda values: values}
 """The link of a regressor, whose values are its predictions, (rows, targets)."""
 
 SCORES: Link = {"decision_function": decision, "predict": winners}

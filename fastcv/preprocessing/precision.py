@@ -69,7 +69,7 @@ def compares_rounded(estimator: BaseEstimator, narrow: NarrowFloat | None) -> bo
     return has_rounded_number(estimator, _COMPARED_BY_MODELS, narrow)
 
 
-def widen_for_oracle(estimator: BaseEstimator, X: Any) -> bool:
+def widen_for_converged_refit(estimator: BaseEstimator, X: Any) -> bool:
     """Arrange for a fresh estimator to work in float64, and return whether to widen X itself.
 
     If some leading steps need X's own types, the estimator instead gains a step behind them that
@@ -100,7 +100,7 @@ def _insert_widening(estimator: BaseEstimator, behind: BaseEstimator) -> None:
 
 
 def remove_widening(estimator: BaseEstimator) -> None:
-    """Take out any step that `widen_for_oracle` added, so that only the user's own are left."""
+    """Take out any step that `widen_for_converged_refit` added, so that only the user's own are left."""
     for pipeline in _pipelines_in(estimator):
         pipeline.steps = [step for step in pipeline.steps if step[0] != _WIDENING_STEP]
 

@@ -17,7 +17,7 @@ from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, indices
 from fastcv.errors import Declined, declining
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.forest.spec import Forest
-from fastcv.models.links import NUMBERS, SHARES
+from fastcv.models.links import IDENTITY, SHARES
 
 # scikit-learn's trees put no split between two values that are this near.
 _LEAST_GAP = 1e-7
@@ -58,7 +58,7 @@ def solve(task: Task[Forest]) -> Iterator[Batch]:
         candidates=indices(len(forest_sizes)),
         folds=indices(len(folds)),
         values=sums / forest_sizes[:, None, None],
-        link=SHARES if task.n_classes else NUMBERS,
+        link=SHARES if task.n_classes else IDENTITY,
         status=np.tile(fold_status, (len(forest_sizes), 1)),
     )
 

@@ -51,7 +51,7 @@ class Forest(Model):
     title = "random forests"
     kinds = ("sklearn.RandomForestClassifier", "sklearn.RandomForestRegressor")
     path = ("n_estimators",)
-    takes_gaps = True
+    takes_missing_values = True
     is_random = True
     needs_single_rows = True
 

@@ -26,7 +26,7 @@ def solve_path(
     """
     is_single = len(strengths) == 1
     if not is_single:
-        task = replace(task, starts=None)
+        task = replace(task, shared_optima=None)
     reports_base = task.wants_leverage and objective.base_is_full_fit and is_single
     is_rough = has_large_folds(task.folds) and not reports_base
     previous: BaseFit | None = None

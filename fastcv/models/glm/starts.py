@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from fastcv.arrays import FloatArray, Segments
 from fastcv.blocks.rows import Rows
-from fastcv.models.contract import Starts, Task
+from fastcv.models.contract import SharedOptima, Task
 from fastcv.models.glm.base import BaseFit, BasePoint
 from fastcv.models.glm.problem import GlmProblem
 
@@ -16,7 +16,7 @@ _TALL_ROWS_PER_COEF = 100
 
 @dataclass(frozen=True)
 class FirstRunFit:
-    """What a first run leaves in `Starts.optima`, under its number of coefficients."""
+    """What a first run leaves in `SharedOptima.optima`, under its number of coefficients."""
 
     problem: GlmProblem
     optimum: BasePoint
@@ -48,9 +48,9 @@ def start_from_first_run(task: Task, problem: GlmProblem) -> tuple[GlmProblem, F
     return replace(problem, centre=first_problem.centre), start
 
 
-def _usable_starts(task: Task, problem: GlmProblem) -> Starts | None:
+def _usable_starts(task: Task, problem: GlmProblem) -> SharedOptima | None:
     """Return the task's `starts` if X is tall and in memory, and else None."""
     is_tall = task.rows.n_rows >= _TALL_ROWS_PER_COEF * problem.n_coefs
     if is_tall and not task.rows.is_remote:
-        return task.starts
+        return task.shared_optima
     return None

@@ -17,7 +17,7 @@ from fastcv.blocks.workers import Workers
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.kernel_regression.kernels import gaussian_means
 from fastcv.models.kernel_regression.spec import NadarayaWatson, prediction_work
-from fastcv.models.links import NUMBERS
+from fastcv.models.links import IDENTITY
 
 # Multiply-adds in a block of points, which then takes about 0.01 s.
 _BLOCK_WORK = 2e8
@@ -89,7 +89,7 @@ def _batch(chosen: IntArray, tests: Segments, means: FloatArray, mass: FloatArra
         candidates=indices(len(means)),
         folds=chosen,
         values=means,
-        link=NUMBERS,
+        link=IDENTITY,
         status=np.full((len(means), len(chosen)), Status.SOLVED),
         risk=tests.reduce(1 / (1 + mass), np.maximum),
     )

@@ -19,7 +19,7 @@ from fastcv.fold_stats.kernel_matrices import kernel_matrix
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.kernel_ridge.inverses import MOST_CONDITION, Inverse, SignedInverse, map_inverses
 from fastcv.models.kernel_ridge.spec import KernelRidge, folds_share_an_inverse, matrices_needed
-from fastcv.models.links import NUMBERS
+from fastcv.models.links import IDENTITY
 
 # A row is light if its √weight is under this part of the largest. Dividing its residual by that
 # would cost too many digits.
@@ -200,7 +200,7 @@ def _batch(task: Task, candidate: int, chosen: IntArray, predictions: FloatArray
         candidates=np.array([candidate]),
         folds=chosen,
         values=predictions[None],
-        link=NUMBERS,
+        link=IDENTITY,
         status=np.full((1, len(chosen)), Status.SOLVED),
         risk=risk,
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcv.arrays import indices
 from fastcv.compat.versions import BALANCED_COUNTS_WEIGHTS
-from fastcv.errors import Declined, NeedsOracle
+from fastcv.errors import Declined, NeedsConvergedRefit
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
@@ -78,7 +78,9 @@ def _objective(
     only = positive if task.n_classes > 2 else None
     weights = FoldWeights(task, model.class_weight, by_weight=BALANCED_COUNTS_WEIGHTS, only=only)
     if not weights.fittable.any():
-        raise NeedsOracle("in every fold, the training rows lack a class or give it no weight")
+        raise NeedsConvergedRefit(
+            "in every fold, the training rows lack a class or give it no weight"
+        )
     penalties = [
         (candidate.l1_ratio / candidate.C, (1 - candidate.l1_ratio) / candidate.C)
         for candidate in task.models

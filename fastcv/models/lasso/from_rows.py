@@ -9,7 +9,7 @@ import numpy as np
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks import batch_sizes
 from fastcv.blocks.interrupts import interruptibly
-from fastcv.errors import Declined, NeedsOracle
+from fastcv.errors import Declined, NeedsConvergedRefit
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.models.contract import Task
@@ -117,7 +117,9 @@ def _narrowed(task: Task, objective: ElasticNetObjective, matrices: FloatArray) 
     if n_columns <= n_rows or has_l1_penalty:
         return matrices
     if task.wants_coefficients:
-        raise NeedsOracle("with no L1 penalty, this engine gives no coefficients on wide data")
+        raise NeedsConvergedRefit(
+            "with no L1 penalty, this engine gives no coefficients on wide data"
+        )
     return np.array([row_space(matrix, objective.weights.overall, np.inf) for matrix in matrices])
 
 

@@ -19,7 +19,7 @@ from fastcv.models.lasso.kernels.newton import SQUARED
 from fastcv.models.lasso.leave_one_out import solve_in_closed_form
 from fastcv.models.lasso.objective import ElasticNetObjective
 from fastcv.models.lasso.spec import ElasticNet
-from fastcv.models.links import NUMBERS
+from fastcv.models.links import IDENTITY
 
 # What a last step of Newton's method may move a prediction, as a part of y's spread.
 _TOLERANCE = 1e-9
@@ -56,7 +56,7 @@ def solve(task: Task[ElasticNet]) -> Iterator[Batch]:
         candidates=order,
         folds=indices(len(folds)),
         values=values.transpose(1, 2, 0) + offsets,
-        link=NUMBERS,
+        link=IDENTITY,
         status=np.full((len(order), len(folds)), Status.SOLVED, dtype=np.int8),  # but for NaNs
         coefficients=coefficients,
     )

@@ -12,7 +12,7 @@ from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, indices, split
 from fastcv.blocks.rows import stacked
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import each_fold, retry_unsolved_folds
-from fastcv.models.links import NUMBERS, SHARES
+from fastcv.models.links import IDENTITY, SHARES
 from fastcv.models.neighbours import votes
 from fastcv.models.neighbours.search import MetricSpace, NeighbourIndex
 from fastcv.models.neighbours.spec import MOST_SHARED_FOLD_ROWS, Neighbours, folds_share_an_index
@@ -92,7 +92,7 @@ class _NeighbourPredictor:
             candidates=indices(len(self._ks)),
             folds=chosen,
             values=np.ascontiguousarray(values.swapaxes(0, 1)),
-            link=SHARES if self._task.n_classes else NUMBERS,
+            link=SHARES if self._task.n_classes else IDENTITY,
             status=np.where(needs_refit, Status.RESCUE, Status.SOLVED),
             risk=tests.reduce(nearest_distance, np.maximum),
         )

@@ -12,7 +12,7 @@ from fastcv.blocks import batch_sizes
 from fastcv.errors import Declined
 from fastcv.fold_stats.moments import FoldMoments
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.links import NUMBERS
+from fastcv.models.links import IDENTITY
 from fastcv.models.pcr.components import (
     RankOneDowndate,
     RegressionData,
@@ -213,7 +213,7 @@ def _joined_batch(
         candidates=indices(n_candidates),
         folds=folds,
         values=np.concatenate(values, axis=1),
-        link=NUMBERS,
+        link=IDENTITY,
         status=np.where(trusted, Status.SOLVED, Status.RESCUE),
         risk=np.concatenate([block.leverage.max(axis=1) for block in blocks]),
         leverage=leverage,

@@ -15,7 +15,7 @@ from fastcv.fold_stats.linear import Coefficients
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import solve_from_maps
-from fastcv.models.links import NUMBERS, winners
+from fastcv.models.links import IDENTITY, winners
 from fastcv.models.pls.blocks import CentredTargets, FoldBlock, mapped_block
 from fastcv.models.pls.components import PLSComponents, extract_components
 from fastcv.models.pls.shared_rows import SharedMatrix
@@ -152,7 +152,7 @@ class _PLSSolver:
             candidates=indices(len(self.n_asked)),
             folds=folds,
             values=components.predictions()[last_component] + self.targets.centre,
-            link=NUMBERS,
+            link=IDENTITY,
             status=np.where(is_solved, Status.SOLVED, Status.RESCUE),
             risk=block.tests.reduce(components.leverage(self.n_used[0]), np.maximum),
             coefficients=coefficients,

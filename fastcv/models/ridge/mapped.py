@@ -16,7 +16,7 @@ from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.linear import Coefficients, responses, whiteners
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import solve_from_maps
-from fastcv.models.links import NUMBERS
+from fastcv.models.links import IDENTITY
 from fastcv.models.ridge.basis import CUTOFF_ABOVE, CUTOFF_BELOW
 from fastcv.models.ridge.problem import RidgeProblem
 from fastcv.models.ridge.spec import Ridge
@@ -99,7 +99,7 @@ class _MappedSolver:
             candidates=indices(len(self._alphas)),
             folds=fold_maps.folds,
             values=np.array(values),
-            link=NUMBERS,
+            link=IDENTITY,
             status=np.where(np.array(is_accurate) & keeps_weight, Status.SOLVED, Status.RESCUE),
             risk=leverage,
             coefficients=coefficients,

@@ -13,7 +13,7 @@ from fastcv.fold_stats.products import Products
 from fastcv.models.conjugate import ConjugateGradients
 from fastcv.models.conjugate_cost import StepAllowance
 from fastcv.models.contract import Batch, Status
-from fastcv.models.links import NUMBERS
+from fastcv.models.links import IDENTITY
 from fastcv.models.ridge.problem import RidgeProblem
 from fastcv.routes import OverBudget
 
@@ -75,7 +75,7 @@ def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -
         candidates=indices(len(alphas)),
         folds=indices(len(folds)),
         values=values,
-        link=NUMBERS,
+        link=IDENTITY,
         status=np.full((len(alphas), len(folds)), Status.SOLVED),
         coefficients=coefficients,
     )

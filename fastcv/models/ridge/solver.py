@@ -12,7 +12,7 @@ from fastcv.errors import Declined
 from fastcv.models.class_weights import with_class_weights
 from fastcv.models.conjugate_cost import StepAllowance
 from fastcv.models.contract import Batch, Status, Task, Workload
-from fastcv.models.links import NUMBERS, SCORES
+from fastcv.models.links import IDENTITY, SCORES
 from fastcv.models.ridge import mapped, no_gram, tall, wide
 from fastcv.models.ridge.problem import RidgeProblem
 from fastcv.models.ridge.routes import step_of_all_fits
@@ -32,7 +32,7 @@ def solve(task: Task[Ridge]) -> Iterator[Batch]:
         yield from with_class_weights(task)
         return
     problem = RidgeProblem.of(task)
-    link = SCORES if task.n_classes else NUMBERS
+    link = SCORES if task.n_classes else IDENTITY
     has_every_class = None
     if task.n_classes and task.target.ndim == 1:
         has_every_class = task.folds.trains_on_all(task.target, task.n_classes)

@@ -20,7 +20,7 @@ from fastcv.arrays import (
 from fastcv.blocks import batch_sizes
 from fastcv.fold_stats.linear import Coefficients, on_all_rows, responses
 from fastcv.models.contract import Batch, Status
-from fastcv.models.links import NUMBERS
+from fastcv.models.links import IDENTITY
 from fastcv.models.ridge import kernels
 from fastcv.models.ridge.basis import Basis, diagonalise, make_basis
 from fastcv.models.ridge.leave_one_out import coefficients_without_one, leave_one_out
@@ -82,7 +82,7 @@ def _solve_leave_one_out(problem: RidgeProblem, basis: Basis) -> Batch:
         candidates=indices(len(basis.alphas)),
         folds=indices(len(folds)),
         values=values,
-        link=NUMBERS,
+        link=IDENTITY,
         status=status,
         risk=held_out_leverage,
         leverage=held_out_leverage if folds.is_leave_one_out else _overall_leverage(problem, basis),
@@ -214,7 +214,7 @@ class _NormalEquationSolver:
             candidates=indices(n_alphas),
             folds=batch,
             values=np.ascontiguousarray(values),
-            link=NUMBERS,
+            link=IDENTITY,
             status=_status(solved),
             risk=magnification[0],
             coefficients=coefficients,

@@ -17,7 +17,7 @@ from fastcv.blocks import batch_sizes
 from fastcv.blocks.memory import require_memory
 from fastcv.fold_stats.dual import held_out_residuals
 from fastcv.models.contract import Batch, Status
-from fastcv.models.links import NUMBERS
+from fastcv.models.links import IDENTITY
 from fastcv.models.ridge.basis import CUTOFF_ABOVE, CUTOFF_BELOW
 from fastcv.models.ridge.problem import RidgeProblem
 
@@ -175,7 +175,7 @@ def _batch(
         candidates=indices(n_alphas),
         folds=folds,
         values=values,
-        link=NUMBERS,
+        link=IDENTITY,
         status=np.full((n_alphas, len(folds)), Status.SOLVED),  # a NaN is still rescued
         risk=None if leverage is None else tests.reduce(leverage[tests.rows]),
         leverage=leverage,

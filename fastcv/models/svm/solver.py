@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices
-from fastcv.errors import Declined, NeedsOracle
+from fastcv.errors import Declined, NeedsConvergedRefit
 from fastcv.metrics.held_out import Link
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.links import NUMBERS
+from fastcv.models.links import IDENTITY
 from fastcv.models.svm.duals import most_rows
 from fastcv.models.svm.fold_kernels import solve_on_fold_kernels
 from fastcv.models.svm.machines import machines_of
@@ -33,7 +33,9 @@ def solve(task: Task[SupportVectors]) -> Iterator[Batch]:
         raise Declined("an SVM needs two classes or more, or one numeric target")
     weights = FoldWeights(task, model.class_weight, by_weight=False)
     if not weights.fittable.any():
-        raise NeedsOracle("in every fold, the training rows lack a class or give it no weight")
+        raise NeedsConvergedRefit(
+            "in every fold, the training rows lack a class or give it no weight"
+        )
 
     if _shares_kernel_matrix(task):
         values = solve_on_shared_kernel(task, machines_of(task), weights)
@@ -47,7 +49,7 @@ def solve(task: Task[SupportVectors]) -> Iterator[Batch]:
         candidates=indices(len(values)),
         folds=indices(len(folds)),
         values=values,
-        link=_link(model, task.n_classes) if task.n_classes else NUMBERS,
+        link=_link(model, task.n_classes) if task.n_classes else IDENTITY,
         status=np.tile(fold_status, (len(values), 1)),
     )
 

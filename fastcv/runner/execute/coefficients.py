@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 from fastcv.arrays import FloatArray, indices, split_evenly
 from fastcv.blocks import batch_sizes
-from fastcv.errors import NeedsOracle
+from fastcv.errors import NeedsConvergedRefit
 from fastcv.models.contract import Batch, Task
 from fastcv.models.family import Recipe
 from fastcv.preprocessing.coefficients import column_names, names_after
@@ -49,13 +49,13 @@ def features_of(plan: Plan) -> list[str]:
 
 
 def check_same_columns(recipe: Recipe) -> None:
-    """Raise `NeedsOracle` if a step selects or mixes columns differently in each fold.
+    """Raise `NeedsConvergedRefit` if a step selects or mixes columns differently in each fold.
 
     The folds' coefficients then have no common names, and are read from converged refits.
     """
     for step in (stage.step for stage in recipe.stages):
         if any(spec.changes_columns for spec in specs_within(step)):
-            raise NeedsOracle(
+            raise NeedsConvergedRefit(
                 f"the coefficients behind {step.title} are of each fold's own columns"
             )
 
@@ -72,12 +72,14 @@ def slopes_of(task: Task, scales: FoldScales | None, batch: Batch, width: int) -
 
     `width` is the number of columns that reach the model on all rows, and a fold that has other
     columns gets NaN. Behind a scaler the slopes are per scaled unit. They are converted in place,
-    which uses up the batch's `coefficients`. Raises `NeedsOracle` if the engine can't give them.
+    which uses up the batch's `coefficients`. Raises `NeedsConvergedRefit` if the engine can't give them.
     """
     if batch.coefficients is None:
-        raise NeedsOracle(f"the {task.models[0].engine} engine gives no coefficients on this data")
+        raise NeedsConvergedRefit(
+            f"the {task.models[0].engine} engine gives no coefficients on this data"
+        )
     if width == 0:
-        raise NeedsOracle("the steps can't be fitted on all rows, to name the coefficients")
+        raise NeedsConvergedRefit("the steps can't be fitted on all rows, to name the coefficients")
     slopes = batch.coefficients.slopes
     if slopes.shape[2] != width:
         return np.full((*slopes.shape[:2], width), np.nan)

@@ -50,7 +50,7 @@ class Coverage:
         return (self.status > int(Status.SOLVED)) & (self.engine != "refit")
 
     @property
-    def as_oracle(self) -> BoolArray:
+    def to_convergence(self) -> BoolArray:
         """(candidates, folds): where a refit is run to convergence, and not as it was given."""
         return (self.status != DECLINED) & (self.status != int(Status.NO_OPTIMUM))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastcv.arrays import Array
 from fastcv.blocks.progress import Progress, show_progress
-from fastcv.errors import BadData, Declined, NeedsOracle, warn
+from fastcv.errors import BadData, Declined, NeedsConvergedRefit, warn
 from fastcv.models.contract import Status
 from fastcv.runner.execute.coverage import DECLINED, Coverage
 from fastcv.runner.execute.group_run import Consumer, GroupRun
@@ -86,7 +86,7 @@ def _leave_to_refits(plan: Plan, group: Group, declined: Declined, status: Array
     if isinstance(declined, BadData) and has_all_candidates and request.folds.complementary:
         raise ValueError(str(declined)) from None
     check_refits_allowed(request, str(declined))
-    if isinstance(declined, NeedsOracle):
+    if isinstance(declined, NeedsConvergedRefit):
         status[group.candidates] = Status.RESCUE
     else:
         status[group.candidates] = DECLINED

@@ -177,7 +177,7 @@ class GroupRun:
         doubted_steps = np.zeros(status.shape[1], dtype=bool)
         n_done = self._n_done_before
         for run in runs:
-            group.recipe = group.recipe.of_size(self._size_for_oracle(run))
+            group.recipe = group.recipe.of_size(self._size_for_refits(run))
             if refits_all and all(model.has_optimum for model in group.recipe.models):
                 status[group.candidates] = Status.RESCUE
                 return []
@@ -204,7 +204,7 @@ class GroupRun:
         cells = batch.candidates if has_all_folds else np.ix_(batch.candidates, batch.folds)
         self._status[cells] = np.maximum(self._status[cells], batch.status)
 
-    def _size_for_oracle(self, run: Run) -> int:
+    def _size_for_refits(self, run: Run) -> int:
         """Return the number of coefficients by which the converged refits choose their solver.
 
         It is raised where every fold is refitted on sparse rows, so that they factor no Hessian.

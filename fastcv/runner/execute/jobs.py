@@ -32,11 +32,15 @@ _BYTES_PER_ENTRY = 16
 
 
 def refit(
-    plan: Plan, cells: IntArray, as_oracle: BoolArray, work: Callable[[Fit], Result], reason: str
+    plan: Plan,
+    cells: IntArray,
+    to_convergence: BoolArray,
+    work: Callable[[Fit], Result],
+    reason: str,
 ) -> Generator[Result, None, None]:
     """Call `work` on the `Fit` of each cell, on the request's workers, and yield what it returns.
 
-    A cell is candidate × the number of folds + fold. `as_oracle`, (candidates, folds), marks those
+    A cell is candidate × the number of folds + fold. `to_convergence`, (candidates, folds), marks those
     that are fitted to convergence. `reason` tells the user why, should the refits be slow.
     Results come in order, unless candidates share work. Splits are made as workers ask for them.
     """
@@ -47,7 +51,7 @@ def refit(
     never_gather(request.X, f"this would refit {len(cells):,} of the folds: {reason}")
     shared_work = {}
     if not plan.needs.why_refit:  # an estimator that the user will see must be fitted whole
-        converging = np.flatnonzero(as_oracle.any(axis=1))
+        converging = np.flatnonzero(to_convergence.any(axis=1))
         fitted_as_given = np.setdiff1d(cells // n_folds, converging)
         shared_work = find_shared_work(request, fitted_as_given.tolist())
 
@@ -55,7 +59,7 @@ def refit(
         fits = []
         for cell in job:
             candidate, fold = divmod(cell, n_folds)
-            fit = _fit_of(plan, candidate, fold, as_oracle[candidate, fold], reason)
+            fit = _fit_of(plan, candidate, fold, to_convergence[candidate, fold], reason)
             fits.append(_without_cached_steps(fit, shared_work.get(candidate), cache))
         needs_X = any(fit.parts is None for fit in fits)
         return work, fits, request.X if needs_X else None, request.y
@@ -71,10 +75,10 @@ def refit(
             yield from results
 
 
-def _fit_of(plan: Plan, candidate: int, fold: int, as_oracle: bool, reason: str) -> Fit:
+def _fit_of(plan: Plan, candidate: int, fold: int, to_convergence: bool, reason: str) -> Fit:
     """Return the `Fit` of one candidate on one fold, without X and y, which travel beside it."""
     folds = plan.request.folds
-    choice = plan.choice(candidate, fold, as_oracle)
+    choice = plan.choice(candidate, fold, to_convergence)
     return Fit(
         candidate=candidate,
         fold=fold,

@@ -9,7 +9,7 @@ from typing import Any
 
 from scipy import sparse
 
-from fastcv.errors import Declined, NeedsOracle
+from fastcv.errors import Declined, NeedsConvergedRefit
 from fastcv.models.contract import Task
 from fastcv.models.family import Feature, Job, Recipe
 from fastcv.models.recipes import obstacle
@@ -115,7 +115,7 @@ class MappedRuns:
             next(runs)
         except Declined:
             return declined
-        return NeedsOracle(str(declined))
+        return NeedsConvergedRefit(str(declined))
 
     @cached_property
     def _lowered(self) -> LoweredSteps:

@@ -75,7 +75,7 @@ class Preparation:
         if having(Mapped, self._recipe.stages):
             return self._mapped_runs.runs(route, run, self._behind_refitted_steps)
         rows = self._read_rows(run.task.rows.workers)
-        run = run.with_task(rows=rows, starts=self._plan.request.options.starts)
+        run = run.with_task(rows=rows, shared_optima=self._plan.request.options.shared_optima)
         return runs_on_one_matrix(self._plan, self._recipe, run, self._X)
 
     @cached_property
@@ -153,7 +153,11 @@ class Preparation:
             return read_rows(self._X, model.takes(Feature.CHUNKS), workers)
         except (TypeError, ValueError) as error:
             has_all_candidates = len(self._recipe.models) == len(request.candidates)
-            if has_all_candidates and request.folds.complementary and not model.takes_gaps:
+            if (
+                has_all_candidates
+                and request.folds.complementary
+                and not model.takes_missing_values
+            ):
                 add_missing_column_name(error, where_missing(self._X))
                 raise
             # These folds may never touch the bad rows, or another candidate may take them.

@@ -22,7 +22,7 @@ from fastcv.errors import Declined, warn
 from fastcv.preprocessing.coefficients import coefficients_of
 from fastcv.preprocessing.in_place import copy_of, may_work_in_place, safe_params_for
 from fastcv.preprocessing.pipelines import steps_of
-from fastcv.preprocessing.precision import remove_widening, widen_for_oracle
+from fastcv.preprocessing.precision import remove_widening, widen_for_converged_refit
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Choice
 from fastcv.runner.plan.request import take_columns, with_params
@@ -109,7 +109,7 @@ class _FoldRows:
         self._converts_to_float64 = False
         if fit.choice.converged is not None:
             X = take_columns(fit.X, fit.columns) if fit.parts is None else fit.parts[0]
-            self._converts_to_float64 = widen_for_oracle(fit.estimator, X)
+            self._converts_to_float64 = widen_for_converged_refit(fit.estimator, X)
         self._may_reuse = not may_work_in_place(fit.estimator)
         self._taken: dict[int, tuple[Any, Any]] = {}
 

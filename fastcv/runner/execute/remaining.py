@@ -41,7 +41,7 @@ def refit_remaining(plan: Plan, coverage: Coverage) -> Iterator[Refitted]:
 
     refit_cells = partial(
         refit,
-        as_oracle=coverage.as_oracle,
+        to_convergence=coverage.to_convergence,
         work=partial(fit_fold, plan.needs, options.error_score),
         reason=coverage.reason or coverage.why_rescued or "each outer fold fits its best candidate",
     )

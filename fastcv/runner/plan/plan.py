@@ -52,15 +52,15 @@ class Plan:
     worth_refitting: Callable[[BoolArray], BoolArray] | None = None
     """Picks among the (candidates, folds) that the engines leave. By default all are refitted."""
 
-    def choice(self, candidate: int, fold: int, as_oracle: bool) -> Choice:
-        """Return what to fit for a candidate on a fold: converged if `as_oracle`, else as given."""
+    def choice(self, candidate: int, fold: int, to_convergence: bool) -> Choice:
+        """Return what to fit for a candidate on a fold: converged if `to_convergence`, else as given."""
         if self.choices:
             return self.choices[fold]
         return Choice(
             estimator=self.request.estimator,
             params=self.request.candidates[candidate],
             fit_params=self.request.fit_params,
-            converged=self.recipe_of(candidate).converged if as_oracle else None,
+            converged=self.recipe_of(candidate).converged if to_convergence else None,
         )
 
     @property

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import _safe_indexing
 
 from fastcv.folds.folds import Folds
-from fastcv.models.contract import Starts
+from fastcv.models.contract import SharedOptima
 from fastcv.routes import Planner, current_planner
 from fastcv.runner.plan.scorers import Measure
 from fastcv.runner.plan.target import Target
@@ -46,8 +46,8 @@ class Options:
     """Whether converged refits may take an engine's place where they are quicker."""
     n_runs: int = 1
     """How many runs like this one the call makes, for permutations or outer folds."""
-    starts: Starts | None = None
-    """Carries an engine's optima from a first run to a second on nearly the same rows."""
+    shared_optima: SharedOptima | None = None
+    """Carries an engine's optima from the main cross-validation to the second one that AUC needs."""
     planner: Planner = field(default_factory=current_planner)
 
 

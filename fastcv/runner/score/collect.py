@@ -207,5 +207,5 @@ def _report_failures(plan: Plan, coverage: Coverage, failures: Mapping[int, str]
     # Only the text of the error was kept. One more fit raises the error itself.
     fit_or_raise = partial(fit_fold, plan.needs, "raise")
     reason = coverage.reason or error
-    list(refit(plan, np.array([first_fold]), coverage.as_oracle, fit_or_raise, reason))
+    list(refit(plan, np.array([first_fold]), coverage.to_convergence, fit_or_raise, reason))
     raise ValueError(f"{message}. The first error: {error}")

@@ -15,7 +15,7 @@ from fastcv.arrays import IntArray, Segments, indices
 from fastcv.errors import warn
 from fastcv.folds.folds import Folds
 from fastcv.preprocessing.in_place import safe_for, safe_params_for
-from fastcv.preprocessing.precision import remove_widening, widen_for_oracle
+from fastcv.preprocessing.precision import remove_widening, widen_for_converged_refit
 from fastcv.preprocessing.stages import Mapped, Sampler, having
 from fastcv.runner.execute.coverage import Coverage
 from fastcv.runner.execute.refit import Refitted, ran_out
@@ -45,7 +45,7 @@ def with_full_fit(plan: Plan, collected: Collected) -> Collected:
     request = plan.request
     folds = request.folds
     coverage = collected.coverage
-    engine_ran = plan.groups and coverage.engine != "refit" and coverage.as_oracle.any()
+    engine_ran = plan.groups and coverage.engine != "refit" and coverage.to_convergence.any()
     if not (engine_ran and folds.complementary and len(folds) > 1):
         return replace(collected, full_fit=None)
     if collected.full_fit is not None:
@@ -82,7 +82,7 @@ def _solve_on_all_rows(request: Request, test_rows: IntArray, needs: Needs) -> C
         plan = make_plan(request, needs)
         if plan.groups:
             collected = collect(plan)
-            if collected.coverage.as_oracle.all():
+            if collected.coverage.to_convergence.all():
                 return collected
     return None
 
@@ -95,7 +95,7 @@ def fit_final(plan: Plan, coverage: Coverage, candidate: int) -> BaseEstimator:
     """
     request = plan.request
     model = request.candidate(candidate)
-    was_scored_converged = plan.groups and coverage.as_oracle[candidate].all()
+    was_scored_converged = plan.groups and coverage.to_convergence[candidate].all()
     if not was_scored_converged:
         return fit_on(model, request.X, request)
     converged_params = dict(plan.recipe_of(candidate).converged)
@@ -109,7 +109,7 @@ def fit_final(plan: Plan, coverage: Coverage, candidate: int) -> BaseEstimator:
 
     converged_model = with_params(model, converged_params)
     X = request.X
-    if widen_for_oracle(converged_model, X):
+    if widen_for_converged_refit(converged_model, X):
         X = in_double_precision(X)
     fit_on(converged_model, X, request)
     remove_widening(converged_model)

@@ -20,7 +20,7 @@ from fastcv.folds.folds import Folds
 from fastcv.folds.groups import group_codes
 from fastcv.metrics.held_out import HeldOut, Responses
 from fastcv.metrics.ranked import RankedSets
-from fastcv.models.contract import Starts
+from fastcv.models.contract import SharedOptima
 from fastcv.models.family import Model
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.request import Request
@@ -48,7 +48,7 @@ def before_second_run(plan: Plan) -> Plan:
     """Return the plan with a place where its engines leave optima for a second run to start at."""
     if plan.choices:  # a nested search would leave those of its inner folds
         return plan
-    return replace(plan, request=plan.request.with_options(starts=Starts()))
+    return replace(plan, request=plan.request.with_options(shared_optima=SharedOptima()))
 
 
 def rank(

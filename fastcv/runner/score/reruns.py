@@ -28,7 +28,9 @@ def on_other_folds(request: Request, folds: Folds, name: str) -> Request:
     journal = request.options.journal
     if journal:
         journal = _JournalSection(journal, name)
-    return replace(request, folds=folds, measures={}).with_options(journal=journal, starts=None)
+    return replace(request, folds=folds, measures={}).with_options(
+        journal=journal, shared_optima=None
+    )
 
 
 @dataclass(frozen=True)
@@ -99,10 +101,10 @@ def _without_rows(
         target=replace(request.target, values=np.delete(request.target.values, dropped)),
         fit_params=cut_params(request.fit_params, n_rows, np.delete(indices(n_rows), dropped)),
     )
-    starts = request.options.starts
+    starts = request.options.shared_optima
     if starts is None:
         return smaller
-    return smaller.with_options(starts=replace(starts, absent=dropped))
+    return smaller.with_options(shared_optima=replace(starts, absent=dropped))
 
 
 def _merge_classes(class_runs: Sequence[_ClassRun], n_folds: int) -> RunResponses:

@@ -107,7 +107,7 @@ def _gaps_to_refits(
     method = next(iter(collected.responses))
     work = partial(refit_fold, method)
     gaps = []
-    for result in refit(plan, folds, collected.coverage.as_oracle, work, reason):
+    for result in refit(plan, folds, collected.coverage.to_convergence, work, reason):
         if result is None:
             continue
         by_engine = collected.responses[method][starts[result.fold] : starts[result.fold + 1]]

@@ -38,7 +38,7 @@ def solve(task: Task[Logistic]) -> Iterator[Batch]:
     n_parts = len(strategy.codes)
     progress = task.progress
     if n_parts > 1:  # progress is counted below, and no part's own labels are the strategy's
-        task = replace(task, progress=Progress(0), wants_only_labels=False, starts=None)
+        task = replace(task, progress=Progress(0), wants_only_labels=False, shared_optima=None)
     solver = RouteSolver(
         task,
         intercept_penalty=models[0].intercept_penalty,
