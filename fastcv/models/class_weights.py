@@ -66,7 +66,7 @@ def with_class_weights(task: Task) -> Iterator[Batch]:
 
     The engine runs once for each set of factors that the folds have. Under "balanced",
     leave-one-out has one set for each class, and stratified folds have a few. A fold that lacks a
-    class is then in no batch.
+    class is then in no batch, and so is refitted.
     """
     factors = fold_class_factors(task, task.models[0].class_weight)
     sample_weight = 1.0 if task.weight is None else task.weight
@@ -106,7 +106,7 @@ class FoldWeights:
         """Work out the weights of the task's folds.
 
         With `by_weight`, "balanced" evens out the classes' weights and not their counts. If `only`
-        is a class number, no other class gets its factor.
+        is a class number, no other class gets its factor, as in liblinear's one-vs-rest problems.
         """
         self._folds = task.folds
         self._class_of_row = task.target

@@ -1,7 +1,8 @@
 """Finds the held-out rows that a fold's model can't tell apart.
 
 Rows are compared by their hashes. A row's hash is the sum of those of its nonzero entries, so the
-entries of some columns can be taken out of it again.
+entries of some columns can be taken out of it again. `Ties` gives equal rows one value, so that no
+ranking metric orders them by their rounding errors.
 """
 
 from __future__ import annotations
@@ -74,7 +75,8 @@ class EqualRows:
     def _rare_entry_hashes(self) -> sparse.csr_matrix | None:
         """The hash of each entry in the columns that some fold may not see, (rows, those columns).
 
-        None if there are no such columns, or if the model might use an unseen one.
+        None if there are no such columns, or if an unseen one can't be ignored: with preprocessing,
+        with a remote X, or without a penalty.
         """
         task = self._task
         rows = task.rows
@@ -92,7 +94,11 @@ class EqualRows:
         return sparse.csr_matrix((hashes, entries.indices, entries.indptr), shape=entries.shape)
 
     def _unseen_hashes(self, entry_hashes: sparse.csr_matrix, chosen: IntArray) -> IntArray:
-        """Return the part of each held-out row's hash that lies in its fold's unseen columns."""
+        """Return the part of each held-out row's hash that lies in its fold's unseen columns.
+
+        Subtracting it makes rows equal that differ only there. `entry_hashes` is
+        `_rare_entry_hashes`.
+        """
         folds = self._task.folds
         columns = entry_hashes.indices.astype(np.int64)
         row_starts = entry_hashes.indptr.astype(np.int64)
@@ -135,7 +141,10 @@ def _are_distinct(hashes: IntArray) -> bool:
 
 
 def _rare_columns(rows: Rows, folds: Folds) -> IntArray:
-    """Return the columns whose nonzero entries might all be outside some fold's training rows."""
+    """Return the columns whose nonzero entries might all be outside some fold's training rows.
+
+    Only these can be unseen by a fold: all zero in its training rows.
+    """
     most_entries = folds.tests.largest if folds.complementary else rows.n_rows // 2
     if sparse.issparse(rows.X):
         X: sparse.csr_matrix = rows.X
@@ -153,16 +162,17 @@ def _rare_columns(rows: Rows, folds: Folds) -> IntArray:
 def _seen_in_a_sample(rows: Rows, tests: Segments) -> BoolArray:
     """Return which columns a sample of the rows shows to be seen by every fold, (columns,).
 
-    That is so if no fold holds out all of the column's nonzero entries in the sample.
+    That is so if no fold holds out all of the column's nonzero entries in the sample. It spares
+    tall data a pass over all rows.
     """
     sample = indices(rows.n_rows)[:: rows.n_rows // _SAMPLE_ROWS]
     is_sampled = np.zeros(rows.n_rows, dtype=bool)
     is_sampled[sample] = True
     positions = np.flatnonzero(is_sampled[tests.rows])
-    places_in_sample = np.searchsorted(sample, tests.rows[positions])
+    positions_in_sample = np.searchsorted(sample, tests.rows[positions])
     fold_starts = np.searchsorted(positions, tests.starts)
     holds_out = sparse.csr_matrix(
-        (np.ones(len(positions)), places_in_sample, fold_starts), shape=(len(tests), len(sample))
+        (np.ones(len(positions)), positions_in_sample, fold_starts), shape=(len(tests), len(sample))
     )
     is_nonzero = sparse.csr_matrix(rows.take(sample) != 0)
     most_held_out = (holds_out @ is_nonzero).max(axis=0).toarray()[0]
@@ -180,9 +190,9 @@ def _sparse_columns(rows: Rows, columns: IntArray) -> sparse.csr_matrix:
     def nonzero_entries(
         X: FloatArray, row_numbers: IntArray
     ) -> tuple[FloatArray, IntArray, IntArray]:
-        """Return a block's nonzero values, with their rows and their places among `columns`."""
-        block_rows, places = np.nonzero((X != 0)[:, columns])
-        return X[block_rows, columns[places]], row_numbers[block_rows], places
+        """Return a block's nonzero values, with their rows and their positions among `columns`."""
+        block_rows, positions = np.nonzero((X != 0)[:, columns])
+        return X[block_rows, columns[positions]], row_numbers[block_rows], positions
 
     values, entry_rows, entry_columns = rows.stack(
         nonzero_entries, [indices(rows.n_rows)], cost=_ENTRY_WORK * rows.n_columns

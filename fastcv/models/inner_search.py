@@ -1,4 +1,8 @@
-"""Models that choose their own penalty by a cross-validation of each fold's training rows."""
+"""Models that choose their own penalty by a cross-validation of each fold's training rows.
+
+The caller's folds are the outer ones, and the model's own `cv` splits each into inner folds. An
+outer fold whose choice is `UNSURE` is refitted by scikit-learn.
+"""
 
 from __future__ import annotations
 
@@ -93,7 +97,7 @@ class InnerSearch:
     """The estimator's own `cv`, as the user gave it."""
     scoring: str
     margin: float
-    """The relative gap between two scores that the candidates' tolerance could close."""
+    """The relative difference between two scores that the candidates' tolerance could close."""
     total: Callable[[FloatArray], FloatArray]
     """From (candidates, inner folds) of scores to what is compared, rounded as in scikit-learn."""
     class_weight: ClassWeight = None
@@ -230,7 +234,9 @@ class InnerSearch:
     def _best(self, scores: FloatArray, held_out: Sequence[HeldOut], inner_folds: IntArray) -> int:
         """Return the candidate that scores best on one outer fold's `inner_folds`, or `UNSURE`.
 
-        `scores` is (candidates, all inner folds), and `held_out` has each candidate's responses.
+        `scores` is (candidates, all inner folds), and `held_out` has each candidate's responses. A
+        near tie is `UNSURE` under a continuous metric. Under a discrete one, scikit-learn's own
+        function breaks it. Any unsolved inner fold also makes it `UNSURE`.
         """
         totals = self.total(np.ascontiguousarray(scores[:, inner_folds]))
         if not np.isfinite(totals).all():

@@ -1,4 +1,7 @@
-"""Links: for each method of an estimator, how its output follows from an engine's values."""
+"""How each method's output, such as `predict_proba`'s, follows from an engine's raw values.
+
+A link is a mapping from a method's name to the function that does that.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from fastcv.metrics.held_out import Link
 
 
 def decision(scores: FloatArray) -> FloatArray:
-    """Return the scores as `decision_function` does: flat for two classes, which have one score."""
+    """Return the scores as `decision_function` does: 1-D for two classes, which have one score."""
     if scores.shape[1:] == (1,):
         return scores[:, 0]
     return scores
@@ -28,7 +31,7 @@ def winners(scores: FloatArray) -> IntArray:
 
 
 def probabilities(logits: FloatArray) -> FloatArray:
-    """Return (rows, classes): the softmax of such logits, or the sigmoid of flat ones."""
+    """Return probabilities, (rows, classes): the softmax of 2-D logits, or sigmoid of 1-D ones."""
     if logits.ndim == 1:
         second_class = expit(logits)
         return np.column_stack([1 - second_class, second_class])

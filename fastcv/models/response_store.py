@@ -43,8 +43,9 @@ class ResponseStore:
     """The held-out responses of any number of candidates, on the folds that hold out `tests`.
 
     Arrays have an entry for each entry of `tests.rows`. Whatever arrives for a candidate and fold
-    replaces what came before it: a refit rescues an engine's fold, and one route takes over from
-    another. A candidate's batches must have values of one kind, as the latest link reads them all.
+    replaces what came before it: a refit replaces a fold that the engine could not vouch for, and a
+    second solver the first's. A candidate's batches must have values of one kind, as the latest
+    link reads them all.
     """
 
     def __init__(self, tests: Segments) -> None:
@@ -122,7 +123,7 @@ class ResponseStore:
             refitted = (responses[method] for responses in stored.refits.values())
             widest = max(refitted, key=lambda output: math.prod(output.shape[1:]))
             return np.zeros((len(self._tests.rows), *widest.shape[1:]), dtype=widest.dtype)
-        with np.errstate(all="ignore"):  # a rescued fold's values may be anything
+        with np.errstate(all="ignore"):  # a refitted fold's values may be anything
             output = engine.link[method](engine.values)
         if stored.refits and np.may_share_memory(output, engine.values):
             return output.copy()

@@ -1,7 +1,8 @@
 """Makes values equal where only rounding, or a solver's tolerance, tells them apart.
 
-A ranking metric reads the last bit of a value, and in many engines the rounding of a held-out
-row's value follows that row's own label.
+A ranking metric reads the last bit of a value, and in many engines the rounding of a held-out row's
+value follows that row's own label. A fold has no slope, or is flat, if its true model gives every
+row the same value. A fold's map is its fitted preprocessing.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ _TRAILING_BITS = 20
 
 
 class Ties:
-    """Settles the ties in the batches of one task."""
+    """Restores the ties that an exact fit would have, in the batches of one task."""
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -39,7 +40,9 @@ class Ties:
         """Return the batch with one value for a fold's equal rows, and for a fold with no slope.
 
         `tests` has the held-out rows of the batch's folds. The batch's values and status may be
-        changed in place.
+        changed in place. Every batch passes through here before it is scored. Flat folds are looked
+        for only in decision values, and an iterative linear model first solves nearly flat ones
+        again.
         """
         if tests.single_rows:
             return batch
@@ -64,7 +67,7 @@ class Ties:
         return self._with_mapped_rows_tied(batch, tests)
 
     def _with_mapped_rows_tied(self, batch: Batch, tests: Segments) -> Batch:
-        """Return the batch with one value for rows that a fold's steps make equal.
+        """Return the batch with one value for rows that a fold's preprocessing makes equal.
 
         A selection or an imputer can. Finding them takes the fold's map again, so it is done only
         in folds where two values nearly agree.
@@ -94,9 +97,9 @@ class Ties:
         return is_narrow & (batch.status == Status.SOLVED)
 
     def _solved_to_rounding(self, batch: Batch, tests: Segments, is_unresolved: BoolArray) -> Batch:
-        """Return the batch with the marked (candidates, folds) solved again, as far as rounding.
+        """Return the batch with the marked (candidates, folds) solved again, to rounding error.
 
-        Any that the engine can't take so far is rescued.
+        Any that the engine can't take so far is marked for a refit.
         """
         candidates = np.flatnonzero(is_unresolved.any(axis=1))
         is_pending = is_unresolved.copy()
@@ -127,7 +130,7 @@ class Ties:
     def _with_flat_folds_tied(self, batch: Batch, tests: Segments) -> Batch:
         """Return the batch with one value for all of a fold's rows in each output with no slope.
 
-        Where a slope is real but too small for the engine to order the rows, the fold is rescued.
+        Where a slope is real but too small for the engine to order the rows, the fold is refitted.
         """
         spans = _narrow_spans(batch.values, tests, widest=_ROUNDING)
         is_solved = batch.status == Status.SOLVED
@@ -162,7 +165,7 @@ def _has_near_ties(values: FloatArray, tests: Segments) -> BoolArray:
     """Return which folds have two rows whose values differ, but agree in their leading bits.
 
     `values` is (candidates, rows of `tests`, ...). The bits are those of the first output, summed
-    over the candidates.
+    over the candidates. It is a cheap test for rows that preprocessing may have made equal.
     """
     values = _with_output_axis(values)
     leading_bits = values[..., 0].sum(axis=0).view(np.int64) >> _TRAILING_BITS
@@ -177,7 +180,8 @@ def _every_class_has_a_slope(task: Task, fold: int) -> bool:
     """Return whether every class's mean differs from that of all the fold's training rows.
 
     A class whose mean is the same, to rounding, gets no slope from a linear model, under any
-    penalty and in any units.
+    penalty and in any units. Without such a class, nearly equal values hide a real order, and the
+    fold is refitted.
     """
     (weight,) = task.folds.train_counts(np.array([fold]))
     if task.weight is not None:
@@ -187,13 +191,15 @@ def _every_class_has_a_slope(task: Task, fold: int) -> bool:
     # A contrast times X is a class's mean less the overall mean.
     contrasts = weight_by_class / weight_by_class.sum(axis=1, keepdims=True) - weight / weight.sum()
     cost = 2 * len(contrasts) * task.rows.n_columns
-    differences, magnitudes = task.rows.sum(_products_and_magnitudes, [contrasts], cost=cost)
-    has_overall_mean = (np.abs(differences) <= _ROUNDING * magnitudes).all(axis=1)
+    differences, absolute_sums = task.rows.sum(_products_and_absolute_sums, [contrasts], cost=cost)
+    has_overall_mean = (np.abs(differences) <= _ROUNDING * absolute_sums).all(axis=1)
     return not has_overall_mean.any()
 
 
-def _products_and_magnitudes(X: FloatArray, contrasts: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Return `contrasts @ X`, and the same of absolute values, which sets its rounding error."""
+def _products_and_absolute_sums(
+    X: FloatArray, contrasts: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """Return `contrasts @ X`, and the same of absolute values, which scales its rounding error."""
     return contrasts @ X, np.abs(contrasts) @ np.abs(X)
 
 

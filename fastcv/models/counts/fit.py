@@ -1,4 +1,7 @@
-"""One fit of naive Bayes on counts: the sums by class, and the linear scores that they give."""
+"""One fit of naive Bayes on counts: the sums by class, and the linear scores that they give.
+
+A row's score for a class is their joint log-likelihood.
+"""
 
 from __future__ import annotations
 
@@ -68,6 +71,7 @@ def discard_close_races(scores: FloatArray, is_inexact: BoolArray) -> None:
     """Set to NaN, in place, the scores of each inexact row in which no class clearly wins.
 
     `scores` is (rows, classes). The probabilities of such a row hang on its scores' last digits.
+    NaN gets its fold refitted.
     """
     runner_up, best = np.sort(scores[is_inexact], axis=1)[:, -2:].T
     is_close = best - runner_up < _DECISIVE_LEAD + _SCORE_ROUNDING * np.abs(best)

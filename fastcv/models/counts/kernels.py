@@ -29,7 +29,8 @@ def without_each(
 
     The first three arrays are a CSR matrix. `counts`, and `log_counts` = log(counts + alpha), are
     (columns, classes). A row is in the counts of its own class or, if `is_complement`, of all
-    others. Unless the subtractions are exact, a sum is NaN where one of them cancels.
+    others. Unless the subtractions are exact, a sum is NaN where one of them cancels, and the
+    solver then fits that fold from its own rows.
     """
     n_rows = len(labels)
     n_classes = counts.shape[1]

@@ -20,7 +20,11 @@ _EXACT_INTEGERS = 2.0**53
 
 
 def has_closed_form(task: Task[CountingBayes], X: sparse.csr_array, weight: FloatArray) -> bool:
-    """Return whether `CountsWithoutEachRow` can solve the folds."""
+    """Return whether `CountsWithoutEachRow` can solve the folds.
+
+    They must each hold out one row and train on the rest. `BernoulliNB` also needs equal weights
+    and an X of zeros and ones.
+    """
     if not (task.folds.complementary and task.folds.tests.single_rows):
         return False
     if task.models[0].kind == "BernoulliNB":
@@ -48,7 +52,10 @@ class CountsWithoutEachRow:
         self._subtracts_exactly = not has_fractions and self._counts.sum() < _EXACT_INTEGERS
 
     def scores(self, model: CountingBayes) -> FloatArray:
-        """Return the joint log-likelihoods, (held-out rows, classes), or NaN where they cancel."""
+        """Return the joint log-likelihoods, (held-out rows, classes), or NaN where they cancel.
+
+        The solver fits a fold with NaN again, from its own training rows.
+        """
         if model.kind == "BernoulliNB":
             likelihoods = self._bernoulli(model.alpha)
         else:

@@ -1,4 +1,7 @@
-"""Naive Bayes on counts, on all folds: in closed form, or from sums that all alphas share."""
+"""Naive Bayes on counts, on all folds: in closed form, or from sums that all alphas share.
+
+A fold's map is its fitted preprocessing.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,11 @@ _LEAST_BATCHES = 8
 
 
 def solve(task: Task[CountingBayes]) -> Iterator[Batch]:
-    """Yield one batch, of each held-out row's joint log-likelihood with each class."""
+    """Yield one batch, of each held-out row's joint log-likelihood with each class.
+
+    Leave-one-out with no preprocessing has a closed form. Other folds, and those where it cancels,
+    are summed from their own training rows. What is still NaN is refitted.
+    """
     model = task.models[0]
     folds = task.folds
     weights = FoldWeights(task)
@@ -39,7 +46,7 @@ def solve(task: Task[CountingBayes]) -> Iterator[Batch]:
     if model.kind == "ComplementNB" and n_columns == 1:
         raise Declined("on one column, ComplementNB scores every class alike")
 
-    # NaN marks what is not solved yet. A fold that still has any at the end is rescued.
+    # NaN marks what is not solved yet. A fold that still has any at the end is refitted.
     values = np.full((len(task.models), len(folds.tests.rows), task.n_classes), np.nan)
     fittable = weights.fittable
     X = None
@@ -123,7 +130,8 @@ def _mapped_counts(
 ) -> sparse.csr_array | None:
     """Return all rows under one fold's map, or None if the fold must be refitted.
 
-    `weight`, (rows,), is what each row weighs in that fold's training.
+    `weight`, (rows,), is what each row weighs in that fold's training. A refit is needed where
+    rounding could flip a principal component, or move a value across `binarize`.
     """
     model = task.models[0]
     fold = fold_map.folds[0]

@@ -1,4 +1,8 @@
-"""Factors a covariance matrix of LDA or QDA, and says whether scikit-learn would find its rank."""
+"""Factors a covariance matrix of LDA or QDA, and says whether scikit-learn would find its rank.
+
+To pool classes is to add up their weighted scatter matrices: all classes in LDA, or one in QDA. An
+uncancelled value is a sum before anything is subtracted from it, and so sets its rounding.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +33,7 @@ class ClassMoments:
     mean: FloatArray
     scatter: FloatArray
     """Σ (x − mean)(x − mean)ᵀ, (columns, columns)."""
-    magnitudes: FloatArray
+    uncancelled_diagonal: FloatArray
     """The diagonal of the sums that the scatter was worked out from, which sets its rounding."""
     read_rows: Callable[[], FloatArray]
     """Returns the rows themselves, which are seldom needed."""
@@ -40,7 +44,13 @@ class ClassMoments:
         mean = np.ones(len(rows)) @ rows / len(rows)
         deviations = rows - mean
         scatter = deviations.T @ deviations
-        return cls(len(rows), mean, scatter, magnitudes=scatter.diagonal(), read_rows=lambda: rows)
+        return cls(
+            len(rows),
+            mean,
+            scatter,
+            uncancelled_diagonal=scatter.diagonal(),
+            read_rows=lambda: rows,
+        )
 
     @property
     def deviations(self) -> FloatArray:
@@ -58,7 +68,7 @@ class Covariance:
     """A factored covariance matrix."""
 
     whitener: FloatArray
-    """W, (columns, rank), where W Wᵀ is the inverse."""
+    """W, (columns, rank), where W Wᵀ is the inverse of the covariance."""
     log_det: float
     rank_margin: float
     """By what factor the eigenvalues can shrink before scikit-learn might find another rank."""
@@ -74,7 +84,7 @@ class PooledScatter:
     weights: FloatArray
     """(classes,)."""
     ridge: float
-    ridge_magnitude: float
+    uncancelled_ridge: float
     """The size of the sums that the ridge was worked out from, which sets its rounding."""
 
     def matrix(self) -> FloatArray:
@@ -82,10 +92,10 @@ class PooledScatter:
         scatters = [moments.scatter for moments in self.classes]
         return self._weighted_sum(scatters) + self.ridge * np.eye(len(scatters[0]))
 
-    def magnitudes(self) -> FloatArray:
+    def uncancelled_diagonal(self) -> FloatArray:
         """Return the size of the sums behind each diagonal entry, (columns,)."""
-        magnitudes = [moments.magnitudes for moments in self.classes]
-        return self._weighted_sum(magnitudes) + self.ridge_magnitude
+        uncancelled_diagonal = [moments.uncancelled_diagonal for moments in self.classes]
+        return self._weighted_sum(uncancelled_diagonal) + self.uncancelled_ridge
 
     def _weighted_sum(self, by_class: list[FloatArray]) -> FloatArray:
         terms = (weight * term for weight, term in zip(self.weights, by_class, strict=True))
@@ -111,11 +121,12 @@ def factor_covariance(
     """Return the factored matrix, or None if it is singular or has too few correct digits.
 
     `raw_means` has the uncentred means of the pooled classes, (those classes, columns). `n_rows`
-    counts the training rows of all classes.
+    counts the training rows of all classes. None leaves the fit to scikit-learn, as does a
+    `rank_margin` of at most 1.
     """
     matrix = pooled.matrix()
-    magnitudes = pooled.magnitudes()
-    is_constant = _droppable_constants(model, magnitudes, raw_means)
+    uncancelled_diagonal = pooled.uncancelled_diagonal()
+    is_constant = _droppable_constants(model, uncancelled_diagonal, raw_means)
     if model.shrinkage:  # it moves all eigenvalues alike, so the columns must keep their units
         variance = np.full(len(matrix), matrix.max())
     else:
@@ -126,13 +137,13 @@ def factor_covariance(
 
     eigenvalues, eigenvectors = np.linalg.eigh(matrix / scale / scale[:, None])
     # The eigenvalues are rounded at this size.
-    magnitude = eigenvalues[-1] * np.max(magnitudes / scale**2)
+    rounding_scale = eigenvalues[-1] * np.max(uncancelled_diagonal / scale**2)
     cutoff = 0.0  # scikit-learn is sure to drop a direction whose eigenvalue is under this
     if model.drops_directions:
         cutoff = model.tol**2 * (1 - len(raw_means) / n_rows) / TOL_MARGIN
-    rank = np.count_nonzero(np.abs(eigenvalues) + _SINGULAR * magnitude >= cutoff)
-    if eigenvalues[-rank] < CANCELLED * magnitude:
-        if np.min(variance / magnitudes, initial=1.0, where=~is_constant) < CANCELLED:
+    rank = np.count_nonzero(np.abs(eigenvalues) + _SINGULAR * rounding_scale >= cutoff)
+    if eigenvalues[-rank] < CANCELLED * rounding_scale:
+        if np.min(variance / uncancelled_diagonal, initial=1.0, where=~is_constant) < CANCELLED:
             return None
         eigenvalues, eigenvectors = pooled.eigenpairs_from_rows(scale)
     if eigenvalues[-rank] <= _SINGULAR * eigenvalues[-1]:
@@ -156,14 +167,14 @@ def factor_covariance(
 
 
 def _droppable_constants(
-    model: Discriminant, magnitudes: FloatArray, raw_means: FloatArray
+    model: Discriminant, uncancelled_diagonal: FloatArray, raw_means: FloatArray
 ) -> BoolArray:
     """Return which columns LDA's svd solver is sure to drop as constant, (columns,).
 
     Only a whole number is sure to be its own mean, and so to leave that solver no spread.
     """
     is_one_integer = (raw_means == raw_means[0].round()).all(axis=0)
-    return (magnitudes == 0) & is_one_integer & model.drops_directions
+    return (uncancelled_diagonal == 0) & is_one_integer & model.drops_directions
 
 
 def _rank_risks(model: Discriminant, eigenvalues: FloatArray, whitener: FloatArray) -> list[float]:

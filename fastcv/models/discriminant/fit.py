@@ -1,7 +1,8 @@
 """One fit of LDA or QDA, from the moments of its classes.
 
-A row's values are its score for each class, and then a term that `decision_function` adds to
-all of them. That term can be huge, so the probabilities never see it.
+A row's values are its score for each class, and then a term that `decision_function` adds to all of
+them. That term can be huge, so the probabilities never see it. A row is whitened by a matrix W, the
+whitener, for which W Wᵀ is the inverse of the covariance.
 """
 
 from __future__ import annotations
@@ -79,19 +80,21 @@ class DiscriminantFit:
         return covariances
 
     def _pooled_covariance(self, group: slice) -> Covariance | None:
-        """Return the covariance matrix that some classes share, or None if it can't be factored."""
+        """Return the factored covariance that some classes share, or None if it is too inexact."""
         model = self.model
         ridge = model.reg_param
-        ridge_magnitude = model.reg_param
+        uncancelled_ridge = model.reg_param
         if model.shrinkage:  # the ridge is a part of the mean variance
-            traces = [(part.scatter.trace(), part.magnitudes.sum()) for part in self.classes]
+            traces = [
+                (part.scatter.trace(), part.uncancelled_diagonal.sum()) for part in self.classes
+            ]
             trace_weights = model.shrinkage * (self.priors / self.counts)
-            ridge, ridge_magnitude = trace_weights @ traces / len(self.centre)
+            ridge, uncancelled_ridge = trace_weights @ traces / len(self.centre)
         pooled = PooledScatter(
             classes=self.classes[group],
             weights=self.scatter_weights[group],
             ridge=ridge,
-            ridge_magnitude=ridge_magnitude,
+            uncancelled_ridge=uncancelled_ridge,
         )
         raw_means = self.means[group] + self.centre
         return factor_covariance(model, pooled, raw_means, n_rows=self.counts.sum())
@@ -138,7 +141,8 @@ class DiscriminantFit:
 
         `means` is (classes, rank), whitened and centred. The answer holds even if they move by
         `mean_shift` and the covariance shrinks to `variance_ratio` of itself, which may each have
-        an entry per fold. Only the svd solver drops any: those under `tol` times the largest.
+        an entry per fold. Only the svd solver drops any: those under `tol` times the largest. We
+        drop none, so False leaves the fit to scikit-learn.
         """
         if self.model.solver != "svd":
             return np.asarray(True)

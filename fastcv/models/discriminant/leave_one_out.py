@@ -1,8 +1,8 @@
 """Leave-one-out in closed form: a row changes its class's mean, and the scatter by rank one.
 
-Let u be the row's whitened deviation from its class's mean. Without the row, the whitened
-covariance I becomes M⁻¹ − γ u uᵀ, where M is diagonal, and is I unless there is shrinkage. By
-Sherman and Morrison, its inverse is
+Let u be the row's whitened deviation from its class's mean: that times W, where W Wᵀ is the inverse
+of the covariance. Without the row, the whitened covariance I becomes M⁻¹ − γ u uᵀ, where M is
+diagonal, and is I unless there is shrinkage. By Sherman and Morrison, its inverse is
 
     M + gain · M u uᵀ M,    gain = γ / (1 − γ uᵀM u)
 
@@ -29,7 +29,8 @@ def leave_one_out(
 ) -> tuple[FloatArray, FloatArray]:
     """Return each row's values under the fit without it, (rows, classes + 1), and its leverage.
 
-    X has had `centre` subtracted. The leverage is NaN where the values can't be trusted.
+    X has had `centre` subtracted. The leverage is NaN where the values can't be trusted, and the
+    solver fits those folds from their own rows.
     """
     rows_by_class = [np.flatnonzero(y == k) for k in range(n_classes)]
     classes = [ClassMoments.of(X.take(rows, axis=0)) for rows in rows_by_class]
@@ -104,7 +105,8 @@ class _Downdates:
     def inner(self, A: FloatArray, a: Array | float, B: FloatArray, b: Array | float) -> FloatArray:
         """Return (A + a u)ᵀ (M + gain M u uᵀ M) (B + b u), as (vectors, rows).
 
-        A and B are (vectors, rank), and a and b are numbers or (vectors, 1).
+        That is an inner product under the inverse covariance without each row. A and B are
+        (vectors, rank), and a and b are numbers or (vectors, 1).
         """
         AMu = A @ self.Mu.T
         BMu = B @ self.Mu.T
@@ -134,26 +136,29 @@ def _linear_values(
 ) -> tuple[FloatArray, BoolArray]:
     """Return LDA's values for the rows of class k, each left out in turn, (rows, classes + 1).
 
-    Also return whether each row's fold is sure to keep every direction between the class means.
-    A score is the product of z − m / 2 with m, for the row z and a class's mean m. Measured from
-    the fold's grand mean, z is `means[k]` + (1 + drift) u, and m is `means` + `mean_moves` u.
+    Also return whether each row's fold is sure to keep every direction between the class means. A
+    score is the product of z − m / 2 with m, for the row z and a class's mean m. Measured from the
+    fold's grand mean, z is `means[k]` + (1 + grand_mean_move) u, and m is `means` + `mean_moves` u.
     """
     grand_mean = fit.priors @ fit.means
     whitener = fit.covariances[0].whitener
     means = (fit.means - grand_mean) @ whitener
-    drift = fit.priors[k] / fit.counts[k]  # the grand mean moves by −drift u
+    grand_mean_move = fit.priors[k] / fit.counts[k]  # the grand mean moves by −grand_mean_move u
     is_own_class = indices(len(means)) == k
-    mean_moves = drift - is_own_class[:, None] / fit.counts[k]
+    mean_moves = grand_mean_move - is_own_class[:, None] / fit.counts[k]
 
     values = np.zeros((len(downdates.uMu), len(means) + 1))
     scores = downdates.inner(
-        A=means[k] - means / 2, a=1 + drift - mean_moves / 2, B=means, b=mean_moves
+        A=means[k] - means / 2, a=1 + grand_mean_move - mean_moves / 2, B=means, b=mean_moves
     )
     values[:, :-1] = (scores + np.log(fit.priors)[:, None]).T
     if fit.model.solver != "svd":  # these solvers measure from the origin of the raw columns
         raw_grand_mean = (grand_mean + fit.centre)[None] @ whitener
         (values[:, -1],) = downdates.inner(
-            A=means[k] + raw_grand_mean / 2, a=1 + drift / 2, B=raw_grand_mean, b=-drift
+            A=means[k] + raw_grand_mean / 2,
+            a=1 + grand_mean_move / 2,
+            B=raw_grand_mean,
+            b=-grand_mean_move,
         )
     keeps_directions = fit.keeps_directions(
         means,

@@ -1,4 +1,8 @@
-"""LDA and QDA on every fold: in closed form, from the fold's map, or from its rows."""
+"""LDA and QDA on every fold: in closed form, from the fold's map, or from its rows.
+
+A fold's map is its fitted preprocessing. The term that all classes share is the last column of the
+values: only `decision_function` adds it.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +46,7 @@ def solve(task: Task[Discriminant]) -> Iterator[Batch]:
 
 
 def _check_task(task: Task[Discriminant]) -> None:
-    """Raise `Declined` for what scikit-learn's fit refuses, or `MemoryError` if it can't fit."""
+    """Raise `Declined` for what scikit-learn's fit refuses, or `MemoryError` if too large."""
     model = task.models[0]
     n_columns = task.rows.n_columns
     if task.n_classes < 2:
@@ -143,7 +147,7 @@ def _solve_mapped_folds(
                 count=sums.weight[i],
                 mean=sums.mean[i, :width],
                 scatter=sums.matrix[i, :width, :width],
-                magnitudes=sums.sizes[i, :width] ** 2,
+                uncancelled_diagonal=sums.sizes[i, :width] ** 2,
                 read_rows=partial(class_rows, i, k),
             )
             for k, sums in enumerate(sums_by_class)
@@ -163,7 +167,7 @@ def _solve_mapped_folds(
 def _batch(
     task: Task[Discriminant], chosen: IntArray, values: FloatArray, risk: FloatArray | None
 ) -> Batch:
-    """Return the only candidate's batch. A doubtful fold has NaN values, and so is rescued."""
+    """Return the only candidate's batch. A fold with NaN values is refitted by scikit-learn."""
     return Batch(
         candidates=indices(1),
         folds=chosen,
@@ -175,7 +179,10 @@ def _batch(
 
 
 def _link(model: Discriminant, n_classes: int) -> Link:
-    """Return the link for values of (rows, classes + 1), which rounds as scikit-learn does."""
+    """Return the functions that turn values, (rows, classes + 1), into each method's output.
+
+    They round as scikit-learn does.
+    """
 
     def decision_function(values: FloatArray) -> FloatArray:
         if n_classes == 2:

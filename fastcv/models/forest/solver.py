@@ -1,4 +1,4 @@
-"""A forest under leave-one-out, from one pool of trees that are grown on all rows.
+"""A forest under leave-one-out, from one shared set of trees, grown on bootstraps of all rows.
 
 A bootstrap of all rows that misses row i is a bootstrap of the other rows.
 """
@@ -20,7 +20,7 @@ from fastcv.models.forest.spec import Forest
 from fastcv.models.links import IDENTITY, SHARES
 
 # scikit-learn's trees put no split between two values that are this near.
-_LEAST_GAP = 1e-7
+_LEAST_SPLIT_WIDTH = 1e-7
 # Leaving out a row with this share of a column's variance halves the column's deviation.
 _OUTLIER_SHARE = 0.75
 # scikit-learn's forests draw their trees' seeds from below this.
@@ -30,7 +30,8 @@ _SEED_LIMIT = 2**31 - 1
 def solve(task: Task[Forest]) -> Iterator[Batch]:
     """Yield one batch, of each held-out row's mean over the first trees that did not draw it.
 
-    Each fold holds out one row. Rows that no fold holds out are only trained on.
+    Each fold holds out one row. Rows that no fold holds out are only trained on. A fold is marked
+    for a refit if it can't be fitted, or if its row is an outlier that sets a scaler's scale.
     """
     folds = task.folds
     n_rows = task.rows.n_rows
@@ -42,7 +43,7 @@ def solve(task: Task[Forest]) -> Iterator[Batch]:
     is_solved = _can_be_fitted(task) & ~is_outlier[folds.tests.rows]
 
     forest_sizes = np.array([model.n_trees for model in task.models])
-    seeds = _seeds_of_pool(task, n_trees=forest_sizes.max())
+    seeds = _tree_seeds(task, n_trees=forest_sizes.max())
     n_outputs = task.n_classes or task.target.shape[1]
     sums = np.zeros((len(forest_sizes), len(folds), n_outputs))
     trees_per_fold = np.zeros(len(folds), dtype=np.int64)
@@ -75,7 +76,7 @@ def _bootstrap_counts(task: Task[Forest], seed: int) -> IntArray:
     return np.bincount(drawn, minlength=n_rows)
 
 
-def _seeds_of_pool(task: Task[Forest], n_trees: int) -> list[int]:
+def _tree_seeds(task: Task[Forest], n_trees: int) -> list[int]:
     """Return the seeds of enough bootstraps that each held-out row is missed by `n_trees`.
 
     A bootstrap is skipped if it misses no row that still needs a tree.
@@ -125,7 +126,8 @@ def _tree_input(task: Task[Forest]) -> tuple[Array, BoolArray]:
     """Return X as the trees see it, in float32, and which rows it does not suit, (rows,).
 
     A scaler changes only which values are too near for a split, so one fit of it serves all folds
-    but that of an outlier which squeezes the other rows together.
+    but that of an outlier which squeezes the other rows together. That row is flagged, and its fold
+    is refitted.
     """
     raw = task.rows.take(slice(None))
     is_outlier = np.zeros(len(raw), dtype=bool)
@@ -137,7 +139,7 @@ def _tree_input(task: Task[Forest]) -> tuple[Array, BoolArray]:
     squared_deviations = np.square(raw - raw.mean(axis=0))
     has_outlier = squared_deviations.max(axis=0) > _OUTLIER_SHARE * squared_deviations.sum(axis=0)
     for column in np.flatnonzero(has_outlier):
-        n_splits = np.count_nonzero(np.diff(np.sort(X[:, column])) > _LEAST_GAP)
+        n_splits = np.count_nonzero(np.diff(np.sort(X[:, column])) > _LEAST_SPLIT_WIDTH)
         merges_values = n_splits + 1 < len(np.unique(raw[:, column]))
         if merges_values:
             is_outlier[squared_deviations[:, column].argmax()] = True

@@ -1,4 +1,7 @@
-"""Fixed steps down the log loss, for the estimator's one fit or for many folds together."""
+"""Fixed steps down the log loss, for the estimator's one fit or for many folds together.
+
+A problem is one class against the rest in one fold, and its path is its sequence of gradient steps.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ _LATE_TURN = 0.75
 # The relative error of one step, with room to spare.
 _STEP_ROUNDING = 64 * EPS
 # Where all the steps after a missed stop add up to less than this, the miss doesn't matter.
-_HARMLESS_DRIFT = 1e-9
+_HARMLESS_MOVE = 1e-9
 
 
 class Problems(NamedTuple):
@@ -78,7 +81,8 @@ def descend(
     """Run every problem's descent, and return where it ended and how far that can be trusted.
 
     `safe_rate` is one for all problems, or (problems,). Above it, a path is walked again at a
-    slightly different rate, to see how much it magnifies errors.
+    slightly different rate, to see how much it magnifies errors. The solver warns of an unstable
+    path, and refits a stable one that rounding could change.
     """
     n_problems = len(problems.counts)
     rate = schedule.learning_rate
@@ -95,12 +99,12 @@ def descend(
         divergence = np.abs(probe.coef - walk.coef).max(axis=1)
         rounding = is_risky * _ROUNDING_SHARE * divergence / coef_size
     oscillates = ~walk.met_tol & (walk.last_turn > _LATE_TURN * walk.n_iter)
-    is_chaotic = ~(rounding <= _CHAOTIC)  # NaN is too
+    is_chaotic = ~(rounding <= _CHAOTIC)  # negated, so that NaN is chaotic
 
     # A move is the rate times a sum whose terms add up to at most √(rows · largest eigenvalue).
     term_size = rate * np.sqrt(len(problems.design) * STABILITY_LIMIT / safe_rate)
     move_error = _STEP_ROUNDING * (coef_size + term_size) + 2 * rounding * coef_size
-    missed_stop_matters = schedule.tol * schedule.max_iter > _HARMLESS_DRIFT
+    missed_stop_matters = schedule.tol * schedule.max_iter > _HARMLESS_MOVE
     return Paths(
         coef=walk.coef,
         n_iter=walk.n_iter,
@@ -168,7 +172,7 @@ def largest_eigenvalue(design: FloatArray) -> np.float64:
 
 
 def probabilities(logits: FloatArray) -> FloatArray:
-    """Return each class's sigmoid over their sum, (rows, classes). Two classes have flat logits."""
+    """Return each class's sigmoid over their sum, (rows, classes). Two classes have 1-D logits."""
     if logits.ndim == 1:
         return np.column_stack([expit(-logits), expit(logits)])
     return softmax(log_expit(logits), axis=1)

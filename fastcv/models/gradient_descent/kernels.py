@@ -1,4 +1,8 @@
-"""Fixed steps down the log loss, for many problems that share one design matrix."""
+"""Fixed gradient steps down the log loss, for many problems that share one design matrix.
+
+A problem is one class against the rest in one fold. Several step together, each in one lane of a
+SIMD vector.
+"""
 
 import numpy as np
 

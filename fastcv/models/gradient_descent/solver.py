@@ -1,4 +1,8 @@
-"""`GradientDescentLogistic`: the folds step together, each in its own scaled coordinates."""
+"""`GradientDescentLogistic`: the folds step together, each in its own scaled coordinates.
+
+A problem is one class against the rest in one fold. Folds share one design matrix, and a fold's
+scaler is a shift and a scale of its columns.
+"""
 
 from __future__ import annotations
 
@@ -80,7 +84,8 @@ class _SharedDesign:
         """Run every candidate on the chosen folds.
 
         Return their batch, each candidate's number of unstable folds, and a rate that is safe in
-        all of them.
+        all of them. A fold is marked for a refit if it lacks a class, or if rounding could change
+        its scaler or its stable descent.
         """
         task = self.task
         problems_per_fold = len(self.signs)
@@ -142,7 +147,8 @@ class _SharedDesign:
     def _fold_coordinates(self, chosen: IntArray) -> tuple[FloatArray, FloatArray, BoolArray]:
         """Return each fold's shift from the shared centre, its scale, and whether to trust them.
 
-        The first two are (folds, coefficients), and the last is (folds,).
+        The first two are (folds, coefficients), and the last is (folds,). A fold is not trusted,
+        and so is refitted, if its shift costs too many digits or a column is nearly constant.
         """
         moments = None
         if self.moments is not None:

@@ -58,7 +58,10 @@ def _solve_by_repeat(
 def _solve_by_fold(
     task: Task, X: FloatArray, weight: FloatArray, bandwidths: FloatArray
 ) -> Iterator[Batch]:
-    """Yield a batch for each fold, from a copy of its training rows."""
+    """Yield a batch for each fold, from a copy of its training rows.
+
+    This is for folds that don't train on all other rows, as in a time series.
+    """
     y = task.target
     for fold in indices(len(task.folds)):
         train = task.folds.train(fold)
@@ -81,9 +84,10 @@ def _solve_by_fold(
 
 
 def _batch(chosen: IntArray, tests: Segments, means: FloatArray, mass: FloatArray) -> Batch:
-    """Return the chosen folds' batch. A fold with no weight to train on has NaN, and is rescued.
+    """Return the chosen folds' batch. A fold with no weight to train on has NaN, and is refitted.
 
-    `mass`, (held-out rows,), sets the risk: a row with little of it is isolated, and influential.
+    `mass`, (held-out rows,), sets the risk, by which `verify` picks the folds to check first. A row
+    with little mass is isolated, and influential.
     """
     return Batch(
         candidates=indices(len(means)),

@@ -70,7 +70,8 @@ def map_inverses(
 ) -> Iterator[tuple[int, Result | None]]:
     """Yield each α's position, and `function` of the inverse of `matrix` + αI, in any order.
 
-    The result is None where that matrix is nearly singular.
+    The result is None where that matrix is nearly singular, and the caller then leaves that α to a
+    refit.
     """
     pending = indices(len(alphas))
     if len(alphas) > FEW_ALPHAS and len(matrix) > 2:

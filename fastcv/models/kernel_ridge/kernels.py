@@ -13,7 +13,8 @@ _FLOOR = 1e-100
 def divide_rows(rows: Matrix, subdiagonal: Vector, scale: Vector) -> FloatArray:
     """Return rows L⁻ᵀ diag(scale), where L is lower bidiagonal with ones on its diagonal.
 
-    That is forward substitution: solved[c] = row[c] − subdiagonal[c − 1] · solved[c − 1].
+    That is forward substitution: solved[c] = row[c] − subdiagonal[c − 1] · solved[c − 1]. Kernel
+    ridge uses it to get each alpha's inverse from one tridiagonal form, in O(n²).
     """
     result = np.empty(rows.shape)
     last = len(rows) - 1

@@ -1,7 +1,9 @@
 """Kernel ridge regression.
 
-With S = diag(√weight), G = (S K S + αI)⁻¹ and a = G S y, the held-out residuals of fold f are
-S_f⁻¹ G_ff⁻¹ a_f. Folds that don't train on all other rows, or are very few, are solved one by one.
+With S = diag(√weight), G = (S K S + αI)⁻¹ and a = G S y, the held-out residuals of fold f are S_f⁻¹
+G_ff⁻¹ a_f. Folds that don't train on all other rows, or are very few, are solved one by one. A row
+is light if its weight is too small for S_f⁻¹ to be accurate. A fold with a NaN prediction is
+refitted by scikit-learn.
 """
 
 from __future__ import annotations
@@ -118,7 +120,7 @@ class _HeldOutPredictor:
         """Return whether each held-out row's fold has a well-conditioned training matrix.
 
         A part of an indefinite matrix may be far nearer to singular than the whole. Random targets
-        then have huge held-out residuals.
+        then have huge held-out residuals. Such folds are refitted.
         """
         probes = np.random.default_rng(0).standard_normal((len(inverse.vectors), _PROBES))
         residuals = self._residuals(inverse, probes, spread=np.ones(1))
@@ -137,16 +139,16 @@ class _HeldOutPredictor:
         """
         tests = self.tests
         vectors = inverse.vectors
-        place_among_light = np.cumsum(self.is_light) - 1
+        position_among_light = np.cumsum(self.is_light) - 1
         projected = self.light_kernel @ vectors * inverse.signs  # K S G, but for the last vectorsᵀ
         fitted_on_all_rows = projected @ (vectors.T @ weighted_y)
         for fold in np.unique(tests.list_numbers[self.is_light[tests.rows]]):
             rows = tests[fold]
             positions = slice(tests.starts[fold], tests.starts[fold + 1])
             is_light = self.is_light[rows]
-            places = place_among_light[rows[is_light]]
-            change = projected[places] @ vectors[rows].T @ residuals[positions]
-            predictions[positions][is_light] = fitted_on_all_rows[places] - change
+            light_positions = position_among_light[rows[is_light]]
+            change = projected[light_positions] @ vectors[rows].T @ residuals[positions]
+            predictions[positions][is_light] = fitted_on_all_rows[light_positions] - change
 
 
 def _solve_one_fold(
@@ -170,7 +172,10 @@ def _solve_one_fold(
 def _dual_coefficients(
     task: Task[KernelRidge], train: IntArray, root_weight: FloatArray, alphas: FloatArray
 ) -> dict[int, FloatArray]:
-    """Return S G S y on the `train` rows, (those rows, targets), for each alpha that has a G."""
+    """Return S G S y on the `train` rows, (those rows, targets), by candidate.
+
+    An alpha at which the matrix is nearly singular is left out.
+    """
     if len(train) == 0:
         return {}
     kernel = _training_kernel(task, train, len(alphas))
@@ -187,9 +192,10 @@ def _dual_coefficients(
 
 
 def _batch(task: Task, candidate: int, chosen: IntArray, predictions: FloatArray) -> Batch:
-    """Return one candidate's batch. A doubtful fold has NaN predictions, and so is rescued.
+    """Return one candidate's batch. A fold with NaN predictions is refitted.
 
-    The first candidate gives the risk: a fold with a large residual is influential.
+    The first candidate gives the risk, by which `verify` picks the folds to check first: those with
+    a large residual.
     """
     tests = task.folds.tests.select(chosen)
     risk = None

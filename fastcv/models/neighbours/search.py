@@ -23,7 +23,7 @@ class MetricSpace:
     """The rows and their Minkowski metric, with bounds on how distances are rounded."""
 
     def __init__(self, task: Task[Neighbours]) -> None:
-        """Read the rows, under a typical fold's map if there are maps. Decline any overflow."""
+        """Read the rows, as a typical fold preprocesses them. Raise `Declined` on overflow."""
         self._model = task.models[0]
         self._largest_k = max(model.k for model in task.models)
         self.power = self._model.power
@@ -39,28 +39,32 @@ class MetricSpace:
             self._relative_error = MOST_STRETCH**2 * (self._relative_error + _SCALE_ROUNDING)
         self._is_centred = task.scaler is not None and task.scaler.shifts
         self._centring_error = 2 * EPS * extent if self._is_centred else 0.0
-        self._step_error = self._model.input_error * extent
+        self._preprocessing_error = self._model.input_error * extent
 
         underflow = 0.0
         if self.power < np.inf:
             underflow = np.finfo(float).tiny ** (1 / self.power)
-        self.least_gap = self._relative_error * extent + underflow
+        self.resolution = self._relative_error * extent + underflow
         """Distances that differ by less may be found in either order: trees prune by bounds that
         are rounded at the scale of the data, and powers underflow."""
 
     def distance_errors(self, rows: IntArray, distances: FloatArray, n_train: int) -> FloatArray:
-        """Bound how far scikit-learn's distances, or those that chose our lists, are from these.
+        """Bound how far `distances` from the held-out `rows` may be from scikit-learn's.
 
-        `distances` and the result are (rows, neighbours). A fold trains on `n_train` rows.
+        The bound also covers those that our own search ranked by. Neighbours within it count as
+        tied. `distances` and the result are (rows, neighbours), and infinite padding gets 0. The
+        cancellation term applies only to Euclidean distances by brute force, which the number of
+        training rows, `n_train`, helps to decide.
         """
         errors = self._relative_error * distances + self._centring_error
-        errors += self._step_error * (distances > 0)  # the steps keep equal rows equal
+        errors += self._preprocessing_error * (distances > 0)  # equal rows stay equal
         if self.power == 2 and self._uses_brute_force(n_train):
             # |x|² − 2 x·z + |z|² is rounded at the scale of (|x| + |z|)², and |z| ≤ |x| + distance.
             norms = self.norms[rows, None]
-            if self._is_centred:
+            if self._is_centred:  # a fold's scaler subtracts a mean, no longer than the longest row
                 norms = norms + self.norms.max()
             square_errors = self._relative_error / 2 * (2 * norms + distances) ** 2
+            # An error e in a square moves its root d by at most e / d, and at most √e.
             root_errors = square_errors / np.maximum(distances, np.sqrt(square_errors))
             errors += np.where(square_errors > 0, root_errors, 0)
         return np.where(np.isfinite(distances), errors, 0)
@@ -85,7 +89,7 @@ class NeighbourIndex:
     def nearest(self, X: FloatArray, count: int) -> tuple[FloatArray, IntArray]:
         """Return the distances and row numbers of the nearest rows, each (rows of X, count).
 
-        They are not sorted. If the index has too few rows, the other places are infinitely far.
+        They are not sorted. If the index has too few rows, the rest are padding at infinity.
         """
         distances = np.full((len(X), count), np.inf)
         neighbours = np.zeros((len(X), count), np.int64)

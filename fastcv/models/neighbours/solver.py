@@ -1,4 +1,9 @@
-"""Nearest neighbours: one sorted list for each held-out row answers every k."""
+"""Nearest neighbours: one sorted list for each held-out row answers every k.
+
+A rank is a position in a list. A prediction is doubtful if a tie or rounding could make
+scikit-learn's differ, and its whole fold is then refitted for that k. A fold's map is its fitted
+preprocessing.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +21,10 @@ from fastcv.models.links import IDENTITY, SHARES
 from fastcv.models.neighbours import votes
 from fastcv.models.neighbours.search import MetricSpace, NeighbourIndex
 from fastcv.models.neighbours.spec import MOST_SHARED_FOLD_ROWS, Neighbours, folds_share_an_index
-from fastcv.models.neighbours.stretch import distances_in_folds, only_stretches, step_error
+from fastcv.models.neighbours.stretch import distances_in_folds, only_stretches, preprocessing_error
 
 # Neighbours listed beyond the largest k, so that most ties are seen to end without a second query.
-_SPARE_PLACES = 2
+_SPARE_RANKS = 2
 # A list that proves too short is made this many times as long, so that few need a third query.
 _LIST_GROWTH = 4
 # A fold's own map reorders a list, so this many times as many rows are taken from the index.
@@ -30,11 +35,15 @@ _BLOCK_ROWS = 512
 
 
 def solve(task: Task[Neighbours]) -> Iterator[Batch]:
-    """Yield batches of each held-out row's mean target, or its shares of the votes, for every k."""
+    """Yield batches of each held-out row's mean target, or its shares of the votes, for every k.
+
+    Small folds that train on all other rows share one index, unless their preprocessing does more
+    than scale and impute. Otherwise each fold has its own.
+    """
     folds = task.folds
     shares_index = folds_share_an_index(folds)
     if task.maps:
-        error = step_error(task.maps, task.models[0].power)
+        error = preprocessing_error(task.maps, task.models[0].power)
         task = replace(task, models=[replace(model, input_error=error) for model in task.models])
     if task.maps and not (shares_index and only_stretches(task.maps)):
         yield from each_fold(task, indices(len(folds)))
@@ -83,10 +92,10 @@ class _NeighbourPredictor:
         return self.solve_folds(np.array([fold]), _TrainingRows(index))
 
     def solve_folds(self, chosen: IntArray, training: _TrainingRows) -> Batch:
-        """Return the chosen folds' batch. A fold is rescued for each k that has a doubtful row."""
+        """Return the chosen folds' batch. Mark for a refit each k at which a row is doubtful."""
         tests = self._task.folds.tests.select(chosen)
-        n_places = int(self._ks.max()) + _SPARE_PLACES
-        values, is_doubtful, nearest_distance = self._predict(training, n_places, tests.rows)
+        n_ranks = int(self._ks.max()) + _SPARE_RANKS
+        values, is_doubtful, nearest_distance = self._predict(training, n_ranks, tests.rows)
         needs_refit = tests.reduce(is_doubtful, np.logical_or).T | ~self._has_every_class[chosen]
         return Batch(
             candidates=indices(len(self._ks)),
@@ -97,71 +106,75 @@ class _NeighbourPredictor:
             risk=tests.reduce(nearest_distance, np.maximum),
         )
 
-    def _predict(self, training: _TrainingRows, n_places: int, rows: IntArray) -> tuple[Array, ...]:
-        """Split the rows into blocks for the threads, and join what `_predict_block` returns."""
+    def _predict(self, training: _TrainingRows, n_ranks: int, rows: IntArray) -> tuple[Array, ...]:
+        """Return the rows' predictions, which are doubtful, and each row's nearest distance.
+
+        The threads run `_predict_block`, which gives the shapes, on blocks of the rows.
+        """
         n_indexed = len(training.index.rows)
-        n_places = min(n_places, n_indexed + 1)  # an empty last place shows that no row is missed
+        n_ranks = min(n_ranks, n_indexed + 1)  # an empty last rank shows that no row is missed
         entries_per_neighbour = max(self.space.X.shape[1], self._targets.shape[1])
-        entries_per_row = (n_places + MOST_SHARED_FOLD_ROWS) * entries_per_neighbour
+        entries_per_row = (n_ranks + MOST_SHARED_FOLD_ROWS) * entries_per_neighbour
         if training.index.tree is None:  # brute force holds the distance to every row
             entries_per_row = max(entries_per_row, n_indexed)
         blocks = split_evenly(rows, min(_BLOCK_ROWS, _BLOCK_ENTRIES // entries_per_row))
-        predict_block = partial(self._predict_block, training, n_places)
+        predict_block = partial(self._predict_block, training, n_ranks)
         return stacked(self._task.rows.workers.map(predict_block, blocks))
 
     def _predict_block(
-        self, training: _TrainingRows, n_places: int, rows: IntArray
+        self, training: _TrainingRows, n_ranks: int, rows: IntArray
     ) -> tuple[FloatArray, BoolArray, FloatArray]:
-        """Predict some held-out rows from lists of `n_places` neighbours, or longer ones if needed.
+        """Predict some held-out rows from lists of `n_ranks` neighbours, or longer ones if needed.
 
         Return the values, (rows, ks, outputs), which of them scikit-learn might not give,
         (rows, ks), and each row's distance from its nearest neighbour.
         """
-        least_gap = self.space.least_gap
-        distances, neighbours, nearest_unlisted = self._sorted_lists(training, n_places, rows)
+        resolution = self.space.resolution
+        distances, neighbours, nearest_unlisted = self._sorted_lists(training, n_ranks, rows)
         n_train = len(training.index.rows) - self._most_skipped(training)
         errors = self.space.distance_errors(rows, distances, n_train)
-        last_places = np.minimum(self._ks, n_places) - 1
+        last_ranks = np.minimum(self._ks, n_ranks) - 1
         labels = self._labels[neighbours]
         targets = self._targets[neighbours]
         # Both our order and scikit-learn's may be off by the errors.
         is_doubtful, is_too_short = votes.ties_at_cutoffs(
-            distances, 2 * errors + least_gap, labels, last_places
+            distances, 2 * errors + resolution, labels, last_ranks
         )
 
         if self._task.models[0].by_distance:
             values, is_inexact = votes.weighted_means(
-                targets, distances, errors, last_places, is_vote=self._task.n_classes > 1
+                targets, distances, errors, last_ranks, is_vote=self._task.n_classes > 1
             )
             # A neighbour at distance zero takes the weight from all farther ones, tied or not.
             has_no_duplicate = distances[:, :1] + errors[:, :1] > 0
-            is_doubtful &= has_no_duplicate | (distances[:, last_places] <= least_gap)
-            is_doubtful |= is_inexact & ~votes.are_unanimous(labels, last_places)
+            is_doubtful &= has_no_duplicate | (distances[:, last_ranks] <= resolution)
+            is_doubtful |= is_inexact & ~votes.are_unanimous(labels, last_ranks)
         else:
-            values = votes.uniform_means(targets, last_places)
+            values = votes.uniform_means(targets, last_ranks)
 
-        has_too_few_rows = np.isinf(distances[:, last_places])
+        has_too_few_rows = np.isinf(distances[:, last_ranks])
         needs_own_index = np.isnan(nearest_unlisted)
         is_doubtful |= has_too_few_rows | needs_own_index[:, None]
         may_miss_a_row = distances[:, -1] > nearest_unlisted
         retried = (is_too_short | may_miss_a_row) & ~needs_own_index
         if retried.any():
             values[retried], is_doubtful[retried], _ = self._predict(
-                training, _LIST_GROWTH * n_places, rows[retried]
+                training, _LIST_GROWTH * n_ranks, rows[retried]
             )
         return values, is_doubtful, distances[:, 0]
 
     def _sorted_lists(
-        self, training: _TrainingRows, n_places: int, rows: IntArray
+        self, training: _TrainingRows, n_ranks: int, rows: IntArray
     ) -> tuple[FloatArray, IntArray, FloatArray]:
-        """Return the distances and numbers of each row's nearest training rows, (rows, places).
+        """Return the distances and numbers of each row's nearest training rows, (rows, ranks).
 
-        Behind maps, a list may miss a nearer row. The third result, (rows,), bounds how near such
-        a row can be in the fold's own metric, or is NaN. Without maps it is infinite.
+        With maps, the index has a typical fold's distances, so a list may miss a nearer row. The
+        third result, (rows,), bounds how near such a row can be in the fold's own metric, or is NaN
+        if the fold needs an index of its own. Without maps it is infinite.
         """
         maps = self._task.maps
         fold_of_row = training.fold_of_row
-        n_wanted = _MAPPED_SURPLUS * n_places if maps else n_places
+        n_wanted = _MAPPED_SURPLUS * n_ranks if maps else n_ranks
         distances, neighbours = training.index.nearest(
             self.space.X[rows], n_wanted + self._most_skipped(training)
         )
@@ -178,7 +191,7 @@ class _NeighbourPredictor:
                 )
                 distances = np.where(np.isfinite(distances), remeasured, np.inf)
             distances[fold_of_row[neighbours] == fold_of_row[rows, None]] = np.inf
-        order = np.argsort(distances, axis=1, kind="stable")[:, :n_places]
+        order = np.argsort(distances, axis=1, kind="stable")[:, :n_ranks]
         distances = np.take_along_axis(distances, order, axis=1)
         neighbours = np.take_along_axis(neighbours, order, axis=1)
         return distances, neighbours, nearest_unlisted

@@ -1,6 +1,7 @@
 """Distances behind a scaler or an imputer, from those under one typical fold's map.
 
-Another fold's map stretches each column by the ratio of their scales, and fills gaps differently.
+A fold's map is its fitted preprocessing. Another fold's stretches each column by the ratio of their
+scales, and imputes missing values differently.
 """
 
 from __future__ import annotations
@@ -16,7 +17,11 @@ MOST_STRETCH = 2.0
 
 
 def only_stretches(maps: FoldMaps) -> bool:
-    """Return whether folds have the same columns, as a rule, and differ in scales and fillings."""
+    """Return whether folds differ, as a rule, only in their scales and imputed values.
+
+    One index can then serve them all. It can't if the preprocessing drops columns or forms linear
+    combinations of them, as a PCA does, or if the typical map is not to be trusted.
+    """
     keeps_every_column = maps.width == len(maps.layout.outputs)
     mixes_columns = maps.typical.mixed is not None
     return keeps_every_column and not mixes_columns and not maps.typical.doubtful[0]
@@ -28,8 +33,8 @@ def typical_rows(maps: FoldMaps) -> FloatArray:
     return maps.typical.rows(Segments.of([all_rows]))
 
 
-def step_error(maps: FoldMaps, power: float) -> float:
-    """Return how much scikit-learn's steps round a distance, as a part of the data's extent."""
+def preprocessing_error(maps: FoldMaps, power: float) -> float:
+    """Return how much scikit-learn's preprocessing rounds a distance, over the data's diameter."""
     extent = np.linalg.norm(np.ptp(typical_rows(maps), axis=0), power)
     error = np.linalg.norm(difference_errors(maps.typical)[0], power)
     return float(error / extent) if extent else 0.0
@@ -63,7 +68,7 @@ def distances_in_folds(
     least_stretch = stretch.min(axis=1)
     distortion = np.maximum(stretch.max(axis=1), 1 / least_stretch)
     least_stretch[~(distortion < MOST_STRETCH)] = np.nan
-    filling_changes = fold_maps.scale * (fold_maps.offset - maps.typical.offset)
-    filling_shift = np.linalg.norm(filling_changes, power, axis=1)
-    nearest_unlisted = least_stretch[fold_positions] * farthest - filling_shift[fold_positions]
+    imputation_changes = fold_maps.scale * (fold_maps.offset - maps.typical.offset)
+    imputation_shift = np.linalg.norm(imputation_changes, power, axis=1)
+    nearest_unlisted = least_stretch[fold_positions] * farthest - imputation_shift[fold_positions]
     return distances, nearest_unlisted

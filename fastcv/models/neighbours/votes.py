@@ -1,7 +1,7 @@
-"""Predictions for every k from sorted lists of neighbours, and which of them rounding decides.
+"""Predictions for every k from sorted lists of neighbours, and which could change with rounding.
 
-Lists are (rows, places), with the nearest neighbour first. `last_places`, (ks,), has the place of
-each k's last neighbour.
+Lists are (rows, ranks), with the nearest neighbour at rank 0. `last_ranks`, (ks,), is k − 1 for
+each candidate k. The solver has a fold refitted if any of its rows is flagged here.
 """
 
 from __future__ import annotations
@@ -12,67 +12,70 @@ from fastcv.arrays import EPS, Array, BoolArray, FloatArray, IntArray
 
 # The contract's tolerance, as a share of the targets' range.
 _TOLERANCE = 1e-9
-# Two shares of a vote can each err by twice the drift: once in the sum, and once in its divisor.
+# Two shares of a vote each meet the weights' error twice: in the sum, and in its divisor.
 _VOTE_MARGIN = 4
 
 
 def ties_at_cutoffs(
-    distances: FloatArray, errors: FloatArray, labels: IntArray, last_places: IntArray
+    distances: FloatArray, errors: FloatArray, labels: IntArray, last_ranks: IntArray
 ) -> tuple[BoolArray, BoolArray]:
     """Return where ties make the k nearest ambiguous, (rows, ks), and which lists are too short.
 
     Neighbours are tied if their distances differ by at most the sum of their `errors`. A k is
     ambiguous if it cuts through a run of ties whose labels differ. A list is too short if some k
-    ends in a run that has one label so far, but goes on to the end of the list.
+    ends in a run that has one label so far, but goes on to the end of the list. The solver searches
+    again for such a row.
     """
     ties_with_next = np.zeros(distances.shape, dtype=bool)
     ties_with_next[:, :-1] = np.diff(distances) <= errors[:, :-1] + errors[:, 1:]
-    # Runs are numbered through all lists: a place's run is the number that ended before it.
+    # Runs are numbered through all lists: a rank's run is the number that ended before it.
     ends_run = ~ties_with_next.ravel()
     runs = (np.cumsum(ends_run) - ends_run).reshape(distances.shape)
     label_changes_in_run = ties_with_next[:, :-1] & (np.diff(labels) != 0)
-    run_is_mixed = np.zeros(distances.size, dtype=bool)
-    run_is_mixed[runs[:, :-1][label_changes_in_run]] = True
+    run_has_two_labels = np.zeros(distances.size, dtype=bool)
+    run_has_two_labels[runs[:, :-1][label_changes_in_run]] = True
 
-    cutoff_runs = runs[:, last_places]
-    is_mixed = run_is_mixed[cutoff_runs]
+    cutoff_runs = runs[:, last_ranks]
+    has_two_labels = run_has_two_labels[cutoff_runs]
     may_go_on = (cutoff_runs == runs[:, -1:]) & np.isfinite(distances[:, -1:])
-    is_ambiguous = ties_with_next[:, last_places] & is_mixed
-    return is_ambiguous, (may_go_on & ~is_mixed).any(axis=1)
+    is_ambiguous = ties_with_next[:, last_ranks] & has_two_labels
+    return is_ambiguous, (may_go_on & ~has_two_labels).any(axis=1)
 
 
-def uniform_means(targets: Array, last_places: IntArray) -> FloatArray:
-    """Return the means, (rows, ks, outputs), of the listed targets, (rows, places, outputs)."""
-    return targets.cumsum(axis=1)[:, last_places] / (last_places + 1)[:, None]
+def uniform_means(targets: Array, last_ranks: IntArray) -> FloatArray:
+    """Return the means, (rows, ks, outputs), of the listed targets, (rows, ranks, outputs)."""
+    return targets.cumsum(axis=1)[:, last_ranks] / (last_ranks + 1)[:, None]
 
 
 def weighted_means(
-    targets: Array, distances: FloatArray, errors: FloatArray, last_places: IntArray, is_vote: bool
+    targets: Array, distances: FloatArray, errors: FloatArray, last_ranks: IntArray, is_vote: bool
 ) -> tuple[FloatArray, BoolArray]:
     """Return means weighted by 1 / distance, (rows, ks, outputs), and which are doubtful.
 
     A mean is doubtful, (rows, ks), if the distances' `errors` could move it beyond the tolerance
-    or, where the outputs are a vote among classes, change the winner.
+    or, where the outputs are a vote among classes, change the winner. Unless its neighbours all
+    agree, one doubtful row gets its whole fold refitted.
     """
     # As in scikit-learn, neighbours at distance zero share all the weight.
     has_duplicate = distances[:, :1] == 0
     weights = np.where(has_duplicate, distances == 0, 1 / distances)
-    sums = (weights[..., None] * targets).cumsum(axis=1)[:, last_places]
-    total_weights = weights.cumsum(axis=1)[:, last_places]
+    sums = (weights[..., None] * targets).cumsum(axis=1)[:, last_ranks]
+    total_weights = weights.cumsum(axis=1)[:, last_ranks]
     means = sums / total_weights[..., None]
 
+    # An error e in a distance d moves its weight by e / d². The guard avoids 0 / 0 at a duplicate.
     relative_errors = weights * errors
     weight_errors = np.where(relative_errors > 0, relative_errors / distances, 0)
-    drift = weight_errors.cumsum(axis=1)[:, last_places] / total_weights
-    is_doubtful = ~(drift <= _TOLERANCE)  # NaN is too
+    mean_error = weight_errors.cumsum(axis=1)[:, last_ranks] / total_weights
+    is_doubtful = ~(mean_error <= _TOLERANCE)  # negated, so that NaN is doubtful
     if is_vote:
         ordered = np.sort(means, axis=2)
         lead = ordered[..., -1] - ordered[..., -2]
-        sum_rounding = (last_places + 1) * EPS
-        is_doubtful |= ~has_duplicate & (lead <= _VOTE_MARGIN * (drift + sum_rounding))
+        sum_rounding = (last_ranks + 1) * EPS
+        is_doubtful |= ~has_duplicate & (lead <= _VOTE_MARGIN * (mean_error + sum_rounding))
     return means, is_doubtful
 
 
-def are_unanimous(labels: IntArray, last_places: IntArray) -> BoolArray:
+def are_unanimous(labels: IntArray, last_ranks: IntArray) -> BoolArray:
     """Return whether the k nearest all have one label, (rows, ks), so that no weights matter."""
-    return np.logical_and.accumulate(labels == labels[:, :1], axis=1)[:, last_places]
+    return np.logical_and.accumulate(labels == labels[:, :1], axis=1)[:, last_ranks]

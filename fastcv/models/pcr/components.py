@@ -1,6 +1,7 @@
 """Three ways to a fold's principal components, each with an estimate of its error.
 
-Z stands for centred rows, and ZᵀZ for their scatter matrix, whose eigenvectors are the axes.
+Z stands for centred rows, and ZᵀZ for their scatter matrix, whose eigenvectors are the axes. A
+downdate gets a fold's components by subtracting its held-out rows from sums over all rows.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from fastcv.arrays import EPS, FloatArray, IntArray, row_norms
 from fastcv.models.pcr.kernels import downdated_eigenpairs
 from fastcv.models.pcr.regression import TOLERANCE, PrincipalComponents, RegressionSums
 
-# A fold's gaps are narrower than those of all rows. With this margin few folds are done twice.
+# A fold's eigenvalues lie closer than those of all rows. With this margin few are done twice.
 _GRAM_MARGIN = 100
 # Sums of squares near this size have lost digits to underflow.
 _UNDERFLOW = 1e-300
@@ -79,7 +80,8 @@ def components_from_rows(
 ) -> PrincipalComponents:
     """Return the first `depth` components of one fold, from its own rows and no shared sums.
 
-    The columns are centred, and then divided by `scale`.
+    This serves where no downdate applies, and as the second try where one is too inexact. The
+    columns are centred, and then divided by `scale`.
     """
     Z = data.X[train]
     held_out = data.X[test]
@@ -205,7 +207,10 @@ class RankOneDowndate(_SumsOfAllRows):
         return self._components(tests, axes, eigenvalues, angle_error)
 
     def of_all_rows(self, depth: int) -> PrincipalComponents:
-        """Return the components of all rows, as one fold that also holds all of them out."""
+        """Return the components of all rows, as one fold that also holds all of them out.
+
+        That gives each row's leverage in the fit on all rows.
+        """
         n_rows, rank = self.Z.shape
         leading = _leading_and_next(self.eigenvalues, depth)[None]
         largest = leading[0, 0]
@@ -257,7 +262,10 @@ def _leading_eigenpairs(matrices: FloatArray, depth: int) -> tuple[FloatArray, F
 
 
 def _leading_and_next(eigenvalues: FloatArray, depth: int) -> FloatArray:
-    """Return the first `depth` + 1 eigenvalues on the last axis, ending in 0 if one is lacking."""
+    """Return the first `depth` + 1 eigenvalues on the last axis, ending in 0 if one is lacking.
+
+    The extra one gives the last component's distance to the next, which sets its error.
+    """
     padded = np.concatenate([eigenvalues, np.zeros_like(eigenvalues[..., :1])], axis=-1)
     return padded[..., : depth + 1]
 

@@ -47,8 +47,8 @@ def _root(poles: Array, q: Array, j: int, offsets: Array) -> tuple[int, float, f
     Return the number of its nearer pole, its shift from that pole, and the shift's relative error,
     which is infinite if it has not converged. `offsets` is left with each pole less the nearer one.
 
-    Each step keeps the nearer pole's term, fits the rest with a constant and the other pole, and
-    solves that quadratic. It bisects instead where that would leave the bracket.
+    Each iteration keeps the nearer pole's term, fits the rest with a constant and the other pole,
+    and solves that quadratic. It bisects instead where that would leave the bracket.
     """
     origin = j
     near_q = q[j]

@@ -3,7 +3,8 @@
 Let M be the weighted Gram matrix of a fold's training scores, plus the penalty, and R the upper
 triangle with RRᵀ = M⁻¹. A held-out row with the scores t has the prediction tᵀRRᵀc, where c is the
 product of the training scores with y. The leading block of R is that of fewer components, so one R
-serves every `n_components`.
+serves every `n_components`. Scores are a row's coordinates along the principal axes, and `depth` is
+the number of axes.
 """
 
 from __future__ import annotations
@@ -118,8 +119,8 @@ class _NormalEquations:
     gram : (folds, depth, depth)
         The weighted Gram matrix of the centred training scores. Without weights it is diagonal,
         and is given as (folds, depth).
-    magnitude : (folds, depth)
-        The size of the sums behind that diagonal, which rounding errors grow with.
+    uncancelled_diagonal : (folds, depth)
+        That diagonal before the subtractions that may cancel. Rounding errors grow with it.
     """
 
     def __init__(self, components: PrincipalComponents, *, intercept: bool) -> None:
@@ -141,10 +142,15 @@ class _NormalEquations:
             self._centre = components.mean_score  # PCA still centres, but without weights
         self.intercept = sums.y_origin + self._y_sum * self.intercept_leverage
         self.scores = components.scores - self._centre[:, None]
-        self.gram, self.magnitude = self._gram_and_magnitude(score_sum)
+        self.gram, self.uncancelled_diagonal = self._gram_and_uncancelled_diagonal(score_sum)
 
-    def _gram_and_magnitude(self, score_sum: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Return `gram` and `magnitude`, from the training scores' sum, (folds, depth)."""
+    def _gram_and_uncancelled_diagonal(
+        self, score_sum: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return the Gram matrix of the training scores, and the size of its diagonal's sums.
+
+        `score_sum`, (folds, depth), is the weighted sum of the training scores.
+        """
         components = self._components
         axes = components.axes
         zz = components.sums.zz
@@ -160,18 +166,19 @@ class _NormalEquations:
         gram = uncentred - half_correction - half_correction.swapaxes(1, 2)
         return gram, axes**2 @ np.diag(zz) + weight * centre**2
 
-    def cross(self, mix: FloatArray | None = None) -> FloatArray:
+    def cross(self, combinations: FloatArray | None = None) -> FloatArray:
         """Return c = Σ weight (score − centre) y over the training rows, (folds, depth, targets).
 
-        With a `mix` of (folds, outputs, depth), return `mix @ c` without forming c.
+        Given `combinations`, (folds, outputs, depth), return `combinations @ c` without forming c,
+        which costs less where there are many targets.
         """
         axes = self._components.axes
         weighted_held_out = self._weighted_held_out
         centre = self._centre[..., None]
-        if mix is not None:
-            axes = mix @ axes
-            weighted_held_out = mix @ weighted_held_out
-            centre = mix @ centre
+        if combinations is not None:
+            axes = combinations @ axes
+            weighted_held_out = combinations @ weighted_held_out
+            centre = combinations @ centre
         over_all_rows = _stack_product(axes, self._components.sums.zy)
         return over_all_rows - weighted_held_out @ self._held_out_y - centre * self._y_sum[:, None]
 
@@ -205,16 +212,20 @@ class RegressionPath:
         return int(self.n_components(n_train)[self.possible(n_train)].max(initial=0))
 
     def predict(self, components: PrincipalComponents) -> PathPredictions:
-        """Fit every candidate on some folds' components, and predict their held-out rows."""
+        """Fit every candidate on some folds' components, and predict their held-out rows.
+
+        A result is not trusted if its estimated rounding error exceeds the tolerance, or if
+        scikit-learn might drop a component. The solver then tries an SVD, and at last a refit.
+        """
         equations = _NormalEquations(components, intercept=self.regression.intercept)
         n_train = components.n_train
         n_folds, n_held_out, depth = components.scores.shape
         n_targets = components.target.shape[2]
         n_used = np.minimum(self.n_components(n_train), depth)
-        # With few predictions and many targets, it costs less to mix the components before y
+        # With few predictions and many targets, it costs less to combine the components before y
         # comes in.
-        mixes_first = len(n_used) * n_held_out < depth < n_targets
-        cross = None if mixes_first else equations.cross()
+        combines_first = len(n_used) * n_held_out < depth < n_targets
+        cross = None if combines_first else equations.cross()
 
         variance = components.eigenvalues[:, :depth] / (n_train - 1)
         if self.whiten:
@@ -233,7 +244,9 @@ class RegressionPath:
         for alpha, members in self._groups:
             root = _inverse_root(equations.gram, alpha * penalty_scale)
             # Column j of R belongs to component j, so these sums run along the path.
-            solve_error = EPS * np.cumsum((equations.magnitude[:, None] @ root**2)[:, 0], axis=1)
+            solve_error = EPS * np.cumsum(
+                (equations.uncancelled_diagonal[:, None] @ root**2)[:, 0], axis=1
+            )
             root[~np.isfinite(root)] = 0.0
             whitened = equations.scores @ root
             # Under uneven weights, a row can lie far beyond the ones that count.
@@ -245,8 +258,8 @@ class RegressionPath:
 
             uses = indices(depth) < n_used[members, None]
             if cross is None:
-                mix = _truncated(whitened, uses) @ root.swapaxes(1, 2)
-                predictions = equations.cross(mix)
+                combinations = _truncated(whitened, uses) @ root.swapaxes(1, 2)
+                predictions = equations.cross(combinations)
             else:
                 predictions = _truncated_products(whitened, root.swapaxes(1, 2) @ cross, uses)
             values[members] = predictions.reshape(n_folds, -1, n_held_out, n_targets).swapaxes(0, 1)
@@ -263,8 +276,9 @@ class RegressionPath:
     ) -> BoolArray:
         """Return whether least squares keeps all singular values of the first 1, 2, ... scores.
 
-        The result is (folds, depth). `root` is R with no penalty, and scikit-learn sees each score
-        divided by the root of its `squared_scale`.
+        The result is (folds, depth). `LinearRegression` drops those under its cutoff, which this
+        solve does not, so False means a refit. `root` is R with no penalty, and scikit-learn sees
+        each score divided by the root of its `squared_scale`.
         """
         cutoff = self.regression.cutoff
         if cutoff is None:

@@ -1,4 +1,8 @@
-"""Fits blocks of folds from shared components, and each doubtful fold from its own SVD."""
+"""Fits blocks of folds from sums over all rows, and each inexact fold again from its own SVD.
+
+A downdate gets a fold's components by subtracting its held-out rows from those sums. A result that
+is still not trusted after the SVD is refitted by scikit-learn.
+"""
 
 from __future__ import annotations
 
@@ -55,7 +59,11 @@ class _PCRSolver:
         self.downdate = self._make_downdate()
 
     def _make_downdate(self) -> RankOneDowndate | ScatterDowndate | None:
-        """Return what finds a fold's components from sums over all rows, or None if nothing can."""
+        """Return what finds a fold's components from sums over all rows, or None if nothing can.
+
+        Folds must train on all other rows. Leave-one-out without scaling then takes a rank-one
+        update, and other folds of tall data subtract from the scatter matrix.
+        """
         n_rows, n_columns = self.data.X.shape
         depth = self.path.depth(n_train=n_rows - 1)
         if not self.folds.complementary or depth == 0:
@@ -109,7 +117,7 @@ class _PCRSolver:
         return [block for run in runs for block in split_evenly(run, size)]
 
     def _solve_block(self, block: IntArray) -> PathPredictions:
-        """Solve some folds in the cheapest way, and then each that is in doubt by its own SVD."""
+        """Solve some folds in the cheapest way, and then each untrusted one by its own SVD."""
         folds = self.folds
         path = self.path
         tests = folds.tests.select(block).rows.reshape(len(block), -1)
@@ -150,7 +158,10 @@ class _PCRSolver:
         return predictions
 
     def _all_untrusted(self, tests: IntArray) -> PathPredictions:
-        """Return results that rescue every candidate. `tests` is (folds, held-out rows)."""
+        """Return results that get every candidate refitted, where none has enough rows or columns.
+
+        `tests` is (folds, held-out rows).
+        """
         n_candidates = len(self.task.models)
         n_folds, n_held_out = tests.shape
         return PathPredictions(
@@ -163,7 +174,8 @@ class _PCRSolver:
         """Return what each fold divides the columns by, (folds, columns or 1).
 
         The second result is (folds,): whether scikit-learn's scaler is sure to agree. It may not
-        where a variance is on the edge of its test for a constant column.
+        where a variance is on the edge of its test for a constant column, and the fold is then
+        refitted.
         """
         if self.scaler_moments is None:
             return np.ones((len(block), 1)), np.ones(len(block), dtype=bool)
@@ -176,7 +188,7 @@ class _PCRSolver:
     def _overall_leverage(self) -> FloatArray | None:
         """Return each row's leverage in the first candidate's regression on all rows, (rows,).
 
-        Return None if rounding decides that fit.
+        Return None if that fit is impossible, or could change with rounding.
         """
         data = self.data
         rows = indices(self.folds.n_rows)

@@ -1,7 +1,8 @@
-"""What a block of folds starts from, and how that is made behind maps.
+"""What a block of folds starts from, and how that is made where each fold has its own map.
 
 For a fold's centred training rows, S = XᵀY, and the diagonal matrix D holds one over each column's
-variance, or ones if nothing scales X. X itself is never scaled or deflated.
+variance, or ones if nothing scales X. X itself is never scaled or deflated. A fold's map is its
+fitted preprocessing.
 """
 
 from __future__ import annotations
@@ -48,7 +49,7 @@ class FoldBlock:
     """(folds, the task's columns): the diagonal of D, with 0 for a constant. None if D is I."""
     basis: FloatArray | None
     """(the task's columns, columns), if X is rotated: takes a row of X back to the task's."""
-    magnitude: FloatArray
+    uncancelled_squares: FloatArray
     """(folds, columns): the sum of squares before any subtraction. Rounding grows with it."""
     cross: FloatArray
     """(folds, targets, columns): S, of the centred X and the centred, scaled y."""
@@ -56,10 +57,10 @@ class FoldBlock:
     """(folds, targets)."""
     y_scale: FloatArray
     """(folds, targets): what y is divided by."""
-    y_magnitude: FloatArray
-    """(folds or 1, targets): as `magnitude`, for y."""
+    y_uncancelled_squares: FloatArray
+    """(folds or 1, targets): as `uncancelled_squares`, for y."""
     is_well_defined: BoolArray
-    """(folds,): False where scikit-learn's answer hangs on how it rounds a constant."""
+    """(folds,): False where scikit-learn's answer hangs on how it rounds: those are refitted."""
 
     def apply_scales(self, cross: FloatArray) -> FloatArray:
         """Return DS for an S of (folds, targets, columns).
@@ -102,7 +103,8 @@ class CentredTargets:
     def fold_scales(self, moments: Moments) -> tuple[FloatArray, BoolArray]:
         """Return what each fold divides y by, (folds, targets), given its moments of y.
 
-        The second result is (folds,): whether all targets vary enough for a well-defined fit.
+        The second result is (folds,): whether all targets vary enough for a well-defined fit. Other
+        folds are refitted.
         """
         if self._is_scaled:
             scale = np.sqrt(moments.variance)
@@ -152,11 +154,11 @@ def mapped_block(task: Task[PLS], targets: CentredTargets, fold_maps: Map) -> Fo
         origin=-(sums.mean + fold_maps.shift),
         inverse_variances=inverse_variances,
         basis=None,
-        magnitude=sums.sizes**2,
+        uncancelled_squares=sums.sizes**2,
         cross=np.ascontiguousarray(sums.cross / y_scale[:, :, None]),
         y_mean=y_moments.mean,
         y_scale=y_scale,
-        y_magnitude=uncentred_squares(targets.moments.overall),
+        y_uncancelled_squares=uncentred_squares(targets.moments.overall),
         is_well_defined=is_well_defined,
     )
 

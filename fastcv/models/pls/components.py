@@ -1,8 +1,9 @@
 """Extracts the components of a block of folds, and estimates their rounding error.
 
-The symbols are those of docs/methods/pls.md. For a fold's centred training rows, G = XᵀX and
-S = XᵀY, and the diagonal matrix D holds one over each column's variance, or ones. A component has
-the rotation r, the scores t = Xr, the X loading p = Gr / tᵀt and the y loading q = Sᵀr / tᵀt.
+The symbols are those of docs/methods/pls.md. For a fold's centred training rows, G = XᵀX and S =
+XᵀY, and the diagonal matrix D holds one over each column's variance, or ones. A component has the
+rotation r (its weights on X's columns), the scores t = Xr, the X loading p = Gr / tᵀt and the y
+loading q = Sᵀr / tᵀt.
 """
 
 from __future__ import annotations
@@ -35,10 +36,10 @@ class PLSComponents:
     score_squares: FloatArray
     """(components, folds): tᵀt over the training rows."""
     uncancelled_norms: FloatArray
-    """(components, folds): √(Σ magnitude r²), which √(tᵀt) would be if nothing cancelled."""
+    """(components, folds): what √(tᵀt) would be if none of the sums behind it cancelled."""
     y_loadings: FloatArray
     """(components, folds, targets): q, in the units of y."""
-    gaps: FloatArray
+    eigengaps: FloatArray
     """(components, folds): between the two leading eigenvalues of SᵀDS, as a part of the first."""
     rotations: FloatArray
     """(components, folds, columns): r."""
@@ -71,14 +72,16 @@ class PLSComponents:
         like of y, t for the fold's largest held-out score, and sums over the components so far,
 
             error ≈ ε · Σ (|t| + √(tᵀt / n)) |r| / (tᵀt · gap) · (|y| + Σ |q| |r|)
+
+        where gap is `eigengaps`. A fold whose error is over the tolerance, or NaN, is not trusted.
         """
         block = self.block
         squares = self._squares_within_rank()
         largest_score = block.tests.reduce(np.abs(self.scores.T), np.maximum).T
         score_size = largest_score + np.sqrt(squares / block.n_train)
-        sensitivity = score_size * self.uncancelled_norms / (squares * self.gaps)
+        sensitivity = score_size * self.uncancelled_norms / (squares * self.eigengaps)
         y_size = np.cumsum(np.abs(self.y_loadings) * self.uncancelled_norms[:, :, None], axis=0)
-        y_size += np.sqrt(block.y_magnitude)
+        y_size += np.sqrt(block.y_uncancelled_squares)
         return _SAFETY_FACTOR * EPS * np.cumsum(sensitivity, axis=0)[:, :, None] * y_size
 
     def _squares_within_rank(self) -> FloatArray:
@@ -97,15 +100,20 @@ def extract_components(block: FoldBlock, depth: int) -> PLSComponents:
     score_squares = np.empty((depth, n_folds))
     uncancelled_norms = np.empty((depth, n_folds))
     y_loadings = np.empty((depth, n_folds, n_targets))
-    gaps = np.empty((depth, n_folds))
+    eigengaps = np.empty((depth, n_folds))
     for k in range(depth):
         rotation = rotations[k]
         x_loading = x_loadings[k]
         scaled_cross = block.apply_scales(cross)
-        target_mix, gaps[k] = _leading_target_mix(cross, scaled_cross)
+        target_weights, eigengaps[k] = _target_weights(cross, scaled_cross)
         # This writes r into `rotation`.
         uncancelled_norms[k] = kernels.next_rotations(
-            scaled_cross, target_mix, block.magnitude, rotations[:k], x_loadings[:k], rotation
+            scaled_cross,
+            target_weights,
+            block.uncancelled_squares,
+            rotations[:k],
+            x_loadings[:k],
+            rotation,
         )
         uncentred_scores = kernels.project(block.X, tests.rows, tests.starts, rotation)
         # `x_loading` first gets the uncentred XᵀX r, which `deflate` turns into p.
@@ -121,18 +129,17 @@ def extract_components(block: FoldBlock, depth: int) -> PLSComponents:
         score_squares=score_squares,
         uncancelled_norms=uncancelled_norms,
         y_loadings=y_loadings,
-        gaps=gaps,
+        eigengaps=eigengaps,
         rotations=rotations,
     )
 
 
-def _leading_target_mix(
-    cross: FloatArray, scaled_cross: FloatArray
-) -> tuple[FloatArray, FloatArray]:
+def _target_weights(cross: FloatArray, scaled_cross: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return the leading eigenvector of SᵀDS, (folds, targets), and its relative gap, (folds,).
 
-    The arguments are S and DS, both (folds, targets, columns). The gap is given as 0 where
-    scikit-learn's power method may find another eigenvector.
+    The eigenvector weighs the targets in the next component, and the gap is to the second
+    eigenvalue. The arguments are S and DS, both (folds, targets, columns). The gap is given as 0,
+    which gets the fold refitted, where scikit-learn's power method may find another eigenvector.
     """
     n_folds, n_targets, _ = cross.shape
     if n_targets == 1:

@@ -2,7 +2,9 @@
 
 For a fold's centred training rows, G = XᵀX and S = XᵀY, and the diagonal D scales the columns. A
 component has the rotation r, the scores t = Xr, and the loadings p = Gr / tᵀt and q = Sᵀr / tᵀt.
-`magnitude` is each column's sum of squares before anything is subtracted.
+`uncancelled_squares` is each column's sum of squares before the fold's held-out rows and its mean
+are taken out, so rounding errors grow with it. The rotation is the component's weights on X's
+columns, and `add(a, s, b)` adds s b to a in place.
 """
 
 from typing import Annotated
@@ -19,61 +21,64 @@ WritableStack = Annotated[Array, types.Array(types.float64, 3, "C")]
 
 # A sweep that leaves less than this part of r has lost a digit. The next component would amplify
 # what it missed, so it is repeated.
-_SETTLED = 0.1
+_LEAST_REMAINDER = 0.1
 # A sweep removes 16 digits, so this covers columns whose scales differ by 1e24.
 _MOST_SWEEPS = 4
 
 
 @subroutine
-def _size(r: Array, magnitude: Array) -> float:
-    """Return √(Σ magnitude r²), the length of the scores Xr if nothing in them cancelled."""
+def _uncancelled_norm(r: Array, uncancelled_squares: Array) -> float:
+    """Return the length that the scores Xr would have if nothing in them cancelled."""
     total = 0.0
     for j in range(len(r)):
-        total += magnitude[j] * r[j] * r[j]
+        total += uncancelled_squares[j] * r[j] * r[j]
     return np.sqrt(total)
 
 
 @kernel
 def next_rotations(
     scaled_cross: Stack,
-    mix: Matrix,
-    magnitude: Matrix,
+    target_weights: Matrix,
+    uncancelled_squares: Matrix,
     rotations: Stack,
     loadings: Stack,
     out: WritableMatrix,
 ) -> Array:
     """Write each fold's next rotation r into `out`, (folds, columns).
 
-    r starts as DS c, from `scaled_cross` (folds, targets, columns) and `mix` (folds, targets). It
-    then loses (p·r) times each earlier rotation, which makes it G-orthogonal to them. `rotations`
-    and `loadings` are (earlier components, folds, columns).
+    r starts as DS c. `scaled_cross`, (folds, targets, columns), is DS, and `target_weights`,
+    (folds, targets), is c: the leading eigenvector of SᵀDS. A sweep then subtracts (p·r) times each
+    earlier rotation, which makes r G-orthogonal to them. It is repeated if it cancels most of r.
+    `rotations` and `loadings` are (earlier components, folds, columns).
 
-    Return each fold's √(Σ magnitude r²), or NaN where r never settles.
+    Return each fold's √(Σ uncancelled_squares r²), which scales the estimate of its rounding error.
+    It is NaN if every sweep cancels most of r, and the fold's result is then not trusted.
     """
-    sizes = np.full(len(out), np.nan)
+    uncancelled_norms = np.full(len(out), np.nan)
     for f in range(len(out)):
         r = out[f]
         r[:] = 0.0
-        for target in range(mix.shape[1]):
-            add(r, mix[f, target], scaled_cross[f, target])
-        before = _size(r, magnitude[f])
+        for target in range(target_weights.shape[1]):
+            add(r, target_weights[f, target], scaled_cross[f, target])
+        before = _uncancelled_norm(r, uncancelled_squares[f])
         for _ in range(_MOST_SWEEPS):
             # The latest goes first: with one target, the others only remove rounding error.
             for k in range(len(rotations) - 1, -1, -1):
                 add(r, -dot(loadings[k, f], r), rotations[k, f])
-            after = _size(r, magnitude[f])
-            if after >= _SETTLED * before:
-                sizes[f] = after
+            after = _uncancelled_norm(r, uncancelled_squares[f])
+            if after >= _LEAST_REMAINDER * before:
+                uncancelled_norms[f] = after
                 break
             before = after
-    return sizes
+    return uncancelled_norms
 
 
 @kernel
 def project(X: Matrix, rows: Indices, starts: Indices, vectors: Matrix) -> Array:
     """Return the product of each listed row of X with its fold's vector, (listed rows,).
 
-    Fold f has the rows `rows[starts[f]:starts[f + 1]]`, and `vectors` is (folds, columns).
+    Fold f has the rows `rows[starts[f]:starts[f + 1]]`, and `vectors` is (folds, columns). With the
+    held-out rows and the rotations r, these are the uncentred scores.
     """
     result = np.empty(len(rows))
     for f in range(len(vectors)):
@@ -88,7 +93,8 @@ def subtract_rows(
 ) -> None:
     """Subtract each listed row of X, times its factor, from its fold's line of `totals`.
 
-    Fold f has the rows `rows[starts[f]:starts[f + 1]]`, and `factors` is (listed rows,).
+    Fold f has the rows `rows[starts[f]:starts[f + 1]]`, and `factors` is (listed rows,). This turns
+    a sum over all rows into each fold's sum over its training rows.
     """
     for f in range(len(totals)):
         for i in range(starts[f], starts[f + 1]):

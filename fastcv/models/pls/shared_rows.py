@@ -1,4 +1,8 @@
-"""Makes blocks of folds from one matrix that all of them share, rotated where that helps."""
+"""Makes blocks of folds from one matrix that all of them share, rotated where that helps.
+
+To rotate X is to change the basis of its columns. An argument named `rotation` is something else:
+PLS's weight vector r of one component, for each fold.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +28,7 @@ from fastcv.models.pls.blocks import (
 from fastcv.models.pls.spec import PLS
 
 # A rotation errs by eps of a whole row. Adding this part of a row's square to each column's
-# magnitude makes the error estimate overtake that before it reaches 1e-10.
+# sum of squares makes the error estimate overtake that before it reaches 1e-10.
 _ROTATION_NOISE = 1e-6
 # The same among singular vectors, where on spectra the estimate overtakes the error at 1e-11.
 _SINGULAR_NOISE = 3e-8
@@ -133,18 +137,18 @@ class SharedMatrix:
         return slopes @ self._axes.to_task_slopes
 
     def block(self, folds: Folds, chosen: IntArray) -> FoldBlock:
-        """Return what the chosen folds start from."""
+        """Return the chosen folds' means, scales, XᵀY and product with XᵀX, to start PLS from."""
         tests = folds.tests.select(chosen)
         x_moments = self._moments.of_folds(folds, chosen)
         y_moments = self._targets.moments.of_folds(folds, chosen)
         if self.gram is not None and folds.complementary:
             multiply_by_gram, cross = self._by_downdating(self.gram, tests)
-            magnitude = uncentred_squares(self._moments.overall)
-            y_magnitude = uncentred_squares(self._targets.moments.overall)
+            uncancelled_squares = uncentred_squares(self._moments.overall)
+            y_uncancelled_squares = uncentred_squares(self._targets.moments.overall)
         else:
             multiply_by_gram, cross = self._by_masking(folds, chosen)
-            magnitude = uncentred_squares(x_moments)
-            y_magnitude = uncentred_squares(y_moments)
+            uncancelled_squares = uncentred_squares(x_moments)
+            y_uncancelled_squares = uncentred_squares(y_moments)
 
         y_scale, is_well_defined = self._targets.fold_scales(y_moments)
         y_sums = x_moments.weight[:, None] * y_moments.mean
@@ -168,11 +172,12 @@ class SharedMatrix:
             origin=self._axes.origin,
             inverse_variances=inverse_variances,
             basis=self._axes.basis,
-            magnitude=magnitude + np.full_like(x_moments.mean, self._rotation_noise),
+            uncancelled_squares=uncancelled_squares
+            + np.full_like(x_moments.mean, self._rotation_noise),
             cross=cross,
             y_mean=y_moments.mean,
             y_scale=y_scale,
-            y_magnitude=y_magnitude,
+            y_uncancelled_squares=y_uncancelled_squares,
             is_well_defined=is_well_defined,
         )
 

@@ -1,4 +1,7 @@
-"""Solves PLS in blocks of folds. One matrix product advances a block by one component."""
+"""Solves PLS in blocks of folds. One matrix product advances a block by one component.
+
+A fold that stays unsolved is refitted by scikit-learn. A fold's map is its fitted preprocessing.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +45,7 @@ def solve(task: Task[PLS]) -> Iterator[Batch]:
     """Yield batches of held-out predictions, (candidates, held-out rows, targets).
 
     A classifier predicts its classes' indicators. A fold that lacks a class then has a constant
-    target, and so is rescued.
+    target, and so is refitted.
     """
     if not task.n_classes:
         yield from _PLSSolver(task).batches()
@@ -68,7 +71,10 @@ class _PLSSolver:
         self.n_used = np.minimum(self.n_asked, self.depth)
 
     def batches(self) -> Iterator[Batch]:
-        """Yield every fold's results. Blocks with a doubtful fold come last, after a second try."""
+        """Yield every fold's results. Blocks with an unsolved fold come last.
+
+        They get a second try along X's singular vectors, if that SVD costs less than their refits.
+        """
         task = self.task
         if task.maps:
             yield from solve_from_maps(task, self._solve_mapped)
@@ -79,20 +85,23 @@ class _PLSSolver:
             leverage = _overall_leverage(matrix, n_components=self.n_used[0])
         blocks = split_evenly(indices(len(task.folds)), self._block_size(matrix))
 
-        doubtful = []
+        unsolved = []
         for batch in self._solve_blocks(matrix, blocks):
             if (batch.status == Status.SOLVED).all():
                 yield replace(batch, leverage=leverage)
             else:
-                doubtful.append(replace(batch, leverage=leverage))
-        n_rescues = sum(np.count_nonzero(batch.status != Status.SOLVED) for batch in doubtful)
+                unsolved.append(replace(batch, leverage=leverage))
+        n_refits = sum(np.count_nonzero(batch.status != Status.SOLVED) for batch in unsolved)
         svd_passes = min(matrix.X.shape)
-        if n_rescues * self.depth * _PASSES_PER_REFIT_COMPONENT > svd_passes:
-            self._retry_along_singular_vectors(doubtful)
-        yield from doubtful
+        if n_refits * self.depth * _PASSES_PER_REFIT_COMPONENT > svd_passes:
+            self._retry_along_singular_vectors(unsolved)
+        yield from unsolved
 
     def _retry_along_singular_vectors(self, batches: Sequence[Batch]) -> None:
-        """Solve the batches again where rounding hurts less, and mend them in place with that."""
+        """Solve the batches again on X rotated to its singular vectors, where rounding hurts less.
+
+        What was unsolved and now is solved is replaced in place.
+        """
         matrix = SharedMatrix(self.task, self.targets, self.depth, singular=True)
         retries = self._solve_blocks(matrix, [batch.folds for batch in batches])
         for batch, retry in zip(batches, retries, strict=True):
@@ -136,7 +145,7 @@ class _PLSSolver:
     def _solve_block(self, block: FoldBlock, folds: IntArray, matrix: SharedMatrix | None) -> Batch:
         """Return the batch of one block, which was made from `matrix`, or else from maps.
 
-        A candidate is rescued on a fold where its error may exceed the tolerance, or where it asks
+        A candidate is refitted on a fold where its error may exceed the tolerance, or where it asks
         for more components than the fold has.
         """
         components = extract_components(block, self.depth)

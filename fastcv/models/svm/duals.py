@@ -1,8 +1,10 @@
 """The dual of one two-class or numeric problem, on a whole kernel matrix or on working sets.
 
-    minimise ½ xᵀKx − tᵀx + ε Σ |x_i|,  with Σ x_i = 0 and |x_i| ≤ cost_i
+    minimise ½ xᵀKx − tᵀx + ε Σ |x_i|,  with Σ x_i = 0 and |x_i| ≤ bound_i
 
-t is the target, and a row's cost is C times its weight in the fold: 0 if it is held out.
+t is the target, and a row's bound is C times its weight in the fold: 0 if it is held out. A row's
+slack is how far it is from having a loss. A working set is the rows of little slack, whose kernel
+alone is formed.
 """
 
 from __future__ import annotations
@@ -20,16 +22,16 @@ from fastcv.errors import Declined
 from fastcv.models.svm.kernel_function import KernelFunctions
 from fastcv.models.svm.kernels import dual, working_set
 
-# The gap in the optimality conditions, in the target's units: far below libsvm's rounding.
+# The allowed violation of optimality, in the target's units: far below libsvm's rounding.
 _GAP = 1e-11
-# A range of optimal intercepts is real if it is this many gaps wide. `working_set` has this too.
+# A range of optimal intercepts is real if it is this many `_GAP`s wide. `working_set` repeats it.
 _RANGE_GAPS = 1e4
 # The rows that a working set starts from when nothing is known, and gains at least in a round.
 _FIRST_ROWS = 1000
 # The multiples of this number spread evenly over [0, 1), modulo 1.
 _GOLDEN_RATIO = 0.618034
-# What a cost of 0 is raised to as a divisor, so that its x of 0 has a share of 0.
-_TINY_COST = 1e-300
+# What a bound of 0 is raised to as a divisor, so that its x of 0 stays 0.
+_TINY_BOUND = 1e-300
 
 _cached_memory_limit = functools.cache(memory_limit)
 
@@ -41,38 +43,38 @@ def most_rows(n_copies: int) -> float:
 
 @dataclass(frozen=True)
 class DualSolution:
-    """The optimum for one set of costs, or for those of several folds on a first axis."""
+    """The optimum for one set of bounds, or for those of several folds on a first axis."""
 
-    shares: FloatArray
-    """(..., rows): x over the row's cost. Unlike x, that is a feasible start for other costs."""
+    relative_x: FloatArray
+    """(..., rows): x over the row's bound. Unlike x, that is a feasible start for other bounds."""
     values: FloatArray
     """(..., rows) of decision values, which are NaN if the optimum was not reached."""
     has_range: BoolArray
     """Whether no row is on the margin, so that a range of intercepts is optimal."""
     is_flat: BoolArray
-    """Whether the optimum has no slope, so that every row has the same value."""
+    """Whether the optimum is a constant function, so that every row has the same value."""
 
     @classmethod
     def cold_start(cls, n_rows: int) -> DualSolution:
         """Return x = 0, to start from when nothing is known."""
         return cls(
-            shares=np.zeros(n_rows),
+            relative_x=np.zeros(n_rows),
             values=np.zeros(n_rows),
             has_range=np.array(False),
             is_flat=np.array(False),
         )
 
-    def values_like_libsvm(self, costs: FloatArray) -> FloatArray:
+    def values_like_libsvm(self, bounds: FloatArray) -> FloatArray:
         """Return the decision values, with NaN for any fit whose intercept libsvm may not share.
 
-        Both take the middle of a range of intercepts. But if the rows' `costs` are unequal,
-        libsvm's rounding decides whether it takes an end instead.
+        Both take the middle of a range of intercepts. But if the rows' `bounds` are unequal,
+        libsvm's rounding decides whether it takes an end instead. NaN gets the fold refitted.
         """
         if not self.has_range.any():
             return self.values
-        is_below_largest = (costs > 0) & (costs < costs.max(axis=-1, keepdims=True))
+        is_below_largest = (bounds > 0) & (bounds < bounds.max(axis=-1, keepdims=True))
         is_ambiguous = self.has_range & is_below_largest.any(axis=-1)
-        return np.where(is_ambiguous.reshape(*costs.shape[:-1], 1), np.nan, self.values)
+        return np.where(is_ambiguous.reshape(*bounds.shape[:-1], 1), np.nan, self.values)
 
 
 @dataclass(frozen=True)
@@ -93,17 +95,17 @@ class DualProblem:
     def solve(
         self,
         K: FloatArray,
-        costs: FloatArray,
-        start_shares: FloatArray,
+        bounds: FloatArray,
+        relative_start: FloatArray,
         known_product: FloatArray,
         workers: Workers,
     ) -> DualSolution:
-        """Solve on the whole kernel matrix K, for `costs` of (rows,) or (folds, rows).
+        """Solve on the whole kernel matrix K, for `bounds` of (rows,) or (folds, rows).
 
-        Each solve starts from x = `start_shares` × costs. `known_product`, (2, rows), is any x and
-        its Kx. The nearer that x is to the start, the less of K is read.
+        Each solve starts from x = `relative_start` × bounds. `known_product`, (2, rows), is any x
+        and its Kx. The nearer that x is to the start, the less of K is read.
         """
-        costs_by_fold = np.atleast_2d(costs)
+        bounds_by_fold = np.atleast_2d(bounds)
         duals, values, intercept_ranges, is_flat = interruptibly(
             workers,
             dual.solve_duals,
@@ -111,15 +113,15 @@ class DualProblem:
             self.target,
             self.epsilon,
             self.is_classifier,
-            costs_by_fold,
-            start_shares,
+            bounds_by_fold,
+            relative_start,
             known_product,
             _GAP * self.target_scale,
-            entries=len(costs_by_fold) * K.size,
+            entries=len(bounds_by_fold) * K.size,
         )
         return DualSolution(
-            shares=duals.reshape(costs.shape) / np.maximum(costs, _TINY_COST),
-            values=values.reshape(costs.shape),
+            relative_x=duals.reshape(bounds.shape) / np.maximum(bounds, _TINY_BOUND),
+            values=values.reshape(bounds.shape),
             has_range=self._is_wide(intercept_ranges),
             is_flat=is_flat,
         )
@@ -127,27 +129,27 @@ class DualProblem:
     def solve_by_working_sets(
         self,
         kernels: KernelFunctions,
-        costs: FloatArray,
+        bounds: FloatArray,
         start: DualSolution,
         band: float,
         workers: Workers,
         n_threads: int,
     ) -> DualSolution:
-        """Solve for `costs` of (folds, rows), forming the kernel only of rows near the margin.
+        """Solve for `bounds` of (folds, rows), forming the kernel only of rows near the margin.
 
         A fold begins with the rows whose slack at the `start` is under `band`, and adds any other
         that turns out to have a loss. Raises `Declined` if `n_threads` such sets don't fit in
         memory together.
         """
-        if start.shares.any():
+        if start.relative_x.any():
             slack = self._slack(start.values.ravel())
         else:
-            slack = _slack_of_even_sample(costs[0])
+            slack = _slack_of_even_sample(bounds[0])
         row_limit = most_rows(n_threads)
         tolerance = _GAP * self.target_scale
         options = [self.epsilon, tolerance, band, self._margin_width, _FIRST_ROWS, row_limit]
         _, n_rows, n_columns = kernels.rows.shape
-        shares, values, intercept_ranges, is_flat = interruptibly(
+        relative_x, values, intercept_ranges, is_flat = interruptibly(
             workers,
             working_set.solve_folds,
             kernels.rows,
@@ -156,17 +158,17 @@ class DualProblem:
             kernels.parameters,
             self.target,
             self.is_classifier,
-            costs,
-            np.array([start.shares.ravel(), slack]),
+            bounds,
+            np.array([start.relative_x.ravel(), slack]),
             np.array(options),
-            entries=costs.size * (n_rows + n_columns),
+            entries=bounds.size * (n_rows + n_columns),
         )
         if np.isinf(intercept_ranges).any():
             raise Declined(
                 f"the kernel of over {row_limit:,.0f} support vectors won't fit in memory"
             )
         values[np.isnan(intercept_ranges[:, 0])] = np.nan
-        return DualSolution(shares, values, self._is_wide(intercept_ranges), is_flat)
+        return DualSolution(relative_x, values, self._is_wide(intercept_ranges), is_flat)
 
     @property
     def _margin_width(self) -> float:
@@ -185,8 +187,11 @@ class DualProblem:
         return widths > _RANGE_GAPS * _GAP * self.target_scale
 
 
-def _slack_of_even_sample(costs: FloatArray) -> FloatArray:
-    """Return slacks, (rows,), that put about `_FIRST_ROWS` rows with a cost in a working set."""
-    quasi_random = (indices(len(costs)) * _GOLDEN_RATIO) % 1
-    is_sampled = quasi_random * np.count_nonzero(costs) < _FIRST_ROWS
+def _slack_of_even_sample(bounds: FloatArray) -> FloatArray:
+    """Return slacks, (rows,), that put about `_FIRST_ROWS` rows that train in a working set.
+
+    It stands in for real slacks at a cold start, when no fit says which rows are near the margin.
+    """
+    quasi_random = (indices(len(bounds)) * _GOLDEN_RATIO) % 1
+    is_sampled = quasi_random * np.count_nonzero(bounds) < _FIRST_ROWS
     return np.where(is_sampled, -1.0, np.inf)

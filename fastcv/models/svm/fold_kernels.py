@@ -1,4 +1,8 @@
-"""Solves folds by working sets: where each has its own kernel, or the matrix is too large."""
+"""Solves folds by working sets: where each has its own kernel, or the matrix is too large.
+
+A working set is the rows near the margin, whose kernel alone is formed. A subproblem is one pair of
+classes, or the regression. A row's bound is C times its weight, and limits its dual variable.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +16,12 @@ from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Task
 from fastcv.models.svm.duals import DualSolution
 from fastcv.models.svm.kernel_function import KernelFunctions
-from fastcv.models.svm.machines import Machine, by_increasing_C, decline_as_ill_conditioned
 from fastcv.models.svm.spec import SupportVectors
+from fastcv.models.svm.subproblems import Subproblem, by_increasing_C, decline_as_ill_conditioned
 from fastcv.routes import Cost
 
-# The slack within which a row joins the first working set. Leaving out one row moves the margin
-# less than leaving out many, or changing C, does.
+# How near the margin a row must be to join the first working set. Leaving out one row moves the
+# margin less than leaving out many, or changing C, does.
 _NARROW_BAND = 0.1
 _WIDE_BAND = 0.4
 # Folds differ in their times, so each thread gets at least this many batches.
@@ -27,9 +31,9 @@ _PAIR_WORK = 60
 
 
 def solve_on_fold_kernels(
-    task: Task[SupportVectors], machines: list[Machine], weights: FoldWeights
+    task: Task[SupportVectors], subproblems: list[Subproblem], weights: FoldWeights
 ) -> FloatArray:
-    """Return the decision values, (candidates, held-out rows, machines). Unfitted folds get NaN."""
+    """Return the decision values, (candidates, held-out rows, subproblems), NaN where unfitted."""
     model = task.models[0]
     tests = task.folds.tests
     workers = task.rows.workers
@@ -38,24 +42,24 @@ def solve_on_fold_kernels(
     fold_band = _NARROW_BAND if tests.single_rows else _WIDE_BAND
     X = task.maps.typical.all_rows()[0] if task.maps else task.rows.take(slice(None))
     overall_kernel = KernelFunctions.of_all_rows(model, X, weights.overall)
-    values = np.full((len(task.models), len(tests.rows), len(machines)), np.nan)
+    values = np.full((len(task.models), len(tests.rows), len(subproblems)), np.nan)
 
-    def fit_all_rows(machine: Machine) -> list[DualSolution]:
-        """Return the machine's fit on all rows for each C, each started from the one before."""
+    def fit_all_rows(subproblem: Subproblem) -> list[DualSolution]:
+        """Return the subproblem's fit on all rows for each C, each started from the one before."""
         path = []
         solution = DualSolution.cold_start(len(X))
         for _, C in candidates:
-            costs = C * weights.overall[None] * machine.membership
-            solution = machine.problem.solve_by_working_sets(
-                overall_kernel, costs, solution, _WIDE_BAND, workers, n_threads
+            bounds = C * weights.overall[None] * subproblem.membership
+            solution = subproblem.problem.solve_by_working_sets(
+                overall_kernel, bounds, solution, _WIDE_BAND, workers, n_threads
             )
             if np.isnan(solution.values).all():
                 raise decline_as_ill_conditioned()
-            task.budget.spend(_cost(np.count_nonzero(solution.shares), X))
+            task.budget.spend(_cost(np.count_nonzero(solution.relative_x), X))
             path.append(solution)
         return path
 
-    paths = list(workers.map(fit_all_rows, machines))
+    paths = list(workers.map(fit_all_rows, subproblems))
 
     def solve_folds(chosen: IntArray) -> None:
         """Write the chosen folds' values, each started from the fit on all rows with its C."""
@@ -64,15 +68,17 @@ def solve_on_fold_kernels(
         held_out = tests.select(chosen)
         positions = tests.positions(chosen)
         n_support_vectors = 0
-        for number, machine in enumerate(machines):
+        for number, subproblem in enumerate(subproblems):
             for (candidate, C), start in zip(candidates, paths[number], strict=True):
-                costs = C * fold_weights * machine.membership
-                solution = machine.problem.solve_by_working_sets(
-                    kernels, costs, start, fold_band, workers, n_threads
+                bounds = C * fold_weights * subproblem.membership
+                solution = subproblem.problem.solve_by_working_sets(
+                    kernels, bounds, start, fold_band, workers, n_threads
                 )
-                decisions = solution.values_like_libsvm(costs)[held_out.list_numbers, held_out.rows]
-                values[candidate, positions, number] = decisions + machine.offset
-                n_support_vectors += int(np.count_nonzero(solution.shares))
+                decisions = solution.values_like_libsvm(bounds)[
+                    held_out.list_numbers, held_out.rows
+                ]
+                values[candidate, positions, number] = decisions + subproblem.offset
+                n_support_vectors += int(np.count_nonzero(solution.relative_x))
         task.budget.spend(_cost(n_support_vectors, X))
         task.progress.advance(len(chosen))
 
@@ -87,7 +93,7 @@ def solve_on_fold_kernels(
 def _kernels_of_folds(
     task: Task[SupportVectors], X: FloatArray, chosen: IntArray, fold_weights: FloatArray
 ) -> KernelFunctions:
-    """Return the chosen folds' kernels: on X or, if the task has maps, on each fold's own rows."""
+    """Return the chosen folds' kernels: on X, or on the rows as each fold preprocesses them."""
     rows = X[None]
     widths = X.shape[1]
     if task.maps:

@@ -107,7 +107,10 @@ class KernelFunctions:
 def _variance_of_entries(
     rows: FloatArray, widths: IntArray, train_counts: FloatArray
 ) -> FloatArray:
-    """Return `X.var()` of each fold's training matrix, (folds,), which gamma="scale" divides by."""
+    """Return `X.var()` of each fold's training matrix, (folds,), which gamma="scale" divides by.
+
+    A fold whose mean square less squared mean cancels is recomputed from its rows.
+    """
     n_entries = train_counts.sum(axis=1) * widths
     mean = (train_counts[:, None] @ rows).sum(axis=(1, 2)) / n_entries
     mean_square = (train_counts * row_norms(rows) ** 2).sum(axis=1) / n_entries

@@ -1,4 +1,8 @@
-"""Solves folds that all have the same kernel function, on one matrix of all rows."""
+"""Solves folds that all have the same kernel function, on one matrix of all rows.
+
+A subproblem is one pair of classes, or the regression. x is its dual variables, and a row's bound
+on |x| is C times its weight: 0 if it is held out.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +18,8 @@ from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Task
 from fastcv.models.svm.duals import DualSolution, most_rows
 from fastcv.models.svm.kernel_function import KernelFunctions
-from fastcv.models.svm.machines import Machine, by_increasing_C, decline_as_ill_conditioned
 from fastcv.models.svm.spec import SupportVectors
+from fastcv.models.svm.subproblems import Subproblem, by_increasing_C, decline_as_ill_conditioned
 from fastcv.routes import Cost
 
 MATRIX_COPIES = 3
@@ -32,9 +36,9 @@ _FOLD_WORK = 15
 
 
 def solve_on_shared_kernel(
-    task: Task[SupportVectors], machines: list[Machine], weights: FoldWeights
+    task: Task[SupportVectors], subproblems: list[Subproblem], weights: FoldWeights
 ) -> FloatArray:
-    """Return the decision values, (candidates, held-out rows, machines)."""
+    """Return the decision values, (candidates, held-out rows, subproblems)."""
     model = task.models[0]
     workers = task.rows.workers
     X = task.rows.take(slice(None))
@@ -43,12 +47,14 @@ def solve_on_shared_kernel(
         kernel = X
     else:
         kernel = KernelFunctions.of_all_rows(model, X, weights.overall).matrix(workers)
-    values = np.empty((len(task.models), len(task.folds.tests.rows), len(machines)))
+    values = np.empty((len(task.models), len(task.folds.tests.rows), len(subproblems)))
 
-    def solve_machine(number: int) -> None:
-        _MachineOnMatrix(task, machines[number], kernel, weights).solve_path(values[..., number])
+    def solve_subproblem(number: int) -> None:
+        _SubproblemOnMatrix(task, subproblems[number], kernel, weights).solve_path(
+            values[..., number]
+        )
 
-    list(workers.map_nested(solve_machine, range(len(machines))))
+    list(workers.map_nested(solve_subproblem, range(len(subproblems))))
     return values
 
 
@@ -68,17 +74,17 @@ def _check_precomputed(kernel: FloatArray, weight: FloatArray | None) -> None:
         ) from error
 
 
-class _MachineOnMatrix:
-    """Solves one machine on its own rows' part of the kernel matrix, for each C in turn."""
+class _SubproblemOnMatrix:
+    """Solves one subproblem on its own rows' part of the kernel matrix, for each C in turn."""
 
     def __init__(
-        self, task: Task, machine: Machine, kernel: FloatArray, weights: FoldWeights
+        self, task: Task, subproblem: Subproblem, kernel: FloatArray, weights: FoldWeights
     ) -> None:
         self._task = task
         self._weights = weights
-        self._offset = machine.offset
-        self._rows = np.flatnonzero(machine.membership)
-        self._problem = machine.problem.of_rows(self._rows)
+        self._offset = subproblem.offset
+        self._rows = np.flatnonzero(subproblem.membership)
+        self._problem = subproblem.problem.of_rows(self._rows)
         self._full_kernel = kernel
         self._has_all_rows = len(self._rows) == len(kernel)
         self._K = kernel if self._has_all_rows else kernel[np.ix_(self._rows, self._rows)]
@@ -91,12 +97,12 @@ class _MachineOnMatrix:
         folds = self._task.folds
         workers = self._task.rows.workers
         for candidate, C in by_increasing_C(self._task):
-            costs = C * self._weights.overall[self._rows]
-            self._fit_all_rows(costs)
+            bounds = C * self._weights.overall[self._rows]
+            self._fit_all_rows(bounds)
             needs_solve = np.ones(len(folds), dtype=bool)
             if self._weights.only_drop_rows and not self._start.has_range.any():
                 # A fold that holds out no support vector has the optimum of all rows.
-                values[candidate] = self._decision_values(self._start, costs)[folds.tests.rows]
+                values[candidate] = self._decision_values(self._start, bounds)[folds.tests.rows]
                 needs_solve = self._holds_out_a_support_vector()
             pending = np.flatnonzero(needs_solve)
             # Each fold of a batch has a weight and a value for every row.
@@ -105,29 +111,32 @@ class _MachineOnMatrix:
             batches = split_evenly(pending, min(most_in_cache, folds_per_thread))
             list(workers.map(partial(self._solve_folds, C, values[candidate]), batches))
 
-    def _fit_all_rows(self, costs: FloatArray) -> None:
-        """Solve for these costs of all the machine's rows, and start later solves from there."""
-        self._start = self._solve(costs, pair_work=_ALL_ROWS_WORK)
+    def _fit_all_rows(self, bounds: FloatArray) -> None:
+        """Solve on all the subproblem's rows, and start later solves from there."""
+        self._start = self._solve(bounds, pair_work=_ALL_ROWS_WORK)
         if np.isnan(self._start.values[0]):
             raise decline_as_ill_conditioned()
-        duals = self._start.shares * costs
+        duals = self._start.relative_x * bounds
         self._known_product = np.array([duals, self._K @ duals])
 
     def _solve_folds(self, C: float, values: FloatArray, chosen: IntArray) -> None:
         """Write the chosen folds' decision values into `values`, (held-out rows of all folds,)."""
-        costs = C * self._weights.of(chosen).take(self._rows, axis=1)
-        solution = self._solve(costs, pair_work=_FOLD_WORK)
-        on_all_rows = self._decision_values(solution, costs)
+        bounds = C * self._weights.of(chosen).take(self._rows, axis=1)
+        solution = self._solve(bounds, pair_work=_FOLD_WORK)
+        on_all_rows = self._decision_values(solution, bounds)
         tests = self._task.folds.tests
         held_out = tests.select(chosen)
         values[tests.positions(chosen)] = on_all_rows[held_out.list_numbers, held_out.rows]
 
-    def _solve(self, costs: FloatArray, pair_work: float) -> DualSolution:
-        """Solve from the start, and count `pair_work` for each support vector and row."""
+    def _solve(self, bounds: FloatArray, pair_work: float) -> DualSolution:
+        """Solve from the latest fit on all rows, and charge the work to the task's budget.
+
+        `pair_work` is the multiply-adds for each pair of a support vector and a row.
+        """
         solution = self._problem.solve(
-            self._K, costs, self._start.shares, self._known_product, self._task.rows.workers
+            self._K, bounds, self._start.relative_x, self._known_product, self._task.rows.workers
         )
-        n_pairs = np.count_nonzero(solution.shares) * len(self._rows)
+        n_pairs = np.count_nonzero(solution.relative_x) * len(self._rows)
         self._task.budget.spend(Cost.of_work(pair_work * n_pairs))
         return solution
 
@@ -135,16 +144,20 @@ class _MachineOnMatrix:
         """Return which folds hold out a support vector of the fit on all rows, (folds,)."""
         tests = self._task.folds.tests
         is_support = np.zeros(len(self._full_kernel), dtype=bool)
-        is_support[self._rows] = self._start.shares != 0
+        is_support[self._rows] = self._start.relative_x != 0
         return tests.reduce(is_support[tests.rows], np.logical_or)
 
-    def _decision_values(self, solution: DualSolution, costs: FloatArray) -> FloatArray:
-        """Return the decision values of every row of the task, (..., rows), whatever its class."""
-        member_values = solution.values_like_libsvm(costs)
+    def _decision_values(self, solution: DualSolution, bounds: FloatArray) -> FloatArray:
+        """Return the decision values of every row of the task, (..., rows), whatever its class.
+
+        The solution has them only for the subproblem's own two classes, but every pair votes on
+        every row. They are NaN for a fit that must be left to libsvm.
+        """
+        member_values = solution.values_like_libsvm(bounds)
         if self._has_all_rows:
             return member_values + self._offset
-        kernel_sums = (solution.shares * costs) @ self._full_kernel[self._rows]
-        kernel_sums *= ~solution.is_flat.reshape(*costs.shape[:-1], 1)  # a flat fit's are rounding
-        # The machine's first row has both its value and its sum, and so gives the intercept.
+        kernel_sums = (solution.relative_x * bounds) @ self._full_kernel[self._rows]
+        kernel_sums *= ~solution.is_flat.reshape(*bounds.shape[:-1], 1)  # 0 for a constant fit
+        # The subproblem's first row has both its value and its sum, and so gives the intercept.
         intercept = member_values[..., :1] - kernel_sums[..., self._rows[:1]]
         return kernel_sums + intercept

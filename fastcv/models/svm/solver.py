@@ -1,4 +1,7 @@
-"""`SVC` and `SVR`: solves all rows once for each C, and starts every fold from there."""
+"""`SVC` and `SVR`: fits all rows once for each C, and starts every fold from that fit.
+
+A subproblem is one pair of classes, or the regression.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,9 @@ from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.links import IDENTITY
 from fastcv.models.svm.duals import most_rows
 from fastcv.models.svm.fold_kernels import solve_on_fold_kernels
-from fastcv.models.svm.machines import machines_of
 from fastcv.models.svm.shared_kernel import MATRIX_COPIES, solve_on_shared_kernel
 from fastcv.models.svm.spec import SupportVectors
+from fastcv.models.svm.subproblems import subproblems_of
 
 # With more rows and fewer folds than these, working sets are quicker than the whole matrix.
 _SHARED_ROWS = 3000
@@ -26,7 +29,12 @@ _KEPT_BITS = 30
 
 
 def solve(task: Task[SupportVectors]) -> Iterator[Batch]:
-    """Yield one batch of decision values, with an output for each pair of classes or the target."""
+    """Yield one batch of decision values, with an output for each pair of classes or the target.
+
+    Folds share one kernel matrix unless preprocessing or gamma="scale" gives each its own, or the
+    matrix is too large to hold or to repay forming. Each fold then forms the kernel of only its
+    rows near the margin. A fold that lacks a class, or any weight, is marked to be refitted.
+    """
     model = task.models[0]
     folds = task.folds
     if task.n_classes == 1 or (not task.n_classes and task.target.shape[1] > 1):
@@ -38,11 +46,11 @@ def solve(task: Task[SupportVectors]) -> Iterator[Batch]:
         )
 
     if _shares_kernel_matrix(task):
-        values = solve_on_shared_kernel(task, machines_of(task), weights)
+        values = solve_on_shared_kernel(task, subproblems_of(task), weights)
     else:
-        values = solve_on_fold_kernels(task, machines_of(task), weights)
-    if task.n_classes and not folds.tests.single_rows:
-        values = _rounded(values, folds.tests)
+        values = solve_on_fold_kernels(task, subproblems_of(task), weights)
+    if task.n_classes and not folds.tests.single_rows:  # one held-out row has no ties to keep
+        values = _round_to_keep_ties(values, folds.tests)
 
     fold_status = np.where(weights.fittable, Status.SOLVED, Status.RESCUE)
     yield Batch(
@@ -65,8 +73,8 @@ def _shares_kernel_matrix(task: Task[SupportVectors]) -> bool:
     return n_rows <= _SHARED_ROWS or len(task.folds) >= _SHARED_FOLDS
 
 
-def _rounded(values: FloatArray, tests: Segments) -> FloatArray:
-    """Round (candidates, held-out rows, machines) to a small part of each fold's range.
+def _round_to_keep_ties(values: FloatArray, tests: Segments) -> FloatArray:
+    """Round (candidates, held-out rows, subproblems) to a small part of each fold's range.
 
     On discrete columns, many different rows have one true value, such as ±1 on the margin. The
     solver's last digits would rank them, and those depend on the labels that it started from.
@@ -81,7 +89,10 @@ def _rounded(values: FloatArray, tests: Segments) -> FloatArray:
 
 
 def _link(model: SupportVectors, n_classes: int) -> Link:
-    """Return the link for values of (rows, pairs of classes), each positive for its first class."""
+    """Return the functions that turn decision values into `SVC`'s outputs, by method name.
+
+    The values are (rows, pairs of classes), each positive for its pair's first class.
+    """
     first_classes, second_classes = np.triu_indices(n_classes, k=1)
     # These two are (pairs, classes).
     is_first = np.eye(n_classes)[first_classes]

@@ -1,11 +1,13 @@
 """The dual of a support-vector machine.
 
-    minimise ½ xᵀKx − tᵀx + ε Σ |x_i|,  with Σ x_i = 0 and |x_i| ≤ cost_i
+    minimise ½ xᵀKx − tᵀx + ε Σ |x_i|,  with Σ x_i = 0 and |x_i| ≤ bound_i
 
-A classifier's target t is ±1, its ε is 0, and x_i has the sign of t_i.
+A classifier's target t is ±1, its ε is 0, and x_i has the sign of t_i. bound_i is C times the row's
+weight, which is 0 if it is held out.
 
 A variable's slope is (t − Kx)_i. Raising x_i gains that, less the change in ε |x_i|, and lowering
-it loses that. x is optimal when no gain exceeds any loss. A free variable is at no bound or kink.
+it loses that. x is optimal when no gain exceeds any loss. A free variable is neither at a bound nor
+at the kink of ε |x_i|, which is zero.
 """
 
 import numpy as np
@@ -24,11 +26,11 @@ _INDEX_BITS = 2**24 - 1
 _MOST_FREE = 2000
 # Up to this many, a warm start is polished at once.
 _FEW_FREE = 150
-# Within this part of its cost from a bound or from zero, a variable is there but for rounding.
+# Within this part of its range from a bound or from zero, a variable is there but for rounding.
 _SNAP = 1e-13
 # The rounding of the slopes may be up to this many times the tolerance.
 _MOST_NOISE = 1e6
-# Training rows whose values span under this many times the accepted gap have no slope to show.
+# Training rows whose values span under this many times the accepted gap show a constant fit.
 _FLAT = 10.0
 
 
@@ -38,23 +40,23 @@ def solve_duals(
     target: Vector,
     epsilon: float,
     is_classifier: bool,
-    costs: Matrix,
-    start_shares: Vector,
+    bounds: Matrix,
+    relative_start: Vector,
     known_product: Matrix,
     tolerance: float,
     stop: Indices,
 ) -> tuple[Array, Array, Array, Array]:
-    """Solve the dual on one kernel matrix, for each fold's `costs`, (folds, rows).
+    """Solve the dual on one kernel matrix, for each fold's `bounds`, (folds, rows).
 
-    A fold starts from x = `start_shares` × costs. `known_product`, (2, rows), is any x and its Kx.
-    The solve ends early once `stop[0]` is set.
+    A fold starts from x = `relative_start` × bounds. `known_product`, (2, rows), is any x and its
+    Kx. The solve ends early once `stop[0]` is set.
 
     Return x and the decision values, both (folds, rows), the range of optimal intercepts,
     (folds, 2), and whether each fit is flat, in which case all rows have one value. The values
     have the middle of the range, which is NaN unless the optimality conditions hold.
     """
     return solve_each(
-        K, target, epsilon, is_classifier, costs, start_shares, known_product, tolerance, stop
+        K, target, epsilon, is_classifier, bounds, relative_start, known_product, tolerance, stop
     )
 
 
@@ -64,18 +66,20 @@ def solve_each(
     target: Array,
     epsilon: float,
     is_classifier: bool,
-    costs: Array,
-    start_shares: Array,
+    bounds: Array,
+    relative_start: Array,
     known_product: Array,
     tolerance: float,
     stop: Array,
 ) -> tuple[Array, Array, Array, Array]:
-    """Return what `solve_duals` does. Other kernels call this form.
+    """Return each fold's x, decision values, range of intercepts, and whether its fit is constant.
+
+    This is the body of `solve_duals`, which gives the shapes, for other compiled code to call.
 
     Each fold alternates steps on the best pair of variables with an exact solve for all free
     ones, until the best gain exceeds the least loss by no more than the tolerance or rounding.
     """
-    n_folds, n_rows = costs.shape
+    n_folds, n_rows = bounds.shape
     duals = np.empty((n_folds, n_rows))
     values = np.empty((n_folds, n_rows))
     ranges = np.empty((n_folds, 2))
@@ -92,17 +96,17 @@ def solve_each(
         if is_set(stop):
             break
         x = duals[fold]
-        cost = costs[fold]
+        bound = bounds[fold]
         mean_diagonal = 1e-150
         for i in range(n_rows):
             l1[i] = epsilon
             diagonal[i] = K[i, i]
-            x[i] = start_shares[i] * cost[i]
+            x[i] = relative_start[i] * bound[i]
             slope[i] = target[i] - known_product[1, i]
-            low[i] = 0.0 if is_classifier and target[i] > 0.0 else -cost[i]
-            high[i] = 0.0 if is_classifier and target[i] < 0.0 else cost[i]
-            mean_diagonal += diagonal[i] / n_rows if cost[i] > 0.0 else 0.0
-        _zero_the_sum(x, cost)
+            low[i] = 0.0 if is_classifier and target[i] > 0.0 else -bound[i]
+            high[i] = 0.0 if is_classifier and target[i] < 0.0 else bound[i]
+            mean_diagonal += diagonal[i] / n_rows if bound[i] > 0.0 else 0.0
+        _zero_the_sum(x, bound)
         _add_product_change(K, slope, known_product[0], x)
         ranges[fold, 0] = ranges[fold, 1] = np.nan
         steps = 0
@@ -138,22 +142,23 @@ def solve_each(
         for i in range(n_rows):
             value[i] = known_product[1, i]
         _add_product_change(K, value, x, known_product[0])
-        is_flat[fold] = _level_if_flat(value, cost, _FLAT * allowed_gap)
+        is_flat[fold] = _level_if_flat(value, bound, _FLAT * allowed_gap)
         for i in range(n_rows):
             value[i] += (ranges[fold, 0] + ranges[fold, 1]) / 2.0
     return duals, values, ranges, is_flat
 
 
 @subroutine
-def _level_if_flat(values: Array, cost: Array, noise: float) -> bool:
-    """Give all rows one value if those with a cost span at most `noise`, and return True if so.
+def _level_if_flat(values: Array, bound: Array, noise: float) -> bool:
+    """Give all rows one value if the training rows span at most `noise`. Return whether so.
 
     As Σ x_i = 0, a fit that is constant on its training rows has xᵀKx = 0, and is so everywhere.
+    Otherwise a ranking metric would order the rows by their rounding errors.
     """
     lowest = _HUGE
     highest = -_HUGE
     for i in range(len(values)):
-        if cost[i] > 0.0:
+        if bound[i] > 0.0:
             lowest = min(lowest, values[i])
             highest = max(highest, values[i])
             if highest - lowest > noise:
@@ -172,14 +177,20 @@ def _add_product_change(K: Array, total: Array, before: Array, after: Array) -> 
 
 
 @subroutine
-def _zero_the_sum(x: Array, cost: Array) -> None:
-    """Bring Σ x to zero in place: by the free variables if they can, and else by any others."""
+def _zero_the_sum(x: Array, bound: Array) -> None:
+    """Bring Σ x to zero in place, which makes a warm start feasible once its bounds have changed.
+
+    Variables inside their bounds take up the excess first, and then those at a bound. Each keeps
+    its sign or becomes zero, and a zero never moves.
+    """
     excess = x.sum()
     for moves_bounded in (False, True):
         for i in range(len(x)):
-            if x[i] != 0.0 and excess != 0.0 and (moves_bounded or abs(x[i]) < cost[i]):
+            if x[i] != 0.0 and excess != 0.0 and (moves_bounded or abs(x[i]) < bound[i]):
                 wanted = x[i] - excess
-                value = min(max(wanted, 0.0 if x[i] > 0.0 else -cost[i]), cost[i] * (x[i] > 0.0))
+                low = 0.0 if x[i] > 0.0 else -bound[i]
+                high = bound[i] * (x[i] > 0.0)  # 0 for a negative x
+                value = min(max(wanted, low), high)
                 excess = 0.0 if value == wanted else excess + value - x[i]
                 x[i] = value
 
@@ -209,7 +220,8 @@ def _set_all_offsets(
 ) -> tuple[int, float]:
     """Set every variable's offsets. Return how many are free, and the size of a slope's terms.
 
-    The size bounds Σ_j |K_ij x_j| + |t_i|, as |K_ij| ≤ √(K_ii K_jj), and so sets the rounding.
+    The size bounds Σ_j |K_ij x_j| + |t_i|, as |K_ij| ≤ √(K_ii K_jj), and so sets the rounding. An
+    offset turns a slope into a gain or a loss: see `_set_offsets`.
     """
     n_free = 0
     total = 0.0

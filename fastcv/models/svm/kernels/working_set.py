@@ -1,4 +1,8 @@
-"""Blocks of a kernel matrix, and the dual on just the rows near the margin."""
+"""Blocks of a kernel matrix, and the dual on just the rows near the margin.
+
+Those rows are the working set. x is the dual variables, and a row's bound on |x| is C times its
+weight: 0 if it is held out. A fit is flat if it gives every row the same value.
+"""
 
 import numpy as np
 
@@ -43,73 +47,73 @@ def solve_folds(
     parameters: Matrix,
     target: Vector,
     is_classifier: bool,
-    costs: Matrix,
+    bounds: Matrix,
     start: Matrix,
     options: Vector,
     stop: Indices,
 ) -> tuple[Array, Array, Array, Array]:
-    """Solve the dual for each fold's `costs`, (folds, rows), on a growing working set of rows.
+    """Solve the dual for each fold's `bounds`, (folds, rows), on a growing working set of rows.
 
     Z has one matrix for all folds, or one for each. `start`, (2, rows), has each row's x over its
-    cost, and its slack: how far it is from having a loss. The first working set has the rows whose
+    bound, and its slack: how far it is from having a loss. The first working set has the rows whose
     slack is under `band`. While any other row has a loss, those of least slack join it: up to
     `least_growth` of them, or as many as it has.
 
-    Return x over the costs and the decision values, both (folds, rows), the range of optimal
+    Return x over the bounds and the decision values, both (folds, rows), the range of optimal
     intercepts, (folds, 2), and whether each fit is flat. The range is NaN if the solve failed, and
     infinite if the working set would have over `most_rows` rows.
     """
     epsilon, tolerance, band, margin_width, least_growth, most_rows = options[:6]
-    n_folds, n_rows = costs.shape
-    shares = np.zeros((n_folds, n_rows))
+    n_folds, n_rows = bounds.shape
+    relative_x = np.zeros((n_folds, n_rows))
     values = np.full((n_folds, n_rows), np.nan)
     ranges = np.full((n_folds, 2), np.nan)
     flat_folds = np.zeros(n_folds, np.bool_)
     for fold in range(n_folds):
         X = Z[min(fold, len(Z) - 1)]
-        cost = costs[fold]
-        share = shares[fold]
+        bound = bounds[fold]
+        fold_relative_x = relative_x[fold]
         value = values[fold]
         is_working = np.empty(n_rows, np.bool_)
         slack = np.empty(n_rows)
         for i in range(n_rows):
-            is_working[i] = cost[i] > 0.0 and start[1, i] < band
-            share[i] = start[0, i]
+            is_working[i] = bound[i] > 0.0 and start[1, i] < band
+            fold_relative_x[i] = start[0, i]
         while is_working.sum() <= most_rows:
             rows = np.flatnonzero(is_working)
             others = np.flatnonzero(~is_working)
             K = _block(X, rows, rows, centres[fold], kind, parameters[fold], stop)
             known_product = np.zeros((2, len(rows)))
-            set_costs = cost[rows].reshape(1, -1)
+            set_bounds = bound[rows].reshape(1, -1)
             x, set_values, set_range, is_flat = solve_each(
                 K,
                 target[rows],
                 epsilon,
                 is_classifier,
-                set_costs,
-                share[rows],
+                set_bounds,
+                fold_relative_x[rows],
                 known_product,
                 tolerance,
                 stop,
             )
             if is_set(stop):
-                return shares, values, ranges, flat_folds
+                return relative_x, values, ranges, flat_folds
             flat_folds[fold] = is_flat[0]
             # The rows outside the working set could narrow a range of intercepts.
             if (
                 not set_range[0, 1] - set_range[0, 0] <= 1e4 * tolerance
-                and len(rows) < (cost > 0.0).sum()
+                and len(rows) < (bound > 0.0).sum()
             ):
-                is_working = cost > 0.0
+                is_working = bound > 0.0
                 continue
             ranges[fold, 0] = set_range[0, 0]
             ranges[fold, 1] = set_range[0, 1]
             if np.isnan(set_range[0, 0]):
                 break
-            for place in range(len(rows)):
-                share[rows[place]] = x[0, place] / set_costs[0, place]
-                value[rows[place]] = set_values[0, place]
-                slack[rows[place]] = np.inf
+            for position in range(len(rows)):
+                fold_relative_x[rows[position]] = x[0, position] / set_bounds[0, position]
+                value[rows[position]] = set_values[0, position]
+                slack[rows[position]] = np.inf
             # Predict the other rows from the support vectors, and see whether any has a loss.
             support = np.flatnonzero(x[0])
             least_slack = np.inf
@@ -123,19 +127,19 @@ def solve_folds(
                 cross_kernel = _block(
                     X, batch, support_rows, centres[fold], kind, parameters[fold], stop
                 )
-                for place, i in enumerate(batch):
-                    share[i] = 0.0
+                for position, i in enumerate(batch):
+                    fold_relative_x[i] = 0.0
                     value[i] = (
                         set_values[0, 0]
                         if flat_folds[fold]
-                        else dot(cross_kernel[place], duals) + intercept
+                        else dot(cross_kernel[position], duals) + intercept
                     )
                     margin = (
                         target[i] * value[i] - 1.0
                         if is_classifier
                         else epsilon - abs(target[i] - value[i])
                     )
-                    slack[i] = margin / margin_width if cost[i] > 0.0 else np.inf
+                    slack[i] = margin / margin_width if bound[i] > 0.0 else np.inf
                     least_slack = min(least_slack, slack[i])
             if not least_slack < 0.0:
                 break
@@ -147,14 +151,18 @@ def solve_folds(
         else:
             ranges[fold, 0] = -np.inf
             ranges[fold, 1] = np.inf
-    return shares, values, ranges, flat_folds
+    return relative_x, values, ranges, flat_folds
 
 
 @allocating
 def _block(
     Z: Array, left: Array, right: Array, centre: Array, kind: int, parameters: Array, stop: Array
 ) -> Array:
-    """Return what `block` does. Other kernels call this form."""
+    """Return the kernel between Z's `left` and `right` rows, after subtracting `centre`.
+
+    This is the body of `block`, for other compiled code to call. The RBF kernel expands |a − b|²
+    into products, unless the rows are so long that this would cancel.
+    """
     n_columns = Z.shape[1]
     gamma = parameters[0]
     coef0 = parameters[1]

@@ -1,4 +1,7 @@
-"""The machines that an SVM consists of, and what both ways of solving their folds share."""
+"""The subproblems of an SVM: one for each pair of classes, or one for a regression.
+
+The solvers on a shared kernel matrix and on each fold's own kernel both use this module.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _LARGEST_TARGET_SCALE = 1e3
 
 
 @dataclass(frozen=True)
-class Machine:
+class Subproblem:
     """One problem whose decision values the engine gives: a pair of classes, or a regression."""
 
     problem: DualProblem
@@ -28,22 +31,22 @@ class Machine:
     """What was subtracted from a numeric target, and is added back to its predictions."""
 
 
-def machines_of(task: Task[SupportVectors]) -> list[Machine]:
-    """Return one machine for a regressor, or one for each pair of classes in each set of labels."""
+def subproblems_of(task: Task[SupportVectors]) -> list[Subproblem]:
+    """Return one subproblem for a regressor, or one per pair of classes in each set of labels."""
     if not task.n_classes:
-        return [_regression_machine(task)]
-    machines = []
+        return [_regression_subproblem(task)]
+    subproblems = []
     for labels in task.target.reshape(task.rows.n_rows, -1).T:
         for first, second in combinations(range(task.n_classes), 2):
             signs = np.where(labels == first, 1.0, -1.0)
             is_member = (labels == first) | (labels == second)
             problem = DualProblem(signs, epsilon=0.0, is_classifier=True)
-            machines.append(Machine(problem, membership=is_member.astype(float)))
-    return machines
+            subproblems.append(Subproblem(problem, membership=is_member.astype(float)))
+    return subproblems
 
 
-def _regression_machine(task: Task[SupportVectors]) -> Machine:
-    """Return the machine of a numeric target, which is centred so that no offset costs digits."""
+def _regression_subproblem(task: Task[SupportVectors]) -> Subproblem:
+    """Return the subproblem of a numeric target, centred so that no offset costs digits."""
     y = task.target[:, 0]
     y_with_weight = y if task.weight is None else y[task.weight > 0]
     offset = float(np.median(y_with_weight))
@@ -53,7 +56,7 @@ def _regression_machine(task: Task[SupportVectors]) -> Machine:
         is_classifier=False,
         target_scale=min(y_with_weight.std(), _LARGEST_TARGET_SCALE) or 1.0,
     )
-    return Machine(problem, membership=np.ones(len(y)), offset=offset)
+    return Subproblem(problem, membership=np.ones(len(y)), offset=offset)
 
 
 def by_increasing_C(task: Task[SupportVectors]) -> list[tuple[int, float]]:
