@@ -20,7 +20,7 @@ def require_coefficients(model: BaseEstimator) -> None:
     """Raise `ValueError` if the final step is known to have no coefficients once it is fitted.
 
     Before any fit, only the list of attributes in the documentation of scikit-learn's and fastcv's
-    classes can tell. Any other class passes.
+    classes can tell. Any other class passes. This lets `coefficients=True` fail early.
     """
     final_step = steps_of(model)[-1]
     documentation = _documented_attributes(type(final_step))

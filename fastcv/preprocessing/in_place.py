@@ -39,7 +39,7 @@ def _is_users_code(value: Any) -> bool:
 
 
 def _turns_copying_off(name: Any, value: Any) -> bool:
-    """Return whether a parameter is a copy flag that is not True. A grid's list counts as off."""
+    """Return whether a parameter is a copy flag that is not True. A list of values is not."""
     innermost_name = str(name).rpartition("__")[2]
     return innermost_name in _COPY_FLAGS and value is not True
 

@@ -1,4 +1,9 @@
-"""Lowers a recipe's mapped stages to one matrix for all folds, with a penalty or with maps.
+"""Turns a pipeline's fitted steps into one matrix for all folds, with a penalty or with maps.
+
+A *map* is the affine function that one fold's fitted steps come to, and a *mapped stage* is a step
+that can be one. Steps that only encode and scale come to a penalty on the coefficients instead. A
+step is *on a path* if a search's candidates differ in its `k` or `n_components`, its *count*. A
+fold that is marked *doubtful* is refitted by scikit-learn.
 
 Importing this does not load Numba, but calling `lower_mapped_stages` does.
 """
@@ -74,7 +79,7 @@ def lower_mapped_stages(
     stages
         All of a recipe's stages.
     X
-        The data behind the row-wise stages, which are skipped here.
+        The output of the row-wise stages, which are skipped here.
     y
         The target as the user gave it.
     folds
@@ -82,7 +87,7 @@ def lower_mapped_stages(
     workers
         The threads for passes over the rows.
     sampled_folds
-        If there is a sampler, the folds with the rows that it picks, for the steps behind it.
+        If there is a sampler, the folds with the rows that it picks, for the steps after it.
     counts
         Every candidate's `k` or `n_components`, if a stage has that on the path.
     is_penalised

@@ -59,7 +59,10 @@ def _is_memory_mapped(X: Any) -> bool:
 
 
 def _check_finite(X: FloatArray) -> Sums:
-    """Raise scikit-learn's error if a block of rows holds NaN or infinity. It adds up nothing."""
+    """Raise scikit-learn's error if a block of rows holds NaN or infinity. Return no sums.
+
+    It is shaped for `Rows.sum`, which runs it on every block, also of a Dask array.
+    """
     if not np.isfinite(X.sum()):
         check_array(X, input_name="X")
     return ()

@@ -1,4 +1,8 @@
-"""Predicts what the stages make of X, without fitting them and without loading Numba."""
+"""Predicts what the stages make of X, without fitting them and without loading Numba.
+
+A *stage* is a pipeline step as fastcv has read it. The planner estimates costs from the shape. A
+step is *on a path* if a search's candidates differ in its `k` or `n_components`, its *count*.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,7 @@ class OutputShape:
 
 
 def output_shape(stages: Sequence[Stage], X: Any) -> OutputShape | None:
-    """Return the shape that these stages give X, or None if it can't be told.
+    """Return the shape that these stages give X, or None, as after an unknown step.
 
     X is the input of the first of the stages. A step on a path counts with the largest of its
     `counts`. The dearest part is one pass over each column that an encoder or `add_indicator` gets.

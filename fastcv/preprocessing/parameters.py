@@ -1,4 +1,7 @@
-"""Recognises an estimator, and declines any parameter that a reader does not understand."""
+"""Recognises an estimator, and declines any parameter that fastcv does not understand.
+
+To *decline* is to raise `Declined`, after which scikit-learn fits the estimator in each fold.
+"""
 
 from __future__ import annotations
 
@@ -74,7 +77,11 @@ def check_runs_to_convergence(estimator: BaseEstimator) -> None:
 def has_rounded_number(
     estimator: BaseEstimator, parameters: Collection[str], narrow: NarrowFloat | None
 ) -> bool:
-    """Return whether any of these parameters holds a number that the type `narrow` would round."""
+    """Return whether any of these parameters holds a number that the type `narrow` would round.
+
+    Such a number may compare with X's values differently once X is converted to float64. `narrow`
+    is X's float type, or None if it has none below float64.
+    """
     if narrow is None:
         return False
     numbers = _numbers_in([getattr(estimator, name, None) for name in parameters])

@@ -1,6 +1,8 @@
-"""Recognises mapped steps that only encode and scale, and so come to a diagonal penalty.
+"""Recognises pipeline steps that only encode and scale, and so come to a diagonal penalty.
 
-Before a linear model, that is many times quicker than a map for each fold.
+Dividing a column by s is the same as penalising its coefficient times s. Before a linear model,
+that is many times quicker than a *map*, an affine transform of the rows for each fold. A fold that
+is *doubtful*, or *rescued*, is refitted by scikit-learn.
 """
 
 from __future__ import annotations
@@ -31,14 +33,15 @@ class StepsAsPenalty(NamedTuple):
     scaler: Scaler | None
     """One stage that does the work of all the scalers, or None if there are none."""
     doubtful: BoolArray
-    """(folds,): which must be rescued."""
+    """(folds,): which must be refitted."""
 
 
 def as_penalty(layout: Layout, trace: Trace, is_penalised: bool) -> StepsAsPenalty | None:
     """Return the traced steps as a penalty, or None if they need maps.
 
     A column that a fold lacks is zero in its training rows. If the model `is_penalised`, such a
-    column gets a coefficient of zero and can stay. If not, the fold must be rescued.
+    column gets a coefficient of zero and can stay. If not, the fold must be refitted, and if more
+    than a few must, maps are used.
     """
     rescales = []
     lacks_columns = np.zeros(len(trace.doubtful), dtype=bool)

@@ -1,4 +1,7 @@
-"""A pipeline as a flat list of steps, each with the fit parameters that reach it."""
+"""A pipeline as a flat list of steps, each with the fit parameters that reach it.
+
+`Declined` means that no fast engine applies, so that scikit-learn fits each fold.
+"""
 
 from __future__ import annotations
 

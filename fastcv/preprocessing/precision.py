@@ -2,6 +2,9 @@
 
 Only arithmetic is widened. A step that selects by type, or compares with a number that float32
 rounds, sees the user's own types, and so does every step whose effect is unknown.
+
+X's *own types* are its dtypes as given, and *narrow* floats are float32 and float16. A *spec* is
+what fastcv knows of one transformer.
 """
 
 from __future__ import annotations
@@ -21,7 +24,7 @@ from fastcv.tables import in_double_precision, narrowest_float
 
 # The names that scikit-learn gives to parameters whose numbers are compared with X's values.
 _COMPARED_BY_MODELS = ("missing_values", "fill_value", "categories", "drop", "binarize")
-# The name of the step that an oracle's pipeline gains.
+# The name of the step that a converged refit's pipeline gains.
 _WIDENING_STEP = "in double precision"
 
 
@@ -65,7 +68,10 @@ def _with_inner_specs(
 
 
 def compares_rounded(estimator: BaseEstimator, narrow: NarrowFloat | None) -> bool:
-    """Return whether a model compares its input with a number that the type `narrow` rounds."""
+    """Return whether a model compares its input with a number that the type `narrow` rounds.
+
+    Widening its input could then change its result.
+    """
     return has_rounded_number(estimator, _COMPARED_BY_MODELS, narrow)
 
 
@@ -73,7 +79,8 @@ def widen_for_converged_refit(estimator: BaseEstimator, X: Any) -> bool:
     """Arrange for a fresh estimator to work in float64, and return whether to widen X itself.
 
     If some leading steps need X's own types, the estimator instead gains a step behind them that
-    widens their output. If the model itself needs them, nothing is widened.
+    widens their output. If the model itself needs them, nothing is widened. A converged refit must
+    match an engine, which works in float64.
     """
     *transformers, model = steps_of(estimator)
     n_as_given = count_needing_own_types(transformers, X)
@@ -100,7 +107,7 @@ def _insert_widening(estimator: BaseEstimator, behind: BaseEstimator) -> None:
 
 
 def remove_widening(estimator: BaseEstimator) -> None:
-    """Take out any step that `widen_for_converged_refit` added, so that only the user's own are left."""
+    """Take out any step that `widen_for_converged_refit` added, before the user gets the model."""
     for pipeline in _pipelines_in(estimator):
         pipeline.steps = [step for step in pipeline.steps if step[0] != _WIDENING_STEP]
 

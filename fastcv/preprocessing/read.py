@@ -1,4 +1,4 @@
-"""Reads a pipeline's steps into stages."""
+"""Reads a pipeline's steps into stages, which say how each step reaches a fast engine."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from fastcv.preprocessing.transformers.registry import spec_of
 def read_stages(steps: Sequence[Step], n_rows: int) -> list[Stage]:
     """Return a stage for each step but the last, which is the model.
 
-    A transformer that no engine models is `Opaque`. A sampler that none models raises `Declined`.
+    A transformer that no engine models is `Opaque`: scikit-learn fits it in each fold. A sampler
+    that none models raises `Declined`.
     """
     stages: list[Stage] = []
     for position, step in enumerate(steps[:-1]):

@@ -21,10 +21,11 @@ _SEED_LIMIT = 2**31 - 1
 
 
 def read_sampler(step: Step, later: Sequence[Step]) -> Sampler:
-    """Return the stage of a sampler. `later` has the steps behind it, the model included.
+    """Return the stage of a sampler. `later` has the steps after it, the model included.
 
     Raises `Declined` for a sampler that no engine models. Unlike a transformer, such a sampler
-    can't be fitted in front of an engine either.
+    can't be fitted in front of an engine either. One without a seed is given one, so that refits
+    pick the rows that the engine did.
     """
     sampler = step.estimator
     if kind_of(sampler) not in _KNOWN_SAMPLERS:
@@ -50,7 +51,10 @@ def read_sampler(step: Step, later: Sequence[Step]) -> Sampler:
 
 
 def resampled(sampler: Sampler, folds: Folds, labels: Array) -> Folds:
-    """Return the same folds, training on the rows that the sampler picks by these `labels`."""
+    """Return the same folds, training on the rows that the sampler picks by these `labels`.
+
+    The sampler runs whenever a fold's training rows are asked for.
+    """
 
     def draw_training_rows(fold: int) -> IntArray:
         train = folds.train(fold)

@@ -1,4 +1,7 @@
-"""A table in outline: enough to predict the shape of each step's output without fitting it."""
+"""A table in outline: enough to predict the shape of each step's output without fitting it.
+
+A column's *levels* are its distinct values.
+"""
 
 from __future__ import annotations
 
@@ -24,11 +27,11 @@ class Sketch:
     density: float = 1.0
     """The share of the entries that are stored."""
     source: Any = None
-    """X, if each column has the levels and gaps of one of X's, whatever a step has done to it."""
+    """X, if each column still has the levels and missing rows of one of X's, even if rescaled."""
     source_positions: IntArray | None = None
     """(columns,): which of X's columns those are."""
-    gaps_are_a_level: bool = True
-    """False once an imputer has filled the gaps with one of the other levels."""
+    missing_is_a_level: bool = True
+    """False once an imputer has filled the missing values with one of the other levels."""
 
     @classmethod
     def of(cls, X: Any) -> Sketch:
@@ -68,12 +71,12 @@ class Sketch:
         counts = []
         for values in self._source_columns():
             levels = pd.unique(values)
-            if not self.gaps_are_a_level:
+            if not self.missing_is_a_level:
                 levels = levels[~pd.isna(levels)]
             counts.append(len(levels))
         return counts
 
-    def count_columns_with_gaps(self) -> int | None:
+    def count_columns_with_missing(self) -> int | None:
         """Return how many columns have missing values in X, or None if that is unknown."""
         import pandas as pd
 

@@ -29,7 +29,7 @@ class Sampler(Stage):
     """A step that picks each fold's training rows by their labels, and so changes the folds."""
 
     seed: int | None
-    """Drawn for it if it had none, so that rescues and `verify` pick the rows the engine did."""
+    """Drawn for it if it had none, so that refits and `verify` pick the rows the engine did."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Scaler(Stage):
 
 @dataclass(frozen=True)
 class Projection(Stage):
-    """A projection onto each fold's leading principal components, which a family may take in."""
+    """A projection onto each fold's leading principal components, which some engines take in."""
 
     n_components: int | None
     """None keeps all of them."""

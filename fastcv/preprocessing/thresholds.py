@@ -1,4 +1,8 @@
-"""Reads `FixedThresholdClassifier`, which changes nothing but how a score becomes a label."""
+"""Reads `FixedThresholdClassifier`, which changes nothing but how a score becomes a label.
+
+A *response* is a probability or a decision value, and the *level* is the threshold on it. A *link*
+maps each method's name to the function that turns an engine's values into that method's output.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Runs the stages that no engine models: row-wise ones once, and opaque ones in each fold."""
+"""Runs the stages that no engine models: row-wise ones once, and opaque ones in each fold.
+
+A *stage* is a pipeline step as fastcv has read it. A *row-wise* one learns nothing from the rows,
+and an *opaque* one is fitted by scikit-learn. X's *own types* are its dtypes as given.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ from fastcv.tables import count_rows, cut_params, in_double_precision, take_rows
 
 
 def apply_rowwise(stages: Sequence[Stage], X: Any, n_as_given: int) -> Any:
-    """Return X behind the row-wise stages. Raises `Declined` if one of them fails.
+    """Return X after the row-wise stages. Raises `Declined` if one of them fails.
 
     The first `n_as_given` of them see X's own types, and the rest see float64.
     """
@@ -43,8 +47,9 @@ def fit_opaque(
 ) -> list[Any]:
     """Fit the opaque stages on one fold's training rows. Raises `Declined` if one of them fails.
 
-    Return the transformed training rows, and then the transformed rows of each list in `asked`. The
-    first `n_as_given` opaque stages see X's own types, and the rest see float64.
+    An engine then solves the model on the result. Return the transformed training rows, and then
+    the transformed rows of each list in `asked`. The first `n_as_given` opaque stages see X's own
+    types, and the rest see float64.
     """
     tables = [take_rows(X, rows) for rows in (train, *asked)]
     if isinstance(X, list | tuple):  # a fold's list holds the caller's own rows, and not copies

@@ -1,6 +1,6 @@
 """Fitted steps as a small affine map for each fold. docs/methods/steps.md has the mathematics.
 
-X is written once as a matrix A that all folds share, the `Source`. If a is a row of A, the row that
+X is written once as the source matrix A, which all folds share. If a is a row of A, the row that
 one fold's fitted steps make of it is z = T (a − centre, 1), for a small matrix T of that fold.
 
 1. X goes through the steps once (`trace.py`). What differs between folds is recorded as operations.

@@ -1,4 +1,10 @@
-"""The columns of a batch of folds, on which the operations fit one step after another."""
+"""The columns of a batch of folds, on which one pipeline step after another is fitted.
+
+All folds read one source matrix A. Its *value columns* hold a placeholder for each missing value,
+and an indicator column marks those rows. *Mixed* columns are linear combinations of A's, such as
+principal components. *Positions* number the value columns and then the mixed ones. A fold that is
+marked *doubtful* is refitted by scikit-learn.
+"""
 
 from __future__ import annotations
 
@@ -22,13 +28,13 @@ class FoldColumns:
     """What the steps so far have done to each column, in each fold of a batch.
 
     A column's current value is scale × (raw − centre) + shift. Its *raw* value is a value column of
-    A with the fold's fill value in its gaps, or a row of `mixed` times A's row. Arrays are (folds,
-    positions of the layout), and operations change them in place. `Map` documents those that have
-    no docstring here.
+    A with the fold's fill value where it is missing, or a row of `mixed` times A's row. Arrays are
+    (folds, positions of the layout), and operations change them in place. `Map` documents those
+    that have no docstring here.
     """
 
     def __init__(self, layout: Layout, fold_numbers: IntArray, count: int | None) -> None:
-        """Start with every column at its raw value, and every gap unfilled."""
+        """Start with every column at its raw value, and every missing value unfilled."""
         source = layout.source
         n_values = source.n_value_columns
         n_folds = len(fold_numbers)
@@ -45,8 +51,8 @@ class FoldColumns:
         self.scale = np.ones(shape)
         self.shift = np.tile(self.centre, (n_folds, 1))
         self.offset = np.zeros(shape)
-        """The fill value less the placeholder, or NaN until the gaps are filled."""
-        self.offset[:, np.flatnonzero(source.gap_column >= 0)] = np.nan
+        """The fill value less the placeholder, or NaN until an imputer has filled the column."""
+        self.offset[:, np.flatnonzero(source.indicator_column >= 0)] = np.nan
         self.kept = np.ones(shape, dtype=bool)
         """False where the fold's steps have dropped the column."""
         self.is_scaled = indices(n_positions) >= n_values
@@ -59,7 +65,7 @@ class FoldColumns:
             self.mixed = np.zeros((n_folds, n_positions - n_values, len(source.centre) + 1))
 
     def mark_doubtful(self, positions: Positions, is_unsure: BoolArray) -> None:
-        """Mark the folds in which `is_unsure`, (folds, positions), holds for a kept column."""
+        """Have each fold refitted in which `is_unsure`, (folds, positions), marks a kept column."""
         self.doubtful |= (is_unsure & self.kept[:, positions]).any(axis=1)
 
     def current_values(self, positions: Positions, raw: FloatArray) -> FloatArray:
@@ -72,8 +78,9 @@ class FoldColumns:
     ) -> Moments:
         """Return the means and variances of raw columns over each fold's training rows.
 
-        Gaps that no imputer has filled yet are left out. Pass the very same `weight` for every
-        batch, because the sums over all rows are kept for it.
+        Missing values that no imputer has filled yet are left out. A fold whose variance loses too
+        many digits becomes doubtful. Pass the very same `weight` for every batch, because the sums
+        over all rows are kept for it.
         """
         source = self.source
         listed = indices(len(self.centre))[positions]
@@ -83,22 +90,24 @@ class FoldColumns:
         of_source = shared.of_folds(folds, self.fold_numbers)
         mean = of_source.mean[:, positions]
         variance = of_source.variance[:, positions]
-        with_gaps = np.flatnonzero(source.gap_column[positions] >= 0)
-        if len(with_gaps):
-            filled = self._moments_with_gaps(listed[with_gaps], of_source)
-            mean[:, with_gaps] = filled.mean
-            variance[:, with_gaps] = filled.variance
+        with_missing = np.flatnonzero(source.indicator_column[positions] >= 0)
+        if len(with_missing):
+            filled = self._moments_with_missing(listed[with_missing], of_source)
+            mean[:, with_missing] = filled.mean
+            variance[:, with_missing] = filled.variance
         return Moments(of_source.weight, mean, variance)
 
-    def _moments_with_gaps(self, positions: IntArray, of_source: Moments) -> Moments:
-        """Return the moments of columns whose gaps hold each fold's fill value, given A's moments.
+    def _moments_with_missing(self, positions: IntArray, of_source: Moments) -> Moments:
+        """Return the moments of columns with each fold's fill value put in, given A's moments.
 
         Let a share s of the rows be missing, and A's column have the variance v and a mean that is
-        d above the placeholder. Adding the offset o to the gaps raises the mean by o s, and makes
-        the variance v + o² s (1 − s) − 2 o s d.
+        d above the placeholder. Adding o, the fill value less the placeholder, in the missing rows
+        raises the mean by o s, and makes the variance v + o² s (1 − s) − 2 o s d. A fold where that
+        cancels becomes doubtful. A column that is not filled yet gets the moments of its observed
+        values.
         """
         mean = of_source.mean[:, positions]
-        missing_share = of_source.mean[:, self.source.gap_column[positions]]
+        missing_share = of_source.mean[:, self.source.indicator_column[positions]]
         observed_share = 1 - missing_share
         above_placeholder = mean - self.source.placeholder[positions]
         # The observed values alone have the mean and scatter that filling in their mean gives.
@@ -121,26 +130,32 @@ class FoldColumns:
     def _moments_of_mixed(
         self, positions: IntArray, folds: Folds, weight: FloatArray | None
     ) -> Moments:
-        """Return the moments of raw columns of which some are mixed, from their scatter matrix."""
+        """Return the moments of raw columns of which some are mixed, from their scatter matrix.
+
+        A fold whose variance cancels to a small part of its terms becomes doubtful.
+        """
         sums = self._raw_map(positions).scatter(folds, weight)
         squares = np.einsum("fkk->fk", sums.matrix)
         self.mark_doubtful(positions, ~(squares >= _CANCELLED * sums.sizes**2))
         return Moments(sums.weight, sums.mean, squares / sums.weight[:, None])
 
     def quantiles(
-        self, positions: IntArray, folds: Folds, shares: Sequence[float], cache_key: object
+        self, positions: IntArray, folds: Folds, levels: Sequence[float], cache_key: object
     ) -> FloatArray:
-        """Return quantiles of raw columns over the training rows, as (shares, folds, positions).
+        """Return quantiles of raw columns over the training rows, as (levels, folds, positions).
 
-        The sorted columns are kept for later batches that pass the same object as `cache_key`.
+        `levels` lie between 0 and 1. Scalers use them for medians and extremes. The sorted columns
+        are kept for later batches that pass the same object as `cache_key`.
         """
         source = self.source
         if positions.max() >= source.n_value_columns:
-            return self._quantiles_of_mixed(positions, folds, shares)
+            return self._quantiles_of_mixed(positions, folds, levels)
 
         def sort_columns() -> FoldQuantiles:
             by_column = np.array(source.dense_columns(positions).T, order="C")
-            for values, indicator in zip(by_column, source.gap_column[positions], strict=True):
+            for values, indicator in zip(
+                by_column, source.indicator_column[positions], strict=True
+            ):
                 if indicator >= 0:
                     is_missing = source.dense_columns(np.array([indicator]))[:, 0] > 0
                     values[is_missing] = np.nan
@@ -148,22 +163,30 @@ class FoldColumns:
 
         sorted_columns = source.cached(sort_columns, key=(cache_key,))
         fill_values = source.placeholder[positions] + self.offset[:, positions]
-        return sorted_columns.of(self.fold_numbers, shares, fill_values)
+        return sorted_columns.of(self.fold_numbers, levels, fill_values)
 
     def _quantiles_of_mixed(
-        self, positions: IntArray, folds: Folds, shares: Sequence[float]
+        self, positions: IntArray, folds: Folds, levels: Sequence[float]
     ) -> FloatArray:
-        """Return what `quantiles` does, from each fold's own rows: mixed columns share no sort."""
+        """Return quantiles of raw columns of which some are mixed, as (levels, folds, positions).
+
+        A mixed column has other values in each fold, so one sort can't serve all folds. Each fold's
+        training rows are formed instead.
+        """
         raw_map = self._raw_map(positions)
         by_fold = []
         for i in range(len(self.fold_numbers)):
             train = folds.train_lists(self.fold_numbers[[i]])
             training_rows = raw_map.select(np.array([i])).rows(train)
-            by_fold.append(np.quantile(training_rows, shares, axis=0))
+            by_fold.append(np.quantile(training_rows, levels, axis=0))
         return np.stack(by_fold, axis=1)
 
     def _raw_map(self, positions: IntArray) -> Map:
-        """Return the map onto the raw values of these columns, whether a fold keeps them or not."""
+        """Return the map onto the raw values of these columns, whether a fold keeps them or not.
+
+        A map is the affine function from A's rows to columns. This one lets statistics of mixed
+        columns be taken.
+        """
         origin = np.tile(positions, (len(self.fold_numbers), 1))
         is_mixed = origin >= self.source.n_value_columns
         return Map(

@@ -1,4 +1,10 @@
-"""Gives an engine the maps of any batch of folds."""
+"""Gives an engine the maps of any batch of folds.
+
+A *map* is the affine function that one fold's fitted pipeline steps apply to the rows that all
+folds share. A *task* is an engine's job, and may have only some of the request's folds. A fold that
+is marked *doubtful* is refitted by scikit-learn. A step is *on a path* if a search's candidates
+differ in its `k` or `n_components`, its *count*.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +39,7 @@ class FoldMaps:
     layout: Layout
     operations: Sequence[Operation]
     doubtful: BoolArray
-    """(the request's folds,): which are known to need a rescue. `of` adds those that it finds."""
+    """(the request's folds,): which are known to need a refit. `of` adds those that it finds."""
     count: int | None = None
     """The candidates' value of the `k` or `n_components` that is on a path."""
     numbers: IntArray | None = None
@@ -42,11 +48,14 @@ class FoldMaps:
     @classmethod
     def identity(cls, rows: Rows, n_folds: int) -> FoldMaps:
         """Return maps that change nothing, for an engine that reads maps where there is no step."""
-        no_gaps = np.full(rows.n_columns, -1)
+        none_missing = np.full(rows.n_columns, -1)
         every_column = indices(rows.n_columns)
-        source = Source(rows, gap_column=no_gaps, placeholder=np.zeros(rows.n_columns))
+        source = Source(rows, indicator_column=none_missing, placeholder=np.zeros(rows.n_columns))
         layout = Layout(
-            source, position_by_id=every_column, gap_numbers=no_gaps, outputs=every_column
+            source,
+            position_by_id=every_column,
+            imputation_numbers=none_missing,
+            outputs=every_column,
         )
         return cls(layout, operations=(), doubtful=np.zeros(n_folds, dtype=bool))
 
@@ -55,7 +64,10 @@ class FoldMaps:
         return replace(self, numbers=self._request_numbers(chosen))
 
     def of(self, chosen: IntArray) -> Map:
-        """Fit the steps on the chosen folds of the task, and return their maps."""
+        """Fit the steps on the chosen folds of the task, and return their maps.
+
+        The folds that prove doubtful are remembered in `doubtful`.
+        """
         fold_numbers = self._request_numbers(chosen)
         columns = FoldColumns(self.layout, fold_numbers, self.count)
         columns.doubtful |= self.doubtful[fold_numbers]
@@ -73,14 +85,17 @@ class FoldMaps:
 
     @property
     def in_doubt(self) -> BoolArray:
-        """For each of the task's folds, whether it is known by now to need a rescue."""
+        """For each of the task's folds, whether it is known by now to need a refit."""
         if self.numbers is None:
             return self.doubtful
         return self.doubtful[self.numbers]
 
     @cached_property
     def typical(self) -> Map:
-        """The map of the first fold that is not doubtful, or else that of the first fold."""
+        """The map of the first fold that is not doubtful, or else that of the first fold.
+
+        It stands for all folds in estimates of widths and sizes. Only a few folds are tried.
+        """
         for fold in np.flatnonzero(~self.in_doubt)[:_TRIED_FOLDS]:
             fitted = self.of(fold[None])
             if not fitted.doubtful[0]:

@@ -1,7 +1,11 @@
 """The fitted steps of some folds, as one affine map each: z = T (a − centre, 1).
 
-Here a is a row of the shared matrix A, z is the row that the fold's model sees, and T is the fold's
-matrix. Most rows of T have at most three entries, so T is formed only where that pays.
+Here a is a row of the source matrix A, which all folds share, z is the row that the fold's model
+sees, and T is the fold's matrix. Most rows of T have at most three entries, so T is formed only
+where that pays.
+
+A's *value columns* hold a placeholder for each missing value, and its *indicator* columns mark
+those rows. A *mixed* output is a linear combination of A's columns, such as a principal component.
 """
 
 from __future__ import annotations
@@ -42,8 +46,8 @@ class Map:
     """The maps of a batch of folds. Arrays are (folds, output columns), unless they say otherwise.
 
     An output is scale × (raw − centre) + shift. Its raw value is a value column of A with the
-    fold's fill value in its gaps, or else a mix of A's columns, whose centre is 0. Folds that have
-    fewer outputs than others end in columns of zeros.
+    fold's fill value where it is missing, or else a linear combination of A's columns, whose centre
+    is 0. Folds that have fewer outputs than others end in columns of zeros.
     """
 
     source: Source
@@ -52,12 +56,12 @@ class Map:
     kept: BoolArray
     """False for those columns of zeros."""
     doubtful: BoolArray
-    """(folds,): where the map is finite, but not to be trusted. The runner rescues those."""
+    """(folds,): where the map is finite, but not to be trusted. The runner refits those."""
     origin: IntArray
     """The value column that each output reads. Positions past those count rows of `mixed`."""
     scale: FloatArray
     offset: FloatArray
-    """The fold's fill value, less the placeholder that A has in the column's gaps."""
+    """The fold's fill value, less the placeholder that A has where the column is missing."""
     shift: FloatArray
     mixed: FloatArray | None
     """(folds, mixed columns, A's columns + 1): each mixed column's factors on (a − centre, 1)."""
@@ -78,7 +82,7 @@ class Map:
         return replace(self, **selected)
 
     def unshifted(self) -> Map:
-        """Return the maps without their shifts, which a free intercept would only absorb."""
+        """Return the maps with shifts of 0, for uses that centre the rows or fit an intercept."""
         return replace(self, shift=np.zeros_like(self.shift))
 
     @cached_property
@@ -87,7 +91,7 @@ class Map:
         is_unmixed = self.origin < self.source.n_value_columns
         value_column = np.where(is_unmixed, self.origin, 0)
         value_factor = self.scale * is_unmixed
-        indicator_column = self.source.gap_column[value_column]
+        indicator_column = self.source.indicator_column[value_column]
         return _SparseEntries(
             value_column=value_column,
             value_factor=value_factor,
@@ -144,7 +148,7 @@ class Map:
         return np.ascontiguousarray(source_columns, dtype=np.int32), np.ascontiguousarray(factors)
 
     def rows(self, lists: Segments, chosen: slice = slice(None)) -> FloatArray:
-        """Return the mapped rows, (listed rows, columns), given a list for each `chosen` fold."""
+        """Return each `chosen` fold's list of rows under its own map, as (listed rows, columns)."""
         source = self.source
         if self.mixed is not None:
             return responses(source.rows, lists, source.centre, self.matrices[chosen])
@@ -175,11 +179,12 @@ class Map:
     def scatter(
         self, folds: Folds, weight: FloatArray | None = None, targets: FloatArray | None = None
     ) -> Scatter:
-        """Return the sums over each fold's mapped training rows.
+        """Return the means and centred cross-products of each fold's mapped training rows.
 
         `weight` is (rows,), and `targets` is (targets, rows) and centred. Pass the very same arrays
-        for every batch, because A's Gram matrix G is kept for them. Unless A is wide, the scatter
-        matrix is T G Tᵀ, whose cost does not grow with the number of rows.
+        for every batch, because A's Gram matrix G is kept for them. The scatter matrix is T G Tᵀ,
+        whose cost does not grow with the number of rows. If A is wide, or a fold does not train on
+        exactly the rows that it doesn't hold out, the rows are mapped instead.
         """
         source = self.source
         row_weights = unit_weights(folds.n_rows) if weight is None else weight

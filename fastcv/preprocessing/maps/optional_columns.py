@@ -2,6 +2,9 @@
 
 A one-hot encoder has no column for a category that the fold lacks, and an imputer has no indicator
 for a column in which the fold has no missing value.
+
+X passes through the steps once, as a `TracedTable`. What depends on the fold is recorded in the
+`Trace` as an `Operation`, and is fitted later on each batch of folds.
 """
 
 from __future__ import annotations

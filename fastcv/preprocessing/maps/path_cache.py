@@ -1,4 +1,8 @@
-"""Keeps what the candidates on a path of `k` or `n_components` share."""
+"""Keeps what the candidates on a path of `k` or `n_components` share.
+
+The path is the values, or *counts*, that a search tries for that parameter of one step. A fold that
+is marked *doubtful* is refitted by scikit-learn.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The means, scatter matrices and cross-products of mapped rows, from which engines solve."""
+"""The means, scatter matrices and cross-products of mapped rows, from which engines solve.
+
+A *mapped* row is one that has been through its fold's fitted pipeline steps.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""The matrix A that all folds' maps read, and where each traced column stands in it."""
+"""The source matrix A that all folds share, and where each traced column stands in it.
+
+Each fold's fitted steps are an affine map T of A's rows. The *trace* is the record of X's one trip
+through the steps, and knows each column by an id. *Mixed* columns are linear combinations of A's,
+such as principal components.
+"""
 
 from __future__ import annotations
 
@@ -25,11 +30,12 @@ class Source:
     """The matrix A that all folds share.
 
     Its *value columns* come first, with a placeholder wherever a fold fills in a value of its own.
-    Then comes an *indicator* for each `Gap`, which is 1 in the rows that hold the placeholder.
+    Then comes an *indicator* for each `Imputation`, which is 1 in the rows that hold the
+    placeholder.
     """
 
     rows: Rows
-    gap_column: IntArray
+    indicator_column: IntArray
     """(value columns,): the column of A that is its indicator, or −1."""
     placeholder: FloatArray
     """(value columns,): what A holds where the column is missing."""
@@ -37,7 +43,7 @@ class Source:
 
     @property
     def n_value_columns(self) -> int:
-        return len(self.gap_column)
+        return len(self.indicator_column)
 
     @cached_property
     def centre(self) -> FloatArray:
@@ -84,8 +90,8 @@ class Layout:
     source: Source
     position_by_id: IntArray
     """(ids,): the column's position, or −1 if a later step drops it."""
-    gap_numbers: IntArray
-    """(value columns,): each one's position in `Trace.gaps`, or −1."""
+    imputation_numbers: IntArray
+    """(value columns,): each one's position in `Trace.imputations`, or −1."""
     outputs: IntArray
     """The positions of the columns that the model sees, if a fold drops none."""
 
@@ -110,32 +116,40 @@ def lay_out(table: TracedTable, trace: Trace) -> Layout:
     position_by_id = np.full(trace.n_ids, -1)
     position_by_id[trace.mixed_ids] = n_values + indices(len(trace.mixed_ids))
     position_by_id[table.ids] = indices(n_values)
-    return Layout(source, position_by_id, table.gap_numbers, position_by_id[table.output_ids])
+    return Layout(
+        source, position_by_id, table.imputation_numbers, position_by_id[table.output_ids]
+    )
 
 
 def _as_source(table: TracedTable, trace: Trace) -> Source:
-    """Return the table's values as a matrix, followed by an indicator for each of its gaps."""
+    """Return the table's values as a matrix, and then an indicator column for each imputation.
+
+    The table has a placeholder in each imputed row already, which is read back here. Raises
+    `Declined` unless it holds only finite numbers.
+    """
     try:
         values = as_matrix(table.data)
     except (TypeError, ValueError) as error:
         raise Declined(f"the model fails{trace.where_missing(table)}: {error}") from error
     n_values = len(table.ids)
-    gap_column = np.full(n_values, -1)
+    indicator_column = np.full(n_values, -1)
     placeholder = np.zeros(n_values)
-    with_gaps = np.flatnonzero(table.gap_numbers >= 0)
-    if len(with_gaps) == 0:
-        return Source(Rows(values, trace.workers), gap_column, placeholder)
+    with_missing = np.flatnonzero(table.imputation_numbers >= 0)
+    if len(with_missing) == 0:
+        return Source(Rows(values, trace.workers), indicator_column, placeholder)
 
-    # Columns share an indicator if they share a gap, as the codes of one encoded column do.
-    gap_numbers, indicator_of = np.unique(table.gap_numbers[with_gaps], return_inverse=True)
-    indicators = [trace.gaps[number].rows for number in gap_numbers]
+    # Columns share an indicator if they share an imputation, as one encoded column's codes do.
+    imputation_numbers, indicator_of = np.unique(
+        table.imputation_numbers[with_missing], return_inverse=True
+    )
+    indicators = [trace.imputations[number].rows for number in imputation_numbers]
     hstack = sparse.hstack if sparse.issparse(values) else np.hstack
     matrix = as_matrix(hstack([values, np.column_stack(indicators)]), ensure_all_finite=False)
     rows = Rows(matrix, trace.workers)
     first_missing_rows = np.array([indicator.argmax() for indicator in indicators])
-    gap_column[with_gaps] = n_values + indicator_of
-    placeholder[with_gaps] = rows.take(first_missing_rows)[indicator_of, with_gaps]
-    return Source(rows, gap_column, placeholder)
+    indicator_column[with_missing] = n_values + indicator_of
+    placeholder[with_missing] = rows.take(first_missing_rows)[indicator_of, with_missing]
+    return Source(rows, indicator_column, placeholder)
 
 
 def _as_dense(block: Any) -> FloatArray:

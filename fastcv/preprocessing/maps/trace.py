@@ -1,8 +1,8 @@
 """Records X's one trip through the fitted steps, before any fold is looked at.
 
 Whatever is the same in all folds is done at once, by scikit-learn on all rows. Whatever is not
-leaves the values alone, and is recorded as an `Operation`, to be fitted on each batch of folds.
-Nothing here loads Numba.
+leaves the values alone, and is recorded as an `Operation`, to be fitted on each batch of folds. A
+fold that is marked *doubtful* is refitted by scikit-learn. Nothing here loads Numba.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ class Variation(IntEnum):
 
 
 @dataclass(frozen=True)
-class Gap:
+class Imputation:
     """The missing values of one column, and what each fold's imputer puts there."""
 
     rows: BoolArray
@@ -75,10 +75,10 @@ class TracedTable:
     """(columns of `data`,): each column's id."""
     variation: IntArray
     """(columns of `data`,): each column's `Variation`."""
-    gap_numbers: IntArray
-    """(columns of `data`,): each column's position in `Trace.gaps`, or −1."""
+    imputation_numbers: IntArray
+    """(columns of `data`,): each column's position in `Trace.imputations`, or −1."""
     output_ids: IntArray
-    """The ids of the columns that the next step sees. They are `ids`, unless a PCA mixed those."""
+    """The ids of the columns that the next step sees. They are `ids`, or a PCA's components."""
     lacks_columns: BoolArray | bool = False
     """(folds,): whether the fold's own encoder or imputer gives fewer columns than `data` has."""
     selected_by: str = ""
@@ -92,7 +92,7 @@ class TracedTable:
             data=data,
             ids=np.concatenate([part.ids for part in parts]),
             variation=np.concatenate([part.variation for part in parts]),
-            gap_numbers=np.concatenate([part.gap_numbers for part in parts]),
+            imputation_numbers=np.concatenate([part.imputation_numbers for part in parts]),
             output_ids=np.concatenate([part.output_ids for part in parts]),
             lacks_columns=np.any(lacks_columns, axis=0),
             selected_by=max(part.selected_by for part in parts),  # any name, if there is one
@@ -100,7 +100,7 @@ class TracedTable:
 
     @property
     def is_stacked_or_mixed(self) -> bool:
-        """Whether `side_by_side` or a PCA made these columns. Only they set apart the outputs."""
+        """Whether `side_by_side` or a PCA made these columns: only they give new `output_ids`."""
         return self.output_ids is not self.ids
 
     def subset(self, positions: IntArray, data: Any) -> TracedTable:
@@ -111,7 +111,7 @@ class TracedTable:
             data=data,
             ids=ids,
             variation=self.variation[positions],
-            gap_numbers=self.gap_numbers[positions],
+            imputation_numbers=self.imputation_numbers[positions],
             output_ids=ids,
         )
 
@@ -138,11 +138,11 @@ class Trace:
     prefix_before_penalty: str | None
     """The last step's prefix, if the model's penalty is sure to ignore a column of zeros."""
     operations: list[Operation] = field(default_factory=list)
-    gaps: list[Gap] = field(default_factory=list)
+    imputations: list[Imputation] = field(default_factory=list)
     n_ids: int = 0
     """How many column ids have been handed out."""
     mixed_ids: list[int] = field(default_factory=list)
-    """The ids of columns that mix several others, as principal components do."""
+    """The ids of columns that are linear combinations of others, as principal components are."""
     branches: list[TracedBranch] = field(default_factory=list)
     """Kept only to name a column in an error."""
 
@@ -159,7 +159,7 @@ class Trace:
             data=data,
             ids=ids,
             variation=np.full_like(ids, Variation.NONE),
-            gap_numbers=np.full_like(ids, -1),
+            imputation_numbers=np.full_like(ids, -1),
             output_ids=ids,
         )
 
@@ -181,9 +181,10 @@ class Trace:
         return replace(table, lacks_columns=False)
 
     def vary_all_values(self, step: Step, table: TracedTable, *, allow_nan: bool) -> TracedTable:
-        """Return the table behind a step that takes numbers, and gives each fold other numbers.
+        """Return the table marked as differing between folds in all its values, as after a scaler.
 
-        Raises `Declined` if scikit-learn would refuse the table as that step's input.
+        The data stay as they are. Raises `Declined` if scikit-learn would refuse them as the step's
+        input.
         """
         try:
             validate_data(

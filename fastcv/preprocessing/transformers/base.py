@@ -8,6 +8,11 @@ A fitted step reaches an engine in one of three ways, to which it is said to be 
 
 Importing a transformer's file must not load Numba, because every pipeline is read, even one that is
 then refitted. Import `fold_stats` and `FoldColumns` inside a function, or only for annotations.
+
+X passes through the steps once, as a `TracedTable`. What depends on the fold is recorded in the
+`Trace` as an `Operation`, and is fitted later on each batch of folds. A step is *on a path* if a
+search's candidates differ in its `k` or `n_components`, its *count*. To *widen* is to convert
+float32 or float16, the *narrow* floats, to float64.
 """
 
 from __future__ import annotations
@@ -98,7 +103,7 @@ class TransformerSpec:
         return Mapped(self.step)
 
     def converged(self, *, dense: bool) -> dict[str, Any]:
-        """Return the parameters that make the step's own fit exact, under the step's own names.
+        """Return the parameters that make the step exact in a refit, without a pipeline's prefix.
 
         If `dense` is set, they also make it give dense columns, where it has that choice.
         """
@@ -117,7 +122,7 @@ class TransformerSpec:
     # Lowering it.
 
     def lower_to_map(self, table: TracedTable, trace: Trace) -> TracedTable:
-        """Take the table through the step once, for all folds, and return the table behind it.
+        """Take the table through the step once, for all folds, and return the table after it.
 
         What is the same in every fold is done to the table's data at once. What depends on the fold
         is appended to `trace.operations`. Raises `Declined` if no map describes the step here.
@@ -136,7 +141,10 @@ class TransformerSpec:
         return None
 
     def trial_input(self, X: FloatArray) -> FloatArray:
-        """Return a small matrix of random numbers, changed so that the step has work to do."""
+        """Return a small matrix of random numbers, changed so that the step has work to do.
+
+        It is for the trial of the step on a scikit-learn newer than any tested.
+        """
         return X
 
     # Whether X may be widened to float64 before it. These are also asked of unchecked steps.
@@ -164,7 +172,7 @@ class TransformerSpec:
 
 
 def lower_chain(specs: Sequence[TransformerSpec], table: TracedTable, trace: Trace) -> TracedTable:
-    """Take the table through consecutive steps, and return the table behind the last.
+    """Take the table through consecutive steps, and return the table after the last.
 
     Raises `Declined` if a step can't be a map, or fails.
     """

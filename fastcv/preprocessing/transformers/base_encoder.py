@@ -1,6 +1,10 @@
 """What the encoders share. scikit-learn encodes all rows once.
 
 That gives a fold its own codes as long as its training rows have every category.
+
+X passes through the steps once, as a `TracedTable`. What depends on the fold is recorded in the
+`Trace` as an `Operation`, and is fitted later on each batch of folds. A fold that is marked
+*doubtful* is refitted by scikit-learn.
 """
 
 from __future__ import annotations
@@ -47,7 +51,12 @@ class EncoderSpec(TransformerSpec):
         return (X > 1).astype(np.float64)
 
     def lower_to_map(self, table: TracedTable, trace: Trace) -> TracedTable:
-        """Encode all rows. The codes keep their column's gaps, which a donor row's codes fill."""
+        """Encode all rows, and deal with the folds whose training rows lack a category.
+
+        Such a fold drops that category's column if no other code changes, and is doubtful
+        otherwise. Categories that the user lists are the same in all folds. A value that a
+        most-frequent imputer fills in later gets the codes of the row that the fold copies it from.
+        """
         table = trace.require_same_columns(self.step, table, Variation.DONOR_ROW)
         encoder = clone(self.estimator)
         codes = trace.table_of(encoder.fit_transform(table.data))
@@ -55,7 +64,7 @@ class EncoderSpec(TransformerSpec):
         codes = replace(
             codes,
             variation=table.variation.repeat(widths),
-            gap_numbers=table.gap_numbers.repeat(widths),
+            imputation_numbers=table.imputation_numbers.repeat(widths),
         )
         are_categories_listed = not isinstance(encoder.categories, str)
         if are_categories_listed:
@@ -84,10 +93,10 @@ def _folds_lacking_a_category(categories: list[Any], table: TracedTable, trace: 
         if len(levels) != len(column_categories):
             raise Declined("a column marks its gaps both by None and by NaN; use one of them")
         lacks_category |= ~trace.folds.trains_on_all(codes, len(levels))
-        gap_number = table.gap_numbers[column]
-        if gap_number >= 0:
-            # The gaps hold a placeholder, whose category counts only where it was really observed.
-            is_missing = trace.gaps[gap_number].rows
+        imputation_number = table.imputation_numbers[column]
+        if imputation_number >= 0:
+            # Missing rows hold a placeholder, whose category counts only where it was observed.
+            is_missing = trace.imputations[imputation_number].rows
             has_placeholder = codes == codes[is_missing.argmax()]
             lacks_category |= ~trace.folds.trains_on_any(has_placeholder & ~is_missing)
     return lacks_category

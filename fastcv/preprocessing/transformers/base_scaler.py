@@ -1,4 +1,10 @@
-"""What the scalers share. Each turns a column's value x into (x − centre) / scale + low."""
+"""What the scalers share. Each turns a column's value x into (x − centre) / scale + low.
+
+X passes through the steps once, as a `TracedTable`. What depends on the fold is recorded in the
+`Trace` as an `Operation`, and is fitted later on each batch of folds. A column's *raw* values are
+those before any fitted scaler, and its *current* values those that this step gets. A fold that is
+marked *doubtful* is refitted by scikit-learn.
+"""
 
 from __future__ import annotations
 
@@ -69,6 +75,7 @@ class ScalerSpec(TransformerSpec):
         raise NotImplementedError
 
     def stage(self, n_rows: int, *, has_shared_input: bool) -> Stage:
+        """Return a `Scaler`, which engines take as a penalty, or `Mapped` if `scaling` is None."""
         if self.scaling is None:
             return Mapped(self.step)
         return Scaler(
@@ -80,6 +87,7 @@ class ScalerSpec(TransformerSpec):
         )
 
     def lower_to_map(self, table: TracedTable, trace: Trace) -> TracedTable:
+        """Record the scaler to be fitted in each fold, and leave the table's values alone."""
         if sparse.issparse(table.data) and self.shifts:
             raise Declined(
                 f"{self.step.title} gets sparse columns, which scikit-learn refuses to shift"
@@ -110,18 +118,25 @@ class Rescale(Operation):
     weight: FloatArray | None
 
     def fit(self, columns: FoldColumns) -> None:
+        """Fit the scaler in each fold, and compose it with the columns' scale and shift so far.
+
+        If rounding picked a column's sign, as it may a principal component's, and the scaler's
+        result depends on that, the fold becomes doubtful.
+        """
         positions = columns.layout.positions_of(self.ids)
         if len(positions) == 0:
             return
         fitted = self.scaler.fit(self, columns, positions)
-        run = slice_if_consecutive(positions)
-        columns.shift[:, run] = (columns.shift[:, run] - fitted.centre) / fitted.scale + fitted.low
-        columns.scale[:, run] /= fitted.scale
-        columns.is_scaled[run] = True
+        selection = slice_if_consecutive(positions)
+        columns.shift[:, selection] = (
+            columns.shift[:, selection] - fitted.centre
+        ) / fitted.scale + fitted.low
+        columns.scale[:, selection] /= fitted.scale
+        columns.is_scaled[selection] = True
         if self.scaler.shifts:
-            columns.zero[:, run] = fitted.zero
+            columns.zero[:, selection] = fitted.zero
         if not self.scaler.is_symmetric:
-            columns.mark_doubtful(run, columns.has_arbitrary_sign[:, run])
+            columns.mark_doubtful(selection, columns.has_arbitrary_sign[:, selection])
 
 
 def range_as_scale(
@@ -144,5 +159,6 @@ def exact_zero(columns: FoldColumns, positions: IntArray, raw_centre: FloatArray
     """Return the raw value that becomes exactly 0 when a scaler subtracts `raw_centre`.
 
     That is the centre itself, or NaN where an earlier shift may have rounded other values onto it.
+    A model that thresholds at 0 needs it, to treat such values as scikit-learn does.
     """
     return np.where(columns.zero[:, positions] == 0, raw_centre, np.nan)

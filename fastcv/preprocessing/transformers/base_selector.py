@@ -2,7 +2,11 @@
 
 Within a fold, a column's F-score grows with the share of its variance that y explains, so columns
 are ranked by that share. Each share is known within bounds that allow for scikit-learn's rounding,
-and a fold whose choice of columns those bounds don't settle is doubtful.
+and a fold whose choice of columns those bounds don't decide is *doubtful*: scikit-learn refits it.
+
+X passes through the steps once, as a `TracedTable`. What depends on the fold is recorded in the
+`Trace` as an `Operation`, and is fitted later on each batch of folds. A column's *raw* values are
+those before any fitted scaler, and its *current* values those that this step gets.
 """
 
 from __future__ import annotations
@@ -67,6 +71,7 @@ class SelectorSpec(TransformerSpec):
             raise self.refitted_with("this score_func; f_classif and f_regression are fast")
 
     def lower_to_map(self, table: TracedTable, trace: Trace) -> TracedTable:
+        """Record the selection to be made in each fold, and leave all columns in the table."""
         table = trace.vary_all_values(self.step, table, allow_nan=False)
         ids = table.output_ids
         bounds = PathCache(
@@ -100,7 +105,7 @@ class SelectorSpec(TransformerSpec):
 
 @dataclass(frozen=True)
 class _KeepBest(Operation):
-    """Keeps each fold's best columns, or marks the fold as doubtful if the last place is unsure."""
+    """Keeps each fold's best columns. A fold is doubtful if rounding could pick other ones."""
 
     selector: SelectorSpec
     ids: IntArray
@@ -128,7 +133,11 @@ class _KeepBest(Operation):
 def _share_bounds(
     explain: _Explain, ids: IntArray, columns: FoldColumns
 ) -> tuple[FloatArray, FloatArray]:
-    """Return lower and upper bounds on the share of variance explained, each (folds, columns)."""
+    """Return lower and upper bounds on the share of variance explained, each (folds, columns).
+
+    A column whose share may reach 1, or is undefined, gets bounds that leave its rank open, unless
+    it is exactly constant and so ranks last.
+    """
     positions = slice_if_consecutive(columns.layout.positions_of(ids))
     raw, explained, error_factor = explain(columns, positions)
     share = explained / raw.variance

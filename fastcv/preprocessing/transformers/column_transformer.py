@@ -1,4 +1,10 @@
-"""`ColumnTransformer`. Each branch is lowered here, and scikit-learn stacks their outputs."""
+"""`ColumnTransformer`. Each branch is traced here, and scikit-learn stacks their outputs.
+
+X passes through the steps once, as a `TracedTable`. What depends on the fold is recorded in the
+`Trace` as an `Operation`, and is fitted later on each batch of folds. A *spec* is what fastcv knows
+of one transformer, and a *sketch* is a table's predicted shape. To *widen* is to convert floats to
+float64.
+"""
 
 from __future__ import annotations
 
@@ -57,6 +63,7 @@ class ColumnTransformerSpec(TransformerSpec):
                 spec.check()
 
     def converged(self, *, dense: bool) -> dict[str, Any]:
+        """Return the parameters that make each branch's steps exact in a refit."""
         parameters = {}
         for branch in self._branches():
             for spec in branch.specs or ():
@@ -96,6 +103,11 @@ class ColumnTransformerSpec(TransformerSpec):
                 yield branch, positions, times_picked[positions]
 
     def lower_to_map(self, table: TracedTable, trace: Trace) -> TracedTable:
+        """Take each branch's columns through its steps, and return their outputs side by side.
+
+        Raises `Declined` if no column is left, or if a column that differs between folds is picked
+        twice, as the operations so far know it by one id.
+        """
         table = trace.require_same_columns(self.step, table, Variation.ALL_VALUES)
         data = _indexable_by_column(table.data)
         outputs = []

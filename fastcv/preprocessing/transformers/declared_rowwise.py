@@ -36,7 +36,10 @@ class DeclaredRowwiseSpec(RowwiseSpec):
         return self.elementwise_function is None
 
     def converged(self, *, dense: bool) -> dict[str, Any]:
-        """Go by the names of the wrapped step's parameters, because it can be of any kind."""
+        """Return parameters that make the wrapped step exact in a refit, and dense if asked.
+
+        They are found by name, because the step can be of any kind.
+        """
         exact: dict[str, Any] = {"svd_solver": "full"}
         if dense:
             exact["sparse_output"] = False
@@ -48,7 +51,10 @@ class DeclaredRowwiseSpec(RowwiseSpec):
         return parameters
 
     def fit_transform(self, X: Any) -> Any:
-        """Return X behind the step. Warn and decline if a few rows alone come out differently."""
+        """Return X after the step. Warn and decline if a few rows alone come out differently.
+
+        Declining has every fold refitted by scikit-learn.
+        """
         n_rows = count_rows(X)
         sample = indices(n_rows)[:: max(2, n_rows // _TRIAL_ROWS)]
         sample_output = clone(self.estimator).fit_transform(take_rows(X, sample))

@@ -1,4 +1,8 @@
-"""`MaxAbsScaler`."""
+"""`MaxAbsScaler`.
+
+`fit` works on a batch of folds at once, from each one's training rows. A column's *raw* values are
+those before any fitted scaler, and its *current* values those that this step gets.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +39,7 @@ class MaxAbsScalerSpec(ScalerSpec):
 
     def fit(self, rescale: Rescale, columns: FoldColumns, positions: IntArray) -> ScalerFit:
         raw_extremes = columns.quantiles(
-            positions, rescale.folds, shares=(0.0, 1.0), cache_key=rescale
+            positions, rescale.folds, levels=(0.0, 1.0), cache_key=rescale
         )
         magnitude = np.abs(columns.current_values(positions, raw_extremes)).max(axis=0)
         scale = range_as_scale(columns, positions, low=0.0, high=magnitude)

@@ -1,4 +1,8 @@
-"""`MinMaxScaler`."""
+"""`MinMaxScaler`.
+
+`fit` works on a batch of folds at once, from each one's training rows. A column's *raw* values are
+those before any fitted scaler, and its *current* values those that this step gets.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +49,7 @@ class MinMaxScalerSpec(ScalerSpec):
 
     def fit(self, rescale: Rescale, columns: FoldColumns, positions: IntArray) -> ScalerFit:
         raw_minimum, raw_maximum = columns.quantiles(
-            positions, rescale.folds, shares=(0.0, 1.0), cache_key=rescale
+            positions, rescale.folds, levels=(0.0, 1.0), cache_key=rescale
         )
         minimum = columns.current_values(positions, raw_minimum)
         maximum = columns.current_values(positions, raw_maximum)

@@ -20,6 +20,7 @@ class OneHotEncoderSpec(EncoderSpec):
     compared_parameters = ("categories", "drop")
 
     def converged(self, *, dense: bool) -> dict[str, Any]:
+        """Return the parameters for a refit: dense output, if that is asked for."""
         if dense:
             return {"sparse_output": False}
         return {}
@@ -37,7 +38,7 @@ class OneHotEncoderSpec(EncoderSpec):
         return ignores_unknown and self.estimator.drop is None
 
     def sketch_output(self, sketch: Sketch) -> Sketch | None:
-        """Count the categories, of which each row has one for each input column."""
+        """Predict the output's width and density, or return None if the categories are unknown."""
         if isinstance(self.estimator.categories, str):
             n_categories = sketch.count_levels()
         else:

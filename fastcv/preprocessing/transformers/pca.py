@@ -1,7 +1,13 @@
-"""`PCA`: each fold's leading eigenvectors, as further columns that mix those of the matrix A.
+"""`PCA`: each fold's leading eigenvectors, as linear combinations of the source's columns.
 
 Rounding turns an eigenvector by about ε × the size of the matrix / the gap to the next eigenvalue.
 A component is *accurate* if that angle is negligible, and a fold that keeps any other is doubtful.
+
+The source matrix A is shared by all folds, and such combinations are its *mixed* columns. A fold
+that is marked *doubtful* is refitted by scikit-learn. X passes through the steps once, as a
+`TracedTable`. What depends on the fold is recorded in the `Trace` as an `Operation`, and is fitted
+later on each batch of folds. A step is *on a path* if a search's candidates differ in its `k` or
+`n_components`, its *count*.
 """
 
 from __future__ import annotations
@@ -79,6 +85,11 @@ class PCASpec(TransformerSpec):
         return Sketch(sketch.n_rows, n_components)
 
     def lower_to_map(self, table: TracedTable, trace: Trace) -> TracedTable:
+        """Record a projection for each fold, and return the table with the components as outputs.
+
+        Enough components for the largest count are found once, and serve every candidate. Raises
+        `Declined` for sparse input that scikit-learn would refuse.
+        """
         table = trace.vary_all_values(self.step, table, allow_nan=False)
         max_rank = min(len(table.output_ids), trace.folds.n_rows)
         requested = self._largest_request
@@ -101,7 +112,7 @@ class PCASpec(TransformerSpec):
         component_ids = trace.new_ids(n_components)
         trace.mixed_ids.extend(component_ids)
         # A component has a factor for each of A's columns, and a few numbers besides.
-        entries_per_component = len(table.ids) + len(trace.gaps) + 3
+        entries_per_component = len(table.ids) + len(trace.imputations) + 3
         components = PathCache(
             compute=partial(
                 _fit_components, table.output_ids, trace.folds, n_components, variance_share
@@ -123,7 +134,7 @@ class _FittedComponents(NamedTuple):
     """(folds, components, A's columns + 1): each component's score as an affine map of A's row."""
     deviations: FloatArray
     is_accurate: BoolArray
-    is_unsigned: BoolArray
+    has_arbitrary_sign: BoolArray
     """Where rounding picks the component's sign."""
     counts: IntArray
     """(folds,): how many components there are, or how many explain the share of variance."""
@@ -142,6 +153,10 @@ class _Project(Operation):
     """Whether a component with no variance, whose direction is arbitrary, can be left out."""
 
     def fit(self, columns: FoldColumns) -> None:
+        """Put each fold's components into `columns`, and keep this candidate's number of them.
+
+        A fold becomes doubtful if it has too few, or keeps one that is not accurate.
+        """
         positions = columns.layout.positions_of(self.ids)
         fitted = _FittedComponents(*self.components.get(columns))
         counts = fitted.counts
@@ -157,7 +172,7 @@ class _Project(Operation):
         assert columns.mixed is not None
         columns.mixed[:, positions - columns.source.n_value_columns] = fitted.factors
         columns.kept[:, positions] = kept
-        columns.has_arbitrary_sign[:, positions] = fitted.is_unsigned
+        columns.has_arbitrary_sign[:, positions] = fitted.has_arbitrary_sign
         if self.pca.estimator.whiten:
             columns.scale[:, positions] = 1 / np.maximum(fitted.deviations, EPS)
         else:
@@ -190,7 +205,10 @@ class _Eigenpairs:
         self.is_accurate = _is_separated(self.values, matrix_size)[:, : self.n_components]
 
     def fit_from_rows(self, i: int, inputs: Map, folds: Folds) -> None:
-        """Fill in the batch's i-th fold anew, from its mapped training rows, which is slower."""
+        """Fill in the batch's i-th fold anew, from its mapped training rows, which is slower.
+
+        It is for wide data, and for folds whose scatter matrix leaves a component inaccurate.
+        """
         fold_map = inputs.select(np.array([i]))
         rows = fold_map.rows(folds.train_lists(fold_map.folds))
         norm = float(row_norms(row_norms(rows)))
@@ -225,7 +243,8 @@ def _fit_components(
 ) -> _FittedComponents:
     """Return the leading components of the columns with these ids, in each fold of the batch.
 
-    `variance_share` is what the kept components must explain, if PCA was given a share.
+    `variance_share` is what the kept components must explain, if PCA was given a share. A fold in
+    which rounding could change how many that takes becomes doubtful.
     """
     inputs = columns.as_map(columns.layout.positions_of(input_ids)).unshifted()
     n_folds, n_inputs = inputs.kept.shape
@@ -240,8 +259,8 @@ def _fit_components(
         eigenpairs.fit_from_rows(i, inputs, folds)
 
     vectors = eigenpairs.vectors
-    is_unsigned = _orient(vectors)
-    is_unsigned |= inputs.has_arbitrary_sign.any(axis=1, keepdims=True)
+    has_arbitrary_sign = _orient(vectors)
+    has_arbitrary_sign |= inputs.has_arbitrary_sign.any(axis=1, keepdims=True)
     factors = inputs.combined(vectors)
     factors[..., -1] -= (vectors @ eigenpairs.mean[..., None])[..., 0]
 
@@ -255,7 +274,7 @@ def _fit_components(
         factors=factors,
         deviations=np.sqrt(squares / (eigenpairs.n_rows[:, None] - 1)),
         is_accurate=eigenpairs.is_accurate,
-        is_unsigned=is_unsigned,
+        has_arbitrary_sign=has_arbitrary_sign,
         counts=eigenpairs.count_for(variance_share, max_rank),
     )
 

@@ -1,4 +1,7 @@
-"""Every transformer that fastcv knows. Importing its spec here is all that it takes to be used."""
+"""Every transformer that fastcv knows. Importing its spec here is all that it takes to be used.
+
+A *spec* is the class that says how fastcv handles one kind of transformer.
+"""
 
 # ruff: noqa: F401
 

@@ -1,4 +1,9 @@
-"""`RobustScaler`. It is always a map: engines work out no quantiles for a penalty."""
+"""`RobustScaler`. It is always a map: engines work out no quantiles for a penalty.
+
+`fit` works on a batch of folds at once, from each one's training rows. A column's *raw* values are
+those before any fitted scaler, and its *current* values those that this step gets. A *map* is an
+affine transform of the rows for each fold.
+"""
 
 from __future__ import annotations
 
@@ -42,16 +47,16 @@ class RobustScalerSpec(ScalerSpec):
         return sum(self.estimator.quantile_range) == 100
 
     def fit(self, rescale: Rescale, columns: FoldColumns, positions: IntArray) -> ScalerFit:
-        lower_share, upper_share = (percent / 100 for percent in self.estimator.quantile_range)
+        lower_level, upper_level = (percent / 100 for percent in self.estimator.quantile_range)
         raw_median, raw_lower, raw_upper = columns.quantiles(
-            positions, rescale.folds, shares=(0.5, lower_share, upper_share), cache_key=rescale
+            positions, rescale.folds, levels=(0.5, lower_level, upper_level), cache_key=rescale
         )
         median = columns.current_values(positions, raw_median)
         lower = columns.current_values(positions, raw_lower)
         upper = columns.current_values(positions, raw_upper)
         scale = range_as_scale(columns, positions, lower, upper)
         if self.estimator.unit_variance:
-            scale /= ndtri(upper_share) - ndtri(lower_share)  # the range of a standard normal
+            scale /= ndtri(upper_level) - ndtri(lower_level)  # the range of a standard normal
         return ScalerFit(
             centre=median if self.shifts else 0.0,
             scale=scale if self.scales else 1.0,

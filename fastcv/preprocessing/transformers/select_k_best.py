@@ -24,7 +24,7 @@ class SelectKBestSpec(SelectorSpec):
     path = "k"
 
     def lower_to_map(self, table: TracedTable, trace: Trace) -> TracedTable:
-        """Lower the selection, and warn as scikit-learn does of each `k` that is too large."""
+        """Record the selection, and warn as scikit-learn does of each `k` that is too large."""
         table = super().lower_to_map(table, trace)
         n_inputs = len(table.output_ids)
         for k in dict.fromkeys(self.step.counts or [self.estimator.k]):
@@ -36,6 +36,7 @@ class SelectKBestSpec(SelectorSpec):
         return table
 
     def count_kept(self, columns: FoldColumns, n_inputs: IntArray) -> IntArray:
+        """Return how many columns each fold keeps: the candidate's `k`, or all if it has fewer."""
         k = self.path_value(columns)
         if k == "all":
             return n_inputs

@@ -25,7 +25,10 @@ class SelectPercentileSpec(SelectorSpec):
     parameters = ("score_func", "percentile")
 
     def count_kept(self, columns: FoldColumns, n_inputs: IntArray) -> IntArray:
-        """Count the scores above the (100 − `percentile`)-th percentile of each fold's scores."""
+        """Count the scores above the (100 − `percentile`)-th percentile of each fold's scores.
+
+        A fold in which rounding could change the count is marked doubtful, to be refitted.
+        """
         percentile = self.estimator.percentile
         if percentile == 100:
             return n_inputs

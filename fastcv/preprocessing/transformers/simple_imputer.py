@@ -1,7 +1,13 @@
 """`SimpleImputer`.
 
-scikit-learn fills all rows once, which finds the gaps and leaves a *placeholder* in each column's.
-Each fold's own fill value is worked out here, and its map adds the difference.
+scikit-learn fills all rows once, which leaves one *placeholder* in each column's missing rows. Each
+fold's own fill value is worked out here, and kept in an `Imputation`. The fold later adds its
+*offset*, the fill value less the placeholder. A most frequent value may be text, so it is given as
+a *donor row* that has it.
+
+X passes through the steps once, as a `TracedTable`. What depends on the fold is recorded in the
+`Trace` as an `Operation`, and is fitted later on each batch of folds. A fold that is marked
+*doubtful* is refitted by scikit-learn.
 """
 
 from __future__ import annotations
@@ -20,7 +26,7 @@ from fastcv.blocks.rows import Rows
 from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
 from fastcv.preprocessing.maps.optional_columns import mark_optional
-from fastcv.preprocessing.maps.trace import Gap, Operation, Trace, TracedTable, Variation
+from fastcv.preprocessing.maps.trace import Imputation, Operation, Trace, TracedTable, Variation
 from fastcv.preprocessing.sketch import Sketch
 from fastcv.preprocessing.transformers.base import TransformerSpec
 
@@ -41,7 +47,7 @@ _VARIATION = {
 
 
 class SimpleImputerSpec(TransformerSpec):
-    """Fills each column's gaps with its mean, its median, its most frequent value or a constant."""
+    """Fills missing values with the column's mean, median or most frequent value, or a constant."""
 
     kinds = ("sklearn.SimpleImputer",)
     parameters = (
@@ -62,38 +68,39 @@ class SimpleImputerSpec(TransformerSpec):
             )
 
     def trial_input(self, X: FloatArray) -> FloatArray:
-        """Return the matrix with gaps in one column."""
-        with_gaps = X.copy()
-        with_gaps[::5, 1] = np.nan
-        return with_gaps
+        """Return the matrix with missing values in one column, for a trial of the step."""
+        with_missing = X.copy()
+        with_missing[::5, 1] = np.nan
+        return with_missing
 
     def sketch_output(self, sketch: Sketch) -> Sketch | None:
         if self.estimator.add_indicator:
-            n_indicators = sketch.count_columns_with_gaps()
+            n_indicators = sketch.count_columns_with_missing()
             if n_indicators is None:
                 return None
             return sketch.with_new_columns(sketch.n_columns + n_indicators)
         if self.estimator.strategy == "most_frequent":
-            return replace(sketch, gaps_are_a_level=False)
+            return replace(sketch, missing_is_a_level=False)
         return sketch
 
     def lower_to_map(self, table: TracedTable, trace: Trace) -> TracedTable:
+        """Fill all rows with placeholders, record each fold's fill values, and return the table."""
         table = self._check_input(table, trace)
         imputer = self._fresh_imputer()
         output = imputer.fit_transform(table.data)
 
         # The output has the input columns that the imputer keeps, and then an indicator for each
-        # input column that has gaps. A column of only gaps is dropped if its statistic is NaN.
+        # one with missing values. An entirely missing column is dropped if its statistic is NaN.
         is_kept = imputer.statistics_ == imputer.statistics_
         kept_inputs = np.flatnonzero(is_kept)
         n_kept = len(kept_inputs)
-        inputs_with_gaps = imputer.indicator_.features_
+        inputs_with_missing = imputer.indicator_.features_
         is_missing = np.asarray(_take_columns(output, slice(n_kept, None))).astype(bool)
         if not is_kept.all():
             table = table.subset(kept_inputs, table.data)
 
         is_empty = is_missing.all(axis=0)
-        kept_empty_inputs = np.intersect1d(kept_inputs, inputs_with_gaps[is_empty])
+        kept_empty_inputs = np.intersect1d(kept_inputs, inputs_with_missing[is_empty])
         if len(kept_empty_inputs):
             # These now hold a constant, which no earlier step's operation may go on to change.
             empty_columns = table.subset(np.searchsorted(kept_inputs, kept_empty_inputs), data=None)
@@ -101,23 +108,31 @@ class SimpleImputerSpec(TransformerSpec):
 
         partly_missing = np.flatnonzero(~is_empty)
         if len(partly_missing):
-            inputs = inputs_with_gaps[partly_missing]
+            inputs = inputs_with_missing[partly_missing]
             positions = np.searchsorted(kept_inputs, inputs)
             values = np.asarray(_take_columns(output, positions.tolist()))
             variation = table.variation[positions]
-            gaps = self._fit_folds(values, is_missing[:, partly_missing], variation, trace)
+            imputations = self._fit_folds(values, is_missing[:, partly_missing], variation, trace)
             if self.estimator.strategy == "median":
                 # The first fold's medians make better placeholders than the means do.
-                imputer.statistics_[inputs] = np.nan_to_num([gap.fills[0] for gap in gaps])
+                imputer.statistics_[inputs] = np.nan_to_num(
+                    [imputation.fills[0] for imputation in imputations]
+                )
                 output = imputer.transform(table.data)
-            table = self._record_gaps(table, trace, positions, gaps, imputer.statistics_[inputs])
+            table = self._record_imputations(
+                table, trace, positions, imputations, imputer.statistics_[inputs]
+            )
 
-        if self.estimator.add_indicator and len(inputs_with_gaps):
+        if self.estimator.add_indicator and len(inputs_with_missing):
             return TracedTable.side_by_side(output, [table, _indicators(is_missing, trace)])
         return replace(table, data=_take_columns(output, slice(0, n_kept)))
 
     def _check_input(self, table: TracedTable, trace: Trace) -> TracedTable:
-        """Return the table, or raise `Declined` if its gaps may not be those of every fold."""
+        """Return the table, or raise `Declined` if what is missing may differ between folds.
+
+        Stacked or combined columns, and `add_indicator`, also need all folds to have the same
+        columns.
+        """
         import pandas as pd
 
         if sparse.issparse(table.data):
@@ -130,7 +145,7 @@ class SimpleImputerSpec(TransformerSpec):
         return table
 
     def _fresh_imputer(self) -> BaseEstimator:
-        """Return an unfitted copy that also reports the gaps, and leaves its input alone."""
+        """Return an unfitted copy that also marks missing values, and leaves its input alone."""
         strategy = self.estimator.strategy
         if strategy == "median":
             strategy = "mean"  # sorting all rows for their median would take longer than the rest
@@ -138,20 +153,21 @@ class SimpleImputerSpec(TransformerSpec):
 
     def _fit_folds(
         self, values: Array, is_missing: BoolArray, variation: IntArray, trace: Trace
-    ) -> list[Gap]:
-        """Return each column's `Gap`, with what every fold fills in, and mark the doubtful folds.
+    ) -> list[Imputation]:
+        """Return each column's `Imputation`, with what every fold fills in.
 
-        `values` has the placeholders in its gaps. It and `is_missing` are (rows, columns), and
-        `variation` says how each column differs between folds before this step.
+        `values` has the placeholders in its missing rows. It and `is_missing` are (rows, columns),
+        and `variation` says how each column differs between folds before this step. A fold becomes
+        doubtful if it trains on no observed value of a column, or its fill value is too rounded.
         """
         strategy = self.estimator.strategy
-        for rows in is_missing.T:  # a fold that has only gaps drops the column, with a warning
+        for rows in is_missing.T:  # a fold with no observed value drops the column, and warns
             trace.doubtful |= ~trace.folds.trains_on_any(~rows)
         if strategy == "constant":
-            return [Gap(rows, fills=np.empty(0)) for rows in is_missing.T]
+            return [Imputation(rows, fills=np.empty(0)) for rows in is_missing.T]
         if strategy == "most_frequent":
             return [
-                Gap(rows, _donor_rows(column, rows, trace.folds))
+                Imputation(rows, _donor_rows(column, rows, trace.folds))
                 for column, rows in zip(values.T, is_missing.T, strict=True)
             ]
         scaled = values[:, variation == Variation.ALL_VALUES]
@@ -163,54 +179,56 @@ class SimpleImputerSpec(TransformerSpec):
             return _fill_with_means(values, is_missing, trace)
         return _fill_with_medians(values, is_missing, trace)
 
-    def _record_gaps(
+    def _record_imputations(
         self,
         table: TracedTable,
         trace: Trace,
         positions: IntArray,
-        gaps: list[Gap],
+        imputations: list[Imputation],
         placeholders: Array,
     ) -> TracedTable:
-        """Add the gaps of the columns at these positions to the trace, and return the new table.
+        """Add the imputations of these columns to the trace, and return the new table.
 
-        A gap needs no record if every fold fills in the placeholder, and no earlier step has made
-        the column depend on the fold.
+        One needs no record if every fold fills in the placeholder, and no earlier step has made the
+        column depend on the fold.
         """
         fill_variation = _VARIATION[self.estimator.strategy]
         variation = table.variation.copy()
-        gap_numbers = table.gap_numbers.copy()
-        first_number = len(trace.gaps)
-        for position, gap, placeholder in zip(positions, gaps, placeholders, strict=True):
-            keeps_placeholder = _all_folds_keep(placeholder, gap, fill_variation)
+        imputation_numbers = table.imputation_numbers.copy()
+        first_number = len(trace.imputations)
+        for position, imputation, placeholder in zip(
+            positions, imputations, placeholders, strict=True
+        ):
+            keeps_placeholder = _all_folds_keep(placeholder, imputation, fill_variation)
             if keeps_placeholder and variation[position] == Variation.NONE:
                 continue
             if fill_variation == Variation.NONE:
-                gap = Gap(gap.rows, fills=np.full(1, float(placeholder)))
+                imputation = Imputation(imputation.rows, fills=np.full(1, float(placeholder)))
             variation[position] = max(variation[position], fill_variation)
-            gap_numbers[position] = len(trace.gaps)
-            trace.gaps.append(gap)
-        new_numbers = range(first_number, len(trace.gaps))
+            imputation_numbers[position] = len(trace.imputations)
+            trace.imputations.append(imputation)
+        new_numbers = range(first_number, len(trace.imputations))
         if new_numbers:
-            trace.operations.append(_FillGaps(trace.gaps, new_numbers, fill_variation))
-        return replace(table, variation=variation, gap_numbers=gap_numbers)
+            trace.operations.append(_FillMissing(trace.imputations, new_numbers, fill_variation))
+        return replace(table, variation=variation, imputation_numbers=imputation_numbers)
 
 
 @dataclass(frozen=True)
-class _FillGaps(Operation):
-    """Sets each fold's offset, its fill value less the placeholder, in the columns with gaps."""
+class _FillMissing(Operation):
+    """Sets each fold's offset, its fill value less the placeholder, in the imputed columns."""
 
-    gaps: list[Gap]
+    imputations: list[Imputation]
     """The trace's own list, in which a later elementwise step may replace the fill values."""
-    gap_numbers: range
-    """The positions in that list of the gaps that this imputer fills."""
+    imputation_numbers: range
+    """The positions in that list of this imputer's own."""
     variation: Variation
     """How to read their fills. `NONE` stands for a constant, in the units of any scaler before."""
 
     def fit(self, columns: FoldColumns) -> None:
         source = columns.source
-        for number in self.gap_numbers:
-            positions = np.flatnonzero(columns.layout.gap_numbers == number)
-            fills = self.gaps[number].fills
+        for number in self.imputation_numbers:
+            positions = np.flatnonzero(columns.layout.imputation_numbers == number)
+            fills = self.imputations[number].fills
             if self.variation == Variation.NONE:
                 centred = (fills - columns.shift[:, positions]) / columns.scale[:, positions]
                 raw_fills = centred + columns.centre[positions]
@@ -227,24 +245,24 @@ def _take_columns(data: Any, chosen: slice | list[int]) -> Any:
 
 
 def _indicators(is_missing: BoolArray, trace: Trace) -> TracedTable:
-    """Return the columns that `add_indicator` adds. A fold has those whose gaps it trains on."""
-    trains_on_gaps = [trace.folds.trains_on_any(rows) for rows in is_missing.T]
-    lacks_columns = ~np.all(trains_on_gaps, axis=0)
+    """Return `add_indicator`'s columns. A fold lacks those that are 0 in its training rows."""
+    trains_on_missing = [trace.folds.trains_on_any(rows) for rows in is_missing.T]
+    lacks_columns = ~np.all(trains_on_missing, axis=0)
     return mark_optional(trace.table_of(is_missing), lacks_columns, trace)
 
 
-def _all_folds_keep(placeholder: Any, gap: Gap, fill_variation: Variation) -> bool:
-    """Return whether every fold fills the gap with the placeholder that it holds already."""
+def _all_folds_keep(placeholder: Any, imputation: Imputation, fill_variation: Variation) -> bool:
+    """Return whether every fold's fill value is the placeholder that the column holds already."""
     if fill_variation == Variation.NONE:
         return True
     if fill_variation == Variation.DONOR_ROW:
-        first_missing_row = gap.rows.argmax()
-        return bool((gap.fills == first_missing_row).all())
-    return bool((gap.fills == placeholder).all())
+        first_missing_row = imputation.rows.argmax()
+        return bool((imputation.fills == first_missing_row).all())
+    return bool((imputation.fills == placeholder).all())
 
 
-def _fill_with_means(values: FloatArray, is_missing: BoolArray, trace: Trace) -> list[Gap]:
-    """Return each column's gap, filled with each fold's mean of the observed training values.
+def _fill_with_means(values: FloatArray, is_missing: BoolArray, trace: Trace) -> list[Imputation]:
+    """Return each column's imputation, with each fold's mean of the observed training values.
 
     Both arrays are (rows, columns). The folds in which a mean is too rounded become doubtful.
     """
@@ -253,7 +271,7 @@ def _fill_with_means(values: FloatArray, is_missing: BoolArray, trace: Trace) ->
     folds = trace.folds
     n_columns = is_missing.shape[1]
     placeholder = values[is_missing.argmax(axis=0), indices(n_columns)]
-    # Less the placeholder the gaps are 0, so they add nothing to a sum.
+    # Less the placeholder the missing rows are 0, so they add nothing to a sum.
     moments = FoldMoments(Rows(np.hstack([values - placeholder, is_missing]), trace.workers), None)
 
     def means_of(batch: IntArray) -> FloatArray:
@@ -262,8 +280,8 @@ def _fill_with_means(values: FloatArray, is_missing: BoolArray, trace: Trace) ->
         above_placeholder = of_batch.mean[:, :n_columns]
         missing_share = of_batch.mean[:, n_columns:]
         observed_share = 1 - missing_share
-        variance_from_gaps = above_placeholder**2 * missing_share / observed_share
-        deviation = np.sqrt(np.maximum(of_batch.variance[:, :n_columns] - variance_from_gaps, 0))
+        variance_from_missing = above_placeholder**2 * missing_share / observed_share
+        deviation = np.sqrt(np.maximum(of_batch.variance[:, :n_columns] - variance_from_missing, 0))
         rounding = _MEAN_ROUNDING * np.abs(placeholder)
         # The placeholder is the mean of all rows, which a held-out outlier may have dragged away.
         is_rounded = np.abs(above_placeholder) > _MAX_DEVIATIONS * deviation + rounding
@@ -278,13 +296,13 @@ def _fill_with_means(values: FloatArray, is_missing: BoolArray, trace: Trace) ->
     batches = split_evenly(indices(len(folds)), batch_size)
     means = np.hstack(list(trace.workers.map_nested(means_of, batches)))
     return [
-        Gap(rows, fills, error=_MEAN_ROUNDING * float(np.abs(column).mean()))
+        Imputation(rows, fills, error=_MEAN_ROUNDING * float(np.abs(column).mean()))
         for rows, fills, column in zip(is_missing.T, means, values.T, strict=True)
     ]
 
 
-def _fill_with_medians(values: FloatArray, is_missing: BoolArray, trace: Trace) -> list[Gap]:
-    """Return each column's gap, filled with each fold's median of the observed training values.
+def _fill_with_medians(values: FloatArray, is_missing: BoolArray, trace: Trace) -> list[Imputation]:
+    """Return each column's imputation, with each fold's median of the observed training values.
 
     Both arrays are (rows, columns).
     """
@@ -295,18 +313,20 @@ def _fill_with_medians(values: FloatArray, is_missing: BoolArray, trace: Trace) 
     quantiles = FoldQuantiles(by_column, trace.folds, trace.workers)
     unfilled = np.broadcast_to(np.nan, (n_folds, len(by_column)))
     medians = quantiles.of(indices(n_folds), [0.5], unfilled)[0].T
-    gaps = []
+    imputations = []
     for rows, fills, column in zip(is_missing.T, medians, values.T, strict=True):
         is_between_values = ~np.isin(fills, column)  # only such a median is rounded
-        gaps.append(Gap(rows, fills, error=_MEAN_ROUNDING * np.abs(fills) * is_between_values))
-    return gaps
+        imputations.append(
+            Imputation(rows, fills, error=_MEAN_ROUNDING * np.abs(fills) * is_between_values)
+        )
+    return imputations
 
 
 def _donor_rows(column: Array, is_missing: BoolArray, folds: Folds) -> IntArray:
     """Return for each fold a row that has its most frequent value, or the least of several.
 
     Where that value is also the most frequent of all rows, it is the placeholder, and the row is
-    the first gap. `column` and `is_missing` are (rows,), and the result is (folds,).
+    the first missing one. `column` and `is_missing` are (rows,), and the result is (folds,).
     """
     import pandas as pd
 
@@ -334,7 +354,8 @@ def _donor_rows(column: Array, is_missing: BoolArray, folds: Folds) -> IntArray:
 def _possible_modes(counts: IntArray, folds: Folds) -> IntArray:
     """Return, in increasing order, the levels that could be the most frequent in some fold.
 
-    `counts` says how often each level occurs among all rows.
+    `counts` says how often each level occurs among all rows. Levels are a column's distinct values.
+    The others need no tally in each fold.
     """
     by_frequency = np.argsort(-counts, kind="stable")
     if folds.complementary:

@@ -1,4 +1,8 @@
-"""`StandardScaler`."""
+"""`StandardScaler`.
+
+`fit` works on a batch of folds at once, from each one's training rows. A column's *raw* values are
+those before any fitted scaler, and its *current* values those that this step gets.
+"""
 
 from __future__ import annotations
 
@@ -37,19 +41,19 @@ class StandardScalerSpec(ScalerSpec):
         return Scaling("deviation")
 
     def fit(self, rescale: Rescale, columns: FoldColumns, positions: IntArray) -> ScalerFit:
-        run = slice_if_consecutive(positions)
-        raw = columns.moments(run, rescale.folds, rescale.weight)
+        selection = slice_if_consecutive(positions)
+        raw = columns.moments(selection, rescale.folds, rescale.weight)
         current = replace(
             raw,
-            mean=columns.current_values(run, raw.mean),
-            variance=columns.scale[:, run] ** 2 * raw.variance,
+            mean=columns.current_values(selection, raw.mean),
+            variance=columns.scale[:, selection] ** 2 * raw.variance,
         )
         deviation = np.sqrt(current.squared_scales())
-        columns.mark_doubtful(run, ~np.isfinite(deviation))
+        columns.mark_doubtful(selection, ~np.isfinite(deviation))
         return ScalerFit(
             centre=current.mean if self.shifts else 0.0,
             scale=deviation if self.scales else 1.0,
-            zero=_exact_means(columns, run, raw, is_weighted=rescale.weight is not None),
+            zero=_exact_means(columns, selection, raw, is_weighted=rescale.weight is not None),
         )
 
 
@@ -58,8 +62,9 @@ def _exact_means(
 ) -> FloatArray | float:
     """Return the raw means that scikit-learn computes without rounding, and NaN for the others.
 
-    A mean is exact in a constant column of zeros, or of whole numbers that have no weights and
-    that no earlier step has scaled. The result is (folds, positions), or a single NaN.
+    A mean is exact in a constant column of zeros, or of whole numbers that have no weights and that
+    no earlier step has scaled. A model that thresholds at 0 needs to know that such a column
+    becomes exactly 0. The result is (folds, positions), or a single NaN.
     """
     is_constant = raw.variance == 0
     if not is_constant.any():

@@ -1,4 +1,9 @@
-"""`VarianceThreshold`."""
+"""`VarianceThreshold`.
+
+X passes through the steps once, as a `TracedTable`. What depends on the fold is recorded in the
+`Trace` as an `Operation`, and is fitted later on each batch of folds. A fold that is marked
+*doubtful* is refitted by scikit-learn.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Resolves `scoring` into measures, and runs scikit-learn's scorers."""
+"""Resolves `scoring` into measures, and runs scikit-learn's scorers.
+
+A *measure* is one metric of `scoring`. A *pooled* one is taken over all the held-out rows of a
+repeat, and not fold by fold. *Responses* are the outputs of a model's methods, such as
+`predict_proba`.
+"""
 
 from __future__ import annotations
 
@@ -232,7 +237,8 @@ def _suggestion(unknown_name: str) -> str:
 def usual_positive(target: Target) -> int:
     """Return the position of the positive class where the user names none.
 
-    It matters only for two classes. Any other target gets 1.
+    It matters only for two classes. Any other target gets 1. `default_positive` chooses by the
+    labels and their counts.
     """
     if target.classes is None or target.n_classes != 2:
         return 1
@@ -289,7 +295,10 @@ def _with_true_for(label: Any, function: Callable[..., float], y_true: Any, y_pr
 
 
 def metric_of_scorer(measure: Measure, n_classes: int) -> Metric | None:
-    """Return fastcv's own AUC, R² or RMSE if the measure's scorer computes just that, or None."""
+    """Return fastcv's own AUC, R² or RMSE if the measure's scorer computes just that, or None.
+
+    That scores all folds in one call, where the scorer takes a call for each.
+    """
     function, options, sign = metric_function(measure.scorer)
     if not options and measure.methods == ("predict",) and n_classes == 0:
         if function is r2_score and sign > 0:
@@ -337,11 +346,14 @@ def require_scorer(measure: Measure) -> None:
 
 
 def _specificity_macro(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
+    """Return the mean over classes of TN / (TN + FP). A class with no negatives counts as 0."""
     negatives = multilabel_confusion_matrix(y_true, y_pred, sample_weight=sample_weight)[:, 0]
     total = negatives.sum(axis=1)
     # Weighted counts come from differences, so an empty one may be rounding error.
-    some = total > 1e-12 * (len(y_true) if sample_weight is None else np.sum(sample_weight))
-    return float(np.sum(negatives[some, 0] / total[some]) / len(total))
+    has_negatives = total > 1e-12 * (
+        len(y_true) if sample_weight is None else np.sum(sample_weight)
+    )
+    return float(np.sum(negatives[has_negatives, 0] / total[has_negatives]) / len(total))
 
 
 def run_scorer(

@@ -38,7 +38,8 @@ def engine_of(search: BaseEstimator) -> str:
 def with_refitting_searches(estimator: BaseEstimator) -> BaseEstimator:
     """Return the estimator with `engine="refit"` in each search of fastcv's that has "auto".
 
-    That may be the estimator itself or a part of it. If there is one, the result is a copy.
+    That may be the estimator itself or a part of it. If there is one, the result is a copy. It
+    passes an outer call's `engine="refit"` on to the searches inside.
     """
     if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
         return estimator
@@ -63,7 +64,8 @@ def _is_fastcv_search(estimator: object) -> bool:
 def always_has(estimator: BaseEstimator, method: str) -> bool:
     """Return whether the estimator will have the method once it is fitted.
 
-    A search must have it whichever candidate wins.
+    Metrics choose their method by this before any fit. A search must have it whichever candidate
+    wins.
     """
     if isinstance(estimator, Pipeline):
         _, final_step = estimator.steps[-1]

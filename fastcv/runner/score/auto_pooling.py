@@ -1,8 +1,11 @@
 """Finds the metrics by which a search's folds can't rank its candidates, and pools them.
 
 R² and AUC have no value on a fold of one row, and MCC is 0 there whatever is predicted. Such a
-metric is taken over all the held-out rows of a repeat instead. Which metrics are like that is found
-out before any fit, by scoring made-up predictions.
+metric is taken over all the held-out rows of a repeat instead, which is to *pool* it. Which metrics
+are like that is found out before any fit, by scoring made-up predictions.
+
+A *measure* is one metric of `scoring`. One whose `spec` is None stands for the estimator's own
+`score`.
 """
 
 from __future__ import annotations
@@ -85,7 +88,7 @@ def kinds_of_folds(request: Request) -> dict[Hashable, int]:
 
     A fold's kind is whether it holds out several rows, and which classes those have or whether
     their y varies. The kinds that lack the most come first. If no fold lacks anything, the result
-    is empty.
+    is empty. One fold of a kind is enough to try a metric on.
     """
     tests = request.folds.tests
     target = request.target
@@ -138,7 +141,10 @@ def _swaps_an_estimator(params: Mapping[str, Any]) -> bool:
 
 
 def _mixes_classifiers_and_regressors(request: Request) -> bool:
-    """Return whether the grid puts a regressor in a classifier's place, or the reverse."""
+    """Return whether the grid puts a regressor in a classifier's place, or the reverse.
+
+    No one metric suits both, so nothing is then pooled.
+    """
     classifies = is_classifier(request.estimator)
     for number, params in enumerate(request.candidates):
         if _swaps_an_estimator(params):
@@ -151,8 +157,8 @@ def _mixes_classifiers_and_regressors(request: Request) -> bool:
 def _measure_of_score_method(request: Request, measure: Measure) -> Measure:
     """Return the metric that the `score` method of every candidate computes.
 
-    `measure` stands for that method. It is returned unchanged if the metric is unknown, or if it
-    differs between candidates.
+    Pooling needs it by name or as a scorer. `measure` stands for that method. It is returned
+    unchanged if the metric is unknown, or if it differs between candidates.
     """
     # Only a candidate that swaps a model or sets a Tweedie power can change the metric.
     changing = []
@@ -216,7 +222,7 @@ def _differ(good_and_bad: FloatArray) -> bool:
 
 
 def _varied_rows(request: Request, target: Target) -> IntArray:
-    """Return a few held-out rows of the first pool: some of each class, or across y's range."""
+    """Return a few held-out rows to try a pooled score on: of each class, or across y's range."""
     rows = request.folds.pools[0]
     if not target.n_classes:
         by_value = rows[np.argsort(target.values[rows, 0])]

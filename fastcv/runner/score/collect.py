@@ -1,4 +1,9 @@
-"""Runs a plan of one candidate, and keeps all that `evaluate` reports of its folds."""
+"""Runs a plan of one candidate, and keeps all that `evaluate` reports of its folds.
+
+An *engine* is fastcv's solver for all folds at once, and a *refit* is scikit-learn's fit of one.
+*Responses* are the outputs of a model's methods, such as `predict_proba`. The executor hands over
+*blocks*: an engine's batch of folds, or one refit.
+"""
 
 from __future__ import annotations
 
@@ -132,13 +137,19 @@ class _Collector:
         self._slopes[folds] = slopes
 
     def drop_engine_results(self) -> None:
-        """Forget the responses and coefficients of an engine that solved no fold."""
+        """Forget the responses and coefficients of an engine that solved no fold.
+
+        The refits then supply all of them.
+        """
         self.store.drop_engine_output(candidate=0)
         self._full_fit_values = None
         self._slopes = None
 
     def full_fit_response(self) -> Array | None:
-        """Return the first method's output under the fit on all rows, if the engine gave that."""
+        """Return the first method's output under the fit on all rows, if the engine gave that.
+
+        Influence is measured from it.
+        """
         engine_output = self.store.engine_output(candidate=0)
         if engine_output is None or self._full_fit_values is None:
             return None
@@ -159,7 +170,8 @@ class _Collector:
 def _largest_column_size(task: Task) -> float:
     """Estimate the largest root mean square among the model's columns, from a few rows.
 
-    A column that a scaler rescales counts as 1. A remote X is not read, and gives 0.
+    A column that a scaler rescales counts as 1. A remote X is not read, and gives 0. `evaluate`
+    warns by it that some solvers stall on large columns.
     """
     rows = task.rows
     if rows.is_remote:
@@ -174,7 +186,7 @@ def _largest_column_size(task: Task) -> float:
 
 
 def _scores_of_refits(plan: Plan, refits: Mapping[int, Refitted]) -> dict[str, FloatArray]:
-    """Return each of the plan's measures on every fold, with NaN where there is no refit."""
+    """Return the scores that refits computed, (folds,) for each metric, and NaN for other folds."""
     scores = {}
     for name in plan.needs.measures:
         scores[name] = np.full(len(plan.request.folds), np.nan)

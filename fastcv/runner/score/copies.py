@@ -1,4 +1,8 @@
-"""Finds the rows of X that are equal, so that a ranking can count their pairs as ties."""
+"""Finds the rows of X that are equal, so that a ranking can count their pairs as ties.
+
+Under leave-one-out, equal rows are scored by different models, whose small differences must not
+rank them. A *digest* is a row's hash.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +49,8 @@ def _rows_that_may_repeat(X: Any) -> IntArray:
     """Return the rows that need a digest.
 
     In a matrix of floats, those are the rows that share their first value with another, and with
-    measurements few do. In any other X they are all rows.
+    measurements few do. In any other X they are all rows. A tall matrix gives none if a sample of
+    its first column has no repeats.
     """
     if not (isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind == "f"):
         return indices(count_rows(X))

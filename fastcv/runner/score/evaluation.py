@@ -1,4 +1,9 @@
-"""The scores that `evaluate` reports: per fold, and pooled over each repeat's held-out rows."""
+"""The scores that `evaluate` reports: per fold, and pooled over each repeat's held-out rows.
+
+*Responses* are the outputs of a model's methods, such as `predict_proba`. A *measure* is one metric
+of `scoring`. A *pool* is the folds whose held-out rows are scored together, usually one repeat. A
+*second run* cross-validates again on other folds, where AUC can't be taken from the user's own.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +27,7 @@ from fastcv.runner.plan.scorers import Measure, metric_of_scorer
 from fastcv.runner.plan.searches import always_has, is_search
 from fastcv.runner.plan.target import Target
 from fastcv.runner.score.collect import Collected
-from fastcv.runner.score.responses import RunResponses, fitted_held_out
+from fastcv.runner.score.responses import RunResponses, held_out_where_fitted
 from fastcv.runner.score.scorer import ResponseScorer
 from fastcv.runner.score.second_run import PlanMaker, ranking_of
 
@@ -145,7 +150,7 @@ def score_collected(
         return Evaluation(fold_scores, pooled_scores, details)
 
     run = RunResponses(collected.responses, collected.fitted)
-    held_out, pool_starts = fitted_held_out(request, run)
+    held_out, pool_starts = held_out_where_fitted(request, run)
     held_out = replace(held_out, positive=positive)
     pools = join_folds(held_out, pool_starts)
     has_rows = np.diff(pool_starts) > 0

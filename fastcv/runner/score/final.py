@@ -1,4 +1,9 @@
-"""The fit on all rows: the model that is delivered, and what influence is measured from."""
+"""The fit on all rows: the model that is delivered, and what influence is measured from.
+
+An *engine* is fastcv's solver for all folds at once, and a *refit* is scikit-learn's fit of one. A
+fit *as given* has the user's own solver settings, and a *converged* one has them tightened.
+*Responses* are the outputs of a model's methods, such as `predict_proba`.
+"""
 
 from __future__ import annotations
 
@@ -38,9 +43,9 @@ _CHECKED_ROWS = 2000
 def with_full_fit(plan: Plan, collected: Collected) -> Collected:
     """Return `collected` with the responses and leverage of the fit on all rows, where it can.
 
-    Influence is the change from that fit to a fold's. So the responses are dropped unless each
-    fold trains on all rows but its own. If the engine did not give them, a linear model is run
-    once more.
+    Influence is the change from that fit to a fold's. So the responses are dropped unless each fold
+    trains on all rows but its own. If the engine did not give them, a linear model is run once
+    more, unless it has a sampler or X is a Dask array.
     """
     request = plan.request
     folds = request.folds
@@ -67,7 +72,8 @@ def with_full_fit(plan: Plan, collected: Collected) -> Collected:
 def _solve_on_all_rows(request: Request, test_rows: IntArray, needs: Needs) -> Collected | None:
     """Run one fold that trains on every row and responds on `test_rows`, without any warnings.
 
-    Returns None unless that gives the converged result.
+    This is how an engine gives the fit on all rows. Returns None unless that gives the converged
+    result.
     """
     all_rows = indices(request.folds.n_rows)
     one_fold = Folds(
@@ -140,7 +146,10 @@ def fit_on(model: BaseEstimator, X: Any, request: Request) -> BaseEstimator:
 
 
 def _solves_directly(plan: Plan, candidate: int) -> bool:
-    """Return whether the candidate as given has a direct solver and surely gets dense columns."""
+    """Return whether the candidate as given has a direct solver and surely gets dense columns.
+
+    It then reaches the optimum as it is, and needs no check.
+    """
     recipe = plan.recipe_of(candidate)
     may_be_sparse = sparse.issparse(plan.request.X) or having(Mapped, recipe.stages)
     return not may_be_sparse and recipe.models[0].is_direct
@@ -149,7 +158,8 @@ def _solves_directly(plan: Plan, candidate: int) -> bool:
 def _fit_and_find_shortfall(model: BaseEstimator, plan: Plan, candidate: int) -> str | None:
     """Fit the model on all rows. Return how it falls short of the optimum, in words, or None.
 
-    Its responses are compared with an engine's on evenly spaced rows.
+    Its responses are compared with an engine's on evenly spaced rows. None is also returned if the
+    engine can't give them.
     """
     request = plan.request
     group = plan.group_of(candidate)

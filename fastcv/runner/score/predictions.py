@@ -1,4 +1,8 @@
-"""The result of `cross_val_predict`: one method's held-out output, in scikit-learn's form."""
+"""The result of `cross_val_predict`: one method's held-out output, in scikit-learn's form.
+
+An *engine* is fastcv's solver for all folds at once, and a *refit* is scikit-learn's fit of one. A
+*response* is a method's output as fastcv stores it, with class numbers for labels.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,10 @@
 Each fold's model has its own scale, so scores are compared within a fold wherever the folds hold
 pairs of rows of different classes. Otherwise the model is run a second time: on larger folds that
 do, or on folds that all train on the same class counts. docs/ranking.md gives the reasons.
+
+The *first run* is the cross-validation on the user's own folds. *Responses* are the outputs of a
+model's methods, such as `predict_proba`. A *pool* is the folds whose held-out rows are scored
+together, usually one repeat.
 """
 
 from __future__ import annotations
@@ -26,13 +30,14 @@ from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.request import Request
 from fastcv.runner.score.copies import equal_rows
 from fastcv.runner.score.reruns import Rerun, on_other_folds, rerun_by_class
-from fastcv.runner.score.responses import RunResponses, fitted_held_out
+from fastcv.runner.score.responses import RunResponses, held_out_where_fitted
 
 
 def pairing_for(request: Request, models: Sequence[Model] = ()) -> PairSource:
     """Return the way in which ranking metrics pair up the request's held-out rows.
 
-    `models` are those that engines are to solve.
+    `models` are those that engines are to solve. The choices are the folds as they are, bundles of
+    them, windows in time, or rebalanced folds.
     """
     assert request.target is not None
     groups = request.split_params.get("groups")
@@ -67,7 +72,7 @@ def rank(
     if not pairing.needs_second_run:
         rankings = []
         for run in first_runs:
-            held_out, pool_starts = fitted_held_out(request, run)
+            held_out, pool_starts = held_out_where_fitted(request, run)
             rankings.append(rank_within_folds(folds, held_out, pool_starts))
         return rankings
     if pairing is PairSource.BUNDLED:
@@ -78,7 +83,10 @@ def rank(
 
 
 def rank_within_folds(folds: Folds, held_out: HeldOut, pool_starts: IntArray) -> RankedSets:
-    """Return the scores with each fold as a set, for folds that hold pairs of different classes."""
+    """Return the scores with each fold as a set, for folds that hold pairs of different classes.
+
+    `cross_trained` notes that each fold's model was trained on the other folds' held-out rows.
+    """
     train_on_each_other = len(folds) > 1 and not folds.in_time_order
     return RankedSets(held_out, pool_starts, cross_trained=train_on_each_other)
 
@@ -86,14 +94,17 @@ def rank_within_folds(folds: Folds, held_out: HeldOut, pool_starts: IntArray) ->
 def _unranked(request: Request, run: RunResponses) -> RankedSets:
     """Return a ranking of no rows, for which every ranking metric is NaN."""
     no_folds = np.zeros(len(request.folds), dtype=bool)
-    held_out, pool_starts = fitted_held_out(request, RunResponses(run.responses, no_folds))
+    held_out, pool_starts = held_out_where_fitted(request, RunResponses(run.responses, no_folds))
     return RankedSets(held_out, pool_starts)
 
 
 def _rank_on_larger_folds(
     request: Request, larger: Folds | None, first_runs: Sequence[RunResponses], rerun: Rerun
 ) -> list[RankedSets]:
-    """Rank within the `larger` folds of a second run. They are None if no folds can hold pairs."""
+    """Rank within the `larger` folds of a second run. They are None if no folds can hold pairs.
+
+    A candidate with no such folds, or none that it could be fitted on, gets NaN.
+    """
     if larger is None:
         return [_unranked(request, run) for run in first_runs]
     second_request = on_other_folds(request, larger, name="larger")
@@ -102,7 +113,7 @@ def _rank_on_larger_folds(
     rankings = []
     for first_run, second_run in zip(first_runs, rerun(second_request), strict=True):
         if second_run.fitted.any():
-            held_out, pool_starts = fitted_held_out(second_request, second_run)
+            held_out, pool_starts = held_out_where_fitted(second_request, second_run)
             rankings.append(rank_within_folds(larger, held_out, pool_starts[::n_bundlings]))
         else:
             rankings.append(_unranked(request, first_run))
@@ -112,7 +123,12 @@ def _rank_on_larger_folds(
 def _rank_on_rebalanced_folds(
     request: Request, first_runs: Sequence[RunResponses], rerun: Rerun, by_engine: bool
 ) -> list[RankedSets]:
-    """Rank each repeat as one set, by a second run whose folds train on equal class counts."""
+    """Rank each repeat as one set, by a second run whose folds train on equal class counts.
+
+    Holding out a row makes its class rarer in training, which biases a comparison across folds.
+    Equal counts remove that. Equal rows of X, and scores that only rounding tells apart, count as
+    ties.
+    """
     assert request.target is not None
     folds = request.folds
     labels = request.target.values
@@ -132,13 +148,13 @@ def _rank_on_rebalanced_folds(
         if not second_run.fitted.any():
             rankings.append(_unranked(request, first_run))
             continue
-        # As a link, each method's ties are worked out only if that method is read.
+        # `Responses` calls these with `rtol`, and only for a method that is read.
         link = {
             method: partial(_tied_if_flat, second_run.responses, method)
             for method in second_run.responses
         }
         with_ties = RunResponses(Responses(rtol, link), second_run.fitted & sees_every_class)
-        held_out, pool_starts = fitted_held_out(request, with_ties)
+        held_out, pool_starts = held_out_where_fitted(request, with_ties)
         ranked = RankedSets.by_pool(held_out, pool_starts)
         rankings.append(replace(ranked, copies=copies, cross_trained=True))
     return rankings
@@ -147,7 +163,8 @@ def _rank_on_rebalanced_folds(
 def _can_rerun_by_class(request: Request) -> bool:
     """Return whether the folds leave out one row each, and rows can be dropped from X.
 
-    They can't from a precomputed kernel, which has a column for each row too.
+    `rerun_by_class` needs both. Rows can't be dropped from a precomputed kernel, which has a column
+    for each row too.
     """
     folds = request.folds
     if not (folds.complementary and folds.tests.single_rows):

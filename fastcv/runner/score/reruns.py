@@ -1,4 +1,10 @@
-"""Makes the requests of a second run, which cross-validates the same candidates on other folds."""
+"""Makes the requests of a second run, which cross-validates the same candidates on other folds.
+
+AUC needs one where the user's folds, those of the *first request*, hold no pairs of different
+classes, as in leave-one-out. *Rebalanced* folds all train on the same class counts. *Responses* are
+the outputs of a model's methods, such as `predict_proba`. The *journal* stores finished work, so
+that an interrupted call can resume.
+"""
 
 from __future__ import annotations
 
@@ -91,7 +97,11 @@ def rerun_by_class(request: Request, rerun: Rerun) -> list[RunResponses]:
 def _without_rows(
     request: Request, dropped: IntArray, X_cutter: _RowCutter, folds: Folds, name: str
 ) -> Request:
-    """Return the request on its data less the `dropped` rows, with `folds` of the rows left."""
+    """Return the request on its data less the `dropped` rows, with `folds` of the rows left.
+
+    Any optima of the first run are passed on as starting points, with a note of the rows that are
+    now absent.
+    """
     assert request.target is not None
     n_rows = request.folds.n_rows
     smaller = replace(
@@ -101,10 +111,10 @@ def _without_rows(
         target=replace(request.target, values=np.delete(request.target.values, dropped)),
         fit_params=cut_params(request.fit_params, n_rows, np.delete(indices(n_rows), dropped)),
     )
-    starts = request.options.shared_optima
-    if starts is None:
+    shared_optima = request.options.shared_optima
+    if shared_optima is None:
         return smaller
-    return smaller.with_options(shared_optima=replace(starts, absent=dropped))
+    return smaller.with_options(shared_optima=replace(shared_optima, absent=dropped))
 
 
 def _merge_classes(class_runs: Sequence[_ClassRun], n_folds: int) -> RunResponses:
@@ -125,8 +135,8 @@ def _merge_classes(class_runs: Sequence[_ClassRun], n_folds: int) -> RunResponse
         return merged
 
     methods = successes[0].run.responses if successes else ()
-    link = {method: partial(merge, method) for method in methods}
-    return RunResponses(Responses(np.empty(0), link), fitted)
+    merge_by_method = {method: partial(merge, method) for method in methods}
+    return RunResponses(Responses(np.empty(0), merge_by_method), fitted)
 
 
 class _RowCutter:
@@ -139,7 +149,7 @@ class _RowCutter:
     def __init__(self, X: Any) -> None:
         self._X = X
         self._copy: Array | None = None
-        self._gaps = indices(0)
+        self._cuts = indices(0)
 
     def without(self, dropped: IntArray) -> Any:
         """Return X without these rows."""
@@ -152,16 +162,16 @@ class _RowCutter:
         if copy is None or copy.shape != shape:
             copy = _empty_like(X, shape)
             is_blank = True
-        # Row k of the copy is row k + shift of X, where the shift counts the gaps up to k.
-        gaps = np.sort(dropped) - indices(len(dropped))
+        # Row k of the copy is row k + shift of X, where the shift counts the cuts up to k.
+        cuts = np.sort(dropped) - indices(len(dropped))
         # Between these bounds, neither the new shift nor the previous one changes.
-        for first, stop in pairwise(np.unique([0, *gaps, *self._gaps, len(copy)])):
-            shift = np.searchsorted(gaps, first, side="right")
-            previous_shift = np.searchsorted(self._gaps, first, side="right")
+        for first, stop in pairwise(np.unique([0, *cuts, *self._cuts, len(copy)])):
+            shift = np.searchsorted(cuts, first, side="right")
+            previous_shift = np.searchsorted(self._cuts, first, side="right")
             if is_blank or shift != previous_shift:
                 copy[first:stop] = X[first + shift : stop + shift]
         self._copy = copy
-        self._gaps = gaps
+        self._cuts = cuts
         return copy
 
 

@@ -1,4 +1,9 @@
-"""Puts the executor's results into a `ResponseStore`, in the form that metrics take."""
+"""Puts the executor's results into a `ResponseStore`, in the form that metrics take.
+
+*Responses* are the outputs of a model's methods, such as `predict_proba`. An *engine* is fastcv's
+solver for all folds at once, and a *refit* is scikit-learn's fit of one. A *run* is one
+cross-validation of one candidate.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +31,7 @@ class RunResponses(NamedTuple):
 
 
 def store_block(store: ResponseStore, block: Solved | Refitted, target: Target | None) -> None:
-    """Keep the held-out responses of an engine's batch or of a refit, if it has any."""
+    """Keep the held-out responses of an engine's batch or of a refit, unless that failed."""
     if isinstance(block, Solved):
         if not block.training:
             store.add_batch(block.batch)
@@ -58,11 +63,11 @@ def response_of(refit: Refitted, method: str, target: Target) -> Array:
     return probabilities
 
 
-def fitted_held_out(request: Request, run: RunResponses) -> tuple[HeldOut, IntArray]:
+def held_out_where_fitted(request: Request, run: RunResponses) -> tuple[HeldOut, IntArray]:
     """Return the truth and responses of the folds whose fit succeeded, and where each pool starts.
 
-    A pool is the folds that share one pooled score, usually a repeat. The starts, (pools + 1,),
-    count only the folds that are returned.
+    This lets metrics be computed despite failed fits. A pool is the folds that share one pooled
+    score, usually a repeat. The starts, (pools + 1,), count only the folds that are returned.
     """
     assert request.target is not None
     folds = request.folds

@@ -2,6 +2,9 @@
 
 Where fastcv has the metric, that scores all folds in one call. Otherwise scikit-learn's scorer is
 called on each fold, with a `Replay` of the responses in place of a fitted estimator.
+
+*Responses* are the outputs of a model's methods, such as `predict_proba`. A *measure* is one metric
+of `scoring`. A *pool* is the folds whose held-out rows are scored together, usually one repeat.
 """
 
 from __future__ import annotations
@@ -44,7 +47,7 @@ class ResponseScorer:
         return scores
 
     def score_pools(self, pools: HeldOut, wanted: BoolArray | None = None) -> FloatArray:
-        """Return `score` for lists that each pool the held-out rows of many folds.
+        """Return each pool's score, (pools,). `pools` has the rows of each pool as one fold.
 
         A scorer may refuse a small fold, but one that refuses every pool is at fault. Its error is
         then raised.
@@ -83,7 +86,7 @@ class ResponseScorer:
         return replace(held_out, weight=self.weight[held_out.folds.rows])
 
     def _by_metric(self, metric: Metric, held_out: HeldOut, wanted: BoolArray) -> FloatArray | None:
-        """Return each fold's value of fastcv's metric, or None to leave them to the scorer."""
+        """Return each fold's value of fastcv's metric. A subclass gives None to use the scorer."""
         return metric(held_out)
 
     def _by_scorer(self, held_out: HeldOut, folds: IntArray) -> tuple[FloatArray, list[ValueError]]:
@@ -183,7 +186,8 @@ def _from_second_probability(held_out: HeldOut) -> HeldOut:
 def _what_folds_have(held_out: HeldOut) -> BoolArray:
     """Return (folds, traits): whether each has several rows, any weight, and each class.
 
-    A class is looked for among the true labels and among the predicted ones.
+    A class is looked for among the true labels and among the predicted ones. Folds with equal
+    traits get the same stand-in from scikit-learn for an undefined score.
     """
     traits = [held_out.folds.sizes[:, None] > 1, held_out.total_weight[:, None] > 0]
     if held_out.n_classes:

@@ -1,4 +1,11 @@
-"""Scores for every candidate and fold, as scikit-learn's functions would give them."""
+"""Scores for every candidate and fold, as scikit-learn's functions would give them.
+
+An *engine* is fastcv's solver for all folds at once, and a *refit* is scikit-learn's fit of one. A
+*block* is an engine's batch of folds, or one refit. *Responses* are the outputs of a model's
+methods, such as `predict_proba`. A *measure* is one metric of `scoring`. A *pool* is the folds
+whose held-out rows are scored together, usually one repeat. A pooled AUC may need a *second run*,
+on other folds, if these hold no pairs of different classes.
+"""
 
 from __future__ import annotations
 
@@ -335,7 +342,7 @@ class _ScoreTables:
 
 
 def _rerun(measure: Measure, replan: PlanMaker, request: Request) -> list[RunResponses]:
-    """Run a request on other folds, and return each candidate's responses for a pooled measure."""
+    """Make the second run, and return each candidate's responses for a pooled measure."""
     plan = replan(request, Needs(measures={SINGLE: measure}))
     tables = _ScoreTables(plan)
     execute(plan, tables.add)

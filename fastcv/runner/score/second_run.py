@@ -1,4 +1,9 @@
-"""The scores that a `CVResult` ranks, gathered at once or when a curve first needs them."""
+"""The scores that a `CVResult` ranks, gathered at once or when a curve first needs them.
+
+The *first run* is the cross-validation on the user's folds. If those hold no pairs of different
+classes, as in leave-one-out, AUC needs a *second run* on other folds. A *pool* is the folds whose
+held-out rows are scored together, usually one repeat.
+"""
 
 from __future__ import annotations
 
@@ -98,7 +103,10 @@ def _rerun(methods: Sequence[str], replan: PlanMaker, request: Request) -> list[
 
 
 def _digest_of_data(request: Request) -> str | None:
-    """Return a hash of a few evenly spaced rows of X and y, or None if they can't be hashed."""
+    """Return a hash of a few evenly spaced rows of X and y, or None if they can't be hashed.
+
+    It tells whether the user changed the data before a deferred second run.
+    """
     rows = np.linspace(0, request.folds.n_rows - 1, _WATCHED_ROWS).astype(np.int64)
     sample_of_X = None if is_chunked(request.X) else take_rows(request.X, rows)
     try:

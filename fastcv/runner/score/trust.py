@@ -1,4 +1,8 @@
-"""On a scikit-learn newer than any tested, tries an engine on a tiny problem before it is used."""
+"""On a scikit-learn newer than any tested, tries an engine on a tiny problem before it is used.
+
+An *engine* is fastcv's solver for all folds at once, and *steps* are a pipeline's. If the engine
+fails its trial, scikit-learn refits every fold.
+"""
 
 from __future__ import annotations
 
@@ -66,16 +70,18 @@ def _is_modelled(value: object) -> bool:
 
 
 def _passes_trials(steps: Sequence[BaseEstimator]) -> bool:
-    """Return whether the engine can be trusted with a pipeline of these steps.
+    """Return whether the engine can be trusted with a model, or a transformer and then a model.
 
-    Where their parameters don't suit the tiny problem, their defaults are tried. If those don't
-    either, a transformer gets the benefit of the doubt, and a model alone does not.
+    Where their parameters don't suit the tiny problem, so that the engine solves no trial, their
+    defaults are tried. If those don't either, a transformer gets the benefit of the doubt, as its
+    model has passed alone already. A model alone does not.
     """
     agrees = _engine_agrees([clone(step) for step in steps])
     if agrees is None:
         agrees = _engine_agrees([_with_defaults(step) for step in steps])
     if agrees is None:
-        return len(steps) > 1
+        has_transformer = len(steps) > 1
+        return has_transformer
     return agrees
 
 
@@ -116,7 +122,7 @@ def _engine_agrees(steps: Sequence[BaseEstimator]) -> bool | None:
 def _tiny_problem(
     steps: Sequence[BaseEstimator], rng: np.random.Generator
 ) -> tuple[FloatArray, FloatArray]:
-    """Return X and a noisy linear y, with the categories, gaps or signs that the steps need."""
+    """Return X and a noisy linear y, with any categories, NaNs or signs that the steps need."""
     X = rng.normal(size=(_N_ROWS, len(_SLOPES))) * _COLUMN_SCALES + 1
     y = X @ _SLOPES + 2 * rng.normal(size=_N_ROWS)
     X = spec_of(Step(steps[0])).trial_input(X)
@@ -145,7 +151,7 @@ def _trial(
     except Exception:  # these parameters may not suit the trial, and the defaults come next
         return None
     gap = max(_LARGEST_GAP, plan.recipe_of(0).models[0].tolerance)
-    # Only the two rawest methods count. Equal scores, as on coded columns, may go to either label.
+    # Labels are skipped if there are two kinds of score, as tied scores may go to either label.
     return all(
         np.allclose(by_engine.responses[method], by_refits.responses[method], rtol=gap, atol=gap)
         for method in methods[:2]

@@ -1,4 +1,9 @@
-"""`verify=`: refits some folds to convergence, and measures the gap to the engine's answer."""
+"""`verify=`: refits some folds to convergence, and measures the gap to the engine's answer.
+
+A *gap* is the largest scaled difference between two models' held-out outputs, their *responses*. A
+fit *as given* has the user's own solver settings, and a *converged* one has them tightened. A
+fold's *risk* is the engine's guess of how likely it is to be off.
+"""
 
 from __future__ import annotations
 
@@ -133,7 +138,7 @@ def gap_between(responses: Array, reference: Array, target: Target, model: Model
 
 
 def rawest_method(model: BaseEstimator) -> str:
-    """Return the name of the model's method whose output is the least processed."""
+    """Return the name of the model's least processed output, which shows a gap best."""
     for method in ("decision_function", "predict_proba"):
         if hasattr(model, method):
             return method

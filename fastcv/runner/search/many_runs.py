@@ -3,6 +3,9 @@
 A nested search has one for each outer fold, and a permutation test one for each order of y. Where
 they are so small that the fixed cost of each call would dominate, they are joined: their folds are
 run together, as the folds of one cross-validation.
+
+Otherwise they are run *apart*. A *pooled* measure is a metric over all the held-out rows of a
+repeat. A pooled AUC needs a *second run*, on other folds, unless each fold holds both classes.
 """
 
 from __future__ import annotations
@@ -143,14 +146,14 @@ def _score_joined(runs: Runs) -> list[ScoredRun] | None:
     return scored_runs
 
 
-def result_or_error(step: Callable[[], Result]) -> Result | Exception:
-    """Call `step`, and return its result or the error that it raises.
+def result_or_error(call: Callable[[], Result]) -> Result | Exception:
+    """Make the `call`, and return its result or the error that it raises.
 
     Errors that must end the whole call are still raised: a refusal to refit, a lack of memory, and
     a warning that the user has turned into an error.
     """
     try:
-        return step()
+        return call()
     except (NoFastPathError, MemoryError, Warning):
         raise
     except Exception as error:

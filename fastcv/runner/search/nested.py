@@ -1,4 +1,10 @@
-"""Nested cross-validation: a search becomes a choice of estimator for each outer fold."""
+"""Nested cross-validation: a search becomes a choice of estimator for each outer fold.
+
+The inner searches are run *apart*, one by one, or *joined* as the folds of one cross-validation. A
+metric is *pooled* if it is taken over all the held-out rows of a repeat. A fit *as given* has the
+user's own solver settings, and a *converged* one has them tightened. The *journal* stores finished
+work, so that an interrupted call can resume.
+"""
 
 from __future__ import annotations
 
@@ -76,7 +82,9 @@ def plan_nested_or_not(request: Request, needs: Needs) -> Plan:
     """Return the plan for a request whose estimator may be a search.
 
     A search is run here on the training rows of each outer fold, and the plan then fits just each
-    fold's best candidate. Any other estimator gets the plan of `make_plan`.
+    fold's best candidate. Any other estimator gets the plan of `make_plan`. So does a search for
+    which its best candidate can't stand in. A fold whose search failed here gets the whole search
+    fitted on it.
     """
     if not _can_nest(request, needs):
         return make_plan(request, needs)
@@ -283,7 +291,10 @@ class _InnerSearches:
 
 
 def _split_training_rows(outer: Request, train_rows: IntArray) -> Request:
-    """Return a request with the search's folds of these rows, but no candidates or measures."""
+    """Return a request with the search's folds of these rows, but no candidates or measures.
+
+    Joined searches need only these folds, and share the rest with the first search.
+    """
     search = outer.estimator
     X = take_rows(outer.X, train_rows)
     y = take_rows(outer.y, train_rows)

@@ -2,6 +2,10 @@
 
 An order is one permutation, (rows,): row i gets the y of row `order[i]`. Orders are drawn and
 scored in rounds, as an array of (permutations, rows).
+
+Their cross-validations are run *apart*, one by one, or *joined*: as the folds of one, or as extra
+targets of one fit. A *link* maps each method's name to the function that turns an engine's values
+into that method's output.
 """
 
 from __future__ import annotations
@@ -78,7 +82,11 @@ def permutation_scores(
 
 
 def _choose_round_scorer(request: Request, unpermuted: ScoredRun) -> tuple[_RoundScorer, int]:
-    """Return the way to score a round, and how many entries it holds per row and permutation."""
+    """Return the way to score a round, and how many entries it holds per row and permutation.
+
+    If the unpermuted run was refitted by scikit-learn, so are all. Otherwise they are extra targets
+    where the model allows, else joined where that pays, and else apart. The count sizes the rounds.
+    """
     target = request.target
     if unpermuted.scores.coverage.reason:
         return partial(_score_by_refits, request), 1
@@ -158,7 +166,10 @@ def _score_by_refits(request: Request, orders: IntArray, _progress: Progress) ->
 
 
 def _picklable(request: Request) -> Request:
-    """Return the request without a generator of splits, or a function that draws training rows."""
+    """Return the request in a form that can go to a worker process.
+
+    The splitter, which may be a generator, is dropped, and any training rows are drawn now.
+    """
     folds = request.folds
     if folds.trains is not None:
         train_lists = folds.train_lists(indices(len(folds)))

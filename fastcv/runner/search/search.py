@@ -1,4 +1,8 @@
-"""A search's request and its results, for fastcv's searches or scikit-learn's."""
+"""A search's request and its results, for fastcv's searches or scikit-learn's.
+
+A *request* is a call's checked inputs: data, folds, candidates and *measures*, which are the
+metrics of `scoring`.
+"""
 
 from __future__ import annotations
 
@@ -160,7 +164,11 @@ def _with_weighted_scores(search: Any, request: Request) -> Request:
 
 
 def in_scikit_learns_terms(search: Any, y: Any, *, grouped: bool) -> dict[str, Any]:
-    """Return the `cv` and `scoring` with which scikit-learn's own `fit` can run the search."""
+    """Return the `cv` and `scoring` with which scikit-learn's own `fit` can run the search.
+
+    It is for a search that fastcv hands over, since scikit-learn knows neither `cv` strings nor
+    fastcv's added metrics. A pooled metric raises `ValueError`.
+    """
     cv = search.cv
     target = read_target(search.estimator, y)
     if isinstance(cv, str):
@@ -210,7 +218,8 @@ class ResultsTable(dict[str, Any]):
 def errors_of_repeats(cv_results: Mapping[str, Any], n_repeats: int) -> dict[str, FloatArray]:
     """Return `ResultsTable.errors` for results that scikit-learn made, each (candidates,).
 
-    It is empty unless the splits divide into `n_repeats` equal repeats of two folds or more.
+    It is empty unless the splits divide into `n_repeats` equal repeats of two folds or more. They
+    are the standard errors that `one_standard_error` needs if the folds are repeated.
     """
     errors = {}
     for key in cv_results:

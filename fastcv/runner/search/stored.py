@@ -38,7 +38,10 @@ def scorers_from_plain(scorers: Any) -> Any:
 
 @cache
 def score_function_named(name: str) -> Callable[..., float]:
-    """Return the function of the true and the predicted labels behind one of fastcv's scorers."""
+    """Return the function of the true and the predicted labels behind one of fastcv's scorers.
+
+    Pickles refer to this by name, in place of the private function.
+    """
     return metric_function(_scorer_named(name))[0]
 
 
