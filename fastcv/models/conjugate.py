@@ -4,10 +4,11 @@ Fold f minimises
 
     F_f(β, b) = Σ_j c_fj · loss(x_j·β + b) + ½ Σ_k Λ_fk β_k²
 
-where c_fj is row j's weight in the fold, and x_j·β + b is the row's *predictor*. Coefficients are
-(folds, predictors, columns + 1), with the intercept last, and predictors (folds, predictors, rows).
-`conjugate_bound.py` proves a fold close to its optimum. docs/methods/conjugate-gradients.md
-describes both.
+where c_fj is row j's weight in the fold, and x_j·β + b is the row's linear *predictor*. Λ_f is the
+diagonal penalty, and a row's *slope* and *curvature* are its loss's first two derivatives.
+Coefficients are (folds, predictors, columns + 1), with the intercept last, and predictors (folds,
+predictors, rows). `conjugate_bound.py` proves a fold close to its optimum.
+docs/methods/conjugate-gradients.md describes both.
 """
 
 from __future__ import annotations
@@ -43,7 +44,7 @@ Tolerances = Callable[[IntArray, FloatArray], FloatArray]
 
 
 class ConjugateFit(NamedTuple):
-    """Where a batch of folds stopped. A fold that ran out of steps has zeros."""
+    """Where a batch of folds stopped. A fold that ran out of steps has zeros, and is not proved."""
 
     coefs: FloatArray
     predictors: FloatArray
@@ -62,6 +63,7 @@ class _ActiveFolds:
     penalties: FloatArray
     """(folds, 1, columns + 1)."""
     longest_rows: FloatArray
+    """From `PredictorBound.longest_rows`, for the proof."""
     coefs: FloatArray
     predictors: FloatArray
     direction: FloatArray
@@ -69,7 +71,8 @@ class _ActiveFolds:
     last_squared_norm: FloatArray
     """Of the last gradient, in the preconditioner's metric."""
     block_whiteners: FloatArray
-    """(folds, predictors, width, width), or empty until the blocks are first worked out."""
+    """(folds, predictors, width, width): W with WWᵀ = H⁻¹ for each predictor's block H of the
+    Hessian. It is empty until the blocks are first worked out."""
 
     def select(self, chosen: BoolArray) -> _ActiveFolds:
         """Return the state of the chosen folds."""
@@ -144,8 +147,10 @@ class ConjugateGradients:
     ) -> ConjugateFit:
         """Iterate from the coefficients `start` until each fold is proved, or can't be.
 
-        `weights` is (folds, rows), and `penalties` (folds, columns + 1). Raises `OverBudget` if
-        the allowance's budget is spent.
+        `weights` is (folds, rows), and `penalties` (folds, columns + 1). A fold is proved once a
+        bound on its predictors' error is within `tolerances`. It is given up if rounding alone
+        exceeds that, or at the allowance's last step. Raises `OverBudget` if the allowance's budget
+        is spent.
         """
         active = self._initial_state(weights, penalties, start)
         fit = ConjugateFit(
@@ -153,11 +158,12 @@ class ConjugateGradients:
             predictors=np.zeros_like(active.predictors),
             proved=np.zeros(len(start), dtype=bool),
         )
-        has_drifted = False  # whether the predictors are a sum of steps, and not X times the coefs
+        # Whether the predictors are a sum of steps, with its rounding, and not X times the coefs.
+        is_accumulated = False
         for step in range(allowance.most_steps):
             allowance.spend(len(active.positions))
             derivatives = self._derivatives(active)
-            if not has_drifted or step % _STEPS_PER_PROOF == 0:
+            if not is_accumulated or step % _STEPS_PER_PROOF == 0:
                 error, rounding = self._bound.errors(derivatives, active.longest_rows)
                 tolerance = tolerances(active.positions, active.predictors)
                 is_close = error <= tolerance
@@ -167,10 +173,10 @@ class ConjugateGradients:
                 if step in _REFRESH_STEPS:
                     self._refresh_preconditioner(active, derivatives)
                 self._take_step(active, derivatives, goes_on)
-                has_drifted = True
-            elif has_drifted:  # so the proof is repeated on a product of its own
+                is_accumulated = True
+            elif is_accumulated:  # so the proof is repeated on a product of its own
                 active.predictors = self._products.times(active.coefs)
-                has_drifted = False
+                is_accumulated = False
             else:
                 fit.coefs[active.positions] = active.coefs
                 fit.predictors[active.positions] = active.predictors
@@ -237,7 +243,8 @@ class ConjugateGradients:
     ) -> FloatArray:
         """Return Newton's length along `direction`, shortened so that the objective must fall.
 
-        `moves` is the change in the predictors for a length of 1. The result is (folds,).
+        The curvature can grow along the step, by at most e^(`steepness` × a predictor's move)
+        times. `moves` is the change in the predictors for a length of 1. The result is (folds,).
         """
         weighted_moves = derivatives.weighted_curvatures * moves
         curvature = fold_dot(weighted_moves, moves)
@@ -291,7 +298,11 @@ class ConjugateGradients:
         return design(rows.take(slice(None)), self._mean, width)
 
     def _refresh_preconditioner(self, active: _ActiveFolds, derivatives: BatchDerivatives) -> None:
-        """Factor each fold's and predictor's own block of the Hessian, if that is affordable."""
+        """Factor each fold's and predictor's own block of the Hessian, if that is affordable.
+
+        It runs before a few set steps, so only folds that converge slowly pay for it. The factors
+        go into `active`, and precondition the later steps.
+        """
         Z = self._centred_design
         if Z is None:
             return

@@ -1,8 +1,9 @@
 """Fits the *base*: the optimum on all rows, from which every fold starts.
 
 With the base's Hessian H = LLᵀ, a row is whitened as u = L⁻¹z and a change of coefficients as
-δ = LᵀΔβ, so that the row's predictor moves by u·δ. Its *whitened norm* is |u|. Λ is the diagonal
-penalty.
+δ = LᵀΔβ, so that the row's linear predictor moves by u·δ. Its *whitened norm* is |u|. Λ is the
+diagonal penalty. The *whitener* is W = L⁻ᵀ, so WWᵀ = H⁻¹, and the *decrement* is the length of the
+whitened gradient. A *pass* reads each row of X once, and a *path* is a series of penalties.
 """
 
 from __future__ import annotations
@@ -120,15 +121,19 @@ class BaseFit(BasePoint, RowTerms):
 
     @property
     def decay_rate(self) -> float:
-        """R: a whitened step of length t changes no row's curvature by more than e^(Rt) times."""
+        """R: a whitened step of length t changes no row's curvature by more than e^(Rt) times.
+
+        The loss's `steepness` is that rate for a unit change in a predictor.
+        """
         return self.problem.steepness * self.max_training_norm
 
     @cached_property
     def scaler_changes(self) -> tuple[FloatArray, ...]:
         """For each row, bounds on what leaving it out of the scaler does to the objective here.
 
-        That changes the penalty by some ΔΛ. The first array bounds the whitened change of the
-        gradient, ΔΛβ, and the second that of the Hessian, ΔΛ.
+        An in-fold scaler acts only through the penalty, which then changes by some ΔΛ. The first
+        array bounds the whitened change of the gradient, ΔΛβ, and the second that of the Hessian,
+        ΔΛ. Both are (rows,), and zero if there is no scaler.
         """
         scales = self.problem.penalty.scales
         rows = self.problem.rows
@@ -190,7 +195,8 @@ def fit_base(
 def carry_over(problem: GlmProblem, previous: BaseFit) -> BaseFit | None:
     """Return the previous base under the problem's penalty, or None if it is too far off.
 
-    This takes no pass: the rows' norms are only scaled up by a bound.
+    On a path this saves fitting a new base, where the folds start from their own last optima. It
+    takes no pass: the rows' norms are only scaled up by a bound.
     """
     penalty = problem.penalty.overall
     kept_curvature = 1 - float(np.abs(penalty - previous.penalty) @ previous.inverse_diagonal)
@@ -208,7 +214,10 @@ def carry_over(problem: GlmProblem, previous: BaseFit) -> BaseFit | None:
 def _fit_from(
     problem: GlmProblem, start: FloatArray, max_decrement: float, budget: Budget
 ) -> BaseFit | None:
-    """Return the base that Newton's method finds from `start`, or None if it proves no optimum."""
+    """Return the base that Newton's method finds from `start`, or None if it proves no optimum.
+
+    With no penalty the optimum may be at infinity, so the gradient must also prove it finite.
+    """
     penalty = problem.penalty.overall
     fit = fit_all_rows(
         problem, penalty=penalty, start=start, max_decrement=max_decrement, budget=budget
@@ -232,7 +241,11 @@ def _fit_from(
 
 
 def _fit_on_a_sample(problem: GlmProblem, budget: Budget) -> FloatArray:
-    """Return a start that saves about half of the passes over large data, or else zeros."""
+    """Return a start for Newton's method: a rough fit on evenly spaced rows.
+
+    That saves about half of the passes over large data. The start is zeros if the data is small, or
+    if that fit fails.
+    """
     zeros = np.zeros(problem.n_coefs)
     stride = min(problem.rows.n_rows // (_SAMPLE_ROWS_PER_COEF * problem.n_coefs), _MOST_STRIDE)
     if stride < _LEAST_STRIDE:

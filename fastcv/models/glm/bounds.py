@@ -1,7 +1,7 @@
 """Bounds a fold's distance from its optimum, and says what distance the tolerance allows.
 
-Distances are whitened, as in `base.py`: a step of length t moves a row's predictor by at most t
-times the row's whitened norm.
+Distances are *whitened*: measured in the metric of the Hessian of the fit on all rows. A step of
+length t moves a row's linear predictor by at most t times the row's whitened norm.
 """
 
 from __future__ import annotations

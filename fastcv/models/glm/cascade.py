@@ -1,4 +1,8 @@
-"""Finds the held-out predictors of any folds. A fold stops at the first tier that can prove it."""
+"""Finds the held-out linear predictors of any folds, by ever dearer methods, the *tiers*.
+
+All start from the *base*, which is the fit on all rows. A fold is *settled* by the first tier that
+proves it close to its own optimum.
+"""
 
 from __future__ import annotations
 
@@ -20,9 +24,11 @@ _LEAST_WORK_PER_THREAD = 1e8
 
 
 def settle_folds(solution: CascadeSolution, fittable: BoolArray) -> None:
-    """Find the predictor of every held-out row, each within `rtol` of a converged refit.
+    """Fill in `solution` for the `fittable` folds, each within `rtol` of a converged refit.
 
-    Behind fitted steps there is no last tier: the caller takes on the folds that remain.
+    The first three tiers need folds that train on all rows but their own. Behind fitted pipeline
+    steps there is no last tier, and the caller takes on the folds that remain. Otherwise such a
+    fold is left to scikit-learn, and marked `NO_OPTIMUM` if there is no penalty.
     """
     tiers = []
     if solution.folds.complementary:
@@ -39,7 +45,11 @@ def settle_folds(solution: CascadeSolution, fittable: BoolArray) -> None:
 
 
 def full_newton(solution: CascadeSolution, pending: IntArray) -> None:
-    """Run tier 4 on the pending folds: Newton's method on each one's own training rows."""
+    """Run tier 4 on the pending folds: Newton's method on each one's own training rows.
+
+    A fold starts from its optimum under the previous penalty, or else where descent converged, or
+    else from the base. Those that are proved are recorded in `solution`.
+    """
     base = solution.base
     folds = solution.folds
     problem = base.problem

@@ -1,7 +1,8 @@
 """Makes the optimum unique where there is no penalty and some columns are redundant.
 
-A column is *redundant* if the others add up to it in every row, so that it changes no predictor.
-A penalty on such columns alone holds their coefficients at zero, and changes nothing else.
+A column is *redundant* if it is a linear combination of the others, so the model predicts the same
+without it. A penalty on such columns alone holds their coefficients at zero, and changes nothing
+else.
 """
 
 from __future__ import annotations

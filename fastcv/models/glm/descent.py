@@ -1,6 +1,9 @@
 """Tier 3: a batch of folds descends together on the true gradient, with one pass over X a step.
 
-Each fold takes BFGS steps in its own frame, which `frames.py` defines.
+The *base* is the fit on all rows, and *whitened* lengths are in the metric of its Hessian. Each
+fold takes BFGS steps in its own *frame*: coordinates in which its own Hessian at the base is the
+identity. A fold is *proved* once a bound puts it within tolerance of its optimum. Any other is left
+to the next tier. A *mapped* fold is one behind fitted pipeline steps.
 """
 
 from __future__ import annotations
@@ -69,9 +72,10 @@ def _descend_on_small_folds(solution: CascadeSolution, batch: IntArray) -> None:
 def _descend_on_large_folds(
     solution: CascadeSolution, batch: IntArray, *, keeps_terms: bool
 ) -> None:
-    """Descend in dense frames, from the batch's optima under the last penalty if there are any.
+    """Descend in frames from each fold's full Hessian, and accept the folds that are proved.
 
-    With `keeps_terms`, the held-out rows' Hessians are kept for the next penalty on a path.
+    On a path of penalties, the batch starts from its optima under the previous one, if all were
+    proved. With `keeps_terms`, the held-out rows' Hessians are kept for the next one too.
     """
     base = solution.base
     key = batch.tobytes()
@@ -96,7 +100,8 @@ def _descend(
 ) -> tuple[FloatArray, BoolArray]:
     """Run BFGS in each fold's frame, and accept the fold once its gradient proves it close.
 
-    Returns the folds' last coefficients, and which of them a step has proved.
+    Returns the folds' last coefficients, and which of them a step has proved. A fold that converges
+    without a proof leaves its coefficients in `solution`, as the start for Newton's method.
     """
     problem = solution.base.problem
     passes = _GradientPasses(solution, batch, frames)
@@ -199,9 +204,10 @@ def _judge(
 ) -> tuple[BoolArray, BoolArray]:
     """Return which chosen folds are proved, and which have converged but can't be proved here.
 
-    The second kind has lost too much curvature, and would pass if it had lost none.
-    `gradient_norm` and `min_curvature` are in the frame, whose unit step has a whitened length of
-    at most `stretch`. `moved` is the whitened distance of `coefs` from the base.
+    The second kind has lost too much curvature, and would pass if it had lost none. It stops
+    descending, and goes to Newton's method. `gradient_norm` and `min_curvature` are in the frame,
+    whose unit step has a whitened length of at most `stretch`. `moved` is the whitened distance of
+    `coefs` from the base.
     """
     decay_rate = solution.base.decay_rate * stretch
     distance = distance_bound(gradient_norm, min_curvature, decay_rate) * stretch
@@ -219,8 +225,8 @@ def _accept_sure_labels(
 ) -> BoolArray:
     """Accept the active folds whose labels are sure after one Newton step, and return which.
 
-    This takes no pass over X. The gradient that the step leaves is bounded by how fast the rows'
-    curvature can change along it.
+    It serves folds of a few rows where only labels are wanted, and takes no pass over X. The
+    gradient that the step leaves is bounded by how fast the rows' curvature can change along it.
     """
     base = solution.base
     gradients = frames.gradients_in_frame(active, frames.origin_gradients[active])

@@ -1,9 +1,10 @@
 """Gives each fold of a batch a *frame*: coordinates in which its Hessian is the identity.
 
-That Hessian, P, is the fold's at the base, whitened as in `base.py`. A point y in the frame is the
-whitened step δ = origin + My, where P = (MMᵀ)⁻¹. Descent in the frame is therefore preconditioned
-by the fold's own Hessian. Methods take `active`, the positions in the batch of the folds that
-their other argument has a line for.
+That Hessian, P, is the fold's at the *base*, the fit on all rows. It is *whitened*: in coordinates
+where the base's Hessian H is the identity, by a W with WWᵀ = H⁻¹. Λ is the diagonal penalty. A
+point y in the frame is the whitened step δ = origin + My, where P = (MMᵀ)⁻¹. Descent in the frame
+is therefore preconditioned by the fold's own Hessian. Methods take `active`, the positions in the
+batch of the folds that their other argument has a line for.
 """
 
 from __future__ import annotations

@@ -1,6 +1,9 @@
-"""Solves folds behind fitted steps, by the cascade on their shared matrix or by Newton's method.
+"""Solves folds behind fitted pipeline steps, by the cascade or by Newton's method.
 
-`mapped_frames.py` defines the shared matrix A, a fold's map T, and the coefficients θ on A.
+In each fold those steps amount to a linear *map* T of the source matrix A, which all folds share. A
+fold's coefficients β on its own columns are θ = Tᵀβ on A's. The *cascade* starts every fold from
+one fit on all rows of A, the *base*, and tries ever dearer methods until one proves it close to its
+optimum. A fold whose map is *doubtful* (it could change with rounding) is left to scikit-learn.
 """
 
 from __future__ import annotations
@@ -81,7 +84,10 @@ def _finish_by_newton(
     strengths: Sequence[Strength],
     outcomes: Sequence[GlmOutcome],
 ) -> None:
-    """Solve, in place in all the outcomes, the folds that are unsolved in the first."""
+    """Solve, in place in all the outcomes, the folds that are unsolved in the first.
+
+    Each gets Newton's method on its own mapped rows. Unfittable and doubtful folds are skipped.
+    """
     maps = task.maps
     assert maps is not None
     width = min(maps.width, task.rows.n_rows) + 1
@@ -100,7 +106,11 @@ def _finish_by_newton(
 def _fold_matrices(
     maps: FoldMaps, objective: GlmObjective, batch: IntArray, lists: Segments
 ) -> FoldMatrices:
-    """Return each fold's listed rows under its own map, or in their span if that is narrower."""
+    """Return each fold's listed rows under its own map, stacked.
+
+    With more columns than rows, they are given in a basis of their own span, which predicts the
+    same. A map's shift is left out if an unpenalised intercept absorbs it.
+    """
     fitted = maps.of(batch)
     if objective.has_free_intercept:
         matrices = FoldMatrices(fitted.unshifted().rows(lists), omitted_shifts=fitted.shift)
@@ -154,9 +164,10 @@ def _run_cascade(task: Task, mapped: MappedProblem) -> GlmOutcome:
 def _own_coefficients(fitted: Map, thetas: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return each fold's slopes on its own columns, and its intercepts, from θ.
 
-    `thetas` is (folds, predictors, A's columns + 1). The maps must not mix columns, so that an
-    entry of θ is a slope times its column's scale. The last is the predictor at A's centre, where
-    the fold's columns equal their shifts.
+    `thetas` is (folds, predictors, A's columns + 1). Each of a map's outputs must be one scaled
+    column of A, and no linear combination of several, so that an entry of θ is a slope times its
+    column's scale. The last is the predictor at A's centre, where the fold's columns equal their
+    shifts.
     """
     slopes = np.take_along_axis(thetas, fitted.origin[:, None], axis=2) / fitted.scale[:, None]
     slopes = np.where(fitted.kept[:, None], slopes, 0.0)
@@ -204,9 +215,10 @@ def _penalty_for_whitening(
 ) -> FloatArray:
     """Return a diagonal penalty on θ that makes the loss's Hessian positive definite.
 
-    Any such penalty serves to whiten, but the bounds are tightest near the folds' own. That is the
-    strength over the squared scale that the typical map T gives each column. A column that T
-    shrinks further, or drops, is treated as if it were standardised.
+    The folds' penalties are on β, so the base needs a stand-in. Any serves to define the metric,
+    but the bounds are tightest near the folds' own. That is the strength over the squared scale
+    that the typical map T gives each column. A column that T shrinks further, or drops, is treated
+    as if it were standardised.
     """
     problem = mapped.problem
     variance = np.append(FoldMoments(problem.rows, problem.weight).overall.variance[0], 1.0)

@@ -1,8 +1,9 @@
-"""Expresses folds behind fitted steps on the matrix A that they all share.
+"""Expresses folds behind fitted pipeline steps on the source matrix A, which they all share.
 
-Fold f's row j is T_f a_j, where T_f is the fold's map. With the fold's own coefficients β, the
-row's predictor is a_j·θ for θ = T_fᵀβ. So the passes, the base and the bounds are those of A, and
-a fold's frame spans only the θ that its own map can give.
+Fold f's row j is T_f a_j, where the linear *map* T_f is what its steps do. With the fold's own
+coefficients β, the row's linear predictor is a_j·θ for θ = T_fᵀβ. So the passes, the bounds and the
+*base* (the fit on all rows) are those of A. A fold's *frame* is coordinates in which its Hessian is
+the identity, and spans only the θ that its own map can give. Λ is its diagonal penalty on β.
 """
 
 from __future__ import annotations
@@ -50,7 +51,9 @@ class MappedProblem:
     def maps_and_penalties(self, fitted: Map) -> tuple[FloatArray, FloatArray]:
         """Return each fold's T, (folds, β, θ), and its diagonal penalty, (folds, β).
 
-        Both cover any intercept, and all the vectors of coefficients of a softmax.
+        Both cover any intercept, and all the vectors of coefficients of a softmax. With a strength
+        of 0, only the columns that are linear combinations of others are penalised, to make the
+        optimum unique.
         """
         penalty = self.problem.penalty
         intercept_penalty = self.objective.intercept_penalty
@@ -101,8 +104,8 @@ class MappedFrames(Frames):
     ) -> None:
         """Build the frames from the held-out rows' terms at the base, whose Hessians it overwrites.
 
-        A fold whose map is doubtful, or whose Hessian is mostly rounding, gets a bound of NaN, and
-        is then never proved.
+        A fold whose map could change with rounding (`is_doubtful`), or whose Hessian is mostly
+        rounding, gets a bound of NaN, and is then never proved by the cascade.
         """
         self.base = base
         self._T = T

@@ -1,6 +1,9 @@
 """Solves folds of a few rows on a `TaylorModel`, and bounds their true gradients without a pass.
 
-Each step is Newton's, with the fold's Hessian at the base: in its frame, minus the gradient.
+The model is a Taylor series of the gradient at the *base*, the fit on all rows. It covers the
+*light* rows, and the few *heavy* ones, of large norm, are evaluated exactly. *Whitened* lengths are
+in the metric of the base's Hessian. Each step is Newton's, with the fold's own Hessian at the base.
+That is the identity in the fold's *frame*, so there the step is minus the gradient.
 docs/methods/logistic.md derives the bounds.
 """
 
@@ -47,7 +50,7 @@ class HeldOutRows:
 
 
 class SteppedFolds(NamedTuple):
-    """Where a batch of folds stopped."""
+    """Where a batch of folds stopped. An unproved fold's values are not used."""
 
     predictors: FloatArray
     """Of each held-out row."""
@@ -182,7 +185,8 @@ class ModelStepper:
     ) -> tuple[FloatArray, FloatArray]:
         """Return each fold's modelled gradient in its frame, and its heavy rows' curvature drift.
 
-        `problem` is the loss on the batch's held-out rows.
+        The drift, (folds,), bounds how much those rows have changed the whitened Hessian since the
+        base. `problem` is the loss on the batch's held-out rows.
         """
         model = self.model
         tests = active.tests
@@ -194,12 +198,12 @@ class ModelStepper:
         gradients += model.light_linear_gradients(steps, active.factors) + penalties * coefs
 
         # The series covers all light rows, so those that the fold holds out are taken off again.
-        shares = np.where(heavy_positions < 0, 1.0, 0.0)
+        multiples = np.where(heavy_positions < 0, 1.0, 0.0)
         if model.has_factors:
             strata = held_out.target[tests.rows].astype(np.int64)
-            shares *= active.factors[tests.list_numbers, strata]
+            multiples *= active.factors[tests.list_numbers, strata]
         by_row = problem.row_gradients(tests.rows, problem.predictors(tests, coefs), active.Z)
-        gradients -= tests.reduce(by_row * shares[:, None])
+        gradients -= tests.reduce(by_row * multiples[:, None])
 
         whitened = gradients @ model.point.whitener + model.light_quadratic_gradients(steps)
         extra = frames.extra_penalty_gradients(active.positions, active.points)
@@ -208,7 +212,11 @@ class ModelStepper:
     def _bounds(
         self, frames: Frames, active: _ActiveSteps, step_length: FloatArray, heavy_drift: FloatArray
     ) -> _StepBounds:
-        """Return the bounds that hold once each fold has stepped this far in its frame."""
+        """Bound each fold's distance from its optimum, after a step of `step_length` in its frame.
+
+        The step cancels the modelled gradient, so what remains is the model's error and the
+        Hessian's. `heavy_drift` bounds the heavy rows' change to the whitened Hessian.
+        """
         model = self.model
         point = model.point
         stretch = frames.stretch(active.positions)
@@ -248,7 +256,8 @@ class ModelStepper:
         """Return how far each fold may be from its optimum, where it is `moved` from the base.
 
         `max_norms` and `min_sizes` are the extremes of its held-out rows' whitened norms and
-        absolute predictors.
+        absolute linear predictors. If coefficients are wanted, the extremes of all rows replace
+        them.
         """
         if self.row_extremes is None:
             return allowed_distance(self.rtol, max_norms, min_sizes, moved)

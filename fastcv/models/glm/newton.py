@@ -2,7 +2,8 @@
 
 There is one iteration, and two rules for when it stops. `fit_all_rows` stops at a small
 *decrement*, which is the gradient's length in the metric of the inverse Hessian. `fit_folds` stops
-each fold once a bound proves it close to its optimum.
+each fold once a bound proves it close to its optimum. A *whitener* of a Hessian H is a W with
+WWᵀ = H⁻¹, and *factors* are a fit's own multipliers on the weights of each class.
 """
 
 from __future__ import annotations
@@ -89,7 +90,8 @@ def fit_all_rows(
     """Return a single fit on all rows whose decrement is small enough, or None if there is none.
 
     `penalty` and `start` are (coefficients,). With a `subspace` T, they and the result are in
-    coordinates γ, and the problem's own coefficients are γT.
+    coordinates γ, and the problem's own coefficients are γT. None means that the Hessian was
+    singular or that the steps did not converge.
     """
     newton = _Newton(
         problem=problem,
@@ -116,7 +118,7 @@ def fit_folds(
     is_close: Callable[[IntArray, FloatArray, FloatArray], BoolArray],
     budget: Budget,
 ) -> tuple[FloatArray, BoolArray]:
-    """Fit each list of training rows, and return the coefficients and which of them are proved.
+    """Fit each list of training rows, and return the coefficients and which are close enough.
 
     Parameters
     ----------

@@ -31,7 +31,8 @@ def solve_path(
 ) -> Iterator[GlmOutcome]:
     """Yield all folds for each strength, once the whole path is solved.
 
-    Raises `OverBudget` as soon as a fold is not proved within its allowance of steps.
+    Raises `OverBudget` as soon as a fold is not proved close to its optimum within its allowance of
+    conjugate-gradient steps, and the task then takes another route.
     """
     folds = task.folds
     n_columns = task.rows.n_columns
@@ -109,7 +110,7 @@ def _empty_outcome(task: Task, n_predictors: int) -> GlmOutcome:
 def _tolerances(
     task: Task, tests: Segments, active: IntArray, predictors: FloatArray
 ) -> FloatArray:
-    """Return the error that each active fold's predictors may have, (active folds,).
+    """Return the error that each active fold's linear predictors may have, (active folds,).
 
     `tests` has the held-out rows of the whole batch. If only their labels are wanted, the error
     may be as large as the smallest move that would change one.

@@ -1,4 +1,4 @@
-"""Describes what a family minimises, apart from the matrix and the strength of the penalty."""
+"""Describes what a model minimises, apart from the matrix and the strength of the penalty."""
 
 from __future__ import annotations
 
@@ -33,7 +33,8 @@ class GlmObjective:
     """As in `GlmProblem`."""
     loss_parameter: float = 0.0
     base_is_full_fit: bool = True
-    """Whether its fit on all rows has the weights and strength of the estimator's own."""
+    """Whether its fit on all rows has the weights and strength of the estimator's own. Only then
+    are that fit's values and leverages reported."""
 
     @property
     def has_free_intercept(self) -> bool:
@@ -41,7 +42,11 @@ class GlmObjective:
         return self.intercept_penalty == 0
 
     def problem(self, rows: Rows, strength: Strength) -> GlmProblem:
-        """Return the problem on these rows, with a penalty of this strength."""
+        """Return the problem on these rows, with a penalty of this strength.
+
+        Where each fold has its own strength, the penalty holds the median and each one's ratio to
+        it. The rows are centred only if an unpenalised intercept absorbs that.
+        """
         # The fit on all rows takes the median, which under leave-one-out is often every fold's.
         if isinstance(strength, float):
             median = strength

@@ -1,6 +1,8 @@
-"""Tier 1, for leave-one-out: takes steps from the base that have a closed form for each row.
+"""Tier 1, for leave-one-out: takes steps that have a closed form for each row.
 
-For a row with residual r, whitened z of u and leverage h, Newton's step is d = r u / (1 − h).
+They start from the *base*, the fit on all rows. *Whitened* coordinates are those in which its
+Hessian is the identity. For a whitened row u with residual r and leverage h, Newton's step is d = r
+u / (1 − h). A fold that is not proved within tolerance is left to the next tier.
 """
 
 from __future__ import annotations
@@ -18,7 +20,11 @@ _BATCH_FOLDS = 2**15
 
 
 def has_closed_forms(solution: CascadeSolution) -> bool:
-    """Return whether each fold differs from the base only by its penalty and one row of rank 1."""
+    """Return whether each fold differs from the base only by its penalty and a change of rank 1.
+
+    That needs one held-out row, one linear predictor, no class weights that vary with the fold, and
+    no fitted pipeline steps but a scaler.
+    """
     problem = solution.base.problem
     other_rows_are_unchanged = problem.factors is None and solution.mapped is None
     has_rank_one = solution.folds.tests.single_rows and problem.penalty.n_vectors == 1
@@ -28,7 +34,8 @@ def has_closed_forms(solution: CascadeSolution) -> bool:
 def newton_step(solution: CascadeSolution, pending: IntArray) -> None:
     """Take Newton's step for each pending fold, and accept those where the rest is provably small.
 
-    The step is never formed, so this tier is skipped where coefficients are wanted.
+    This does nothing unless `has_closed_forms`. Only the step's effect on the held-out row is
+    worked out, so this tier is skipped where coefficients are wanted.
     """
     if not has_closed_forms(solution) or solution.coefs is not None:
         return
@@ -84,7 +91,8 @@ def _penalty_changes(
 ) -> tuple[FloatArray, FloatArray]:
     """Bound how each fold's own penalty changes the whitened gradient and Hessian at the base.
 
-    `rows` are the folds' held-out rows. Both results are (folds,).
+    `rows` are the folds' held-out rows. Both results are (folds,). A fold's penalty differs through
+    its scaler, and through its own strength.
     """
     base = solution.base
     scaler_on_gradient, scaler_on_hessian = base.scaler_changes

@@ -30,7 +30,7 @@ class GlmOutcome:
     def unsolved(
         cls, folds: Folds, n_predictors: int, coefficients: Coefficients | None = None
     ) -> GlmOutcome:
-        """Return an outcome for a solver to fill in, in which every fold is left to a rescue."""
+        """Return an outcome for a solver to fill in. A fold that stays `RESCUE` is refitted."""
         shape = [len(folds.tests.rows)]
         if n_predictors > 1:
             shape.append(n_predictors)
@@ -42,7 +42,10 @@ class GlmOutcome:
         )
 
     def as_batch(self, candidate: int, link: Link) -> Batch:
-        """Return the outcome as the batch of the candidate at this position in the task."""
+        """Return the outcome as the batch of the candidate at this position in the task.
+
+        `link` has the functions that turn linear predictors into predictions, by method name.
+        """
         return Batch(
             candidates=np.array([candidate]),
             folds=indices(len(self.status)),

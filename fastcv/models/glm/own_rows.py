@@ -1,6 +1,7 @@
 """Runs Newton's method on folds that each have a matrix of their own.
 
-The matrices of a batch of folds are stacked into one, so that the batch iterates together.
+That is so behind fitted pipeline steps, and for wide data behind a scaler. The matrices of a batch
+of folds are stacked into one, so that the batch iterates together.
 """
 
 from __future__ import annotations
@@ -85,7 +86,8 @@ def solve_on_own_matrices(
 ) -> None:
     """Fill in the `pending` folds in the outcome of each strength, the strongest first.
 
-    `width` is about the number of columns in a fold's matrix, to size the batches by.
+    A fold that is not proved close to its optimum is marked for scikit-learn to refit. `width` is
+    about the number of columns in a fold's matrix, to size the batches by.
     """
     if len(pending) == 0 or not objective.weight.any():
         return
@@ -125,7 +127,9 @@ def _fit_stack(
 ) -> tuple[FloatArray, BoolArray]:
     """Fit each fold on its rows of the stack, and return the coefficients and which are proved.
 
-    `problem` is on the stacked rows. With no `start`, the folds start from zero.
+    `problem` is on the stacked rows. With no `start`, the folds start from zero. A fold is proved
+    once no row's linear predictor can be further than the tolerance from its value at the optimum.
+    With a strength of 0, redundant columns get a penalty, to make that unique.
     """
     stacked = problem.rows.X
     # A step of Euclidean length 1 moves no predictor, and no two apart, by more than √2 |z|.

@@ -1,4 +1,8 @@
-"""Runs the cascade on all folds of one objective, for each strength of a path in turn."""
+"""Runs the cascade on all folds of one objective, for each strength of a path in turn.
+
+The *cascade* starts every fold from the *base*, which is the fit on all rows, and tries ever dearer
+methods until one proves the fold close to its optimum. A *path* is a series of penalties.
+"""
 
 from __future__ import annotations
 
@@ -55,7 +59,10 @@ def solve_path(
 
 
 def _with_fit_on_all_rows(outcome: GlmOutcome, base: BaseFit) -> GlmOutcome:
-    """Return the outcome with the base's predictors and, if a row has one, the rows' leverages."""
+    """Return the outcome with the base's linear predictors and the rows' leverages.
+
+    A softmax has no leverages. The coefficients are dropped if redundant columns leave them open.
+    """
     leverage = None
     if base.predictors.ndim == 1:
         leverage = base.curvatures * base.training_norms**2

@@ -2,11 +2,15 @@
 
     F_f(β) = Σ_j c_fj · loss(z_j·β, y_j) + ½ Σ_k Λ_fk β_k²
 
-z_j is row j less a fixed centre, followed by a 1 for the intercept, and z_j·β is its *predictor*.
-c_fj is the row's weight, or 0 if fold f holds it out. An in-fold scaler only changes the diagonal
-penalty Λ_f. A row may also have K predictors that sum to zero: β is then K − 1 vectors, end to end.
+z_j is row j less a fixed centre, followed by a 1 for the intercept, and z_j·β is its linear
+*predictor*. c_fj is the row's weight, or 0 if fold f holds it out. An in-fold scaler only changes
+the diagonal penalty Λ_f. A row may also have K predictors that sum to zero: β is then K − 1
+vectors, end to end.
 
-A *whitener* of a Hessian H is a matrix W with WWᵀ = H⁻¹, and a row's *whitened norm* is |zW|.
+A *whitener* of a Hessian H is a matrix W with WWᵀ = H⁻¹, and a row's *whitened norm* is |zW|. An
+argument `base` holds the rows' terms at the fit on all rows. A *pass* reads each row of X once. A
+*stratum* is the rows of one class, which a fold may reweight by a factor, as balanced class weights
+do.
 """
 
 from __future__ import annotations
@@ -35,7 +39,10 @@ _LOADING_FOLDS = 4
 
 @dataclass(frozen=True)
 class DiagonalPenalty:
-    """Λ_f = strength × the fold's ratio × its squared column scales."""
+    """Λ_f = strength × the fold's ratio × its squared column scales.
+
+    The ratio is the fold's own strength over `strength`, and the scales are its in-fold scaler's.
+    """
 
     strength: float
     n_columns: int
@@ -124,7 +131,8 @@ class GlmProblem(ABC):
     kernels: ClassVar[ModuleType]
     """The loss's module, with `newton_terms` and `fold_gradients`."""
     steepness: ClassVar[float]
-    """M, such that the loss's third and fourth derivatives are within M and M² times the second."""
+    """M, which bounds how fast the curvature changes with the predictor: the loss's third and
+    fourth derivatives are within M and M² times the second."""
 
     rows: Rows
     target: Array
@@ -173,7 +181,10 @@ class GlmProblem(ABC):
         return design(self.rows.take(rows), self.centre, self.width)
 
     def zero_weightless(self, rows: IntArray | slice, values: FloatArray) -> FloatArray:
-        """Return (rows, anything) with zeros for the rows of no weight, which may overflow."""
+        """Return these rows' `values`, (rows, anything), with zeros for the rows of no weight.
+
+        Such a row may hold huge numbers, which would overflow before its weight could cancel them.
+        """
         has_weight = self.weight[rows] > 0
         if has_weight.all():
             return values
@@ -210,9 +221,10 @@ class GlmProblem(ABC):
     def newton_terms(
         self, lists: Segments | None, coefs: FloatArray, factors: FloatArray
     ) -> LossTerms:
-        """Return the terms of each list of rows at its own line of `coefs` and of `factors`.
+        """Return the loss, gradient and Hessian of each list of rows, without the penalty.
 
-        None stands for a single list of all rows.
+        Each list has its own line of `coefs` and of `factors`. None stands for one list of all
+        rows.
         """
         cost = self.n_coefs**2 + LOADING_WORK * self.n_coefs
         cost += 4 * EXP_WORK * self.penalty.n_predictors
@@ -249,7 +261,9 @@ class GlmProblem(ABC):
 
         The gradient is (folds, coefficients), without the penalty. The drift is (folds,). It sums,
         over the rows, the squared whitened norm times the amount by which the curvature lies
-        outside `band` times its value in `base`. `holders` is as `Folds.holders` gives it.
+        outside `band` times its value in `base`. That bounds how far the whitened Hessian has left
+        the band, which the proofs need. `holders` is a table of which fold holds out each row, and
+        each chosen fold's line of that table.
         """
         holder_table, table_lines = holders
         low, high = band
@@ -283,9 +297,11 @@ class GlmProblem(ABC):
     def third_derivative_sums(
         self, base: RowTerms, whitener: FloatArray, max_norm: float
     ) -> FloatArray:
-        """Return the loss's whitened third derivative in β, packed as by `tensor.accumulate`.
+        """Return the loss's third derivative in whitened coordinates, a symmetric tensor T.
 
-        It is taken at `base`, over the rows whose whitened norm is at most `max_norm`.
+        It is taken at `base`, over the rows whose whitened norm is at most `max_norm`, for the
+        Taylor series of `taylor.py`. The result is packed: T_abc is in the line of the pair b ≤ c
+        and in column a, and only the entries with a ≤ b are filled in.
         """
 
     @abstractmethod
@@ -294,7 +310,10 @@ class GlmProblem(ABC):
 
     @abstractmethod
     def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:
-        """Estimate how far leaving out each row moves the optimum, whitened, up to its sign."""
+        """Estimate how far leaving out each row moves the optimum, whitened, up to its sign.
+
+        The result is (rows,). It only guides the choice of method, and enters no proof.
+        """
 
     @abstractmethod
     def low_rank_terms(

@@ -1,4 +1,9 @@
-"""Provides the passes over X for any loss of a single predictor."""
+"""Provides the passes over X for any loss of a single linear predictor z·β.
+
+z is a centred row, with a 1 for the intercept. A row's *residual* and *curvature* are its weighted
+loss's first two derivatives, and `base` holds them at the fit on all rows. A *whitener* of that
+fit's Hessian H is a W with WWᵀ = H⁻¹. u = zW is the whitened row, and |u| its *norm*.
+"""
 
 from __future__ import annotations
 
@@ -25,10 +30,10 @@ _SAMPLE_ROWS = 50
 
 
 class ScalarProblem(GlmProblem):
-    """A loss of one predictor.
+    """A loss of one linear predictor.
 
-    A subclass gives `steepness`, `third_derivatives`, and as `kernels` a module that specialises
-    those of kernels/scalar.py.
+    A subclass gives `third_derivatives`, `steepness` (a bound on their ratio to the curvature), and
+    as `kernels` a module that specialises those of kernels/scalar.py.
     """
 
     @abstractmethod
@@ -45,7 +50,9 @@ class ScalarProblem(GlmProblem):
     def _product_cost_without_zeros(self) -> float:
         """The multiply-adds of a row's two products, if the zeros of z are skipped.
 
-        Once it is centred on its median, a one-hot column is mostly zero.
+        Once it is centred on its median, a one-hot column is mostly zero. The products are for the
+        predictor and the gradient. The cost is infinite, which rules skipping out, for small or
+        Dask data.
         """
         rows = self.rows
         if rows.is_remote or rows.n_rows * self.width < _LEAST_ENTRIES_TO_SKIP:
@@ -86,7 +93,11 @@ class ScalarProblem(GlmProblem):
     def low_rank_terms(
         self, base: RowTerms, whitener: FloatArray, rows: IntArray, Z: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
-        """Return each row's gradient, residual × z, and its Hessian's root, √curvature × zW."""
+        """Return each row's gradient, residual × z, and its Hessian's root, √curvature × zW.
+
+        They are (rows, coefficients) and (rows, 1, coefficients). A small fold subtracts them from
+        the terms of all rows.
+        """
         Z = self.zero_weightless(rows, Z)
         roots = (Z @ whitener) * np.sqrt(base.curvatures[rows, None])
         return Z * base.residuals[rows, None], roots[:, None]
@@ -94,7 +105,13 @@ class ScalarProblem(GlmProblem):
     def third_derivative_sums(
         self, base: RowTerms, whitener: FloatArray, max_norm: float
     ) -> FloatArray:
-        """Return Σ third derivative × u⊗u⊗u over the whitened rows u of at most `max_norm`."""
+        """Return T = Σ third derivative × u⊗u⊗u at `base`, over the rows with |u| ≤ `max_norm`.
+
+        T gives a Taylor series of the gradient, so that small folds need no pass of their own. Rows
+        of larger norm are evaluated exactly instead, and those of no curvature add nothing. T is
+        packed: T_abc is in the line of the pair b ≤ c and in column a, and is filled in only for a
+        ≤ b.
+        """
         third = self.third_derivatives(base.predictors, self.target, base.curvatures)
         is_included = (base.norms <= max_norm) & (base.curvatures > 0)
         third = np.where(is_included, third, 0.0)
@@ -116,7 +133,10 @@ class ScalarProblem(GlmProblem):
         return Z * residuals[:, None]
 
     def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:
-        """Return the signed, whitened length of the Newton step that leaves out each row."""
+        """Return the signed, whitened length of the Newton step that leaves out each row.
+
+        It guides the choice of method, and enters no proof.
+        """
         norms = base.norms[rows]
         leverage = base.curvatures[rows] * norms**2
         return base.residuals[rows] * norms / (1 - leverage)

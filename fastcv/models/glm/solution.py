@@ -1,4 +1,9 @@
-"""Collects the held-out predictors as the cascade's tiers prove them, and judges their proofs."""
+"""Collects the held-out linear predictors as the cascade proves them, and judges its proofs.
+
+The *cascade* starts every fold from the *base*, the fit on all rows, and tries ever dearer methods,
+its *tiers*. A fold is *proved* once a bound puts it within tolerance of its optimum. A step of
+*whitened* length t moves a row's predictor by at most t times the row's *norm*.
+"""
 
 from __future__ import annotations
 
@@ -47,7 +52,7 @@ WarmStarts = dict[bytes, WarmStart]
 
 
 class RowExtreme(NamedTuple):
-    """A row that asks at least as much of a fold as any of the rows that it stands for."""
+    """A worst case of some rows: a fit within its tolerance is within that of all of them."""
 
     norm: float
     """Its whitened norm."""
@@ -57,7 +62,7 @@ class RowExtreme(NamedTuple):
 
 @dataclass(frozen=True)
 class MappedBatches:
-    """Behind fitted steps: what makes the frames of a batch of folds, and the most folds in one."""
+    """Behind fitted pipeline steps: what preconditions a batch of folds, and its largest size."""
 
     frames_of: Callable[[IntArray], Frames]
     most_folds: int
@@ -107,7 +112,10 @@ class CascadeSolution:
         return GlmOutcome(self.predictors, self.status, risk, coefficients)
 
     def risk(self) -> FloatArray:
-        """Return each fold's largest move of a held-out predictor from the base's, (folds,)."""
+        """Return each fold's largest move of a held-out predictor from the base's, (folds,).
+
+        It ranks the folds by how hard they are, for a check against scikit-learn.
+        """
         tests = self.folds.tests
         moves = self.predictors - self.base.predictors[tests.rows]
         return tests.reduce(absolute_by_row(moves, np.max), np.maximum)
@@ -116,7 +124,8 @@ class CascadeSolution:
     def row_extremes(self) -> list[RowExtreme]:
         """One extreme that stands for all ordinary rows, and a second if there are outliers.
 
-        An outlier's huge norm comes with a huge predictor, whose tolerance is as large.
+        They let the tolerance be asked of every row at once. An outlier is a row of no weight with
+        a huge norm. That comes with a huge predictor, whose relative tolerance is as large.
         """
         norms = self.base.norms
         is_ordinary = norms <= _OUTLIER_NORM * self.base.max_training_norm
@@ -133,7 +142,8 @@ class CascadeSolution:
         """Return how far each chosen fold may be from its optimum, once `moved` from the base.
 
         That is the least that any of its held-out rows allows, or any row at all if coefficients
-        are wanted. Large folds take the second too, as it needs no look at their rows.
+        are wanted. Large folds take the second too if no row is an outlier, as it needs no look at
+        their rows.
         """
         base = self.base
         if self.coefs is not None or (has_large_folds(self.folds) and len(self.row_extremes) == 1):
@@ -160,7 +170,8 @@ class CascadeSolution:
     ) -> BoolArray:
         """Return whether all points within `distance` of a fold's `coefs` give the same labels.
 
-        A fold for which that is unlikely gets False untested, as the test takes a pass.
+        A fold for which that is unlikely gets False untested, as the test takes a pass over its
+        held-out rows.
         """
         is_sure = np.zeros(len(chosen), dtype=bool)
         n_held_out = self.folds.tests.sizes[chosen]

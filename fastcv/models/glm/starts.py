@@ -1,4 +1,9 @@
-"""Starts the fit on all rows from that of an earlier run, which had a few rows more."""
+"""Starts the fit on all rows of AUC's second cross-validation from that of the first.
+
+Under leave-one-out, AUC needs a *second run* that lacks a few rows, to keep the classes balanced.
+The *first run* is the main cross-validation. Its optimum is near, so starting there saves Newton
+steps. That is done only where X is tall and in memory.
+"""
 
 from __future__ import annotations
 
@@ -23,33 +28,38 @@ class FirstRunFit:
 
 
 def save_for_later_runs(task: Task, problem: GlmProblem, base: BaseFit) -> None:
-    """Keep the fit on all rows in the task's `starts`, if this is a first run that has any."""
-    starts = _usable_starts(task, problem)
-    if starts is not None and starts.absent is None:
-        starts.optima[problem.n_coefs] = FirstRunFit(problem, base.without_rows())
+    """Keep `base`, the fit on all rows, in the task's `shared_optima` for a second run.
+
+    This does nothing unless the task is a first run that has those, on tall X in memory.
+    """
+    shared = _usable_optima(task, problem)
+    if shared is not None and shared.absent is None:
+        shared.optima[problem.n_coefs] = FirstRunFit(problem, base.without_rows())
 
 
 def start_from_first_run(task: Task, problem: GlmProblem) -> tuple[GlmProblem, FloatArray | None]:
-    """Return the problem on the first run's centre, and coefficients that are near its optimum.
+    """Return the problem, centred as in the first run, and coefficients near its optimum.
 
     Those are one Newton step from the first run's optimum, without the rows that this run lacks.
-    If there was no first run, the problem is returned as it is, with None.
+    The step uses the first run's Hessian H, through its whitener W with WWᵀ = H⁻¹. Unless this is a
+    second run on tall X in memory, whose first saved a fit, the problem is returned as it is, with
+    None.
     """
-    starts = _usable_starts(task, problem)
-    if starts is None or starts.absent is None or problem.n_coefs not in starts.optima:
+    shared = _usable_optima(task, problem)
+    if shared is None or shared.absent is None or problem.n_coefs not in shared.optima:
         return problem, None
-    first: FirstRunFit = starts.optima[problem.n_coefs]
+    first: FirstRunFit = shared.optima[problem.n_coefs]
     optimum = first.optimum
-    # The first run's threads have ended.
+    # The first run's threads have ended, so its rows are read on this run's.
     first_problem = replace(first.problem, rows=Rows(first.problem.rows.X, task.rows.workers))
-    absent_terms = first_problem.newton_terms_at(Segments.of([starts.absent]), optimum.coef)
+    absent_terms = first_problem.newton_terms_at(Segments.of([shared.absent]), optimum.coef)
     gradient = optimum.gradient - absent_terms.gradient[0]
     start = optimum.coef - gradient @ optimum.whitener @ optimum.whitener.T
     return replace(problem, centre=first_problem.centre), start
 
 
-def _usable_starts(task: Task, problem: GlmProblem) -> SharedOptima | None:
-    """Return the task's `starts` if X is tall and in memory, and else None."""
+def _usable_optima(task: Task, problem: GlmProblem) -> SharedOptima | None:
+    """Return the task's `shared_optima` if X is tall and in memory, and else None."""
     is_tall = task.rows.n_rows >= _TALL_ROWS_PER_COEF * problem.n_coefs
     if is_tall and not task.rows.is_remote:
         return task.shared_optima

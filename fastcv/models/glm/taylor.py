@@ -1,9 +1,10 @@
 """Models the gradient of the loss over all rows to third order, for folds of a few rows.
 
-*Light* rows, whose whitened norm is small, enter through their Taylor series at the base. Its
-third-order term is one shared tensor T. The few *heavy* rows, of large norm, for which that series
-is poor, are evaluated exactly. The model holds no other rows, so a pass can carry it to wherever
-the rows of X are. `model_steps.py` takes the steps on it.
+The *base* is the fit on all rows. A row is *whitened* as u = zW, and a step δ likewise, where WWᵀ
+is the inverse of the base's Hessian. *Light* rows, whose norm |u| is small, enter through their
+Taylor series at the base. Its third-order term is one shared tensor T. The few *heavy* rows, of
+large norm, for which that series is poor, are evaluated exactly. The model holds no other rows, so
+a pass can carry it to wherever the rows of X are. `model_steps.py` takes the steps on it.
 """
 
 from __future__ import annotations
@@ -82,7 +83,10 @@ class TaylorModel:
         return positions
 
     def contraction_table(self) -> Array:
-        """Return the table with which `tensor.contract` gives ½ T(u, u), heavy rows included."""
+        """Return the table with which `tensor.contract` gives ½ T(u, u), heavy rows included.
+
+        It is (pairs b ≤ c, a), in single precision, for the closed form of leave-one-out.
+        """
         if len(self.heavy_rows) == 0:
             return self._light_table
         whitener = self.point.whitener
@@ -102,7 +106,7 @@ class TaylorModel:
     def light_linear_gradients(self, whitened_steps: FloatArray, factors: FloatArray) -> FloatArray:
         """Return the light rows' gradient in β to first order in each step, (folds, coefficients).
 
-        `factors` is (folds, strata), on the rows' weights.
+        `factors` is (folds, classes): each fold's own multipliers on the weights of each class.
         """
         gradients = self._light_gradient + whitened_steps @ self._light_hessian
         if self.has_factors:
@@ -120,8 +124,9 @@ class TaylorModel:
     ) -> tuple[FloatArray, FloatArray]:
         """Return the gradient of each fold's heavy training rows, and their drift in curvature.
 
-        `heavy_positions` has an entry for each held-out row in `tests`. The results are as in
-        `GlmProblem.fold_gradients`.
+        `heavy_positions` has an entry for each held-out row in `tests`. The gradient is (folds,
+        coefficients). The drift, (folds,), is Σ |u|² × |the row's change in curvature since the
+        base|, which bounds the change in the whitened Hessian.
         """
         if len(self.heavy_rows) == 0:
             return np.zeros_like(coefs), np.zeros(len(coefs))

@@ -1,7 +1,10 @@
-"""Tier 2, for folds of a few rows: takes further steps on a third-order model of the objective.
+"""Tier 2, for folds of a few rows: takes Newton steps on a third-order model of the objective.
 
-A fold then costs the same however many rows X has. Folds of one row are solved inside a pass, where
-their rows are. `taylor.py` defines the model, its tensor T and its heavy rows. u is a whitened row.
+A fold then costs the same however many rows X has. The model is a Taylor series at the *base*, the
+fit on all rows, whose third derivative is the tensor T. u is a row in *whitened* coordinates, in
+which the base's Hessian is the identity. The series covers the *light* rows, of small norm |u|, and
+the few *heavy* ones are evaluated exactly. A fold that is not proved within tolerance is left to
+tier 3, descent, which takes several passes over X.
 """
 
 from __future__ import annotations
@@ -28,7 +31,7 @@ from fastcv.models.glm.scalar import ScalarProblem
 from fastcv.models.glm.solution import CascadeSolution
 from fastcv.models.glm.taylor import TaylorModel
 
-# Passes that tier 3 typically takes on a fold that this tier could have settled.
+# Passes that tier 3 typically takes on a fold that this tier could have proved.
 _DESCENT_PASSES = 3
 # This tier's calls from Python, in the multiply-adds that take as long.
 _SET_UP_COST = 3e7
@@ -75,8 +78,9 @@ def third_order_step(solution: CascadeSolution, pending: IntArray) -> None:
 def _light_norm_limits(solution: CascadeSolution, pending: IntArray) -> FloatArray:
     """Estimate for each pending fold the largest whitened norm that a light row may have.
 
-    With steepness M and a step of length d, a norm r leaves the model an error of (M r)² d³ / 6.
-    The limit is the r at which that fills the fold's tolerance.
+    M is the loss's `steepness`: its fourth derivative is within M² times its second. With a step of
+    length d, a norm r leaves the model an error of (M r)² d³ / 6. The limit is the r at which that
+    fills the fold's tolerance.
     """
     base = solution.base
     tests = solution.folds.tests.select(pending)
@@ -90,9 +94,10 @@ def _light_norm_limits(solution: CascadeSolution, pending: IntArray) -> FloatArr
 
 
 def _best_heavy_count(solution: CascadeSolution, norm_limits: FloatArray) -> int | None:
-    """Return the number of heavy rows that makes the least work, or None if tier 3 alone does.
+    """Return the number of heavy rows that makes the least work, or None if descent is cheaper.
 
-    More heavy rows make each step dearer, but bring more folds within their `norm_limits`.
+    More heavy rows make each step dearer, but bring more folds within their `norm_limits`. Those
+    are (folds,): the largest norm that each can allow a light row.
     """
     problem = solution.base.problem
     n_rows = problem.rows.n_rows
@@ -130,7 +135,8 @@ def _stepping_cost(n_coefs: int) -> float:
 def _in_closed_form(solution: CascadeSolution, model: TaylorModel, chosen: IntArray) -> None:
     """Take one step on the model for each chosen fold of one row, by its closed form.
 
-    That needs only T(u, u, u) for the held-out row, unless the coefficients are wanted.
+    That needs only T(u, u, u) for the held-out row, unless the coefficients are wanted. The folds
+    that are proved are recorded in `solution`.
     """
     if len(chosen) == 0:
         return
@@ -210,7 +216,11 @@ def _cubes_and_coefs(
 
 
 def _on_the_model(solution: CascadeSolution, model: TaylorModel, chosen: IntArray) -> None:
-    """Take a few steps on the model for each chosen fold, and accept those that are proved."""
+    """Take a few steps on the model for each chosen fold, and accept those that are proved.
+
+    Folds of one row are solved inside a pass, where their rows are, unless they are behind fitted
+    pipeline steps. All others copy their rows.
+    """
     problem = solution.base.problem
     stepper = ModelStepper(
         model,

@@ -1,4 +1,4 @@
-"""Hands each objective of a task to the solver of the task's route."""
+"""Hands each objective of a task to the solver of its route, the method that was planned."""
 
 from __future__ import annotations
 
@@ -26,14 +26,19 @@ class RouteSolver:
     intercept_penalty: float | None
     """As in `DiagonalPenalty`."""
     looseness: float
-    """As in `wide.row_space`."""
+    """The heaviest row's weight over the weakest penalty and the tolerance: see `row_space`."""
     n_parts: int = 1
     """The models that make up one candidate, and so share its budget."""
 
     def solve_path(
         self, objective: GlmObjective, strengths: Sequence[Strength]
     ) -> Iterator[GlmOutcome]:
-        """Yield all folds for each strength in turn. The strongest penalty comes first."""
+        """Yield all folds for each strength in turn. The strongest penalty comes first.
+
+        Apart from the route, the solver depends on whether there are fitted pipeline steps
+        (`maps`), and on the shape. X with more columns than rows is rotated into the span of its
+        rows: once for all folds, or for each fold if it has a scaler.
+        """
         task = self.task
         if task.route == RouteName.CONJUGATE_GRADIENTS:
             allowance = self._step_allowance(objective)

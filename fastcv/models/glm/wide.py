@@ -32,10 +32,10 @@ def row_space(
 ) -> FloatArray:
     """Return F, (rows, rows), with FFᵀ = XXᵀ: the rows of X in a basis of their own span.
 
-    The quick way is a Cholesky factor of XXᵀ with a jitter on its diagonal. That moves a predictor
-    by at most the jitter times the heaviest row's weight over the penalty's strength. `looseness`
-    is that ratio of weight to strength, divided by the tolerance. Where the jitter would matter, a
-    QR factorisation is used, and a sparse X is declined.
+    The quick way is a Cholesky factor of XXᵀ with a jitter on its diagonal. That moves a linear
+    predictor by at most the jitter times the heaviest row's weight over the penalty's strength.
+    `looseness` is that ratio of weight to strength, divided by the tolerance. Where the jitter
+    would matter, or Cholesky fails, a QR factorisation is used, and a sparse X is declined.
     """
     if weight is not None and not weight.all():
         # A row of F is linear in its row of X, so those of no weight can be shrunk meanwhile.
@@ -57,7 +57,8 @@ def row_space(
 def _excess_of_weightless_rows(X: FloatArray | sparse.sparray, weight: FloatArray) -> FloatArray:
     """Return how many times larger each row is than any that has weight, but at least 1, (rows,).
 
-    A row's size is its largest absolute entry.
+    A row's size is its largest absolute entry. `row_space` divides by this, so that a huge row that
+    no fit uses can't swamp the factorisation.
     """
     sizes = _dense(abs(X).max(axis=1)).ravel()
     largest_with_weight = sizes[weight > 0].max(initial=0.0) or 1.0

@@ -38,7 +38,8 @@ def solve_hinge(task: Task) -> Iterator[Batch]:
 def _solve_one_against_rest(task: Task, loss: int, *, free_intercept: bool) -> Batch:
     """Return the batch of all folds, whose values are (candidates, held-out rows, classes).
 
-    Two classes have a single column, which is the second's.
+    Two classes have a single column, which is the second's. A fold that can't be solved has NaN,
+    and scikit-learn refits it.
     """
     if task.n_classes < 2:
         raise Declined("y has only one class")
@@ -64,7 +65,7 @@ def _solve_one_against_rest(task: Task, loss: int, *, free_intercept: bool) -> B
         folds=folds,
         values=np.stack(scores_by_class, axis=2),
         link=SCORES,
-        status=np.full((len(candidates), len(folds)), Status.SOLVED),  # a NaN is still rescued
+        status=np.full((len(candidates), len(folds)), Status.SOLVED),  # a NaN is still refitted
         coefficients=coefficients,
     )
 

@@ -1,4 +1,7 @@
-"""Solves each fold of a regression from its Gram matrix, which a path of penalties shares."""
+"""Solves each fold of a regression from its Gram matrix, which a path of penalties shares.
+
+A fold's *map* is the linear transform that its fitted pipeline steps amount to, if it has any.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,8 @@ def solve_from_grams(
 ) -> None:
     """Write the `pending` folds' predictions into `values`, (candidates, held-out rows).
 
-    They are NaN where a fold's Gram matrix has lost too many digits, or they are not unique.
+    They are NaN where a fold's Gram matrix has lost too many digits, or they are not unique. Such a
+    fold goes on to Newton's method on its rows.
     """
     maps = task.maps or FoldMaps.identity(task.rows, len(task.folds))
     weight = objective.weights.overall

@@ -1,4 +1,9 @@
-"""Solves each fold by Newton's method on a working set of columns, from the fit on all rows."""
+"""Solves each fold by Newton's method on a working set of columns, from the fit on all rows.
+
+A *working set* is the columns that have a coefficient or may soon get one. A fold's *map* is the
+linear transform, with a shift, that its fitted pipeline steps amount to. A *free* intercept has no
+penalty.
+"""
 
 from __future__ import annotations
 
@@ -29,8 +34,9 @@ def solve_from_rows(
 ) -> Coefficients | None:
     """Write the `pending` folds' linear predictors into `values`, (candidates, held-out rows).
 
-    They are NaN where a fold has not converged, or its predictors are not unique. Return the
-    coefficients of all the task's folds if it wants them, with NaN for those not solved here.
+    They are NaN where a fold has not converged, or its predictors are not unique, and scikit-learn
+    then refits it. Return the coefficients of all the task's folds if it wants them, with NaN for
+    those not solved here.
     """
     folds = task.folds
     maps = task.maps
@@ -129,7 +135,8 @@ def _fit_on_all_rows(
     """Fit every candidate on all rows of a (1, rows, columns) matrix, as starts for the folds.
 
     Return the coefficients, (candidates, columns + 1), and what all candidates will cost on one
-    fold, given their supports. The strongest penalty goes first, and each fit starts the next.
+    fold, given how many coefficients each has. The strongest penalty goes first, and each fit
+    starts the next. Raises `Declined` if one fails.
     """
     _, n_rows, n_columns = matrix.shape
     no_tests = Segments.of([indices(0)])

@@ -1,9 +1,10 @@
 """Leave-one-out in closed form, for the rows that change neither the support nor the signs.
 
-With the support S and its signs fixed, the fit is a ridge fit with a constant added to its
-gradient. Let G be the Gram matrix of the centred rows z, and A = G_SS + l2 I. A row of weight w,
-residual e and leverage h then has the held-out residual r = e / (1 − h), and leaving it out moves
-the coefficients by −w r A⁻¹z_S. The result stands if it meets the optimality conditions.
+The *support* S is the columns that have a coefficient. With it and its signs fixed, the fit is a
+ridge fit with a constant added to its gradient. Let G be the Gram matrix of the centred rows z, and
+A = G_SS + l2 I. A row of weight w, residual e and leverage h then has the held-out residual r = e /
+(1 − h), and leaving it out moves the coefficients by −w r A⁻¹z_S. The result stands if it meets the
+optimality conditions.
 """
 
 from __future__ import annotations
@@ -37,7 +38,8 @@ def solve_in_closed_form(
 ) -> None:
     """Write every fold's prediction into `values`, (candidates, folds), which starts as NaN.
 
-    It stays NaN where leaving the row out would change the support or a sign.
+    It stays NaN, for the next method to fill in, where leaving the row out would change the
+    support, a sign or the L2 penalty, or where too many digits are lost.
     """
     rows = task.rows
     sums = _OverallSums.of(rows, objective)
@@ -167,7 +169,10 @@ class _SupportFormula:
         )
 
     def __call__(self, X: FloatArray, weight: FloatArray, y: FloatArray) -> tuple[FloatArray]:
-        """Return the held-out prediction of each row of a block, or NaN. y is less its mean."""
+        """Return the held-out prediction of each row of a block. y is less its mean.
+
+        It is NaN where the fold's solution fails the optimality conditions, or 1 − h is too small.
+        """
         sums = self.sums
         support = self.support
         Z = (X - sums.centre).T

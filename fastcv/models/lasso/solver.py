@@ -1,4 +1,8 @@
-"""Solves the lasso and the elastic net. A fold stops at the first method that can vouch for it."""
+"""Solves the lasso and the elastic net, by ever dearer methods until one solves the fold.
+
+A method leaves NaN where it can't be sure of a prediction. A fold that still has a NaN after the
+last is refitted by scikit-learn.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,7 @@ from fastcv.models.links import IDENTITY
 _TOLERANCE = 1e-9
 
 Method = Callable[[Task, ElasticNetObjective, IntArray, FloatArray], Coefficients | None]
-"""Writes the predictions of the pending folds into an array, with NaN where it can't vouch."""
+"""Writes the predictions of the pending folds into an array, with NaN where it is not sure."""
 
 
 def solve(task: Task[ElasticNet]) -> Iterator[Batch]:

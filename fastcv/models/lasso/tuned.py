@@ -74,7 +74,7 @@ class TunedElasticNet(Model):
     def solve(self, task: Task[TunedElasticNet]) -> Iterator[Batch]:
         """Yield each fold's held-out predictions, under the candidate that its inner search picks.
 
-        A fold whose grid or choice hangs on rounding is in no batch, and so is rescued.
+        A fold whose grid or choice could change with rounding is in no batch, so it is refitted.
         """
         if task.target.shape[1] > 1:
             raise Declined("the model takes one target")
@@ -97,7 +97,8 @@ class TunedElasticNet(Model):
     def _candidates(self, X: FloatArray, y: FloatArray) -> list[ElasticNet]:
         """Return the grid that scikit-learn would search on these training rows.
 
-        The list is empty if the grid is relative and no column is correlated with y.
+        The list is empty if the grid is relative and no column is correlated with y. The fold is
+        then refitted.
         """
         if not self.relative:
             return [

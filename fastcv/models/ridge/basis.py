@@ -1,8 +1,11 @@
 """Finds coordinates in which the fit on all rows is diagonal for every alpha.
 
-A row z, as in problem.py, has the coordinates u = zW. At one middle alpha, the anchor, W makes the
-penalised Gram matrix the identity. It also diagonalises the penalty, whose share θ of each
-direction is between 0 and 1. For any other α the matrix is then diag(1 − θ + θ α / anchor).
+A centred row z, with a 1 for the intercept, has the coordinates u = zW. w is its weight, and s² the
+squared column scales of an in-fold scaler, which multiply the penalty. At one middle alpha, the
+anchor, W makes the penalised Gram matrix the identity. It also diagonalises the penalty, whose
+share θ of each direction is between 0 and 1. For any other α the matrix is then diag(1 − θ + θ α /
+anchor). The *gains* are the diagonal of its inverse. With an alpha of 0, scikit-learn drops the
+singular values under a *cutoff*.
 """
 
 from __future__ import annotations
@@ -82,7 +85,9 @@ class Basis:
         """Return whether each fold's least singular value still clears scikit-learn's cutoff.
 
         `kept_share`, (..., folds), is the least part of the Gram matrix that a fold keeps in any
-        direction. `scale_ratios`, (folds, columns), is its scaler's s² over that of all rows.
+        direction. `scale_ratios`, (folds, columns), is its scaler's s² over that of all rows. It is
+        asked because scikit-learn would otherwise drop a direction in that fold, which must then be
+        refitted. With a penalty there is no cutoff to clear.
         """
         if scale_ratios is not None:
             kept_share = kept_share * scale_ratios.min(axis=1) / scale_ratios.max(axis=1)
@@ -155,7 +160,9 @@ def diagonalise(
 def refine_basis(problem: RidgeProblem, basis: Basis) -> Basis | None:
     """Return a second basis for the rows u as they are rounded, or None if the first will do.
 
-    The two are applied in turn, since their product would be rounded as badly as the first.
+    With nearly collinear columns, rounding leaves the Gram matrix of the rows u not quite diagonal.
+    One more pass measures it, and the second basis diagonalises that. The two are applied in turn,
+    since their product would be rounded as badly as the first.
     """
     if basis.coordinate_error < _MOST_UNREFINED_ERROR:
         return None
@@ -194,7 +201,10 @@ def _factor_by_gram(problem: RidgeProblem) -> _RowsQR | None:
 
 
 def _factor_by_qr(problem: RidgeProblem) -> _RowsQR:
-    """Factor all rows by the QR of each block of them, and then of the stacked triangles."""
+    """Factor all rows by the QR of each block of them, and then of the stacked triangles.
+
+    This is the stable way, for where the Gram matrix loses too many digits or saves no time.
+    """
     triangles, projected_targets = problem.rows.stack(
         _factor_block,
         [problem.weight, problem.targets],
@@ -260,7 +270,7 @@ def _column_space(problem: RidgeProblem, R: FloatArray) -> tuple[FloatArray, flo
 
     Exactly collinear directions are left out. The second result is the least singular value of the
     others, as a part of the largest. Raises `Declined`, with a warning, if that is near or under
-    scikit-learn's cutoff.
+    scikit-learn's cutoff. Every fold is then refitted.
     """
     n_columns = problem.rows.n_columns
     # scikit-learn looks at the singular values of the scaled and centred X.

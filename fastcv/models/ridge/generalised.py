@@ -1,4 +1,8 @@
-"""Makes `RidgeCV`'s choice of alpha: by leave-one-out within each fold's training rows."""
+"""Makes `RidgeCV`'s choice of alpha: by leave-one-out within each fold's training rows.
+
+A fold's *map* is the linear transform that its fitted pipeline steps amount to. A fold whose choice
+could change with rounding is `UNSURE`, and scikit-learn refits it. w is a row's weight.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +37,8 @@ def choose_by_leave_one_out(
 ) -> IntArray:
     """Return the position of each fold's best candidate, (folds,), or `UNSURE`.
 
-    `scoring` is applied to a fold's pooled leave-one-out predictions. None means squared error.
+    `scoring` is applied once to all of a fold's leave-one-out predictions together. None means
+    squared error.
     """
     if scoring and not METRICS[scoring].suits(0):
         raise Declined(f"scoring={scoring!r} does not suit a regressor")
@@ -115,7 +120,7 @@ class _AlphaChooser:
 
 
 def _scores(residuals: FloatArray, Y: FloatArray, scoring: str | None) -> FloatArray:
-    """Return the score of each fold's pooled residuals, (folds, alphas). A perfect one is 0.
+    """Return one score of all of a fold's inner residuals, (folds, alphas). A perfect one is 0.
 
     `residuals` is (folds, alphas, targets, rows) and Y is (folds, targets, rows). There are no
     weights where there is a `scoring`.

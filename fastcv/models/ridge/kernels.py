@@ -28,7 +28,9 @@ def held_out(
 
     The results are the predictions (alphas, targets, rows), Σ gains u² (alphas, rows), and whether
     1 − h is over `least_slack` (alphas, rows). The error of 1 − h is relative to the residual, so a
-    residual beyond its target's `spread` needs `least_slack` that many times over.
+    residual beyond its target's `spread` needs `least_slack` that many times over if h > ½. A row
+    that fails has lost too many digits, and the caller solves its fold from its own normal
+    equations.
     """
     n = X.shape[0]
     (rank, n_coefs) = basis.shape

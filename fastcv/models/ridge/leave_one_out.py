@@ -1,8 +1,11 @@
 """Leave-one-out in closed form: the held-out residual is e / (1 − h).
 
 A is the penalised Gram matrix of all rows. A row z of weight w has the residual e and the leverage
-h = w zᵀA⁻¹z in the fit on all rows. Its fold has the matrix P = A − w zzᵀ, and its own scaler
-adds a small diagonal matrix E to that.
+h = w zᵀA⁻¹z in the fit on all rows. Its fold has the matrix P = A − w zzᵀ, and its own scaler adds
+a small diagonal matrix E to that. E is α times the change in the squared column scales s². A row's
+*slack* is 1 − h, its *unit leverage* is zᵀA⁻¹z, and y's *spread* is its standard deviation. A
+*basis* gives coordinates u = zW in which A is diagonal for every alpha. A fold that is not *solved*
+here is solved by the caller, from its own normal equations.
 """
 
 from __future__ import annotations
@@ -42,7 +45,7 @@ def leave_one_out(problem: RidgeProblem, basis: Basis) -> tuple[FloatArray, Bool
     Returns
     -------
     values : (alphas, folds, targets)
-        Less the problem's offset.
+        Less the problem's offset, which is the centre of y.
     solved : (alphas, folds)
         False where the closed form has lost too many digits, so the value must not be used.
     leverage : (folds,)
@@ -129,9 +132,10 @@ class _LeaveOneOutPredictor:
 
     basis: Basis
     refinement: Basis | None
+    """A second basis that mends the first one's rounding, if that is large."""
     centre: FloatArray
     coefs: FloatArray
-    """(alphas × targets, rank): the fits on all rows, in the last of the two bases."""
+    """(alphas × targets, rank): the fits on all rows, in `refinement` if there is one."""
     squared_scales: FloatArray
     scales_without_row: RowScales | None
     corrections: Sequence[_ScalerCorrection]
@@ -145,7 +149,11 @@ class _LeaveOneOutPredictor:
         targets: FloatArray,
         scaler_weight: FloatArray | None = None,
     ) -> tuple[FloatArray, BoolArray, FloatArray]:
-        """Return the predictions (alphas, targets, rows), which are solved, and the leverages."""
+        """Return the predictions (alphas, targets, rows), which are solved, and the leverages.
+
+        With a penalty, a fold's own scaler changes its fit, which is corrected for. With none, a
+        fold is solved only if scikit-learn would find it of the same rank as all rows.
+        """
         basis = self.basis
         values, unit_leverage, solved = self._without_scaler(X, weight, targets)
         fold_scales = None
@@ -248,6 +256,7 @@ class _ScalerCorrection:
     ) -> BoolArray:
         """Correct `residuals`, (targets, rows), in place, and return whose series has converged.
 
+        A row whose series would shrink too slowly gets False, and its residuals must not be used.
         `scale_changes`, (rows, columns), is each fold's s² less that of all rows, and
         `unit_leverage` is zᵀA⁻¹z.
         """

@@ -1,7 +1,7 @@
-"""Solves folds behind fitted steps, each from the Gram matrix of its own mapped rows.
+"""Solves folds behind fitted pipeline steps, each from the Gram matrix of its own mapped rows.
 
-P is that matrix plus the penalty. Its whitener is a W with WWᵀ = P⁻¹, so the fold's slopes are
-WWᵀXᵀy.
+A fold's *map* is the linear transform, with a shift, that its steps amount to. P is the Gram matrix
+plus the penalty. Its whitener is a W with WWᵀ = P⁻¹, so the fold's slopes are WWᵀXᵀy.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class _WhitenedEquations(NamedTuple):
 
 
 def solve(task: Task[Ridge], problem: RidgeProblem) -> Iterator[Batch]:
-    """Return the batches of all folds, with the problem's offset added. The alphas increase."""
+    """Return the batches of all folds, with y's centre added back. The alphas must increase."""
     return solve_from_maps(task, _MappedSolver(task, problem).solve)
 
 
@@ -58,7 +58,11 @@ class _MappedSolver:
         self._target_norm = np.sqrt(np.square(problem.targets) @ problem.weight)
 
     def solve(self, fold_maps: Map) -> Batch:
-        """Return the batch of the folds that these maps belong to."""
+        """Return the held-out predictions of the folds that these maps belong to, for each alpha.
+
+        A fold whose rounding error may be too large, or that keeps next to no weight, is marked
+        `RESCUE`: it is tried again alone, and failing that refitted by scikit-learn.
+        """
         problem = self._problem
         intercept = problem.model.intercept
         # An intercept absorbs the maps' shifts, which would only add rounding error.
@@ -143,7 +147,8 @@ def _whiten_least_squares(
 ) -> _WhitenedEquations:
     """Return each fold's equations for an alpha of 0, solved by the pseudo-inverse.
 
-    W is NaN for a fold where rounding decides which directions scikit-learn drops.
+    scikit-learn drops the directions whose singular value is under a cutoff. W is NaN for a fold
+    where rounding could change which those are, and that fold is then refitted.
     """
     grams = np.nan_to_num(sums.matrix, posinf=0.0, neginf=0.0)
     # A fold with fewer columns is padded with zeros, which must not count as a loss of rank.

@@ -22,9 +22,10 @@ _MOST_ERROR = 5e-10
 
 
 def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -> Batch:
-    """Return all folds for these increasing, positive alphas, without the targets' offset.
+    """Return all folds for these increasing, positive alphas, without y's centre, the `offset`.
 
-    Raises `OverBudget` as soon as a fold is not proved within its allowance of steps.
+    Raises `OverBudget` as soon as a fold is not proved close to its optimum within its allowance of
+    conjugate-gradient steps, and the task then takes another route.
     """
     rows = problem.rows
     folds = problem.folds
@@ -63,7 +64,7 @@ def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -
         solver = ConjugateGradients(
             products,
             partial(_squared_error_derivatives, problem.targets[target]),
-            steepness=0.0,
+            steepness=0.0,  # the squared error's curvature never changes
             weight=problem.weight,
             squared_scales=problem.squared_scales,
             has_intercept=problem.model.intercept,

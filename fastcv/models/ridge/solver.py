@@ -25,7 +25,11 @@ _ALPHA_SPAN = 1e8
 
 
 def solve(task: Task[Ridge]) -> Iterator[Batch]:
-    """Yield the held-out predictions, or a classifier's scores, of every fold and alpha."""
+    """Yield the held-out predictions, or a classifier's scores, of every fold and alpha.
+
+    A classifier's fold whose training rows lack a class is marked `RESCUE`, for scikit-learn to
+    refit.
+    """
     if task.n_classes == 1:
         raise Declined("y has only one class")
     if task.models[0].class_weight:
@@ -50,7 +54,12 @@ def solve(task: Task[Ridge]) -> Iterator[Batch]:
 def _by_the_direct_method(
     task: Task[Ridge], problem: RidgeProblem, alphas: FloatArray
 ) -> Iterator[Batch]:
-    """Yield batches from the folds' maps, from X's columns if it is tall, or else from its rows."""
+    """Yield batches by factoring matrices, for one group of similar alphas at a time.
+
+    Behind fitted pipeline steps (`maps`) each fold has its own Gram matrix. Otherwise the folds
+    share the kernel matrix of X's rows if X is wide, or the Gram matrix of its columns if it is
+    tall.
+    """
     is_wide = problem.model.is_wide(task.rows.n_rows, task.rows.n_columns)
     for candidates in _similar_alphas(alphas):
         if task.maps:

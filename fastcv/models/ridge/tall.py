@@ -1,4 +1,9 @@
-"""Solves folds of data with more rows than columns, in a basis that serves every alpha."""
+"""Solves folds of data with more rows than columns, in a basis that serves every alpha.
+
+In that basis, u = zW, the penalised Gram matrix of all rows is diagonal, and the *gains* are its
+inverse. The problem's *offset* is the centre that was taken from y, and y's *spread* is its
+standard deviation. A fold that is marked `RESCUE` is refitted by scikit-learn.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +40,11 @@ _MATRICES_PER_FOLD = 6
 
 
 def solve(problem: RidgeProblem, alphas: FloatArray) -> Iterator[Batch]:
-    """Yield the batches of all folds. Their values and intercepts lack the problem's offset."""
+    """Yield the batches of all folds. Their values and intercepts lack the problem's offset.
+
+    Folds that leave out one row have a closed form, which gives coefficients only for a single
+    alpha and an accurate basis. All others solve their own normal equations.
+    """
     basis = make_basis(problem, alphas)
     folds = problem.folds
     in_closed_form = folds.complementary and folds.tests.single_rows
@@ -171,7 +180,7 @@ class _NormalEquationSolver:
         return problem.rows.workers.map_nested(self._solve, split_evenly(chosen, size))
 
     def _solve(self, batch: IntArray) -> Batch:
-        """Return the results of some folds. Those that magnify rounding too much are rescued."""
+        """Return some folds' results, with `RESCUE` for any that magnifies rounding too much."""
         problem = self._problem
         basis = self._basis
         n_alphas, rank = basis.gains.shape
@@ -225,7 +234,8 @@ class _NormalEquationSolver:
 
         Rounding is relative to the norm of the fitted values on all rows, and all of it can land on
         a single held-out row. `coefs`, (folds, alphas × targets, rank), is in the shared basis,
-        where its own norm stands for that one.
+        where its own norm stands for that one. `shrinkage`, (folds, alphas, rank), is the matrix of
+        all rows over the fold's, along each of the fold's directions.
         """
         n_folds, n_alphas, _ = shrinkage.shape
         fitted_norms = row_norms(coefs).reshape(n_folds, n_alphas, -1) / self._target_size

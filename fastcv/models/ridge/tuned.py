@@ -51,7 +51,7 @@ class TunedRidge(Model):
     search: InnerSearch | None = None
     """The search on the estimator's `cv`. None if it has none, and tunes by leave-one-out."""
     scoring: str | None = None
-    """The metric of the pooled leave-one-out predictions. None for their squared error."""
+    """The metric of all leave-one-out predictions taken together. None for squared error."""
 
     @classmethod
     def read(cls, estimator: BaseEstimator) -> TunedRidge:

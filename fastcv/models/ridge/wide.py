@@ -2,7 +2,8 @@
 
 K is the kernel matrix of the rows √w z, with the intercept projected out, and G = (K + αI)⁻¹. The
 held-out residuals of fold f are G_ff⁻¹(Gy)_f, so one eigendecomposition of K serves all folds and
-alphas. A fold that it does not suit is decomposed on its own.
+alphas. A fold that it does not suit is decomposed on its own. G's eigenvalues are the *gains*. A
+fold that has a NaN is refitted by scikit-learn.
 """
 
 from __future__ import annotations
@@ -52,7 +53,11 @@ class KernelSpectrum(NamedTuple):
 
 
 def solve(problem: RidgeProblem, alphas: FloatArray) -> Iterator[Batch]:
-    """Yield the batches of all folds. The alphas increase, and values lack the problem's offset."""
+    """Yield the batches of all folds. The alphas increase, and values lack y's centre.
+
+    Folds share the decomposition if each trains on all other rows, there is no scaler, the weights
+    are alike and K is well enough conditioned.
+    """
     rows = problem.rows
     folds = problem.folds
     weight = problem.weight
@@ -70,9 +75,9 @@ def solve(problem: RidgeProblem, alphas: FloatArray) -> Iterator[Batch]:
         eigenvectors, gains, leverage = _decompose_all_rows(problem, X, alphas)
         # Fewer rows only narrow the spectrum, so what holds for all rows holds for each fold.
         if can_share and (gains > 0).all():
-            values, is_doubtful = _solve_together(problem, eigenvectors, gains)
-            solved = pending[~is_doubtful]
-            pending = pending[is_doubtful]
+            values, needs_own_kernel = _solve_together(problem, eigenvectors, gains)
+            solved = pending[~needs_own_kernel]
+            pending = pending[needs_own_kernel]
             if len(pending):
                 values = values[:, folds.tests.positions(solved)]
             if len(solved):
@@ -112,7 +117,8 @@ def _solve_together(
 ) -> tuple[FloatArray, BoolArray]:
     """Return all folds' predictions from the shared spectrum, (alphas, held-out rows, targets).
 
-    The second result is (folds,): whether a fold has a prediction that is NaN or too far out.
+    The second result is (folds,): whether a fold has a prediction that is NaN or too far out. Such
+    a fold is solved again, alone.
     """
     tests = problem.folds.tests
     root_weight = np.sqrt(problem.weight)[:, None]
@@ -132,7 +138,7 @@ def _solve_alone(
 ) -> FloatArray:
     """Return one fold's predictions from its own kernel, (alphas, held-out rows, targets).
 
-    They are NaN where rounding would decide them.
+    They are NaN where rounding could change them, or if the fold has under two rows with weight.
     """
     train = problem.folds.train(fold)
     train = train[problem.weight[train] > 0]
@@ -176,7 +182,9 @@ def _batch(
         folds=folds,
         values=values,
         link=IDENTITY,
-        status=np.full((n_alphas, len(folds)), Status.SOLVED),  # a NaN is still rescued
+        status=np.full(
+            (n_alphas, len(folds)), Status.SOLVED
+        ),  # a fold with a NaN is still refitted
         risk=None if leverage is None else tests.reduce(leverage[tests.rows]),
         leverage=leverage,
     )
@@ -218,7 +226,10 @@ def kernel_spectrum(
 
 
 def _spectrum_by_svd(Z: FloatArray, held_out: FloatArray) -> KernelSpectrum:
-    """Decompose ZZᵀ without forming it, from the SVD of a triangular factor of Z."""
+    """Decompose ZZᵀ without forming it, from the SVD of a triangular factor of Z.
+
+    This keeps the small eigenvalues that forming an ill-conditioned kernel would lose.
+    """
     n_rows = len(Z)
     # Any product with Zᵀ squares the condition number, so the held-out rows join the QR.
     triangle = np.asarray(np.linalg.qr(np.vstack([Z, held_out]).T, mode="r"))[:n_rows]
@@ -235,7 +246,8 @@ def _spectrum_by_svd(Z: FloatArray, held_out: FloatArray) -> KernelSpectrum:
 def _gains(problem: RidgeProblem, eigenvalues: FloatArray, alphas: FloatArray) -> FloatArray:
     """Return 1 / (eigenvalue + α), (alphas, directions), which are the eigenvalues of G.
 
-    A gain is 0 where `LinearRegression` drops the direction, and NaN where rounding would decide.
+    A gain is 0 where `LinearRegression` drops the direction, and NaN where rounding could change
+    that, or where K + αI is too ill-conditioned.
     """
     largest = eigenvalues.max(initial=0.0)
     gains = 1 / (eigenvalues + alphas[:, None])

@@ -1,7 +1,9 @@
 """Takes the closed-form steps of leave-one-out, each with the proof that it is close enough.
 
-docs/methods/logistic.md has the bounds. A row has the whitened z of u, the residual r and the
-leverage h, and Newton's step for its fold is d = r u / (1 − h). The kernels share these arguments:
+docs/methods/logistic.md has the bounds. The steps start from the *base*, the fit on all rows, and
+*whitened* coordinates are those in which its Hessian is the identity. For a whitened row u with
+residual r and leverage h, Newton's step for its fold is d = r u / (1 − h). The kernels share these
+arguments:
 
 - `norms`: each row's |u|.
 - `gradient_error`: a bound on the fold's whitened gradient at the base, apart from the row's part.
@@ -33,7 +35,11 @@ def _is_close(
     decay_rate: float,
     tolerances: Any,
 ) -> bool:
-    """Return whether the optimum, which is within gradient / margin, has nearly this predictor."""
+    """Return whether the fold's optimum is proved to give the row nearly this predictor.
+
+    `gradient` and `min_curvature` bound the fold's gradient and Hessian after the step, so the
+    optimum is within gradient / margin. `tolerances` is (`rtol`, `label_rtol`, `any_row_norm`).
+    """
     margin = min_curvature - decay_rate * gradient
     rtol, label_rtol, any_row_norm = tolerances
     size = abs(predictor) / (1.0 + rtol) * (any_row_norm == 0.0)

@@ -1,9 +1,11 @@
 """Passes over a block of rows for any loss of one predictor: templates for `specialise`.
 
-Row j has z_j = (x_j − centre, 1) and the predictor t = z_j·β. The trailing 1 is there when β is
-longer than x: tiles start as ones, and loading a row leaves that column alone. `factors` is
-(folds, 2): on the weights of the rows whose target is 0, and of the others. `shape` is a
-parameter of the loss, such as Tweedie's power.
+Row j has z_j = (x_j − centre, 1) and the linear predictor t = z_j·β. The trailing 1 is there when β
+is longer than x: tiles start as ones, and loading a row leaves that column alone. `factors` is
+(folds, 2): on the weights of the rows whose target is 0, and of the others. `shape` is a parameter
+of the loss, such as Tweedie's power. A row's *residual* and *curvature* are its loss's first two
+derivatives in t. *Base* values are those of the fit on all rows, and a *whitener* of its Hessian H
+is a W with WWᵀ = H⁻¹.
 """
 
 from typing import Any
@@ -152,9 +154,9 @@ def fold_gradients(
 ) -> tuple[Array, Array]:
     """Return each fold's gradient of the training loss, and how far its curvature has drifted.
 
-    Fold f leaves out row j where `holder[layer[f], j] == fold[f]`. The drift is the sum of
-    the squared whitened norm times the amount by which a row's weighted curvature lies outside
-    [low, high] × `base_curvature`.
+    Fold f leaves out row j where `holder[layer[f], j] == fold[f]`. The drift is the sum of the
+    squared whitened norm times the amount by which a row's weighted curvature lies outside [low,
+    high] × `base_curvature`. It bounds the change in the Hessian, for the proof of convergence.
     """
     n = X.shape[0]
     (n_folds, q) = coefs.shape
@@ -194,9 +196,10 @@ def sparse_fold_gradients(
     high: float,
     shape: float,
 ) -> tuple[Array, Array]:
-    """Return what `fold_gradients` does, where most of z is zero.
+    """Return each fold's training gradient and drift in curvature, where most of z is zero.
 
-    It takes a row at a time, and vectorises over the folds.
+    The arguments and results are those of `fold_gradients`. This takes a row at a time, skips its
+    zeros, and vectorises over the folds.
     """
     n_folds, q = coefs.shape
     by_column = np.zeros((q + 1, n_folds))
@@ -206,7 +209,7 @@ def sparse_fold_gradients(
     line = np.zeros(n_folds)
     exponentials = np.zeros(n_folds)
     trains_on = np.zeros(n_folds)
-    places = np.zeros(q + 4, np.int64)
+    positions = np.zeros(q + 4, np.int64)
     entries = np.zeros(q + 4)
     for f in range(n_folds):
         by_stratum[0, f] = factors[f, 0]
@@ -215,8 +218,8 @@ def sparse_fold_gradients(
             by_column[k, f] = coefs[f, k]
     for j in range(X.shape[0]):
         if weight[j] > 0.0:
-            count = _nonzeros(X[j], centre, q, places, entries)
-            _combine(by_column, places[:count], entries, line)
+            count = _nonzeros(X[j], centre, q, positions, entries)
+            _combine(by_column, positions[:count], entries, line)
             for f in range(n_folds):
                 trains_on[f] = 1.0 if holder[layer[f], j] != fold[f] else 0.0
             band = low * base_curvature[j], high * base_curvature[j]
@@ -230,42 +233,45 @@ def sparse_fold_gradients(
                 band,
                 drift,
             )
-            _scatter(gradient, places[:count], entries, line)
+            _scatter(gradient, positions[:count], entries, line)
     return gradient[:q].T, drift
 
 
 @subroutine
-def _nonzeros(x: Array, centre: Array, q: int, places: Array, entries: Array) -> int:
-    """Write the non-zero entries of one row's z and their places, and return their number.
+def _nonzeros(x: Array, centre: Array, q: int, positions: Array, entries: Array) -> int:
+    """Write the non-zero entries of one row's z and their positions, and return their number.
 
-    The list is padded to a multiple of 4 with zeros, in the spare place q.
+    The list is padded to a multiple of 4 with zeros, at the spare position q, for `_combine`.
     """
     count = 0
     for k in range(len(x)):
         if x[k] != centre[k]:
-            places[count] = k
+            positions[count] = k
             entries[count] = x[k] - centre[k]
             count += 1
-    places[count] = len(x)
+    positions[count] = len(x)
     entries[count] = 1.0
     count += q > len(x)
     while count % 4:
-        places[count] = q
+        positions[count] = q
         entries[count] = 0.0
         count += 1
     return count
 
 
 @subroutine
-def _combine(table: Array, places: Array, entries: Array, line: Array) -> None:
-    """Set `line` to Σ_i entries[i] × table[places[i]], four terms at a time."""
+def _combine(table: Array, positions: Array, entries: Array, line: Array) -> None:
+    """Set `line` to Σ_i entries[i] × table[positions[i]], four terms at a time.
+
+    With a table of (coefficients, folds), that is one sparse row's predictor in every fold.
+    """
     for f in range(len(line)):
         line[f] = 0.0
-    for i in range(0, len(places), 4):
-        a = table[places[i]]
-        b = table[places[i + 1]]
-        c = table[places[i + 2]]
-        d = table[places[i + 3]]
+    for i in range(0, len(positions), 4):
+        a = table[positions[i]]
+        b = table[positions[i + 1]]
+        c = table[positions[i + 2]]
+        d = table[positions[i + 3]]
         s = entries[i]
         t = entries[i + 1]
         u = entries[i + 2]
@@ -275,11 +281,14 @@ def _combine(table: Array, places: Array, entries: Array, line: Array) -> None:
 
 
 @subroutine
-def _scatter(table: Array, places: Array, entries: Array, line: Array) -> None:
-    """Add entries[i] × `line` to table[places[i]], for each i."""
-    for i in range(len(places)):
+def _scatter(table: Array, positions: Array, entries: Array, line: Array) -> None:
+    """Add entries[i] × `line` to table[positions[i]], for each i.
+
+    With one sparse row's residual in every fold, that adds the row to all their gradients.
+    """
+    for i in range(len(positions)):
         if entries[i] != 0.0:
-            add(table[places[i]], entries[i], line)
+            add(table[positions[i]], entries[i], line)
 
 
 @subroutine
@@ -292,7 +301,11 @@ def _row_residuals(
     band: Any,
     drift: Array,
 ) -> None:
-    """Turn one row's predictors in all folds into weighted residuals, and add to their drift."""
+    """Turn one row's predictors in all folds into weighted residuals, and add to their drift.
+
+    `line` is changed in place, and is 0 for a fold that holds the row out. The drift gains the
+    row's squared whitened norm times how far its weighted curvature lies outside `band`.
+    """
     target, weight, squared_norm, shape = row
     for f in range(len(line)):
         exponentials[f] = exponential(line[f])
@@ -317,8 +330,13 @@ def _to_residuals(
     scalars: tuple[float, float, float],
     drift: Array,
 ) -> None:
-    """Turn a tile of (folds, rows) predictors into weighted residuals, and add to the drift."""
-    (target, weight, base, norms) = per_row
+    """Turn a tile of (folds, rows) predictors into weighted residuals, and add to the drift.
+
+    `values` is changed in place, and is 0 where a fold holds a row out. A fold's drift gains each
+    training row's squared whitened norm times how far its weighted curvature lies outside [low,
+    high] × that at the base.
+    """
+    (target, weight, base_curvature, norms) = per_row
     (layer, fold, factors) = per_fold
     low, high, shape = scalars
     for f in range(values.shape[0]):
@@ -335,8 +353,8 @@ def _to_residuals(
             trains_on = 1.0 if holders[j] != this_fold else 0.0
             scaled = weight[j] * (on_others if target[j] > 0.0 else on_zero)
             line[j] = trains_on * scaled * residual
-            under = low * base[j] - scaled * curvature
-            over = scaled * curvature - high * base[j]
+            under = low * base_curvature[j] - scaled * curvature
+            over = scaled * curvature - high * base_curvature[j]
             outside = under if under > over else over
             total += trains_on * norms[j] * norms[j] * outside if outside > 0.0 else 0.0
         drift[f] += total

@@ -1,8 +1,9 @@
 """Sums the symmetric tensor T = Σ_j t_j u_j⊗u_j⊗u_j, and multiplies it by vectors.
 
-u_j is a whitened row, and t_j the third derivative of its loss. q is the length of u.
-T only corrects a small step, so both products run in single precision. Pairs b ≤ c are numbered
-in the order of `numpy.triu_indices`.
+u_j = z_j W is a whitened row, where the *whitener* W has WWᵀ = H⁻¹ for the Hessian H of the fit on
+all rows. t_j is the third derivative of the row's loss. q is the length of u. T only corrects a
+small step, so both products run in single precision. Pairs b ≤ c are numbered in the order of
+`numpy.triu_indices`.
 """
 
 import numpy as np
@@ -48,7 +49,10 @@ def _pair_products(columns: Array, b: int, c: int, pairs: Array) -> tuple[int, i
 def accumulate(
     X: Matrix, third_derivatives: Vector, centre: Vector, whitener: Matrix
 ) -> tuple[Array]:
-    """Return T[(b, c), a] for the rows u = (x − centre, 1)·whitener. Only a ≤ b is complete."""
+    """Return T for a block of rows u = (x − centre, 1)·whitener, packed as (pairs b ≤ c, a).
+
+    Only the entries with a ≤ b are complete, and the others follow by symmetry.
+    """
     n = X.shape[0]
     q = whitener.shape[0]
     shape = (q * (q + 1) // 2, padded(q, 4))
@@ -86,7 +90,11 @@ def accumulate(
 
 @kernel
 def contract(table: Matrix32, vectors: Matrix) -> Array:
-    """Return Σ_{b ≤ c} table[(b, c), a] v_b v_c for each row v of `vectors`."""
+    """Return Σ_{b ≤ c} table[(b, c), a] v_b v_c for each row v of `vectors`.
+
+    The result is (vectors, q). With a table from `taylor.py` it is ½ T(v, v): the second-order term
+    of the gradient after a step v.
+    """
     n, q = vectors.shape
     result = np.zeros((n, q))
     columns = np.zeros((q, TILE), np.float32)
@@ -112,7 +120,11 @@ def contract(table: Matrix32, vectors: Matrix) -> Array:
 
 @kernel
 def cubes(X: Matrix, centre: Vector, whitener: Matrix, table: Matrix32) -> tuple[Array]:
-    """Return Σ table[(b, c), a] u_a u_b u_c for each whitened row u. The table is 0 where a > b."""
+    """Return Σ table[(b, c), a] u_a u_b u_c for each whitened row u of a block, (rows,).
+
+    The table must be 0 where a > b. With `TaylorModel.cubic_table` the sum is T(u, u, u), which
+    corrects the row's leave-one-out Newton step.
+    """
     n = X.shape[0]
     q = whitener.shape[0]
     result = np.zeros(n)

@@ -1,4 +1,10 @@
-"""Defines the losses for two classes and for more, with logits as their predictors."""
+"""Defines the losses for two classes and for more, with logits as their linear predictors.
+
+z is a centred row, with a 1 for the intercept, and `base` holds the rows' terms at the fit on all
+rows. A *whitener* of that fit's Hessian H is a W with WWᵀ = H⁻¹, and a *whitened step* δ changes
+the coefficients by Wδ. A row's *norm* bounds how far such a step of length 1 moves its logits
+apart. `steepness` bounds the ratio of the loss's third derivative to its second.
+"""
 
 from __future__ import annotations
 
@@ -103,7 +109,12 @@ class SoftmaxLoss(GlmProblem):
     def third_derivative_sums(
         self, base: RowTerms, whitener: FloatArray, max_norm: float
     ) -> FloatArray:
-        """Return the third moment of the centred moves, summed over rows of at most `max_norm`."""
+        """Return the loss's whitened third derivative T, over the rows of norm at most `max_norm`.
+
+        It is the third moment of the centred moves, and gives a Taylor series of the gradient, so
+        that small folds need no pass. T is packed: T_abc is in the line of the pair b ≤ c and in
+        column a, and is filled in only for a ≤ b.
+        """
         weight = np.where(base.norms <= max_norm, self.weight, 0.0)
         (sums,) = self.rows.sum(
             _block_third_moments,
@@ -120,7 +131,10 @@ class SoftmaxLoss(GlmProblem):
         return self._gradients(_to_residuals(weighted, self.target[rows]), Z)
 
     def step_lengths(self, base: RowTerms, rows: IntArray) -> FloatArray:
-        """Estimate each row's whitened gradient. Its norm is that of two logits, and is halved."""
+        """Estimate how far leaving out each row moves the optimum, by its whitened gradient.
+
+        A row's norm adds up the moves of two logits, so it is halved.
+        """
         return row_norms(base.residuals[rows]) * base.norms[rows] / 2
 
     def _class_whiteners(self, whitener: FloatArray) -> FloatArray:
@@ -164,7 +178,8 @@ def _block_third_moments(
 ) -> Sums:
     """Return Σ weight × probability × m⊗m⊗m over one block's rows and classes.
 
-    m is the centred move of a row's logit. `logits` is (K, rows).
+    m is the centred move of a row's logit. `logits` is (K, rows). The sum is packed as by
+    `tensor.accumulate`.
     """
     n_classes, width, n_coefs = class_whiteners.shape
     chunk_rows = max(_LEAST_ROWS, _MOVE_ENTRIES // (n_classes * n_coefs))

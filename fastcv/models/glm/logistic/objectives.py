@@ -17,8 +17,8 @@ from fastcv.models.glm.logistic.losses import BinaryLoss, SoftmaxLoss
 from fastcv.models.glm.logistic.spec import Logistic
 from fastcv.models.glm.objective import GlmObjective
 
-# A fold starts from all rows less its own, so a class must keep this share of its weight to stand
-# clear of rounding.
+# A fold's sums are those of all rows less its own, so a class must keep this share of its weight
+# to stand clear of rounding.
 _LEAST_CLASS_SHARE = 1e-6
 
 
@@ -74,9 +74,10 @@ def _balanced(
 ) -> list[GlmObjective]:
     """Return objectives in which the classes weigh the same in each training fold.
 
-    `counts` is what each row adds to its class's total. Under binary leave-one-out the factors
-    may depend only on the held-out row's class. Each class then gets an objective with fixed
-    weights, which keeps the cascade's first two tiers.
+    `counts` is what each row adds to its class's total. Under binary leave-one-out the factors may
+    depend only on the held-out row's class. Each class then gets an objective with fixed weights,
+    so that the closed forms of leave-one-out still apply. A fold in which a class has next to no
+    weight is left to scikit-learn, with a warning.
     """
     folds = task.folds
     n_classes = max(2, objective.n_predictors)

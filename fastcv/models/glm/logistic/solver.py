@@ -1,4 +1,7 @@
-"""Solves each of the logistic regressions that a multiclass strategy fits, and joins them."""
+"""Solves each of the logistic regressions that a multiclass strategy fits, and joins them.
+
+Each such regression is a *part*: softmax has one, and one-vs-rest has one for each class.
+"""
 
 from __future__ import annotations
 
@@ -75,7 +78,10 @@ def solve(task: Task[Logistic]) -> Iterator[Batch]:
 
 
 def _looseness(task: Task[Logistic], weakest: Logistic) -> float:
-    """Return a bound on any weight over the weakest strength and `rtol`, for `wide.row_space`."""
+    """Return a bound on any row's weight over the weakest penalty's strength and `rtol`.
+
+    On wide data, `wide.row_space` judges by it whether a jitter on XXᵀ could move a logit too far.
+    """
     heaviest = 1.0
     if weakest.class_weight:
         heaviest *= task.rows.n_rows
@@ -85,7 +91,11 @@ def _looseness(task: Task[Logistic], weakest: Logistic) -> float:
 
 
 def _explain_missing_optimum(model: Logistic) -> Declined:
-    """Return the error for a fit on all rows that has no provable optimum. It may also warn."""
+    """Return the error for a fit on all rows that has no provable optimum.
+
+    Raising it has every fold refitted. With no penalty this also warns, as the refits' results then
+    depend on where their solver stops.
+    """
     if model.penalised:
         return Declined("the problem is too ill-conditioned to vouch for; try a smaller C")
     reason = (
@@ -100,7 +110,11 @@ def _explain_missing_optimum(model: Logistic) -> Declined:
 
 
 def _constant_outcome(task: Task[Logistic], logit: float, fittable: BoolArray) -> GlmOutcome:
-    """Return the outcome of a part that gives every row the same logit."""
+    """Return the outcome of a part that gives every row the same logit.
+
+    That stands for scikit-learn's constant predictor, where an output code is the same for all
+    classes. Folds that are not `fittable` are marked for a refit.
+    """
     folds = task.folds
     coefficients = None
     if task.wants_coefficients:
@@ -134,7 +148,10 @@ def _join_parts(task: Task[Logistic], outcomes: Sequence[GlmOutcome]) -> GlmOutc
 def _merge_folds(
     task: Task[Logistic], groups: Sequence[GlmObjective], outcomes: Sequence[GlmOutcome]
 ) -> GlmOutcome:
-    """Return the first outcome, into which those of the other groups of folds are copied."""
+    """Return the first outcome, into which those of the other groups of folds are copied.
+
+    There are several groups only for balanced class weights under binary leave-one-out.
+    """
     merged = outcomes[0]
     for group, outcome in zip(groups[1:], outcomes[1:], strict=True):
         in_group = group.fittable

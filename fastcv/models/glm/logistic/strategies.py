@@ -26,7 +26,7 @@ class Strategy:
     labels: Array | None
     """What those fits call their two codes, unless they get y itself."""
     link: Link
-    """From the fits' logits, side by side if there are several."""
+    """By method name, what turns the fits' logits, side by side, into predictions."""
 
 
 def strategy_of(model: Logistic, n_classes: int) -> Strategy:

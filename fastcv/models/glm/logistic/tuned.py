@@ -89,7 +89,7 @@ class TunedLogistic(Model):
         return one_refit.repeated(workload.n_fits * len(self.candidates))
 
     def refit_cost(self, workload: Workload[TunedLogistic]) -> Cost:
-        """Give no estimate, as the inner folds are not known. The engine is always quicker."""
+        """Return an infinite cost, as the inner folds are not known and the engine is quicker."""
         return Cost(math.inf)
 
     def solve(self, task: Task[TunedLogistic]) -> Iterator[Batch]:
@@ -104,7 +104,7 @@ class TunedLogistic(Model):
         return solve_chosen(task, final_models, choices)
 
     def converged(self) -> Mapping[str, Any]:
-        """Return the oracle's settings, with a solver that can start each C from the last."""
+        """Return the settings of a converged refit, whose solver can start each C from the last."""
         model = self.candidates[0]
         if CHOLESKY_STARTS_WARM or model.liblinear:
             return model.converged()
@@ -112,6 +112,6 @@ class TunedLogistic(Model):
 
     @property
     def own_score(self) -> None:
-        """None, for accuracy. Raises `Declined` if `score` follows another `scoring`."""
+        """None, as the estimator's `score` is accuracy. Raises `Declined` for another `scoring`."""
         if self.search.scoring != "accuracy":
             raise Declined("the model's score method has a metric of its own; name one in scoring")

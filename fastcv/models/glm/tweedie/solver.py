@@ -1,4 +1,4 @@
-"""Solves the regressions whose predictor is the logarithm of the mean."""
+"""Solves the regressions whose linear predictor is the logarithm of the mean."""
 
 from __future__ import annotations
 
@@ -56,7 +56,11 @@ class TweedieLoss(ScalarProblem):
 
 
 def solve(task: Task[Tweedie]) -> Iterator[Batch]:
-    """Yield all folds' held-out log means for each alpha, the largest first."""
+    """Yield all folds' held-out log means for each alpha, the largest first.
+
+    A fold that trains on no positive y, or whose log mean nearly overflows, is left to
+    scikit-learn.
+    """
     model = task.models[0]
     folds = task.folds
     y = np.ascontiguousarray(task.target[:, 0])

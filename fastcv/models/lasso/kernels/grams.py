@@ -68,7 +68,8 @@ def tied_factor(
     """Factor G on the columns that an optimum can use: those whose gradient is tied with its l1.
 
     Their numbers go into `scratch[0]`, and the Cholesky factor into `scratch[1]`. Return their
-    count, and the least part of its diagonal entry that a pivot keeps.
+    count, and the least part of its diagonal entry that a pivot keeps. If that is tiny the columns
+    are dependent, and the optimum may not be unique.
     """
     members = scratch[0]
     n_tied = 0
@@ -126,7 +127,8 @@ def from_grams(
     penalties, the norm of y, and by what factor its Gram matrix is rounded more than its diagonal.
 
     Return the predictions, (candidates, rows of Z), and the last fit's coefficients. A prediction
-    is NaN unless its fit has converged and all optima agree on it.
+    is NaN unless its fit has converged and all optima agree on it. The caller tries another method
+    on such a fold.
     """
     (n_folds, p) = cross.shape
     n_candidates = len(penalties)

@@ -2,7 +2,9 @@
 
     minimise Σ_j w_j loss(t_j, y_j) + Σ l1_k |β_k| + ½ Σ l2_k β_k²,  where t_j = z_j·β
 
-The loss is ½ (t − y)², log(1 + exp(−y t)) or max(0, 1 − y t)². In the last two, y is ±1.
+The loss is ½ (t − y)², log(1 + exp(−y t)) or max(0, 1 − y t)². In the last two, y is ±1. The
+*working set* is the columns that have a coefficient or may soon get one. A row's *residual* and
+*curvature* are its weighted loss's first two derivatives in t. `stop` is set on Ctrl-C.
 """
 
 import numpy as np
@@ -254,14 +256,15 @@ def _choose_columns(
 ) -> tuple[Array, Array, bool]:
     """Return the next working set, its (columns, rows), and whether the present one is complete.
 
-    It is complete if no column outside it has a gradient that reaches its l1. The next one keeps
-    the columns that have a coefficient or nearly do, and gains the steepest of the others. The last
-    column of the model is `intercept_scaling` in every row.
+    It is complete if no column outside it has a gradient that reaches its l1, and the fit on it is
+    then the optimum. The next one keeps the columns that have a coefficient or nearly do, and gains
+    those others whose gradient is largest against their l1. The last column of the model is
+    `intercept_scaling` in every row.
     """
     (n, p) = Z.shape
     n_coefs = len(beta)
     gradient = np.zeros(n_coefs)
-    steepness = np.empty(n_coefs)
+    gradient_ratio = np.empty(n_coefs)
     is_member = np.zeros(n_coefs, np.bool_)
     for j in range(n):
         if residual[j] != 0.0:
@@ -273,19 +276,19 @@ def _choose_columns(
     n_kept = 0
     n_new = 0
     for k in range(n_coefs):
-        steepness[k] = abs(gradient[k]) / l1[k] if l1[k] > 0.0 else np.inf
-        is_complete &= is_member[k] or steepness[k] < TIED
+        gradient_ratio[k] = abs(gradient[k]) / l1[k] if l1[k] > 0.0 else np.inf
+        is_complete &= is_member[k] or gradient_ratio[k] < TIED
         is_member[k] = (
-            beta[k] != 0.0 or l1[k] == 0.0 or (is_member[k] and steepness[k] > _NEAR) or k == p
+            beta[k] != 0.0 or l1[k] == 0.0 or (is_member[k] and gradient_ratio[k] > _NEAR) or k == p
         )
         n_kept += is_member[k]
-        n_new += steepness[k] > _NEAR and not is_member[k]
+        n_new += gradient_ratio[k] > _NEAR and not is_member[k]
     if is_complete:
         return working_set.copy(), np.empty((0, n)), True
     for _ in range(min(n_new, max(20, n_kept))):
         best = p
         for k in range(p):
-            if not is_member[k] and (best == p or steepness[k] > steepness[best]):
+            if not is_member[k] and (best == p or gradient_ratio[k] > gradient_ratio[best]):
                 best = k
         is_member[best] = True
     chosen = np.flatnonzero(is_member)

@@ -7,6 +7,7 @@ from fastcv.models.glm.kernels import scalar
 
 @subroutine
 def exponential(logit: float) -> float:
+    """Return the tail e^−|t|, which can't overflow, for `value` and `derivatives` to share."""
     return exp_negative(abs(logit))
 
 

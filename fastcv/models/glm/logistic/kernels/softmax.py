@@ -1,6 +1,8 @@
 """Passes over a block of rows for multinomial logistic regression.
 
-Coefficients are (classes, columns and intercept). `factors` multiplies each class's row weights.
+Coefficients are (classes, columns and intercept). `factors` multiplies each class's row weights. A
+row's *residuals* are its probabilities p less the indicator of its class. *Base* values are those
+of the fit on all rows.
 """
 
 import numpy as np
@@ -49,7 +51,11 @@ def newton_terms(
     coefs: Stack,
     factors: Matrix,
 ) -> tuple[Array, Array, Array]:
-    """Return the loss, gradient and Hessian of each list of rows, at its own coefficients."""
+    """Return the loss, gradient and Hessian of each list of rows, at its own coefficients.
+
+    List f is `rows[starts[f]:starts[f + 1]]`. There is no penalty, and the results cover all
+    classes.
+    """
     n_lists, K, d = coefs.shape
     width = padded(d, 8)
     q = K * d
@@ -102,7 +108,8 @@ def newton_terms(
 def _assemble(sums: Array, d: int, hessian: Array) -> None:
     """Fill in the Hessian from the lower blocks Σ c p_k p_l z zᵀ, and reset those to zero.
 
-    A diagonal block is the sum of the others in its row, which spares the cancelling p − p².
+    c is a row's weight, z the row, and d the size of a block. A diagonal block is the sum of the
+    others in its row, which spares the cancelling p − p².
     """
     for row in range(0, hessian.shape[0], d):
         for column in range(0, row, d):
@@ -157,9 +164,10 @@ def fold_gradients(
 ) -> tuple[Array, Array]:
     """Return each fold's gradient of the training loss, and how far its curvature has drifted.
 
-    `coefs` has a row for each fold and class. Folds are as in `scalar.fold_gradients`. The drift
-    is the sum of the squared norm times the amount by which a weighted probability lies outside
-    [low, high] × `base_proba`.
+    `coefs` and the gradient have a line for each fold and class. Fold f leaves out row j where
+    `holder[layer[f], j] == fold[f]`. The drift, (folds,), sums each row's squared whitened norm
+    times the amount by which a weighted probability lies outside [low, high] × `base_proba`. It
+    bounds the change in the Hessian, for the proof of convergence.
     """
     n = X.shape[0]
     (n_folds, K) = factors.shape
@@ -202,13 +210,17 @@ def _to_residuals(
     factors: Array,
     scratch: Array,
 ) -> float:
-    """Turn one fold's logits into weighted residuals, in place, and return its drift."""
+    """Turn one fold's logits into weighted residuals, in place, and return its drift.
+
+    `values` is (classes, rows), and a row that the fold holds out gets zeros. The drift sums each
+    training row's squared norm times how far its weighted probabilities lie outside `bounds`.
+    """
     codes, weight, norms, bounds = per_row
     squares = scratch[0]
     total = scratch[1]
     others = scratch[2]
     multiple = scratch[3]
-    _exponentiate(values, codes, squares, total, others)
+    _exponentiate(values, codes, squares, total, others)  # `squares` is only scratch here
     for j in range(codes.shape[0]):
         multiple[j] = factors[codes[j]]
     for j in range(codes.shape[0]):

@@ -1,1 +1,1 @@
-"""The losses of a log mean t, as the cascade's passes."""
+"""The passes over X for the losses of a log mean t."""

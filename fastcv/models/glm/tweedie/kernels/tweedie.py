@@ -12,6 +12,7 @@ def exponential(log_mean: float) -> float:
 
 @subroutine
 def value(log_mean: float, target: float, mean: float, power: float) -> float:
+    """Return the loss, given `mean` = e^t. At a power of 2 its first term is t."""
     falling = exp((1.0 - power) * log_mean)
     first = log_mean if power == 2.0 else mean * falling / (2.0 - power)
     return first + target * falling / (power - 1.0)
@@ -19,6 +20,7 @@ def value(log_mean: float, target: float, mean: float, power: float) -> float:
 
 @subroutine
 def derivatives(log_mean: float, target: float, mean: float, power: float) -> tuple[float, float]:
+    """Return the loss's first and second derivatives in t, given `mean` = e^t."""
     falling = exp((1.0 - power) * log_mean)
     return (mean - target) * falling, ((2.0 - power) * mean + (power - 1.0) * target) * falling
 
