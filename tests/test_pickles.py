@@ -1,6 +1,7 @@
 """New pickles hold a version and plain data, and old ones tie down no private name."""
 
 import copy
+import copyreg
 import doctest
 import inspect
 import pickle
@@ -31,6 +32,13 @@ from tests.release_2 import write as samples
 
 HERE = Path(__file__).parent
 ALPHAS = {"alpha": [0.1, 10.0]}
+
+
+@pytest.fixture(autouse=True)
+def _own_pickling_of_exceptions(monkeypatch):
+    """Once Dask's workers are imported, tblib has taken over the pickling of every exception."""
+    for exception in (fastcv.NoFastPathError, fastcv.SlowPathWarning):
+        monkeypatch.delitem(copyreg.dispatch_table, exception, raising=False)
 
 
 class OwnOrder(fastcv.GridSearchCV):

@@ -49,7 +49,9 @@ def test_both_alpha_and_c_get_scikit_learns_error():
 
 def test_a_path_of_strengths_is_one_fit_and_one_standard_error_takes_the_strongest(monkeypatch):
     grid = [{name: [value]} for C in (3, 1, 2) for name, value in strength(C=C).items()]
-    search = fastcv.GridSearchCV(LogisticRegression(), grid, refit=fastcv.one_standard_error)
+    search = fastcv.GridSearchCV(
+        LogisticRegression(), grid, refit=fastcv.one_standard_error, engine="fast"
+    )
     calls = []
     fit = LogisticRegression.fit
     monkeypatch.setattr(LogisticRegression, "fit", lambda *a: calls.append(1) or fit(*a))

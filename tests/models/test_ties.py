@@ -47,7 +47,9 @@ def check_ties(engine, model, X, splits, kinds_of, y=Y):
 
 
 def areas(engine, model, X, y, splits):
-    search = fastcv.GridSearchCV(model, {}, cv=splits, scoring="roc_auc", refit=False).fit(X, y)
+    search = fastcv.GridSearchCV(
+        model, {}, cv=splits, scoring="roc_auc", refit=False, engine="fast"
+    ).fit(X, y)
     assert search.engine_ == engine
     return [search.cv_results_[f"split{fold}_test_score"][0] for fold in range(len(splits))]
 

@@ -41,7 +41,9 @@ CODED = np.column_stack([WHOLE, pd.get_dummies(FRAME[TEXTS], dummy_na=True).to_n
 
 @pytest.fixture
 def no_fold_alone(monkeypatch):
-    monkeypatch.setattr(each_fold, "alone", lambda *_: pytest.fail("a fold was solved alone"))
+    monkeypatch.setattr(
+        each_fold, "task_of_one_fold", lambda *_: pytest.fail("a fold was solved alone")
+    )
 
 
 @pytest.mark.usefixtures("no_fold_alone")

@@ -118,7 +118,7 @@ class GlmCosts:
         """Return the cost of one converged fit by scikit-learn."""
         workload = self.workload
         n_coefs = self._n_vectors * workload.n_columns
-        if n_coefs > MOST_FACTORED:  # the oracle then uses conjugate gradients too
+        if n_coefs > MOST_FACTORED:  # the converged refit then uses conjugate gradients too
             each_part = step_cost(workload, self.n_predictors).repeated(_REFIT_CONJUGATE_STEPS)
         else:
             each_row = n_coefs * (n_coefs + _REFIT_ENTRY_WORK) + _REFIT_ROW_WORK * self.n_predictors

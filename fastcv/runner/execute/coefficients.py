@@ -72,7 +72,7 @@ def slopes_of(task: Task, scales: FoldScales | None, batch: Batch, width: int) -
 
     `width` is the number of columns that reach the model on all rows, and a fold that has other
     columns gets NaN. Behind a scaler the slopes are per scaled unit. They are converted in place,
-    which uses up the batch's `coefficients`. Raises `NeedsConvergedRefit` if the engine can't give them.
+    which uses up the batch's `coefficients`. Raises `NeedsConvergedRefit` if there are none.
     """
     if batch.coefficients is None:
         raise NeedsConvergedRefit(

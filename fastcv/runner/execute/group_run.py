@@ -1,4 +1,8 @@
-"""Takes one group of candidates along its routes, until one of them finishes."""
+"""Takes one group of candidates along its routes, until one of them finishes.
+
+A route is one way to the converged result: either the engine, which is the family's solver for all
+folds at once, or a converged refit of each fold by scikit-learn.
+"""
 
 from __future__ import annotations
 
@@ -79,7 +83,11 @@ class GroupRun:
         self._n_done_before = progress.done
 
     def run(self) -> GroupReport:
-        """Try the routes in the planner's order. Raises `Declined` if none can take the group."""
+        """Solve the group by the engine or by refits, whichever the planner puts first.
+
+        An engine that overruns its budget hands over to the refits. If a refit then fails, or its
+        solver warns, the engine runs with no budget. Raises `Declined` if it can't take the group.
+        """
         routes = self._routes.in_order()
         engine_routes = [route for route in routes if route.name not in REFIT_ROUTES]
         refit_route = next((route for route in routes if route.name in REFIT_ROUTES), None)
@@ -92,7 +100,9 @@ class GroupRun:
                 self._status[self._group.candidates] = DECLINED
                 self._progress.set_done(self._n_done_before)
         report = self._run_refits(refit_route, after_overrun=refit_route is not routes[0])
-        return report or self._run_engine(engine_routes, fallback=None)
+        if report is None:
+            return self._run_engine(engine_routes, fallback=None)
+        return report
 
     def _run_refits(self, route: Route, after_overrun: bool) -> GroupReport | None:
         """Refit every fold to convergence, in the engine's place.

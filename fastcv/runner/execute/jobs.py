@@ -40,8 +40,8 @@ def refit(
 ) -> Generator[Result, None, None]:
     """Call `work` on the `Fit` of each cell, on the request's workers, and yield what it returns.
 
-    A cell is candidate × the number of folds + fold. `to_convergence`, (candidates, folds), marks those
-    that are fitted to convergence. `reason` tells the user why, should the refits be slow.
+    A cell is candidate × the number of folds + fold. `to_convergence`, (candidates, folds), marks
+    those that are not fitted as given. `reason` tells the user why, should the refits be slow.
     Results come in order, unless candidates share work. Splits are made as workers ask for them.
     """
     if len(cells) == 0:

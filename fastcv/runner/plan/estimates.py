@@ -17,7 +17,7 @@ from fastcv.routes import Cost
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.request import Request
-from fastcv.runner.plan.survey import ModelInput
+from fastcv.runner.plan.survey import ModelInput, count_incomplete_columns
 from fastcv.tables import is_chunked
 
 # Seconds on a core of today, whatever the size of the data.
@@ -32,6 +32,8 @@ _STEP_SECONDS_PER_ENTRY = 1e-8
 _MAP_SECONDS_PER_ENTRY = 3e-9
 # Reading the steps for all folds at once costs about this many fits of them on all rows.
 _READING_IN_FITS = 2
+# Each column with missing values adds this, for the sums from which every fold's fill is found.
+_INCOMPLETE_COLUMN = Cost(0.0001)
 
 # A converged solver's passes over sparse codes, where rows far outnumber columns and otherwise.
 _TALL_ROWS_PER_COLUMN = 5
@@ -49,7 +51,8 @@ class Estimates:
         self, request: Request, needs: Needs, group: Group, X: object, model_input: ModelInput
     ) -> None:
         recipe = group.recipe
-        self._planner = request.options.planner
+        # What a route costs does not depend on which of the engine's methods is forced.
+        self._planner = replace(request.options.planner, forced=())
         self._model = recipe.models[0]
         self._input = model_input
         self._n_stages = len(recipe.stages)
@@ -59,9 +62,10 @@ class Estimates:
         self._n_counts = max(1, len(set(recipe.counts)))
         self._n_fitted_steps = len(having(Mapped, recipe.stages) + having(Opaque, recipe.stages))
         self._n_entries_of_X = getattr(X, "nnz", None) or math.prod(getattr(X, "shape", (1,)))
+        self._n_incomplete_columns = count_incomplete_columns(X) if self._n_fitted_steps else 0
+        has_scaler = any(scaler.scales for scaler in having(Scaler, recipe.stages))
         # An encoder stores one entry for each cell of X.
         is_predicted_sparse = model_input.is_sparse and model_input.matrix is None
-        has_scaler = any(scaler.scales for scaler in having(Scaler, recipe.stages))
         self._workload = Workload(
             models=recipe.models[: max(1, len(recipe.models) // self._n_counts)],
             folds=request.folds,
@@ -106,7 +110,7 @@ class Estimates:
     def refits(self) -> Cost:
         """Return the cost of a converged refit for each fold and candidate."""
         each_fit = _ESTIMATOR_CALL + self._fitting_steps() + self._model.refit_cost(self._workload)
-        return each_fit.repeated(self._n_fits)
+        return self._measuring_input() + each_fit.repeated(self._n_fits)
 
     def sparse_refits(self) -> Cost:
         """Return the cost of converged refits in which an encoder's columns stay sparse."""
@@ -114,7 +118,8 @@ class Estimates:
         n_passes = _TALL_PASSES if is_tall else _WIDE_PASSES
         seconds = n_passes * self._n_entries_of_X * _SECONDS_PER_STORED_ENTRY
         solving = Cost(seconds, 3 * self._n_entries_of_X * _BYTES_PER_ENTRY)
-        return (_ESTIMATOR_CALL + self._fitting_steps() + solving).repeated(self._n_fits)
+        each_fit = _ESTIMATOR_CALL + self._fitting_steps() + solving
+        return self._measuring_input() + each_fit.repeated(self._n_fits)
 
     def _engine(self, workload: Workload) -> Cost:
         """Return the cost of the route that the engine would take: infinite if it has none."""
@@ -140,10 +145,18 @@ class Estimates:
         passes = Cost(self._n_entries_of_X * _STEP_SECONDS_PER_ENTRY)
         return (_ESTIMATOR_CALL.repeated(2) + passes).repeated(self._n_stages)
 
+    def _measuring_input(self) -> Cost:
+        """Return the cost of the trial fit of the steps that comes before refits, if it is due."""
+        if self._input.is_measured or not self._n_fitted_steps:
+            return Cost()
+        return self._fitting_steps()
+
     def _reading_steps(self) -> Cost:
         """Return the cost of taking X through the fitted steps once, for all folds."""
         passes = Cost(self._n_entries_of_X * _STEP_SECONDS_PER_ENTRY)
-        return passes.repeated(_READING_IN_FITS * self._n_fitted_steps)
+        each_step = _ESTIMATOR_CALL + passes.repeated(_READING_IN_FITS)
+        filling = _INCOMPLETE_COLUMN.repeated(self._n_incomplete_columns)
+        return each_step.repeated(self._n_fitted_steps) + filling
 
     def _dense_copy(self, n_columns: int) -> Cost:
         """Return the bytes of the matrix that the steps make, unless it is sparse or is X."""

@@ -53,7 +53,7 @@ class Plan:
     """Picks among the (candidates, folds) that the engines leave. By default all are refitted."""
 
     def choice(self, candidate: int, fold: int, to_convergence: bool) -> Choice:
-        """Return what to fit for a candidate on a fold: converged if `to_convergence`, else as given."""
+        """Return what to fit for a candidate on a fold: as given, or else `to_convergence`."""
         if self.choices:
             return self.choices[fold]
         return Choice(

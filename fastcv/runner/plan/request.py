@@ -47,7 +47,7 @@ class Options:
     n_runs: int = 1
     """How many runs like this one the call makes, for permutations or outer folds."""
     shared_optima: SharedOptima | None = None
-    """Carries an engine's optima from the main cross-validation to the second one that AUC needs."""
+    """Carries an engine's optima from the main cross-validation to the second one for AUC."""
     planner: Planner = field(default_factory=current_planner)
 
 

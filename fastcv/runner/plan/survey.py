@@ -18,6 +18,9 @@ from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.request import Request, with_params
 from fastcv.warning_filters import ignoring
 
+# Enough to find most columns in which one value in a hundred is missing.
+_SAMPLED_ROWS = 200
+
 
 @dataclass(frozen=True)
 class ModelInput:
@@ -29,6 +32,8 @@ class ModelInput:
     is_sparse: bool
     matrix: Any = None
     """Its numbers, before any scaler, if they are at hand."""
+    is_measured: bool = False
+    """Whether the steps were fitted to find it. Otherwise it is a prediction."""
 
 
 def predict_model_input(X: Any, group: Group) -> ModelInput:
@@ -47,6 +52,20 @@ def predict_model_input(X: Any, group: Group) -> ModelInput:
         return ModelInput(n_columns, n_columns, sparse.issparse(X))
     n_source_columns = max(n_columns, predicted.n_columns)
     return ModelInput(predicted.n_columns, n_source_columns, predicted.is_sparse)
+
+
+def count_incomplete_columns(X: Any) -> int:
+    """Return how many columns of a dense X have a missing value in a sample of its rows."""
+    if not (isinstance(X, np.ndarray) or hasattr(X, "iloc")) or X.ndim != 2:
+        return 0
+    stride = 1 + len(X) // _SAMPLED_ROWS
+    if isinstance(X, np.ndarray):
+        if X.dtype.kind != "f":
+            return 0
+        is_missing = np.isnan(X[::stride])
+    else:
+        is_missing = X.iloc[::stride].isna().to_numpy()
+    return int(np.count_nonzero(is_missing.any(axis=0)))
 
 
 def measure_model_input(request: Request, group: Group, X: Any) -> ModelInput | None:
@@ -79,7 +98,7 @@ def measure_model_input(request: Request, group: Group, X: Any) -> ModelInput | 
         if np.isfinite(values.sum()) and not obstacle(recipe, job):
             n_source_columns = max(n_columns, X.shape[1])
             numbers = matrix if is_sparse else values
-            return ModelInput(n_columns, n_source_columns, is_sparse, numbers)
+            return ModelInput(n_columns, n_source_columns, is_sparse, numbers, is_measured=True)
     return None
 
 

@@ -63,7 +63,7 @@ def check(batches, model, X, y, cv, weight=None):
     splits = list(cv.split(X, y))
     scoring = "accuracy" if is_classifier(model) else "neg_mean_squared_error"
     options = {"cv": splits, "scoring": scoring, "params": params}
-    ours = fastcv.cross_validate(model, X, y, return_train_score=True, **options)
+    ours = fastcv.cross_validate(model, X, y, return_train_score=True, engine="fast", **options)
     fits = [fit for fit, _ in naive.refits(naive.converged(model), X, y, splits, params)]
     for side, key in enumerate(["train_score", "test_score"]):
         parts = zip(fits, (split[side] for split in splits), strict=True)
