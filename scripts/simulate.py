@@ -102,7 +102,7 @@ def nearest_neighbour_accuracy(X, y, folds):
     in_same_fold = fold_of_row[:, :, None] == fold_of_row[:, None, :]
     distances = np.where(in_same_fold, np.inf, cdist(X, X))
     is_right = y[distances.argmin(axis=2)] == y
-    return np.bincount(fold_of_row.ravel(), weights=is_right.ravel()) / folds.tests.sizes
+    return np.bincount(fold_of_row.ravel(), weights=is_right.ravel()) / folds.test_sets.sizes
 
 
 def false_alarms(model, effect):

@@ -85,7 +85,7 @@ def batches_of(task):
     for batch in run_engine(task):
         if weightless is not None:
             solve._rescue(batch, weightless[batch.folds])
-        solve._rescue_unless_finite(batch, task.folds.tests.select(batch.folds))
+        solve._rescue_unless_finite(batch, task.folds.test_sets.select(batch.folds))
         yield batch
 
 

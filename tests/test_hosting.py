@@ -124,7 +124,7 @@ def test_an_interrupt_drops_the_remaining_blocks_and_leaves_the_library_usable(m
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with monkeypatch.context() as patch:
-        patch.setattr(rows, "_MOST_ENTRIES", 80)  # 300 blocks to a pass
+        patch.setattr(rows, "_MAX_ENTRIES", 80)  # 300 blocks to a pass
         patch.setattr(binary, "fold_gradients", interrupting)
         with pytest.raises(KeyboardInterrupt):
             run()

@@ -36,7 +36,7 @@ _PLATEAU = 0.95
 # Up to this many components, which is twice what spectra need, every count gets its refits.
 _ALWAYS_REFITTED = 50
 # The refits that all larger counts may take: a second or two, as each starts from one component.
-_MOST_REFITS = 50
+_MAX_REFITS = 50
 # The size that a constant column is given, so that nothing is divided by 0.
 _TINY = 1e-300
 
@@ -139,8 +139,8 @@ def select_components(
     fold_errors = errors_by_response.mean(axis=2)
     if classifies and np.isnan(fold_errors).any() and not scores.failures:
         warn("A training fold lacks a class, so PRESS is NaN; drop or merge the rare ones.")
-    n_held_out = len(folds.tests.rows)
-    mse = fold_errors @ (folds.tests.sizes / n_held_out)
+    n_held_out = len(folds.test_sets.rows)
+    mse = fold_errors @ (folds.test_sets.sizes / n_held_out)
 
     n_components = _choose_count(rule, mse, fold_errors, folds)
     if n_components > 0:
@@ -222,7 +222,7 @@ def _inputs_of_components(request: Request, parameter: str) -> Array | sparse.sp
 def _fewest_training_rows(folds: Folds) -> int:
     """Return the size of the smallest training fold. Raise if it is too small for a component."""
     if folds.complementary:
-        fewest = folds.n_rows - int(folds.tests.sizes.max())
+        fewest = folds.n_rows - int(folds.test_sets.sizes.max())
     else:
         fewest = min(len(folds.train(fold)) for fold in range(len(folds)))
     if fewest < 2:
@@ -243,12 +243,12 @@ def _affordable_counts(unsolved: BoolArray) -> int:
     It warns if that is not all of them.
     """
     n_refits = np.cumsum(unsolved[_ALWAYS_REFITTED:].sum(axis=1))
-    if not (n_refits > _MOST_REFITS).any():
+    if not (n_refits > _MAX_REFITS).any():
         return len(unsolved)
-    n_counts = _ALWAYS_REFITTED + int(np.count_nonzero(n_refits <= _MOST_REFITS))
+    n_counts = _ALWAYS_REFITTED + int(np.count_nonzero(n_refits <= _MAX_REFITS))
     warn(
         f"The table stops at {n_counts} components: beyond {_ALWAYS_REFITTED}, the limit is "
-        f"{_MOST_REFITS} refits, and {n_refits[-1]:,} would be needed."
+        f"{_MAX_REFITS} refits, and {n_refits[-1]:,} would be needed."
     )
     return n_counts
 
@@ -260,13 +260,15 @@ def _errors_of_candidate(
 
     `truth` is (rows, responses): y, or a classifier's indicators of the classes.
     """
-    tests = folds.tests
+    test_sets = folds.test_sets
     if scores.store.first_method(candidate, [method]) is None:  # every fit failed
         return np.full((len(folds), truth.shape[1]), np.nan)
     predicted = scores.store.response(candidate, method)
     if predicted.ndim == 1:  # two classes have one score, on a scale from −1 to 1
         predicted = (predicted[:, None] + 1) / 2
-    errors = tests.reduce(np.square(truth[tests.rows] - predicted)) / tests.sizes[:, None]
+    errors = (
+        test_sets.reduce(np.square(truth[test_sets.rows] - predicted)) / test_sets.sizes[:, None]
+    )
     failed_folds = [fold for failed, fold in scores.failures if failed == candidate]
     errors[failed_folds] = np.nan
     return errors
@@ -274,15 +276,15 @@ def _errors_of_candidate(
 
 def _errors_of_the_mean(folds: Folds, truth: FloatArray) -> FloatArray:
     """Return the mean squared errors of predicting each training mean, (folds, responses)."""
-    tests = folds.tests
+    test_sets = folds.test_sets
     truth = truth - truth.mean(axis=0)  # so that the subtraction of sums below loses no digits
     if folds.complementary:
-        train_sums = truth.sum(axis=0) - tests.reduce(truth[tests.rows])
-        means = train_sums / (folds.n_rows - tests.sizes[:, None])
+        train_sums = truth.sum(axis=0) - test_sets.reduce(truth[test_sets.rows])
+        means = train_sums / (folds.n_rows - test_sets.sizes[:, None])
     else:
         means = np.array([truth[folds.train(fold)].mean(axis=0) for fold in range(len(folds))])
-    squares = (truth[tests.rows] - tests.spread(means)) ** 2
-    return tests.reduce(squares) / tests.sizes[:, None]
+    squares = (truth[test_sets.rows] - test_sets.spread(means)) ** 2
+    return test_sets.reduce(squares) / test_sets.sizes[:, None]
 
 
 def _choose_count(rule: str, mse: FloatArray, fold_errors: FloatArray, folds: Folds) -> int:
@@ -308,7 +310,7 @@ def _curves(errors: FloatArray, folds: Folds, names: list[str]) -> list[RmsepCur
     `errors` are mean squared errors, (counts, folds, responses). The standard error of a root is
     that of the mean square, over twice the root. With a single fold it is NaN.
     """
-    rmsep = np.sqrt(folds.tests.sizes @ errors / len(folds.tests.rows))
+    rmsep = np.sqrt(folds.test_sets.sizes @ errors / len(folds.test_sets.rows))
     with np.errstate(invalid="ignore", divide="ignore"):
         standard_errors = folds.standard_error(errors.swapaxes(0, 1)) / (2 * rmsep)
     return list(map(RmsepCurve, names, rmsep.T, standard_errors.T))

@@ -141,7 +141,7 @@ def cross_validate(
         folds = request.folds
         result["indices"] = {
             "train": tuple(folds.train(fold) for fold in range(len(folds))),
-            "test": tuple(folds.tests),
+            "test": tuple(folds.test_sets),
         }
     for name, table in scores.test.items():
         result[f"test_{name}"] = table[0]
@@ -327,7 +327,7 @@ def cross_val_predict(
         error_score="raise",
         engine=engine,
     )
-    times_held_out = np.bincount(request.folds.tests.rows, minlength=request.folds.n_rows)
+    times_held_out = np.bincount(request.folds.test_sets.rows, minlength=request.folds.n_rows)
     if not (times_held_out == 1).all():
         raise ValueError("cross_val_predict only works for partitions")
     if method != "predict" and y is not None:

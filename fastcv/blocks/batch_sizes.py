@@ -10,5 +10,5 @@ SHARED_CACHE_ENTRIES = 2**19
 """4 MB, for stacks of small matrices."""
 MEMORY_ENTRIES = 2**21
 """16 MB, for work whose fixed cost for each batch matters more than the cache."""
-MOST_ENTRIES = 2**23
+MAX_ENTRIES = 2**23
 """64 MB, for work that makes a pass over all rows for each batch."""

@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 # With fewer entries a call ends within half a second even if it passes over them a thousand times,
 # and a thread of its own would add to it noticeably.
-_LEAST_ENTRIES = 500_000
+_MIN_ENTRIES = 500_000
 # The time between two looks at whether the work has been cancelled.
 _POLL_SECONDS = 0.05
 
@@ -36,7 +36,7 @@ def interruptibly(
     stop = np.zeros(1, dtype=np.int64)
     if workers.cancelled:
         raise CancelledError
-    if entries < _LEAST_ENTRIES:
+    if entries < _MIN_ENTRIES:
         return kernel(*args, stop)
     if isinstance(kernel, Kernel):
         kernel.compiled()  # on this thread, where most of a compilation can be interrupted

@@ -32,12 +32,12 @@ from fastcv.blocks.workers import Workers
 
 # Multiply-adds per block. The most takes about 0.03 s, so that Ctrl-C and progress are prompt;
 # under the least, handing a block to a thread costs more than it saves.
-_MOST_WORK = 5e8
-_LEAST_WORK = 8e6
+_MAX_WORK = 5e8
+_MIN_WORK = 8e6
 # Entries of X per block, which bounds the copy made of a block that is not C-ordered float64.
-_MOST_ENTRIES = 2**21
+_MAX_ENTRIES = 2**21
 # A sample of up to this many blocks is copied once, which spares each of its passes a copy.
-_MOST_COPIED_BLOCKS = 4
+_MAX_COPIED_BLOCKS = 4
 # Up to this many blocks, each thread's own scan of the lists beats one sort of them.
 _FEW_BLOCKS = 12
 
@@ -85,7 +85,7 @@ class Rows:
         self.workers = workers
         self.n_rows: int = X.shape[0]
         self.n_columns: int = X.shape[1]
-        fits_one_block = self.n_rows * self.n_columns <= _MOST_ENTRIES
+        fits_one_block = self.n_rows * self.n_columns <= _MAX_ENTRIES
         if fits_one_block and sparse.issparse(X):
             X = _dense(X)
         self.X: DenseOrSparse = X
@@ -99,7 +99,7 @@ class Rows:
     def every(self, stride: int) -> Rows:
         """Return rows 0, `stride`, 2 `stride` and so on, as a sample to pass over several times."""
         sample = self.X[::stride]
-        if sample.size <= _MOST_COPIED_BLOCKS * _MOST_ENTRIES and not sparse.issparse(sample):
+        if sample.size <= _MAX_COPIED_BLOCKS * _MAX_ENTRIES and not sparse.issparse(sample):
             sample = _dense(sample)
         return Rows(sample, self.workers)
 
@@ -170,7 +170,7 @@ class Rows:
             receive(block, results)
 
         n_visited = self.n_rows if chosen is None else len(chosen)
-        blocks = self._plan_blocks(n_visited, cost, most_rows=size)
+        blocks = self._plan_blocks(n_visited, cost, max_rows=size)
         for _ in self.workers.map(visit_block, blocks):
             pass
 
@@ -213,14 +213,14 @@ class Rows:
         assert values is not None
         return values
 
-    def _plan_blocks(self, n_rows: int, cost: float, most_rows: int | None = None) -> list[slice]:
+    def _plan_blocks(self, n_rows: int, cost: float, max_rows: int | None = None) -> list[slice]:
         """Cut `n_rows` rows into blocks of one size, with as many for each thread that is used."""
         work = n_rows * cost
         n_entries = n_rows * self.n_columns
-        n_blocks = int(max(work / _MOST_WORK, n_entries / _MOST_ENTRIES)) + 1
-        if most_rows:
-            n_blocks = max(n_blocks, math.ceil(n_rows / most_rows))
-        n_worthwhile_threads = max(1, int(work / _LEAST_WORK))
+        n_blocks = int(max(work / _MAX_WORK, n_entries / _MAX_ENTRIES)) + 1
+        if max_rows:
+            n_blocks = max(n_blocks, math.ceil(n_rows / max_rows))
+        n_worthwhile_threads = max(1, int(work / _MIN_WORK))
         n_threads = min(self.workers.n_threads, n_worthwhile_threads)
         blocks_per_thread = math.ceil(n_blocks / n_threads)
         block_size = math.ceil(n_rows / (blocks_per_thread * n_threads))
@@ -255,8 +255,8 @@ class Rows:
 
         n_listed = len(lists.rows)
         lists_few_rows = 2 * n_listed < self.n_rows
-        fits_one_block = n_listed * self.n_columns <= _MOST_ENTRIES
-        if lists_few_rows and fits_one_block and n_listed * job.cost < _MOST_WORK:
+        fits_one_block = n_listed * self.n_columns <= _MAX_ENTRIES
+        if lists_few_rows and fits_one_block and n_listed * job.cost < _MAX_WORK:
             return [(slice(None), run_on_copy(lists.rows, lists.starts))]
 
         blocks = self._plan_blocks(self.n_rows, cost=job.cost * n_listed / self.n_rows)

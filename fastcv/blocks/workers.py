@@ -18,7 +18,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # A smaller matrix is factored in about a millisecond, which threads don't shorten.
-_LEAST_THREADED_ORDER = 500
+_MIN_THREADED_ORDER = 500
 # Enough submitted items to keep each thread busy, and few enough that their results stay small.
 _PENDING_ITEMS_PER_THREAD = 3
 
@@ -85,7 +85,7 @@ class Workers:
 
         It does nothing for a small matrix, or inside a `map`.
         """
-        if self.n_threads == 1 or order < _LEAST_THREADED_ORDER:
+        if self.n_threads == 1 or order < _MIN_THREADED_ORDER:
             return nullcontext()
         return blas_libraries().limit(limits=self.n_threads)
 

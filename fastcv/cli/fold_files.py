@@ -47,7 +47,7 @@ def write_folds(folder: Path, data: Dataset, folds: Folds, settings: dict[str, A
         for fold, repeat in enumerate(repeats.tolist()):
             number = int(numbers[fold])
             train = folds.train(fold)
-            test = folds.tests[fold]
+            test = folds.test_sets[fold]
             destination = repeat_folder(staging, folds, repeat)
             destination.mkdir(exist_ok=True)
             for name, rows in (("split", test), ("train", train), ("test", test)):

@@ -34,7 +34,7 @@ def make_report(
         "steps": model.steps,
         "cv": cv,
         "folds": len(folds),
-        "one_row_folds": folds.tests.single_rows,
+        "one_row_folds": folds.test_sets.single_rows,
         "engine": result.engine,
         "reason": result.reason,
         "seconds": result.seconds,

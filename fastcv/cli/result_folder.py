@@ -48,7 +48,7 @@ _LIBRARIES = ("scikit-learn", "numpy", "scipy", "numba", "pandas")
 # The facts about the data in which two readings of one file can differ.
 _FACTS_OF_READING = ("rows", "encoded_features", "classes", "positive", "groups")
 # More folds than this get one table, as leave-one-out does.
-_MOST_FOLD_FOLDERS = 1000
+_MAX_FOLD_FOLDERS = 1000
 _WRITTEN_BY_RUN = re.compile(
     r"(repeat|fold)_\d+|summary\.json|(scores|predictions)\.csv|"
     r"(folds|roc|confusion|predicted|calibration|precision-recall|influence)\.png"
@@ -231,7 +231,7 @@ def _write_tables(folder: Path, data: Dataset, folds: Folds, result: CVResult) -
 
     held_out = result.predictions
     predictions = _prediction_table(held_out, data, fold_names)
-    if len(folds) > _MOST_FOLD_FOLDERS or folds.tests.single_rows:
+    if len(folds) > _MAX_FOLD_FOLDERS or folds.test_sets.single_rows:
         predictions.to_csv(folder / "predictions.csv", index=False)
         return
     for fold, fold_predictions in predictions.groupby(held_out["fold"].to_numpy()):

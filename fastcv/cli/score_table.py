@@ -51,10 +51,10 @@ def _rows(reports: Sequence[Report], metrics: list[str]) -> list[list[str]]:
         rows.append([_title(metric), *(_score_cell(report, metric) for report in reports)])
     intervals = [_interval_cell(report["interval"]) for report in reports]
     rows.append([f"pooled {_title(metrics[0])}, 95%", *intervals])
-    tests = [report["permutation_test"] for report in reports if report["permutation_test"]]
-    if tests:
-        title = f"p-value, {tests[0]['permutations']:,} permutations"
-        rows.append([title, *(_p_value_cell(test["p_value"]) for test in tests)])
+    test_sets = [report["permutation_test"] for report in reports if report["permutation_test"]]
+    if test_sets:
+        title = f"p-value, {test_sets[0]['permutations']:,} permutations"
+        rows.append([title, *(_p_value_cell(test["p_value"]) for test in test_sets)])
     rows.append(["engine", *(report["engine"] for report in reports)])
     rows.append(["time", *(duration(report["seconds"]) for report in reports)])
     return rows

@@ -14,7 +14,7 @@ _TYPE = r"\{(?P<categories>.+)\}|(?P<type>numeric|real|integer|string|date)\b.*"
 # A line such as "@attribute age numeric" or "@attribute 'eye colour' {blue, brown}".
 _ATTRIBUTE = re.compile(rf"\S+ +{_NAME} *(?:{_TYPE})", re.IGNORECASE)
 # An error quotes the bad line, which can be very long.
-_MOST_MESSAGE_CHARACTERS = 200
+_MAX_MESSAGE_CHARACTERS = 200
 
 
 class _Decoder(_arff.ArffDecoder):
@@ -44,6 +44,6 @@ def decode(lines: list[str]) -> tuple[list[tuple[str, str]], list[list[Any]]]:
     except _arff.ArffException as error:
         # The error's own `str` would take a cell's % for a format.
         message = error.message.replace("%d", str(error.line), 1)
-        raise ValueError(message[:_MOST_MESSAGE_CHARACTERS]) from None
+        raise ValueError(message[:_MAX_MESSAGE_CHARACTERS]) from None
     attributes = [name_and_type for name_and_type, _ in content["attributes"]]
     return attributes, content["data"]

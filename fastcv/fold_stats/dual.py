@@ -13,13 +13,17 @@ import numpy as np
 from fastcv.arrays import EPS, FloatArray, Segments
 
 # The rounding error that a residual may have, as a part of the target's spread.
-_MOST_RELATIVE_ERROR = 1e-9
+_MAX_RELATIVE_ERROR = 1e-9
 # Random right-hand sides that reveal how much solving with G_ff magnifies rounding errors.
 _N_PROBES = 2
 
 
 def held_out_residuals(
-    vectors: FloatArray, gains: FloatArray, targets: FloatArray, tests: Segments, spread: FloatArray
+    vectors: FloatArray,
+    gains: FloatArray,
+    targets: FloatArray,
+    test_sets: Segments,
+    spread: FloatArray,
 ) -> FloatArray:
     """Return the residuals of each fold's held-out rows, (candidates, held-out rows, targets).
 
@@ -32,22 +36,22 @@ def held_out_residuals(
     gains : array of shape (candidates, rank)
         Each candidate's G is `vectors @ diag(gains[candidate]) @ vectors.T`.
     targets : array of shape (rows, targets)
-    tests : Segments
+    test_sets : Segments
         The held-out rows of each fold, which trains on all the others.
     spread : array of shape (targets,)
         The size of each target, against which rounding errors are judged.
     """
     projected_targets = vectors.T @ targets
-    duals = (vectors @ (gains[:, :, None] * projected_targets))[:, tests.rows]
-    if tests.single_rows:
+    duals = (vectors @ (gains[:, :, None] * projected_targets))[:, test_sets.rows]
+    if test_sets.single_rows:
         G_diagonals = gains @ np.square(vectors).T
-        return duals / G_diagonals[:, tests.rows, None]
+        return duals / G_diagonals[:, test_sets.rows, None]
 
     residuals = np.full_like(duals, np.nan)
-    probes = np.random.default_rng(0).standard_normal((tests.largest, _N_PROBES))
-    most_error = _MOST_RELATIVE_ERROR * spread
-    for first, stop in pairwise(tests.starts):
-        rows = tests.rows[first:stop]
+    probes = np.random.default_rng(0).standard_normal((test_sets.largest, _N_PROBES))
+    max_error = _MAX_RELATIVE_ERROR * spread
+    for first, stop in pairwise(test_sets.starts):
+        rows = test_sets.rows[first:stop]
         if (np.diff(rows) == 1).all():  # a slice needs no copy
             fold_vectors = vectors[rows[0] : rows[-1] + 1]
         else:
@@ -57,16 +61,16 @@ def held_out_residuals(
                 G_ff = fold_vectors @ fold_vectors.T
             else:
                 G_ff = (fold_vectors * gain) @ fold_vectors.T
-            solution = _solve_if_accurate(G_ff, duals[candidate, first:stop], probes, most_error)
+            solution = _solve_if_accurate(G_ff, duals[candidate, first:stop], probes, max_error)
             if solution is not None:
                 residuals[candidate, first:stop] = solution
     return residuals
 
 
 def _solve_if_accurate(
-    G_ff: FloatArray, a_f: FloatArray, probes: FloatArray, most_error: FloatArray
+    G_ff: FloatArray, a_f: FloatArray, probes: FloatArray, max_error: FloatArray
 ) -> FloatArray | None:
-    """Return G_ff⁻¹ a_f, (fold's rows, targets), or None if it may be off by over `most_error`.
+    """Return G_ff⁻¹ a_f, (fold's rows, targets), or None if it may be off by over `max_error`.
 
     The random `probes` are solved for too, as the size of their solutions estimates the condition
     number.
@@ -81,6 +85,6 @@ def _solve_if_accurate(
     condition = np.abs(solutions[:, :_N_PROBES]).max()
     residuals = solutions[:, _N_PROBES:]
     error = EPS * condition * np.abs(residuals).max(axis=0)
-    if (error <= most_error).all():
+    if (error <= max_error).all():
         return residuals
     return None

@@ -20,7 +20,7 @@ from fastcv.folds.folds import Folds
 # once in 400,000 times, and that fold's rows are then read again.
 _N_EXTREME_ROWS = 8
 # scikit-learn takes a column with a smaller range or magnitude for constant, and doesn't scale it.
-_LEAST_EXTENT = 10 * EPS
+_MIN_EXTENT = 10 * EPS
 
 
 class FoldExtremes:
@@ -35,7 +35,7 @@ class FoldExtremes:
         self._folds = folds
         self._scaling = scaling
         self._has_weight = weight > 0
-        self._leaves_one_out = folds.complementary and folds.tests.single_rows
+        self._leaves_one_out = folds.complementary and folds.test_sets.single_rows
         # A fold that lacks one row has the largest value or else the second.
         n_kept = 2 if self._leaves_one_out else _N_EXTREME_ROWS
         per_row = [indices(rows.n_rows), self._has_weight]
@@ -49,7 +49,7 @@ class FoldExtremes:
     def of(self, chosen: IntArray) -> FloatArray:
         """Return the squared scales of the chosen folds, (chosen, columns)."""
         if self._leaves_one_out:
-            loses_peak = self._folds.tests.rows[chosen, None] == self._top_rows[0]
+            loses_peak = self._folds.test_sets.rows[chosen, None] == self._top_rows[0]
             return _squared_scales_after_losing(self._scaling, self._top_values, loses_peak)
         extreme_rows, positions = np.unique(self._top_rows, return_inverse=True)
         positions = positions.reshape(self._top_rows.shape)
@@ -86,7 +86,7 @@ class FoldExtremes:
         """Return whether each chosen fold trains on each of these rows, (chosen, rows)."""
         folds = self._folds
         if folds.complementary:
-            return ~_contains(folds.tests.select(chosen), rows, folds.n_rows)
+            return ~_contains(folds.test_sets.select(chosen), rows, folds.n_rows)
         return _contains(folds.train_lists(chosen), rows, folds.n_rows)
 
     def _read_peaks(self, train: IntArray) -> FloatArray:
@@ -104,7 +104,7 @@ def _squared_scales(scaling: Scaling, peaks: FloatArray) -> FloatArray:
         extent = maxima + negated_minima
     else:
         extent = np.maximum(maxima, negated_minima)
-    return np.square(np.where(extent < _LEAST_EXTENT, 1.0, extent) / scaling.width)
+    return np.square(np.where(extent < _MIN_EXTENT, 1.0, extent) / scaling.width)
 
 
 def _squared_scales_after_losing(

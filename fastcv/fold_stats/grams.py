@@ -52,7 +52,7 @@ class FoldGrams:
         """Return the sums of the chosen folds: (chosen, size, size) and (chosen, targets, size)."""
         if not folds.complementary:
             return self._sums(folds.train_lists(chosen))
-        held_out_gram, held_out_cross = self._sums(folds.tests.select(chosen))
+        held_out_gram, held_out_cross = self._sums(folds.test_sets.select(chosen))
         gram, cross = self.overall
         return gram - held_out_gram, cross - held_out_cross
 

@@ -14,7 +14,7 @@ from fastcv.blocks.rows import Rows
 from fastcv.errors import Declined, declining
 
 # Where gamma |x|² is above this, expanding |a − b|² leaves the rbf kernel under 12 digits.
-_MOST_EXPONENT = 1e4
+_MAX_EXPONENT = 1e4
 
 
 def kernel_matrix(
@@ -44,7 +44,7 @@ def kernel_matrix(
         if gamma is None:
             gamma = 1 / rows.n_columns
         exponents = gamma * row_norms(X_right) ** 2
-        if exponents.max() > _MOST_EXPONENT and np.isfinite(exponents[counted]).all():
+        if exponents.max() > _MAX_EXPONENT and np.isfinite(exponents[counted]).all():
             return _rbf_from_differences(X_left, X_right, gamma)
     # Given one array twice, scikit-learn uses the symmetry. But a callable may not be symmetric.
     if left is right and not callable(kernel):

@@ -109,7 +109,7 @@ class FoldMoments:
     def of_folds(self, folds: Folds, chosen: IntArray) -> Moments:
         """Return the moments of the chosen folds' training rows, with one set for each fold."""
         if folds.complementary:
-            held_out = self._sums(folds.tests.select(chosen), self._centre)
+            held_out = self._sums(folds.test_sets.select(chosen), self._centre)
             moments, has_cancelled = _moments_without(self._totals, held_out, self._centre)
         else:
             sums = self._sums(folds.train_lists(chosen), self._centre)

@@ -44,7 +44,7 @@ class FoldQuantiles:
 
         def quantiles_of_batch(batch: IntArray) -> FloatArray:
             if folds.complementary:
-                lists = folds.tests.select(chosen[batch])
+                lists = folds.test_sets.select(chosen[batch])
             else:
                 lists = folds.train_lists(chosen[batch])
             listed_values = self._values.take(lists.rows, axis=1)
@@ -57,7 +57,7 @@ class FoldQuantiles:
             )
 
         # A batch holds a copy of each fold's listed values.
-        rows_per_fold = folds.tests.largest if folds.complementary else folds.n_rows
+        rows_per_fold = folds.test_sets.largest if folds.complementary else folds.n_rows
         batch_size = batch_sizes.SHARED_CACHE_ENTRIES // (len(self._values) * rows_per_fold)
         batches = split_evenly(indices(len(chosen)), batch_size)
         return np.concatenate(list(self._workers.map(quantiles_of_batch, batches)), axis=1)

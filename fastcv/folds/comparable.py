@@ -25,8 +25,8 @@ _SEED = 0
 _USUAL_BUNDLES = 10
 # Folds are bundled anew until there are this many bundles for each fold, within these limits.
 _BUNDLES_PER_FOLD = 1.5
-_LEAST_BUNDLINGS = 3
-_MOST_BUNDLINGS = 10
+_MIN_BUNDLINGS = 3
+_MAX_BUNDLINGS = 10
 # Under rebalanced leave-one-out, each row of a pair still trains the other's model. On noise that
 # takes 0.014 to 0.028 from the AUC at 60 rows, and half of that at 200. Bundles have no such bias.
 _FEW_ROWS = 150
@@ -67,7 +67,7 @@ def pairing_of(
         return PairSource.IN_TIME
     if not (folds.complementary and folds.are_partitions):
         return PairSource.REBALANCED
-    if not folds.tests.single_rows:
+    if not folds.test_sets.single_rows:
         return PairSource.BUNDLED
     if may_bundle_rows and folds.n_rows <= _FEW_ROWS:
         return PairSource.BUNDLED
@@ -76,7 +76,7 @@ def pairing_of(
 
 def _held_out_counts(folds: Folds, codes: IntArray) -> Array:
     """Return how many rows of each class each fold holds out, (folds, classes)."""
-    return folds.tests.tally(codes[folds.tests.rows], n_codes=codes.max() + 1)
+    return folds.test_sets.tally(codes[folds.test_sets.rows], n_codes=codes.max() + 1)
 
 
 def _have_enough_pairs(folds: Folds, codes: IntArray, groups: IntArray | None) -> bool:
@@ -85,7 +85,7 @@ def _have_enough_pairs(folds: Folds, codes: IntArray, groups: IntArray | None) -
     They do if at least half of the rarest class's held-out rows share their fold with another
     class. Under leave-one-group-out, every fold must have several classes.
     """
-    if folds.tests.single_rows:
+    if folds.test_sets.single_rows:
         return False
     counts = _held_out_counts(folds, codes)
     has_several_classes = np.count_nonzero(counts, axis=1) > 1
@@ -153,9 +153,7 @@ def bundled(folds: Folds, codes: IntArray) -> Folds | None:
     n_bundles = int(min(fewest_folds_with_a_class, usual_n_bundles))
     if n_bundles < 2:
         return None
-    n_bundlings = np.clip(
-        _BUNDLES_PER_FOLD * n_folds / n_bundles, _LEAST_BUNDLINGS, _MOST_BUNDLINGS
-    )
+    n_bundlings = np.clip(_BUNDLES_PER_FOLD * n_folds / n_bundles, _MIN_BUNDLINGS, _MAX_BUNDLINGS)
     bundlings_per_repeat = max(1, int(n_bundlings / len(repeats)))
 
     # Folds are dealt to the bundles in turn, those that hold the rarest class first.
@@ -168,8 +166,8 @@ def bundled(folds: Folds, codes: IntArray) -> Folds | None:
         dealing_order = np.lexsort((rng.random(len(repeat)), stratum[repeat]))
         bundle_of_fold = np.empty(len(repeat), dtype=np.int64)
         bundle_of_fold[dealing_order] = indices(len(repeat)) % n_bundles
-        tests = folds.tests.select(repeat)
-        bundle_of_row[bundling, tests.rows] = tests.spread(bundle_of_fold)
+        test_sets = folds.test_sets.select(repeat)
+        bundle_of_row[bundling, test_sets.rows] = test_sets.spread(bundle_of_fold)
     return Folds.from_ids(bundle_of_row, n_bundles)
 
 
@@ -179,8 +177,8 @@ def looking_ahead(folds: Folds, codes: IntArray) -> Folds:
     With a rare class the windows are longer, to take in about two folds that hold it. Only every
     few folds then start a window.
     """
-    tests = folds.tests
-    first_rows = tests.reduce(tests.rows, np.minimum)
+    test_sets = folds.test_sets
+    first_rows = test_sets.reduce(test_sets.rows, np.minimum)
     by_time = np.argsort(first_rows, kind="stable")
     fewest_folds_with_a_class = (_held_out_counts(folds, codes) > 0).sum(axis=0).min()
     window_length = max(_USUAL_FOLDS_AHEAD, 2 * len(folds) // max(1, fewest_folds_with_a_class))
@@ -189,7 +187,7 @@ def looking_ahead(folds: Folds, codes: IntArray) -> Folds:
     windows = []
     for start in window_starts:
         folds_in_window = np.sort(by_time[start : start + window_length])
-        windows.append(np.unique(tests.select(folds_in_window).rows))
+        windows.append(np.unique(test_sets.select(folds_in_window).rows))
     longer = folds.tested_on(by_time[window_starts], Segments.of(windows))
     return replace(longer, repeat_starts=np.array([0, len(windows)]), in_time_order=True)
 
@@ -200,10 +198,10 @@ def without_rows(folds: Folds, chosen: IntArray, absent: IntArray) -> Folds:
     The folds must be complementary and hold out one row each, and no chosen fold may hold out an
     absent row.
     """
-    held_out = folds.tests.rows[chosen]
+    held_out = folds.test_sets.rows[chosen]
     n_absent_before = np.searchsorted(np.sort(absent), held_out)
     return Folds(
         n_rows=folds.n_rows - len(absent),
-        tests=Segments(held_out - n_absent_before, indices(len(held_out) + 1)),
+        test_sets=Segments(held_out - n_absent_before, indices(len(held_out) + 1)),
         repeat_starts=np.unique(np.searchsorted(chosen, folds.repeat_starts)),
     )

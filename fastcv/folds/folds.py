@@ -34,7 +34,7 @@ class Folds:
 
     n_rows: int
     """The number of rows of X."""
-    tests: Segments
+    test_sets: Segments
     """The held-out rows of each fold."""
     repeat_starts: IntArray
     """(repeats + 1,): repeat r is the folds from `repeat_starts[r]` up to the next.
@@ -60,7 +60,9 @@ class Folds:
     @classmethod
     def leave_one_out(cls, n_rows: int) -> Folds:
         """Return one repeat of `n_rows` folds, of which fold i holds out row i."""
-        return cls(n_rows, tests=Segments.each_alone(n_rows), repeat_starts=np.array([0, n_rows]))
+        return cls(
+            n_rows, test_sets=Segments.each_alone(n_rows), repeat_starts=np.array([0, n_rows])
+        )
 
     @classmethod
     def from_ids(cls, ids: Array, n_splits: int) -> Folds:
@@ -72,8 +74,8 @@ class Folds:
         # NumPy sorts small integer types by radix, in linear time.
         ids = ids.astype(np.min_scalar_type(n_splits), copy=False)
         sizes = np.concatenate([np.bincount(repeat, minlength=n_splits) for repeat in ids])
-        tests = Segments.sized(np.argsort(ids, axis=1, kind="stable").ravel(), sizes)
-        return cls(n_rows, tests, repeat_starts=indices(n_repeats + 1) * n_splits, ids=ids)
+        test_sets = Segments.sized(np.argsort(ids, axis=1, kind="stable").ravel(), sizes)
+        return cls(n_rows, test_sets, repeat_starts=indices(n_repeats + 1) * n_splits, ids=ids)
 
     @classmethod
     def from_pairs(cls, pairs: Iterable[tuple[ArrayLike, ArrayLike]], n_rows: int) -> Folds:
@@ -86,8 +88,8 @@ class Folds:
         splits = read_pairs(pairs, n_rows)
         return cls(
             n_rows=n_rows,
-            tests=Segments.of(splits.tests),
-            repeat_starts=np.array([*splits.repeat_starts, len(splits.tests)]),
+            test_sets=Segments.of(splits.test_sets),
+            repeat_starts=np.array([*splits.repeat_starts, len(splits.test_sets)]),
             trains=splits.train,
             complementary=splits.complementary,
             has_empty_training=splits.has_empty_training,
@@ -115,7 +117,7 @@ class Folds:
         folds_per_pool = np.concatenate([np.diff(part.pool_starts) for part in parts])
         return cls(
             n_rows=n_rows,
-            tests=renumber_and_join([part.tests for part in parts]),
+            test_sets=renumber_and_join([part.test_sets for part in parts]),
             repeat_starts=np.cumsum([0, *folds_per_repeat]),
             trains=trains.__getitem__,
             complementary=False,
@@ -125,14 +127,14 @@ class Folds:
 
     def __len__(self) -> int:
         """Return the number of folds, over all repeats."""
-        return len(self.tests)
+        return len(self.test_sets)
 
     @cached_property
     def is_leave_one_out(self) -> bool:
         """Whether there is a fold for each row, and fold i trains on all rows but row i."""
-        if not (self.complementary and self.tests.single_rows):
+        if not (self.complementary and self.test_sets.single_rows):
             return False
-        rows = self.tests.rows
+        rows = self.test_sets.rows
         return len(rows) == self.n_rows and bool((rows[1:] > rows[:-1]).all())
 
     @property
@@ -144,8 +146,8 @@ class Folds:
 
     @cached_property
     def repeats(self) -> Segments:
-        """The held-out rows of each repeat, in the order of `tests.rows`."""
-        return Segments(self.tests.rows, self.tests.starts[self.repeat_starts])
+        """The held-out rows of each repeat, in the order of `test_sets.rows`."""
+        return Segments(self.test_sets.rows, self.test_sets.starts[self.repeat_starts])
 
     def by_repeat(self) -> list[IntArray]:
         """Return, for each repeat, the numbers of its folds."""
@@ -170,8 +172,8 @@ class Folds:
 
     @property
     def pools(self) -> Segments:
-        """The held-out rows of each pool, in the order of `tests.rows`."""
-        return Segments(self.tests.rows, self.tests.starts[self.pool_starts])
+        """The held-out rows of each pool, in the order of `test_sets.rows`."""
+        return Segments(self.test_sets.rows, self.test_sets.starts[self.pool_starts])
 
     def pool_of(self, chosen: IntArray) -> IntArray:
         """Return the number of the pool that each chosen fold is in, (chosen,)."""
@@ -193,7 +195,7 @@ class Folds:
                 for repeat_scores in np.split(scores, self.repeat_starts[1:-1])
             ]
             return np.mean(errors, axis=0)
-        n_disjoint = min(len(self), self.n_rows / self.tests.sizes.mean())
+        n_disjoint = min(len(self), self.n_rows / self.test_sets.sizes.mean())
         return scores.std(axis=0, ddof=1) / np.sqrt(n_disjoint)
 
     def fold_of_row_table(self, chosen: IntArray) -> tuple[Array, IntArray]:
@@ -211,10 +213,10 @@ class Folds:
         if self.ids is not None:
             first_folds = self.repeat_starts[repeats, None].astype(np.int32)
             return self.ids[repeats] + first_folds, layers
-        tests = self.tests.select(chosen)
+        test_sets = self.test_sets.select(chosen)
         table = np.full((len(repeats), self.n_rows), -1, dtype=np.int32)
-        cells = tests.spread(layers * self.n_rows) + tests.rows
-        table.ravel()[cells] = tests.spread(chosen)
+        cells = test_sets.spread(layers * self.n_rows) + test_sets.rows
+        table.ravel()[cells] = test_sets.spread(chosen)
         return table, layers
 
     # Training rows.
@@ -222,7 +224,7 @@ class Folds:
     def train(self, fold: int) -> IntArray:
         """Return the numbers of one fold's training rows. They may be unsorted, and repeat."""
         if self.trains is None:
-            return other_rows(self.tests[fold], self.n_rows)
+            return other_rows(self.test_sets[fold], self.n_rows)
         return self.trains(fold)
 
     def train_lists(self, chosen: IntArray) -> Segments:
@@ -232,8 +234,8 @@ class Folds:
     def train_counts(self, chosen: IntArray) -> Array:
         """Return how many times each chosen fold trains on each row, (chosen, rows) of int32."""
         if self.complementary:
-            tests = self.tests.select(chosen)
-            return 1 - tests.tally(tests.rows, self.n_rows).astype(np.int32)
+            test_sets = self.test_sets.select(chosen)
+            return 1 - test_sets.tally(test_sets.rows, self.n_rows).astype(np.int32)
         trains = self.train_lists(chosen)
         return trains.tally(trains.rows, self.n_rows).astype(np.int32)
 
@@ -250,7 +252,7 @@ class Folds:
         if not self.complementary:
             return np.vstack([tally(trains) for trains in self._train_lists_in_batches()])
         totals = np.bincount(codes, weights=weight, minlength=n_codes)
-        in_training = totals - tally(self.tests)
+        in_training = totals - tally(self.test_sets)
         if weight is not None:
             lost_digits = (in_training < _CANCELLED * totals).any(axis=1)
             for fold in np.flatnonzero(lost_digits):
@@ -268,7 +270,7 @@ class Folds:
         Every fold then trains on every code. If not, they still may: `trains_on_all` tells.
         """
         rarest_count = np.bincount(codes, minlength=n_codes).min()
-        return self.complementary and bool(rarest_count > self.tests.largest)
+        return self.complementary and bool(rarest_count > self.test_sets.largest)
 
     def trains_on_all(self, codes: IntArray, n_codes: int) -> BoolArray:
         """Return whether every code occurs among each fold's training rows, (folds,)."""
@@ -283,9 +285,9 @@ class Folds:
         # A fold lacks a code if it holds out all of its rows. A table of folds by codes could take
         # gigabytes, so count only the cells that occur, of the codes that are rare enough.
         totals = np.bincount(codes, minlength=n_codes)
-        held_out_codes = codes[self.tests.rows]
-        is_rare = (totals <= self.tests.largest)[held_out_codes]
-        cells = self.tests.list_numbers[is_rare] * n_codes + held_out_codes[is_rare]
+        held_out_codes = codes[self.test_sets.rows]
+        is_rare = (totals <= self.test_sets.largest)[held_out_codes]
+        cells = self.test_sets.list_numbers[is_rare] * n_codes + held_out_codes[is_rare]
         cells, n_held_out = np.unique(cells, return_counts=True)
         fold_of_cell, code_of_cell = np.divmod(cells, n_codes)
         has_all_codes = np.full(len(self), totals.all())
@@ -294,7 +296,7 @@ class Folds:
 
     def trains_on_any(self, marked: BoolArray) -> BoolArray:
         """Return whether each fold trains on any marked row: `marked`, (rows,), gives (folds,)."""
-        if self.complementary and np.count_nonzero(marked) > self.tests.largest:
+        if self.complementary and np.count_nonzero(marked) > self.test_sets.largest:
             return np.ones(len(self), dtype=bool)
         n_marked = self.train_tally(marked.astype(np.int64), n_codes=2)[:, 1]
         return n_marked > 0
@@ -314,20 +316,20 @@ class Folds:
         """Return only the chosen folds, numbered anew from 0. `chosen` must be increasing."""
         return replace(
             self,
-            tests=self.tests.select(chosen),
+            test_sets=self.test_sets.select(chosen),
             repeat_starts=np.unique(np.searchsorted(chosen, self.repeat_starts)),
             trains=None if self.trains is None else self._trains_of(chosen),
             ids=None,
         )
 
-    def tested_on(self, chosen: IntArray, tests: Segments) -> Folds:
-        """Return folds that train as the chosen ones do, but are tested on the lists in `tests`.
+    def tested_on(self, chosen: IntArray, test_sets: Segments) -> Folds:
+        """Return folds that train as the chosen ones do, but are tested on `test_sets`.
 
-        `tests` has one list for each chosen fold. Each new fold is a repeat of its own.
+        `test_sets` has one list for each chosen fold. Each new fold is a repeat of its own.
         """
         return Folds(
             n_rows=self.n_rows,
-            tests=tests,
+            test_sets=test_sets,
             repeat_starts=indices(len(chosen) + 1),
             trains=self._trains_of(chosen),
             complementary=False,

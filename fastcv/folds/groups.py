@@ -22,9 +22,9 @@ from fastcv.folds.strings import RepeatedGroupKFold
 _STEPS_WORTH_LOADING_NUMBA = 30_000
 # NumPy adds up this many numbers or fewer one by one, as the kernel does. More would be rounded
 # in another order, and rounding decides ties.
-_MOST_CLASSES = 7
+_MAX_CLASSES = 7
 # With fewer groups than this for each fold, the splitter itself is run.
-_LEAST_GROUPS_PER_FOLD = 4
+_MIN_GROUPS_PER_FOLD = 4
 
 
 def group_codes(groups: Any) -> IntArray:
@@ -58,7 +58,7 @@ def grouped_folds(splitter: Any, groups: Any, codes: IntArray | None) -> Folds |
     n_splits = splitter.n_splits
     check_count(n_repeats * n_splits, len(group_of_row))
     is_one_column = len(group_of_row) == len(groups)
-    if is_untested() or n_groups < _LEAST_GROUPS_PER_FOLD * n_splits or not is_one_column:
+    if is_untested() or n_groups < _MIN_GROUPS_PER_FOLD * n_splits or not is_one_column:
         return None
 
     rng = check_random_state(splitter.random_state)
@@ -71,7 +71,7 @@ def grouped_folds(splitter: Any, groups: Any, codes: IntArray | None) -> Folds |
     else:
         return None
     folds = Folds.from_ids(fold_of_group[:, group_of_row], n_splits)
-    if not folds.tests.sizes.all():
+    if not folds.test_sets.sizes.all():
         return None
     return folds
 
@@ -90,7 +90,7 @@ def _kernel_can_deal(codes: IntArray, n_splits: int, n_deals: int) -> bool:
     class_sizes = np.bincount(codes)
     if class_sizes.min() < n_splits:  # scikit-learn warns or raises
         return False
-    return 2 <= len(class_sizes) <= _MOST_CLASSES and not jit_is_off()
+    return 2 <= len(class_sizes) <= _MAX_CLASSES and not jit_is_off()
 
 
 def _deal_stratified(

@@ -11,14 +11,14 @@ from numpy.typing import ArrayLike
 from fastcv.arrays import IntArray, indices
 
 # Leave-pair-out on 1,000 rows just fits, and 1000 × 10 folds are a fiftieth of it.
-_MOST_FOLDS = 500_000
+_MAX_FOLDS = 500_000
 
 
 def check_count(n_folds: int, n_rows: int) -> None:
     """Raise `ValueError` for more folds than the limit, unless there is a row for each of them."""
-    if n_folds > max(_MOST_FOLDS, n_rows):
+    if n_folds > max(_MAX_FOLDS, n_rows):
         raise ValueError(
-            f"cv gives more folds than the limit of {_MOST_FOLDS:,}, or of one for each row. "
+            f"cv gives more folds than the limit of {_MAX_FOLDS:,}, or of one for each row. "
             "Use fewer repeats or splits: cv='10x10' is 10 repeats of 10 folds."
         )
 
@@ -28,7 +28,7 @@ class ListedSplits:
     """What `read_pairs` found. The flags mean what they do in `Folds`."""
 
     n_rows: int
-    tests: list[IntArray] = field(default_factory=list)
+    test_sets: list[IntArray] = field(default_factory=list)
     """The held-out rows of each fold."""
     stored_trains: dict[int, IntArray] = field(default_factory=dict)
     """The training rows of only those folds that don't train on all other rows, in order."""
@@ -42,7 +42,7 @@ class ListedSplits:
         """Return the numbers of one fold's training rows."""
         if fold in self.stored_trains:
             return self.stored_trains[fold]
-        return other_rows(self.tests[fold], self.n_rows)
+        return other_rows(self.test_sets[fold], self.n_rows)
 
 
 def read_pairs(pairs: Iterable[tuple[ArrayLike, ArrayLike]], n_rows: int) -> ListedSplits:
@@ -57,7 +57,7 @@ def read_pairs(pairs: Iterable[tuple[ArrayLike, ArrayLike]], n_rows: int) -> Lis
         check_count(fold + 1, n_rows)
         train = _row_numbers(raw_train, n_rows)
         test = _row_numbers(raw_test, n_rows)
-        splits.tests.append(test)
+        splits.test_sets.append(test)
 
         if is_held_out_in_repeat[test].any():
             splits.repeat_starts.append(fold)
@@ -77,15 +77,17 @@ def read_pairs(pairs: Iterable[tuple[ArrayLike, ArrayLike]], n_rows: int) -> Lis
             if splits.complementary:
                 splits.complementary = np.array_equal(np.sort(train), not_held_out)
 
-    if not splits.tests:
+    if not splits.test_sets:
         raise ValueError(
             "No fits were performed. Was the CV iterator empty? Were there no candidates? "
             "cv gave no splits. A generator of splits can be used only once."
         )
     if tests_follow_training:
         # One holdout, however often it is listed, is no series of forecasts.
-        first_test = splits.tests[0]
-        splits.in_time_order = not all(np.array_equal(test, first_test) for test in splits.tests)
+        first_test = splits.test_sets[0]
+        splits.in_time_order = not all(
+            np.array_equal(test, first_test) for test in splits.test_sets
+        )
     if splits.in_time_order and len(splits.repeat_starts) > 1:  # the test windows overlap
         splits.repeat_starts = [0]
         splits.complementary = False  # the engines' shortcuts for those need disjoint tests

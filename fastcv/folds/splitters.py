@@ -143,7 +143,7 @@ def _split_a_group(folds: Folds, groups: Any) -> bool:
     """Return whether any fold has a group among both its training and its held-out rows."""
     group_of_row = group_codes(groups)
     return any(
-        np.isin(group_of_row[folds.train(fold)], group_of_row[folds.tests[fold]]).any()
+        np.isin(group_of_row[folds.train(fold)], group_of_row[folds.test_sets[fold]]).any()
         for fold in range(len(folds))
     )
 

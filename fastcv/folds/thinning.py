@@ -31,18 +31,18 @@ def thinned(folds: Folds, codes: IntArray, ratio: float, seed: int) -> Folds:
         # A class's training rows are its candidates, less those that are excluded.
         if folds.complementary:  # listing the training rows would cost O(n)
             candidates = all_rows_by_class
-            excluded = sort_by_class(folds.tests[fold])
+            excluded = sort_by_class(folds.test_sets[fold])
         else:
             candidates = sort_by_class(folds.train(fold))
             excluded = no_rows_by_class
         counts = [len(candidates[code]) - len(excluded[code]) for code in range(n_classes)]
         rarest_count = min((count for count in counts if count > 0), default=1)
-        most_kept = int(min(ratio * rarest_count * _ROUNDING_MARGIN, max(counts)))
+        max_kept = int(min(ratio * rarest_count * _ROUNDING_MARGIN, max(counts)))
         rng = np.random.default_rng([seed, fold])
         kept = []
         for code, count in enumerate(counts):
-            if count > most_kept:
-                picks = np.sort(rng.choice(count, most_kept, replace=False, shuffle=False))
+            if count > max_kept:
+                picks = np.sort(rng.choice(count, max_kept, replace=False, shuffle=False))
             else:
                 picks = indices(count)
             kept.append(_pick_from_remaining(candidates[code], excluded[code], picks))

@@ -107,7 +107,7 @@ class Undersampled(Picklable):
         X, y, groups = indexable(X, y, groups)
         folds = self._make_folds(X, y, codes=None, params={"groups": groups, **params})
         for fold in range(len(folds)):
-            yield folds.train(fold), folds.tests[fold].copy()
+            yield folds.train(fold), folds.test_sets[fold].copy()
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None, **params: Any) -> int:
         """Return the number of `cv`'s splits.

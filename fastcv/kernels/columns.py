@@ -8,7 +8,7 @@ from fastcv.kernels.tiles import fetch_ahead
 
 # Entries of X that stay in the second-level cache, and the fewest rows of a list worth a visit.
 _WINDOW_ENTRIES = 2**16
-_LEAST_ROWS_PER_VISIT = 32
+_MIN_ROWS_PER_VISIT = 32
 
 
 @kernel
@@ -93,7 +93,7 @@ def linear_responses(
     z = np.ones(coefs.shape[2])
     # The lists advance together through windows of X, so that each row is loaded from memory once.
     n_windows = 1 + min(
-        X.size // _WINDOW_ENTRIES, rows.shape[0] // (_LEAST_ROWS_PER_VISIT * coefs.shape[0])
+        X.size // _WINDOW_ENTRIES, rows.shape[0] // (_MIN_ROWS_PER_VISIT * coefs.shape[0])
     )
     cursors = starts[:-1].copy()
     for window in range(1, n_windows + 1):

@@ -21,7 +21,7 @@ def deal_groups(counts: Matrix, totals: Vector, n_splits: int) -> Array:
     fold_sizes = np.zeros(n_splits)
     fold_of_group = np.zeros(n_groups, np.int64)
     for group in range(n_groups):
-        least_spread = np.inf
+        min_spread = np.inf
         best_fold = 0
         for fold in range(n_splits):
             spread = 0.0
@@ -37,9 +37,9 @@ def deal_groups(counts: Matrix, totals: Vector, n_splits: int) -> Array:
                 spread = spread + np.sqrt(squares / n_splits)
                 shares[fold, k] = old_share
             spread /= n_classes
-            is_tie = abs(spread - least_spread) <= 1e-8 + 1e-5 * least_spread
-            if spread < least_spread or (is_tie and fold_sizes[fold] < fold_sizes[best_fold]):
-                least_spread = spread
+            is_tie = abs(spread - min_spread) <= 1e-8 + 1e-5 * min_spread
+            if spread < min_spread or (is_tie and fold_sizes[fold] < fold_sizes[best_fold]):
+                min_spread = spread
                 best_fold = fold
         fold_of_group[group] = best_fold
         for k in range(n_classes):

@@ -88,7 +88,7 @@ def unseen_hashes(
     hashes: Indices,
     columns: Indices,
     row_starts: Indices,
-    tests: Indices,
+    test_sets: Indices,
     test_starts: Indices,
     counted: Indices,
     counted_starts: Indices,
@@ -97,11 +97,11 @@ def unseen_hashes(
     """Return, for each held-out row, the sum of its entries' hashes in its fold's unseen columns.
 
     A column is unseen if none of the fold's training rows has an entry in it. The first three
-    arrays are a CSR matrix of hashes. `tests` and `counted` are lists of rows, one for each fold.
-    Column k is unseen where the fold's `counted` rows have `unseen_counts[k]` entries in it: none
-    if those are its training rows, or all if they are its held-out ones.
+    arrays are a CSR matrix of hashes. `test_sets` and `counted` are lists of rows, one for each
+    fold. Column k is unseen where the fold's `counted` rows have `unseen_counts[k]` entries in it:
+    none if those are its training rows, or all if they are its held-out ones.
     """
-    sums = np.empty(len(tests), np.int64)
+    sums = np.empty(len(test_sets), np.int64)
     counts = np.empty(len(unseen_counts), np.int64)
     for k in range(len(counts)):
         counts[k] = 0
@@ -110,7 +110,7 @@ def unseen_hashes(
         _count_entries(counted_rows, columns, row_starts, 1, counts)
         for i in range(test_starts[f], test_starts[f + 1]):
             total = 0
-            for entry in range(row_starts[tests[i]], row_starts[tests[i] + 1]):
+            for entry in range(row_starts[test_sets[i]], row_starts[test_sets[i] + 1]):
                 if counts[columns[entry]] == unseen_counts[columns[entry]]:
                     total += hashes[entry]
             sums[i] = total

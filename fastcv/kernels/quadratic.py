@@ -12,7 +12,7 @@ from fastcv.kernels.stopping import is_set
 
 # The least that a pivot keeps of its diagonal. A flat direction then takes a step so long that it
 # ends at a bound or a kink.
-_LEAST_PIVOT_SHARE = 1e-12
+_MIN_PIVOT_SHARE = 1e-12
 N_WORK_VECTORS = 4
 """Vectors in the `work` matrix of `polish`, each as long as x."""
 
@@ -40,7 +40,7 @@ def factor(G: Array, members: Array, m: int, lift: float, R: Array, stop: Array)
     `lift` is added to every entry. Returns the least share of its diagonal entry that any pivot
     keeps, which is near 0 if the matrix is nearly singular.
     """
-    least_share = 1.0
+    min_share = 1.0
     for a in range(m):
         if is_set(stop):
             break
@@ -62,12 +62,12 @@ def factor(G: Array, members: Array, m: int, lift: float, R: Array, stop: Array)
                 row[b] -= f0 * r0[b] + f1 * r1[b] + f2 * r2[b] + f3 * r3[b]
         for k in range(a - a % 4, a):
             add(row, -R[k, a], R[k, a:m])
-        row[0] = max(row[0], _LEAST_PIVOT_SHARE * diagonal)
-        least_share = min(least_share, row[0] / diagonal)
+        row[0] = max(row[0], _MIN_PIVOT_SHARE * diagonal)
+        min_share = min(min_share, row[0] / diagonal)
         inverse = 1.0 / np.sqrt(row[0])
         for b in range(m - a):
             row[b] *= inverse
-    return least_share
+    return min_share
 
 
 @subroutine

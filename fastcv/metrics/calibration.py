@@ -11,7 +11,7 @@ from fastcv.arrays import EPS, BoolArray, FloatArray, Segments
 from fastcv.metrics.held_out import HeldOut
 
 # Steps are shortened to about the logarithm of their length, so a far optimum takes some dozens.
-_MOST_STEPS = 200
+_MAX_STEPS = 200
 # A fold has converged when Newton's step changes no row's linear predictor by more than this.
 _TOLERANCE = 1e-9
 
@@ -85,7 +85,7 @@ def _fit(
         intercepts, slopes = coefs
         return folds.spread(intercepts) + folds.spread(slopes) * logits
 
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         predictors = linear_predictors(coefs)
         step = _newton_step(folds, logits, is_positive, predictors, fits_slope=fits_slope)
         largest_change = folds.reduce(np.abs(linear_predictors(step)), np.maximum)

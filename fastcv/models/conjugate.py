@@ -37,7 +37,7 @@ _REFRESH_STEPS = (8, 24, 72, 216)
 # That is done only if it costs at most this many steps each time,
 _BLOCK_STEPS = 40
 # and X has at most this many entries to copy.
-_MOST_COPIED_ENTRIES = 2**23
+_MAX_COPIED_ENTRIES = 2**23
 
 Tolerances = Callable[[IntArray, FloatArray], FloatArray]
 """From some folds' positions in their batch, and their predictors, to the error each may have."""
@@ -160,7 +160,7 @@ class ConjugateGradients:
         )
         # Whether the predictors are a sum of steps, with its rounding, and not X times the coefs.
         is_accumulated = False
-        for step in range(allowance.most_steps):
+        for step in range(allowance.max_steps):
             allowance.spend(len(active.positions))
             derivatives = self._derivatives(active)
             if not is_accumulated or step % _STEPS_PER_PROOF == 0:
@@ -291,7 +291,7 @@ class ConjugateGradients:
         rows = self._products.rows
         step_work = 2 * self._products.work + WORK_PER_ENTRY * rows.n_rows
         block_work = (rows.n_rows + 4 * rows.n_columns) * rows.n_columns**2
-        is_too_large = rows.n_rows * rows.n_columns > _MOST_COPIED_ENTRIES
+        is_too_large = rows.n_rows * rows.n_columns > _MAX_COPIED_ENTRIES
         if is_too_large or block_work > _BLOCK_STEPS * step_work:
             return None
         width = rows.n_columns + int(self._has_intercept)

@@ -22,11 +22,11 @@ from fastcv.fold_stats.products import Products
 # A column is large where its mean square is this many times its squared scale.
 _LARGE_MEAN_SQUARE = 100
 # Up to this many large columns are bounded by the data, and not by the penalty.
-_MOST_LARGE_COLUMNS = 32
+_MAX_LARGE_COLUMNS = 32
 # The products round away a column whose mean is this many standard deviations.
-_MOST_OFFSET = 1e3
+_MAX_OFFSET = 1e3
 # The relative rounding error that the large columns' block of the Hessian may have.
-_MOST_NOISE = 1e-3
+_MAX_NOISE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -76,10 +76,10 @@ class PredictorBound:
         self._n_predictors = n_predictors
         self._steepness = steepness
 
-        keeps_digits = mean**2 < _MOST_OFFSET**2 * variance
+        keeps_digits = mean**2 < _MAX_OFFSET**2 * variance
         is_large = variance + mean**2 > _LARGE_MEAN_SQUARE * squared_scales
         large = np.flatnonzero(is_large & keeps_digits)
-        if n_predictors > 1 or len(large) > _MOST_LARGE_COLUMNS:
+        if n_predictors > 1 or len(large) > _MAX_LARGE_COLUMNS:
             large = large[:0]
         self._large_columns = large
         self._large_means = mean[large]
@@ -110,10 +110,10 @@ class PredictorBound:
             free_move, free_gradient = self._large_column_terms(derivatives, slack)
             penalised_gradient[..., self._large_columns] = 0.0
         elif self._has_intercept:
-            least_curvature = total_curvature
+            min_curvature = total_curvature
             if self._n_predictors > 1:
-                least_curvature = _least_curvature_of_contrasts(derivatives)
-            free_move = slack / np.sqrt(least_curvature + derivatives.penalties[:, 0, -1])
+                min_curvature = _min_curvature_of_contrasts(derivatives)
+            free_move = slack / np.sqrt(min_curvature + derivatives.penalties[:, 0, -1])
             free_gradient = free_move * row_norms(derivatives.gradient[..., -1])
         else:
             free_move = np.zeros(len(longest_rows))
@@ -143,7 +143,7 @@ class PredictorBound:
         np.einsum("fkk->fk", block)[:, : len(large)] += derivatives.penalties[:, 0, large]
         whitener = whiteners(block)
         noise = 8 * EPS * np.einsum("fkk,fk->f", block, row_norms(whitener) ** 2)
-        slack = np.where(noise < _MOST_NOISE, slack + 1, np.inf)
+        slack = np.where(noise < _MAX_NOISE, slack + 1, np.inf)
 
         centred_gradient = derivatives.gradient[..., [*large, -1]]
         centred_gradient[..., :-1] -= centred_gradient[..., -1:] * self._large_means
@@ -152,7 +152,7 @@ class PredictorBound:
         return slack * longest_row, slack * row_norms(whitened_gradient)[:, 0]
 
 
-def _least_curvature_of_contrasts(derivatives: BatchDerivatives) -> FloatArray:
+def _min_curvature_of_contrasts(derivatives: BatchDerivatives) -> FloatArray:
     """Return the second smallest eigenvalue of the intercepts' Hessian, (folds,).
 
     The smallest is zero, because adding one number to every class's logit changes nothing.

@@ -14,7 +14,7 @@ from fastcv.routes import Budget, Cost, Route, RouteName
 
 USUAL_STEPS = 60
 """The steps that scaled data takes to reach a logit's tolerance."""
-MOST_STEPS = 1500
+MAX_STEPS = 1500
 """The steps after which a fold is given up, whatever the budget."""
 WORK_PER_ENTRY = 150
 """NumPy's work in one step on each predictor and each coefficient, in multiply-adds."""
@@ -72,7 +72,7 @@ def as_last_resort(route: Route) -> Route:
 class StepAllowance:
     """How many steps each fit may take, and the budget against which they are counted."""
 
-    most_steps: int
+    max_steps: int
     budget: Budget
     cost_per_fit: Cost
     """Of one step on one fold, for one candidate and one target."""
@@ -82,8 +82,8 @@ class StepAllowance:
         cls, budget: Budget, *, seconds: float, step_of_all_fits: Cost, n_fits: int
     ) -> StepAllowance:
         """Give every fit the same share of the `seconds`, so that a hopeless run stops early."""
-        most_steps = int(min(seconds / step_of_all_fits.seconds, MOST_STEPS))
-        return cls(most_steps, budget, step_of_all_fits.repeated(1 / n_fits))
+        max_steps = int(min(seconds / step_of_all_fits.seconds, MAX_STEPS))
+        return cls(max_steps, budget, step_of_all_fits.repeated(1 / n_fits))
 
     def spend(self, n_fits: int) -> None:
         """Count one step on so many fits. Raises `OverBudget` if the budget is spent."""

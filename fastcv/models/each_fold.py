@@ -24,11 +24,11 @@ if TYPE_CHECKING:
     from fastcv.preprocessing.maps.fold_map import Map
 
 # Folds whose maps are fitted together: enough to share the cost of the calls from Python.
-_MOST_FOLDS_PER_BATCH = 32
+_MAX_FOLDS_PER_BATCH = 32
 # A map keeps about 12 digits, which a prediction this many times beyond every target would need.
-_MOST_EXTRAPOLATION = 1e3
+_MAX_EXTRAPOLATION = 1e3
 # The direction of a row that is this much shorter than the longest has too few of those digits.
-_LEAST_RELATIVE_NORM = 1e-6
+_MIN_RELATIVE_NORM = 1e-6
 
 
 def on_folds(task: Task, chosen: IntArray, **changes: Any) -> Iterator[Batch]:
@@ -76,7 +76,7 @@ def task_of_one_fold(task: Task, rows: Rows, train: IntArray, asked: IntArray) -
     positions = indices(len(row_numbers))
     folds = Folds(
         n_rows=len(positions),
-        tests=Segments.of([positions[len(train) :]]),
+        test_sets=Segments.of([positions[len(train) :]]),
         repeat_starts=indices(2),
         trains=lambda _: positions[: len(train)],
     )
@@ -100,14 +100,14 @@ def each_fold(task: Task, chosen: IntArray) -> Iterator[Batch]:
     assert task.maps is not None
     workers = task.rows.workers
     folds_per_batch = min(
-        _MOST_FOLDS_PER_BATCH,
+        _MAX_FOLDS_PER_BATCH,
         batch_sizes.MEMORY_ENTRIES // task.maps.entries_per_fold,
         math.ceil(len(chosen) / workers.n_threads),
     )
     uncounted = replace(task, progress=Progress(0))  # the runner counts each whole batch
     largest_prediction = np.inf
     if not task.n_classes:
-        largest_prediction = _MOST_EXTRAPOLATION * np.abs(task.target).max(axis=0)
+        largest_prediction = _MAX_EXTRAPOLATION * np.abs(task.target).max(axis=0)
     solve_batch = partial(_solve_one_by_one, uncounted, largest_prediction)
     return filter(None, workers.map_nested(solve_batch, split_evenly(chosen, folds_per_batch)))
 
@@ -122,23 +122,25 @@ def _solve_one_by_one(
     """
     assert task.maps is not None
     model = task.models[0]
-    maps = task.maps.of(folds)
-    tests = task.folds.tests.select(folds)
+    maps = task.maps.fit_folds(folds)
+    test_sets = task.folds.test_sets.select(folds)
     batch = None
     for position in np.flatnonzero(~maps.doubtful).tolist():
         train = task.folds.train(folds[position])
-        matrix = maps.rows_of(position, np.concatenate([train, tests[position]]))
+        matrix = maps.rows_of(position, np.concatenate([train, test_sets[position]]))
         if model.normalises_rows and _has_a_row_at_the_centre(matrix, maps.shift[position]):
             continue
         n_rows, n_columns = matrix.shape
         reason = model.obstacle(Job(n_rows=n_rows, n_classes=task.n_classes, n_columns=n_columns))
         if isinstance(reason, str):
             raise Declined(reason)
-        held_out = slice(tests.starts[position], tests.starts[position + 1])
-        fold_task = task_of_one_fold(task, Rows(matrix, task.rows.workers), train, tests[position])
+        held_out = slice(test_sets.starts[position], test_sets.starts[position + 1])
+        fold_task = task_of_one_fold(
+            task, Rows(matrix, task.rows.workers), train, test_sets[position]
+        )
         for part in run_engine(fold_task):
             if batch is None:
-                batch = _unsolved_batch(part, len(task.models), folds, len(tests.rows))
+                batch = _unsolved_batch(part, len(task.models), folds, len(test_sets.rows))
             batch.values[part.candidates, held_out] = part.values
             is_too_large = np.abs(part.values) > largest_prediction
             extrapolates = is_too_large.reshape(len(part.values), -1).any(axis=1)
@@ -150,7 +152,7 @@ def _solve_one_by_one(
 def _has_a_row_at_the_centre(matrix: FloatArray, shift: FloatArray) -> bool:
     """Return whether centring leaves a row so near to zero that rounding picks its direction."""
     norms = row_norms(matrix)
-    return bool(shift.any() and norms.min() <= _LEAST_RELATIVE_NORM * norms.max())
+    return bool(shift.any() and norms.min() <= _MIN_RELATIVE_NORM * norms.max())
 
 
 def solve_from_maps(task: Task, solve: Callable[[Map], Batch]) -> Iterator[Batch]:
@@ -162,7 +164,7 @@ def solve_from_maps(task: Task, solve: Callable[[Map], Batch]) -> Iterator[Batch
     assert maps is not None
 
     def solve_batch(folds: IntArray) -> Batch:
-        return retry_unsolved_folds(task, solve(maps.of(folds)))
+        return retry_unsolved_folds(task, solve(maps.fit_folds(folds)))
 
     return task.rows.workers.map_nested(solve_batch, map_batches(task, indices(len(task.folds))))
 
@@ -179,13 +181,13 @@ def map_batches(task: Task, chosen: IntArray) -> list[IntArray]:
     if maps.layout.source.is_wide_for(maps.width):
         entries_per_fold = folds.n_rows * maps.width + n_matrices * maps.width**2
     else:
-        n_listed_rows = folds.tests.largest
+        n_listed_rows = folds.test_sets.largest
         if not folds.complementary:
             n_listed_rows += folds.n_rows
         entries_per_fold = n_listed_rows * maps.width + n_matrices * task.rows.n_columns**2
-    most_in_memory = batch_sizes.MEMORY_ENTRIES // (maps.entries_per_fold + entries_per_fold)
+    max_in_memory = batch_sizes.MEMORY_ENTRIES // (maps.entries_per_fold + entries_per_fold)
     folds_per_thread = math.ceil(len(chosen) / task.rows.workers.n_threads)
-    return split_evenly(chosen, min(most_in_memory, folds_per_thread))
+    return split_evenly(chosen, min(max_in_memory, folds_per_thread))
 
 
 def retry_unsolved_folds(task: Task, batch: Batch) -> Batch:
@@ -194,12 +196,12 @@ def retry_unsolved_folds(task: Task, batch: Batch) -> Batch:
     The batch is changed in place and returned. Those folds have no coefficients.
     """
     assert task.maps is not None
-    tests = task.folds.tests.select(batch.folds)
+    test_sets = task.folds.test_sets.select(batch.folds)
     is_unsolved = (batch.status != Status.SOLVED).any(axis=0)
     has_sound_map = ~task.maps.in_doubt[batch.folds]
     for part in each_fold(task, batch.folds[is_unsolved & has_sound_map]):
         positions = np.searchsorted(batch.folds, part.folds)
-        batch.values[:, tests.positions(positions)] = part.values
+        batch.values[:, test_sets.positions(positions)] = part.values
         batch.status[:, positions] = part.status
         if batch.coefficients:
             batch.coefficients.values[:, positions] = np.nan

@@ -39,19 +39,19 @@ class EqualRows:
     def __init__(self, task: Task) -> None:
         self._task = task
 
-    def first_equal_positions(self, folds: IntArray, tests: Segments) -> IntArray | None:
-        """Return, for each entry of `tests`, the position of the first equal row of its fold.
+    def first_equal_positions(self, folds: IntArray, test_sets: Segments) -> IntArray | None:
+        """Return, for each entry of `test_sets`, the position of the first equal row of its fold.
 
-        `tests` has the held-out rows of these folds. None means that no two rows are equal.
+        `test_sets` has the held-out rows of these folds. None means that no two rows are equal.
         """
         if self._row_hashes is None:
             return None
         if self._rare_entry_hashes is None and self._all_rows_differ:
             return None
-        hashes = self._row_hashes[tests.rows]
+        hashes = self._row_hashes[test_sets.rows]
         if self._rare_entry_hashes is not None:
             hashes -= self._unseen_hashes(self._rare_entry_hashes, folds)
-        return kernels.first_equals(hashes, tests.starts, tests.largest)
+        return kernels.first_equals(hashes, test_sets.starts, test_sets.largest)
 
     @cached_property
     def _row_hashes(self) -> IntArray | None:
@@ -105,13 +105,13 @@ class EqualRows:
 
         def of_folds(batch: IntArray, counted: Segments, count_if_unseen: IntArray) -> IntArray:
             """Take a column for unseen if a fold's `counted` rows have so many entries in it."""
-            tests = folds.tests.select(batch)
+            test_sets = folds.test_sets.select(batch)
             return kernels.unseen_hashes(
                 entry_hashes.data,
                 columns,
                 row_starts,
-                tests.rows,
-                tests.starts,
+                test_sets.rows,
+                test_sets.starts,
                 counted.rows,
                 counted.starts,
                 count_if_unseen,
@@ -119,7 +119,9 @@ class EqualRows:
 
         entries_per_column = np.bincount(columns, minlength=entry_hashes.shape[1])
         if folds.complementary:  # it is quicker to check that the held-out rows have every entry
-            return of_folds(chosen, folds.tests.select(chosen), count_if_unseen=entries_per_column)
+            return of_folds(
+                chosen, folds.test_sets.select(chosen), count_if_unseen=entries_per_column
+            )
         no_entries = np.zeros_like(entries_per_column)
         parts = [
             of_folds(batch, folds.train_lists(batch), count_if_unseen=no_entries)
@@ -145,21 +147,21 @@ def _rare_columns(rows: Rows, folds: Folds) -> IntArray:
 
     Only these can be unseen by a fold: all zero in its training rows.
     """
-    most_entries = folds.tests.largest if folds.complementary else rows.n_rows // 2
+    max_entries = folds.test_sets.largest if folds.complementary else rows.n_rows // 2
     if sparse.issparse(rows.X):
         X: sparse.csr_matrix = rows.X
         n_entries = np.bincount(X.indices[X.data != 0], minlength=rows.n_columns)
-        return np.flatnonzero((n_entries > 0) & (n_entries <= most_entries))
+        return np.flatnonzero((n_entries > 0) & (n_entries <= max_entries))
     is_always_seen = np.zeros(rows.n_columns, dtype=bool)
     if folds.complementary and rows.n_rows > 2 * _SAMPLE_ROWS:
-        is_always_seen = _seen_in_a_sample(rows, folds.tests)
+        is_always_seen = _seen_in_a_sample(rows, folds.test_sets)
         if is_always_seen.all():
             return indices(0)
     (n_entries,) = rows.sum(_count_entries, [], cost=_ENTRY_WORK * rows.n_columns)
-    return np.flatnonzero((n_entries > 0) & (n_entries <= most_entries) & ~is_always_seen)
+    return np.flatnonzero((n_entries > 0) & (n_entries <= max_entries) & ~is_always_seen)
 
 
-def _seen_in_a_sample(rows: Rows, tests: Segments) -> BoolArray:
+def _seen_in_a_sample(rows: Rows, test_sets: Segments) -> BoolArray:
     """Return which columns a sample of the rows shows to be seen by every fold, (columns,).
 
     That is so if no fold holds out all of the column's nonzero entries in the sample. It spares
@@ -168,15 +170,16 @@ def _seen_in_a_sample(rows: Rows, tests: Segments) -> BoolArray:
     sample = indices(rows.n_rows)[:: rows.n_rows // _SAMPLE_ROWS]
     is_sampled = np.zeros(rows.n_rows, dtype=bool)
     is_sampled[sample] = True
-    positions = np.flatnonzero(is_sampled[tests.rows])
-    positions_in_sample = np.searchsorted(sample, tests.rows[positions])
-    fold_starts = np.searchsorted(positions, tests.starts)
+    positions = np.flatnonzero(is_sampled[test_sets.rows])
+    positions_in_sample = np.searchsorted(sample, test_sets.rows[positions])
+    fold_starts = np.searchsorted(positions, test_sets.starts)
     holds_out = sparse.csr_matrix(
-        (np.ones(len(positions)), positions_in_sample, fold_starts), shape=(len(tests), len(sample))
+        (np.ones(len(positions)), positions_in_sample, fold_starts),
+        shape=(len(test_sets), len(sample)),
     )
     is_nonzero = sparse.csr_matrix(rows.take(sample) != 0)
-    most_held_out = (holds_out @ is_nonzero).max(axis=0).toarray()[0]
-    return most_held_out < is_nonzero.getnnz(axis=0)
+    max_held_out = (holds_out @ is_nonzero).max(axis=0).toarray()[0]
+    return max_held_out < is_nonzero.getnnz(axis=0)
 
 
 def _count_entries(X: FloatArray) -> tuple[IntArray]:

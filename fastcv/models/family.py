@@ -20,8 +20,8 @@ from fastcv.preprocessing.thresholds import Threshold
 from fastcv.routes import Cost, Route, RouteName
 
 # Five times ImageNet's. With only two rows in each, a table of rows by classes then takes 400 MB.
-_MOST_CLASSES = 5000
-MOST_FACTORED = 3000
+_MAX_CLASSES = 5000
+MAX_FACTORED = 3000
 """The most coefficients whose Hessian is factored: one takes 70 MB and about a second."""
 
 ClassWeight = Mapping[object, float] | Literal["balanced"] | None
@@ -88,9 +88,9 @@ class Job:
 
     def require_room(self, width: int) -> None:
         """Raise an error if `width` values for each held-out row can't be kept, even by refits."""
-        if self.n_classes > _MOST_CLASSES:
+        if self.n_classes > _MAX_CLASSES:
             raise ValueError(
-                f"y has {self.n_classes:,} classes, and the limit is {_MOST_CLASSES:,}. If y holds "
+                f"y has {self.n_classes:,} classes, and the limit is {_MAX_CLASSES:,}. If y holds "
                 "quantities, use a regressor; otherwise merge or drop rare classes."
             )
         if width > 2:  # each is held three times: in pieces, joined, and as a response
@@ -180,7 +180,7 @@ class Model:
         """
         size = workload.n_coefficients
         shared = 10 * workload.n_rows * size**2
-        each_fit = workload.folds.tests.largest * size**2
+        each_fit = workload.folds.test_sets.largest * size**2
         return Cost.of_work(shared + workload.n_fits * each_fit, entries=4 * size**2)
 
     def refit_cost(self, workload: Workload) -> Cost:
@@ -257,7 +257,7 @@ class Recipe:
 
     def of_size(self, n_coefficients: int) -> Recipe:
         """Return the recipe with Newton-CG for refits, if their Hessian is too large to factor."""
-        if n_coefficients <= MOST_FACTORED:
+        if n_coefficients <= MAX_FACTORED:
             return self
         swapped = [name for name, value in self.converged.items() if value == "newton-cholesky"]
         return replace(self, converged={**self.converged, **dict.fromkeys(swapped, "newton-cg")})

@@ -142,7 +142,7 @@ class InnerSearch:
             splitter = check_cv(copy.deepcopy(self.cv), y, classifier=task.n_classes > 0)
             stand_in_X = train[:, None]  # a splitter reads only its length
             folds = make_folds(splitter, stand_in_X, y, len(y), codes, split_params={})
-        if folds.has_empty_training or not folds.tests.sizes.all():
+        if folds.has_empty_training or not folds.test_sets.sizes.all():
             raise Declined("a fold of the model's own cv is empty")
         return folds
 
@@ -170,7 +170,7 @@ class InnerSearch:
         """
         train = task.folds.train_lists(outer_folds)
         if task.maps:
-            X = task.maps.of(outer_folds).rows(train)
+            X = task.maps.fit_folds(outer_folds).rows(train)
         else:
             X = task.rows.take(train.rows)
         y = task.target[train.rows]
@@ -203,18 +203,20 @@ class InnerSearch:
 
         The second result is (candidates, folds): whether the engine vouches for those responses.
         """
-        tests = inner_task.folds.tests
+        test_sets = inner_task.folds.test_sets
         n_candidates = len(inner_task.models)
-        store = ResponseStore(tests)
-        solved = np.zeros((n_candidates, len(tests)), dtype=bool)
+        store = ResponseStore(test_sets)
+        solved = np.zeros((n_candidates, len(test_sets)), dtype=bool)
         for batch in run_engine(inner_task):
             store.add_batch(batch)
             solved[np.ix_(batch.candidates, batch.folds)] = batch.status == Status.SOLVED
 
         weight = None
         if CLASS_WEIGHTS_REACH_INNER_SCORES and inner_task.weight is not None:
-            weight = inner_task.weight[tests.rows]
-        truth = HeldOut(tests, inner_task.target[tests.rows], {}, weight, inner_task.n_classes)
+            weight = inner_task.weight[test_sets.rows]
+        truth = HeldOut(
+            test_sets, inner_task.target[test_sets.rows], {}, weight, inner_task.n_classes
+        )
         outputs = [store.engine_output(candidate) for candidate in range(n_candidates)]
         any_output = next(filter(None, outputs), None)
         methods = METRICS[self.scoring].methods
@@ -226,7 +228,7 @@ class InnerSearch:
             values = output.values
             if not np.isfinite(values).all():
                 row_is_finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
-                solved[candidate] &= tests.reduce(np.asarray(row_is_finite), np.logical_and)
+                solved[candidate] &= test_sets.reduce(np.asarray(row_is_finite), np.logical_and)
                 values = np.nan_to_num(values)
             held_out.append(replace(truth, responses=Responses(values, output.link)))
         return held_out, solved

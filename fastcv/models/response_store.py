@@ -40,22 +40,22 @@ class _StoredCandidate:
 
 
 class ResponseStore:
-    """The held-out responses of any number of candidates, on the folds that hold out `tests`.
+    """The held-out responses of any number of candidates, on the folds that hold out `test_sets`.
 
-    Arrays have an entry for each entry of `tests.rows`. Whatever arrives for a candidate and fold
-    replaces what came before it: a refit replaces a fold that the engine could not vouch for, and a
-    second solver the first's. A candidate's batches must have values of one kind, as the latest
-    link reads them all.
+    Arrays have an entry for each entry of `test_sets.rows`. Whatever arrives for a candidate and
+    fold replaces what came before it: a refit replaces a fold that the engine could not vouch for,
+    and a second solver the first's. A candidate's batches must have values of one kind, as the
+    latest link reads them all.
     """
 
-    def __init__(self, tests: Segments) -> None:
-        self._tests = tests
+    def __init__(self, test_sets: Segments) -> None:
+        self._test_sets = test_sets
         self._candidates: dict[int, _StoredCandidate] = defaultdict(_StoredCandidate)
 
     def add_batch(self, batch: Batch) -> None:
         """Keep an engine's values. They are not copied if the batch has every fold."""
-        has_every_fold = len(batch.folds) == len(self._tests)
-        positions = None if has_every_fold else self._tests.positions(batch.folds)
+        has_every_fold = len(batch.folds) == len(self._test_sets)
+        positions = None if has_every_fold else self._test_sets.positions(batch.folds)
         for candidate, batch_values in zip(batch.candidates.tolist(), batch.values, strict=True):
             stored = self._candidates[candidate]
             if has_every_fold:
@@ -72,7 +72,7 @@ class ResponseStore:
     def _writable_values(self, stored: _StoredCandidate, row_shape: tuple[int, ...]) -> FloatArray:
         """Return the candidate's engine values so far, in an array that belongs to the store."""
         if stored.engine is None:
-            return np.zeros((len(self._tests.rows), *row_shape))
+            return np.zeros((len(self._test_sets.rows), *row_shape))
         if stored.borrows_values:
             return stored.engine.values.copy()
         return stored.engine.values
@@ -109,7 +109,7 @@ class ResponseStore:
         output = self._before_refits(stored, method)
         for fold, responses in stored.refits.items():
             refitted = responses[method]
-            first = self._tests.starts[fold]
+            first = self._test_sets.starts[fold]
             if refitted.shape[1:] == output.shape[1:]:
                 output[first : first + len(refitted)] = refitted
             else:  # an SVM that saw fewer classes has fewer pairs of them to score
@@ -122,7 +122,7 @@ class ResponseStore:
         if engine is None or method not in engine.link:
             refitted = (responses[method] for responses in stored.refits.values())
             widest = max(refitted, key=lambda output: math.prod(output.shape[1:]))
-            return np.zeros((len(self._tests.rows), *widest.shape[1:]), dtype=widest.dtype)
+            return np.zeros((len(self._test_sets.rows), *widest.shape[1:]), dtype=widest.dtype)
         with np.errstate(all="ignore"):  # a refitted fold's values may be anything
             output = engine.link[method](engine.values)
         if stored.refits and np.may_share_memory(output, engine.values):

@@ -36,37 +36,37 @@ class Ties:
         self._task = task
         self._equal_rows = EqualRows(task)
 
-    def settled(self, batch: Batch, tests: Segments) -> Batch:
+    def settled(self, batch: Batch, test_sets: Segments) -> Batch:
         """Return the batch with one value for a fold's equal rows, and for a fold with no slope.
 
-        `tests` has the held-out rows of the batch's folds. The batch's values and status may be
+        `test_sets` has the held-out rows of the batch's folds. The batch's values and status may be
         changed in place. Every batch passes through here before it is scored. Flat folds are looked
         for only in decision values, and an iterative linear model first solves nearly flat ones
         again.
         """
-        if tests.single_rows:
+        if test_sets.single_rows:
             return batch
-        batch = self._with_equal_rows_tied(batch, tests)
+        batch = self._with_equal_rows_tied(batch, test_sets)
         if "decision_function" not in batch.link or self._task.wants_only_labels:
             return batch
         model = self._task.models[0]
         if model.is_linear and not model.is_direct:
-            is_unresolved = self._span_under_tolerance(batch, tests)
+            is_unresolved = self._span_under_tolerance(batch, test_sets)
             if is_unresolved.any():
-                batch = self._solved_to_rounding(batch, tests, is_unresolved)
-                batch = self._with_equal_rows_tied(batch, tests)
-        return self._with_flat_folds_tied(batch, tests)
+                batch = self._solved_to_rounding(batch, test_sets, is_unresolved)
+                batch = self._with_equal_rows_tied(batch, test_sets)
+        return self._with_flat_folds_tied(batch, test_sets)
 
-    def _with_equal_rows_tied(self, batch: Batch, tests: Segments) -> Batch:
+    def _with_equal_rows_tied(self, batch: Batch, test_sets: Segments) -> Batch:
         """Return the batch with each row given the values of the first equal row in its fold."""
-        first_equal = self._equal_rows.first_equal_positions(batch.folds, tests)
+        first_equal = self._equal_rows.first_equal_positions(batch.folds, test_sets)
         if first_equal is not None:
             batch = replace(batch, values=batch.values.take(first_equal, axis=1))
         if self._task.maps is None:
             return batch
-        return self._with_mapped_rows_tied(batch, tests)
+        return self._with_mapped_rows_tied(batch, test_sets)
 
-    def _with_mapped_rows_tied(self, batch: Batch, tests: Segments) -> Batch:
+    def _with_mapped_rows_tied(self, batch: Batch, test_sets: Segments) -> Batch:
         """Return the batch with one value for rows that a fold's preprocessing makes equal.
 
         A selection or an imputer can. Finding them takes the fold's map again, so it is done only
@@ -75,28 +75,30 @@ class Ties:
         maps = self._task.maps
         assert maps is not None
         is_solved = (batch.status == Status.SOLVED).any(axis=0)
-        is_suspect = _has_near_ties(batch.values, tests) & is_solved
+        is_suspect = _has_near_ties(batch.values, test_sets) & is_solved
         if not is_suspect.any():
             return batch
-        first_equal = indices(len(tests.rows))
+        first_equal = indices(len(test_sets.rows))
         for folds in map_batches(self._task, batch.folds[is_suspect]):
-            held_out = self._task.folds.tests.select(folds)
-            mapped_rows = maps.of(folds).rows(held_out)
-            positions = tests.positions(np.searchsorted(batch.folds, folds))
+            held_out = self._task.folds.test_sets.select(folds)
+            mapped_rows = maps.fit_folds(folds).rows(held_out)
+            positions = test_sets.positions(np.searchsorted(batch.folds, folds))
             first_equal[positions] = positions[first_equal_rows(mapped_rows, held_out)]
         return replace(batch, values=batch.values.take(first_equal, axis=1))
 
-    def _span_under_tolerance(self, batch: Batch, tests: Segments) -> BoolArray:
+    def _span_under_tolerance(self, batch: Batch, test_sets: Segments) -> BoolArray:
         """Return where a solved fold's values differ by more than rounding, but within tolerance.
 
         The result is (candidates, folds). Such differences may be the solver's error around no
         slope at all, or the true and well-determined effect of a strong penalty.
         """
-        spans = _narrow_spans(batch.values, tests, widest=2 * self._task.rtol)
+        spans = _narrow_spans(batch.values, test_sets, widest=2 * self._task.rtol)
         is_narrow = ((spans > _ROUNDING) & np.isfinite(spans)).any(axis=2)
         return is_narrow & (batch.status == Status.SOLVED)
 
-    def _solved_to_rounding(self, batch: Batch, tests: Segments, is_unresolved: BoolArray) -> Batch:
+    def _solved_to_rounding(
+        self, batch: Batch, test_sets: Segments, is_unresolved: BoolArray
+    ) -> Batch:
         """Return the batch with the marked (candidates, folds) solved again, to rounding error.
 
         Any that the engine can't take so far is marked for a refit.
@@ -114,7 +116,7 @@ class Ties:
         )
         with suppress(Declined):
             for part in second_run:
-                part_tests = self._task.folds.tests.select(part.folds)
+                part_tests = self._task.folds.test_sets.select(part.folds)
                 fold_positions = np.searchsorted(batch.folds, part.folds)
                 for i, candidate in enumerate(candidates[part.candidates]):
                     is_replaced = is_pending[candidate, fold_positions]
@@ -122,17 +124,17 @@ class Ties:
                     is_replaced &= _are_finite(part.values[i], part_tests)
                     replaced = fold_positions[is_replaced]
                     new_values = part.values[i][part_tests.spread(is_replaced)]
-                    values[candidate, tests.positions(replaced)] = new_values
+                    values[candidate, test_sets.positions(replaced)] = new_values
                     is_pending[candidate, replaced] = False
         batch.status[is_pending] = Status.RESCUE
         return replace(batch, values=values)
 
-    def _with_flat_folds_tied(self, batch: Batch, tests: Segments) -> Batch:
+    def _with_flat_folds_tied(self, batch: Batch, test_sets: Segments) -> Batch:
         """Return the batch with one value for all of a fold's rows in each output with no slope.
 
         Where a slope is real but too small for the engine to order the rows, the fold is refitted.
         """
-        spans = _narrow_spans(batch.values, tests, widest=_ROUNDING)
+        spans = _narrow_spans(batch.values, test_sets, widest=_ROUNDING)
         is_solved = batch.status == Status.SOLVED
         # (candidates, folds, outputs). Values that are already equal need nothing.
         is_flat = (spans > 0) & np.isfinite(spans) & is_solved[..., None]
@@ -144,8 +146,8 @@ class Ties:
             if _every_class_has_a_slope(self._task, batch.folds[i]):
                 batch.status[is_flat[:, i].any(axis=1), i] = Status.RESCUE
         values = _with_output_axis(batch.values)
-        first_of_fold = values[:, tests.spread(tests.starts[:-1])]
-        tied = np.where(is_flat[:, tests.list_numbers], first_of_fold, values)
+        first_of_fold = values[:, test_sets.spread(test_sets.starts[:-1])]
+        tied = np.where(is_flat[:, test_sets.list_numbers], first_of_fold, values)
         return replace(batch, values=tied.reshape(batch.values.shape))
 
 
@@ -155,24 +157,24 @@ def _with_output_axis(values: FloatArray) -> FloatArray:
     return values.reshape(n_candidates, n_rows, -1)
 
 
-def _are_finite(values: FloatArray, tests: Segments) -> BoolArray:
-    """Return which folds have only finite values, where `values` is (rows of `tests`, ...)."""
+def _are_finite(values: FloatArray, test_sets: Segments) -> BoolArray:
+    """Return which folds have only finite values, where `values` is (rows of `test_sets`, ...)."""
     row_is_finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
-    return tests.reduce(np.asarray(row_is_finite), np.logical_and)
+    return test_sets.reduce(np.asarray(row_is_finite), np.logical_and)
 
 
-def _has_near_ties(values: FloatArray, tests: Segments) -> BoolArray:
+def _has_near_ties(values: FloatArray, test_sets: Segments) -> BoolArray:
     """Return which folds have two rows whose values differ, but agree in their leading bits.
 
-    `values` is (candidates, rows of `tests`, ...). The bits are those of the first output, summed
-    over the candidates. It is a cheap test for rows that preprocessing may have made equal.
+    `values` is (candidates, rows of `test_sets`, ...). The bits are those of the first output,
+    summed over the candidates. It is a cheap test for rows that preprocessing may have made equal.
     """
     values = _with_output_axis(values)
     leading_bits = values[..., 0].sum(axis=0).view(np.int64) >> _TRAILING_BITS
-    first_alike = first_equal_rows(leading_bits.astype(np.float64)[:, None], tests)
+    first_alike = first_equal_rows(leading_bits.astype(np.float64)[:, None], test_sets)
     repeats = np.flatnonzero(first_alike != indices(len(first_alike)))
     differs = (values[:, repeats] != values[:, first_alike[repeats]]).any(axis=(0, 2))
-    near_ties_per_fold = np.diff(np.searchsorted(repeats[differs], tests.starts))
+    near_ties_per_fold = np.diff(np.searchsorted(repeats[differs], test_sets.starts))
     return near_ties_per_fold > 0
 
 
@@ -203,19 +205,19 @@ def _products_and_absolute_sums(
     return contrasts @ X, np.abs(contrasts) @ np.abs(X)
 
 
-def _narrow_spans(values: FloatArray, tests: Segments, widest: float) -> FloatArray:
+def _narrow_spans(values: FloatArray, test_sets: Segments, widest: float) -> FloatArray:
     """Return the range of each fold's values over max(1, |value|), (candidates, folds, outputs).
 
-    `values` is (candidates, rows of `tests`, ...). A range above `widest` is given as infinity.
+    `values` is (candidates, rows of `test_sets`, ...). A range above `widest` is given as infinity.
     """
     values = _with_output_axis(values)
-    first_values = values[:, tests.starts[:-1]]
-    last_values = values[:, tests.starts[1:] - 1]
+    first_values = values[:, test_sets.starts[:-1]]
+    last_values = values[:, test_sets.starts[1:] - 1]
     units = np.maximum(1.0, np.abs(first_values))
     # A fold's first and last row nearly always show it to be wide, with no pass over the others.
     spans = np.abs(last_values - first_values) / units
     for candidate in np.flatnonzero((spans <= widest).any(axis=(1, 2))):
-        highest = tests.reduce(values[candidate], np.maximum)
-        lowest = tests.reduce(values[candidate], np.minimum)
+        highest = test_sets.reduce(values[candidate], np.maximum)
+        lowest = test_sets.reduce(values[candidate], np.minimum)
         spans[candidate] = (highest - lowest) / units[candidate]
     return np.where(spans <= widest, spans, np.inf)

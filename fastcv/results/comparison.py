@@ -211,7 +211,7 @@ def compare_scores(entries: Mapping[str, Entry], gaps: Gaps) -> Comparison:
     if not reason:
         test = paired_test(folds, is_ranking_metric=is_ranking(gaps.metric))
     notes = []
-    if why_only_pooled or (folds.tests.single_rows and not gaps.is_row_mean):
+    if why_only_pooled or (folds.test_sets.single_rows and not gaps.is_row_mean):
         notes.append("The differences are those of the scores pooled over all folds.")
     lines = []
     for first, second in combinations(entries, 2):

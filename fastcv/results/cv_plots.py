@@ -110,10 +110,10 @@ def draw_predicted(ax: Axes, result: CVResult) -> None:
 def draw_influence(ax: Axes, result: CVResult) -> None:
     """Draw each fold's influence, or each row's in leave-one-out. Thinning keeps the largest."""
     influence = np.nan_to_num(np.asarray(result.influence))
-    tests = result._details.folds.tests
-    if tests.single_rows:
+    test_sets = result._details.folds.test_sets
+    if test_sets.single_rows:
         held_out = "row"
-        x = tests.rows
+        x = test_sets.rows
     else:
         held_out = "fold"
         x = indices(len(influence))
@@ -194,6 +194,6 @@ def _jackknife_half_widths(
         return None
     # The folds of a partition deviate from their mean as far as from the fit on all rows.
     mean_squared_deviation = coefficients.var(ddof=0 if folds.are_partitions else 1)
-    variance = mean_squared_deviation * (folds.n_rows / folds.tests.sizes.mean() - 1)
+    variance = mean_squared_deviation * (folds.n_rows / folds.test_sets.sizes.mean() - 1)
     degrees_of_freedom = min(n_fitted, folds.n_rows) - 1
     return special.stdtrit(degrees_of_freedom, (1 + level) / 2) * np.sqrt(variance.to_numpy())

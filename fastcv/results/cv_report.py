@@ -45,7 +45,7 @@ def _title(result: CVResult) -> str:
     """Return a line such as "100 folds in 10 repeats, 442 rows, engine: ridge, 3.1 ms"."""
     folds = result._details.folds
     if len(folds) == 1:
-        layout = f"1 fold of {len(folds.tests.rows):,} held-out rows"
+        layout = f"1 fold of {len(folds.test_sets.rows):,} held-out rows"
     elif len(folds.pools) > 1:
         layout = f"{len(folds):,} folds in {len(folds.repeats)} repeats"
     else:
@@ -76,7 +76,7 @@ def _mean_misleads(result: CVResult, name: str) -> bool:
     if details.classes is not None:
         return False
     scores = result.fold_scores[name][details.kept]
-    fold_sizes = details.folds.tests.sizes[details.kept]
+    fold_sizes = details.folds.test_sets.sizes[details.kept]
     return not np.isclose(np.average(scores, weights=fold_sizes), pooled)
 
 

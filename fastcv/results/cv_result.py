@@ -300,7 +300,7 @@ class CVResult(Picklable, PrintsAsTable):
         import pandas as pd
 
         order = self._by_repeat_and_row
-        influence = self.influence if self._details.folds.tests.single_rows else None
+        influence = self.influence if self._details.folds.test_sets.single_rows else None
         columns = prediction_columns(self._details, influence)
         return pd.DataFrame({name: column[order] for name, column in columns.items()}, copy=False)
 
@@ -508,9 +508,9 @@ class CVResult(Picklable, PrintsAsTable):
     def _by_repeat_and_row(self) -> IntArray:
         """Return the positions that sort the held-out rows by repeat, and then by row of X."""
         folds = self._details.folds
-        tests = self._held_out("predictions").folds
-        repeat_of_row = tests.spread(folds.repeat_of(self._details.kept))
-        return np.argsort(repeat_of_row * folds.n_rows + tests.rows, kind="stable")
+        test_sets = self._held_out("predictions").folds
+        repeat_of_row = test_sets.spread(folds.repeat_of(self._details.kept))
+        return np.argsort(repeat_of_row * folds.n_rows + test_sets.rows, kind="stable")
 
     def _squared_errors(self) -> FloatArray:
         """Return each fold's mean squared error, (folds, targets). NaN where the fit failed."""
@@ -536,7 +536,7 @@ class CVResult(Picklable, PrintsAsTable):
         ranking = details.ranking
         if name in details.ranking_names and ranking and ranking.pairing.needs_second_run:
             return False  # the few folds that have a score don't stand for the rows
-        if not details.folds.tests.single_rows or np.isnan(pooled):
+        if not details.folds.test_sets.single_rows or np.isnan(pooled):
             return True
         # Only a mean over rows has a meaning on one row.
         metric = details.metrics[name]

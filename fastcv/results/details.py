@@ -147,7 +147,7 @@ class ResultDetails:
         if not self.folds.in_time_order:
             return indices(self.folds.n_rows)
         is_tested = np.zeros(self.folds.n_rows, dtype=bool)
-        is_tested[self.folds.tests.rows] = True
+        is_tested[self.folds.test_sets.rows] = True
         block_length = math.ceil(_BLOCK_LENGTH * np.count_nonzero(is_tested) ** (1 / 3))
         n_tested_before = np.cumsum(is_tested) - is_tested
         return n_tested_before // block_length

@@ -73,7 +73,7 @@ class Gaps:
         folds = self.folds
         if self.is_row_mean or of_squared_errors(self.metric):
             return None
-        if folds.tests.single_rows:
+        if folds.test_sets.single_rows:
             return f"a fold of one row has no {self.name} of its own"
         groups = None if self.groups is None else group_codes(self.groups)
         has_a_fold_for_each_group = groups is not None and len(folds) == groups.max() + 1
@@ -100,7 +100,7 @@ class Gaps:
         pooled_difference = first.pooled - second.pooled
         if first.squared_errors is not None and second.squared_errors is not None:
             by_fold = self._differences_from_errors(first.squared_errors, second.squared_errors)
-            return pooled_difference, _absorb_weights(by_fold, self.folds.tests.sizes)
+            return pooled_difference, _absorb_weights(by_fold, self.folds.test_sets.sizes)
         with np.errstate(invalid="ignore"):
             by_fold = np.asarray(first.fold_scores, dtype=np.float64) - second.fold_scores
         by_fold[~np.isfinite(by_fold)] = np.nan
@@ -126,7 +126,7 @@ class Gaps:
         areas = entry.fold_scores[np.isfinite(entry.fold_scores)]
         if len(areas) < 2:
             return 1.0
-        held_out_share = self.folds.tests.sizes.mean() / self.folds.n_rows
+        held_out_share = self.folds.test_sets.sizes.mean() / self.folds.n_rows
         pooled_variance = float(held_out_share * areas.var(ddof=1))
         return variance_inflation_near_chance(entry.pooled, pooled_variance)
 
@@ -139,7 +139,7 @@ class Gaps:
         assert self.metric is not None
         assert self.numbers is not None
         if self.metric.function is regression.r2:
-            held_out = self.numbers[self.folds.tests.rows]
+            held_out = self.numbers[self.folds.test_sets.rows]
             denominator = -held_out.reshape(len(held_out), -1).var(axis=0)
         else:
             denominator = np.sqrt(np.nanmean(first, axis=0)) + np.sqrt(np.nanmean(second, axis=0))
@@ -159,8 +159,8 @@ class Gaps:
     @cached_property
     def _class_counts(self) -> Array:
         """Return how many rows of each class each fold holds out, (folds, classes)."""
-        tests = self.folds.tests
-        return tests.tally(self._class_codes[tests.rows], self._class_codes.max() + 1)
+        test_sets = self.folds.test_sets
+        return test_sets.tally(self._class_codes[test_sets.rows], self._class_codes.max() + 1)
 
 
 def _absorb_weights(differences: FloatArray, weights: Array) -> FloatArray:

@@ -48,7 +48,7 @@ def why_no_test(folds: Folds) -> str | None:
             "these folds are in time order, as in a time series, so they train on other rows and "
             "their scores are not alike in distribution"
         )
-    if folds.tests.single_rows:
+    if folds.test_sets.single_rows:
         return "leave-one-out folds share nearly all training rows, and no test corrects for that"
     if not (folds.complementary or folds.are_partitions):
         return (
@@ -67,7 +67,7 @@ def paired_test(folds: Folds, *, is_ranking_metric: bool) -> PairedTest:
     is_five_by_two = folds.are_partitions and np.array_equal(folds.repeat_starts, _FIVE_BY_TWO)
     if is_five_by_two and not is_ranking_metric:
         return PairedTest("5x2cv F-test", _five_by_two_f_test)
-    test_size = folds.tests.sizes.mean()
+    test_size = folds.test_sets.sizes.mean()
     test_to_train = test_size / (folds.n_rows - test_size)
     return PairedTest("Nadeau-Bengio corrected t-test", partial(_corrected_t_test, test_to_train))
 

@@ -68,8 +68,8 @@ def _folds_to_plain(folds: Folds) -> State:
     """Return what a result reads of its folds. It never needs their training rows."""
     return {
         "n_rows": folds.n_rows,
-        "test_rows": folds.tests.rows,
-        "test_starts": folds.tests.starts,
+        "test_rows": folds.test_sets.rows,
+        "test_starts": folds.test_sets.starts,
         "repeat_starts": folds.repeat_starts,
         "complementary": folds.complementary,
         "in_time_order": folds.in_time_order,
@@ -80,7 +80,7 @@ def _folds_from_plain(plain: State) -> Folds:
     """Return the stored folds, which lack their training rows."""
     return Folds(
         n_rows=plain["n_rows"],
-        tests=Segments(plain["test_rows"], plain["test_starts"]),
+        test_sets=Segments(plain["test_rows"], plain["test_starts"]),
         repeat_starts=plain["repeat_starts"],
         complementary=plain["complementary"],
         in_time_order=plain["in_time_order"],

@@ -65,7 +65,7 @@ def test_an_interrupt_stops_a_running_kernel(model, X, y, module, name, n_jobs, 
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with monkeypatch.context() as patch:
-        patch.setattr(interrupts, "_LEAST_ENTRIES", 0)
+        patch.setattr(interrupts, "_MIN_ENTRIES", 0)
         patch.setattr(module, name, interrupted)
         with pytest.raises(KeyboardInterrupt):
             run()

@@ -37,7 +37,7 @@ def test_a_map_is_read_in_blocks_and_equals_refits(tmp_path, monkeypatch, model,
     init = rows.Rows.__init__
     read = []
     held = []
-    monkeypatch.setattr(rows, "_MOST_ENTRIES", 2**13)
+    monkeypatch.setattr(rows, "_MAX_ENTRIES", 2**13)
     monkeypatch.setattr(rows, "_dense", lambda block: read.append(block.size) or dense(block))
     monkeypatch.setattr(rows.Rows, "__init__", lambda *args: held.append(args[1]) or init(*args))
     result = fastcv.evaluate(model, X, y, cv=cv, engine="fast")
@@ -47,9 +47,9 @@ def test_a_map_is_read_in_blocks_and_equals_refits(tmp_path, monkeypatch, model,
     folds = result._details.folds
     method = "predict" if "Ridge" in repr(model) else "decision_function"
     chosen = np.array([0, len(folds) - 1])
-    splits = [(folds.train(fold), folds.tests[fold]) for fold in chosen]
+    splits = [(folds.train(fold), folds.test_sets[fold]) for fold in chosen]
     expected = naive.responses(naive.converged(model), np.array(X, float), y, splits, method)
-    ours = result._details.held.responses[method][folds.tests.positions(chosen)].ravel()
+    ours = result._details.held.responses[method][folds.test_sets.positions(chosen)].ravel()
     assert_within_contract(ours, expected, 1e-9 if method == "predict" else 1e-6)
 
 
@@ -66,7 +66,7 @@ def test_another_engine_converts_a_map(tmp_path):
 def test_a_map_is_checked_to_its_last_row(tmp_path, monkeypatch, value, message):
     X, y = two_classes()
     X[-1, -1] = value
-    monkeypatch.setattr(rows, "_MOST_ENTRIES", 30)
+    monkeypatch.setattr(rows, "_MAX_ENTRIES", 30)
     with pytest.raises(ValueError, match=message):
         fastcv.evaluate(Ridge(), mapped(tmp_path, X.astype("f4")), y)
 

@@ -98,7 +98,7 @@ def _general_case(seed, pinned):
     if (later := Dice((seed, 2))).chance(0.03 * len(LATER_FAMILIES)) and not pinned:
         family = later.pick(*LATER_FAMILIES)
     model = family(dice, n_columns)
-    n_rows = min(n_rows, 300) if "kernel" in family.__name__ else min(n_rows, model.most_rows)
+    n_rows = min(n_rows, 300) if "kernel" in family.__name__ else min(n_rows, model.max_rows)
     data = draw_data_for(dice, model, n_rows, n_columns, model.tame)
     is_sparse = dice.chance(0.15 if model.takes_sparse else 0.01)
     if not (is_sparse or pinned) and later.chance(0.3):

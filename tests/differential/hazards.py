@@ -56,7 +56,7 @@ def _any_model(dice, n_columns, suits=lambda model: True, families=None):
 
 
 def _tame_data(dice, model, n_columns):
-    n_rows = min(dice.between(24, 90), model.most_rows)
+    n_rows = min(dice.between(24, 90), model.max_rows)
     return draw_data_for(dice, model, n_rows, n_columns, tame=True)
 
 
@@ -284,7 +284,7 @@ def swapped_models(dice):
     n_columns = dice.between(2, 4)
 
     def is_plain(model):
-        return len(model.steps) == 1 and not model.positive and model.most_rows >= 90
+        return len(model.steps) == 1 and not model.positive and model.max_rows >= 90
 
     first = _any_model(dice, n_columns, is_plain)
     second = _any_model(

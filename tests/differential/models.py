@@ -44,7 +44,7 @@ class Model:
     ignores_shifts: bool = False
     """Whether adding a constant to a column changes no prediction, in exact arithmetic."""
     rtol: float = 1e-9
-    most_rows: int = 10_000
+    max_rows: int = 10_000
     tame: bool = False
     """Whether its oracle needs columns of like scale to converge."""
     positive: str = ""
@@ -214,7 +214,7 @@ def with_options(dice, n_columns):
 
 def self_tuning(dice, n_columns):
     alphas, cv, grid = _powers(dice, -2, 3), dice.pick(None, None, 3), {"fit_intercept": [True]}
-    traits = {"ignores_shifts": True, "takes_weights": cv is None, "most_rows": 100}
+    traits = {"ignores_shifts": True, "takes_weights": cv is None, "max_rows": 100}
     if dice.chance(0.5):
         model = RidgeCV(alphas, cv=cv, scoring=dice.pick(None, None, "neg_mean_absolute_error"))
         return Model([model], grid, **traits)
@@ -223,7 +223,7 @@ def self_tuning(dice, n_columns):
         return Model([model], grid, _n_classes(dice), **traits)
     model = LogisticRegressionCV(cv=3, scoring=dice.pick("accuracy", "neg_log_loss"))
     model.set_params(**{"alphas" if hasattr(model, "alphas") else "Cs": _powers(dice, -2, 2)})
-    return Model([model], grid, _n_classes(dice), ignores_shifts=True, rtol=1e-6, most_rows=60)
+    return Model([model], grid, _n_classes(dice), ignores_shifts=True, rtol=1e-6, max_rows=60)
 
 
 def support_vectors(dice, n_columns):
@@ -232,7 +232,7 @@ def support_vectors(dice, n_columns):
     model = (SVC if n_classes else SVR)(kernel=kernel, C=dice.power(-2, 1.5), gamma=gamma, degree=2)
     if n_classes:
         model.set_params(class_weight=dice.pick(None, None, "balanced", {1: 3.0}))
-    traits = {"takes_weights": True, "rtol": 1e-4, "most_rows": 120, "tame": True}
+    traits = {"takes_weights": True, "rtol": 1e-4, "max_rows": 120, "tame": True}
     return Model([model], {"C": _powers(dice, -2, 1)}, n_classes, "any", **traits)
 
 
@@ -244,7 +244,7 @@ def squared_hinge(dice, n_columns):
         fit_intercept=dice.chance(0.85),
         class_weight=dice.pick(None, None, "balanced", {1: 3.0}),
     )
-    traits = {"takes_weights": True, "rtol": 1e-6, "most_rows": 120, "tame": True}
+    traits = {"takes_weights": True, "rtol": 1e-6, "max_rows": 120, "tame": True}
     return Model([model], {"C": _powers(dice, -2, 1)}, _n_classes(dice), "any", **traits)
 
 
@@ -253,7 +253,7 @@ def lasso(dice, n_columns):
     model = ElasticNet(alpha, l1_ratio=dice.pick(1.0, 1.0, 0.5), fit_intercept=intercept)
     traits = {"takes_weights": True, "rtol": 1e-6, "ignores_shifts": intercept}
     if dice.chance(0.15):
-        return Model([LassoCV(cv=3, eps=0.05)], {"cv": [2, 3]}, rtol=1e-6, most_rows=40, tame=True)
+        return Model([LassoCV(cv=3, eps=0.05)], {"cv": [2, 3]}, rtol=1e-6, max_rows=40, tame=True)
     return Model([model], {"alpha": _powers(dice, -2, 0)}, 0, "any", **traits)
 
 
@@ -261,7 +261,7 @@ def sparse_logistic(dice, n_columns):
     solver, ratio = dice.pick(("liblinear", 1), ("saga", 1), ("saga", 0.5))
     model = LogisticRegression(solver=solver, random_state=0, **naive.l1(ratio))
     model.set_params(class_weight=dice.pick(None, "balanced"), **naive.strength(dice.power(-1, 1)))
-    traits = {"takes_weights": True, "rtol": 1e-6, "most_rows": 60, "tame": True}
+    traits = {"takes_weights": True, "rtol": 1e-6, "max_rows": 60, "tame": True}
     return Model([model], strengths(_powers(dice, -1, 1)), 2, "any", **traits)
 
 

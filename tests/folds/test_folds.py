@@ -64,7 +64,7 @@ def test_a_string_of_millions_of_folds_is_refused(groups):
 
 
 def test_endless_pairs_are_refused_but_one_fold_for_each_row_is_not(monkeypatch):
-    monkeypatch.setattr(pairs, "_MOST_FOLDS", 10)
+    monkeypatch.setattr(pairs, "_MAX_FOLDS", 10)
     assert len(Folds.from_pairs(LeaveOneOut().split(X[:20]), 20)) == 20
     with pytest.raises(ValueError, match="more folds than the limit of 10"):
         Folds.from_pairs(itertools.repeat(([0], [1])), 20)

@@ -30,4 +30,4 @@ def test_grouped_folds_are_scikit_learns(kind, seed, n_classes, n_splits):
         assert not GROUPS_KEEP_THEIR_COUNTS
         return
     theirs = [test.tolist() for _, test in splitter.split(y, y, groups)]
-    assert [test.tolist() for test in folds.tests] == theirs
+    assert [test.tolist() for test in folds.test_sets] == theirs

@@ -209,10 +209,10 @@ def check_tall(modelled, model, n_classes, fold_rows, n_rows, rtol):
     folds = result._details.folds
     assert len(modelled) > 0.8 * len(folds)
     chosen = np.unique(modelled[:4] + modelled[:: len(modelled) // 3 + 1])
-    splits = [(folds.train(f), folds.tests[f]) for f in chosen]
+    splits = [(folds.train(f), folds.test_sets[f]) for f in chosen]
     params = {"logisticregression__sample_weight": weight}
     expected = naive.responses(naive.converged(model), X, y, splits, "decision_function", params)
-    assert_within_contract(logits_of(result)[folds.tests.positions(chosen)], expected, rtol)
+    assert_within_contract(logits_of(result)[folds.test_sets.positions(chosen)], expected, rtol)
 
 
 @pytest.mark.parametrize(("n_rows", "rtol"), [(12_000, 1e-6), (1500, 1e-3)])

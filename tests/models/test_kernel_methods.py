@@ -60,11 +60,11 @@ def solved(models, X, y, splits, weight=None):
     """The values of one engine pass, and how many folds it left to rescue."""
     specs = [read_recipe(model, {}, Job(n_rows=len(X))).models[0] for model in models]
     folds = Folds.from_pairs(splits, len(X))
-    values, rescued = np.full((len(models), len(folds.tests.rows), y.shape[1]), np.nan), 0
+    values, rescued = np.full((len(models), len(folds.test_sets.rows), y.shape[1]), np.nan), 0
     with start_workers(2) as workers:
         task = Task(specs, Rows(X, workers), y, None, folds, weight, wants_leverage=True)
         for batch in batches_of(task):
-            values[np.ix_(batch.candidates, folds.tests.positions(batch.folds))] = batch.values
+            values[np.ix_(batch.candidates, folds.test_sets.positions(batch.folds))] = batch.values
             rescued += np.count_nonzero(batch.status)
     return values, rescued
 

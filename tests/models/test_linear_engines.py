@@ -59,8 +59,12 @@ def assert_coefficients_give_the_values(task, paths):
         models = [replace(task.models[0], **change) for change in path]
         for batch in run_engine(replace(task, models=models, wants_coefficients=True)):
             assert (batch.status == Status.SOLVED).all()
-            tests = task.folds.tests.select(batch.folds)
-            rows = task.maps.of(batch.folds).rows(tests) if task.maps else task.rows.X[tests.rows]
+            tests = task.folds.test_sets.select(batch.folds)
+            rows = (
+                task.maps.fit_folds(batch.folds).rows(tests)
+                if task.maps
+                else task.rows.X[tests.rows]
+            )
             design = np.c_[rows - batch.coefficients.centre, np.ones(len(rows))]
             values = np.einsum(
                 "crok,rk->cro", batch.coefficients.values[:, tests.list_numbers], design

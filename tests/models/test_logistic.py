@@ -135,8 +135,8 @@ def test_each_tier_settles_folds_and_is_right(monkeypatch, tier, shape, options)
     assert settled
     folds = result._details.folds
     chosen = np.unique(settled[:4] + settled[:: len(settled) // 3 + 1])
-    expected = refitted(model, X, y, [(folds.train(f), folds.tests[f]) for f in chosen])
-    assert_within_contract(logits_of(result)[folds.tests.positions(chosen)], expected)
+    expected = refitted(model, X, y, [(folds.train(f), folds.test_sets[f]) for f in chosen])
+    assert_within_contract(logits_of(result)[folds.test_sets.positions(chosen)], expected)
 
 
 @given(seeds, st.integers(1, 8), st.sampled_from([1e-3, 1.0, 100.0]))

@@ -33,13 +33,13 @@ def test_any_format_equals_refits(form):
 @pytest.mark.parametrize("cv", [ms.LeaveOneOut(), ms.KFold(4), ms.TimeSeriesSplit(2)], ids=str)
 @pytest.mark.parametrize("scaler", [None, MaxAbsScaler(), StandardScaler(with_mean=False)], ids=str)
 def test_a_matrix_of_several_blocks_equals_refits(scaler, cv, monkeypatch):
-    monkeypatch.setattr(rows, "_MOST_ENTRIES", 60)
+    monkeypatch.setattr(rows, "_MAX_ENTRIES", 60)
     check(make_pipeline(scaler, LogisticRegression()), sparse.csr_array(X), cv)
 
 
 def test_only_blocks_are_made_dense(monkeypatch):
     sizes, dense = [], rows._dense
-    monkeypatch.setattr(rows, "_MOST_ENTRIES", 2**13)
+    monkeypatch.setattr(rows, "_MAX_ENTRIES", 2**13)
     monkeypatch.setattr(rows, "_dense", lambda block: sizes.append(block.shape[0]) or dense(block))
     tall, labels = two_classes(20_000, 4)
     model = make_pipeline(MaxAbsScaler(), LogisticRegression())

@@ -93,7 +93,7 @@ def test_a_working_set_grows_to_the_support(y, monkeypatch):
 
 
 def test_a_kernel_that_wont_fit_is_refitted(monkeypatch):
-    monkeypatch.setattr(duals, "most_rows", lambda _: 5)
+    monkeypatch.setattr(duals, "max_rows", lambda _: 5)
     assert "won't fit in memory" in fastcv.evaluate(SVC(), X, TWO, cv=3).reason
 
 

@@ -109,7 +109,7 @@ def test_a_category_that_no_training_row_has_ranks_no_row(engine, model, cv):
 def test_a_column_that_no_training_row_has_ranks_no_row(kind, monkeypatch):
     columns = OneHotEncoder(sparse_output=False).fit_transform(CODES)
     if kind == "sparse":
-        monkeypatch.setattr(rows, "_MOST_ENTRIES", 4000)  # or else it is made dense
+        monkeypatch.setattr(rows, "_MAX_ENTRIES", 4000)  # or else it is made dense
         columns = sparse.csr_matrix(columns)
     else:
         monkeypatch.setattr(equal_rows, "_SAMPLE_ROWS", 30)

@@ -51,9 +51,9 @@ def solve(model, X, y, cv, params):
     with start_workers(1) as workers:
         given = recipe.models, Rows(X, workers), target, classes, folds, recipe.weight, scaler
         batches = list(batches_of(contract.Task(*given, wants_leverage=True)))
-    order = np.argsort(np.concatenate([folds.tests.select(b.folds).rows for b in batches]))
+    order = np.argsort(np.concatenate([folds.test_sets.select(b.folds).rows for b in batches]))
     values = np.concatenate([b.values[0] for b in batches])[order]
-    status = np.concatenate([folds.tests.select(b.folds).spread(b.status[0]) for b in batches])
+    status = np.concatenate([folds.test_sets.select(b.folds).spread(b.status[0]) for b in batches])
     assert all(b.leverage is None or np.isfinite(b.leverage).all() for b in batches)
     return values, status[order] == contract.Status.SOLVED
 

@@ -93,7 +93,7 @@ def test_a_value_that_is_sure_to_equal_binarize_needs_no_rescue(steps, level, va
 
 
 def test_the_zeros_of_a_large_sparse_matrix_need_no_rescue(monkeypatch):
-    monkeypatch.setattr("fastcv.blocks.rows._MOST_ENTRIES", 100)
+    monkeypatch.setattr("fastcv.blocks.rows._MAX_ENTRIES", 100)
     model = make_pipeline(VarianceThreshold(), MaxAbsScaler(), SelectKBest(k=3), BernoulliNB())
     counts = sparse.csr_array(np.c_[np.maximum(X, 0), np.zeros(40)])
     check_engine("naive_bayes", model, counts, LABELS, rtol=1e-9)

@@ -96,7 +96,7 @@ def test_steps_that_work_in_place_and_an_unseeded_model(options):
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_step_whose_fit_transform_differs_from_its_transform(monkeypatch):
-    monkeypatch.setattr(jobs, "MOST_CACHED_BYTES", 1)
+    monkeypatch.setattr(jobs, "MAX_CACHED_BYTES", 1)
     model = make_pipeline(TargetEncoder(random_state=0), SGD)
     assert_same(model, {"sgdclassifier__alpha": [0.01, 1]}, X.round())
 

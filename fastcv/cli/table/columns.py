@@ -31,7 +31,7 @@ Column = FloatArray | TextColumn
 # A message quotes this many characters of a cell.
 _LONGEST_QUOTE = 40
 # Further header rows, such as one of units, are expected among this many first rows.
-_MOST_EXTRA_HEADERS = 2
+_MAX_EXTRA_HEADERS = 2
 
 
 def read_column(
@@ -147,7 +147,7 @@ def _not_a_number(table: RawTable, index: int, *, row: int, text: str, remedy: s
     """Return the error for `text` that stands among numbers, at this position in the frame."""
     record = table.frame.index[row]
     quoted = repr(text[:_LONGEST_QUOTE])
-    if row < _MOST_EXTRA_HEADERS:
+    if row < _MAX_EXTRA_HEADERS:
         has_number = any(spelling.looks_numeric(str(cell)) for cell in table.frame.iloc[row])
         if not has_number:
             return ValueError(

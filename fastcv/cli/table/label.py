@@ -14,8 +14,8 @@ from fastcv.cli.table.text_columns import TextColumn
 from fastcv.metrics.positive import default_positive
 
 # Whole numbers are a quantity above this many values, or when this share of the rows differ.
-_MOST_CLASSES = 20
-_MOST_DISTINCT_SHARE = 0.8
+_MAX_CLASSES = 20
+_MAX_DISTINCT_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,8 @@ def _numeric_label(y: FloatArray) -> LabelValues:
     if (y != np.round(y)).any() or np.abs(y).max() > LARGEST_EXACT_INTEGER:
         return LabelValues(classes=None, numbers=y, continuous=True)
     n_values = len(np.unique(y))
-    hardly_repeats = n_values > max(2, _MOST_DISTINCT_SHARE * len(y))
-    continuous = n_values > _MOST_CLASSES or hardly_repeats
+    hardly_repeats = n_values > max(2, _MAX_DISTINCT_SHARE * len(y))
+    continuous = n_values > _MAX_CLASSES or hardly_repeats
     return LabelValues(classes=y.astype(np.int64), numbers=y, continuous=continuous)
 
 

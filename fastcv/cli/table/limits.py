@@ -1,18 +1,18 @@
 """Sets the size of the largest tables that are read."""
 
 # Above the 60,000 transcripts of an expression study, at 100 bytes for each.
-MOST_COLUMNS = 100_000
+MAX_COLUMNS = 100_000
 LONGEST_LINE = 10**7
 # Above the 250 countries. More is usually an id, and each value takes 8 bytes in every row.
-MOST_CATEGORIES = 1000
+MAX_CATEGORIES = 1000
 
 _LINE_ENDS = (b"\r", b"\n")
 
 
 def check_width(n_columns: int, where: str) -> None:
     """Raise a ValueError if there are too many columns. `where` is such as "line 7"."""
-    if n_columns > MOST_COLUMNS:
-        raise ValueError(f"{where} has {n_columns:,} columns, and the limit is {MOST_COLUMNS:,}")
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(f"{where} has {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
 def check_line_lengths(text: bytes) -> None:

@@ -9,12 +9,12 @@ from sklearn.utils import gen_batches
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray
 from fastcv.blocks.memory import require_memory
 from fastcv.cli.table.columns import Column
-from fastcv.cli.table.limits import MOST_CATEGORIES
+from fastcv.cli.table.limits import MAX_CATEGORIES
 from fastcv.cli.table.raw_table import RawTable
 from fastcv.cli.table.text_columns import TextColumn
 
 # A libsvm matrix of up to this many cells (256 MB) is made dense, which more engines take.
-_MOST_DENSE_CELLS = 2**25
+_MAX_DENSE_CELLS = 2**25
 # Rows are filled in blocks of this many, which stay in cache.
 _BLOCK_ROWS = 4096
 _BYTES_PER_CELL = 8
@@ -26,7 +26,7 @@ def feature_matrix(
     """Return X, (kept rows, encoded columns). Only a large libsvm file gives a sparse one."""
     if table.sparse_features is not None:
         X = table.sparse_features[table.frame.index[is_kept]]
-        if X.shape[0] * X.shape[1] <= _MOST_DENSE_CELLS:
+        if X.shape[0] * X.shape[1] <= _MAX_DENSE_CELLS:
             return X.toarray()
         return X
     if not features:
@@ -71,9 +71,9 @@ def _one_hot_matrix(table: RawTable, features: dict[int, Column], is_kept: BoolA
 def _used_categories(codes: IntArray, name: str) -> IntArray:
     """Return the distinct codes but -1, or raise a ValueError if they are too many to encode."""
     categories = np.unique(codes[codes >= 0])
-    if len(categories) > MOST_CATEGORIES:
+    if len(categories) > MAX_CATEGORIES:
         raise ValueError(
             f"{name} has {len(categories):,} values, and the limit for one-hot encoding is "
-            f"{MOST_CATEGORIES:,}; give it to --ignore or --group"
+            f"{MAX_CATEGORIES:,}; give it to --ignore or --group"
         )
     return categories

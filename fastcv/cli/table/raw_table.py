@@ -11,7 +11,7 @@ from scipy.sparse import csr_matrix
 from fastcv.cli.table.dataset import FileText
 
 # A message lists this many items, and only counts the rest.
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,9 @@ def holds_numbers(cells: pd.Series) -> bool:
 
 def comma_list(items: Sequence[str]) -> str:
     """Return the items with commas between them. A long list ends as in "and 5 more"."""
-    text = ", ".join(items[:_MOST_LISTED])
-    if len(items) > _MOST_LISTED:
-        text += f" and {len(items) - _MOST_LISTED:,} more"
+    text = ", ".join(items[:_MAX_LISTED])
+    if len(items) > _MAX_LISTED:
+        text += f" and {len(items) - _MAX_LISTED:,} more"
     return text
 
 

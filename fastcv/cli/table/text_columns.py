@@ -156,8 +156,8 @@ def report_merges(column: TextColumn, name: str, spellings: str | None) -> list[
 
 def _refuse_common_spellings(counts: Counter[str], name: str) -> None:
     """Raise a ValueError if several of one value's spellings are too common to be typos."""
-    most_typos = max(1, TYPO_SHARE * counts.total())
-    n_common = sum(count > most_typos for count in counts.values())
+    max_typos = max(1, TYPO_SHARE * counts.total())
+    n_common = sum(count > max_typos for count in counts.values())
     if n_common > 1:
         listed = comma_list([f"{text!r} ({count:,})" for text, count in counts.items()])
         raise ValueError(

@@ -13,8 +13,8 @@ from fastcv.models.counts.spec import CountingBayes
 
 # A subtraction has lost too many digits if it leaves under this part of a class's weight, or under
 # this part of the sum of its counts, whose logarithm is then multiplied by the row's sum.
-_LEAST_WEIGHT_SHARE = 1e-4
-_LEAST_COUNT_SHARE = 1e-3
+_MIN_WEIGHT_SHARE = 1e-4
+_MIN_COUNT_SHARE = 1e-3
 # Below this, float64 holds every whole number exactly.
 _EXACT_INTEGERS = 2.0**53
 
@@ -25,7 +25,7 @@ def has_closed_form(task: Task[CountingBayes], X: sparse.csr_array, weight: Floa
     They must each hold out one row and train on the rest. `BernoulliNB` also needs equal weights
     and an X of zeros and ones.
     """
-    if not (task.folds.complementary and task.folds.tests.single_rows):
+    if not (task.folds.complementary and task.folds.test_sets.single_rows):
         return False
     if task.models[0].kind == "BernoulliNB":
         return bool(np.ptp(weight) == 0 and np.isin(X.data, [0, 1]).all())
@@ -37,7 +37,7 @@ class CountsWithoutEachRow:
 
     def __init__(self, task: Task[CountingBayes], X: sparse.csr_array, weight: FloatArray) -> None:
         """Add up X, and keep its held-out rows. `weight` has an entry for each row of X."""
-        held_out = task.folds.tests.rows
+        held_out = task.folds.test_sets.rows
         self._counts, self._class_totals = class_sums(task, X, weight)
         self._X = X if task.folds.is_leave_one_out else X[held_out]
         self._row_starts = self._X.indptr.astype(np.int64)
@@ -60,7 +60,7 @@ class CountsWithoutEachRow:
             likelihoods = self._bernoulli(model.alpha)
         else:
             likelihoods = self._multinomial(model)
-        keeps_digits = self._training_totals > _LEAST_WEIGHT_SHARE * self._class_totals
+        keeps_digits = self._training_totals > _MIN_WEIGHT_SHARE * self._class_totals
         training_totals = np.where(keeps_digits, self._training_totals, np.nan)
         scores = likelihoods + log_priors(model, training_totals)
         discard_close_races(scores, is_inexact=self._row_sums[:, 0] > LONG_ROW)
@@ -108,7 +108,7 @@ class CountsWithoutEachRow:
         is_counted = 1 - self._in_class if is_complement else self._in_class
         overall_sums = self._counts.sum(axis=0) + n_columns * model.alpha
         sums = overall_sums - is_counted * self._weight[:, None] * self._row_sums
-        log_sums = np.log(np.where(sums > _LEAST_COUNT_SHARE * overall_sums, sums, np.nan))
+        log_sums = np.log(np.where(sums > _MIN_COUNT_SHARE * overall_sums, sums, np.nan))
         likelihoods = log_numerators - self._row_sums * log_sums
         if model.norm:  # divide by Σ log θ
             return likelihoods / (log_counts.sum(axis=0) + log_count_changes - n_columns * log_sums)

@@ -28,7 +28,7 @@ _ZERO = 1e-13
 # The score of a long row, whose log-probabilities are about −10 each.
 _LARGE_SCORE = 10 * LONG_ROW
 # The folds make about this many batches at least, so that threads share the work.
-_LEAST_BATCHES = 8
+_MIN_BATCHES = 8
 
 
 def solve(task: Task[CountingBayes]) -> Iterator[Batch]:
@@ -47,7 +47,7 @@ def solve(task: Task[CountingBayes]) -> Iterator[Batch]:
         raise Declined("on one column, ComplementNB scores every class alike")
 
     # NaN marks what is not solved yet. A fold that still has any at the end is refitted.
-    values = np.full((len(task.models), len(folds.tests.rows), task.n_classes), np.nan)
+    values = np.full((len(task.models), len(folds.test_sets.rows), task.n_classes), np.nan)
     fittable = weights.fittable
     X = None
     if task.maps is None:
@@ -60,7 +60,7 @@ def solve(task: Task[CountingBayes]) -> Iterator[Batch]:
             for candidate, candidate_scores in enumerate(scores):
                 values[candidate] = candidate_scores
 
-    is_unsolved = folds.tests.reduce(np.isnan(values).any(axis=(0, 2)), np.logical_or)
+    is_unsolved = folds.test_sets.reduce(np.isnan(values).any(axis=(0, 2)), np.logical_or)
     batches = _batches(task, np.flatnonzero(is_unsolved & fittable))
     list(task.rows.workers.map(partial(_fit_folds, task, X, weights, values), batches))
     for candidate_scores in values:
@@ -82,8 +82,8 @@ def _batches(task: Task[CountingBayes], chosen: IntArray) -> list[IntArray]:
     entries_per_fold = task.folds.n_rows
     if task.maps:
         entries_per_fold = max(entries_per_fold, task.maps.entries_per_fold)
-    most_in_cache = batch_sizes.SHARED_CACHE_ENTRIES // entries_per_fold
-    return split_evenly(chosen, min(most_in_cache, 1 + len(task.folds) // _LEAST_BATCHES))
+    max_in_cache = batch_sizes.SHARED_CACHE_ENTRIES // entries_per_fold
+    return split_evenly(chosen, min(max_in_cache, 1 + len(task.folds) // _MIN_BATCHES))
 
 
 def _fit_folds(
@@ -98,8 +98,8 @@ def _fit_folds(
     `values` is (candidates, held-out rows of all folds, classes). `shared_X` is None where each
     fold has its own map of the rows.
     """
-    tests = task.folds.tests
-    fold_maps = task.maps.of(chosen) if task.maps else None
+    test_sets = task.folds.test_sets
+    fold_maps = task.maps.fit_folds(chosen) if task.maps else None
     for i, (fold, weight) in enumerate(zip(chosen, weights.of(chosen), strict=True)):
         X = shared_X
         if fold_maps is not None:
@@ -107,8 +107,8 @@ def _fit_folds(
         if X is None:
             continue
         counts, class_totals = class_sums(task, X, weight)
-        held_out = X[tests[fold]]
-        positions = slice(tests.starts[fold], tests.starts[fold + 1])
+        held_out = X[test_sets[fold]]
+        positions = slice(test_sets.starts[fold], test_sets.starts[fold + 1])
         for candidate, model in enumerate(task.models):
             slopes, intercepts = linear_scores(model, counts, class_totals)
             values[candidate, positions] = held_out @ slopes + intercepts
@@ -140,7 +140,7 @@ def _mapped_counts(
         return None
     if model.threshold is not None:
         is_above, is_unsure = exceeds(fold_map, model.threshold, trained=is_trained)
-        if is_unsure[is_trained].any() or is_unsure[task.folds.tests[fold]].any():
+        if is_unsure[is_trained].any() or is_unsure[task.folds.test_sets[fold]].any():
             return None
         return sparse.csr_array(is_above, dtype=np.float64)
     mapped = fold_map.rows_of(0, indices(task.folds.n_rows))

@@ -16,7 +16,7 @@ from fastcv.routes import Cost
 
 _UNDERSTOOD = {"alpha", "force_alpha", "fit_prior", "class_prior", "binarize", "norm"}
 # scikit-learn raises a smaller alpha to this one, unless `force_alpha` is set.
-_LEAST_ALPHA = 1e-10
+_MIN_ALPHA = 1e-10
 
 # Measured seconds for each stored entry of X: in a refit, to make X a canonical sparse matrix, to
 # add up one fold's counts, and for one alpha under leave-one-out.
@@ -54,7 +54,7 @@ class CountingBayes(Model):
         priors = None
         if estimator.class_prior is not None:
             priors = tuple(map(float, estimator.class_prior))
-        if np.ndim(estimator.alpha) or estimator.alpha < _LEAST_ALPHA or min(priors or [1]) <= 0:
+        if np.ndim(estimator.alpha) or estimator.alpha < _MIN_ALPHA or min(priors or [1]) <= 0:
             raise Declined("the naive Bayes engine needs one alpha from 1e-10, and positive priors")
         return cls(
             alpha=float(estimator.alpha),
@@ -80,7 +80,11 @@ class CountingBayes(Model):
         """Estimate a pass over the entries for each fold or, under leave-one-out, each alpha."""
         folds = workload.folds
         seconds_per_entry = _FOLD_SECONDS * len(folds)
-        if folds.complementary and folds.tests.single_rows and workload.n_source_columns is None:
+        if (
+            folds.complementary
+            and folds.test_sets.single_rows
+            and workload.n_source_columns is None
+        ):
             closed_form = _LEAVE_ONE_OUT_SECONDS * len(workload.models)
             seconds_per_entry = min(seconds_per_entry, closed_form)
         return Cost(

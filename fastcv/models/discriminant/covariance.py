@@ -22,7 +22,7 @@ TOL_MARGIN = 1.02
 # A ratio of eigenvalues under this is within 50 roundings of what LAPACK takes for zero.
 _SINGULAR = 1e-14
 # The rounding errors of a smaller variance would underflow.
-_LEAST_VARIANCE = np.finfo(float).tiny / EPS
+_MIN_VARIANCE = np.finfo(float).tiny / EPS
 
 
 @dataclass
@@ -132,7 +132,7 @@ def factor_covariance(
     else:
         variance = matrix.diagonal()
     scale = np.sqrt(np.where(is_constant, variance + 1, variance))
-    if not (np.isfinite(matrix).all() and scale.min() ** 2 > _LEAST_VARIANCE):
+    if not (np.isfinite(matrix).all() and scale.min() ** 2 > _MIN_VARIANCE):
         return None
 
     eigenvalues, eigenvectors = np.linalg.eigh(matrix / scale / scale[:, None])

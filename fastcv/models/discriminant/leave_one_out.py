@@ -47,7 +47,7 @@ def leave_one_out(
             return values, np.full(len(X), np.nan)
 
         downdates = _Downdates.of(fit, k, covariance, deviations)
-        is_trusted = downdates.least_eigenvalue > max(CANCELLED, 1 / covariance.rank_margin)
+        is_trusted = downdates.min_eigenvalue > max(CANCELLED, 1 / covariance.rank_margin)
         if model.quadratic:
             values[rows] = _quadratic_values(fit, k, X.take(rows, axis=0), downdates)
         else:
@@ -70,7 +70,7 @@ class _Downdates:
     remaining: FloatArray
     """1 − leverage."""
     gain: FloatArray
-    least_eigenvalue: FloatArray
+    min_eigenvalue: FloatArray
     """A lower bound on those of the new whitened covariance."""
     stretch: float
     """A row is this many times as far from the mean of its class's other rows as from the mean."""
@@ -98,7 +98,7 @@ class _Downdates:
             uMu=uMu,
             remaining=remaining,
             gain=gamma / remaining,
-            least_eigenvalue=remaining * M_inverse.min(axis=1),
+            min_eigenvalue=remaining * M_inverse.min(axis=1),
             stretch=stretch,
         )
 

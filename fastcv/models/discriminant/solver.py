@@ -80,17 +80,17 @@ def _solve_on_shared_rows(task: Task[Discriminant]) -> Iterator[Batch]:
     def fit_fold(fold: int) -> FloatArray:
         train = folds.train(fold)
         classes = [ClassMoments.of(X[train[y[train] == k]]) for k in range(task.n_classes)]
-        return DiscriminantFit(model, classes, centre).values(X[folds.tests[fold]])
+        return DiscriminantFit(model, classes, centre).values(X[folds.test_sets[fold]])
 
     def with_shared_terms(chosen: IntArray, values: FloatArray, risk: FloatArray | None) -> Batch:
-        values[:, -1] += folds.tests.select(chosen).spread(shared_terms[chosen])
+        values[:, -1] += folds.test_sets.select(chosen).spread(shared_terms[chosen])
         return _batch(task, chosen, values, risk)
 
     pending = indices(len(folds))
-    if folds.complementary and folds.tests.single_rows:
+    if folds.complementary and folds.test_sets.single_rows:
         values, leverage = leave_one_out(model, X, y, task.n_classes, centre)
-        values = values[folds.tests.rows]
-        leverage = leverage[folds.tests.rows]
+        values = values[folds.test_sets.rows]
+        leverage = leverage[folds.test_sets.rows]
         is_solved = np.isfinite(leverage)
         if is_solved.all():
             yield with_shared_terms(pending, values, risk=leverage)
@@ -130,8 +130,8 @@ def _solve_mapped_folds(
     folds = task.folds
     unshifted = fold_maps.unshifted()
     sums_by_class = [unshifted.scatter(folds, indicator) for indicator in class_indicators]
-    tests = folds.tests.select(fold_maps.folds)
-    held_out = np.split(unshifted.rows(tests), tests.starts[1:-1])
+    test_sets = folds.test_sets.select(fold_maps.folds)
+    held_out = np.split(unshifted.rows(test_sets), test_sets.starts[1:-1])
 
     def class_rows(i: int, k: int) -> FloatArray:
         """Return class k's mapped training rows in the batch's i-th fold."""
@@ -159,7 +159,7 @@ def _solve_mapped_folds(
     values = np.concatenate([fit_fold(i, width) for i, width in enumerate(widths)])
     batch = _batch(task, fold_maps.folds, values, risk=None)
     # `solve_from_maps` tries the folds with this status again, on their own matrices.
-    has_failed = tests.reduce(np.isnan(values[:, 0]), np.logical_or)
+    has_failed = test_sets.reduce(np.isnan(values[:, 0]), np.logical_or)
     batch.status[0, has_failed] = Status.RESCUE
     return batch
 

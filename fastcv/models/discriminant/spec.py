@@ -104,7 +104,7 @@ class Discriminant(Model):
             factors = (self._factoring_cost(workload) + _CALLS).repeated(len(folds) * _FIT_SHARE)
             return refit + factors
         n_fits = len(folds)
-        if folds.complementary and folds.tests.single_rows:
+        if folds.complementary and folds.test_sets.single_rows:
             n_fits = min(n_fits, workload.n_classes)
         return refit.repeated(_SET_UP_SHARE + n_fits * _FIT_SHARE) + _CALLS.repeated(n_fits)
 

@@ -20,7 +20,7 @@ from fastcv.models.forest.spec import Forest
 from fastcv.models.links import IDENTITY, SHARES
 
 # scikit-learn's trees put no split between two values that are this near.
-_LEAST_SPLIT_WIDTH = 1e-7
+_MIN_SPLIT_WIDTH = 1e-7
 # Leaving out a row with this share of a column's variance halves the column's deviation.
 _OUTLIER_SHARE = 0.75
 # scikit-learn's forests draw their trees' seeds from below this.
@@ -35,12 +35,12 @@ def solve(task: Task[Forest]) -> Iterator[Batch]:
     """
     folds = task.folds
     n_rows = task.rows.n_rows
-    if not (folds.complementary and folds.tests.single_rows):
+    if not (folds.complementary and folds.test_sets.single_rows):
         raise Declined("a forest's folds share trees only if no training scores are asked for")
     if _bootstrap_size(task) >= n_rows:
         raise Declined(f"a forest's folds share trees only if max_samples is under {n_rows}")
     X, is_outlier = _tree_input(task)
-    is_solved = _can_be_fitted(task) & ~is_outlier[folds.tests.rows]
+    is_solved = _can_be_fitted(task) & ~is_outlier[folds.test_sets.rows]
 
     forest_sizes = np.array([model.n_trees for model in task.models])
     seeds = _tree_seeds(task, n_trees=forest_sizes.max())
@@ -81,7 +81,7 @@ def _tree_seeds(task: Task[Forest], n_trees: int) -> list[int]:
 
     A bootstrap is skipped if it misses no row that still needs a tree.
     """
-    held_out = task.folds.tests.rows
+    held_out = task.folds.test_sets.rows
     random_state = check_random_state(copy.deepcopy(task.models[0].random_state))
     trees_per_fold = np.zeros(len(held_out), dtype=np.int64)
     seeds = []
@@ -100,7 +100,7 @@ def _out_of_bag_outputs(task: Task[Forest], X: Array, seed: int) -> tuple[IntArr
 
     The outputs are (those folds, classes) of probabilities, or (those folds, targets).
     """
-    held_out = task.folds.tests.rows
+    held_out = task.folds.test_sets.rows
     tree = clone(task.models[0].tree).set_params(random_state=seed)
     counts = _bootstrap_counts(task, seed)
     with declining("a tree fails"):
@@ -139,7 +139,7 @@ def _tree_input(task: Task[Forest]) -> tuple[Array, BoolArray]:
     squared_deviations = np.square(raw - raw.mean(axis=0))
     has_outlier = squared_deviations.max(axis=0) > _OUTLIER_SHARE * squared_deviations.sum(axis=0)
     for column in np.flatnonzero(has_outlier):
-        n_splits = np.count_nonzero(np.diff(np.sort(X[:, column])) > _LEAST_SPLIT_WIDTH)
+        n_splits = np.count_nonzero(np.diff(np.sort(X[:, column])) > _MIN_SPLIT_WIDTH)
         merges_values = n_splits + 1 < len(np.unique(raw[:, column]))
         if merges_values:
             is_outlier[squared_deviations[:, column].argmax()] = True

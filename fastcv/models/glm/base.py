@@ -31,11 +31,11 @@ ROUGH_DECREMENT = 0.3
 _SAMPLE_DECREMENT = 0.5
 _SAMPLE_ROWS_PER_COEF = 150
 # The sample takes every so many rows. It does not pay below the least of these.
-_LEAST_STRIDE = 4
-_MOST_STRIDE = 17
+_MIN_STRIDE = 4
+_MAX_STRIDE = 17
 # With no penalty a small gradient does not prove that there is a finite optimum. The decrement
 # times the decay rate does if it is below 1, and this leaves room for rounding.
-_MOST_DECAY_WITHOUT_PENALTY = 0.1
+_MAX_DECAY_WITHOUT_PENALTY = 0.1
 # A base serves the next penalty while it keeps this much curvature, and no row's curvature at the
 # optimum is off by more than e to this power. Beyond that, descent costs more than a new base.
 _CARRIED_CURVATURE = 0.5
@@ -235,7 +235,7 @@ def _fit_from(
     base = BaseFit.at(problem, point)
     if problem.penalty.strength > 0:
         return base
-    if base.decay_rate * base.decrement < _MOST_DECAY_WITHOUT_PENALTY:
+    if base.decay_rate * base.decrement < _MAX_DECAY_WITHOUT_PENALTY:
         return base
     return None
 
@@ -247,8 +247,8 @@ def _fit_on_a_sample(problem: GlmProblem, budget: Budget) -> FloatArray:
     if that fit fails.
     """
     zeros = np.zeros(problem.n_coefs)
-    stride = min(problem.rows.n_rows // (_SAMPLE_ROWS_PER_COEF * problem.n_coefs), _MOST_STRIDE)
-    if stride < _LEAST_STRIDE:
+    stride = min(problem.rows.n_rows // (_SAMPLE_ROWS_PER_COEF * problem.n_coefs), _MAX_STRIDE)
+    if stride < _MIN_STRIDE:
         return zeros
     sample = replace(
         problem,

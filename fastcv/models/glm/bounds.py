@@ -39,16 +39,16 @@ def allowed_distance(
     fit has `moved` this far from that one, which may have shrunk the predictor.
     """
     share = SAFETY * rtol
-    least_size = (size - norm * moved) / (1 + share)
-    return share * np.maximum(1.0, least_size) / norm
+    min_size = (size - norm * moved) / (1 + share)
+    return share * np.maximum(1.0, min_size) / norm
 
 
-def allowed_by_labels(tests: Segments, logits: FloatArray, norms: FloatArray) -> FloatArray:
+def allowed_by_labels(test_sets: Segments, logits: FloatArray, norms: FloatArray) -> FloatArray:
     """Return how far each fold may be from its optimum, if only labels are wanted, (folds,).
 
-    `logits` and the whitened `norms` are those of the held-out rows in `tests`.
+    `logits` and the whitened `norms` are those of the held-out rows in `test_sets`.
     """
-    return tests.reduce(SAFETY * margins(logits) / norms, np.minimum)
+    return test_sets.reduce(SAFETY * margins(logits) / norms, np.minimum)
 
 
 def margins(logits: FloatArray) -> FloatArray:

@@ -20,7 +20,7 @@ from fastcv.models.glm.solution import CascadeSolution, WarmStart
 from fastcv.models.glm.third_order import third_order_step
 
 # Multiply-adds per Newton step that make it worth giving a thread a batch of its own.
-_LEAST_WORK_PER_THREAD = 1e8
+_MIN_WORK_PER_THREAD = 1e8
 
 
 def settle_folds(solution: CascadeSolution, fittable: BoolArray) -> None:
@@ -84,7 +84,7 @@ def full_newton(solution: CascadeSolution, pending: IntArray) -> None:
 
     # A fold holds its list of training rows, and a Hessian and a whitener for each of two iterates.
     entries_per_fold = len(folds.train(pending[0])) + 4 * problem.n_coefs**2
-    worth_a_thread = int(_LEAST_WORK_PER_THREAD / (entries_per_fold * problem.n_coefs**2))
+    worth_a_thread = int(_MIN_WORK_PER_THREAD / (entries_per_fold * problem.n_coefs**2))
     per_thread = math.ceil(len(pending) / problem.rows.workers.n_threads)
     in_memory = batch_sizes.MEMORY_ENTRIES // entries_per_fold
     solution.in_batches(solve_batch, pending, min(max(worth_a_thread, per_thread), in_memory))

@@ -17,7 +17,7 @@ from fastcv.fold_stats.linear import design
 # What is left of a unit column beside the others is rounding error below this.
 _ZERO = 1e-12
 # A row is counted as at most this many multiply-adds, so that a block has many rows.
-_MOST_ROW_COST = 2e4
+_MAX_ROW_COST = 2e4
 
 
 def penalty_on_redundant_columns(matrix: FloatArray) -> FloatArray:
@@ -50,7 +50,7 @@ def compressed_rows(rows: Rows, centre: FloatArray, width: int) -> FloatArray:
 
     The result is (few, width). A `width` beyond X's columns adds the intercept's column of ones.
     """
-    cost = min(4 * width**2, _MOST_ROW_COST)
+    cost = min(4 * width**2, _MAX_ROW_COST)
     (triangles,) = rows.stack(_block_triangle, [], centre, width, cost=cost)
     return triangles
 

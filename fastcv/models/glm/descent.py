@@ -17,12 +17,12 @@ from fastcv.blocks import batch_sizes
 from fastcv.kernels import batched
 from fastcv.models.glm.bounds import distance_bound
 from fastcv.models.glm.frames import DenseFrames, Frames, LowRankFrames
-from fastcv.models.glm.routes import MOST_LOW_RANK_ROWS, gradient_work
+from fastcv.models.glm.routes import MAX_LOW_RANK_ROWS, gradient_work
 from fastcv.models.glm.solution import CascadeSolution, MappedBatches, WarmStart
 from fastcv.routes import Cost
 
 # Real data sets need up to about 20 passes. A fold that needs more is left to Newton's method.
-_MOST_PASSES = 30
+_MAX_PASSES = 30
 # A row may lose curvature down to this part of the base's before it counts against the bound.
 _KEPT_CURVATURE = 1 / 8
 # Curvature that a row gains never counts. The kernels multiply by this, so it is finite.
@@ -35,20 +35,20 @@ def batched_descent(solution: CascadeSolution, pending: IntArray) -> None:
     """Descend on the pending folds, in frames that suit their size, and accept those it proves."""
     if solution.mapped is not None:
         descend = partial(_descend_on_mapped_folds, solution, solution.mapped)
-        solution.in_batches(descend, pending, min(solution.mapped.most_folds, _BATCH_FOLDS))
+        solution.in_batches(descend, pending, min(solution.mapped.max_folds, _BATCH_FOLDS))
         return
     problem = solution.base.problem
     folds = solution.folds
-    most_small_rows = max(1, MOST_LOW_RANK_ROWS // problem.penalty.n_vectors)
-    is_small = folds.tests.sizes[pending] <= most_small_rows
+    max_small_rows = max(1, MAX_LOW_RANK_ROWS // problem.penalty.n_vectors)
+    is_small = folds.test_sets.sizes[pending] <= max_small_rows
     if problem.rows.is_remote:  # a low-rank frame would fetch the fold's rows
-        is_small &= folds.tests.single_rows
+        is_small &= folds.test_sets.single_rows
     solution.in_batches(partial(_descend_on_small_folds, solution), pending[is_small], _BATCH_FOLDS)
 
     # A large fold holds four square matrices, and its share of the table of held-out rows.
     repeats_per_fold = (len(folds.repeat_starts) - 1) / len(folds)
     entries_per_fold = 4 * problem.n_coefs**2 + repeats_per_fold * folds.n_rows
-    in_memory = int(batch_sizes.MOST_ENTRIES / entries_per_fold)
+    in_memory = int(batch_sizes.MAX_ENTRIES / entries_per_fold)
     large = pending[~is_small]
     descend = partial(_descend_on_large_folds, solution, keeps_terms=len(large) <= in_memory)
     solution.in_batches(descend, large, min(_BATCH_FOLDS, in_memory))
@@ -64,9 +64,13 @@ def _descend_on_small_folds(solution: CascadeSolution, batch: IntArray) -> None:
     """Descend from the base, in frames that treat the held-out rows as a change of low rank."""
     base = solution.base
     problem = base.problem
-    tests = solution.folds.tests.select(batch)
-    terms = problem.low_rank_terms(base, base.whitener, tests.rows, problem.design(tests.rows))
-    _descend(solution, batch, LowRankFrames(base, tests, terms, problem.penalty.of_folds(batch)))
+    test_sets = solution.folds.test_sets.select(batch)
+    terms = problem.low_rank_terms(
+        base, base.whitener, test_sets.rows, problem.design(test_sets.rows)
+    )
+    _descend(
+        solution, batch, LowRankFrames(base, test_sets, terms, problem.penalty.of_folds(batch))
+    )
 
 
 def _descend_on_large_folds(
@@ -81,7 +85,7 @@ def _descend_on_large_folds(
     key = batch.tobytes()
     held_out = base.held_out_terms.get(key)
     if held_out is None:
-        held_out = base.problem.newton_terms_at(solution.folds.tests.select(batch), base.coef)
+        held_out = base.problem.newton_terms_at(solution.folds.test_sets.select(batch), base.coef)
     if keeps_terms:
         base.held_out_terms[key] = held_out
     penalties = base.problem.penalty.of_folds(batch)
@@ -111,12 +115,12 @@ def _descend(
 
     gradients = frames.gradients_in_frame(active, frames.origin_gradients[active])
     points = np.zeros_like(gradients)
-    past_steps = np.empty((_MOST_PASSES, len(batch), gradients.shape[1]))
+    past_steps = np.empty((_MAX_PASSES, len(batch), gradients.shape[1]))
     past_changes = np.empty_like(past_steps)  # in the gradient
     last_coefs = np.empty((len(batch), problem.n_coefs))
     is_proved = np.zeros(len(batch), dtype=bool)
     is_unprovable = np.zeros(len(batch), dtype=bool)
-    for n_done in range(_MOST_PASSES):
+    for n_done in range(_MAX_PASSES):
         if len(active) == 0:
             break
         step = batched.bfgs_steps(past_steps[:n_done], past_changes[:n_done], active, gradients)

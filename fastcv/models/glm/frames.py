@@ -85,19 +85,19 @@ class LowRankFrames(Frames):
     def __init__(
         self,
         base: BasePoint,
-        tests: Segments,
+        test_sets: Segments,
         held_out_terms: tuple[FloatArray, FloatArray],
         penalties: FloatArray,
     ) -> None:
-        """Build the frames from the `GlmProblem.low_rank_terms` of the rows in `tests`."""
+        """Build the frames from the `GlmProblem.low_rank_terms` of the rows in `test_sets`."""
         row_gradients, V = held_out_terms
-        self._start_at_base(base, penalties, tests.reduce(row_gradients))
+        self._start_at_base(base, penalties, test_sets.reduce(row_gradients))
         self.assumed_penalties = np.broadcast_to(base.penalty, penalties.shape)
-        if not tests.single_rows:  # stack each fold's rows, with zeros to make the folds equal
-            place_in_fold = indices(len(V)) - tests.spread(tests.starts[:-1])
-            padded = np.zeros((len(tests), tests.sizes.max(), *V.shape[1:]))
-            padded[tests.list_numbers, place_in_fold] = V
-            V = padded.reshape(len(tests), -1, len(base.coef))
+        if not test_sets.single_rows:  # stack each fold's rows, with zeros to make the folds equal
+            place_in_fold = indices(len(V)) - test_sets.spread(test_sets.starts[:-1])
+            padded = np.zeros((len(test_sets), test_sets.sizes.max(), *V.shape[1:]))
+            padded[test_sets.list_numbers, place_in_fold] = V
+            V = padded.reshape(len(test_sets), -1, len(base.coef))
         if V.shape[1] > 1:  # make the rows orthogonal, which leaves VᵀV as it is
             rotation = np.linalg.eigh(V @ V.transpose(0, 2, 1)).eigenvectors
             V = rotation.transpose(0, 2, 1) @ V

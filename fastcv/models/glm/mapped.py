@@ -111,7 +111,7 @@ def _fold_matrices(
     With more columns than rows, they are given in a basis of their own span, which predicts the
     same. A map's shift is left out if an unpenalised intercept absorbs it.
     """
-    fitted = maps.of(batch)
+    fitted = maps.fit_folds(batch)
     if objective.has_free_intercept:
         matrices = FoldMatrices(fitted.unshifted().rows(lists), omitted_shifts=fitted.shift)
     else:
@@ -138,24 +138,24 @@ def _run_cascade(task: Task, mapped: MappedProblem) -> GlmOutcome:
         return GlmOutcome.unsolved(task.folds, objective.n_predictors, coefficients)
 
     def frames_of(batch: IntArray) -> Frames:
-        fitted = maps.of(batch)
+        fitted = maps.fit_folds(batch)
         T, penalties = mapped.maps_and_penalties(fitted)
-        held_out = problem.newton_terms_at(task.folds.tests.select(batch), base.coef)
+        held_out = problem.newton_terms_at(task.folds.test_sets.select(batch), base.coef)
         return MappedFrames(
             base, T=T, penalties=penalties, held_out=held_out, is_doubtful=fitted.doubtful
         )
 
     # A fold holds a few square matrices. Its map is counted on the same scale.
     entries_per_fold = max(problem.n_coefs**2, maps.entries_per_fold // 4)
-    most_folds = max(1, batch_sizes.SHARED_CACHE_ENTRIES // entries_per_fold)
+    max_folds = max(1, batch_sizes.SHARED_CACHE_ENTRIES // entries_per_fold)
     solution = CascadeSolution(
-        base, task, warm_starts={}, mapped=MappedBatches(frames_of, most_folds)
+        base, task, warm_starts={}, mapped=MappedBatches(frames_of, max_folds)
     )
     settle_folds(solution, objective.fittable & ~maps.in_doubt)
     if coefficients is not None and solution.coefs is not None:
-        for batch in split_evenly(indices(len(task.folds)), most_folds):
+        for batch in split_evenly(indices(len(task.folds)), max_folds):
             thetas = problem.by_predictor(solution.coefs[batch])
-            slopes, intercepts = _own_coefficients(maps.of(batch), thetas)
+            slopes, intercepts = _own_coefficients(maps.fit_folds(batch), thetas)
             coefficients.values[0, batch, :, : slopes.shape[2]] = slopes
             coefficients.values[0, batch, :, -1] = intercepts
     return solution.as_outcome(coefficients)
@@ -222,6 +222,6 @@ def _penalty_for_whitening(
     """
     problem = mapped.problem
     variance = np.append(FoldMoments(problem.rows, problem.weight).overall.variance[0], 1.0)
-    least_squared_scale = np.tile(1 / np.maximum(variance, 1.0), problem.penalty.n_vectors)
-    penalty = problem.penalty.strength / np.maximum(row_norms(T.T) ** 2, least_squared_scale)
+    min_squared_scale = np.tile(1 / np.maximum(variance, 1.0), problem.penalty.n_vectors)
+    penalty = problem.penalty.strength / np.maximum(row_norms(T.T) ** 2, min_squared_scale)
     return penalty + _JITTER * np.where(loss_diagonal > 0, loss_diagonal, 1.0)

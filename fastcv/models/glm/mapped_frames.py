@@ -27,7 +27,7 @@ from fastcv.preprocessing.maps.fitted import FoldMaps
 from fastcv.preprocessing.maps.fold_map import Map
 
 # Beyond this relative rounding error in a fold's Hessian, its frame is not used.
-_MOST_ROUNDING_ERROR = 1e-6
+_MAX_ROUNDING_ERROR = 1e-6
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class MappedFrames(Frames):
         self._R = R
         # In the frame, the base's Hessian is at most I plus what was removed from it.
         self.min_eigenvalues = 1 / (1 + np.einsum("fkm,fkm->f", removed_in_beta @ R, R))
-        is_accurate = hessian_rounding(P, R) < _MOST_ROUNDING_ERROR
+        is_accurate = hessian_rounding(P, R) < _MAX_ROUNDING_ERROR
         self.min_eigenvalues[is_doubtful | ~is_accurate] = np.nan
 
         # With the base's θ and the fold's loss gradient g there, the origin solves Pβ = T(Hθ − g).

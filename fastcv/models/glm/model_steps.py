@@ -29,11 +29,11 @@ from fastcv.models.glm.solution import RowExtreme
 from fastcv.models.glm.taylor import TaylorModel
 
 # A fold that these steps don't prove is left to the next tier.
-_MOST_STEPS = 3
+_MAX_STEPS = 3
 # Another step is tried only if the Hessian is within this of the frame's, and if the model's own
 # error takes up at most this part of the allowed distance.
-_MOST_HESSIAN_ERROR = 0.5
-_MOST_MODEL_ERROR = 0.5
+_MAX_HESSIAN_ERROR = 0.5
+_MAX_MODEL_ERROR = 0.5
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class _ActiveSteps:
 
     positions: IntArray
     """In the batch."""
-    tests: Segments
+    test_sets: Segments
     """Their held-out rows, as positions among those of the batch."""
     Z: FloatArray
     """Those rows, centred and with the intercept's 1."""
@@ -89,8 +89,8 @@ class _ActiveSteps:
         """Return the state of the chosen folds."""
         return _ActiveSteps(
             positions=self.positions[chosen],
-            tests=self.tests.select(chosen),
-            Z=self.Z[self.tests.positions(chosen)],
+            test_sets=self.test_sets.select(chosen),
+            Z=self.Z[self.test_sets.positions(chosen)],
             factors=self.factors[chosen],
             points=self.points[chosen],
             whitened_steps=self.whitened_steps[chosen],
@@ -116,46 +116,46 @@ class ModelStepper:
         `factors` is (folds, strata), on the rows' weights.
         """
         point = self.model.point
-        tests = Segments(indices(len(held_out.X)), held_out.starts)
+        test_sets = Segments(indices(len(held_out.X)), held_out.starts)
         problem = self.model.problem_on(held_out.X, held_out.target, held_out.weight)
         at_base = problem.row_terms(point.coef, point.whitener)
         Z = design(held_out.X, problem.centre, problem.width)
         if isinstance(frames_or_penalties, Frames):
             frames = frames_or_penalties
         else:
-            terms = problem.low_rank_terms(at_base, point.whitener, tests.rows, Z)
-            frames = LowRankFrames(point, tests, terms, penalties=frames_or_penalties)
-        max_norms = tests.reduce(at_base.norms, np.maximum)
-        min_sizes = tests.reduce(absolute_by_row(at_base.predictors, np.min), np.minimum)
+            terms = problem.low_rank_terms(at_base, point.whitener, test_sets.rows, Z)
+            frames = LowRankFrames(point, test_sets, terms, penalties=frames_or_penalties)
+        max_norms = test_sets.reduce(at_base.norms, np.maximum)
+        min_sizes = test_sets.reduce(absolute_by_row(at_base.predictors, np.min), np.minimum)
 
         result = SteppedFolds(
             predictors=np.zeros_like(at_base.predictors),
-            is_proved=np.zeros(len(tests), dtype=bool),
-            coefs=np.empty((len(tests), len(point.coef))),
+            is_proved=np.zeros(len(test_sets), dtype=bool),
+            coefs=np.empty((len(test_sets), len(point.coef))),
         )
-        active = self._at_newton_points(frames, tests, Z, factors)
-        for _ in range(_MOST_STEPS):
+        active = self._at_newton_points(frames, test_sets, Z, factors)
+        for _ in range(_MAX_STEPS):
             folds = active.positions
-            rows = active.tests.rows
+            rows = active.test_sets.rows
             gradients, heavy_drift = self._gradients(frames, active, held_out, problem)
             bounds = self._bounds(frames, active, row_norms(gradients), heavy_drift)
             active.points = active.points - gradients
             active.whitened_steps = active.whitened_steps - frames.to_whitened(folds, gradients)
 
             coefs = frames.coefs_at(active.whitened_steps)
-            predictors = problem.predictors(active.tests, coefs)
+            predictors = problem.predictors(active.test_sets, coefs)
             moved = row_norms(active.whitened_steps)
             allowed = self._allowed_distance(max_norms[folds], min_sizes[folds], moved)
             if self.only_labels:
-                by_labels = allowed_by_labels(active.tests, predictors, at_base.norms[rows])
+                by_labels = allowed_by_labels(active.test_sets, predictors, at_base.norms[rows])
                 allowed = np.maximum(allowed, by_labels)
             is_proved = bounds.distance < allowed
             result.predictors[rows] = predictors
             result.is_proved[folds] = is_proved
             result.coefs[folds] = coefs
 
-            can_improve = bounds.hessian_error < _MOST_HESSIAN_ERROR
-            can_improve &= bounds.model_error < _MOST_MODEL_ERROR * allowed
+            can_improve = bounds.hessian_error < _MAX_HESSIAN_ERROR
+            can_improve &= bounds.model_error < _MAX_MODEL_ERROR * allowed
             going_on = np.flatnonzero(~is_proved & can_improve)
             if len(going_on) == 0:
                 break
@@ -163,17 +163,17 @@ class ModelStepper:
         return result
 
     def _at_newton_points(
-        self, frames: Frames, tests: Segments, Z: FloatArray, factors: FloatArray
+        self, frames: Frames, test_sets: Segments, Z: FloatArray, factors: FloatArray
     ) -> _ActiveSteps:
         """Return all folds of the batch, one Newton step from the origins of their frames."""
-        folds = indices(len(tests))
+        folds = indices(len(test_sets))
         gradients = frames.origin_gradients
         if self.model.has_factors:
             gradients = gradients + (factors - 1) @ self.model.stratum_gradients
         points = -frames.gradients_in_frame(folds, gradients)
         return _ActiveSteps(
             positions=folds,
-            tests=tests,
+            test_sets=test_sets,
             Z=Z,
             factors=factors,
             points=points,
@@ -189,21 +189,23 @@ class ModelStepper:
         base. `problem` is the loss on the batch's held-out rows.
         """
         model = self.model
-        tests = active.tests
+        test_sets = active.test_sets
         steps = active.whitened_steps
         coefs = frames.coefs_at(steps)
-        heavy_positions = held_out.heavy_positions[tests.rows]
-        gradients, drift = model.heavy_gradients(tests, heavy_positions, coefs, active.factors)
+        heavy_positions = held_out.heavy_positions[test_sets.rows]
+        gradients, drift = model.heavy_gradients(test_sets, heavy_positions, coefs, active.factors)
         penalties = of_active(frames.penalties, active.positions)
         gradients += model.light_linear_gradients(steps, active.factors) + penalties * coefs
 
         # The series covers all light rows, so those that the fold holds out are taken off again.
         multiples = np.where(heavy_positions < 0, 1.0, 0.0)
         if model.has_factors:
-            strata = held_out.target[tests.rows].astype(np.int64)
-            multiples *= active.factors[tests.list_numbers, strata]
-        by_row = problem.row_gradients(tests.rows, problem.predictors(tests, coefs), active.Z)
-        gradients -= tests.reduce(by_row * multiples[:, None])
+            strata = held_out.target[test_sets.rows].astype(np.int64)
+            multiples *= active.factors[test_sets.list_numbers, strata]
+        by_row = problem.row_gradients(
+            test_sets.rows, problem.predictors(test_sets, coefs), active.Z
+        )
+        gradients -= test_sets.reduce(by_row * multiples[:, None])
 
         whitened = gradients @ model.point.whitener + model.light_quadratic_gradients(steps)
         extra = frames.extra_penalty_gradients(active.positions, active.points)

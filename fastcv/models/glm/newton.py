@@ -21,9 +21,9 @@ from fastcv.models.glm.routes import hessian_work
 from fastcv.routes import Budget, Cost
 
 # With no finite optimum, predictors grow by one a step, and precision runs out within about 70.
-_MOST_STEPS = 100
+_MAX_STEPS = 100
 # Beyond this relative rounding error, a Hessian can't support any bound.
-_MOST_ROUNDING_ERROR = 1e-3
+_MAX_ROUNDING_ERROR = 1e-3
 # A step must gain this part of the decrease that its slope promises, as in Armijo's rule,
 _SUFFICIENT_DECREASE = 1e-4
 # less this part of the loss, for rounding.
@@ -34,9 +34,9 @@ _SHORTEST_STEP = 1e-12
 # A decrement this small leaves the line search nothing but rounding to compare. The fit is then
 # given up unless each step shrinks the decrement to this part.
 _ROUNDING_DECREMENT = 1e-5
-_LEAST_PROGRESS = 0.9
+_MIN_PROGRESS = 0.9
 # Changing the metric for a proof costs as much as a step, and above this decrement it seldom holds.
-_MOST_DECREMENT_FOR_PROOF = 1e-3
+_MAX_DECREMENT_FOR_PROOF = 1e-3
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ def fit_folds(
         decrement = fits.decrement
         whitener = fits.whitener
         if metric_root is not None:
-            if not (decrement < _MOST_DECREMENT_FOR_PROOF).any():
+            if not (decrement < _MAX_DECREMENT_FOR_PROOF).any():
                 return np.zeros(len(active), dtype=bool)
             whitener = metric_root.T @ whitener
         # The proof is in the metric of the fold's own Hessian, whose unit step is at most so long.
@@ -195,9 +195,9 @@ class _Newton:
         """
         lengths = np.ones(len(converged))
         is_stuck = np.zeros(len(converged), dtype=bool)
-        for _ in range(_MOST_STEPS):
+        for _ in range(_MAX_STEPS):
             current = fits.select(active)
-            is_usable = current.rounding_error < _MOST_ROUNDING_ERROR
+            is_usable = current.rounding_error < _MAX_ROUNDING_ERROR
             converged[active] = is_usable & self.is_converged(active, current)
             goes_on = is_usable & ~converged[active] & ~is_stuck[active]
             if not goes_on.any():
@@ -215,12 +215,12 @@ class _Newton:
             required_gain = _SUFFICIENT_DECREASE * length * decrement**2
             required_gain -= _LOSS_ROUNDING * np.abs(current.loss)
             is_better = trial.loss <= current.loss - required_gain
-            is_better &= trial.rounding_error < _MOST_ROUNDING_ERROR
+            is_better &= trial.rounding_error < _MAX_ROUNDING_ERROR
             fits.assign(active[is_better], trial.select(is_better))
 
             longer = np.minimum(1.0, _BACKTRACKING * length)
             lengths[active] = np.where(is_better, longer, length / _BACKTRACKING)
-            has_progressed = trial.decrement < _LEAST_PROGRESS * decrement
+            has_progressed = trial.decrement < _MIN_PROGRESS * decrement
             has_stalled = (decrement < _ROUNDING_DECREMENT) & ~has_progressed
             is_stuck[active] = has_stalled | (lengths[active] < _SHORTEST_STEP)
 

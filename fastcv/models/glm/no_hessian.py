@@ -71,21 +71,23 @@ def solve_path(
     def solve_batch(batch: IntArray) -> None:
         """Fill in some folds. Each strength starts from their fits under the one before."""
         weights = folds.train_counts(batch) * first.weight * first.factors_of(batch)[:, strata]
-        tests = folds.tests.select(batch)
+        test_sets = folds.test_sets.select(batch)
         coefs = np.repeat(start, len(batch), axis=0)
         for problem, outcome in zip(problems, outcomes, strict=True):
             fit = solver.solve(
                 weights=weights,
                 penalties=for_one_predictor(problem.penalty.of_folds(batch)),
                 start=coefs,
-                tolerances=partial(_tolerances, task, tests),
+                tolerances=partial(_tolerances, task, test_sets),
                 allowance=allowance,
             )
             if not fit.proved.all():
                 raise OverBudget
             coefs = fit.coefs
-            held_out = fit.predictors[tests.list_numbers, :, tests.rows]
-            outcome.predictors.reshape(-1, n_predictors)[folds.tests.positions(batch)] = held_out
+            held_out = fit.predictors[test_sets.list_numbers, :, test_sets.rows]
+            outcome.predictors.reshape(-1, n_predictors)[folds.test_sets.positions(batch)] = (
+                held_out
+            )
             outcome.status[batch] = Status.SOLVED
             if outcome.coefficients:
                 outcome.coefficients.values[0, batch] = coefs
@@ -108,16 +110,16 @@ def _empty_outcome(task: Task, n_predictors: int) -> GlmOutcome:
 
 
 def _tolerances(
-    task: Task, tests: Segments, active: IntArray, predictors: FloatArray
+    task: Task, test_sets: Segments, active: IntArray, predictors: FloatArray
 ) -> FloatArray:
     """Return the error that each active fold's linear predictors may have, (active folds,).
 
-    `tests` has the held-out rows of the whole batch. If only their labels are wanted, the error
+    `test_sets` has the held-out rows of the whole batch. If only their labels are wanted, the error
     may be as large as the smallest move that would change one.
     """
     if not task.wants_only_labels:
         return np.full(len(active), SAFETY * task.rtol)
-    active_tests = tests.select(active)
+    active_tests = test_sets.select(active)
     held_out = predictors[active_tests.list_numbers, :, active_tests.rows]
     smallest_margins = active_tests.reduce(margins(held_out), np.minimum)
     return SAFETY * np.maximum(task.rtol, smallest_margins)

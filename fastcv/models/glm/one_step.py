@@ -27,7 +27,7 @@ def has_closed_forms(solution: CascadeSolution) -> bool:
     """
     problem = solution.base.problem
     other_rows_are_unchanged = problem.factors is None and solution.mapped is None
-    has_rank_one = solution.folds.tests.single_rows and problem.penalty.n_vectors == 1
+    has_rank_one = solution.folds.test_sets.single_rows and problem.penalty.n_vectors == 1
     return has_rank_one and other_rows_are_unchanged
 
 
@@ -61,7 +61,7 @@ def take_steps(
     """
     base = solution.base
     folds = solution.folds
-    rows = slice_if_consecutive(batch) if folds.is_leave_one_out else folds.tests.rows[batch]
+    rows = slice_if_consecutive(batch) if folds.is_leave_one_out else folds.test_sets.rows[batch]
     predictors, residuals, curvatures, norms = cut(
         [base.predictors, base.residuals, base.curvatures, base.norms], rows
     )

@@ -31,7 +31,7 @@ class GlmOutcome:
         cls, folds: Folds, n_predictors: int, coefficients: Coefficients | None = None
     ) -> GlmOutcome:
         """Return an outcome for a solver to fill in. A fold that stays `RESCUE` is refitted."""
-        shape = [len(folds.tests.rows)]
+        shape = [len(folds.test_sets.rows)]
         if n_predictors > 1:
             shape.append(n_predictors)
         return cls(

@@ -54,7 +54,7 @@ class _StackLayout:
     source_rows: Segments
     """Each fold's rows, by their numbers in the task."""
     trains: Segments
-    tests: Segments
+    test_sets: Segments
     """These two are positions in the stack."""
     is_held_out: BoolArray
 
@@ -62,14 +62,14 @@ class _StackLayout:
     def of(cls, folds: Folds, batch: IntArray) -> _StackLayout:
         """Lay out these folds, one after another."""
         trains = folds.train_lists(batch)
-        tests = folds.tests.select(batch)
-        lists = Segments.of([np.concatenate(pair) for pair in zip(trains, tests, strict=True)])
+        test_sets = folds.test_sets.select(batch)
+        lists = Segments.of([np.concatenate(pair) for pair in zip(trains, test_sets, strict=True)])
         first_held_out = lists.starts[:-1] + trains.sizes
         is_held_out = indices(len(lists.rows)) >= lists.spread(first_held_out)
         return cls(
             source_rows=lists,
             trains=Segments(np.flatnonzero(~is_held_out), trains.starts),
-            tests=Segments(np.flatnonzero(is_held_out), tests.starts),
+            test_sets=Segments(np.flatnonzero(is_held_out), test_sets.starts),
             is_held_out=is_held_out,
         )
 
@@ -105,8 +105,8 @@ def solve_on_own_matrices(
         for strength, outcome in zip(strengths, outcomes, strict=True):
             problem = stacked_objective.problem(Rows(matrices.stacked, workers), strength)
             coefs, is_proved = _fit_stack(task, problem, layout, batch, start=coefs)
-            held_out = problem.predictors(layout.tests, coefs)
-            outcome.predictors[folds.tests.positions(batch)] = held_out
+            held_out = problem.predictors(layout.test_sets, coefs)
+            outcome.predictors[folds.test_sets.positions(batch)] = held_out
             if outcome.coefficients:
                 _store_coefficients(outcome.coefficients.values[0], batch, problem, matrices, coefs)
             failure = Status.RESCUE if np.any(strength) else Status.NO_OPTIMUM

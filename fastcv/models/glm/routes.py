@@ -12,14 +12,14 @@ import numpy as np
 
 from fastcv.models.conjugate_cost import USUAL_STEPS, as_last_resort, conjugate_route, step_cost
 from fastcv.models.contract import Workload
-from fastcv.models.family import MOST_FACTORED, Feature, Job
+from fastcv.models.family import MAX_FACTORED, Feature, Job
 from fastcv.routes import Cost, Route, RouteName
 
 EXP_WORK = 40
 """One exponential and the arithmetic around it."""
-MOST_LOW_RANK_ROWS = 12
+MAX_LOW_RANK_ROWS = 12
 """Up to this many held-out rows count as a low-rank change, whose cost grows with their cube."""
-MOST_TENSOR_COEFS = 400
+MAX_TENSOR_COEFS = 400
 """The third-order model of q coefficients has q³ / 2 sums, which take 250 MB at this many."""
 
 # The Hessians that Newton's method takes, and the passes over X that descent takes for a fold.
@@ -34,7 +34,7 @@ _CALL_WORK = 2e7
 # Small folds stop needing passes of their own at about this many rows for each coefficient.
 _TALL_ROWS_PER_COEF = 60
 # Up to this many coefficients the cascade, which gives leverages, never costs much more.
-_MOST_COEFS_FOR_LEVERAGE = 200
+_MAX_COEFS_FOR_LEVERAGE = 200
 # With more coefficients than this for each fold, the folds are quicker alone, with no Hessian.
 _MAPPED_COEFS_PER_FOLD = 20
 
@@ -72,8 +72,8 @@ def too_many_coefs_for_maps(job: Job, n_vectors: int) -> Feature | None:
     Each fold is then solved on its own matrix. `n_vectors` is the number of coefficient vectors.
     """
     n_coefs = n_vectors * (min(job.n_columns, job.n_rows) + 1)
-    most_coefs = min(MOST_FACTORED, _MAPPED_COEFS_PER_FOLD * (job.n_folds + 2))
-    if n_coefs > most_coefs and Feature.MAPS in job.features:
+    max_coefs = min(MAX_FACTORED, _MAPPED_COEFS_PER_FOLD * (job.n_folds + 2))
+    if n_coefs > max_coefs and Feature.MAPS in job.features:
         return Feature.MAPS
     return None
 
@@ -100,7 +100,7 @@ class GlmCosts:
         direct, unsuited = self._routes_on_shared_rows()
         if direct.obstacle or iterative.obstacle:
             return [direct, unsuited, iterative]
-        is_cheap = self._count_coefs(workload.n_columns) <= _MOST_COEFS_FOR_LEVERAGE
+        is_cheap = self._count_coefs(workload.n_columns) <= _MAX_COEFS_FOR_LEVERAGE
         gives_leverage = workload.wants_leverage and self.n_predictors == 1 and is_cheap
         if workload.wants_coefficients and self._is_wide:
             direct = as_last_resort(direct)  # the span of the rows hides the coefficients
@@ -118,7 +118,7 @@ class GlmCosts:
         """Return the cost of one converged fit by scikit-learn."""
         workload = self.workload
         n_coefs = self._n_vectors * workload.n_columns
-        if n_coefs > MOST_FACTORED:  # the converged refit then uses conjugate gradients too
+        if n_coefs > MAX_FACTORED:  # the converged refit then uses conjugate gradients too
             each_part = step_cost(workload, self.n_predictors).repeated(_REFIT_CONJUGATE_STEPS)
         else:
             each_row = n_coefs * (n_coefs + _REFIT_ENTRY_WORK) + _REFIT_ROW_WORK * self.n_predictors
@@ -143,8 +143,8 @@ class GlmCosts:
         workload = self.workload
         if workload.has_scaler or workload.is_remote or workload.n_source_columns is not None:
             return False
-        least_columns = max(_RAW_COLUMNS, _RAW_COLUMNS_PER_ROW * workload.n_rows)
-        if not least_columns < workload.n_columns <= workload.n_rows:
+        min_columns = max(_RAW_COLUMNS, _RAW_COLUMNS_PER_ROW * workload.n_rows)
+        if not min_columns < workload.n_columns <= workload.n_rows:
             return False
         if workload.X is None or not hasattr(workload.X, "__array__"):
             return False
@@ -163,7 +163,7 @@ class GlmCosts:
         if self._is_wide:  # X is first rotated into the span of its rows
             one_fit += n_rows**2 * workload.n_columns
         obstacle = None
-        if n_coefs > MOST_FACTORED:
+        if n_coefs > MAX_FACTORED:
             obstacle = (
                 f"with {n_coefs:,} coefficients, the engine needs X in memory, scaled columns and "
                 "a penalty that is not too weak"
@@ -176,7 +176,7 @@ class GlmCosts:
             return newton, Route(RouteName.ENGINE, obstacle=no_cascade)
         if workload.folds.complementary:
             work = one_fit + self._descent_work(n_coefs)
-            if workload.folds.tests.largest * self.n_predictors > MOST_LOW_RANK_ROWS:
+            if workload.folds.test_sets.largest * self.n_predictors > MAX_LOW_RANK_ROWS:
                 work += n_folds * _FRAME_PRODUCTS * n_coefs**3
         else:
             work = n_folds * one_fit
@@ -219,7 +219,7 @@ class GlmCosts:
         n_rows = self.workload.n_rows
         folds = self.workload.folds
         passes = len(folds) * _PASSES * gradient_work(n_rows, n_coefs, self.n_predictors)
-        if folds.tests.largest > MOST_LOW_RANK_ROWS or n_coefs > MOST_TENSOR_COEFS:
+        if folds.test_sets.largest > MAX_LOW_RANK_ROWS or n_coefs > MAX_TENSOR_COEFS:
             return passes
         # The third-order model proves a small fold with no pass, the more often the taller X is.
         unproved_share = min(1.0, (_TALL_ROWS_PER_COEF * n_coefs / n_rows) ** 3)

@@ -19,8 +19,8 @@ from fastcv.models.glm.kernels import tensor
 from fastcv.models.glm.problem import LOADING_WORK, GlmProblem, RowTerms
 
 # Skipping zeros needs this many folds in a batch, and this many entries to be worth compiling.
-_LEAST_FOLDS_TO_SKIP = 16
-_LEAST_ENTRIES_TO_SKIP = 2**15
+_MIN_FOLDS_TO_SKIP = 16
+_MIN_ENTRIES_TO_SKIP = 2**15
 # An entry then costs as much as this many of a dense tile.
 _SPARSE_ENTRY_COST = 3
 # The intercept and the padding add about this many entries to a row.
@@ -55,7 +55,7 @@ class ScalarProblem(GlmProblem):
         Dask data.
         """
         rows = self.rows
-        if rows.is_remote or rows.n_rows * self.width < _LEAST_ENTRIES_TO_SKIP:
+        if rows.is_remote or rows.n_rows * self.width < _MIN_ENTRIES_TO_SKIP:
             return np.inf
         sample = rows.take(slice(None, None, 1 + rows.n_rows // _SAMPLE_ROWS))
         n_nonzero = (sample != self.centre).sum(axis=1).mean()
@@ -68,7 +68,7 @@ class ScalarProblem(GlmProblem):
 
     def gradient_kernel(self, n_folds: int) -> Callable[..., Sums]:
         """Return the kernel that skips the zeros of z where that pays, or else the dense one."""
-        if n_folds >= _LEAST_FOLDS_TO_SKIP and self._product_cost_without_zeros < 2 * self.width:
+        if n_folds >= _MIN_FOLDS_TO_SKIP and self._product_cost_without_zeros < 2 * self.width:
             return self.kernels.sparse_fold_gradients
         return self.kernels.fold_gradients
 

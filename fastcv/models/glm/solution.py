@@ -29,7 +29,7 @@ _LARGE_FOLD_ROWS = 500
 _OUTLIER_NORM = 30
 # Try to stop on labels when about this many rows or fewer are expected within the error bound of
 # the boundary. A higher number wastes passes.
-_MOST_ROWS_NEAR_BOUNDARY = 1
+_MAX_ROWS_NEAR_BOUNDARY = 1
 # With fewer batches than this for each thread, their number is made a multiple of the threads'.
 _FEW_BATCHES_PER_THREAD = 8
 
@@ -65,12 +65,12 @@ class MappedBatches:
     """Behind fitted pipeline steps: what preconditions a batch of folds, and its largest size."""
 
     frames_of: Callable[[IntArray], Frames]
-    most_folds: int
+    max_folds: int
 
 
 def has_large_folds(folds: Folds) -> bool:
     """Return whether the folds hold out hundreds of rows each, on average."""
-    return len(folds.tests.rows) > _LARGE_FOLD_ROWS * len(folds)
+    return len(folds.test_sets.rows) > _LARGE_FOLD_ROWS * len(folds)
 
 
 class CascadeSolution:
@@ -97,7 +97,7 @@ class CascadeSolution:
         self.only_labels = task.wants_only_labels
         self._progress = task.progress
         self._wants_risk = task.wants_risk
-        self.predictors = np.zeros((len(folds.tests.rows), *base.predictors.shape[1:]))
+        self.predictors = np.zeros((len(folds.test_sets.rows), *base.predictors.shape[1:]))
         self.status = np.full(len(folds), Status.RESCUE, dtype=np.int8)
         self.coefs: FloatArray | None = None
         """(folds, coefficients) if they are wanted. The tolerance then holds on every row."""
@@ -116,9 +116,9 @@ class CascadeSolution:
 
         It ranks the folds by how hard they are, for a check against scikit-learn.
         """
-        tests = self.folds.tests
-        moves = self.predictors - self.base.predictors[tests.rows]
-        return tests.reduce(absolute_by_row(moves, np.max), np.maximum)
+        test_sets = self.folds.test_sets
+        moves = self.predictors - self.base.predictors[test_sets.rows]
+        return test_sets.reduce(absolute_by_row(moves, np.max), np.maximum)
 
     @cached_property
     def row_extremes(self) -> list[RowExtreme]:
@@ -132,10 +132,10 @@ class CascadeSolution:
         if is_ordinary.all():
             return [RowExtreme(norm=norms.max(), size=0.0)]
         outlier_sizes = absolute_by_row(self.base.predictors[~is_ordinary], np.min)
-        least_size_per_norm = (outlier_sizes / norms[~is_ordinary]).min()
+        min_size_per_norm = (outlier_sizes / norms[~is_ordinary]).min()
         return [
             RowExtreme(norm=norms[is_ordinary].max(), size=0.0),
-            RowExtreme(norm=norms.max(), size=least_size_per_norm * norms.max()),
+            RowExtreme(norm=norms.max(), size=min_size_per_norm * norms.max()),
         ]
 
     def allowed_distance(self, chosen: IntArray, moved: FloatArray) -> FloatArray:
@@ -151,10 +151,12 @@ class CascadeSolution:
                 allowed_distance(self.rtol, row.norm, row.size, moved) for row in self.row_extremes
             ]
             return np.min(by_extreme, axis=0)
-        tests = self.folds.tests.select(chosen)
-        sizes = absolute_by_row(base.predictors[tests.rows], np.min)
-        by_row = allowed_distance(self.rtol, base.norms[tests.rows], sizes, tests.spread(moved))
-        return tests.reduce(by_row, np.minimum)
+        test_sets = self.folds.test_sets.select(chosen)
+        sizes = absolute_by_row(base.predictors[test_sets.rows], np.min)
+        by_row = allowed_distance(
+            self.rtol, base.norms[test_sets.rows], sizes, test_sets.spread(moved)
+        )
+        return test_sets.reduce(by_row, np.minimum)
 
     def is_within_tolerance(
         self, chosen: IntArray, moved: FloatArray, distance: FloatArray
@@ -174,14 +176,14 @@ class CascadeSolution:
         held-out rows.
         """
         is_sure = np.zeros(len(chosen), dtype=bool)
-        n_held_out = self.folds.tests.sizes[chosen]
+        n_held_out = self.folds.test_sets.sizes[chosen]
         n_near_boundary = distance * self.row_extremes[0].norm * n_held_out
-        is_tested = (n_held_out == 1) | (n_near_boundary < _MOST_ROWS_NEAR_BOUNDARY)
+        is_tested = (n_held_out == 1) | (n_near_boundary < _MAX_ROWS_NEAR_BOUNDARY)
         is_tested &= np.isfinite(distance)
         if is_tested.any():
-            tests = self.folds.tests.select(chosen[is_tested])
-            logits = self.base.problem.predictors(tests, coefs[is_tested])
-            allowed = allowed_by_labels(tests, logits, self.base.norms[tests.rows])
+            test_sets = self.folds.test_sets.select(chosen[is_tested])
+            logits = self.base.problem.predictors(test_sets, coefs[is_tested])
+            allowed = allowed_by_labels(test_sets, logits, self.base.norms[test_sets.rows])
             is_sure[is_tested] = distance[is_tested] < allowed
         return is_sure
 
@@ -199,12 +201,14 @@ class CascadeSolution:
         positions = slice_if_consecutive(chosen)
         if self.coefs is not None:
             self.coefs[positions] = coefs
-        if self.folds.tests.single_rows and isinstance(positions, slice):  # no indexing is needed
+        if self.folds.test_sets.single_rows and isinstance(
+            positions, slice
+        ):  # no indexing is needed
             np.copyto(self.predictors[positions].T, predictors.T, where=is_proved)
             np.copyto(self.status[positions], int(Status.SOLVED), where=is_proved)
             self._progress.advance(int(np.count_nonzero(is_proved)))
         else:
-            row_is_proved = self.folds.tests.select(chosen).spread(is_proved)
+            row_is_proved = self.folds.test_sets.select(chosen).spread(is_proved)
             self._accept(chosen[is_proved], predictors[row_is_proved])
 
     def accept_coefs(self, chosen: IntArray, coefs: FloatArray) -> None:
@@ -212,27 +216,27 @@ class CascadeSolution:
         if self.coefs is not None:
             self.coefs[chosen] = coefs
         if len(chosen):
-            tests = self.folds.tests.select(chosen)
-            self._accept(chosen, self.base.problem.predictors(tests, coefs))
+            test_sets = self.folds.test_sets.select(chosen)
+            self._accept(chosen, self.base.problem.predictors(test_sets, coefs))
 
     def _accept(self, chosen: IntArray, predictors: FloatArray) -> None:
         """Record the chosen folds as solved, with these predictors for their held-out rows."""
         if len(chosen) == len(self.folds):
             self.predictors[...] = predictors
         else:
-            self.predictors[self.folds.tests.positions(chosen)] = predictors
+            self.predictors[self.folds.test_sets.positions(chosen)] = predictors
         self.status[chosen] = Status.SOLVED
         self._progress.advance(len(chosen))
 
     def in_batches(
-        self, work: Callable[[IntArray], object], chosen: IntArray, most_folds: int
+        self, work: Callable[[IntArray], object], chosen: IntArray, max_folds: int
     ) -> None:
         """Run `work` on batches of the chosen folds, on the threads.
 
         With fewer batches than threads, the passes inside `work` get the threads instead.
         """
         workers = self.base.problem.rows.workers
-        batches = split_evenly(chosen, most_folds)
+        batches = split_evenly(chosen, max_folds)
         if 1 < len(batches) < _FEW_BATCHES_PER_THREAD * workers.n_threads:
             n_missing = -len(batches) % workers.n_threads
             batches = np.array_split(chosen, min(len(chosen), len(batches) + n_missing))

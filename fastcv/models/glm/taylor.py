@@ -120,11 +120,11 @@ class TaylorModel:
         return tensor.contract(self._light_table, whitened_steps)
 
     def heavy_gradients(
-        self, tests: Segments, heavy_positions: Array, coefs: FloatArray, factors: FloatArray
+        self, test_sets: Segments, heavy_positions: Array, coefs: FloatArray, factors: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
         """Return the gradient of each fold's heavy training rows, and their drift in curvature.
 
-        `heavy_positions` has an entry for each held-out row in `tests`. The gradient is (folds,
+        `heavy_positions` has an entry for each held-out row in `test_sets`. The gradient is (folds,
         coefficients). The drift, (folds,), is Σ |u|² × |the row's change in curvature since the
         base|, which bounds the change in the whitened Hessian.
         """
@@ -132,10 +132,10 @@ class TaylorModel:
             return np.zeros_like(coefs), np.zeros(len(coefs))
         is_heavy = heavy_positions >= 0
         positions = heavy_positions[is_heavy]
-        owners = tests.list_numbers[is_heavy]
+        owners = test_sets.list_numbers[is_heavy]
         # The folds share one line of the table that says which fold holds out each heavy row. But
         # folds of different repeats can share a row, and then each that has one gets its own line.
-        table_lines = np.zeros(len(tests), dtype=np.int64)
+        table_lines = np.zeros(len(test_sets), dtype=np.int64)
         if len(np.unique(positions)) < len(positions):
             table_lines[owners] = 1 + indices(len(owners))
         holder_table = np.full((1 + table_lines.max(), len(self.heavy_rows)), -1, dtype=np.int32)
@@ -143,7 +143,7 @@ class TaylorModel:
         heavy = replace(self._heavy_problem(), factors=factors)
         holders = (holder_table, table_lines)
         return heavy.fold_gradients(
-            self._heavy_terms, holders, indices(len(tests)), coefs, _ANY_CHANGE
+            self._heavy_terms, holders, indices(len(test_sets)), coefs, _ANY_CHANGE
         )
 
     def _heavy_problem(self) -> GlmProblem:

@@ -26,7 +26,7 @@ from fastcv.models.glm.kernels import leave_one_out, tensor
 from fastcv.models.glm.model_steps import HeldOutRows, ModelStepper
 from fastcv.models.glm.one_step import has_closed_forms, take_steps
 from fastcv.models.glm.problem import DiagonalPenalty
-from fastcv.models.glm.routes import MOST_LOW_RANK_ROWS, MOST_TENSOR_COEFS
+from fastcv.models.glm.routes import MAX_LOW_RANK_ROWS, MAX_TENSOR_COEFS
 from fastcv.models.glm.scalar import ScalarProblem
 from fastcv.models.glm.solution import CascadeSolution
 from fastcv.models.glm.taylor import TaylorModel
@@ -36,30 +36,30 @@ _DESCENT_PASSES = 3
 # This tier's calls from Python, in the multiply-adds that take as long.
 _SET_UP_COST = 3e7
 # With fewer rows, descent costs less than the second frame of a mapped fold that this tier fails.
-_LEAST_MAPPED_ROWS = 2000
+_MIN_MAPPED_ROWS = 2000
 # However far a label is from changing, a bound holds only within this part of 1 / decay rate.
-_MOST_DECAY = 0.1
+_MAX_DECAY = 0.1
 # The heavy rows are copied: at most 32 MB of them, and at most one row in so many.
-_MOST_HEAVY_ENTRIES = 2**22
-_LEAST_ROWS_PER_HEAVY_ROW = 3
+_MAX_HEAVY_ENTRIES = 2**22
+_MIN_ROWS_PER_HEAVY_ROW = 3
 # The numbers of heavy rows that are considered, besides none.
 _HEAVY_COUNTS = tuple(2**power for power in range(4, 23))
 # The fewest vectors of coefficients in a batch that make up for its calls from Python.
-_LEAST_BATCH_VECTORS = 576
+_MIN_BATCH_VECTORS = 576
 
 
 def third_order_step(solution: CascadeSolution, pending: IntArray) -> None:
     """Build the model if that pays, and accept the small pending folds that steps on it prove."""
     base = solution.base
     problem = base.problem
-    tests = solution.folds.tests
-    if not tests.single_rows:
+    test_sets = solution.folds.test_sets
+    if not test_sets.single_rows:
         if problem.rows.is_remote:  # the folds' rows would have to be fetched
             return
-        pending = pending[tests.sizes[pending] <= MOST_LOW_RANK_ROWS]
-    if len(pending) == 0 or problem.n_coefs > MOST_TENSOR_COEFS:
+        pending = pending[test_sets.sizes[pending] <= MAX_LOW_RANK_ROWS]
+    if len(pending) == 0 or problem.n_coefs > MAX_TENSOR_COEFS:
         return
-    if solution.mapped and problem.rows.n_rows < _LEAST_MAPPED_ROWS:
+    if solution.mapped and problem.rows.n_rows < _MIN_MAPPED_ROWS:
         return
     norm_limits = _light_norm_limits(solution, pending)
     n_heavy = _best_heavy_count(solution, norm_limits)
@@ -83,13 +83,15 @@ def _light_norm_limits(solution: CascadeSolution, pending: IntArray) -> FloatArr
     fills the fold's tolerance.
     """
     base = solution.base
-    tests = solution.folds.tests.select(pending)
-    squared_steps = tests.reduce(base.problem.step_lengths(base, tests.rows) ** 2)
+    test_sets = solution.folds.test_sets.select(pending)
+    squared_steps = test_sets.reduce(base.problem.step_lengths(base, test_sets.rows) ** 2)
     steps = np.sqrt(squared_steps)
     allowed = solution.allowed_distance(pending, steps)
     if solution.only_labels:  # a guess, as the margins are the base's
-        by_labels = allowed_by_labels(tests, base.predictors[tests.rows], base.norms[tests.rows])
-        allowed = np.maximum(allowed, np.minimum(by_labels, _MOST_DECAY / base.decay_rate))
+        by_labels = allowed_by_labels(
+            test_sets, base.predictors[test_sets.rows], base.norms[test_sets.rows]
+        )
+        allowed = np.maximum(allowed, np.minimum(by_labels, _MAX_DECAY / base.decay_rate))
     return np.sqrt(6 * allowed / (steps * squared_steps)) / base.problem.steepness
 
 
@@ -111,7 +113,7 @@ def _best_heavy_count(solution: CascadeSolution, norm_limits: FloatArray) -> int
 
     best_count = None
     largest_first = np.sort(solution.base.training_norms)[::-1]
-    limit = min(n_rows // _LEAST_ROWS_PER_HEAVY_ROW, _MOST_HEAVY_ENTRIES // problem.n_coefs)
+    limit = min(n_rows // _MIN_ROWS_PER_HEAVY_ROW, _MAX_HEAVY_ENTRIES // problem.n_coefs)
     counts = [count for count in _HEAVY_COUNTS if count < limit]
     for n_heavy in [0, *counts]:
         n_promising = np.count_nonzero(norm_limits > largest_first[n_heavy])
@@ -143,7 +145,7 @@ def _in_closed_form(solution: CascadeSolution, model: TaylorModel, chosen: IntAr
     base = solution.base
     problem = base.problem
     assert isinstance(problem, ScalarProblem)
-    rows = solution.folds.tests.rows[chosen]
+    rows = solution.folds.test_sets.rows[chosen]
 
     def receive(positions: Positions, piece: Sums) -> None:
         """Finish some folds, from their rows' T(u, u, u) and any coefficients."""
@@ -229,50 +231,50 @@ def _on_the_model(solution: CascadeSolution, model: TaylorModel, chosen: IntArra
         row_extremes=None if solution.coefs is None else solution.row_extremes,
     )
     in_cache = batch_sizes.CORE_CACHE_ENTRIES // problem.n_coefs  # a vector for each fold
-    most_folds = max(_LEAST_BATCH_VECTORS // problem.penalty.n_vectors, in_cache)
+    max_folds = max(_MIN_BATCH_VECTORS // problem.penalty.n_vectors, in_cache)
     if solution.mapped is not None:
-        _step_on_fetched_rows(solution, stepper, chosen, solution.mapped.most_folds)
-    elif solution.folds.tests.single_rows:
-        _step_inside_a_pass(solution, stepper, chosen, most_folds)
+        _step_on_fetched_rows(solution, stepper, chosen, solution.mapped.max_folds)
+    elif solution.folds.test_sets.single_rows:
+        _step_inside_a_pass(solution, stepper, chosen, max_folds)
     else:
-        _step_on_fetched_rows(solution, stepper, chosen, most_folds)
+        _step_on_fetched_rows(solution, stepper, chosen, max_folds)
 
 
 def _step_on_fetched_rows(
-    solution: CascadeSolution, stepper: ModelStepper, chosen: IntArray, most_folds: int
+    solution: CascadeSolution, stepper: ModelStepper, chosen: IntArray, max_folds: int
 ) -> None:
     """Solve the chosen folds on the model in batches, each of which copies its held-out rows."""
     problem = solution.base.problem
     heavy_positions = stepper.model.heavy_positions(problem.rows.n_rows)
 
     def solve_batch(batch: IntArray) -> None:
-        tests = solution.folds.tests.select(batch)
+        test_sets = solution.folds.test_sets.select(batch)
         frames_or_penalties: Frames | FloatArray
         if solution.mapped is None:
             frames_or_penalties = problem.penalty.of_folds(batch)
         else:
             frames_or_penalties = solution.mapped.frames_of(batch)
         held_out = HeldOutRows(
-            starts=tests.starts,
-            X=problem.rows.take(tests.rows),
-            target=problem.target[tests.rows],
-            weight=problem.weight[tests.rows],
-            heavy_positions=heavy_positions[tests.rows],
+            starts=test_sets.starts,
+            X=problem.rows.take(test_sets.rows),
+            target=problem.target[test_sets.rows],
+            weight=problem.weight[test_sets.rows],
+            heavy_positions=heavy_positions[test_sets.rows],
         )
         stepped = stepper.solve(held_out, frames_or_penalties, problem.factors_of(batch))
         solution.accept_proved(batch, stepped.predictors, stepped.is_proved, stepped.coefs)
 
-    solution.in_batches(solve_batch, chosen, most_folds)
+    solution.in_batches(solve_batch, chosen, max_folds)
 
 
 def _step_inside_a_pass(
-    solution: CascadeSolution, stepper: ModelStepper, chosen: IntArray, most_folds: int
+    solution: CascadeSolution, stepper: ModelStepper, chosen: IntArray, max_folds: int
 ) -> None:
     """Solve the chosen folds of one row each on the model, a block of their rows at a time."""
     problem = solution.base.problem
     penalty = problem.penalty
     n_rows = problem.rows.n_rows
-    held_out_rows = solution.folds.tests.rows
+    held_out_rows = solution.folds.test_sets.rows
 
     def by_held_out_row(per_fold: FloatArray | None, shape: tuple[int, ...]) -> FloatArray:
         """Return each fold's values at its row, on the last axis of `shape`, and 1 elsewhere."""
@@ -306,7 +308,7 @@ def _step_inside_a_pass(
         per_row,
         cost=_stepping_cost(problem.n_coefs) + heavy_cost,
         chosen=held_out_rows[chosen],
-        size=most_folds,
+        size=max_folds,
     )
 
 

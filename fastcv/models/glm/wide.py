@@ -22,7 +22,7 @@ from fastcv.models.glm.own_rows import FoldMatrices, solve_on_own_matrices
 # Added to a kernel matrix's diagonal, relative to it, so that repeated rows don't stop Cholesky.
 _JITTER = 1e-13
 # The same for a row of zeros.
-_LEAST_JITTER = 1e-300
+_MIN_JITTER = 1e-300
 # The part of the tolerance that the jitter may use.
 _JITTER_SHARE = 0.1
 
@@ -43,7 +43,7 @@ def row_space(
         shrunk = sparse.diags_array(1 / excess) @ X
         return row_space(shrunk, weight=None, looseness=looseness) * excess[:, None]
     kernel = _dense(X @ X.T)
-    jitter = _JITTER * np.diag(kernel) + _LEAST_JITTER
+    jitter = _JITTER * np.diag(kernel) + _MIN_JITTER
     if jitter.max() * looseness < _JITTER_SHARE:
         try:
             return np.linalg.cholesky(kernel + np.diag(jitter))

@@ -86,8 +86,8 @@ def descend(
     """
     n_problems = len(problems.counts)
     rate = schedule.learning_rate
-    most_steps = np.full(n_problems, schedule.max_iter, dtype=np.int64)
-    walk = _walk(problems, schedule, most_steps, workers)
+    max_steps = np.full(n_problems, schedule.max_iter, dtype=np.int64)
+    walk = _walk(problems, schedule, max_steps, workers)
     coef_size = np.maximum(1, np.abs(walk.coef).max(axis=1))
 
     is_risky = np.greater(rate, safe_rate)
@@ -114,22 +114,22 @@ def descend(
     )
 
 
-def _walk(problems: Problems, schedule: Schedule, most_steps: IntArray, workers: Workers) -> _Walk:
-    """Step each problem until it meets `tol` or has taken its `most_steps`, (problems,).
+def _walk(problems: Problems, schedule: Schedule, max_steps: IntArray, workers: Workers) -> _Walk:
+    """Step each problem until it meets `tol` or has taken its `max_steps`, (problems,).
 
     Each call of the kernel is short enough for Ctrl-C.
     """
     n_problems, n_coefficients = problems.shift.shape
     coef = np.full((n_problems, n_coefficients), schedule.init)
     last_step = np.zeros((n_problems, n_coefficients))
-    n_iter = np.zeros_like(most_steps)
-    last_turn = np.zeros_like(most_steps)
+    n_iter = np.zeros_like(max_steps)
+    last_turn = np.zeros_like(max_steps)
     met_tol = np.zeros(n_problems, dtype=bool)
     nearest_to_tol = np.full(n_problems, np.inf)
     work = step_work(n_problems, len(problems.design), n_coefficients)
     steps_per_call = int(_CALL_WORK / work) + 1
 
-    remaining = most_steps
+    remaining = max_steps
     while remaining.any() and not workers.cancelled:
         coef, last_step, call_steps, call_met_tol, call_nearest, call_turn = take_steps(
             problems.design,
@@ -146,7 +146,7 @@ def _walk(problems: Problems, schedule: Schedule, most_steps: IntArray, workers:
         n_iter = n_iter + call_steps
         met_tol = met_tol | call_met_tol
         nearest_to_tol = np.minimum(nearest_to_tol, call_nearest)
-        remaining = np.where(met_tol, 0, most_steps - n_iter)
+        remaining = np.where(met_tol, 0, max_steps - n_iter)
     return _Walk(coef, n_iter, met_tol, nearest_to_tol, last_turn)
 
 

@@ -16,7 +16,7 @@ from fastcv.kernels.vector_math import exp_negative
 # `spec.LANES` repeats it, for estimates that must not load Numba.
 _LANES = 8
 # A move under this may be rounding alone, and then its direction means nothing.
-_LEAST_TURN = 1e-9
+_MIN_TURN = 1e-9
 
 
 @kernel
@@ -27,11 +27,11 @@ def take_steps(
     scale: Matrix,
     start: Matrix,
     last_step: Matrix,
-    most_steps: Indices,
+    max_steps: Indices,
     rate: float,
     tol: float,
 ) -> tuple[Array, ...]:
-    """Step each problem down its summed log loss, until it meets `tol` or takes its `most_steps`.
+    """Step each problem down its summed log loss, until it meets `tol` or takes its `max_steps`.
 
     Problem i has the columns (design − shift[i]) / scale[i], and goes on from `start[i]` and
     `last_step[i]`. The last column of `design` is 1, with shift 0 and scale 1. `counts[i]` says how
@@ -42,7 +42,7 @@ def take_steps(
     on the one before (or 0).
     """
     (n_rows, n_coefficients) = design.shape
-    n_problems = len(most_steps)
+    n_problems = len(max_steps)
     coef = start.copy()
     step = last_step.copy()
     n_steps = np.zeros(n_problems, np.int64)
@@ -58,7 +58,7 @@ def take_steps(
         group = range(first, min(first + _LANES, n_problems))
         n_running = 0
         for i in group:
-            n_running += most_steps[i] > 0
+            n_running += max_steps[i] > 0
         if n_running == 0:
             continue
         for i in group:
@@ -68,7 +68,7 @@ def take_steps(
         while n_running:
             _sum_gradients(design, lane_counts, raw_coef, tile, logits, gradient)
             for i in group:
-                if met_tol[i] or n_steps[i] == most_steps[i]:
+                if met_tol[i] or n_steps[i] == max_steps[i]:
                     continue
                 largest_move = 0.0
                 agreement = 0.0
@@ -86,9 +86,9 @@ def take_steps(
                 n_steps[i] += 1
                 met_tol[i] = largest_move <= tol
                 nearest_to_tol[i] = min(nearest_to_tol[i], abs(largest_move - tol))
-                if agreement < 0 and largest_move > _LEAST_TURN:
+                if agreement < 0 and largest_move > _MIN_TURN:
                     last_turn[i] = n_steps[i]
-                n_running -= met_tol[i] or n_steps[i] == most_steps[i]
+                n_running -= met_tol[i] or n_steps[i] == max_steps[i]
     return coef, step, n_steps, met_tol, nearest_to_tol, last_turn
 
 

@@ -45,9 +45,9 @@ def solve(task: Task[GradientDescent]) -> Iterator[Batch]:
     workers = task.rows.workers
     n_folds = len(task.folds)
     entries_per_fold = len(shared.signs) * max(shared.design.shape)
-    most_folds = max(LANES, _BATCH_ENTRIES // entries_per_fold)
+    max_folds = max(LANES, _BATCH_ENTRIES // entries_per_fold)
     folds_per_thread = math.ceil(n_folds / workers.n_threads)
-    batches = split_evenly(indices(n_folds), min(most_folds, folds_per_thread))
+    batches = split_evenly(indices(n_folds), min(max_folds, folds_per_thread))
 
     n_unstable = np.zeros(len(task.models), dtype=np.int64)
     safe_rate = np.inf
@@ -101,8 +101,8 @@ class _SharedDesign:
             scale=np.tile(scale, (problems_per_fold, 1)),
         )
         problem_safe_rates = np.tile(safe_rates, problems_per_fold)
-        tests = task.folds.tests.select(chosen)
-        held_out = (self.design[tests.rows] - tests.spread(shift)) / tests.spread(scale)
+        test_sets = task.folds.test_sets.select(chosen)
+        held_out = (self.design[test_sets.rows] - test_sets.spread(shift)) / test_sets.spread(scale)
 
         def in_any_class(by_problem: BoolArray) -> BoolArray:
             """Turn a flag for each problem into one for each fold."""
@@ -115,13 +115,15 @@ class _SharedDesign:
             paths = descend(problems, model.schedule, problem_safe_rates, task.rows.workers)
             coefs_by_class = paths.coef.reshape(problems_per_fold, len(chosen), -1)
             logits = np.column_stack(
-                [(held_out * tests.spread(coefs)).sum(axis=1) for coefs in coefs_by_class]
+                [(held_out * test_sets.spread(coefs)).sum(axis=1) for coefs in coefs_by_class]
             )
             is_unstable = in_any_class(paths.unstable)
             is_inexact = in_any_class(paths.close_call | (paths.rounding > task.rtol))
             # A refit of an unstable fold would be no less arbitrary.
             needs_refit = is_inexact & ~is_unstable
-            is_solved = is_trusted & ~needs_refit & np.isfinite(tests.reduce(logits.sum(axis=1)))
+            is_solved = (
+                is_trusted & ~needs_refit & np.isfinite(test_sets.reduce(logits.sum(axis=1)))
+            )
             values.append(logits[:, 0] if problems_per_fold == 1 else logits)
             status.append(np.where(is_solved, Status.SOLVED, Status.RESCUE))
             n_unstable.append(np.count_nonzero(is_unstable & is_solved))

@@ -48,12 +48,12 @@ def gaussian_means(
                 dropped_starts[list_of_point[i]], dropped_starts[list_of_point[i] + 1]
             ):
                 kept_weight[dropped[position]] = 0.0
-            least_square = _excess_squares(points[i], columns, kept_weight, excess)
+            min_square = _excess_squares(points[i], columns, kept_weight, excess)
             for band in range(n_bandwidths):
                 decay = min(0.5 / bandwidths[band] ** 2, _LARGEST)
                 line = k * n_bandwidths + band
                 totals[line] = _weigh(excess, decay, kept_weight, tile[line])
-                masses[i, band] = totals[line] * np.exp(-decay * least_square)
+                masses[i, band] = totals[line] * np.exp(-decay * min_square)
         sums = np.dot(tile[: n_points * n_bandwidths], y)
         for line in range(len(sums)):
             i = first + line // n_bandwidths
@@ -78,13 +78,13 @@ def _excess_squares(point: Array, columns: Array, kept_weight: Array, excess: Ar
         for j in range(len(excess)):
             difference = column[j] - value
             excess[j] += difference * difference
-    least_square = np.inf
+    min_square = np.inf
     for j in range(len(excess)):
-        if excess[j] < least_square and kept_weight[j] > 0:
-            least_square = excess[j]
+        if excess[j] < min_square and kept_weight[j] > 0:
+            min_square = excess[j]
     for j in range(len(excess)):
-        excess[j] = abs(excess[j] - least_square)
-    return least_square
+        excess[j] = abs(excess[j] - min_square)
+    return min_square
 
 
 @subroutine

@@ -39,19 +39,19 @@ def _solve_by_repeat(
 ) -> Iterator[Batch]:
     """Yield a batch for each repeat, where every fold trains on all rows but its own."""
     for repeat, chosen in enumerate(task.folds.by_repeat()):
-        tests = task.folds.tests.select(chosen)
+        test_sets = task.folds.test_sets.select(chosen)
         means, masses = smooth(
             X,
             task.target,
             weight,
             bandwidths,
-            points=X[tests.rows],
-            dropped=tests,
+            points=X[test_sets.rows],
+            dropped=test_sets,
             workers=task.rows.workers,
         )
-        batch = _batch(chosen, tests, means, masses[0])
-        if task.wants_leverage and repeat == 0 and len(tests.rows) == len(X):
-            batch = replace(batch, leverage=_leverage(task, X, weight, tests, masses[0]))
+        batch = _batch(chosen, test_sets, means, masses[0])
+        if task.wants_leverage and repeat == 0 and len(test_sets.rows) == len(X):
+            batch = replace(batch, leverage=_leverage(task, X, weight, test_sets, masses[0]))
         yield batch
 
 
@@ -66,24 +66,24 @@ def _solve_by_fold(
     for fold in indices(len(task.folds)):
         train = task.folds.train(fold)
         chosen = np.array([fold])
-        tests = task.folds.tests.select(chosen)
+        test_sets = task.folds.test_sets.select(chosen)
         if weight[train].any():
             means, masses = smooth(
                 X[train],
                 y[train],
                 weight[train],
                 bandwidths,
-                points=X[tests.rows],
+                points=X[test_sets.rows],
                 dropped=None,
                 workers=task.rows.workers,
             )
         else:
-            means = np.full((len(bandwidths), len(tests.rows), y.shape[1]), np.nan)
-            masses = np.full((len(bandwidths), len(tests.rows)), np.nan)
-        yield _batch(chosen, tests, means, masses[0])
+            means = np.full((len(bandwidths), len(test_sets.rows), y.shape[1]), np.nan)
+            masses = np.full((len(bandwidths), len(test_sets.rows)), np.nan)
+        yield _batch(chosen, test_sets, means, masses[0])
 
 
-def _batch(chosen: IntArray, tests: Segments, means: FloatArray, mass: FloatArray) -> Batch:
+def _batch(chosen: IntArray, test_sets: Segments, means: FloatArray, mass: FloatArray) -> Batch:
     """Return the chosen folds' batch. A fold with no weight to train on has NaN, and is refitted.
 
     `mass`, (held-out rows,), sets the risk, by which `verify` picks the folds to check first. A row
@@ -95,21 +95,21 @@ def _batch(chosen: IntArray, tests: Segments, means: FloatArray, mass: FloatArra
         values=means,
         link=IDENTITY,
         status=np.full((len(means), len(chosen)), Status.SOLVED),
-        risk=tests.reduce(1 / (1 + mass), np.maximum),
+        risk=test_sets.reduce(1 / (1 + mass), np.maximum),
     )
 
 
 def _leverage(
-    task: Task, X: FloatArray, weight: FloatArray, tests: Segments, held_out_mass: FloatArray
+    task: Task, X: FloatArray, weight: FloatArray, test_sets: Segments, held_out_mass: FloatArray
 ) -> FloatArray:
     """Return each row's share of its own fitted value under the first bandwidth, (rows,).
 
     That takes the mass of all other rows at it. Under leave-one-out, `held_out_mass` is just that,
-    in the order of `tests`. Other folds need another pass.
+    in the order of `test_sets`. Other folds need another pass.
     """
     mass_of_others = np.empty(len(X))
-    if tests.single_rows:
-        mass_of_others[tests.rows] = held_out_mass
+    if test_sets.single_rows:
+        mass_of_others[test_sets.rows] = held_out_mass
     else:
         _, masses = smooth(
             X,

@@ -55,7 +55,7 @@ class NadarayaWatson(Model):
             n_bandwidths=len(workload.models),
             n_targets=workload.n_targets,
         )
-        n_held_out = len(workload.folds.tests.rows)
+        n_held_out = len(workload.folds.test_sets.rows)
         return Cost.of_work(n_held_out * work, entries=3 * workload.n_entries)
 
     def solve(self, task: Task) -> Iterator[Batch]:

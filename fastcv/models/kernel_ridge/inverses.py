@@ -22,10 +22,10 @@ from fastcv.models.kernel_ridge.spec import FEW_ALPHAS, INVERSES_AT_ONCE
 
 Result = TypeVar("Result")
 
-MOST_CONDITION = 2e6
+MAX_CONDITION = 2e6
 """Shared forms are off by about EPS times the condition number, so this keeps them under 1e-9."""
 # Where a pivot is a smaller part of its diagonal entry, a refit's answer is largely rounding.
-_LEAST_PIVOT = 1e-10
+_MIN_PIVOT = 1e-10
 # Columns in LAPACK's blocks, which size its workspace.
 _LAPACK_BLOCK = 64
 
@@ -87,7 +87,7 @@ def _by_tridiagonal_form(
     """Yield the position and result of each well-conditioned α. Return the others' positions."""
     with workers.threaded_blas(len(matrix)):
         form = _Tridiagonal(matrix)
-    is_well_conditioned = form.highest + alphas < MOST_CONDITION * (form.lowest + alphas)
+    is_well_conditioned = form.highest + alphas < MAX_CONDITION * (form.lowest + alphas)
     for group in split_evenly(np.flatnonzero(is_well_conditioned), INVERSES_AT_ONCE):
         results = workers.map(lambda alpha: function(form.inverse(alpha)), list(alphas[group]))
         yield from zip(group.tolist(), results, strict=True)
@@ -116,7 +116,7 @@ def _by_cholesky(
                 indefinite.append(position)
                 continue
             result = None
-            if (factor.diagonal() ** 2 > _LEAST_PIVOT * diagonal).all():
+            if (factor.diagonal() ** 2 > _MIN_PIVOT * diagonal).all():
                 result = function(CholeskyInverse(factor))
         yield position, result
     return indefinite
@@ -137,7 +137,7 @@ def _by_eigenvectors(
         magnitudes = np.abs(shifted)
         condition = max(magnitudes.max(), alphas[position]) / magnitudes.min()
         result = None
-        if condition < MOST_CONDITION:
+        if condition < MAX_CONDITION:
             with workers.threaded_blas(len(matrix)):
                 vectors = eigenvectors / np.sqrt(magnitudes)
                 result = function(SignedInverse(vectors, np.sign(shifted), condition))

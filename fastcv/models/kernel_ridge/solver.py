@@ -19,7 +19,7 @@ from fastcv.errors import Declined
 from fastcv.fold_stats.dual import held_out_residuals
 from fastcv.fold_stats.kernel_matrices import kernel_matrix
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.kernel_ridge.inverses import MOST_CONDITION, Inverse, SignedInverse, map_inverses
+from fastcv.models.kernel_ridge.inverses import MAX_CONDITION, Inverse, SignedInverse, map_inverses
 from fastcv.models.kernel_ridge.spec import KernelRidge, folds_share_an_inverse, matrices_needed
 from fastcv.models.links import IDENTITY
 
@@ -60,7 +60,7 @@ def _solve_all_folds(
     predictor = _HeldOutPredictor(
         y=np.where(root_weight[:, None] > 0, task.target, 0.0),
         root_weight=root_weight,
-        tests=folds.tests,
+        test_sets=folds.test_sets,
         is_light=is_light,
         light_kernel=kernel[is_light] * root_weight,
         wants_diagonal=task.wants_leverage,
@@ -68,7 +68,7 @@ def _solve_all_folds(
     _weigh_in_place(kernel, root_weight)
     for candidate, result in map_inverses(predictor.predict, kernel, alphas, task.rows.workers):
         if result is None:
-            predictions = np.full((len(folds.tests.rows), task.target.shape[1]), np.nan)
+            predictions = np.full((len(folds.test_sets.rows), task.target.shape[1]), np.nan)
             diagonal = None
         else:
             predictions, diagonal = result
@@ -86,7 +86,7 @@ class _HeldOutPredictor:
     y: FloatArray
     """(rows, targets), with 0 in the rows of no weight."""
     root_weight: FloatArray
-    tests: Segments
+    test_sets: Segments
     is_light: BoolArray
     """Marks the rows of little or no weight, whose residuals don't tell their predictions."""
     light_kernel: FloatArray
@@ -98,7 +98,7 @@ class _HeldOutPredictor:
 
         A prediction that can't be trusted is NaN.
         """
-        rows = self.tests.rows
+        rows = self.test_sets.rows
         weighted_y = self.root_weight[:, None] * self.y
         y_spread = self.root_weight.mean() * self.y.std(axis=0)
         residuals = self._residuals(inverse, weighted_y, y_spread)
@@ -114,7 +114,7 @@ class _HeldOutPredictor:
     def _residuals(self, inverse: Inverse, targets: FloatArray, spread: FloatArray) -> FloatArray:
         """Return G_ff⁻¹ (G targets)_f for every fold f, as (held-out rows, targets)."""
         gains = inverse.signs[None]
-        return held_out_residuals(inverse.vectors, gains, targets, self.tests, spread)[0]
+        return held_out_residuals(inverse.vectors, gains, targets, self.test_sets, spread)[0]
 
     def _is_well_conditioned(self, inverse: SignedInverse) -> BoolArray:
         """Return whether each held-out row's fold has a well-conditioned training matrix.
@@ -124,7 +124,7 @@ class _HeldOutPredictor:
         """
         probes = np.random.default_rng(0).standard_normal((len(inverse.vectors), _PROBES))
         residuals = self._residuals(inverse, probes, spread=np.ones(1))
-        return inverse.condition * np.mean(residuals**2, axis=1) < MOST_CONDITION
+        return inverse.condition * np.mean(residuals**2, axis=1) < MAX_CONDITION
 
     def _predict_light_rows(
         self,
@@ -137,14 +137,14 @@ class _HeldOutPredictor:
 
         A fold's coefficients are G (S y − r), where r has its `residuals` and is 0 on other rows.
         """
-        tests = self.tests
+        test_sets = self.test_sets
         vectors = inverse.vectors
         position_among_light = np.cumsum(self.is_light) - 1
         projected = self.light_kernel @ vectors * inverse.signs  # K S G, but for the last vectorsᵀ
         fitted_on_all_rows = projected @ (vectors.T @ weighted_y)
-        for fold in np.unique(tests.list_numbers[self.is_light[tests.rows]]):
-            rows = tests[fold]
-            positions = slice(tests.starts[fold], tests.starts[fold + 1])
+        for fold in np.unique(test_sets.list_numbers[self.is_light[test_sets.rows]]):
+            rows = test_sets[fold]
+            positions = slice(test_sets.starts[fold], test_sets.starts[fold + 1])
             is_light = self.is_light[rows]
             light_positions = position_among_light[rows[is_light]]
             change = projected[light_positions] @ vectors[rows].T @ residuals[positions]
@@ -157,7 +157,7 @@ def _solve_one_fold(
     """Yield a batch of this fold for each alpha, from the kernel matrix of its training rows."""
     train = task.folds.train(fold)
     train = train[root_weight[train] > 0]
-    test = task.folds.tests[fold]
+    test = task.folds.test_sets[fold]
     coefficients = _dual_coefficients(task, train, root_weight[train], alphas)
     predictions = np.full((len(alphas), len(test), task.target.shape[1]), np.nan)
     if coefficients:
@@ -197,11 +197,11 @@ def _batch(task: Task, candidate: int, chosen: IntArray, predictions: FloatArray
     The first candidate gives the risk, by which `verify` picks the folds to check first: those with
     a large residual.
     """
-    tests = task.folds.tests.select(chosen)
+    test_sets = task.folds.test_sets.select(chosen)
     risk = None
     if candidate == 0:
-        errors = np.abs(predictions - task.target[tests.rows]).max(axis=1)
-        risk = tests.reduce(errors, np.maximum)
+        errors = np.abs(predictions - task.target[test_sets.rows]).max(axis=1)
+        risk = test_sets.reduce(errors, np.maximum)
     return Batch(
         candidates=np.array([candidate]),
         folds=chosen,

@@ -126,7 +126,7 @@ def folds_share_an_inverse(folds: Folds) -> bool:
     """Return whether factoring all rows once serves every fold, and costs less than their own."""
     if not folds.complementary:
         return False
-    training_shares = 1 - folds.tests.sizes / folds.n_rows
+    training_shares = 1 - folds.test_sets.sizes / folds.n_rows
     return bool(np.sum(training_shares**3) > 1)  # factoring m rows costs m³
 
 
@@ -138,7 +138,7 @@ def matrices_needed(n_alphas: int) -> int:
 
 def _typical_training_rows(folds: Folds) -> float:
     """Return the mean number of rows that a fold does not hold out."""
-    return max(1.0, folds.n_rows - len(folds.tests.rows) / len(folds))
+    return max(1.0, folds.n_rows - len(folds.test_sets.rows) / len(folds))
 
 
 def _has_components(stage: Mapped) -> bool:

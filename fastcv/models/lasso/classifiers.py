@@ -50,7 +50,7 @@ def _solve_one_against_rest(task: Task, loss: int, *, free_intercept: bool) -> B
     coefficients_by_class = []
     for positive in positive_classes:
         objective = _objective(task, positive, loss, free_intercept=free_intercept)
-        scores = np.full((len(candidates), len(task.folds.tests.rows)), np.nan)
+        scores = np.full((len(candidates), len(task.folds.test_sets.rows)), np.nan)
         class_coefficients = solve_from_rows(task, objective, folds, scores)
         scores_by_class.append(scores)
         if class_coefficients is not None:

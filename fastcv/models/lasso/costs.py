@@ -35,7 +35,7 @@ _UNSETTLED_SHARE = 0.01
 
 def suits_closed_form(folds: Folds, n_columns: int) -> bool:
     """Return whether the folds each leave out one row, of enough rows for the closed form."""
-    leaves_one_out = folds.complementary and folds.tests.single_rows
+    leaves_one_out = folds.complementary and folds.test_sets.single_rows
     return leaves_one_out and folds.n_rows > max(_CLOSED_FORM_ROWS, 2 * n_columns)
 
 

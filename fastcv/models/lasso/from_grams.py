@@ -20,7 +20,7 @@ from fastcv.preprocessing.maps.fitted import FoldMaps
 from fastcv.preprocessing.maps.fold_map import Scatter
 
 # A sum that is this many times smaller than the terms that it came from has lost 4 digits.
-_MOST_CANCELLATION = 1e4
+_MAX_CANCELLATION = 1e4
 
 
 def solve_from_grams(
@@ -40,21 +40,21 @@ def solve_from_grams(
 
     def solve_batch(batch: IntArray) -> None:
         task.budget.spend(fold_cost.repeated(len(batch)))
-        fold_maps = maps.of(batch)
+        fold_maps = maps.fit_folds(batch)
         if objective.free_intercept:
             fold_maps = fold_maps.unshifted()
             sums = fold_maps.scatter(task.folds, weight, targets)
         else:
             sums = fold_maps.scatter(task.folds, weight, targets).about_zero()
         cancellation = _cancellation(sums, total_weight=weight.sum())
-        is_accurate = cancellation < _MOST_CANCELLATION
+        is_accurate = cancellation < _MAX_CANCELLATION
         # The kernel has nothing to do on a fold that is all zeros.
         grams = np.where(is_accurate[:, None, None], sums.matrix, 0.0)
         cross = np.where(is_accurate[:, None], sums.cross[:, 0], 0.0)
         fold_terms = np.column_stack([sums.weight, np.full(len(batch), target_norm), cancellation])
 
-        tests = task.folds.tests.select(batch)
-        held_out = fold_maps.rows(tests) - tests.spread(sums.mean)
+        test_sets = task.folds.test_sets.select(batch)
+        held_out = fold_maps.rows(test_sets) - test_sets.spread(sums.mean)
         predictions, _ = interruptibly(
             task.rows.workers,
             kernels.from_grams,
@@ -63,11 +63,11 @@ def solve_from_grams(
             fold_terms,
             objective.penalties,
             held_out,
-            tests.starts,
+            test_sets.starts,
             entries=n_candidates * (grams.size + held_out.size),
         )
-        predictions += tests.spread(np.where(is_accurate, sums.target_mean[:, 0], np.nan))
-        values[:, task.folds.tests.positions(batch)] = predictions
+        predictions += test_sets.spread(np.where(is_accurate, sums.target_mean[:, 0], np.nan))
+        values[:, task.folds.test_sets.positions(batch)] = predictions
 
     batches = map_batches(replace(task, maps=maps), pending)
     list(task.rows.workers.map_nested(solve_batch, batches))

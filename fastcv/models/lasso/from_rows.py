@@ -20,7 +20,7 @@ from fastcv.fold_stats.moments import robust_centre
 from fastcv.models.contract import Task
 from fastcv.models.glm.wide import row_space
 from fastcv.models.lasso.costs import newton_fit_cost
-from fastcv.models.lasso.kernels.newton import MOST_ACTIVE, SQUARED, fit_folds
+from fastcv.models.lasso.kernels.newton import MAX_ACTIVE, SQUARED, fit_folds
 from fastcv.models.lasso.objective import ElasticNetObjective
 from fastcv.preprocessing.maps.fold_map import Map
 from fastcv.routes import Cost
@@ -55,7 +55,7 @@ def solve_from_rows(
 
     def solve_batch(batch: IntArray) -> None:
         task.budget.spend(fold_cost.repeated(len(batch)))
-        fold_maps = maps.of(batch) if maps else None
+        fold_maps = maps.fit_folds(batch) if maps else None
         matrices = overall_matrix
         if fold_maps is not None:
             matrices = _mapped_matrices(task, objective, fold_maps)
@@ -69,9 +69,9 @@ def solve_from_rows(
             weights=objective.weights.of(batch),
             penalties=objective.penalties,
             starts=starts,
-            tests=folds.tests.select(batch),
+            test_sets=folds.test_sets.select(batch),
         )
-        values[:, folds.tests.positions(batch)] = predictors
+        values[:, folds.test_sets.positions(batch)] = predictors
         if coefficients is not None:
             _write_coefficients(
                 objective, last_fits, fold_maps, coefficients.values[:, batch[0], 0]
@@ -139,7 +139,7 @@ def _fit_on_all_rows(
     starts the next. Raises `Declined` if one fails.
     """
     _, n_rows, n_columns = matrix.shape
-    no_tests = Segments.of([indices(0)])
+    no_test_sets = Segments.of([indices(0)])
     fits = np.empty((len(objective.penalties), n_columns + 1))
     fit = np.zeros((1, n_columns + 1))
     total_cost = Cost()
@@ -151,10 +151,10 @@ def _fit_on_all_rows(
             weights=objective.weights.overall[None],
             penalties=objective.penalties[candidate : candidate + 1],
             starts=fit,
-            tests=no_tests,
+            test_sets=no_test_sets,
         )
         if fit[0, -1] == np.inf:
-            raise Declined(f"the fit has over {MOST_ACTIVE:,} columns in play, too many to factor")
+            raise Declined(f"the fit has over {MAX_ACTIVE:,} columns in play, too many to factor")
         if not np.isfinite(fit).all():
             raise Declined(
                 "the fit is too ill-conditioned to vouch for; scale the columns, or penalise more"
@@ -175,13 +175,13 @@ def _run_newton(
     weights: FloatArray,
     penalties: FloatArray,
     starts: FloatArray,
-    tests: Segments,
+    test_sets: Segments,
 ) -> tuple[FloatArray, FloatArray]:
     """Run the kernel `fit_folds` on some folds and candidates, so that Ctrl-C can stop it.
 
     `matrices` is (folds or 1, rows, columns), `weights` is (folds, rows), `penalties` is
     (candidates, 2) and `starts` is (candidates, columns + 1). Return the predictors of the rows in
-    `tests`, (candidates, those rows), and the last fold's coefficients, shaped like `starts`.
+    `test_sets`, (candidates, those rows), and the last fold's coefficients, shaped like `starts`.
     """
     return interruptibly(
         task.rows.workers,
@@ -191,8 +191,8 @@ def _run_newton(
         weights,
         penalties,
         starts,
-        tests.rows,
-        tests.starts,
+        test_sets.rows,
+        test_sets.starts,
         objective.loss,
         objective.intercept_scaling,
         objective.free_intercept,

@@ -24,9 +24,9 @@ from fastcv.models.lasso.kernels.grams import TIED, from_grams
 from fastcv.models.lasso.objective import ElasticNetObjective
 
 # Where 1 − h is under this, the subtraction has lost 4 digits.
-_LEAST_SLACK = 1e-4
+_MIN_SLACK = 1e-4
 # The relative rounding error that A⁻¹ may have: a hundredth of the tolerance.
-_MOST_INVERSE_ERROR = 1e-11
+_MAX_INVERSE_ERROR = 1e-11
 # Entries in a block's temporaries, so that they stay in cache.
 _BLOCK_ENTRIES = 2**15
 # Rows that a block has beyond those, so that its products stay efficient on many columns.
@@ -43,7 +43,7 @@ def solve_in_closed_form(
     """
     rows = task.rows
     sums = _OverallSums.of(rows, objective)
-    held_out_rows = None if task.folds.is_leave_one_out else task.folds.tests.rows
+    held_out_rows = None if task.folds.is_leave_one_out else task.folds.test_sets.rows
     for candidate, (l1, l2) in enumerate(objective.penalties):
         task.budget.spend(closed_form_cost(len(task.folds), rows.n_columns))
         formula = _SupportFormula.fit(rows, sums, l1, l2)
@@ -152,7 +152,7 @@ class _SupportFormula:
         penalised_gram = gram[on_support] + l2 * fold_weight * np.eye(len(support))
         whitener = whiteners(penalised_gram[None])[0]
         inverse_error = EPS * gram.diagonal()[support] @ row_norms(whitener) ** 2
-        if np.isnan(probe[0, 0]) or not inverse_error < _MOST_INVERSE_ERROR:
+        if np.isnan(probe[0, 0]) or not inverse_error < _MAX_INVERSE_ERROR:
             return None
         influence = np.eye(n_columns)
         influence[:, support] = -gram[:, support] @ whitener @ whitener.T
@@ -200,5 +200,5 @@ class _SupportFormula:
         steepest = np.abs(fold_solutions[self.inactive]).max(axis=0, initial=-1.0)
         keeps_zeros = steepest < TIED * self.l1 * (sums.total_weight - weight)
         has_same_l2 = self.l2 * extra_weight == 0  # another would change A itself
-        is_optimal = keeps_signs & keeps_zeros & has_same_l2 & (slack > _LEAST_SLACK)
+        is_optimal = keeps_signs & keeps_zeros & has_same_l2 & (slack > _MIN_SLACK)
         return (np.where(is_optimal, y - held_out_residual, np.nan),)

@@ -44,7 +44,7 @@ def solve(task: Task[ElasticNet]) -> Iterator[Batch]:
     if task.models[0].intercept:
         offsets = robust_centre(Rows(task.target, task.rows.workers), task.weight)
 
-    values = np.full((n_targets, len(order), len(folds.tests.rows)), np.nan)
+    values = np.full((n_targets, len(order), len(folds.test_sets.rows)), np.nan)
     coefficients_by_target = []
     for target, y in enumerate((task.target - offsets).T):
         target_coefficients = _solve_target(task, y, weights, penalties, values[target])
@@ -94,7 +94,7 @@ def _solve_target(
     coefficients = None
     for method in _methods(task):
         row_is_pending = np.asarray(np.isnan(values).any(axis=0))
-        is_pending = task.folds.tests.reduce(row_is_pending, np.logical_or)
+        is_pending = task.folds.test_sets.reduce(row_is_pending, np.logical_or)
         is_pending &= weights.fittable
         if task.maps:
             is_pending &= ~task.maps.in_doubt

@@ -28,7 +28,7 @@ _DEFAULT_N_ALPHAS = 100
 # Mean squared errors within this part of each other may be in either order, given the tolerance.
 _SCORE_MARGIN = 1e-10
 # scikit-learn makes a grid of its own where the largest useful alpha is about this near to zero.
-_LEAST_ALPHA_MAX = 1e-14
+_MIN_ALPHA_MAX = 1e-14
 # The Python work of each outer fold: splitting and two runs of the engine, and scoring a candidate.
 _SECONDS_PER_FOLD = 4e-3
 _SECONDS_PER_SCORE = 4e-5
@@ -111,7 +111,7 @@ class TunedElasticNet(Model):
             y = y - y.mean()
         # The smallest L1 penalty that sets every coefficient to zero.
         alpha_max = np.abs(y @ X).max() / len(y)
-        if not alpha_max > _LEAST_ALPHA_MAX:
+        if not alpha_max > _MIN_ALPHA_MAX:
             return []
         return [
             ElasticNet(part * alpha_max / ratio, ratio, self.intercept)

@@ -16,16 +16,16 @@ from fastcv.models.links import JOINT
 from fastcv.models.naive_bayes.spec import GaussianBayes
 
 # A squared distance has about 13 correct digits, so up to this one it keeps the tolerance.
-_MOST_DISTANCE = 1e4
+_MAX_DISTANCE = 1e4
 # scikit-learn takes a class with under 1e-8 of weight for empty.
-_LEAST_WEIGHT = 1e-7
+_MIN_WEIGHT = 1e-7
 
 
 def solve(task: Task[GaussianBayes]) -> Iterator[Batch]:
     """Yield the logarithm of each held-out row's joint density with each class."""
     folds = task.folds
     # A fold reads its held-out rows or, unless it trains on all the others, its training rows too.
-    rows_per_fold = folds.tests.largest if folds.complementary else folds.n_rows
+    rows_per_fold = folds.test_sets.largest if folds.complementary else folds.n_rows
     batch_size = batch_sizes.CORE_CACHE_ENTRIES // (rows_per_fold * task.rows.n_columns)
     batches = split_evenly(indices(len(folds)), batch_size)
     return task.rows.workers.map_nested(_GaussianFolds(task).solve, batches)
@@ -51,8 +51,8 @@ class _GaussianFolds:
         A value is log prior − ½ Σ [(x − mean)² / variance + log(2π variance)], over the columns.
         """
         task = self.task
-        tests = task.folds.tests.select(chosen)
-        held_out = self.X[tests.rows]
+        test_sets = task.folds.test_sets.select(chosen)
+        held_out = self.X[test_sets.rows]
         classes = [moments.of_folds(task.folds, chosen) for moments in self.by_class]
         largest_variance = self._largest_variance(chosen)
 
@@ -60,18 +60,18 @@ class _GaussianFolds:
         log_dets = np.empty_like(distances)
         ones = np.ones(task.rows.n_columns)  # a product sums short rows faster than `sum` does
         for k, moments in enumerate(classes):
-            squares = np.square(held_out - tests.spread(moments.mean))
+            squares = np.square(held_out - test_sets.spread(moments.mean))
             for candidate, model in enumerate(task.models):
                 variance = moments.variance + model.var_smoothing * largest_variance
-                precision = tests.spread(1 / variance)
+                precision = test_sets.spread(1 / variance)
                 distances[candidate, :, k] = np.einsum("ij,ij->i", squares, precision)
-                log_dets[candidate, :, k] = tests.spread(np.log(2 * np.pi * variance) @ ones)
+                log_dets[candidate, :, k] = test_sets.spread(np.log(2 * np.pi * variance) @ ones)
         class_totals = np.column_stack([moments.weight for moments in classes])
-        values = tests.spread(np.log(self._priors(class_totals))) - (distances + log_dets) / 2
+        values = test_sets.spread(np.log(self._priors(class_totals))) - (distances + log_dets) / 2
 
         to_nearest_class = distances.min(axis=2)
-        is_accurate = tests.reduce(to_nearest_class.T, np.maximum).T < _MOST_DISTANCE
-        has_every_class = class_totals.min(axis=1) > _LEAST_WEIGHT
+        is_accurate = test_sets.reduce(to_nearest_class.T, np.maximum).T < _MAX_DISTANCE
+        has_every_class = class_totals.min(axis=1) > _MIN_WEIGHT
         status = np.where(is_accurate & has_every_class, Status.SOLVED, Status.RESCUE)
         candidates = indices(len(task.models))
         return Batch(candidates, folds=chosen, values=values, link=JOINT, status=status)

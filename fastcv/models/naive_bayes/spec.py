@@ -70,5 +70,5 @@ class GaussianBayes(Model):
 
 def _scoring_cost(workload: Workload) -> Cost:
     """Estimate the cost of scoring one fold's held-out rows for every class."""
-    n_entries = workload.folds.tests.largest * workload.n_columns
+    n_entries = workload.folds.test_sets.largest * workload.n_columns
     return Cost(seconds=_SCORE_SECONDS * n_entries * workload.n_classes)

@@ -9,8 +9,8 @@ from scipy.spatial.distance import cdist
 from fastcv.arrays import EPS, FloatArray, IntArray, row_norms
 from fastcv.errors import Declined
 from fastcv.models.contract import Task
-from fastcv.models.neighbours.spec import MOST_TREE_COLUMNS, Neighbours
-from fastcv.models.neighbours.stretch import MOST_STRETCH, typical_rows
+from fastcv.models.neighbours.spec import MAX_TREE_COLUMNS, Neighbours
+from fastcv.models.neighbours.stretch import MAX_STRETCH, typical_rows
 
 # The relative difference between a scale of ours and scikit-learn's, with room to spare.
 _SCALE_ROUNDING = 1e-14
@@ -36,7 +36,7 @@ class MetricSpace:
         # A distance is rounded once for each column, and a few times more for its powers and root.
         self._relative_error = (self.X.shape[1] + 4) * EPS
         if task.maps:  # a fold's rows can be longer than these, and its scales are rounded
-            self._relative_error = MOST_STRETCH**2 * (self._relative_error + _SCALE_ROUNDING)
+            self._relative_error = MAX_STRETCH**2 * (self._relative_error + _SCALE_ROUNDING)
         self._is_centred = task.scaler is not None and task.scaler.shifts
         self._centring_error = 2 * EPS * extent if self._is_centred else 0.0
         self._preprocessing_error = self._model.input_error * extent
@@ -71,7 +71,7 @@ class MetricSpace:
 
     def _uses_brute_force(self, n_train: int) -> bool:
         """Return whether scikit-learn or the engine searches so many rows without a tree."""
-        if self._model.algorithm == "brute" or self.X.shape[1] > MOST_TREE_COLUMNS:
+        if self._model.algorithm == "brute" or self.X.shape[1] > MAX_TREE_COLUMNS:
             return True
         return self._model.algorithm == "auto" and self._largest_k >= n_train // 2
 
@@ -84,7 +84,7 @@ class NeighbourIndex:
         self._points = space.X[rows]
         self._power = space.power
         self._squared_norms = space.norms[rows] ** 2
-        self.tree = KDTree(self._points) if space.X.shape[1] <= MOST_TREE_COLUMNS else None
+        self.tree = KDTree(self._points) if space.X.shape[1] <= MAX_TREE_COLUMNS else None
 
     def nearest(self, X: FloatArray, count: int) -> tuple[FloatArray, IntArray]:
         """Return the distances and row numbers of the nearest rows, each (rows of X, count).

@@ -20,7 +20,7 @@ from fastcv.models.each_fold import each_fold, retry_unsolved_folds
 from fastcv.models.links import IDENTITY, SHARES
 from fastcv.models.neighbours import votes
 from fastcv.models.neighbours.search import MetricSpace, NeighbourIndex
-from fastcv.models.neighbours.spec import MOST_SHARED_FOLD_ROWS, Neighbours, folds_share_an_index
+from fastcv.models.neighbours.spec import MAX_SHARED_FOLD_ROWS, Neighbours, folds_share_an_index
 from fastcv.models.neighbours.stretch import distances_in_folds, only_stretches, preprocessing_error
 
 # Neighbours listed beyond the largest k, so that most ties are seen to end without a second query.
@@ -93,17 +93,19 @@ class _NeighbourPredictor:
 
     def solve_folds(self, chosen: IntArray, training: _TrainingRows) -> Batch:
         """Return the chosen folds' batch. Mark for a refit each k at which a row is doubtful."""
-        tests = self._task.folds.tests.select(chosen)
+        test_sets = self._task.folds.test_sets.select(chosen)
         n_ranks = int(self._ks.max()) + _SPARE_RANKS
-        values, is_doubtful, nearest_distance = self._predict(training, n_ranks, tests.rows)
-        needs_refit = tests.reduce(is_doubtful, np.logical_or).T | ~self._has_every_class[chosen]
+        values, is_doubtful, nearest_distance = self._predict(training, n_ranks, test_sets.rows)
+        needs_refit = (
+            test_sets.reduce(is_doubtful, np.logical_or).T | ~self._has_every_class[chosen]
+        )
         return Batch(
             candidates=indices(len(self._ks)),
             folds=chosen,
             values=np.ascontiguousarray(values.swapaxes(0, 1)),
             link=SHARES if self._task.n_classes else IDENTITY,
             status=np.where(needs_refit, Status.RESCUE, Status.SOLVED),
-            risk=tests.reduce(nearest_distance, np.maximum),
+            risk=test_sets.reduce(nearest_distance, np.maximum),
         )
 
     def _predict(self, training: _TrainingRows, n_ranks: int, rows: IntArray) -> tuple[Array, ...]:
@@ -114,7 +116,7 @@ class _NeighbourPredictor:
         n_indexed = len(training.index.rows)
         n_ranks = min(n_ranks, n_indexed + 1)  # an empty last rank shows that no row is missed
         entries_per_neighbour = max(self.space.X.shape[1], self._targets.shape[1])
-        entries_per_row = (n_ranks + MOST_SHARED_FOLD_ROWS) * entries_per_neighbour
+        entries_per_row = (n_ranks + MAX_SHARED_FOLD_ROWS) * entries_per_neighbour
         if training.index.tree is None:  # brute force holds the distance to every row
             entries_per_row = max(entries_per_row, n_indexed)
         blocks = split_evenly(rows, min(_BLOCK_ROWS, _BLOCK_ENTRIES // entries_per_row))
@@ -131,7 +133,7 @@ class _NeighbourPredictor:
         """
         resolution = self.space.resolution
         distances, neighbours, nearest_unlisted = self._sorted_lists(training, n_ranks, rows)
-        n_train = len(training.index.rows) - self._most_skipped(training)
+        n_train = len(training.index.rows) - self._max_skipped(training)
         errors = self.space.distance_errors(rows, distances, n_train)
         last_ranks = np.minimum(self._ks, n_ranks) - 1
         labels = self._labels[neighbours]
@@ -176,7 +178,7 @@ class _NeighbourPredictor:
         fold_of_row = training.fold_of_row
         n_wanted = _MAPPED_SURPLUS * n_ranks if maps else n_ranks
         distances, neighbours = training.index.nearest(
-            self.space.X[rows], n_wanted + self._most_skipped(training)
+            self.space.X[rows], n_wanted + self._max_skipped(training)
         )
         nearest_unlisted = np.full(len(rows), np.inf)
         if fold_of_row is not None:
@@ -196,8 +198,8 @@ class _NeighbourPredictor:
         neighbours = np.take_along_axis(neighbours, order, axis=1)
         return distances, neighbours, nearest_unlisted
 
-    def _most_skipped(self, training: _TrainingRows) -> int:
+    def _max_skipped(self, training: _TrainingRows) -> int:
         """Return how many of the index's rows a held-out row may skip, for being in its fold."""
         if training.fold_of_row is None:
             return 0
-        return self._task.folds.tests.largest
+        return self._task.folds.test_sets.largest

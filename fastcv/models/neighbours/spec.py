@@ -15,9 +15,9 @@ from fastcv.models.family import Feature, Job, Model
 from fastcv.preprocessing.parameters import check_parameters
 from fastcv.routes import Cost
 
-MOST_TREE_COLUMNS = 15
+MAX_TREE_COLUMNS = 15
 """Above this many columns scikit-learn gives up trees for brute force, and so does the engine."""
-MOST_SHARED_FOLD_ROWS = 32
+MAX_SHARED_FOLD_ROWS = 32
 """Folds of up to this many rows share one index. Each of their rows lengthens a query by one."""
 
 _UNDERSTOOD = {"n_neighbors", "weights", "algorithm", "leaf_size", "p", "metric", "n_jobs"}
@@ -97,7 +97,7 @@ class Neighbours(Model):
     def refit_cost(self, workload: Workload) -> Cost:
         """Estimate one index, and a query for each held-out row of an average fold."""
         folds = workload.folds
-        n_queries = len(folds.tests.rows) / len(folds)
+        n_queries = len(folds.test_sets.rows) / len(folds)
         return _index_cost(workload) + _query_cost(workload).repeated(n_queries)
 
     def engine_cost(self, workload: Workload) -> Cost:
@@ -108,7 +108,7 @@ class Neighbours(Model):
             # Large folds share no index, and any that has a tie is refitted as well.
             return refit.repeated(workload.n_fits + 1)
         if folds_share_an_index(folds):
-            queries = _query_cost(workload).repeated(_FOLD_SHARE * len(folds.tests.rows))
+            queries = _query_cost(workload).repeated(_FOLD_SHARE * len(folds.test_sets.rows))
             return _index_cost(workload) + queries
         return refit.repeated(_FOLD_SHARE * len(folds))
 
@@ -121,7 +121,7 @@ class Neighbours(Model):
 
 def folds_share_an_index(folds: Folds) -> bool:
     """Return whether one index of all rows serves every fold, by skipping the fold's own rows."""
-    return folds.complementary and folds.tests.largest <= MOST_SHARED_FOLD_ROWS
+    return folds.complementary and folds.test_sets.largest <= MAX_SHARED_FOLD_ROWS
 
 
 def _minkowski_power(estimator: BaseEstimator) -> float | None:
@@ -137,7 +137,7 @@ def _index_cost(workload: Workload) -> Cost:
     """Estimate the cost of copying the rows and, if there are few columns, of building a tree."""
     n_entries = workload.n_rows * workload.n_columns
     seconds = _TREE_ENTRY_SECONDS * n_entries
-    if workload.n_columns <= MOST_TREE_COLUMNS:
+    if workload.n_columns <= MAX_TREE_COLUMNS:
         seconds += _BUILD_SECONDS * workload.n_rows * math.log2(workload.n_rows + 1)
     return Cost(seconds=seconds, bytes=16 * n_entries)
 
@@ -145,7 +145,7 @@ def _index_cost(workload: Workload) -> Cost:
 def _query_cost(workload: Workload) -> Cost:
     """Estimate the cost of finding one row's neighbours."""
     n_columns = workload.n_columns
-    if n_columns <= MOST_TREE_COLUMNS:
+    if n_columns <= MAX_TREE_COLUMNS:
         n_visited = min(workload.n_rows, _LEAF_ROWS * 2**n_columns)
         search = n_visited * n_columns * _TREE_ENTRY_SECONDS
     else:

@@ -12,7 +12,7 @@ from fastcv.arrays import FloatArray, IntArray, Segments, indices
 from fastcv.preprocessing.maps.fitted import FoldMaps
 from fastcv.preprocessing.maps.rounding import difference_errors
 
-MOST_STRETCH = 2.0
+MAX_STRETCH = 2.0
 """A fold that scales a column by more than this, either way, gets an index of its own."""
 
 
@@ -55,7 +55,7 @@ def distances_in_folds(
     can be, (rows,). That bound is NaN if the fold's map is too unlike the typical one.
     """
     distinct_folds, fold_positions = np.unique(folds, return_inverse=True)
-    fold_maps = maps.of(distinct_folds).unshifted()
+    fold_maps = maps.fit_folds(distinct_folds).unshifted()
     if fold_maps.kept.shape[1] < maps.width:
         return np.zeros(neighbours.shape), np.full(len(rows), np.nan)
 
@@ -65,10 +65,10 @@ def distances_in_folds(
     distances = np.linalg.norm(mapped[:, 1:] - mapped[:, :1], power, axis=2)
 
     stretch = fold_maps.scale / maps.typical.scale
-    least_stretch = stretch.min(axis=1)
-    distortion = np.maximum(stretch.max(axis=1), 1 / least_stretch)
-    least_stretch[~(distortion < MOST_STRETCH)] = np.nan
+    min_stretch = stretch.min(axis=1)
+    distortion = np.maximum(stretch.max(axis=1), 1 / min_stretch)
+    min_stretch[~(distortion < MAX_STRETCH)] = np.nan
     imputation_changes = fold_maps.scale * (fold_maps.offset - maps.typical.offset)
     imputation_shift = np.linalg.norm(imputation_changes, power, axis=1)
-    nearest_unlisted = least_stretch[fold_positions] * farthest - imputation_shift[fold_positions]
+    nearest_unlisted = min_stretch[fold_positions] * farthest - imputation_shift[fold_positions]
     return distances, nearest_unlisted

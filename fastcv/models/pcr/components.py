@@ -119,15 +119,19 @@ class _SumsOfAllRows:
         self.sums = RegressionSums.of(Z, data.y, data.weight, intercept=data.intercept)
 
     def _components(
-        self, tests: IntArray, axes: FloatArray, eigenvalues: FloatArray, angle_error: FloatArray
+        self,
+        test_sets: IntArray,
+        axes: FloatArray,
+        eigenvalues: FloatArray,
+        angle_error: FloatArray,
     ) -> PrincipalComponents:
         """Return some folds' components, given their axes, (folds, depth, columns of Z).
 
-        `tests` is (folds, held-out rows) of row numbers.
+        `test_sets` is (folds, held-out rows) of row numbers.
         """
-        n_train = len(self.Z) - tests.shape[1]
+        n_train = len(self.Z) - test_sets.shape[1]
         weight = self.data.weight
-        scores = self.Z[tests] @ axes.swapaxes(1, 2)
+        scores = self.Z[test_sets] @ axes.swapaxes(1, 2)
         return PrincipalComponents(
             sums=self.sums,
             n_train=n_train,
@@ -136,8 +140,8 @@ class _SumsOfAllRows:
             angle_error=angle_error,
             mean_score=(axes @ self.column_sums - scores.sum(axis=1)) / n_train,
             scores=scores,
-            weight_in_sums=np.ones(tests.shape) if weight is None else weight[tests],
-            target=self.data.y[tests],
+            weight_in_sums=np.ones(test_sets.shape) if weight is None else weight[test_sets],
+            target=self.data.y[test_sets],
         )
 
 
@@ -148,13 +152,13 @@ class ScatterDowndate(_SumsOfAllRows):
         super().__init__(data, _centred(data.X))
         self.scatter = self.Z.T @ self.Z
 
-    def without(self, tests: IntArray, scale: FloatArray, depth: int) -> PrincipalComponents:
+    def without(self, test_sets: IntArray, scale: FloatArray, depth: int) -> PrincipalComponents:
         """Return the first `depth` components of the folds that hold out these rows.
 
-        `tests` is (folds, held-out rows). Each fold divides the columns by its row of `scale`.
+        `test_sets` is (folds, held-out rows). Each fold divides the columns by its row of `scale`.
         """
-        held_out = self.Z[tests]
-        n_train = len(self.Z) - tests.shape[1]
+        held_out = self.Z[test_sets]
+        n_train = len(self.Z) - test_sets.shape[1]
         scatter = self.scatter - held_out.swapaxes(1, 2) @ held_out
         # This is √n times the fold's own mean, whose outer product centres its scatter matrix.
         root_n_mean = (self.column_sums - held_out.sum(axis=1)) / np.sqrt(n_train)
@@ -166,7 +170,7 @@ class ScatterDowndate(_SumsOfAllRows):
         noise = EPS * (eigenvalues[:, 0] + largest_sum)
         leading = _leading_and_next(eigenvalues, depth)
         angle_error = _angle_errors(leading, noise[:, None])
-        return self._components(tests, axes / scale[:, None], leading, angle_error)
+        return self._components(test_sets, axes / scale[:, None], leading, angle_error)
 
 
 class RankOneDowndate(_SumsOfAllRows):
@@ -188,12 +192,12 @@ class RankOneDowndate(_SumsOfAllRows):
             self.eigenvalues, axes, _ = decompose_by_svd(Z, depth=min(Z.shape))
         super().__init__(data, Z @ axes.T)
 
-    def without(self, tests: IntArray, _scale: FloatArray, depth: int) -> PrincipalComponents:
-        """Return the first `depth` components of the folds that hold out `tests`, (folds, 1)."""
+    def without(self, test_sets: IntArray, _scale: FloatArray, depth: int) -> PrincipalComponents:
+        """Return the first `depth` components of folds that hold out `test_sets`, (folds, 1)."""
         n_rows = len(self.Z)
         # The kernel works in units of the largest eigenvalue.
         unit = self.eigenvalues[0]
-        downdates = self.Z[tests[:, 0]] * np.sqrt(n_rows / (n_rows - 1) / unit)
+        downdates = self.Z[test_sets[:, 0]] * np.sqrt(n_rows / (n_rows - 1) / unit)
         relative_eigenvalues, axes, root_errors = downdated_eigenpairs(
             self.eigenvalues / unit, downdates, depth
         )
@@ -204,7 +208,7 @@ class RankOneDowndate(_SumsOfAllRows):
             noise = noise * (2 * (np.sqrt(relative_eigenvalues[:, :-1]) + held_out_scores))
         eigenvalues = relative_eigenvalues * unit
         angle_error = np.maximum.accumulate(root_errors, axis=1) + _angle_errors(eigenvalues, noise)
-        return self._components(tests, axes, eigenvalues, angle_error)
+        return self._components(test_sets, axes, eigenvalues, angle_error)
 
     def of_all_rows(self, depth: int) -> PrincipalComponents:
         """Return the components of all rows, as one fold that also holds all of them out.

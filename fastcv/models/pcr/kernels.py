@@ -12,9 +12,9 @@ from fastcv.kernels.compiler import Matrix, Vector, kernel, subroutine
 # Convergence is quadratic, so a relative step this small leaves only rounding error.
 _LAST_STEP = 1e-9
 # Three or four steps are usual. This many leaves room for bisection.
-_MOST_STEPS = 80
+_MAX_STEPS = 80
 # Stands in for a zero in z. It is far under rounding error, and its fourth power is not zero.
-_LEAST_ENTRY = 1e-40
+_MIN_ENTRY = 1e-40
 
 
 @subroutine
@@ -64,7 +64,7 @@ def _root(poles: Array, q: Array, j: int, offsets: Array) -> tuple[int, float, f
     low = min(0.0, span)
     high = max(0.0, span)
     error = np.inf
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         to_far_pole = span - shift
         residual = 1.0 - value - far_q / to_far_pole + near_q / shift
         noise = EPS * (1.0 + size + abs(far_q / to_far_pole) + abs(near_q / shift))
@@ -110,13 +110,13 @@ def downdated_eigenpairs(diagonal: Vector, rows: Matrix, count: int) -> tuple[Ar
     q = np.empty(r + 1)
     offsets = np.empty(r + 1)
     for k in range(r):
-        poles[k] = max(diagonal[k], _LEAST_ENTRY)
+        poles[k] = max(diagonal[k], _MIN_ENTRY)
         if k > 0:
             poles[k] = min(poles[k], poles[k - 1] * (1 - 2 * EPS))
-    q[r] = _LEAST_ENTRY**2  # a pole at 0 closes the last interval
+    q[r] = _MIN_ENTRY**2  # a pole at 0 closes the last interval
     for i in range(n):
         for k in range(r):
-            z[k] = rows[i, k] if abs(rows[i, k]) > _LEAST_ENTRY else _LEAST_ENTRY
+            z[k] = rows[i, k] if abs(rows[i, k]) > _MIN_ENTRY else _MIN_ENTRY
             q[k] = z[k] * z[k]
         for j in range(min(count + 1, r)):
             origin, shift, error = _root(poles, q, j, offsets)

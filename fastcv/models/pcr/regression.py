@@ -24,7 +24,7 @@ a tenth of what is promised."""
 # Singular values within this factor of `LinearRegression`'s cutoff are left to it.
 _CUTOFF_MARGIN = 2.0
 # When it whitens, scikit-learn raises a standard deviation under eps to that. This is twice it.
-_LEAST_WHITENED_VARIANCE = 4 * EPS**2
+_MIN_WHITENED_VARIANCE = 4 * EPS**2
 
 
 @dataclass(frozen=True)
@@ -231,7 +231,7 @@ class RegressionPath:
         if self.whiten:
             # A penalty on whitened scores is one on the raw scores, times their variance.
             penalty_scale = variance
-            is_fittable = variance > _LEAST_WHITENED_VARIANCE
+            is_fittable = variance > _MIN_WHITENED_VARIANCE
         else:
             penalty_scale = np.ones((n_folds, depth))
             is_fittable = variance > 0

@@ -68,7 +68,7 @@ class _PCRSolver:
         depth = self.path.depth(n_train=n_rows - 1)
         if not self.folds.complementary or depth == 0:
             return None
-        if self.folds.tests.single_rows and self.scaler_moments is None:
+        if self.folds.test_sets.single_rows and self.scaler_moments is None:
             return RankOneDowndate(self.data, depth)
         if n_rows > n_columns:
             return ScatterDowndate(self.data)
@@ -102,7 +102,7 @@ class _PCRSolver:
             return split_evenly(all_folds, size=1)
         n_rows, n_columns = self.data.X.shape
         n_targets = self.data.y.shape[1]
-        n_held_out = self.folds.tests.largest
+        n_held_out = self.folds.test_sets.largest
         depth = self.path.depth(n_train=n_rows - 1)
         # What is counted is a fold's largest array: of its decomposition, or of its regressions.
         if isinstance(self.downdate, RankOneDowndate):
@@ -112,7 +112,7 @@ class _PCRSolver:
         n_predictions = len(self.task.models) * n_held_out
         regression_entries = max(depth, n_predictions) * max(depth, n_targets)
         size = batch_sizes.SHARED_CACHE_ENTRIES // max(decomposition_entries, regression_entries)
-        size_changes = np.flatnonzero(np.diff(self.folds.tests.sizes)) + 1
+        size_changes = np.flatnonzero(np.diff(self.folds.test_sets.sizes)) + 1
         runs = np.split(all_folds, size_changes)
         return [block for run in runs for block in split_evenly(run, size)]
 
@@ -120,33 +120,33 @@ class _PCRSolver:
         """Solve some folds in the cheapest way, and then each untrusted one by its own SVD."""
         folds = self.folds
         path = self.path
-        tests = folds.tests.select(block).rows.reshape(len(block), -1)
+        test_sets = folds.test_sets.select(block).rows.reshape(len(block), -1)
         if folds.complementary:
-            n_train = folds.n_rows - tests.shape[1]
+            n_train = folds.n_rows - test_sets.shape[1]
         else:
             n_train = len(folds.train(block[0]))
         depth = path.depth(n_train)
         if depth == 0:
-            return self._all_untrusted(tests)
+            return self._all_untrusted(test_sets)
         scales, has_sure_scales = self._fold_scales(block)
         from_rows = partial(components_from_rows, self.data, depth=depth)
 
         if self.downdate is None:  # the block is then a single fold
             components = from_rows(
                 train=folds.train(block[0]),
-                test=tests[0],
+                test=test_sets[0],
                 scale=scales[0],
                 decompose=decompose_by_gram,
             )
         else:
-            components = self.downdate.without(tests, scales, depth)
+            components = self.downdate.without(test_sets, scales, depth)
         predictions = path.predict(components)
 
         is_trusted = predictions.trusted[path.possible(n_train)].all(axis=0)
         for position in np.flatnonzero(has_sure_scales & ~is_trusted):
             components = from_rows(
                 train=folds.train(block[position]),
-                test=tests[position],
+                test=test_sets[position],
                 scale=scales[position],
                 decompose=decompose_by_svd,
             )
@@ -157,13 +157,13 @@ class _PCRSolver:
         predictions.trusted[:, ~has_sure_scales] = False
         return predictions
 
-    def _all_untrusted(self, tests: IntArray) -> PathPredictions:
+    def _all_untrusted(self, test_sets: IntArray) -> PathPredictions:
         """Return results that get every candidate refitted, where none has enough rows or columns.
 
-        `tests` is (folds, held-out rows).
+        `test_sets` is (folds, held-out rows).
         """
         n_candidates = len(self.task.models)
-        n_folds, n_held_out = tests.shape
+        n_folds, n_held_out = test_sets.shape
         return PathPredictions(
             values=np.zeros((n_candidates, n_folds, n_held_out, self.data.y.shape[1])),
             trusted=np.zeros((n_candidates, n_folds), dtype=bool),

@@ -97,7 +97,7 @@ class PCR(Model):
         eigen = Cost.of_work(rank**2 * (_EIGEN_WORK * rank + _EIGEN_WORK_PER_ENTRY), 4 * rank**2)
         regression = Cost.of_work(depth * rank * (depth + workload.n_targets))
         shared = gram + self._targets_cost(workload)
-        if folds.complementary and folds.tests.single_rows and not workload.has_scaler:
+        if folds.complementary and folds.test_sets.single_rows and not workload.has_scaler:
             secular = Cost.of_work(depth * rank * _SECULAR_WORK_PER_ENTRY)
             return shared + eigen + (secular + regression).repeated(len(folds))
         if folds.complementary and n_rows > n_columns:

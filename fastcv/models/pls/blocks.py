@@ -22,7 +22,7 @@ from fastcv.preprocessing.maps.fold_map import Map
 # A variance within this factor of scikit-learn's test for a constant may fall on either side.
 _CONSTANT_MARGIN = 100.0
 # scikit-learn takes residuals under 10 eps for zero, which shows at 1e-9 of a spread this small.
-_LEAST_TARGET_SPREAD = 2e-6
+_MIN_TARGET_SPREAD = 2e-6
 # A sum of squares under this part of the sums that it came from has lost 5 digits.
 _CANCELLED = 1e-5
 
@@ -36,8 +36,8 @@ class FoldBlock:
     """Some folds before their first component."""
 
     X: FloatArray
-    """(rows, columns), which `tests` refers to."""
-    tests: Segments
+    """(rows, columns), which `test_sets` refers to."""
+    test_sets: Segments
     multiply_by_gram: GramProduct
     n_train: FloatArray
     """(folds,)."""
@@ -110,7 +110,7 @@ class CentredTargets:
             scale = np.sqrt(moments.variance)
         else:
             scale = np.ones_like(moments.variance)
-        is_too_faint = moments.variance < (_LEAST_TARGET_SPREAD * scale) ** 2
+        is_too_faint = moments.variance < (_MIN_TARGET_SPREAD * scale) ** 2
         is_doubtful = may_be_constant(moments, self.centre) | is_too_faint
         return scale, ~np.asarray(is_doubtful.any(axis=1))
 
@@ -126,7 +126,7 @@ def mapped_block(task: Task[PLS], targets: CentredTargets, fold_maps: Map) -> Fo
     The block's X has only the held-out rows, each less its fold's training mean.
     """
     folds = task.folds
-    tests = folds.tests.select(fold_maps.folds)
+    test_sets = folds.test_sets.select(fold_maps.folds)
     y_moments = targets.moments.of_folds(folds, fold_maps.folds)
     y_scale, is_well_defined = targets.fold_scales(y_moments)
     unshifted = fold_maps.unshifted()
@@ -146,8 +146,8 @@ def mapped_block(task: Task[PLS], targets: CentredTargets, fold_maps: Map) -> Fo
         np.matmul(rotation[:, None], sums.matrix, out=out[:, None])
 
     return FoldBlock(
-        X=unshifted.rows(tests) - tests.spread(sums.mean),
-        tests=Segments(indices(len(tests.rows)), tests.starts),
+        X=unshifted.rows(test_sets) - test_sets.spread(sums.mean),
+        test_sets=Segments(indices(len(test_sets.rows)), test_sets.starts),
         multiply_by_gram=multiply_by_gram,
         n_train=y_moments.weight,
         mean=np.zeros_like(sums.mean),

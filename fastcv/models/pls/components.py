@@ -23,7 +23,7 @@ _SAFETY_FACTOR = 16.0
 _EXHAUSTED = 1e-13
 # scikit-learn's power method starts from the first target. With less than this of it in the
 # leading eigenvector, the method may stop at another singular vector.
-_LEAST_START = 1e-8
+_MIN_START = 1e-8
 
 
 @dataclass(frozen=True)
@@ -54,16 +54,16 @@ class PLSComponents:
 
         The result is (components, held-out rows, targets).
         """
-        tests = self.block.tests
-        terms = self.scores[:, :, None] * self.y_loadings[:, tests.list_numbers]
-        return np.cumsum(terms, axis=0) + tests.spread(self.block.y_mean)
+        test_sets = self.block.test_sets
+        terms = self.scores[:, :, None] * self.y_loadings[:, test_sets.list_numbers]
+        return np.cumsum(terms, axis=0) + test_sets.spread(self.block.y_mean)
 
     def leverage(self, n_components: int) -> FloatArray:
         """Return 1/n + Σ t² / tᵀt for each held-out row, over the first components that exist."""
-        tests = self.block.tests
+        test_sets = self.block.test_sets
         inverse_squares = 1 / self._squares_within_rank()[:n_components]
-        terms = self.scores[:n_components] ** 2 * inverse_squares[:, tests.list_numbers]
-        return np.nansum(terms, axis=0) + tests.spread(1 / self.block.n_train)
+        terms = self.scores[:n_components] ** 2 * inverse_squares[:, test_sets.list_numbers]
+        return np.nansum(terms, axis=0) + test_sets.spread(1 / self.block.n_train)
 
     def errors(self) -> FloatArray:
         """Estimate how far rounding has moved each fold's predictions, or give NaN beyond its rank.
@@ -77,7 +77,7 @@ class PLSComponents:
         """
         block = self.block
         squares = self._squares_within_rank()
-        largest_score = block.tests.reduce(np.abs(self.scores.T), np.maximum).T
+        largest_score = block.test_sets.reduce(np.abs(self.scores.T), np.maximum).T
         score_size = largest_score + np.sqrt(squares / block.n_train)
         sensitivity = score_size * self.uncancelled_norms / (squares * self.eigengaps)
         y_size = np.cumsum(np.abs(self.y_loadings) * self.uncancelled_norms[:, :, None], axis=0)
@@ -92,11 +92,11 @@ class PLSComponents:
 
 def extract_components(block: FoldBlock, depth: int) -> PLSComponents:
     """Return the first `depth` components of each fold. This deflates `block.cross` in place."""
-    tests = block.tests
+    test_sets = block.test_sets
     cross = block.cross
     n_folds, n_targets, n_columns = cross.shape
     rotations, x_loadings = np.empty((2, depth, n_folds, n_columns))
-    scores = np.empty((depth, len(tests.rows)))
+    scores = np.empty((depth, len(test_sets.rows)))
     score_squares = np.empty((depth, n_folds))
     uncancelled_norms = np.empty((depth, n_folds))
     y_loadings = np.empty((depth, n_folds, n_targets))
@@ -115,13 +115,13 @@ def extract_components(block: FoldBlock, depth: int) -> PLSComponents:
             x_loadings[:k],
             rotation,
         )
-        uncentred_scores = kernels.project(block.X, tests.rows, tests.starts, rotation)
+        uncentred_scores = kernels.project(block.X, test_sets.rows, test_sets.starts, rotation)
         # `x_loading` first gets the uncentred XᵀX r, which `deflate` turns into p.
         block.multiply_by_gram(rotation, uncentred_scores, x_loading)
         mean_score, score_squares[k], scaled_y_loading = kernels.deflate(
             rotation, x_loading, cross, block.n_train, block.mean
         )
-        scores[k] = uncentred_scores - tests.spread(mean_score)
+        scores[k] = uncentred_scores - test_sets.spread(mean_score)
         y_loadings[k] = scaled_y_loading * block.y_scale
     return PLSComponents(
         block=block,
@@ -149,4 +149,4 @@ def _target_weights(cross: FloatArray, scaled_cross: FloatArray) -> tuple[FloatA
     leading = np.ascontiguousarray(eigenvectors[:, :, -1])
     first_target_share = np.abs(leading[:, 0]) * np.sqrt(eigenvalues[:, -1] / inner[:, 0, 0])
     gap = 1 - eigenvalues[:, -2] / eigenvalues[:, -1]
-    return leading, np.where(first_target_share > _LEAST_START, gap, 0.0)
+    return leading, np.where(first_target_share > _MIN_START, gap, 0.0)

@@ -21,9 +21,9 @@ WritableStack = Annotated[Array, types.Array(types.float64, 3, "C")]
 
 # A sweep that leaves less than this part of r has lost a digit. The next component would amplify
 # what it missed, so it is repeated.
-_LEAST_REMAINDER = 0.1
+_MIN_REMAINDER = 0.1
 # A sweep removes 16 digits, so this covers columns whose scales differ by 1e24.
-_MOST_SWEEPS = 4
+_MAX_SWEEPS = 4
 
 
 @subroutine
@@ -61,12 +61,12 @@ def next_rotations(
         for target in range(target_weights.shape[1]):
             add(r, target_weights[f, target], scaled_cross[f, target])
         before = _uncancelled_norm(r, uncancelled_squares[f])
-        for _ in range(_MOST_SWEEPS):
+        for _ in range(_MAX_SWEEPS):
             # The latest goes first: with one target, the others only remove rounding error.
             for k in range(len(rotations) - 1, -1, -1):
                 add(r, -dot(loadings[k, f], r), rotations[k, f])
             after = _uncancelled_norm(r, uncancelled_squares[f])
-            if after >= _LEAST_REMAINDER * before:
+            if after >= _MIN_REMAINDER * before:
                 uncancelled_norms[f] = after
                 break
             before = after

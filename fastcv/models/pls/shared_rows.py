@@ -35,7 +35,7 @@ _SINGULAR_NOISE = 3e-8
 # Columns per panel of the QR factorisation: LAPACK's usual block.
 _PANEL_COLUMNS = 32
 # A product of X with fewer vectors than this takes no less time.
-_LEAST_VECTORS = 16
+_MIN_VECTORS = 16
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class SharedMatrix:
 
         # A rotation costs about a product with X for each row. With scales it saves half as much,
         # as each component must go back to the task's columns for them.
-        n_products = max(len(task.folds), _LEAST_VECTORS) * depth
+        n_products = max(len(task.folds), _MIN_VECTORS) * depth
         n_saved = n_products // 2 if self._is_scaled else n_products
         if singular or rows.n_rows < min(rows.n_columns, n_saved):
             self._rotate(singular=singular, wants_slopes=task.wants_coefficients)
@@ -138,11 +138,11 @@ class SharedMatrix:
 
     def block(self, folds: Folds, chosen: IntArray) -> FoldBlock:
         """Return the chosen folds' means, scales, XᵀY and product with XᵀX, to start PLS from."""
-        tests = folds.tests.select(chosen)
+        test_sets = folds.test_sets.select(chosen)
         x_moments = self._moments.of_folds(folds, chosen)
         y_moments = self._targets.moments.of_folds(folds, chosen)
         if self.gram is not None and folds.complementary:
-            multiply_by_gram, cross = self._by_downdating(self.gram, tests)
+            multiply_by_gram, cross = self._by_downdating(self.gram, test_sets)
             uncancelled_squares = uncentred_squares(self._moments.overall)
             y_uncancelled_squares = uncentred_squares(self._targets.moments.overall)
         else:
@@ -165,7 +165,7 @@ class SharedMatrix:
             inverse_variances = np.where(is_constant, 0.0, 1 / column_moments.variance)
         return FoldBlock(
             X=self.X,
-            tests=tests,
+            test_sets=test_sets,
             multiply_by_gram=multiply_by_gram,
             n_train=x_moments.weight,
             mean=x_moments.mean,
@@ -181,7 +181,9 @@ class SharedMatrix:
             is_well_defined=is_well_defined,
         )
 
-    def _by_downdating(self, gram: FloatArray, tests: Segments) -> tuple[GramProduct, FloatArray]:
+    def _by_downdating(
+        self, gram: FloatArray, test_sets: Segments
+    ) -> tuple[GramProduct, FloatArray]:
         """Return the folds' product with XᵀX, and their uncentred YᵀX, (folds, targets, columns).
 
         Both are those of all rows, less those of the fold's held-out rows.
@@ -189,11 +191,13 @@ class SharedMatrix:
 
         def multiply_by_gram(rotation: FloatArray, scores: FloatArray, out: FloatArray) -> None:
             np.matmul(rotation, gram, out=out)
-            kernels.subtract_rows(self.X, tests.rows, tests.starts, scores, out)
+            kernels.subtract_rows(self.X, test_sets.rows, test_sets.starts, scores, out)
 
-        cross = np.repeat(self._overall_cross[:, None], len(tests), axis=1)
+        cross = np.repeat(self._overall_cross[:, None], len(test_sets), axis=1)
         for y, target_cross in zip(self._targets.Y.T, cross, strict=True):
-            kernels.subtract_rows(self.X, tests.rows, tests.starts, y[tests.rows], target_cross)
+            kernels.subtract_rows(
+                self.X, test_sets.rows, test_sets.starts, y[test_sets.rows], target_cross
+            )
         return multiply_by_gram, np.ascontiguousarray(cross.transpose(1, 0, 2))
 
     def _by_masking(self, folds: Folds, chosen: IntArray) -> tuple[GramProduct, FloatArray]:

@@ -29,7 +29,7 @@ from fastcv.preprocessing.maps.fold_map import Map
 # their rotations and loadings stay in cache.
 _BLOCK_FOLDS = 64
 # Under this many multiply-adds, a second thread costs more than it saves.
-_LEAST_THREADED_WORK = 2e7
+_MIN_THREADED_WORK = 2e7
 # One component of a refit takes as long as this many of an SVD's passes over X.
 _PASSES_PER_REFIT_COMPONENT = 2
 # The contract's tolerance, as a part of y's spread.
@@ -106,7 +106,7 @@ class _PLSSolver:
         retries = self._solve_blocks(matrix, [batch.folds for batch in batches])
         for batch, retry in zip(batches, retries, strict=True):
             is_mended = (batch.status != Status.SOLVED) & (retry.status == Status.SOLVED)
-            row_is_mended = self.task.folds.tests.select(batch.folds).spread(is_mended.T).T
+            row_is_mended = self.task.folds.test_sets.select(batch.folds).spread(is_mended.T).T
             batch.values[row_is_mended] = retry.values[row_is_mended]
             batch.status[is_mended] = Status.SOLVED
             if batch.coefficients and retry.coefficients:
@@ -119,11 +119,11 @@ class _PLSSolver:
         n_targets = self.targets.Y.shape[1]
         # A fold holds its rotations, loadings and S, and its held-out scores and predictions.
         fold_entries = (2 * self.depth + n_targets) * n_columns
-        fold_entries += folds.tests.largest * self.depth * (n_targets + 2)
+        fold_entries += folds.test_sets.largest * self.depth * (n_targets + 2)
         if matrix.gram is None:
             fold_entries += 2 * n_rows  # a count and a score for every row
-        size = max(1, min(_BLOCK_FOLDS, batch_sizes.MOST_ENTRIES // fold_entries))
-        if len(folds) * self.depth * matrix.X.size < _LEAST_THREADED_WORK:
+        size = max(1, min(_BLOCK_FOLDS, batch_sizes.MAX_ENTRIES // fold_entries))
+        if len(folds) * self.depth * matrix.X.size < _MIN_THREADED_WORK:
             return size
         n_threads = self.task.rows.workers.n_threads
         blocks_per_thread = math.ceil(len(folds) / (size * n_threads))
@@ -163,7 +163,7 @@ class _PLSSolver:
             values=components.predictions()[last_component] + self.targets.centre,
             link=IDENTITY,
             status=np.where(is_solved, Status.SOLVED, Status.RESCUE),
-            risk=block.tests.reduce(components.leverage(self.n_used[0]), np.maximum),
+            risk=block.test_sets.reduce(components.leverage(self.n_used[0]), np.maximum),
             coefficients=coefficients,
         )
 

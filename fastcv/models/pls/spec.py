@@ -77,7 +77,7 @@ class PLS(Model):
         if self.scale or workload.has_scaler:
             # A fold's own scales are applied in the columns, if X was rotated to fewer.
             products += n_components * 2 * rank * (workload.n_columns - rank)
-        n_passes = _VECTOR_PASSES + depth + 2 * (folds.tests.largest + n_outputs)
+        n_passes = _VECTOR_PASSES + depth + 2 * (folds.test_sets.largest + n_outputs)
         vectors = n_components * n_passes * rank * _VECTOR_WORK
         set_up = entries * (_WORK_PER_ENTRY + n_outputs)
         return Cost.of_work(set_up + products + vectors, entries=2 * entries + rank**2)

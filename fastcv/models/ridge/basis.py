@@ -30,12 +30,12 @@ CUTOFF_BELOW = 0.9
 
 # The Gram matrix squares the condition number. It is used while that costs under 5 digits, and
 # only from this many rows, below which QR is about as fast.
-_MOST_GRAM_ERROR = 1e-11
-_LEAST_GRAM_ROWS = 2000
+_MAX_GRAM_ERROR = 1e-11
+_MIN_GRAM_ROWS = 2000
 # Up to this relative rounding error in the coordinates, the basis needs no refinement.
-_MOST_UNREFINED_ERROR = 1e-11
+_MAX_UNREFINED_ERROR = 1e-11
 # Beyond this relative rounding error in the coordinates, even QR leaves too few digits.
-_MOST_COORDINATE_ERROR = 1e-4
+_MAX_COORDINATE_ERROR = 1e-4
 # A singular value under this part of the largest, times √columns, is an exact zero's rounding.
 _ZERO_SINGULAR_VALUE = 1e-14
 # Such a zero is dropped only if it is also this many times under scikit-learn's cutoff.
@@ -43,7 +43,7 @@ _ZERO_MARGIN = 4
 # A row's work in the pass for the Gram matrix, for each coefficient, beside the products.
 _GRAM_ROW_OVERHEAD = 20
 # The cost of a row sets the height of a block. Capped at this, blocks stay much taller than wide.
-_MOST_QR_ROW_COST = 2e4
+_MAX_QR_ROW_COST = 2e4
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ def refine_basis(problem: RidgeProblem, basis: Basis) -> Basis | None:
     One more pass measures it, and the second basis diagonalises that. The two are applied in turn,
     since their product would be rounded as badly as the first.
     """
-    if basis.coordinate_error < _MOST_UNREFINED_ERROR:
+    if basis.coordinate_error < _MAX_UNREFINED_ERROR:
         return None
     gram, cross = problem.grams(basis.W).overall
     (W,), (gains,) = diagonalise(gram, basis.penalty_matrix(problem.squared_scales), basis)
@@ -182,7 +182,7 @@ def _factor_by_gram(problem: RidgeProblem) -> _RowsQR | None:
 
     Return None if there are too few rows to gain from that, or if it loses too many digits.
     """
-    if problem.rows.n_rows < _LEAST_GRAM_ROWS:
+    if problem.rows.n_rows < _MIN_GRAM_ROWS:
         return None
     size = problem.size
     gram, cross = problem.rows.sum_lists(
@@ -195,7 +195,7 @@ def _factor_by_gram(problem: RidgeProblem) -> _RowsQR | None:
     )
     inverse_of_R = whiteners(gram)[0]
     gram_error = EPS * np.diag(gram[0]) @ row_norms(inverse_of_R) ** 2
-    if not gram_error < _MOST_GRAM_ERROR:
+    if not gram_error < _MAX_GRAM_ERROR:
         return None
     return _RowsQR(np.linalg.cholesky(gram[0]).T, (cross[0] @ inverse_of_R).T, gram_error)
 
@@ -210,7 +210,7 @@ def _factor_by_qr(problem: RidgeProblem) -> _RowsQR:
         [problem.weight, problem.targets],
         problem.centre,
         problem.size,
-        cost=min(4 * problem.size**2, _MOST_QR_ROW_COST),
+        cost=min(4 * problem.size**2, _MAX_QR_ROW_COST),
     )
     R, projected_targets = _qr_and_project(triangles, projected_targets)
     return _RowsQR(R, projected_targets, gram_error=EPS)
@@ -241,14 +241,14 @@ def _checked_coordinate_error(rows: FloatArray, W: FloatArray) -> float:
     once its columns are scaled to length 1.
     """
     error = float(EPS * row_norms(row_norms(rows.T) * row_norms(W)))
-    if not error < _MOST_COORDINATE_ERROR:
+    if not error < _MAX_COORDINATE_ERROR:
         raise Declined("the columns are too nearly collinear for so small a penalty")
     return error
 
 
 def _least_squares_basis(problem: RidgeProblem, alphas: FloatArray, rows_qr: _RowsQR) -> Basis:
     """Return an orthonormal basis of the column space, for alphas of 0."""
-    span, least_singular_value = _column_space(problem, rows_qr.R)
+    span, min_singular_value = _column_space(problem, rows_qr.R)
     spanned_rows = rows_qr.R @ span
     Q, triangle = np.linalg.qr(spanned_rows)
     rank = len(triangle)
@@ -261,7 +261,7 @@ def _least_squares_basis(problem: RidgeProblem, alphas: FloatArray, rows_qr: _Ro
         cross=rows_qr.projected_targets.T @ Q,
         gram_error=rows_qr.gram_error,
         coordinate_error=_checked_coordinate_error(spanned_rows, inverse),
-        headroom=(least_singular_value / np.float64(problem.cutoff)) ** 2,
+        headroom=(min_singular_value / np.float64(problem.cutoff)) ** 2,
     )
 
 

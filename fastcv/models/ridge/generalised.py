@@ -29,7 +29,7 @@ from fastcv.preprocessing.maps.fold_map import Map
 # A score's relative error is within this many roundings, times the condition number.
 _ROUNDINGS = 100
 # With fewer training rows, leaving one out leaves no slope to fit.
-_LEAST_TRAINING_ROWS = 3
+_MIN_TRAINING_ROWS = 3
 
 
 def choose_by_leave_one_out(
@@ -72,7 +72,7 @@ class _AlphaChooser:
         batch_size = min(fit_in_cache, math.ceil(len(n_train) / workers.n_threads))
         batches = [
             batch
-            for n_rows in np.unique(n_train[n_train >= _LEAST_TRAINING_ROWS])
+            for n_rows in np.unique(n_train[n_train >= _MIN_TRAINING_ROWS])
             for batch in split_evenly(np.flatnonzero(n_train == n_rows), batch_size)
         ]
         choices = np.full(len(n_train), UNSURE)
@@ -83,7 +83,7 @@ class _AlphaChooser:
 
     def _choose_batch(self, batch: IntArray) -> IntArray:
         """Return the choices of folds whose maps are fitted together, a few folds at a time."""
-        fold_maps = self._maps.of(batch)
+        fold_maps = self._maps.fit_folds(batch)
         if self._intercept:
             fold_maps = fold_maps.unshifted()
         fold_entries = self._n_train[batch[0]] * self._maps.width
@@ -147,8 +147,8 @@ def _clear_winners(scores: FloatArray, condition: FloatArray) -> IntArray:
     n_folds, n_alphas = scores.shape
     error = _ROUNDINGS * EPS * condition * np.abs(scores)
     best = scores.argmax(axis=1)
-    least_best_score = (scores - error)[indices(n_folds), best, None]
-    n_beaten = (scores + error < least_best_score).sum(axis=1)
+    min_best_score = (scores - error)[indices(n_folds), best, None]
+    n_beaten = (scores + error < min_best_score).sum(axis=1)
     return np.where(n_beaten == n_alphas - 1, best, UNSURE)
 
 
@@ -210,7 +210,7 @@ def _wide_residuals(
     With K the kernel matrix and G = (K + αI)⁻¹, row j has the held-out residual (Gy)_j / G_jj.
     """
     eigenvectors, eigenvalues, _ = kernel_spectrum(
-        Z, weight, intercept=intercept, least_alpha=alphas.min()
+        Z, weight, intercept=intercept, min_alpha=alphas.min()
     )
     gains = 1 / (eigenvalues + alphas[:, None])
     projected_targets = (Y * np.sqrt(weight)) @ eigenvectors

@@ -17,7 +17,7 @@ def held_out(
     basis: Matrix,
     gains: Matrix,
     coefs: Matrix,
-    least_slack: float,
+    min_slack: float,
     spread: Vector,
 ) -> tuple[Array, Array, Array]:
     """Return each row's leave-one-out prediction y − e / (1 − h), for every alpha and target.
@@ -27,8 +27,8 @@ def held_out(
     (targets, rows) and `gains` is (alphas, rank).
 
     The results are the predictions (alphas, targets, rows), Σ gains u² (alphas, rows), and whether
-    1 − h is over `least_slack` (alphas, rows). The error of 1 − h is relative to the residual, so a
-    residual beyond its target's `spread` needs `least_slack` that many times over if h > ½. A row
+    1 − h is over `min_slack` (alphas, rows). The error of 1 − h is relative to the residual, so a
+    residual beyond its target's `spread` needs `min_slack` that many times over if h > ½. A row
     that fails has lost too many digits, and the caller solves its fold from its own normal
     equations.
     """
@@ -64,7 +64,7 @@ def held_out(
             for j in range(m):
                 tile_leverage[j] = squares[c, j]
                 slack = 1.0 - weights[j] * squares[c, j]
-                tile_solved[j] = slack > least_slack
+                tile_solved[j] = slack > min_slack
                 inverse_slack[j] = 1.0 / slack
                 n_high_leverage += slack < 0.5
             for t in range(n_targets):
@@ -76,7 +76,7 @@ def held_out(
                 for j in range(m if n_high_leverage else 0):
                     if (
                         inverse_slack[j] > 2.0
-                        and abs(y[j] - out[j]) * inverse_slack[j] * least_slack > spread[t]
+                        and abs(y[j] - out[j]) * inverse_slack[j] * min_slack > spread[t]
                     ):
                         tile_solved[j] = False
     return values, unit_leverage, solved

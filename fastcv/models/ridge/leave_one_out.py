@@ -25,16 +25,16 @@ from fastcv.models.ridge.problem import RidgeProblem
 
 # The subtraction 1 − h has cancelled where it is under this, or under so many times the error of
 # the Gram matrix, which is one over the tolerance.
-_LEAST_SLACK = 1e-5
+_MIN_SLACK = 1e-5
 _SLACK_PER_GRAM_ERROR = 1e9
 # What the scaler's series may leave, as a part of y's spread: a hundredth of the tolerance.
 _SERIES_ERROR = 1e-11
 # A series that shrinks more slowly than this is no cheaper than a direct solve.
-_MOST_RATIO = 0.25
+_MAX_RATIO = 0.25
 # At that ratio, this many terms leave under 1e-12.
-_MOST_TERMS = 20
+_MAX_TERMS = 20
 # With fewer rows in a block, the calls from Python cost more than staying in cache saves.
-_LEAST_BLOCK_ROWS = 256
+_MIN_BLOCK_ROWS = 256
 # A row's work for each coefficient, beside the products, in multiply-adds.
 _ROW_OVERHEAD = 100
 
@@ -77,7 +77,7 @@ def leave_one_out(problem: RidgeProblem, basis: Basis) -> tuple[FloatArray, Bool
         _per_row_arguments(problem),
         cost=problem.size * (problem.size + n_outputs + _ROW_OVERHEAD),
         chosen=_held_out_rows(problem),
-        size=max(_LEAST_BLOCK_ROWS, batch_sizes.CORE_CACHE_ENTRIES // row_entries),
+        size=max(_MIN_BLOCK_ROWS, batch_sizes.CORE_CACHE_ENTRIES // row_entries),
     )
     return np.ascontiguousarray(values.transpose(0, 2, 1)), solved, leverage
 
@@ -106,7 +106,7 @@ def coefficients_without_one(problem: RidgeProblem, basis: Basis) -> FloatArray:
         _per_row_arguments(problem),
         cost=2 * fit_block.inverse.size,
         chosen=_held_out_rows(problem),
-        size=max(_LEAST_BLOCK_ROWS, batch_sizes.CORE_CACHE_ENTRIES // basis.coefs.size),
+        size=max(_MIN_BLOCK_ROWS, batch_sizes.CORE_CACHE_ENTRIES // basis.coefs.size),
     )
     return fold_coefs
 
@@ -123,7 +123,7 @@ def _held_out_rows(problem: RidgeProblem) -> IntArray | None:
     """Return the row that each fold holds out, or None if that is every row in order."""
     if problem.folds.is_leave_one_out:
         return None
-    return problem.folds.tests.rows
+    return problem.folds.test_sets.rows
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ class _LeaveOneOutPredictor:
 
         The other results are (alphas, rows): zᵀA⁻¹z, and whether 1 − h has kept enough digits.
         """
-        least_slack = max(_LEAST_SLACK, _SLACK_PER_GRAM_ERROR * self.basis.gram_error)
+        min_slack = max(_MIN_SLACK, _SLACK_PER_GRAM_ERROR * self.basis.gram_error)
         basis = self.basis
         centre = self.centre
         if self.refinement is not None:
@@ -201,7 +201,7 @@ class _LeaveOneOutPredictor:
             basis.transposed,
             basis.gains,
             self.coefs,
-            least_slack,
+            min_slack,
             self.spread,
         )
 
@@ -270,7 +270,7 @@ class _ScalerCorrection:
             unit_leverage=unit_leverage,
             slack=slack,
         )
-        converges = (ratio >= 0) & (ratio < _MOST_RATIO) & np.isfinite(error)
+        converges = (ratio >= 0) & (ratio < _MAX_RATIO) & np.isfinite(error)
 
         A_inverse_z = coordinates @ self.solve_coordinates
         P_inverse_z = A_inverse_z / slack[:, None]
@@ -369,7 +369,7 @@ class _LeaveOneOutFitter:
         n_columns = len(self.centre)
         negligible = _SERIES_ERROR * np.abs(self.coefs[:, :n_columns]).max(axis=0)
         term = fold_coefs
-        for _ in range(_MOST_TERMS):
+        for _ in range(_MAX_TERMS):
             right_side = minus_E[:, None] * term[..., :n_columns]
             z_products = np.einsum("jtk,jk->jt", right_side, A_inverse_z[:, :n_columns])
             along_z = update_factor[:, None] * z_products

@@ -25,9 +25,9 @@ from fastcv.preprocessing.maps.scatter import Scatter
 
 # The estimate of a prediction's rounding error may be this part of y's spread: a tenth of the
 # tolerance. It adds up the sizes of terms whose errors mostly cancel.
-_MOST_ERROR = 1e-10
+_MAX_ERROR = 1e-10
 # A fold with under this part of the total weight has lost 4 digits in the subtraction.
-_LEAST_WEIGHT_SHARE = 1e-4
+_MIN_WEIGHT_SHARE = 1e-4
 # An eigenvalue is off by at most about this many roundings of the sums behind the Gram matrix.
 _EIGENVALUE_ROUNDINGS = 8
 
@@ -70,9 +70,11 @@ class _MappedSolver:
         sums = working_maps.scatter(problem.folds, problem.weight, problem.targets)
         if not intercept:
             sums = sums.about_zero()
-        tests = problem.folds.tests.select(fold_maps.folds)
-        held_out = Rows(working_maps.rows(tests) - tests.spread(sums.mean), problem.rows.workers)
-        rows_by_fold = Segments(indices(held_out.n_rows), tests.starts)
+        test_sets = problem.folds.test_sets.select(fold_maps.folds)
+        held_out = Rows(
+            working_maps.rows(test_sets) - test_sets.spread(sums.mean), problem.rows.workers
+        )
+        rows_by_fold = Segments(indices(held_out.n_rows), test_sets.starts)
         no_centre = np.zeros(held_out.n_columns)
 
         values = []
@@ -86,16 +88,18 @@ class _MappedSolver:
             W_transposed = equations.W.swapaxes(1, 2)
             if alpha == self._alphas[0]:  # a larger one only lessens the leverage
                 whitened_rows = responses(held_out, rows_by_fold, no_centre, W_transposed)
-                leverage = tests.reduce(row_norms(whitened_rows) ** 2, np.maximum) + 1 / sums.weight
+                leverage = (
+                    test_sets.reduce(row_norms(whitened_rows) ** 2, np.maximum) + 1 / sums.weight
+                )
             slopes = equations.cross @ W_transposed
             centred_values = responses(held_out, rows_by_fold, no_centre, slopes)
-            values.append(centred_values + tests.spread(sums.target_mean) + problem.offset)
+            values.append(centred_values + test_sets.spread(sums.target_mean) + problem.offset)
             error = self._rounding_error(equations, slopes, leverage)
-            is_accurate.append((error < _MOST_ERROR * self._target_spread).all(axis=1))
+            is_accurate.append((error < _MAX_ERROR * self._target_spread).all(axis=1))
             if problem.wants_coefficients:
                 slopes_by_alpha.append(slopes)
 
-        keeps_weight = sums.weight > _LEAST_WEIGHT_SHARE * problem.weight.sum()
+        keeps_weight = sums.weight > _MIN_WEIGHT_SHARE * problem.weight.sum()
         coefficients = None
         if problem.wants_coefficients:
             coefficients = self._coefficients(np.array(slopes_by_alpha), sums, fold_maps)
@@ -162,8 +166,8 @@ def _whiten_least_squares(
     is_dropped &= problem.model.minimum_norm
     # Rounding turns a dropped direction towards the least of those that are kept. So it adds
     # nothing to the slopes, but counts in their error as if it had that eigenvalue.
-    least_kept = np.where(is_kept, eigenvalues, largest).min(axis=1, keepdims=True)
-    stand_ins = np.where(is_dropped, least_kept, np.nan)
+    min_kept = np.where(is_kept, eigenvalues, largest).min(axis=1, keepdims=True)
+    stand_ins = np.where(is_dropped, min_kept, np.nan)
     W = eigenvectors / np.sqrt(np.where(is_kept, eigenvalues, stand_ins))[:, None]
     return _WhitenedEquations(
         W=W,

@@ -18,7 +18,7 @@ from fastcv.models.ridge.problem import RidgeProblem
 from fastcv.routes import OverBudget
 
 # The error that a prediction may have, as a part of y's spread: half of the tolerance.
-_MOST_ERROR = 5e-10
+_MAX_ERROR = 5e-10
 
 
 def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -> Batch:
@@ -30,7 +30,7 @@ def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -
     rows = problem.rows
     folds = problem.folds
     n_targets = len(problem.targets)
-    values = np.zeros((len(alphas), len(folds.tests.rows), n_targets))
+    values = np.zeros((len(alphas), len(folds.test_sets.rows), n_targets))
     coefficients = None
     if problem.wants_coefficients:
         shape = (len(alphas), len(folds), n_targets, rows.n_columns + 1)
@@ -39,9 +39,9 @@ def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -
     def solve_batch(solver: ConjugateGradients, target: int, batch: IntArray) -> None:
         """Fill in one target on some folds. Each alpha starts from the next larger one's fit."""
         weights = folds.train_counts(batch) * problem.weight
-        tests = folds.tests.select(batch)
+        test_sets = folds.test_sets.select(batch)
         squared_scales = np.pad(problem.fold_scales(batch), ((0, 0), (0, 1)))  # a free intercept
-        tolerance = _MOST_ERROR * (problem.targets[target].std() or 1.0)
+        tolerance = _MAX_ERROR * (problem.targets[target].std() or 1.0)
         coefs = np.zeros((len(batch), 1, rows.n_columns + 1))
         for candidate in reversed(range(len(alphas))):
             fit = solver.solve(
@@ -54,8 +54,8 @@ def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -
             if not fit.proved.all():
                 raise OverBudget
             coefs = fit.coefs
-            held_out = fit.predictors[tests.list_numbers, 0, tests.rows]
-            values[candidate, folds.tests.positions(batch), target] = held_out
+            held_out = fit.predictors[test_sets.list_numbers, 0, test_sets.rows]
+            values[candidate, folds.test_sets.positions(batch), target] = held_out
             if coefficients is not None:
                 coefficients.values[candidate, batch, target] = coefs[:, 0]
 

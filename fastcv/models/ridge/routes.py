@@ -13,7 +13,7 @@ from fastcv.models.conjugate_cost import (
     work_per_product,
 )
 from fastcv.models.contract import Workload
-from fastcv.models.family import MOST_FACTORED
+from fastcv.models.family import MAX_FACTORED
 from fastcv.routes import Cost, Route, RouteName
 
 if TYPE_CHECKING:
@@ -51,14 +51,14 @@ def ridge_routes(workload: Workload[Ridge]) -> list[Route]:
     rank = min(workload.n_rows, workload.n_columns)
     is_wide = workload.models[0].is_wide(workload.n_rows, workload.n_columns)
     # Leverages need the inverse, and are given for as long as it takes about a second.
-    gives_leverage = workload.wants_leverage and rank <= MOST_FACTORED
+    gives_leverage = workload.wants_leverage and rank <= MAX_FACTORED
     if workload.wants_coefficients and is_wide:
         direct = as_last_resort(direct)  # the dual has no coefficients
     elif gives_leverage or direct.cost.seconds <= iterative.cost.seconds:
         return [direct, as_last_resort(iterative)]
 
     is_sparse = work_per_product(workload) < workload.n_rows * workload.n_columns
-    if is_sparse and rank > MOST_FACTORED and min(alphas) > 0:
+    if is_sparse and rank > MAX_FACTORED and min(alphas) > 0:
         obstacle = "large sparse data needs scaled columns, or a larger alpha"
         direct = replace(direct, obstacle=obstacle)
     return [direct, iterative]
@@ -102,7 +102,9 @@ def _direct_cost(workload: Workload[Ridge]) -> Cost:
     n_folds = len(workload.folds)
     rank = min(workload.n_rows, workload.n_columns)
     work = _direct_work(workload, n_folds)
-    n_responses = len(workload.folds.tests.rows) * len(workload.models) * _count_outputs(workload)
+    n_responses = (
+        len(workload.folds.test_sets.rows) * len(workload.models) * _count_outputs(workload)
+    )
     work += n_responses * rank
     if workload.n_source_columns is not None:  # each fold maps the shared Gram matrix to its own
         work += (workload.n_rows + 2 * n_folds * rank) * workload.n_source_columns**2
@@ -117,6 +119,6 @@ def _direct_work(workload: Workload[Ridge], n_folds: float) -> float:
     # One pass is for all rows. Complementary folds then need only their held-out rows.
     n_passes = 2 if folds.complementary else 1 + n_folds
     n_products: float = _SHARED_PRODUCTS
-    if not folds.tests.single_rows:
+    if not folds.test_sets.single_rows:
         n_products += _FOLD_PRODUCTS * n_folds
     return n_passes * each_pass + n_products * rank**3

@@ -32,7 +32,7 @@ from fastcv.models.ridge.leave_one_out import coefficients_without_one, leave_on
 from fastcv.models.ridge.problem import RidgeProblem
 
 # The relative rounding error that a fold may have: a tenth of the tolerance.
-_MOST_ERROR = 1e-10
+_MAX_ERROR = 1e-10
 # Keeps a target that is 0 in every row from being divided by.
 _TINY = 1e-300
 # How many matrices of rank by rank a fold holds at once.
@@ -47,10 +47,10 @@ def solve(problem: RidgeProblem, alphas: FloatArray) -> Iterator[Batch]:
     """
     basis = make_basis(problem, alphas)
     folds = problem.folds
-    in_closed_form = folds.complementary and folds.tests.single_rows
+    in_closed_form = folds.complementary and folds.test_sets.single_rows
     if problem.wants_coefficients:
         # Those come from one explicit inverse, which has the rounding error of the basis.
-        in_closed_form &= len(alphas) == 1 and basis.coordinate_error <= _MOST_ERROR
+        in_closed_form &= len(alphas) == 1 and basis.coordinate_error <= _MAX_ERROR
     if in_closed_form:
         yield _solve_leave_one_out(problem, basis)
         return
@@ -140,9 +140,9 @@ def _block_leverage(
     no_targets = np.empty((0, len(X)))
     no_coefs = gains[:0]
     no_spread = np.empty(0)
-    least_slack = 0.0
+    min_slack = 0.0
     _, unit_leverage, _ = kernels.held_out(
-        X, weight, no_targets, centre, W_transposed, gains, no_coefs, least_slack, no_spread
+        X, weight, no_targets, centre, W_transposed, gains, no_coefs, min_slack, no_spread
     )
     return (np.where(weight > 0, weight * unit_leverage[0], 0.0),)
 
@@ -171,12 +171,12 @@ class _NormalEquationSolver:
         n_alphas, rank = self._basis.gains.shape
         n_outputs = n_alphas * len(problem.targets)
         # What is counted is a fold's matrices, its coefficients and its predictions.
-        fold_entries = _MATRICES_PER_FOLD * rank**2 + n_outputs * (rank + folds.tests.largest)
+        fold_entries = _MATRICES_PER_FOLD * rank**2 + n_outputs * (rank + folds.test_sets.largest)
         if folds.complementary:
             _ = self._grams.overall  # its pass needs the threads, so it can't wait for a batch
         else:
             fold_entries += folds.n_rows  # the list of its training rows
-        size = int(batch_sizes.MOST_ENTRIES // fold_entries)
+        size = int(batch_sizes.MAX_ENTRIES // fold_entries)
         return problem.rows.workers.map_nested(self._solve, split_evenly(chosen, size))
 
     def _solve(self, batch: IntArray) -> Batch:
@@ -207,13 +207,13 @@ class _NormalEquationSolver:
             diagonal = np.einsum("fkk->fk", grams + penalties)
             condition = np.einsum("fk,fk->f", diagonal, row_norms(fold_bases) ** 2)
             magnification = np.maximum(magnification, condition)
-        solved = EPS * magnification < _MOST_ERROR
+        solved = EPS * magnification < _MAX_ERROR
         solved &= basis.keeps_rank(1 / magnification, scale_ratios)
-        solved &= self._prediction_error(in_shared_basis, shrinkage) < _MOST_ERROR
+        solved &= self._prediction_error(in_shared_basis, shrinkage) < _MAX_ERROR
 
         coefs = in_shared_basis @ basis.W.T
-        tests = problem.folds.tests.select(batch)
-        values = responses(problem.rows, tests, problem.centre, coefs)
+        test_sets = problem.folds.test_sets.select(batch)
+        values = responses(problem.rows, test_sets, problem.centre, coefs)
         values = values.reshape(-1, n_alphas, n_targets).swapaxes(0, 1)
         coefficients = None
         if problem.wants_coefficients:

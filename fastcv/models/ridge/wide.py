@@ -23,22 +23,22 @@ from fastcv.models.ridge.basis import CUTOFF_ABOVE, CUTOFF_BELOW
 from fastcv.models.ridge.problem import RidgeProblem
 
 # Up to this condition number the kernel's own eigenvalues lose under 5 digits, and spare an SVD.
-_MOST_KERNEL_CONDITION = 1e5
+_MAX_KERNEL_CONDITION = 1e5
 # Beyond this one a ridge fit is mostly rounding error, and is left to scikit-learn.
-_MOST_CONDITION = 1e13
+_MAX_CONDITION = 1e13
 # A singular value under this part of the largest is rounding error, whatever the cutoff is.
-_LEAST_CUTOFF = 1e-13
+_MIN_CUTOFF = 1e-13
 # Sharing a decomposition needs weights within this factor, as it divides by their roots.
-_MOST_WEIGHT_RATIO = 1e8
+_MAX_WEIGHT_RATIO = 1e8
 # A row that is predicted this many times further out than any target dominates the shared
 # decomposition, whose error grows with the square of that factor. Its fold is solved alone.
-_MOST_SHARED_EXTRAPOLATION = 30
+_MAX_SHARED_EXTRAPOLATION = 30
 # A prediction this many times beyond every target needs more digits than a fold of its own keeps.
-_MOST_EXTRAPOLATION = 1e5
+_MAX_EXTRAPOLATION = 1e5
 # Four copies of X in float64 are held at once.
 _BYTES_PER_ENTRY = 32.0
 # Folds that are solved alone are reported at least this often, so that progress shows.
-_MOST_BATCH_FOLDS = 256
+_MAX_BATCH_FOLDS = 256
 
 
 class KernelSpectrum(NamedTuple):
@@ -67,7 +67,7 @@ def solve(problem: RidgeProblem, alphas: FloatArray) -> Iterator[Batch]:
     can_share = (
         folds.complementary
         and problem.scales is None
-        and weight.min() * _MOST_WEIGHT_RATIO > weight.max()
+        and weight.min() * _MAX_WEIGHT_RATIO > weight.max()
     )
     pending = indices(len(folds))
     leverage = None
@@ -79,7 +79,7 @@ def solve(problem: RidgeProblem, alphas: FloatArray) -> Iterator[Batch]:
             solved = pending[~needs_own_kernel]
             pending = pending[needs_own_kernel]
             if len(pending):
-                values = values[:, folds.tests.positions(solved)]
+                values = values[:, folds.test_sets.positions(solved)]
             if len(solved):
                 yield _batch(problem, solved, values, leverage)
 
@@ -87,8 +87,8 @@ def solve(problem: RidgeProblem, alphas: FloatArray) -> Iterator[Batch]:
         fold, squared_scales = fold_and_scales
         return _solve_alone(problem, X, alphas, fold, squared_scales)
 
-    values_per_fold = len(alphas) * len(problem.targets) * folds.tests.largest
-    size = min(_MOST_BATCH_FOLDS, batch_sizes.MEMORY_ENTRIES // values_per_fold)
+    values_per_fold = len(alphas) * len(problem.targets) * folds.test_sets.largest
+    size = min(_MAX_BATCH_FOLDS, batch_sizes.MEMORY_ENTRIES // values_per_fold)
     for batch in split_evenly(pending, size):
         folds_and_scales = list(zip(batch, problem.fold_scales(batch), strict=True))
         values_by_fold = list(rows.workers.map(solve_alone, folds_and_scales))
@@ -103,7 +103,7 @@ def _decompose_all_rows(
     has_weight = weight[:, None] > 0
     Z = (X - problem.centre) * has_weight / np.sqrt(problem.squared_scales)
     eigenvectors, eigenvalues, _ = kernel_spectrum(
-        Z, weight, intercept=problem.model.intercept, least_alpha=alphas[0]
+        Z, weight, intercept=problem.model.intercept, min_alpha=alphas[0]
     )
     gains = _gains(problem, eigenvalues, alphas)
     leverage = np.square(eigenvectors) @ np.nan_to_num(eigenvalues * gains[0])
@@ -120,17 +120,17 @@ def _solve_together(
     The second result is (folds,): whether a fold has a prediction that is NaN or too far out. Such
     a fold is solved again, alone.
     """
-    tests = problem.folds.tests
+    test_sets = problem.folds.test_sets
     root_weight = np.sqrt(problem.weight)[:, None]
     targets = problem.targets.T
     spread = root_weight.mean() * targets.std(axis=0)
     weighted_residuals = held_out_residuals(
-        eigenvectors, gains, root_weight * targets, tests, spread
+        eigenvectors, gains, root_weight * targets, test_sets, spread
     )
-    values = targets[tests.rows] - weighted_residuals / root_weight[tests.rows]
-    limit = _MOST_SHARED_EXTRAPOLATION * np.abs(targets).max(axis=0)
+    values = targets[test_sets.rows] - weighted_residuals / root_weight[test_sets.rows]
+    limit = _MAX_SHARED_EXTRAPOLATION * np.abs(targets).max(axis=0)
     row_is_within = (np.abs(values) <= limit).all(axis=(0, 2))
-    return values, tests.reduce(~row_is_within, np.logical_or)
+    return values, test_sets.reduce(~row_is_within, np.logical_or)
 
 
 def _solve_alone(
@@ -142,7 +142,7 @@ def _solve_alone(
     """
     train = problem.folds.train(fold)
     train = train[problem.weight[train] > 0]
-    test = problem.folds.tests[fold]
+    test = problem.folds.test_sets[fold]
     n_targets = len(problem.targets)
     if len(train) < 2:
         return np.full((len(alphas), len(test), n_targets), np.nan)
@@ -162,12 +162,12 @@ def _solve_alone(
     held_out = held_out / scales
 
     eigenvectors, eigenvalues, held_out_kernel = kernel_spectrum(
-        Z, weight, intercept=problem.model.intercept, least_alpha=alphas[0], held_out=held_out
+        Z, weight, intercept=problem.model.intercept, min_alpha=alphas[0], held_out=held_out
     )
     projected_targets = (eigenvectors * np.sqrt(weight)[:, None]).T @ (targets - target_mean)
     dual_coefs = _gains(problem, eigenvalues, alphas)[:, :, None] * projected_targets
     values = target_mean + held_out_kernel @ dual_coefs
-    limit = _MOST_EXTRAPOLATION * np.abs(problem.targets).max(axis=1)
+    limit = _MAX_EXTRAPOLATION * np.abs(problem.targets).max(axis=1)
     return np.where(np.abs(values) <= limit, values, np.nan)
 
 
@@ -176,7 +176,7 @@ def _batch(
 ) -> Batch:
     """Return some folds' values as a batch. A fold's risk is its held-out rows' total leverage."""
     n_alphas = len(values)
-    tests = problem.folds.tests.select(folds)
+    test_sets = problem.folds.test_sets.select(folds)
     return Batch(
         candidates=indices(n_alphas),
         folds=folds,
@@ -185,7 +185,7 @@ def _batch(
         status=np.full(
             (n_alphas, len(folds)), Status.SOLVED
         ),  # a fold with a NaN is still refitted
-        risk=None if leverage is None else tests.reduce(leverage[tests.rows]),
+        risk=None if leverage is None else test_sets.reduce(leverage[test_sets.rows]),
         leverage=leverage,
     )
 
@@ -195,12 +195,12 @@ def kernel_spectrum(
     weight: FloatArray,
     *,
     intercept: bool,
-    least_alpha: float,
+    min_alpha: float,
     held_out: FloatArray | None = None,
 ) -> KernelSpectrum:
     """Decompose the kernel of the rows √w Z, with the intercept projected out if there is one.
 
-    The kernel is formed only if it is well conditioned at `least_alpha`. Otherwise this takes an
+    The kernel is formed only if it is well conditioned at `min_alpha`. Otherwise this takes an
     SVD. Z and `held_out` are (rows, columns).
     """
     if held_out is None:
@@ -215,7 +215,7 @@ def kernel_spectrum(
         reflector *= np.sqrt(2) / row_norms(reflector)
         Z = (Z - np.outer(reflector, reflector @ Z))[1:]
     eigenvalues, eigenvectors = np.linalg.eigh(Z @ Z.T)
-    if len(Z) == 0 or eigenvalues[-1] < _MOST_KERNEL_CONDITION * (eigenvalues[0] + least_alpha):
+    if len(Z) == 0 or eigenvalues[-1] < _MAX_KERNEL_CONDITION * (eigenvalues[0] + min_alpha):
         held_out_kernel = held_out @ Z.T @ eigenvectors
     else:
         eigenvectors, eigenvalues, held_out_kernel = _spectrum_by_svd(Z, held_out)
@@ -253,7 +253,7 @@ def _gains(problem: RidgeProblem, eigenvalues: FloatArray, alphas: FloatArray) -
     gains = 1 / (eigenvalues + alphas[:, None])
     if alphas[0] > 0 or not problem.model.minimum_norm:
         condition = gains.max(axis=1, initial=0.0)[:, None] * largest
-        return np.where(condition < _MOST_CONDITION, gains, np.nan)
-    over_cutoff = np.sqrt(eigenvalues / largest) / max(problem.cutoff, _LEAST_CUTOFF)
+        return np.where(condition < _MAX_CONDITION, gains, np.nan)
+    over_cutoff = np.sqrt(eigenvalues / largest) / max(problem.cutoff, _MIN_CUTOFF)
     unless_kept = np.where(over_cutoff < CUTOFF_BELOW, 0.0, np.nan)
     return np.where(over_cutoff > CUTOFF_ABOVE, gains, unless_kept)

@@ -36,7 +36,7 @@ _TINY_BOUND = 1e-300
 _cached_memory_limit = functools.cache(memory_limit)
 
 
-def most_rows(n_copies: int) -> float:
+def max_rows(n_copies: int) -> float:
     """Return the rows of a float64 kernel matrix of which `n_copies` take half of the memory."""
     return np.sqrt(_cached_memory_limit() / (16 * n_copies))
 
@@ -145,7 +145,7 @@ class DualProblem:
             slack = self._slack(start.values.ravel())
         else:
             slack = _slack_of_even_sample(bounds[0])
-        row_limit = most_rows(n_threads)
+        row_limit = max_rows(n_threads)
         tolerance = _GAP * self.target_scale
         options = [self.epsilon, tolerance, band, self._margin_width, _FIRST_ROWS, row_limit]
         _, n_rows, n_columns = kernels.rows.shape

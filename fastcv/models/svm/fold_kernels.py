@@ -35,14 +35,14 @@ def solve_on_fold_kernels(
 ) -> FloatArray:
     """Return the decision values, (candidates, held-out rows, subproblems), NaN where unfitted."""
     model = task.models[0]
-    tests = task.folds.tests
+    test_sets = task.folds.test_sets
     workers = task.rows.workers
     n_threads = workers.n_threads  # read here, as it is 1 inside a worker
     candidates = by_increasing_C(task)
-    fold_band = _NARROW_BAND if tests.single_rows else _WIDE_BAND
+    fold_band = _NARROW_BAND if test_sets.single_rows else _WIDE_BAND
     X = task.maps.typical.all_rows()[0] if task.maps else task.rows.take(slice(None))
     overall_kernel = KernelFunctions.of_all_rows(model, X, weights.overall)
-    values = np.full((len(task.models), len(tests.rows), len(subproblems)), np.nan)
+    values = np.full((len(task.models), len(test_sets.rows), len(subproblems)), np.nan)
 
     def fit_all_rows(subproblem: Subproblem) -> list[DualSolution]:
         """Return the subproblem's fit on all rows for each C, each started from the one before."""
@@ -65,8 +65,8 @@ def solve_on_fold_kernels(
         """Write the chosen folds' values, each started from the fit on all rows with its C."""
         fold_weights = weights.of(chosen)
         kernels = _kernels_of_folds(task, X, chosen, fold_weights)
-        held_out = tests.select(chosen)
-        positions = tests.positions(chosen)
+        held_out = test_sets.select(chosen)
+        positions = test_sets.positions(chosen)
         n_support_vectors = 0
         for number, subproblem in enumerate(subproblems):
             for (candidate, C), start in zip(candidates, paths[number], strict=True):
@@ -84,9 +84,9 @@ def solve_on_fold_kernels(
 
     pending = np.flatnonzero(weights.fittable)
     # Each fold of a batch may have its own copy of X.
-    most_in_cache = batch_sizes.SHARED_CACHE_ENTRIES // X.size
+    max_in_cache = batch_sizes.SHARED_CACHE_ENTRIES // X.size
     even_share = math.ceil(len(pending) / (_BATCHES_PER_THREAD * n_threads))
-    list(workers.map(solve_folds, split_evenly(pending, min(most_in_cache, even_share))))
+    list(workers.map(solve_folds, split_evenly(pending, min(max_in_cache, even_share))))
     return values
 
 
@@ -97,7 +97,7 @@ def _kernels_of_folds(
     rows = X[None]
     widths = X.shape[1]
     if task.maps:
-        fold_maps = task.maps.of(chosen)
+        fold_maps = task.maps.fit_folds(chosen)
         rows = fold_maps.all_rows()
         widths = fold_maps.kept.sum(axis=1)
     train_counts = task.folds.train_counts(chosen).astype(float)

@@ -24,7 +24,7 @@ _KINDS = {"linear": working_set.LINEAR, "poly": working_set.POLYNOMIAL, "rbf": w
 # A variance under this part of the mean square has lost 4 digits.
 _CANCELLED = 1e-4
 # Each block of the kernel matrix copies all of X, which this many rows repay.
-_LEAST_BLOCK_ROWS = 64
+_MIN_BLOCK_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class KernelFunctions:
             )
 
         # Each row of a block has an entry for every row of X.
-        block_rows = max(_LEAST_BLOCK_ROWS, batch_sizes.CORE_CACHE_ENTRIES // len(X))
+        block_rows = max(_MIN_BLOCK_ROWS, batch_sizes.CORE_CACHE_ENTRIES // len(X))
         list(workers.map(fill, split_evenly(all_rows, block_rows)))
         return matrix
 

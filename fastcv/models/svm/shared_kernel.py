@@ -16,7 +16,7 @@ from fastcv.blocks import batch_sizes
 from fastcv.errors import Declined
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Task
-from fastcv.models.svm.duals import DualSolution, most_rows
+from fastcv.models.svm.duals import DualSolution, max_rows
 from fastcv.models.svm.kernel_function import KernelFunctions
 from fastcv.models.svm.spec import SupportVectors
 from fastcv.models.svm.subproblems import Subproblem, by_increasing_C, decline_as_ill_conditioned
@@ -47,7 +47,7 @@ def solve_on_shared_kernel(
         kernel = X
     else:
         kernel = KernelFunctions.of_all_rows(model, X, weights.overall).matrix(workers)
-    values = np.empty((len(task.models), len(task.folds.tests.rows), len(subproblems)))
+    values = np.empty((len(task.models), len(task.folds.test_sets.rows), len(subproblems)))
 
     def solve_subproblem(number: int) -> None:
         _SubproblemOnMatrix(task, subproblems[number], kernel, weights).solve_path(
@@ -60,7 +60,7 @@ def solve_on_shared_kernel(
 
 def _check_precomputed(kernel: FloatArray, weight: FloatArray | None) -> None:
     """Raise `Declined` unless the kernel is positive semi-definite and every row has weight."""
-    if kernel.shape[0] != kernel.shape[1] or len(kernel) > most_rows(MATRIX_COPIES):
+    if kernel.shape[0] != kernel.shape[1] or len(kernel) > max_rows(MATRIX_COPIES):
         raise Declined("the precomputed kernel is not square, or its copies won't fit in memory")
     size = np.abs(kernel.diagonal()).max()
     has_weightless_row = weight is not None and not weight.all()
@@ -102,13 +102,13 @@ class _SubproblemOnMatrix:
             needs_solve = np.ones(len(folds), dtype=bool)
             if self._weights.only_drop_rows and not self._start.has_range.any():
                 # A fold that holds out no support vector has the optimum of all rows.
-                values[candidate] = self._decision_values(self._start, bounds)[folds.tests.rows]
+                values[candidate] = self._decision_values(self._start, bounds)[folds.test_sets.rows]
                 needs_solve = self._holds_out_a_support_vector()
             pending = np.flatnonzero(needs_solve)
             # Each fold of a batch has a weight and a value for every row.
-            most_in_cache = batch_sizes.CORE_CACHE_ENTRIES // folds.n_rows
+            max_in_cache = batch_sizes.CORE_CACHE_ENTRIES // folds.n_rows
             folds_per_thread = math.ceil(len(pending) / workers.n_threads)
-            batches = split_evenly(pending, min(most_in_cache, folds_per_thread))
+            batches = split_evenly(pending, min(max_in_cache, folds_per_thread))
             list(workers.map(partial(self._solve_folds, C, values[candidate]), batches))
 
     def _fit_all_rows(self, bounds: FloatArray) -> None:
@@ -124,9 +124,9 @@ class _SubproblemOnMatrix:
         bounds = C * self._weights.of(chosen).take(self._rows, axis=1)
         solution = self._solve(bounds, pair_work=_FOLD_WORK)
         on_all_rows = self._decision_values(solution, bounds)
-        tests = self._task.folds.tests
-        held_out = tests.select(chosen)
-        values[tests.positions(chosen)] = on_all_rows[held_out.list_numbers, held_out.rows]
+        test_sets = self._task.folds.test_sets
+        held_out = test_sets.select(chosen)
+        values[test_sets.positions(chosen)] = on_all_rows[held_out.list_numbers, held_out.rows]
 
     def _solve(self, bounds: FloatArray, pair_work: float) -> DualSolution:
         """Solve from the latest fit on all rows, and charge the work to the task's budget.
@@ -142,10 +142,10 @@ class _SubproblemOnMatrix:
 
     def _holds_out_a_support_vector(self) -> BoolArray:
         """Return which folds hold out a support vector of the fit on all rows, (folds,)."""
-        tests = self._task.folds.tests
+        test_sets = self._task.folds.test_sets
         is_support = np.zeros(len(self._full_kernel), dtype=bool)
         is_support[self._rows] = self._start.relative_x != 0
-        return tests.reduce(is_support[tests.rows], np.logical_or)
+        return test_sets.reduce(is_support[test_sets.rows], np.logical_or)
 
     def _decision_values(self, solution: DualSolution, bounds: FloatArray) -> FloatArray:
         """Return the decision values of every row of the task, (..., rows), whatever its class.

@@ -15,7 +15,7 @@ from fastcv.metrics.held_out import Link
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.links import IDENTITY
-from fastcv.models.svm.duals import most_rows
+from fastcv.models.svm.duals import max_rows
 from fastcv.models.svm.fold_kernels import solve_on_fold_kernels
 from fastcv.models.svm.shared_kernel import MATRIX_COPIES, solve_on_shared_kernel
 from fastcv.models.svm.spec import SupportVectors
@@ -49,8 +49,8 @@ def solve(task: Task[SupportVectors]) -> Iterator[Batch]:
         values = solve_on_shared_kernel(task, subproblems_of(task), weights)
     else:
         values = solve_on_fold_kernels(task, subproblems_of(task), weights)
-    if task.n_classes and not folds.tests.single_rows:  # one held-out row has no ties to keep
-        values = _round_to_keep_ties(values, folds.tests)
+    if task.n_classes and not folds.test_sets.single_rows:  # one held-out row has no ties to keep
+        values = _round_to_keep_ties(values, folds.test_sets)
 
     fold_status = np.where(weights.fittable, Status.SOLVED, Status.RESCUE)
     yield Batch(
@@ -68,22 +68,22 @@ def _shares_kernel_matrix(task: Task[SupportVectors]) -> bool:
     n_rows = task.rows.n_rows
     if model.kernel == "precomputed":
         return True
-    if task.maps is not None or model.fits_gamma or n_rows >= most_rows(MATRIX_COPIES):
+    if task.maps is not None or model.fits_gamma or n_rows >= max_rows(MATRIX_COPIES):
         return False
     return n_rows <= _SHARED_ROWS or len(task.folds) >= _SHARED_FOLDS
 
 
-def _round_to_keep_ties(values: FloatArray, tests: Segments) -> FloatArray:
+def _round_to_keep_ties(values: FloatArray, test_sets: Segments) -> FloatArray:
     """Round (candidates, held-out rows, subproblems) to a small part of each fold's range.
 
     On discrete columns, many different rows have one true value, such as ±1 on the margin. The
     solver's last digits would rank them, and those depend on the labels that it started from.
     """
     by_row = values.swapaxes(0, 1)
-    ranges = tests.reduce(by_row, np.maximum) - tests.reduce(by_row, np.minimum)
+    ranges = test_sets.reduce(by_row, np.maximum) - test_sets.reduce(by_row, np.minimum)
     _, range_exponents = np.frexp(np.minimum(ranges, 1.0))
     # Scaling by a power of two is exact.
-    exponents = tests.spread(_KEPT_BITS - range_exponents).swapaxes(0, 1)
+    exponents = test_sets.spread(_KEPT_BITS - range_exponents).swapaxes(0, 1)
     rounded = np.ldexp(np.rint(np.ldexp(values, exponents)), -exponents)
     return np.ascontiguousarray(np.where(np.isfinite(rounded), rounded, values))
 

@@ -39,7 +39,7 @@ class FoldMaps:
     layout: Layout
     operations: Sequence[Operation]
     doubtful: BoolArray
-    """(the request's folds,): which are known to need a refit. `of` adds those that it finds."""
+    """(the request's folds,): which need a refit. `fit_folds` adds those it finds."""
     count: int | None = None
     """The candidates' value of the `k` or `n_components` that is on a path."""
     numbers: IntArray | None = None
@@ -63,7 +63,7 @@ class FoldMaps:
         """Return the maps for a task that has only the chosen folds, numbered from 0."""
         return replace(self, numbers=self._request_numbers(chosen))
 
-    def of(self, chosen: IntArray) -> Map:
+    def fit_folds(self, chosen: IntArray) -> Map:
         """Fit the steps on the chosen folds of the task, and return their maps.
 
         The folds that prove doubtful are remembered in `doubtful`.
@@ -97,10 +97,10 @@ class FoldMaps:
         It stands for all folds in estimates of widths and sizes. Only a few folds are tried.
         """
         for fold in np.flatnonzero(~self.in_doubt)[:_TRIED_FOLDS]:
-            fitted = self.of(fold[None])
+            fitted = self.fit_folds(fold[None])
             if not fitted.doubtful[0]:
                 return fitted
-        return self.of(indices(1))
+        return self.fit_folds(indices(1))
 
     @property
     def width(self) -> int:
@@ -109,7 +109,7 @@ class FoldMaps:
 
     @property
     def entries_per_fold(self) -> int:
-        """About how many numbers `of` holds for each fold, to size a batch by."""
+        """About how many numbers `fit_folds` holds for each fold, to size a batch by."""
         source = self.layout.source
         n_columns = source.rows.n_columns
         n_mixed = self.layout.n_positions - source.n_value_columns

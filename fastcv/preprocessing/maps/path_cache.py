@@ -35,7 +35,7 @@ class PathCache:
     ) -> None:
         """Wrap `compute`, which returns arrays whose first axis is the folds of a batch."""
         self._compute = compute
-        has_room = n_folds * entries_per_fold <= batch_sizes.MOST_ENTRIES
+        has_room = n_folds * entries_per_fold <= batch_sizes.MAX_ENTRIES
         self._is_used = len(step.counts) > 1 and has_room
         self._by_fold: dict[int, tuple[Array, ...]] = {}
         """For each fold, whether it is doubtful, and then its part of each of the arrays."""

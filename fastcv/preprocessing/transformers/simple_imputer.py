@@ -291,7 +291,7 @@ def _fill_with_means(values: FloatArray, is_missing: BoolArray, trace: Trace) ->
         return (placeholder + above_placeholder / observed_share).T
 
     # A fold's sums are over its held-out rows where that will do, and else over its training rows.
-    rows_per_fold = folds.tests.largest if folds.complementary else folds.n_rows
+    rows_per_fold = folds.test_sets.largest if folds.complementary else folds.n_rows
     batch_size = batch_sizes.SHARED_CACHE_ENTRIES // (rows_per_fold * n_columns)
     batches = split_evenly(indices(len(folds)), batch_size)
     means = np.hstack(list(trace.workers.map_nested(means_of, batches)))
@@ -360,7 +360,7 @@ def _possible_modes(counts: IntArray, folds: Folds) -> IntArray:
     by_frequency = np.argsort(-counts, kind="stable")
     if folds.complementary:
         # A fold takes rows from at most this many levels, and at most this many from any one.
-        n_held_out = folds.tests.largest
+        n_held_out = folds.test_sets.largest
         by_frequency = by_frequency[: n_held_out + 1]
         by_frequency = by_frequency[counts[by_frequency] >= counts.max() - n_held_out]
     return np.sort(by_frequency)

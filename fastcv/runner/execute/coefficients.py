@@ -91,7 +91,7 @@ def slopes_of(task: Task, scales: FoldScales | None, batch: Batch, width: int) -
         for part in split_evenly(
             positions, batch_sizes.MEMORY_ENTRIES // task.maps.entries_per_fold
         ):
-            n_kept_columns = task.maps.of(batch.folds[part]).kept.sum(axis=1)
+            n_kept_columns = task.maps.fit_folds(batch.folds[part]).kept.sum(axis=1)
             slopes[part[n_kept_columns < width]] = np.nan
     return slopes
 

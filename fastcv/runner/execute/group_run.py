@@ -38,7 +38,7 @@ Consumer = Callable[[Solved | Refitted], None]
 # What slows an engine slows refits too, so they are expected to take this many times their estimate
 # after an overrun. And no engine is stopped before it has done a fifth of a second's work.
 _REFITS_AFTER_OVERRUN = 4
-_LEAST_BUDGET = Cost(0.2)
+_MIN_BUDGET = Cost(0.2)
 # Refits that take less than this in all would not repay the start of worker processes.
 _SERIAL_SECONDS = 1.0
 
@@ -172,7 +172,7 @@ class GroupRun:
     def _budget(self, route: Route, fallback: Route | None) -> Budget:
         """Return the work that the engine may do on this route before the `fallback` takes over."""
         if fallback is not None:
-            cost = fallback.cost.repeated(_REFITS_AFTER_OVERRUN) + _LEAST_BUDGET
+            cost = fallback.cost.repeated(_REFITS_AFTER_OVERRUN) + _MIN_BUDGET
             fallback = replace(fallback, cost=cost)
         return self._plan.request.options.planner.budget(route, fallback, within=None)
 

@@ -16,7 +16,7 @@ from fastcv.errors import SlowPathWarning, warn
 from fastcv.runner.execute.parallel import in_parallel
 from fastcv.runner.execute.refit import Fit
 from fastcv.runner.execute.shared_fits import LeadingSteps, share_trees, transform_fold
-from fastcv.runner.execute.step_cache import MOST_CACHED_BYTES, StepCache
+from fastcv.runner.execute.step_cache import MAX_CACHED_BYTES, StepCache
 from fastcv.runner.plan.chunked import never_gather
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.request import Options, Request, with_params
@@ -88,7 +88,7 @@ def _fit_of(plan: Plan, candidate: int, fold: int, to_convergence: bool, reason:
         X=None,
         y=None,
         train=folds.train(fold),
-        test=folds.tests[fold],
+        test=folds.test_sets[fold],
         reason=reason,
         columns=plan.request.columns_of(candidate),
     )
@@ -127,14 +127,14 @@ def _fit_shared_steps(
 
     def arguments_of(fold: int) -> tuple[Any, ...]:
         train = folds.train(fold)
-        rows = [train, folds.tests[fold]]
+        rows = [train, folds.test_sets[fold]]
         if plan.needs.training:
             rows.append(train)  # `transform` of these may differ from `fit_transform`
         return request.estimator, list(distinct.values()), request.X, request.y, rows
 
     bytes_per_fold = _BYTES_PER_ENTRY * _count_entries(request) * len(distinct)
     n_workers = effective_n_jobs(request.options.n_jobs)
-    folds_at_a_time = max(MOST_CACHED_BYTES // max(1, bytes_per_fold), n_workers)
+    folds_at_a_time = max(MAX_CACHED_BYTES // max(1, bytes_per_fold), n_workers)
     fold_of_cell = cells % len(folds)
     for chosen in split_evenly(np.unique(fold_of_cell), folds_at_a_time):
         cache = StepCache()

@@ -32,8 +32,8 @@ from fastcv.warning_filters import ignoring, raising
 
 # Relative to max(1, |decision value|): the engines' usual tolerance, for the gap between two rows,
 # and libsvm's, for the span of all rows of a fold.
-_LEAST_GAP = 1e-6
-_LEAST_SPAN = 1e-4
+_MIN_GAP = 1e-6
+_MIN_SPAN = 1e-4
 _ABOUT_ONE_ROW = (
     "(?s)y_pred contains classes not in|A single label was found|No positive class found"
     "|Scoring failed.*(only one label|Only one class|[Nn]umber of classes)"
@@ -230,7 +230,7 @@ def fit_in_place_of_engine(needs: Needs, fit: Fit) -> Refitted:
     X_test, _ = _FoldRows(fit).to_test()
     ordered = np.sort(on_host(fit.estimator.decision_function(X_test)), axis=0)
     gaps = np.diff(ordered, axis=0) / np.maximum(1, np.abs(ordered[1:]))
-    is_close = (gaps < _LEAST_GAP) | (gaps.sum(axis=0) < _LEAST_SPAN)
+    is_close = (gaps < _MIN_GAP) | (gaps.sum(axis=0) < _MIN_SPAN)
     if (is_close & (gaps > 0)).any():
         raise Declined("two held-out rows have nearly equal decision values")
     return result

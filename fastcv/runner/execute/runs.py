@@ -113,8 +113,8 @@ def rows_to_predict(plan: Plan, fold: int) -> list[IntArray]:
     """Return the fold's held-out rows and, if training scores are needed, its training rows."""
     folds = plan.request.folds
     if plan.needs.training:
-        return [folds.tests[fold], folds.train(fold)]
-    return [folds.tests[fold]]
+        return [folds.test_sets[fold], folds.train(fold)]
+    return [folds.test_sets[fold]]
 
 
 def runs_on_one_matrix(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator[Run]:

@@ -54,7 +54,7 @@ def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
         batches = run_engine(task)
     for batch in batches:
         needs.check_offered(batch.link.__contains__)
-        rows = task.folds.tests.select(batch.folds)
+        rows = task.folds.test_sets.select(batch.folds)
         fold_numbers = batch.folds if run.folds is None else run.folds[batch.folds]
         if weightless is not None:
             _rescue(batch, weightless[batch.folds])
@@ -71,8 +71,8 @@ def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
             _rescue(batch, ~has_all_slopes)
 
         batch = replace(batch, candidates=run.candidates[batch.candidates], folds=fold_numbers)
-        tests = rows if run.folds is None else plan.request.folds.tests.select(fold_numbers)
-        solved = Solved(batch, tests, group.target, task, slopes=slopes)
+        test_sets = rows if run.folds is None else plan.request.folds.test_sets.select(fold_numbers)
+        solved = Solved(batch, test_sets, group.target, task, slopes=slopes)
         if not needs.training:
             yield solved
         elif task.wants_coefficients:

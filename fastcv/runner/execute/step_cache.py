@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-MOST_CACHED_BYTES = 2**30
+MAX_CACHED_BYTES = 2**30
 # A stored entry of a sparse matrix takes a float64 and an index, and a dense one less.
 _BYTES_PER_ENTRY = 12
 
@@ -31,8 +31,8 @@ class StepCache:
         self._entries[steps_key, fold] = tables
 
     def put_if_room(self, steps_key: Hashable, fold: int, matrices: Sequence[np.ndarray]) -> None:
-        """Keep dense or sparse matrices, unless that would take more than `MOST_CACHED_BYTES`."""
+        """Keep dense or sparse matrices, unless that would take more than `MAX_CACHED_BYTES`."""
         n_bytes = _BYTES_PER_ENTRY * sum(matrix.size for matrix in matrices)
-        if self._n_bytes + n_bytes < MOST_CACHED_BYTES:
+        if self._n_bytes + n_bytes < MAX_CACHED_BYTES:
             self._n_bytes += n_bytes
             self.put(steps_key, fold, matrices)

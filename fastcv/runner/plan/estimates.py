@@ -133,7 +133,7 @@ class Estimates:
         folds = self._workload.folds
         first = Folds(
             n_rows=folds.n_rows,
-            tests=folds.tests.select(indices(1)),
+            test_sets=folds.test_sets.select(indices(1)),
             repeat_starts=indices(2),
             trains=folds.train,
             complementary=folds.complementary,

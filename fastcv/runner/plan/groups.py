@@ -69,12 +69,12 @@ def group_candidates(request: Request, needs: Needs) -> tuple[list[Group], list[
 def job_of(request: Request, target: Target | None) -> Job:
     """Return what is known of the engine's job before X is read."""
     folds = request.folds
-    leaves_one_out = folds.complementary and folds.tests.single_rows and len(folds.repeats) == 1
+    leaves_one_out = folds.complementary and folds.test_sets.single_rows and len(folds.repeats) == 1
     return Job(
         features=[Feature.CHUNKS] if is_chunked(request.X) else [],
         n_rows=folds.n_rows,
         n_classes=target.n_classes if target else 0,
-        n_held_out=len(folds.tests.rows),
+        n_held_out=len(folds.test_sets.rows),
         leaves_one_out=leaves_one_out,
         insists=request.options.engine == "fast",
     )

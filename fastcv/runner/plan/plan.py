@@ -21,7 +21,7 @@ from fastcv.runner.plan.sharing import find_shared_work, is_watched
 from fastcv.tables import is_chunked
 
 # A grid can have a reason of its own for each candidate.
-_MOST_REASONS = 5
+_MAX_REASONS = 5
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def make_plan(request: Request, needs: Needs, trusted: bool = False) -> Plan:
             groups.remove(group)
             reasons.append(str(declined))
     reasons += _leave_lone_candidates_to_refits(request, groups)
-    distinct_reasons = list(dict.fromkeys(reasons))[:_MOST_REASONS]
+    distinct_reasons = list(dict.fromkeys(reasons))[:_MAX_REASONS]
     reason = "; ".join(distinct_reasons) or needs.why_refit
     if reason:
         check_refits_allowed(request, reason)
@@ -118,7 +118,7 @@ def _check_group(request: Request, group: Group, trusted: bool) -> None:
     for stage in having(Opaque, stages):
         if is_watched(stage.step.estimator):
             raise Declined(f"{stage.step.title} has callbacks, which watch each fold's own fit")
-    every_fold_tests = folds.tests.single_rows or folds.tests.sizes.all()
+    every_fold_tests = folds.test_sets.single_rows or folds.test_sets.sizes.all()
     if folds.has_empty_training or not every_fold_tests:
         raise Declined("a fold has no rows to train on or none to test")
     if is_chunked(request.X):

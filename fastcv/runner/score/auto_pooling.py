@@ -90,24 +90,24 @@ def kinds_of_folds(request: Request) -> dict[Hashable, int]:
     their y varies. The kinds that lack the most come first. If no fold lacks anything, the result
     is empty. One fold of a kind is enough to try a metric on.
     """
-    tests = request.folds.tests
+    test_sets = request.folds.test_sets
     target = request.target
-    if target is None or not tests.sizes.all():
+    if target is None or not test_sets.sizes.all():
         return {}
-    truth = target.values[tests.rows]
-    if tests.single_rows:
+    truth = target.values[test_sets.rows]
+    if test_sets.single_rows:
         if not target.n_classes:
             return {0: 0}  # single numbers are all of one kind
         classes, first_folds = np.unique(truth, return_index=True)
         return dict(zip(classes.tolist(), first_folds.tolist(), strict=True))
     # For each fold: whether it has each class, or whether each column of y varies in it.
     if target.n_classes:
-        variety = tests.tally(truth, target.n_classes) > 0
+        variety = test_sets.tally(truth, target.n_classes) > 0
     else:
-        variety = tests.reduce(truth, np.maximum) > tests.reduce(truth, np.minimum)
+        variety = test_sets.reduce(truth, np.maximum) > test_sets.reduce(truth, np.minimum)
     if variety.all():
         return {}
-    traits = np.column_stack([tests.sizes > 1, variety])
+    traits = np.column_stack([test_sets.sizes > 1, variety])
     kinds, first_folds = np.unique(traits, axis=0, return_index=True)
     poorest_first = np.argsort(kinds.sum(axis=1), kind="stable")
     return {kinds[kind].tobytes(): int(first_folds[kind]) for kind in poorest_first}
@@ -202,13 +202,13 @@ def _needs_pooling(
     The mean can if each of the trial folds has a finite score, and some fold scores good and bad
     predictions differently.
     """
-    tests = request.folds.tests
+    test_sets = request.folds.test_sets
     metric = METRICS.get(measure.name or "")
-    if tests.single_rows and target.n_classes and metric is not None and not metric.row_mean:
+    if test_sets.single_rows and target.n_classes and metric is not None and not metric.row_mean:
         # Folds of one row spoil every classification metric that is not a mean over rows. The mean
         # of their F1 scores, for example, only counts the true positives.
         return metric.suits(target.n_classes) and measure.scorer is not None
-    fold_scores = [_good_and_bad_score(request, target, measure, tests[f]) for f in trial_folds]
+    fold_scores = [_good_and_bad_score(request, target, measure, test_sets[f]) for f in trial_folds]
     all_have_a_score = np.isfinite(fold_scores).any(axis=1).all()
     if all_have_a_score and any(_differ(scores) for scores in fold_scores):
         return False

@@ -42,7 +42,7 @@ class Collected:
 
     coverage: Coverage
     responses: Mapping[str, Array]
-    """For each method, its output for each entry of the folds' `tests.rows`."""
+    """For each method, its output for each entry of the folds' `test_sets.rows`."""
     fitted: BoolArray
     """(folds,): False where the refit failed."""
     scores: dict[str, FloatArray]
@@ -95,7 +95,7 @@ class _Collector:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._n_folds = len(plan.request.folds)
-        self.store = ResponseStore(plan.request.folds.tests)
+        self.store = ResponseStore(plan.request.folds.test_sets)
         self.refits: dict[int, Refitted] = {}
         self.leverage: FloatArray | None = None
         self.risk = np.zeros(self._n_folds)

@@ -19,7 +19,7 @@ from fastcv.tables import count_rows, is_chunked, take_rows
 # to move an AUC in its seventh digit.
 _SAMPLED_ROWS = 2**15
 # With fewer rows than this, the sample would save little.
-_MOST_UNSAMPLED_ROWS = 4 * _SAMPLED_ROWS
+_MAX_UNSAMPLED_ROWS = 4 * _SAMPLED_ROWS
 
 
 def equal_rows(X: Any) -> IntArray | None:
@@ -54,7 +54,7 @@ def _rows_that_may_repeat(X: Any) -> IntArray:
     """
     if not (isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind == "f"):
         return indices(count_rows(X))
-    if len(X) > _MOST_UNSAMPLED_ROWS:
+    if len(X) > _MAX_UNSAMPLED_ROWS:
         sample = np.random.default_rng(0).choice(len(X), _SAMPLED_ROWS, replace=False)
         if len(_repeated_or_nan(X[sample, 0])) == 0:
             return indices(0)

@@ -78,7 +78,7 @@ def _solve_on_all_rows(request: Request, test_rows: IntArray, needs: Needs) -> C
     all_rows = indices(request.folds.n_rows)
     one_fold = Folds(
         n_rows=len(all_rows),
-        tests=Segments.of([test_rows]),
+        test_sets=Segments.of([test_rows]),
         repeat_starts=indices(2),
         trains=lambda _: all_rows,
         complementary=False,

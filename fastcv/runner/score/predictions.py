@@ -28,8 +28,8 @@ def predict_rows(plan: Plan) -> Any:
     The folds must hold out each row once.
     """
     (method,) = plan.needs.methods
-    tests = plan.request.folds.tests
-    store = ResponseStore(tests)
+    test_sets = plan.request.folds.test_sets
+    store = ResponseStore(test_sets)
     # A refit's output may be sparse, a list, or of any type, so it is kept as it is.
     refits: dict[int, Refitted] = {}
 
@@ -40,16 +40,16 @@ def predict_rows(plan: Plan) -> Any:
             store.add_batch(block.batch)
 
     coverage = execute(plan, keep)
-    rows = [tests[fold] for fold in refits]
+    rows = [test_sets[fold] for fold in refits]
     outputs = [_refit_output(result, method, plan.request.y) for result in refits.values()]
     solved_folds = np.flatnonzero(coverage.status[0] == Status.SOLVED)
     if len(solved_folds):
-        positions = tests.positions(solved_folds)
+        positions = test_sets.positions(solved_folds)
         response = store.response(candidate=0, method=method)[positions]
         engine_output = _as_the_estimator_gives(response, method, plan)
         row_shape = engine_output.shape[1:]
         outputs = [engine_output, *(output.reshape(-1, *row_shape) for output in outputs)]
-        rows.insert(0, tests.rows[positions])
+        rows.insert(0, test_sets.rows[positions])
     return _in_order_of_rows(outputs, rows, method)
 
 

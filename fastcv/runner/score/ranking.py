@@ -167,7 +167,7 @@ def _can_rerun_by_class(request: Request) -> bool:
     for each row too.
     """
     folds = request.folds
-    if not (folds.complementary and folds.tests.single_rows):
+    if not (folds.complementary and folds.test_sets.single_rows):
         return False
     return not get_tags(request.estimator).input_tags.pairwise
 

@@ -74,7 +74,7 @@ def rerun_by_class(request: Request, rerun: Rerun) -> list[RunResponses]:
     folds = request.folds
     labels = request.target.values
     spare_row_of_class = spare_rows(labels)  # −1 for a class that has none to spare
-    class_of_fold = labels[folds.tests.rows]
+    class_of_fold = labels[folds.test_sets.rows]
     X_cutter = _RowCutter(request.X)
     runs_by_class = []
     for label, spare_row in enumerate(spare_row_of_class):
@@ -86,7 +86,7 @@ def rerun_by_class(request: Request, rerun: Rerun) -> list[RunResponses]:
         smaller_folds = without_rows(folds, class_folds, dropped)
         positions: IntArray | slice = slice(None)
         if is_chunked(request.X):  # on chunks, the engines hold out every row
-            positions = smaller_folds.tests.rows
+            positions = smaller_folds.test_sets.rows
             smaller_folds = Folds.leave_one_out(folds.n_rows - len(dropped))
         smaller = _without_rows(request, dropped, X_cutter, smaller_folds, name=f"class {label}")
         runs_by_class.append([_ClassRun(class_folds, positions, run) for run in rerun(smaller)])

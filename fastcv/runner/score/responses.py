@@ -25,7 +25,7 @@ class RunResponses(NamedTuple):
     """What one candidate gave on the folds of one request."""
 
     responses: Mapping[str, Array]
-    """For each method, its output for each entry of the folds' `tests.rows`."""
+    """For each method, its output for each entry of the folds' `test_sets.rows`."""
     fitted: BoolArray
     """(folds,): False where the fit failed."""
 
@@ -72,9 +72,9 @@ def held_out_where_fitted(request: Request, run: RunResponses) -> tuple[HeldOut,
     assert request.target is not None
     folds = request.folds
     if run.fitted.all():
-        return request.target.held_out(folds.tests, run.responses), folds.pool_starts
+        return request.target.held_out(folds.test_sets, run.responses), folds.pool_starts
     fitted_folds = np.flatnonzero(run.fitted)
-    positions = folds.tests.positions(fitted_folds)
+    positions = folds.test_sets.positions(fitted_folds)
     responses = {method: output[positions] for method, output in run.responses.items()}
-    held_out = request.target.held_out(folds.tests.select(fitted_folds), responses)
+    held_out = request.target.held_out(folds.test_sets.select(fitted_folds), responses)
     return held_out, np.searchsorted(fitted_folds, folds.pool_starts)

@@ -124,7 +124,7 @@ def score_folds(plan: Plan, verbose: int = 0, replan: PlanMaker = make_plan) -> 
             tables.score_pooled(name, measure, coverage, replan)
     scores = tables.finish(coverage)
     any_fitted = len(scores.failures) < scores.fit_time.size
-    if request.folds.tests.single_rows and any_fitted:
+    if request.folds.test_sets.single_rows and any_fitted:
         _warn_of_single_rows(request, scores.test)
     return scores
 
@@ -146,7 +146,7 @@ class _ScoreTables:
         self._failures: dict[Cell, str] = {}
         self._distinct_tracebacks: dict[str, str] = {}
         self._estimators: list[BaseEstimator] = []
-        self._store = ResponseStore(plan.request.folds.tests)
+        self._store = ResponseStore(plan.request.folds.test_sets)
         self._keeps_responses = bool(plan.needs.methods or plan.needs.pooled_methods)
 
     def add(self, block: Solved | Refitted) -> None:

@@ -107,7 +107,7 @@ def _gaps_to_refits(
     """
     target = plan.request.target
     assert target is not None
-    starts = plan.request.folds.tests.starts
+    starts = plan.request.folds.test_sets.starts
     model = plan.recipe_of(0).models[0]
     method = next(iter(collected.responses))
     work = partial(refit_fold, method)

@@ -297,7 +297,7 @@ def _fold_scores_of_targets(request: Request, metric: Metric, permuted_y: Array)
     folds = request.folds
     is_pooled = request.measures[SINGLE].pooled
     scores = np.full((len(permuted_y), len(folds)), np.nan)
-    store = ResponseStore(folds.tests)
+    store = ResponseStore(folds.test_sets)
     score_lists = partial(_score_each_target, request, metric, permuted_y)
 
     def consume(block: Solved | Refitted) -> None:

@@ -5,7 +5,7 @@ import pytest
 from fastcv.blocks import memory
 from fastcv.cli.table import limits
 
-WIDE = limits.MOST_COLUMNS + 1
+WIDE = limits.MAX_COLUMNS + 1
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
@@ -33,7 +33,7 @@ def test_too_many_columns_are_refused(read, content):
 
 
 def test_the_limit_on_columns_holds_for_parquet(read, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_COLUMNS", 2)
+    monkeypatch.setattr(limits, "MAX_COLUMNS", 2)
     with pytest.raises(ValueError, match="3 columns, and the limit is 2"):
         read(pd.DataFrame(np.eye(3), columns=list("abc")).to_parquet())
 

@@ -64,9 +64,9 @@ class Case:
             model = PoissonRegressor(alpha=alphas[fold], solver="newton-cholesky", tol=1e-12)
             name = "poissonregressor__sample_weight" if self.task.scaler else "sample_weight"
             model = scaled(model) if self.task.scaler else model
-            split = [(folds.train(fold), folds.tests[fold])]
+            split = [(folds.train(fold), folds.test_sets[fold])]
             means = naive.responses(model, self.X, self.y, split, params={name: self.weight})
-            ours = predictors[folds.tests.positions(np.array([fold]))]
+            ours = predictors[folds.test_sets.positions(np.array([fold]))]
             assert_within_contract(ours, np.log(means))
 
 

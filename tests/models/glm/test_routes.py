@@ -182,8 +182,8 @@ def test_coefficients_reproduce_the_values(
 def assert_coefficients_give_values(task, batch):
     centre, values = batch.coefficients.centre, batch.coefficients.values[0]
     assert values.shape[-1] == len(centre) + 1
-    tests = task.folds.tests.select(batch.folds)
-    Z = task.maps.of(batch.folds).rows(tests) if task.maps else task.rows.take(tests.rows)
+    tests = task.folds.test_sets.select(batch.folds)
+    Z = task.maps.fit_folds(batch.folds).rows(tests) if task.maps else task.rows.take(tests.rows)
     by_row = tests.spread(values)
     ours = np.einsum("jkc,jc->jk", by_row[..., :-1], Z - centre) + by_row[..., -1]
     np.testing.assert_allclose(ours, batch.values[0].reshape(ours.shape), atol=1e-9)
@@ -208,7 +208,7 @@ def test_a_path_with_no_penalty_is_beyond_conjugate_gradients(taken):
     [(LogisticRegression(), "3,101 coefficients"), (Ridge(), "large sparse data needs scaled")],
 )
 def test_too_many_coefficients_are_declined_with_advice(monkeypatch, model, advice):
-    monkeypatch.setattr("fastcv.models.conjugate_cost.MOST_STEPS", 1)
+    monkeypatch.setattr("fastcv.models.conjugate_cost.MAX_STEPS", 1)
     table = sparse.random(3100, 3100, density=0.001, format="csr", random_state=0)
     with pytest.raises(fastcv.NoFastPathError, match=advice):
         fastcv.evaluate(model, table, np.arange(3100) % 2, cv=3, engine="fast")

@@ -24,7 +24,7 @@ from fastcv.models.links import probabilities
 
 # Entries of the moves that are formed at once (2 MB), and the fewest rows worth a sum of their own.
 _MOVE_ENTRIES = 2**18
-_LEAST_ROWS = 256
+_MIN_ROWS = 256
 
 
 class BinaryLoss(ScalarProblem):
@@ -182,7 +182,7 @@ def _block_third_moments(
     `tensor.accumulate`.
     """
     n_classes, width, n_coefs = class_whiteners.shape
-    chunk_rows = max(_LEAST_ROWS, _MOVE_ENTRIES // (n_classes * n_coefs))
+    chunk_rows = max(_MIN_ROWS, _MOVE_ENTRIES // (n_classes * n_coefs))
 
     def of_chunk(rows: slice) -> Sums:
         proba = probabilities(logits[:, rows].T)

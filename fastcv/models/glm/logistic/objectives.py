@@ -19,7 +19,7 @@ from fastcv.models.glm.objective import GlmObjective
 
 # A fold's sums are those of all rows less its own, so a class must keep this share of its weight
 # to stand clear of rounding.
-_LEAST_CLASS_SHARE = 1e-6
+_MIN_CLASS_SHARE = 1e-6
 
 
 def objectives(
@@ -83,13 +83,13 @@ def _balanced(
     n_classes = max(2, objective.n_predictors)
     fold_totals = folds.train_tally(row_codes, n_classes, counts)
     totals = np.bincount(row_codes, counts)
-    fittable = objective.fittable & (fold_totals > _LEAST_CLASS_SHARE * totals).all(axis=1)
+    fittable = objective.fittable & (fold_totals > _MIN_CLASS_SHARE * totals).all(axis=1)
     n_lacking = np.count_nonzero(objective.fittable & ~fittable)
     if n_lacking:
         warn(f"In {n_lacking} training folds a class has next to no weight, and can't be balanced.")
     fold_factors = class_factors("balanced", classes=None, totals=fold_totals)
 
-    leaves_one_out = folds.complementary and folds.tests.single_rows
+    leaves_one_out = folds.complementary and folds.test_sets.single_rows
     if n_classes == 2 and leaves_one_out and not task.wants_coefficients:
         by_class = []
         for group in _folds_with_equal_factors(folds, row_codes, counts, fittable):
@@ -114,8 +114,8 @@ def _folds_with_equal_factors(
     Rows that count for nothing form a third group. Each group is a mask over the folds. The list
     is empty if the rows of a class differ in their counts, as their folds' factors then do too.
     """
-    held_out_counts = counts[folds.tests.rows]
-    held_out_codes = np.where(held_out_counts > 0, row_codes[folds.tests.rows], -1)
+    held_out_counts = counts[folds.test_sets.rows]
+    held_out_codes = np.where(held_out_counts > 0, row_codes[folds.test_sets.rows], -1)
     groups = []
     for code in (-1, 0, 1):
         group = fittable & (held_out_codes == code)

@@ -122,7 +122,7 @@ def _constant_outcome(task: Task[Logistic], logit: float, fittable: BoolArray) -
         values = np.broadcast_to(np.append(zeros, logit), (1, len(folds), 1, len(zeros) + 1))
         coefficients = Coefficients(zeros, values)
     return GlmOutcome(
-        predictors=np.full(len(folds.tests.rows), logit),
+        predictors=np.full(len(folds.test_sets.rows), logit),
         status=np.where(fittable, Status.SOLVED, Status.RESCUE),
         risk=np.zeros(len(folds)),
         coefficients=coefficients,
@@ -155,7 +155,7 @@ def _merge_folds(
     merged = outcomes[0]
     for group, outcome in zip(groups[1:], outcomes[1:], strict=True):
         in_group = group.fittable
-        held_out_in_group = task.folds.tests.spread(in_group)
+        held_out_in_group = task.folds.test_sets.spread(in_group)
         merged.predictors[held_out_in_group] = outcome.predictors[held_out_in_group]
         merged.status[in_group] = outcome.status[in_group]
         merged.risk[in_group] = outcome.risk[in_group]

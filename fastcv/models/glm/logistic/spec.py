@@ -61,7 +61,7 @@ _PIPELINES_IN_A_STRATEGY = (
     ["sklearn.StandardScaler", "sklearn.LogisticRegression"],
 )
 # One-vs-one on 316 classes, which takes scikit-learn minutes for each fold.
-_MOST_FITS = 50_000
+_MAX_FITS = 50_000
 
 
 @dataclass(frozen=True)
@@ -143,10 +143,10 @@ class Logistic(Model):
         Raises `ValueError` for a strategy with so many fits that refits could not finish either.
         """
         n_fits = self._count_fits(job.n_classes)
-        if n_fits > _MOST_FITS:
+        if n_fits > _MAX_FITS:
             raise ValueError(
                 f"This strategy fits {n_fits:,} models in each fold for {job.n_classes:,} classes, "
-                f"and the limit is {_MOST_FITS:,}. OneVsRestClassifier fits one for each class."
+                f"and the limit is {_MAX_FITS:,}. OneVsRestClassifier fits one for each class."
             )
         job.require_room(n_fits)
         n_vectors = job.n_classes - 1 if self.strategy == "softmax" else 1

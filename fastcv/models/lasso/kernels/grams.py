@@ -85,14 +85,14 @@ def is_in_span(
     G: Array,
     n_tied: int,
     z: Array,
-    least_pivot: float,
+    min_pivot: float,
     weight: float,
     scratch: tuple[Array, Array, Array],
 ) -> bool:
     """Return whether the row z obeys the linear relations that hold among the tied columns.
 
     If so, all optima give it the same prediction. Call `tied_factor` first. A pivot under
-    `least_pivot` of its diagonal entry marks a relation, and `weight` is that of the rows in G.
+    `min_pivot` of its diagonal entry marks a relation, and `weight` is that of the rows in G.
     """
     members = scratch[0]
     R = scratch[1]
@@ -103,7 +103,7 @@ def is_in_span(
     for a in range(n_tied):
         diagonal = max(G[members[a], members[a]], 1e-150)
         if (
-            R[a, a] ** 2 < least_pivot * diagonal
+            R[a, a] ** 2 < min_pivot * diagonal
             and (whitened[a] * R[a, a]) ** 2 * weight > 1e-16 * diagonal
         ):
             return False
@@ -144,7 +144,7 @@ def from_grams(
             break
         weight = fold_terms[f, 0]
         y_norm = fold_terms[f, 1]
-        least_pivot = DEPENDENT * fold_terms[f, 2]
+        min_pivot = DEPENDENT * fold_terms[f, 2]
         for k in range(p):
             x[k] = fold_start[k]
             scratch[0][k] = k
@@ -152,7 +152,7 @@ def from_grams(
                 G[k, m] = grams[f, k, m]
         # If G has full rank, one factoring shows that the whole path is unique.
         has_full_rank = (
-            n_candidates > 1 and factor(G, scratch[0], p, 0.0, scratch[1], stop) > least_pivot
+            n_candidates > 1 and factor(G, scratch[0], p, 0.0, scratch[1], stop) > min_pivot
         )
         for c in range(n_candidates):
             for k in range(p):
@@ -167,7 +167,7 @@ def from_grams(
             for i in range(starts[f], starts[f + 1] if solved else 0):
                 if is_set(stop):
                     break
-                if pivot > least_pivot or is_in_span(G, m, Z[i], least_pivot, weight, scratch):
+                if pivot > min_pivot or is_in_span(G, m, Z[i], min_pivot, weight, scratch):
                     values[c, i] = dot(Z[i], x)
             for k in range(p):
                 x[k] = x[k] if solved else 0.0

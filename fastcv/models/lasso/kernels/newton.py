@@ -18,9 +18,9 @@ from fastcv.models.lasso.kernels.grams import DEPENDENT, TIED, is_in_span, minim
 
 SQUARED, LOGISTIC, HINGE = range(3)
 # The most columns in a working set, whose Hessian is factored.
-MOST_ACTIVE = 2000
+MAX_ACTIVE = 2000
 # Each round at most doubles the working set, and most folds need one.
-_MOST_ROUNDS = 100
+_MAX_ROUNDS = 100
 # A column whose gradient is within this part of its penalty joins the working set ahead of need.
 _NEAR = 0.9
 
@@ -50,7 +50,7 @@ def fit_folds(
 
     Return the predictors, (candidates, held-out rows), which are NaN unless they have converged and
     are unique. Also return the last fold's coefficients, shaped like `starts`. Their last entry is
-    infinite if the working set grew beyond `MOST_ACTIVE`, and NaN if the fit failed otherwise.
+    infinite if the working set grew beyond `MAX_ACTIVE`, and NaN if the fit failed otherwise.
     """
     n, p = Z.shape[1:]
     values = np.full((len(penalties), len(held_out)), np.nan)
@@ -80,11 +80,11 @@ def fit_folds(
             outcome = 0
             is_complete = False
             _derivatives(loss, t, y, w, residual, curvature)
-            for _ in range(_MOST_ROUNDS):
+            for _ in range(_MAX_ROUNDS):
                 working_set, columns, is_complete = _choose_columns(
                     X, intercept_scaling, residual, l1, beta, working_set
                 )
-                if is_complete or len(working_set) > MOST_ACTIVE:
+                if is_complete or len(working_set) > MAX_ACTIVE:
                     break
                 terms = l1[working_set], l2[working_set], beta[working_set]
                 new_beta, residual, outcome = _newton(columns, y, w, terms, loss, rows, rtol, stop)
@@ -93,7 +93,7 @@ def fit_folds(
                 if outcome == 0:
                     break
             if not is_complete:
-                beta[p] = np.inf if len(working_set) > MOST_ACTIVE else np.nan
+                beta[p] = np.inf if len(working_set) > MAX_ACTIVE else np.nan
             # The same sum for every row, so rows that differ only in unused columns tie.
             for i in range(len(rows) if is_complete and outcome == 2 else 0):
                 values[c, offsets[f] + i] = intercept_scaling * beta[p] + dot(X[rows[i]], beta[:p])

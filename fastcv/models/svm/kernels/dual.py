@@ -23,13 +23,13 @@ _HUGE = 1e300
 # The last bits of a sort key, which hold a row's number.
 _INDEX_BITS = 2**24 - 1
 # The most free variables that are solved for together.
-_MOST_FREE = 2000
+_MAX_FREE = 2000
 # Up to this many, a warm start is polished at once.
 _FEW_FREE = 150
 # Within this part of its range from a bound or from zero, a variable is there but for rounding.
 _SNAP = 1e-13
 # The rounding of the slopes may be up to this many times the tolerance.
-_MOST_NOISE = 1e6
+_MAX_NOISE = 1e6
 # Training rows whose values span under this many times the accepted gap show a constant fit.
 _FLAT = 10.0
 
@@ -90,7 +90,7 @@ def solve_each(
     offsets = np.empty((2, n_rows))
     work = np.empty((N_WORK_VECTORS, n_rows))
     free = np.empty(n_rows, np.int64)
-    R = np.empty((min(n_rows, _MOST_FREE), min(n_rows, _MOST_FREE)))
+    R = np.empty((min(n_rows, _MAX_FREE), min(n_rows, _MAX_FREE)))
     is_flat = np.zeros(n_folds, np.bool_)
     for fold in range(n_folds):
         if is_set(stop):
@@ -119,11 +119,11 @@ def solve_each(
             n_pair_steps = 3 + n_free // 6 + n_free**3 // (25 * n_rows)
             n_pair_steps = n_pair_steps if steps or n_free == 0 or n_free > _FEW_FREE else 1
             allowed_gap = max(tolerance, 8.0 * EPS * term_size)
-            best_gain, least_loss = _pair_steps(
+            best_gain, min_loss = _pair_steps(
                 K, slope, x, limits, diagonal, offsets, allowed_gap, n_pair_steps, stop
             )
             steps += n_pair_steps
-            if best_gain - least_loss > allowed_gap:
+            if best_gain - min_loss > allowed_gap:
                 polish(K, slope, x, limits, mean_diagonal, free, R, work, stop)
             elif steps - n_pair_steps > refreshed_at + 1000:
                 # Sum the slopes afresh, to shed the rounding errors of many steps.
@@ -133,9 +133,9 @@ def solve_each(
                 _add_product_change(K, slope, work[0], x)
                 refreshed_at = steps
             else:
-                if allowed_gap < _MOST_NOISE * tolerance and least_loss - best_gain < _HUGE / 2:
+                if allowed_gap < _MAX_NOISE * tolerance and min_loss - best_gain < _HUGE / 2:
                     ranges[fold, 0] = best_gain
-                    ranges[fold, 1] = least_loss
+                    ranges[fold, 1] = min_loss
                 break
         # Kx is summed afresh: the rounding of t − slope would follow each row's own target.
         value = values[fold]
@@ -267,9 +267,9 @@ def _pair_steps(
             gain_rank = max(gain_rank, ordered_bits(slope[k] + gains[k]))
             loss_rank = min(loss_rank, ordered_bits(slope[k] + losses[k]))
         best_gain = from_ordered_bits(gain_rank)
-        least_loss = from_ordered_bits(loss_rank)
-        if not best_gain - least_loss > allowed_gap or n_steps == 0 or is_set(stop):
-            return best_gain, least_loss
+        min_loss = from_ordered_bits(loss_rank)
+        if not best_gain - min_loss > allowed_gap or n_steps == 0 or is_set(stop):
+            return best_gain, min_loss
         n_steps = n_steps - 1
         i = 0
         for k in range(n):

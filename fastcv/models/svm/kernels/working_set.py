@@ -15,7 +15,7 @@ from fastcv.models.svm.kernels.dual import solve_each
 
 LINEAR, POLYNOMIAL, RBF = range(3)
 # Where gamma |z|² is above this, expanding |a − b|² leaves the kernel under 11 digits.
-_MOST_EXPONENT = 1e5
+_MAX_EXPONENT = 1e5
 # Rows in a block of the kernel that is only multiplied by a vector, so that it stays in cache.
 _BLOCK_ROWS = 128
 # An exponential or a power costs about this many multiply-adds of a product of matrices.
@@ -57,13 +57,13 @@ def solve_folds(
     Z has one matrix for all folds, or one for each. `start`, (2, rows), has each row's x over its
     bound, and its slack: how far it is from having a loss. The first working set has the rows whose
     slack is under `band`. While any other row has a loss, those of least slack join it: up to
-    `least_growth` of them, or as many as it has.
+    `min_growth` of them, or as many as it has.
 
     Return x over the bounds and the decision values, both (folds, rows), the range of optimal
     intercepts, (folds, 2), and whether each fit is flat. The range is NaN if the solve failed, and
-    infinite if the working set would have over `most_rows` rows.
+    infinite if the working set would have over `max_rows` rows.
     """
-    epsilon, tolerance, band, margin_width, least_growth, most_rows = options[:6]
+    epsilon, tolerance, band, margin_width, min_growth, max_rows = options[:6]
     n_folds, n_rows = bounds.shape
     relative_x = np.zeros((n_folds, n_rows))
     values = np.full((n_folds, n_rows), np.nan)
@@ -79,7 +79,7 @@ def solve_folds(
         for i in range(n_rows):
             is_working[i] = bound[i] > 0.0 and start[1, i] < band
             fold_relative_x[i] = start[0, i]
-        while is_working.sum() <= most_rows:
+        while is_working.sum() <= max_rows:
             rows = np.flatnonzero(is_working)
             others = np.flatnonzero(~is_working)
             K = _block(X, rows, rows, centres[fold], kind, parameters[fold], stop)
@@ -116,7 +116,7 @@ def solve_folds(
                 slack[rows[position]] = np.inf
             # Predict the other rows from the support vectors, and see whether any has a loss.
             support = np.flatnonzero(x[0])
-            least_slack = np.inf
+            min_slack = np.inf
             support_rows = rows[support]
             duals = x[0][support]
             intercept = (set_range[0, 0] + set_range[0, 1]) / 2.0
@@ -140,13 +140,13 @@ def solve_folds(
                         else epsilon - abs(target[i] - value[i])
                     )
                     slack[i] = margin / margin_width if bound[i] > 0.0 else np.inf
-                    least_slack = min(least_slack, slack[i])
-            if not least_slack < 0.0:
+                    min_slack = min(min_slack, slack[i])
+            if not min_slack < 0.0:
                 break
             # Bisect for the slack under which few enough rows join.
             edge = band
-            while (slack < edge).sum() > max(least_growth, len(rows)) and edge - least_slack > 1e-3:
-                edge = (edge + least_slack) / 2.0
+            while (slack < edge).sum() > max(min_growth, len(rows)) and edge - min_slack > 1e-3:
+                edge = (edge + min_slack) / 2.0
             is_working |= slack < edge
         else:
             ranges[fold, 0] = -np.inf
@@ -189,7 +189,7 @@ def _block(
         if kind == POLYNOMIAL:
             for j in range(len(row)):
                 row[j] = (gamma * row[j] + coef0) ** degree
-        elif gamma * largest_square < _MOST_EXPONENT:
+        elif gamma * largest_square < _MAX_EXPONENT:
             for j in range(len(row)):
                 row[j] = exp_negative(gamma * (A_squares[i] + B_squares[j] - 2.0 * row[j]))
         else:
