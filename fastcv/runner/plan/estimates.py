@@ -154,7 +154,7 @@ class Estimates:
     def _reading_steps(self) -> Cost:
         """Return the cost of taking X through the fitted steps once, for all folds."""
         passes = Cost(self._n_entries_of_X * _STEP_SECONDS_PER_ENTRY)
-        each_step = _ESTIMATOR_CALL + passes.repeated(_READING_IN_FITS)
+        each_step = _ESTIMATOR_CALL.repeated(2) + passes.repeated(_READING_IN_FITS)
         filling = _INCOMPLETE_COLUMN.repeated(self._n_incomplete_columns)
         return each_step.repeated(self._n_fitted_steps) + filling
 
