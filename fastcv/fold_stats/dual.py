@@ -12,7 +12,7 @@ import numpy as np
 
 from fastcv.arrays import EPS, FloatArray, Segments
 
-# The rounding error that a residual may have, as a part of the target's spread.
+# The rounding error that a residual may have, relative to the target's standard deviation.
 _MAX_RELATIVE_ERROR = 1e-9
 # Random right-hand sides that reveal how much solving with G_ff magnifies rounding errors.
 _N_PROBES = 2
@@ -20,10 +20,10 @@ _N_PROBES = 2
 
 def held_out_residuals(
     vectors: FloatArray,
-    gains: FloatArray,
+    diagonals: FloatArray,
     targets: FloatArray,
     test_sets: Segments,
-    spread: FloatArray,
+    target_std: FloatArray,
 ) -> FloatArray:
     """Return the residuals of each fold's held-out rows, (candidates, held-out rows, targets).
 
@@ -34,33 +34,33 @@ def held_out_residuals(
     ----------
     vectors : array of shape (rows, rank)
     gains : array of shape (candidates, rank)
-        Each candidate's G is `vectors @ diag(gains[candidate]) @ vectors.T`.
+        Each candidate's G is `vectors @ diag(diagonals[candidate]) @ vectors.T`.
     targets : array of shape (rows, targets)
     test_sets : Segments
         The held-out rows of each fold, which trains on all the others.
-    spread : array of shape (targets,)
-        The size of each target, against which rounding errors are judged.
+    target_std : array of shape (targets,)
+        Each target's standard deviation, against which rounding errors are judged.
     """
     projected_targets = vectors.T @ targets
-    duals = (vectors @ (gains[:, :, None] * projected_targets))[:, test_sets.rows]
+    duals = (vectors @ (diagonals[:, :, None] * projected_targets))[:, test_sets.rows]
     if test_sets.single_rows:
-        G_diagonals = gains @ np.square(vectors).T
+        G_diagonals = diagonals @ np.square(vectors).T
         return duals / G_diagonals[:, test_sets.rows, None]
 
     residuals = np.full_like(duals, np.nan)
     probes = np.random.default_rng(0).standard_normal((test_sets.largest, _N_PROBES))
-    max_error = _MAX_RELATIVE_ERROR * spread
+    max_error = _MAX_RELATIVE_ERROR * target_std
     for first, stop in pairwise(test_sets.starts):
         rows = test_sets.rows[first:stop]
         if (np.diff(rows) == 1).all():  # a slice needs no copy
             fold_vectors = vectors[rows[0] : rows[-1] + 1]
         else:
             fold_vectors = vectors[rows]
-        for candidate, gain in enumerate(gains):
-            if (gain == 1).all():  # NumPy takes half the time over a matrix times its own transpose
+        for candidate, diagonal in enumerate(diagonals):
+            if (diagonal == 1).all():  # NumPy computes V Vᵀ in half the time
                 G_ff = fold_vectors @ fold_vectors.T
             else:
-                G_ff = (fold_vectors * gain) @ fold_vectors.T
+                G_ff = (fold_vectors * diagonal) @ fold_vectors.T
             solution = _solve_if_accurate(G_ff, duals[candidate, first:stop], probes, max_error)
             if solution is not None:
                 residuals[candidate, first:stop] = solution

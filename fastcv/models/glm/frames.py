@@ -104,12 +104,12 @@ class LowRankFrames(Frames):
         self._axes = V
         # With orthogonal rows v of squared length λ, M = I + Σ γ vvᵀ and 1 + γλ = (1 − λ)^−½.
         eigenvalues = 1 - row_norms(V) ** 2
-        self._gains = 1 / (np.sqrt(eigenvalues) + eigenvalues)
+        self._axis_factors = 1 / (np.sqrt(eigenvalues) + eigenvalues)
         self.min_eigenvalues = eigenvalues.min(axis=1)
 
     def to_whitened(self, active: IntArray, points: FloatArray) -> FloatArray:
         axes = of_active(self._axes, active)
-        along_axes = np.einsum("fmk,fk->fm", axes, points) * self._gains[active]
+        along_axes = np.einsum("fmk,fk->fm", axes, points) * self._axis_factors[active]
         return points + np.einsum("fmk,fm->fk", axes, along_axes)
 
     def from_whitened(self, active: IntArray, gradients: FloatArray) -> FloatArray:

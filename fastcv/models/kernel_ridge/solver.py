@@ -100,8 +100,8 @@ class _HeldOutPredictor:
         """
         rows = self.test_sets.rows
         weighted_y = self.root_weight[:, None] * self.y
-        y_spread = self.root_weight.mean() * self.y.std(axis=0)
-        residuals = self._residuals(inverse, weighted_y, y_spread)
+        y_std = self.root_weight.mean() * self.y.std(axis=0)
+        residuals = self._residuals(inverse, weighted_y, y_std)
         predictions = self.y[rows] - residuals / self.root_weight[rows, None]
         if self.is_light.any():
             self._predict_light_rows(inverse, weighted_y, residuals, predictions)
@@ -111,10 +111,13 @@ class _HeldOutPredictor:
             return predictions, None
         return predictions, np.square(inverse.vectors) @ inverse.signs
 
-    def _residuals(self, inverse: Inverse, targets: FloatArray, spread: FloatArray) -> FloatArray:
+    def _residuals(
+        self, inverse: Inverse, targets: FloatArray, target_std: FloatArray
+    ) -> FloatArray:
         """Return G_ff⁻¹ (G targets)_f for every fold f, as (held-out rows, targets)."""
-        gains = inverse.signs[None]
-        return held_out_residuals(inverse.vectors, gains, targets, self.test_sets, spread)[0]
+        diagonals = inverse.signs[None]
+        stack = held_out_residuals(inverse.vectors, diagonals, targets, self.test_sets, target_std)
+        return stack[0]
 
     def _is_well_conditioned(self, inverse: SignedInverse) -> BoolArray:
         """Return whether each held-out row's fold has a well-conditioned training matrix.
@@ -123,7 +126,7 @@ class _HeldOutPredictor:
         then have huge held-out residuals. Such folds are refitted.
         """
         probes = np.random.default_rng(0).standard_normal((len(inverse.vectors), _PROBES))
-        residuals = self._residuals(inverse, probes, spread=np.ones(1))
+        residuals = self._residuals(inverse, probes, target_std=np.ones(1))
         return inverse.condition * np.mean(residuals**2, axis=1) < MAX_CONDITION
 
     def _predict_light_rows(

@@ -24,7 +24,7 @@ from fastcv.models.lasso.kernels.grams import TIED, from_grams
 from fastcv.models.lasso.objective import ElasticNetObjective
 
 # Where 1 − h is under this, the subtraction has lost 4 digits.
-_MIN_SLACK = 1e-4
+_MIN_ONE_MINUS_H = 1e-4
 # The relative rounding error that A⁻¹ may have: a hundredth of the tolerance.
 _MAX_INVERSE_ERROR = 1e-11
 # Entries in a block's temporaries, so that they stay in cache.
@@ -182,10 +182,10 @@ class _SupportFormula:
 
         influence = self.influence @ Z
         slope_leverage = np.einsum("kj,kj->j", Z_support, influence[support])
-        slack = 1 - weight * (sums.intercept_leverage + slope_leverage)
+        one_minus_h = 1 - weight * (sums.intercept_leverage + slope_leverage)
         fitted = self.solution[support] @ Z_support
         penalty_effect = extra_weight * (self.per_fold_weight[support] @ Z_support)
-        held_out_residual = (y - fitted - penalty_effect) / slack
+        held_out_residual = (y - fitted - penalty_effect) / one_minus_h
 
         # (columns, rows): `solution` in each row's fold. It takes over the memory of `influence`.
         fold_solutions = influence
@@ -200,5 +200,5 @@ class _SupportFormula:
         steepest = np.abs(fold_solutions[self.inactive]).max(axis=0, initial=-1.0)
         keeps_zeros = steepest < TIED * self.l1 * (sums.total_weight - weight)
         has_same_l2 = self.l2 * extra_weight == 0  # another would change A itself
-        is_optimal = keeps_signs & keeps_zeros & has_same_l2 & (slack > _MIN_SLACK)
+        is_optimal = keeps_signs & keeps_zeros & has_same_l2 & (one_minus_h > _MIN_ONE_MINUS_H)
         return (np.where(is_optimal, y - held_out_residual, np.nan),)

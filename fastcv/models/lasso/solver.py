@@ -25,7 +25,7 @@ from fastcv.models.lasso.objective import ElasticNetObjective
 from fastcv.models.lasso.spec import ElasticNet
 from fastcv.models.links import IDENTITY
 
-# What a last step of Newton's method may move a prediction, as a part of y's spread.
+# What a last step of Newton's method may move a prediction, relative to std(y).
 _TOLERANCE = 1e-9
 
 Method = Callable[[Task, ElasticNetObjective, IntArray, FloatArray], Coefficients | None]

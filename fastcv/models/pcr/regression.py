@@ -19,7 +19,7 @@ from fastcv.kernels.batched import whiteners
 from fastcv.models.pcr.spec import PCR
 
 TOLERANCE = 1e-10
-"""The most estimated error, as a part of y's spread. The estimates leave out constants, so this is
+"""The most estimated error, relative to std(y). The estimates leave out constants, so this is
 a tenth of what is promised."""
 # Singular values within this factor of `LinearRegression`'s cutoff are left to it.
 _CUTOFF_MARGIN = 2.0

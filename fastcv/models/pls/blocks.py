@@ -21,8 +21,9 @@ from fastcv.preprocessing.maps.fold_map import Map
 
 # A variance within this factor of scikit-learn's test for a constant may fall on either side.
 _CONSTANT_MARGIN = 100.0
-# scikit-learn takes residuals under 10 eps for zero, which shows at 1e-9 of a spread this small.
-_MIN_TARGET_SPREAD = 2e-6
+# scikit-learn takes residuals under 10 eps for zero, which shows at 1e-9 of a standard deviation
+# this small.
+_MIN_TARGET_STD = 2e-6
 # A sum of squares under this part of the sums that it came from has lost 5 digits.
 _CANCELLED = 1e-5
 
@@ -82,7 +83,7 @@ class CentredTargets:
 
     Attributes
     ----------
-    centre, spread : (targets,)
+    centre, std : (targets,)
         What has been subtracted, and the standard deviation.
     Y : (rows, targets)
     by_target : (targets, rows)
@@ -97,7 +98,7 @@ class CentredTargets:
         self.centre = robust_centre(Rows(task.target, workers))
         self.Y = np.ascontiguousarray(task.target - self.centre)
         self.by_target = np.ascontiguousarray(self.Y.T)
-        self.spread = self.Y.std(axis=0)
+        self.std = self.Y.std(axis=0)
         self.moments = FoldMoments(Rows(self.Y, workers), None)
 
     def fold_scales(self, moments: Moments) -> tuple[FloatArray, BoolArray]:
@@ -110,7 +111,7 @@ class CentredTargets:
             scale = np.sqrt(moments.variance)
         else:
             scale = np.ones_like(moments.variance)
-        is_too_faint = moments.variance < (_MIN_TARGET_SPREAD * scale) ** 2
+        is_too_faint = moments.variance < (_MIN_TARGET_STD * scale) ** 2
         is_doubtful = may_be_constant(moments, self.centre) | is_too_faint
         return scale, ~np.asarray(is_doubtful.any(axis=1))
 

@@ -32,7 +32,7 @@ _BLOCK_FOLDS = 64
 _MIN_THREADED_WORK = 2e7
 # One component of a refit takes as long as this many of an SVD's passes over X.
 _PASSES_PER_REFIT_COMPONENT = 2
-# The contract's tolerance, as a part of y's spread.
+# The contract's tolerance, relative to std(y).
 _TOLERANCE = 1e-9
 
 _CLASSIFIER_LINK = {
@@ -151,7 +151,7 @@ class _PLSSolver:
         components = extract_components(block, self.depth)
         last_component = self.n_used - 1
         errors = components.errors()[last_component]
-        is_accurate = (errors <= _TOLERANCE * self.targets.spread).all(axis=2)
+        is_accurate = (errors <= _TOLERANCE * self.targets.std).all(axis=2)
         is_possible = self.n_asked[:, None] <= np.minimum(block.n_train - 1, self.depth)
         is_solved = is_accurate & is_possible & block.is_well_defined
         coefficients = None

@@ -4,7 +4,7 @@ A centred row z, with a 1 for the intercept, has the coordinates u = zW. w is it
 squared column scales of an in-fold scaler, which multiply the penalty. At one middle alpha, the
 anchor, W makes the penalised Gram matrix the identity. It also diagonalises the penalty, whose
 share θ of each direction is between 0 and 1. For any other α the matrix is then diag(1 − θ + θ α /
-anchor). The *gains* are the diagonal of its inverse. With an alpha of 0, scikit-learn drops the
+anchor). `inverse_eigenvalues` is 1 / that diagonal. With an alpha of 0, scikit-learn drops the
 singular values under a *cutoff*.
 """
 
@@ -48,14 +48,14 @@ _MAX_QR_ROW_COST = 2e4
 
 @dataclass(frozen=True)
 class Basis:
-    """Coordinates u = zW in which Σ w u uᵀ + α Wᵀ diag(s²) W = diag(1 / gains[α])."""
+    """Coordinates u = zW in which Σ w u uᵀ + α Wᵀ diag(s²) W = diag(1 / inverse_eigenvalues[α])."""
 
     W: FloatArray
     """(coefficients, rank)."""
     alphas: FloatArray
     anchor: float
-    """The alpha whose gains are 1. It is 0 for least squares."""
-    gains: FloatArray
+    """The alpha at which that matrix is the identity. It is 0 for least squares."""
+    inverse_eigenvalues: FloatArray
     """(alphas, rank): the diagonal of the inverse of the penalised Gram matrix."""
     cross: FloatArray
     """(targets, rank): Σ w y u."""
@@ -74,7 +74,7 @@ class Basis:
     @cached_property
     def coefs(self) -> FloatArray:
         """(targets, coefficients) of the fit on all rows, at the first alpha."""
-        return (self.gains[0] * self.cross) @ self.W.T
+        return (self.inverse_eigenvalues[0] * self.cross) @ self.W.T
 
     def penalty_matrix(self, squared_scales: FloatArray) -> FloatArray:
         """Return anchor · Wᵀ diag(s²) W, (..., rank, rank), for an s² of (..., columns)."""
@@ -123,17 +123,17 @@ def make_basis(problem: RidgeProblem, alphas: FloatArray) -> Basis:
     coordinate_error = _checked_coordinate_error(stacked, W)
     Q_of_data, Q_of_penalty = np.split(Q, [len(rows_qr.R)])
     cross = rows_qr.projected_targets.T @ Q_of_data
-    gains = np.ones((1, problem.size))
+    inverse_eigenvalues = np.ones((1, problem.size))
     if len(alphas) > 1:
         penalty_shares, rotation = np.linalg.eigh(Q_of_penalty.T @ Q_of_penalty)
-        gains = _gains(penalty_shares, alphas, anchor)
+        inverse_eigenvalues = _inverse_eigenvalues(penalty_shares, alphas, anchor)
         cross = cross @ rotation
         W = W @ rotation
     return Basis(
         W=W,
         alphas=alphas,
         anchor=anchor,
-        gains=gains,
+        inverse_eigenvalues=inverse_eigenvalues,
         cross=cross,
         gram_error=rows_qr.gram_error,
         coordinate_error=coordinate_error,
@@ -143,18 +143,18 @@ def make_basis(problem: RidgeProblem, alphas: FloatArray) -> Basis:
 def diagonalise(
     fold_grams: FloatArray, penalties: FloatArray, basis: Basis
 ) -> tuple[FloatArray, FloatArray]:
-    """Return each fold's own W, (folds, rank, rank), and its gains, (folds, alphas, rank).
+    """Return each fold's W, (folds, rank, rank), and inverse eigenvalues, (folds, alphas, rank).
 
     The folds' Gram matrices, and their penalties at the anchor, are in the coordinates of `basis`.
     The new W apply to those coordinates, and are NaN for a fold whose matrix is singular.
     """
     fold_bases = whiteners(fold_grams + penalties)
     if len(basis.alphas) == 1 or basis.anchor == 0:
-        return fold_bases, np.ones((len(fold_grams), *basis.gains.shape))
+        return fold_bases, np.ones((len(fold_grams), *basis.inverse_eigenvalues.shape))
     whitened_penalties = fold_bases.transpose(0, 2, 1) @ penalties @ fold_bases
     whitened_penalties = np.nan_to_num(whitened_penalties, posinf=0.0, neginf=0.0)
     penalty_shares, rotation = np.linalg.eigh(whitened_penalties)
-    return fold_bases @ rotation, _gains(penalty_shares, basis.alphas, basis.anchor)
+    return fold_bases @ rotation, _inverse_eigenvalues(penalty_shares, basis.alphas, basis.anchor)
 
 
 def refine_basis(problem: RidgeProblem, basis: Basis) -> Basis | None:
@@ -167,11 +167,14 @@ def refine_basis(problem: RidgeProblem, basis: Basis) -> Basis | None:
     if basis.coordinate_error < _MAX_UNREFINED_ERROR:
         return None
     gram, cross = problem.grams(basis.W).overall
-    (W,), (gains,) = diagonalise(gram, basis.penalty_matrix(problem.squared_scales), basis)
-    return replace(basis, W=W, gains=gains, cross=cross[0] @ W)
+    penalty = basis.penalty_matrix(problem.squared_scales)
+    (W,), (inverse_eigenvalues,) = diagonalise(gram, penalty, basis)
+    return replace(basis, W=W, inverse_eigenvalues=inverse_eigenvalues, cross=cross[0] @ W)
 
 
-def _gains(penalty_shares: FloatArray, alphas: FloatArray, anchor: float) -> FloatArray:
+def _inverse_eigenvalues(
+    penalty_shares: FloatArray, alphas: FloatArray, anchor: float
+) -> FloatArray:
     """Return 1 / (1 − θ + θ α / anchor), (..., alphas, rank), for the shares θ of (..., rank)."""
     shares = np.clip(penalty_shares, 0, 1)[..., None, :]
     return 1 / (1 + shares * (alphas[:, None] / anchor - 1))
@@ -257,7 +260,7 @@ def _least_squares_basis(problem: RidgeProblem, alphas: FloatArray, rows_qr: _Ro
         W=span @ inverse,
         alphas=alphas,
         anchor=0.0,
-        gains=np.ones((len(alphas), rank)),
+        inverse_eigenvalues=np.ones((len(alphas), rank)),
         cross=rows_qr.projected_targets.T @ Q,
         gram_error=rows_qr.gram_error,
         coordinate_error=_checked_coordinate_error(spanned_rows, inverse),

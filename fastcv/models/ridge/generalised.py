@@ -192,14 +192,16 @@ def _tall_residuals(
 
     eigenvalues, eigenvectors = np.linalg.eigh(Z.swapaxes(1, 2) @ Z)
     coordinates = eigenvectors.swapaxes(1, 2) @ Z.swapaxes(1, 2)  # (folds, columns, rows)
-    gains = 1 / (eigenvalues[:, None] + alphas[:, None])  # (folds, alphas, columns)
-    coefs = gains[:, :, None] * (Y @ coordinates.swapaxes(1, 2))[:, None]
+    inverse_eigenvalues = 1 / (eigenvalues[:, None] + alphas[:, None])  # (folds, alphas, columns)
+    coefs = inverse_eigenvalues[:, :, None] * (Y @ coordinates.swapaxes(1, 2))[:, None]
     fitted = coefs.reshape(n_folds, -1, n_columns) @ coordinates
     fitted = fitted.reshape(n_folds, len(alphas), -1, n_rows)
-    slope_leverage = gains @ np.square(coordinates, out=coordinates)
-    slack = (1 - intercept_leverage)[:, None] - slope_leverage
-    condition = np.abs(gains[..., 0] / gains[..., -1] / slack.min(axis=2))
-    return (Y[:, None] - fitted) / slack[:, :, None], condition
+    slope_leverage = inverse_eigenvalues @ np.square(coordinates, out=coordinates)
+    one_minus_h = (1 - intercept_leverage)[:, None] - slope_leverage
+    condition = np.abs(
+        inverse_eigenvalues[..., 0] / inverse_eigenvalues[..., -1] / one_minus_h.min(axis=2)
+    )
+    return (Y[:, None] - fitted) / one_minus_h[:, :, None], condition
 
 
 def _wide_residuals(
@@ -212,9 +214,9 @@ def _wide_residuals(
     eigenvectors, eigenvalues, _ = kernel_spectrum(
         Z, weight, intercept=intercept, min_alpha=alphas.min()
     )
-    gains = 1 / (eigenvalues + alphas[:, None])
+    inverse_eigenvalues = 1 / (eigenvalues + alphas[:, None])
     projected_targets = (Y * np.sqrt(weight)) @ eigenvectors
-    dual_coefs = (gains[:, None] * projected_targets) @ eigenvectors.T
-    inverse_diagonal = gains @ np.square(eigenvectors).T
-    condition = (eigenvalues.max() + alphas) * gains.max(axis=1)
+    dual_coefs = (inverse_eigenvalues[:, None] * projected_targets) @ eigenvectors.T
+    inverse_diagonal = inverse_eigenvalues @ np.square(eigenvectors).T
+    condition = (eigenvalues.max() + alphas) * inverse_eigenvalues.max(axis=1)
     return dual_coefs / inverse_diagonal[:, None], condition

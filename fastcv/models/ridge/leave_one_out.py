@@ -3,9 +3,8 @@
 A is the penalised Gram matrix of all rows. A row z of weight w has the residual e and the leverage
 h = w zᵀA⁻¹z in the fit on all rows. Its fold has the matrix P = A − w zzᵀ, and its own scaler adds
 a small diagonal matrix E to that. E is α times the change in the squared column scales s². A row's
-*slack* is 1 − h, its *unit leverage* is zᵀA⁻¹z, and y's *spread* is its standard deviation. A
-*basis* gives coordinates u = zW in which A is diagonal for every alpha. A fold that is not *solved*
-here is solved by the caller, from its own normal equations.
+*unit leverage* is zᵀA⁻¹z. A *basis* gives coordinates u = zW in which A is diagonal for every
+alpha. A fold that is not *solved* here is solved by the caller, from its own normal equations.
 """
 
 from __future__ import annotations
@@ -23,11 +22,11 @@ from fastcv.models.ridge import kernels
 from fastcv.models.ridge.basis import Basis, refine_basis
 from fastcv.models.ridge.problem import RidgeProblem
 
-# The subtraction 1 − h has cancelled where it is under this, or under so many times the error of
-# the Gram matrix, which is one over the tolerance.
-_MIN_SLACK = 1e-5
-_SLACK_PER_GRAM_ERROR = 1e9
-# What the scaler's series may leave, as a part of y's spread: a hundredth of the tolerance.
+# 1 − h has lost too many digits if it is under the first of these, or under the second times the
+# error of the Gram matrix. The second is 1 / tolerance.
+_MIN_ONE_MINUS_H = 1e-5
+_GRAM_ERROR_MARGIN = 1e9
+# What the scaler's series may leave, relative to std(y): a hundredth of the tolerance.
 _SERIES_ERROR = 1e-11
 # A series that shrinks more slowly than this is no cheaper than a direct solve.
 _MAX_RATIO = 0.25
@@ -54,21 +53,21 @@ def leave_one_out(problem: RidgeProblem, basis: Basis) -> tuple[FloatArray, Bool
     scales = problem.scales
     n_alphas = len(basis.alphas)
     n_outputs = n_alphas * len(problem.targets)
-    spread = problem.target_spread()
+    target_std = problem.target_std()
     corrections = []
     if scales is not None and basis.anchor > 0:  # scales don't change a fit with no penalty
-        corrections = [_ScalerCorrection.of(problem, basis, i, spread) for i in range(n_alphas)]
+        corrections = [_ScalerCorrection.of(problem, basis, i, target_std) for i in range(n_alphas)]
     refinement = refine_basis(problem, basis)
     final_basis = refinement or basis
     predict_block = _LeaveOneOutPredictor(
         basis=basis,
         refinement=refinement,
         centre=problem.centre,
-        coefs=(final_basis.gains[:, None] * final_basis.cross).reshape(n_outputs, -1),
+        coefs=(final_basis.inverse_eigenvalues[:, None] * final_basis.cross).reshape(n_outputs, -1),
         squared_scales=problem.squared_scales,
         scales_without_row=scales.leave_one_out_scales() if scales else None,
         corrections=corrections,
-        spread=spread,
+        target_std=target_std,
     )
     # What is counted is a row's widest temporary. Only a scaler needs one for each coefficient.
     row_entries = max(problem.size, n_outputs) if scales else n_outputs
@@ -90,7 +89,7 @@ def coefficients_without_one(problem: RidgeProblem, basis: Basis) -> FloatArray:
     fit_block = _LeaveOneOutFitter(
         alpha=basis.alphas[0],
         centre=problem.centre,
-        inverse=(basis.W * basis.gains[0]) @ basis.W.T,
+        inverse=(basis.W * basis.inverse_eigenvalues[0]) @ basis.W.T,
         coefs=basis.coefs,
         squared_scales=problem.squared_scales,
         scales_without_row=problem.scales.leave_one_out_scales() if problem.scales else None,
@@ -140,7 +139,7 @@ class _LeaveOneOutPredictor:
     scales_without_row: RowScales | None
     corrections: Sequence[_ScalerCorrection]
     """One for each alpha, where there is a scaler and a penalty."""
-    spread: FloatArray
+    target_std: FloatArray
 
     def __call__(
         self,
@@ -186,7 +185,7 @@ class _LeaveOneOutPredictor:
 
         The other results are (alphas, rows): zᵀA⁻¹z, and whether 1 − h has kept enough digits.
         """
-        min_slack = max(_MIN_SLACK, _SLACK_PER_GRAM_ERROR * self.basis.gram_error)
+        min_one_minus_h = max(_MIN_ONE_MINUS_H, _GRAM_ERROR_MARGIN * self.basis.gram_error)
         basis = self.basis
         centre = self.centre
         if self.refinement is not None:
@@ -199,10 +198,10 @@ class _LeaveOneOutPredictor:
             targets,
             centre,
             basis.transposed,
-            basis.gains,
+            basis.inverse_eigenvalues,
             self.coefs,
-            min_slack,
-            self.spread,
+            min_one_minus_h,
+            self.target_std,
         )
 
     def _coordinates(self, X: FloatArray) -> FloatArray:
@@ -226,22 +225,22 @@ class _ScalerCorrection:
     """(columns, columns): A⁻¹."""
     coefs: FloatArray
     """(targets, columns): the fit on all rows."""
-    spread: FloatArray
+    target_std: FloatArray
     squared_scales: FloatArray
 
     @classmethod
     def of(
-        cls, problem: RidgeProblem, basis: Basis, candidate: int, spread: FloatArray
+        cls, problem: RidgeProblem, basis: Basis, candidate: int, target_std: FloatArray
     ) -> _ScalerCorrection:
         """Return the correction for the alpha at the position `candidate` of the basis."""
         W = basis.W[: problem.rows.n_columns]
-        solve_coordinates = (W * basis.gains[candidate]).T
+        solve_coordinates = (W * basis.inverse_eigenvalues[candidate]).T
         return cls(
             alpha=basis.alphas[candidate],
             solve_coordinates=solve_coordinates,
             inverse=W @ solve_coordinates,
             coefs=basis.cross @ solve_coordinates,
-            spread=spread,
+            target_std=target_std,
             squared_scales=problem.squared_scales,
         )
 
@@ -261,19 +260,19 @@ class _ScalerCorrection:
         `unit_leverage` is zᵀA⁻¹z.
         """
         E = self.alpha * scale_changes
-        slack = 1 - weight * unit_leverage
+        one_minus_h = 1 - weight * unit_leverage
         ratio, error = self._series_bounds(
             residuals,
             E=E,
             scale_changes=scale_changes,
             weight=weight,
             unit_leverage=unit_leverage,
-            slack=slack,
+            one_minus_h=one_minus_h,
         )
         converges = (ratio >= 0) & (ratio < _MAX_RATIO) & np.isfinite(error)
 
         A_inverse_z = coordinates @ self.solve_coordinates
-        P_inverse_z = A_inverse_z / slack[:, None]
+        P_inverse_z = A_inverse_z / one_minus_h[:, None]
         Ex = E * P_inverse_z
         active = np.flatnonzero(converges & (error > _SERIES_ERROR))
         while len(active):
@@ -298,26 +297,26 @@ class _ScalerCorrection:
         scale_changes: FloatArray,
         weight: FloatArray,
         unit_leverage: FloatArray,
-        slack: FloatArray,
+        one_minus_h: FloatArray,
     ) -> tuple[FloatArray, FloatArray]:
         """Bound the ratio of each row's series, and the error that its first term alone leaves.
 
-        The ratio is ρ = ‖P^(−½) E P^(−½)‖. The error, as a part of y's spread, is at most
-        ‖P^(−½) z‖ ‖P^(−½) Eβ‖ ρ / (1 − ρ). `slack` is 1 − h, and P is at least that times A.
+        The ratio is ρ = ‖P^(−½) E P^(−½)‖. The error, relative to std(y), is at most
+        ‖P^(−½) z‖ ‖P^(−½) Eβ‖ ρ / (1 − ρ). P is at least (1 − h) A.
         """
         inverse_diagonal = np.diag(self.inverse)
         abs_E = np.abs(E)
-        # One bound on E relative to A is from a trace, and one from A being over its own penalty.
+        # Two bounds on E relative to A: from a trace, and from A ≥ its own penalty.
         trace_bound = abs_E @ inverse_diagonal
         penalty_bound = row_norms(scale_changes / self.squared_scales)
-        ratio = np.minimum(trace_bound, penalty_bound) / slack
+        ratio = np.minimum(trace_bound, penalty_bound) / one_minus_h
 
         # ‖P^(−½) Eβ‖ has a part from the fit on all rows, and a part from leaving out the row.
-        largest_coefs = np.abs(self.coefs.T / self.spread).max(axis=1)
-        largest_residual = np.abs(residuals.T / self.spread).max(axis=1)
-        E_beta_norm = abs_E @ (largest_coefs * np.sqrt(inverse_diagonal)) / np.sqrt(slack)
-        E_beta_norm += ratio * np.sqrt(unit_leverage * slack) * weight * largest_residual
-        z_norm = np.sqrt(unit_leverage / slack)
+        largest_coefs = np.abs(self.coefs.T / self.target_std).max(axis=1)
+        largest_residual = np.abs(residuals.T / self.target_std).max(axis=1)
+        E_beta_norm = abs_E @ (largest_coefs * np.sqrt(inverse_diagonal)) / np.sqrt(one_minus_h)
+        E_beta_norm += ratio * np.sqrt(unit_leverage * one_minus_h) * weight * largest_residual
+        z_norm = np.sqrt(unit_leverage / one_minus_h)
         return ratio, z_norm * E_beta_norm * ratio / (1 - ratio)
 
 

@@ -23,7 +23,7 @@ from fastcv.models.ridge.spec import Ridge
 from fastcv.preprocessing.maps.fold_map import Map
 from fastcv.preprocessing.maps.scatter import Scatter
 
-# The estimate of a prediction's rounding error may be this part of y's spread: a tenth of the
+# The estimate of a prediction's rounding error may be this fraction of std(y): a tenth of the
 # tolerance. It adds up the sizes of terms whose errors mostly cancel.
 _MAX_ERROR = 1e-10
 # A fold with under this part of the total weight has lost 4 digits in the subtraction.
@@ -54,7 +54,7 @@ class _MappedSolver:
     def __init__(self, task: Task[Ridge], problem: RidgeProblem) -> None:
         self._problem = problem
         self._alphas = np.array([model.alpha for model in task.models])
-        self._target_spread = problem.target_spread()
+        self._target_std = problem.target_std()
         self._target_norm = np.sqrt(np.square(problem.targets) @ problem.weight)
 
     def solve(self, fold_maps: Map) -> Batch:
@@ -95,7 +95,7 @@ class _MappedSolver:
             centred_values = responses(held_out, rows_by_fold, no_centre, slopes)
             values.append(centred_values + test_sets.spread(sums.target_mean) + problem.offset)
             error = self._rounding_error(equations, slopes, leverage)
-            is_accurate.append((error < _MAX_ERROR * self._target_spread).all(axis=1))
+            is_accurate.append((error < _MAX_ERROR * self._target_std).all(axis=1))
             if problem.wants_coefficients:
                 slopes_by_alpha.append(slopes)
 

@@ -17,7 +17,7 @@ from fastcv.models.links import IDENTITY
 from fastcv.models.ridge.problem import RidgeProblem
 from fastcv.routes import OverBudget
 
-# The error that a prediction may have, as a part of y's spread: half of the tolerance.
+# The error that a prediction may have, relative to std(y): half of the tolerance.
 _MAX_ERROR = 5e-10
 
 

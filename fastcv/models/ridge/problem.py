@@ -99,7 +99,7 @@ class RidgeProblem:
             return np.ones(self.rows.n_columns)
         return self.scales.overall
 
-    def target_spread(self) -> FloatArray:
+    def target_std(self) -> FloatArray:
         """Return each target's standard deviation, or 1 if it is 0. Tolerances are parts of it."""
         deviation = self.targets.std(axis=1)
         return np.where(deviation > 0, deviation, 1.0)

@@ -1,8 +1,7 @@
 """Solves folds of data with more rows than columns, in a basis that serves every alpha.
 
-In that basis, u = zW, the penalised Gram matrix of all rows is diagonal, and the *gains* are its
-inverse. The problem's *offset* is the centre that was taken from y, and y's *spread* is its
-standard deviation. A fold that is marked `RESCUE` is refitted by scikit-learn.
+In that basis, u = zW, the penalised Gram matrix of all rows is diagonal. The problem's *offset* is
+the centre that was taken from y. A fold that is marked `RESCUE` is refitted by scikit-learn.
 """
 
 from __future__ import annotations
@@ -123,7 +122,7 @@ def _overall_leverage(problem: RidgeProblem, basis: Basis) -> FloatArray | None:
         [problem.weight],
         problem.centre,
         basis.transposed,
-        basis.gains[:1],
+        basis.inverse_eigenvalues[:1],
         cost=basis.W.size,
     )
     return leverage
@@ -134,15 +133,23 @@ def _block_leverage(
     weight: FloatArray,
     centre: FloatArray,
     W_transposed: FloatArray,
-    gains: FloatArray,
+    inverse_eigenvalues: FloatArray,
 ) -> tuple[FloatArray]:
     """Return the leverages of a block of rows, from the leave-one-out kernel with no targets."""
     no_targets = np.empty((0, len(X)))
-    no_coefs = gains[:0]
-    no_spread = np.empty(0)
-    min_slack = 0.0
+    no_coefs = inverse_eigenvalues[:0]
+    no_target_std = np.empty(0)
+    min_one_minus_h = 0.0
     _, unit_leverage, _ = kernels.held_out(
-        X, weight, no_targets, centre, W_transposed, gains, no_coefs, min_slack, no_spread
+        X,
+        weight,
+        no_targets,
+        centre,
+        W_transposed,
+        inverse_eigenvalues,
+        no_coefs,
+        min_one_minus_h,
+        no_target_std,
     )
     return (np.where(weight > 0, weight * unit_leverage[0], 0.0),)
 
@@ -157,18 +164,18 @@ class _NormalEquationSolver:
         self._overall_penalty = basis.penalty_matrix(problem.squared_scales)
         mean_squares = np.square(problem.targets) @ problem.weight / problem.rows.n_rows
         self._target_size = np.sqrt(mean_squares) + _TINY
-        # With no intercept, y keeps any offset. The tolerance is still a part of its spread.
-        self._offset_in_spreads = 1.0
+        # With no intercept, y keeps any offset. The tolerance is still relative to std(y).
+        self._offset_in_stds = 1.0
         if not problem.model.intercept:
-            spread = problem.targets.std(axis=1)
-            offsets = np.abs(problem.targets.mean(axis=1)) / spread
-            self._offset_in_spreads = np.max(offsets, initial=1, where=spread > 0)
+            target_std = problem.targets.std(axis=1)
+            offsets = np.abs(problem.targets.mean(axis=1)) / target_std
+            self._offset_in_stds = np.max(offsets, initial=1, where=target_std > 0)
 
     def batches(self, chosen: IntArray) -> Iterator[Batch]:
         """Return the batches of the chosen folds, solved on the workers' threads."""
         problem = self._problem
         folds = problem.folds
-        n_alphas, rank = self._basis.gains.shape
+        n_alphas, rank = self._basis.inverse_eigenvalues.shape
         n_outputs = n_alphas * len(problem.targets)
         # What is counted is a fold's matrices, its coefficients and its predictions.
         fold_entries = _MATRICES_PER_FOLD * rank**2 + n_outputs * (rank + folds.test_sets.largest)
@@ -183,7 +190,7 @@ class _NormalEquationSolver:
         """Return some folds' results, with `RESCUE` for any that magnifies rounding too much."""
         problem = self._problem
         basis = self._basis
-        n_alphas, rank = basis.gains.shape
+        n_alphas, rank = basis.inverse_eigenvalues.shape
         n_targets = len(problem.targets)
         grams, cross = self._grams.of_folds(problem.folds, batch)
         penalties = self._overall_penalty
@@ -193,14 +200,14 @@ class _NormalEquationSolver:
             penalties = basis.penalty_matrix(squared_scales)
             scale_ratios = squared_scales / problem.squared_scales
 
-        fold_bases, gains = diagonalise(grams, penalties, basis)
-        in_fold_bases = (cross @ fold_bases)[:, None] * gains[:, :, None]
+        fold_bases, inverse_eigenvalues = diagonalise(grams, penalties, basis)
+        in_fold_bases = (cross @ fold_bases)[:, None] * inverse_eigenvalues[:, :, None]
         # (folds, alphas × targets, rank)
         in_shared_basis = in_fold_bases.reshape(len(batch), -1, rank) @ fold_bases.swapaxes(1, 2)
 
-        # (folds, alphas, rank): the matrix of all rows over the fold's, along each of the fold's
-        # directions. Its trace is how far the fold magnifies rounding errors.
-        shrinkage = gains * ((1 / basis.gains) @ np.square(fold_bases))
+        # (folds, alphas, rank): the matrix of all rows divided by the fold's, along each of the
+        # fold's directions. Its trace is how far the fold magnifies rounding errors.
+        shrinkage = inverse_eigenvalues * ((1 / basis.inverse_eigenvalues) @ np.square(fold_bases))
         magnification = shrinkage.sum(axis=2).T
         if problem.scales is not None:
             # A fold's penalty can also be far larger than that of all rows.
@@ -230,15 +237,15 @@ class _NormalEquationSolver:
         )
 
     def _prediction_error(self, coefs: FloatArray, shrinkage: FloatArray) -> FloatArray:
-        """Estimate a prediction's worst rounding error, as a part of y's spread, (alphas, folds).
+        """Estimate a prediction's worst rounding error, in units of std(y), (alphas, folds).
 
         Rounding is relative to the norm of the fitted values on all rows, and all of it can land on
         a single held-out row. `coefs`, (folds, alphas × targets, rank), is in the shared basis,
         where its own norm stands for that one. `shrinkage`, (folds, alphas, rank), is the matrix of
-        all rows over the fold's, along each of the fold's directions.
+        all rows divided by the fold's, along each of the fold's directions.
         """
         n_folds, n_alphas, _ = shrinkage.shape
         fitted_norms = row_norms(coefs).reshape(n_folds, n_alphas, -1) / self._target_size
         # In these units, y itself has the norm √rows.
         size = np.maximum(fitted_norms.max(axis=2).T, np.sqrt(self._problem.rows.n_rows))
-        return np.asarray(EPS * shrinkage.max(axis=2).T * size * self._offset_in_spreads)
+        return np.asarray(EPS * shrinkage.max(axis=2).T * size * self._offset_in_stds)

@@ -2,8 +2,8 @@
 
 K is the kernel matrix of the rows √w z, with the intercept projected out, and G = (K + αI)⁻¹. The
 held-out residuals of fold f are G_ff⁻¹(Gy)_f, so one eigendecomposition of K serves all folds and
-alphas. A fold that it does not suit is decomposed on its own. G's eigenvalues are the *gains*. A
-fold that has a NaN is refitted by scikit-learn.
+alphas. A fold that it does not suit is decomposed on its own. A fold that has a NaN is refitted by
+scikit-learn.
 """
 
 from __future__ import annotations
@@ -72,10 +72,10 @@ def solve(problem: RidgeProblem, alphas: FloatArray) -> Iterator[Batch]:
     pending = indices(len(folds))
     leverage = None
     if can_share or problem.wants_leverage:
-        eigenvectors, gains, leverage = _decompose_all_rows(problem, X, alphas)
+        eigenvectors, inverse_eigenvalues, leverage = _decompose_all_rows(problem, X, alphas)
         # Fewer rows only narrow the spectrum, so what holds for all rows holds for each fold.
-        if can_share and (gains > 0).all():
-            values, needs_own_kernel = _solve_together(problem, eigenvectors, gains)
+        if can_share and (inverse_eigenvalues > 0).all():
+            values, needs_own_kernel = _solve_together(problem, eigenvectors, inverse_eigenvalues)
             solved = pending[~needs_own_kernel]
             pending = pending[needs_own_kernel]
             if len(pending):
@@ -98,22 +98,22 @@ def solve(problem: RidgeProblem, alphas: FloatArray) -> Iterator[Batch]:
 def _decompose_all_rows(
     problem: RidgeProblem, X: FloatArray, alphas: FloatArray
 ) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """Return the eigenvectors of all rows' K, its `_gains`, and the first alpha's leverages."""
+    """Return the eigenvectors and eigenvalues of G on all rows, and the first alpha's leverages."""
     weight = problem.weight
     has_weight = weight[:, None] > 0
     Z = (X - problem.centre) * has_weight / np.sqrt(problem.squared_scales)
     eigenvectors, eigenvalues, _ = kernel_spectrum(
         Z, weight, intercept=problem.model.intercept, min_alpha=alphas[0]
     )
-    gains = _gains(problem, eigenvalues, alphas)
-    leverage = np.square(eigenvectors) @ np.nan_to_num(eigenvalues * gains[0])
+    inverse_eigenvalues = _inverse_eigenvalues(problem, eigenvalues, alphas)
+    leverage = np.square(eigenvectors) @ np.nan_to_num(eigenvalues * inverse_eigenvalues[0])
     if problem.model.intercept:
         leverage += weight / weight.sum()
-    return eigenvectors, gains, leverage
+    return eigenvectors, inverse_eigenvalues, leverage
 
 
 def _solve_together(
-    problem: RidgeProblem, eigenvectors: FloatArray, gains: FloatArray
+    problem: RidgeProblem, eigenvectors: FloatArray, inverse_eigenvalues: FloatArray
 ) -> tuple[FloatArray, BoolArray]:
     """Return all folds' predictions from the shared spectrum, (alphas, held-out rows, targets).
 
@@ -123,9 +123,9 @@ def _solve_together(
     test_sets = problem.folds.test_sets
     root_weight = np.sqrt(problem.weight)[:, None]
     targets = problem.targets.T
-    spread = root_weight.mean() * targets.std(axis=0)
+    target_std = root_weight.mean() * targets.std(axis=0)
     weighted_residuals = held_out_residuals(
-        eigenvectors, gains, root_weight * targets, test_sets, spread
+        eigenvectors, inverse_eigenvalues, root_weight * targets, test_sets, target_std
     )
     values = targets[test_sets.rows] - weighted_residuals / root_weight[test_sets.rows]
     limit = _MAX_SHARED_EXTRAPOLATION * np.abs(targets).max(axis=0)
@@ -165,7 +165,7 @@ def _solve_alone(
         Z, weight, intercept=problem.model.intercept, min_alpha=alphas[0], held_out=held_out
     )
     projected_targets = (eigenvectors * np.sqrt(weight)[:, None]).T @ (targets - target_mean)
-    dual_coefs = _gains(problem, eigenvalues, alphas)[:, :, None] * projected_targets
+    dual_coefs = _inverse_eigenvalues(problem, eigenvalues, alphas)[:, :, None] * projected_targets
     values = target_mean + held_out_kernel @ dual_coefs
     limit = _MAX_EXTRAPOLATION * np.abs(problem.targets).max(axis=1)
     return np.where(np.abs(values) <= limit, values, np.nan)
@@ -243,17 +243,19 @@ def _spectrum_by_svd(Z: FloatArray, held_out: FloatArray) -> KernelSpectrum:
     return KernelSpectrum(eigenvectors, eigenvalues, held_out_kernel)
 
 
-def _gains(problem: RidgeProblem, eigenvalues: FloatArray, alphas: FloatArray) -> FloatArray:
+def _inverse_eigenvalues(
+    problem: RidgeProblem, eigenvalues: FloatArray, alphas: FloatArray
+) -> FloatArray:
     """Return 1 / (eigenvalue + α), (alphas, directions), which are the eigenvalues of G.
 
-    A gain is 0 where `LinearRegression` drops the direction, and NaN where rounding could change
+    An entry is 0 where `LinearRegression` drops the direction, and NaN where rounding could change
     that, or where K + αI is too ill-conditioned.
     """
     largest = eigenvalues.max(initial=0.0)
-    gains = 1 / (eigenvalues + alphas[:, None])
+    inverse_eigenvalues = 1 / (eigenvalues + alphas[:, None])
     if alphas[0] > 0 or not problem.model.minimum_norm:
-        condition = gains.max(axis=1, initial=0.0)[:, None] * largest
-        return np.where(condition < _MAX_CONDITION, gains, np.nan)
+        condition = inverse_eigenvalues.max(axis=1, initial=0.0)[:, None] * largest
+        return np.where(condition < _MAX_CONDITION, inverse_eigenvalues, np.nan)
     over_cutoff = np.sqrt(eigenvalues / largest) / max(problem.cutoff, _MIN_CUTOFF)
     unless_kept = np.where(over_cutoff < CUTOFF_BELOW, 0.0, np.nan)
-    return np.where(over_cutoff > CUTOFF_ABOVE, gains, unless_kept)
+    return np.where(over_cutoff > CUTOFF_ABOVE, inverse_eigenvalues, unless_kept)

@@ -12,7 +12,7 @@ import numpy as np
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices
 from fastcv.preprocessing.maps.fold_map import Map
 
-# Fitted scales and components keep ten digits of a column's spread, as a rule far more.
+# Fitted scales and components keep ten digits of a column's standard deviation, as a rule far more.
 _FITTED_ERROR = 1e-9
 # A mean is rounded at the size of the values, however little they spread. This has room to spare.
 _SUM_ERROR = 1e3 * EPS
