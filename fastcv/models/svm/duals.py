@@ -3,8 +3,8 @@
     minimise ½ xᵀKx − tᵀx + ε Σ |x_i|,  with Σ x_i = 0 and |x_i| ≤ bound_i
 
 t is the target, and a row's bound is C times its weight in the fold: 0 if it is held out. A row's
-slack is how far it is from having a loss. A working set is the rows of little slack, whose kernel
-alone is formed.
+margin gap is how far it is from having a loss. A working set is the rows with small gaps, whose
+kernel alone is formed.
 """
 
 from __future__ import annotations
@@ -23,9 +23,7 @@ from fastcv.models.svm.kernel_function import KernelFunctions
 from fastcv.models.svm.kernels import dual, working_set
 
 # The allowed violation of optimality, in the target's units: far below libsvm's rounding.
-_GAP = 1e-11
-# A range of optimal intercepts is real if it is this many `_GAP`s wide. `working_set` repeats it.
-_RANGE_GAPS = 1e4
+_TOLERANCE = 1e-11
 # The rows that a working set starts from when nothing is known, and gains at least in a round.
 _FIRST_ROWS = 1000
 # The multiples of this number spread evenly over [0, 1), modulo 1.
@@ -46,7 +44,7 @@ class DualSolution:
     """The optimum for one set of bounds, or for those of several folds on a first axis."""
 
     relative_x: FloatArray
-    """(..., rows): x over the row's bound. Unlike x, that is a feasible start for other bounds."""
+    """(..., rows): x / bound. Unlike x, that is a feasible start for other bounds."""
     values: FloatArray
     """(..., rows) of decision values, which are NaN if the optimum was not reached."""
     has_range: BoolArray
@@ -97,12 +95,12 @@ class DualProblem:
         K: FloatArray,
         bounds: FloatArray,
         relative_start: FloatArray,
-        known_product: FloatArray,
+        cached_x_and_Kx: FloatArray,
         workers: Workers,
     ) -> DualSolution:
         """Solve on the whole kernel matrix K, for `bounds` of (rows,) or (folds, rows).
 
-        Each solve starts from x = `relative_start` × bounds. `known_product`, (2, rows), is any x
+        Each solve starts from x = `relative_start` × bounds. `cached_x_and_Kx`, (2, rows), is any x
         and its Kx. The nearer that x is to the start, the less of K is read.
         """
         bounds_by_fold = np.atleast_2d(bounds)
@@ -115,8 +113,8 @@ class DualProblem:
             self.is_classifier,
             bounds_by_fold,
             relative_start,
-            known_product,
-            _GAP * self.target_scale,
+            cached_x_and_Kx,
+            _TOLERANCE * self.target_scale,
             entries=len(bounds_by_fold) * K.size,
         )
         return DualSolution(
@@ -137,16 +135,16 @@ class DualProblem:
     ) -> DualSolution:
         """Solve for `bounds` of (folds, rows), forming the kernel only of rows near the margin.
 
-        A fold begins with the rows whose slack at the `start` is under `band`, and adds any other
-        that turns out to have a loss. Raises `Declined` if `n_threads` such sets don't fit in
+        A fold begins with the rows whose margin gap at the `start` is under `band`, and adds any
+        other that turns out to have a loss. Raises `Declined` if `n_threads` such sets don't fit in
         memory together.
         """
         if start.relative_x.any():
-            slack = self._slack(start.values.ravel())
+            margin_gap = self._margin_gaps(start.values.ravel())
         else:
-            slack = _slack_of_even_sample(bounds[0])
+            margin_gap = _gaps_of_even_sample(bounds[0])
         row_limit = max_rows(n_threads)
-        tolerance = _GAP * self.target_scale
+        tolerance = _TOLERANCE * self.target_scale
         options = [self.epsilon, tolerance, band, self._margin_width, _FIRST_ROWS, row_limit]
         _, n_rows, n_columns = kernels.rows.shape
         relative_x, values, intercept_ranges, is_flat = interruptibly(
@@ -159,7 +157,7 @@ class DualProblem:
             self.target,
             self.is_classifier,
             bounds,
-            np.array([start.relative_x.ravel(), slack]),
+            np.array([start.relative_x.ravel(), margin_gap]),
             np.array(options),
             entries=bounds.size * (n_rows + n_columns),
         )
@@ -172,10 +170,10 @@ class DualProblem:
 
     @property
     def _margin_width(self) -> float:
-        """The unit of a regressor's slack: ε or, if that is 0, the size of the target."""
+        """The unit of a regressor's margin gap: ε or, if that is 0, the size of the target."""
         return self.epsilon or self.target_scale
 
-    def _slack(self, values: FloatArray) -> FloatArray:
+    def _margin_gaps(self, values: FloatArray) -> FloatArray:
         """Return how far each row is from having a loss, as a part of the margin's width."""
         if self.is_classifier:
             return self.target * values - 1
@@ -184,13 +182,13 @@ class DualProblem:
     def _is_wide(self, intercept_ranges: FloatArray) -> BoolArray:
         """Return which ranges of intercepts, (folds, 2), are wider than the solver's error."""
         widths = intercept_ranges[:, 1] - intercept_ranges[:, 0]
-        return widths > _RANGE_GAPS * _GAP * self.target_scale
+        return widths > working_set.RANGE_TOLERANCES * _TOLERANCE * self.target_scale
 
 
-def _slack_of_even_sample(bounds: FloatArray) -> FloatArray:
-    """Return slacks, (rows,), that put about `_FIRST_ROWS` rows that train in a working set.
+def _gaps_of_even_sample(bounds: FloatArray) -> FloatArray:
+    """Return margin gaps, (rows,), that put about `_FIRST_ROWS` training rows in a working set.
 
-    It stands in for real slacks at a cold start, when no fit says which rows are near the margin.
+    They stand in for real gaps at a cold start, when no fit says which rows are near the margin.
     """
     quasi_random = (indices(len(bounds)) * _GOLDEN_RATIO) % 1
     is_sampled = quasi_random * np.count_nonzero(bounds) < _FIRST_ROWS

@@ -90,7 +90,7 @@ class _SubproblemOnMatrix:
         self._K = kernel if self._has_all_rows else kernel[np.ix_(self._rows, self._rows)]
         # The latest fit on all rows, and its x and Kx. Every solve starts from them.
         self._start = DualSolution.cold_start(len(self._rows))
-        self._known_product = np.zeros((2, len(self._rows)))
+        self._cached_x_and_Kx = np.zeros((2, len(self._rows)))
 
     def solve_path(self, values: FloatArray) -> None:
         """Write every fold's decision values into `values`, (candidates, held-out rows)."""
@@ -117,7 +117,7 @@ class _SubproblemOnMatrix:
         if np.isnan(self._start.values[0]):
             raise decline_as_ill_conditioned()
         duals = self._start.relative_x * bounds
-        self._known_product = np.array([duals, self._K @ duals])
+        self._cached_x_and_Kx = np.array([duals, self._K @ duals])
 
     def _solve_folds(self, C: float, values: FloatArray, chosen: IntArray) -> None:
         """Write the chosen folds' decision values into `values`, (held-out rows of all folds,)."""
@@ -134,7 +134,7 @@ class _SubproblemOnMatrix:
         `pair_work` is the multiply-adds for each pair of a support vector and a row.
         """
         solution = self._problem.solve(
-            self._K, bounds, self._start.relative_x, self._known_product, self._task.rows.workers
+            self._K, bounds, self._start.relative_x, self._cached_x_and_Kx, self._task.rows.workers
         )
         n_pairs = np.count_nonzero(solution.relative_x) * len(self._rows)
         self._task.budget.spend(Cost.of_work(pair_work * n_pairs))

@@ -42,13 +42,13 @@ def solve_duals(
     is_classifier: bool,
     bounds: Matrix,
     relative_start: Vector,
-    known_product: Matrix,
+    cached_x_and_Kx: Matrix,
     tolerance: float,
     stop: Indices,
 ) -> tuple[Array, Array, Array, Array]:
     """Solve the dual on one kernel matrix, for each fold's `bounds`, (folds, rows).
 
-    A fold starts from x = `relative_start` × bounds. `known_product`, (2, rows), is any x and its
+    A fold starts from x = `relative_start` × bounds. `cached_x_and_Kx`, (2, rows), is any x and its
     Kx. The solve ends early once `stop[0]` is set.
 
     Return x and the decision values, both (folds, rows), the range of optimal intercepts,
@@ -56,7 +56,7 @@ def solve_duals(
     have the middle of the range, which is NaN unless the optimality conditions hold.
     """
     return solve_each(
-        K, target, epsilon, is_classifier, bounds, relative_start, known_product, tolerance, stop
+        K, target, epsilon, is_classifier, bounds, relative_start, cached_x_and_Kx, tolerance, stop
     )
 
 
@@ -68,7 +68,7 @@ def solve_each(
     is_classifier: bool,
     bounds: Array,
     relative_start: Array,
-    known_product: Array,
+    cached_x_and_Kx: Array,
     tolerance: float,
     stop: Array,
 ) -> tuple[Array, Array, Array, Array]:
@@ -102,12 +102,12 @@ def solve_each(
             l1[i] = epsilon
             diagonal[i] = K[i, i]
             x[i] = relative_start[i] * bound[i]
-            slope[i] = target[i] - known_product[1, i]
+            slope[i] = target[i] - cached_x_and_Kx[1, i]
             low[i] = 0.0 if is_classifier and target[i] > 0.0 else -bound[i]
             high[i] = 0.0 if is_classifier and target[i] < 0.0 else bound[i]
             mean_diagonal += diagonal[i] / n_rows if bound[i] > 0.0 else 0.0
         _zero_the_sum(x, bound)
-        _add_product_change(K, slope, known_product[0], x)
+        _add_product_change(K, slope, cached_x_and_Kx[0], x)
         ranges[fold, 0] = ranges[fold, 1] = np.nan
         steps = 0
         refreshed_at = 0
@@ -140,8 +140,8 @@ def solve_each(
         # Kx is summed afresh: the rounding of t − slope would follow each row's own target.
         value = values[fold]
         for i in range(n_rows):
-            value[i] = known_product[1, i]
-        _add_product_change(K, value, x, known_product[0])
+            value[i] = cached_x_and_Kx[1, i]
+        _add_product_change(K, value, x, cached_x_and_Kx[0])
         is_flat[fold] = _level_if_flat(value, bound, _FLAT * allowed_gap)
         for i in range(n_rows):
             value[i] += (ranges[fold, 0] + ranges[fold, 1]) / 2.0

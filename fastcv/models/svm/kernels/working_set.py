@@ -14,6 +14,10 @@ from fastcv.kernels.vector_math import exp_negative
 from fastcv.models.svm.kernels.dual import solve_each
 
 LINEAR, POLYNOMIAL, RBF = range(3)
+# A range of optimal intercepts that is this many tolerances wide is real, not the solver's error.
+RANGE_TOLERANCES = 1e4
+# The bisection on margin gaps stops at this width, because tied rows can't be separated.
+_GAP_RESOLUTION = 1e-3
 # Where gamma |z|² is above this, expanding |a − b|² leaves the kernel under 11 digits.
 _MAX_EXPONENT = 1e5
 # Rows in a block of the kernel that is only multiplied by a vector, so that it stays in cache.
@@ -54,14 +58,20 @@ def solve_folds(
 ) -> tuple[Array, Array, Array, Array]:
     """Solve the dual for each fold's `bounds`, (folds, rows), on a growing working set of rows.
 
-    Z has one matrix for all folds, or one for each. `start`, (2, rows), has each row's x over its
-    bound, and its slack: how far it is from having a loss. The first working set has the rows whose
-    slack is under `band`. While any other row has a loss, those of least slack join it: up to
-    `min_growth` of them, or as many as it has.
+    Z has one matrix for all folds, or one for each. `start`, (2, rows), has each row's x / bound,
+    and its margin gap: how far it is from having a loss. While any row outside the working set has
+    a loss, the rows with the smallest gaps join the set. `options` holds, in this order:
 
-    Return x over the bounds and the decision values, both (folds, rows), the range of optimal
+    - epsilon: the half-width of a regressor's tube, in which a row has no loss.
+    - tolerance: the allowed violation of the optimality conditions.
+    - band: the first working set has the rows whose margin gap is under this.
+    - margin_width: the unit of the margin gaps.
+    - min_growth: a round adds up to about this many rows, or as many as the set has if more.
+    - max_rows: the largest working set that fits in memory.
+
+    Return x / bounds and the decision values, both (folds, rows), the range of optimal
     intercepts, (folds, 2), and whether each fit is flat. The range is NaN if the solve failed, and
-    infinite if the working set would have over `max_rows` rows.
+    infinite if the working set would exceed `max_rows` rows.
     """
     epsilon, tolerance, band, margin_width, min_growth, max_rows = options[:6]
     n_folds, n_rows = bounds.shape
@@ -75,7 +85,7 @@ def solve_folds(
         fold_relative_x = relative_x[fold]
         value = values[fold]
         is_working = np.empty(n_rows, np.bool_)
-        slack = np.empty(n_rows)
+        margin_gap = np.empty(n_rows)
         for i in range(n_rows):
             is_working[i] = bound[i] > 0.0 and start[1, i] < band
             fold_relative_x[i] = start[0, i]
@@ -83,16 +93,16 @@ def solve_folds(
             rows = np.flatnonzero(is_working)
             others = np.flatnonzero(~is_working)
             K = _block(X, rows, rows, centres[fold], kind, parameters[fold], stop)
-            known_product = np.zeros((2, len(rows)))
-            set_bounds = bound[rows].reshape(1, -1)
-            x, set_values, set_range, is_flat = solve_each(
+            cached_x_and_Kx = np.zeros((2, len(rows)))
+            working_bounds = bound[rows].reshape(1, -1)
+            x, working_values, intercept_range, is_flat = solve_each(
                 K,
                 target[rows],
                 epsilon,
                 is_classifier,
-                set_bounds,
+                working_bounds,
                 fold_relative_x[rows],
-                known_product,
+                cached_x_and_Kx,
                 tolerance,
                 stop,
             )
@@ -101,25 +111,25 @@ def solve_folds(
             flat_folds[fold] = is_flat[0]
             # The rows outside the working set could narrow a range of intercepts.
             if (
-                not set_range[0, 1] - set_range[0, 0] <= 1e4 * tolerance
+                not intercept_range[0, 1] - intercept_range[0, 0] <= RANGE_TOLERANCES * tolerance
                 and len(rows) < (bound > 0.0).sum()
             ):
                 is_working = bound > 0.0
                 continue
-            ranges[fold, 0] = set_range[0, 0]
-            ranges[fold, 1] = set_range[0, 1]
-            if np.isnan(set_range[0, 0]):
+            ranges[fold, 0] = intercept_range[0, 0]
+            ranges[fold, 1] = intercept_range[0, 1]
+            if np.isnan(intercept_range[0, 0]):
                 break
             for position in range(len(rows)):
-                fold_relative_x[rows[position]] = x[0, position] / set_bounds[0, position]
-                value[rows[position]] = set_values[0, position]
-                slack[rows[position]] = np.inf
+                fold_relative_x[rows[position]] = x[0, position] / working_bounds[0, position]
+                value[rows[position]] = working_values[0, position]
+                margin_gap[rows[position]] = np.inf
             # Predict the other rows from the support vectors, and see whether any has a loss.
             support = np.flatnonzero(x[0])
-            min_slack = np.inf
+            min_margin_gap = np.inf
             support_rows = rows[support]
             duals = x[0][support]
-            intercept = (set_range[0, 0] + set_range[0, 1]) / 2.0
+            intercept = (intercept_range[0, 0] + intercept_range[0, 1]) / 2.0
             for first in range(0, len(others), _BLOCK_ROWS):
                 if is_set(stop):
                     break
@@ -130,7 +140,7 @@ def solve_folds(
                 for position, i in enumerate(batch):
                     fold_relative_x[i] = 0.0
                     value[i] = (
-                        set_values[0, 0]
+                        working_values[0, 0]
                         if flat_folds[fold]
                         else dot(cross_kernel[position], duals) + intercept
                     )
@@ -139,15 +149,16 @@ def solve_folds(
                         if is_classifier
                         else epsilon - abs(target[i] - value[i])
                     )
-                    slack[i] = margin / margin_width if bound[i] > 0.0 else np.inf
-                    min_slack = min(min_slack, slack[i])
-            if not min_slack < 0.0:
+                    margin_gap[i] = margin / margin_width if bound[i] > 0.0 else np.inf
+                    min_margin_gap = min(min_margin_gap, margin_gap[i])
+            if not min_margin_gap < 0.0:
                 break
-            # Bisect for the slack under which few enough rows join.
+            # Bisect for the margin gap under which few enough rows join.
             edge = band
-            while (slack < edge).sum() > max(min_growth, len(rows)) and edge - min_slack > 1e-3:
-                edge = (edge + min_slack) / 2.0
-            is_working |= slack < edge
+            max_added = max(min_growth, len(rows))
+            while (margin_gap < edge).sum() > max_added and edge - min_margin_gap > _GAP_RESOLUTION:
+                edge = (edge + min_margin_gap) / 2.0
+            is_working |= margin_gap < edge
         else:
             ranges[fold, 0] = -np.inf
             ranges[fold, 1] = np.inf
