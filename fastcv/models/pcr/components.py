@@ -41,32 +41,34 @@ class PrincipalAxes(NamedTuple):
     eigenvalues: FloatArray
     """(the lesser of rows and columns,), decreasing."""
     axes: FloatArray
-    """(depth, columns): the leading eigenvectors."""
+    """(components, columns): the leading eigenvectors."""
     noise: FloatArray
-    """(depth,): the rounding error of ZᵀZ that each of those eigenvectors meets."""
+    """(components,): the rounding error of ZᵀZ that each of those eigenvectors meets."""
 
 
-def decompose_by_svd(Z: FloatArray, depth: int) -> PrincipalAxes:
-    """Return the first `depth` axes of Z from its SVD, which is the most exact way."""
+def decompose_by_svd(Z: FloatArray, n_components: int) -> PrincipalAxes:
+    """Return the first `n_components` axes of Z from its SVD, which is the most exact way."""
     if len(Z) > _QR_ROWS_PER_COLUMN * Z.shape[1]:
         Z = np.asarray(np.linalg.qr(Z, mode="r"))
     _, singular_values, axes = np.linalg.svd(Z, full_matrices=False)
-    noise = 2 * EPS * singular_values[0] * singular_values[:depth]
-    return PrincipalAxes(singular_values**2, axes[:depth], noise)
+    noise = 2 * EPS * singular_values[0] * singular_values[:n_components]
+    return PrincipalAxes(singular_values**2, axes[:n_components], noise)
 
 
-def decompose_by_gram(Z: FloatArray, depth: int) -> PrincipalAxes:
-    """Return the first `depth` axes of Z from the smaller of ZᵀZ and ZZᵀ.
+def decompose_by_gram(Z: FloatArray, n_components: int) -> PrincipalAxes:
+    """Return the first `n_components` axes of Z from the smaller of ZᵀZ and ZZᵀ.
 
     That is quicker than the SVD, but it squares the condition number.
     """
     if len(Z) > Z.shape[1]:
-        eigenvalues, axes = _leading_eigenpairs(Z.T @ Z, depth)
+        eigenvalues, axes = _leading_eigenpairs(Z.T @ Z, n_components)
     else:
-        eigenvalues, left_vectors = _leading_eigenpairs(Z @ Z.T, depth)
-        singular_values = np.sqrt(np.maximum(eigenvalues[:depth, None], EPS * eigenvalues[0]))
+        eigenvalues, left_vectors = _leading_eigenpairs(Z @ Z.T, n_components)
+        singular_values = np.sqrt(
+            np.maximum(eigenvalues[:n_components, None], EPS * eigenvalues[0])
+        )
         axes = left_vectors @ Z / singular_values
-    return PrincipalAxes(eigenvalues, axes, noise=np.full(depth, EPS * eigenvalues[0]))
+    return PrincipalAxes(eigenvalues, axes, noise=np.full(n_components, EPS * eigenvalues[0]))
 
 
 def components_from_rows(
@@ -75,10 +77,10 @@ def components_from_rows(
     train: IntArray,
     test: IntArray,
     scale: FloatArray,
-    depth: int,
+    n_components: int,
     decompose: Callable[[FloatArray, int], PrincipalAxes],
 ) -> PrincipalComponents:
-    """Return the first `depth` components of one fold, from its own rows and no shared sums.
+    """Return the leading components of one fold, from its own rows and no shared sums.
 
     This serves where no downdate applies, and as the second try where one is too inexact. The
     columns are centred, and then divided by `scale`.
@@ -89,22 +91,22 @@ def components_from_rows(
         held_out -= shift
     Z /= scale
     held_out /= scale
-    eigenvalues, axes, noise = decompose(Z, depth)
+    eigenvalues, axes, noise = decompose(Z, n_components)
     # An outlying held-out row meets the axes' error even where its own scores are small.
     typical_norm = np.sqrt(eigenvalues.sum() / len(Z))
     magnification = np.maximum(1.0, row_norms(held_out).max() / typical_norm)
-    leading = _leading_and_next(eigenvalues, depth)[None]
+    leading = _leading_and_next(eigenvalues, n_components)[None]
     weight = None if data.weight is None else data.weight[train]
     # The sums are over the training scores, so the axes are those of the identity.
     return PrincipalComponents(
         sums=RegressionSums.of(Z @ axes.T, data.y[train], weight, intercept=data.intercept),
         n_train=len(train),
-        axes=np.eye(depth)[None],
+        axes=np.eye(n_components)[None],
         eigenvalues=leading,
         angle_error=magnification * _angle_errors(leading, noise),
-        mean_score=np.zeros((1, depth)),
+        mean_score=np.zeros((1, n_components)),
         scores=(held_out @ axes.T)[None],
-        weight_in_sums=np.zeros((1, len(test))),
+        weight_to_subtract=np.zeros((1, len(test))),
         target=data.y[test][None],
     )
 
@@ -125,7 +127,7 @@ class _SumsOfAllRows:
         eigenvalues: FloatArray,
         angle_error: FloatArray,
     ) -> PrincipalComponents:
-        """Return some folds' components, given their axes, (folds, depth, columns of Z).
+        """Return some folds' components, given their axes, (folds, components, columns of Z).
 
         `test_sets` is (folds, held-out rows) of row numbers.
         """
@@ -140,7 +142,7 @@ class _SumsOfAllRows:
             angle_error=angle_error,
             mean_score=(axes @ self.column_sums - scores.sum(axis=1)) / n_train,
             scores=scores,
-            weight_in_sums=np.ones(test_sets.shape) if weight is None else weight[test_sets],
+            weight_to_subtract=np.ones(test_sets.shape) if weight is None else weight[test_sets],
             target=self.data.y[test_sets],
         )
 
@@ -152,8 +154,10 @@ class ScatterDowndate(_SumsOfAllRows):
         super().__init__(data, _centred(data.X))
         self.scatter = self.Z.T @ self.Z
 
-    def without(self, test_sets: IntArray, scale: FloatArray, depth: int) -> PrincipalComponents:
-        """Return the first `depth` components of the folds that hold out these rows.
+    def without(
+        self, test_sets: IntArray, scale: FloatArray, n_components: int
+    ) -> PrincipalComponents:
+        """Return the leading components of the folds that hold out these rows.
 
         `test_sets` is (folds, held-out rows). Each fold divides the columns by its row of `scale`.
         """
@@ -163,12 +167,14 @@ class ScatterDowndate(_SumsOfAllRows):
         # This is √n times the fold's own mean, whose outer product centres its scatter matrix.
         root_n_mean = (self.column_sums - held_out.sum(axis=1)) / np.sqrt(n_train)
         scatter -= root_n_mean[..., None] * root_n_mean[:, None]
-        eigenvalues, axes = _leading_eigenpairs(scatter / scale[..., None] / scale[:, None], depth)
+        eigenvalues, axes = _leading_eigenpairs(
+            scatter / scale[..., None] / scale[:, None], n_components
+        )
         # The decomposition rounds by the largest eigenvalue, and the subtraction by the largest
         # sum over all rows.
         largest_sum = (np.diag(self.scatter) / scale**2).max(axis=1)
         noise = EPS * (eigenvalues[:, 0] + largest_sum)
-        leading = _leading_and_next(eigenvalues, depth)
+        leading = _leading_and_next(eigenvalues, n_components)
         angle_error = _angle_errors(leading, noise[:, None])
         return self._components(test_sets, axes / scale[:, None], leading, angle_error)
 
@@ -180,26 +186,29 @@ class RankOneDowndate(_SumsOfAllRows):
     the row z makes it D − zzᵀ n / (n − 1).
     """
 
-    def __init__(self, data: RegressionData, depth: int) -> None:
-        """Decompose all rows: from their Gram matrix, if that is exact enough for `depth` axes."""
+    def __init__(self, data: RegressionData, n_components: int) -> None:
+        """Decompose all rows: from their Gram matrix, if that is exact enough for the axes."""
         Z = _centred(data.X)
         self.from_gram = False
         if len(Z) > Z.shape[1]:
-            self.eigenvalues, axes, noise = decompose_by_gram(Z, depth=Z.shape[1])
-            error = _angle_errors(_leading_and_next(self.eigenvalues, depth), noise[:depth]).max()
+            self.eigenvalues, axes, noise = decompose_by_gram(Z, n_components=Z.shape[1])
+            leading = _leading_and_next(self.eigenvalues, n_components)
+            error = _angle_errors(leading, noise[:n_components]).max()
             self.from_gram = error * _GRAM_MARGIN < TOLERANCE
         if not self.from_gram:
-            self.eigenvalues, axes, _ = decompose_by_svd(Z, depth=min(Z.shape))
+            self.eigenvalues, axes, _ = decompose_by_svd(Z, n_components=min(Z.shape))
         super().__init__(data, Z @ axes.T)
 
-    def without(self, test_sets: IntArray, _scale: FloatArray, depth: int) -> PrincipalComponents:
-        """Return the first `depth` components of folds that hold out `test_sets`, (folds, 1)."""
+    def without(
+        self, test_sets: IntArray, _scale: FloatArray, n_components: int
+    ) -> PrincipalComponents:
+        """Return the leading components of folds that hold out `test_sets`, (folds, 1)."""
         n_rows = len(self.Z)
         # The kernel works in units of the largest eigenvalue.
         unit = self.eigenvalues[0]
         downdates = self.Z[test_sets[:, 0]] * np.sqrt(n_rows / (n_rows - 1) / unit)
         relative_eigenvalues, axes, root_errors = downdated_eigenpairs(
-            self.eigenvalues / unit, downdates, depth
+            self.eigenvalues / unit, downdates, n_components
         )
         noise = EPS * unit
         if not self.from_gram:
@@ -210,13 +219,13 @@ class RankOneDowndate(_SumsOfAllRows):
         angle_error = np.maximum.accumulate(root_errors, axis=1) + _angle_errors(eigenvalues, noise)
         return self._components(test_sets, axes, eigenvalues, angle_error)
 
-    def of_all_rows(self, depth: int) -> PrincipalComponents:
-        """Return the components of all rows, as one fold that also holds all of them out.
+    def in_sample(self, n_components: int) -> PrincipalComponents:
+        """Return the components of all rows, as one fold that trains on every row and predicts it.
 
         That gives each row's leverage in the fit on all rows.
         """
         n_rows, rank = self.Z.shape
-        leading = _leading_and_next(self.eigenvalues, depth)[None]
+        leading = _leading_and_next(self.eigenvalues, n_components)[None]
         largest = leading[0, 0]
         if self.from_gram:
             noise = EPS * largest
@@ -225,12 +234,12 @@ class RankOneDowndate(_SumsOfAllRows):
         return PrincipalComponents(
             sums=self.sums,
             n_train=n_rows,
-            axes=np.eye(depth, rank)[None],
+            axes=np.eye(n_components, rank)[None],
             eigenvalues=leading,
             angle_error=_angle_errors(leading, noise),
-            mean_score=np.zeros((1, depth)),
-            scores=self.Z[None, :, :depth],
-            weight_in_sums=np.zeros((1, n_rows)),
+            mean_score=np.zeros((1, n_components)),
+            scores=self.Z[None, :, :n_components],
+            weight_to_subtract=np.zeros((1, n_rows)),
             target=self.data.y[None],
         )
 
@@ -255,29 +264,31 @@ def _centred(X: FloatArray) -> FloatArray:
     return Z
 
 
-def _leading_eigenpairs(matrices: FloatArray, depth: int) -> tuple[FloatArray, FloatArray]:
-    """Return all eigenvalues of positive semidefinite matrices, and `depth` eigenvectors of each.
+def _leading_eigenpairs(matrices: FloatArray, n_components: int) -> tuple[FloatArray, FloatArray]:
+    """Return all eigenvalues of positive semidefinite matrices, and their leading eigenvectors.
 
-    The eigenvalues are (..., order) and decrease. The eigenvectors are rows, (..., depth, order).
+    The eigenvalues are (..., order) and decrease. The eigenvectors are rows, (..., components,
+    order).
     """
     eigenvalues, eigenvectors = np.linalg.eigh(matrices)
     decreasing = eigenvectors.swapaxes(-1, -2)[..., ::-1, :]
-    return np.maximum(eigenvalues[..., ::-1], 0.0), np.ascontiguousarray(decreasing[..., :depth, :])
+    leading = np.ascontiguousarray(decreasing[..., :n_components, :])
+    return np.maximum(eigenvalues[..., ::-1], 0.0), leading
 
 
-def _leading_and_next(eigenvalues: FloatArray, depth: int) -> FloatArray:
-    """Return the first `depth` + 1 eigenvalues on the last axis, ending in 0 if one is lacking.
+def _leading_and_next(eigenvalues: FloatArray, n_components: int) -> FloatArray:
+    """Return the first `n_components` + 1 eigenvalues on the last axis, padded with 0.
 
     The extra one gives the last component's distance to the next, which sets its error.
     """
     padded = np.concatenate([eigenvalues, np.zeros_like(eigenvalues[..., :1])], axis=-1)
-    return padded[..., : depth + 1]
+    return padded[..., : n_components + 1]
 
 
 def _angle_errors(eigenvalues: FloatArray, noise: FloatArray) -> FloatArray:
     """Return the angle by which rounding may turn the span of the first 1, 2, ... eigenvectors.
 
     By the theorem of Davis and Kahan, it is the noise over the gap to the next eigenvalue.
-    `eigenvalues` is (..., depth + 1), and the result is (..., depth).
+    `eigenvalues` is (..., components + 1), and the result is (..., components).
     """
     return (noise + _UNDERFLOW) / np.abs(np.diff(eigenvalues))

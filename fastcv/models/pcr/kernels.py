@@ -18,8 +18,8 @@ _MIN_ENTRY = 1e-40
 
 
 @subroutine
-def _sums(poles: Array, q: Array, shift: float) -> tuple[float, float, float]:
-    """Return Σ q / (pole − μ) at μ = shift, its derivative, and the sum of the terms' sizes."""
+def _secular_terms(poles: Array, q: Array, shift: float) -> tuple[float, float, float]:
+    """Return Σ q / (pole − μ) at μ = shift, its derivative, and Σ |q / (pole − μ)|."""
     value = slope = size = 0.0
     for k in range(len(q)):
         inverse = 1.0 / (poles[k] - shift)
@@ -57,7 +57,7 @@ def _root(poles: Array, q: Array, j: int, offsets: Array) -> tuple[int, float, f
     q[j] = q[j + 1] = 0.0
     _centre_on(poles, origin, offsets)
     shift = span / 2
-    value, slope, size = _sums(offsets, q, shift)
+    value, slope, size = _secular_terms(offsets, q, shift)
     if 1.0 - value + (near_q - far_q) / shift < 0.0:
         origin, near_q, far_q, span, shift = j + 1, far_q, near_q, -span, -shift
         _centre_on(poles, origin, offsets)
@@ -85,7 +85,7 @@ def _root(poles: Array, q: Array, j: int, offsets: Array) -> tuple[int, float, f
             error = shift_error
             break
         shift = guess if low < guess < high else (low + high) / 2
-        value, slope, size = _sums(offsets, q, shift)
+        value, slope, size = _secular_terms(offsets, q, shift)
     q[origin] = near_q
     q[2 * j + 1 - origin] = far_q
     return origin, shift, error

@@ -3,8 +3,7 @@
 Let M be the weighted Gram matrix of a fold's training scores, plus the penalty, and R the upper
 triangle with RRᵀ = M⁻¹. A held-out row with the scores t has the prediction tᵀRRᵀc, where c is the
 product of the training scores with y. The leading block of R is that of fewer components, so one R
-serves every `n_components`. Scores are a row's coordinates along the principal axes, and `depth` is
-the number of axes.
+serves every `n_components`. Scores are a row's coordinates along the principal axes.
 """
 
 from __future__ import annotations
@@ -71,23 +70,23 @@ class RegressionSums:
 
 @dataclass(frozen=True)
 class PrincipalComponents:
-    """The `depth` leading components of some folds, which hold out equally many rows."""
+    """The leading components of some folds, which hold out equally many rows."""
 
     sums: RegressionSums
-    """Over the training rows, and any held-out ones that `weight_in_sums` tells of."""
+    """Sums over the training rows. They may include held-out rows: see `weight_to_subtract`."""
     n_train: int
     axes: FloatArray
-    """(folds, depth, columns of `sums`): the scores of a row z are `axes @ z`."""
+    """(folds, components, columns of `sums`): the scores of a row z are `axes @ z`."""
     eigenvalues: FloatArray
-    """(folds, depth + 1): of the training rows' scatter matrix."""
+    """(folds, components + 1): of the training rows' scatter matrix."""
     angle_error: FloatArray
-    """(folds, depth): the angle by which the span of the first 1, 2, ... axes may be off."""
+    """(folds, components): the angle by which the span of the first 1, 2, ... axes may be off."""
     mean_score: FloatArray
-    """(folds, depth): the training rows' unweighted mean score."""
+    """(folds, components): the training rows' unweighted mean score."""
     scores: FloatArray
-    """(folds, held-out rows, depth)."""
-    weight_in_sums: FloatArray
-    """(folds, held-out rows): the weight that each has in `sums`, which must be taken away."""
+    """(folds, held-out rows, components)."""
+    weight_to_subtract: FloatArray
+    """(folds, held-out rows): each row's weight in `sums`, or 0 if they don't include it."""
     target: FloatArray
     """(folds, held-out rows, targets)."""
 
@@ -111,21 +110,21 @@ class _NormalEquations:
     ----------
     weight : (folds,)
         The total weight of the training rows.
-    scores : (folds, held-out rows, depth)
+    scores : (folds, held-out rows, components)
         Centred as the training scores are.
     intercept : (folds, targets)
         The prediction for centred scores of 0.
     intercept_leverage : (folds, 1)
-    gram : (folds, depth, depth)
+    gram : (folds, components, components)
         The weighted Gram matrix of the centred training scores. Without weights it is diagonal,
-        and is given as (folds, depth).
-    uncancelled_diagonal : (folds, depth)
+        and is given as (folds, components).
+    uncancelled_diagonal : (folds, components)
         That diagonal before the subtractions that may cancel. Rounding errors grow with it.
     """
 
     def __init__(self, components: PrincipalComponents, *, intercept: bool) -> None:
         sums = components.sums
-        held_out_weight = components.weight_in_sums
+        held_out_weight = components.weight_to_subtract
         self._components = components
         self._held_out_y = components.target - sums.y_origin
         self._weighted_held_out = (components.scores * held_out_weight[..., None]).swapaxes(1, 2)
@@ -149,7 +148,7 @@ class _NormalEquations:
     ) -> tuple[FloatArray, FloatArray]:
         """Return the Gram matrix of the training scores, and the size of its diagonal's sums.
 
-        `score_sum`, (folds, depth), is the weighted sum of the training scores.
+        `score_sum`, (folds, components), is the weighted sum of the training scores.
         """
         components = self._components
         axes = components.axes
@@ -166,11 +165,11 @@ class _NormalEquations:
         gram = uncentred - half_correction - half_correction.swapaxes(1, 2)
         return gram, axes**2 @ np.diag(zz) + weight * centre**2
 
-    def cross(self, combinations: FloatArray | None = None) -> FloatArray:
-        """Return c = Σ weight (score − centre) y over the training rows, (folds, depth, targets).
+    def score_y_products(self, combinations: FloatArray | None = None) -> FloatArray:
+        """Return c = Σ weight (score − centre) y over training rows, (folds, components, targets).
 
-        Given `combinations`, (folds, outputs, depth), return `combinations @ c` without forming c,
-        which costs less where there are many targets.
+        Given `combinations`, (folds, outputs, components), return `combinations @ c` without
+        forming c, which costs less where there are many targets.
         """
         axes = self._components.axes
         weighted_held_out = self._weighted_held_out
@@ -184,7 +183,7 @@ class _NormalEquations:
 
 
 class RegressionPath:
-    """The candidates, grouped by alpha. One triangular factor serves all sizes in a group."""
+    """The candidates, grouped by alpha. One triangular factor solves a whole group."""
 
     def __init__(self, models: Sequence[PCR], n_columns: int, y: FloatArray) -> None:
         self.whiten = models[0].whiten
@@ -199,17 +198,17 @@ class RegressionPath:
         alphas = np.array([model.regression.alpha for model in models])
         self._groups = [(alpha, np.flatnonzero(alphas == alpha)) for alpha in np.unique(alphas)]
 
-    def n_components(self, n_train: int) -> IntArray:
+    def n_components_asked(self, n_train: int) -> IntArray:
         """Return how many components each candidate asks of so many training rows."""
         return np.where(self._n_asked > 0, self._n_asked, min(n_train, self.n_columns))
 
     def possible(self, n_train: int) -> BoolArray:
         """Return which candidates ask for no more components than centred rows can have."""
-        return self.n_components(n_train) <= min(n_train - 1, self.n_columns)
+        return self.n_components_asked(n_train) <= min(n_train - 1, self.n_columns)
 
-    def depth(self, n_train: int) -> int:
+    def n_components_needed(self, n_train: int) -> int:
         """Return how many components to find: the most that a possible candidate asks for."""
-        return int(self.n_components(n_train)[self.possible(n_train)].max(initial=0))
+        return int(self.n_components_asked(n_train)[self.possible(n_train)].max(initial=0))
 
     def predict(self, components: PrincipalComponents) -> PathPredictions:
         """Fit every candidate on some folds' components, and predict their held-out rows.
@@ -219,21 +218,21 @@ class RegressionPath:
         """
         equations = _NormalEquations(components, intercept=self.regression.intercept)
         n_train = components.n_train
-        n_folds, n_held_out, depth = components.scores.shape
+        n_folds, n_held_out, n_components = components.scores.shape
         n_targets = components.target.shape[2]
-        n_used = np.minimum(self.n_components(n_train), depth)
+        n_used = np.minimum(self.n_components_asked(n_train), n_components)
         # With few predictions and many targets, it costs less to combine the components before y
         # comes in.
-        combines_first = len(n_used) * n_held_out < depth < n_targets
-        cross = None if combines_first else equations.cross()
+        combines_first = len(n_used) * n_held_out < n_components < n_targets
+        score_y_products = None if combines_first else equations.score_y_products()
 
-        variance = components.eigenvalues[:, :depth] / (n_train - 1)
+        variance = components.eigenvalues[:, :n_components] / (n_train - 1)
         if self.whiten:
             # A penalty on whitened scores is one on the raw scores, times their variance.
             penalty_scale = variance
             is_fittable = variance > _MIN_WHITENED_VARIANCE
         else:
-            penalty_scale = np.ones((n_folds, depth))
+            penalty_scale = np.ones((n_folds, n_components))
             is_fittable = variance > 0
         is_fittable &= (equations.weight > 0)[:, None]
         axes_error = components.angle_error * _magnification(equations.scores, variance)
@@ -256,12 +255,14 @@ class RegressionPath:
                 is_accurate &= self._clears_cutoff(equations.gram, root, penalty_scale, n_train)
             trusted[members] = is_accurate[:, n_used[members] - 1].T
 
-            uses = indices(depth) < n_used[members, None]
-            if cross is None:
+            uses = indices(n_components) < n_used[members, None]
+            if score_y_products is None:
                 combinations = _truncated(whitened, uses) @ root.swapaxes(1, 2)
-                predictions = equations.cross(combinations)
+                predictions = equations.score_y_products(combinations)
             else:
-                predictions = _truncated_products(whitened, root.swapaxes(1, 2) @ cross, uses)
+                predictions = _truncated_products(
+                    whitened, root.swapaxes(1, 2) @ score_y_products, uses
+                )
             values[members] = predictions.reshape(n_folds, -1, n_held_out, n_targets).swapaxes(0, 1)
             if members[0] == 0:  # this group has the first candidate
                 slope_leverage = (whitened[..., : n_used[0]] ** 2).sum(axis=2)
@@ -276,9 +277,9 @@ class RegressionPath:
     ) -> BoolArray:
         """Return whether least squares keeps all singular values of the first 1, 2, ... scores.
 
-        The result is (folds, depth). `LinearRegression` drops those under its cutoff, which this
-        solve does not, so False means a refit. `root` is R with no penalty, and scikit-learn sees
-        each score divided by the root of its `squared_scale`.
+        The result is (folds, components). `LinearRegression` drops those under its cutoff, which
+        this solve does not, so False means a refit. `root` is R with no penalty, and scikit-learn
+        sees each score divided by the root of its `squared_scale`.
         """
         cutoff = self.regression.cutoff
         if cutoff is None:
@@ -301,7 +302,8 @@ def _stack_product(stack: FloatArray, matrix: FloatArray) -> FloatArray:
 def _inverse_root(gram: FloatArray, penalty: FloatArray) -> FloatArray:
     """Return each fold's upper triangle R with RRᵀ = (gram + diag(penalty))⁻¹.
 
-    `penalty` is (folds, depth). So is `gram` if it is diagonal, and otherwise it is a full stack.
+    `penalty` is (folds, components). So is `gram` if it is diagonal, and otherwise it is a full
+    stack.
     """
     on_diagonal = np.eye(penalty.shape[1], dtype=bool)
     if gram.ndim == 2:
@@ -313,7 +315,7 @@ def _magnification(scores: FloatArray, variance: FloatArray) -> FloatArray:
     """Return how much a fold's farthest held-out row magnifies an error in its first axes.
 
     That is the row's root mean square standardised score over the first 1, 2, ... axes, or at least
-    1. `scores` is (folds, held-out rows, depth), and the result is (folds, depth).
+    1. `scores` is (folds, held-out rows, components), and the result is (folds, components).
     """
     squared_distance = np.cumsum(scores**2 / variance[:, None], axis=2).max(axis=1)
     n_axes = 1 + indices(scores.shape[2])
@@ -323,18 +325,19 @@ def _magnification(scores: FloatArray, variance: FloatArray) -> FloatArray:
 def _truncated(scores: FloatArray, uses: BoolArray) -> FloatArray:
     """Return a copy of the scores for each candidate, with 0 for the components that it lacks.
 
-    `scores` is (folds, held-out rows, depth) and `uses` is (candidates, depth). The result is
-    (folds, candidates × held-out rows, depth).
+    `scores` is (folds, held-out rows, components) and `uses` is (candidates, components). The
+    result is (folds, candidates × held-out rows, components).
     """
-    n_folds, _, depth = scores.shape
-    return (scores[:, None] * uses[:, None]).reshape(n_folds, -1, depth)
+    n_folds, _, n_components = scores.shape
+    return (scores[:, None] * uses[:, None]).reshape(n_folds, -1, n_components)
 
 
 def _truncated_products(scores: FloatArray, coefs: FloatArray, uses: BoolArray) -> FloatArray:
     """Return `scores @ coefs` for each candidate, over the components that it `uses`.
 
-    `coefs` is (folds, depth, targets). The smaller of the two factors is the one that is copied for
-    each candidate. The result can be reshaped to (folds, candidates, held-out rows, targets).
+    `coefs` is (folds, components, targets). The smaller of the two factors is the one that is
+    copied for each candidate. The result can be reshaped to (folds, candidates, held-out rows,
+    targets).
     """
     n_held_out = scores.shape[1]
     n_targets = coefs.shape[2]

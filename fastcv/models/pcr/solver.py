@@ -65,11 +65,11 @@ class _PCRSolver:
         update, and other folds of tall data subtract from the scatter matrix.
         """
         n_rows, n_columns = self.data.X.shape
-        depth = self.path.depth(n_train=n_rows - 1)
-        if not self.folds.complementary or depth == 0:
+        n_components = self.path.n_components_needed(n_train=n_rows - 1)
+        if not self.folds.complementary or n_components == 0:
             return None
         if self.folds.test_sets.single_rows and self.scaler_moments is None:
-            return RankOneDowndate(self.data, depth)
+            return RankOneDowndate(self.data, n_components)
         if n_rows > n_columns:
             return ScatterDowndate(self.data)
         return None
@@ -103,14 +103,14 @@ class _PCRSolver:
         n_rows, n_columns = self.data.X.shape
         n_targets = self.data.y.shape[1]
         n_held_out = self.folds.test_sets.largest
-        depth = self.path.depth(n_train=n_rows - 1)
+        n_components = self.path.n_components_needed(n_train=n_rows - 1)
         # What is counted is a fold's largest array: of its decomposition, or of its regressions.
         if isinstance(self.downdate, RankOneDowndate):
-            decomposition_entries = depth * min(n_rows, n_columns)
+            decomposition_entries = n_components * min(n_rows, n_columns)
         else:
             decomposition_entries = n_columns * max(n_columns, n_held_out)
         n_predictions = len(self.task.models) * n_held_out
-        regression_entries = max(depth, n_predictions) * max(depth, n_targets)
+        regression_entries = max(n_components, n_predictions) * max(n_components, n_targets)
         size = batch_sizes.SHARED_CACHE_ENTRIES // max(decomposition_entries, regression_entries)
         size_changes = np.flatnonzero(np.diff(self.folds.test_sets.sizes)) + 1
         runs = np.split(all_folds, size_changes)
@@ -125,11 +125,11 @@ class _PCRSolver:
             n_train = folds.n_rows - test_sets.shape[1]
         else:
             n_train = len(folds.train(block[0]))
-        depth = path.depth(n_train)
-        if depth == 0:
+        n_components = path.n_components_needed(n_train)
+        if n_components == 0:
             return self._all_untrusted(test_sets)
         scales, has_sure_scales = self._fold_scales(block)
-        from_rows = partial(components_from_rows, self.data, depth=depth)
+        from_rows = partial(components_from_rows, self.data, n_components=n_components)
 
         if self.downdate is None:  # the block is then a single fold
             components = from_rows(
@@ -139,7 +139,7 @@ class _PCRSolver:
                 decompose=decompose_by_gram,
             )
         else:
-            components = self.downdate.without(test_sets, scales, depth)
+            components = self.downdate.without(test_sets, scales, n_components)
         predictions = path.predict(components)
 
         is_trusted = predictions.trusted[path.possible(n_train)].all(axis=0)
@@ -193,17 +193,22 @@ class _PCRSolver:
         data = self.data
         rows = indices(self.folds.n_rows)
         path = RegressionPath(self.task.models[:1], data.X.shape[1], data.y)
-        depth = path.depth(n_train=len(rows))
-        if depth == 0:
+        n_components = path.n_components_needed(n_train=len(rows))
+        if n_components == 0:
             return None
         scale = np.ones(1)
         if self.scaler_moments is not None:
             scale = np.sqrt(self.scaler_moments.overall.squared_scales()[0])
         from_rows = partial(
-            components_from_rows, data, train=rows, test=rows, scale=scale, depth=depth
+            components_from_rows,
+            data,
+            train=rows,
+            test=rows,
+            scale=scale,
+            n_components=n_components,
         )
         if isinstance(self.downdate, RankOneDowndate):
-            predictions = path.predict(self.downdate.of_all_rows(depth))
+            predictions = path.predict(self.downdate.in_sample(n_components))
         else:
             predictions = path.predict(from_rows(decompose=decompose_by_gram))
         if not predictions.trusted.all():

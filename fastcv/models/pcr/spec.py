@@ -92,13 +92,13 @@ class PCR(Model):
         n_rows = workload.n_rows
         n_columns = workload.n_columns
         rank = min(n_rows, n_columns)
-        depth = min(rank, max(model.n_components or rank for model in workload.models))
+        n_components = min(rank, max(model.n_components or rank for model in workload.models))
         gram = Cost.of_work(n_rows * n_columns * (rank + _WORK_PER_ENTRY), 2 * n_rows * n_columns)
         eigen = Cost.of_work(rank**2 * (_EIGEN_WORK * rank + _EIGEN_WORK_PER_ENTRY), 4 * rank**2)
-        regression = Cost.of_work(depth * rank * (depth + workload.n_targets))
+        regression = Cost.of_work(n_components * rank * (n_components + workload.n_targets))
         shared = gram + self._targets_cost(workload)
         if folds.complementary and folds.test_sets.single_rows and not workload.has_scaler:
-            secular = Cost.of_work(depth * rank * _SECULAR_WORK_PER_ENTRY)
+            secular = Cost.of_work(n_components * rank * _SECULAR_WORK_PER_ENTRY)
             return shared + eigen + (secular + regression).repeated(len(folds))
         if folds.complementary and n_rows > n_columns:
             return shared + (eigen + regression).repeated(len(folds))
