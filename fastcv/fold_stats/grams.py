@@ -52,9 +52,9 @@ class FoldGrams:
         """Return the sums of the chosen folds: (chosen, size, size) and (chosen, targets, size)."""
         if not folds.complementary:
             return self._sums(folds.train_lists(chosen))
-        held_out_gram, held_out_cross = self._sums(folds.test_sets.select(chosen))
-        gram, cross = self.overall
-        return gram - held_out_gram, cross - held_out_cross
+        held_out_gram, held_out_Xty = self._sums(folds.test_sets.select(chosen))
+        gram, Xty = self.overall
+        return gram - held_out_gram, Xty - held_out_Xty
 
     def _sums(self, lists: Segments | None) -> Sums:
         """Return the two sums over each list of rows. None stands for one list of all rows."""

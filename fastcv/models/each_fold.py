@@ -117,7 +117,7 @@ def _solve_one_by_one(
 ) -> Batch | None:
     """Fit the maps of these folds, solve each alone, and return one batch of them all.
 
-    A fold is left to be rescued if its map is in doubt, or if it predicts more than
+    A fold is left to be rescued if its map is doubtful, or if it predicts more than
     `largest_prediction`. Returns None if no fold was solved.
     """
     assert task.maps is not None
@@ -198,7 +198,7 @@ def retry_unsolved_folds(task: Task, batch: Batch) -> Batch:
     assert task.maps is not None
     test_sets = task.folds.test_sets.select(batch.folds)
     is_unsolved = (batch.status != Status.SOLVED).any(axis=0)
-    has_sound_map = ~task.maps.in_doubt[batch.folds]
+    has_sound_map = ~task.maps.doubtful_in_task[batch.folds]
     for part in each_fold(task, batch.folds[is_unsolved & has_sound_map]):
         positions = np.searchsorted(batch.folds, part.folds)
         batch.values[:, test_sets.positions(positions)] = part.values

@@ -156,7 +156,7 @@ def _rare_columns(rows: Rows, folds: Folds) -> IntArray:
     if folds.complementary and rows.n_rows > 2 * _SAMPLE_ROWS:
         is_always_seen = _seen_in_a_sample(rows, folds.test_sets)
         if is_always_seen.all():
-            return indices(0)
+            return indices(0)  # no columns
     (n_entries,) = rows.sum(_count_entries, [], cost=_ENTRY_WORK * rows.n_columns)
     return np.flatnonzero((n_entries > 0) & (n_entries <= max_entries) & ~is_always_seen)
 

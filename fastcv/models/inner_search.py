@@ -128,7 +128,7 @@ class InnerSearch:
             for outer_folds in split_evenly(pending, size=_JOINED_FOLDS):
                 choices[outer_folds] = self._choose_together(task, candidates, outer_folds)
             # Among the rows of other folds, whose columns may differ, rounding looks worse than
-            # it is. So the folds that are left in doubt get a second try alone.
+            # it is. So the folds that are still `UNSURE` get a second try alone.
             pending = pending[choices[pending] == UNSURE]
         for one_fold in split_evenly(pending, size=1):
             choices[one_fold] = self._choose_together(task, candidates, one_fold)

@@ -44,17 +44,17 @@ def as_penalty(layout: Layout, trace: Trace, is_penalised: bool) -> StepsAsPenal
     than a few must, maps are used.
     """
     rescales = []
-    lacks_columns = np.zeros(len(trace.doubtful), dtype=bool)
+    fold_drops_columns = np.zeros(len(trace.doubtful), dtype=bool)
     for operation in trace.operations:
         if isinstance(operation, Rescale):
             rescales.append(operation)
         elif not isinstance(operation, DropEmpty):
             return None
         elif not is_penalised:
-            lacks_columns |= operation.lacks_columns
-    if lacks_columns.mean() > _MAX_RESCUED_SHARE:
+            fold_drops_columns |= operation.fold_drops_columns
+    if fold_drops_columns.mean() > _MAX_RESCUED_SHARE:
         return None
-    doubtful = trace.doubtful | lacks_columns
+    doubtful = trace.doubtful | fold_drops_columns
 
     placed = []
     for rescale in rescales:

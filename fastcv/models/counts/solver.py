@@ -134,7 +134,7 @@ def _mapped_counts(
     rounding could flip a principal component, or move a value across `binarize`.
     """
     model = task.models[0]
-    fold = fold_map.folds[0]
+    fold = fold_map.fold_numbers[0]
     is_trained = weight > 0
     if fold_map.has_arbitrary_sign.any():  # rounding picks the sign of a principal component
         return None

@@ -130,12 +130,12 @@ def _solve_mapped_folds(
     folds = task.folds
     unshifted = fold_maps.unshifted()
     sums_by_class = [unshifted.scatter(folds, indicator) for indicator in class_indicators]
-    test_sets = folds.test_sets.select(fold_maps.folds)
+    test_sets = folds.test_sets.select(fold_maps.fold_numbers)
     held_out = np.split(unshifted.rows(test_sets), test_sets.starts[1:-1])
 
     def class_rows(i: int, k: int) -> FloatArray:
         """Return class k's mapped training rows in the batch's i-th fold."""
-        train = folds.train(fold_maps.folds[i])
+        train = folds.train(fold_maps.fold_numbers[i])
         return unshifted.rows_of(i, train[task.target[train] == k])
 
     def fit_fold(i: int, width: int) -> FloatArray:
@@ -147,7 +147,7 @@ def _solve_mapped_folds(
                 count=sums.weight[i],
                 mean=sums.mean[i, :width],
                 scatter=sums.matrix[i, :width, :width],
-                uncancelled_diagonal=sums.sizes[i, :width] ** 2,
+                uncancelled_diagonal=sums.uncancelled_norms[i, :width] ** 2,
                 read_rows=partial(class_rows, i, k),
             )
             for k, sums in enumerate(sums_by_class)
@@ -157,7 +157,7 @@ def _solve_mapped_folds(
 
     widths = fold_maps.kept.sum(axis=1)
     values = np.concatenate([fit_fold(i, width) for i, width in enumerate(widths)])
-    batch = _batch(task, fold_maps.folds, values, risk=None)
+    batch = _batch(task, fold_maps.fold_numbers, values, risk=None)
     # `solve_from_maps` tries the folds with this status again, on their own matrices.
     has_failed = test_sets.reduce(np.isnan(values[:, 0]), np.logical_or)
     batch.status[0, has_failed] = Status.RESCUE
@@ -168,8 +168,9 @@ def _batch(
     task: Task[Discriminant], chosen: IntArray, values: FloatArray, risk: FloatArray | None
 ) -> Batch:
     """Return the only candidate's batch. A fold with NaN values is refitted by scikit-learn."""
+    only_candidate = indices(1)
     return Batch(
-        candidates=indices(1),
+        candidates=only_candidate,
         folds=chosen,
         values=values[None],
         link=_link(task.models[0], task.n_classes),

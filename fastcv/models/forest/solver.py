@@ -79,7 +79,9 @@ def _bootstrap_counts(task: Task[Forest], seed: int) -> IntArray:
 def _tree_seeds(task: Task[Forest], n_trees: int) -> list[int]:
     """Return the seeds of enough bootstraps that each held-out row is missed by `n_trees`.
 
-    A bootstrap is skipped if it misses no row that still needs a tree.
+    A fold may use only the trees whose bootstraps missed its held-out row. A full-size bootstrap
+    misses a row with a chance of about 1 / e, so this takes at least about 2.7 × `n_trees` seeds. A
+    bootstrap is skipped if it misses no row that still needs a tree.
     """
     held_out = task.folds.test_sets.rows
     random_state = check_random_state(copy.deepcopy(task.models[0].random_state))

@@ -41,8 +41,8 @@ def equalise_rows(Z: FloatArray) -> FloatArray:
 
     Beside one huge row, all others would pass for rounding error.
     """
-    sizes = np.abs(Z).max(axis=1, keepdims=True)
-    return Z / np.where(sizes > 0, sizes, 1.0)
+    row_maxima = np.abs(Z).max(axis=1, keepdims=True)
+    return Z / np.where(row_maxima > 0, row_maxima, 1.0)
 
 
 def compressed_rows(rows: Rows, centre: FloatArray, width: int) -> FloatArray:

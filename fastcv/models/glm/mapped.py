@@ -91,7 +91,7 @@ def _finish_by_newton(
     maps = task.maps
     assert maps is not None
     width = min(maps.width, task.rows.n_rows) + 1
-    is_pending = objective.fittable & (outcomes[0].status != Status.SOLVED) & ~maps.in_doubt
+    is_pending = objective.fittable & (outcomes[0].status != Status.SOLVED) & ~maps.doubtful_in_task
     solve_on_own_matrices(
         task,
         objective,
@@ -151,7 +151,7 @@ def _run_cascade(task: Task, mapped: MappedProblem) -> GlmOutcome:
     solution = CascadeSolution(
         base, task, warm_starts={}, mapped=MappedBatches(frames_of, max_folds)
     )
-    settle_folds(solution, objective.fittable & ~maps.in_doubt)
+    settle_folds(solution, objective.fittable & ~maps.doubtful_in_task)
     if coefficients is not None and solution.coefs is not None:
         for batch in split_evenly(indices(len(task.folds)), max_folds):
             thetas = problem.by_predictor(solution.coefs[batch])

@@ -71,7 +71,7 @@ class MappedProblem:
             mapped_rows = (self._compressed_rows @ fold_map.T for fold_map in T)
             penalties = np.array([penalty_on_redundant_columns(rows) for rows in mapped_rows])
         elif penalty.ratios is not None:
-            penalties *= penalty.ratios[fitted.folds, None]
+            penalties *= penalty.ratios[fitted.fold_numbers, None]
         if penalty.n_vectors > 1:
             T = np.kron(np.eye(penalty.n_vectors), T)
             penalties = np.tile(penalties, penalty.n_vectors)

@@ -152,9 +152,9 @@ class CascadeSolution:
             ]
             return np.min(by_extreme, axis=0)
         test_sets = self.folds.test_sets.select(chosen)
-        sizes = absolute_by_row(base.predictors[test_sets.rows], np.min)
+        min_abs_predictors = absolute_by_row(base.predictors[test_sets.rows], np.min)
         by_row = allowed_distance(
-            self.rtol, base.norms[test_sets.rows], sizes, test_sets.spread(moved)
+            self.rtol, base.norms[test_sets.rows], min_abs_predictors, test_sets.spread(moved)
         )
         return test_sets.reduce(by_row, np.minimum)
 

@@ -60,9 +60,9 @@ def _excess_of_weightless_rows(X: FloatArray | sparse.sparray, weight: FloatArra
     A row's size is its largest absolute entry. `row_space` divides by this, so that a huge row that
     no fit uses can't swamp the factorisation.
     """
-    sizes = _dense(abs(X).max(axis=1)).ravel()
-    largest_with_weight = sizes[weight > 0].max(initial=0.0) or 1.0
-    excess = np.maximum(1.0, sizes / largest_with_weight)
+    row_maxima = _dense(abs(X).max(axis=1)).ravel()
+    largest_with_weight = row_maxima[weight > 0].max(initial=0.0) or 1.0
+    excess = np.maximum(1.0, row_maxima / largest_with_weight)
     excess[weight > 0] = 1.0
     return excess
 

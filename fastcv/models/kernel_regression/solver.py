@@ -140,7 +140,8 @@ def smooth(
     """
     if dropped is None:
         list_of_point = np.zeros(len(points), dtype=np.int64)
-        dropped = Segments.of([indices(0)])
+        no_rows = indices(0)
+        dropped = Segments.of([no_rows])
     else:
         list_of_point = dropped.list_numbers
     y_centre = np.median(y[weight > 0], axis=0)  # so that an offset in y costs no digits

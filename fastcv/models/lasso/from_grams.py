@@ -50,7 +50,7 @@ def solve_from_grams(
         is_accurate = cancellation < _MAX_CANCELLATION
         # The kernel has nothing to do on a fold that is all zeros.
         grams = np.where(is_accurate[:, None, None], sums.matrix, 0.0)
-        cross = np.where(is_accurate[:, None], sums.cross[:, 0], 0.0)
+        Xty = np.where(is_accurate[:, None], sums.Xty[:, 0], 0.0)
         fold_terms = np.column_stack([sums.weight, np.full(len(batch), target_norm), cancellation])
 
         test_sets = task.folds.test_sets.select(batch)
@@ -59,7 +59,7 @@ def solve_from_grams(
             task.rows.workers,
             kernels.from_grams,
             grams,
-            cross,
+            Xty,
             fold_terms,
             objective.penalties,
             held_out,
@@ -80,5 +80,5 @@ def _cancellation(sums: Scatter, total_weight: float) -> FloatArray:
     magnified by that factor.
     """
     diagonal = np.einsum("fkk->fk", sums.matrix)
-    by_column = np.where(sums.sizes > 0, sums.sizes**2 / diagonal, 1.0)
+    by_column = np.where(sums.uncancelled_norms > 0, sums.uncancelled_norms**2 / diagonal, 1.0)
     return np.asarray(np.maximum(np.abs(by_column).max(axis=1), total_weight / sums.weight))

@@ -139,7 +139,8 @@ def _fit_on_all_rows(
     starts the next. Raises `Declined` if one fails.
     """
     _, n_rows, n_columns = matrix.shape
-    no_test_sets = Segments.of([indices(0)])
+    no_rows = indices(0)
+    no_test_sets = Segments.of([no_rows])
     fits = np.empty((len(objective.penalties), n_columns + 1))
     fit = np.zeros((1, n_columns + 1))
     total_cost = Cost()
@@ -153,6 +154,8 @@ def _fit_on_all_rows(
             starts=fit,
             test_sets=no_test_sets,
         )
+        # The kernel reports failure in the intercept: infinity if the working set grew beyond
+        # `MAX_ACTIVE`, and NaN for any other cause.
         if fit[0, -1] == np.inf:
             raise Declined(f"the fit has over {MAX_ACTIVE:,} columns in play, too many to factor")
         if not np.isfinite(fit).all():

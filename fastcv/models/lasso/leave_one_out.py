@@ -67,7 +67,7 @@ class _OverallSums:
     target_mean: float
     gram: FloatArray
     """G: (columns, columns)."""
-    cross: FloatArray
+    Xty: FloatArray
     """(columns,): Σ w y z."""
     target_norm: float
     """√(Σ w y²), which sets the size of rounding errors in a gradient."""
@@ -92,12 +92,12 @@ class _OverallSums:
             target_mean = float(weight @ y) / total_weight
             intercept_leverage = 1 / total_weight
         per_row = [weight, y[None] - target_mean]
-        gram, cross = rows.sum_lists(grams, None, per_row, centre, n_columns, cost=n_columns**2)
+        gram, Xty = rows.sum_lists(grams, None, per_row, centre, n_columns, cost=n_columns**2)
         return cls(
             centre=centre,
             target_mean=target_mean,
             gram=gram[0],
-            cross=cross[0, 0],
+            Xty=Xty[0, 0],
             target_norm=float(np.sqrt(np.square(y) @ weight)),
             total_weight=total_weight,
             median_weight=float(np.median(weight)),
@@ -140,7 +140,7 @@ class _SupportFormula:
             rows.workers,
             from_grams,
             gram[None],
-            sums.cross[None],
+            sums.Xty[None],
             np.array([[fold_weight, sums.target_norm, no_cancellation]]),
             np.array([[l1, l2]]),
             np.zeros((1, n_columns)),
@@ -163,7 +163,7 @@ class _SupportFormula:
             l2=l2,
             support=support,
             inactive=np.flatnonzero(coefs == 0),
-            solution=np.where(coefs == 0, sums.cross - gram @ coefs, coefs),
+            solution=np.where(coefs == 0, sums.Xty - gram @ coefs, coefs),
             influence=influence,
             per_fold_weight=-l1 * influence @ np.sign(coefs),
         )

@@ -97,7 +97,7 @@ def _solve_target(
         is_pending = task.folds.test_sets.reduce(row_is_pending, np.logical_or)
         is_pending &= weights.fittable
         if task.maps:
-            is_pending &= ~task.maps.in_doubt
+            is_pending &= ~task.maps.doubtful_in_task
         if is_pending.any():
             coefficients = method(task, objective, np.flatnonzero(is_pending), values)
     values *= unit

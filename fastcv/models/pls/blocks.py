@@ -52,7 +52,7 @@ class FoldBlock:
     """(the task's columns, columns), if X is rotated: takes a row of X back to the task's."""
     uncancelled_squares: FloatArray
     """(folds, columns): the sum of squares before any subtraction. Rounding grows with it."""
-    cross: FloatArray
+    Xty: FloatArray
     """(folds, targets, columns): S, of the centred X and the centred, scaled y."""
     y_mean: FloatArray
     """(folds, targets)."""
@@ -63,19 +63,19 @@ class FoldBlock:
     is_well_defined: BoolArray
     """(folds,): False where scikit-learn's answer hangs on how it rounds: those are refitted."""
 
-    def apply_scales(self, cross: FloatArray) -> FloatArray:
+    def apply_scales(self, Xty: FloatArray) -> FloatArray:
         """Return DS for an S of (folds, targets, columns).
 
         D is diagonal only in the task's own columns, so a rotated S goes there and back.
         """
         if self.inverse_variances is None:
-            return cross
+            return Xty
         if self.basis is None:
-            return cross * self.inverse_variances[:, None]
-        n_folds, n_targets, n_columns = cross.shape
-        unrotated = (cross.reshape(-1, n_columns) @ self.basis.T).reshape(n_folds, n_targets, -1)
+            return Xty * self.inverse_variances[:, None]
+        n_folds, n_targets, n_columns = Xty.shape
+        unrotated = (Xty.reshape(-1, n_columns) @ self.basis.T).reshape(n_folds, n_targets, -1)
         unrotated *= self.inverse_variances[:, None]
-        return (unrotated.reshape(-1, len(self.basis)) @ self.basis).reshape(cross.shape)
+        return (unrotated.reshape(-1, len(self.basis)) @ self.basis).reshape(Xty.shape)
 
 
 class CentredTargets:
@@ -127,8 +127,8 @@ def mapped_block(task: Task[PLS], targets: CentredTargets, fold_maps: Map) -> Fo
     The block's X has only the held-out rows, each less its fold's training mean.
     """
     folds = task.folds
-    test_sets = folds.test_sets.select(fold_maps.folds)
-    y_moments = targets.moments.of_folds(folds, fold_maps.folds)
+    test_sets = folds.test_sets.select(fold_maps.fold_numbers)
+    y_moments = targets.moments.of_folds(folds, fold_maps.fold_numbers)
     y_scale, is_well_defined = targets.fold_scales(y_moments)
     unshifted = fold_maps.unshifted()
     sums = unshifted.scatter(folds, None, targets.by_target)
@@ -137,10 +137,10 @@ def mapped_block(task: Task[PLS], targets: CentredTargets, fold_maps: Map) -> Fo
     if scales_columns(task):
         squares = np.einsum("fkk->fk", sums.matrix)
         x_moments = Moments(sums.weight, sums.mean, squares / sums.weight[:, None])
-        has_cancelled = squares <= _CANCELLED * sums.sizes**2
+        has_cancelled = squares <= _CANCELLED * sums.uncancelled_norms**2
         is_constant = may_be_constant(x_moments, fold_maps.shift) | has_cancelled
         # A column of exact zeros has no rounding error for scikit-learn to magnify.
-        is_well_defined &= ~(is_constant & (sums.sizes > 0)).any(axis=1)
+        is_well_defined &= ~(is_constant & (sums.uncancelled_norms > 0)).any(axis=1)
         inverse_variances = np.where(is_constant, 0.0, 1 / x_moments.variance)
 
     def multiply_by_gram(rotation: FloatArray, _scores: FloatArray, out: FloatArray) -> None:
@@ -155,8 +155,8 @@ def mapped_block(task: Task[PLS], targets: CentredTargets, fold_maps: Map) -> Fo
         origin=-(sums.mean + fold_maps.shift),
         inverse_variances=inverse_variances,
         basis=None,
-        uncancelled_squares=sums.sizes**2,
-        cross=np.ascontiguousarray(sums.cross / y_scale[:, :, None]),
+        uncancelled_squares=sums.uncancelled_norms**2,
+        Xty=np.ascontiguousarray(sums.Xty / y_scale[:, :, None]),
         y_mean=y_moments.mean,
         y_scale=y_scale,
         y_uncancelled_squares=uncentred_squares(targets.moments.overall),

@@ -91,10 +91,10 @@ class PLSComponents:
 
 
 def extract_components(block: FoldBlock, depth: int) -> PLSComponents:
-    """Return the first `depth` components of each fold. This deflates `block.cross` in place."""
+    """Return the first `depth` components of each fold. This deflates `block.Xty` in place."""
     test_sets = block.test_sets
-    cross = block.cross
-    n_folds, n_targets, n_columns = cross.shape
+    Xty = block.Xty
+    n_folds, n_targets, n_columns = Xty.shape
     rotations, x_loadings = np.empty((2, depth, n_folds, n_columns))
     scores = np.empty((depth, len(test_sets.rows)))
     score_squares = np.empty((depth, n_folds))
@@ -104,11 +104,11 @@ def extract_components(block: FoldBlock, depth: int) -> PLSComponents:
     for k in range(depth):
         rotation = rotations[k]
         x_loading = x_loadings[k]
-        scaled_cross = block.apply_scales(cross)
-        target_weights, eigengaps[k] = _target_weights(cross, scaled_cross)
+        scaled_Xty = block.apply_scales(Xty)
+        target_weights, eigengaps[k] = _target_weights(Xty, scaled_Xty)
         # This writes r into `rotation`.
         uncancelled_norms[k] = kernels.next_rotations(
-            scaled_cross,
+            scaled_Xty,
             target_weights,
             block.uncancelled_squares,
             rotations[:k],
@@ -119,7 +119,7 @@ def extract_components(block: FoldBlock, depth: int) -> PLSComponents:
         # `x_loading` first gets the uncentred XᵀX r, which `deflate` turns into p.
         block.multiply_by_gram(rotation, uncentred_scores, x_loading)
         mean_score, score_squares[k], scaled_y_loading = kernels.deflate(
-            rotation, x_loading, cross, block.n_train, block.mean
+            rotation, x_loading, Xty, block.n_train, block.mean
         )
         scores[k] = uncentred_scores - test_sets.spread(mean_score)
         y_loadings[k] = scaled_y_loading * block.y_scale
@@ -134,17 +134,17 @@ def extract_components(block: FoldBlock, depth: int) -> PLSComponents:
     )
 
 
-def _target_weights(cross: FloatArray, scaled_cross: FloatArray) -> tuple[FloatArray, FloatArray]:
+def _target_weights(Xty: FloatArray, scaled_Xty: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return the leading eigenvector of SᵀDS, (folds, targets), and its relative gap, (folds,).
 
     The eigenvector weighs the targets in the next component, and the gap is to the second
     eigenvalue. The arguments are S and DS, both (folds, targets, columns). The gap is given as 0,
     which gets the fold refitted, where scikit-learn's power method may find another eigenvector.
     """
-    n_folds, n_targets, _ = cross.shape
+    n_folds, n_targets, _ = Xty.shape
     if n_targets == 1:
         return np.ones((n_folds, 1)), np.ones(n_folds)
-    inner = scaled_cross @ cross.transpose(0, 2, 1)
+    inner = scaled_Xty @ Xty.transpose(0, 2, 1)
     eigenvalues, eigenvectors = np.linalg.eigh(np.where(np.isfinite(inner), inner, 0.0))
     leading = np.ascontiguousarray(eigenvectors[:, :, -1])
     first_target_share = np.abs(leading[:, 0]) * np.sqrt(eigenvalues[:, -1] / inner[:, 0, 0])

@@ -37,7 +37,7 @@ def _uncancelled_norm(r: Array, uncancelled_squares: Array) -> float:
 
 @kernel
 def next_rotations(
-    scaled_cross: Stack,
+    scaled_Xty: Stack,
     target_weights: Matrix,
     uncancelled_squares: Matrix,
     rotations: Stack,
@@ -46,7 +46,7 @@ def next_rotations(
 ) -> Array:
     """Write each fold's next rotation r into `out`, (folds, columns).
 
-    r starts as DS c. `scaled_cross`, (folds, targets, columns), is DS, and `target_weights`,
+    r starts as DS c. `scaled_Xty`, (folds, targets, columns), is DS, and `target_weights`,
     (folds, targets), is c: the leading eigenvector of SᵀDS. A sweep then subtracts (p·r) times each
     earlier rotation, which makes r G-orthogonal to them. It is repeated if it cancels most of r.
     `rotations` and `loadings` are (earlier components, folds, columns).
@@ -59,7 +59,7 @@ def next_rotations(
         r = out[f]
         r[:] = 0.0
         for target in range(target_weights.shape[1]):
-            add(r, target_weights[f, target], scaled_cross[f, target])
+            add(r, target_weights[f, target], scaled_Xty[f, target])
         before = _uncancelled_norm(r, uncancelled_squares[f])
         for _ in range(_MAX_SWEEPS):
             # The latest goes first: with one target, the others only remove rounding error.
@@ -105,16 +105,16 @@ def subtract_rows(
 def deflate(
     rotation: Matrix,
     product: WritableMatrix,
-    cross: WritableStack,
+    Xty: WritableStack,
     n_train: Vector,
     mean: Matrix,
 ) -> tuple[Array, Array, Array]:
-    """Finish each fold's component r, and take it out of S, which is `cross`.
+    """Finish each fold's component r, and take it out of S, which is `Xty`.
 
     `product`, (folds, columns), comes in as the uncentred XᵀX r, and is turned into the loading p.
     Return the mean score mean·r and tᵀt, both (folds,), and q, (folds, targets).
     """
-    n_folds, n_targets, n_columns = cross.shape
+    n_folds, n_targets, n_columns = Xty.shape
     mean_score = np.empty(n_folds)
     score_squares = np.empty(n_folds)
     y_loadings = np.empty((n_folds, n_targets))
@@ -125,8 +125,8 @@ def deflate(
         add(g, -n_train[f] * mean_score[f], mean[f])
         score_squares[f] = dot(r, g)
         for target in range(n_targets):
-            y_loadings[f, target] = dot(cross[f, target], r) / score_squares[f]
-            add(cross[f, target], -y_loadings[f, target], g)
+            y_loadings[f, target] = dot(Xty[f, target], r) / score_squares[f]
+            add(Xty[f, target], -y_loadings[f, target], g)
         inverse = 1.0 / score_squares[f]
         for j in range(n_columns):
             g[j] *= inverse

@@ -96,7 +96,7 @@ class SharedMatrix:
         n_columns = self.X.shape[1]
         self.gram: FloatArray | None = None
         if task.folds.complementary and n_columns <= 2 * min(rows.n_rows, n_products):
-            self.gram, self._overall_cross = Rows(self.X, rows.workers).sum(
+            self.gram, self._overall_Xty = Rows(self.X, rows.workers).sum(
                 lambda X, Y: (X.T @ X, Y @ X), [targets.Y.T], cost=n_columns**2 / 2
             )
 
@@ -142,18 +142,18 @@ class SharedMatrix:
         x_moments = self._moments.of_folds(folds, chosen)
         y_moments = self._targets.moments.of_folds(folds, chosen)
         if self.gram is not None and folds.complementary:
-            multiply_by_gram, cross = self._by_downdating(self.gram, test_sets)
+            multiply_by_gram, Xty = self._by_downdating(self.gram, test_sets)
             uncancelled_squares = uncentred_squares(self._moments.overall)
             y_uncancelled_squares = uncentred_squares(self._targets.moments.overall)
         else:
-            multiply_by_gram, cross = self._by_masking(folds, chosen)
+            multiply_by_gram, Xty = self._by_masking(folds, chosen)
             uncancelled_squares = uncentred_squares(x_moments)
             y_uncancelled_squares = uncentred_squares(y_moments)
 
         y_scale, is_well_defined = self._targets.fold_scales(y_moments)
         y_sums = x_moments.weight[:, None] * y_moments.mean
-        cross -= y_sums[:, :, None] * x_moments.mean[:, None]  # centres it
-        cross /= y_scale[:, :, None]
+        Xty -= y_sums[:, :, None] * x_moments.mean[:, None]  # centres it
+        Xty /= y_scale[:, :, None]
 
         inverse_variances = None
         if self._is_scaled:
@@ -174,7 +174,7 @@ class SharedMatrix:
             basis=self._axes.basis,
             uncancelled_squares=uncancelled_squares
             + np.full_like(x_moments.mean, self._rotation_noise),
-            cross=cross,
+            Xty=Xty,
             y_mean=y_moments.mean,
             y_scale=y_scale,
             y_uncancelled_squares=y_uncancelled_squares,
@@ -193,12 +193,12 @@ class SharedMatrix:
             np.matmul(rotation, gram, out=out)
             kernels.subtract_rows(self.X, test_sets.rows, test_sets.starts, scores, out)
 
-        cross = np.repeat(self._overall_cross[:, None], len(test_sets), axis=1)
-        for y, target_cross in zip(self._targets.Y.T, cross, strict=True):
+        Xty = np.repeat(self._overall_Xty[:, None], len(test_sets), axis=1)
+        for y, target_Xty in zip(self._targets.Y.T, Xty, strict=True):
             kernels.subtract_rows(
-                self.X, test_sets.rows, test_sets.starts, y[test_sets.rows], target_cross
+                self.X, test_sets.rows, test_sets.starts, y[test_sets.rows], target_Xty
             )
-        return multiply_by_gram, np.ascontiguousarray(cross.transpose(1, 0, 2))
+        return multiply_by_gram, np.ascontiguousarray(Xty.transpose(1, 0, 2))
 
     def _by_masking(self, folds: Folds, chosen: IntArray) -> tuple[GramProduct, FloatArray]:
         """Return the folds' product with XᵀX, and their uncentred YᵀX, (folds, targets, columns).
@@ -212,8 +212,8 @@ class SharedMatrix:
             training_scores *= counts
             np.matmul(training_scores, self.X, out=out)
 
-        cross = np.stack([(counts * y) @ self.X for y in self._targets.Y.T], axis=1)
-        return multiply_by_gram, cross
+        Xty = np.stack([(counts * y) @ self.X for y in self._targets.Y.T], axis=1)
+        return multiply_by_gram, Xty
 
 
 def _in_row_space(X: FloatArray) -> FloatArray:

@@ -140,7 +140,7 @@ class _PLSSolver:
     def _solve_mapped(self, fold_maps: Map) -> Batch:
         """Return the batch of the folds that these maps belong to."""
         block = mapped_block(self.task, self.targets, fold_maps)
-        return self._solve_block(block, fold_maps.folds, matrix=None)
+        return self._solve_block(block, fold_maps.fold_numbers, matrix=None)
 
     def _solve_block(self, block: FoldBlock, folds: IntArray, matrix: SharedMatrix | None) -> Batch:
         """Return the batch of one block, which was made from `matrix`, or else from maps.
@@ -191,5 +191,6 @@ def _overall_leverage(matrix: SharedMatrix, n_components: int) -> FloatArray:
     rows = indices(len(matrix.X))
     # One fold, which both trains on all rows and is asked about them.
     overall = Folds(len(rows), Segments.of([rows]), indices(2), lambda _: rows, complementary=False)
-    block = matrix.block(overall, indices(1))
+    only_fold = indices(1)
+    block = matrix.block(overall, only_fold)
     return extract_components(block, n_components).leverage(n_components)

@@ -57,8 +57,8 @@ class Basis:
     """The alpha at which that matrix is the identity. It is 0 for least squares."""
     inverse_eigenvalues: FloatArray
     """(alphas, rank): the diagonal of the inverse of the penalised Gram matrix."""
-    cross: FloatArray
-    """(targets, rank): Σ w y u."""
+    Xty: FloatArray
+    """(targets, rank): Σ w y u, which is Xᵀy in these coordinates."""
     gram_error: float
     """The relative rounding error of the Gram matrix, which subtracting rows can magnify."""
     coordinate_error: float
@@ -74,7 +74,7 @@ class Basis:
     @cached_property
     def coefs(self) -> FloatArray:
         """(targets, coefficients) of the fit on all rows, at the first alpha."""
-        return (self.inverse_eigenvalues[0] * self.cross) @ self.W.T
+        return (self.inverse_eigenvalues[0] * self.Xty) @ self.W.T
 
     def penalty_matrix(self, squared_scales: FloatArray) -> FloatArray:
         """Return anchor · Wᵀ diag(s²) W, (..., rank, rank), for an s² of (..., columns)."""
@@ -122,19 +122,19 @@ def make_basis(problem: RidgeProblem, alphas: FloatArray) -> Basis:
     W = solve_triangular(triangle, np.eye(problem.size), check_finite=False)
     coordinate_error = _checked_coordinate_error(stacked, W)
     Q_of_data, Q_of_penalty = np.split(Q, [len(rows_qr.R)])
-    cross = rows_qr.projected_targets.T @ Q_of_data
+    Xty = rows_qr.projected_targets.T @ Q_of_data
     inverse_eigenvalues = np.ones((1, problem.size))
     if len(alphas) > 1:
         penalty_shares, rotation = np.linalg.eigh(Q_of_penalty.T @ Q_of_penalty)
         inverse_eigenvalues = _inverse_eigenvalues(penalty_shares, alphas, anchor)
-        cross = cross @ rotation
+        Xty = Xty @ rotation
         W = W @ rotation
     return Basis(
         W=W,
         alphas=alphas,
         anchor=anchor,
         inverse_eigenvalues=inverse_eigenvalues,
-        cross=cross,
+        Xty=Xty,
         gram_error=rows_qr.gram_error,
         coordinate_error=coordinate_error,
     )
@@ -166,10 +166,10 @@ def refine_basis(problem: RidgeProblem, basis: Basis) -> Basis | None:
     """
     if basis.coordinate_error < _MAX_UNREFINED_ERROR:
         return None
-    gram, cross = problem.grams(basis.W).overall
+    gram, Xty = problem.grams(basis.W).overall
     penalty = basis.penalty_matrix(problem.squared_scales)
     (W,), (inverse_eigenvalues,) = diagonalise(gram, penalty, basis)
-    return replace(basis, W=W, inverse_eigenvalues=inverse_eigenvalues, cross=cross[0] @ W)
+    return replace(basis, W=W, inverse_eigenvalues=inverse_eigenvalues, Xty=Xty[0] @ W)
 
 
 def _inverse_eigenvalues(
@@ -188,7 +188,7 @@ def _factor_by_gram(problem: RidgeProblem) -> _RowsQR | None:
     if problem.rows.n_rows < _MIN_GRAM_ROWS:
         return None
     size = problem.size
-    gram, cross = problem.rows.sum_lists(
+    gram, Xty = problem.rows.sum_lists(
         grams,
         None,
         [problem.weight, problem.targets],
@@ -200,7 +200,7 @@ def _factor_by_gram(problem: RidgeProblem) -> _RowsQR | None:
     gram_error = EPS * np.diag(gram[0]) @ row_norms(inverse_of_R) ** 2
     if not gram_error < _MAX_GRAM_ERROR:
         return None
-    return _RowsQR(np.linalg.cholesky(gram[0]).T, (cross[0] @ inverse_of_R).T, gram_error)
+    return _RowsQR(np.linalg.cholesky(gram[0]).T, (Xty[0] @ inverse_of_R).T, gram_error)
 
 
 def _factor_by_qr(problem: RidgeProblem) -> _RowsQR:
@@ -261,7 +261,7 @@ def _least_squares_basis(problem: RidgeProblem, alphas: FloatArray, rows_qr: _Ro
         alphas=alphas,
         anchor=0.0,
         inverse_eigenvalues=np.ones((len(alphas), rank)),
-        cross=rows_qr.projected_targets.T @ Q,
+        Xty=rows_qr.projected_targets.T @ Q,
         gram_error=rows_qr.gram_error,
         coordinate_error=_checked_coordinate_error(spanned_rows, inverse),
         headroom=(min_singular_value / np.float64(problem.cutoff)) ** 2,

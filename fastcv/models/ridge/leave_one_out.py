@@ -63,7 +63,7 @@ def leave_one_out(problem: RidgeProblem, basis: Basis) -> tuple[FloatArray, Bool
         basis=basis,
         refinement=refinement,
         centre=problem.centre,
-        coefs=(final_basis.inverse_eigenvalues[:, None] * final_basis.cross).reshape(n_outputs, -1),
+        coefs=(final_basis.inverse_eigenvalues[:, None] * final_basis.Xty).reshape(n_outputs, -1),
         squared_scales=problem.squared_scales,
         scales_without_row=scales.leave_one_out_scales() if scales else None,
         corrections=corrections,
@@ -239,7 +239,7 @@ class _ScalerCorrection:
             alpha=basis.alphas[candidate],
             solve_coordinates=solve_coordinates,
             inverse=W @ solve_coordinates,
-            coefs=basis.cross @ solve_coordinates,
+            coefs=basis.Xty @ solve_coordinates,
             target_std=target_std,
             squared_scales=problem.squared_scales,
         )

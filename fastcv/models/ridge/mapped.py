@@ -37,10 +37,10 @@ class _WhitenedEquations(NamedTuple):
 
     W: FloatArray
     """(folds, columns, columns). It is NaN where P can't be inverted safely."""
-    cross: FloatArray
+    Xty: FloatArray
     """(folds, targets, columns): WᵀXᵀy."""
-    rounding_sizes: FloatArray
-    """(folds, columns): entry i, j of P is off by about ε × sizes[i] × sizes[j]."""
+    uncancelled_norms: FloatArray
+    """(folds, columns): entry i, j of P is off by about ε times the product of norms i and j."""
 
 
 def solve(task: Task[Ridge], problem: RidgeProblem) -> Iterator[Batch]:
@@ -70,7 +70,7 @@ class _MappedSolver:
         sums = working_maps.scatter(problem.folds, problem.weight, problem.targets)
         if not intercept:
             sums = sums.about_zero()
-        test_sets = problem.folds.test_sets.select(fold_maps.folds)
+        test_sets = problem.folds.test_sets.select(fold_maps.fold_numbers)
         held_out = Rows(
             working_maps.rows(test_sets) - test_sets.spread(sums.mean), problem.rows.workers
         )
@@ -91,7 +91,7 @@ class _MappedSolver:
                 leverage = (
                     test_sets.reduce(row_norms(whitened_rows) ** 2, np.maximum) + 1 / sums.weight
                 )
-            slopes = equations.cross @ W_transposed
+            slopes = equations.Xty @ W_transposed
             centred_values = responses(held_out, rows_by_fold, no_centre, slopes)
             values.append(centred_values + test_sets.spread(sums.target_mean) + problem.offset)
             error = self._rounding_error(equations, slopes, leverage)
@@ -105,7 +105,7 @@ class _MappedSolver:
             coefficients = self._coefficients(np.array(slopes_by_alpha), sums, fold_maps)
         return Batch(
             candidates=indices(len(self._alphas)),
-            folds=fold_maps.folds,
+            folds=fold_maps.fold_numbers,
             values=np.array(values),
             link=IDENTITY,
             status=np.where(np.array(is_accurate) & keeps_weight, Status.SOLVED, Status.RESCUE),
@@ -121,9 +121,9 @@ class _MappedSolver:
         With δP and δXᵀy the errors of the sums, the prediction of z moves by zᵀP⁻¹(δP β + δXᵀy).
         `leverage`, (folds,), is the largest zᵀP⁻¹z of a held-out row.
         """
-        sizes = equations.rounding_sizes
-        magnification = np.sqrt(leverage) * (1 + row_norms(sizes * row_norms(equations.W)))
-        rounded_terms = row_norms(slopes * sizes[:, None]) + self._target_norm
+        norms = equations.uncancelled_norms
+        magnification = np.sqrt(leverage) * (1 + row_norms(norms * row_norms(equations.W)))
+        rounded_terms = row_norms(slopes * norms[:, None]) + self._target_norm
         return np.asarray(EPS * magnification[:, None] * rounded_terms)
 
     def _coefficients(self, slopes: FloatArray, sums: Scatter, fold_maps: Map) -> Coefficients:
@@ -143,7 +143,7 @@ def _whiten_penalised(sums: Scatter, alpha: float) -> _WhitenedEquations:
     """Return each fold's equations for an alpha above 0, by Cholesky's factorisation."""
     n_columns = sums.matrix.shape[1]
     W = whiteners(sums.matrix + alpha * np.eye(n_columns))
-    return _WhitenedEquations(W, sums.cross @ W, sums.sizes)
+    return _WhitenedEquations(W, sums.Xty @ W, sums.uncancelled_norms)
 
 
 def _whiten_least_squares(
@@ -159,7 +159,7 @@ def _whiten_least_squares(
     diagonal = np.einsum("fkk->fk", grams)
     diagonal += np.where(fold_maps.kept, 0.0, diagonal.max(axis=1, keepdims=True))
     eigenvalues, eigenvectors = np.linalg.eigh(grams)
-    noise = _EIGENVALUE_ROUNDINGS * EPS * row_norms(sums.sizes)[:, None] ** 2
+    noise = _EIGENVALUE_ROUNDINGS * EPS * row_norms(sums.uncancelled_norms)[:, None] ** 2
     largest = eigenvalues[:, -1:]
     is_kept = eigenvalues - noise > (CUTOFF_ABOVE * problem.cutoff) ** 2 * largest
     is_dropped = eigenvalues + noise < (CUTOFF_BELOW * problem.cutoff) ** 2 * largest
@@ -171,6 +171,6 @@ def _whiten_least_squares(
     W = eigenvectors / np.sqrt(np.where(is_kept, eigenvalues, stand_ins))[:, None]
     return _WhitenedEquations(
         W=W,
-        cross=(sums.cross @ W) * is_kept[:, None],
-        rounding_sizes=sums.sizes + np.sqrt(largest),
+        Xty=(sums.Xty @ W) * is_kept[:, None],
+        uncancelled_norms=sums.uncancelled_norms + np.sqrt(largest),
     )

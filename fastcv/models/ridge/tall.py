@@ -192,7 +192,7 @@ class _NormalEquationSolver:
         basis = self._basis
         n_alphas, rank = basis.inverse_eigenvalues.shape
         n_targets = len(problem.targets)
-        grams, cross = self._grams.of_folds(problem.folds, batch)
+        grams, Xty = self._grams.of_folds(problem.folds, batch)
         penalties = self._overall_penalty
         scale_ratios = None
         if problem.scales is not None:
@@ -201,7 +201,7 @@ class _NormalEquationSolver:
             scale_ratios = squared_scales / problem.squared_scales
 
         fold_bases, inverse_eigenvalues = diagonalise(grams, penalties, basis)
-        in_fold_bases = (cross @ fold_bases)[:, None] * inverse_eigenvalues[:, :, None]
+        in_fold_bases = (Xty @ fold_bases)[:, None] * inverse_eigenvalues[:, :, None]
         # (folds, alphas × targets, rank)
         in_shared_basis = in_fold_bases.reshape(len(batch), -1, rank) @ fold_bases.swapaxes(1, 2)
 

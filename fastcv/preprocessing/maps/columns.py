@@ -136,7 +136,7 @@ class FoldColumns:
         """
         sums = self._raw_map(positions).scatter(folds, weight)
         squares = np.einsum("fkk->fk", sums.matrix)
-        self.mark_doubtful(positions, ~(squares >= _CANCELLED * sums.sizes**2))
+        self.mark_doubtful(positions, ~(squares >= _CANCELLED * sums.uncancelled_norms**2))
         return Moments(sums.weight, sums.mean, squares / sums.weight[:, None])
 
     def quantiles(
@@ -191,7 +191,7 @@ class FoldColumns:
         is_mixed = origin >= self.source.n_value_columns
         return Map(
             source=self.source,
-            folds=self.fold_numbers,
+            fold_numbers=self.fold_numbers,
             kept=np.ones(origin.shape, dtype=bool),
             doubtful=self.doubtful,
             origin=origin,
@@ -220,7 +220,7 @@ class FoldColumns:
         has_mixed = positions.max() >= self.source.n_value_columns
         return Map(
             source=self.source,
-            folds=self.fold_numbers,
+            fold_numbers=self.fold_numbers,
             kept=kept,
             doubtful=self.doubtful,
             origin=origin,

@@ -75,7 +75,7 @@ class FoldMaps:
             operation.fit(columns)
         fitted = columns.as_map(self.layout.outputs)
         self.doubtful[fold_numbers] = fitted.doubtful
-        return replace(fitted, folds=chosen)
+        return replace(fitted, fold_numbers=chosen)
 
     def _request_numbers(self, chosen: IntArray) -> IntArray:
         """Return the request's numbers for these folds of the task."""
@@ -84,8 +84,8 @@ class FoldMaps:
         return self.numbers[chosen]
 
     @property
-    def in_doubt(self) -> BoolArray:
-        """For each of the task's folds, whether it is known by now to need a refit."""
+    def doubtful_in_task(self) -> BoolArray:
+        """For each of the task's folds, whether it has been found doubtful so far."""
         if self.numbers is None:
             return self.doubtful
         return self.doubtful[self.numbers]
@@ -94,13 +94,16 @@ class FoldMaps:
     def typical(self) -> Map:
         """The map of the first fold that is not doubtful, or else that of the first fold.
 
-        It stands for all folds in estimates of widths and sizes. Only a few folds are tried.
+        It is used wherever one map must stand for all folds: in estimates of widths and sizes, for
+        the fits on all rows from which lasso, GLM and SVM folds start, and for the reference
+        distances of nearest neighbours. Only the first few folds are tried.
         """
-        for fold in np.flatnonzero(~self.in_doubt)[:_TRIED_FOLDS]:
+        for fold in np.flatnonzero(~self.doubtful_in_task)[:_TRIED_FOLDS]:
             fitted = self.fit_folds(fold[None])
             if not fitted.doubtful[0]:
                 return fitted
-        return self.fit_folds(indices(1))
+        first_fold = indices(1)
+        return self.fit_folds(first_fold)
 
     @property
     def width(self) -> int:

@@ -51,8 +51,8 @@ class Map:
     """
 
     source: Source
-    folds: IntArray
-    """(folds,): their numbers."""
+    fold_numbers: IntArray
+    """(folds,): which folds these are the maps of."""
     kept: BoolArray
     """False for those columns of zeros."""
     doubtful: BoolArray
@@ -164,7 +164,7 @@ class Map:
 
     def all_rows(self) -> FloatArray:
         """Return every row under each fold's map, as (folds, rows, columns)."""
-        n_folds = len(self.folds)
+        n_folds = len(self.fold_numbers)
         n_rows = self.source.rows.n_rows
         lists = Segments(np.tile(indices(n_rows), n_folds), indices(n_folds + 1) * n_rows)
         return self.rows(lists).reshape(n_folds, n_rows, -1)
@@ -190,7 +190,7 @@ class Map:
         row_weights = unit_weights(folds.n_rows) if weight is None else weight
         y = np.empty((0, folds.n_rows)) if targets is None else targets
         if not folds.complementary or source.is_wide_for(self.origin.shape[1]):
-            return self._scatter_from_rows(folds.train_lists(self.folds), row_weights, y)
+            return self._scatter_from_rows(folds.train_lists(self.fold_numbers), row_weights, y)
 
         def grams_of_source() -> FoldGrams:
             basis = np.eye(len(source.centre) + 1)
@@ -201,18 +201,18 @@ class Map:
 
     def _scatter_from_grams(self, source_grams: FoldGrams, folds: Folds) -> Scatter:
         """Return the sums of mapped rows, by applying T to each fold's sums of A's rows."""
-        gram, cross = source_grams.of_folds(folds, self.folds)
-        unmapped = Scatter.from_gram(gram, cross)
-        overall_gram = source_grams.overall[0][0]
-        column_norms = np.sqrt(overall_gram.diagonal()[:-1])
+        gram, Xty = source_grams.of_folds(folds, self.fold_numbers)
+        unmapped = Scatter.from_gram(gram, Xty)
+        overall_gram, _ = source_grams.overall  # a stack of one matrix
+        column_norms = np.sqrt(overall_gram[0].diagonal()[:-1])
         T = self.matrices[..., :-1]
         return Scatter(
             weight=unmapped.weight,
             mean=(T @ unmapped.mean[..., None])[..., 0] + self.matrices[..., -1],
             matrix=T @ unmapped.matrix @ T.swapaxes(1, 2),
             target_mean=unmapped.target_mean,
-            cross=unmapped.cross @ T.swapaxes(1, 2),
-            sizes=np.abs(T) @ column_norms,
+            Xty=unmapped.Xty @ T.swapaxes(1, 2),
+            uncancelled_norms=np.abs(T) @ column_norms,
         )
 
     def _scatter_from_rows(self, train: Segments, weight: FloatArray, y: FloatArray) -> Scatter:
@@ -223,8 +223,8 @@ class Map:
         mapped[listed_weight == 0] = 0.0  # a huge value times a weight of 0 could give NaN
         n_listed, width = mapped.shape
         centre = np.zeros(width)
-        gram, cross = grams(
+        gram, Xty = grams(
             mapped, listed_weight, listed_y, indices(n_listed), train.starts, centre, width + 1
         )
-        unshifted = Scatter.from_gram(gram, cross)
+        unshifted = Scatter.from_gram(gram, Xty)
         return replace(unshifted, mean=unshifted.mean + self.shift)

@@ -20,15 +20,17 @@ if TYPE_CHECKING:
     from fastcv.preprocessing.maps.columns import FoldColumns
 
 
-def mark_optional(indicators: TracedTable, lacks_columns: BoolArray, trace: Trace) -> TracedTable:
+def mark_optional(
+    indicators: TracedTable, fold_drops_columns: BoolArray, trace: Trace
+) -> TracedTable:
     """Record that a fold drops those indicators which are 0 in all of its training rows.
 
-    `lacks_columns`, (folds,), says which folds drop any. Returns the table with that noted.
+    `fold_drops_columns`, (folds,), says which folds drop any. Returns the table with that noted.
     """
-    if not lacks_columns.any():
+    if not fold_drops_columns.any():
         return indicators
-    trace.operations.append(DropEmpty(indicators.ids, trace.folds, lacks_columns))
-    return replace(indicators, lacks_columns=lacks_columns)
+    trace.operations.append(DropEmpty(indicators.ids, trace.folds, fold_drops_columns))
+    return replace(indicators, fold_drops_columns=fold_drops_columns)
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,12 @@ class DropEmpty(Operation):
 
     ids: IntArray
     folds: Folds
-    lacks_columns: BoolArray
+    fold_drops_columns: BoolArray
     """(folds,): whether the fold drops any."""
 
     def fit(self, columns: FoldColumns) -> None:
         positions = columns.layout.positions_of(self.ids)
-        if len(positions) == 0 or not self.lacks_columns[columns.fold_numbers].any():
+        if len(positions) == 0 or not self.fold_drops_columns[columns.fold_numbers].any():
             return
         moments = columns.moments(slice_if_consecutive(positions), self.folds)
         n_ones = moments.mean * moments.weight[:, None]

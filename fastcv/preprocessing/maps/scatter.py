@@ -24,16 +24,19 @@ class Scatter:
     """(folds, columns, columns): Σ w (z − mean)(z − mean)ᵀ."""
     target_mean: FloatArray
     """(folds, targets): the weighted mean of y."""
-    cross: FloatArray
+    Xty: FloatArray
     """(folds, targets, columns): Σ w y (z − mean)."""
-    sizes: FloatArray
-    """(folds, columns): entry i, j of the matrix is rounded by about ε × sizes[i] × sizes[j]."""
+    uncancelled_norms: FloatArray
+    """(folds, columns): each column's norm before the subtractions that may cancel.
+
+    Entry i, j of the matrix is rounded by about ε times the product of norms i and j.
+    """
 
     @classmethod
-    def from_gram(cls, gram: FloatArray, cross: FloatArray) -> Scatter:
+    def from_gram(cls, gram: FloatArray, Xty: FloatArray) -> Scatter:
         """Return the centred sums, from uncentred sums over rows that end in a 1.
 
-        `gram` is (folds, columns + 1, columns + 1), and `cross` is (folds, targets, columns + 1).
+        `gram` is (folds, columns + 1, columns + 1), and `Xty` is (folds, targets, columns + 1).
         """
         weight = gram[:, -1, -1]
         column_sums = gram[:, -1, :-1]
@@ -42,9 +45,9 @@ class Scatter:
             weight=weight,
             mean=mean,
             matrix=gram[:, :-1, :-1] - column_sums[:, :, None] * mean[:, None],
-            target_mean=cross[..., -1] / weight[:, None],
-            cross=cross[..., :-1] - cross[..., -1:] * mean[:, None],
-            sizes=np.sqrt(np.einsum("fkk->fk", gram)[:, :-1]),
+            target_mean=Xty[..., -1] / weight[:, None],
+            Xty=Xty[..., :-1] - Xty[..., -1:] * mean[:, None],
+            uncancelled_norms=np.sqrt(np.einsum("fkk->fk", gram)[:, :-1]),
         )
 
     def about_zero(self) -> Scatter:
@@ -55,6 +58,6 @@ class Scatter:
             mean=0 * self.mean,
             matrix=self.matrix + column_sums[:, :, None] * self.mean[:, None],
             target_mean=0 * self.target_mean,
-            cross=self.cross + self.target_mean[..., None] * column_sums[:, None],
-            sizes=self.sizes + np.sqrt(column_sums * self.mean),
+            Xty=self.Xty + self.target_mean[..., None] * column_sums[:, None],
+            uncancelled_norms=self.uncancelled_norms + np.sqrt(column_sums * self.mean),
         )

@@ -79,7 +79,7 @@ class TracedTable:
     """(columns of `data`,): each column's position in `Trace.imputations`, or −1."""
     output_ids: IntArray
     """The ids of the columns that the next step sees. They are `ids`, or a PCA's components."""
-    lacks_columns: BoolArray | bool = False
+    fold_drops_columns: BoolArray | bool = False
     """(folds,): whether the fold's own encoder or imputer gives fewer columns than `data` has."""
     selected_by: str = ""
     """The name of a step so far that picks or mixes the columns anew in each fold, if any does."""
@@ -87,14 +87,14 @@ class TracedTable:
     @classmethod
     def side_by_side(cls, data: Any, parts: Sequence[TracedTable]) -> TracedTable:
         """Return one table with the columns of all the parts. `data` has their values, stacked."""
-        lacks_columns = np.broadcast_arrays(*(part.lacks_columns for part in parts))
+        fold_drops_columns = np.broadcast_arrays(*(part.fold_drops_columns for part in parts))
         return cls(
             data=data,
             ids=np.concatenate([part.ids for part in parts]),
             variation=np.concatenate([part.variation for part in parts]),
             imputation_numbers=np.concatenate([part.imputation_numbers for part in parts]),
             output_ids=np.concatenate([part.output_ids for part in parts]),
-            lacks_columns=np.any(lacks_columns, axis=0),
+            fold_drops_columns=np.any(fold_drops_columns, axis=0),
             selected_by=max(part.selected_by for part in parts),  # any name, if there is one
         )
 
@@ -177,8 +177,8 @@ class Trace:
                 f"{step.title} follows {earlier}; it is fast on columns that are the same in every "
                 "fold, as they are at the start or after a constant imputer"
             )
-        self.doubtful |= table.lacks_columns
-        return replace(table, lacks_columns=False)
+        self.doubtful |= table.fold_drops_columns
+        return replace(table, fold_drops_columns=False)
 
     def vary_all_values(self, step: Step, table: TracedTable, *, allow_nan: bool) -> TracedTable:
         """Return the table marked as differing between folds in all its values, as after a scaler.

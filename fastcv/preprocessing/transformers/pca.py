@@ -201,7 +201,7 @@ class _Eigenpairs:
         self.mean = sums.mean
         self.values[:, :n_inputs] = values[:, ::-1]
         self.vectors[:, :n_inputs] = vectors[..., ::-1].swapaxes(1, 2)[:, : self.n_components]
-        matrix_size = row_norms(sums.sizes) ** 2
+        matrix_size = row_norms(sums.uncancelled_norms) ** 2
         self.is_accurate = _is_separated(self.values, matrix_size)[:, : self.n_components]
 
     def fit_from_rows(self, i: int, inputs: Map, folds: Folds) -> None:
@@ -210,7 +210,7 @@ class _Eigenpairs:
         It is for wide data, and for folds whose scatter matrix leaves a component inaccurate.
         """
         fold_map = inputs.select(np.array([i]))
-        rows = fold_map.rows(folds.train_lists(fold_map.folds))
+        rows = fold_map.rows(folds.train_lists(fold_map.fold_numbers))
         norm = float(row_norms(row_norms(rows)))
         self.n_rows[i] = len(rows)
         self.mean[i] = rows.mean(axis=0)

@@ -247,8 +247,8 @@ def _take_columns(data: Any, chosen: slice | list[int]) -> Any:
 def _indicators(is_missing: BoolArray, trace: Trace) -> TracedTable:
     """Return `add_indicator`'s columns. A fold lacks those that are 0 in its training rows."""
     trains_on_missing = [trace.folds.trains_on_any(rows) for rows in is_missing.T]
-    lacks_columns = ~np.all(trains_on_missing, axis=0)
-    return mark_optional(trace.table_of(is_missing), lacks_columns, trace)
+    fold_drops_columns = ~np.all(trains_on_missing, axis=0)
+    return mark_optional(trace.table_of(is_missing), fold_drops_columns, trace)
 
 
 def _all_folds_keep(placeholder: Any, imputation: Imputation, fill_variation: Variation) -> bool:

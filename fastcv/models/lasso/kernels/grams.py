@@ -113,7 +113,7 @@ def is_in_span(
 @kernel
 def from_grams(
     grams: Stack,
-    cross: Matrix,
+    Xty: Matrix,
     fold_terms: Matrix,
     penalties: Matrix,
     Z: Matrix,
@@ -122,7 +122,7 @@ def from_grams(
 ) -> tuple[Array, Array]:
     """Solve each fold for each (l1, l2) of `penalties`, and predict its held-out rows of Z.
 
-    `grams` is (folds, columns, columns) and `cross` is (folds, columns). Fold f has the rows
+    `grams` is (folds, columns, columns) and `Xty` is (folds, columns). Fold f has the rows
     `Z[starts[f]:starts[f + 1]]`. Its line of `fold_terms` has the weight that multiplies the
     penalties, the norm of y, and by what factor its Gram matrix is rounded more than its diagonal.
 
@@ -130,7 +130,7 @@ def from_grams(
     is NaN unless its fit has converged and all optima agree on it. The caller tries another method
     on such a fold.
     """
-    (n_folds, p) = cross.shape
+    (n_folds, p) = Xty.shape
     n_candidates = len(penalties)
     values = np.full((n_candidates, len(Z)), np.nan)
     fold_start = np.zeros(p)
@@ -158,7 +158,7 @@ def from_grams(
             for k in range(p):
                 G[k, k] = grams[f, k, k] + weight * penalties[c, 1]
                 limits[0][k] = weight * penalties[c, 0]
-                descent[k] = cross[f, k] - dot(G[k], x)
+                descent[k] = Xty[f, k] - dot(G[k], x)
             solved = minimise(G, descent, x, limits, y_norm, scratch, stop)
             m = 0
             pivot = 1.0
