@@ -70,7 +70,7 @@ def held_out_residuals(
 def _solve_if_accurate(
     G_ff: FloatArray, a_f: FloatArray, probes: FloatArray, max_error: FloatArray
 ) -> FloatArray | None:
-    """Return G_ff⁻¹ a_f, (fold's rows, targets), or None if it may be off by over `max_error`.
+    """Return G_ff⁻¹ a_f, (fold's rows, targets), or None if it may be off by more than `max_error`.
 
     The random `probes` are solved for too, as the size of their solutions estimates the condition
     number.

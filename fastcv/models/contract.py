@@ -168,7 +168,7 @@ class Status(IntEnum):
 
     SOLVED = 0
     RESCUE = 1
-    """The engine can't vouch for the fold: refit it with scikit-learn, to convergence."""
+    """The engine can't guarantee accuracy: refit it with scikit-learn, to convergence."""
     NO_OPTIMUM = 2
     """There is nothing to converge to: warn, and refit the estimator as it was given."""
 

@@ -95,7 +95,8 @@ def task_of_one_fold(task: Task, rows: Rows, train: IntArray, asked: IntArray) -
 def each_fold(task: Task, chosen: IntArray) -> Iterator[Batch]:
     """Solve the chosen folds of a task with maps, each on the matrix that its map makes.
 
-    This is for an engine that reads no maps, or for the folds that it can't vouch for with them.
+    This is for an engine that reads no maps, or for the folds that it can't solve accurately with
+    them.
     """
     assert task.maps is not None
     workers = task.rows.workers

@@ -201,7 +201,7 @@ class InnerSearch:
     def _run(self, inner_task: Task) -> tuple[list[HeldOut], BoolArray]:
         """Solve the inner folds, and return each candidate's held-out responses.
 
-        The second result is (candidates, folds): whether the engine vouches for those responses.
+        The second result is (candidates, folds): whether the engine solved those folds accurately.
         """
         test_sets = inner_task.folds.test_sets
         n_candidates = len(inner_task.models)

@@ -43,9 +43,9 @@ class ResponseStore:
     """The held-out responses of any number of candidates, on the folds that hold out `test_sets`.
 
     Arrays have an entry for each entry of `test_sets.rows`. Whatever arrives for a candidate and
-    fold replaces what came before it: a refit replaces a fold that the engine could not vouch for,
-    and a second solver the first's. A candidate's batches must have values of one kind, as the
-    latest link reads them all.
+    fold replaces what came before it: a refit replaces a fold that the engine could not solve
+    accurately, and a second solver the first's. A candidate's batches must have values of one kind,
+    as the latest link reads them all.
     """
 
     def __init__(self, test_sets: Segments) -> None:

@@ -206,7 +206,7 @@ def _products_and_absolute_sums(
 
 
 def _narrow_spans(values: FloatArray, test_sets: Segments, widest: float) -> FloatArray:
-    """Return the range of each fold's values over max(1, |value|), (candidates, folds, outputs).
+    """Return the range of each fold's values / max(1, |value|), (candidates, folds, outputs).
 
     `values` is (candidates, rows of `test_sets`, ...). A range above `widest` is given as infinity.
     """

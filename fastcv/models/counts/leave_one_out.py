@@ -88,7 +88,8 @@ class CountsWithoutEachRow:
     def _multinomial(self, model: CountingBayes) -> FloatArray:
         """Return `MultinomialNB`'s or `ComplementNB`'s log-likelihoods, (held-out rows, classes).
 
-        Both follow from Σ x log θ over the columns, where θ is a smoothed count over their sum.
+        Both follow from Σ x log θ over the columns, where θ is a smoothed count divided by their
+        sum.
         """
         n_columns = self._X.shape[1]
         is_complement = model.kind == "ComplementNB"

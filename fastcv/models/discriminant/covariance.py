@@ -178,7 +178,7 @@ def _droppable_constants(
 
 
 def _rank_risks(model: Discriminant, eigenvalues: FloatArray, whitener: FloatArray) -> list[float]:
-    """Return, for each test of rank in scikit-learn's solver, its threshold over the tested value.
+    """Return threshold / tested value for each test of rank in scikit-learn's solver.
 
     A ratio under 1 passes. The eigenvalues are the increasing, kept ones of the scaled matrix.
     """

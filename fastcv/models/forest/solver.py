@@ -127,9 +127,9 @@ def _can_be_fitted(task: Task[Forest]) -> BoolArray:
 def _tree_input(task: Task[Forest]) -> tuple[Array, BoolArray]:
     """Return X as the trees see it, in float32, and which rows it does not suit, (rows,).
 
-    A scaler changes only which values are too near for a split, so one fit of it serves all folds
-    but that of an outlier which squeezes the other rows together. That row is flagged, and its fold
-    is refitted.
+    A scaler changes only which values are too near for a split, so one fit of it works for all
+    folds but that of an outlier which squeezes the other rows together. That row is flagged, and
+    its fold is refitted.
     """
     raw = task.rows.take(slice(None))
     is_outlier = np.zeros(len(raw), dtype=bool)

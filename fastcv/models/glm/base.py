@@ -36,8 +36,9 @@ _MAX_STRIDE = 17
 # With no penalty a small gradient does not prove that there is a finite optimum. The decrement
 # times the decay rate does if it is below 1, and this leaves room for rounding.
 _MAX_DECAY_WITHOUT_PENALTY = 0.1
-# A base serves the next penalty while it keeps this much curvature, and no row's curvature at the
-# optimum is off by more than e to this power. Beyond that, descent costs more than a new base.
+# A base is reused for the next penalty while it keeps this much curvature, and no row's curvature
+# at the optimum is off by more than e to this power. Beyond that, descent costs more than a new
+# base.
 _CARRIED_CURVATURE = 0.5
 _CARRIED_DECAY = 0.5
 

@@ -229,7 +229,7 @@ def _accept_sure_labels(
 ) -> BoolArray:
     """Accept the active folds whose labels are sure after one Newton step, and return which.
 
-    It serves folds of a few rows where only labels are wanted, and takes no pass over X. The
+    It is for folds of a few rows where only labels are wanted, and takes no pass over X. The
     gradient that the step leaves is bounded by how fast the rows' curvature can change along it.
     """
     base = solution.base

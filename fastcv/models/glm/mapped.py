@@ -215,10 +215,10 @@ def _penalty_for_whitening(
 ) -> FloatArray:
     """Return a diagonal penalty on θ that makes the loss's Hessian positive definite.
 
-    The folds' penalties are on β, so the base needs a stand-in. Any serves to define the metric,
-    but the bounds are tightest near the folds' own. That is the strength over the squared scale
-    that the typical map T gives each column. A column that T shrinks further, or drops, is treated
-    as if it were standardised.
+    The folds' penalties are on β, so the base needs a stand-in. Any would define the metric,
+    but the bounds are tightest near the folds' own. That is the strength divided by the squared
+    scale that the typical map T gives each column. A column that T shrinks further, or drops, is
+    treated as if it were standardised.
     """
     problem = mapped.problem
     variance = np.append(FoldMoments(problem.rows, problem.weight).overall.variance[0], 1.0)

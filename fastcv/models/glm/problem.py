@@ -41,7 +41,8 @@ _LOADING_FOLDS = 4
 class DiagonalPenalty:
     """Λ_f = strength × the fold's ratio × its squared column scales.
 
-    The ratio is the fold's own strength over `strength`, and the scales are its in-fold scaler's.
+    The ratio is the fold's own strength divided by `strength`, and the scales are its in-fold
+    scaler's.
     """
 
     strength: float

@@ -26,7 +26,7 @@ class RouteSolver:
     intercept_penalty: float | None
     """As in `DiagonalPenalty`."""
     looseness: float
-    """The heaviest row's weight over the weakest penalty and the tolerance: see `row_space`."""
+    """The heaviest row's weight / (the weakest penalty × the tolerance): see `row_space`."""
     n_parts: int = 1
     """The models that make up one candidate, and so share its budget."""
 

@@ -33,9 +33,9 @@ def row_space(
     """Return F, (rows, rows), with FFᵀ = XXᵀ: the rows of X in a basis of their own span.
 
     The quick way is a Cholesky factor of XXᵀ with a jitter on its diagonal. That moves a linear
-    predictor by at most the jitter times the heaviest row's weight over the penalty's strength.
-    `looseness` is that ratio of weight to strength, divided by the tolerance. Where the jitter
-    would matter, or Cholesky fails, a QR factorisation is used, and a sparse X is declined.
+    predictor by at most the jitter times the heaviest row's weight, divided by the penalty's
+    strength. `looseness` is that ratio of weight to strength, divided by the tolerance. Where the
+    jitter would matter, or Cholesky fails, a QR factorisation is used, and a sparse X is declined.
     """
     if weight is not None and not weight.all():
         # A row of F is linear in its row of X, so those of no weight can be shrunk meanwhile.

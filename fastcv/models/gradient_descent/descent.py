@@ -18,7 +18,7 @@ from fastcv.models.gradient_descent.kernels import take_steps
 from fastcv.models.gradient_descent.spec import Schedule, step_work
 
 STABILITY_LIMIT = 8
-"""A rate up to this over the Gram matrix's largest eigenvalue is safe: it magnifies no error."""
+"""A rate magnifies no error if rate × the Gram matrix's largest eigenvalue is at most this."""
 
 # Multiply-adds in one call of the kernel, which then takes about 0.05 s.
 _CALL_WORK = 5e8
@@ -172,7 +172,7 @@ def largest_eigenvalue(design: FloatArray) -> np.float64:
 
 
 def probabilities(logits: FloatArray) -> FloatArray:
-    """Return each class's sigmoid over their sum, (rows, classes). Two classes have 1-D logits."""
+    """Return each class's sigmoid / their sum, (rows, classes). Two classes have 1-D logits."""
     if logits.ndim == 1:
         return np.column_stack([expit(-logits), expit(logits)])
     return softmax(log_expit(logits), axis=1)

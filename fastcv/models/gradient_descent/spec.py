@@ -17,7 +17,7 @@ LANES = 8
 """The problems that the kernel steps together. Fewer take just as long."""
 # A sigmoid costs about this many multiply-adds.
 _SIGMOID_WORK = 20
-# Step t moves by about this over t, or less, so a descent meets `tol` by about this over `tol`.
+# Step t moves by about this / t or less, so `tol` is met within about this / `tol` steps.
 _FIRST_MOVE = 0.3
 
 

@@ -20,7 +20,7 @@ from fastcv.preprocessing.transformers.registry import specs_within
 from fastcv.routes import Cost
 
 FEW_ALPHAS = 5
-"""A tridiagonal form, which serves any number of alphas, costs about this many Cholesky factors."""
+"""A tridiagonal form, which all alphas share, costs about this many Cholesky factors."""
 INVERSES_AT_ONCE = 4
 """The inverses that are in use at once. Each is as large as the kernel matrix."""
 
@@ -123,7 +123,7 @@ class KernelRidge(Model):
 
 
 def folds_share_an_inverse(folds: Folds) -> bool:
-    """Return whether factoring all rows once serves every fold, and costs less than their own."""
+    """Return whether factoring all rows once solves every fold, and costs less than their own."""
     if not folds.complementary:
         return False
     training_shares = 1 - folds.test_sets.sizes / folds.n_rows

@@ -76,7 +76,7 @@ def solve_from_grams(
 def _cancellation(sums: Scatter, total_weight: float) -> FloatArray:
     """Return by what factor each fold's sums are smaller than the terms that made them, (folds,).
 
-    It is the worst over the diagonal of the Gram matrix and the fold's weight. Rounding errors are
+    It is the worst among the diagonal of the Gram matrix and the fold's weight. Rounding errors are
     magnified by that factor.
     """
     diagonal = np.einsum("fkk->fk", sums.matrix)

@@ -116,7 +116,8 @@ def _mapped_matrices(task: Task, objective: ElasticNetObjective, fold_maps: Map)
 def _narrowed(task: Task, objective: ElasticNetObjective, matrices: FloatArray) -> FloatArray:
     """Return (folds, rows, columns) as it is, or as square matrices that predict the same.
 
-    The square ones serve wide data with no L1 penalty, whose optimum lies in the span of the rows.
+    The square ones are for wide data with no L1 penalty, whose optimum lies in the span of the
+    rows.
     """
     _, n_rows, n_columns = matrices.shape
     has_l1_penalty = objective.penalties[:, 0].any()

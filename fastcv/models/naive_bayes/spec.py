@@ -56,7 +56,7 @@ class GaussianBayes(Model):
 
     def engine_cost(self, workload: Workload) -> Cost:
         """Estimate the passes over X, and the scores of every fit."""
-        # X is centred once. The sums of all rows serve every fold that trains on the rest.
+        # X is centred once. Folds that train on all other rows share the sums of all rows.
         n_sums = 1 if workload.folds.complementary else len(workload.folds)
         one_pass = Cost(seconds=_PASS_SECONDS * workload.n_entries, bytes=16 * workload.n_entries)
         return one_pass.repeated(1 + n_sums) + _scoring_cost(workload).repeated(workload.n_fits)

@@ -101,7 +101,7 @@ class Neighbours(Model):
         return _index_cost(workload) + _query_cost(workload).repeated(n_queries)
 
     def engine_cost(self, workload: Workload) -> Cost:
-        """Estimate the indexes and the queries, which serve all candidates."""
+        """Estimate the indexes and the queries, which all candidates share."""
         folds = workload.folds
         refit = self.refit_cost(workload)
         if workload.n_fits < _FEW_FITS:
@@ -120,7 +120,7 @@ class Neighbours(Model):
 
 
 def folds_share_an_index(folds: Folds) -> bool:
-    """Return whether one index of all rows serves every fold, by skipping the fold's own rows."""
+    """Return whether all folds can share one index of all rows, each skipping its own rows."""
     return folds.complementary and folds.test_sets.largest <= MAX_SHARED_FOLD_ROWS
 
 

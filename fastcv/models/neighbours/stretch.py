@@ -19,7 +19,7 @@ MAX_STRETCH = 2.0
 def only_stretches(maps: FoldMaps) -> bool:
     """Return whether folds differ, as a rule, only in their scales and imputed values.
 
-    One index can then serve them all. It can't if the preprocessing drops columns or forms linear
+    They can then share one index. They can't if the preprocessing drops columns or forms linear
     combinations of them, as a PCA does, or if the typical map is not to be trusted.
     """
     keeps_every_column = maps.width == len(maps.layout.outputs)
@@ -34,7 +34,7 @@ def typical_rows(maps: FoldMaps) -> FloatArray:
 
 
 def preprocessing_error(maps: FoldMaps, power: float) -> float:
-    """Return how much scikit-learn's preprocessing rounds a distance, over the data's diameter."""
+    """Return the error of a distance in scikit-learn's preprocessing, relative to X's diameter."""
     extent = np.linalg.norm(np.ptp(typical_rows(maps), axis=0), power)
     error = np.linalg.norm(difference_errors(maps.typical)[0], power)
     return float(error / extent) if extent else 0.0

@@ -82,7 +82,7 @@ def components_from_rows(
 ) -> PrincipalComponents:
     """Return the leading components of one fold, from its own rows and no shared sums.
 
-    This serves where no downdate applies, and as the second try where one is too inexact. The
+    This is used where no downdate applies, and as the second try where one is too inexact. The
     columns are centred, and then divided by `scale`.
     """
     Z = data.X[train]
@@ -288,7 +288,7 @@ def _leading_and_next(eigenvalues: FloatArray, n_components: int) -> FloatArray:
 def _angle_errors(eigenvalues: FloatArray, noise: FloatArray) -> FloatArray:
     """Return the angle by which rounding may turn the span of the first 1, 2, ... eigenvectors.
 
-    By the theorem of Davis and Kahan, it is the noise over the gap to the next eigenvalue.
+    By the theorem of Davis and Kahan, it is the noise divided by the gap to the next eigenvalue.
     `eigenvalues` is (..., components + 1), and the result is (..., components).
     """
     return (noise + _UNDERFLOW) / np.abs(np.diff(eigenvalues))

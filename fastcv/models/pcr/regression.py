@@ -3,7 +3,7 @@
 Let M be the weighted Gram matrix of a fold's training scores, plus the penalty, and R the upper
 triangle with RRᵀ = M⁻¹. A held-out row with the scores t has the prediction tᵀRRᵀc, where c is the
 product of the training scores with y. The leading block of R is that of fewer components, so one R
-serves every `n_components`. Scores are a row's coordinates along the principal axes.
+solves every `n_components`. Scores are a row's coordinates along the principal axes.
 """
 
 from __future__ import annotations

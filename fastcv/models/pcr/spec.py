@@ -23,7 +23,7 @@ from fastcv.routes import Cost
 # These were fitted to CPU times. Work is in multiply-adds at the speed of BLAS.
 # Copying, centring and scaling rows in NumPy, for each entry.
 _WORK_PER_ENTRY = 100
-# A symmetric eigendecomposition: over the cube of its order, and over the square.
+# A symmetric eigendecomposition of order n: the factors of n³ and of n² in its work.
 _EIGEN_WORK = 3
 _EIGEN_WORK_PER_ENTRY = 800
 # Solving the secular equation, for each entry of an eigenvector.

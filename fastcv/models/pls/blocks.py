@@ -1,8 +1,8 @@
 """What a block of folds starts from, and how that is made where each fold has its own map.
 
-For a fold's centred training rows, S = XᵀY, and the diagonal matrix D holds one over each column's
-variance, or ones if nothing scales X. X itself is never scaled or deflated. A fold's map is its
-fitted preprocessing.
+For a fold's centred training rows, S = XᵀY, and the diagonal matrix D holds the reciprocal of each
+column's variance, or ones if nothing scales X. X itself is never scaled or deflated. A fold's map
+is its fitted preprocessing.
 """
 
 from __future__ import annotations

@@ -1,9 +1,9 @@
 """Extracts the components of a block of folds, and estimates their rounding error.
 
 The symbols are those of docs/methods/pls.md. For a fold's centred training rows, G = XᵀX and S =
-XᵀY, and the diagonal matrix D holds one over each column's variance, or ones. A component has the
-rotation r (its weights on X's columns), the scores t = Xr, the X loading p = Gr / tᵀt and the y
-loading q = Sᵀr / tᵀt.
+XᵀY, and the diagonal matrix D holds the reciprocal of each column's variance, or ones. A component
+has the rotation r (its weights on X's columns), the scores t = Xr, the X loading p = Gr / tᵀt and
+the y loading q = Sᵀr / tᵀt.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ class PLSComponents:
 
             error ≈ ε · Σ (|t| + √(tᵀt / n)) |r| / (tᵀt · gap) · (|y| + Σ |q| |r|)
 
-        where gap is `eigengaps`. A fold whose error is over the tolerance, or NaN, is not trusted.
+        where gap is `eigengaps`. A fold whose error is above the tolerance, or NaN, is not trusted.
         """
         block = self.block
         squares = self._squares_within_rank()

@@ -24,7 +24,7 @@ from fastcv.kernels.gram import grams
 from fastcv.models.ridge.problem import RidgeProblem
 
 CUTOFF_ABOVE = 1.1
-"""A singular value over this many times scikit-learn's cutoff is sure to be kept."""
+"""A singular value above this many times scikit-learn's cutoff is sure to be kept."""
 CUTOFF_BELOW = 0.9
 """A singular value under this many times scikit-learn's cutoff is sure to be dropped."""
 
@@ -85,9 +85,9 @@ class Basis:
         """Return whether each fold's least singular value still clears scikit-learn's cutoff.
 
         `kept_share`, (..., folds), is the least part of the Gram matrix that a fold keeps in any
-        direction. `scale_ratios`, (folds, columns), is its scaler's s² over that of all rows. It is
-        asked because scikit-learn would otherwise drop a direction in that fold, which must then be
-        refitted. With a penalty there is no cutoff to clear.
+        direction. `scale_ratios`, (folds, columns), is its scaler's s² divided by that of all rows.
+        It is asked because scikit-learn would otherwise drop a direction in that fold, which must
+        then be refitted. With a penalty there is no cutoff to clear.
         """
         if scale_ratios is not None:
             kept_share = kept_share * scale_ratios.min(axis=1) / scale_ratios.max(axis=1)

@@ -1,4 +1,4 @@
-"""Leaves out each row of a block from a ridge fit, in a basis that serves every alpha."""
+"""Leaves out each row of a block from a ridge fit, in a basis that all alphas share."""
 
 import numpy as np
 

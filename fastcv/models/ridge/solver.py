@@ -19,7 +19,7 @@ from fastcv.models.ridge.routes import step_of_all_fits
 from fastcv.models.ridge.spec import Ridge
 from fastcv.routes import OverBudget, RouteName
 
-# One decomposition serves alphas up to this factor apart: each is then within 1e4 of the middle
+# One decomposition covers alphas up to this factor apart: each is then within 1e4 of the middle
 # one, and loses at most 4 digits.
 _ALPHA_SPAN = 1e8
 

@@ -1,4 +1,4 @@
-"""Solves folds of data with more rows than columns, in a basis that serves every alpha.
+"""Solves folds of data with more rows than columns, in a basis that all alphas share.
 
 In that basis, u = zW, the penalised Gram matrix of all rows is diagonal. The problem's *offset* is
 the centre that was taken from y. A fold that is marked `RESCUE` is refitted by scikit-learn.

@@ -31,7 +31,7 @@ _SCORE_MARGIN = 1e-11
 _WORK_PER_ENTRY = 100
 # The elementwise work on each held-out residual of each alpha.
 _WORK_PER_RESIDUAL = 100
-# A symmetric eigendecomposition, over the cube of its order.
+# A symmetric eigendecomposition of order n takes this times n³.
 _EIGEN_WORK = 4
 # The Python work of splitting one fold's training rows, where there is a `cv`.
 _SECONDS_PER_SPLIT = 5e-4

@@ -1,7 +1,7 @@
 """Solves folds of data with about as many columns as rows, or more, in the dual.
 
 K is the kernel matrix of the rows √w z, with the intercept projected out, and G = (K + αI)⁻¹. The
-held-out residuals of fold f are G_ff⁻¹(Gy)_f, so one eigendecomposition of K serves all folds and
+held-out residuals of fold f are G_ff⁻¹(Gy)_f, so one eigendecomposition of K solves all folds and
 alphas. A fold that it does not suit is decomposed on its own. A fold that has a NaN is refitted by
 scikit-learn.
 """

@@ -170,7 +170,7 @@ class FoldColumns:
     ) -> FloatArray:
         """Return quantiles of raw columns of which some are mixed, as (levels, folds, positions).
 
-        A mixed column has other values in each fold, so one sort can't serve all folds. Each fold's
+        A mixed column has other values in each fold, so the folds can't share one sort. Each fold's
         training rows are formed instead.
         """
         raw_map = self._raw_map(positions)

@@ -87,8 +87,8 @@ class PCASpec(TransformerSpec):
     def lower_to_map(self, table: TracedTable, trace: Trace) -> TracedTable:
         """Record a projection for each fold, and return the table with the components as outputs.
 
-        Enough components for the largest count are found once, and serve every candidate. Raises
-        `Declined` for sparse input that scikit-learn would refuse.
+        Enough components for the largest count are found once, and all candidates share them.
+        Raises `Declined` for sparse input that scikit-learn would refuse.
         """
         table = trace.vary_all_values(self.step, table, allow_nan=False)
         max_rank = min(len(table.output_ids), trace.folds.n_rows)

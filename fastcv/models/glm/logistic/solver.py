@@ -78,7 +78,7 @@ def solve(task: Task[Logistic]) -> Iterator[Batch]:
 
 
 def _looseness(task: Task[Logistic], weakest: Logistic) -> float:
-    """Return a bound on any row's weight over the weakest penalty's strength and `rtol`.
+    """Return a bound on any row's weight / (the weakest penalty's strength × `rtol`).
 
     On wide data, `wide.row_space` judges by it whether a jitter on XXᵀ could move a logit too far.
     """
