@@ -33,7 +33,7 @@ def held_out_residuals(
     Parameters
     ----------
     vectors : array of shape (rows, rank)
-    gains : array of shape (candidates, rank)
+    diagonals : array of shape (candidates, rank)
         Each candidate's G is `vectors @ diag(diagonals[candidate]) @ vectors.T`.
     targets : array of shape (rows, targets)
     test_sets : Segments
