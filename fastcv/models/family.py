@@ -128,9 +128,8 @@ class Model:
     """Whether its engine takes only folds that hold out one row each."""
     n_shared_outputs: ClassVar[int] = 0
     """How many of its last outputs are terms that all classes share, and so need have no slope."""
-
-    compile_seconds: ClassVar[float] = 3.0
-    """About how long its kernels take to compile, on the first call ever."""
+    compile_seconds: ClassVar[float] = 1.0
+    """How long its kernels take to compile, as timed on a first 10-fold with an empty cache."""
 
     @classmethod
     def read(cls, estimator: BaseEstimator) -> Model:

@@ -101,7 +101,7 @@ def test_steps_that_only_encode_and_scale_come_to_a_penalty():
 def test_other_steps_come_to_a_map_for_each_fold():
     with start_workers(1) as workers:
         steps = lowered([MEAN, StandardScaler()], GAPS, workers)
-        mapped = steps.maps().of(np.array([0])).rows_of(0, indices(len(GAPS)))
+        mapped = steps.maps().fit_folds(np.array([0])).rows_of(0, indices(len(GAPS)))
     assert (steps.is_sparse, steps.penalty) == (False, None)
     fitted = clone(make_pipeline(MEAN, StandardScaler())).fit(GAPS[1:])
     np.testing.assert_allclose(mapped, fitted.transform(GAPS), atol=1e-12)

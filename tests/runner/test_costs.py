@@ -80,13 +80,13 @@ def test_a_single_fit_shares_nothing(solves):
 
 @pytest.mark.parametrize("cv", [ms.ShuffleSplit(1, random_state=0), ms.KFold(2)])
 @pytest.mark.parametrize("step", [SimpleImputer(), PCA(70, random_state=0)])
-def test_few_folds_of_many_columns_are_solved_behind_their_own_steps(solves, cv, step):
+def test_few_folds_of_many_columns_behind_a_step_go_to_the_engine_together(solves, cv, step):
     stream = np.random.default_rng(0)
     X, y = stream.normal(size=(600, 520)), stream.integers(2, size=600)
     model, options = make_pipeline(step, LogisticRegression()), {"scoring": "neg_log_loss"}
     theirs = ms.cross_val_score(naive.converged(model), X, y, cv=cv, **options)
     np.testing.assert_allclose(fastcv.cross_val_score(model, X, y, cv=cv, **options), theirs, 1e-6)
-    assert solves == ([2] if isinstance(step, PCA) and cv.n_splits == 2 else [1] * cv.n_splits)
+    assert solves == [cv.n_splits]
 
 
 def test_many_raw_columns_are_refitted_unless_a_scaler_comes_first(solves):

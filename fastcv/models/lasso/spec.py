@@ -42,6 +42,7 @@ class ElasticNet(Model):
     is_linear = True
     kinds = ("sklearn.Lasso", "sklearn.ElasticNet")
     path = ("alpha", "l1_ratio")
+    compile_seconds = 12.0
 
     alpha: float = 1.0
     l1_ratio: float = 1.0
@@ -111,6 +112,7 @@ class SparseLogistic(Model):
     is_linear = True
     kinds = ("sklearn.LogisticRegression",)
     path = ("C", "alpha")
+    compile_seconds = 14.0
 
     C: float = 1.0
     l1_ratio: float = 1.0

@@ -34,6 +34,7 @@ class PLS(Model):
     is_linear = True
     kinds = ("sklearn.PLSRegression", "fastcv.PLSClassifier")
     path = ("n_components",)
+    compile_seconds = 3.0
 
     n_components: int = 2
     scale: bool = True

@@ -45,6 +45,7 @@ class Ridge(Model):
     path = ("alpha",)
     prefers_dense = True
     is_direct = True
+    compile_seconds = 4.0
 
     alpha: float = 1.0
     intercept: bool = True

@@ -46,6 +46,7 @@ class TunedRidge(Model):
     engine = "ridge"
     title = "RidgeCV"
     kinds = ("sklearn.RidgeCV", "sklearn.RidgeClassifierCV")
+    compile_seconds = 4.0
 
     candidates: tuple[Ridge, ...] = (Ridge(),)
     search: InnerSearch | None = None

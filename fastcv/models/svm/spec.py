@@ -54,6 +54,7 @@ class SupportVectors(Model):
     kinds = ("sklearn.SVC", "sklearn.SVR")
     path = ("C",)
     tolerance = 1e-4  # libsvm keeps its kernel in float32
+    compile_seconds = 14.0
 
     C: float = 1.0
     kernel: str = "rbf"

@@ -9,6 +9,10 @@ from fastcv.routes import KernelState, Planner
 LOADING_SECONDS = 1.0
 """To import Numba and load the kernels from its cache."""
 
+# Compiled code is cached, so later runs of the script share its cost. Counting all of it would
+# keep a job of ten seconds on refits in every run.
+_RUNS_THAT_SHARE_COMPILING = 3
+
 
 class RefitTally:
     """The estimated seconds that this process has spent on refits, to put off an engine's start."""
@@ -41,5 +45,5 @@ def start_up_seconds(model: Model, state: KernelState) -> float:
         return 0.0
     seconds = LOADING_SECONDS
     if state is KernelState.UNCOMPILED:
-        seconds += model.compile_seconds
+        seconds += model.compile_seconds / _RUNS_THAT_SHARE_COMPILING
     return max(0.0, seconds - refit_tally.seconds)

@@ -73,6 +73,7 @@ class Logistic(Model):
     is_linear = True
     kinds = ("sklearn.LogisticRegression", *_STRATEGIES)
     path = ("C", "alpha")
+    compile_seconds = 9.0
 
     C: float = 1.0
     intercept: bool = True

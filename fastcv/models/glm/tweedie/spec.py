@@ -46,6 +46,7 @@ class Tweedie(Model):
     is_linear = True
     kinds = (*_POWERS, "sklearn.TweedieRegressor")
     path = ("alpha",)
+    compile_seconds = 10.0
 
     alpha: float = 1.0
     power: float = 1.0
