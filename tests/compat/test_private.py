@@ -122,6 +122,7 @@ def test_on_an_untested_release_a_metric_that_differs_is_left_to_its_scorer(monk
 
 
 @pytest.mark.usefixtures("later_release")
+@pytest.mark.long
 def test_every_family_can_earn_trust():
     cases = (make_case(seed) for seed in range(120))
     for case in (

@@ -18,6 +18,7 @@ from tests.differential.hazards import HAZARDS
 from tests.differential.steps import set_copy
 
 
+@pytest.mark.long
 def test_random_cases_reach_every_engine_and_agree_with_refits():
     tally = run_seeds(seed for seed in range(280) if not is_call(seed))
     assert not tally.mismatches, "\n".join(tally.mismatches)
@@ -41,6 +42,7 @@ def test_each_hazard_agrees_with_refits(hazard):
     assert any(verdict.folds[AGREES] for verdict in verdicts)
 
 
+@pytest.mark.long
 def test_random_calls_use_every_option_and_return_what_scikit_learn_does():
     tally = run_seeds(filter(is_call, range(600)))
     assert not tally.mismatches, "\n".join(tally.mismatches)

@@ -79,6 +79,7 @@ def test_a_missing_class_is_rescued():
     p=st.sampled_from([1, 2, np.inf]),
     offset=st.sampled_from([0, 1e6]),
 )
+@pytest.mark.long
 def test_data_on_a_lattice_equal_refits(seed, k, weights, algorithm, p, offset):
     data = np.random.default_rng(seed).integers(9, size=(21, 2)) / 10 + offset
     model = KNeighborsClassifier(k, weights=weights, algorithm=algorithm, p=p)

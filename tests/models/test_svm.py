@@ -135,6 +135,7 @@ def test_only_probabilities_are_refitted():
 
 @pytest.mark.filterwarnings("ignore:Solver terminated early")
 @pytest.mark.parametrize("y", [TWO, THREE], ids=["two", "three"])
+@pytest.mark.long
 def test_permutations_share_the_kernel(y, solves):
     options = {"cv": ms.KFold(4), "n_permutations": 6}
     ours = fastcv.permutation_test_score(SVC(kernel="linear"), X, y, **options)

@@ -105,6 +105,7 @@ def target_for(engine):
 @pytest.mark.parametrize("folds", SPLITTERS)
 @pytest.mark.parametrize("engine", ["logistic", "ridge"])
 @pytest.mark.parametrize("name", ON_NUMBERS)
+@pytest.mark.long
 def test_steps_on_an_array(name, engine, folds):
     model = make_pipeline(*ON_NUMBERS[name], MODELS[engine])
     check(model, GAPS, target_for(engine), SPLITTERS[folds], engine)

@@ -83,6 +83,7 @@ def test_every_route_gives_the_scores_of_converged_refits(job, route):
 
 
 @pytest.mark.parametrize("route", sorted({route for _, route in CASES}))
+@pytest.mark.long
 def test_a_route_gives_the_same_scores_as_the_first_call_of_a_process(route):
     job = next(job for job, listed in reversed(CASES) if listed == route)
     code = f"""if True:
