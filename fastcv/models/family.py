@@ -126,6 +126,11 @@ class Model:
     """Whether its values are those of a refit only in distribution."""
     needs_single_rows: ClassVar[bool] = False
     """Whether its engine takes only folds that hold out one row each."""
+    jumps_with_rounding: ClassVar[bool] = False
+    """Whether a last digit of X can change its result by much, as a threshold's or a tie's does.
+
+    Its engine must then be given the maps of fitted steps, from which it bounds their rounding.
+    """
     n_shared_outputs: ClassVar[int] = 0
     """How many of its last outputs are terms that all classes share, and so need have no slope."""
     compile_seconds: ClassVar[float] = 1.0

@@ -3,11 +3,13 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import model_selection as ms
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import get_scorer
 from sklearn.pipeline import make_pipeline
@@ -17,7 +19,7 @@ from sklearn.svm import SVC, SVR, LinearSVC
 import fastcv
 from fastcv.blocks import rows
 from fastcv.models import equal_rows
-from fastcv.routes import KernelState, planning
+from fastcv.routes import KernelState, RouteName, planning
 from tests import naive
 from tests.cases import TABLE, assert_within_contract, logits_of, scaled
 
@@ -89,6 +91,24 @@ def test_rows_that_a_selection_makes_equal_have_equal_values(engine, model, more
     noise = np.random.default_rng(1).normal(size=(120, 3))
     model = make_pipeline(SelectKBest(k=2), *more, model)
     check_ties(engine, model, np.c_[signal, noise], THIRDS, lambda _, test: signal[test] @ [1, 2])
+
+
+@pytest.mark.parametrize("route", [RouteName.MAPPED_MATRICES, RouteName.REFITTED_STEPS])
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
+@pytest.mark.parametrize("n_components", [1, 3])
+def test_equal_rows_stay_equal_behind_a_product(route, container, n_components):
+    model = make_pipeline(PCA(n_components, svd_solver="full"), RidgeClassifier())
+    splits = list(ms.KFold(7).split(WIDE))
+    with planning(forced=[route]):
+        check_ties("ridge", model, container(WIDE), splits, lambda _, test: PATTERNS[test])
+
+
+def test_rows_that_differ_only_beyond_single_precision_are_not_tied():
+    close = 1e3 + 1e-6 * X[:, :2]
+    model = make_pipeline(SimpleImputer(), RidgeClassifier(alpha=1e-12))
+    with planning(forced=[RouteName.REFITTED_STEPS]):
+        result = fastcv.evaluate(model, close, Y, cv=THIRDS, engine="fast")
+    assert len(np.unique(result._details.held.responses["decision_function"])) == len(Y)
 
 
 def known_codes(train, test):

@@ -21,6 +21,7 @@ from sklearn.preprocessing import (
 from sklearn.svm import LinearSVC
 
 import fastcv
+from fastcv.routes import RouteName, planning
 from tests import naive
 from tests.cases import TABLE, check_engine
 from tests.preprocessing.tables import MEAN, MEDIAN, MODE, SPLITTERS, check, refitted
@@ -29,6 +30,12 @@ X, QUANTITY, LABELS = (part[:40] for part in TABLE)
 LOO = SPLITTERS["loo"]
 WHOLE = np.clip(np.rint(3 * X + 6), 1, 11)
 COUNTS = np.c_[np.maximum(np.rint(X), 0), np.zeros(40), np.ones(40)]
+
+
+@pytest.fixture(params=[RouteName.MAPS, RouteName.MAPPED_MATRICES, RouteName.REFITTED_STEPS])
+def _by_each_route(request):
+    with planning(forced=[request.param]):
+        yield
 
 
 def with_gaps(values):
@@ -62,6 +69,7 @@ def with_midpoints():
         ([StandardScaler(), PCA(2)], 0.0, X[:, :2]),
     ],
 )
+@pytest.mark.usefixtures("_by_each_route")
 def test_a_value_within_rounding_of_binarize_is_left_to_scikit_learn(steps, level, values, folds):
     model = make_pipeline(*steps, BernoulliNB(binarize=level))
     cv = SPLITTERS[folds]
@@ -118,6 +126,7 @@ def least(a, b):
     return np.minimum(a + 9, b + 9).sum()
 
 
+@pytest.mark.usefixtures("_by_each_route")
 def test_a_kernel_function_gets_scikit_learns_own_signs():
     model = make_pipeline(StandardScaler(), PCA(2, svd_solver="full"), KernelRidge(kernel=least))
     ours = fastcv.cross_val_predict(model, X[:12, :2], QUANTITY[:12], cv=LOO)
@@ -126,6 +135,7 @@ def test_a_kernel_function_gets_scikit_learns_own_signs():
 
 
 @pytest.mark.parametrize("function", [np.floor, np.ceil])
+@pytest.mark.usefixtures("_by_each_route")
 def test_a_function_that_jumps_at_a_filling_is_left_to_scikit_learn(function):
     for seed in range(10):
         values = with_gaps(np.random.default_rng(seed).integers(5, 16, size=(12, 8)) / 10)
@@ -144,6 +154,7 @@ def test_a_median_that_is_one_of_the_values_is_exact():
 @pytest.mark.parametrize(
     "scaler", [MinMaxScaler(), MaxAbsScaler(), StandardScaler(with_mean=False)]
 )
+@pytest.mark.usefixtures("_by_each_route")
 def test_neighbours_that_the_scalers_rounding_ranks_are_left_to_scikit_learn(scaler, folds):
     values = 1000 + np.random.default_rng(0).permutation(40)[:, None] / 10
     model = make_pipeline(scaler, KNeighborsRegressor(1))

@@ -36,6 +36,7 @@ class CountingBayes(Model):
     title = "naive Bayes on counts"
     kinds = ("sklearn.MultinomialNB", "sklearn.ComplementNB", "sklearn.BernoulliNB")
     path = ("alpha",)
+    jumps_with_rounding = True
 
     alpha: float = 1.0
     kind: str = "MultinomialNB"

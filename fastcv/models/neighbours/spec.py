@@ -54,6 +54,7 @@ class Neighbours(Model):
     title = "nearest neighbours"
     kinds = ("sklearn.KNeighborsClassifier", "sklearn.KNeighborsRegressor")
     path = ("n_neighbors",)
+    jumps_with_rounding = True
 
     k: int = 5
     power: float = 2.0

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import clone
 
+from fastcv.arrays import FloatArray, IntArray, Segments
 from fastcv.blocks.rows import Rows
 from fastcv.models.each_fold import task_of_one_fold
 from fastcv.models.family import Feature, Recipe
@@ -27,6 +28,7 @@ from fastcv.runner.execute.runs import (
 from fastcv.runner.execute.step_cache import StepCache
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.sharing import candidate_key
+from fastcv.tables import take_rows
 
 
 def runs_behind_refitted_steps(
@@ -67,9 +69,37 @@ def _fold_matrices(
         parts = fit_opaque(recipe.stages, X, plan.request.y, train, predicted, n_as_given)
         check_threshold_precision(plan, candidate, parts[0])
         matrix = stack_rows(parts)
+        if not sparse.issparse(matrix):
+            _tie_equal_rows(matrix[len(train) :], X, np.concatenate(predicted))
         if may_be_reused:
             cache.put_if_room(key, fold, [matrix])
         yield fold, matrix
+
+
+def _tie_equal_rows(transformed: FloatArray, X: Any, rows: IntArray) -> None:
+    """Give one result, in place, to the rows that are equal in X and that the steps round apart.
+
+    `transformed` is the steps' output for these `rows` of X. A dense product, such as that of
+    `PCA`, rounds a row by its position, and AUC would read that last digit. A step may also mean
+    to tell equal rows apart, so only those that still agree in single precision are tied.
+    """
+    from fastcv.kernels.equal_rows import first_equal_rows  # it loads Numba
+
+    is_dense_table = len(getattr(X, "shape", ())) == 2 and not sparse.issparse(X)
+    if len(rows) < 2 or not is_dense_table:
+        return
+    one_list = Segments.of([rows])
+    with np.errstate(over="ignore"):
+        rounded = transformed.astype(np.float32).astype(np.float64)
+    if np.array_equal(transformed, transformed[first_equal_rows(rounded, one_list)]):
+        return
+    import pandas as pd  # slow to import, and seldom needed
+
+    given = np.asarray(take_rows(X, rows))
+    entry_hashes = pd.util.hash_array(given.ravel(), categorize=False).reshape(given.shape)
+    _, row_kinds = np.unique(entry_hashes, axis=0, return_inverse=True)
+    first_equal = first_equal_rows(np.column_stack([row_kinds.ravel(), rounded]), one_list)
+    transformed[:] = transformed[first_equal]
 
 
 def _steps_key(plan: Plan, recipe: Recipe, candidate: int) -> Hashable:

@@ -128,7 +128,7 @@ class GroupRoutes:
         return [
             shared_rows,
             self._maps(estimates, model_input),
-            Route(RouteName.MAPPED_MATRICES, estimates.mapped_matrices()),
+            self._mapped_matrices(estimates),
             self._refitted_steps_in_place_of_maps(estimates, model_input),
         ]
 
@@ -147,6 +147,13 @@ class GroupRoutes:
             if cost.seconds < math.inf:
                 return Route(RouteName.MAPS, cost)
         return Route(RouteName.MAPS, obstacle="the engine can't read these maps")
+
+    def _mapped_matrices(self, estimates: Estimates) -> Route:
+        """Return the route on which the engine sees each fold's matrix, and not its map."""
+        if self._model.jumps_with_rounding:
+            obstacle = "the engine needs the maps, to tell where their rounding decides"
+            return Route(RouteName.MAPPED_MATRICES, obstacle=obstacle)
+        return Route(RouteName.MAPPED_MATRICES, estimates.mapped_matrices())
 
     def _refitted_steps_in_place_of_maps(
         self, estimates: Estimates, model_input: ModelInput
