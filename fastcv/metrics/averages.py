@@ -22,17 +22,17 @@ def precision(held: HeldOut) -> FloatArray:
 
 def recall(held: HeldOut) -> FloatArray:
     """Return the share of each class's rows that are predicted in it, (folds, classes)."""
-    return held.true_positives / held.actual
+    return held.true_positives / held.class_totals
 
 
 def specificity(held: HeldOut) -> FloatArray:
     """Return the share of the rows outside each class not predicted in it, (folds, classes)."""
-    return 1 - held.false_positives / held.of_other_classes(held.actual)
+    return 1 - held.false_positives / held.of_other_classes(held.class_totals)
 
 
 def f1(held: HeldOut) -> FloatArray:
     """Return the harmonic mean of each class's precision and recall, (folds, classes)."""
-    return 2 * held.true_positives / (held.actual + held.predicted)
+    return 2 * held.true_positives / (held.class_totals + held.predicted)
 
 
 def macro(per_class: PerClass, held: HeldOut) -> FloatArray:
@@ -43,7 +43,7 @@ def macro(per_class: PerClass, held: HeldOut) -> FloatArray:
 
 def weighted(per_class: PerClass, held: HeldOut) -> FloatArray:
     """Return the mean of a score over each fold's classes, weighted by the classes' true sizes."""
-    return _average_over_classes(per_class(held), weights=held.actual)
+    return _average_over_classes(per_class(held), weights=held.class_totals)
 
 
 def _average_over_classes(scores: FloatArray, weights: Array) -> FloatArray:

@@ -37,7 +37,7 @@ def intercept(held: HeldOut) -> FloatArray:
     It is 0 for a calibrated model, and under 0 if the probabilities are too high.
     """
     is_positive = held.truth == held.positive
-    has_both_classes = held.actual.min(axis=1) > 0
+    has_both_classes = held.class_totals.min(axis=1) > 0
     intercepts, _ = _fit(
         held.folds, _logits(held), is_positive, has_optimum=has_both_classes, fits_slope=False
     )

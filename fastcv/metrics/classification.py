@@ -22,7 +22,7 @@ def error_rate(held: HeldOut) -> FloatArray:
 
 def balanced_accuracy(held: HeldOut) -> FloatArray:
     """Return each fold's mean recall over the classes that occur in it."""
-    n_occurring_classes = np.count_nonzero(held.actual, axis=1)
+    n_occurring_classes = np.count_nonzero(held.class_totals, axis=1)
     return np.nansum(averages.recall(held), axis=1) / n_occurring_classes
 
 
@@ -55,10 +55,10 @@ def matthews_corrcoef(held: HeldOut) -> FloatArray:
     """
     if held.folds.single_rows:
         return np.full(len(held.folds), np.nan)
-    total = held.actual.sum(axis=1, keepdims=True)
-    actual = held.actual / total
+    total = held.class_totals.sum(axis=1, keepdims=True)
+    actual = held.class_totals / total
     predicted = held.predicted / total
-    not_actual = held.of_other_classes(held.actual) / total
+    not_actual = held.of_other_classes(held.class_totals) / total
     not_predicted = held.of_other_classes(held.predicted) / total
     true_positives = held.true_positives / total
     false_negatives = held.false_negatives / total

@@ -96,7 +96,7 @@ class HeldOut:
         return (self.folds.reduce(values).T / self.total_weight).T
 
     @cached_property
-    def actual(self) -> Array:
+    def class_totals(self) -> Array:
         """The weight of the rows that are truly in each class, (folds, classes)."""
         return self.folds.tally(self.truth, self.n_classes, self.weight)
 
@@ -112,7 +112,7 @@ class HeldOut:
         A row of no weight counts too.
         """
         if self.weight is None:
-            return self.actual + self.predicted > 0
+            return self.class_totals + self.predicted > 0
         return replace(self, weight=None).present
 
     @cached_property
@@ -129,7 +129,7 @@ class HeldOut:
     def false_negatives(self) -> Array:
         """The weight of each class's rows that are predicted in another, (folds, classes)."""
         if self.weight is None:
-            return self.actual - self.true_positives
+            return self.class_totals - self.true_positives
         return self._tally_errors(self.truth)
 
     @cached_property

@@ -109,7 +109,7 @@ class RankedSets:
             ]
         probabilities = held.responses["predict_proba"]
         if metric.function is ranking.roc_auc_ovr_weighted and held.n_classes > 2:
-            class_weights = held.actual.sum(axis=0)
+            class_weights = held.class_totals.sum(axis=0)
         else:
             class_weights = np.ones(held.n_classes)
         return [

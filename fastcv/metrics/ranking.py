@@ -156,7 +156,7 @@ def roc_auc_ovr(held: HeldOut) -> FloatArray:
 
 def roc_auc_ovr_weighted(held: HeldOut) -> FloatArray:
     """Return each fold's mean of the one-vs-rest AUCs, weighted by the classes' true sizes."""
-    return (_one_vs_rest_areas(held) * held.actual).sum(axis=1) / held.total_weight
+    return (_one_vs_rest_areas(held) * held.class_totals).sum(axis=1) / held.total_weight
 
 
 def average_precision(held: HeldOut) -> FloatArray:

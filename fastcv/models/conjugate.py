@@ -286,8 +286,11 @@ class ConjugateGradients:
         return step
 
     @cached_property
-    def _centred_design(self) -> FloatArray | None:
-        """All rows, centred and with the intercept's 1, or None if their Hessian costs too much."""
+    def _design_if_affordable(self) -> FloatArray | None:
+        """All rows, or None if their Hessian costs too much. An intercept centres them and adds 1.
+
+        A step is two products with X. A Hessian costs n·p² to form, and about 4p³ to factor.
+        """
         rows = self._products.rows
         step_work = 2 * self._products.work + WORK_PER_ENTRY * rows.n_rows
         block_work = (rows.n_rows + 4 * rows.n_columns) * rows.n_columns**2
@@ -303,7 +306,7 @@ class ConjugateGradients:
         It runs before a few set steps, so only folds that converge slowly pay for it. The factors
         go into `active`, and precondition the later steps.
         """
-        Z = self._centred_design
+        Z = self._design_if_affordable
         if Z is None:
             return
         curvatures = derivatives.weighted_curvatures

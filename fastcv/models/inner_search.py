@@ -151,12 +151,13 @@ class InnerSearch:
     ) -> list[int]:
         """Return the choice of each of some outer folds, from one run on all their inner folds."""
         inner_task, n_inner_folds = self._inner_task(task, candidates, outer_folds)
-        held_out, solved = self._run(inner_task)
+        held_out, solved = self._solve_inner_folds(inner_task)
         metric = METRICS[self.scoring]
-        scores = np.where(solved, [metric(responses) for responses in held_out], np.nan)
+        scores = np.where(solved, [metric(candidate) for candidate in held_out], np.nan)
         if task.n_classes and self.scoring != "accuracy":
-            # Where an inner fold holds out no row of a class, scikit-learn has its own stand-ins.
-            lacks_a_class = (held_out[0].actual == 0).any(axis=1)
+            # Where an inner fold holds out no row of a class, scikit-learn substitutes a value for
+            # the undefined score. A NaN makes the outer fold `UNSURE`, so that it is refitted.
+            lacks_a_class = (held_out[0].class_totals == 0).any(axis=1)
             scores[:, lacks_a_class] = np.nan
         by_outer_fold = np.split(indices(len(inner_task.folds)), np.cumsum(n_inner_folds)[:-1])
         return [self._best(scores, held_out, inner_folds) for inner_folds in by_outer_fold]
@@ -198,7 +199,7 @@ class InnerSearch:
         )
         return inner_task, [len(split) for split in splits]
 
-    def _run(self, inner_task: Task) -> tuple[list[HeldOut], BoolArray]:
+    def _solve_inner_folds(self, inner_task: Task) -> tuple[list[HeldOut], BoolArray]:
         """Solve the inner folds, and return each candidate's held-out responses.
 
         The second result is (candidates, folds): whether the engine solved those folds accurately.

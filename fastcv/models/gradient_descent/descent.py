@@ -41,7 +41,7 @@ class Problems(NamedTuple):
 
     design: FloatArray
     """(rows, coefficients). Its last column is 1, for the intercept."""
-    counts: Array
+    signed_counts: Array
     """(problems, rows): how often each row counts, negated for the positive class."""
     shift: FloatArray
     """(problems, coefficients), as is the scale. The intercept has shift 0 and scale 1."""
@@ -58,7 +58,7 @@ class Paths:
     """Whether the path ends up oscillating, or magnifies rounding beyond the tolerance."""
     rounding: FloatArray
     """How far rounding may have grown, relative to the coefficients. 0 at a safe rate."""
-    close_call: BoolArray
+    stop_is_uncertain: BoolArray
     """Whether other rounding might have stopped the path at another step."""
 
 
@@ -84,7 +84,7 @@ def descend(
     slightly different rate, to see how much it magnifies errors. The solver warns of an unstable
     path, and refits a stable one that rounding could change.
     """
-    n_problems = len(problems.counts)
+    n_problems = len(problems.signed_counts)
     rate = schedule.learning_rate
     max_steps = np.full(n_problems, schedule.max_iter, dtype=np.int64)
     walk = _walk(problems, schedule, max_steps, workers)
@@ -110,7 +110,7 @@ def descend(
         n_iter=walk.n_iter,
         unstable=is_risky & (oscillates | is_chaotic),
         rounding=rounding,
-        close_call=(walk.nearest_to_tol <= move_error) & missed_stop_matters,
+        stop_is_uncertain=(walk.nearest_to_tol <= move_error) & missed_stop_matters,
     )
 
 
@@ -133,7 +133,7 @@ def _walk(problems: Problems, schedule: Schedule, max_steps: IntArray, workers: 
     while remaining.any() and not workers.cancelled:
         coef, last_step, call_steps, call_met_tol, call_nearest, call_turn = take_steps(
             problems.design,
-            problems.counts,
+            problems.signed_counts,
             problems.shift,
             problems.scale,
             coef,

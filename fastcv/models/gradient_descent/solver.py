@@ -85,7 +85,7 @@ class _SharedDesign:
 
         Return their batch, each candidate's number of unstable folds, and a rate that is safe in
         all of them. A fold is marked for a refit if it lacks a class, or if rounding could change
-        its scaler or its stable descent.
+        its scaler or, where the descent is stable, its result.
         """
         task = self.task
         problems_per_fold = len(self.signs)
@@ -96,13 +96,14 @@ class _SharedDesign:
         # The problems go class by class, since the folds of one class tend to stop together.
         problems = Problems(
             design=self.design,
-            counts=(self.signs[:, None] * train_counts).reshape(-1, len(self.design)),
+            signed_counts=(self.signs[:, None] * train_counts).reshape(-1, len(self.design)),
             shift=np.tile(shift, (problems_per_fold, 1)),
             scale=np.tile(scale, (problems_per_fold, 1)),
         )
         problem_safe_rates = np.tile(safe_rates, problems_per_fold)
         test_sets = task.folds.test_sets.select(chosen)
-        held_out = (self.design[test_sets.rows] - test_sets.spread(shift)) / test_sets.spread(scale)
+        held_out_X = self.design[test_sets.rows] - test_sets.spread(shift)
+        held_out_X /= test_sets.spread(scale)
 
         def in_any_class(by_problem: BoolArray) -> BoolArray:
             """Turn a flag for each problem into one for each fold."""
@@ -115,10 +116,10 @@ class _SharedDesign:
             paths = descend(problems, model.schedule, problem_safe_rates, task.rows.workers)
             coefs_by_class = paths.coef.reshape(problems_per_fold, len(chosen), -1)
             logits = np.column_stack(
-                [(held_out * test_sets.spread(coefs)).sum(axis=1) for coefs in coefs_by_class]
+                [(held_out_X * test_sets.spread(coefs)).sum(axis=1) for coefs in coefs_by_class]
             )
             is_unstable = in_any_class(paths.unstable)
-            is_inexact = in_any_class(paths.close_call | (paths.rounding > task.rtol))
+            is_inexact = in_any_class(paths.stop_is_uncertain | (paths.rounding > task.rtol))
             # A refit of an unstable fold would be no less arbitrary.
             needs_refit = is_inexact & ~is_unstable
             is_solved = (

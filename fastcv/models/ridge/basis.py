@@ -54,7 +54,7 @@ class Basis:
     """(coefficients, rank)."""
     alphas: FloatArray
     anchor: float
-    """The alpha at which that matrix is the identity. It is 0 for least squares."""
+    """The geometric mean of the extreme alphas, at which that matrix is the identity."""
     inverse_eigenvalues: FloatArray
     """(alphas, rank): the diagonal of the inverse of the penalised Gram matrix."""
     Xty: FloatArray
@@ -65,6 +65,11 @@ class Basis:
     """The relative rounding error of u."""
     headroom: float = np.inf
     """With alpha = 0: the squared factor by which the least singular value clears the cutoff."""
+
+    @property
+    def is_penalised(self) -> bool:
+        """Whether it is a basis for ridge regression, and not for least squares."""
+        return self.anchor > 0
 
     @cached_property
     def transposed(self) -> FloatArray:
@@ -91,7 +96,7 @@ class Basis:
         """
         if scale_ratios is not None:
             kept_share = kept_share * scale_ratios.min(axis=1) / scale_ratios.max(axis=1)
-        return self.headroom * kept_share > CUTOFF_ABOVE
+        return self.headroom * kept_share > CUTOFF_ABOVE**2
 
 
 class _RowsQR(NamedTuple):
@@ -149,7 +154,7 @@ def diagonalise(
     The new W apply to those coordinates, and are NaN for a fold whose matrix is singular.
     """
     fold_bases = whiteners(fold_grams + penalties)
-    if len(basis.alphas) == 1 or basis.anchor == 0:
+    if len(basis.alphas) == 1 or not basis.is_penalised:
         return fold_bases, np.ones((len(fold_grams), *basis.inverse_eigenvalues.shape))
     whitened_penalties = fold_bases.transpose(0, 2, 1) @ penalties @ fold_bases
     whitened_penalties = np.nan_to_num(whitened_penalties, posinf=0.0, neginf=0.0)

@@ -55,7 +55,7 @@ def leave_one_out(problem: RidgeProblem, basis: Basis) -> tuple[FloatArray, Bool
     n_outputs = n_alphas * len(problem.targets)
     target_std = problem.target_std()
     corrections = []
-    if scales is not None and basis.anchor > 0:  # scales don't change a fit with no penalty
+    if scales is not None and basis.is_penalised:  # scales don't change a fit with no penalty
         corrections = [_ScalerCorrection.of(problem, basis, i, target_std) for i in range(n_alphas)]
     refinement = refine_basis(problem, basis)
     final_basis = refinement or basis
@@ -148,18 +148,19 @@ class _LeaveOneOutPredictor:
         targets: FloatArray,
         scaler_weight: FloatArray | None = None,
     ) -> tuple[FloatArray, BoolArray, FloatArray]:
-        """Return the predictions (alphas, targets, rows), which are solved, and the leverages.
+        """Return the held-out predictions, a mask of the solved folds, and the leverages.
 
+        Their shapes are (alphas, targets, rows), (alphas, rows) and, at the first alpha, (rows,).
         With a penalty, a fold's own scaler changes its fit, which is corrected for. With none, a
         fold is solved only if scikit-learn would find it of the same rank as all rows.
         """
         basis = self.basis
         values, unit_leverage, solved = self._without_scaler(X, weight, targets)
-        fold_scales = None
+        fold_scales = None  # squared, as all scales are here
         if self.scales_without_row is not None and scaler_weight is not None:
             fold_scales = self.scales_without_row(X, scaler_weight)
 
-        if basis.anchor == 0:
+        if not basis.is_penalised:
             scale_ratios = None if fold_scales is None else fold_scales / self.squared_scales
             solved &= basis.keeps_rank(1 - weight * unit_leverage, scale_ratios)
         elif fold_scales is not None:

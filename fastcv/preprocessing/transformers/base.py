@@ -54,7 +54,7 @@ class TransformerSpec:
     """Whether it understands `sample_weight`. Any other fit parameter is always declined."""
     reads_y: ClassVar[bool] = False
     """Whether its fit depends on y."""
-    changes_columns: ClassVar[bool] = False
+    selects_or_projects: ClassVar[bool] = False
     """Whether it picks or mixes columns anew in each fold, so folds' coefficients don't compare."""
     mixes_columns: ClassVar[bool] = False
     """Whether an output column is a fitted combination of several input columns."""

@@ -59,7 +59,7 @@ class SelectorSpec(TransformerSpec):
     """A transformer that keeps the columns with the best F-scores. A subclass says how many."""
 
     reads_y = True
-    changes_columns = True
+    selects_or_projects = True
 
     def count_kept(self, columns: FoldColumns, n_inputs: IntArray) -> IntArray:
         """Return how many columns each fold of the batch keeps of its `n_inputs`, (folds,)."""

@@ -49,7 +49,7 @@ class PCASpec(TransformerSpec):
     kinds = ("sklearn.PCA",)
     parameters = ("n_components", "whiten", "svd_solver", "copy", "random_state")
     path = "n_components"
-    changes_columns = True
+    selects_or_projects = True
     mixes_columns = True
 
     def check_parameters(self) -> None:

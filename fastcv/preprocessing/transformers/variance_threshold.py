@@ -32,7 +32,7 @@ class VarianceThresholdSpec(TransformerSpec):
 
     kinds = ("sklearn.VarianceThreshold",)
     parameters = ("threshold",)
-    changes_columns = True
+    selects_or_projects = True
 
     def lower_to_map(self, table: TracedTable, trace: Trace) -> TracedTable:
         operation = _DropLowVariance(table.output_ids, trace.folds, self.estimator.threshold)

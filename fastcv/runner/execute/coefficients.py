@@ -49,12 +49,14 @@ def features_of(plan: Plan) -> list[str]:
 
 
 def check_same_columns(recipe: Recipe) -> None:
-    """Raise `NeedsConvergedRefit` if a step selects or mixes columns differently in each fold.
+    """Raise `NeedsConvergedRefit` if a step is of a kind that selects columns or projects them.
 
-    The folds' coefficients then have no common names, and are read from converged refits.
+    Behind `PCA` or a selector the folds' coefficients have no common names, so they are read from
+    scikit-learn's own fits, with a tightened tolerance. The columns that an encoder or an imputer
+    loses in some folds need no refit: `slopes_of` handles those.
     """
     for step in (stage.step for stage in recipe.stages):
-        if any(spec.changes_columns for spec in specs_within(step)):
+        if any(spec.selects_or_projects for spec in specs_within(step)):
             raise NeedsConvergedRefit(
                 f"the coefficients behind {step.title} are of each fold's own columns"
             )

@@ -24,15 +24,16 @@ class LeadingSteps:
     params: Mapping[str, Any]
     columns: Sequence[int] | None
     keys: Sequence[Hashable]
-    """One for each of those steps, as in `SharedWork.steps`."""
+    """One for each of those steps, which identifies it together with the steps before it."""
 
 
 def transform_fold(
     pipeline: Pipeline, wanted: Sequence[LeadingSteps], X: Any, y: Any, rows: Sequence[IntArray]
 ) -> dict[Hashable, Sequence[Any]]:
-    """Return these lists of rows after each of the `wanted` runs of steps, under its last key.
+    """Fit each wanted prefix of the pipeline on one fold, and return its output by its last key.
 
-    The steps are fitted on the first list, and each distinct step is fitted once. A run in which a
+    `rows` has the training rows, the held-out rows and, for training scores, the training rows
+    again. An output has a table for each. Each distinct step is fitted once. A prefix in which a
     step fails is left out, so that each candidate's own fit reports the error.
     """
     untransformed = [take_rows(X, row_list) for row_list in rows]
@@ -60,9 +61,10 @@ def _fit_and_transform(step: Any, tables: Sequence[Any], y_train: Any) -> Sequen
 def share_trees(estimators: Sequence[BaseEstimator]) -> None:
     """Make ensembles that differ only in `n_estimators` take their trees from one fit.
 
-    Each estimator is an ensemble or ends with one, and all will be fitted on the same rows. The
-    ensemble's `fit` is replaced for one call. The first such call fits the largest ensemble, and
-    each takes that one's attributes and as many of its trees as it asked for.
+    Each estimator is or ends with a forest or a gradient boosting, and all will be fitted on the
+    same rows. Its `fit` is replaced for one call, so that refitting needs no special case. The
+    first such call fits the largest ensemble, and each takes that one's attributes and as many of
+    its trees as it asked for. So `oob_score_` is the largest's, and the user never sees these fits.
     """
     ensembles = [
         estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator

@@ -194,15 +194,21 @@ def _scores_of_refits(plan: Plan, refits: Mapping[int, Refitted]) -> dict[str, F
     return scores
 
 
-def _best_params(plan: Plan, refits: Mapping[int, Refitted], fitted: BoolArray) -> list[Any] | None:
-    """Return the parameters that a search chose in each fold, or None if there is no search."""
+def _best_params(
+    plan: Plan, refits: Mapping[int, Refitted], succeeded: BoolArray
+) -> list[Any] | None:
+    """Return the parameters that a search chose in each fold, or None if there is no search.
+
+    Where fastcv ran a fold's search, the fold fitted only the winner, which `plan.choices` has.
+    Where the fold fitted the whole search, its result has that search's `best_params_`.
+    """
     chosen = {fold: result.best_params for fold, result in refits.items()}
     for fold, choice in enumerate(plan.choices):
-        if choice.params and fitted[fold]:
+        if choice.params and succeeded[fold]:
             chosen[fold] = dict(choice.params)
     if not any(chosen.values()):
         return None
-    return [chosen.get(fold) for fold in range(len(fitted))]
+    return [chosen.get(fold) for fold in range(len(succeeded))]
 
 
 def _report_failures(plan: Plan, coverage: Coverage, failures: Mapping[int, str]) -> None:

@@ -128,7 +128,7 @@ class _DropInScorer(ResponseScorer):
             scores = metric(held_out)
         if metric.methods != ("predict",):
             # scikit-learn refuses some of these on a fold that lacks a class, so it is asked.
-            lacks_a_class = (held_out.actual == 0).any(axis=1)
+            lacks_a_class = (held_out.class_totals == 0).any(axis=1)
             is_binary_brier = name == "neg_brier_score" and held_out.n_classes <= 2
             if not is_binary_brier:
                 scores[lacks_a_class] = np.nan
@@ -191,9 +191,9 @@ def _what_folds_have(held_out: HeldOut) -> BoolArray:
     """
     traits = [held_out.folds.sizes[:, None] > 1, held_out.total_weight[:, None] > 0]
     if held_out.n_classes:
-        traits += [held_out.actual > 0, held_out.predicted > 0]
+        traits += [held_out.class_totals > 0, held_out.predicted > 0]
         if held_out.weight is not None:  # a class may have rows but no weight
-            traits.append(replace(held_out, weight=None).actual > 0)
+            traits.append(replace(held_out, weight=None).class_totals > 0)
     return np.hstack(traits)
 
 

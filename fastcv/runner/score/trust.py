@@ -137,7 +137,10 @@ def _tiny_problem(
 def _trial(
     pipeline: Pipeline, X: FloatArray, y: Array, params: dict[str, FloatArray]
 ) -> bool | None:
-    """Return whether the engine matches converged refits on three folds; None if it solves none."""
+    """Return whether the engine matches converged refits on three folds.
+
+    Return None if it solves no fold, or if anything raises an error.
+    """
     all_methods = ("decision_function", "predict_proba", "predict")
     methods = [method for method in all_methods if hasattr(pipeline, method)]
     try:
