@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.preprocessing import LabelEncoder
 
-from fastcv.api.inputs import read_drop_in
 from fastcv.arrays import FloatArray
 from fastcv.devices import on_device_of, on_host
+from fastcv.runner.plan.arguments import read_request
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import make_plan
 from fastcv.runner.plan.request import Request
@@ -108,7 +108,7 @@ def cross_validate(
     >>> sorted(cross_validate(LogisticRegression(), X, y, scoring=["accuracy", "roc_auc"]))
     ['fit_time', 'score_time', 'test_accuracy', 'test_roc_auc']
     """
-    request = read_drop_in(
+    request = read_request(
         "cross_validate",
         estimator,
         X,
@@ -313,7 +313,7 @@ def cross_val_predict(
     """
     if method not in _METHODS:
         raise ValueError(f"method must be one of {_METHODS}, got {method!r}")
-    request = read_drop_in(
+    request = read_request(
         "cross_val_predict",
         estimator,
         X,
@@ -428,7 +428,7 @@ def validation_curve(
     >>> test.mean(axis=1).round(2)
     array([0.48, 0.41, 0.14])
     """
-    request = read_drop_in(
+    request = read_request(
         "validation_curve",
         estimator,
         X,

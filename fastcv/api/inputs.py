@@ -1,4 +1,4 @@
-"""What the public functions ask of their arguments, beyond what `read_request` checks."""
+"""What fastcv's own functions ask of their arguments, beyond what `read_request` checks."""
 
 from __future__ import annotations
 
@@ -13,23 +13,9 @@ from fastcv.devices import on_host
 from fastcv.preprocessing.pipelines import weight_parameter
 from fastcv.runner.plan.arguments import check_lengths, read_request
 from fastcv.runner.plan.chunked import check_layout
-from fastcv.runner.plan.request import Request, check_engine
-from fastcv.runner.plan.searches import is_search, with_refitting_searches
+from fastcv.runner.plan.request import Request
+from fastcv.runner.plan.searches import is_search
 from fastcv.tables import count_rows, in_memory
-
-
-def read_drop_in(
-    caller: str, estimator: BaseEstimator, X: Any, y: Any, *, engine: str, **arguments: Any
-) -> Request:
-    """Return the request of the drop-in named `caller`. `arguments` go to `read_request`.
-
-    `engine="refit"` promises scikit-learn's own numbers, so it reaches the searches in the
-    estimator too, unless they name an engine themselves.
-    """
-    check_engine(engine)
-    if engine == "refit":
-        estimator = with_refitting_searches(estimator)
-    return read_request(caller, estimator, X, y, engine=engine, **arguments)
 
 
 def read_inputs(

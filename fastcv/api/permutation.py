@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
-from fastcv.api.inputs import read_drop_in
 from fastcv.arrays import FloatArray
 from fastcv.errors import warn
+from fastcv.runner.plan.arguments import read_request
 from fastcv.runner.plan.scorers import one_metric
 from fastcv.runner.search.permutations import permutation_scores
 
@@ -100,7 +100,7 @@ def permutation_test_score(
     """
     if not isinstance(n_permutations, Integral) or n_permutations < 1:
         raise ValueError(f"n_permutations must be a whole number from 1, got {n_permutations!r}")
-    request = read_drop_in(
+    request = read_request(
         "permutation_test_score",
         estimator,
         X,

@@ -22,6 +22,7 @@ from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Plan, make_plan
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import SINGLE, PooledScoring, named_metrics
+from fastcv.runner.plan.searches import engine_of, with_refitting_searches
 from fastcv.runner.score.auto_pooling import pool_unrankable_metrics, warn_of_pooling
 from fastcv.runner.score.final import fit_final
 from fastcv.runner.score.scores import score_folds
@@ -141,7 +142,11 @@ class _FastSearch(Picklable):
 
     def _fit_by_scikit_learn(self: Any, X: Any, y: Any, params: dict[str, Any]) -> None:
         """Run scikit-learn's `fit`, with `cv`, `scoring` and `refit` translated while it runs."""
-        user_settings = {"cv": self.cv, "scoring": self.scoring, "refit": self.refit}
+        user_settings = {
+            name: getattr(self, name) for name in ("estimator", "cv", "scoring", "refit")
+        }
+        if engine_of(self) == "refit":
+            self.estimator = with_refitting_searches(self.estimator)
         vars(self).update(in_scikit_learns_terms(self, y, grouped="groups" in params))
         n_repeats = getattr(self.cv, "n_repeats", 1)
         if callable(self.refit):

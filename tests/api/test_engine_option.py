@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as ms
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import Pipeline
 from sklearn.svm import NuSVC
 
 import fastcv
@@ -123,3 +124,60 @@ def test_a_nested_search_that_refits_pools_nothing():
     assert_array_equal(
         fastcv.cross_val_predict(ours, *data, cv=2), ms.cross_val_predict(theirs, *data, cv=2)
     )
+
+
+class RunByScikitLearn(fastcv.GridSearchCV):
+    def _run_search(self, evaluate_candidates):
+        evaluate_candidates([{}])
+
+
+@pytest.mark.parametrize(
+    "outer",
+    [
+        lambda kind, inner, **engine: kind(inner, {"cv": [2]}, **engine),
+        lambda kind, inner, **engine: kind(
+            Pipeline([("last", LOOSE)]), {"last": [inner]}, **engine
+        ),
+    ],
+    ids=["as the estimator", "in the grid"],
+)
+def test_a_search_that_refits_makes_the_search_inside_it_refit(outer, solves):
+    inner = fastcv.GridSearchCV(LOOSE, GRID, **LOG_LOSS)
+    ours = outer(fastcv.GridSearchCV, inner, engine="refit").fit(X, y)
+    theirs = outer(ms.GridSearchCV, ms.GridSearchCV(LOOSE, GRID, **LOG_LOSS)).fit(X, y)
+    assert ours.best_score_ == theirs.best_score_
+    assert_array_equal(ours.predict_proba(X), theirs.predict_proba(X))
+    assert not solves
+    assert inner.engine == "auto"
+
+
+def test_refit_reaches_the_search_inside_one_that_scikit_learn_runs(solves):
+    inner = fastcv.GridSearchCV(LOOSE, GRID, **LOG_LOSS)
+    ours = RunByScikitLearn(inner, {}, engine="refit").fit(X, y)
+    assert ours.best_estimator_.engine_ == "refit"
+    assert ours.estimator is inner
+    assert not solves
+
+
+def test_refit_reaches_the_search_that_evaluate_fits_and_delivers(solves):
+    search = fastcv.GridSearchCV(LOOSE, GRID, **LOG_LOSS)
+    result = fastcv.evaluate(search, X, y, cv=2, engine="refit", refit=True)
+    theirs = ms.GridSearchCV(LOOSE, GRID, **LOG_LOSS).fit(X, y)
+    assert_array_equal(result.model.predict_proba(X), theirs.predict_proba(X))
+    assert not solves
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "error", "cause"),
+    [
+        ({}, {"return_estimator": True}, fastcv.NoFastPathError, "fitted estimators"),
+        ({}, {"scoring": lambda *_: 1.0}, fastcv.NoFastPathError, "scor"),
+        ({"scoring": "f1"}, {}, fastcv.NoFastPathError, "pass scoring= to the outer call"),
+        ({"engine": "Fast"}, {}, ValueError, "engine must be"),
+        ({"param_grid": {"depth": [1]}}, {}, ValueError, "Invalid parameter 'depth'"),
+    ],
+)
+def test_fast_names_what_keeps_a_nested_search_from_its_engine(settings, options, error, cause):
+    search = fastcv.GridSearchCV(LOOSE, GRID).set_params(**settings)
+    with pytest.raises(error, match=cause):
+        fastcv.cross_validate(search, X, y, engine="fast", **options)

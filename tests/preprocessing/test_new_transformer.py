@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Binarizer
 
 import fastcv
 from fastcv.arrays import IntArray
@@ -16,6 +17,7 @@ from fastcv.folds.folds import Folds
 from fastcv.preprocessing.maps.trace import Operation
 from fastcv.preprocessing.parameters import kind_of
 from fastcv.preprocessing.transformers.base import TransformerSpec
+from fastcv.preprocessing.transformers.base_rowwise import RowwiseSpec
 from fastcv.preprocessing.transformers.registry import TRANSFORMERS
 from tests.preprocessing.tables import MEDIAN, NUMBERS, SPLITTERS, check, patients
 
@@ -92,3 +94,14 @@ def test_it_is_fast_inside_a_column_transformer_too():
 def test_a_parameter_that_its_spec_does_not_list_is_declined():
     model = make_pipeline(MEDIAN, DivideByMean(verbose=True), Ridge())
     assert "DivideByMean(verbose=True)" in fastcv.evaluate(model, GAPS, QUANTITY, cv=3).reason
+
+
+def test_a_new_rowwise_step_that_works_in_place_leaves_x_alone(monkeypatch):
+    class BinarizerSpec(RowwiseSpec):
+        kinds = ("sklearn.Binarizer",)
+
+    monkeypatch.setitem(TRANSFORMERS, "sklearn.Binarizer", BinarizerSpec)
+    given = np.random.default_rng(0).normal(size=(48, 3))
+    X = given.copy()
+    fastcv.evaluate(make_pipeline(Binarizer(copy=False), Ridge()), X, QUANTITY, engine="fast")
+    np.testing.assert_array_equal(X, given)

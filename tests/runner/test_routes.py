@@ -95,6 +95,14 @@ def test_a_route_gives_the_same_scores_as_the_first_call_of_a_process(route):
     np.testing.assert_allclose(scores, scores_by(job, route)[0], rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("route", ["maps", "mapped_matrices", "refitted_steps"])
+def test_no_route_is_taken_that_would_lose_the_coefficients(route):
+    model, X, target, _ = JOBS["gaps"]
+    with planning(forced=[RouteName(route)]):
+        result = fastcv.evaluate(model, X, target, cv=FOLDS, coefficients=True)
+    assert (result.engine, result.n_rescued) == ("ridge", 0)
+
+
 def search(model=None, cv=FOLDS, **options):
     model = model or scaled(LogisticRegression())
     options = {"cv": cv, "scoring": "neg_log_loss", "refit": False, **options}

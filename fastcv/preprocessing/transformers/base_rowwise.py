@@ -16,6 +16,7 @@ from sklearn.base import clone
 
 from fastcv.arrays import BoolArray
 from fastcv.errors import declining
+from fastcv.preprocessing.in_place import safe_for
 from fastcv.preprocessing.maps.trace import Imputation, Trace, TracedTable, Variation
 from fastcv.preprocessing.stages import Mapped, RowwiseStage, Stage
 from fastcv.preprocessing.transformers.base import TransformerSpec
@@ -50,7 +51,8 @@ class RowwiseSpec(TransformerSpec):
             return self.fit_transform(X)
 
     def fit_transform(self, X: Any) -> Any:
-        """Return X after a fresh copy of the step."""
+        """Return X after a fresh copy of the step, which gets a copy of X if it may write in it."""
+        X = safe_for(self.estimator, X)
         return clone(self.estimator).fit(X).transform(X)
 
     def lower_to_map(self, table: TracedTable, trace: Trace) -> TracedTable:

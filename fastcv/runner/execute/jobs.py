@@ -19,7 +19,7 @@ from fastcv.runner.execute.shared_fits import LeadingSteps, share_trees, transfo
 from fastcv.runner.execute.step_cache import MAX_CACHED_BYTES, StepCache
 from fastcv.runner.plan.chunked import never_gather
 from fastcv.runner.plan.plan import Plan
-from fastcv.runner.plan.request import Options, Request, with_params
+from fastcv.runner.plan.request import Options, Request
 from fastcv.runner.plan.sharing import SharedWork, find_shared_work
 
 Result = TypeVar("Result")
@@ -82,7 +82,7 @@ def _fit_of(plan: Plan, candidate: int, fold: int, to_convergence: bool, reason:
     return Fit(
         candidate=candidate,
         fold=fold,
-        estimator=with_params(choice.estimator, choice.params),
+        estimator=plan.request.to_fit(choice.estimator, choice.params),
         choice=choice,
         n_rows=folds.n_rows,
         X=None,

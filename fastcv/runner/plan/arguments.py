@@ -19,9 +19,9 @@ from fastcv.folds.folds import Folds
 from fastcv.folds.splitters import heeds_groups, make_folds
 from fastcv.folds.strings import splitter_for
 from fastcv.runner.plan.chunked import check_layout
-from fastcv.runner.plan.request import Options, Request
+from fastcv.runner.plan.request import Options, Request, check_engine
 from fastcv.runner.plan.scorers import Measure, read_measures, require_scorer
-from fastcv.runner.plan.searches import is_search
+from fastcv.runner.plan.searches import is_search, with_refitting_searches
 from fastcv.runner.plan.target import read_target
 from fastcv.tables import count_rows, in_memory
 
@@ -51,7 +51,11 @@ def read_request(
     """
     is_drop_in = caller is not None
     uses_routing = is_drop_in and routing_enabled()
+    engine = options.get("engine", "auto")
+    check_engine(engine)
     _check_estimator(estimator)
+    if engine == "refit":
+        estimator = with_refitting_searches(estimator)
     if is_drop_in:
         _check_error_score(options.get("error_score", 0))
     if uses_routing and groups is not None:

@@ -14,6 +14,7 @@ from fastcv.folds.folds import Folds
 from fastcv.models.contract import SharedOptima
 from fastcv.routes import Planner, current_planner
 from fastcv.runner.plan.scorers import Measure
+from fastcv.runner.plan.searches import with_refitting_searches
 from fastcv.runner.plan.target import Target
 
 DEFAULT_RTOL = 1e-6
@@ -92,7 +93,14 @@ class Request:
 
     def candidate(self, number: int) -> BaseEstimator:
         """Return a fresh estimator with this candidate's parameters."""
-        return with_params(self.estimator, self.candidates[number])
+        return self.to_fit(self.estimator, self.candidates[number])
+
+    def to_fit(self, estimator: BaseEstimator, params: Mapping[str, Any]) -> BaseEstimator:
+        """Return `with_params`. Under `engine="refit"`, a search among the `params` refits too."""
+        fresh = with_params(estimator, params)
+        if params and self.options.engine == "refit":
+            return with_refitting_searches(fresh)
+        return fresh
 
     def columns_of(self, candidate: int) -> tuple[int, ...] | None:
         """Return the positions of the columns of X that a candidate sees, or None for all."""

@@ -153,6 +153,8 @@ class GroupRoutes:
         if self._model.jumps_with_rounding:
             obstacle = "the engine needs the maps, to tell where their rounding decides"
             return Route(RouteName.MAPPED_MATRICES, obstacle=obstacle)
+        if self._plan.needs.coefficients:
+            return Route(RouteName.MAPPED_MATRICES, obstacle="it gives no coefficients")
         return Route(RouteName.MAPPED_MATRICES, estimates.mapped_matrices())
 
     def _refitted_steps_in_place_of_maps(

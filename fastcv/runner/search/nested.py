@@ -30,7 +30,7 @@ from fastcv.runner.execute.jobs import warn_if_slow
 from fastcv.runner.plan.arguments import read_request
 from fastcv.runner.plan.chunked import never_gather
 from fastcv.runner.plan.needs import Needs
-from fastcv.runner.plan.plan import Choice, Plan, make_plan
+from fastcv.runner.plan.plan import Choice, Plan, check_refits_allowed, make_plan
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import usual_positive, with_positive
 from fastcv.runner.plan.searches import candidates_of, engine_of
@@ -86,7 +86,13 @@ def plan_nested_or_not(request: Request, needs: Needs) -> Plan:
     which its best candidate can't stand in. A fold whose search failed here gets the whole search
     fitted on it.
     """
-    if not _can_nest(request, needs):
+    package, _, class_name = kind_of(request.estimator).partition(".")
+    is_known_search = package in ("sklearn", "fastcv") and class_name in _SEARCHES
+    if not is_known_search or request.options.engine == "refit":
+        return make_plan(request, needs)
+    obstacle = _obstacle_to_nesting(request, needs)
+    if obstacle:
+        check_refits_allowed(request, obstacle)
         return make_plan(request, needs)
     decision_by_fold = _decide_each_fold(request)
     decisions = [decision for decision in decision_by_fold if decision is not None]
@@ -118,20 +124,21 @@ def plan_nested_or_not(request: Request, needs: Needs) -> Plan:
     )
 
 
-def _can_nest(request: Request, needs: Needs) -> bool:
-    """Return whether the estimator is a search for which its best candidate can stand in."""
+def _obstacle_to_nesting(request: Request, needs: Needs) -> str | None:
+    """Return why the search's best candidate can't stand in for the search, or None if it can."""
     search = request.estimator
-    package, _, class_name = kind_of(search).partition(".")
-    if package not in ("sklearn", "fastcv") or class_name not in _SEARCHES:
-        return False
-    if needs.why_refit or request.options.engine == "refit":
-        return False
-    if not search.refit or request.target is None:
-        return False
+    if needs.why_refit:
+        return needs.why_refit
+    if not search.refit:
+        return "the search has refit=False"
+    if request.target is None:
+        return "a nested search is fast only on a y of labels or numbers"
     uses_score_method = any(measure.spec is None for measure in needs.measures.values())
     if uses_score_method and search.scoring is not None:
-        return False  # the search's `score` is then not its best candidate's
-    return not get_tags(search).input_tags.pairwise
+        return "the search scores itself by its own scoring; pass scoring= to the outer call too"
+    if get_tags(search).input_tags.pairwise:
+        return "a search on a precomputed kernel or distances is fitted whole in each fold"
+    return None
 
 
 def _passed_on(
@@ -147,7 +154,7 @@ def _decide_each_fold(request: Request) -> list[_Decision | None]:
     """Run the search in each outer fold that the journal lacks, and return every fold's decision.
 
     A fold has None if the search itself must be fitted on it. If the search failed here, that fit
-    reports the error.
+    reports the error. Under `engine="fast"`, an error that every fold's search has is raised here.
     """
     never_gather(request.X, "a nested search refits each outer fold")
     journal = request.options.journal
@@ -155,6 +162,7 @@ def _decide_each_fold(request: Request) -> list[_Decision | None]:
     decisions = _decisions_in_journal(request)
     pending = np.setdiff1d(indices(n_folds), list(decisions))
     has_warned_of_pooling = False
+    errors = []
     with show_progress(n_folds, request.options.progress) as progress:
         for fold, run, pooled_names in _search_each_fold(request, pending):
             decision = None
@@ -165,12 +173,18 @@ def _decide_each_fold(request: Request) -> list[_Decision | None]:
                     warn_of_pooling(pooled_names)
                     has_warned_of_pooling = True
                 outcome = result_or_error(partial(_decide, request.estimator, run))
-                if not isinstance(outcome, Exception):
-                    decision = outcome
+            else:
+                outcome = run
+            if isinstance(outcome, Exception):
+                errors.append(outcome)
+            else:
+                decision = outcome
             decisions[fold] = decision
             if journal and decision is not None:
                 journal.put(f"search {fold}", decision[1:])
             progress.set_done(len(decisions))
+    if request.options.engine == "fast" and len(errors) == n_folds:
+        raise errors[0]
     return [decisions[fold] for fold in range(n_folds)]
 
 
