@@ -146,8 +146,12 @@ def _mark_and_number(ax: Axes, x: IntArray, y: FloatArray) -> None:
 
 def draw_coefficients(ax: Axes, result: CVResult) -> None:
     """Draw the coefficients whose mean over the folds is largest, with jackknife intervals."""
-    coefficients = result.coefficients
-    assert coefficients is not None
+    import pandas as pd
+
+    assert result.coefficients is not None
+    # An unpickled frame is laid out by columns. In one layout, the sums always round the same way.
+    by_columns = np.asfortranarray(result.coefficients)
+    coefficients = pd.DataFrame(by_columns, columns=result.coefficients.columns, copy=False)
     n_folds, n_features = coefficients.shape
     all_means = coefficients.mean().to_numpy()
     largest = np.argsort(-np.abs(all_means), kind="stable")[:_MAX_FEATURES]
