@@ -10,13 +10,13 @@ from sklearn.svm import NuSVC
 
 import fastcv
 from tests import naive
-from tests.cases import scaled, two_classes
+from tests.cases import scaled, strengths, two_classes
 
 X, y = two_classes(48)
 # Its solver stops short of the optimum, so its numbers show whether it was fitted as given.
 LOOSE = LogisticRegression()
 LOG_LOSS = {"scoring": "neg_log_loss", "cv": 3}
-GRID = {"C": [0.1, 10]}
+GRID = strengths([0.1, 10])
 
 
 def cross_val_score(module, model, **engine):

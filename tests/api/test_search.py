@@ -83,7 +83,7 @@ def test_a_search_has_scikit_learns_defaults_and_an_engine(name):
 def test_engine_refit_gives_scikit_learns_own_numbers(name):
     X, labels = two_classes()
     model = LogisticRegression(tol=0.05)  # it stops well short of the optimum
-    grid = {"C": np.logspace(-1, 2, 10)}
+    grid = strengths(np.logspace(-1, 2, 10))
     options = {"scoring": "neg_log_loss", "cv": 2}
     if name == "RandomizedSearchCV":
         options["random_state"] = 0
@@ -435,7 +435,7 @@ def test_a_step_with_callbacks_is_fitted_for_each_candidate(model, place):
 
 def test_a_nested_search_with_engine_refit_gives_scikit_learns_own_numbers():
     X, labels = two_classes()
-    given = LogisticRegression(tol=0.05), {"C": [0.1, 10]}  # it stops well short of the optimum
+    given = LogisticRegression(tol=0.05), strengths([0.1, 10])  # it stops well short of the optimum
     ours = fastcv.GridSearchCV(*given, cv=2, engine="refit")
     theirs = ms.GridSearchCV(*given, cv=2)
     options = {"cv": 3, "scoring": "neg_log_loss"}
