@@ -10,8 +10,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing, indexable
 
-from fastcv.arrays import IntArray
+from fastcv.arrays import Array, IntArray
 from fastcv.compat.versions import UNCUT_PARAMS
+from fastcv.devices import on_host
 
 # `where_missing` writes this into a reason, and `add_missing_column_name` finds the column's name
 # after it.
@@ -46,6 +47,26 @@ def take_rows(table: Any, rows: IntArray) -> Any:
     if is_pandas and len(taken) == len(table):
         return taken.copy()
     return taken
+
+
+def row_digests(X: Any) -> Array | None:
+    """Return a number for each row, (rows,), that equal rows share and others almost never do.
+
+    Returns None if the cells can't be hashed, as lists can't: a model may take any objects.
+    """
+    import pandas as pd
+
+    if sparse.issparse(X):
+        direction = np.random.default_rng(0).random(X.shape[1])
+        # With sorted indices, equal rows are summed in the same order, and so round alike.
+        return X.tocsr().sorted_indices() @ direction
+    try:
+        if not isinstance(X, pd.DataFrame):
+            cells = np.asarray(on_host(X), dtype=object if isinstance(X, list) else None)
+            X = pd.DataFrame(cells.reshape(len(cells), -1))
+        return pd.util.hash_pandas_object(X, index=False).to_numpy()
+    except (TypeError, ValueError):
+        return None
 
 
 def cut_params(params: Mapping[str, Any], n_rows: int, rows: IntArray) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import get_scorer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.svm import SVC, SVR, LinearSVC
 
 import fastcv
@@ -109,6 +109,21 @@ def test_rows_that_differ_only_beyond_single_precision_are_not_tied():
     with planning(forced=[RouteName.REFITTED_STEPS]):
         result = fastcv.evaluate(model, close, Y, cv=THIRDS, engine="fast")
     assert len(np.unique(result._details.held.responses["decision_function"])) == len(Y)
+
+
+@pytest.mark.parametrize("cell", [np.asarray, list, tuple])
+def test_a_frame_with_a_vector_in_each_cell_is_solved_behind_a_product(cell):
+    frame = pd.DataFrame({"embedding": [cell(row) for row in WIDE]})
+    unpack = FunctionTransformer(lambda table: np.stack(table["embedding"]))
+    model = make_pipeline(unpack, PCA(3, svd_solver="full"), RidgeClassifier())
+    grid = {"ridgeclassifier__alpha": np.logspace(0, 2, 20)}
+    options = {"cv": ms.KFold(7), "refit": False}
+    ours = fastcv.GridSearchCV(model, grid, **options).fit(frame, Y)
+    theirs = ms.GridSearchCV(model, grid, **options).fit(frame, Y)
+    assert ours.engine_ == "ridge"
+    np.testing.assert_allclose(
+        ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"], rtol=1e-12
+    )
 
 
 def known_codes(train, test):

@@ -28,7 +28,7 @@ from fastcv.runner.execute.runs import (
 from fastcv.runner.execute.step_cache import StepCache
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.sharing import candidate_key
-from fastcv.tables import take_rows
+from fastcv.tables import row_digests, take_rows
 
 
 def runs_behind_refitted_steps(
@@ -93,12 +93,11 @@ def _tie_equal_rows(transformed: FloatArray, X: Any, rows: IntArray) -> None:
         rounded = transformed.astype(np.float32).astype(np.float64)
     if np.array_equal(transformed, transformed[first_equal_rows(rounded, one_list)]):
         return
-    import pandas as pd  # slow to import, and seldom needed
-
-    given = np.asarray(take_rows(X, rows))
-    entry_hashes = pd.util.hash_array(given.ravel(), categorize=False).reshape(given.shape)
-    _, row_kinds = np.unique(entry_hashes, axis=0, return_inverse=True)
-    first_equal = first_equal_rows(np.column_stack([row_kinds.ravel(), rounded]), one_list)
+    digests = row_digests(take_rows(X, rows))
+    if digests is None:
+        return
+    _, digest_numbers = np.unique(digests, return_inverse=True)
+    first_equal = first_equal_rows(np.column_stack([digest_numbers, rounded]), one_list)
     transformed[:] = transformed[first_equal]
 
 

@@ -9,11 +9,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from fastcv.arrays import Array, IntArray, indices
-from fastcv.devices import on_host
-from fastcv.tables import count_rows, is_chunked, take_rows
+from fastcv.tables import count_rows, is_chunked, row_digests, take_rows
 
 # A sample of this size has 500 million pairs. If none is of equal rows, such pairs are too rare
 # to move an AUC in its seventh digit.
@@ -33,9 +31,8 @@ def equal_rows(X: Any) -> IntArray | None:
     suspects = _rows_that_may_repeat(X)
     if len(suspects) == 0:
         return None
-    try:
-        digests = _digests(take_rows(X, suspects))
-    except (TypeError, ValueError):  # a model may take any objects for rows
+    digests = row_digests(take_rows(X, suspects))
+    if digests is None:
         return None
     _, set_of_suspect, set_sizes = np.unique(digests, return_inverse=True, return_counts=True)
     if set_sizes.max() == 1:
@@ -66,17 +63,3 @@ def _repeated_or_nan(column: Array) -> IntArray:
     ordered = np.sort(column, axis=None)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     return np.flatnonzero(np.isin(column, repeated) | np.isnan(column))
-
-
-def _digests(X: Any) -> Array:
-    """Return a number for each row, (rows,), that equal rows share and others almost never do."""
-    import pandas as pd
-
-    if sparse.issparse(X):
-        direction = np.random.default_rng(0).random(X.shape[1])
-        # With sorted indices, equal rows are summed in the same order, and so round alike.
-        return X.tocsr().sorted_indices() @ direction
-    if not isinstance(X, pd.DataFrame):
-        cells = np.asarray(on_host(X), dtype=object if isinstance(X, list) else None)
-        X = pd.DataFrame(cells.reshape(len(cells), -1))
-    return pd.util.hash_pandas_object(X, index=False).to_numpy()
