@@ -23,10 +23,11 @@ from fastcv.preprocessing.coefficients import coefficients_of
 from fastcv.preprocessing.in_place import copy_of, may_work_in_place, safe_params_for
 from fastcv.preprocessing.pipelines import steps_of
 from fastcv.preprocessing.precision import remove_widening, widen_for_converged_refit
+from fastcv.runner.execute.run_scorer import Replay, run_scorer
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Choice
 from fastcv.runner.plan.request import take_columns, with_params
-from fastcv.runner.plan.scorers import Measure, Replay, run_scorer
+from fastcv.runner.plan.scorers import Measure
 from fastcv.tables import add_missing_column_name, cut_params, in_double_precision, take_rows
 from fastcv.warning_filters import ignoring, raising
 

@@ -24,8 +24,9 @@ from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices
 from fastcv.errors import warn
 from fastcv.metrics.catalogue import METRICS
 from fastcv.preprocessing.parameters import kind_of
+from fastcv.runner.execute.run_scorer import Replay, run_scorer
 from fastcv.runner.plan.request import Request
-from fastcv.runner.plan.scorers import Measure, PooledScoring, Replay, read_measures, run_scorer
+from fastcv.runner.plan.scorers import Measure, PooledScoring, read_measures
 from fastcv.runner.plan.target import Target
 from fastcv.tables import cut_params, take_rows
 from fastcv.warning_filters import ignoring

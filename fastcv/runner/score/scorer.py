@@ -21,8 +21,9 @@ from fastcv.metrics.catalogue import METRICS, Metric
 from fastcv.metrics.held_out import HeldOut
 from fastcv.metrics.ranked import RankedSets
 from fastcv.preprocessing.pipelines import usable_weight
+from fastcv.runner.execute.run_scorer import Replay, run_scorer
 from fastcv.runner.plan.request import Request
-from fastcv.runner.plan.scorers import Measure, Replay, metric_of_scorer, run_scorer
+from fastcv.runner.plan.scorers import Measure, metric_of_scorer
 from fastcv.runner.plan.target import Target
 from fastcv.tables import cut_params, take_rows
 from fastcv.warning_filters import raising
