@@ -141,7 +141,7 @@ class _FastSearch(Picklable):
             self.feature_names_in_ = self.best_estimator_.feature_names_in_
 
     def _fit_by_scikit_learn(self: Any, X: Any, y: Any, params: dict[str, Any]) -> None:
-        """Run scikit-learn's `fit`, with `cv`, `scoring` and `refit` translated while it runs."""
+        """Run scikit-learn's `fit` on translated settings, and then restore the user's."""
         user_settings = {
             name: getattr(self, name) for name in ("estimator", "cv", "scoring", "refit")
         }

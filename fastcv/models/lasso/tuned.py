@@ -41,7 +41,7 @@ class TunedElasticNet(Model):
     engine = "lasso"
     title = "LassoCV"
     kinds = ("sklearn.LassoCV", "sklearn.ElasticNetCV")
-    compile_seconds = 12.0
+    compile_seconds = ElasticNet.compile_seconds
 
     alphas: tuple[float, ...] = (1.0,)
     relative: bool = True

@@ -90,18 +90,18 @@ class PLSComponents:
         return np.where(is_within_rank, self.score_squares, np.nan)
 
 
-def extract_components(block: FoldBlock, depth: int) -> PLSComponents:
-    """Return the first `depth` components of each fold. This deflates `block.Xty` in place."""
+def extract_components(block: FoldBlock, n_components: int) -> PLSComponents:
+    """Return the leading components of each fold. This deflates `block.Xty` in place."""
     test_sets = block.test_sets
     Xty = block.Xty
     n_folds, n_targets, n_columns = Xty.shape
-    rotations, x_loadings = np.empty((2, depth, n_folds, n_columns))
-    scores = np.empty((depth, len(test_sets.rows)))
-    score_squares = np.empty((depth, n_folds))
-    uncancelled_norms = np.empty((depth, n_folds))
-    y_loadings = np.empty((depth, n_folds, n_targets))
-    eigengaps = np.empty((depth, n_folds))
-    for k in range(depth):
+    rotations, x_loadings = np.empty((2, n_components, n_folds, n_columns))
+    scores = np.empty((n_components, len(test_sets.rows)))
+    score_squares = np.empty((n_components, n_folds))
+    uncancelled_norms = np.empty((n_components, n_folds))
+    y_loadings = np.empty((n_components, n_folds, n_targets))
+    eigengaps = np.empty((n_components, n_folds))
+    for k in range(n_components):
         rotation = rotations[k]
         x_loading = x_loadings[k]
         scaled_Xty = block.apply_scales(Xty)

@@ -67,9 +67,9 @@ class SharedMatrix:
     """
 
     def __init__(
-        self, task: Task[PLS], targets: CentredTargets, depth: int, *, singular: bool = False
+        self, task: Task[PLS], targets: CentredTargets, n_components: int, *, singular: bool = False
     ) -> None:
-        """Prepare X for `depth` components. With `singular`, rotate it to its singular vectors."""
+        """Prepare X for so many components. With `singular`, rotate it to its singular vectors."""
         rows = task.rows
         self._targets = targets
         self._is_scaled = scales_columns(task)
@@ -83,7 +83,7 @@ class SharedMatrix:
 
         # A rotation costs about a product with X for each row. With scales it saves half as much,
         # as each component must go back to the task's columns for them.
-        n_products = max(len(task.folds), _MIN_VECTORS) * depth
+        n_products = max(len(task.folds), _MIN_VECTORS) * n_components
         n_saved = n_products // 2 if self._is_scaled else n_products
         if singular or rows.n_rows < min(rows.n_columns, n_saved):
             self._rotate(singular=singular, wants_slopes=task.wants_coefficients)

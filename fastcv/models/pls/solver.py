@@ -67,8 +67,8 @@ class _PLSSolver:
         self.targets = CentredTargets(task)
         self.n_asked = np.array([model.n_components for model in task.models])
         # How many components to extract, and how many of those each candidate uses.
-        self.depth = int(min(self.n_asked.max(), task.rows.n_rows, task.rows.n_columns))
-        self.n_used = np.minimum(self.n_asked, self.depth)
+        self.n_extracted = int(min(self.n_asked.max(), task.rows.n_rows, task.rows.n_columns))
+        self.n_used = np.minimum(self.n_asked, self.n_extracted)
 
     def batches(self) -> Iterator[Batch]:
         """Yield every fold's results. Blocks with an unsolved fold come last.
@@ -79,7 +79,7 @@ class _PLSSolver:
         if task.maps:
             yield from solve_from_maps(task, self._solve_mapped)
             return
-        matrix = SharedMatrix(task, self.targets, self.depth)
+        matrix = SharedMatrix(task, self.targets, self.n_extracted)
         leverage = None
         if task.wants_leverage:
             leverage = _overall_leverage(matrix, n_components=self.n_used[0])
@@ -93,7 +93,7 @@ class _PLSSolver:
                 unsolved.append(replace(batch, leverage=leverage))
         n_refits = sum(np.count_nonzero(batch.status != Status.SOLVED) for batch in unsolved)
         svd_passes = min(matrix.X.shape)
-        if n_refits * self.depth * _PASSES_PER_REFIT_COMPONENT > svd_passes:
+        if n_refits * self.n_extracted * _PASSES_PER_REFIT_COMPONENT > svd_passes:
             self._retry_along_singular_vectors(unsolved)
         yield from unsolved
 
@@ -102,7 +102,7 @@ class _PLSSolver:
 
         What was unsolved and now is solved is replaced in place.
         """
-        matrix = SharedMatrix(self.task, self.targets, self.depth, singular=True)
+        matrix = SharedMatrix(self.task, self.targets, self.n_extracted, singular=True)
         retries = self._solve_blocks(matrix, [batch.folds for batch in batches])
         for batch, retry in zip(batches, retries, strict=True):
             is_mended = (batch.status != Status.SOLVED) & (retry.status == Status.SOLVED)
@@ -118,12 +118,12 @@ class _PLSSolver:
         n_rows, n_columns = matrix.X.shape
         n_targets = self.targets.Y.shape[1]
         # A fold holds its rotations, loadings and S, and its held-out scores and predictions.
-        fold_entries = (2 * self.depth + n_targets) * n_columns
-        fold_entries += folds.test_sets.largest * self.depth * (n_targets + 2)
+        fold_entries = (2 * self.n_extracted + n_targets) * n_columns
+        fold_entries += folds.test_sets.largest * self.n_extracted * (n_targets + 2)
         if matrix.gram is None:
             fold_entries += 2 * n_rows  # a count and a score for every row
         size = max(1, min(_BLOCK_FOLDS, batch_sizes.MAX_ENTRIES // fold_entries))
-        if len(folds) * self.depth * matrix.X.size < _MIN_THREADED_WORK:
+        if len(folds) * self.n_extracted * matrix.X.size < _MIN_THREADED_WORK:
             return size
         n_threads = self.task.rows.workers.n_threads
         blocks_per_thread = math.ceil(len(folds) / (size * n_threads))
@@ -148,11 +148,11 @@ class _PLSSolver:
         A candidate is refitted on a fold where its error may exceed the tolerance, or where it asks
         for more components than the fold has.
         """
-        components = extract_components(block, self.depth)
+        components = extract_components(block, self.n_extracted)
         last_component = self.n_used - 1
         errors = components.errors()[last_component]
         is_accurate = (errors <= _TOLERANCE * self.targets.std).all(axis=2)
-        is_possible = self.n_asked[:, None] <= np.minimum(block.n_train - 1, self.depth)
+        is_possible = self.n_asked[:, None] <= np.minimum(block.n_train - 1, self.n_extracted)
         is_solved = is_accurate & is_possible & block.is_well_defined
         coefficients = None
         if self.task.wants_coefficients:

@@ -21,7 +21,7 @@ from fastcv.routes import Cost
 _WORK_PER_ENTRY = 100
 # One multiply-add in the kernels' loops over vectors, whose speed is set by memory.
 _VECTOR_WORK = 4
-# The passes over each fold's vectors in one component, beside those that grow with the depth.
+# The passes over each fold's vectors in one component, beside one for each other component.
 _VECTOR_PASSES = 10
 
 
@@ -68,25 +68,25 @@ class PLS(Model):
         entries = n_rows * workload.n_columns
         n_outputs = _count_outputs(workload)
         rank = min(n_rows, workload.n_columns)
-        depth = min(rank, max(model.n_components for model in workload.models))
-        n_components = len(folds) * depth
+        n_components = min(rank, max(model.n_components for model in workload.models))
+        total_components = len(folds) * n_components
 
         # Each component needs XᵀX r: from X itself, or from a shared Gram matrix or rotation.
-        products = n_components * 2 * entries
+        products = total_components * 2 * entries
         if folds.complementary:
-            products = min(products, entries * rank + n_components * rank**2)
+            products = min(products, entries * rank + total_components * rank**2)
         if self.scale or workload.has_scaler:
             # A fold's own scales are applied in the columns, if X was rotated to fewer.
-            products += n_components * 2 * rank * (workload.n_columns - rank)
-        n_passes = _VECTOR_PASSES + depth + 2 * (folds.test_sets.largest + n_outputs)
-        vectors = n_components * n_passes * rank * _VECTOR_WORK
+            products += total_components * 2 * rank * (workload.n_columns - rank)
+        n_passes = _VECTOR_PASSES + n_components + 2 * (folds.test_sets.largest + n_outputs)
+        vectors = total_components * n_passes * rank * _VECTOR_WORK
         set_up = entries * (_WORK_PER_ENTRY + n_outputs)
         return Cost.of_work(set_up + products + vectors, entries=2 * entries + rank**2)
 
     def refit_cost(self, workload: Workload) -> Cost:
         """Estimate the cost of one fit: a linear model's, and the power method on its targets."""
-        depth = min(self.n_components, workload.n_columns)
-        passes = workload.n_rows * workload.n_columns * depth * _count_outputs(workload)
+        n_components = min(self.n_components, workload.n_columns)
+        passes = workload.n_rows * workload.n_columns * n_components * _count_outputs(workload)
         return super().refit_cost(workload) + Cost.of_work(passes * _VECTOR_WORK)
 
     def converged(self) -> Mapping[str, Any]:

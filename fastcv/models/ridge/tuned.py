@@ -46,7 +46,7 @@ class TunedRidge(Model):
     engine = "ridge"
     title = "RidgeCV"
     kinds = ("sklearn.RidgeCV", "sklearn.RidgeClassifierCV")
-    compile_seconds = 4.0
+    compile_seconds = Ridge.compile_seconds
 
     candidates: tuple[Ridge, ...] = (Ridge(),)
     search: InnerSearch | None = None

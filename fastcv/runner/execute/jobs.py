@@ -82,7 +82,7 @@ def _fit_of(plan: Plan, candidate: int, fold: int, to_convergence: bool, reason:
     return Fit(
         candidate=candidate,
         fold=fold,
-        estimator=plan.request.to_fit(choice.estimator, choice.params),
+        estimator=plan.request.fresh_estimator(choice.estimator, choice.params),
         choice=choice,
         n_rows=folds.n_rows,
         X=None,

@@ -25,6 +25,7 @@ ENGINE_SET_UP = Cost(0.005)
 """Reading X and starting the threads."""
 _ENGINE_CALL = Cost(0.0005)  # each further call of an engine, on one fold
 _ESTIMATOR_CALL = Cost(0.002)  # cloning a scikit-learn estimator, and its checks in one method
+_STEP_CALLS = _ESTIMATOR_CALL.repeated(2)  # a step's `fit` and its `transform`
 _MAP = Cost(0.00002)  # one fold's map, in a batch of them
 
 # Seconds for each entry of X: fitting and applying an imputer or a scaler, and applying a map.
@@ -143,7 +144,7 @@ class Estimates:
     def _fitting_steps(self) -> Cost:
         """Return the cost of scikit-learn's fit and transform of all steps, on one fold."""
         passes = Cost(self._n_entries_of_X * _STEP_SECONDS_PER_ENTRY)
-        return (_ESTIMATOR_CALL.repeated(2) + passes).repeated(self._n_stages)
+        return (_STEP_CALLS + passes).repeated(self._n_stages)
 
     def _measuring_input(self) -> Cost:
         """Return the cost of the trial fit of the steps that comes before refits, if it is due."""
@@ -154,7 +155,7 @@ class Estimates:
     def _reading_steps(self) -> Cost:
         """Return the cost of taking X through the fitted steps once, for all folds."""
         passes = Cost(self._n_entries_of_X * _STEP_SECONDS_PER_ENTRY)
-        each_step = _ESTIMATOR_CALL.repeated(2) + passes.repeated(_READING_IN_FITS)
+        each_step = _STEP_CALLS + passes.repeated(_READING_IN_FITS)
         filling = _INCOMPLETE_COLUMN.repeated(self._n_incomplete_columns)
         return each_step.repeated(self._n_fitted_steps) + filling
 

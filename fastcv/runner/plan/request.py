@@ -93,10 +93,13 @@ class Request:
 
     def candidate(self, number: int) -> BaseEstimator:
         """Return a fresh estimator with this candidate's parameters."""
-        return self.to_fit(self.estimator, self.candidates[number])
+        return self.fresh_estimator(self.estimator, self.candidates[number])
 
-    def to_fit(self, estimator: BaseEstimator, params: Mapping[str, Any]) -> BaseEstimator:
-        """Return `with_params`. Under `engine="refit"`, a search among the `params` refits too."""
+    def fresh_estimator(self, estimator: BaseEstimator, params: Mapping[str, Any]) -> BaseEstimator:
+        """Return an unfitted copy of the estimator with `params` set.
+
+        A value in `params` may be one of fastcv's searches. Under `engine="refit"` it refits too.
+        """
         fresh = with_params(estimator, params)
         if params and self.options.engine == "refit":
             return with_refitting_searches(fresh)

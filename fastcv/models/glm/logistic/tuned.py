@@ -56,7 +56,7 @@ class TunedLogistic(Model):
     engine = "logistic"
     title = "LogisticRegressionCV"
     kinds = ("sklearn.LogisticRegressionCV",)
-    compile_seconds = 9.0
+    compile_seconds = Logistic.compile_seconds
 
     candidates: tuple[Logistic, ...] = (Logistic(),)
     search: InnerSearch = _DEFAULT_SEARCH
