@@ -49,6 +49,43 @@ def tf_idf(n_rows, n_terms, n_classes=2):
     return X, np.argmax(2 * signal + rng.gumbel(size=signal.shape), axis=1)
 
 
+def embeddings(n_rows, n_columns, n_classes, seed=0, distance=3.5):
+    """Float32 vectors with variances 1/k under a random rotation, and classes that overlap.
+
+    Two classes' means are about `distance` standard deviations apart, mostly along the first axes.
+    """
+    rng = np.random.default_rng(seed)
+    deviations = 1 / np.sqrt(np.arange(1, n_columns + 1))
+    means = rng.standard_normal((n_classes, n_columns)) * deviations
+    means *= distance / np.sqrt(2 * np.sum(deviations**2))
+    y = rng.permutation(n_rows) % n_classes
+    rotation = np.linalg.qr(rng.standard_normal((n_columns, n_columns)))[0]
+    X = (means[y] + rng.standard_normal((n_rows, n_columns))) * deviations @ rotation
+    return X.astype(np.float32), y
+
+
+def spectra(n_rows, n_columns, seed=0):
+    """Smooth curves, which are sums of broad peaks written to five decimals, and a target."""
+    rng = np.random.default_rng(seed)
+    wavelengths = np.linspace(0, 1, n_columns)
+    centres = rng.uniform(size=(40, 1))
+    widths = rng.uniform(0.04, 0.3, size=(40, 1))
+    peaks = np.exp(-0.5 * np.square((wavelengths - centres) / widths))
+    amounts = rng.lognormal(sigma=0.3, size=(n_rows, 40)) / np.arange(1, 41)
+    y = amounts[:, :4] @ [1.0, -2.0, 3.0, 4.0] + 0.05 * rng.standard_normal(n_rows)
+    return np.round(amounts @ peaks, 5), y
+
+
+def zipf_codes(n_rows, n_levels, n_columns=1, seed=0):
+    """Columns of category numbers, most of them rare, and a target that depends on them."""
+    rng = np.random.default_rng(seed)
+    shares = 1 / np.arange(1, n_levels + 1)
+    codes = rng.choice(n_levels, (n_rows, n_columns), p=shares / shares.sum())
+    effects = rng.standard_normal((n_levels, n_columns))
+    signal = np.take_along_axis(effects, codes, axis=0).sum(axis=1)
+    return codes, signal / signal.std() + rng.standard_normal(n_rows)
+
+
 def rare_categories():
     """60,000 rows of four one-hot columns with 35 values each, whose sizes follow Zipf's law."""
     rng, shares = np.random.default_rng(0), np.arange(1, 36) ** -2.2
