@@ -37,9 +37,10 @@ def classes(n_rows, n_columns, n_classes):
     return X, np.argmax(1.5 * signal / signal.std() + rng.gumbel(size=signal.shape), axis=1)
 
 
-def tf_idf(n_rows, n_terms, n_classes=2):
+def tf_idf(n_rows, n_terms, n_classes=2, seed=0):
     """Texts of 80 words with Zipf's frequencies, and classes that depend on them."""
-    rng, shares = np.random.default_rng(0), 1 / np.arange(1, n_terms + 1)
+    rng = np.random.default_rng(seed)
+    shares = 1 / np.arange(1, n_terms + 1)
     words = rng.choice(n_terms, 80 * n_rows, p=shares / shares.sum()).astype(np.int32)
     cells = np.arange(len(words), dtype=np.int32) // 80, words
     counts = sparse.csr_matrix((np.ones(len(words)), cells), (n_rows, n_terms))
