@@ -74,6 +74,8 @@ class Rows:
     X : array or CSR matrix of shape (n_rows, n_columns)
         An array may have any numeric type and order, and only what is read is converted. A sparse
         matrix that fits in one block is made dense at once. If `is_remote`, X is a Dask array.
+    came_sparse : bool
+        Whether X was given as a sparse matrix, on which scikit-learn may round differently.
     workers : Workers
         The threads on which the passes run.
     """
@@ -83,6 +85,7 @@ class Rows:
 
     def __init__(self, X: DenseOrSparse, workers: Workers) -> None:
         self.workers = workers
+        self.came_sparse = sparse.issparse(X)
         self.n_rows: int = X.shape[0]
         self.n_columns: int = X.shape[1]
         fits_one_block = self.n_rows * self.n_columns <= _MAX_ENTRIES

@@ -2,6 +2,7 @@
 
 They are Σ w u uᵀ and Σ w y u over the fold's training rows. w is a row's weight, y its targets,
 and u = (x − centre, 1) W its features in another basis. The 1 is there if W has a row for it.
+With no W, u is (x − centre, 1) itself, and mostly zeros if X is.
 """
 
 from __future__ import annotations
@@ -9,15 +10,19 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
-from fastcv.arrays import FloatArray, IntArray, Segments
+from fastcv.arrays import FloatArray, IntArray, Segments, indices
 from fastcv.blocks.rows import Rows, Sums
 from fastcv.fold_stats.linear import design
+from fastcv.fold_stats.sparsity import is_worth_skipping_zeros
 from fastcv.folds.folds import Folds
 from fastcv.kernels.gram import grams
 
 # Copying, centring and weighting an entry takes about as long as this many multiply-adds.
 _OVERHEAD_PER_ENTRY = 20
+# From this many columns, the fixed cost of a sparse product for each list is repaid.
+_MIN_SPARSE_COLUMNS = 200
 
 
 class FoldGrams:
@@ -29,19 +34,27 @@ class FoldGrams:
     weight : array of shape (rows,)
     targets : array of shape (targets, rows)
     centre : array of shape (columns,)
-    W : array of shape (columns, size) or (columns + 1, size)
+    W : array of shape (columns, size) or (columns + 1, size), optional
         If it whitens the rows, the Gram matrices are well conditioned however X is.
     """
 
     def __init__(
-        self, rows: Rows, weight: FloatArray, targets: FloatArray, centre: FloatArray, W: FloatArray
+        self,
+        rows: Rows,
+        weight: FloatArray,
+        targets: FloatArray,
+        centre: FloatArray,
+        W: FloatArray | None = None,
     ) -> None:
         self._rows = rows
         self._per_row = [weight, targets]
         self._centre = centre
         self._W = W
-        size = W.shape[1]
+        size = len(centre) + 1 if W is None else W.shape[1]
         self._cost = size * (size / 2 + len(targets) + _OVERHEAD_PER_ENTRY)
+        self._sparse_design = None
+        if W is None and size > _MIN_SPARSE_COLUMNS and is_worth_skipping_zeros(rows.X):
+            self._sparse_design = _sparse_design(rows, centre)
 
     @cached_property
     def overall(self) -> Sums:
@@ -58,6 +71,10 @@ class FoldGrams:
 
     def _sums(self, lists: Segments | None) -> Sums:
         """Return the two sums over each list of rows. None stands for one list of all rows."""
+        if self._sparse_design is not None:
+            if lists is None:
+                lists = Segments.of([indices(self._rows.n_rows)])
+            return _sparse_grams(self._sparse_design, *self._per_row, lists)
         return self._rows.sum_lists(
             _block_grams, lists, self._per_row, self._centre, self._W, cost=self._cost
         )
@@ -70,11 +87,38 @@ def _block_grams(
     rows: IntArray,
     starts: IntArray,
     centre: FloatArray,
-    W: FloatArray,
+    W: FloatArray | None,
 ) -> tuple[FloatArray, FloatArray]:
     """Return one block's part of the two sums, for each of the lists in `rows` and `starts`."""
+    if W is None:
+        if not weight.all():
+            X = np.where(weight[:, None] == 0, centre, X)
+        return grams(X, weight, targets, rows, starts, centre, len(centre) + 1)
     U = design(X, centre, len(W)) @ W
     U[weight == 0] = 0.0  # such a row may have overflowed, and 0 × ∞ is NaN
     size = U.shape[1]
     no_centre = np.zeros(size)
     return grams(U, weight, targets, rows, starts, no_centre, size)
+
+
+def _sparse_design(rows: Rows, centre: FloatArray) -> sparse.csr_array:
+    """Return (x − centre, 1) for every row. It stays sparse in the columns whose centre is 0."""
+    ones = sparse.csr_array(np.ones((rows.n_rows, 1)))
+    centred = sparse.csr_array(rows.X, dtype=np.float64) - ones @ sparse.csr_array(centre[None])
+    return sparse.csr_array(sparse.hstack([centred, ones], format="csr"))
+
+
+def _sparse_grams(
+    Z: sparse.csr_array, weight: FloatArray, targets: FloatArray, lists: Segments
+) -> tuple[FloatArray, FloatArray]:
+    """Return the two sums over each list of Z's rows."""
+    size = Z.shape[1]
+    gram = np.zeros((len(lists), size, size))
+    Xty = np.empty((len(lists), len(targets), size))
+    for i, listed in enumerate(lists):
+        listed = listed[weight[listed] != 0]
+        rows = Z[listed]
+        weighted_columns = sparse.csr_array(rows.T * weight[listed])
+        (weighted_columns @ rows).toarray(out=gram[i])
+        Xty[i] = (weighted_columns @ targets[:, listed].T).T
+    return gram, Xty

@@ -18,8 +18,10 @@ from fastcv.kernels import columns
 # A variance that is less than this part of the sums it came from has lost 4 digits or more
 # to cancellation, and is worked out again from the fold's own rows.
 _CANCELLED = 1e-4
-# The most rows that the robust centre is taken from. It need only be somewhere among the data.
+# The most rows that a robust centre is taken from, of all rows and of one class. It need only be
+# somewhere among the data.
 _CENTRE_SAMPLE_SIZE = 101
+_CLASS_SAMPLE_SIZE = 15
 
 RowScales = Callable[[FloatArray, FloatArray], FloatArray]
 """Takes some rows of X, (rows, columns), and their weights, (rows,).
@@ -54,6 +56,12 @@ class Moments:
     """(sets, columns)."""
     variance: FloatArray
     """(sets, columns): the weighted mean of the squared deviations, with no ddof."""
+
+    def put(self, position: int, one_set: Moments) -> None:
+        """Replace the moments of the set at this position."""
+        self.weight[position] = one_set.weight[0]
+        self.mean[position] = one_set.mean[0]
+        self.variance[position] = one_set.variance[0]
 
     def is_constant(self, margin: float = 1.0) -> BoolArray:
         """Return whether each variance is only rounding error, (sets, columns).
@@ -101,52 +109,110 @@ class FoldMoments:
         self.rows = rows
         self.weight = unit_weights(rows.n_rows) if weight is None else weight
         self._centre = robust_centre(rows, weight)
-        self._totals = self._sums(lists=None, centre=self._centre)
+        self._totals = self._sums(lists=None)
         self.overall, has_cancelled = _moments(self._totals, self._centre)
         if has_cancelled[0]:
-            self.overall = self._from_rows(np.arange(rows.n_rows))
+            self.overall = _from_rows(rows, self.weight, np.arange(rows.n_rows))
 
     def of_folds(self, folds: Folds, chosen: IntArray) -> Moments:
         """Return the moments of the chosen folds' training rows, with one set for each fold."""
         if folds.complementary:
-            held_out = self._sums(folds.test_sets.select(chosen), self._centre)
+            held_out = self._sums(folds.test_sets.select(chosen))
             moments, has_cancelled = _moments_without(self._totals, held_out, self._centre)
         else:
-            sums = self._sums(folds.train_lists(chosen), self._centre)
+            sums = self._sums(folds.train_lists(chosen))
             moments, has_cancelled = _moments(sums, self._centre)
         for i in np.flatnonzero(has_cancelled):
-            exact = self._from_rows(folds.train(chosen[i]))
-            moments.weight[i] = exact.weight[0]
-            moments.mean[i] = exact.mean[0]
-            moments.variance[i] = exact.variance[0]
+            moments.put(i, _from_rows(self.rows, self.weight, folds.train(chosen[i])))
         return moments
 
     def leave_one_out_scales(self) -> RowScales:
         """Return a function that gives the squared scales with each of some rows left out."""
         return partial(_squared_scales_without, self._totals, self._centre)
 
-    def _from_rows(self, train: IntArray) -> Moments:
-        """Return the moments of one set of rows, by two passes that don't cancel.
+    def _sums(self, lists: Segments | None) -> _CentredSums:
+        return _sums(self.rows, self.weight, lists, self._centre)
 
-        The first is centred on one of the rows, so that a constant column gives exactly 0. The
-        second is centred on the mean that the first found.
-        """
-        lists = Segments.of([train])
-        if len(train) == 0:
-            moments, _ = _moments(self._sums(lists, self._centre), self._centre)
-            return moments
-        heaviest_row = train[np.argmax(self.weight[train])]
-        centre = self.rows.take(np.array([heaviest_row]))[0]
-        for _pass in range(2):
-            moments, _ = _moments(self._sums(lists, centre), centre)
-            centre = moments.mean[0]
+
+class ClassMoments:
+    """Computes the weighted means and variances of each class, for any folds of one matrix.
+
+    One pass serves all classes, each about its own centre. Like `FoldMoments`, it subtracts the
+    held-out rows unless that cancels. `target` has the rows' class numbers.
+    """
+
+    def __init__(
+        self, rows: Rows, weight: FloatArray | None, target: IntArray, n_classes: int
+    ) -> None:
+        self._rows = rows
+        self._weight = unit_weights(rows.n_rows) if weight is None else weight
+        self._target = target
+        self._n_classes = n_classes
+        by_class = Segments.by_code(target, n_classes)
+        self._centres = np.zeros((n_classes, rows.n_columns))
+        for k, members in enumerate(by_class):
+            members = members[self._weight[members] > 0]
+            if len(members):
+                sample = rows.take(members[:: math.ceil(len(members) / _CLASS_SAMPLE_SIZE)])
+                self._centres[k] = np.sort(sample, axis=0)[len(sample) // 2]
+        self._deviations = Rows(rows.take(slice(None)) - self._centres[target], rows.workers)
+        self._totals = self._sums(by_class)
+
+    def of_folds(self, folds: Folds, chosen: IntArray) -> Moments:
+        """Return the moments of each class in the chosen folds' training rows, fold after fold."""
+        centres = np.tile(self._centres, (len(chosen), 1))
+        if folds.complementary:
+            held_out = self._sums(self._split_by_class(folds.test_sets.select(chosen)))
+            totals = _CentredSums(
+                weight=np.tile(self._totals.weight, len(chosen)),
+                deviations=np.tile(self._totals.deviations, (len(chosen), 1)),
+                squares=np.tile(self._totals.squares, (len(chosen), 1)),
+            )
+            moments, has_cancelled = _moments_without(totals, held_out, centres)
+        else:
+            sums = self._sums(self._split_by_class(folds.train_lists(chosen)))
+            moments, has_cancelled = _moments(sums, centres)
+        for i in np.flatnonzero(has_cancelled):
+            position, k = divmod(i, self._n_classes)
+            train = folds.train(chosen[position])
+            moments.put(i, _from_rows(self._rows, self._weight, train[self._target[train] == k]))
         return moments
 
-    def _sums(self, lists: Segments | None, centre: FloatArray) -> _CentredSums:
-        """Return the sums over each list of rows. None stands for one list of all rows."""
-        cost = 8 * self.rows.n_columns
-        sums = self.rows.sum_lists(columns.moments, lists, [self.weight], centre, cost=cost)
-        return _CentredSums(*sums)
+    def _split_by_class(self, lists: Segments) -> Segments:
+        """Return a list for each class of each list, in that order."""
+        cells = lists.list_numbers * self._n_classes + self._target[lists.rows]
+        positions = Segments.by_code(cells, len(lists) * self._n_classes)
+        return Segments(lists.rows[positions.rows], positions.starts)
+
+    def _sums(self, lists: Segments) -> _CentredSums:
+        no_centre = np.zeros(self._rows.n_columns)
+        return _sums(self._deviations, self._weight, lists, no_centre)
+
+
+def _sums(
+    rows: Rows, weight: FloatArray, lists: Segments | None, centre: FloatArray
+) -> _CentredSums:
+    """Return the sums over each list of rows. None stands for one list of all rows."""
+    sums = rows.sum_lists(columns.moments, lists, [weight], centre, cost=8 * rows.n_columns)
+    return _CentredSums(*sums)
+
+
+def _from_rows(rows: Rows, weight: FloatArray, listed: IntArray) -> Moments:
+    """Return the moments of one set of rows, by two passes that don't cancel.
+
+    The first is centred on one of the rows, so that a constant column gives exactly 0. The second
+    is centred on the mean that the first found. An empty set has NaN for its moments.
+    """
+    if len(listed) == 0:
+        unknown = np.full((1, rows.n_columns), np.nan)
+        return Moments(weight=np.zeros(1), mean=unknown, variance=unknown)
+    lists = Segments.of([listed])
+    heaviest_row = listed[np.argmax(weight[listed])]
+    centre = rows.take(np.array([heaviest_row]))[0]
+    for _pass in range(2):
+        moments, _ = _moments(_sums(rows, weight, lists, centre), centre)
+        centre = moments.mean[0]
+    return moments
 
 
 def _moments(

@@ -12,6 +12,11 @@ _SPARSE_ENTRY_COST = 10
 _SAMPLE_ROWS = 50
 
 
+def is_worth_skipping_zeros(X: Array | sparse.sparray) -> bool:
+    """Return whether a product with X is quicker as a sparse matrix than as a dense one."""
+    return product_work(X) < X.shape[0] * X.shape[1]
+
+
 def product_work(X: Array | sparse.sparray) -> float:
     """Return the time of one product of X with a vector, counted in dense multiply-adds.
 

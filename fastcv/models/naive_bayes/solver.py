@@ -9,11 +9,14 @@ import numpy as np
 from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
 from fastcv.blocks import batch_sizes
 from fastcv.blocks.rows import Rows
-from fastcv.fold_stats.moments import FoldMoments, robust_centre
+from fastcv.fold_stats.moments import ClassMoments, FoldMoments, robust_centre
 from fastcv.fold_stats.scales import fold_scales
 from fastcv.models.contract import Batch, Status, Task
+from fastcv.models.each_fold import each_fold, retry_unsolved_folds
 from fastcv.models.links import JOINT
+from fastcv.models.naive_bayes.kernels import squared_distances
 from fastcv.models.naive_bayes.spec import GaussianBayes
+from fastcv.preprocessing.maps.moments import mapped_moments
 
 # A squared distance has about 13 correct digits, so up to this one it keeps the tolerance.
 _MAX_DISTANCE = 1e4
@@ -24,10 +27,12 @@ _MIN_WEIGHT = 1e-7
 def solve(task: Task[GaussianBayes]) -> Iterator[Batch]:
     """Yield the logarithm of each held-out row's joint density with each class."""
     folds = task.folds
+    if task.maps and task.maps.typical.mixed is not None:  # components need covariances
+        return each_fold(task, indices(len(folds)))
     # A fold reads its held-out rows or, unless it trains on all the others, its training rows too.
     rows_per_fold = folds.test_sets.largest if folds.complementary else folds.n_rows
-    batch_size = batch_sizes.CORE_CACHE_ENTRIES // (rows_per_fold * task.rows.n_columns)
-    batches = split_evenly(indices(len(folds)), batch_size)
+    entries_per_fold = (rows_per_fold + task.n_classes) * task.rows.n_columns
+    batches = split_evenly(indices(len(folds)), batch_sizes.CORE_CACHE_ENTRIES // entries_per_fold)
     return task.rows.workers.map_nested(_GaussianFolds(task).solve, batches)
 
 
@@ -36,14 +41,15 @@ class _GaussianFolds:
 
     def __init__(self, task: Task[GaussianBayes]) -> None:
         self.task = task
-        self.X = task.rows.take(slice(None)) - robust_centre(task.rows, task.weight)
+        if task.maps:
+            centre = task.maps.layout.source.centre
+        else:
+            centre = robust_centre(task.rows, task.weight)
+        self.X = task.rows.take(slice(None)) - centre
         rows = Rows(self.X, task.rows.workers)
-        weight = 1.0 if task.weight is None else task.weight
         self.all_classes = FoldMoments(rows, weight=None)
+        self.by_class = ClassMoments(rows, task.weight, task.target, task.n_classes)
         self.scales = fold_scales(task.rows, task.scaler, task.folds)
-        self.by_class = [
-            FoldMoments(rows, weight=weight * (task.target == k)) for k in range(task.n_classes)
-        ]
 
     def solve(self, chosen: IntArray) -> Batch:
         """Return the chosen folds' batch, with values of (candidates, held-out rows, classes).
@@ -52,37 +58,48 @@ class _GaussianFolds:
         """
         task = self.task
         test_sets = task.folds.test_sets.select(chosen)
-        held_out = self.X[test_sets.rows]
-        classes = [moments.of_folds(task.folds, chosen) for moments in self.by_class]
-        largest_variance = self._largest_variance(chosen)
+        overall = self.all_classes.of_folds(task.folds, chosen)
+        classes = self.by_class.of_folds(task.folds, chosen)
+        if task.maps:
+            fold_maps = task.maps.fit_folds(chosen).unshifted()
+            held_out = fold_maps.rows(test_sets)
+            overall = mapped_moments(fold_maps, overall)
+            classes = mapped_moments(fold_maps, classes)
+            # A fold that drops columns is padded with zeros, which add the same to every class.
+            padding = ~fold_maps.kept[:, None] / (2 * np.pi)
+        else:
+            held_out = self.X[test_sets.rows]
+            padding = np.zeros(1)
+        by_fold = (len(chosen), task.n_classes, held_out.shape[1])
+        means = np.ascontiguousarray(classes.mean).reshape(by_fold)
+        variances = classes.variance.reshape(by_fold) + padding
+        class_totals = classes.weight.reshape(by_fold[:2])
+        largest_variance = self._largest_variance(chosen, overall.variance)
+        log_priors = np.log(self._priors(class_totals))
 
-        distances = np.empty((len(task.models), len(held_out), task.n_classes))
-        log_dets = np.empty_like(distances)
-        ones = np.ones(task.rows.n_columns)  # a product sums short rows faster than `sum` does
-        for k, moments in enumerate(classes):
-            squares = np.square(held_out - test_sets.spread(moments.mean))
-            for candidate, model in enumerate(task.models):
-                variance = moments.variance + model.var_smoothing * largest_variance
-                precision = test_sets.spread(1 / variance)
-                distances[candidate, :, k] = np.einsum("ij,ij->i", squares, precision)
-                log_dets[candidate, :, k] = test_sets.spread(np.log(2 * np.pi * variance) @ ones)
-        class_totals = np.column_stack([moments.weight for moments in classes])
-        values = test_sets.spread(np.log(self._priors(class_totals))) - (distances + log_dets) / 2
+        values = np.empty((len(task.models), len(held_out), task.n_classes))
+        is_accurate = np.empty((len(task.models), len(chosen)), dtype=bool)
+        ones = np.ones(held_out.shape[1])  # a product sums short rows faster than `sum` does
+        for candidate, model in enumerate(task.models):
+            smoothed = variances + model.var_smoothing * largest_variance[:, None]
+            precisions = np.ascontiguousarray(1 / smoothed)
+            distances = squared_distances(held_out, test_sets.starts, means, precisions)
+            log_dets = np.log(2 * np.pi * smoothed) @ ones
+            values[candidate] = test_sets.spread(log_priors - log_dets / 2) - distances / 2
+            farthest = test_sets.reduce(distances.min(axis=1), np.maximum)
+            is_accurate[candidate] = farthest < _MAX_DISTANCE
 
-        to_nearest_class = distances.min(axis=2)
-        is_accurate = test_sets.reduce(to_nearest_class.T, np.maximum).T < _MAX_DISTANCE
         has_every_class = class_totals.min(axis=1) > _MIN_WEIGHT
         status = np.where(is_accurate & has_every_class, Status.SOLVED, Status.RESCUE)
-        candidates = indices(len(task.models))
-        return Batch(candidates, folds=chosen, values=values, link=JOINT, status=status)
+        batch = Batch(indices(len(values)), folds=chosen, values=values, link=JOINT, status=status)
+        return retry_unsolved_folds(task, batch) if task.maps else batch
 
-    def _largest_variance(self, chosen: IntArray) -> FloatArray:
+    def _largest_variance(self, chosen: IntArray, variance: FloatArray) -> FloatArray:
         """Return what `var_smoothing` multiplies: each fold's largest variance, (folds, 1).
 
         A scaler changes nothing else. The largest scaled variance is then given in each column's
         raw units, (folds, columns).
         """
-        variance = self.all_classes.of_folds(self.task.folds, chosen).variance
         squared_scales = self.scales.of(chosen) if self.scales else 1.0
         return (variance / squared_scales).max(axis=1, keepdims=True) * squared_scales
 

@@ -14,10 +14,14 @@ from fastcv.models.family import AS_A_PENALTY, Feature, Job, Model
 from fastcv.preprocessing.parameters import check_parameters
 from fastcv.routes import Cost
 
-# Measured seconds for one entry of X: in a refit, in one pass of the engine, and in one score.
+# Measured seconds for one entry of X: in a refit, and in one pass of the engine.
 _FIT_SECONDS = 15e-9
-_PASS_SECONDS = 9e-9
-_SCORE_SECONDS = 8e-9
+_PASS_SECONDS = 7e-9
+# For a held-out entry and a class, in scikit-learn's scores and in the engine's.
+_REFIT_SCORE_SECONDS = 2e-9
+_SCORE_SECONDS = 3e-10
+# For each of a fold's means, with its variance and their logarithm.
+_MOMENT_SECONDS = 3e-8
 
 
 @dataclass(frozen=True)
@@ -47,19 +51,21 @@ class GaussianBayes(Model):
         """Return why the engine can't take the job, or None if it can."""
         if self.priors is not None and len(self.priors) != job.n_classes:
             return "priors does not have one number for each class"
-        return job.beyond(*AS_A_PENALTY)
+        return job.beyond(*AS_A_PENALTY, Feature.MAPS)
 
     def refit_cost(self, workload: Workload) -> Cost:
         """Estimate one fit on a copy of X, and the scores of one fold."""
         fit = Cost(seconds=_FIT_SECONDS * workload.n_entries, bytes=16 * workload.n_entries)
-        return fit + _scoring_cost(workload)
+        return fit + Cost(_REFIT_SCORE_SECONDS * _count_distance_terms(workload))
 
     def engine_cost(self, workload: Workload) -> Cost:
         """Estimate the passes over X, and the scores of every fit."""
         # X is centred once. Folds that train on all other rows share the sums of all rows.
         n_sums = 1 if workload.folds.complementary else len(workload.folds)
         one_pass = Cost(seconds=_PASS_SECONDS * workload.n_entries, bytes=16 * workload.n_entries)
-        return one_pass.repeated(1 + n_sums) + _scoring_cost(workload).repeated(workload.n_fits)
+        moments = Cost(_MOMENT_SECONDS * workload.n_classes * workload.n_columns)
+        each_fit = moments + Cost(_SCORE_SECONDS * _count_distance_terms(workload))
+        return one_pass.repeated(1 + n_sums) + each_fit.repeated(workload.n_fits)
 
     def solve(self, task: Task) -> Iterator[Batch]:
         """Run the engine. It is imported only now, because it loads Numba."""
@@ -68,7 +74,6 @@ class GaussianBayes(Model):
         return solve(task)
 
 
-def _scoring_cost(workload: Workload) -> Cost:
-    """Estimate the cost of scoring one fold's held-out rows for every class."""
-    n_entries = workload.folds.test_sets.largest * workload.n_columns
-    return Cost(seconds=_SCORE_SECONDS * n_entries * workload.n_classes)
+def _count_distance_terms(workload: Workload) -> int:
+    """Return the number of one fold's held-out entries, times the number of classes."""
+    return workload.folds.test_sets.largest * workload.n_columns * workload.n_classes

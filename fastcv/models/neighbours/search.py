@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from fastcv.arrays import EPS, FloatArray, IntArray, row_norms
+from fastcv.blocks.rows import DenseOrSparse
 from fastcv.errors import Declined
+from fastcv.fold_stats.sparsity import is_worth_skipping_zeros
 from fastcv.models.contract import Task
+from fastcv.models.neighbours.kernels import smallest_keys
 from fastcv.models.neighbours.spec import MAX_TREE_COLUMNS, Neighbours
 from fastcv.models.neighbours.stretch import MAX_STRETCH, typical_rows
 
@@ -17,6 +21,8 @@ _SCALE_ROUNDING = 1e-14
 # The terms of a squared distance add up to at most 4 times the largest squared norm, and their
 # error bound to this many times.
 _LARGEST_TERMS = 16
+# A longer list is quicker to partition than to keep sorted.
+_MAX_SORTED = 100
 
 
 class MetricSpace:
@@ -27,9 +33,10 @@ class MetricSpace:
         self._model = task.models[0]
         self._largest_k = max(model.k for model in task.models)
         self.power = self._model.power
-        self.X = typical_rows(task.maps) if task.maps else task.rows.take(slice(None))
-        self.norms = row_norms(self.X)
-        extent = np.linalg.norm(np.ptp(self.X, axis=0), self.power)  # no distance is longer
+        self.X = _points_of(task)
+        self.norms = _lengths(self.X, 2.0)
+        ranges = self.X.max(axis=0) - self.X.min(axis=0)
+        extent = _lengths(ranges.reshape(1, -1), self.power)[0]  # no distance is longer
         if not np.isfinite(extent + _LARGEST_TERMS * self.norms.max() ** 2):
             raise Declined("distances overflow; scale X down")
 
@@ -76,6 +83,26 @@ class MetricSpace:
         return self._model.algorithm == "auto" and self._largest_k >= n_train // 2
 
 
+def _points_of(task: Task[Neighbours]) -> DenseOrSparse:
+    """Return all rows in float64. They are sparse if that makes a Euclidean search quicker."""
+    if task.maps:
+        return typical_rows(task.maps)
+    rows = task.rows
+    is_brute_force = task.models[0].power == 2 and rows.n_columns > MAX_TREE_COLUMNS
+    if is_brute_force and is_worth_skipping_zeros(rows.X):
+        return sparse.csr_array(rows.X, dtype=np.float64)
+    return rows.take(slice(None))
+
+
+def _lengths(vectors: DenseOrSparse, power: float) -> FloatArray:
+    """Return each row's Minkowski length. Sparse rows are measured only with a power of 2."""
+    if not isinstance(vectors, np.ndarray):
+        return np.sqrt(vectors.multiply(vectors).sum(axis=1))
+    if power == 2:
+        return row_norms(vectors)
+    return np.linalg.norm(vectors, power, axis=1)
+
+
 class NeighbourIndex:
     """Finds the nearest of some rows, among which a row may be repeated."""
 
@@ -86,28 +113,39 @@ class NeighbourIndex:
         self._squared_norms = space.norms[rows] ** 2
         self.tree = KDTree(self._points) if space.X.shape[1] <= MAX_TREE_COLUMNS else None
 
-    def nearest(self, X: FloatArray, count: int) -> tuple[FloatArray, IntArray]:
+    def nearest(self, X: DenseOrSparse, count: int) -> tuple[FloatArray, IntArray]:
         """Return the distances and row numbers of the nearest rows, each (rows of X, count).
 
         They are not sorted. If the index has too few rows, the rest are padding at infinity.
         """
-        distances = np.full((len(X), count), np.inf)
-        neighbours = np.zeros((len(X), count), np.int64)
+        distances = np.full((X.shape[0], count), np.inf)
+        neighbours = np.zeros((X.shape[0], count), np.int64)
         n_listed = min(count, len(self.rows))
         if n_listed:
             distances[:, :n_listed], positions = self._query(X, n_listed)
             neighbours[:, :n_listed] = self.rows[positions]
         return distances, neighbours
 
-    def _query(self, X: FloatArray, count: int) -> tuple[FloatArray, IntArray]:
+    def _query(self, X: DenseOrSparse, count: int) -> tuple[FloatArray, IntArray]:
         """Return the distances of the nearest rows, and their positions in the index."""
         if self.tree is not None:
             distances, positions = self.tree.query(X, count, p=self._power)
             return distances.reshape(-1, count), positions.reshape(-1, count)
-        if self._power == 2:  # the squared distance, less a term that doesn't change the order
-            sort_keys = self._squared_norms - (2 * X) @ self._points.T
-        else:
-            sort_keys = cdist(X, self._points, "minkowski", p=self._power)
-        positions = np.argpartition(sort_keys, count - 1, axis=1)[:, :count]
-        differences = self._points[positions] - X[:, None]
-        return np.linalg.norm(differences, self._power, axis=2), positions
+        positions = self._nearest_by_brute_force(X, count)
+        distances = [_lengths(self._points[rank] - X, self._power) for rank in positions.T]
+        return np.column_stack(distances), positions
+
+    def _nearest_by_brute_force(self, X: DenseOrSparse, count: int) -> IntArray:
+        """Return the positions of the nearest rows, by a sort key of `terms + offsets`."""
+        if self._power != 2:
+            terms = cdist(X, self._points, "minkowski", p=self._power)
+            offsets = np.zeros(len(self.rows))
+        else:  # the squared distance, less a term that doesn't change the order
+            offsets = self._squared_norms
+            if isinstance(X, np.ndarray):
+                terms = (-2 * X) @ self._points.T
+            else:
+                terms = (self._points @ (-2 * X).T.toarray(order="C")).T
+        if count <= _MAX_SORTED:
+            return smallest_keys(np.ascontiguousarray(terms), offsets, count)
+        return np.argpartition(terms + offsets, count - 1, axis=1)[:, :count]

@@ -20,7 +20,7 @@ from fastcv.models.each_fold import each_fold, retry_unsolved_folds
 from fastcv.models.links import IDENTITY, SHARES
 from fastcv.models.neighbours import votes
 from fastcv.models.neighbours.search import MetricSpace, NeighbourIndex
-from fastcv.models.neighbours.spec import MAX_SHARED_FOLD_ROWS, Neighbours, folds_share_an_index
+from fastcv.models.neighbours.spec import Neighbours, folds_share_an_index
 from fastcv.models.neighbours.stretch import distances_in_folds, only_stretches, preprocessing_error
 
 # Neighbours listed beyond the largest k, so that most ties are seen to end without a second query.
@@ -41,7 +41,9 @@ def solve(task: Task[Neighbours]) -> Iterator[Batch]:
     than scale and impute. Otherwise each fold has its own.
     """
     folds = task.folds
-    shares_index = folds_share_an_index(folds)
+    shares_index = folds_share_an_index(folds, are_mapped=task.maps is not None)
+    if task.rows.came_sparse:  # scikit-learn then has no tree
+        task = replace(task, models=[replace(model, algorithm="brute") for model in task.models])
     if task.maps:
         error = preprocessing_error(task.maps, task.models[0].power)
         task = replace(task, models=[replace(model, input_error=error) for model in task.models])
@@ -115,10 +117,13 @@ class _NeighbourPredictor:
         """
         n_indexed = len(training.index.rows)
         n_ranks = min(n_ranks, n_indexed + 1)  # an empty last rank shows that no row is missed
-        entries_per_neighbour = max(self.space.X.shape[1], self._targets.shape[1])
-        entries_per_row = (n_ranks + MAX_SHARED_FOLD_ROWS) * entries_per_neighbour
-        if training.index.tree is None:  # brute force holds the distance to every row
-            entries_per_row = max(entries_per_row, n_indexed)
+        n_columns = self.space.X.shape[1]
+        entries_per_neighbour = self._targets.shape[1]
+        if self._task.maps:  # every neighbour is mapped again
+            entries_per_neighbour = max(entries_per_neighbour, n_columns)
+        entries_per_row = (n_ranks + self._max_skipped(training)) * entries_per_neighbour
+        if training.index.tree is None:  # brute force holds the row, and its distance to every row
+            entries_per_row = max(entries_per_row, n_columns, n_indexed)
         blocks = split_evenly(rows, min(_BLOCK_ROWS, _BLOCK_ENTRIES // entries_per_row))
         predict_block = partial(self._predict_block, training, n_ranks)
         return stacked(self._task.rows.workers.map(predict_block, blocks))

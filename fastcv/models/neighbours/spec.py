@@ -17,8 +17,10 @@ from fastcv.routes import Cost
 
 MAX_TREE_COLUMNS = 15
 """Above this many columns scikit-learn gives up trees for brute force, and so does the engine."""
-MAX_SHARED_FOLD_ROWS = 32
-"""Folds of up to this many rows share one index. Each of their rows lengthens a query by one."""
+# Folds of up to this many rows share one index. Each of their rows lengthens a query by one.
+_MAX_SHARED_FOLD_ROWS = 32
+# Behind maps, a held-out row has about so many neighbours mapped again, over all of its lists.
+_REMAPPED_NEIGHBOURS = 50
 
 _UNDERSTOOD = {"n_neighbors", "weights", "algorithm", "leaf_size", "p", "metric", "n_jobs"}
 # The p of each metric that is a Minkowski distance under another name.
@@ -36,14 +38,15 @@ _POWERS = {
 _BUILD_SECONDS = 50e-9
 _QUERY_SECONDS = 4e-6
 _TREE_ENTRY_SECONDS = 1.5e-9
-_BRUTE_ROW_SECONDS = 7e-9
-_BRUTE_ENTRY_SECONDS = 1e-10
+_BRUTE_ROW_SECONDS = 2e-9
+_BRUTE_ENTRY_SECONDS = 5e-11
+_SPARSE_ENTRY_SECONDS = 5e-10
+# scikit-learn's brute force takes this for each row.
+_REFIT_ROW_SECONDS = 5e-9
 # A query visits about a leaf of this many rows for each corner of the cell around it.
 _LEAF_ROWS = 20
-# With fewer fits than this, refits were measured to be quicker.
+# With a tree and fewer fits than this, refits were measured to be quicker.
 _FEW_FITS = 6
-# The share of a refit that the engine takes for a fold with its own index, whatever the ks.
-_FOLD_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,8 @@ class Neighbours(Model):
     def obstacle(self, job: Job) -> Feature | str | None:
         """Return why the engine can't take the job, or None if it can."""
         handled = [Feature.SPARSE_CODES, Feature.MAPS]
+        if self.power == 2:
+            handled.append(Feature.SPARSE)
         if job.scaler:
             if job.scaler.scales:
                 return Feature.STANDARD_SCALER  # it is then read as a map
@@ -99,19 +104,20 @@ class Neighbours(Model):
         """Estimate one index, and a query for each held-out row of an average fold."""
         folds = workload.folds
         n_queries = len(folds.test_sets.rows) / len(folds)
-        return _index_cost(workload) + _query_cost(workload).repeated(n_queries)
+        each_query = _query_cost(workload, _REFIT_ROW_SECONDS)
+        return _index_cost(workload) + each_query.repeated(n_queries)
 
     def engine_cost(self, workload: Workload) -> Cost:
         """Estimate the indexes and the queries, which all candidates share."""
         folds = workload.folds
-        refit = self.refit_cost(workload)
-        if workload.n_fits < _FEW_FITS:
+        if workload.n_fits < _FEW_FITS and workload.n_columns <= MAX_TREE_COLUMNS:
             # Large folds share no index, and any that has a tie is refitted as well.
-            return refit.repeated(workload.n_fits + 1)
-        if folds_share_an_index(folds):
-            queries = _query_cost(workload).repeated(_FOLD_SHARE * len(folds.test_sets.rows))
-            return _index_cost(workload) + queries
-        return refit.repeated(_FOLD_SHARE * len(folds))
+            return self.refit_cost(workload).repeated(workload.n_fits + 1)
+        are_mapped = workload.n_source_columns is not None
+        n_indexes = 1 if folds_share_an_index(folds, are_mapped) else len(folds)
+        queries = _query_cost(workload, _BRUTE_ROW_SECONDS).repeated(len(folds.test_sets.rows))
+        each_index = _index_cost(workload).repeated(3 if are_mapped else 1)  # a map copies twice
+        return each_index.repeated(n_indexes) + queries
 
     def solve(self, task: Task) -> Iterator[Batch]:
         """Run the engine. It is imported only now, because it loads Numba."""
@@ -120,9 +126,16 @@ class Neighbours(Model):
         return solve(task)
 
 
-def folds_share_an_index(folds: Folds) -> bool:
-    """Return whether all folds can share one index of all rows, each skipping its own rows."""
-    return folds.complementary and folds.test_sets.largest <= MAX_SHARED_FOLD_ROWS
+def folds_share_an_index(folds: Folds, are_mapped: bool) -> bool:
+    """Return whether all folds should share one index of all rows, each skipping its own rows.
+
+    Behind maps, that must spare a fold the mapping of more rows than its lists hold.
+    """
+    fold_size = folds.test_sets.largest
+    if not folds.complementary or fold_size > _MAX_SHARED_FOLD_ROWS:
+        return False
+    n_remapped = fold_size * (fold_size + _REMAPPED_NEIGHBOURS)
+    return not are_mapped or fold_size == 1 or n_remapped < folds.n_rows
 
 
 def _minkowski_power(estimator: BaseEstimator) -> float | None:
@@ -136,19 +149,21 @@ def _minkowski_power(estimator: BaseEstimator) -> float | None:
 
 def _index_cost(workload: Workload) -> Cost:
     """Estimate the cost of copying the rows and, if there are few columns, of building a tree."""
-    n_entries = workload.n_rows * workload.n_columns
+    n_entries = workload.n_entries
     seconds = _TREE_ENTRY_SECONDS * n_entries
     if workload.n_columns <= MAX_TREE_COLUMNS:
         seconds += _BUILD_SECONDS * workload.n_rows * math.log2(workload.n_rows + 1)
     return Cost(seconds=seconds, bytes=16 * n_entries)
 
 
-def _query_cost(workload: Workload) -> Cost:
-    """Estimate the cost of finding one row's neighbours."""
+def _query_cost(workload: Workload, row_seconds: float) -> Cost:
+    """Estimate the cost of finding one row's neighbours. Brute force takes `row_seconds` a row."""
     n_columns = workload.n_columns
-    if n_columns <= MAX_TREE_COLUMNS:
+    if workload.is_sparse:
+        search = workload.n_rows * row_seconds + workload.n_entries * _SPARSE_ENTRY_SECONDS
+    elif n_columns <= MAX_TREE_COLUMNS:
         n_visited = min(workload.n_rows, _LEAF_ROWS * 2**n_columns)
         search = n_visited * n_columns * _TREE_ENTRY_SECONDS
     else:
-        search = workload.n_rows * (_BRUTE_ROW_SECONDS + n_columns * _BRUTE_ENTRY_SECONDS)
+        search = workload.n_rows * (row_seconds + n_columns * _BRUTE_ENTRY_SECONDS)
     return Cost(seconds=_QUERY_SECONDS + search)

@@ -7,19 +7,22 @@ plus the penalty. Its whitener is a W with WWᵀ = P⁻¹, so the fold's slopes 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fastcv.arrays import EPS, FloatArray, Segments, indices, row_norms
 from fastcv.blocks.rows import Rows
-from fastcv.fold_stats.linear import Coefficients, responses, whiteners
+from fastcv.blocks.workers import Workers
+from fastcv.fold_stats.linear import Coefficients, responses
+from fastcv.fold_stats.sparsity import is_worth_skipping_zeros
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import solve_from_maps
 from fastcv.models.links import IDENTITY
-from fastcv.models.ridge.basis import CUTOFF_ABOVE, CUTOFF_BELOW
 from fastcv.models.ridge.problem import RidgeProblem
+from fastcv.models.ridge.routes import MIN_PIVOTED_COLUMNS
 from fastcv.models.ridge.spec import Ridge
+from fastcv.models.ridge.whitening import WhitenedEquations, whiten_least_squares, whiten_penalised
 from fastcv.preprocessing.maps.fold_map import Map
 from fastcv.preprocessing.maps.scatter import Scatter
 
@@ -28,19 +31,6 @@ from fastcv.preprocessing.maps.scatter import Scatter
 _MAX_ERROR = 1e-10
 # A fold with under this part of the total weight has lost 4 digits in the subtraction.
 _MIN_WEIGHT_SHARE = 1e-4
-# An eigenvalue is off by at most about this many roundings of the sums behind the Gram matrix.
-_EIGENVALUE_ROUNDINGS = 8
-
-
-class _WhitenedEquations(NamedTuple):
-    """Each fold's normal equations at one alpha."""
-
-    W: FloatArray
-    """(folds, columns, columns). It is NaN where P can't be inverted safely."""
-    Xty: FloatArray
-    """(folds, targets, columns): WᵀXᵀy."""
-    uncancelled_norms: FloatArray
-    """(folds, columns): entry i, j of P is off by about ε times the product of norms i and j."""
 
 
 def solve(task: Task[Ridge], problem: RidgeProblem) -> Iterator[Batch]:
@@ -71,9 +61,9 @@ class _MappedSolver:
         if not intercept:
             sums = sums.about_zero()
         test_sets = problem.folds.test_sets.select(fold_maps.fold_numbers)
-        held_out = Rows(
-            working_maps.rows(test_sets) - test_sets.spread(sums.mean), problem.rows.workers
-        )
+        workers = problem.rows.workers
+        mapped = working_maps.rows(test_sets)
+        held_out = Rows(mapped - test_sets.spread(sums.mean), workers)
         rows_by_fold = Segments(indices(held_out.n_rows), test_sets.starts)
         no_centre = np.zeros(held_out.n_columns)
 
@@ -82,16 +72,13 @@ class _MappedSolver:
         is_accurate = []
         for alpha in self._alphas:
             if alpha > 0:
-                equations = _whiten_penalised(sums, alpha)
+                equations = whiten_penalised(sums, alpha)
             else:
-                equations = _whiten_least_squares(problem, sums, working_maps)
-            W_transposed = equations.W.swapaxes(1, 2)
+                equations = whiten_least_squares(problem, sums, working_maps.kept)
             if alpha == self._alphas[0]:  # a larger one only lessens the leverage
-                whitened_rows = responses(held_out, rows_by_fold, no_centre, W_transposed)
-                leverage = (
-                    test_sets.reduce(row_norms(whitened_rows) ** 2, np.maximum) + 1 / sums.weight
-                )
-            slopes = equations.Xty @ W_transposed
+                squares = _whitened_squares(mapped, sums.mean, rows_by_fold, equations.W, workers)
+                leverage = test_sets.reduce(squares, np.maximum) + 1 / sums.weight
+            slopes = equations.Xty @ equations.W.swapaxes(1, 2)
             centred_values = responses(held_out, rows_by_fold, no_centre, slopes)
             values.append(centred_values + test_sets.spread(sums.target_mean) + problem.offset)
             error = self._rounding_error(equations, slopes, leverage)
@@ -114,7 +101,7 @@ class _MappedSolver:
         )
 
     def _rounding_error(
-        self, equations: _WhitenedEquations, slopes: FloatArray, leverage: FloatArray
+        self, equations: WhitenedEquations, slopes: FloatArray, leverage: FloatArray
     ) -> FloatArray:
         """Estimate the rounding error of each fold's predictions, (folds, targets).
 
@@ -139,38 +126,20 @@ class _MappedSolver:
         return Coefficients(centre, np.concatenate([slopes, intercepts[..., None]], axis=-1))
 
 
-def _whiten_penalised(sums: Scatter, alpha: float) -> _WhitenedEquations:
-    """Return each fold's equations for an alpha above 0, by Cholesky's factorisation."""
-    n_columns = sums.matrix.shape[1]
-    W = whiteners(sums.matrix + alpha * np.eye(n_columns))
-    return _WhitenedEquations(W, sums.Xty @ W, sums.uncancelled_norms)
-
-
-def _whiten_least_squares(
-    problem: RidgeProblem, sums: Scatter, fold_maps: Map
-) -> _WhitenedEquations:
-    """Return each fold's equations for an alpha of 0, solved by the pseudo-inverse.
-
-    scikit-learn drops the directions whose singular value is under a cutoff. W is NaN for a fold
-    where rounding could change which those are, and that fold is then refitted.
-    """
-    grams = np.nan_to_num(sums.matrix, posinf=0.0, neginf=0.0)
-    # A fold with fewer columns is padded with zeros, which must not count as a loss of rank.
-    diagonal = np.einsum("fkk->fk", grams)
-    diagonal += np.where(fold_maps.kept, 0.0, diagonal.max(axis=1, keepdims=True))
-    eigenvalues, eigenvectors = np.linalg.eigh(grams)
-    noise = _EIGENVALUE_ROUNDINGS * EPS * row_norms(sums.uncancelled_norms)[:, None] ** 2
-    largest = eigenvalues[:, -1:]
-    is_kept = eigenvalues - noise > (CUTOFF_ABOVE * problem.cutoff) ** 2 * largest
-    is_dropped = eigenvalues + noise < (CUTOFF_BELOW * problem.cutoff) ** 2 * largest
-    is_dropped &= problem.model.minimum_norm
-    # Rounding turns a dropped direction towards the least of those that are kept. So it adds
-    # nothing to the slopes, but counts in their error as if it had that eigenvalue.
-    min_kept = np.where(is_kept, eigenvalues, largest).min(axis=1, keepdims=True)
-    stand_ins = np.where(is_dropped, min_kept, np.nan)
-    W = eigenvectors / np.sqrt(np.where(is_kept, eigenvalues, stand_ins))[:, None]
-    return _WhitenedEquations(
-        W=W,
-        Xty=(sums.Xty @ W) * is_kept[:, None],
-        uncancelled_norms=sums.uncancelled_norms + np.sqrt(largest),
-    )
+def _whitened_squares(
+    rows: FloatArray, means: FloatArray, lists: Segments, W: FloatArray, workers: Workers
+) -> FloatArray:
+    """Return |Wᵀ(z − mean)|² for each of the rows z, with the W and the mean of its own list."""
+    if rows.shape[1] < MIN_PIVOTED_COLUMNS:
+        centred = Rows(rows - lists.spread(means), workers)
+        whitened = responses(centred, lists, np.zeros(rows.shape[1]), W.swapaxes(1, 2))
+        return row_norms(whitened) ** 2
+    squares = []
+    for fold_rows, mean, whitener in zip(np.split(rows, lists.starts[1:-1]), means, W, strict=True):
+        if is_worth_skipping_zeros(fold_rows):
+            whitened = sparse.csr_array(fold_rows) @ whitener
+        else:
+            whitened = fold_rows @ whitener
+        whitened -= mean @ whitener
+        squares.append(row_norms(whitened) ** 2)
+    return np.concatenate(squares)

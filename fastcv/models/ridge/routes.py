@@ -19,6 +19,9 @@ from fastcv.routes import Cost, Route, RouteName
 if TYPE_CHECKING:
     from fastcv.models.ridge.spec import Ridge
 
+MIN_PIVOTED_COLUMNS = 50
+"""From this many columns, a call of LAPACK for each fold's map beats arithmetic on a stack."""
+
 # Ridge's tolerance has twice the digits of a logit's.
 _USUAL_STEPS = 2 * USUAL_STEPS
 # The products of two square matrices that the direct method takes for all rows, and for each fold

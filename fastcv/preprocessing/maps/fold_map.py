@@ -183,18 +183,16 @@ class Map:
 
         `weight` is (rows,), and `targets` is (targets, rows) and centred. Pass the very same arrays
         for every batch, because A's Gram matrix G is kept for them. The scatter matrix is T G Tᵀ,
-        whose cost does not grow with the number of rows. If A is wide, or a fold does not train on
-        exactly the rows that it doesn't hold out, the rows are mapped instead.
+        whose cost does not grow with the number of rows. If A is wide, the rows are mapped instead.
         """
         source = self.source
         row_weights = unit_weights(folds.n_rows) if weight is None else weight
         y = np.empty((0, folds.n_rows)) if targets is None else targets
-        if not folds.complementary or source.is_wide_for(self.origin.shape[1]):
+        if source.is_wide_for(self.origin.shape[1]):
             return self._scatter_from_rows(folds.train_lists(self.fold_numbers), row_weights, y)
 
         def grams_of_source() -> FoldGrams:
-            basis = np.eye(len(source.centre) + 1)
-            return FoldGrams(source.rows, row_weights, y, source.centre, basis)
+            return FoldGrams(source.rows, row_weights, y, source.centre)
 
         source_grams = source.cached(grams_of_source, key=(FoldGrams, weight, targets))
         return self._scatter_from_grams(source_grams, folds)
@@ -203,17 +201,41 @@ class Map:
         """Return the sums of mapped rows, by applying T to each fold's sums of A's rows."""
         gram, Xty = source_grams.of_folds(folds, self.fold_numbers)
         unmapped = Scatter.from_gram(gram, Xty)
-        overall_gram, _ = source_grams.overall  # a stack of one matrix
-        column_norms = np.sqrt(overall_gram[0].diagonal()[:-1])
-        T = self.matrices[..., :-1]
+        column_norms = unmapped.uncancelled_norms
+        if folds.complementary:  # the sums were subtracted from those of all rows
+            overall_gram, _ = source_grams.overall  # a stack of one matrix
+            overall_norms = np.sqrt(overall_gram[0].diagonal()[:-1])
+            column_norms = np.broadcast_to(overall_norms, column_norms.shape)
+        mean = self._times(unmapped.mean[..., None])[..., 0]
+        if self.mixed is None:
+            mean += self.shift
+        else:
+            mean += self.matrices[..., -1]
         return Scatter(
             weight=unmapped.weight,
-            mean=(T @ unmapped.mean[..., None])[..., 0] + self.matrices[..., -1],
-            matrix=T @ unmapped.matrix @ T.swapaxes(1, 2),
+            mean=mean,
+            matrix=self._times(self._times(unmapped.matrix).swapaxes(1, 2)),
             target_mean=unmapped.target_mean,
-            Xty=unmapped.Xty @ T.swapaxes(1, 2),
-            uncancelled_norms=np.abs(T) @ column_norms,
+            Xty=self._times(unmapped.Xty.swapaxes(1, 2)).swapaxes(1, 2),
+            uncancelled_norms=self._in_absolute_values()._times(column_norms[..., None])[..., 0],
         )
+
+    def _times(self, columns: FloatArray) -> FloatArray:
+        """Return T, without its last column, times each fold's (A's columns, vectors)."""
+        if self.mixed is not None or self.source.rows.n_columns < _FEW_COLUMNS:
+            return self.matrices[..., :-1] @ columns
+        entries = self._sparse_entries
+        product = columns[indices(len(columns))[:, None], entries.value_column]
+        product *= entries.value_factor[..., None]
+        fold, output = np.nonzero(entries.indicator_factor)
+        of_indicators = columns[fold, entries.indicator_column[fold, output]]
+        product[fold, output] += entries.indicator_factor[fold, output, None] * of_indicators
+        return product
+
+    def _in_absolute_values(self) -> Map:
+        """Return maps whose T has the sizes of the entries of this one's, but for the shifts."""
+        mixed = None if self.mixed is None else np.abs(self.mixed)
+        return replace(self, scale=np.abs(self.scale), offset=np.abs(self.offset), mixed=mixed)
 
     def _scatter_from_rows(self, train: Segments, weight: FloatArray, y: FloatArray) -> Scatter:
         """Return the sums of mapped rows, by mapping each fold's list of training rows."""

@@ -24,6 +24,11 @@ from fastcv.preprocessing.matrix import as_matrix
 
 Cached = TypeVar("Cached")
 
+# With under this many of A's columns for each output, the steps as a rule only fill and scale.
+_SOURCE_PER_OUTPUT = 1.5
+# Subtracting, centring and mapping one entry of a Gram matrix, in multiply-adds of equal time.
+_COPY_WORK = 300
+
 
 @dataclass
 class Source:
@@ -69,8 +74,11 @@ class Source:
         That is so if a fold's T G Tᵀ costs more than the Gram matrix of its own mapped rows, which
         have `width` columns.
         """
-        # Both are for one output column. Mapping an entry costs as much as 8 multiply-adds.
-        from_shared_gram = 3 * (self.rows.n_columns + 1) ** 2
+        # All are for one output column. Mapping an entry costs as much as 8 multiply-adds.
+        size = self.rows.n_columns + 1
+        from_shared_gram = 3 * size**2
+        if size < _SOURCE_PER_OUTPUT * width:  # T is then nearly empty, and is not formed
+            from_shared_gram = _COPY_WORK * size
         from_mapped_rows = self.rows.n_rows * (width + 8)
         return from_shared_gram > from_mapped_rows
 
