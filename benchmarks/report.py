@@ -62,17 +62,18 @@ _PICTURED = {
 }
 
 
-def worst_of_the_sweep(text):
-    lines = re.search(r"<!-- sweep -->\n((?:\|.*\n)+)", text)[1].splitlines()[2:]
-    model, _, _, ratio, where, _ = max(
-        (line.strip("| ").split(" | ") for line in lines), key=lambda cells: float(cells[3])
-    )
-    label = f"Worst of the sweep: {model.strip('`').lower()}, {where.partition(' (')[0]}"
-    return 1 / float(ratio), label, f"{ratio}× slower"
+def random_jobs(text):
+    """Return the bars of the speed check's median and of its worst job."""
+    median = re.search(r"^\| Median gain \| ([\d.]+)", text, re.MULTILINE)[1]
+    worst = re.search(r"^\| Worst ratio \| ([\d.]+)", text, re.MULTILINE)[1]
+    return [
+        (float(median), "Median of the random jobs", f"{median}× faster"),
+        (1 / float(worst), "Worst of the random jobs", f"{worst}× slower"),
+    ]
 
 
 def draw_speedups(text):
-    bars = [worst_of_the_sweep(text)]
+    bars = random_jobs(text)
     for work, label in _PICTURED.items():
         cells = re.search(rf"^\| {re.escape(work)} \|(.*)", text, re.MULTILINE)[1].split(" | ")
         ratio = float(re.sub(r"[^\d.]", "", cells[3]))

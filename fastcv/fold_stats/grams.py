@@ -54,7 +54,7 @@ class FoldGrams:
         self._cost = size * (size / 2 + len(targets) + _OVERHEAD_PER_ENTRY)
         self._sparse_design = None
         if W is None and size > _MIN_SPARSE_COLUMNS and is_worth_skipping_zeros(rows.X):
-            self._sparse_design = _sparse_design(rows, centre)
+            self._sparse_design = sparse_design(rows, centre)
 
     @cached_property
     def overall(self) -> Sums:
@@ -101,7 +101,7 @@ def _block_grams(
     return grams(U, weight, targets, rows, starts, no_centre, size)
 
 
-def _sparse_design(rows: Rows, centre: FloatArray) -> sparse.csr_array:
+def sparse_design(rows: Rows, centre: FloatArray) -> sparse.csr_array:
     """Return (x − centre, 1) for every row. It stays sparse in the columns whose centre is 0."""
     ones = sparse.csr_array(np.ones((rows.n_rows, 1)))
     centred = sparse.csr_array(rows.X, dtype=np.float64) - ones @ sparse.csr_array(centre[None])

@@ -6,8 +6,8 @@ from scipy import sparse
 
 from fastcv.arrays import Array
 
-# A stored entry of a sparse matrix costs as much as this many of a dense one.
-_SPARSE_ENTRY_COST = 10
+SPARSE_ENTRY_COST = 10
+"""A stored entry of a sparse matrix costs as much as this many of a dense one."""
 # A dense matrix's share of zeros is judged from about this many rows.
 _SAMPLE_ROWS = 50
 
@@ -25,5 +25,5 @@ def product_work(X: Array | sparse.sparray) -> float:
     if not isinstance(X, sparse.sparray | sparse.spmatrix):
         sample = X[:: 1 + len(X) // _SAMPLE_ROWS]
         n_nonzero = (sample != 0).mean() * X.size
-        return float(min(_SPARSE_ENTRY_COST * n_nonzero, X.size))
-    return float(_SPARSE_ENTRY_COST * X.nnz)
+        return float(min(SPARSE_ENTRY_COST * n_nonzero, X.size))
+    return float(SPARSE_ENTRY_COST * X.nnz)

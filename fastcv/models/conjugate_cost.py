@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from fastcv.fold_stats.sparsity import product_work
+from fastcv.fold_stats.sparsity import SPARSE_ENTRY_COST, product_work
 from fastcv.models.contract import Workload
 from fastcv.routes import Budget, Cost, Route, RouteName
 
@@ -27,12 +27,15 @@ _ARRAYS = 8
 
 
 def work_per_product(workload: Workload) -> float:
-    """Return the multiply-adds of X times one vector. An X that is not at hand counts as dense."""
+    """Return the multiply-adds of X times one vector."""
     X = workload.X
     is_numeric = isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim == 2
     if X is not None and (is_numeric or sparse.issparse(X)) and X.shape[1] == workload.n_columns:
         return product_work(X)
-    return float(workload.n_rows * workload.n_columns)
+    n_dense_entries = float(workload.n_rows * workload.n_columns)
+    if workload.n_sparse_entries is None:
+        return n_dense_entries
+    return min(n_dense_entries, SPARSE_ENTRY_COST * workload.n_sparse_entries)
 
 
 def step_cost(workload: Workload, n_vectors: float) -> Cost:

@@ -128,17 +128,16 @@ def _solve_one_by_one(
     batch = None
     for position in np.flatnonzero(~maps.doubtful).tolist():
         train = task.folds.train(folds[position])
-        matrix = maps.rows_of(position, np.concatenate([train, test_sets[position]]))
-        if model.normalises_rows and _has_a_row_at_the_centre(matrix, maps.shift[position]):
+        matrix = maps.matrix_of(position, np.concatenate([train, test_sets[position]]))
+        rows = Rows(matrix, task.rows.workers)
+        if model.normalises_rows and _has_a_row_at_the_centre(rows, maps.shift[position]):
             continue
-        n_rows, n_columns = matrix.shape
-        reason = model.obstacle(Job(n_rows=n_rows, n_classes=task.n_classes, n_columns=n_columns))
+        job = Job(n_rows=rows.n_rows, n_classes=task.n_classes, n_columns=rows.n_columns)
+        reason = model.obstacle(job)
         if isinstance(reason, str):
             raise Declined(reason)
         held_out = slice(test_sets.starts[position], test_sets.starts[position + 1])
-        fold_task = task_of_one_fold(
-            task, Rows(matrix, task.rows.workers), train, test_sets[position]
-        )
+        fold_task = task_of_one_fold(task, rows, train, test_sets[position])
         for part in run_engine(fold_task):
             if batch is None:
                 batch = _unsolved_batch(part, len(task.models), folds, len(test_sets.rows))
@@ -150,9 +149,9 @@ def _solve_one_by_one(
     return batch
 
 
-def _has_a_row_at_the_centre(matrix: FloatArray, shift: FloatArray) -> bool:
+def _has_a_row_at_the_centre(rows: Rows, shift: FloatArray) -> bool:
     """Return whether centring leaves a row so near to zero that rounding picks its direction."""
-    norms = row_norms(matrix)
+    norms = row_norms(rows.take(slice(None)))
     return bool(shift.any() and norms.min() <= _MIN_RELATIVE_NORM * norms.max())
 
 

@@ -39,6 +39,13 @@ def test_equals_refitting_on_random_data(seed, power, cv, has_priors):
     check(model, *two_classes(40, 4, seed), cv)
 
 
+@pytest.mark.parametrize("cv", SPLITTERS)
+def test_many_classes_far_apart_keep_their_digits(cv):
+    labels = np.arange(300) % 15
+    data = np.random.default_rng(0).normal(size=(300, 3)) + 1e4 * (labels[:, None] // 3)
+    check(GaussianNB(var_smoothing=1e-15), data, labels, cv)
+
+
 def test_the_smoothing_comes_from_each_folds_own_largest_variance():
     result = fastcv.evaluate(GaussianNB(var_smoothing=0.5), LINE, LABELS, cv="loo", engine="fast")
     assert result.predictions["probability_1"][0] == pytest.approx(0.206274, abs=1e-6)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 from sklearn import model_selection
 from sklearn.datasets import load_iris
 from sklearn.model_selection import KFold, LeaveOneOut, RepeatedKFold, TimeSeriesSplit
@@ -41,6 +42,17 @@ def check(model, X, y, cv):
 @pytest.mark.parametrize(("weights", "columns"), [("uniform", 3), ("distance", 18)])
 def test_votes_equal_refits(cv, weights, columns):
     assert check(KNeighborsClassifier(4, weights=weights), X[:, :columns], LABELS, SPLITS[cv]) == 0
+
+
+@pytest.mark.parametrize("cv", SPLITS)
+@pytest.mark.parametrize("k", [3, 120])
+def test_sparse_rows_equal_refits(cv, k):
+    words = sparse.random(500, 60, density=0.08, format="csr", random_state=0)
+    has_words = words.getnnz(axis=1) > 1  # empty rows would tie
+    words = words[has_words]
+    splits = list(SPLITS[cv].split(words))[-3:]
+    targets = np.random.default_rng(1).normal(size=words.shape[0])
+    assert check(KNeighborsRegressor(k), words, targets, splits) == 0
 
 
 @pytest.mark.parametrize("p", [1, 2, 3.5, np.inf])

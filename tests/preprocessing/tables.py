@@ -59,14 +59,14 @@ def refitted(model, X, y, splits, method):
         return np.concatenate([getattr(fit, method)(_safe_indexing(X, b)) for fit, b in fits])
 
 
-def check(model, X, y, cv, engine, most_rescued=0, every=1):
+def check(model, X, y, cv, engine, most_rescued=0, every=1, oracle=None):
     """Every held-out value, or those of some folds, is within the contract."""
     result = fastcv.evaluate(model, X, y, cv=cv, engine="fast")
     assert (result.engine, result.reason) == (engine, None)
     assert result.n_rescued <= most_rescued
     methods = ("decision_function", "predict_proba") if is_classifier(model) else ("predict",)
     method = next(name for name in methods if hasattr(model, name))
-    theirs = refitted(model, X, y, list(cv.split(X, y))[::every], method)
+    theirs = refitted(oracle or model, X, y, list(cv.split(X, y))[::every], method)
     if type(getattr(model, "steps", [(None, model)])[-1][1]).__name__ == "LogisticRegressionCV":
         # No objective fixes the logits' sum, and newton-cg lets it drift from 0.
         theirs = theirs - (theirs.mean(axis=1, keepdims=True) if theirs.ndim == 2 else 0)

@@ -60,6 +60,7 @@ def no_fold_alone(monkeypatch):
         (Lda(), THREE, "discriminant"),
         (Lda("eigen", 0.2), THREE, "discriminant"),
         (Qda(reg_param=0.1), LABELS, "discriminant"),
+        (GaussianNB(var_smoothing=0.01), THREE, "naive_bayes"),
     ],
     ids=lambda part: "y" if isinstance(part, np.ndarray) else str(part),
 )

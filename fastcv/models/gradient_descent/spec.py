@@ -19,6 +19,8 @@ LANES = 8
 _SIGMOID_WORK = 20
 # Step t moves by about this / t or less, so `tol` is met within about this / `tol` steps.
 _FIRST_MOVE = 0.3
+# On scaled columns, steps swing for ever once the learning rate times the rows is above about this.
+_STABLE_RATE = 8
 
 
 class Schedule(NamedTuple):
@@ -67,7 +69,7 @@ class GradientDescent(Model):
             n_rows=workload.n_rows,
             n_coefficients=workload.n_columns + 1,
         )
-        n_steps = sum(_likely_steps(model.schedule) for model in workload.models)
+        n_steps = sum(_likely_steps(model.schedule, workload.n_rows) for model in workload.models)
         return Cost.of_work(n_steps * work, entries=2 * workload.n_entries)
 
     def solve(self, task: Task) -> Iterator[Batch]:
@@ -77,8 +79,8 @@ class GradientDescent(Model):
         return solve(task)
 
 
-def _likely_steps(schedule: Schedule) -> float:
+def _likely_steps(schedule: Schedule, n_rows: int) -> float:
     """Guess how many steps a descent takes. Only the data can tell where it meets `tol`."""
-    if schedule.tol == 0:
+    if schedule.tol == 0 or schedule.learning_rate * n_rows > _STABLE_RATE:
         return schedule.max_iter
     return min(schedule.max_iter, 1 + _FIRST_MOVE / schedule.tol)

@@ -35,7 +35,9 @@ def typical_rows(maps: FoldMaps) -> FloatArray:
 
 def preprocessing_error(maps: FoldMaps, power: float) -> float:
     """Return the error of a distance in scikit-learn's preprocessing, relative to X's diameter."""
-    extent = np.linalg.norm(np.ptp(typical_rows(maps), axis=0), power)
+    mapped = maps.typical.matrix_of(0, indices(maps.typical.source.rows.n_rows))
+    ranges = mapped.max(axis=0) - mapped.min(axis=0)
+    extent = np.linalg.norm(ranges if isinstance(ranges, np.ndarray) else ranges.data, power)
     error = np.linalg.norm(difference_errors(maps.typical)[0], power)
     return float(error / extent) if extent else 0.0
 

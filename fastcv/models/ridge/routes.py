@@ -28,6 +28,9 @@ _USUAL_STEPS = 2 * USUAL_STEPS
 # of several rows.
 _SHARED_PRODUCTS = 12
 _FOLD_PRODUCTS = 3
+# Behind maps: those for each fold and alpha, and the most work on an entry of the shared matrix.
+_MAPPED_PRODUCTS = 1.5
+_MAPPING_WORK = 300
 # Checking, centring and reading one entry of X, in the multiply-adds that take as long.
 _ENTRY_WORK = 60
 # The square matrices that the direct method holds at once.
@@ -104,13 +107,14 @@ def _direct_cost(workload: Workload[Ridge]) -> Cost:
     """Return the cost of solving every fold and alpha from Gram or kernel matrices."""
     n_folds = len(workload.folds)
     rank = min(workload.n_rows, workload.n_columns)
-    work = _direct_work(workload, n_folds)
+    if workload.n_source_columns is None:
+        work = _direct_work(workload, n_folds)
+    else:
+        work = _mapped_work(workload, workload.n_source_columns)
     n_responses = (
         len(workload.folds.test_sets.rows) * len(workload.models) * _count_outputs(workload)
     )
     work += n_responses * rank
-    if workload.n_source_columns is not None:  # each fold maps the shared Gram matrix to its own
-        work += (workload.n_rows + 2 * n_folds * rank) * workload.n_source_columns**2
     return Cost.of_work(work, entries=_MATRICES * rank**2)
 
 
@@ -125,3 +129,15 @@ def _direct_work(workload: Workload[Ridge], n_folds: float) -> float:
     if not folds.test_sets.single_rows:
         n_products += _FOLD_PRODUCTS * n_folds
     return n_passes * each_pass + n_products * rank**3
+
+
+def _mapped_work(workload: Workload[Ridge], n_source_columns: int) -> float:
+    """Return the multiply-adds that map the shared Gram matrix to each fold's, and factor that."""
+    folds = workload.folds
+    width = workload.n_columns
+    each_pass = workload.n_rows * n_source_columns * (n_source_columns / 2 + _ENTRY_WORK)
+    n_passes = 2 if folds.complementary else 1 + len(folds) / 2
+    mapping = n_source_columns**2 * min(2 * width, _MAPPING_WORK)
+    factoring = len(workload.models) * _MAPPED_PRODUCTS * width**3
+    leverages = len(folds.test_sets.rows) * width**2
+    return n_passes * each_pass + len(folds) * (mapping + factoring) + leverages

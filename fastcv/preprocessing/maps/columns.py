@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices
-from fastcv.blocks.rows import Positions
+from fastcv.blocks.rows import Positions, Rows
 from fastcv.fold_stats.moments import FoldMoments, Moments
 from fastcv.fold_stats.order import FoldQuantiles
 from fastcv.folds.folds import Folds
@@ -22,6 +22,8 @@ from fastcv.preprocessing.maps.source import Layout
 
 # A variance under this part of the terms that it is summed from has lost 5 digits.
 _CANCELLED = 1e-5
+# A step that reads at most this share of A's columns, as beside an encoder, gets a copy of them.
+_FEW_COLUMNS_SHARE = 0.25
 
 
 class FoldColumns:
@@ -86,8 +88,7 @@ class FoldColumns:
         listed = indices(len(self.centre))[positions]
         if listed.max() >= source.n_value_columns:
             return self._moments_of_mixed(listed, folds, weight)
-        shared = source.cached(lambda: FoldMoments(source.rows, weight), key=(FoldMoments, weight))
-        of_source = shared.of_folds(folds, self.fold_numbers)
+        of_source = self._moments_of_source(listed, folds, weight)
         mean = of_source.mean[:, positions]
         variance = of_source.variance[:, positions]
         with_missing = np.flatnonzero(source.indicator_column[positions] >= 0)
@@ -96,6 +97,28 @@ class FoldColumns:
             mean[:, with_missing] = filled.mean
             variance[:, with_missing] = filled.variance
         return Moments(of_source.weight, mean, variance)
+
+    def _moments_of_source(
+        self, positions: IntArray, folds: Folds, weight: FloatArray | None
+    ) -> Moments:
+        """Return A's moments. Only these columns and their indicators are sure to have theirs."""
+        source = self.source
+        indicators = source.indicator_column[positions]
+        needed = np.union1d(positions, indicators[indicators >= 0])
+        if len(needed) > _FEW_COLUMNS_SHARE * source.rows.n_columns:
+            shared = source.cached(lambda: FoldMoments(source.rows, weight), (FoldMoments, weight))
+            return shared.of_folds(folds, self.fold_numbers)
+
+        by_columns: dict[bytes, FoldMoments] = source.cached(dict, key=(FoldColumns, weight))
+        key = needed.tobytes()
+        if key not in by_columns:
+            rows = Rows(source.dense_columns(needed), source.rows.workers)
+            by_columns[key] = FoldMoments(rows, weight)
+        of_needed = by_columns[key].of_folds(folds, self.fold_numbers)
+        mean, variance = np.full((2, len(self.fold_numbers), source.rows.n_columns), np.nan)
+        mean[:, needed] = of_needed.mean
+        variance[:, needed] = of_needed.variance
+        return Moments(of_needed.weight, mean, variance)
 
     def _moments_with_missing(self, positions: IntArray, of_source: Moments) -> Moments:
         """Return the moments of columns with each fold's fill value put in, given A's moments.

@@ -15,8 +15,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices, unit_weights
+from fastcv.blocks.rows import DenseOrSparse
 from fastcv.fold_stats.grams import FoldGrams
 from fastcv.fold_stats.linear import responses
 from fastcv.folds.folds import Folds
@@ -175,6 +177,22 @@ class Map:
         mapped = self.rows(one_list, slice(i, i + 1))
         n_kept = max(1, np.count_nonzero(self.kept[i]))
         return np.ascontiguousarray(mapped[:, :n_kept])
+
+    def matrix_of(self, i: int, rows: IntArray) -> DenseOrSparse:
+        """Return what `rows_of` does, but as a sparse matrix if A is one and no output is mixed."""
+        if self.mixed is not None or not sparse.issparse(self.source.rows.X):
+            return self.rows_of(i, rows)
+        design = self.source.sparse_design
+        n_kept = max(1, np.count_nonzero(self.kept[i]))
+        entries = self._sparse_entries
+        last_column = np.full_like(entries.value_column[i], design.shape[1] - 1)
+        inputs = np.array([entries.value_column[i], entries.indicator_column[i], last_column])
+        factors = np.array([entries.value_factor[i], entries.indicator_factor[i], self.shift[i]])
+        term, output = np.nonzero(factors[:, :n_kept])
+        T_transposed = sparse.csr_array(
+            (factors[term, output], (inputs[term, output], output)), shape=(design.shape[1], n_kept)
+        )
+        return (design[rows] @ T_transposed).sorted_indices()
 
     def scatter(
         self, folds: Folds, weight: FloatArray | None = None, targets: FloatArray | None = None

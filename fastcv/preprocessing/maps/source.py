@@ -18,6 +18,7 @@ from scipy import sparse
 from fastcv.arrays import FloatArray, IntArray, indices
 from fastcv.blocks.rows import Rows
 from fastcv.errors import Declined
+from fastcv.fold_stats.grams import sparse_design
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.preprocessing.maps.trace import Trace, TracedTable
 from fastcv.preprocessing.matrix import as_matrix
@@ -63,6 +64,11 @@ class Source:
         minimum = _as_dense(self.rows.X.min(axis=0)).ravel()
         maximum = _as_dense(self.rows.X.max(axis=0)).ravel()
         return np.maximum(np.abs(minimum - self.centre), np.abs(maximum - self.centre))
+
+    @cached_property
+    def sparse_design(self) -> sparse.csr_array:
+        """(a − centre, 1) for every row."""
+        return sparse_design(self.rows, self.centre)
 
     def dense_columns(self, positions: IntArray) -> FloatArray:
         """Return some of A's columns as a dense matrix, (rows, positions)."""

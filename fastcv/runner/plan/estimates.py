@@ -7,17 +7,19 @@ Estimates go by shapes, and never by a clock.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from fastcv.arrays import indices
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Workload
-from fastcv.preprocessing.stages import Mapped, Opaque, Scaler, having
+from fastcv.preprocessing.stages import Mapped, Opaque, Scaler, Stage, having
+from fastcv.preprocessing.transformers.registry import spec_of
 from fastcv.routes import Cost
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.request import Request
-from fastcv.runner.plan.survey import ModelInput, count_incomplete_columns
+from fastcv.runner.plan.survey import ModelInput, count_incomplete_columns, count_text_columns
 from fastcv.tables import is_chunked
 
 # Seconds on a core of today, whatever the size of the data.
@@ -27,10 +29,15 @@ _ENGINE_CALL = Cost(0.0005)  # each further call of an engine, on one fold
 _ESTIMATOR_CALL = Cost(0.002)  # cloning a scikit-learn estimator, and its checks in one method
 _STEP_CALLS = _ESTIMATOR_CALL.repeated(2)  # a step's `fit` and its `transform`
 _MAP = Cost(0.00002)  # one fold's map, in a batch of them
+_SPARSE_MAP = Cost(0.001)  # and the calls that apply it to a sparse matrix
 
 # Seconds for each entry of X: fitting and applying an imputer or a scaler, and applying a map.
 _STEP_SECONDS_PER_ENTRY = 1e-8
 _MAP_SECONDS_PER_ENTRY = 3e-9
+_MAP_SECONDS_PER_STORED_ENTRY = 4e-8
+# scikit-learn's encoders loop in Python over each cell of text, and several times over each level.
+_ENCODER_SECONDS_PER_CELL = 5e-7
+_ENCODER_SECONDS_PER_LEVEL = 1.5e-5
 # Reading the steps for all folds at once costs about this many fits of them on all rows.
 _READING_IN_FITS = 2
 # Each column with missing values adds this, for the sums from which every fold's fill is found.
@@ -57,6 +64,7 @@ class Estimates:
         self._model = recipe.models[0]
         self._input = model_input
         self._n_stages = len(recipe.stages)
+        self._inner_steps = _inner_steps_cost(recipe.stages, X, model_input)
         self._n_folds = len(request.folds)
         self._n_fits = self._n_folds * len(recipe.models)
         # An engine runs once for each `k` or `n_components` of a step.
@@ -65,6 +73,9 @@ class Estimates:
         self._n_entries_of_X = getattr(X, "nnz", None) or math.prod(getattr(X, "shape", (1,)))
         self._n_incomplete_columns = count_incomplete_columns(X) if self._n_fitted_steps else 0
         has_scaler = any(scaler.scales for scaler in having(Scaler, recipe.stages))
+        self._refits_get_dense_codes = any(
+            name.endswith("__sparse_output") for name in recipe.converged
+        )
         # An encoder stores one entry for each cell of X.
         is_predicted_sparse = model_input.is_sparse and model_input.matrix is None
         self._workload = Workload(
@@ -96,9 +107,16 @@ class Estimates:
 
     def mapped_matrices(self) -> Cost:
         """Return the cost of applying each fold's map to X, and solving that fold alone."""
-        n_entries = self._workload.n_rows * self._input.n_source_columns
-        applying = Cost(n_entries * _MAP_SECONDS_PER_ENTRY, 2 * n_entries * _BYTES_PER_ENTRY)
-        each_fold = _MAP + applying + _ENGINE_CALL + self._engine(_dense(self._one_fold()))
+        one_fold = self._one_fold()
+        if self._input.is_sparse:
+            n_entries = one_fold.n_entries
+            applying = _SPARSE_MAP + Cost(n_entries * _MAP_SECONDS_PER_STORED_ENTRY)
+        else:
+            one_fold = _dense(one_fold)
+            n_entries = one_fold.n_rows * self._input.n_source_columns
+            applying = _MAP + Cost(n_entries * _MAP_SECONDS_PER_ENTRY)
+        matrices = Cost(bytes=2 * n_entries * _BYTES_PER_ENTRY)
+        each_fold = applying + matrices + _ENGINE_CALL + self._engine(one_fold)
         all_folds = each_fold.repeated(self._n_folds * self._n_counts)
         return ENGINE_SET_UP + self._reading_steps() + all_folds
 
@@ -110,7 +128,10 @@ class Estimates:
 
     def refits(self) -> Cost:
         """Return the cost of a converged refit for each fold and candidate."""
-        each_fit = _ESTIMATOR_CALL + self._fitting_steps() + self._model.refit_cost(self._workload)
+        workload = self._workload
+        if self._refits_get_dense_codes:
+            workload = _dense(workload)
+        each_fit = _ESTIMATOR_CALL + self._fitting_steps() + self._model.refit_cost(workload)
         return self._measuring_input() + each_fit.repeated(self._n_fits)
 
     def sparse_refits(self) -> Cost:
@@ -144,7 +165,7 @@ class Estimates:
     def _fitting_steps(self) -> Cost:
         """Return the cost of scikit-learn's fit and transform of all steps, on one fold."""
         passes = Cost(self._n_entries_of_X * _STEP_SECONDS_PER_ENTRY)
-        return (_STEP_CALLS + passes).repeated(self._n_stages)
+        return (_STEP_CALLS + passes).repeated(self._n_stages) + self._inner_steps
 
     def _measuring_input(self) -> Cost:
         """Return the cost of the trial fit of the steps that comes before refits, if it is due."""
@@ -157,13 +178,27 @@ class Estimates:
         passes = Cost(self._n_entries_of_X * _STEP_SECONDS_PER_ENTRY)
         each_step = _STEP_CALLS + passes.repeated(_READING_IN_FITS)
         filling = _INCOMPLETE_COLUMN.repeated(self._n_incomplete_columns)
-        return each_step.repeated(self._n_fitted_steps) + filling
+        return each_step.repeated(self._n_fitted_steps) + self._inner_steps + filling
 
     def _dense_copy(self, n_columns: int) -> Cost:
         """Return the bytes of the matrix that the steps make, unless it is sparse or is X."""
         if self._input.is_sparse or not self._n_fitted_steps:
             return Cost()
         return Cost(bytes=self._workload.n_rows * n_columns * _BYTES_PER_ENTRY)
+
+
+def _inner_steps_cost(stages: Sequence[Stage], X: object, model_input: ModelInput) -> Cost:
+    """Return what one fit spends on the branches of column transformers, and on encoding text."""
+    specs = [spec_of(stage.step) for stage in having(Mapped, stages)]
+    n_inner_steps = sum(len(chain) for spec in specs for chain in spec.inner_chains())
+    cost = _STEP_CALLS.repeated(n_inner_steps)
+    n_text_columns = count_text_columns(X) if specs else 0
+    if n_text_columns:
+        n_rows, n_columns = getattr(X, "shape", (0, 0))
+        n_levels = max(0, model_input.n_source_columns - n_columns)
+        cost += Cost(n_rows * n_text_columns * _ENCODER_SECONDS_PER_CELL)
+        cost += Cost(n_levels * _ENCODER_SECONDS_PER_LEVEL)
+    return cost
 
 
 def _dense(workload: Workload) -> Workload:

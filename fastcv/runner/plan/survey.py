@@ -68,6 +68,14 @@ def count_incomplete_columns(X: Any) -> int:
     return int(np.count_nonzero(is_missing.any(axis=0)))
 
 
+def count_text_columns(X: Any) -> int:
+    """Return how many columns of an array or a pandas frame hold text, or other objects."""
+    if not (isinstance(X, np.ndarray) or hasattr(X, "iloc")) or X.ndim != 2:
+        return 0
+    dtypes = [X.dtype] * X.shape[1] if isinstance(X, np.ndarray) else X.dtypes
+    return sum(dtype.kind in "OSU" for dtype in dtypes)
+
+
 def measure_model_input(request: Request, group: Group, X: Any) -> ModelInput | None:
     """Return the model's input after the steps are fitted on all rows of X.
 
