@@ -165,6 +165,11 @@ class Segments:
             return self
         return Segments.sized(self.rows[self.positions(chosen)], self.sizes[chosen])
 
+    def where(self, is_kept: BoolArray) -> Segments:
+        """Return the same lists with only the rows that `is_kept`, (all rows,), marks."""
+        positions = np.flatnonzero(is_kept[self.rows])
+        return Segments(self.rows[positions], np.searchsorted(positions, self.starts))
+
     def reduce(self, values: Array, operation: np.ufunc = np.add) -> Array:
         """Sum the values of each list's entries: (entries, ...) gives (lists, ...).
 

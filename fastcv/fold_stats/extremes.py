@@ -140,7 +140,8 @@ def _block_extremes(
 
     Both are (n_kept, peaks), with the largest first.
     """
-    remaining = np.concatenate([X.T, -X.T])
+    columns = np.ascontiguousarray(X.T)  # `argmax` would otherwise copy them at each call
+    remaining = np.concatenate([columns, -columns])
     remaining[:, ~included] = -np.inf
     n_peaks = len(remaining)
     every_peak = indices(n_peaks)

@@ -15,7 +15,7 @@ from scipy import sparse
 from fastcv.arrays import FloatArray, IntArray, Segments, indices
 from fastcv.blocks.rows import Rows, Sums
 from fastcv.fold_stats.linear import design
-from fastcv.fold_stats.sparsity import is_worth_skipping_zeros
+from fastcv.fold_stats.sparsity import WeightedRows, is_worth_skipping_zeros
 from fastcv.folds.folds import Folds
 from fastcv.kernels.gram import grams
 
@@ -48,6 +48,7 @@ class FoldGrams:
     ) -> None:
         self._rows = rows
         self._per_row = [weight, targets]
+        self._weighted_rows = WeightedRows(weight)
         self._centre = centre
         self._W = W
         size = len(centre) + 1 if W is None else W.shape[1]
@@ -71,6 +72,7 @@ class FoldGrams:
 
     def _sums(self, lists: Segments | None) -> Sums:
         """Return the two sums over each list of rows. None stands for one list of all rows."""
+        lists = self._weighted_rows.of(lists)
         if self._sparse_design is not None:
             if lists is None:
                 lists = Segments.of([indices(self._rows.n_rows)])

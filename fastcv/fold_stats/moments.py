@@ -12,6 +12,7 @@ import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, unit_weights
 from fastcv.blocks.rows import Positions, Rows
+from fastcv.fold_stats.sparsity import WeightedRows
 from fastcv.folds.folds import Folds
 from fastcv.kernels import columns
 
@@ -109,6 +110,7 @@ class FoldMoments:
         self.rows = rows
         self.weight = unit_weights(rows.n_rows) if weight is None else weight
         self._centre = robust_centre(rows, weight)
+        self._weighted_rows = None if weight is None else WeightedRows(weight)
         self._totals = self._sums(lists=None)
         self.overall, has_cancelled = _moments(self._totals, self._centre)
         if has_cancelled[0]:
@@ -131,10 +133,12 @@ class FoldMoments:
         return partial(_squared_scales_without, self._totals, self._centre)
 
     def _sums(self, lists: Segments | None) -> _CentredSums:
+        if self._weighted_rows:
+            lists = self._weighted_rows.of(lists)
         return _sums(self.rows, self.weight, lists, self._centre)
 
 
-class ClassMoments:
+class FoldClassMoments:
     """Computes the weighted means and variances of each class, for any folds of one matrix.
 
     One pass serves all classes, each about its own centre. Like `FoldMoments`, it subtracts the

@@ -1,15 +1,18 @@
-"""Judges whether products with X should skip its zeros, without loading Numba."""
+"""Judges whether to skip the zeros of X or of its weights, without loading Numba."""
 
 from __future__ import annotations
 
+import numpy as np
 from scipy import sparse
 
-from fastcv.arrays import Array
+from fastcv.arrays import Array, FloatArray, Segments
 
 SPARSE_ENTRY_COST = 10
 """A stored entry of a sparse matrix costs as much as this many of a dense one."""
 # A dense matrix's share of zeros is judged from about this many rows.
 _SAMPLE_ROWS = 50
+# Under this share of all rows, picking some out is quicker than reading all.
+_FEW_ROWS_SHARE = 0.4
 
 
 def is_worth_skipping_zeros(X: Array | sparse.sparray) -> bool:
@@ -27,3 +30,19 @@ def product_work(X: Array | sparse.sparray) -> float:
         n_nonzero = (sample != 0).mean() * X.size
         return float(min(SPARSE_ENTRY_COST * n_nonzero, X.size))
     return float(SPARSE_ENTRY_COST * X.nnz)
+
+
+class WeightedRows:
+    """Spares sums the rows of no weight, where those are most, as for one class among many."""
+
+    def __init__(self, weight: FloatArray) -> None:
+        has_weight = weight != 0
+        self._has_weight = has_weight if 0 < has_weight.mean() < _FEW_ROWS_SHARE else None
+
+    def of(self, lists: Segments | None) -> Segments | None:
+        """Return the lists to sum over in place of these. None stands for one list of all rows."""
+        if self._has_weight is None:
+            return lists
+        if lists is None:
+            return Segments.of([np.flatnonzero(self._has_weight)])
+        return lists.where(self._has_weight)

@@ -9,7 +9,7 @@ import numpy as np
 from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
 from fastcv.blocks import batch_sizes
 from fastcv.blocks.rows import Rows
-from fastcv.fold_stats.moments import ClassMoments, FoldMoments, robust_centre
+from fastcv.fold_stats.moments import FoldClassMoments, FoldMoments, robust_centre
 from fastcv.fold_stats.scales import fold_scales
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import each_fold, retry_unsolved_folds
@@ -48,7 +48,7 @@ class _GaussianFolds:
         self.X = task.rows.take(slice(None)) - centre
         rows = Rows(self.X, task.rows.workers)
         self.all_classes = FoldMoments(rows, weight=None)
-        self.by_class = ClassMoments(rows, task.weight, task.target, task.n_classes)
+        self.by_class = FoldClassMoments(rows, task.weight, task.target, task.n_classes)
         self.scales = fold_scales(task.rows, task.scaler, task.folds)
 
     def solve(self, chosen: IntArray) -> Batch:

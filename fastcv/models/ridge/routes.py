@@ -28,6 +28,8 @@ _USUAL_STEPS = 2 * USUAL_STEPS
 # of several rows.
 _SHARED_PRODUCTS = 12
 _FOLD_PRODUCTS = 3
+# Those that take as long as a symmetric eigendecomposition.
+_EIGEN_PRODUCTS = 5
 # Behind maps: those for each fold and alpha, and the most work on an entry of the shared matrix.
 _MAPPED_PRODUCTS = 1.5
 _MAPPING_WORK = 300
@@ -48,7 +50,7 @@ _BREAK_EVEN_FOLDS_IF_SQUARE = 7.5
 def ridge_routes(workload: Workload[Ridge]) -> list[Route]:
     """Return the direct method's route, and that of conjugate gradients."""
     alphas = [model.alpha for model in workload.models]
-    direct = Route(RouteName.ENGINE, _direct_cost(workload))
+    direct = Route(RouteName.ENGINE, direct_cost(workload))
     iterative_cost = step_of_all_fits(workload).repeated(_USUAL_STEPS)
     iterative = conjugate_route(workload, iterative_cost, has_penalty=max(alphas) > 0)
     if iterative.obstacle:
@@ -96,6 +98,13 @@ def ridge_refit_cost(workload: Workload[Ridge]) -> Cost:
     return cost.repeated(1 / n_folds)
 
 
+def decomposition_work(workload: Workload) -> float:
+    """Return the multiply-adds that form one fold's Gram or kernel matrix and diagonalise it."""
+    n_train = workload.n_rows - workload.folds.test_sets.largest
+    order = min(n_train, workload.n_columns)
+    return n_train * workload.n_columns * (order / 2 + _ENTRY_WORK) + _EIGEN_PRODUCTS * order**3
+
+
 def _count_outputs(workload: Workload[Ridge]) -> int:
     """Return the number of targets. A classifier has one for each class, or one for two classes."""
     if workload.n_classes > 2:
@@ -103,11 +112,14 @@ def _count_outputs(workload: Workload[Ridge]) -> int:
     return workload.n_targets
 
 
-def _direct_cost(workload: Workload[Ridge]) -> Cost:
+def direct_cost(workload: Workload[Ridge]) -> Cost:
     """Return the cost of solving every fold and alpha from Gram or kernel matrices."""
     n_folds = len(workload.folds)
     rank = min(workload.n_rows, workload.n_columns)
-    if workload.n_source_columns is None:
+    is_wide = workload.models[0].is_wide(workload.n_rows, workload.n_columns)
+    if is_wide and (workload.has_scaler or not workload.folds.complementary):
+        work = n_folds * decomposition_work(workload)
+    elif workload.n_source_columns is None:
         work = _direct_work(workload, n_folds)
     else:
         work = _mapped_work(workload, workload.n_source_columns)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -18,6 +18,7 @@ from fastcv.models.inner_search import (
     mean_over_folds,
     solve_chosen,
 )
+from fastcv.models.ridge.routes import decomposition_work, direct_cost
 from fastcv.models.ridge.spec import Ridge
 from fastcv.preprocessing.parameters import check_parameters, kind_of
 from fastcv.routes import Cost
@@ -27,12 +28,10 @@ _UNDERSTOOD = {"alphas", "fit_intercept", "scoring", "cv", "gcv_mode", "class_we
 _SCORE_MARGIN = 1e-11
 
 # These were fitted to CPU times. Work is in multiply-adds at the speed of BLAS.
-# Gathering, centring and weighting a fold's rows, for each entry.
-_WORK_PER_ENTRY = 100
 # The elementwise work on each held-out residual of each alpha.
 _WORK_PER_RESIDUAL = 100
-# A symmetric eigendecomposition of order n takes this times n³.
-_EIGEN_WORK = 4
+# On tall data scikit-learn takes this many times as long as the engine to choose an alpha.
+_TALL_REFIT_FACTOR = 3
 # The Python work of splitting one fold's training rows, where there is a `cv`.
 _SECONDS_PER_SPLIT = 5e-4
 # The Python work of choosing alphas and then running the ridge engine, however few the folds.
@@ -102,21 +101,31 @@ class TunedRidge(Model):
         if workload.n_fits == 1:
             # There is nothing to share, so the engine does a refit's work after its own set-up.
             return Cost(_SET_UP_SECONDS) + self.refit_cost(workload)
-        order = min(workload.n_rows, workload.n_columns)
-        entries = workload.n_rows * workload.n_columns
-        n_decompositions = 1
-        python = Cost()
+        choosing = self._choice_cost(workload)
         if self.search:
-            n_decompositions = count_inner_folds(self.search.cv)
-            python = Cost(_SECONDS_PER_SPLIT)
-        work = entries * (2 * order + _WORK_PER_ENTRY) + n_decompositions * _EIGEN_WORK * order**3
-        each_fold = Cost.of_work(work, entries=3 * entries) + self._scoring_cost(workload) + python
-        return Cost(_SET_UP_SECONDS) + each_fold.repeated(workload.n_fits)
+            choosing += Cost(_SECONDS_PER_SPLIT)
+        chosen = replace(workload, models=self.candidates[:1])
+        if chosen.models[0].is_wide(workload.n_rows, workload.n_columns):
+            # Folds with other maps or alphas share no kernel matrix.
+            chosen = replace(chosen, has_scaler=True)
+        fitting = direct_cost(chosen)
+        return Cost(_SET_UP_SECONDS) + choosing.repeated(workload.n_fits) + fitting
 
     def refit_cost(self, workload: Workload) -> Cost:
-        """Estimate the cost of one fit: a linear model's for each inner fold, and the scores."""
-        n_inner_fits = count_inner_folds(self.search.cv) if self.search else 1
-        return super().refit_cost(workload).repeated(n_inner_fits) + self._scoring_cost(workload)
+        """Estimate the cost of one fit. With a `cv`, scikit-learn fits each inner fold anew."""
+        if self.search:
+            n_inner_fits = count_inner_folds(self.search.cv) * len(self.candidates)
+            return super().refit_cost(workload).repeated(n_inner_fits)
+        if self.candidates[0].is_wide(workload.n_rows, workload.n_columns):
+            return self._choice_cost(workload)
+        return self._choice_cost(workload).repeated(_TALL_REFIT_FACTOR)
+
+    def _choice_cost(self, workload: Workload) -> Cost:
+        """Estimate the decompositions of one fold's training rows, and the scores of its alphas."""
+        n_decompositions = count_inner_folds(self.search.cv) if self.search else 1
+        work = n_decompositions * decomposition_work(workload)
+        entries = 3 * workload.n_rows * workload.n_columns
+        return Cost.of_work(work, entries=entries) + self._scoring_cost(workload)
 
     def _scoring_cost(self, workload: Workload) -> Cost:
         """Estimate the cost of every alpha's inner residuals on one fold's training rows."""
