@@ -95,11 +95,11 @@ def linear_responses(
     n_windows = 1 + min(
         X.size // _WINDOW_ENTRIES, rows.shape[0] // (_MIN_ROWS_PER_VISIT * coefs.shape[0])
     )
-    cursors = starts[:-1].copy()
+    n_done = np.zeros(coefs.shape[0], np.int64)
     for window in range(1, n_windows + 1):
         stop = X.shape[0] * window // n_windows
         for f in range(coefs.shape[0]):
-            entry = cursors[f]
+            entry = starts[f] + n_done[f]
             while entry < starts[f + 1] and rows[entry] < stop:
                 fetch_ahead(X, rows, entry)
                 row = rows[entry]
@@ -111,7 +111,7 @@ def linear_responses(
                         total += z[k] * coefs[f, output, k]
                     responses[entry, output] = total
                 entry += 1
-            cursors[f] = entry
+            n_done[f] = entry - starts[f]
     return responses
 
 

@@ -7,25 +7,27 @@ Kernels are serial and release the GIL; `fastcv.blocks` runs them on threads. Nu
 from __future__ import annotations
 
 import contextlib
+import gc
 import hashlib
 import inspect
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 from types import FunctionType
 from typing import Annotated, Any, TypeVar, cast
 
+import llvmlite.binding
 import numba
 from numba import types
-from numba.core import event
+from numba.core import cgutils, event
 
 from fastcv.arrays import Array
 from fastcv.errors import Declined
 from fastcv.forks import hold_across_forks
 from fastcv.kernel_cache import PACKAGE, kernel_files, source_digest
-from fastcv.kernels import read_only
+from fastcv.kernels import pipeline, read_only
 from fastcv.screen import is_watched
 
 # Listed one by one: `fastmath=True` would also assume that NaN and infinity never occur.
@@ -50,7 +52,7 @@ Labels = Annotated[Array, _array(types.int32, 2)]
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_compiling = threading.Lock()
+_compiling = threading.RLock()  # a kernel may need a shared subroutine compiled
 # A fork waits for a compilation in another thread, whose locks the child could never release.
 hold_across_forks(_compiling)
 
@@ -72,13 +74,25 @@ class _Notice(event.Listener):
 _notice = _Notice()
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would take a tenth of the time of compiling."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Kernel:
     """A function that is compiled, or loaded from Numba's cache, when it is first called."""
 
     def __init__(self, function: Callable[..., Any], variant: str = "", **options: Any) -> None:
         self.function = function
         self._variant = variant
-        self._options = _OPTIONS | options
+        self._options = _OPTIONS | options | {"pipeline_class": pipeline.KernelCompiler}
         self.name = function.__name__
         self.__module__ = function.__module__
         self.__doc__ = function.__doc__
@@ -101,18 +115,21 @@ class Kernel:
         """Return Numba's dispatcher, which the first thread to ask compiles or loads."""
         with _compiling:
             if self._compiled is None:
-                self._compiled = self._compile()
+                with _collector_paused():
+                    self._compiled = self._compile()
         return self._compiled
 
-    def _compile(self) -> Any:
-        """Compile the signature in the function's annotations, or load it from a cache."""
-        if jit_is_off():
-            raise Declined(_NO_COMPILER)
+    def signature(self) -> Any:
+        """Return Numba's types of the parameters, from the function's annotations."""
         hints = inspect.get_annotations(self.function, eval_str=True)
         del hints["return"]
-        signature: Any = tuple(
-            _SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values()
-        )
+        return tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values())
+
+    def _compile(self) -> Any:
+        """Compile the signature, or load it from a cache."""
+        if jit_is_off():
+            raise Declined(_NO_COMPILER)
+        signature = self.signature()
         # Numba names its cache files after the function.
         self.function.__qualname__ = f"{self.name}{self._variant}_{source_digest()}"
         if loaded := read_only.load(self.function, signature, self._options):
@@ -126,6 +143,37 @@ class Kernel:
             with contextlib.suppress(Exception):
                 numba.njit(cache=True)(self.function).recompile()
             return numba.njit(signature, **self._options)(self.function)
+
+
+class SharedSubroutine(Kernel):
+    """A long subroutine that returns and raises nothing, compiled and cached once for all kernels.
+
+    They call it by a symbol, and so hold no copy of it.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function, _nrt=False)
+        self._symbol = f"{function.__module__}.{self.name}"
+        pipeline.symbol_loaders[self._symbol] = self.load
+
+    def load(self) -> None:
+        """Compile or load the code, and give LLVM its address."""
+        (result,) = self.compiled().overloads.values()
+        address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+        llvmlite.binding.add_symbol(self._symbol, address)
+
+    def typed_call(self) -> tuple[Any, Callable[..., Any]]:
+        """Return what an intrinsic that calls it must: its signature, and what emits the call."""
+        self.load()
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            convention = context.call_conv
+            function_type = convention.get_function_type(types.none, signature.args)
+            function = cgutils.get_or_insert_function(builder.module, function_type, self._symbol)
+            convention.call_function(builder, function, types.none, signature.args, args)
+            return context.get_dummy_value()
+
+        return types.none(*self.signature()), generate
 
 
 def jit_is_off() -> bool:
@@ -190,12 +238,9 @@ def subroutine(function: Function) -> Function:
 
     It is compiled without reference counts: their atomic updates would cost more than a row.
     """
-    options = {**_OPTIONS, "no_cpython_wrapper": True}
-    options["_nrt"] = False
-    return cast(Function, numba.njit(**options)(function))
+    return cast(Function, pipeline.Subroutine(function, {**_OPTIONS, "_nrt": False}))
 
 
 def allocating(function: Function) -> Function:
     """Decorate a function that only kernels call, and that makes arrays."""
-    options = {**_OPTIONS, "no_cpython_wrapper": True}
-    return cast(Function, numba.njit(**options)(function))
+    return cast(Function, pipeline.Subroutine(function, _OPTIONS))

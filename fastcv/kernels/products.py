@@ -5,7 +5,7 @@ Numba's `np.dot` can neither add to its output nor take a strided view. Here a b
 stays in vector registers while the operands stream past.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
 from llvmlite import ir
 from numba import types
@@ -13,12 +13,18 @@ from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
 from fastcv.arrays import Array
-from fastcv.kernels.compiler import subroutine
+from fastcv.kernels.compiler import SharedSubroutine, subroutine
 
 _VECTOR_BYTES = 64
 _AVX512 = "+avx512f" in (vars(config)["CPU_FEATURES"] or codegen.get_host_cpu_features())
 # A block's rows and vectors, chosen to fill three quarters of the vector registers.
 BLOCK_ROWS, _BLOCK_VECTORS = (8, 3) if _AVX512 else (6, 1)
+
+# Matrices with any strides.
+_Factor = Annotated[Array, types.Array(types.float64, 2, "A", readonly=True)]
+_Product = Annotated[Array, types.Array(types.float64, 2, "A")]
+_Factor32 = Annotated[Array, types.Array(types.float32, 2, "A", readonly=True)]
+_Product32 = Annotated[Array, types.Array(types.float32, 2, "A")]
 
 
 def _block_intrinsic(n_vectors: int) -> Any:
@@ -95,11 +101,8 @@ def padded(count: int, itemsize: int) -> int:
 
 
 @subroutine
-def multiply(A: Array, B: Array, C: Array, add: bool) -> None:
-    """Set C = A B, or C += A B if `add`.
-
-    The rows of B and C must be contiguous, and C's width must be `padded`.
-    """
+def _multiply_blocks(A: Array, B: Array, C: Array, add: bool) -> None:
+    """Do what `multiply` does, a block of C at a time."""
     lanes = _VECTOR_BYTES // C.itemsize
     j = 0
     while j < C.shape[1]:
@@ -114,6 +117,28 @@ def multiply(A: Array, B: Array, C: Array, add: bool) -> None:
             else:
                 _one_vector(A, B, C, i, j, add)
         j += n_vectors * lanes
+
+
+@SharedSubroutine
+def _multiply_double(A: _Factor, B: _Factor, C: _Product, add: bool) -> None:
+    _multiply_blocks(A, B, C, add)
+
+
+@SharedSubroutine
+def _multiply_single(A: _Factor32, B: _Factor32, C: _Product32, add: bool) -> None:
+    _multiply_blocks(A, B, C, add)
+
+
+@intrinsic
+def _multiply(_typing_context: Any, A: Any, B: Any, C: Any, add: Any) -> Any:
+    """Set C = A B, or C += A B if `add`. All three are float64, or all are float32.
+
+    The rows of B and C must be contiguous, and C's width must be `padded`.
+    """
+    return (_multiply_single if C.dtype == types.float32 else _multiply_double).typed_call()
+
+
+multiply: Any = _multiply  # a call has one argument fewer than the definition
 
 
 @subroutine
