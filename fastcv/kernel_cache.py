@@ -1,15 +1,25 @@
-"""Tells, without importing Numba, whether the kernels are loaded or have ever been compiled."""
+"""Tells, without importing Numba, whether it is loaded and which engines have been compiled.
+
+Only Numba can read its cache, so a folder of *notes* beside that has a small file for each fact. A
+*kind* names an engine and the sort of job that decides which of its kernels run.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
+import importlib.metadata
 import os
 import sys
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
-_SHARED_KERNELS = PACKAGE / "kernels"
+EVERY_KIND = "all"
+
+# This process's own copy of the notes, which also serves where none can be written.
+_compiled_kinds: set[str] = set()
+_seconds_lost: dict[str, float] = {}
 
 
 def is_numba_loaded() -> bool:
@@ -32,16 +42,67 @@ def source_digest() -> str:
     return hashlib.sha256(sources).hexdigest()[:12]
 
 
-@functools.cache
-def is_empty() -> bool:
-    """Return whether none of the shared kernels, which every engine uses, is in Numba's cache.
+def is_compiled(kind: str) -> bool:
+    """Return whether this kind has run before, or everything was compiled ahead of time."""
+    if kind not in _compiled_kinds:
+        notes = (
+            folder / f"{name}.compiled" for folder in _note_folders() for name in (kind, EVERY_KIND)
+        )
+        # Unlike `Path.exists`, this never raises where a folder may not be read.
+        if any(map(os.path.exists, notes)):
+            _compiled_kinds.add(kind)
+    return kind in _compiled_kinds
 
-    Where the package can't be written, Numba uses a folder of the user's that only it can name.
-    The cache is then taken to be filled.
-    """
-    index_files = f"*_{source_digest()}-*.nbi"
-    if chosen_folder := os.environ.get("NUMBA_CACHE_DIR"):
-        return not any(Path(chosen_folder).glob(f"kernels_*/{index_files}"))
-    if not os.access(_SHARED_KERNELS, os.W_OK):
-        return False
-    return not any((_SHARED_KERNELS / "__pycache__").glob(index_files))
+
+def mark_compiled(kind: str) -> None:
+    """Note that this kind's kernels are in Numba's cache."""
+    if not is_compiled(kind):
+        _compiled_kinds.add(kind)
+        _append(f"{kind}.compiled", "")
+
+
+def seconds_lost(kind: str) -> float:
+    """Return the estimated time that all processes have lost so far by not compiling this kind."""
+    if kind not in _seconds_lost:
+        _seconds_lost[kind] = 0.0
+        with contextlib.suppress(OSError, ValueError):
+            lines = (_note_folders()[-1] / f"{kind}.lost").read_text(encoding="ascii").split()
+            _seconds_lost[kind] = sum(map(float, lines))
+    return _seconds_lost[kind]
+
+
+def add_seconds_lost(kind: str, seconds: float) -> None:
+    """Add to `seconds_lost`, for this process and later ones."""
+    _seconds_lost[kind] = seconds_lost(kind) + seconds
+    _append(f"{kind}.lost", f"{seconds:.4f}\n")
+
+
+def _append(name: str, text: str) -> None:
+    """Add to a note if that is possible. Appending lets processes write at the same time."""
+    folder = _note_folders()[-1]
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / name).open("a", encoding="ascii") as note:
+            note.write(text)
+
+
+@functools.cache
+def _note_folders() -> list[Path]:
+    """Return the folders to read, in Numba's order, up to the first that can be written."""
+    caches = [PACKAGE / "kernels" / "__pycache__"]
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        caches.insert(0, Path(chosen).absolute())
+    with contextlib.suppress(RuntimeError):  # there is no home folder
+        caches.append(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "numba")
+
+    name = f"fastcv-{source_digest()}-{sys.implementation.cache_tag}"
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        name += f"-{importlib.metadata.version('numba')}"
+    folders = []
+    for cache in caches:
+        folder = cache / name
+        folders.append(folder)
+        existing = next(filter(os.path.exists, [folder, *folder.parents]), folder)
+        if os.access(existing, os.W_OK):
+            break
+    return folders

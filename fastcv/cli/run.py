@@ -6,11 +6,12 @@ table, and `failures` collects the errors that are raised once all results have 
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from fastcv.api.evaluate import evaluate_request
@@ -38,6 +39,10 @@ from fastcv.folds.folds import Folds
 from fastcv.results.comparison import Comparison
 from fastcv.results.cv_result import CVResult
 from fastcv.results.plots import NO_MATPLOTLIB
+from fastcv.runner.execute.parallel import workers_on_demand
+
+# On so few cells a forest or a network fits in a second or two, so one fit may come before workers.
+_SMALL_TABLE_CELLS = 20_000
 
 
 def command(args: Namespace) -> None:
@@ -62,7 +67,9 @@ def command(args: Namespace) -> None:
         print(f"Model: {'; '.join(model.steps for model in models)}", flush=True)
 
     failures: list[Exception] = []
-    runs, comparisons = _run_and_compare(inputs, models, folds_by_cv, leading, failures)
+    is_small = math.prod(inputs.data.X.shape) <= _SMALL_TABLE_CELLS
+    with workers_on_demand() if is_small and args.jobs == -1 else nullcontext():
+        runs, comparisons = _run_and_compare(inputs, models, folds_by_cv, leading, failures)
     if runs and args.json:
         _print_json(inputs, runs, comparisons, leading)
     elif runs:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from argparse import Namespace
 
+from fastcv import kernel_cache
 from fastcv.kernels.compiler import all_kernels, require_compiler
 from fastcv.results.table import duration
 
@@ -18,5 +19,6 @@ def command(_: Namespace) -> None:
         raise OSError(
             "the compiled code could not be saved; set NUMBA_CACHE_DIR to a writable folder"
         )
+    kernel_cache.mark_compiled(kernel_cache.EVERY_KIND)
     elapsed = duration(time.perf_counter() - started)
     print(f"{len(cache_folders)} kernels are ready in {cache_folders[0]} ({elapsed})")

@@ -29,6 +29,8 @@ class Threshold:
     """The response: "predict_proba" or "decision_function"."""
     pos_label: Any
     """The positive label, or None for the second of the sorted labels."""
+    parameter: str
+    """The level's name among the parameters of the whole estimator."""
 
     def positive(self, classes: Array | None) -> int:
         """Return the positive label's position, 0 or 1, among the sorted labels.
@@ -78,12 +80,12 @@ def without_threshold(steps: Sequence[Step]) -> tuple[Sequence[Step], Threshold 
     check_parameters(wrapper, {"estimator", "threshold", "pos_label", "response_method"})
     if last.fit_params:
         raise Declined("no fast engine handles fit parameters of FixedThresholdClassifier")
-    threshold = _read_threshold(wrapper)
+    threshold = _read_threshold(wrapper, last.prefix)
     inner = flatten(wrapper.estimator, {}, prefix=f"{last.prefix}estimator__")
     return [*earlier, *inner], threshold
 
 
-def _read_threshold(wrapper: BaseEstimator) -> Threshold:
+def _read_threshold(wrapper: BaseEstimator, prefix: str) -> Threshold:
     """Return a `FixedThresholdClassifier`'s rule, with each "auto" resolved as it would be."""
     method = wrapper.response_method
     if method == "auto":
@@ -96,4 +98,4 @@ def _read_threshold(wrapper: BaseEstimator) -> Threshold:
         level = 0.5
     else:
         level = 0.0
-    return Threshold(level, method, wrapper.pos_label)
+    return Threshold(level, method, wrapper.pos_label, f"{prefix}threshold")

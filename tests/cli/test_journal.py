@@ -56,7 +56,11 @@ def test_other_data_or_settings_start_afresh(cli, fits, capsys, change):
 
 def test_warmup_compiles_every_kernel(cli):
     count = sum(
-        len(re.findall(r"(?m)^(@(strict_)?kernel$|\w+ = specialise\()", path.read_text()))
+        len(
+            re.findall(
+                r"(?m)^(@(strict_)?kernel$|@SharedSubroutine$|\w+ = specialise\()", path.read_text()
+            )
+        )
         for path in Path(files.__file__).parents[1].rglob("*.py")
     )
     assert cli("warmup").startswith(f"{count} kernels are ready")

@@ -1,9 +1,7 @@
 """Every route gives the scores of converged refits, and the planner heeds its inputs."""
 
 import json
-import os
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -119,21 +117,6 @@ def test_compiling_counts_against_an_engine():
     assert (cached.engine_, uncompiled.engine_) == ("logistic", "refit")
     assert "fastcv warmup" in uncompiled.reason_
     assert uncompiled.best_score_ == pytest.approx(cached.best_score_, abs=1e-7)
-
-
-def test_an_empty_cache_is_told_from_a_filled_one_without_numba(tmp_path):
-    code = """if True:
-        import sys
-        from fastcv import kernel_cache
-        print(kernel_cache.is_empty(), "numba" in sys.modules)"""
-    solve = """if True:
-        import fastcv, numpy, sklearn.naive_bayes
-        X = numpy.random.default_rng(0).normal(size=(20, 2))
-        fastcv.evaluate(sklearn.naive_bayes.GaussianNB(), X, numpy.arange(20) % 2, cv=2)"""
-    with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(tmp_path)):
-        assert run_python(code) == "True False"
-        run_python(solve)
-        assert run_python(code) == "False False"
 
 
 @pytest.mark.usefixtures("_fresh_process")

@@ -99,6 +99,8 @@ class GroupRun:
             except OverBudget:
                 self._status[self._group.candidates] = DECLINED
                 self._progress.set_done(self._n_done_before)
+        else:
+            self._routes.count_refits(refit_route, engine_routes)
         report = self._run_refits(refit_route, after_overrun=refit_route is not routes[0])
         if report is None:
             return self._run_engine(engine_routes, fallback=None)
@@ -116,7 +118,6 @@ class GroupRun:
             self._group.recipe = self._routes.recipe_for_sparse_refits()
             self._status[self._group.candidates] = Status.RESCUE
             return GroupReport(route.name, why_refitted=reason)
-        self._routes.count_refits(route)
         if route.cost.seconds < _SERIAL_SECONDS and not after_overrun:
             plan = replace(plan, request=plan.request.with_options(n_jobs=1))
         n_folds = len(plan.request.folds)
@@ -200,6 +201,7 @@ class GroupRun:
                 self._progress.set_done(n_done)
             if run.doubtful is not None:
                 doubted_steps |= run.doubtful
+        self._routes.start_up.finish()
         if refits_all:
             status[group.candidates] = np.maximum(status[group.candidates], Status.RESCUE)
             return []

@@ -62,8 +62,6 @@ def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
             batch.status[:, run.doubtful[fold_numbers]] = Status.RESCUE
         _rescue_unless_finite(batch, rows)
         batch = ties.settled(batch, rows)
-        if group.recipe.threshold is not None:
-            batch = _with_threshold(batch, rows, group.recipe.threshold, task)
         slopes = None
         if needs.coefficients:
             slopes = slopes_of(task, scales, batch, len(needs.features))
@@ -72,14 +70,28 @@ def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
 
         batch = replace(batch, candidates=run.candidates[batch.candidates], folds=fold_numbers)
         test_sets = rows if run.folds is None else plan.request.folds.test_sets.select(fold_numbers)
-        solved = Solved(batch, test_sets, group.target, task, slopes=slopes)
-        if not needs.training:
-            yield solved
-        elif task.wants_coefficients:
-            yield solved
-            yield from _training_from_coefficients(solved, plan.request.folds)
-        else:
-            yield from _held_out_and_training(solved, rows, plan.request.folds)
+        for labelled in _at_each_threshold(group, batch, rows, task):
+            solved = Solved(labelled, test_sets, group.target, task, slopes=slopes)
+            if not needs.training:
+                yield solved
+            elif task.wants_coefficients:
+                yield solved
+                yield from _training_from_coefficients(solved, plan.request.folds)
+            else:
+                yield from _held_out_and_training(solved, rows, plan.request.folds)
+
+
+def _at_each_threshold(group: Group, batch: Batch, rows: Segments, task: Task) -> Iterator[Batch]:
+    """Yield the batch as it is or, behind a `FixedThresholdClassifier`, once for each threshold."""
+    if group.recipe.threshold is None:
+        yield batch
+        return
+    thresholds = [group.recipe.threshold, *group.other_thresholds]
+    by_threshold = np.reshape(group.candidates, (len(thresholds), -1))
+    positions = np.searchsorted(by_threshold[0], batch.candidates)
+    for threshold, candidates in zip(thresholds, by_threshold, strict=True):
+        copy = replace(batch, candidates=candidates[positions], status=batch.status.copy())
+        yield _with_threshold(copy, rows, threshold, task)
 
 
 def _with_threshold(batch: Batch, rows: Segments, threshold: Threshold, task: Task) -> Batch:

@@ -58,7 +58,7 @@ class Estimates:
         self._input = model_input
         self._n_stages = len(recipe.stages)
         self._n_folds = len(request.folds)
-        self._n_fits = self._n_folds * len(recipe.models)
+        self._n_fits = self._n_folds * len(group.candidates)
         # An engine runs once for each `k` or `n_components` of a step.
         self._n_counts = max(1, len(set(recipe.counts)))
         self._n_fitted_steps = len(having(Mapped, recipe.stages) + having(Opaque, recipe.stages))

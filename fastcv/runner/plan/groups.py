@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sklearn.base import BaseEstimator, is_classifier
@@ -13,6 +13,7 @@ from fastcv.compat.versions import routing_enabled
 from fastcv.errors import Declined, declining
 from fastcv.models.family import Feature, Job, Recipe
 from fastcv.models.recipes import read_recipe
+from fastcv.preprocessing.thresholds import Threshold
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.target import Target, read_target
@@ -24,13 +25,16 @@ class Group:
     """Candidates that differ only in parameters along an engine's path, such as `alpha`."""
 
     candidates: list[int]
-    """Their numbers in the request."""
+    """Their numbers in the request: one for each model, and as many again for each of
+    `other_thresholds`."""
     recipe: Recipe
     target: Target
     fixed_params: Mapping[str, Any]
     """Their parameters that are not on the path, and so are the same for all."""
     needs_refits: bool = False
     """Whether converged refits must solve it. The engine only says if it would take the data."""
+    other_thresholds: list[Threshold] = field(default_factory=list)
+    """Further thresholds on the same models, which are solved once for all of them."""
 
     def add(self, candidate: int, recipe: Recipe) -> None:
         """Add a candidate, whose recipe has a single model."""
@@ -63,7 +67,7 @@ def group_candidates(request: Request, needs: Needs) -> tuple[list[Group], list[
             group.add(candidate, single.recipe)
         _add_following_candidates(request, group)
         candidate = group.candidates[-1] + 1
-    return groups, reasons
+    return _join_thresholds(request, groups), reasons
 
 
 def job_of(request: Request, target: Target | None) -> Job:
@@ -159,6 +163,37 @@ def _add_following_candidates(request: Request, group: Group) -> None:
         if not _can_share_a_run(group.recipe, recipe):
             return
         group.add(candidate, recipe)
+
+
+def _join_thresholds(request: Request, groups: list[Group]) -> list[Group]:
+    """Return the groups, with those that differ only in the level of a threshold made one."""
+    joined: list[Group] = []
+    for group in groups:
+        threshold = group.recipe.threshold
+        if threshold is None:
+            joined.append(group)
+            continue
+        for earlier in joined:
+            if _differs_only_in(request, threshold.parameter, earlier, group):
+                earlier.candidates += group.candidates
+                earlier.other_thresholds.append(threshold)
+                break
+        else:
+            joined.append(group)
+    return joined
+
+
+def _differs_only_in(request: Request, name: str, earlier: Group, group: Group) -> bool:
+    """Return whether two groups have the same models, in order, but for the parameter `name`."""
+
+    def other_params(candidate: int) -> dict[str, Any]:
+        return {key: value for key, value in request.candidates[candidate].items() if key != name}
+
+    return len(earlier.recipe.models) == len(group.candidates) and all(
+        _same_params(other_params(first), other_params(second))
+        and request.have_same_columns(first, second)
+        for first, second in zip(earlier.candidates, group.candidates, strict=False)
+    )
 
 
 def _differs_only_on_path(request: Request, group: Group, candidate: int) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,10 +13,10 @@ from fastcv.devices import is_dispatched
 from fastcv.models.family import Feature, Job, Recipe
 from fastcv.preprocessing.stages import Mapped, Opaque, Sampler, having
 from fastcv.routes import Cost, Route, RouteName
-from fastcv.runner.plan import start_up
 from fastcv.runner.plan.estimates import ENGINE_SET_UP, Estimates
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.plan import Plan
+from fastcv.runner.plan.start_up import LOADING_SECONDS, StartUp
 from fastcv.runner.plan.survey import ModelInput, measure_model_input, predict_model_input
 from fastcv.tables import is_chunked
 
@@ -33,6 +34,9 @@ class GroupRoutes:
         self._options = plan.request.options
         self.X = plan.request.X_of(group.candidates[0])
         """The columns of X that the group's candidates see."""
+        self.start_up = StartUp(
+            self._options.planner, self._model, plan.request.folds, group.target.n_classes
+        )
 
     def in_order(self) -> list[Route]:
         """Return the routes that can do the job, in the order in which to try them.
@@ -58,10 +62,10 @@ class GroupRoutes:
                 f"than the {self._model.engine} engine"
             )
         n_fits = len(self._plan.request.folds) * len(self._group.candidates)
-        seconds_to_start = self._start_up.seconds + ENGINE_SET_UP.seconds
+        seconds_to_start = self._share_of_start_up.seconds + ENGINE_SET_UP.seconds
         if n_fits == 1 or route.cost.seconds >= seconds_to_start:
             return "so few fits have too little to share, and are quicker as converged refits"
-        if route.cost.seconds >= start_up.LOADING_SECONDS:
+        if route.cost.seconds * self._options.n_runs >= LOADING_SECONDS:
             return (
                 "converged refits are quicker than compiling the engine; `fastcv warmup` compiles "
                 "it once and for all"
@@ -80,27 +84,26 @@ class GroupRoutes:
         }
         return replace(recipe, converged=converged)
 
-    def count_refits(self, route: Route) -> None:
+    def count_refits(self, route: Route, engine_routes: Sequence[Route]) -> None:
         """Note that refits have put off the engine's start, so that they don't do so for ever."""
-        if self._start_up.seconds > 0:
-            start_up.refit_tally.seconds += route.cost.seconds
+        with_start_up = min(engine_route.cost.seconds for engine_route in engine_routes)
+        self.start_up.put_off(route.cost.seconds, with_start_up - self._share_of_start_up.seconds)
 
     @cached_property
     def _measured_input(self) -> ModelInput | None:
         return measure_model_input(self._plan.request, self._group, self.X)
 
-    @cached_property
-    def _start_up(self) -> Cost:
+    @property
+    def _share_of_start_up(self) -> Cost:
         """This run's share of loading and compiling. A call may make many runs like it."""
-        state = start_up.kernel_state(self._options.planner)
-        return Cost(start_up.start_up_seconds(self._model, state) / self._options.n_runs)
+        return Cost(self.start_up.seconds / self._options.n_runs)
 
     def _list(self, model_input: ModelInput) -> list[Route]:
         """Return every route, with its cost or its obstacle."""
         plan = self._plan
         estimates = Estimates(plan.request, plan.needs, self._group, self.X, model_input)
         engine_routes = [
-            replace(route, cost=route.cost + self._start_up)
+            replace(route, cost=route.cost + self._share_of_start_up)
             for route in self._engine_routes(estimates, model_input)
         ]
         obstacle = self._obstacle_to_refits(engine_routes)

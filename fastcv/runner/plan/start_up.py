@@ -1,21 +1,22 @@
-"""What it costs to have an engine ready in this process: loading Numba, and compiling."""
+"""What it costs to have an engine ready in this process: loading Numba, and compiling.
+
+Both are paid once and then serve many jobs. So each is put off by refits until those have lost as
+much time as it takes: within the process for loading, and over all processes for compiling.
+"""
 
 from __future__ import annotations
 
 from fastcv import kernel_cache
+from fastcv.folds.folds import Folds
 from fastcv.models.family import Model
 from fastcv.routes import KernelState, Planner
 
 LOADING_SECONDS = 1.0
 """To import Numba and load the kernels from its cache."""
 
-# Compiled code is cached, so later runs of the script share its cost. Counting all of it would
-# keep a job of ten seconds on refits in every run.
-_RUNS_THAT_SHARE_COMPILING = 3
-
 
 class RefitTally:
-    """The estimated seconds that this process has spent on refits, to put off an engine's start."""
+    """The estimated seconds that this process has spent on refits, to put off loading."""
 
     def __init__(self) -> None:
         self.seconds = 0.0
@@ -24,26 +25,45 @@ class RefitTally:
 refit_tally = RefitTally()
 
 
-def kernel_state(planner: Planner) -> KernelState:
-    """Return the planner's state of the kernels if it is set, or else this process's."""
-    if planner.kernels is not None:
-        return planner.kernels
-    if kernel_cache.is_numba_loaded():
-        return KernelState.LOADED
-    if kernel_cache.is_empty():
-        return KernelState.UNCOMPILED
-    return KernelState.CACHED
+class StartUp:
+    """The seconds to count against one engine, for one kind of job.
 
-
-def start_up_seconds(model: Model, state: KernelState) -> float:
-    """Return the seconds of loading and compiling to count against this model's engine.
-
-    The refits that have put off the start are taken off. So a script of many small jobs refits
-    them until that has cost as much as the start would, and then uses engines.
+    An engine has other kernels for many classes than for two, and more for leave-one-out, so each
+    of those is a kind of its own. A state that is set in the planner replaces the real one.
     """
-    if state is KernelState.LOADED:
-        return 0.0
-    seconds = LOADING_SECONDS
-    if state is KernelState.UNCOMPILED:
-        seconds += model.compile_seconds / _RUNS_THAT_SHARE_COMPILING
-    return max(0.0, seconds - refit_tally.seconds)
+
+    def __init__(self, planner: Planner, model: Model, folds: Folds, n_classes: int) -> None:
+        self._kind = type(model).__name__
+        if n_classes > 2:
+            self._kind += "-multiclass"
+        if folds.test_sets.single_rows:
+            self._kind += "-loo"
+
+        self.loading = max(0.0, LOADING_SECONDS - refit_tally.seconds)
+        self.compiling = 0.0
+        self._keeps_account = planner.kernels is None and not kernel_cache.is_compiled(self._kind)
+        if planner.kernels is None and kernel_cache.is_numba_loaded():
+            self.loading = 0.0
+        if planner.kernels is KernelState.LOADED:
+            self.loading = 0.0
+        if planner.kernels is KernelState.UNCOMPILED:
+            self.compiling = model.compile_seconds
+        if self._keeps_account:
+            self.compiling = max(0.0, model.compile_seconds - kernel_cache.seconds_lost(self._kind))
+
+    @property
+    def seconds(self) -> float:
+        """Those of loading and compiling, less what putting them off has lost so far."""
+        return self.loading + self.compiling
+
+    def put_off(self, refit_seconds: float, engine_seconds: float) -> None:
+        """Note that refits have taken the place of the engine, with the estimate of each."""
+        if self.loading > 0:
+            refit_tally.seconds += refit_seconds
+        lost = refit_seconds - engine_seconds - self.loading
+        if self._keeps_account and lost > 0:
+            kernel_cache.add_seconds_lost(self._kind, lost)
+
+    def finish(self) -> None:
+        """Note that the engine has run, and so is compiled."""
+        kernel_cache.mark_compiled(self._kind)

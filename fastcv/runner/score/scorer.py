@@ -25,6 +25,7 @@ from fastcv.runner.execute.run_scorer import Replay, run_scorer
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import Measure, metric_of_scorer
 from fastcv.runner.plan.target import Target
+from fastcv.runner.score.single_rows import score_single_rows
 from fastcv.tables import cut_params, take_rows
 from fastcv.warning_filters import raising
 
@@ -44,6 +45,8 @@ class ResponseScorer:
 
     def score(self, held_out: HeldOut, wanted: BoolArray | None = None) -> FloatArray:
         """Return each fold's score, (folds,). Those outside the mask `wanted` have no meaning."""
+        if self.metric is None and held_out.folds.single_rows and not self.measure.params:
+            return score_single_rows(self.measure, held_out, wanted, ask=self._scorer_values)
         scores, _ = self._scores_and_errors(held_out, wanted)
         return scores
 
@@ -80,6 +83,11 @@ class ResponseScorer:
         folds = np.flatnonzero(wanted)
         scores[folds], errors = self._by_scorer(held_out, folds)
         return scores, errors
+
+    def _scorer_values(self, held_out: HeldOut, folds: IntArray) -> FloatArray:
+        """Return the scorer's own score of each of these folds."""
+        scores, _ = self._by_scorer(held_out, folds)
+        return scores
 
     def _weighted(self, held_out: HeldOut) -> HeldOut:
         if self.weight is None:

@@ -1,0 +1,79 @@
+"""The changes to Numba's compiler keep what a kernel means, and compile each part once."""
+
+import gc
+
+import numba
+import numpy as np
+import pytest
+
+from fastcv.kernels.compiler import Kernel, Vector, subroutine
+from tests.cases import run_python
+
+
+@pytest.fixture(autouse=True)
+def _cache(monkeypatch, tmp_path):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+
+def constructors(n: int) -> tuple:
+    return (
+        np.zeros((n, 3)),
+        np.ones(n, np.float32),
+        np.ones((2, n, 2), np.int32),
+        np.ones(n, np.bool_),
+        np.zeros(n, dtype=np.int64),
+        np.arange(n),
+        np.empty((n, 0)),
+    )
+
+
+def test_arrays_are_made_as_by_numpy():
+    kernel = Kernel(constructors)
+    for n in (0, 5):
+        for ours, expected in zip(kernel(n), constructors(n), strict=True):
+            np.testing.assert_array_equal(ours, expected, strict=True)
+    assert kernel(5)[0].ctypes.data % 64 == 0
+    with pytest.raises(ValueError, match="negative dimensions"):
+        kernel(-1)
+    with pytest.raises(MemoryError):
+        kernel(2**55)
+    assert gc.isenabled()
+
+
+def extremes(a: float, b: float) -> tuple:
+    return min(a, b), max(a, b), min(a, 1), max(a, b, 2.0)
+
+
+def test_min_and_max_treat_nan_as_python_does():
+    kernel = Kernel(extremes)
+    for pair in [(0.5, 3.0), (3.0, -np.inf), (np.nan, 1.0), (1.0, np.nan)]:
+        np.testing.assert_array_equal(kernel(*pair), extremes(*pair))
+
+
+@subroutine
+def entry(values, position):
+    return values[position]
+
+
+def three_entries(values: Vector, position: int) -> float:
+    return entry(values, 0) + entry(values, position) + entry(np.ones(3), 2)
+
+
+def test_constants_and_writable_arrays_share_a_subroutines_signature():
+    assert Kernel(three_entries)(np.array([10.0, 20.0]), 1) == 31
+    assert len(entry.signatures) == 1
+    with pytest.raises(TypeError, match="only a kernel"):
+        entry(np.ones(1), 0)
+
+
+def test_a_cached_kernel_finds_the_shared_product_even_if_that_is_lost(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    code = """if True:
+        import numpy as np
+        from fastcv.kernels.thin import times
+        (product,) = times(np.ones((2, 3)), np.ones((3, 8)))
+        print(product.sum(), len(times.compiled().stats.cache_hits))"""
+    assert run_python(code) == "48.0 0"
+    (shared,) = tmp_path.rglob("*multiply*.nbc")
+    shared.write_bytes(b"damaged")
+    assert run_python(code) == "48.0 1"

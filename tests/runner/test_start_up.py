@@ -1,0 +1,102 @@
+"""The planner knows which engines are compiled, and compiles one once refits have lost as much."""
+
+import os
+
+import numpy as np
+import pytest
+from sklearn import model_selection as ms
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+
+import fastcv
+from fastcv import kernel_cache
+from fastcv.models.glm.logistic.spec import Logistic
+from fastcv.routes import planning
+from fastcv.runner.plan import start_up
+from tests.cases import run_python, two_classes
+
+X, y = two_classes()
+
+
+@pytest.fixture
+def restart(monkeypatch, tmp_path):
+    """Plans by the notes in an empty cache. Calling it forgets what a new process would."""
+
+    def restart():
+        monkeypatch.setattr(kernel_cache, "_compiled_kinds", set())
+        monkeypatch.setattr(kernel_cache, "_seconds_lost", {})
+        monkeypatch.setattr(start_up.refit_tally, "seconds", 0.0)
+        kernel_cache._note_folders.cache_clear()
+
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(start_up, "LOADING_SECONDS", 0.0)
+    restart()
+    with planning(kernels=None):
+        yield restart
+    kernel_cache._note_folders.cache_clear()
+
+
+def engine_of(model, target=y, cv=10):
+    return fastcv.GridSearchCV(model, {}, cv=cv, refit=False).fit(X, target).engine_
+
+
+def test_only_the_kind_of_job_that_has_run_counts_as_compiled(restart):
+    assert engine_of(LogisticRegression()) == "refit"
+    fastcv.evaluate(LogisticRegression(), X, y, cv=3)
+    restart()
+    assert engine_of(LogisticRegression()) == "logistic"
+    assert engine_of(LogisticRegression(), np.arange(len(y)) % 3) == "refit"
+    assert engine_of(LogisticRegression(), cv=ms.LeaveOneOut()) == "refit"
+    assert engine_of(GaussianNB()) == "refit"
+
+
+def test_compiling_ahead_of_time_counts_for_every_engine(restart):
+    kernel_cache.mark_compiled(kernel_cache.EVERY_KIND)
+    restart()
+    assert engine_of(GaussianNB()) == "naive_bayes"
+
+
+def test_a_script_that_is_run_again_compiles_once_refits_have_lost_as_much(restart, monkeypatch):
+    assert engine_of(LogisticRegression()) == "refit"
+    restart()
+    lost_in_one_run = kernel_cache.seconds_lost("Logistic")
+    monkeypatch.setattr(Logistic, "compile_seconds", 2.5 * lost_in_one_run)
+    engines = []
+    for _ in range(3):
+        restart()
+        engines.append(engine_of(LogisticRegression()))
+    assert engines == ["refit", "logistic", "logistic"]
+
+
+def test_a_job_that_is_quicker_than_loading_leaves_no_note(restart, monkeypatch, tmp_path):
+    monkeypatch.setattr(start_up, "LOADING_SECONDS", 1.0)
+    monkeypatch.setattr(kernel_cache, "is_numba_loaded", lambda: False)
+    assert engine_of(LogisticRegression()) == "refit"
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_damaged_note_is_taken_for_no_loss(restart, tmp_path):
+    kernel_cache.add_seconds_lost("Logistic", 100.0)
+    (note,) = tmp_path.rglob("*.lost")
+    note.write_bytes(b"\xff damaged")
+    restart()
+    assert engine_of(LogisticRegression()) == "refit"
+
+
+def test_notes_are_read_from_a_cache_that_cannot_be_written(restart, monkeypatch, tmp_path):
+    kernel_cache.mark_compiled("Shipped")
+    restart()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user"))
+    monkeypatch.setattr(os, "access", lambda path, _: "user" in path.parts)
+    assert kernel_cache.is_compiled("Shipped")
+    kernel_cache.mark_compiled("Later")
+    assert [note.name for note in (tmp_path / "user").rglob("*.compiled")] == ["Later.compiled"]
+
+
+def test_the_notes_are_read_without_numba(restart):
+    kernel_cache.mark_compiled("Logistic")
+    code = """if True:
+        import sys
+        from fastcv.kernel_cache import is_compiled
+        print(is_compiled("Logistic"), is_compiled("Ridge"), "numba" in sys.modules)"""
+    assert run_python(code) == "True False False"
