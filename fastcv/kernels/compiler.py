@@ -92,7 +92,8 @@ class Kernel:
     def __init__(self, function: Callable[..., Any], variant: str = "", **options: Any) -> None:
         self.function = function
         self._variant = variant
-        self._options = _OPTIONS | options | {"pipeline_class": pipeline.KernelCompiler}
+        self._options = _OPTIONS | options
+        self._options["pipeline_class"] = pipeline.KernelCompiler
         self.name = function.__name__
         self.__module__ = function.__module__
         self.__doc__ = function.__doc__

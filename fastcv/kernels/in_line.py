@@ -99,7 +99,7 @@ def _extreme(beats: Any) -> Any:
 
 
 # Each function, the numbers of positional arguments with which it is replaced, and its intrinsic.
-_REPLACEMENTS = [
+_REPLACEMENTS: list[tuple[Any, tuple[int, ...], Any]] = [
     (np.empty, (1, 2), _constructor(fill=None)),
     (np.zeros, (1, 2), _constructor(fill=0)),
     (np.ones, (1, 2), _constructor(fill=1)),

@@ -55,12 +55,9 @@ def test_other_data_or_settings_start_afresh(cli, fits, capsys, change):
 
 
 def test_warmup_compiles_every_kernel(cli):
+    definition = r"(?m)^(@(strict_)?kernel$|@SharedSubroutine$|\w+ = specialise\()"
     count = sum(
-        len(
-            re.findall(
-                r"(?m)^(@(strict_)?kernel$|@SharedSubroutine$|\w+ = specialise\()", path.read_text()
-            )
-        )
+        len(re.findall(definition, path.read_text()))
         for path in Path(files.__file__).parents[1].rglob("*.py")
     )
     assert cli("warmup").startswith(f"{count} kernels are ready")

@@ -66,6 +66,7 @@ def test_constants_and_writable_arrays_share_a_subroutines_signature():
         entry(np.ones(1), 0)
 
 
+@pytest.mark.long
 def test_a_cached_kernel_finds_the_shared_product_even_if_that_is_lost(monkeypatch, tmp_path):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     code = """if True:

@@ -41,7 +41,7 @@ def check(model, y, scoring, **options):
     [
         ("jaccard_macro", 9),
         (
-            make_scorer(metrics.fbeta_score, beta=2, pos_label=None, labels=["b"], average="macro"),
+            make_scorer(metrics.fbeta_score, beta=2, labels=["b"], average="macro"),
             9,
         ),
         (make_scorer(metrics.zero_one_loss, greater_is_better=False), 9),

@@ -16,7 +16,7 @@ from fastcv.routes import Cost, Route, RouteName
 from fastcv.runner.plan.estimates import ENGINE_SET_UP, Estimates
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.plan import Plan
-from fastcv.runner.plan.start_up import LOADING_SECONDS, StartUp
+from fastcv.runner.plan.start_up import StartUp
 from fastcv.runner.plan.survey import ModelInput, measure_model_input, predict_model_input
 from fastcv.tables import is_chunked
 
@@ -65,7 +65,8 @@ class GroupRoutes:
         seconds_to_start = self._share_of_start_up.seconds + ENGINE_SET_UP.seconds
         if n_fits == 1 or route.cost.seconds >= seconds_to_start:
             return "so few fits have too little to share, and are quicker as converged refits"
-        if route.cost.seconds * self._options.n_runs >= LOADING_SECONDS:
+        seconds_to_compile = self.start_up.compiling / self._options.n_runs
+        if route.cost.seconds >= seconds_to_start - seconds_to_compile:
             return (
                 "converged refits are quicker than compiling the engine; `fastcv warmup` compiles "
                 "it once and for all"
