@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import datasets, report
+from fastcv.routes import KernelState, planning
 
 _ROWS = pytest.StashKey[list]()
 
@@ -32,6 +33,13 @@ def pytest_terminal_summary(terminalreporter, config):
 def _peers_may_warn():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _kernels_are_loaded():
+    """Warm calls are timed, so no compiling is put off, whatever the cache holds."""
+    with planning(kernels=KernelState.LOADED):
         yield
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 
@@ -18,34 +19,50 @@ from fastcv.results.table import duration
 SCRIPT = """
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import LeaveOneOut
+from sklearn.model_selection import LeaveOneOut, RepeatedStratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from {} import {} as call
 model = make_pipeline(StandardScaler(), LogisticRegression())
 call(model, *load_breast_cancer(return_X_y=True), cv={})
 """
+# So many more calls repay compiling all of the engine.
+REPEATING = """
+for _ in range(20):
+    call(model, *load_breast_cancer(return_X_y=True), cv=LeaveOneOut())
+"""
+REPEATED = "RepeatedStratifiedKFold(n_splits=10, n_repeats=20, random_state=0)"
 
 
 def test_whole_scripts(record, tmp_path):
-    def run(*call):
-        environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
-        code = SCRIPT.format(*call)
+    def run(cache, *call, script=SCRIPT):
+        environment = {**os.environ, "NUMBA_CACHE_DIR": str(cache)}
+        code = script.format(*call)
         return best_seconds(
             lambda: subprocess.run([sys.executable, "-c", code], env=environment, check=True), 1
         )
 
-    def race(case, name, cv, rounds=4):
-        peer = "sklearn.model_selection", "cross_val_score", cv
-        ours, theirs = np.min([(run("fastcv", name, cv), run(*peer)) for _ in range(rounds)], 0)
+    def race(case, name, cv, peers_cv, cache=None):
+        """Each round has an empty cache of its own, unless one is given."""
+        rounds = []
+        for _ in range(2):
+            folder = cache or tempfile.mkdtemp(dir=tmp_path)
+            ours = run(folder, "fastcv", name, cv)
+            theirs = run(folder, "sklearn.model_selection", "cross_val_score", peers_cv)
+            rounds.append((ours, theirs))
+        ours, theirs = np.min(rounds, axis=0)
         record(case, duration(ours), duration(theirs), f"{ours / theirs:.2f}")
 
-    race("`cross_val_score`, 5-fold, nothing compiled", "cross_val_score", 5)
-    assert not any(tmp_path.iterdir())
-    race("`evaluate`, LOO, first time ever", "evaluate", "LeaveOneOut()", 1)
-    assert any(tmp_path.iterdir())
-    race("`evaluate`, LOO, compiled", "evaluate", "LeaveOneOut()")
-    race("`cross_val_score`, 5-fold, compiled", "cross_val_score", 5)
+    race("`cross_val_score`, 5-fold, nothing compiled", "cross_val_score", 5, 5)
+    race("`cross_val_score`, 20 × 10 folds, first time ever", "cross_val_score", REPEATED, REPEATED)
+    assert not any(tmp_path.rglob("*.nbi"))
+    race("`evaluate`, LOO, first time ever, against 5-fold", "evaluate", "LeaveOneOut()", 5)
+    assert any(tmp_path.rglob("*.nbi"))
+
+    compiled = tmp_path / "compiled"
+    run(compiled, "fastcv", "evaluate", "LeaveOneOut()", script=SCRIPT + REPEATING)
+    race("`evaluate`, LOO, compiled, against 5-fold", "evaluate", "LeaveOneOut()", 5, compiled)
+    race("`cross_val_score`, 5-fold, compiled", "cross_val_score", 5, 5, compiled)
 
 
 def test_the_delay_after_ctrl_c(record, load):

@@ -16,6 +16,8 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parent
 EVERY_KIND = "all"
+# No loss counts for less than this, so a note of losses never grows beyond some thousand lines.
+_MIN_SECONDS_LOST = 0.001
 
 # This process's own copy of the notes, which also serves where none can be written.
 _compiled_kinds: set[str] = set()
@@ -73,6 +75,7 @@ def seconds_lost(kind: str) -> float:
 
 def add_seconds_lost(kind: str, seconds: float) -> None:
     """Add to `seconds_lost`, for this process and later ones."""
+    seconds = max(seconds, _MIN_SECONDS_LOST)
     _seconds_lost[kind] = seconds_lost(kind) + seconds
     _append(f"{kind}.lost", f"{seconds:.4f}\n")
 

@@ -7,12 +7,12 @@ Kernels are serial and release the GIL; `fastcv.blocks` runs them on threads. Nu
 from __future__ import annotations
 
 import contextlib
-import gc
 import hashlib
 import inspect
+import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from types import FunctionType
@@ -27,8 +27,18 @@ from fastcv.arrays import Array
 from fastcv.errors import Declined
 from fastcv.forks import hold_across_forks
 from fastcv.kernel_cache import PACKAGE, kernel_files, source_digest
-from fastcv.kernels import pipeline, read_only
+from fastcv.kernels import read_only
 from fastcv.screen import is_watched
+
+# The files that reach into Numba's compiler, and the releases on which they have been tested. With
+# any other release they are not even imported, and compiling takes about twice as long.
+_PIPELINE_FILES = ("pipeline", "in_line")
+_OLDEST_TESTED = (0, 61)
+_NEWEST_TESTED = (0, 68)
+_RELEASE = tuple(int(part) for part in re.findall(r"\d+", numba.__version__)[:2])
+HAS_OWN_PIPELINE = _OLDEST_TESTED <= _RELEASE <= _NEWEST_TESTED
+if HAS_OWN_PIPELINE:
+    from fastcv.kernels import pipeline
 
 # Listed one by one: `fastmath=True` would also assume that NaN and infinity never occur.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
@@ -74,18 +84,6 @@ class _Notice(event.Listener):
 _notice = _Notice()
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Pause the garbage collector, which would take a tenth of the time of compiling."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Kernel:
     """A function that is compiled, or loaded from Numba's cache, when it is first called."""
 
@@ -93,7 +91,8 @@ class Kernel:
         self.function = function
         self._variant = variant
         self._options = _OPTIONS | options
-        self._options["pipeline_class"] = pipeline.KernelCompiler
+        if HAS_OWN_PIPELINE:
+            self._options["pipeline_class"] = pipeline.KernelCompiler
         self.name = function.__name__
         self.__module__ = function.__module__
         self.__doc__ = function.__doc__
@@ -116,8 +115,7 @@ class Kernel:
         """Return Numba's dispatcher, which the first thread to ask compiles or loads."""
         with _compiling:
             if self._compiled is None:
-                with _collector_paused():
-                    self._compiled = self._compile()
+                self._compiled = self._compile()
         return self._compiled
 
     def signature(self) -> Any:
@@ -149,13 +147,14 @@ class Kernel:
 class SharedSubroutine(Kernel):
     """A long subroutine that returns and raises nothing, compiled and cached once for all kernels.
 
-    They call it by a symbol, and so hold no copy of it.
+    They call it by a symbol, and so hold no copy of it. That needs `HAS_OWN_PIPELINE`.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function, _nrt=False)
         self._symbol = f"{function.__module__}.{self.name}"
-        pipeline.symbol_loaders[self._symbol] = self.load
+        if HAS_OWN_PIPELINE:
+            pipeline.symbol_loaders[self._symbol] = self.load
 
     def load(self) -> None:
         """Compile or load the code, and give LLVM its address."""
@@ -228,7 +227,9 @@ def specialise(template: Function, *subroutines: Any) -> Function:
 def all_kernels() -> list[Kernel]:
     """Import every file of kernels, and return the kernels in them."""
     names = [
-        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in kernel_files()
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        for path in kernel_files()
+        if path.stem not in _PIPELINE_FILES
     ]
     members = (value for name in names for value in vars(import_module(name)).values())
     return list(dict.fromkeys(member for member in members if isinstance(member, Kernel)))
@@ -239,9 +240,17 @@ def subroutine(function: Function) -> Function:
 
     It is compiled without reference counts: their atomic updates would cost more than a row.
     """
-    return cast(Function, pipeline.Subroutine(function, {**_OPTIONS, "_nrt": False}))
+    return _for_kernels_only(function, {**_OPTIONS, "_nrt": False})
 
 
 def allocating(function: Function) -> Function:
     """Decorate a function that only kernels call, and that makes arrays."""
-    return cast(Function, pipeline.Subroutine(function, _OPTIONS))
+    return _for_kernels_only(function, _OPTIONS)
+
+
+def _for_kernels_only(function: Function, options: dict[str, Any]) -> Function:
+    """Return a dispatcher that compiles the function with no entry for Python."""
+    options = {**options, "no_cpython_wrapper": True}
+    if HAS_OWN_PIPELINE:
+        return cast(Function, pipeline.Subroutine(function, options))
+    return cast(Function, numba.njit(**options)(function))

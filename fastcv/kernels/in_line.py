@@ -27,12 +27,16 @@ def _allocate(context: Any, builder: Any, array_type: Any, shape: Any) -> Any:
     n_bytes = itemsize
     strides: list[Any] = []
     signs = cgutils.intp_t(0)
+    overflows = cgutils.false_bit
     for length in reversed(lengths):
         strides.insert(0, n_bytes)
-        n_bytes = builder.mul(n_bytes, length)
+        product = builder.smul_with_overflow(n_bytes, length)
+        n_bytes = builder.extract_value(product, 0)
+        overflows = builder.or_(overflows, builder.extract_value(product, 1))
         signs = builder.or_(signs, length)
-    with cgutils.if_unlikely(builder, cgutils.is_neg_int(builder, signs)):
-        context.call_conv.return_user_exc(builder, ValueError, ("negative dimensions not allowed",))
+    with cgutils.if_unlikely(builder, builder.or_(overflows, cgutils.is_neg_int(builder, signs))):
+        message = "an array has negative dimensions, or is too big"
+        context.call_conv.return_user_exc(builder, ValueError, (message,))
     meminfo = context.nrt.meminfo_alloc_aligned(builder, n_bytes, _CACHE_LINE_BYTES)
     data = builder.bitcast(context.nrt.meminfo_data(builder, meminfo), entry_type.as_pointer())
     array = context.make_array(array_type)(context, builder)
@@ -69,10 +73,11 @@ def _constructor(fill: int | None) -> Any:
 
 @intrinsic
 def _arange(_typing_context: Any, stop: Any) -> Any:
-    """Return `np.arange(stop)`, for a whole number that isn't negative."""
+    """Return `np.arange(stop)`, for a whole number."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array = _allocate(context, builder, signature.return_type, args[0])
+        length = builder.select(cgutils.is_neg_int(builder, args[0]), cgutils.intp_t(0), args[0])
+        array = _allocate(context, builder, signature.return_type, length)
         with cgutils.for_range(builder, array.nitems) as loop:
             builder.store(loop.index, builder.gep(array.data, [loop.index]))
         return array._getvalue()

@@ -2,7 +2,8 @@
 
 Numba optimises a function that is called and makes machine code of it, and then does both again
 inside each of its callers. Here a subroutine stays as LLVM's plain text until a kernel takes it
-in. Only fastcv's own functions are compiled in this way.
+in. Only fastcv's own functions are compiled in this way, and only on the releases of Numba that
+`fastcv.kernels.compiler` lists.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from fastcv.kernels.in_line import ReplaceCalls
 
 # How Numba's name for the function that unpacks Python's arguments starts.
 _WRAPPER_PREFIX = "_ZN7cpython"
+_SCALAR_TYPES = (types.Number, types.Boolean, types.NoneType)
 
 symbol_loaders: dict[str, Callable[[], None]] = {}
 """For each function that kernels call by its symbol, what makes it ready. It must pickle."""
@@ -45,6 +47,13 @@ class _KernelLibrary(codegen.JITCodeLibrary):
                 function.attributes.add("noinline")
                 function.attributes.add("optnone")
         super().add_ir_module(ir_module)
+
+    def _optimize_functions(self, ll_module: Any) -> None:
+        # Numba would set up its passes anew for each of Python's functions that the wrapper names.
+        if any(function.name.startswith(_WRAPPER_PREFIX) for function in ll_module.functions):
+            ll_module.data_layout = self._codegen._data_layout
+        else:
+            super()._optimize_functions(ll_module)
 
 
 class _Compiler(compiler.Compiler):
@@ -91,8 +100,7 @@ class Subroutine(registry.CPUDispatcher):
     """A function that only compiled code can call."""
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        options = {**options, "nopython": True, "no_cpython_wrapper": True}
-        super().__init__(function, {}, options, _SubroutineCompiler)
+        super().__init__(function, {}, {**options, "nopython": True}, _SubroutineCompiler)
 
     def __call__(self, *_: Any) -> Any:
         raise TypeError(f"{self.py_func.__name__} is a subroutine, which only a kernel can call")
@@ -104,7 +112,12 @@ class Subroutine(registry.CPUDispatcher):
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """Type a call. Numba would compile anew for each constant, and for each writable array."""
         args = tuple(types.unliteral(argument) for argument in args)
-        serving = (known for known in self.overloads if _serves(known, args))
+        # A read-only argument could come back as a read-only result, which the caller can't write.
+        serving = (
+            parameters
+            for parameters, result in self.overloads.items()
+            if isinstance(result.signature.return_type, _SCALAR_TYPES) and _serves(parameters, args)
+        )
         return super().get_call_template(next(serving, args), kws)
 
 

@@ -13,7 +13,7 @@ from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
 from fastcv.arrays import Array
-from fastcv.kernels.compiler import SharedSubroutine, subroutine
+from fastcv.kernels.compiler import HAS_OWN_PIPELINE, SharedSubroutine, subroutine
 
 _VECTOR_BYTES = 64
 _AVX512 = "+avx512f" in (vars(config)["CPU_FEATURES"] or codegen.get_host_cpu_features())
@@ -138,7 +138,7 @@ def _multiply(_typing_context: Any, A: Any, B: Any, C: Any, add: Any) -> Any:
     return (_multiply_single if C.dtype == types.float32 else _multiply_double).typed_call()
 
 
-multiply: Any = _multiply  # a call has one argument fewer than the definition
+multiply: Any = _multiply if HAS_OWN_PIPELINE else _multiply_blocks
 
 
 @subroutine

@@ -1,13 +1,13 @@
 """The changes to Numba's compiler keep what a kernel means, and compile each part once."""
 
-import gc
-
 import numba
 import numpy as np
 import pytest
 
-from fastcv.kernels.compiler import Kernel, Vector, subroutine
+from fastcv.kernels.compiler import HAS_OWN_PIPELINE, Kernel, Vector, subroutine
 from tests.cases import run_python
+
+pytestmark = pytest.mark.skipif(not HAS_OWN_PIPELINE, reason="Numba's own compiler is in use")
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +23,7 @@ def constructors(n: int) -> tuple:
         np.ones(n, np.bool_),
         np.zeros(n, dtype=np.int64),
         np.arange(n),
+        np.arange(n - 3),
         np.empty((n, 0)),
     )
 
@@ -37,7 +38,8 @@ def test_arrays_are_made_as_by_numpy():
         kernel(-1)
     with pytest.raises(MemoryError):
         kernel(2**55)
-    assert gc.isenabled()
+    with pytest.raises(ValueError, match="too big"):
+        kernel(2**61)
 
 
 def extremes(a: float, b: float) -> tuple:
@@ -64,6 +66,46 @@ def test_constants_and_writable_arrays_share_a_subroutines_signature():
     assert len(entry.signatures) == 1
     with pytest.raises(TypeError, match="only a kernel"):
         entry(np.ones(1), 0)
+
+
+@subroutine
+def tail(values):
+    return values[1:]
+
+
+def write_through_a_view(values: Vector) -> float:
+    first = tail(values)[0]
+    own = np.zeros(2)
+    tail(own)[0] = first
+    return own[1]
+
+
+def test_a_view_of_a_writable_array_stays_writable():
+    assert Kernel(write_through_a_view)(np.array([10.0, 20.0])) == 20
+
+
+def test_the_users_own_functions_are_compiled_as_ever():
+    Kernel(extremes)(0.0, 1.0)
+    users = numba.njit(lambda n: np.zeros(n))
+    with pytest.raises(ValueError, match="negative dimensions not allowed"):
+        users(-1)
+    (result,) = users.overloads.values()
+    assert type(result.library).__module__.startswith("numba")
+    assert "optnone" not in result.library.get_llvm_str()
+
+
+@pytest.mark.long
+def test_an_untested_numba_compiles_in_its_own_way(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    code = """if True:
+        import sys, numba, numpy as np
+        numba.__version__ = "0.999.0rc1"
+        sys.modules["fastcv.kernels.pipeline"] = sys.modules["fastcv.kernels.in_line"] = None
+        from fastcv.kernels.compiler import all_kernels
+        from fastcv.kernels.thin import times
+        (product,) = times(np.ones((2, 3)), np.ones((3, 8)))
+        print(product.sum(), times in all_kernels())"""
+    assert run_python(code) == "48.0 True"
 
 
 @pytest.mark.long

@@ -5,15 +5,17 @@ import os
 import numpy as np
 import pytest
 from sklearn import model_selection as ms
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.naive_bayes import GaussianNB
 
 import fastcv
 from fastcv import kernel_cache
+from fastcv.models.glm import cascade, first_use
 from fastcv.models.glm.logistic.spec import Logistic
 from fastcv.routes import planning
 from fastcv.runner.plan import start_up
-from tests.cases import run_python, two_classes
+from tests import naive
+from tests.cases import run_python, scaled, two_classes
 
 X, y = two_classes()
 
@@ -66,6 +68,50 @@ def test_a_script_that_is_run_again_compiles_once_refits_have_lost_as_much(resta
         restart()
         engines.append(engine_of(LogisticRegression()))
     assert engines == ["refit", "logistic", "logistic"]
+
+
+@pytest.fixture
+def first_tiers(monkeypatch):
+    """Gains an entry each time that the cascade's first tier runs."""
+    runs = []
+    tier = cascade.newton_step
+    monkeypatch.setattr(cascade, "newton_step", lambda *given: runs.append(1) or tier(*given))
+    return runs
+
+
+@pytest.mark.parametrize("cv", [ms.LeaveOneOut(), ms.KFold(4, shuffle=True, random_state=0)])
+@pytest.mark.parametrize(
+    ("model", "target", "method", "engine"),
+    [
+        (scaled(LogisticRegression()), y, "predict_proba", "logistic"),
+        (LogisticRegression(), np.arange(len(y)) % 3, "predict_proba", "logistic"),
+        (PoissonRegressor(), np.arange(len(y)) % 3, "predict", "tweedie"),
+    ],
+)
+def test_first_jobs_have_the_converged_result_without_the_quick_tiers(
+    restart, first_tiers, model, target, method, engine, cv
+):
+    ours = fastcv.cross_val_predict(model, X, target, cv=cv, method=method, engine="fast")
+    expected = ms.cross_val_predict(naive.converged(model), X, target, cv=cv, method=method)
+    np.testing.assert_allclose(ours, expected, atol=1e-6)
+    result = fastcv.evaluate(model, X, target, cv=cv)
+    assert (result.engine, result.n_rescued, first_tiers) == (engine, 0, [])
+
+
+def test_the_quick_tiers_are_compiled_once_their_lack_has_cost_enough(
+    restart, first_tiers, monkeypatch
+):
+    first = fastcv.evaluate(LogisticRegression(), X, y, cv="loo", scoring="log_loss")
+    lost_in_one_run = kernel_cache.seconds_lost("BinaryLoss-cascade-loo")
+    monkeypatch.setattr(first_use, "_MAX_SECONDS_LOST", 2.5 * lost_in_one_run)
+    counts = []
+    for _ in range(3):
+        restart()
+        later = fastcv.evaluate(LogisticRegression(), X, y, cv="loo", scoring="log_loss")
+        counts.append(len(first_tiers))
+    assert counts == [0, 1, 2]
+    np.testing.assert_allclose(first.leverage, later.leverage, rtol=1e-6)
+    np.testing.assert_allclose(first.influence, later.influence, atol=1e-5)
 
 
 def test_a_job_that_is_quicker_than_loading_leaves_no_note(restart, monkeypatch, tmp_path):

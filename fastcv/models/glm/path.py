@@ -15,6 +15,7 @@ from fastcv.fold_stats.linear import Coefficients
 from fastcv.models.contract import Task
 from fastcv.models.glm.base import BaseFit, carry_over, fit_base
 from fastcv.models.glm.cascade import settle_folds
+from fastcv.models.glm.first_use import settle_while_uncompiled
 from fastcv.models.glm.objective import GlmObjective, Strength
 from fastcv.models.glm.outcome import GlmOutcome
 from fastcv.models.glm.solution import CascadeSolution, WarmStarts, has_large_folds
@@ -49,7 +50,7 @@ def solve_path(
         previous = base
 
         solution = CascadeSolution(base, task, warm_starts)
-        settle_folds(solution, objective.fittable)
+        settle_folds(solution, settle_while_uncompiled(task, solution, objective.fittable))
         coefficients = None
         if solution.coefs is not None:
             values = problem.by_predictor(solution.coefs)[None]
