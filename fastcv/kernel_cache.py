@@ -77,7 +77,7 @@ def add_seconds_lost(kind: str, seconds: float) -> None:
     """Add to `seconds_lost`, for this process and later ones."""
     seconds = max(seconds, _MIN_SECONDS_LOST)
     _seconds_lost[kind] = seconds_lost(kind) + seconds
-    _append(f"{kind}.lost", f"{seconds:.4f}\n")
+    _append(f"{kind}.lost", f"{seconds:.6f}\n")
 
 
 def _append(name: str, text: str) -> None:

@@ -1,10 +1,12 @@
 """The changes to Numba's compiler keep what a kernel means, and compile each part once."""
 
+import os
+
 import numba
 import numpy as np
 import pytest
 
-from fastcv.kernels.compiler import HAS_OWN_PIPELINE, Kernel, Vector, subroutine
+from fastcv.kernels.compiler import HAS_OWN_PIPELINE, Kernel, Vector, allocating, subroutine
 from tests.cases import run_python
 
 pytestmark = pytest.mark.skipif(not HAS_OWN_PIPELINE, reason="Numba's own compiler is in use")
@@ -68,7 +70,7 @@ def test_constants_and_writable_arrays_share_a_subroutines_signature():
         entry(np.ones(1), 0)
 
 
-@subroutine
+@allocating
 def tail(values):
     return values[1:]
 
@@ -94,29 +96,47 @@ def test_the_users_own_functions_are_compiled_as_ever():
     assert "optnone" not in result.library.get_llvm_str()
 
 
-@pytest.mark.long
-def test_an_untested_numba_compiles_in_its_own_way(monkeypatch, tmp_path):
+PRODUCT = """
+import numpy as np
+from fastcv.kernels.compiler import kernel
+from fastcv.kernels.products import multiply
+
+@kernel
+def product(n: int) -> float:
+    result = np.empty((2, 8))
+    multiply(np.ones((2, n)), np.ones((n, 8)), result, False)
+    return result[1, 7]
+"""
+
+
+@pytest.fixture
+def _product_module(monkeypatch, tmp_path):
+    """Lets a new process import a kernel that calls the shared product, with an empty cache."""
+    (tmp_path / "product.py").write_text(PRODUCT)
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("_product_module")
+def test_an_untested_numba_compiles_in_its_own_way():
     code = """if True:
-        import sys, numba, numpy as np
+        import sys, numba
         numba.__version__ = "0.999.0rc1"
         sys.modules["fastcv.kernels.pipeline"] = sys.modules["fastcv.kernels.in_line"] = None
         from fastcv.kernels.compiler import all_kernels
-        from fastcv.kernels.thin import times
-        (product,) = times(np.ones((2, 3)), np.ones((3, 8)))
-        print(product.sum(), times in all_kernels())"""
-    assert run_python(code) == "48.0 True"
+        from product import product
+        print(product(3), len(all_kernels()) > 0)"""
+    assert run_python(code) == "3.0 True"
 
 
 @pytest.mark.long
-def test_a_cached_kernel_finds_the_shared_product_even_if_that_is_lost(monkeypatch, tmp_path):
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+@pytest.mark.usefixtures("_product_module")
+def test_a_cached_kernel_finds_the_shared_product_even_if_that_is_lost(tmp_path):
     code = """if True:
-        import numpy as np
-        from fastcv.kernels.thin import times
-        (product,) = times(np.ones((2, 3)), np.ones((3, 8)))
-        print(product.sum(), len(times.compiled().stats.cache_hits))"""
-    assert run_python(code) == "48.0 0"
+        from product import product
+        print(product(3), len(product.compiled().stats.cache_hits))"""
+    assert run_python(code) == "3.0 0"
     (shared,) = tmp_path.rglob("*multiply*.nbc")
     shared.write_bytes(b"damaged")
-    assert run_python(code) == "48.0 1"
+    assert run_python(code) == "3.0 1"

@@ -5,8 +5,10 @@ import os
 import numpy as np
 import pytest
 from sklearn import model_selection as ms
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.naive_bayes import GaussianNB
+from sklearn.svm import SVC
 
 import fastcv
 from fastcv import kernel_cache
@@ -85,7 +87,7 @@ def first_tiers(monkeypatch):
     [
         (scaled(LogisticRegression()), y, "predict_proba", "logistic"),
         (LogisticRegression(), np.arange(len(y)) % 3, "predict_proba", "logistic"),
-        (PoissonRegressor(), np.arange(len(y)) % 3, "predict", "tweedie"),
+        (PoissonRegressor(), np.arange(len(y)) % 3, "predict", "glm"),
     ],
 )
 def test_first_jobs_have_the_converged_result_without_the_quick_tiers(
@@ -101,6 +103,7 @@ def test_first_jobs_have_the_converged_result_without_the_quick_tiers(
 def test_the_quick_tiers_are_compiled_once_their_lack_has_cost_enough(
     restart, first_tiers, monkeypatch
 ):
+    monkeypatch.setattr(kernel_cache, "_MIN_SECONDS_LOST", 0.0)
     first = fastcv.evaluate(LogisticRegression(), X, y, cv="loo", scoring="log_loss")
     lost_in_one_run = kernel_cache.seconds_lost("BinaryLoss-cascade-loo")
     monkeypatch.setattr(first_use, "_MAX_SECONDS_LOST", 2.5 * lost_in_one_run)
@@ -112,6 +115,23 @@ def test_the_quick_tiers_are_compiled_once_their_lack_has_cost_enough(
     assert counts == [0, 1, 2]
     np.testing.assert_allclose(first.leverage, later.leverage, rtol=1e-6)
     np.testing.assert_allclose(first.influence, later.influence, atol=1e-5)
+
+
+def test_evaluate_refits_in_place_of_a_long_compilation(restart):
+    options = {"cv": 3, "scoring": ["accuracy", "roc_auc"]}
+    first = fastcv.evaluate(SVC(), X, y, **options)
+    assert first.engine == "refit"
+    assert "fastcv warmup" in first.reason
+    assert fastcv.evaluate(SVC(), X, y, verify=1, **options).n_verified == 1
+    later = fastcv.evaluate(SVC(), X, y, **options)
+    assert later.engine == "svm"
+    for name, scores in later.pooled_scores.items():
+        np.testing.assert_allclose(first.pooled_scores[name], scores)
+
+
+@pytest.mark.parametrize("model", [KernelRidge(), fastcv.KernelRegression(), PoissonRegressor()])
+def test_the_first_evaluate_has_leverages(restart, model):
+    assert fastcv.evaluate(model, X, y, cv=3).leverage.shape == y.shape
 
 
 def test_a_job_that_is_quicker_than_loading_leaves_no_note(restart, monkeypatch, tmp_path):

@@ -23,6 +23,10 @@ from fastcv.tables import is_chunked
 REFIT_ROUTES = (RouteName.REFITS, RouteName.SPARSE_REFITS)
 """The routes on which no engine runs."""
 
+# `evaluate` always waits for so many seconds of compiling. Kernel smoothers, whose leverages only
+# their engines give, take less.
+_BRIEF_COMPILING = 2.0
+
 
 class GroupRoutes:
     """The routes of one group of candidates."""
@@ -179,7 +183,8 @@ class GroupRoutes:
     def _obstacle_to_refits(self, engine_routes: list[Route]) -> str | None:
         """Return why converged refits can't take the engine's place, or None if they can."""
         recipe = self._group.recipe
-        if not self._options.may_prefer_refits or self._options.engine == "fast":
+        may_refit = self._options.may_prefer_refits or self._compiling_would_add_nothing()
+        if not may_refit or self._options.engine == "fast":
             return "the caller wants an engine"
         if is_chunked(self.X):
             return "a Dask array is never gathered"
@@ -194,6 +199,17 @@ class GroupRoutes:
         if recipe.weight is not None and not recipe.weight.all():
             return "an extreme value in a row of no weight can cost scikit-learn its digits"
         return None
+
+    def _compiling_would_add_nothing(self) -> bool:
+        """Return whether the engine has yet to be compiled, at length, for what refits also give.
+
+        `evaluate` has a linear model's leverage, influence and coefficients from the engine, and
+        `verify` is a check of the engine.
+        """
+        needs = self._plan.needs
+        if self._model.is_linear or needs.risk or needs.coefficients:
+            return False
+        return self.start_up.compiling > 0 and self._model.compile_seconds > _BRIEF_COMPILING
 
     def _engine_makes_codes_dense(self, model_input: ModelInput) -> bool:
         """Return whether an encoder's columns are dense to the engine, but not to scikit-learn."""
