@@ -86,8 +86,9 @@ def test_a_route_gives_the_same_scores_as_the_first_call_of_a_process(route):
     job = next(job for job, listed in reversed(CASES) if listed == route)
     code = f"""if True:
         import json
-        from tests.runner.test_routes import scores_by
-        print(json.dumps(scores_by({job!r}, {route!r})))"""
+        from tests.runner.test_routes import KernelState, planning, scores_by
+        with planning(kernels=KernelState.CACHED):
+            print(json.dumps(scores_by({job!r}, {route!r})))"""
     scores, taken = json.loads(run_python(code))
     assert taken == [route]
     np.testing.assert_allclose(scores, scores_by(job, route)[0], rtol=0, atol=1e-12)

@@ -20,6 +20,7 @@ from tests import naive
 from tests.cases import run_python, scaled, two_classes
 
 X, y = two_classes()
+FIND_NOTE_FOLDERS = kernel_cache._note_folders.__wrapped__
 
 
 @pytest.fixture
@@ -30,14 +31,19 @@ def restart(monkeypatch, tmp_path):
         monkeypatch.setattr(kernel_cache, "_compiled_kinds", set())
         monkeypatch.setattr(kernel_cache, "_seconds_lost", {})
         monkeypatch.setattr(start_up.refit_tally, "seconds", 0.0)
-        kernel_cache._note_folders.cache_clear()
 
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(kernel_cache, "_note_folders", lambda: [tmp_path])
     monkeypatch.setattr(start_up, "LOADING_SECONDS", 0.0)
     restart()
     with planning(kernels=None):
         yield restart
-    kernel_cache._note_folders.cache_clear()
+
+
+@pytest.fixture
+def _real_folders(restart, monkeypatch, tmp_path):
+    """The notes' folders are found as they really are. Nothing may be compiled meanwhile."""
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(kernel_cache, "_note_folders", FIND_NOTE_FOLDERS)
 
 
 def engine_of(model, target=y, cv=10):
@@ -131,7 +137,7 @@ def test_evaluate_refits_in_place_of_a_long_compilation(restart):
 
 @pytest.mark.parametrize("model", [KernelRidge(), fastcv.KernelRegression(), PoissonRegressor()])
 def test_the_first_evaluate_has_leverages(restart, model):
-    assert fastcv.evaluate(model, X, y, cv=3).leverage.shape == y.shape
+    assert fastcv.evaluate(model, X, y, cv="loo").leverage.shape == y.shape
 
 
 def test_a_job_that_is_quicker_than_loading_leaves_no_note(restart, monkeypatch, tmp_path):
@@ -149,6 +155,7 @@ def test_a_damaged_note_is_taken_for_no_loss(restart, tmp_path):
     assert engine_of(LogisticRegression()) == "refit"
 
 
+@pytest.mark.usefixtures("_real_folders")
 def test_notes_are_read_from_a_cache_that_cannot_be_written(restart, monkeypatch, tmp_path):
     kernel_cache.mark_compiled("Shipped")
     restart()
@@ -159,7 +166,8 @@ def test_notes_are_read_from_a_cache_that_cannot_be_written(restart, monkeypatch
     assert [note.name for note in (tmp_path / "user").rglob("*.compiled")] == ["Later.compiled"]
 
 
-def test_the_notes_are_read_without_numba(restart):
+@pytest.mark.usefixtures("_real_folders")
+def test_the_notes_are_read_without_numba():
     kernel_cache.mark_compiled("Logistic")
     code = """if True:
         import sys
