@@ -67,7 +67,7 @@ def test_the_command_on_a_tiny_table(record, tmp_path):
         command = [sys.executable, *arguments]
         return peers.best_seconds(lambda: subprocess.run(command, check=True, capture_output=True))
 
-    ours = seconds("-m", "fastcv", "run", path, "--target", "y", "--model", "tree", "--cv", "3")
+    ours = seconds("-m", "fastcv", "run", path, "--label", "y", "--model", "tree", "--cv", "3")
     peer = peers.Peer("a script", seconds("-c", TREE_SCRIPT, path), unit="times")
     *cells, _ = report.race_cells(ours, peer, error=None, peak_bytes=0)
     record("`fastcv run --model tree --cv 3`, 36 rows, whole process", *cells, "-", table="shapes")

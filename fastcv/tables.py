@@ -41,6 +41,8 @@ def take_rows(table: Any, rows: IntArray) -> Any:
     """
     if table is None:
         return None
+    if type(table) is np.ndarray:  # telling its kind takes scikit-learn longer than the copying
+        return table[rows]
     taken = _safe_indexing(table, rows)  # public, despite its name
     # For all rows in order pandas gives a view, into which scikit-learn writes with copy=False.
     is_pandas = hasattr(taken, "iloc") and hasattr(taken, "copy")

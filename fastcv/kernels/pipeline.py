@@ -112,10 +112,11 @@ class Subroutine(registry.CPUDispatcher):
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """Type a call. Numba would compile anew for each constant, and for each writable array."""
         args = tuple(types.unliteral(argument) for argument in args)
+        compiled: Any = self.overloads
         # A read-only argument could come back as a read-only result, which the caller can't write.
         serving = (
             parameters
-            for parameters, result in self.overloads.items()
+            for parameters, result in compiled.items()
             if isinstance(result.signature.return_type, _SCALAR_TYPES) and _serves(parameters, args)
         )
         return super().get_call_template(next(serving, args), kws)
