@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import inspect
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -17,9 +18,10 @@ from pathlib import Path
 from types import FunctionType
 from typing import Annotated, Any, TypeVar, cast
 
+import llvmlite.binding
 import numba
 from numba import types
-from numba.core import event
+from numba.core import cgutils, event
 
 from fastcv.arrays import Array
 from fastcv.errors import Declined
@@ -27,6 +29,16 @@ from fastcv.forks import hold_across_forks
 from fastcv.kernel_cache import PACKAGE, kernel_files, source_digest
 from fastcv.kernels import read_only
 from fastcv.screen import is_watched
+
+# The files that reach into Numba's compiler, and the releases on which they have been tested. With
+# any other release they are not even imported, and compiling takes about twice as long.
+_PIPELINE_FILES = ("pipeline", "in_line")
+_OLDEST_TESTED = (0, 61)
+_NEWEST_TESTED = (0, 68)
+_RELEASE = tuple(int(part) for part in re.findall(r"\d+", numba.__version__)[:2])
+HAS_OWN_PIPELINE = _OLDEST_TESTED <= _RELEASE <= _NEWEST_TESTED
+if HAS_OWN_PIPELINE:
+    from fastcv.kernels import pipeline
 
 # Listed one by one: `fastmath=True` would also assume that NaN and infinity never occur.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
@@ -50,7 +62,7 @@ Labels = Annotated[Array, _array(types.int32, 2)]
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_compiling = threading.Lock()
+_compiling = threading.RLock()  # a kernel may need a shared subroutine compiled
 # A fork waits for a compilation in another thread, whose locks the child could never release.
 hold_across_forks(_compiling)
 
@@ -79,6 +91,8 @@ class Kernel:
         self.function = function
         self._variant = variant
         self._options = _OPTIONS | options
+        if HAS_OWN_PIPELINE:
+            self._options["pipeline_class"] = pipeline.KernelCompiler
         self.name = function.__name__
         self.__module__ = function.__module__
         self.__doc__ = function.__doc__
@@ -104,15 +118,17 @@ class Kernel:
                 self._compiled = self._compile()
         return self._compiled
 
-    def _compile(self) -> Any:
-        """Compile the signature in the function's annotations, or load it from a cache."""
-        if jit_is_off():
-            raise Declined(_NO_COMPILER)
+    def signature(self) -> Any:
+        """Return Numba's types of the parameters, from the function's annotations."""
         hints = inspect.get_annotations(self.function, eval_str=True)
         del hints["return"]
-        signature: Any = tuple(
-            _SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values()
-        )
+        return tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values())
+
+    def _compile(self) -> Any:
+        """Compile the signature, or load it from a cache."""
+        if jit_is_off():
+            raise Declined(_NO_COMPILER)
+        signature = self.signature()
         # Numba names its cache files after the function.
         self.function.__qualname__ = f"{self.name}{self._variant}_{source_digest()}"
         if loaded := read_only.load(self.function, signature, self._options):
@@ -126,6 +142,38 @@ class Kernel:
             with contextlib.suppress(Exception):
                 numba.njit(cache=True)(self.function).recompile()
             return numba.njit(signature, **self._options)(self.function)
+
+
+class SharedSubroutine(Kernel):
+    """A long subroutine that returns and raises nothing, compiled and cached once for all kernels.
+
+    They call it by a symbol, and so hold no copy of it. That needs `HAS_OWN_PIPELINE`.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function, _nrt=False)
+        self._symbol = f"{function.__module__}.{self.name}"
+        if HAS_OWN_PIPELINE:
+            pipeline.symbol_loaders[self._symbol] = self.load
+
+    def load(self) -> None:
+        """Compile or load the code, and give LLVM its address."""
+        (result,) = self.compiled().overloads.values()
+        address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+        llvmlite.binding.add_symbol(self._symbol, address)
+
+    def typed_call(self) -> tuple[Any, Callable[..., Any]]:
+        """Return what an intrinsic that calls it must: its signature, and what emits the call."""
+        self.load()
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            convention = context.call_conv
+            function_type = convention.get_function_type(types.none, signature.args)
+            function = cgutils.get_or_insert_function(builder.module, function_type, self._symbol)
+            convention.call_function(builder, function, types.none, signature.args, args)
+            return context.get_dummy_value()
+
+        return types.none(*self.signature()), generate
 
 
 def jit_is_off() -> bool:
@@ -179,7 +227,9 @@ def specialise(template: Function, *subroutines: Any) -> Function:
 def all_kernels() -> list[Kernel]:
     """Import every file of kernels, and return the kernels in them."""
     names = [
-        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in kernel_files()
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        for path in kernel_files()
+        if path.stem not in _PIPELINE_FILES
     ]
     members = (value for name in names for value in vars(import_module(name)).values())
     return list(dict.fromkeys(member for member in members if isinstance(member, Kernel)))
@@ -190,12 +240,17 @@ def subroutine(function: Function) -> Function:
 
     It is compiled without reference counts: their atomic updates would cost more than a row.
     """
-    options = {**_OPTIONS, "no_cpython_wrapper": True}
-    options["_nrt"] = False
-    return cast(Function, numba.njit(**options)(function))
+    return _for_kernels_only(function, {**_OPTIONS, "_nrt": False})
 
 
 def allocating(function: Function) -> Function:
     """Decorate a function that only kernels call, and that makes arrays."""
-    options = {**_OPTIONS, "no_cpython_wrapper": True}
+    return _for_kernels_only(function, _OPTIONS)
+
+
+def _for_kernels_only(function: Function, options: dict[str, Any]) -> Function:
+    """Return a dispatcher that compiles the function with no entry for Python."""
+    options = {**options, "no_cpython_wrapper": True}
+    if HAS_OWN_PIPELINE:
+        return cast(Function, pipeline.Subroutine(function, options))
     return cast(Function, numba.njit(**options)(function))
