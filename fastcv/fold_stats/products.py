@@ -1,108 +1,213 @@
-"""Multiplies X, with a column of ones for the intercept, by stacks of vectors."""
+"""Multiplies X by stacks of vectors: quickly in float32, or exactly in float64.
+
+The products are those of the *design* Z, whose row is (x − centre) / scales followed by a 1 for the
+intercept, or by a 0 if there is none. Sparse X is not centred, so that its zeros can be skipped.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from fastcv.arrays import FloatArray, IntArray
-from fastcv.blocks.rows import Rows, Sums
+from fastcv.arrays import Array, FloatArray, IntArray, slice_if_consecutive
+from fastcv.blocks import batch_sizes
+from fastcv.blocks.rows import Rows, Sums, add_up
+from fastcv.fold_stats.moments import robust_centre
 from fastcv.fold_stats.sparsity import product_work
+from fastcv.fold_stats.spectrum import Spectrum
 from fastcv.kernels import thin
 
-# From this many vectors, BLAS is as quick as the kernels. So it is for a single vector.
-_MANY_VECTORS = 32
+# BLAS is as quick as the kernels from this many vectors, under this many columns, or on one vector.
+_MANY_VECTORS = 24
+_FEW_COLUMNS = 48
+# A float32 square under this may have lost its digits.
+_SMALLEST_SQUARE = 1e-36
 
 
 class Products:
-    """The products with one matrix X, which skip its zeros where that is quicker."""
+    """The design of one matrix X, of which it keeps a float32 copy.
 
-    def __init__(self, rows: Rows) -> None:
+    Attributes
+    ----------
+    centre, scales : arrays of shape (columns,)
+    single : array or CSR matrix of shape (rows, columns + 1)
+        Z in float32.
+    mean, variance : arrays of shape (columns,)
+        Of Z's columns, to float32's precision. With no intercept the mean is taken to be 0.
+    work : float
+        The multiply-adds of a product with one vector.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        *,
+        weight: FloatArray,
+        squared_scales: FloatArray,
+        intercept_penalty: float | None,
+        n_vectors: int,
+    ) -> None:
+        """Copy X. It is centred only if a free intercept, of penalty 0, absorbs that.
+
+        `weight` and `squared_scales` are those of a typical fold. `n_vectors` is how many vectors
+        of coefficients will be solved for in all, which says how much the `spectrum` may cost.
+        """
         self.rows = rows
         self.work = product_work(rows.X)
-        """The multiply-adds of a product with one vector."""
-        self._skips_zeros = sparse.issparse(rows.X) or self.work < rows.X.size
+        self.has_intercept = intercept_penalty is not None
+        self.scales = np.sqrt(squared_scales)
+        self.centre = np.zeros(rows.n_columns)
+        self.is_sparse = sparse.issparse(rows.X) or self.work < rows.X.size
+        self._weight = weight
+        self._n_vectors = n_vectors
+        shares = weight / weight.sum()
+        if self.is_sparse:
+            self._sparse = self._sparse_design()
+            self.single = self._sparse.astype(np.float32)
+            mean = shares @ self._sparse
+            mean_square = shares @ self._sparse.power(2)
+        else:
+            if intercept_penalty == 0:
+                self.centre = robust_centre(rows, weight)
+            self.single = np.empty((rows.n_rows, rows.n_columns + 1), dtype=np.float32)
+            mean, mean_square = add_up(iter(self._on_chunks(lambda at: self._copy(at, shares[at]))))
+        self.mean: FloatArray = mean[:-1] * self.has_intercept
+        self.variance: FloatArray = np.maximum(mean_square[:-1] - self.mean**2, 0.0)
 
     @cached_property
-    def _sparse(self) -> sparse.csr_array:
-        return sparse.csr_array(self.rows.X)
+    def spectrum(self) -> Spectrum:
+        """The leading directions of Z's covariance. On sparse X they would cost too much to use."""
+        if self.is_sparse:
+            return Spectrum.diagonal(self.variance)
+        in_use = np.flatnonzero(self._weight)
+        return Spectrum.of(self.single, in_use, self.mean, self.variance, self._n_vectors)
 
-    @cached_property
-    def _sparse_transposed(self) -> sparse.csc_array:
-        return self._sparse.T
+    def block(self, rows: IntArray) -> DesignBlock:
+        """Return these increasing rows of Z. They are copied unless they are consecutive."""
+        if len(rows) == self.rows.n_rows:
+            return DesignBlock(self, rows, self.single)
+        return DesignBlock(self, rows, self.single[slice_if_consecutive(rows)])
 
-    def times(self, coefs: FloatArray) -> FloatArray:
-        """Return x·slopes + intercept for every row, (..., rows).
+    def exact_rows(self, rows: IntArray) -> ExactRows:
+        """Return these increasing rows of Z, for products in float64."""
+        at = slice_if_consecutive(rows)
+        if self.is_sparse:
+            Z = self._sparse if len(rows) == self.rows.n_rows else self._sparse[at]
+            return ExactRows(Z, np.ones(Z.shape[1]))
+        Z = np.empty((len(rows), self.rows.n_columns + 1))
+        np.subtract(self.rows.X[at], self.centre, out=Z[:, :-1])
+        Z[:, -1] = self.has_intercept
+        return ExactRows(Z, np.append(self.scales, 1.0))
 
-        `coefs` is (..., columns + 1), with the intercept last.
-        """
-        vectors = coefs.reshape(-1, coefs.shape[-1])
-        slopes = vectors[:, :-1]
-        cost = self._work_per_row(len(vectors))
-        if self._skips_zeros:
-            products = self._sparse @ slopes.T
-        elif len(vectors) == 1:
-            (products,) = self.rows.stack(_blas_times, [], slopes.T, cost=cost)
-        elif len(vectors) < _MANY_VECTORS:
-            (products,) = self.rows.stack(thin.times, [], _as_padded_columns(slopes), cost=cost)
-        else:
-            (products,) = self.rows.stack(_blas_times, [], _as_padded_columns(slopes), cost=cost)
-        predictors = np.add(products.T[: len(vectors)], vectors[:, -1:], order="C")
-        return predictors.reshape(*coefs.shape[:-1], -1)
-
-    def transposed_times(self, values: FloatArray) -> FloatArray:
-        """Return Xᵀv and then the sum of v, (..., columns + 1), for each v in (..., rows)."""
-        vectors = values.reshape(-1, values.shape[-1])
-        if self._skips_zeros:
-            products = self._sparse_transposed @ vectors.T
-        else:
-            cost = self._work_per_row(len(vectors))
-            (products,) = self.rows.sum(_block_transposed_times, [vectors], cost=cost)
-        sums = np.empty((len(vectors), len(products) + 1))
-        sums[:, :-1] = products.T[: len(vectors)]
-        sums[:, -1] = vectors.sum(axis=1)
-        return sums.reshape(*values.shape[:-1], -1)
-
-    def column_squares(self, row_weights: FloatArray) -> FloatArray:
-        """Return each column's weighted sum of squares, (columns,)."""
-        if self._skips_zeros:
-            return row_weights @ self._sparse.power(2)
-        return np.einsum("jk,jk,j->k", self.rows.X, self.rows.X, row_weights)
-
-    def row_squares(self, column_weights: FloatArray) -> FloatArray:
-        """Return each row's weighted sum of squares, (rows,)."""
-        if self._skips_zeros:
-            return self._sparse.power(2) @ column_weights
-        return np.einsum("jk,jk,k->j", self.rows.X, self.rows.X, column_weights)
+    def longest_squared_row(self, is_counted: Array) -> float:
+        """Return an upper bound on any row's sum of squares in the counted columns of X."""
+        counted = np.append(is_counted, False).astype(np.float32)
+        if self.is_sparse:
+            return float((self._sparse.power(2) @ counted).max())
+        longest = np.max(self._on_chunks(lambda at: (np.square(self.single[at]) @ counted).max()))
+        rounding = (len(counted) + 2) * float(np.finfo(np.float32).eps)
+        return float(longest) * (1 + rounding) + len(counted) * _SMALLEST_SQUARE
 
     def columns(self, chosen: IntArray) -> FloatArray:
-        """Return the chosen columns of X as a dense matrix, (rows, chosen)."""
-        if self._skips_zeros:
-            columns = self._sparse[:, chosen].toarray()
-        else:
-            columns = self.rows.X[:, chosen]
-        return np.asarray(columns, dtype=np.float64)
+        """Return the chosen columns of Z in float64, as a dense matrix of (rows, chosen)."""
+        if self.is_sparse:
+            return self._sparse[:, chosen].toarray()
+        return (self.rows.X[:, chosen] - self.centre[chosen]) / self.scales[chosen]
 
-    def _work_per_row(self, n_vectors: int) -> float:
-        return self.rows.n_columns * max(n_vectors, thin.LANES)
+    def to_design(self, coefs: FloatArray) -> FloatArray:
+        """Turn coefficients on X, (..., columns + 1) with the intercept last, into those on Z."""
+        result = coefs * np.append(self.scales, 1.0)
+        result[..., -1] += coefs[..., :-1] @ self.centre
+        return result
+
+    def from_design(self, coefs: FloatArray) -> FloatArray:
+        """Undo `to_design`."""
+        result = coefs / np.append(self.scales, 1.0)
+        result[..., -1] -= result[..., :-1] @ self.centre
+        return result
+
+    def _sparse_design(self) -> sparse.csr_array:
+        X = sparse.csr_array(self.rows.X, dtype=np.float64, copy=True)
+        X.sum_duplicates()
+        X.data /= self.scales[X.indices]
+        last_column = sparse.csr_array(np.full((X.shape[0], 1), float(self.has_intercept)))
+        return sparse.csr_array(sparse.hstack([X, last_column], format="csr"))
+
+    def _copy(self, at: slice, shares: FloatArray) -> Sums:
+        """Fill in some rows of `single`, and return their weighted sums and sums of squares."""
+        Z = self.single[at]
+        centred = self.rows.X[at] - self.centre
+        np.multiply(centred, 1 / self.scales, out=Z[:, :-1], casting="same_kind")
+        Z[:, -1] = self.has_intercept
+        shares = shares.astype(np.float32)
+        return (shares @ Z).astype(np.float64), (shares @ np.square(Z)).astype(np.float64)
+
+    def _on_chunks(self, function: Callable[[slice], Sums]) -> list[Sums]:
+        """Return the function's result for each chunk of rows, which is small enough for cache."""
+        rows = self.rows
+        size = max(1, batch_sizes.SHARED_CACHE_ENTRIES // (2 * rows.n_columns))
+        chunks = [slice(first, first + size) for first in range(0, rows.n_rows, size)]
+        return list(rows.workers.map(function, chunks))
 
 
-def _as_padded_columns(vectors: FloatArray) -> FloatArray:
-    """Return the transpose of `vectors`, with columns of zeros up to a multiple of `LANES`."""
-    n_padding = -len(vectors) % thin.LANES
-    columns = np.zeros((vectors.shape[1], len(vectors) + n_padding))
-    columns[:, : len(vectors)] = vectors.T
-    return columns
+@dataclass(frozen=True)
+class DesignBlock:
+    """Some rows of Z, for products in float32. Vectors are the rows of a C-ordered matrix."""
+
+    products: Products
+    rows: IntArray
+    Z: Array | sparse.csr_array
+
+    def times(self, vectors: Array) -> Array:
+        """Return vectors @ Zᵀ, (vectors, rows)."""
+        if self.products.is_sparse:
+            return np.ascontiguousarray((self.Z @ vectors.T).T)
+        if self._is_thin(vectors):
+            return thin.times(self.Z, vectors)
+        return vectors @ self.Z.T
+
+    def transposed_times(self, vectors: Array) -> Array:
+        """Return vectors @ Z, (vectors, columns + 1)."""
+        if self.products.is_sparse:
+            return (self._transposed @ vectors.T).T
+        if self._is_thin(vectors):
+            return thin.transposed_times(self.Z, vectors)
+        return vectors @ self.Z
+
+    def transposed_squares_times(self, vectors: Array) -> Array:
+        """Return vectors @ Z², where each entry of a sparse Z is squared."""
+        return (self._transposed.power(2) @ vectors.T).T
+
+    def dense(self) -> FloatArray:
+        """Return these rows as a dense float64 matrix."""
+        Z = self.Z.toarray() if self.products.is_sparse else self.Z
+        return Z.astype(np.float64)
+
+    @cached_property
+    def _transposed(self) -> sparse.csc_array:
+        return self.Z.T
+
+    def _is_thin(self, vectors: Array) -> bool:
+        return 1 < len(vectors) < _MANY_VECTORS and self.Z.shape[1] >= _FEW_COLUMNS
 
 
-def _blas_times(X: FloatArray, columns: FloatArray) -> Sums:
-    return (X @ columns,)
+@dataclass(frozen=True)
+class ExactRows:
+    """Some rows of Z, for products in float64. Z is `unscaled` / `scales`."""
 
+    unscaled: FloatArray | sparse.csr_array
+    scales: FloatArray
 
-def _block_transposed_times(X: FloatArray, vectors: FloatArray) -> Sums:
-    """Return Xᵀ times each vector for one block of rows, (columns, at least the vectors)."""
-    if 1 < len(vectors) < _MANY_VECTORS:
-        return thin.transposed_times(X, _as_padded_columns(vectors))
-    return ((vectors @ X).T,)
+    def times(self, coefs: FloatArray) -> FloatArray:
+        """Return the predictors, (..., rows), of coefficients of (..., columns + 1)."""
+        vectors = coefs.reshape(-1, coefs.shape[-1]) / self.scales
+        return np.ascontiguousarray(vectors @ self.unscaled.T).reshape(*coefs.shape[:-1], -1)
+
+    def transposed_times(self, values: FloatArray) -> FloatArray:
+        """Return Zᵀv, (..., columns + 1), for each v in (..., rows)."""
+        sums = values.reshape(-1, values.shape[-1]) @ self.unscaled
+        return np.divide(sums, self.scales, order="C").reshape(*values.shape[:-1], -1)

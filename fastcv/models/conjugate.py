@@ -6,73 +6,95 @@ Fold f minimises
 
 where c_fj is row j's weight in the fold, and x_j·β + b is the row's linear *predictor*. Λ_f is the
 diagonal penalty, and a row's *slope* and *curvature* are its loss's first two derivatives.
-Coefficients are (folds, predictors, columns + 1), with the intercept last, and predictors (folds,
-predictors, rows). `conjugate_bound.py` proves a fold close to its optimum.
-docs/methods/conjugate-gradients.md describes both.
+Coefficients are (folds, predictors, columns + 1), with the intercept last. `conjugate_rows.py`
+makes the passes over X, and `conjugate_bound.py` proves a fold close to its optimum.
+docs/methods/conjugate-gradients.md describes them all.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, indices, split_evenly
+from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks import batch_sizes
-from fastcv.blocks.rows import Sums
-from fastcv.fold_stats.linear import design, whiteners
 from fastcv.fold_stats.products import Products
-from fastcv.kernels.thin import LANES
-from fastcv.models.conjugate_bound import BatchDerivatives, PredictorBound, fold_dot
-from fastcv.models.conjugate_cost import WORK_PER_ENTRY, StepAllowance
+from fastcv.models.conjugate_bound import PredictorBound, fold_dot
+from fastcv.models.conjugate_cost import WORK_PER_ENTRY, StepAllowance, folds_per_batch
+from fastcv.models.conjugate_preconditioners import OwnBlocks, SharedCovariance
+from fastcv.models.conjugate_rows import BatchRows, Loss
 
-# An attempt at the proof costs about a third of a step.
-_STEPS_PER_PROOF = 3
-# The Hessian's blocks are worked out before these steps, to precondition by.
-_REFRESH_STEPS = (8, 24, 72, 216)
-# That is done only if it costs at most this many steps each time,
-_BLOCK_STEPS = 40
-# and X has at most this many entries to copy.
-_MAX_COPIED_ENTRIES = 2**23
+# The preconditioner is renewed before these steps. The curvatures change most in the first few.
+_RENEWAL_STEPS = (0, 2, 6, 18, 54, 162, 486)
+# Each predictor's own block is factored once that costs at most this share of the steps so far.
+_BLOCK_SHARE = 1.0
+# Weighting an entry of X for a block, in the multiply-adds that take as long.
+_SCALING_WORK = 20
+# The sums of float32 products are trusted until the gradient has shrunk by this factor.
+_TRUSTED_SHRINKAGE = 1e-5
+# A warm start's own rounding is that of a step from a gradient of about this norm.
+_START_NORM = 30.0
+# The bound is first looked at under this norm, which is about a standard error from the optimum.
+_FIRST_CHECK = 0.3
+# After that it is looked at whenever the gradient has shrunk by this factor, if not sooner.
+_SHRINKAGE_PER_CHECK = 1e-2
+# The bound is expected to shrink as the gradient does, and this share of the tolerance is aimed at.
+_AIM = 0.7
+# A fold goes on while its bound is this many times the part that rounding adds, which may yet fall.
+_FAR = 1e3
+# Folds leave a batch of at least this many vectors once this share of them is finished.
+_MIN_VECTORS_TO_SHRINK = 16
+_SHRINK_SHARE = 0.6
+# A line search ends where the slope is within this share of its first, or after so many trials.
+_FLAT_SLOPE = 0.2
+_MAX_TRIALS = 12
+# Its first trial lets no curvature change by more than e to this power, and a later one is at most
+# so many times as long as the last.
+_MAX_GROWTH = 30.0
+_MAX_EXTENSION = 8.0
 
-Tolerances = Callable[[IntArray, FloatArray], FloatArray]
-"""From some folds' positions in their batch, and their predictors, to the error each may have."""
+Tolerances = Callable[[Segments, Callable[[], FloatArray]], FloatArray]
+"""From some folds' held-out rows, and a function that gives their predictors, to the error that
+each of those folds may have."""
 
 
 class ConjugateFit(NamedTuple):
     """Where a batch of folds stopped. A fold that ran out of steps has zeros, and is not proved."""
 
     coefs: FloatArray
-    predictors: FloatArray
+    held_out: FloatArray
+    """(held-out rows, predictors)."""
     proved: BoolArray
     """(folds,): whether every row's predictor is within the tolerance."""
 
 
 @dataclass
 class _ActiveFolds:
-    """The state of the folds that are still iterating. Every array has them on its first axis."""
+    """The state of the folds that are still iterating. Every array has them on its first axis.
+
+    Coefficients are on the design of `Products`. A *norm* is the gradient's length in the metric of
+    the preconditioner.
+    """
 
     positions: IntArray
     """In the batch."""
-    weights: FloatArray
-    """(folds, 1, rows)."""
     penalties: FloatArray
     """(folds, 1, columns + 1)."""
-    longest_rows: FloatArray
-    """From `PredictorBound.longest_rows`, for the proof."""
     coefs: FloatArray
-    predictors: FloatArray
-    direction: FloatArray
-    last_gradient: FloatArray
-    last_squared_norm: FloatArray
-    """Of the last gradient, in the preconditioner's metric."""
-    block_whiteners: FloatArray
-    """(folds, predictors, width, width): W with WWᵀ = H⁻¹ for each predictor's block H of the
-    Hessian. It is empty until the blocks are first worked out."""
+    gradient: FloatArray
+    direction: Array
+    """Of the last step, in float32."""
+    gradient_change: Array
+    """Over the last step, in float32."""
+    next_check: FloatArray
+    """The norm at which the bound is worth looking at."""
+    least_trusted: FloatArray
+    """The norm under which the gradient may be mostly rounding."""
 
     def select(self, chosen: BoolArray) -> _ActiveFolds:
         """Return the state of the chosen folds."""
@@ -85,63 +107,57 @@ class ConjugateGradients:
     def __init__(
         self,
         products: Products,
-        derivatives: Callable[[FloatArray], Sums],
+        loss: Loss,
         *,
         steepness: float,
-        weight: FloatArray,
-        squared_scales: FloatArray,
-        has_intercept: bool,
+        strength: float = 1.0,
         n_predictors: int = 1,
     ) -> None:
-        """Work out the column statistics that all batches share.
+        """Work out what all batches share.
 
         Parameters
         ----------
-        derivatives
-            From predictors to the loss's unweighted slopes and curvatures: see `BatchDerivatives`.
         steepness
             M, such that moving a predictor by t changes its curvature by at most e^(M|t|) times.
-        weight
-            (rows,): the weights of a typical fold.
-        squared_scales
-            (columns,): what a typical fold's Λ is a multiple of.
+        strength
+            A typical fold's Λ is this times the squared scales of `products`.
         """
         self._products = products
-        self._loss_derivatives = derivatives
-        self._has_intercept = has_intercept
+        self._loss = loss
         self._n_predictors = n_predictors
         # With several predictors, two can move apart by twice the largest move.
         self._steepness = steepness * min(2, n_predictors)
-
-        shares = weight / weight.sum()
-        self._mean = np.zeros(products.rows.n_columns)
-        if has_intercept:
-            self._mean = products.transposed_times(shares)[:-1]
-        self._variance = np.maximum(products.column_squares(shares) - self._mean**2, 0.0)
         self._bound = PredictorBound(
-            products,
-            mean=self._mean,
-            variance=self._variance,
-            squared_scales=squared_scales,
-            has_intercept=has_intercept,
-            n_predictors=n_predictors,
-            steepness=self._steepness,
+            products, strength=strength, n_predictors=n_predictors, steepness=self._steepness
         )
 
-    def batches(self, chosen: IntArray) -> list[IntArray]:
-        """Cut the chosen folds into batches whose predictors and coefficients stay in cache."""
-        rows = self._products.rows
-        entries_per_fold = self._n_predictors * (rows.n_rows + rows.n_columns)
-        in_cache = batch_sizes.SHARED_CACHE_ENTRIES // entries_per_fold
-        per_thread = math.ceil(len(chosen) / rows.workers.n_threads)
-        filling_a_product = LANES // self._n_predictors
-        return split_evenly(chosen, max(min(in_cache, per_thread), filling_a_product))
+    def in_batches(self, work: Callable[[IntArray], None], chosen: IntArray) -> None:
+        """Run `work` on batches of the chosen folds.
+
+        Each thread takes whole batches. The threads share the rows of those that are left over.
+        """
+        products = self._products
+        rows = products.rows
+        n_threads = rows.workers.n_threads
+        size = folds_per_batch(rows.n_rows, rows.n_columns, self._n_predictors, products.is_sparse)
+        if products.is_sparse or rows.n_columns > rows.n_rows:
+            # Much of the work is then on the coefficients, which threads can't share.
+            size = min(size, math.ceil(len(chosen) / n_threads))
+        batches = split_evenly(chosen, size)
+        n_whole = len(batches) - len(batches) % n_threads
+        _ = products.spectrum  # before the threads would each work it out
+        for _ in rows.workers.map(work, batches[:n_whole]):
+            pass
+        for _ in rows.workers.map_nested(work, batches[n_whole:]):
+            pass
 
     def solve(
         self,
+        *,
         weights: FloatArray,
         penalties: FloatArray,
         start: FloatArray,
+        test_sets: Segments,
         tolerances: Tolerances,
         allowance: StepAllowance,
     ) -> ConjugateFit:
@@ -152,171 +168,184 @@ class ConjugateGradients:
         exceeds that, or at the allowance's last step. Raises `OverBudget` if the allowance's budget
         is spent.
         """
-        active = self._initial_state(weights, penalties, start)
+        products = self._products
+        rows = BatchRows(products, self._loss, weights, test_sets, self._n_predictors)
+        active = self._initial_state(rows, penalties, start)
         fit = ConjugateFit(
-            coefs=np.zeros_like(active.coefs),
-            predictors=np.zeros_like(active.predictors),
+            coefs=np.zeros_like(start),
+            held_out=np.zeros((len(test_sets.rows), self._n_predictors)),
             proved=np.zeros(len(start), dtype=bool),
         )
-        # Whether the predictors are a sum of steps, with its rounding, and not X times the coefs.
-        is_accumulated = False
+        preconditioner: SharedCovariance | OwnBlocks
         for step in range(allowance.max_steps):
+            if products.rows.workers.cancelled:
+                raise CancelledError
             allowance.spend(len(active.positions))
-            derivatives = self._derivatives(active)
-            if not is_accumulated or step % _STEPS_PER_PROOF == 0:
-                error, rounding = self._bound.errors(derivatives, active.longest_rows)
-                tolerance = tolerances(active.positions, active.predictors)
-                is_close = error <= tolerance
-                goes_on = ~is_close & (rounding < tolerance)
-            is_worth_shrinking = 2 * np.count_nonzero(is_close) >= LANES + len(is_close)
-            if goes_on.any() and not is_worth_shrinking:
-                if step in _REFRESH_STEPS:
-                    self._refresh_preconditioner(active, derivatives)
-                self._take_step(active, derivatives, goes_on)
-                is_accumulated = True
-            elif is_accumulated:  # so the proof is repeated on a product of its own
-                active.predictors = self._products.times(active.coefs)
-                is_accumulated = False
-            else:
-                fit.coefs[active.positions] = active.coefs
-                fit.predictors[active.positions] = active.predictors
-                fit.proved[active.positions] = is_close
-                if not goes_on.any():
-                    break
-                active = active.select(goes_on)
+            if step in _RENEWAL_STEPS:
+                preconditioner = self._preconditioner(rows, active, step)
+            descent, norm = self._precondition(active, preconditioner)
+            if step == 0:
+                active.least_trusted = _TRUSTED_SHRINKAGE * np.fmax(norm, _START_NORM * start.any())
+
+            if not (norm > np.maximum(active.next_check, active.least_trusted)).any():
+                _, is_open = self._check(rows, active, norm, tolerances)
+                is_untrusted = norm <= active.least_trusted
+                if self._is_worth_a_proof(is_open) or is_untrusted.any():
+                    self._evaluate_exactly(rows, active)
+                    descent, norm = self._precondition(active, preconditioner)
+                    active.least_trusted = _TRUSTED_SHRINKAGE * norm
+                    is_close, is_open = self._check(rows, active, norm, tolerances)
+                    if not is_open.all():
+                        fit.coefs[active.positions] = products.from_design(active.coefs)
+                        fit.held_out[test_sets.positions(active.positions)] = rows.held_out(
+                            active.coefs
+                        )
+                        fit.proved[active.positions] = is_close
+                        if not is_open.any():
+                            break
+                        rows.keep(is_open)
+                        active = active.select(is_open)
+                        preconditioner = preconditioner.select(is_open)
+                        descent = descent[is_open]
+            self._take_step(rows, active, descent)
         return fit
 
     def _initial_state(
-        self, weights: FloatArray, penalties: FloatArray, start: FloatArray
+        self, rows: BatchRows, penalties: FloatArray, start: FloatArray
     ) -> _ActiveFolds:
-        n_folds = len(start)
+        coefs = self._products.to_design(start)
+        penalties = penalties[:, None] / np.append(self._products.scales, 1.0) ** 2
         return _ActiveFolds(
-            positions=indices(n_folds),
-            weights=weights[:, None],
-            penalties=penalties[:, None],
-            longest_rows=self._bound.longest_rows(penalties),
-            coefs=start.copy(),
-            predictors=self._products.times(start),
-            direction=np.zeros_like(start),
-            last_gradient=np.zeros_like(start),
-            last_squared_norm=np.ones(n_folds),
-            block_whiteners=np.zeros((n_folds, 0)),
+            positions=indices(len(start)),
+            penalties=penalties,
+            coefs=coefs,
+            gradient=self._on_contrasts(rows.evaluate_roughly(coefs) + penalties * coefs),
+            direction=np.zeros(start.shape, dtype=np.float32),
+            gradient_change=np.zeros(start.shape, dtype=np.float32),
+            next_check=np.full(len(start), _FIRST_CHECK),
+            least_trusted=np.zeros(len(start)),
         )
 
-    def _derivatives(self, active: _ActiveFolds) -> BatchDerivatives:
-        """Return the gradient and the rows' derivatives, which takes one product with Xᵀ."""
-        slopes, curvatures = self._loss_derivatives(active.predictors)
-        slopes *= active.weights
-        gradient = self._products.transposed_times(slopes) + active.penalties * active.coefs
-        if not self._has_intercept:
-            gradient[:, :, -1] = 0.0
-        return BatchDerivatives(
-            gradient=gradient,
-            weighted_slopes=slopes,
-            curvatures=curvatures,
-            weighted_curvatures=active.weights * curvatures,
-            penalties=active.penalties,
-        )
+    def _evaluate_exactly(self, rows: BatchRows, active: _ActiveFolds) -> None:
+        """Replace the sums of the steps by products in float64, on which a proof can rest."""
+        coefs = self._on_contrasts(active.coefs)
+        active.gradient = self._on_contrasts(rows.evaluate_exactly(coefs) + active.penalties * coefs)
 
-    def _take_step(
-        self, active: _ActiveFolds, derivatives: BatchDerivatives, moving: BoolArray
-    ) -> None:
-        """Move the `moving` folds along their next conjugate direction, in place."""
-        preconditioned = self._preconditioned(derivatives, active.block_whiteners)
-        squared_norm = fold_dot(derivatives.gradient, preconditioned)
-        # Polak and Ribière's share of the last direction. It is 0 where the last norm is.
-        overlap = fold_dot(active.last_gradient, preconditioned)
-        momentum = np.maximum(0, (squared_norm - overlap) / active.last_squared_norm)
-        active.direction *= np.where(momentum < np.inf, momentum, 0.0)[:, None, None]
-        active.direction -= preconditioned
-        active.last_gradient = derivatives.gradient
-        active.last_squared_norm = squared_norm
+    def _check(
+        self, rows: BatchRows, active: _ActiveFolds, norm: FloatArray, tolerances: Tolerances
+    ) -> tuple[BoolArray, BoolArray]:
+        """Return which folds are within their tolerance, and which of the others still can be.
 
-        moves = self._products.times(active.direction)
-        length = self._step_length(derivatives, active.direction, moves)
-        length = np.where(moving, length, 0.0)[:, None, None]
-        active.coefs += length * active.direction
-        active.predictors += length * moves
-
-    def _step_length(
-        self, derivatives: BatchDerivatives, direction: FloatArray, moves: FloatArray
-    ) -> FloatArray:
-        """Return Newton's length along `direction`, shortened so that the objective must fall.
-
-        The curvature can grow along the step, by at most e^(`steepness` × a predictor's move)
-        times. `moves` is the change in the predictors for a length of 1. The result is (folds,).
+        That is a proof only straight after `_evaluate_exactly`. It also sets the next check.
         """
-        weighted_moves = derivatives.weighted_curvatures * moves
-        curvature = fold_dot(weighted_moves, moves)
-        curvature += fold_dot(derivatives.penalties * direction, direction)
+        bound = self._bound.at(rows, active.gradient, active.penalties)
+        tolerance = tolerances(rows.test_sets, lambda: rows.held_out(active.coefs))
+        is_close = bound.error <= tolerance
+        is_hopeless = ~(bound.rounding < tolerance) & ~(bound.first_order > _FAR * bound.rounding)
+        is_open = ~is_close & ~is_hopeless & (norm > 0)
+        needed = _AIM * tolerance / (1 + self._steepness * tolerance) / bound.first_order
+        shrinkage = np.clip(np.nan_to_num(needed), _SHRINKAGE_PER_CHECK, _AIM)
+        active.next_check = np.where(is_open, shrinkage * norm, np.inf)
+        return is_close, is_open
+
+    def _is_worth_a_proof(self, is_open: BoolArray) -> bool:
+        """Return whether all folds seem finished, or enough to repay an exact pass over all."""
+        n_finished = np.count_nonzero(~is_open)
+        is_large = len(is_open) * self._n_predictors >= _MIN_VECTORS_TO_SHRINK
+        return n_finished == len(is_open) or (is_large and n_finished >= _SHRINK_SHARE * len(is_open))
+
+    def _preconditioner(
+        self, rows: BatchRows, active: _ActiveFolds, step: int
+    ) -> SharedCovariance | OwnBlocks:
+        """Return the better one that the steps so far have paid for, at the current curvatures.
+
+        A step is two float32 products with X. A block costs n·p² to form, and about p³ to factor.
+        """
+        products = self._products
+        n_rows = products.rows.n_rows
+        width = products.rows.n_columns + 1
+        step_work = products.work + WORK_PER_ENTRY * n_rows
+        block_work = (n_rows / 2 + width) * width**2 + _SCALING_WORK * n_rows * width
+        n_entries = max(active.coefs.size, min(n_rows, 4 * width)) * width
+        if block_work < _BLOCK_SHARE * step * step_work and n_entries <= batch_sizes.MAX_ENTRIES:
+            if blocks := OwnBlocks.at(rows, products, active.penalties):
+                return blocks
+        return SharedCovariance.at(rows, products, active.penalties)
+
+    def _precondition(
+        self, active: _ActiveFolds, preconditioner: SharedCovariance | OwnBlocks
+    ) -> tuple[Array, FloatArray]:
+        """Return the preconditioned gradient in float32, and each fold's norm."""
+        gradient = active.gradient.astype(np.float32)
+        descent = self._on_contrasts(preconditioner.times(gradient))
+        return descent, np.sqrt(np.abs(fold_dot(gradient, descent)), dtype=np.float64)
+
+    def _on_contrasts(self, values: Array) -> Array:
+        """Make the values sum to zero over the classes, as their coefficients do, in place."""
         if self._n_predictors > 1:
-            mean_moves = np.einsum("fkj,fkj->fj", derivatives.curvatures, moves)
-            curvature -= np.einsum("fkj,fj->f", weighted_moves, mean_moves)
-        length = -fold_dot(derivatives.gradient, direction) / curvature
+            values -= values.sum(axis=1, keepdims=True) / self._n_predictors
+        return values
 
-        # On the way, the curvature grows by at most a factor of e to this power.
-        largest_move = np.maximum(moves.max(axis=(1, 2)), -moves.min(axis=(1, 2)))
-        growth = self._steepness * largest_move * np.abs(length)
-        length = np.where(growth > 0, length * np.log1p(growth) / growth, length)
-        return np.where(np.isfinite(length), length, 0.0)
+    def _take_step(self, rows: BatchRows, active: _ActiveFolds, descent: Array) -> None:
+        """Move the folds along their next conjugate direction, in place."""
+        # Hestenes and Stiefel's share of the last direction, which allows a new preconditioner.
+        change = active.gradient_change
+        momentum = fold_dot(descent, change) / fold_dot(active.direction, change)
+        momentum = np.where((momentum > 0) & (momentum < np.inf), momentum, 0)
+        active.direction *= momentum[:, None, None]
+        active.direction -= descent
 
-    def _preconditioned(
-        self, derivatives: BatchDerivatives, block_whiteners: FloatArray
+        direction = active.direction.astype(np.float64)
+        penalised = active.penalties * direction
+        lengths = self._search_line(
+            rows,
+            active.direction,
+            first_slope=fold_dot(active.gradient, direction),
+            penalty_curvature=fold_dot(penalised, direction),
+        )[:, None, None]
+        direction *= lengths
+        active.coefs += direction
+        penalised *= lengths
+        penalised += rows.settle()
+        active.gradient += self._on_contrasts(penalised)
+        active.gradient_change = penalised.astype(np.float32)
+
+    def _search_line(
+        self,
+        rows: BatchRows,
+        direction: Array,
+        first_slope: FloatArray,
+        penalty_curvature: FloatArray,
     ) -> FloatArray:
-        """Return the gradient times an approximate inverse of the Hessian on centred columns.
+        """Move the rows to near the least objective along `direction`, and return the lengths.
 
-        That is each predictor's own block, once it has been worked out. Until then it is the
-        diagonal that the Hessian would have if all rows had the same curvature.
+        It is Newton's method on each fold's length, within a bracket. No trial takes a product with
+        X, and near the optimum the first is accepted.
         """
-        gradient = derivatives.gradient
-        penalties = derivatives.penalties
-        step = gradient.copy()
-        step[..., :-1] -= gradient[..., -1:] * self._mean
-        if block_whiteners.size:
-            in_block = step[..., : block_whiteners.shape[-1]]
-            whitened = in_block[:, :, None] @ block_whiteners
-            in_block[:] = (block_whiteners @ whitened.swapaxes(2, 3))[..., 0]
-        else:
-            total_curvature = derivatives.intercept_curvatures()[:, :, None]
-            step[..., :-1] /= penalties[..., :-1] + total_curvature * self._variance
-            step[..., -1:] /= total_curvature + penalties[..., -1:]
-        step[..., -1] -= step[..., :-1] @ self._mean
-        if self._n_predictors > 1:  # the classes' coefficients sum to zero
-            return step - step.mean(axis=1, keepdims=True)
-        return step
-
-    @cached_property
-    def _design_if_affordable(self) -> FloatArray | None:
-        """All rows, or None if their Hessian costs too much. An intercept centres them and adds 1.
-
-        A step is two products with X. A Hessian costs n·p² to form, and about 4p³ to factor.
-        """
-        rows = self._products.rows
-        step_work = 2 * self._products.work + WORK_PER_ENTRY * rows.n_rows
-        block_work = (rows.n_rows + 4 * rows.n_columns) * rows.n_columns**2
-        is_too_large = rows.n_rows * rows.n_columns > _MAX_COPIED_ENTRIES
-        if is_too_large or block_work > _BLOCK_STEPS * step_work:
-            return None
-        width = rows.n_columns + int(self._has_intercept)
-        return design(rows.take(slice(None)), self._mean, width)
-
-    def _refresh_preconditioner(self, active: _ActiveFolds, derivatives: BatchDerivatives) -> None:
-        """Factor each fold's and predictor's own block of the Hessian, if that is affordable.
-
-        It runs before a few set steps, so only folds that converge slowly pay for it. The factors
-        go into `active`, and precondition the later steps.
-        """
-        Z = self._design_if_affordable
-        if Z is None:
-            return
-        curvatures = derivatives.weighted_curvatures
-        if self._n_predictors > 1:
-            curvatures = curvatures * (1 - derivatives.curvatures)
-        n_rows, width = Z.shape
-        weighted_designs = (Z * np.sqrt(line)[:, None] for line in curvatures.reshape(-1, n_rows))
-        blocks = np.array([weighted.T @ weighted for weighted in weighted_designs])
-        blocks = blocks.reshape(*curvatures.shape[:2], width, width)
-        np.einsum("fckk->fck", blocks)[:] += derivatives.penalties[..., :width]
-        active.block_whiteners = whiteners(blocks.reshape(-1, width, width)).reshape(blocks.shape)
-        # The directions start afresh, as they were conjugate under another preconditioner.
-        active.last_squared_norm = np.zeros_like(active.last_squared_norm)
+        curvature, largest_move = rows.aim(direction)
+        longest = _MAX_GROWTH / (self._steepness * largest_move)
+        trial = np.clip(-first_slope / (curvature + penalty_curvature), -longest, longest)
+        trial = np.where(np.isfinite(trial), trial, 0.0)
+        lengths = np.zeros(len(trial))
+        too_short = np.zeros(len(trial))
+        too_long = _MAX_EXTENSION * trial
+        is_bracketed = np.zeros(len(trial), dtype=bool)
+        for n_trials in range(1, _MAX_TRIALS + 1):
+            rise = rows.advance(trial - lengths) + trial * penalty_curvature
+            lengths = trial
+            slope = first_slope + rise
+            is_steep = (np.abs(slope) > _FLAT_SLOPE * np.abs(first_slope)) & (lengths != 0)
+            if n_trials == _MAX_TRIALS or not is_steep.any():
+                break
+            falls = slope * first_slope > 0
+            is_bracketed |= ~falls
+            too_short = np.where(falls, lengths, too_short)
+            too_long = np.where(falls, too_long, lengths)
+            too_long = np.where(is_bracketed, too_long, _MAX_EXTENSION * lengths)
+            newton = lengths - slope / (rows.curvature_along_line() + penalty_curvature)
+            is_inside = (newton - too_short) * (too_long - newton) > 0
+            trial = np.where(is_inside, newton, (too_short + too_long) / 2)
+            if n_trials == _MAX_TRIALS - 1:  # where the objective is sure to have fallen
+                trial = np.where(too_short != 0, too_short, trial)
+            trial = np.where(is_steep, trial, lengths)
+        return lengths

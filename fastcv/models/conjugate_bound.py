@@ -11,15 +11,17 @@ docs/methods/conjugate-gradients.md has the proof. It calls the longest row's no
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from fastcv.arrays import EPS, FloatArray, row_norms
+from fastcv.arrays import EPS, Array, FloatArray, row_norms
+from fastcv.blocks.rows import Sums
 from fastcv.fold_stats.linear import design, whiteners
 from fastcv.fold_stats.products import Products
+from fastcv.models.conjugate_rows import BatchRows, RowBlock
 
-# A column is large where its mean square is this many times its squared scale.
+# A column is large where its mean square is this many times its penalty.
 _LARGE_MEAN_SQUARE = 100
 # Up to this many large columns are bounded by the data, and not by the penalty.
 _MAX_LARGE_COLUMNS = 32
@@ -29,27 +31,15 @@ _MAX_OFFSET = 1e3
 _MAX_NOISE = 1e-3
 
 
-@dataclass(frozen=True)
-class BatchDerivatives:
-    """The derivatives of a batch of folds' objectives, at their current coefficients."""
+class Bound(NamedTuple):
+    """How far any predictor can be from the optimum's. Each field is (folds,)."""
 
-    gradient: FloatArray
-    """(folds, predictors, columns + 1), with the penalty's part."""
-    weighted_slopes: FloatArray
-    """(folds, predictors, rows): the loss's first derivative, times the row's weight."""
-    curvatures: FloatArray
-    """(folds, predictors, rows): its second derivative or, with several predictors, the
-    probabilities p, where a row's Hessian is diag(p) − ppᵀ."""
-    weighted_curvatures: FloatArray
-    penalties: FloatArray
-    """(folds, 1, columns + 1): the diagonal of Λ."""
-
-    def intercept_curvatures(self) -> FloatArray:
-        """Return the loss's second derivative in each intercept, (folds, predictors)."""
-        totals = self.weighted_curvatures.sum(axis=2)
-        if self.curvatures.shape[1] == 1:
-            return totals
-        return totals - np.einsum("fkj,fkj->fk", self.weighted_curvatures, self.curvatures)
+    error: FloatArray
+    """Infinite where the fold is too far from its optimum for the proof to hold."""
+    first_order: FloatArray
+    """r g, which the error tends to near the optimum."""
+    rounding: FloatArray
+    """The part of that which rounding adds."""
 
 
 class PredictorBound:
@@ -57,80 +47,79 @@ class PredictorBound:
 
     The penalty says nothing of the intercept, and little of a few *large* columns, such as raw
     amounts beside a one-hot code. Those coefficients are bounded by the data's curvature instead.
+    Gradients and penalties are those on the design of `Products`.
     """
 
     def __init__(
-        self,
-        products: Products,
-        *,
-        mean: FloatArray,
-        variance: FloatArray,
-        squared_scales: FloatArray,
-        has_intercept: bool,
-        n_predictors: int,
-        steepness: float,
+        self, products: Products, *, strength: float, n_predictors: int, steepness: float
     ) -> None:
-        """Find the large columns, from each column's `mean`, `variance` and `squared_scales`."""
-        self._squared_scales = squared_scales
-        self._has_intercept = has_intercept
+        """Find the large columns, under a typical penalty of this `strength` on each."""
+        self._has_intercept = products.has_intercept
         self._n_predictors = n_predictors
         self._steepness = steepness
 
-        keeps_digits = mean**2 < _MAX_OFFSET**2 * variance
-        is_large = variance + mean**2 > _LARGE_MEAN_SQUARE * squared_scales
-        large = np.flatnonzero(is_large & keeps_digits)
-        if n_predictors > 1 or len(large) > _MAX_LARGE_COLUMNS:
-            large = large[:0]
+        mean = products.mean
+        keeps_digits = mean**2 < _MAX_OFFSET**2 * products.variance
+        is_large = keeps_digits & (products.variance + mean**2 > _LARGE_MEAN_SQUARE * strength)
+        if n_predictors > 1 or np.count_nonzero(is_large) > _MAX_LARGE_COLUMNS:
+            is_large[:] = False
+        large = np.flatnonzero(is_large)
         self._large_columns = large
         self._large_means = mean[large]
-        width = len(large) + int(has_intercept)
-        self._large_design = design(products.columns(large), mean[large], width)
+        if len(large):
+            width = len(large) + int(products.has_intercept)
+            self._large_design = design(products.columns(large), mean[large], width)
+        self._longest_squared_row = products.longest_squared_row(~is_large)
 
-        column_weights = 1 / squared_scales
-        column_weights[large] = 0.0
-        self._longest_squared_row = float(products.row_squares(column_weights).max())
-
-    def longest_rows(self, penalties: FloatArray) -> FloatArray:
-        """Return ρ for each fold, without the large columns, from Λ as (folds, columns + 1)."""
-        weakest = (self._squared_scales / penalties[:, :-1]).max(axis=1)
-        return np.sqrt(self._longest_squared_row * weakest)
-
-    def errors(
-        self, derivatives: BatchDerivatives, longest_rows: FloatArray
-    ) -> tuple[FloatArray, FloatArray]:
-        """Return a bound on any predictor's error, and the part that rounding adds, both (folds,).
-
-        The bound is infinite where the fold is too far from its optimum for the proof to hold.
-        """
-        total_curvature = derivatives.intercept_curvatures().sum(axis=1)
+    def at(self, rows: BatchRows, gradient: FloatArray, penalties: FloatArray) -> Bound:
+        """Return the bound where the rows now are. `penalties` is (folds, 1, columns + 1)."""
+        squared_slopes, free_hessian = rows.add_up(self._sums)
+        longest_rows = np.sqrt(self._longest_squared_row / penalties[:, 0, :-1].min(axis=1))
+        if self._n_predictors > 1:
+            min_curvature, max_curvature = _curvatures_of_contrasts(free_hessian)
+        else:
+            min_curvature = max_curvature = free_hessian[:, -1, -1]
         # The penalised coefficients can cancel part of a move of the others, by up to this factor.
-        slack = 1 + longest_rows * np.sqrt(total_curvature)
-        penalised_gradient = derivatives.gradient[..., :-1].copy()
+        slack = 1 + longest_rows * np.sqrt(max_curvature)
+        scaled_gradient = gradient[..., :-1] / penalties[..., :-1]
         if len(self._large_columns):
-            free_move, free_gradient = self._large_column_terms(derivatives, slack)
-            penalised_gradient[..., self._large_columns] = 0.0
+            free_move, free_gradient = self._large_column_terms(
+                free_hessian, gradient, penalties, slack
+            )
+            scaled_gradient[..., self._large_columns] = 0.0
         elif self._has_intercept:
-            min_curvature = total_curvature
-            if self._n_predictors > 1:
-                min_curvature = _min_curvature_of_contrasts(derivatives)
-            free_move = slack / np.sqrt(min_curvature + derivatives.penalties[:, 0, -1])
-            free_gradient = free_move * row_norms(derivatives.gradient[..., -1])
+            free_move = slack / np.sqrt(min_curvature + penalties[:, 0, -1])
+            free_gradient = free_move * row_norms(gradient[..., -1])
         else:
             free_move = np.zeros(len(longest_rows))
             free_gradient = np.zeros(len(longest_rows))
 
         max_move = longest_rows + free_move
-        slopes = derivatives.weighted_slopes
-        rounding = 4 * EPS * max_move * np.sqrt(fold_dot(slopes, slopes))
-        scaled_gradient = penalised_gradient / derivatives.penalties[..., :-1]
-        penalised_norm = np.sqrt(fold_dot(scaled_gradient, penalised_gradient))
-        gradient_norm = penalised_norm + free_gradient + rounding
-        margin = 1 - self._steepness * max_move * gradient_norm
-        error = np.where(margin > 0, max_move * gradient_norm / margin, np.inf)
-        return error, max_move * rounding
+        rounding = 4 * EPS * max_move**2 * np.sqrt(squared_slopes)
+        penalised_norm = np.sqrt(fold_dot(scaled_gradient, gradient[..., :-1]))
+        first_order = max_move * (penalised_norm + free_gradient) + rounding
+        margin = 1 - self._steepness * first_order
+        return Bound(np.where(margin > 0, first_order / margin, np.inf), first_order, rounding)
+
+    def _sums(self, block: RowBlock) -> Sums:
+        """Return a block's sum of squared weighted slopes, and its Hessian in the free columns.
+
+        With one predictor those are the large columns and then a column of ones. With several they
+        are the intercepts, and only the entries off the diagonal are right.
+        """
+        slopes = block.slopes
+        squared_slopes = np.einsum("fj,fj->f", (slopes * slopes).sum(axis=1), block.weights**2)
+        weighted = block.curvatures * block.weights[:, None]
+        if self._n_predictors > 1:
+            return squared_slopes, -(weighted @ block.curvatures.swapaxes(1, 2))
+        if not len(self._large_columns):
+            return squared_slopes, weighted.sum(axis=2, keepdims=True)
+        Z = np.ones((len(block.design.rows), len(self._large_columns) + 1))
+        Z[:, : self._large_design.shape[1]] = self._large_design[block.design.rows]
+        return squared_slopes, (Z.T * weighted) @ Z
 
     def _large_column_terms(
-        self, derivatives: BatchDerivatives, slack: FloatArray
+        self, hessian: FloatArray, gradient: FloatArray, penalties: FloatArray, slack: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
         """Return the parts of r and of g that the large columns and the intercept make, (folds,).
 
@@ -139,29 +128,36 @@ class PredictorBound:
         """
         large = self._large_columns
         Z = self._large_design
-        block = (Z.T * derivatives.weighted_curvatures) @ Z
-        np.einsum("fkk->fk", block)[:, : len(large)] += derivatives.penalties[:, 0, large]
+        width = Z.shape[1]
+        block = hessian[:, :width, :width].copy()
+        np.einsum("fkk->fk", block)[:, : len(large)] += penalties[:, 0, large]
         whitener = whiteners(block)
         noise = 8 * EPS * np.einsum("fkk,fk->f", block, row_norms(whitener) ** 2)
         slack = np.where(noise < _MAX_NOISE, slack + 1, np.inf)
 
-        centred_gradient = derivatives.gradient[..., [*large, -1]]
+        centred_gradient = gradient[..., [*large, -1]]
         centred_gradient[..., :-1] -= centred_gradient[..., -1:] * self._large_means
-        whitened_gradient = centred_gradient[..., : Z.shape[1]] @ whitener
+        whitened_gradient = centred_gradient[..., :width] @ whitener
         longest_row = row_norms(Z @ whitener).max(axis=1)
         return slack * longest_row, slack * row_norms(whitened_gradient)[:, 0]
 
 
-def _min_curvature_of_contrasts(derivatives: BatchDerivatives) -> FloatArray:
-    """Return the second smallest eigenvalue of the intercepts' Hessian, (folds,).
+def _curvatures_of_contrasts(hessian: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return the least curvature in the intercepts, and W, from their Hessian off its diagonal.
 
-    The smallest is zero, because adding one number to every class's logit changes nothing.
+    Its rows sum to zero, because adding one number to every class's logit changes nothing. That
+    gives its diagonal without cancellation, and makes the second smallest eigenvalue the one that
+    counts.
     """
-    hessian = -derivatives.weighted_curvatures @ derivatives.curvatures.swapaxes(1, 2)
-    np.einsum("fkk->fk", hessian)[:] -= hessian.sum(axis=2)
-    return np.linalg.eigvalsh(np.nan_to_num(hessian))[:, 1]
+    hessian = np.nan_to_num(hessian)
+    diagonal = np.einsum("fkk->fk", hessian)
+    diagonal[:] = 0.0
+    diagonal[:] = -hessian.sum(axis=2)
+    max_curvature = 2 * diagonal.max(axis=1)
+    rounding = hessian.shape[1] * EPS * max_curvature
+    return np.linalg.eigvalsh(hessian)[:, 1] - rounding, max_curvature
 
 
-def fold_dot(a: FloatArray, b: FloatArray) -> FloatArray:
+def fold_dot(a: Array, b: Array) -> Array:
     """Return each fold's inner product of two arrays of (folds, predictors, anything)."""
-    return np.einsum("fkj,fkj->f", a, b)
+    return (a.reshape(len(a), 1, -1) @ b.reshape(len(b), -1, 1))[:, 0, 0]

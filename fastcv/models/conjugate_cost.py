@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from fastcv.blocks import batch_sizes
 from fastcv.fold_stats.sparsity import product_work
 from fastcv.models.contract import Workload
 from fastcv.routes import Budget, Cost, Route, RouteName
@@ -16,7 +17,7 @@ USUAL_STEPS = 60
 """The steps that scaled data takes to reach a logit's tolerance."""
 MAX_STEPS = 1500
 """The steps after which a fold is given up, whatever the budget."""
-WORK_PER_ENTRY = 150
+WORK_PER_ENTRY = 80
 """NumPy's work in one step on each predictor and each coefficient, in multiply-adds."""
 # The calls from Python in one step, in the multiply-adds that take as long.
 _CALL_WORK = 3e6
@@ -24,6 +25,22 @@ _CALL_WORK = 3e6
 _VECTORS_PER_PRODUCT = 8
 # A step holds about this many arrays of predictors, and as many of coefficients.
 _ARRAYS = 8
+# Products reach their full speed at about so many vectors, and calls at so many predictors.
+_DENSE_VECTORS = 64
+_SPARSE_VECTORS = 16
+_BATCH_PREDICTORS = 2**17
+
+
+def folds_per_batch(n_rows: int, n_columns: int, n_predictors: int, is_sparse: bool) -> int:
+    """Return how many folds take their steps together.
+
+    They must be enough to repay the calls from Python, and reading X. Beyond that fewer are better,
+    as they stay in cache, and a fold that is alone skips its held-out rows.
+    """
+    entries_per_fold = n_predictors * (n_rows + n_columns)
+    n_vectors = _SPARSE_VECTORS if is_sparse else min(_DENSE_VECTORS, n_columns // 4)
+    enough = max(_BATCH_PREDICTORS // entries_per_fold, n_vectors // n_predictors)
+    return max(1, min(enough, batch_sizes.MEMORY_ENTRIES // entries_per_fold))
 
 
 def work_per_product(workload: Workload) -> float:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, Segments
+from fastcv.arrays import FloatArray, IntArray, Segments, indices
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.products import Products
 from fastcv.models.conjugate import ConjugateGradients
@@ -20,6 +21,8 @@ from fastcv.routes import OverBudget
 
 # From this many folds, it pays to start them all from the fit on all rows.
 _MANY_FOLDS = 16
+# That fit is no fold's optimum, so a closer one than this would not shorten their steps.
+_START_TOLERANCE = 1e-2
 
 
 def solve_path(
@@ -44,11 +47,9 @@ def solve_path(
     strata = first.strata
     solver = ConjugateGradients(
         products,
-        first.derivatives,
+        lambda rows: replace(first, target=first.target[rows]).derivatives,
         steepness=first.steepness,
-        weight=first.weight,
-        squared_scales=first.penalty.overall[:n_columns],
-        has_intercept=has_intercept,
+        strength=first.penalty.strength,
         n_predictors=n_predictors,
     )
 
@@ -58,44 +59,46 @@ def solve_path(
             return np.array(penalties[:, : n_columns + 1], order="C")
         return np.pad(penalties[:, :n_columns], ((0, 0), (0, 1)))
 
-    start = np.zeros((1, n_predictors, n_columns + 1))
+    # For each strength, what the fit on all rows gains on that of the strength before.
+    shifts = np.zeros((len(problems), 1, n_predictors, n_columns + 1))
     if len(folds) >= _MANY_FOLDS:
-        start = solver.solve(
-            weights=first.weight[None],
-            penalties=for_one_predictor(first.penalty.overall[None]),
-            start=start,
-            tolerances=lambda _active, _predictors: np.full(1, task.rtol),
-            allowance=allowance,
-        ).coefs
+        overall = np.zeros(shifts.shape[1:])
+        for problem, shift in zip(problems, shifts, strict=True):
+            fit = solver.solve(
+                weights=first.weight[None],
+                penalties=for_one_predictor(problem.penalty.overall[None]),
+                start=overall,
+                test_sets=Segments(indices(0), np.zeros(2, dtype=np.int64)),
+                tolerances=lambda *_: np.full(1, _START_TOLERANCE),
+                allowance=allowance,
+            )
+            shift[:] = fit.coefs - overall
+            overall = fit.coefs
 
     def solve_batch(batch: IntArray) -> None:
         """Fill in some folds. Each strength starts from their fits under the one before."""
         weights = folds.train_counts(batch) * first.weight * first.factors_of(batch)[:, strata]
-        test_sets = folds.test_sets.select(batch)
-        coefs = np.repeat(start, len(batch), axis=0)
-        for problem, outcome in zip(problems, outcomes, strict=True):
+        coefs = np.zeros((len(batch), n_predictors, n_columns + 1))
+        for problem, shift, outcome in zip(problems, shifts, outcomes, strict=True):
             fit = solver.solve(
                 weights=weights,
                 penalties=for_one_predictor(problem.penalty.of_folds(batch)),
-                start=coefs,
-                tolerances=partial(_tolerances, task, test_sets),
+                start=coefs + shift,
+                test_sets=folds.test_sets.select(batch),
+                tolerances=partial(_tolerances, task),
                 allowance=allowance,
             )
             if not fit.proved.all():
                 raise OverBudget
             coefs = fit.coefs
-            held_out = fit.predictors[test_sets.list_numbers, :, test_sets.rows]
-            outcome.predictors.reshape(-1, n_predictors)[folds.test_sets.positions(batch)] = (
-                held_out
-            )
+            positions = folds.test_sets.positions(batch)
+            outcome.predictors.reshape(-1, n_predictors)[positions] = fit.held_out
             outcome.status[batch] = Status.SOLVED
             if outcome.coefficients:
                 outcome.coefficients.values[0, batch] = coefs
             task.progress.advance(len(batch))
 
-    batches = solver.batches(np.flatnonzero(objective.fittable))
-    for _ in task.rows.workers.map_nested(solve_batch, batches):
-        pass
+    solver.in_batches(solve_batch, np.flatnonzero(objective.fittable))
     return iter(outcomes)
 
 
@@ -109,17 +112,13 @@ def _empty_outcome(task: Task, n_predictors: int) -> GlmOutcome:
     return GlmOutcome.unsolved(task.folds, n_predictors, coefficients)
 
 
-def _tolerances(
-    task: Task, test_sets: Segments, active: IntArray, predictors: FloatArray
-) -> FloatArray:
-    """Return the error that each active fold's linear predictors may have, (active folds,).
+def _tolerances(task: Task, test_sets: Segments, held_out: Callable[[], FloatArray]) -> FloatArray:
+    """Return the error that the linear predictors of each of these folds may have, (folds,).
 
-    `test_sets` has the held-out rows of the whole batch. If only their labels are wanted, the error
-    may be as large as the smallest move that would change one.
+    If only the labels of their held-out rows are wanted, the error may be as large as the smallest
+    move that would change one.
     """
     if not task.wants_only_labels:
-        return np.full(len(active), SAFETY * task.rtol)
-    active_tests = test_sets.select(active)
-    held_out = predictors[active_tests.list_numbers, :, active_tests.rows]
-    smallest_margins = active_tests.reduce(margins(held_out), np.minimum)
+        return np.full(len(test_sets), SAFETY * task.rtol)
+    smallest_margins = test_sets.reduce(margins(held_out()), np.minimum)
     return SAFETY * np.maximum(task.rtol, smallest_margins)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
+from fastcv.arrays import unit_weights
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.products import Products
 from fastcv.models.conjugate_cost import StepAllowance
@@ -29,6 +32,8 @@ class RouteSolver:
     """The heaviest row's weight / (the weakest penalty × the tolerance): see `row_space`."""
     n_parts: int = 1
     """The models that make up one candidate, and so share its budget."""
+    _products: list[Products] = field(default_factory=list)
+    """Empty until conjugate gradients first need them."""
 
     def solve_path(
         self, objective: GlmObjective, strengths: Sequence[Strength]
@@ -42,7 +47,8 @@ class RouteSolver:
         task = self.task
         if task.route == RouteName.CONJUGATE_GRADIENTS:
             allowance = self._step_allowance(objective)
-            return no_hessian.solve_path(task, objective, strengths, self._products, allowance)
+            products = self._products_for(objective)
+            return no_hessian.solve_path(task, objective, strengths, products, allowance)
         if task.maps and task.route == RouteName.NEWTON_PER_FOLD:
             return mapped.solve_path_by_newton(task, objective, strengths)
         if task.maps:
@@ -70,9 +76,21 @@ class RouteSolver:
             n_fits=workload.n_fits * self.n_parts,
         )
 
-    @cached_property
-    def _products(self) -> Products:
-        return Products(self.task.rows)
+    def _products_for(self, objective: GlmObjective) -> Products:
+        """Return the task's design. Any scales give the same optima, so the first are kept."""
+        if not self._products:
+            task = self.task
+            rows = task.rows
+            scales = objective.scales
+            products = Products(
+                rows,
+                weight=unit_weights(rows.n_rows) if task.weight is None else task.weight,
+                squared_scales=np.ones(rows.n_columns) if scales is None else scales.overall,
+                intercept_penalty=self.intercept_penalty,
+                n_vectors=Workload.of(task).n_fits * self.n_parts * objective.n_predictors,
+            )
+            self._products.append(products)
+        return self._products[0]
 
     @cached_property
     def _task_in_row_space(self) -> Task:

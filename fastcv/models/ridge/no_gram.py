@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, indices
-from fastcv.blocks.rows import Sums
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.products import Products
 from fastcv.models.conjugate import ConjugateGradients
 from fastcv.models.conjugate_cost import StepAllowance
+from fastcv.models.conjugate_rows import Derivatives
 from fastcv.models.contract import Batch, Status
 from fastcv.models.links import IDENTITY
 from fastcv.models.ridge.problem import RidgeProblem
@@ -48,30 +48,31 @@ def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -
                 weights=weights,
                 penalties=alphas[candidate] * squared_scales,
                 start=coefs,
+                test_sets=test_sets,
                 tolerances=lambda active, _: np.full(len(active), tolerance),
                 allowance=allowance,
             )
             if not fit.proved.all():
                 raise OverBudget
             coefs = fit.coefs
-            held_out = fit.predictors[test_sets.list_numbers, 0, test_sets.rows]
-            values[candidate, folds.test_sets.positions(batch), target] = held_out
+            values[candidate, folds.test_sets.positions(batch), target] = fit.held_out[:, 0]
             if coefficients is not None:
                 coefficients.values[candidate, batch, target] = coefs[:, 0]
 
-    products = Products(rows)
+    products = Products(
+        rows,
+        weight=problem.weight,
+        squared_scales=problem.squared_scales,
+        intercept_penalty=0.0 if problem.model.intercept else None,
+        n_vectors=len(alphas) * len(folds) * n_targets,
+    )
     for target in range(n_targets):
         solver = ConjugateGradients(
             products,
-            partial(_squared_error_derivatives, problem.targets[target]),
+            partial(_squared_error, problem.targets[target]),
             steepness=0.0,  # the squared error's curvature never changes
-            weight=problem.weight,
-            squared_scales=problem.squared_scales,
-            has_intercept=problem.model.intercept,
         )
-        batches = solver.batches(indices(len(folds)))
-        for _ in rows.workers.map_nested(partial(solve_batch, solver, target), batches):
-            pass
+        solver.in_batches(partial(solve_batch, solver, target), indices(len(folds)))
     return Batch(
         candidates=indices(len(alphas)),
         folds=indices(len(folds)),
@@ -82,6 +83,7 @@ def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -
     )
 
 
-def _squared_error_derivatives(target: FloatArray, predictors: FloatArray) -> Sums:
-    """Return the first and second derivatives of ½ (predictor − target)²."""
-    return predictors - target, np.broadcast_to(1.0, predictors.shape)
+def _squared_error(target: FloatArray, rows: IntArray) -> Derivatives:
+    """Return what gives the first and second derivatives of ½ (predictor − target)² on the rows."""
+    own_target = target[rows]
+    return lambda predictors: (predictors - own_target, np.ones_like(predictors))
