@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -49,12 +48,10 @@ class Products:
         weight: FloatArray,
         squared_scales: FloatArray,
         intercept_penalty: float | None,
-        n_vectors: int,
     ) -> None:
         """Copy X. It is centred only if a free intercept, of penalty 0, absorbs that.
 
-        `weight` and `squared_scales` are those of a typical fold. `n_vectors` is how many vectors
-        of coefficients will be solved for in all, which says how much the `spectrum` may cost.
+        `weight` and `squared_scales` are those of a typical fold.
         """
         self.rows = rows
         self.work = product_work(rows.X)
@@ -62,8 +59,6 @@ class Products:
         self.scales = np.sqrt(squared_scales)
         self.centre = np.zeros(rows.n_columns)
         self.is_sparse = sparse.issparse(rows.X) or self.work < rows.X.size
-        self._weight = weight
-        self._n_vectors = n_vectors
         shares = weight / weight.sum()
         if self.is_sparse:
             self._sparse = self._sparse_design()
@@ -78,19 +73,18 @@ class Products:
         self.mean: FloatArray = mean[:-1] * self.has_intercept
         self.variance: FloatArray = np.maximum(mean_square[:-1] - self.mean**2, 0.0)
 
-    @cached_property
-    def spectrum(self) -> Spectrum:
-        """The leading directions of Z's covariance. On sparse X they would cost too much to use."""
-        if self.is_sparse:
-            return Spectrum.diagonal(self.variance)
-        in_use = np.flatnonzero(self._weight)
-        return Spectrum.of(self.single, in_use, self.mean, self.variance, self._n_vectors)
+    def spectrum(self, weights: Array, count: int) -> Spectrum:
+        """Return the covariance of Z's columns, with `weights` and `count` as in `Spectrum.of`."""
+        found = Spectrum.of(self.single, weights, count, self.rows.workers) if count else None
+        return found or Spectrum.diagonal(self.variance)
 
-    def block(self, rows: IntArray) -> DesignBlock:
+    def block(self, rows: IntArray) -> DenseBlock | SparseBlock:
         """Return these increasing rows of Z. They are copied unless they are consecutive."""
         if len(rows) == self.rows.n_rows:
-            return DesignBlock(self, rows, self.single)
-        return DesignBlock(self, rows, self.single[slice_if_consecutive(rows)])
+            Z = self.single
+        else:
+            Z = self.single[slice_if_consecutive(rows)]
+        return SparseBlock(rows, Z) if self.is_sparse else DenseBlock(rows, Z)
 
     def exact_rows(self, rows: IntArray) -> ExactRows:
         """Return these increasing rows of Z, for products in float64."""
@@ -155,44 +149,58 @@ class Products:
 
 
 @dataclass(frozen=True)
-class DesignBlock:
-    """Some rows of Z, for products in float32. Vectors are the rows of a C-ordered matrix."""
+class DenseBlock:
+    """Some rows of Z, for products in float32. Vectors are the lines of a C-ordered matrix."""
 
-    products: Products
     rows: IntArray
-    Z: Array | sparse.csr_array
+    Z: Array
 
     def times(self, vectors: Array) -> Array:
         """Return vectors @ Zᵀ, (vectors, rows)."""
-        if self.products.is_sparse:
-            return np.ascontiguousarray((self.Z @ vectors.T).T)
         if self._is_thin(vectors):
             return thin.times(self.Z, vectors)
         return vectors @ self.Z.T
 
     def transposed_times(self, vectors: Array) -> Array:
         """Return vectors @ Z, (vectors, columns + 1)."""
-        if self.products.is_sparse:
-            return (self._transposed @ vectors.T).T
         if self._is_thin(vectors):
             return thin.transposed_times(self.Z, vectors)
         return vectors @ self.Z
 
-    def transposed_squares_times(self, vectors: Array) -> Array:
-        """Return vectors @ Z², where each entry of a sparse Z is squared."""
-        return (self._transposed.power(2) @ vectors.T).T
-
     def dense(self) -> FloatArray:
-        """Return these rows as a dense float64 matrix."""
-        Z = self.Z.toarray() if self.products.is_sparse else self.Z
-        return Z.astype(np.float64)
-
-    @cached_property
-    def _transposed(self) -> sparse.csc_array:
-        return self.Z.T
+        """Return these rows in float64."""
+        return self.Z.astype(np.float64)
 
     def _is_thin(self, vectors: Array) -> bool:
         return 1 < len(vectors) < _MANY_VECTORS and self.Z.shape[1] >= _FEW_COLUMNS
+
+
+class SparseBlock:
+    """Has the methods of `DenseBlock`, for a sparse Z. It is kept by rows and by columns."""
+
+    def __init__(self, rows: IntArray, Z: sparse.csr_array) -> None:
+        self.rows = rows
+        self._Z = Z
+        self._by_rows = _kernel_arguments(Z)
+        self._by_columns = _kernel_arguments(Z.T.tocsr())
+
+    def times(self, vectors: Array) -> Array:
+        return thin.sparse_transposed_times(*self._by_columns, vectors)
+
+    def transposed_times(self, vectors: Array) -> Array:
+        return thin.sparse_transposed_times(*self._by_rows, vectors)
+
+    def transposed_squares_times(self, vectors: Array) -> Array:
+        """Return vectors @ Z², where each entry of Z is squared."""
+        starts, columns, entries, n_columns = self._by_rows
+        return thin.sparse_transposed_times(starts, columns, entries**2, n_columns, vectors)
+
+    def dense(self) -> FloatArray:
+        return self._Z.toarray().astype(np.float64)
+
+
+def _kernel_arguments(Z: sparse.csr_array) -> tuple[IntArray, IntArray, Array, int]:
+    return Z.indptr.astype(np.int64), Z.indices.astype(np.int64), Z.data[None], Z.shape[1]
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ import math
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ import numpy as np
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks import batch_sizes
 from fastcv.fold_stats.products import Products
+from fastcv.fold_stats.spectrum import Spectrum, count_directions
 from fastcv.models.conjugate_bound import PredictorBound, fold_dot
 from fastcv.models.conjugate_cost import WORK_PER_ENTRY, StepAllowance, folds_per_batch
 from fastcv.models.conjugate_preconditioners import OwnBlocks, SharedCovariance
@@ -31,25 +33,29 @@ from fastcv.models.conjugate_rows import BatchRows, Loss
 
 # The preconditioner is renewed before these steps. The curvatures change most in the first few.
 _RENEWAL_STEPS = (0, 2, 6, 18, 54, 162, 486)
+# The pilot's curvatures are near enough to their last after so many steps, with so many directions.
+_PILOT_STEPS = 5
+_PILOT_DIRECTIONS = 48
 # Each predictor's own block is factored once that costs at most this share of the steps so far.
 _BLOCK_SHARE = 1.0
 # Weighting an entry of X for a block, in the multiply-adds that take as long.
 _SCALING_WORK = 20
 # The sums of float32 products are trusted until the gradient has shrunk by this factor.
-_TRUSTED_SHRINKAGE = 1e-5
+_TRUSTED_SHRINKAGE = 1e-6
 # A warm start's own rounding is that of a step from a gradient of about this norm.
-_START_NORM = 30.0
-# The bound is first looked at under this norm, which is about a standard error from the optimum.
+_START_NORM = 100.0
+# The bound is first looked at under this norm, about a standard error from the optimum, divided by
+# the number of held-out rows. The least margin of their labels falls in that proportion.
 _FIRST_CHECK = 0.3
-# After that it is looked at whenever the gradient has shrunk by this factor, if not sooner.
-_SHRINKAGE_PER_CHECK = 1e-2
-# The bound is expected to shrink as the gradient does, and this share of the tolerance is aimed at.
+# It is expected to shrink as the norm does, and this share of the tolerance is aimed at.
 _AIM = 0.7
+# If that is over the square of this factor away, it is looked at again this factor short of the aim.
+_LAST_STRETCH = 20.0
 # A fold goes on while its bound is this many times the part that rounding adds, which may yet fall.
 _FAR = 1e3
 # Folds leave a batch of at least this many vectors once this share of them is finished.
 _MIN_VECTORS_TO_SHRINK = 16
-_SHRINK_SHARE = 0.6
+_SHRINK_SHARE = 0.81
 # A line search ends where the slope is within this share of its first, or after so many trials.
 _FLAT_SLOPE = 0.2
 _MAX_TRIALS = 12
@@ -110,6 +116,8 @@ class ConjugateGradients:
         loss: Loss,
         *,
         steepness: float,
+        weight: FloatArray,
+        n_fits: int,
         strength: float = 1.0,
         n_predictors: int = 1,
     ) -> None:
@@ -119,17 +127,57 @@ class ConjugateGradients:
         ----------
         steepness
             M, such that moving a predictor by t changes its curvature by at most e^(M|t|) times.
+        weight
+            (rows,): the weights of a typical fold.
+        n_fits
+            The folds times the penalties, which share the cost of the preconditioner.
         strength
             A typical fold's Λ is this times the squared scales of `products`.
         """
         self._products = products
         self._loss = loss
         self._n_predictors = n_predictors
+        self._weight = weight
         # With several predictors, two can move apart by twice the largest move.
         self._steepness = steepness * min(2, n_predictors)
         self._bound = PredictorBound(
             products, strength=strength, n_predictors=n_predictors, steepness=self._steepness
         )
+        self._n_directions = 0  # on sparse X they would cost more than the products
+        if not products.is_sparse:
+            shape = np.count_nonzero(weight), products.rows.n_columns
+            self._n_directions = count_directions(*shape, n_vectors=n_fits * n_predictors)
+        self._spectrum: Spectrum | None = None
+
+    def pilot(self, penalties: FloatArray) -> FloatArray:
+        """Take a few steps on a typical fold, and precondition all folds by its curvatures.
+
+        `penalties` is (1, columns + 1). Returns its coefficients, from which the folds may start.
+        They are zero where that would not pay, as the curvatures matter little to a few directions.
+        """
+        products = self._products
+        start = np.zeros((1, self._n_predictors, products.rows.n_columns + 1))
+        has_all = self._n_directions == products.rows.n_columns
+        is_tall = np.count_nonzero(self._weight) > products.rows.n_columns
+        if not (has_all or (self._n_directions and self._n_predictors > 1 and is_tall)):
+            return start
+        rows = self.batch(self._weight[None])
+        active = self._initial_state(rows, penalties, start)
+        spectrum = products.spectrum(self._weight[None], min(self._n_directions, _PILOT_DIRECTIONS))
+        for step in range(_PILOT_STEPS):
+            if step in _RENEWAL_STEPS:
+                preconditioner = SharedCovariance.at(rows, products, spectrum, active.penalties)
+            self._take_step(rows, active, self._precondition(active, preconditioner)[0])
+        if not np.isfinite(active.coefs).all():
+            return start
+        self._spectrum = products.spectrum(rows.mean_curvatures(), self._n_directions)
+        return products.from_design(active.coefs)
+
+    def batch(self, weights: FloatArray, test_sets: Segments | None = None) -> BatchRows:
+        """Return the rows of some folds, from their weights, (folds, rows), and held-out rows."""
+        if test_sets is None:
+            test_sets = Segments(indices(0), np.zeros(len(weights) + 1, dtype=np.int64))
+        return BatchRows(self._products, self._loss, weights, test_sets, self._n_predictors)
 
     def in_batches(self, work: Callable[[IntArray], None], chosen: IntArray) -> None:
         """Run `work` on batches of the chosen folds.
@@ -145,7 +193,7 @@ class ConjugateGradients:
             size = min(size, math.ceil(len(chosen) / n_threads))
         batches = split_evenly(chosen, size)
         n_whole = len(batches) - len(batches) % n_threads
-        _ = products.spectrum  # before the threads would each work it out
+        self._shared_spectrum()  # before the threads would each work it out
         for _ in rows.workers.map(work, batches[:n_whole]):
             pass
         for _ in rows.workers.map_nested(work, batches[n_whole:]):
@@ -153,27 +201,26 @@ class ConjugateGradients:
 
     def solve(
         self,
+        batch: BatchRows,
         *,
-        weights: FloatArray,
         penalties: FloatArray,
         start: FloatArray,
-        test_sets: Segments,
         tolerances: Tolerances,
         allowance: StepAllowance,
     ) -> ConjugateFit:
         """Iterate from the coefficients `start` until each fold is proved, or can't be.
 
-        `weights` is (folds, rows), and `penalties` (folds, columns + 1). A fold is proved once a
+        `penalties` is (folds, columns + 1). A fold is proved once a
         bound on its predictors' error is within `tolerances`. It is given up if rounding alone
         exceeds that, or at the allowance's last step. Raises `OverBudget` if the allowance's budget
         is spent.
         """
         products = self._products
-        rows = BatchRows(products, self._loss, weights, test_sets, self._n_predictors)
+        rows = batch.fresh()
         active = self._initial_state(rows, penalties, start)
         fit = ConjugateFit(
             coefs=np.zeros_like(start),
-            held_out=np.zeros((len(test_sets.rows), self._n_predictors)),
+            held_out=np.zeros((len(batch.test_sets.rows), self._n_predictors)),
             proved=np.zeros(len(start), dtype=bool),
         )
         preconditioner: SharedCovariance | OwnBlocks
@@ -187,28 +234,51 @@ class ConjugateGradients:
             if step == 0:
                 active.least_trusted = _TRUSTED_SHRINKAGE * np.fmax(norm, _START_NORM * start.any())
 
-            if not (norm > np.maximum(active.next_check, active.least_trusted)).any():
-                _, is_open = self._check(rows, active, norm, tolerances)
-                is_untrusted = norm <= active.least_trusted
-                if self._is_worth_a_proof(is_open) or is_untrusted.any():
-                    self._evaluate_exactly(rows, active)
-                    descent, norm = self._precondition(active, preconditioner)
-                    active.least_trusted = _TRUSTED_SHRINKAGE * norm
-                    is_close, is_open = self._check(rows, active, norm, tolerances)
-                    if not is_open.all():
-                        fit.coefs[active.positions] = products.from_design(active.coefs)
-                        fit.held_out[test_sets.positions(active.positions)] = rows.held_out(
-                            active.coefs
-                        )
-                        fit.proved[active.positions] = is_close
-                        if not is_open.any():
-                            break
-                        rows.keep(is_open)
-                        active = active.select(is_open)
-                        preconditioner = preconditioner.select(is_open)
-                        descent = descent[is_open]
+            if self._seems_finished(rows, active, norm, tolerances):
+                self._evaluate_exactly(rows, active)
+                descent, norm = self._precondition(active, preconditioner)
+                active.least_trusted = _TRUSTED_SHRINKAGE * norm
+                held_out = cache(partial(rows.held_out, active.coefs))
+                tolerance = tolerances(rows.test_sets, held_out)
+                is_close, is_open = self._check(rows, active, norm, tolerance)
+                if not is_open.all():
+                    fit.coefs[active.positions] = products.from_design(active.coefs)
+                    fit.held_out[batch.test_sets.positions(active.positions)] = held_out()
+                    fit.proved[active.positions] = is_close
+                    if not is_open.any():
+                        break
+                    rows.keep(is_open)
+                    active = active.select(is_open)
+                    preconditioner = preconditioner.select(is_open)
+                    descent = descent[is_open]
             self._take_step(rows, active, descent)
         return fit
+
+    def _shared_spectrum(self) -> Spectrum:
+        """Return the pilot's covariance, or else that of the rows under their weights alone."""
+        if self._spectrum is None:
+            self._spectrum = self._products.spectrum(self._weight[None], self._n_directions)
+        return self._spectrum
+
+    def _seems_finished(
+        self, rows: BatchRows, active: _ActiveFolds, norm: FloatArray, tolerances: Tolerances
+    ) -> bool:
+        """Return whether enough folds are as far as they can go without an exact pass."""
+        is_untrusted = ~(norm > active.least_trusted)
+        if not self._are_enough(is_untrusted | (norm <= active.next_check)):
+            return False
+        if self._are_enough(is_untrusted):
+            return True
+        tolerance = tolerances(rows.test_sets, partial(rows.held_out, active.coefs))
+        _, is_open = self._check(rows, active, norm, tolerance)
+        return self._are_enough(is_untrusted | ~is_open)
+
+    def _are_enough(self, is_waiting: BoolArray) -> bool:
+        """Return whether these are all of the folds, or so many that the others may as well stop."""
+        n_waiting = np.count_nonzero(is_waiting)
+        if len(is_waiting) * self._n_predictors < _MIN_VECTORS_TO_SHRINK:
+            return n_waiting == len(is_waiting)
+        return n_waiting >= _SHRINK_SHARE * len(is_waiting)
 
     def _initial_state(
         self, rows: BatchRows, penalties: FloatArray, start: FloatArray
@@ -222,37 +292,33 @@ class ConjugateGradients:
             gradient=self._on_contrasts(rows.evaluate_roughly(coefs) + penalties * coefs),
             direction=np.zeros(start.shape, dtype=np.float32),
             gradient_change=np.zeros(start.shape, dtype=np.float32),
-            next_check=np.full(len(start), _FIRST_CHECK),
+            next_check=_FIRST_CHECK / np.maximum(1, rows.test_sets.sizes),
             least_trusted=np.zeros(len(start)),
         )
 
     def _evaluate_exactly(self, rows: BatchRows, active: _ActiveFolds) -> None:
         """Replace the sums of the steps by products in float64, on which a proof can rest."""
         coefs = self._on_contrasts(active.coefs)
-        active.gradient = self._on_contrasts(rows.evaluate_exactly(coefs) + active.penalties * coefs)
+        active.gradient = self._on_contrasts(
+            rows.evaluate_exactly(coefs) + active.penalties * coefs
+        )
 
     def _check(
-        self, rows: BatchRows, active: _ActiveFolds, norm: FloatArray, tolerances: Tolerances
+        self, rows: BatchRows, active: _ActiveFolds, norm: FloatArray, tolerance: FloatArray
     ) -> tuple[BoolArray, BoolArray]:
         """Return which folds are within their tolerance, and which of the others still can be.
 
         That is a proof only straight after `_evaluate_exactly`. It also sets the next check.
         """
         bound = self._bound.at(rows, active.gradient, active.penalties)
-        tolerance = tolerances(rows.test_sets, lambda: rows.held_out(active.coefs))
         is_close = bound.error <= tolerance
-        is_hopeless = ~(bound.rounding < tolerance) & ~(bound.first_order > _FAR * bound.rounding)
-        is_open = ~is_close & ~is_hopeless & (norm > 0)
-        needed = _AIM * tolerance / (1 + self._steepness * tolerance) / bound.first_order
-        shrinkage = np.clip(np.nan_to_num(needed), _SHRINKAGE_PER_CHECK, _AIM)
+        can_improve = (bound.rounding < tolerance) | (bound.first_order > _FAR * bound.rounding)
+        is_open = ~is_close & can_improve & (norm > 0)
+        largest_first_order = tolerance / (1 + self._steepness * tolerance)
+        shrinkage = _AIM * largest_first_order / bound.first_order
+        shrinkage[shrinkage < _LAST_STRETCH**-2] *= _LAST_STRETCH
         active.next_check = np.where(is_open, shrinkage * norm, np.inf)
         return is_close, is_open
-
-    def _is_worth_a_proof(self, is_open: BoolArray) -> bool:
-        """Return whether all folds seem finished, or enough to repay an exact pass over all."""
-        n_finished = np.count_nonzero(~is_open)
-        is_large = len(is_open) * self._n_predictors >= _MIN_VECTORS_TO_SHRINK
-        return n_finished == len(is_open) or (is_large and n_finished >= _SHRINK_SHARE * len(is_open))
 
     def _preconditioner(
         self, rows: BatchRows, active: _ActiveFolds, step: int
@@ -270,7 +336,7 @@ class ConjugateGradients:
         if block_work < _BLOCK_SHARE * step * step_work and n_entries <= batch_sizes.MAX_ENTRIES:
             if blocks := OwnBlocks.at(rows, products, active.penalties):
                 return blocks
-        return SharedCovariance.at(rows, products, active.penalties)
+        return SharedCovariance.at(rows, products, self._shared_spectrum(), active.penalties)
 
     def _precondition(
         self, active: _ActiveFolds, preconditioner: SharedCovariance | OwnBlocks

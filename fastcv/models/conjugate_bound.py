@@ -19,7 +19,7 @@ from fastcv.arrays import EPS, Array, FloatArray, row_norms
 from fastcv.blocks.rows import Sums
 from fastcv.fold_stats.linear import design, whiteners
 from fastcv.fold_stats.products import Products
-from fastcv.models.conjugate_rows import BatchRows, RowBlock
+from fastcv.models.conjugate_rows import BatchRows, RowBlock, intercept_hessians
 
 # A column is large where its mean square is this many times its penalty.
 _LARGE_MEAN_SQUARE = 100
@@ -105,13 +105,13 @@ class PredictorBound:
         """Return a block's sum of squared weighted slopes, and its Hessian in the free columns.
 
         With one predictor those are the large columns and then a column of ones. With several they
-        are the intercepts, and only the entries off the diagonal are right.
+        are the intercepts, whose couplings stand for their Hessian.
         """
         slopes = block.slopes
         squared_slopes = np.einsum("fj,fj->f", (slopes * slopes).sum(axis=1), block.weights**2)
-        weighted = block.curvatures * block.weights[:, None]
         if self._n_predictors > 1:
-            return squared_slopes, -(weighted @ block.curvatures.swapaxes(1, 2))
+            return squared_slopes, block.class_couplings()
+        weighted = block.curvatures * block.weights[:, None]
         if not len(self._large_columns):
             return squared_slopes, weighted.sum(axis=2, keepdims=True)
         Z = np.ones((len(block.design.rows), len(self._large_columns) + 1))
@@ -142,20 +142,15 @@ class PredictorBound:
         return slack * longest_row, slack * row_norms(whitened_gradient)[:, 0]
 
 
-def _curvatures_of_contrasts(hessian: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Return the least curvature in the intercepts, and W, from their Hessian off its diagonal.
+def _curvatures_of_contrasts(couplings: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return the least curvature in the intercepts of several classes, and W, both (folds,).
 
-    Its rows sum to zero, because adding one number to every class's logit changes nothing. That
-    gives its diagonal without cancellation, and makes the second smallest eigenvalue the one that
-    counts.
+    The first is their Hessian's second smallest eigenvalue, as the smallest is always zero.
     """
-    hessian = np.nan_to_num(hessian)
-    diagonal = np.einsum("fkk->fk", hessian)
-    diagonal[:] = 0.0
-    diagonal[:] = -hessian.sum(axis=2)
-    max_curvature = 2 * diagonal.max(axis=1)
-    rounding = hessian.shape[1] * EPS * max_curvature
-    return np.linalg.eigvalsh(hessian)[:, 1] - rounding, max_curvature
+    hessians = intercept_hessians(couplings)
+    max_curvature = 2 * np.einsum("fkk->fk", hessians).max(axis=1)
+    rounding = hessians.shape[1] * EPS * max_curvature
+    return np.linalg.eigvalsh(hessians)[:, 1] - rounding, max_curvature
 
 
 def fold_dot(a: Array, b: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcv.blocks import batch_sizes
-from fastcv.fold_stats.sparsity import product_work
+from fastcv.fold_stats.sparsity import product_work, sparse_work
 from fastcv.models.contract import Workload
 from fastcv.routes import Budget, Cost, Route, RouteName
 
@@ -18,11 +18,15 @@ USUAL_STEPS = 60
 MAX_STEPS = 1500
 """The steps after which a fold is given up, whatever the budget."""
 WORK_PER_ENTRY = 80
-"""NumPy's work in one step on each predictor and each coefficient, in multiply-adds."""
-# The calls from Python in one step, in the multiply-adds that take as long.
-_CALL_WORK = 3e6
-# A product with X takes as long for two vectors as for this many, and half as long for one.
-_VECTORS_PER_PRODUCT = 8
+"""The work in one step on each predictor and each coefficient, in multiply-adds."""
+# The calls from Python in one step of one batch, in the multiply-adds that take as long.
+_CALL_WORK = 2e6
+# By measurement, a step's two float32 products take as long as this many in float64: to read X,
+# and then for each vector. Sparse X is read once for every so many vectors.
+_READING_PRODUCTS = 4.0
+_PRODUCTS_PER_VECTOR = 0.75
+_SPARSE_PRODUCTS = 3.0
+_SPARSE_LANES = 8
 # A step holds about this many arrays of predictors, and as many of coefficients.
 _ARRAYS = 8
 # Products reach their full speed at about so many vectors, and calls at so many predictors.
@@ -44,25 +48,33 @@ def folds_per_batch(n_rows: int, n_columns: int, n_predictors: int, is_sparse: b
 
 
 def work_per_product(workload: Workload) -> float:
-    """Return the multiply-adds of X times one vector. An X that is not at hand counts as dense."""
+    """Return the multiply-adds of X times one vector. An unknown X counts as dense."""
     X = workload.X
     is_numeric = isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim == 2
+    if workload.n_sparse_entries is not None:
+        return min(sparse_work(workload.n_sparse_entries), workload.n_rows * workload.n_columns)
     if X is not None and (is_numeric or sparse.issparse(X)) and X.shape[1] == workload.n_columns:
         return product_work(X)
     return float(workload.n_rows * workload.n_columns)
 
 
-def step_cost(workload: Workload, n_vectors: float) -> Cost:
+def step_cost(workload: Workload, n_vectors: float, n_predictors: int = 1) -> Cost:
     """Return the cost of one step on so many vectors of coefficients, over all folds."""
-    if n_vectors == 1:
-        padded_vectors = _VECTORS_PER_PRODUCT / 2
+    n_folds = n_vectors / n_predictors
+    n_rows = workload.n_rows
+    n_columns = workload.n_columns
+    work = work_per_product(workload)
+    is_sparse = work < n_rows * n_columns
+    batch_size = min(n_folds, folds_per_batch(n_rows, n_columns, n_predictors, is_sparse))
+    in_batch = batch_size * n_predictors
+    if is_sparse:
+        products = _SPARSE_PRODUCTS * math.ceil(in_batch / _SPARSE_LANES) * work
     else:
-        padded_vectors = max(n_vectors, _VECTORS_PER_PRODUCT)
-    products = 2 * work_per_product(workload) * padded_vectors
-    entries_per_vector = workload.n_rows + workload.n_columns
-    elementwise = WORK_PER_ENTRY * entries_per_vector * n_vectors
-    entries = _ARRAYS * _VECTORS_PER_PRODUCT * entries_per_vector
-    return Cost.of_work(_CALL_WORK + products + elementwise, entries=entries)
+        products = (_READING_PRODUCTS + _PRODUCTS_PER_VECTOR * in_batch) * work
+    n_entries = in_batch * (n_rows + n_columns)
+    each_batch = _CALL_WORK + products + WORK_PER_ENTRY * n_entries
+    # The float32 copy of X, and a batch's own, take as much room as one in float64.
+    return Cost.of_work(each_batch * n_folds / batch_size, entries=work + _ARRAYS * n_entries)
 
 
 def conjugate_route(workload: Workload, cost: Cost, *, has_penalty: bool) -> Route:

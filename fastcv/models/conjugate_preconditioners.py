@@ -1,6 +1,6 @@
 """Approximate inverses of a batch of folds' Hessians, for conjugate gradients.
 
-Both kinds ignore what couples one predictor to another. Predictor k's own block of the Hessian is
+Predictor k's own block of the Hessian is
 
     H_k = Σ_j h_jk z_j z_jᵀ + Λ
 
@@ -17,82 +17,114 @@ import numpy as np
 from fastcv.arrays import Array, BoolArray, FloatArray
 from fastcv.blocks.rows import Sums
 from fastcv.fold_stats.linear import whiteners
-from fastcv.fold_stats.products import Products
-from fastcv.models.conjugate_rows import BatchRows, RowBlock
+from fastcv.fold_stats.products import Products, SparseBlock
+from fastcv.fold_stats.spectrum import Spectrum
+from fastcv.models.conjugate_rows import BatchRows, RowBlock, intercept_hessians
 
 # A variance from float32 sums is known to about this share of the mean square.
 _VARIANCE_ROUNDING = 1e-6
+# The least eigenvalue of S, as a share of the largest, that a float32 rotation can tell from it.
+_MIN_CLASS_CURVATURE = 1e-10
 
 
 @dataclass(frozen=True)
 class SharedCovariance:
-    """Takes H_k to be s_k G + Λ, once the rows are centred on the predictor's own mean.
+    """Takes the Hessian to be S ⊗ G + Λ, once each predictor's rows are centred on its own mean.
 
-    s_k = Σ_j h_jk, and the mean is weighted by h_jk too. G is the covariance of the columns, whose
-    leading directions all folds, predictors and penalties share. On sparse X, G is the diagonal of
-    the predictor's own covariance.
+    That mean is weighted by h_jk, and S is the Hessian in the intercepts. G is the covariance of the
+    columns, which all folds, predictors and penalties share. On sparse X, H_k is instead taken to be
+    its own diagonal on those centred rows.
     """
 
-    directions: Array
-    """As in `Spectrum`."""
+    spectrum: Spectrum
     means: Array
     """(folds, predictors, columns + 1), with a 0 for the intercept."""
+    rotations: Array | None
+    """(folds, predictors, predictors): the eigenvectors of S, unless it is taken to be diagonal."""
     along_directions: Array
-    """(folds, predictors, directions): the inverse of the curvature along each."""
+    """(folds, predictors, directions): the inverse of the curvature along each of the spectrum's."""
     diagonal: Array
-    """(folds, predictors, columns + 1): the same for each column, apart from the directions."""
+    """(folds, predictors, columns + 1): the same for each column, apart from those directions."""
 
     @classmethod
-    def at(cls, rows: BatchRows, products: Products, penalties: FloatArray) -> SharedCovariance:
+    def at(
+        cls, rows: BatchRows, products: Products, spectrum: Spectrum, penalties: FloatArray
+    ) -> SharedCovariance:
         """Return it at the rows' current curvatures. `penalties` is (folds, 1, columns + 1)."""
-
-        def moments(block: RowBlock) -> Sums:
-            curvatures = block.own_curvatures().astype(np.float32)
-            vectors = curvatures.reshape(-1, curvatures.shape[2])
-            sums = (curvatures.sum(axis=2, keepdims=True), block.design.transposed_times(vectors))
-            if products.is_sparse:
-                return *sums, block.design.transposed_squares_times(vectors)
-            return sums
-
-        totals, *by_column = rows.add_up(moments)
-        sums, *squares = (np.ascontiguousarray(a).reshape(*totals.shape[:2], -1) for a in by_column)
+        totals, sums, *squares = rows.add_up(_moments)
         penalties = penalties.astype(np.float32)
         means = sums / (totals + penalties[..., -1:])
         means[..., -1] = 0.0
         if not products.has_intercept:
             means[:] = 0.0
-        spectrum = products.spectrum
+        rotations = None
         if squares:
             diagonal = np.maximum(squares[0] - sums * means, _VARIANCE_ROUNDING * squares[0])
             diagonal[..., -1:] = totals
         else:
+            if totals.shape[1] > 1:
+                totals, rotations = _class_curvatures(rows)
             diagonal = totals * spectrum.remainder
         along_directions = totals * spectrum.variances + penalties @ spectrum.directions.T**2
-        return cls(spectrum.directions, means, 1 / along_directions, 1 / (diagonal + penalties))
+        return cls(spectrum, means, rotations, 1 / along_directions, 1 / (diagonal + penalties))
 
     def times(self, gradient: Array) -> Array:
         """Return the approximate inverse of the Hessian times the gradient."""
         step = gradient - gradient[..., -1:] * self.means
-        if len(self.directions):
-            lines = step.reshape(-1, step.shape[2])
-            scores = lines @ self.directions.T
-            lines -= scores @ self.directions
-            step *= self.diagonal
-            scores *= self.along_directions.reshape(scores.shape)
-            lines += (scores - lines @ self.directions.T) @ self.directions
+        if self.rotations is None:
+            step = self._divided(step)
         else:
-            step *= self.diagonal
+            step = self.rotations @ self._divided(self.rotations.swapaxes(1, 2) @ step)
         step[..., -1] -= np.einsum("fkc,fkc->fk", step, self.means)
         return step
 
     def select(self, is_kept: BoolArray) -> SharedCovariance:
         """Return that of some of the folds."""
         return SharedCovariance(
-            directions=self.directions,
+            spectrum=self.spectrum,
             means=self.means[is_kept],
+            rotations=None if self.rotations is None else self.rotations[is_kept],
             along_directions=self.along_directions[is_kept],
             diagonal=self.diagonal[is_kept],
         )
+
+    def _divided(self, step: Array) -> Array:
+        """Return each line of `step`, which is overwritten, times the inverse of its s G + Λ."""
+        directions = self.spectrum.directions
+        if not len(directions):
+            return np.multiply(step, self.diagonal, out=step)
+        lines = step.reshape(-1, step.shape[2])
+        diagonal = self.diagonal.reshape(lines.shape)
+        scores = lines @ directions.T
+        divided_scores = scores * self.along_directions.reshape(scores.shape)
+        if self.spectrum.is_full:
+            lines[:, :-1] = 0.0
+            lines[:, -1] *= diagonal[:, -1]
+        else:
+            lines -= scores @ directions
+            lines *= diagonal
+            divided_scores -= lines @ directions.T
+        lines += divided_scores @ directions
+        return lines.reshape(step.shape)
+
+
+def _moments(block: RowBlock) -> Sums:
+    """Return the sums of h, of h z and, if Z is sparse, of h z², each (folds, predictors, ...)."""
+    curvatures = block.own_curvatures().astype(np.float32)
+    vectors = curvatures.reshape(-1, curvatures.shape[2])
+    sums = [vectors.sum(axis=1), block.design.transposed_times(vectors)]
+    if isinstance(block.design, SparseBlock):
+        sums.append(block.design.transposed_squares_times(vectors))
+    return tuple(values.reshape(*curvatures.shape[:2], -1) for values in sums)
+
+
+def _class_curvatures(rows: BatchRows) -> tuple[Array, Array]:
+    """Return the eigenvalues of S, (folds, classes, 1), and its eigenvectors, in float32."""
+    (couplings,) = rows.add_up(lambda block: (block.class_couplings(),))
+    values, vectors = np.linalg.eigh(intercept_hessians(couplings))
+    values[:, 0] = values[:, 1]  # for the zero, along which no step goes
+    values = np.maximum(values, _MIN_CLASS_CURVATURE * values[:, -1:])
+    return values[:, :, None].astype(np.float32), vectors.astype(np.float32)
 
 
 @dataclass(frozen=True)

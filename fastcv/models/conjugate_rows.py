@@ -7,6 +7,7 @@ change in the slopes. Those are added up in float64, so their rounding shrinks w
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ import numpy as np
 
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices
 from fastcv.blocks.rows import Sums, add_up
-from fastcv.fold_stats.products import DesignBlock, Products
+from fastcv.fold_stats.products import DenseBlock, Products, SparseBlock
 from fastcv.kernels import line_search
 from fastcv.models.conjugate_cost import WORK_PER_ENTRY
 
@@ -42,7 +43,7 @@ Loss = Callable[[IntArray], Derivatives]
 class RowBlock:
     """The state of some rows. Its float64 arrays have the folds on their first axis."""
 
-    design: DesignBlock
+    design: DenseBlock | SparseBlock
     derivatives: Derivatives
     weights: FloatArray
     """(folds, rows)."""
@@ -60,6 +61,24 @@ class RowBlock:
         if self.curvatures.shape[1] > 1:
             weighted *= 1 - self.curvatures
         return np.maximum(weighted, _MIN_CURVATURE, out=weighted)
+
+    def class_couplings(self) -> FloatArray:
+        """Return Σ weight × ppᵀ, (folds, classes, classes), for `intercept_hessians`."""
+        return (self.curvatures * self.weights[:, None]) @ self.curvatures.swapaxes(1, 2)
+
+
+def intercept_hessians(couplings: FloatArray) -> FloatArray:
+    """Return the Hessians in the intercepts of several classes, from their summed couplings.
+
+    Each line sums to zero, because adding one number to every logit changes nothing. That gives the
+    diagonal without cancellation. Couplings that are not finite give a Hessian of zeros.
+    """
+    is_finite = np.isfinite(couplings).all(axis=(1, 2), keepdims=True)
+    hessians = np.where(is_finite, -couplings, 0.0)
+    diagonals = np.einsum("fkk->fk", hessians)
+    diagonals[:] = 0.0
+    diagonals[:] = -hessians.sum(axis=2)
+    return hessians
 
 
 class BatchRows:
@@ -96,6 +115,22 @@ class BatchRows:
         is_idle[test_sets.rows] = True
         self._idle_rows = self._cut(np.flatnonzero(is_idle & ~is_stepped), n_vectors)
 
+    def fresh(self) -> BatchRows:
+        """Return the same rows with no state, for another penalty. They share the copies of X."""
+        rows = copy.copy(self)
+        rows._blocks = [
+            RowBlock(block.design, block.derivatives, block.weights) for block in self._blocks
+        ]
+        return rows
+
+    def mean_curvatures(self) -> Array:
+        """Return `RowBlock.own_curvatures` of all rows, averaged over the folds, in float32."""
+        curvatures = np.zeros((self._n_predictors, self._products.rows.n_rows), dtype=np.float32)
+        for block in self._blocks:
+            has_weight = block.weights.any(axis=0)
+            curvatures[:, block.design.rows] = block.own_curvatures().mean(axis=0) * has_weight
+        return curvatures
+
     def add_up(self, function: Callable[[RowBlock], Sums]) -> Sums:
         """Call the function on each block, on the threads, and return the sums of its results."""
         n_threads = min(self._n_threads, len(self._blocks))
@@ -122,7 +157,7 @@ class BatchRows:
             return (block.design.transposed_times(weighted),)
 
         (gradient,) = self.add_up(evaluate)
-        return np.ascontiguousarray(gradient, dtype=np.float64).reshape(coefs.shape)
+        return gradient.astype(np.float64).reshape(coefs.shape)
 
     def evaluate_exactly(self, coefs: FloatArray) -> FloatArray:
         """Put the rows at these coefficients, and return the gradient, by float64 products."""
@@ -176,7 +211,7 @@ class BatchRows:
             return (change,)
 
         (change,) = self.add_up(settle_block)
-        return np.ascontiguousarray(change).reshape(len(self.test_sets), self._n_predictors, -1)
+        return change.reshape(len(self.test_sets), self._n_predictors, -1)
 
     def held_out(self, coefs: FloatArray) -> FloatArray:
         """Return the predictors of `test_sets`, (entries, predictors), at the current `coefs`."""

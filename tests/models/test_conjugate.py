@@ -1,5 +1,8 @@
 """The way that needs no Hessian, against refits."""
 
+from dataclasses import replace
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -19,8 +22,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import fastcv
-from fastcv.models import conjugate
+from fastcv.arrays import Segments
+from fastcv.blocks.rows import Rows
+from fastcv.blocks.workers import serial_workers
+from fastcv.fold_stats.products import Products
+from fastcv.models import conjugate, conjugate_rows
 from fastcv.models.conjugate_cost import StepAllowance
+from fastcv.models.glm import no_hessian
+from fastcv.models.glm.logistic.losses import BinaryLoss, SoftmaxLoss
+from fastcv.models.glm.objective import GlmObjective
 from fastcv.routes import Budget, Cost, RouteName, planning
 from tests import naive
 from tests.cases import FOLDS, check_engine, check_path, scaled, strengths, two_classes
@@ -31,7 +41,7 @@ NUMBERS = np.exp(X[:, 1] / 4) + LABELS
 WEIGHT = np.random.default_rng(0).choice([0, 0.01, 1, 30], len(X))
 
 
-@pytest.fixture(params=[0, np.inf], ids=["diagonal", "blocks"])
+@pytest.fixture(params=[0, 1e9], ids=["shared", "blocks"])
 def proofs(monkeypatch, request):
     """Forces this route, and gains whether each fold that took it was proved."""
     found, solve = [], conjugate.ConjugateGradients.solve
@@ -42,7 +52,7 @@ def proofs(monkeypatch, request):
         return result
 
     monkeypatch.setattr(conjugate.ConjugateGradients, "solve", watched)
-    monkeypatch.setattr(conjugate, "_BLOCK_STEPS", request.param)
+    monkeypatch.setattr(conjugate, "_BLOCK_SHARE", request.param)
     with planning(forced=[RouteName.CONJUGATE_GRADIENTS]):
         yield found
 
@@ -84,46 +94,134 @@ def test_paths_and_training_scores(proofs):
     assert proofs == [True] * 12
 
 
-@given(seed=st.integers(0, 10**6), offset=st.sampled_from([0, 1e3]), power=st.integers(-3, 3))
-def test_the_bound_holds_at_every_step_on_hostile_data(seed, offset, power):
-    """With a loose tolerance and few steps, whatever is called proved is within it."""
-    from fastcv.blocks.rows import Rows
-    from fastcv.blocks.workers import serial_workers
-    from fastcv.fold_stats.products import Products
-    from fastcv.models.glm.logistic.kernels import binary
+def solve_by_hand(X, y, C, tolerance):
+    """Return the fit on all rows, whose logits are asked to be within the tolerance."""
+    n_classes = y.max() + 1
+    objective = GlmObjective(
+        loss=SoftmaxLoss if n_classes > 2 else BinaryLoss,
+        target=y if n_classes > 2 else 1.0 * y,
+        weight=np.ones(len(y)),
+        intercept_penalty=0.0,
+        scales=None,
+        fittable=np.ones(1, dtype=bool),
+        n_predictors=n_classes if n_classes > 2 else 1,
+    )
+    rows = Rows(X, serial_workers())
+    problem = objective.problem(rows, 1 / C)
+    ones = np.ones(X.shape[1])
+    solver = conjugate.ConjugateGradients(
+        Products(rows, weight=problem.weight, squared_scales=ones, intercept_penalty=0.0),
+        lambda rows: replace(problem, target=problem.target[rows]).derivatives,
+        steepness=1.0,
+        weight=problem.weight,
+        n_fits=1,
+        strength=1 / C,
+        n_predictors=objective.n_predictors,
+    )
+    return solver.solve(
+        solver.batch(problem.weight[None], Segments.of([np.arange(len(y))])),
+        penalties=np.append(ones / C, 0.0)[None],
+        start=np.zeros((1, objective.n_predictors, X.shape[1] + 1)),
+        tolerances=lambda *_: np.full(1, tolerance),
+        allowance=StepAllowance(500, Budget(), Cost()),
+    )
 
-    def derivatives(logits):
-        return tuple(v[:, None] for v in binary.slopes(logits[:, 0], 1.0 * y, 0.0))
 
+@given(
+    seed=st.integers(0, 10**6),
+    offset=st.sampled_from([0, 1e3]),
+    power=st.integers(-3, 3),
+    n_classes=st.sampled_from([2, 3, 6]),
+)
+def test_the_bound_holds_at_every_step_on_hostile_data(seed, offset, power, n_classes):
+    """With a loose tolerance and a proof at each step, whatever is called proved is within it."""
     X, y = two_classes(30, 4, seed)
     X[0] *= 100
-    y[:2] = 0, 1
+    y[:n_classes] = range(n_classes)  # any class but the first two has one row
     optimum = naive.converged(LogisticRegression(**naive.strength(10.0**power))).fit(X, y)
-    products, ones = Products(Rows(X + offset, serial_workers())), np.ones((1, len(y)))
-    descent = conjugate.ConjugateGradients(
-        products,
-        derivatives,
-        steepness=1.0,
-        weight=ones[0],
-        squared_scales=np.ones(4),
-        has_intercept=True,
-    )
-    allowance = StepAllowance(500, Budget(), Cost())
-    penalties, start = np.array([[10.0**-power] * 4 + [0]]), np.zeros((1, 1, 5))
+    logits = optimum.decision_function(X).reshape(len(X), -1)
+    if n_classes > 2:
+        logits -= logits.mean(axis=1, keepdims=True)
+    at_each_step = mock.patch.object(conjugate.ConjugateGradients, "_seems_finished")
     for tolerance in (1.0, 1e-2, 1e-4):
-        with np.errstate(all="ignore"):
-            _, logits, proved = descent.solve(
-                ones, penalties, start, lambda *_, most=tolerance: np.full(1, most), allowance
-            )
-        assert proved[0] or offset or power > 1
-        gap = np.abs(logits[0, 0] - optimum.decision_function(X)).max()
-        assert gap <= tolerance or not proved[0]
+        with np.errstate(all="ignore"), at_each_step:
+            fit = solve_by_hand(X + offset, y, 10.0**power, tolerance)
+        assert fit.proved[0] or power > 1
+        assert np.abs(fit.held_out - logits).max() <= tolerance or not fit.proved[0]
 
 
-def test_what_it_cannot_prove_goes_to_the_cascade(proofs):
-    model = LogisticRegression()
-    check_engine("logistic", model, X + 1e7, LABELS, "k-fold", oracle=(model, X))
+def test_what_it_cannot_prove_goes_to_the_cascade(proofs, monkeypatch):
+    monkeypatch.setattr("fastcv.models.conjugate_cost.MAX_STEPS", 2)
+    check_engine("logistic", LogisticRegression(), X, LABELS, "k-fold")
     assert not all(proofs)
+
+
+def test_an_offset_costs_no_digits(proofs):
+    model = LogisticRegression()
+    check_engine("logistic", model, X + 1e7, THREE, "k-fold", oracle=(model, X))
+    assert proofs
+    assert all(proofs)
+
+
+@pytest.mark.parametrize("unit", [1e-45, 1e-20, 1e20, 1e45])
+def test_units_beyond_float32_change_nothing(proofs, unit):
+    """Behind a scaler the design is as it was. Without one, another route may have to take over."""
+    model = scaled(LogisticRegression())
+    check_engine("logistic", model, X * unit, THREE, "k-fold", oracle=(model, X))
+    assert all(proofs)
+    ours = fastcv.cross_val_predict(Ridge(unit**2), X * unit, NUMBERS * unit, cv=5) / unit
+    np.testing.assert_allclose(ours, ms.cross_val_predict(Ridge(), X, NUMBERS, cv=5), atol=1e-9)
+
+
+def embeddings(n_rows, n_columns, n_classes):
+    """Float32 rows whose variances fall as 1/k along rotated axes, with classes that overlap."""
+    stream = np.random.default_rng(0)
+    deviations = np.arange(1, n_columns + 1) ** -0.5
+    y = np.arange(n_rows) % n_classes
+    means = stream.normal(size=(n_classes, n_columns)) * deviations
+    rotation = np.linalg.qr(stream.normal(size=(n_columns, n_columns)))[0]
+    X = (means[y] + stream.normal(size=(n_rows, n_columns))) * deviations @ rotation
+    return X.astype(np.float32), y
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.parametrize(
+    ("shape", "density"),
+    [
+        ((401, 50, 4), 1),
+        ((121, 70, 9), 1),
+        ((61, 130, 3), 1),
+        ((303, 90, 2), 1),
+        ((200, 80, 5), 0.05),
+    ],
+    ids=["all directions", "leading directions", "wide", "binary", "sparse"],
+)
+def test_many_columns_in_many_blocks_equal_refits(monkeypatch, shape, density, n_jobs):
+    for name in ("_BLOCK_PREDICTORS", "_MIN_BLOCK_ROWS", "_MIN_THREAD_WORK"):
+        monkeypatch.setattr(conjugate_rows, name, 70)
+    if n_jobs > 1:  # each fold is then alone, and its steps skip its held-out rows
+        monkeypatch.setattr(conjugate, "folds_per_batch", lambda *_: 1)
+    X, y = embeddings(*shape)
+    X *= np.random.default_rng(0).random(X.shape) < density
+    model = LogisticRegression()
+    options = {"cv": ms.StratifiedKFold(3), "method": "decision_function"}
+    theirs = ms.cross_val_predict(naive.converged(model), X.astype(float), y, **options)
+    spy = mock.patch.object(no_hessian, "_empty_outcome", wraps=no_hessian._empty_outcome)
+    with planning(forced=[RouteName.SHARED_ROWS, RouteName.CONJUGATE_GRADIENTS]), spy as outcomes:
+        monkeypatch.setattr("fastcv.models.glm.ways.path", None)  # no other route may finish it
+        ours = fastcv.cross_val_predict(model, X, y, n_jobs=n_jobs, engine="fast", **options)
+        labels = fastcv.cross_val_predict(model, X, y, cv=options["cv"], n_jobs=n_jobs)
+    assert outcomes.call_count == 2
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-6)
+    np.testing.assert_array_equal(labels, theirs.argmax(axis=1) if y.max() > 1 else theirs > 0)
+
+
+def test_the_shared_covariance_keeps_the_steps_few():
+    X, y = embeddings(1500, 60, 10)
+    spy = mock.patch.object(StepAllowance, "spend", autospec=True, side_effect=StepAllowance.spend)
+    with planning(forced=[RouteName.SHARED_ROWS, RouteName.CONJUGATE_GRADIENTS]), spy as steps:
+        fastcv.cross_val_score(scaled(LogisticRegression()), X, y, scoring="neg_log_loss")
+    assert 0 < sum(call.args[1] for call in steps.call_args_list) < 5 * 55
 
 
 def test_thousands_of_coefficients_need_no_hessian():

@@ -45,10 +45,15 @@ def solve_path(
     outcomes = [_empty_outcome(task, n_predictors) for _ in strengths]
     first = problems[0]  # they differ only in their penalties
     strata = first.strata
+    typical_weight = first.weight
+    if len(folds) < _MANY_FOLDS:
+        typical_weight = typical_weight * folds.train_counts(indices(len(folds))).mean(axis=0)
     solver = ConjugateGradients(
         products,
         lambda rows: replace(first, target=first.target[rows]).derivatives,
         steepness=first.steepness,
+        weight=typical_weight,
+        n_fits=len(folds) * len(problems),
         strength=first.penalty.strength,
         n_predictors=n_predictors,
     )
@@ -59,32 +64,36 @@ def solve_path(
             return np.array(penalties[:, : n_columns + 1], order="C")
         return np.pad(penalties[:, :n_columns], ((0, 0), (0, 1)))
 
-    # For each strength, what the fit on all rows gains on that of the strength before.
+    # For each strength, what is added to a fold's last coefficients to start it.
     shifts = np.zeros((len(problems), 1, n_predictors, n_columns + 1))
+    middle = problems[len(problems) // 2]
+    rough = solver.pilot(for_one_predictor(middle.penalty.overall[None]))
+    if len(problems) == 1:
+        shifts[0] = rough
     if len(folds) >= _MANY_FOLDS:
-        overall = np.zeros(shifts.shape[1:])
+        all_rows = solver.batch(typical_weight[None])
+        last = np.zeros_like(rough)
         for problem, shift in zip(problems, shifts, strict=True):
-            fit = solver.solve(
-                weights=first.weight[None],
+            overall = solver.solve(
+                all_rows,
                 penalties=for_one_predictor(problem.penalty.overall[None]),
-                start=overall,
-                test_sets=Segments(indices(0), np.zeros(2, dtype=np.int64)),
+                start=last + shift,
                 tolerances=lambda *_: np.full(1, _START_TOLERANCE),
                 allowance=allowance,
-            )
-            shift[:] = fit.coefs - overall
-            overall = fit.coefs
+            ).coefs
+            shift[:] = overall - last
+            last = overall
 
     def solve_batch(batch: IntArray) -> None:
         """Fill in some folds. Each strength starts from their fits under the one before."""
         weights = folds.train_counts(batch) * first.weight * first.factors_of(batch)[:, strata]
+        rows = solver.batch(weights, folds.test_sets.select(batch))
         coefs = np.zeros((len(batch), n_predictors, n_columns + 1))
         for problem, shift, outcome in zip(problems, shifts, outcomes, strict=True):
             fit = solver.solve(
-                weights=weights,
+                rows,
                 penalties=for_one_predictor(problem.penalty.of_folds(batch)),
                 start=coefs + shift,
-                test_sets=folds.test_sets.select(batch),
                 tolerances=partial(_tolerances, task),
                 allowance=allowance,
             )

@@ -43,7 +43,7 @@ _MAPPED_COEFS_PER_FOLD = 20
 _REFIT_STEPS = 10
 _REFIT_ROW_WORK = 400
 _REFIT_ENTRY_WORK = 30
-_REFIT_CONJUGATE_STEPS = 1.5 * USUAL_STEPS
+_REFIT_CONJUGATE_STEPS = 6 * USUAL_STEPS
 # A column is raw if one of the first rows has an entry beyond this size. X counts as raw if this
 # share of its columns is, and if it has many columns, both in all and for each row.
 _RAW_SAMPLE_ROWS = 20
@@ -112,14 +112,15 @@ class GlmCosts:
     def step_of_all_fits(self) -> Cost:
         """Return the cost of one step of conjugate gradients on every fold, candidate and part."""
         n_vectors = len(self.workload.folds) * self.n_predictors
-        return step_cost(self.workload, n_vectors).repeated(self._n_runs)
+        return step_cost(self.workload, n_vectors, self.n_predictors).repeated(self._n_runs)
 
     def refit_cost(self) -> Cost:
         """Return the cost of one converged fit by scikit-learn."""
         workload = self.workload
         n_coefs = self._n_vectors * workload.n_columns
         if n_coefs > MAX_FACTORED:  # the converged refit then uses conjugate gradients too
-            each_part = step_cost(workload, self.n_predictors).repeated(_REFIT_CONJUGATE_STEPS)
+            each_part = step_cost(workload, self.n_predictors, self.n_predictors)
+            each_part = each_part.repeated(_REFIT_CONJUGATE_STEPS)
         else:
             each_row = n_coefs * (n_coefs + _REFIT_ENTRY_WORK) + _REFIT_ROW_WORK * self.n_predictors
             each_step = workload.n_rows * each_row + n_coefs**3

@@ -87,7 +87,6 @@ class RouteSolver:
                 weight=unit_weights(rows.n_rows) if task.weight is None else task.weight,
                 squared_scales=np.ones(rows.n_columns) if scales is None else scales.overall,
                 intercept_penalty=self.intercept_penalty,
-                n_vectors=Workload.of(task).n_fits * self.n_parts * objective.n_predictors,
             )
             self._products.append(products)
         return self._products[0]

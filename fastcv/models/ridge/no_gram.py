@@ -39,16 +39,15 @@ def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -
     def solve_batch(solver: ConjugateGradients, target: int, batch: IntArray) -> None:
         """Fill in one target on some folds. Each alpha starts from the next larger one's fit."""
         weights = folds.train_counts(batch) * problem.weight
-        test_sets = folds.test_sets.select(batch)
+        batch_rows = solver.batch(weights, folds.test_sets.select(batch))
         squared_scales = np.pad(problem.fold_scales(batch), ((0, 0), (0, 1)))  # a free intercept
         tolerance = _MAX_ERROR * (problem.targets[target].std() or 1.0)
         coefs = np.zeros((len(batch), 1, rows.n_columns + 1))
         for candidate in reversed(range(len(alphas))):
             fit = solver.solve(
-                weights=weights,
+                batch_rows,
                 penalties=alphas[candidate] * squared_scales,
                 start=coefs,
-                test_sets=test_sets,
                 tolerances=lambda active, _: np.full(len(active), tolerance),
                 allowance=allowance,
             )
@@ -64,13 +63,14 @@ def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -
         weight=problem.weight,
         squared_scales=problem.squared_scales,
         intercept_penalty=0.0 if problem.model.intercept else None,
-        n_vectors=len(alphas) * len(folds) * n_targets,
     )
     for target in range(n_targets):
         solver = ConjugateGradients(
             products,
             partial(_squared_error, problem.targets[target]),
             steepness=0.0,  # the squared error's curvature never changes
+            weight=problem.weight,
+            n_fits=len(alphas) * len(folds),
         )
         solver.in_batches(partial(solve_batch, solver, target), indices(len(folds)))
     return Batch(
