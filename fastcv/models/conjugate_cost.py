@@ -14,7 +14,7 @@ from fastcv.models.contract import Workload
 from fastcv.routes import Budget, Cost, Route, RouteName
 
 USUAL_STEPS = 60
-"""The steps that scaled data takes to reach a logit's tolerance."""
+"""The steps that reach a logit's tolerance on scaled data, where its shape tells no more."""
 MAX_STEPS = 1500
 """The steps after which a fold is given up, whatever the budget."""
 WORK_PER_ENTRY = 80

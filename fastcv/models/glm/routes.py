@@ -6,11 +6,19 @@ solvers count the work that they have done with the same functions.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from fastcv.models.conjugate_cost import USUAL_STEPS, as_last_resort, conjugate_route, step_cost
+from fastcv.models.conjugate_cost import (
+    MAX_STEPS,
+    USUAL_STEPS,
+    as_last_resort,
+    conjugate_route,
+    step_cost,
+    work_per_product,
+)
 from fastcv.models.contract import Workload
 from fastcv.models.family import MAX_FACTORED, Feature, Job
 from fastcv.routes import Cost, Route, RouteName
@@ -25,6 +33,8 @@ MAX_TENSOR_COEFS = 400
 # The Hessians that Newton's method takes, and the passes over X that descent takes for a fold.
 _HESSIANS = 7
 _PASSES = 8
+# A pass also preconditions a fold's gradient, at this work for each vector and entry of the Hessian.
+_WHITENING_WORK = 3
 # The products of two square matrices that it takes to precondition a large or mapped fold.
 _FRAME_PRODUCTS = 4
 # The square matrices that the cascade holds at once.
@@ -44,15 +54,17 @@ _REFIT_STEPS = 10
 _REFIT_ROW_WORK = 400
 _REFIT_ENTRY_WORK = 30
 _REFIT_CONJUGATE_STEPS = 6 * USUAL_STEPS
-# A column is raw if one of the first rows has an entry beyond this size. X counts as raw if this
-# share of its columns is, and if it has many columns, both in all and for each row.
-_RAW_SAMPLE_ROWS = 20
-_RAW_ENTRY = 30
-_RAW_SHARE = 0.1
-_RAW_COLUMNS = 300
-_RAW_COLUMNS_PER_ROW = 0.25
-# By measurement, from this many fits on such data the shared start makes up for its cost.
-_RAW_BREAK_EVEN_FITS = 11
+
+# Conjugate gradients take about this many steps on tall or sparse data, with their proofs.
+_LEAST_STEPS = 30
+# As dense X nears a square, its classes come apart and its weakest directions fade. By measurement
+# that adds up to so many steps, from this many rows for each column, if rows have this squared
+# length. Shorter rows add fewer in proportion, and longer ones as many again for each decade.
+_SQUARE_STEPS = 170
+_SQUARE_ROWS_PER_COLUMN = 3
+_LONG_ROW = 1000
+# The rows' length is judged from this many.
+_SAMPLE_ROWS = 20
 
 
 def hessian_work(n_rows: int, n_coefs: int, n_predictors: int, n_fits: int = 1) -> float:
@@ -92,7 +104,7 @@ class GlmCosts:
         """Return the cascade, Newton's method per fold and conjugate gradients, in that order."""
         workload = self.workload
         has_penalty = all(model.penalised for model in workload.models)
-        iterative_cost = self.step_of_all_fits().repeated(USUAL_STEPS) + self._cost_of_calls()
+        iterative_cost = self.step_of_all_fits().repeated(self._count_steps())
         iterative = conjugate_route(workload, iterative_cost, has_penalty=has_penalty)
         if workload.n_source_columns is not None:
             return [*self._routes_behind_maps(workload.n_source_columns), iterative]
@@ -128,31 +140,32 @@ class GlmCosts:
             each_part = Cost.of_work(_REFIT_STEPS * each_step, entries=entries)
         return each_part.repeated(self.n_parts) + Cost.of_work(_CALL_WORK * (self.n_parts - 1))
 
-    def with_raw_columns(self, routes: list[Route]) -> list[Route]:
-        """Return the routes with a refit added for each fit, if a few fits have many raw columns.
-
-        Classes are then nearly separable, so each fold takes Newton's method of its own anyway.
-        """
-        n_fits = self.workload.n_fits
-        if n_fits >= _RAW_BREAK_EVEN_FITS or not self._has_many_raw_columns():
-            return routes
-        refits = Cost(self.refit_cost().seconds * n_fits)
-        return [replace(route, cost=route.cost + refits) for route in routes]
-
-    def _has_many_raw_columns(self) -> bool:
-        """Return whether X is nearly square, and its first rows show unscaled columns."""
+    def _count_steps(self) -> float:
+        """Estimate the steps that conjugate gradients take for one fit."""
         workload = self.workload
-        if workload.has_scaler or workload.is_remote or workload.n_source_columns is not None:
-            return False
-        min_columns = max(_RAW_COLUMNS, _RAW_COLUMNS_PER_ROW * workload.n_rows)
-        if not min_columns < workload.n_columns <= workload.n_rows:
-            return False
-        if workload.X is None or not hasattr(workload.X, "__array__"):
-            return False
-        sample = np.asarray(workload.X[:_RAW_SAMPLE_ROWS])
+        n_rows = workload.n_rows
+        n_columns = workload.n_columns
+        if work_per_product(workload) < n_rows * n_columns:
+            return _LEAST_STEPS
+        aspect = min(n_rows / n_columns, n_columns / n_rows)
+        squareness = min(1.0, _SQUARE_ROWS_PER_COLUMN * aspect)
+        length = self._mean_variance() * min(n_rows, n_columns) / _LONG_ROW
+        if length > 1:
+            length = 1 + math.log10(length)
+        return min(_LEAST_STEPS + _SQUARE_STEPS * squareness * length, MAX_STEPS)
+
+    def _mean_variance(self) -> float:
+        """Return that of the columns in X's first rows, or 1 if they are scaled or not at hand."""
+        workload = self.workload
+        X = workload.X
+        if workload.has_scaler or workload.is_remote or X is None or not hasattr(X, "__array__"):
+            return 1.0
+        sample = np.asarray(X[:_SAMPLE_ROWS])
         if sample.dtype.kind not in "iuf":
-            return False
-        return bool(np.mean(np.abs(sample).max(axis=0) > _RAW_ENTRY) > _RAW_SHARE)
+            return 1.0
+        with np.errstate(all="ignore"):
+            variance = float(np.var(sample.astype(np.float64), axis=0).mean())
+        return variance if math.isfinite(variance) else 1.0
 
     def _routes_on_shared_rows(self) -> tuple[Route, Route]:
         """Return the one route with Hessians that suits X, and then the other with its obstacle."""
@@ -219,7 +232,9 @@ class GlmCosts:
         """Return the work of the cascade's steps from the fit on all rows, for all folds."""
         n_rows = self.workload.n_rows
         folds = self.workload.folds
-        passes = len(folds) * _PASSES * gradient_work(n_rows, n_coefs, self.n_predictors)
+        each_pass = gradient_work(n_rows, n_coefs, self.n_predictors)
+        each_pass += _WHITENING_WORK * self._n_vectors * n_coefs**2
+        passes = len(folds) * _PASSES * each_pass
         if folds.test_sets.largest > MAX_LOW_RANK_ROWS or n_coefs > MAX_TENSOR_COEFS:
             return passes
         # The third-order model proves a small fold with no pass, the more often the taller X is.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,6 +18,9 @@ from fastcv.models.glm.objective import GlmObjective, Strength
 from fastcv.models.glm.outcome import GlmOutcome
 from fastcv.models.glm.routes import GlmCosts
 from fastcv.routes import RouteName
+
+# The weakest penalty of a path may take this many shares of the budget, as the others need less.
+_MAX_SHARES = 3
 
 
 @dataclass(frozen=True)
@@ -65,13 +67,9 @@ class RouteSolver:
         workload = Workload.of(self.task)
         costs = GlmCosts(workload, objective.n_predictors, self.n_parts)
         budget = self.task.budget
-        seconds = budget.seconds
-        if seconds < math.inf:
-            # Raw columns raise every route's estimate, but make no further step worth trying.
-            seconds = min(seconds, max(route.cost.seconds for route in costs.routes()))
         return StepAllowance.of(
             budget,
-            seconds=seconds,
+            seconds=budget.seconds * min(len(workload.models), _MAX_SHARES),
             step_of_all_fits=costs.step_of_all_fits(),
             n_fits=workload.n_fits * self.n_parts,
         )

@@ -244,12 +244,14 @@ def test_a_glm_on_scaled_columns_is_quicker_than_refits(model, shape, n_folds):
     assert not refits_are_quicker(workload_of(model, *shape, n_folds))
 
 
-def test_a_few_fits_on_many_raw_columns_are_quicker_as_refits():
-    raw = 50 * np.random.default_rng(0).normal(size=(1200, 310))
-    few = workload_of(Logistic(), *raw.shape, 10, X=raw)
-    assert refits_are_quicker(few)
-    assert not refits_are_quicker(replace(few, has_scaler=True))
-    assert not refits_are_quicker(workload_of(Logistic(), *raw.shape, 11, X=raw))
+def test_long_rows_of_nearly_square_data_are_expected_to_take_more_steps():
+    def seconds(X, **fields):
+        *_, conjugate = Logistic().routes(workload_of(Logistic(), *X.shape, 5, X=X, **fields))
+        return conjugate.cost.seconds
+
+    X = np.random.default_rng(0).normal(size=(1200, 1000))
+    assert 2 * seconds(X / 100) < seconds(X) < seconds(X * 100) / 2
+    assert seconds(X * 100, has_scaler=True) == pytest.approx(seconds(X), rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -258,7 +260,8 @@ def test_a_few_fits_on_many_raw_columns_are_quicker_as_refits():
         (Logistic(), (50_000, 20, 10), {}, ENGINE),
         (Logistic(), (5000, 800, 5), {}, CONJUGATE),
         (Logistic(), (5000, 800, 5), {"is_remote": True}, ENGINE),
-        (Logistic(), (100, 5000, 50), {"has_scaler": True}, NEWTON),
+        (Logistic(), (30, 5000, 3), {"has_scaler": True}, NEWTON),
+        (Logistic(), (150, 306, 5), {"has_scaler": True}, CONJUGATE),
         (Logistic(), (5000, 20, 10), {"n_source_columns": 25}, ENGINE),
         (Logistic(), (500, 5, 10), {"n_source_columns": 400}, NEWTON),
         (ridge.Ridge(), (50_000, 20, 10), {}, ENGINE),

@@ -175,8 +175,7 @@ class Logistic(Model):
 
     def routes(self, workload: Workload[Logistic]) -> list[Route]:
         """Return the cascade, Newton's method and conjugate gradients, with their costs."""
-        costs = self._costs(workload)
-        return costs.with_raw_columns(costs.routes())
+        return self._costs(workload).routes()
 
     def refit_cost(self, workload: Workload) -> Cost:
         return self._costs(workload).refit_cost()
