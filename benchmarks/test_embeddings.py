@@ -6,6 +6,7 @@ converged. A slow peer is timed on one fold, as all folds take about as long.
 
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -23,8 +24,8 @@ from tests.cases import strengths
 FOLDS = ms.StratifiedKFold(5)
 PLAIN = make_pipeline(LogisticRegression())
 SCALED = make_pipeline(StandardScaler(), LogisticRegression())
-# A call that takes longer than this is timed only once.
-LONG_SECONDS = 3
+# A peer whose first fold takes longer than this is not run on the others.
+LONG_SECONDS = 1.5
 
 
 def embeddings(*shape):
@@ -32,8 +33,7 @@ def embeddings(*shape):
 
 
 def powers_of_ten(*span):
-    ((name, values),) = strengths(np.logspace(*span)).items()
-    return {f"logisticregression__{name}": values}
+    return strengths(np.logspace(*span), prefix="logisticregression__")
 
 
 CASES = {
@@ -115,6 +115,5 @@ def test_against_scikit_learn(race, work):
         return peers.Peer(name, len(folds) * seconds, estimated=True)
 
     scores(fastcv, model, X[:600], y[:600] % 3, 3, scoring, {})  # compiles or loads the kernels
-    race(
-        work, lambda: scores(fastcv, model, X, y, folds, scoring, grid), peer, error, warm_up=False
-    )
+    ours = partial(scores, fastcv, model, X, y, folds, scoring, grid)
+    race(work, ours, peer, error, warm_up=False)

@@ -102,7 +102,8 @@ class Products:
         counted = np.append(is_counted, False).astype(np.float32)
         if self.is_sparse:
             return float((self._sparse.power(2) @ counted).max())
-        longest = np.max(self._on_chunks(lambda at: (np.square(self.single[at]) @ counted).max()))
+        by_chunk = self._on_chunks(lambda at: (np.square(self.single[at]) @ counted,))
+        longest = np.concatenate([squares for (squares,) in by_chunk]).max()
         rounding = (len(counted) + 2) * float(np.finfo(np.float32).eps)
         return float(longest) * (1 + rounding) + len(counted) * _SMALLEST_SQUARE
 

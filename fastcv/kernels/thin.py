@@ -1,6 +1,6 @@
 """Products of a float32 matrix with a few vectors.
 
-BLAS would spend its time repacking a dense matrix. Here four rows at a time stay in the core's first
+BLAS would spend its time repacking a dense matrix. Here four rows at a time stay in the first
 cache while each vector meets them, and the last row stands in for those that the last four lack.
 SciPy would start a loop over the vectors for each entry of a sparse matrix.
 """

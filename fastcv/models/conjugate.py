@@ -42,6 +42,8 @@ _BLOCK_SHARE = 1.0
 _SCALING_WORK = 20
 # The sums of float32 products are trusted until the gradient has shrunk by this factor.
 _TRUSTED_SHRINKAGE = 1e-6
+# A fold that waits for the others to get that far rests this much further on.
+_RESTING = 1e-2
 # A warm start's own rounding is that of a step from a gradient of about this norm.
 _START_NORM = 100.0
 # The bound is first looked at under this norm, about a standard error from the optimum, divided by
@@ -49,7 +51,7 @@ _START_NORM = 100.0
 _FIRST_CHECK = 0.3
 # It is expected to shrink as the norm does, and this share of the tolerance is aimed at.
 _AIM = 0.7
-# If that is over the square of this factor away, it is looked at again this factor short of the aim.
+# From further than this factor squared, it is looked at again this factor short of the aim.
 _LAST_STRETCH = 20.0
 # A fold goes on while its bound is this many times the part that rounding adds, which may yet fall.
 _FAR = 1e3
@@ -145,7 +147,7 @@ class ConjugateGradients:
         )
         self._n_directions = 0  # on sparse X they would cost more than the products
         if not products.is_sparse:
-            shape = np.count_nonzero(weight), products.rows.n_columns
+            shape = int(np.count_nonzero(weight)), products.rows.n_columns
             self._n_directions = count_directions(*shape, n_vectors=n_fits * n_predictors)
         self._spectrum: Spectrum | None = None
 
@@ -251,6 +253,11 @@ class ConjugateGradients:
                     active = active.select(is_open)
                     preconditioner = preconditioner.select(is_open)
                     descent = descent[is_open]
+                    norm = norm[is_open]
+            # Folds that wait for the others rest, before their line searches meet only rounding.
+            is_resting = np.isinf(active.next_check) | (norm < _RESTING * active.least_trusted)
+            active.direction[is_resting] = 0.0
+            descent[is_resting] = 0.0
             self._take_step(rows, active, descent)
         return fit
 
@@ -274,8 +281,8 @@ class ConjugateGradients:
         return self._are_enough(is_untrusted | ~is_open)
 
     def _are_enough(self, is_waiting: BoolArray) -> bool:
-        """Return whether these are all of the folds, or so many that the others may as well stop."""
-        n_waiting = np.count_nonzero(is_waiting)
+        """Return whether these are all of the folds, or so many that the rest should stop too."""
+        n_waiting = int(np.count_nonzero(is_waiting))
         if len(is_waiting) * self._n_predictors < _MIN_VECTORS_TO_SHRINK:
             return n_waiting == len(is_waiting)
         return n_waiting >= _SHRINK_SHARE * len(is_waiting)
@@ -333,9 +340,10 @@ class ConjugateGradients:
         step_work = products.work + WORK_PER_ENTRY * n_rows
         block_work = (n_rows / 2 + width) * width**2 + _SCALING_WORK * n_rows * width
         n_entries = max(active.coefs.size, min(n_rows, 4 * width)) * width
-        if block_work < _BLOCK_SHARE * step * step_work and n_entries <= batch_sizes.MAX_ENTRIES:
-            if blocks := OwnBlocks.at(rows, products, active.penalties):
-                return blocks
+        is_paid_for = block_work < _BLOCK_SHARE * step * step_work
+        has_room = n_entries <= batch_sizes.MAX_ENTRIES
+        if is_paid_for and has_room and (blocks := OwnBlocks.at(rows, products, active.penalties)):
+            return blocks
         return SharedCovariance.at(rows, products, self._shared_spectrum(), active.penalties)
 
     def _precondition(

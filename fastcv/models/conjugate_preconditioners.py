@@ -25,24 +25,34 @@ from fastcv.models.conjugate_rows import BatchRows, RowBlock, intercept_hessians
 _VARIANCE_ROUNDING = 1e-6
 # The least eigenvalue of S, as a share of the largest, that a float32 rotation can tell from it.
 _MIN_CLASS_CURVATURE = 1e-10
+# Sparse X counts as wide from this many columns for each row. Its columns are large beyond this
+# quantile of their variances, which is judged from a sample.
+_WIDE_SHARE = 0.5
+_USUAL_QUANTILE = 0.98
+_SAMPLE_COLUMNS = 1000
+# No column's curvature is then put under that of so many rows. From 1 to 3 do about as well.
+_LEAST_ROWS = 2
 
 
 @dataclass(frozen=True)
 class SharedCovariance:
     """Takes the Hessian to be S ⊗ G + Λ, once each predictor's rows are centred on its own mean.
 
-    That mean is weighted by h_jk, and S is the Hessian in the intercepts. G is the covariance of the
-    columns, which all folds, predictors and penalties share. On sparse X, H_k is instead taken to be
-    its own diagonal on those centred rows.
+    That mean is weighted by h_jk, and S is the Hessian in the intercepts. G is the covariance of
+    the columns, which all folds, predictors and penalties share. On sparse X, H_k is instead taken
+    to be its own diagonal on those centred rows.
     """
 
     spectrum: Spectrum
     means: Array
     """(folds, predictors, columns + 1), with a 0 for the intercept."""
+    stretches: Array | None
+    """(folds, 1, columns + 1): from the design's scales to a fold's own, in which G fits it better.
+    It is None if they are the same, or if the spectrum has no directions."""
     rotations: Array | None
     """(folds, predictors, predictors): the eigenvectors of S, unless it is taken to be diagonal."""
     along_directions: Array
-    """(folds, predictors, directions): the inverse of the curvature along each of the spectrum's."""
+    """(folds, predictors, directions): the inverse of the curvature along each of them."""
     diagonal: Array
     """(folds, predictors, columns + 1): the same for each column, apart from those directions."""
 
@@ -57,24 +67,44 @@ class SharedCovariance:
         means[..., -1] = 0.0
         if not products.has_intercept:
             means[:] = 0.0
+        stretches = None
+        on_columns = penalties[..., :-1]
+        if len(spectrum.directions) and np.ptp(on_columns, axis=2).any():
+            stretches = np.ones_like(penalties)
+            typical = np.median(on_columns, axis=2, keepdims=True)
+            stretches[..., :-1] = np.sqrt(typical / on_columns)
+            penalties = penalties * stretches**2
         rotations = None
         if squares:
             diagonal = np.maximum(squares[0] - sums * means, _VARIANCE_ROUNDING * squares[0])
+            if products.rows.n_columns > _WIDE_SHARE * products.rows.n_rows:
+                diagonal = _levelled(diagonal, products.rows.n_rows)
             diagonal[..., -1:] = totals
         else:
             if totals.shape[1] > 1:
                 totals, rotations = _class_curvatures(rows)
             diagonal = totals * spectrum.remainder
-        along_directions = totals * spectrum.variances + penalties @ spectrum.directions.T**2
-        return cls(spectrum, means, rotations, 1 / along_directions, 1 / (diagonal + penalties))
+        along_directions = totals * spectrum.variances + penalties[..., :1]
+        return cls(
+            spectrum=spectrum,
+            means=means,
+            stretches=stretches,
+            rotations=rotations,
+            along_directions=1 / along_directions,
+            diagonal=1 / (diagonal + penalties),
+        )
 
     def times(self, gradient: Array) -> Array:
         """Return the approximate inverse of the Hessian times the gradient."""
         step = gradient - gradient[..., -1:] * self.means
+        if self.stretches is not None:
+            step *= self.stretches
         if self.rotations is None:
             step = self._divided(step)
         else:
             step = self.rotations @ self._divided(self.rotations.swapaxes(1, 2) @ step)
+        if self.stretches is not None:
+            step *= self.stretches
         step[..., -1] -= np.einsum("fkc,fkc->fk", step, self.means)
         return step
 
@@ -83,6 +113,7 @@ class SharedCovariance:
         return SharedCovariance(
             spectrum=self.spectrum,
             means=self.means[is_kept],
+            stretches=None if self.stretches is None else self.stretches[is_kept],
             rotations=None if self.rotations is None else self.rotations[is_kept],
             along_directions=self.along_directions[is_kept],
             diagonal=self.diagonal[is_kept],
@@ -116,6 +147,19 @@ def _moments(block: RowBlock) -> Sums:
     if isinstance(block.design, SparseBlock):
         sums.append(block.design.transposed_squares_times(vectors))
     return tuple(values.reshape(*curvatures.shape[:2], -1) for values in sums)
+
+
+def _levelled(diagonal: Array, n_rows: int) -> Array:
+    """Return the diagonal of wide data's Hessian, with no entry under what a few rows add to it.
+
+    Rare columns share their few rows, so along their span the curvature is that of a whole row.
+    Weighting them unequally would also lead the steps out of that span, where only the penalty
+    brings them back. A few large columns are not counted in a row.
+    """
+    sample = diagonal[..., :: 1 + diagonal.shape[2] // _SAMPLE_COLUMNS]
+    largest_usual = np.sort(sample)[..., [int(_USUAL_QUANTILE * sample.shape[2])]]
+    of_one_row = np.minimum(diagonal, largest_usual).sum(axis=2, keepdims=True) / n_rows
+    return np.maximum(diagonal, _LEAST_ROWS * of_one_row)
 
 
 def _class_curvatures(rows: BatchRows) -> tuple[Array, Array]:

@@ -34,7 +34,7 @@ _MIN_CURVATURE = 1e-20
 
 Derivatives = Callable[[FloatArray], Sums]
 """From predictors, (folds, predictors, rows), to the loss's unweighted slopes and curvatures. With
-several predictors the curvatures are the probabilities p, where a row's Hessian is diag(p) − ppᵀ."""
+several predictors the curvatures are the probabilities p, and a row's Hessian is diag(p) − ppᵀ."""
 Loss = Callable[[IntArray], Derivatives]
 """From some rows to their `Derivatives`."""
 
@@ -100,7 +100,7 @@ class BatchRows:
         self._products = products
         self._n_predictors = n_predictors
         self.test_sets = test_sets
-        is_stepped = weights.any(axis=0)
+        is_stepped = np.asarray(weights.any(axis=0))
         if is_stepped.mean() > 1 - _MIN_IDLE_SHARE:
             is_stepped[:] = True
         n_vectors = len(weights) * n_predictors

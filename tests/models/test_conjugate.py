@@ -216,8 +216,15 @@ def test_many_columns_in_many_blocks_equal_refits(monkeypatch, shape, density, n
     np.testing.assert_array_equal(labels, theirs.argmax(axis=1) if y.max() > 1 else theirs > 0)
 
 
-def test_the_shared_covariance_keeps_the_steps_few():
+@pytest.mark.parametrize("has_outliers", [False, True])
+def test_the_shared_covariance_keeps_the_steps_few(monkeypatch, has_outliers):
+    """With outliers, each fold's scaler is far from the others' in some columns."""
+    monkeypatch.setattr(conjugate, "_BLOCK_SHARE", 0)
     X, y = embeddings(1500, 60, 10)
+    if has_outliers:
+        X = np.c_[
+            X, 1000 * np.eye(1500)[:, ::300] + np.random.default_rng(0).normal(size=(1500, 5))
+        ]
     spy = mock.patch.object(StepAllowance, "spend", autospec=True, side_effect=StepAllowance.spend)
     with planning(forced=[RouteName.SHARED_ROWS, RouteName.CONJUGATE_GRADIENTS]), spy as steps:
         fastcv.cross_val_score(scaled(LogisticRegression()), X, y, scoring="neg_log_loss")

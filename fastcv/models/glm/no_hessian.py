@@ -41,7 +41,7 @@ def solve_path(
     n_columns = task.rows.n_columns
     n_predictors = objective.n_predictors
     has_intercept = objective.intercept_penalty is not None
-    problems = [objective.problem(task.rows, strength) for strength in strengths]
+    problems = [objective.problem(task.rows, strength, products.centre) for strength in strengths]
     outcomes = [_empty_outcome(task, n_predictors) for _ in strengths]
     first = problems[0]  # they differ only in their penalties
     strata = first.strata

@@ -41,11 +41,14 @@ class GlmObjective:
         """Whether there is an unpenalised intercept, which absorbs any shift of the columns."""
         return self.intercept_penalty == 0
 
-    def problem(self, rows: Rows, strength: Strength) -> GlmProblem:
+    def problem(
+        self, rows: Rows, strength: Strength, centre: FloatArray | None = None
+    ) -> GlmProblem:
         """Return the problem on these rows, with a penalty of this strength.
 
         Where each fold has its own strength, the penalty holds the median and each one's ratio to
-        it. The rows are centred only if an unpenalised intercept absorbs that.
+        it. Unless a `centre` is given, the rows are centred only if an unpenalised intercept
+        absorbs that.
         """
         # The fit on all rows takes the median, which under leave-one-out is often every fold's.
         if isinstance(strength, float):
@@ -69,9 +72,9 @@ class GlmObjective:
             scales=self.scales if median else None,
             ratios=ratios,
         )
-        if self.has_free_intercept:
+        if centre is None and self.has_free_intercept:
             centre = robust_centre(rows, self.weight)
-        else:
+        elif centre is None:
             centre = np.zeros(rows.n_columns)
         return self.loss(
             rows=rows,

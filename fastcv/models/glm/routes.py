@@ -33,7 +33,7 @@ MAX_TENSOR_COEFS = 400
 # The Hessians that Newton's method takes, and the passes over X that descent takes for a fold.
 _HESSIANS = 7
 _PASSES = 8
-# A pass also preconditions a fold's gradient, at this work for each vector and entry of the Hessian.
+# A pass also whitens a fold's gradient, at this work for each vector and entry of the Hessian.
 _WHITENING_WORK = 3
 # The products of two square matrices that it takes to precondition a large or mapped fold.
 _FRAME_PRODUCTS = 4
@@ -57,6 +57,8 @@ _REFIT_CONJUGATE_STEPS = 6 * USUAL_STEPS
 
 # Conjugate gradients take about this many steps on tall or sparse data, with their proofs.
 _LEAST_STEPS = 30
+# Several classes on dense X add about so many.
+_CLASS_STEPS = 12
 # As dense X nears a square, its classes come apart and its weakest directions fade. By measurement
 # that adds up to so many steps, from this many rows for each column, if rows have this squared
 # length. Shorter rows add fewer in proportion, and longer ones as many again for each decade.
@@ -152,7 +154,10 @@ class GlmCosts:
         length = self._mean_variance() * min(n_rows, n_columns) / _LONG_ROW
         if length > 1:
             length = 1 + math.log10(length)
-        return min(_LEAST_STEPS + _SQUARE_STEPS * squareness * length, MAX_STEPS)
+        n_steps = _LEAST_STEPS + _SQUARE_STEPS * squareness * length
+        if self.n_predictors > 1:
+            n_steps += _CLASS_STEPS
+        return min(n_steps, MAX_STEPS)
 
     def _mean_variance(self) -> float:
         """Return that of the columns in X's first rows, or 1 if they are scaled or not at hand."""
