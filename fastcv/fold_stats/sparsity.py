@@ -21,9 +21,4 @@ def product_work(X: Array | sparse.sparray) -> float:
         sample = X[:: 1 + len(X) // _SAMPLE_ROWS]
         n_nonzero = (sample != 0).mean() * X.size
         return float(min(_SPARSE_ENTRY_COST * n_nonzero, X.size))
-    return sparse_work(X.nnz)
-
-
-def sparse_work(n_entries: int) -> float:
-    """Return `product_work` for a sparse matrix that stores so many entries."""
-    return float(_SPARSE_ENTRY_COST * n_entries)
+    return float(_SPARSE_ENTRY_COST * X.nnz)

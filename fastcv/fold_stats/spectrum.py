@@ -67,6 +67,12 @@ class Spectrum:
         """Whether the directions span all columns, so that only the intercept remains."""
         return len(self.directions) == len(self.remainder) - 1
 
+    @property
+    def column_variances(self) -> Array:
+        """About the diagonal of the covariance, (columns + 1,)."""
+        squares = self.directions**2
+        return self.variances @ squares + self.remainder * np.abs(1 - squares.sum(axis=0))
+
     @classmethod
     def diagonal(cls, variance: Array) -> Spectrum:
         """Return the approximation with no directions, from each column's variance."""

@@ -26,7 +26,7 @@ from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indi
 from fastcv.blocks import batch_sizes
 from fastcv.fold_stats.products import Products
 from fastcv.fold_stats.spectrum import Spectrum, count_directions
-from fastcv.models.conjugate_bound import PredictorBound, fold_dot
+from fastcv.models.conjugate_bound import Bound, PredictorBound, fold_dot
 from fastcv.models.conjugate_cost import WORK_PER_ENTRY, StepAllowance, folds_per_batch
 from fastcv.models.conjugate_preconditioners import OwnBlocks, SharedCovariance
 from fastcv.models.conjugate_rows import BatchRows, Loss
@@ -55,6 +55,8 @@ _AIM = 0.7
 _LAST_STRETCH = 20.0
 # A fold goes on while its bound is this many times the part that rounding adds, which may yet fall.
 _FAR = 1e3
+# It is given up after so many exact passes that fail to halve its bound, as rounding then holds it.
+_MAX_STALLS = 4
 # Folds leave a batch of at least this many vectors once this share of them is finished.
 _MIN_VECTORS_TO_SHRINK = 16
 _SHRINK_SHARE = 0.81
@@ -103,6 +105,10 @@ class _ActiveFolds:
     """The norm at which the bound is worth looking at."""
     least_trusted: FloatArray
     """The norm under which the gradient may be mostly rounding."""
+    best_bound: FloatArray
+    """The least r g of any exact pass so far."""
+    n_stalls: IntArray
+    """How many exact passes in a row have failed to halve that."""
 
     def select(self, chosen: BoolArray) -> _ActiveFolds:
         """Return the state of the chosen folds."""
@@ -239,10 +245,9 @@ class ConjugateGradients:
             if self._seems_finished(rows, active, norm, tolerances):
                 self._evaluate_exactly(rows, active)
                 descent, norm = self._precondition(active, preconditioner)
-                active.least_trusted = _TRUSTED_SHRINKAGE * norm
                 held_out = cache(partial(rows.held_out, active.coefs))
                 tolerance = tolerances(rows.test_sets, held_out)
-                is_close, is_open = self._check(rows, active, norm, tolerance)
+                is_close, is_open = self._prove(rows, active, norm, tolerance)
                 if not is_open.all():
                     fit.coefs[active.positions] = products.from_design(active.coefs)
                     fit.held_out[batch.test_sets.positions(active.positions)] = held_out()
@@ -277,7 +282,8 @@ class ConjugateGradients:
         if self._are_enough(is_untrusted):
             return True
         tolerance = tolerances(rows.test_sets, partial(rows.held_out, active.coefs))
-        _, is_open = self._check(rows, active, norm, tolerance)
+        bound = self._bound.at(rows, active.gradient, active.penalties)
+        _, is_open = self._check(active, bound, norm, tolerance)
         return self._are_enough(is_untrusted | ~is_open)
 
     def _are_enough(self, is_waiting: BoolArray) -> bool:
@@ -301,6 +307,8 @@ class ConjugateGradients:
             gradient_change=np.zeros(start.shape, dtype=np.float32),
             next_check=_FIRST_CHECK / np.maximum(1, rows.test_sets.sizes),
             least_trusted=np.zeros(len(start)),
+            best_bound=np.full(len(start), np.inf),
+            n_stalls=np.zeros(len(start), dtype=np.int64),
         )
 
     def _evaluate_exactly(self, rows: BatchRows, active: _ActiveFolds) -> None:
@@ -310,17 +318,27 @@ class ConjugateGradients:
             rows.evaluate_exactly(coefs) + active.penalties * coefs
         )
 
-    def _check(
+    def _prove(
         self, rows: BatchRows, active: _ActiveFolds, norm: FloatArray, tolerance: FloatArray
+    ) -> tuple[BoolArray, BoolArray]:
+        """Return `_check` after an exact pass, and note that pass in the folds' state."""
+        bound = self._bound.at(rows, active.gradient, active.penalties)
+        has_fallen = bound.first_order < active.best_bound / 2
+        active.best_bound[has_fallen] = bound.first_order[has_fallen]
+        active.n_stalls = np.where(has_fallen, 0, active.n_stalls + 1)
+        active.least_trusted = _TRUSTED_SHRINKAGE * norm
+        return self._check(active, bound, norm, tolerance)
+
+    def _check(
+        self, active: _ActiveFolds, bound: Bound, norm: FloatArray, tolerance: FloatArray
     ) -> tuple[BoolArray, BoolArray]:
         """Return which folds are within their tolerance, and which of the others still can be.
 
         That is a proof only straight after `_evaluate_exactly`. It also sets the next check.
         """
-        bound = self._bound.at(rows, active.gradient, active.penalties)
         is_close = bound.error <= tolerance
         can_improve = (bound.rounding < tolerance) | (bound.first_order > _FAR * bound.rounding)
-        is_open = ~is_close & can_improve & (norm > 0)
+        is_open = ~is_close & can_improve & (norm > 0) & (active.n_stalls < _MAX_STALLS)
         largest_first_order = tolerance / (1 + self._steepness * tolerance)
         shrinkage = _AIM * largest_first_order / bound.first_order
         shrinkage[shrinkage < _LAST_STRETCH**-2] *= _LAST_STRETCH

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcv.blocks import batch_sizes
-from fastcv.fold_stats.sparsity import product_work, sparse_work
+from fastcv.fold_stats.sparsity import product_work
 from fastcv.models.contract import Workload
 from fastcv.routes import Budget, Cost, Route, RouteName
 
@@ -48,11 +48,9 @@ def folds_per_batch(n_rows: int, n_columns: int, n_predictors: int, is_sparse: b
 
 
 def work_per_product(workload: Workload) -> float:
-    """Return the multiply-adds of X times one vector. An unknown X counts as dense."""
+    """Return the multiply-adds of X times one vector. An X that is not at hand counts as dense."""
     X = workload.X
     is_numeric = isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.ndim == 2
-    if workload.n_sparse_entries is not None:
-        return min(sparse_work(workload.n_sparse_entries), workload.n_rows * workload.n_columns)
     if X is not None and (is_numeric or sparse.issparse(X)) and X.shape[1] == workload.n_columns:
         return product_work(X)
     return float(workload.n_rows * workload.n_columns)

@@ -68,12 +68,8 @@ class SharedCovariance:
         if not products.has_intercept:
             means[:] = 0.0
         stretches = None
-        on_columns = penalties[..., :-1]
-        if len(spectrum.directions) and np.ptp(on_columns, axis=2).any():
-            stretches = np.ones_like(penalties)
-            typical = np.median(on_columns, axis=2, keepdims=True)
-            stretches[..., :-1] = np.sqrt(typical / on_columns)
-            penalties = penalties * stretches**2
+        if len(spectrum.directions) and np.ptp(penalties[..., :-1], axis=2).any():
+            stretches, penalties = _stretched(spectrum, totals, penalties)
         rotations = None
         if squares:
             diagonal = np.maximum(squares[0] - sums * means, _VARIANCE_ROUNDING * squares[0])
@@ -147,6 +143,23 @@ def _moments(block: RowBlock) -> Sums:
     if isinstance(block.design, SparseBlock):
         sums.append(block.design.transposed_squares_times(vectors))
     return tuple(values.reshape(*curvatures.shape[:2], -1) for values in sums)
+
+
+def _stretched(spectrum: Spectrum, totals: Array, penalties: Array) -> tuple[Array, Array]:
+    """Return each fold's stretches, and the one penalty for all columns that goes with them.
+
+    A fold's scaler multiplies a column's penalty by v, which is about its variance in that fold.
+    The stretch takes the diagonal of s G + Λ to the fold's own, in which no variance exceeds v.
+    """
+    typical = np.median(penalties[..., :-1], axis=2, keepdims=True)
+    curvature = totals.mean(axis=1, keepdims=True)
+    variance = spectrum.column_variances
+    own = curvature * np.minimum(variance, penalties / typical) + penalties
+    stretches = np.sqrt((curvature * variance + typical) / own)
+    stretches[..., -1] = 1.0
+    levelled = penalties.copy()
+    levelled[..., :-1] = typical
+    return stretches, levelled
 
 
 def _levelled(diagonal: Array, n_rows: int) -> Array:

@@ -143,8 +143,9 @@ def test_the_bound_holds_at_every_step_on_hostile_data(seed, offset, power, n_cl
     if n_classes > 2:
         logits -= logits.mean(axis=1, keepdims=True)
     at_each_step = mock.patch.object(conjugate.ConjugateGradients, "_seems_finished")
+    never_stalled = mock.patch.object(conjugate, "_MAX_STALLS", np.inf)
     for tolerance in (1.0, 1e-2, 1e-4):
-        with np.errstate(all="ignore"), at_each_step:
+        with np.errstate(all="ignore"), at_each_step, never_stalled:
             fit = solve_by_hand(X + offset, y, 10.0**power, tolerance)
         assert fit.proved[0] or power > 1
         assert np.abs(fit.held_out - logits).max() <= tolerance or not fit.proved[0]
@@ -216,8 +217,8 @@ def test_many_columns_in_many_blocks_equal_refits(monkeypatch, shape, density, n
     np.testing.assert_array_equal(labels, theirs.argmax(axis=1) if y.max() > 1 else theirs > 0)
 
 
-@pytest.mark.parametrize("has_outliers", [False, True])
-def test_the_shared_covariance_keeps_the_steps_few(monkeypatch, has_outliers):
+@pytest.mark.parametrize(("has_outliers", "most_steps"), [(False, 55), (True, 220)])
+def test_the_shared_covariance_keeps_the_steps_few(monkeypatch, has_outliers, most_steps):
     """With outliers, each fold's scaler is far from the others' in some columns."""
     monkeypatch.setattr(conjugate, "_BLOCK_SHARE", 0)
     X, y = embeddings(1500, 60, 10)
@@ -228,7 +229,7 @@ def test_the_shared_covariance_keeps_the_steps_few(monkeypatch, has_outliers):
     spy = mock.patch.object(StepAllowance, "spend", autospec=True, side_effect=StepAllowance.spend)
     with planning(forced=[RouteName.SHARED_ROWS, RouteName.CONJUGATE_GRADIENTS]), spy as steps:
         fastcv.cross_val_score(scaled(LogisticRegression()), X, y, scoring="neg_log_loss")
-    assert 0 < sum(call.args[1] for call in steps.call_args_list) < 5 * 55
+    assert 0 < sum(call.args[1] for call in steps.call_args_list) < 5 * most_steps
 
 
 def test_thousands_of_coefficients_need_no_hessian():

@@ -65,6 +65,10 @@ _CLASS_STEPS = 12
 _SQUARE_STEPS = 170
 _SQUARE_ROWS_PER_COLUMN = 3
 _LONG_ROW = 1000
+# With several classes, rounding often stops the proof on rows beyond this squared length. The steps
+# then count so many times, which puts Hessians first unless they cost much more.
+_RAW_ROW = 1e5
+_RAW_FACTOR = 4
 # The rows' length is judged from this many.
 _SAMPLE_ROWS = 20
 
@@ -151,12 +155,15 @@ class GlmCosts:
             return _LEAST_STEPS
         aspect = min(n_rows / n_columns, n_columns / n_rows)
         squareness = min(1.0, _SQUARE_ROWS_PER_COLUMN * aspect)
-        length = self._mean_variance() * min(n_rows, n_columns) / _LONG_ROW
+        variance = self._mean_variance()
+        length = variance * min(n_rows, n_columns) / _LONG_ROW
         if length > 1:
             length = 1 + math.log10(length)
         n_steps = _LEAST_STEPS + _SQUARE_STEPS * squareness * length
         if self.n_predictors > 1:
             n_steps += _CLASS_STEPS
+            if variance * n_columns > _RAW_ROW:
+                n_steps *= _RAW_FACTOR
         return min(n_steps, MAX_STEPS)
 
     def _mean_variance(self) -> float:
