@@ -45,6 +45,8 @@ _CALL_WORK = 2e7
 _TALL_ROWS_PER_COEF = 60
 # Up to this many coefficients the cascade, which gives leverages, never costs much more.
 _MAX_COEFS_FOR_LEVERAGE = 200
+# It is then also worth sparing a float32 copy of over 64 MB, for X may be a memory map.
+_MAX_COPIED_ENTRIES = 2**24
 # With more coefficients than this for each fold, the folds are quicker alone, with no Hessian.
 _MAPPED_COEFS_PER_FOLD = 20
 
@@ -120,9 +122,10 @@ class GlmCosts:
             return [direct, unsuited, iterative]
         is_cheap = self._count_coefs(workload.n_columns) <= _MAX_COEFS_FOR_LEVERAGE
         gives_leverage = workload.wants_leverage and self.n_predictors == 1 and is_cheap
+        spares_a_copy = is_cheap and workload.n_entries > _MAX_COPIED_ENTRIES
         if workload.wants_coefficients and self._is_wide:
             direct = as_last_resort(direct)  # the span of the rows hides the coefficients
-        elif gives_leverage or direct.cost.seconds <= iterative.cost.seconds:
+        elif gives_leverage or spares_a_copy or direct.cost.seconds <= iterative.cost.seconds:
             # Data on which Hessians overrun is too ill-conditioned for conjugate gradients too.
             iterative = as_last_resort(iterative)
         return [direct, unsuited, iterative]
@@ -151,7 +154,7 @@ class GlmCosts:
         workload = self.workload
         n_rows = workload.n_rows
         n_columns = workload.n_columns
-        if work_per_product(workload) < n_rows * n_columns:
+        if n_columns == 0 or work_per_product(workload) < n_rows * n_columns:
             return _LEAST_STEPS
         aspect = min(n_rows / n_columns, n_columns / n_rows)
         squareness = min(1.0, _SQUARE_ROWS_PER_COLUMN * aspect)

@@ -259,6 +259,8 @@ def test_long_rows_of_nearly_square_data_are_expected_to_take_more_steps():
     [
         (Logistic(), (50_000, 20, 10), {}, ENGINE),
         (Logistic(), (5000, 800, 5), {}, CONJUGATE),
+        (Logistic(), (50_000, 150, 5), {}, CONJUGATE),
+        (Logistic(), (200_000, 150, 5), {}, ENGINE),
         (Logistic(), (5000, 800, 5), {"is_remote": True}, ENGINE),
         (Logistic(), (30, 5000, 3), {"has_scaler": True}, NEWTON),
         (Logistic(), (150, 306, 5), {"has_scaler": True}, CONJUGATE),
