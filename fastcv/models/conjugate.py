@@ -31,6 +31,8 @@ from fastcv.models.conjugate_cost import WORK_PER_ENTRY, StepAllowance, folds_pe
 from fastcv.models.conjugate_preconditioners import OwnBlocks, SharedCovariance
 from fastcv.models.conjugate_rows import BatchRows, Loss
 
+# A step of fewer multiply-adds is mostly calls from Python, which threads would only slow down.
+_MIN_SPLIT_WORK = 1.5e7
 # The preconditioner is renewed before these steps. The curvatures change most in the first few.
 _RENEWAL_STEPS = (0, 2, 6, 18, 54, 162, 486)
 # The pilot's curvatures are near enough to their last after so many steps, with so many directions.
@@ -196,7 +198,9 @@ class ConjugateGradients:
         rows = products.rows
         n_threads = rows.workers.n_threads
         size = folds_per_batch(rows.n_rows, rows.n_columns, self._n_predictors, products.is_sparse)
-        if products.is_sparse or rows.n_columns > rows.n_rows:
+        each_vector = products.work + WORK_PER_ENTRY * (rows.n_rows + rows.n_columns)
+        is_large = len(chosen) * self._n_predictors * each_vector > _MIN_SPLIT_WORK
+        if is_large and (products.is_sparse or rows.n_columns > rows.n_rows):
             # Much of the work is then on the coefficients, which threads can't share.
             size = min(size, math.ceil(len(chosen) / n_threads))
         batches = split_evenly(chosen, size)
