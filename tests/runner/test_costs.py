@@ -89,13 +89,13 @@ def test_few_folds_of_many_columns_behind_a_step_go_to_the_engine_together(solve
     assert solves == [cv.n_splits]
 
 
-def test_many_raw_columns_are_refitted_unless_a_scaler_comes_first(solves):
+def test_many_raw_columns_are_left_to_the_engine(solves):
     stream = np.random.default_rng(0)
     X, y = 50 * stream.normal(size=(1200, 310)), stream.integers(2, size=1200)
-    fastcv.cross_val_score(LogisticRegression(), X, y, cv=4)
-    assert not solves
-    fastcv.cross_val_score(make_pipeline(StandardScaler(), LogisticRegression()), X, y, cv=4)
+    ours = fastcv.cross_val_score(LogisticRegression(), X, y, cv=4)
     assert solves == [4]
+    theirs = ms.cross_val_score(naive.converged(LogisticRegression()), X, y, cv=4)
+    np.testing.assert_array_equal(ours, theirs)
 
 
 def test_rows_of_no_weight_are_left_to_the_engine(solves):
