@@ -4,7 +4,6 @@ The peer is its default call, or its converged fit where the default warns that 
 converged. A slow peer is timed on one fold, as all folds take about as long.
 """
 
-import time
 import warnings
 from functools import partial
 
@@ -16,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 import fastcv
 from benchmarks import datasets, peers
@@ -26,6 +26,7 @@ PLAIN = make_pipeline(LogisticRegression())
 SCALED = make_pipeline(StandardScaler(), LogisticRegression())
 # A peer whose first fold takes longer than this is not run on the others.
 LONG_SECONDS = 1.5
+TRIAL_ITERATIONS = 5
 
 
 def embeddings(*shape):
@@ -71,10 +72,18 @@ def scores(package, model, X, y, cv, scoring, grid):
     return np.transpose([search.cv_results_[f"split{k}_test_score"] for k in range(len(cv))])
 
 
-def timed(call):
-    started = time.perf_counter()
-    result = call()
-    return time.perf_counter() - started, result
+def first_fold_seconds(model, X, y, folds, scoring, grid):
+    """Time scikit-learn on one fold, with or without BLAS's threads, as a short trial favours."""
+
+    def seconds(model, grid, n_threads):
+        with threadpool_limits(n_threads):
+            return peers.best_seconds(lambda: scores(ms, model, X, y, folds[:1], scoring, grid), 1)
+
+    trial = clone(model).set_params(logisticregression__max_iter=TRIAL_ITERATIONS)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        n_threads = min((1, None), key=partial(seconds, trial, {}))
+    return seconds(model, grid, n_threads)
 
 
 def converged(model, tol):
@@ -104,11 +113,11 @@ def test_against_scikit_learn(race, work):
         name = "`GridSearchCV`" if grid else "`cross_val_score`"
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            seconds, _ = timed(lambda: scores(ms, model, X, y, folds[:1], scoring, grid))
+            seconds = first_fold_seconds(model, X, y, folds, scoring, grid)
         if any(issubclass(warning.category, ConvergenceWarning) for warning in caught):
             name += f", converged (the default warns, and takes about {len(folds) * seconds:.0f} s)"
             exact = converged(model, 1e-8)
-            seconds, _ = timed(lambda: scores(ms, exact, exact_X, y, folds[:1], scoring, grid))
+            seconds = first_fold_seconds(exact, exact_X, y, folds, scoring, grid)
         elif seconds < LONG_SECONDS:
             seconds = peers.at_best(lambda: scores(ms, model, X, y, folds, scoring, grid))
             return peers.Peer(name, seconds)
