@@ -8,22 +8,43 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from fastcv.blocks import batch_sizes
 from fastcv.fold_stats.sparsity import SPARSE_ENTRY_COST, product_work
 from fastcv.models.contract import Workload
 from fastcv.routes import Budget, Cost, Route, RouteName
 
 USUAL_STEPS = 60
-"""The steps that scaled data takes to reach a logit's tolerance."""
+"""The steps that reach a logit's tolerance on scaled data, where its shape tells no more."""
 MAX_STEPS = 1500
 """The steps after which a fold is given up, whatever the budget."""
-WORK_PER_ENTRY = 150
-"""NumPy's work in one step on each predictor and each coefficient, in multiply-adds."""
-# The calls from Python in one step, in the multiply-adds that take as long.
-_CALL_WORK = 3e6
-# A product with X takes as long for two vectors as for this many, and half as long for one.
-_VECTORS_PER_PRODUCT = 8
+WORK_PER_ENTRY = 80
+"""The work in one step on each predictor and each coefficient, in multiply-adds."""
+# The calls from Python in one step of one batch, in the multiply-adds that take as long.
+_CALL_WORK = 2e6
+# By measurement, a step's two float32 products take as long as this many in float64: to read X,
+# and then for each vector. Sparse X is read once for every so many vectors.
+_READING_PRODUCTS = 4.0
+_PRODUCTS_PER_VECTOR = 0.75
+_SPARSE_PRODUCTS = 3.0
+_SPARSE_LANES = 8
 # A step holds about this many arrays of predictors, and as many of coefficients.
 _ARRAYS = 8
+# Products reach their full speed at about so many vectors, and calls at so many predictors.
+_DENSE_VECTORS = 64
+_SPARSE_VECTORS = 16
+_BATCH_PREDICTORS = 2**17
+
+
+def folds_per_batch(n_rows: int, n_columns: int, n_predictors: int, is_sparse: bool) -> int:
+    """Return how many folds take their steps together.
+
+    They must be enough to repay the calls from Python, and reading X. Beyond that fewer are better,
+    as they stay in cache, and a fold that is alone skips its held-out rows.
+    """
+    entries_per_fold = n_predictors * (n_rows + n_columns)
+    n_vectors = _SPARSE_VECTORS if is_sparse else min(_DENSE_VECTORS, n_columns // 4)
+    enough = max(_BATCH_PREDICTORS // entries_per_fold, n_vectors // n_predictors)
+    return max(1, min(enough, batch_sizes.MEMORY_ENTRIES // entries_per_fold))
 
 
 def work_per_product(workload: Workload) -> float:
@@ -38,17 +59,23 @@ def work_per_product(workload: Workload) -> float:
     return min(n_dense_entries, SPARSE_ENTRY_COST * workload.n_sparse_entries)
 
 
-def step_cost(workload: Workload, n_vectors: float) -> Cost:
+def step_cost(workload: Workload, n_vectors: float, n_predictors: int = 1) -> Cost:
     """Return the cost of one step on so many vectors of coefficients, over all folds."""
-    if n_vectors == 1:
-        padded_vectors = _VECTORS_PER_PRODUCT / 2
+    n_folds = n_vectors / n_predictors
+    n_rows = workload.n_rows
+    n_columns = workload.n_columns
+    work = work_per_product(workload)
+    is_sparse = work < n_rows * n_columns
+    batch_size = min(n_folds, folds_per_batch(n_rows, n_columns, n_predictors, is_sparse))
+    in_batch = batch_size * n_predictors
+    if is_sparse:
+        products = _SPARSE_PRODUCTS * math.ceil(in_batch / _SPARSE_LANES) * work
     else:
-        padded_vectors = max(n_vectors, _VECTORS_PER_PRODUCT)
-    products = 2 * work_per_product(workload) * padded_vectors
-    entries_per_vector = workload.n_rows + workload.n_columns
-    elementwise = WORK_PER_ENTRY * entries_per_vector * n_vectors
-    entries = _ARRAYS * _VECTORS_PER_PRODUCT * entries_per_vector
-    return Cost.of_work(_CALL_WORK + products + elementwise, entries=entries)
+        products = (_READING_PRODUCTS + _PRODUCTS_PER_VECTOR * in_batch) * work
+    n_entries = in_batch * (n_rows + n_columns)
+    each_batch = _CALL_WORK + products + WORK_PER_ENTRY * n_entries
+    # The float32 copy of X, and a batch's own, take as much room as one in float64.
+    return Cost.of_work(each_batch * n_folds / batch_size, entries=work + _ARRAYS * n_entries)
 
 
 def conjugate_route(workload: Workload, cost: Cost, *, has_penalty: bool) -> Route:

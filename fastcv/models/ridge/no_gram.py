@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, indices
-from fastcv.blocks.rows import Sums
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.products import Products
 from fastcv.models.conjugate import ConjugateGradients
 from fastcv.models.conjugate_cost import StepAllowance
+from fastcv.models.conjugate_rows import Derivatives
 from fastcv.models.contract import Batch, Status
 from fastcv.models.links import IDENTITY
 from fastcv.models.ridge.problem import RidgeProblem
@@ -39,13 +39,13 @@ def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -
     def solve_batch(solver: ConjugateGradients, target: int, batch: IntArray) -> None:
         """Fill in one target on some folds. Each alpha starts from the next larger one's fit."""
         weights = folds.train_counts(batch) * problem.weight
-        test_sets = folds.test_sets.select(batch)
+        batch_rows = solver.batch(weights, folds.test_sets.select(batch))
         squared_scales = np.pad(problem.fold_scales(batch), ((0, 0), (0, 1)))  # a free intercept
         tolerance = _MAX_ERROR * (problem.targets[target].std() or 1.0)
         coefs = np.zeros((len(batch), 1, rows.n_columns + 1))
         for candidate in reversed(range(len(alphas))):
             fit = solver.solve(
-                weights=weights,
+                batch_rows,
                 penalties=alphas[candidate] * squared_scales,
                 start=coefs,
                 tolerances=lambda active, _: np.full(len(active), tolerance),
@@ -54,24 +54,25 @@ def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -
             if not fit.proved.all():
                 raise OverBudget
             coefs = fit.coefs
-            held_out = fit.predictors[test_sets.list_numbers, 0, test_sets.rows]
-            values[candidate, folds.test_sets.positions(batch), target] = held_out
+            values[candidate, folds.test_sets.positions(batch), target] = fit.held_out[:, 0]
             if coefficients is not None:
                 coefficients.values[candidate, batch, target] = coefs[:, 0]
 
-    products = Products(rows)
+    products = Products(
+        rows,
+        weight=problem.weight,
+        squared_scales=problem.squared_scales,
+        intercept_penalty=0.0 if problem.model.intercept else None,
+    )
     for target in range(n_targets):
         solver = ConjugateGradients(
             products,
-            partial(_squared_error_derivatives, problem.targets[target]),
+            partial(_squared_error, problem.targets[target]),
             steepness=0.0,  # the squared error's curvature never changes
             weight=problem.weight,
-            squared_scales=problem.squared_scales,
-            has_intercept=problem.model.intercept,
+            n_fits=len(alphas) * len(folds),
         )
-        batches = solver.batches(indices(len(folds)))
-        for _ in rows.workers.map_nested(partial(solve_batch, solver, target), batches):
-            pass
+        solver.in_batches(partial(solve_batch, solver, target), indices(len(folds)))
     return Batch(
         candidates=indices(len(alphas)),
         folds=indices(len(folds)),
@@ -82,6 +83,7 @@ def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -
     )
 
 
-def _squared_error_derivatives(target: FloatArray, predictors: FloatArray) -> Sums:
-    """Return the first and second derivatives of ½ (predictor − target)²."""
-    return predictors - target, np.broadcast_to(1.0, predictors.shape)
+def _squared_error(target: FloatArray, rows: IntArray) -> Derivatives:
+    """Return what gives the first and second derivatives of ½ (predictor − target)² on the rows."""
+    own_target = target[rows]
+    return lambda predictors: (predictors - own_target, np.ones_like(predictors))
