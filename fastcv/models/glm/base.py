@@ -18,7 +18,8 @@ from fastcv.errors import Declined
 from fastcv.fold_stats.linear import whiteners
 from fastcv.models.glm.collinear import compressed_rows, penalty_on_redundant_columns
 from fastcv.models.glm.newton import fit_all_rows
-from fastcv.models.glm.problem import GlmProblem, LossTerms, RowTerms
+from fastcv.models.glm.problem import GlmProblem, RowTerms
+from fastcv.models.glm.remainder import RoundedTerms, SingleRows
 from fastcv.routes import Budget
 
 # What is left of the gradient enters every bound, so this sets the speed and not the accuracy.
@@ -99,8 +100,10 @@ class BaseFit(BasePoint, RowTerms):
     """
 
     problem: GlmProblem
-    held_out_terms: dict[bytes, LossTerms] = field(default_factory=dict)
+    held_out_terms: dict[bytes, RoundedTerms] = field(default_factory=dict)
     """The held-out rows' terms for each batch of folds, by its bytes. They are kept for a path."""
+    kept_rows: list[SingleRows] = field(default_factory=list)
+    """The rows in single precision, if they have been made and kept for a path."""
 
     @classmethod
     def at(cls, problem: GlmProblem, point: BasePoint) -> BaseFit:

@@ -9,26 +9,40 @@ to the next tier. A *mapped* fold is one behind fitted pipeline steps.
 from __future__ import annotations
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
 from fastcv.blocks import batch_sizes
 from fastcv.kernels import batched
+from fastcv.models.contract import Status
 from fastcv.models.glm.bounds import distance_bound
-from fastcv.models.glm.frames import DenseFrames, Frames, LowRankFrames
-from fastcv.models.glm.routes import MAX_LOW_RANK_ROWS, gradient_work
+from fastcv.models.glm.frames import DenseFrames, Frames, LowRankFrames, SharedRowFrames
+from fastcv.models.glm.passes import (
+    KEPT_CURVATURE,
+    Batch,
+    DoublePasses,
+    Evaluation,
+    Passes,
+    SinglePasses,
+)
+from fastcv.models.glm.remainder import RoundedTerms, SingleRows
+from fastcv.models.glm.routes import MAX_LOW_RANK_ROWS
 from fastcv.models.glm.solution import CascadeSolution, MappedBatches, WarmStart
-from fastcv.routes import Cost
 
 # Real data sets need up to about 20 passes. A fold that needs more is left to Newton's method.
 _MAX_PASSES = 30
-# A row may lose curvature down to this part of the base's before it counts against the bound.
-_KEPT_CURVATURE = 1 / 8
-# Curvature that a row gains never counts. The kernels multiply by this, so it is finite.
-_NO_UPPER_LIMIT = 1e300
+# At most this many passes in single precision come before those.
+_MAX_SINGLE_PASSES = 16
 # Folds per pass: enough for an efficient GEMM, few enough for their tile to stay in cache.
 _BATCH_FOLDS = 256
+# Single precision can prove a fold if its rounding takes at most this part of the allowed distance.
+_MAX_ROUNDING_SHARE = 0.7
+# Steps gain no more once what they leave is this part of the bound on that rounding.
+_NEGLIGIBLE = 1 / 8
+# Held-out Hessians are summed in single precision if the folds hold out each row this often.
+_MIN_REPEATS_FOR_SINGLE = 3
 
 
 def batched_descent(solution: CascadeSolution, pending: IntArray) -> None:
@@ -39,28 +53,33 @@ def batched_descent(solution: CascadeSolution, pending: IntArray) -> None:
         return
     problem = solution.base.problem
     folds = solution.folds
+    single = solution.single_rows() if solution.suits_single_precision(len(pending)) else None
     max_small_rows = max(1, MAX_LOW_RANK_ROWS // problem.penalty.n_vectors)
     is_small = folds.test_sets.sizes[pending] <= max_small_rows
     if problem.rows.is_remote:  # a low-rank frame would fetch the fold's rows
         is_small &= folds.test_sets.single_rows
-    solution.in_batches(partial(_descend_on_small_folds, solution), pending[is_small], _BATCH_FOLDS)
+    descend = partial(_descend_on_small_folds, solution, single)
+    solution.in_batches(descend, pending[is_small], _BATCH_FOLDS)
 
-    # A large fold holds four square matrices, and its share of the table of held-out rows.
+    # A large fold holds five square matrices, and its share of the table of held-out rows.
     repeats_per_fold = (len(folds.repeat_starts) - 1) / len(folds)
-    entries_per_fold = 4 * problem.n_coefs**2 + repeats_per_fold * folds.n_rows
+    entries_per_fold = 5 * problem.n_coefs**2 + repeats_per_fold * folds.n_rows
     in_memory = int(batch_sizes.MAX_ENTRIES / entries_per_fold)
     large = pending[~is_small]
-    descend = partial(_descend_on_large_folds, solution, keeps_terms=len(large) <= in_memory)
+    keeps_terms = len(large) <= in_memory
+    descend = partial(_descend_on_large_folds, solution, single, keeps_terms=keeps_terms)
     solution.in_batches(descend, large, min(_BATCH_FOLDS, in_memory))
 
 
 def _descend_on_mapped_folds(
     solution: CascadeSolution, mapped: MappedBatches, batch: IntArray
 ) -> None:
-    _descend(solution, batch, mapped.frames_of(batch))
+    _descend(solution, batch, mapped.frames_of(batch), single=None)
 
 
-def _descend_on_small_folds(solution: CascadeSolution, batch: IntArray) -> None:
+def _descend_on_small_folds(
+    solution: CascadeSolution, single: SingleRows | None, batch: IntArray
+) -> None:
     """Descend from the base, in frames that treat the held-out rows as a change of low rank."""
     base = solution.base
     problem = base.problem
@@ -68,13 +87,12 @@ def _descend_on_small_folds(solution: CascadeSolution, batch: IntArray) -> None:
     terms = problem.low_rank_terms(
         base, base.whitener, test_sets.rows, problem.design(test_sets.rows)
     )
-    _descend(
-        solution, batch, LowRankFrames(base, test_sets, terms, problem.penalty.of_folds(batch))
-    )
+    frames = LowRankFrames(base, test_sets, terms, problem.penalty.of_folds(batch))
+    _descend(solution, batch, frames, single)
 
 
 def _descend_on_large_folds(
-    solution: CascadeSolution, batch: IntArray, *, keeps_terms: bool
+    solution: CascadeSolution, single: SingleRows | None, batch: IntArray, *, keeps_terms: bool
 ) -> None:
     """Descend in frames from each fold's full Hessian, and accept the folds that are proved.
 
@@ -83,145 +101,208 @@ def _descend_on_large_folds(
     """
     base = solution.base
     key = batch.tobytes()
-    held_out = base.held_out_terms.get(key)
-    if held_out is None:
-        held_out = base.problem.newton_terms_at(solution.folds.test_sets.select(batch), base.coef)
+    held_out = base.held_out_terms.get(key) or _held_out_terms(solution, single, batch)
     if keeps_terms:
         base.held_out_terms[key] = held_out
     penalties = base.problem.penalty.of_folds(batch)
     frames = DenseFrames(base, held_out, penalties)
     warm_start = solution.warm_starts.pop(key, None)
     if warm_start is not None:
-        frames.origins = (warm_start.coefs - base.coef) @ base.cholesky
-        frames.origin_gradients = warm_start.loss_gradient + penalties * warm_start.coefs
-    coefs, is_proved = _descend(solution, batch, frames)
+        frames.start_from(warm_start.coefs, warm_start.loss_gradient + penalties * warm_start.coefs)
+    coefs, is_proved = _descend(solution, batch, frames, single)
     if is_proved.all():
         solution.warm_starts[key] = WarmStart.at_optimum(coefs, penalties)
 
 
+def _held_out_terms(
+    solution: CascadeSolution, single: SingleRows | None, batch: IntArray
+) -> RoundedTerms:
+    """Return the terms of each fold's held-out rows, in single precision if they are the main cost.
+
+    The rounding then leaves little hope of a proof of more than labels, until the last pass.
+    """
+    base = solution.base
+    folds = solution.folds
+    test_sets = folds.test_sets.select(batch)
+    rounded = None
+    if single is not None and len(folds.test_sets.rows) >= _MIN_REPEATS_FOR_SINGLE * folds.n_rows:
+        rounded = single.held_out_terms(base, test_sets)
+    return rounded or RoundedTerms(base.problem.newton_terms_at(test_sets, base.coef))
+
+
 def _descend(
-    solution: CascadeSolution, batch: IntArray, frames: Frames
+    solution: CascadeSolution, folds: IntArray, frames: Frames, single: SingleRows | None
 ) -> tuple[FloatArray, BoolArray]:
     """Run BFGS in each fold's frame, and accept the fold once its gradient proves it close.
 
     Returns the folds' last coefficients, and which of them a step has proved. A fold that converges
     without a proof leaves its coefficients in `solution`, as the start for Newton's method.
     """
-    problem = solution.base.problem
-    passes = _GradientPasses(solution, batch, frames)
-    active = passes.provable_folds()
-    if solution.only_labels and isinstance(frames, LowRankFrames) and problem.factors is None:
-        active = active[~_accept_sure_labels(solution, batch, frames, active)]
+    batch = Batch(solution, folds, frames)
+    single_passes = None
+    if single is not None:
+        assert isinstance(frames, SharedRowFrames)
+        single_passes = SinglePasses(batch, frames, single)
+    double_passes = DoublePasses(batch, earlier=single_passes)
+    active = double_passes.provable_folds()
+    has_factors = solution.base.problem.factors is not None
+    if solution.only_labels and isinstance(frames, LowRankFrames) and not has_factors:
+        active = active[~_accept_sure_labels(solution, folds, frames, active)]
 
-    gradients = frames.gradients_in_frame(active, frames.origin_gradients[active])
-    points = np.zeros_like(gradients)
-    past_steps = np.empty((_MAX_PASSES, len(batch), gradients.shape[1]))
-    past_changes = np.empty_like(past_steps)  # in the gradient
-    last_coefs = np.empty((len(batch), problem.n_coefs))
-    is_proved = np.zeros(len(batch), dtype=bool)
-    is_unprovable = np.zeros(len(batch), dtype=bool)
-    for n_done in range(_MAX_PASSES):
-        if len(active) == 0:
-            break
+    max_passes = _MAX_PASSES if single is None else _MAX_PASSES + _MAX_SINGLE_PASSES
+    descent = _Descent(batch, active, max_passes)
+    if single_passes is not None:
+        descent.in_single_precision(single_passes, active)
+    descent.in_double_precision(double_passes, active[~descent.is_proved[active]])
+    is_left = descent.is_proved & (solution.status[folds] != Status.SOLVED)
+    solution.accept_coefs(folds[is_left], descent.coefs[is_left])
+    return descent.coefs, descent.is_proved
+
+
+class _Trial(NamedTuple):
+    """The active folds after one pass."""
+
+    evaluation: Evaluation
+    gradient_norms: FloatArray
+    previous_norms: FloatArray
+    """Of the gradients before the step."""
+    moved: FloatArray
+    """The whitened distance from the base."""
+
+
+class _Descent:
+    """The state of BFGS for one batch. Methods take `active`, some positions in the batch."""
+
+    def __init__(self, batch: Batch, active: IntArray, max_passes: int) -> None:
+        frames = batch.frames
+        n_folds = len(batch.folds)
+        gradients = frames.gradients_in_frame(active, frames.origin_gradients[active])
+        self._batch = batch
+        self._points = np.zeros((n_folds, gradients.shape[1]))
+        self._gradients = np.zeros_like(self._points)
+        self._gradients[active] = gradients
+        self._n_passes = 0
+        self._past_steps = np.empty((max_passes, *self._points.shape))
+        self._past_changes = np.empty_like(self._past_steps)  # in the gradient
+        self._is_mostly_rounding = np.zeros(n_folds, dtype=bool)
+        self.coefs = np.empty((n_folds, len(frames.base.coef)))
+        self.is_proved = np.zeros(n_folds, dtype=bool)
+
+    def in_single_precision(self, passes: SinglePasses, active: IntArray) -> None:
+        """Step until each fold is proved, or until its next pass should be in double precision."""
+        for _ in range(_MAX_SINGLE_PASSES):
+            if len(active) == 0:
+                break
+            trial = self._step(passes, active)
+            self._is_mostly_rounding[active] = trial.gradient_norms < trial.evaluation.errors
+            goes_on = ~self.is_proved[active] & self._gains_by_single_precision(active, trial)
+            active = active[goes_on]
+
+    def in_double_precision(self, passes: DoublePasses, active: IntArray) -> None:
+        """Step until each fold is proved, or has converged but lost too much curvature for that."""
+        solution = self._batch.solution
+        for _ in range(_MAX_PASSES):
+            if len(active) == 0:
+                break
+            trial = self._step(passes, active)
+            self._is_mostly_rounding[active] = False
+            is_stuck = trial.evaluation.min_curvatures <= 0
+            if is_stuck.any():  # such a fold stops once it would pass if it had lost none
+                folds = self._batch.folds[active]
+                best = np.full(len(active), KEPT_CURVATURE)
+                distance = self._distance(active, trial.gradient_norms, best)
+                is_stuck &= solution.is_within_tolerance(folds, trial.moved, distance)
+                coefs = self.coefs[active[is_stuck]]
+                solution.unproved_coefs.update(zip(folds[is_stuck], coefs, strict=True))
+            active = active[~self.is_proved[active] & ~is_stuck & np.isfinite(trial.gradient_norms)]
+
+    def _step(self, passes: Passes, active: IntArray) -> _Trial:
+        """Take one step of BFGS for the active folds, which takes a pass, and try to prove them."""
+        frames = self._batch.frames
+        n_done = self._n_passes
+        gradients = self._gradients[active]
+        past_steps = self._past_steps
+        past_changes = self._past_changes
         step = batched.bfgs_steps(past_steps[:n_done], past_changes[:n_done], active, gradients)
-        trial_points = points + step
-        whitened_steps = frames.origins[active] + frames.to_whitened(active, trial_points)
-        coefs = frames.coefs_at(whitened_steps)
-        trial_gradients, min_curvature = passes.evaluate(active, coefs)
-        trial_gradients += frames.extra_penalty_gradients(active, trial_points)
-        last_coefs[active] = coefs
-        past_steps[n_done, active] = step
-        past_changes[n_done, active] = trial_gradients - gradients
-
-        gradient_norm = row_norms(trial_gradients)
-        is_proved[active], is_unprovable[active] = _judge(
-            solution,
-            batch[active],
-            coefs=coefs,
-            moved=row_norms(whitened_steps),
-            gradient_norm=gradient_norm,
-            min_curvature=min_curvature,
-            stretch=frames.stretch(active),
-        )
-        goes_on = ~is_proved[active] & ~is_unprovable[active] & np.isfinite(gradient_norm)
+        points = self._points[active] + step
+        whitened_steps = frames.origins[active] + frames.to_whitened(active, points)
+        evaluation = passes.evaluate(active, points, whitened_steps)
+        gradient_norms = row_norms(evaluation.gradients)
 
         # A step that ends steeper uphill than it began downhill only teaches BFGS the curvature.
-        is_taken = (np.einsum("fk,fk->f", trial_gradients + gradients, step) <= 0)[:, None]
-        points = np.where(is_taken, trial_points, points)[goes_on]
-        gradients = np.where(is_taken, trial_gradients, gradients)[goes_on]
-        active = active[goes_on]
-    solution.accept_coefs(batch[is_proved], last_coefs[is_proved])
-    solution.unproved_coefs.update(
-        zip(batch[is_unprovable], last_coefs[is_unprovable], strict=True)
-    )
-    return last_coefs, is_proved
+        # One from a gradient that was mostly rounding teaches nothing, and is always taken.
+        is_blind = self._is_mostly_rounding[active]
+        is_taken = is_blind | (np.einsum("fk,fk->f", evaluation.gradients + gradients, step) <= 0)
+        teaches = np.isfinite(gradient_norms) & ~is_blind
+        past_steps[n_done] = 0.0
+        past_changes[n_done] = 0.0
+        past_steps[n_done, active[teaches]] = step[teaches]
+        past_changes[n_done, active[teaches]] = (evaluation.gradients - gradients)[teaches]
+        self._n_passes += 1
+        self._points[active[is_taken]] = points[is_taken]
+        self._gradients[active[is_taken]] = evaluation.gradients[is_taken]
 
+        trial = _Trial(evaluation, gradient_norms, row_norms(gradients), row_norms(whitened_steps))
+        self._try_to_prove(active, trial, whitened_steps)
+        return trial
 
-class _GradientPasses:
-    """Evaluates the true gradients of one batch of folds, and bounds their Hessians from below."""
+    def _try_to_prove(self, active: IntArray, trial: _Trial, whitened_steps: FloatArray) -> None:
+        """Set the folds' `coefs` and `is_proved`, at the trial point or one more step on.
 
-    def __init__(self, solution: CascadeSolution, batch: IntArray, frames: Frames) -> None:
-        base = solution.base
-        problem = base.problem
-        self._solution = solution
-        self._batch = batch
-        self._frames = frames
-        self._holder_table, self._table_lines = solution.folds.fold_of_row_table(batch)
-        self._work_per_fold = gradient_work(
-            problem.rows.n_rows, problem.n_coefs, problem.penalty.n_predictors
-        )
-        # A penalty that is far weaker than the frame assumes loses curvature, and so does rounding.
-        shortfall = np.maximum(_KEPT_CURVATURE * frames.assumed_penalties - frames.penalties, 0)
-        self._lost_at_start = shortfall @ base.inverse_diagonal + base.rounding_error
-
-    def provable_folds(self) -> IntArray:
-        """Return the positions of the folds that start with enough curvature for a proof."""
-        return np.flatnonzero(self._frames.min_eigenvalues * _KEPT_CURVATURE > self._lost_at_start)
-
-    def evaluate(self, active: IntArray, coefs: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Return the active folds' gradients, and lower bounds on their Hessians, in their frames.
-
-        This takes one pass over X, which is counted against the budget.
+        That step is minus the gradient. It needs no pass: if the Hessian in the frame stays within
+        ω of the identity, it leaves at most ω times the gradient, and the gradient's error.
         """
-        base = self._solution.base
-        frames = self._frames
-        self._solution.budget.spend(Cost.of_work(len(active) * self._work_per_fold))
-        holders = (self._holder_table, self._table_lines[active])
-        band = (_KEPT_CURVATURE, _NO_UPPER_LIMIT)
-        loss_gradients, lost_by_rows = base.problem.fold_gradients(
-            base, holders, self._batch[active], coefs, band
-        )
-        gradients = loss_gradients + frames.penalties[active] * coefs
-        lost = (lost_by_rows + self._lost_at_start[active]) / frames.min_eigenvalues[active]
-        return frames.gradients_in_frame(active, gradients), _KEPT_CURVATURE - lost
+        solution = self._batch.solution
+        frames = self._batch.frames
+        evaluation = trial.evaluation
+        norms = trial.gradient_norms
+        moved = trial.moved
+        distance = self._distance(active, norms + evaluation.errors, evaluation.min_curvatures)
+        if (evaluation.hessian_changes < 1).any():
+            growth = np.exp(solution.base.decay_rate * frames.stretch(active) * norms)
+            left = ((1 + evaluation.hessian_changes) * growth - 1) * norms + evaluation.errors
+            further_on = self._distance(active, left, evaluation.min_curvatures / growth)
+            is_nearer = further_on < distance
+            stepped = whitened_steps - frames.to_whitened(active, evaluation.gradients)
+            whitened_steps = np.where(is_nearer[:, None], stepped, whitened_steps)
+            distance = np.where(is_nearer, further_on, distance)
+            moved = row_norms(whitened_steps)
 
+        folds = self._batch.folds[active]
+        coefs = frames.coefs_at(whitened_steps)
+        is_proved = solution.is_within_tolerance(folds, moved, distance)
+        if solution.only_labels:
+            is_proved |= solution.accept_sure_labels(folds, coefs, distance)
+        self.coefs[active] = coefs
+        self.is_proved[active] = is_proved
 
-def _judge(
-    solution: CascadeSolution,
-    chosen: IntArray,
-    *,
-    coefs: FloatArray,
-    moved: FloatArray,
-    gradient_norm: FloatArray,
-    min_curvature: FloatArray,
-    stretch: FloatArray,
-) -> tuple[BoolArray, BoolArray]:
-    """Return which chosen folds are proved, and which have converged but can't be proved here.
+    def _distance(
+        self, active: IntArray, gradient_norms: FloatArray, min_curvatures: FloatArray
+    ) -> FloatArray:
+        """Bound the whitened distance from each optimum, from bounds in the frames."""
+        stretch = self._batch.frames.stretch(active)
+        decay_rates = self._batch.solution.base.decay_rate * stretch
+        return distance_bound(gradient_norms, min_curvatures, decay_rates) * stretch
 
-    The second kind has lost too much curvature, and would pass if it had lost none. It stops
-    descending, and goes to Newton's method. `gradient_norm` and `min_curvature` are in the frame,
-    whose unit step has a whitened length of at most `stretch`. `moved` is the whitened distance of
-    `coefs` from the base.
-    """
-    decay_rate = solution.base.decay_rate * stretch
-    distance = distance_bound(gradient_norm, min_curvature, decay_rate) * stretch
-    is_proved = solution.is_within_tolerance(chosen, moved, distance)
-    if solution.only_labels:
-        is_proved |= solution.has_sure_labels(chosen, coefs, distance)
-    best_curvature = np.full_like(min_curvature, _KEPT_CURVATURE)
-    best_distance = distance_bound(gradient_norm, best_curvature, decay_rate) * stretch
-    has_converged = solution.is_within_tolerance(chosen, moved, best_distance)
-    return is_proved, has_converged & (min_curvature <= 0)
+    def _gains_by_single_precision(self, active: IntArray, trial: _Trial) -> BoolArray:
+        """Return which folds should take their next pass in single precision too.
+
+        A fold that it can prove stays while steps improve the proof. Any other stays until a pass
+        in double precision is likely to be its last.
+        """
+        evaluation = trial.evaluation
+        norms = trial.gradient_norms
+        target = self._batch.solution.likely_enough(self._batch.folds[active], trial.moved)
+        at_best = self._distance(active, evaluation.errors, evaluation.min_curvatures)
+        can_be_proved = at_best < _MAX_ROUNDING_SHARE * target
+        left_by_a_step = np.fmin(evaluation.hessian_changes, 1.0)
+        improves = left_by_a_step * norms > _NEGLIGIBLE * evaluation.errors
+
+        next_norms = norms * np.minimum(1.0, 2 * norms / trial.previous_norms)
+        min_curvatures = np.fmax(evaluation.min_curvatures, KEPT_CURVATURE)
+        is_nearly_there = self._distance(active, left_by_a_step * next_norms, min_curvatures) < target
+        has_digits_left = norms > _NEGLIGIBLE**3 * evaluation.errors
+        return np.where(can_be_proved, improves, ~is_nearly_there & has_digits_left)
 
 
 def _accept_sure_labels(
@@ -245,6 +326,4 @@ def _accept_sure_labels(
     min_curvature = frames.min_eigenvalues[active] * np.exp(-log_change) - hessian_error
     distance = distance_bound(gradient_norm, min_curvature, base.decay_rate)
 
-    is_sure = solution.has_sure_labels(batch[active], coefs, distance)
-    solution.accept_coefs(batch[active[is_sure]], coefs[is_sure])
-    return is_sure
+    return solution.accept_sure_labels(batch[active], coefs, distance)

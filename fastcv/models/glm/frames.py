@@ -16,7 +16,7 @@ import numpy as np
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, row_norms
 from fastcv.fold_stats.linear import whiteners
 from fastcv.models.glm.base import BasePoint
-from fastcv.models.glm.problem import LossTerms
+from fastcv.models.glm.remainder import RoundedTerms
 
 
 def of_active(per_fold: FloatArray, active: IntArray) -> FloatArray:
@@ -40,6 +40,8 @@ class Frames(ABC):
     """The gradient in β of each fold's objective at its origin, or an estimate of that."""
     min_eigenvalues: FloatArray
     """(folds,): a lower bound on those of P."""
+    hessian_errors: FloatArray | float = 0.0
+    """A bound on the error of P, beyond the base's own rounding."""
 
     @abstractmethod
     def to_whitened(self, active: IntArray, points: FloatArray) -> FloatArray:
@@ -65,6 +67,20 @@ class Frames(ABC):
         """Return a bound on the whitened length of a step of length 1 in each frame, (active,)."""
         return self.min_eigenvalues[active] ** -0.5
 
+
+class SharedRowFrames(Frames):
+    """Frames of folds that differ from the base only by their held-out rows and their Λ."""
+
+    gradient_errors: FloatArray | float = 0.0
+    """A bound on the whitened error of the held-out rows' gradient."""
+
+    def linear_gradients(self) -> FloatArray:
+        """Return each origin's gradient in its frame, to first order about the base.
+
+        At a point y it is y more.
+        """
+        return self.gradients_in_frame(indices(len(self.origins)), self.origin_gradients)
+
     def _start_at_base(
         self, base: BasePoint, penalties: FloatArray, held_out_gradients: FloatArray
     ) -> None:
@@ -76,7 +92,7 @@ class Frames(ABC):
         self.origin_gradients = base.gradient + penalty_change * base.coef - held_out_gradients
 
 
-class LowRankFrames(Frames):
+class LowRankFrames(SharedRowFrames):
     """Frames for folds of a few rows: P = I − VᵀV, with the base's penalty.
 
     V holds the fold's whitened held-out rows, each times the root of its curvature.
@@ -116,20 +132,35 @@ class LowRankFrames(Frames):
         return self.to_whitened(active, gradients)  # M is symmetric
 
 
-class DenseFrames(Frames):
+class DenseFrames(SharedRowFrames):
     """Frames for large folds: P is the base's Hessian less the held-out rows', with its own Λ."""
 
-    def __init__(self, base: BasePoint, held_out: LossTerms, penalties: FloatArray) -> None:
+    def __init__(self, base: BasePoint, held_out: RoundedTerms, penalties: FloatArray) -> None:
         """Build the frames from the terms of each fold's held-out rows at the base."""
-        self._start_at_base(base, penalties, held_out.gradient)
+        self._start_at_base(base, penalties, held_out.terms.gradient)
         self.assumed_penalties = penalties
-        removed = held_out.hessian.copy()
+        self.gradient_errors = held_out.gradient_errors
+        self.hessian_errors = held_out.hessian_errors
+        self._whitened_gradients = self.origin_gradients @ base.whitener
+        removed = held_out.terms.hessian.copy()
         np.einsum("fkk->fk", removed)[:] -= penalties - base.penalty
-        identity = np.eye(len(base.coef))
-        self._M = whiteners(identity - base.whitener.T @ removed @ base.whitener)
-        # The largest eigenvalue of P⁻¹ is at most 1 plus the Frobenius norm of P⁻¹ − I.
-        excess = self._M @ self._M.transpose(0, 2, 1) - identity
-        self.min_eigenvalues = 1 / (1 + row_norms(excess.reshape(len(penalties), -1)))
+        self._P = np.eye(len(base.coef)) - base.whitener.T @ removed @ base.whitener
+        self._M = whiteners(self._P)
+        # No eigenvalue of P⁻¹ is further from their mean than the Frobenius norm of all deviations.
+        deviations = self._M @ self._M.transpose(0, 2, 1)
+        diagonals = np.einsum("fkk->fk", deviations)
+        means = diagonals.mean(axis=1)
+        diagonals -= means[:, None]
+        self.min_eigenvalues = 1 / (means + row_norms(deviations.reshape(len(penalties), -1)))
+
+    def start_from(self, coefs: FloatArray, gradients: FloatArray) -> None:
+        """Move the origins to these coefficients, where the folds have about these gradients."""
+        self.origins = (coefs - self.base.coef) @ self.base.cholesky
+        self.origin_gradients = gradients
+
+    def linear_gradients(self) -> FloatArray:
+        whitened = self._whitened_gradients + (self._P @ self.origins[:, :, None])[:, :, 0]
+        return self.from_whitened(indices(len(whitened)), whitened)
 
     def to_whitened(self, active: IntArray, points: FloatArray) -> FloatArray:
         return (of_active(self._M, active) @ points[:, :, None])[:, :, 0]

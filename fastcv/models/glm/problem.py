@@ -20,7 +20,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,10 @@ from fastcv.fold_stats.linear import design, responses
 from fastcv.fold_stats.scales import FoldScales
 from fastcv.models.glm.kernels import tensor
 from fastcv.models.glm.routes import EXP_WORK
+
+if TYPE_CHECKING:
+    from fastcv.models.glm.base import BaseFit
+    from fastcv.models.glm.remainder import SingleRows
 
 # Loading a row into a tile, in the multiply-adds for each coefficient that take as long,
 LOADING_WORK = 20
@@ -176,6 +180,15 @@ class GlmProblem(ABC):
     def tensor_cost(self) -> float:
         """The multiply-adds for one row in a pass of `third_derivative_sums`."""
         return self.penalty.n_predictors * tensor.row_cost(self.n_coefs)
+
+    @property
+    def has_single_rows(self) -> bool:
+        """Whether this loss, on these rows, can take descent's passes in single precision."""
+        return False
+
+    def single_rows(self, base: BaseFit) -> SingleRows:
+        """Return the rows in single precision, if it `has_single_rows`. That takes a pass."""
+        raise NotImplementedError
 
     def design(self, rows: IntArray) -> FloatArray:
         """Return z for a few rows, (rows, width)."""

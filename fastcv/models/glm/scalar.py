@@ -66,9 +66,14 @@ class ScalarProblem(GlmProblem):
         saved_by_skipping = max(0, 2 * self.width - self._product_cost_without_zeros)
         return super().gradient_cost - saved_by_skipping
 
+    @property
+    def skips_zeros(self) -> bool:
+        """Whether so much of z is zero that a pass for many folds should skip it."""
+        return self._product_cost_without_zeros < 2 * self.width
+
     def gradient_kernel(self, n_folds: int) -> Callable[..., Sums]:
         """Return the kernel that skips the zeros of z where that pays, or else the dense one."""
-        if n_folds >= _MIN_FOLDS_TO_SKIP and self._product_cost_without_zeros < 2 * self.width:
+        if n_folds >= _MIN_FOLDS_TO_SKIP and self.skips_zeros:
             return self.kernels.sparse_fold_gradients
         return self.kernels.fold_gradients
 

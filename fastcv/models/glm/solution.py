@@ -22,6 +22,8 @@ from fastcv.models.glm.base import BaseFit
 from fastcv.models.glm.bounds import absolute_by_row, allowed_by_labels, allowed_distance
 from fastcv.models.glm.frames import Frames
 from fastcv.models.glm.outcome import GlmOutcome
+from fastcv.models.glm.remainder import SingleRows
+from fastcv.models.glm.routes import gradient_work
 
 # From this many rows, a fold's extremes are nearly those of all rows, and not worth finding.
 _LARGE_FOLD_ROWS = 500
@@ -30,6 +32,12 @@ _OUTLIER_NORM = 30
 # Try to stop on labels when about this many rows or fewer are expected within the error bound of
 # the boundary. A higher number wastes passes.
 _MAX_ROWS_NEAR_BOUNDARY = 1
+# With this many, about nineteen folds in twenty do stop.
+_FEW_ROWS_NEAR_BOUNDARY = 0.2
+# Single precision repays its copy of the rows from this many fits. A job whose passes have fewer
+# multiply-adds (about 0.05 s each) would not repay compiling or loading its kernels.
+_MIN_SINGLE_FITS = 16
+_MIN_SINGLE_WORK = 5e8
 # With fewer batches than this for each thread, their number is made a multiple of the threads'.
 _FEW_BATCHES_PER_THREAD = 8
 
@@ -96,6 +104,9 @@ class CascadeSolution:
         self.budget = task.budget
         self.only_labels = task.wants_only_labels
         self._progress = task.progress
+        # The candidates that share a copy of the rows. The parts of one-vs-rest can't each keep one.
+        is_only_part = task.n_classes <= 2 or base.predictors.ndim > 1
+        self._n_sharing = max(1, len(task.models)) if is_only_part else 1
         self._wants_risk = task.wants_risk
         self.predictors = np.zeros((len(folds.test_sets.rows), *base.predictors.shape[1:]))
         self.status = np.full(len(folds), Status.RESCUE, dtype=np.int8)
@@ -105,6 +116,29 @@ class CascadeSolution:
             self.coefs = np.zeros((len(folds), len(base.coef)))
         self.unproved_coefs: dict[int, FloatArray] = {}
         """By fold, the coefficients at which descent converged without a proof."""
+
+    def suits_single_precision(self, n_folds: int) -> bool:
+        """Return whether descent on so many folds can use single precision, and would gain by it.
+
+        The frames must hold each fold's true Hessian at the base, which rules out maps and a fold's
+        own class weights.
+        """
+        problem = self.base.problem
+        if self.mapped is not None or problem.factors is not None or not problem.has_single_rows:
+            return False
+        n_fits = n_folds * self._n_sharing
+        work = n_fits * gradient_work(problem.rows.n_rows, problem.n_coefs, problem.penalty.n_predictors)
+        return n_fits >= _MIN_SINGLE_FITS and work >= _MIN_SINGLE_WORK
+
+    def single_rows(self) -> SingleRows:
+        """Return the rows in single precision. The base keeps them, if a path can share them."""
+        base = self.base
+        if base.kept_rows:
+            return base.kept_rows[0]
+        rows = base.problem.single_rows(base)
+        if self._n_sharing > 1:
+            base.kept_rows.append(rows)
+        return rows
 
     def as_outcome(self, coefficients: Coefficients | None) -> GlmOutcome:
         """Return the folds as they stand, with these coefficients."""
@@ -167,10 +201,18 @@ class CascadeSolution:
         """
         return distance < self.allowed_distance(chosen, moved)
 
-    def has_sure_labels(
+    def likely_enough(self, chosen: IntArray, moved: FloatArray) -> FloatArray:
+        """Estimate a distance from its optimum at which each chosen fold would be accepted."""
+        allowed = self.allowed_distance(chosen, moved)
+        if not self.only_labels:
+            return allowed
+        n_held_out = self.folds.test_sets.sizes[chosen]
+        return np.maximum(allowed, _FEW_ROWS_NEAR_BOUNDARY / (self.row_extremes[0].norm * n_held_out))
+
+    def accept_sure_labels(
         self, chosen: IntArray, coefs: FloatArray, distance: FloatArray
     ) -> BoolArray:
-        """Return whether all points within `distance` of a fold's `coefs` give the same labels.
+        """Accept the folds whose labels hold within `distance` of `coefs`, and return which.
 
         A fold for which that is unlikely gets False untested, as the test takes a pass over its
         held-out rows.
@@ -185,6 +227,7 @@ class CascadeSolution:
             logits = self.base.problem.predictors(test_sets, coefs[is_tested])
             allowed = allowed_by_labels(test_sets, logits, self.base.norms[test_sets.rows])
             is_sure[is_tested] = distance[is_tested] < allowed
+            self.accept_proved(chosen[is_tested], logits, is_sure[is_tested], coefs[is_tested])
         return is_sure
 
     def accept_proved(

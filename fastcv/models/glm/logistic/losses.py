@@ -16,15 +16,20 @@ import numpy as np
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, row_norms
 from fastcv.blocks.rows import Sums, add_up
 from fastcv.fold_stats.linear import design
+from fastcv.models.glm.base import BaseFit
 from fastcv.models.glm.kernels import tensor
 from fastcv.models.glm.logistic.kernels import binary, softmax
+from fastcv.models.glm.logistic.single import LogisticSingleRows
 from fastcv.models.glm.problem import GlmProblem, LossTerms, RowTerms
+from fastcv.models.glm.remainder import SingleRows
 from fastcv.models.glm.scalar import ScalarProblem
 from fastcv.models.links import probabilities
 
 # Entries of the moves that are formed at once (2 MB), and the fewest rows worth a sum of their own.
 _MOVE_ENTRIES = 2**18
 _MIN_ROWS = 256
+# The largest copy of the rows in single precision (128 MB).
+_MAX_COPIED_ENTRIES = 2**25
 
 
 class BinaryLoss(ScalarProblem):
@@ -37,6 +42,13 @@ class BinaryLoss(ScalarProblem):
         self, predictors: FloatArray, target: FloatArray, curvatures: FloatArray
     ) -> FloatArray:
         return -curvatures * np.tanh(predictors / 2)
+
+    @property
+    def has_single_rows(self) -> bool:
+        return _can_copy_rows(self)
+
+    def single_rows(self, base: BaseFit) -> SingleRows:
+        return LogisticSingleRows(base, skips_zeros=self.skips_zeros)
 
 
 class SoftmaxLoss(GlmProblem):
@@ -56,6 +68,13 @@ class SoftmaxLoss(GlmProblem):
         classes = indices(len(m) + 1)[:, None]
         unscaled = np.select([classes < m, classes == m], [1, -m], default=0)
         return unscaled / np.sqrt(m * (m + 1))
+
+    @property
+    def has_single_rows(self) -> bool:
+        return _can_copy_rows(self)
+
+    def single_rows(self, base: BaseFit) -> SingleRows:
+        return LogisticSingleRows(base, skips_zeros=False)
 
     def by_predictor(self, coefs: FloatArray) -> FloatArray:
         """Turn (fits, coefficients) of contrasts into (fits, K, width) for the classes."""
@@ -146,6 +165,12 @@ class SoftmaxLoss(GlmProblem):
         """Return each row's gradient in β, (rows, coefficients), from its K residuals and its z."""
         by_contrast = residuals @ self.contrasts
         return (by_contrast[:, :, None] * Z[:, None]).reshape(len(Z), -1)
+
+
+def _can_copy_rows(problem: GlmProblem) -> bool:
+    """Return whether X is in this process, and small enough to copy in single precision."""
+    n_entries = problem.rows.n_rows * (problem.width + problem.penalty.n_predictors)
+    return not problem.rows.is_remote and n_entries <= _MAX_COPIED_ENTRIES
 
 
 def _to_residuals(weighted: FloatArray, codes: IntArray) -> FloatArray:

@@ -1,0 +1,58 @@
+"""What a loss provides so that descent can take its passes in single precision.
+
+The *base* is the fit on all rows. A fold's gradient is its Taylor series there to first order,
+which needs no pass over X, plus a *remainder*. Only the remainder is summed in single precision.
+*Whitened* lengths are in the metric of the base's Hessian.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, NamedTuple
+
+from fastcv.arrays import Array, FloatArray, IntArray, Segments
+
+if TYPE_CHECKING:
+    from fastcv.models.glm.base import BaseFit
+    from fastcv.models.glm.problem import LossTerms
+
+
+class Remainders(NamedTuple):
+    """The remainders of some folds' training gradients."""
+
+    gradients: FloatArray
+    """(folds, coefficients)."""
+    errors: FloatArray
+    """(folds,): a bound on their whitened rounding error. It is only an estimate where
+    `log_changes` is infinite."""
+    log_changes: FloatArray
+    """(folds,): τ, such that each training row's Hessian is within e^±τ times the base's."""
+
+
+class RoundedTerms(NamedTuple):
+    """The terms of each fold's held-out rows at the base, with bounds on their whitened errors."""
+
+    terms: LossTerms
+    gradient_errors: FloatArray | float = 0.0
+    hessian_errors: FloatArray | float = 0.0
+
+
+class SingleRows(ABC):
+    """The rows in single precision. They serve any base with the same coefficients."""
+
+    @abstractmethod
+    def remainders(
+        self,
+        base: BaseFit,
+        holders: tuple[Array, IntArray],
+        chosen: IntArray,
+        coef_steps: FloatArray,
+    ) -> Remainders:
+        """Return each chosen fold's remainder, once its β has moved by `coef_steps` from the base.
+
+        That takes one pass. `holders` is as for `GlmProblem.fold_gradients`.
+        """
+
+    @abstractmethod
+    def held_out_terms(self, base: BaseFit, test_sets: Segments) -> RoundedTerms | None:
+        """Return each list's gradient and Hessian, or None if they need double precision."""
