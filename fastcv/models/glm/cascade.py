@@ -14,6 +14,7 @@ from fastcv.arrays import BoolArray, FloatArray, IntArray, row_norms
 from fastcv.blocks import batch_sizes
 from fastcv.models.contract import Status
 from fastcv.models.glm.descent import batched_descent
+from fastcv.models.glm.measured_step import measured_step
 from fastcv.models.glm.newton import fit_folds
 from fastcv.models.glm.one_step import newton_step
 from fastcv.models.glm.solution import CascadeSolution, WarmStart
@@ -26,13 +27,13 @@ _MIN_WORK_PER_THREAD = 1e8
 def settle_folds(solution: CascadeSolution, fittable: BoolArray) -> None:
     """Fill in `solution` for the `fittable` folds, each within `rtol` of a converged refit.
 
-    The first three tiers need folds that train on all rows but their own. Behind fitted pipeline
+    All tiers but the last need folds that train on all rows but their own. Behind fitted pipeline
     steps there is no last tier, and the caller takes on the folds that remain. Otherwise such a
     fold is left to scikit-learn, and marked `NO_OPTIMUM` if there is no penalty.
     """
     tiers = []
     if solution.folds.complementary:
-        tiers += [newton_step, third_order_step, batched_descent]
+        tiers += [newton_step, third_order_step, measured_step, batched_descent]
     if solution.mapped is None:
         tiers.append(full_newton)
     pending = np.flatnonzero(fittable)

@@ -59,7 +59,7 @@ def batched_descent(solution: CascadeSolution, pending: IntArray) -> None:
     if problem.rows.is_remote:  # a low-rank frame would fetch the fold's rows
         is_small &= folds.test_sets.single_rows
     descend = partial(_descend_on_small_folds, solution, single)
-    solution.in_batches(descend, pending[is_small], _BATCH_FOLDS)
+    solution.in_batches(descend, _hardest_first(solution, pending[is_small]), _BATCH_FOLDS)
 
     # A large fold holds five square matrices, and its share of the table of held-out rows.
     repeats_per_fold = (len(folds.repeat_starts) - 1) / len(folds)
@@ -69,6 +69,19 @@ def batched_descent(solution: CascadeSolution, pending: IntArray) -> None:
     keeps_terms = len(large) <= in_memory
     descend = partial(_descend_on_large_folds, solution, single, keeps_terms=keeps_terms)
     solution.in_batches(descend, large, min(_BATCH_FOLDS, in_memory))
+
+
+def _hardest_first(solution: CascadeSolution, small: IntArray) -> IntArray:
+    """Order small folds so that those of one batch need about as many passes as each other.
+
+    A pass for the last few folds of a batch costs nearly as much as one for many.
+    """
+    if len(small) <= _BATCH_FOLDS:
+        return small
+    base = solution.base
+    test_sets = solution.folds.test_sets.select(small)
+    lengths = base.problem.step_lengths(base, test_sets.rows)
+    return small[np.argsort(-test_sets.reduce(lengths**2 * base.norms[test_sets.rows]))]
 
 
 def _descend_on_mapped_folds(
@@ -83,6 +96,7 @@ def _descend_on_small_folds(
     """Descend from the base, in frames that treat the held-out rows as a change of low rank."""
     base = solution.base
     problem = base.problem
+    batch = np.sort(batch)
     test_sets = solution.folds.test_sets.select(batch)
     terms = problem.low_rank_terms(
         base, base.whitener, test_sets.rows, problem.design(test_sets.rows)

@@ -37,8 +37,19 @@ class RoundedTerms(NamedTuple):
     hessian_errors: FloatArray | float = 0.0
 
 
+class Cubes(NamedTuple):
+    """What some directions v in β do to all rows' predictors. Each array is (directions,)."""
+
+    sums: FloatArray
+    """Σ third derivative × (z·v)³, at the base."""
+    errors: FloatArray
+    """A bound on the rounding of those."""
+    max_moves: FloatArray
+    """A bound on |z·v| for any row that has weight."""
+
+
 class SingleRows(ABC):
-    """The rows in single precision. They serve any base with the same coefficients."""
+    """The rows in single precision. They serve their base, and any that is carried over from it."""
 
     @abstractmethod
     def remainders(
@@ -52,6 +63,10 @@ class SingleRows(ABC):
 
         That takes one pass. `holders` is as for `GlmProblem.fold_gradients`.
         """
+
+    @abstractmethod
+    def cubes(self, base: BaseFit, directions: FloatArray, lengths: FloatArray) -> Cubes:
+        """Measure directions of at most these whitened lengths, for a loss that `skips_zeros`."""
 
     @abstractmethod
     def held_out_terms(self, base: BaseFit, test_sets: Segments) -> RoundedTerms | None:

@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, slice_if_consecutive, split_evenly
+from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, indices, row_norms, slice_if_consecutive, split_evenly
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Status, Task
 from fastcv.models.glm.base import BaseFit
-from fastcv.models.glm.bounds import absolute_by_row, allowed_by_labels, allowed_distance
+from fastcv.models.glm.bounds import SAFETY, absolute_by_row, allowed_by_labels, allowed_distance, margins
 from fastcv.models.glm.frames import Frames
 from fastcv.models.glm.outcome import GlmOutcome
 from fastcv.models.glm.remainder import SingleRows
@@ -32,8 +32,8 @@ _OUTLIER_NORM = 30
 # Try to stop on labels when about this many rows or fewer are expected within the error bound of
 # the boundary. A higher number wastes passes.
 _MAX_ROWS_NEAR_BOUNDARY = 1
-# With this many, about nineteen folds in twenty do stop.
-_FEW_ROWS_NEAR_BOUNDARY = 0.2
+# With this many, most folds do stop.
+_FEW_ROWS_NEAR_BOUNDARY = 0.7
 # Single precision repays its copy of the rows from this many fits. A job whose passes have fewer
 # multiply-adds (about 0.05 s each) would not repay compiling or loading its kernels.
 _MIN_SINGLE_FITS = 16
@@ -107,6 +107,7 @@ class CascadeSolution:
         # The candidates that share a copy of the rows. The parts of one-vs-rest can't each keep one.
         is_only_part = task.n_classes <= 2 or base.predictors.ndim > 1
         self._n_sharing = max(1, len(task.models)) if is_only_part else 1
+        self._single_rows = base.kept_rows if self._n_sharing > 1 else []
         self._wants_risk = task.wants_risk
         self.predictors = np.zeros((len(folds.test_sets.rows), *base.predictors.shape[1:]))
         self.status = np.full(len(folds), Status.RESCUE, dtype=np.int8)
@@ -132,16 +133,13 @@ class CascadeSolution:
 
     def single_rows(self) -> SingleRows:
         """Return the rows in single precision. The base keeps them, if a path can share them."""
-        base = self.base
-        if base.kept_rows:
-            return base.kept_rows[0]
-        rows = base.problem.single_rows(base)
-        if self._n_sharing > 1:
-            base.kept_rows.append(rows)
-        return rows
+        if not self._single_rows:
+            self._single_rows.append(self.base.problem.single_rows(self.base))
+        return self._single_rows[0]
 
     def as_outcome(self, coefficients: Coefficients | None) -> GlmOutcome:
-        """Return the folds as they stand, with these coefficients."""
+        """Return the folds as they stand, with these coefficients. No tier may run after this."""
+        self._single_rows = []  # frees them, unless the base keeps them
         risk = self.risk() if self._wants_risk else np.zeros(len(self.folds))
         return GlmOutcome(self.predictors, self.status, risk, coefficients)
 
@@ -223,12 +221,39 @@ class CascadeSolution:
         is_tested = (n_held_out == 1) | (n_near_boundary < _MAX_ROWS_NEAR_BOUNDARY)
         is_tested &= np.isfinite(distance)
         if is_tested.any():
-            test_sets = self.folds.test_sets.select(chosen[is_tested])
-            logits = self.base.problem.predictors(test_sets, coefs[is_tested])
-            allowed = allowed_by_labels(test_sets, logits, self.base.norms[test_sets.rows])
-            is_sure[is_tested] = distance[is_tested] < allowed
-            self.accept_proved(chosen[is_tested], logits, is_sure[is_tested], coefs[is_tested])
+            tested = chosen[is_tested]
+            test_sets = self.folds.test_sets.select(tested)
+            if has_large_folds(self.folds) and not self._wants_risk:
+                found = self._labels_near_boundary(test_sets, coefs[is_tested], distance[is_tested])
+                logits, is_sure[is_tested] = found
+            else:
+                logits = self.base.problem.predictors(test_sets, coefs[is_tested])
+                allowed = allowed_by_labels(test_sets, logits, self.base.norms[test_sets.rows])
+                is_sure[is_tested] = distance[is_tested] < allowed
+            self.accept_proved(tested, logits, is_sure[is_tested], coefs[is_tested])
         return is_sure
+
+    def _labels_near_boundary(
+        self, test_sets: Segments, coefs: FloatArray, distance: FloatArray
+    ) -> tuple[FloatArray, BoolArray]:
+        """Return logits with the held-out rows' labels, and for which folds those are sure.
+
+        Most rows are too far from the boundary for any fold's optimum to change their label. They
+        keep the base's logits, and are not read.
+        """
+        base = self.base
+        furthest = (row_norms((coefs - base.coef) @ base.cholesky) + distance).max()
+        is_far = margins(base.predictors) > base.norms * (furthest + distance.max())
+        positions = np.flatnonzero(~is_far[test_sets.rows])
+        near = Segments(test_sets.rows[positions], np.searchsorted(positions, test_sets.starts))
+        logits = base.predictors[test_sets.rows]
+        is_sure = np.ones(len(test_sets), dtype=bool)
+        if len(positions):
+            logits[positions] = base.problem.predictors(near, coefs)
+            owners = np.repeat(indices(len(near)), near.sizes)
+            holds = base.norms[near.rows] * distance[owners] < SAFETY * margins(logits[positions])
+            is_sure[owners[~holds]] = False
+        return logits, is_sure
 
     def accept_proved(
         self,
@@ -251,7 +276,7 @@ class CascadeSolution:
             np.copyto(self.status[positions], int(Status.SOLVED), where=is_proved)
             self._progress.advance(int(np.count_nonzero(is_proved)))
         else:
-            row_is_proved = self.folds.test_sets.select(chosen).spread(is_proved)
+            row_is_proved = np.repeat(is_proved, self.folds.test_sets.sizes[chosen])
             self._accept(chosen[is_proved], predictors[row_is_proved])
 
     def accept_coefs(self, chosen: IntArray, coefs: FloatArray) -> None:

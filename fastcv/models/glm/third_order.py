@@ -23,8 +23,10 @@ from fastcv.models.glm.base import BasePoint
 from fastcv.models.glm.bounds import allowed_by_labels
 from fastcv.models.glm.frames import Frames
 from fastcv.models.glm.kernels import leave_one_out, tensor
+from fastcv.models.glm.measured_step import MEASURING_SHARE, can_measure
 from fastcv.models.glm.model_steps import HeldOutRows, ModelStepper
 from fastcv.models.glm.one_step import has_closed_forms, take_steps
+from fastcv.models.glm.passes import SINGLE_PASS_SHARE
 from fastcv.models.glm.problem import DiagonalPenalty
 from fastcv.models.glm.routes import MAX_LOW_RANK_ROWS, MAX_TENSOR_COEFS
 from fastcv.models.glm.scalar import ScalarProblem
@@ -33,6 +35,8 @@ from fastcv.models.glm.taylor import TaylorModel
 
 # Passes that tier 3 typically takes on a fold that this tier could have proved.
 _DESCENT_PASSES = 3
+# The same in single precision, whose passes also prove the step after them.
+_SINGLE_DESCENT_PASSES = 1.3
 # This tier's calls from Python, in the multiply-adds that take as long.
 _SET_UP_COST = 3e7
 # With fewer rows, descent costs less than the second frame of a mapped fold that this tier fails.
@@ -105,7 +109,7 @@ def _best_heavy_count(solution: CascadeSolution, norm_limits: FloatArray) -> int
     n_rows = problem.rows.n_rows
     n_folds = len(norm_limits)
     row_cost = problem.gradient_cost
-    descent_cost = _DESCENT_PASSES * n_rows * row_cost
+    descent_cost = _cost_without_the_model(solution, n_folds)
     building_cost = _SET_UP_COST + n_rows * problem.tensor_cost
     best_cost = n_folds * descent_cost
     if building_cost > best_cost:
@@ -125,13 +129,28 @@ def _best_heavy_count(solution: CascadeSolution, norm_limits: FloatArray) -> int
     return best_count
 
 
+def _cost_without_the_model(solution: CascadeSolution, n_folds: int) -> float:
+    """Return the multiply-adds that the later tiers take on a fold that this one could prove."""
+    problem = solution.base.problem
+    one_pass = problem.rows.n_rows * problem.gradient_cost
+    if can_measure(solution, n_folds):
+        return MEASURING_SHARE * one_pass + 3 * problem.n_coefs**2
+    if solution.suits_single_precision(n_folds):
+        return _SINGLE_DESCENT_PASSES * SINGLE_PASS_SHARE * one_pass + _vector_cost(problem.n_coefs)
+    return _DESCENT_PASSES * one_pass
+
+
+def _vector_cost(n_coefs: int) -> float:
+    """Return one fold's work for products with the whitener, and NumPy's on each vector."""
+    return 8 * n_coefs**2 + 200 * n_coefs
+
+
 def _stepping_cost(n_coefs: int) -> float:
     """Return the multiply-adds of one fold's steps on the light rows.
 
-    The tensor takes n_coefs³ / 2, at half the cost in single precision. The smaller terms are for
-    the products with the whitener, and for NumPy's work on each vector.
+    The tensor takes n_coefs³ / 2, at half the cost in single precision.
     """
-    return n_coefs**3 / 4 + 8 * n_coefs**2 + 200 * n_coefs
+    return n_coefs**3 / 4 + _vector_cost(n_coefs)
 
 
 def _in_closed_form(solution: CascadeSolution, model: TaylorModel, chosen: IntArray) -> None:

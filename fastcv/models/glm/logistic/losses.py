@@ -190,8 +190,11 @@ def _centred_moves(Z: FloatArray, proba: FloatArray, class_whiteners: FloatArray
     The result is (rows, K, coefficients). Under a row's probabilities, its second moment is the
     row's whitened Hessian, and its third moment the third derivative.
     """
-    moves = (Z @ class_whiteners).transpose(1, 0, 2)
-    return np.subtract(moves, proba[:, None] @ moves, order="C")
+    n_classes, width, n_coefs = class_whiteners.shape
+    side_by_side = class_whiteners.transpose(1, 0, 2).reshape(width, -1)
+    moves = (Z @ side_by_side).reshape(len(Z), n_classes, n_coefs)
+    moves -= proba[:, None] @ moves
+    return moves
 
 
 def _block_third_moments(

@@ -16,13 +16,13 @@ from functools import partial
 import numpy as np
 
 from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices, row_norms, split_evenly
-from fastcv.blocks.rows import Sums
+from fastcv.blocks.rows import Sums, stacked
 from fastcv.kernels.lanes import LANES
 from fastcv.models.glm.base import BaseFit
 from fastcv.models.glm.logistic.kernels import remainders
 from fastcv.models.glm.logistic.kernels.remainders import MAX_SERIES, SPARSE_SETS, SUMMED_ROWS
 from fastcv.models.glm.problem import GlmProblem, LossTerms
-from fastcv.models.glm.remainder import Remainders, RoundedTerms, SingleRows
+from fastcv.models.glm.remainder import Cubes, Remainders, RoundedTerms, SingleRows
 from fastcv.models.links import probabilities
 
 # The relative error of one operation in single precision.
@@ -52,48 +52,53 @@ class LogisticSingleRows(SingleRows):
         self._n_predictors = problem.penalty.n_predictors
         self._skips_zeros = skips_zeros
         self._max_weight = float(problem.weight.max())
-        self._scales = _reach(problem, base.whitener) * math.sqrt(self._max_weight)
+        self._max_norm = base.max_training_norm
+        covariances = _largest_covariances(problem, base.whitener)
+        deviations = np.sqrt(np.diag(covariances))
+        self._scales = deviations * math.sqrt(self._max_weight)
+        self._correlation_sums = covariances @ (1 / deviations) / deviations
         signs = np.where(problem.weight > 0, 1.0, 0.0)
         if self._n_predictors == 1:
             signs[base.predictors > 0] *= -1
         self._signs = signs
         self._n_terms = problem.width
-        if skips_zeros:
-            self._row_sizes = self._compress(problem)
-        else:
-            self._row_sizes = self._convert(problem)
-        self._max_row_size = self._row_sizes.max()
-        self._underflow = _UNDERFLOW * self._n_predictors * (self._row_sizes + 1).sum()
+        magnitudes, roots = self._compress(problem) if skips_zeros else self._convert(problem)
+        self._max_magnitude = magnitudes.max()
+        self._underflow = _UNDERFLOW * self._n_predictors * (magnitudes + 1).sum()
+        self._row_sizes = np.minimum(magnitudes, roots)
+        """Bounds on the whitened length of a row, if each of its entries may change its sign."""
         self._terms = self._row_terms(base)
 
-    def _convert(self, problem: GlmProblem) -> FloatArray:
-        """Store the scaled rows as they are, and return each one's sum of magnitudes."""
+    def _convert(self, problem: GlmProblem) -> Sums:
+        """Store the scaled rows as they are, and return their two norms."""
         self._Z = np.zeros((problem.rows.n_rows + LANES, problem.width), np.float32)
 
-        def of_block(block: slice) -> FloatArray:
+        def of_block(block: slice) -> Sums:
             return self._scale(problem, block, self._Z[block])
 
-        return np.concatenate(list(problem.rows.workers.map(of_block, _blocks(problem))))
+        return stacked(problem.rows.workers.map(of_block, _blocks(problem)))
 
-    def _compress(self, problem: GlmProblem) -> FloatArray:
-        """Store the scaled rows without their zeros, and return each one's sum of magnitudes."""
+    def _compress(self, problem: GlmProblem) -> Sums:
+        """Store the scaled rows without their zeros, and return their two norms."""
 
         def of_block(block: slice) -> Sums:
             Z = np.zeros((block.stop - block.start, problem.width), np.float32)
-            sizes = self._scale(problem, block, Z)
+            norms = self._scale(problem, block, Z)
             cells = np.flatnonzero(Z != 0)
             rows, columns = np.divmod(cells, problem.width)
-            return sizes, np.bincount(rows, minlength=len(Z)), columns, Z.ravel()[cells]
+            return np.bincount(rows, minlength=len(Z)), columns, Z.ravel()[cells], *norms
 
         parts = problem.rows.workers.map(of_block, _blocks(problem))
-        sizes, counts, columns, entries = map(np.concatenate, zip(*parts, strict=True))
+        counts, columns, entries, *norms = stacked(parts)
         self._compressed = (np.concatenate([[0], np.cumsum(counts)]), columns, entries)
         self._n_terms = int(counts.max())
-        return sizes
+        return tuple(norms)
 
-    def _scale(self, problem: GlmProblem, block: slice, Z: Array) -> FloatArray:
+    def _scale(self, problem: GlmProblem, block: slice, Z: Array) -> Sums:
         X = problem.rows.take(block)
-        return remainders.scale_rows(X, self._signs[block], problem.centre, self._scales, Z)
+        signs = self._signs[block]
+        factors = self._correlation_sums
+        return remainders.scale_rows(X, signs, problem.centre, self._scales, factors, Z)
 
     def _row_terms(self, base: BaseFit) -> Array:
         """Return the kernels' `terms`.
@@ -113,6 +118,9 @@ class LogisticSingleRows(SingleRows):
             roundings = (SUMMED_ROWS + 24) * others * (1 + 2 * others)
             terms[:, 0] = base.curvatures / self._max_weight
             terms[:, 3] = others
+            self._third_derivatives = (terms[:, 0] * np.tanh(np.abs(logits[:, 0]) / 2)).astype(
+                np.float32
+            )
         else:
             proba = probabilities(logits)
             others = 1 - proba.max(axis=1)
@@ -132,82 +140,94 @@ class LogisticSingleRows(SingleRows):
         coef_steps: FloatArray,
     ) -> Remainders:
         problem = base.problem
-        class_steps = problem.by_predictor(coef_steps)
-        scaled_steps = class_steps / self._scales
-        sums, spread, size = self._run_pass(problem, holders, chosen, scaled_steps)
-        gradients = sums * (self._max_weight / self._scales)
-
-        # A move is a sum of products, and is off by a few roundings of their magnitudes.
-        move_rounding = (self._n_terms + 4) * _ROUNDING
-        max_move_error = move_rounding * self._max_row_size * np.abs(scaled_steps).max(axis=(1, 2))
-        log_change = (1 + 4 * _ROUNDING) * spread + 2 * max_move_error
-        is_bounded = log_change < MAX_SERIES
-        capped = np.minimum(log_change, MAX_SERIES)
-
-        curvature_roots = np.linalg.norm(problem.by_predictor(base.cholesky.T), axis=0)
-        move_errors = move_rounding * (np.abs(class_steps) * curvature_roots).sum(axis=(1, 2))
-        of_moves = np.expm1(capped) * move_errors
-        of_sums = self._to_whitened(base) * (_ROUNDING * size + self._underflow)
-        return Remainders(
-            gradients=problem.by_vector(gradients.reshape(len(chosen), -1)),
-            errors=of_moves + np.exp(4 * capped) * of_sums,
-            log_changes=np.where(is_bounded, log_change, np.inf),
-        )
-
-    def _to_whitened(self, base: BaseFit) -> float:
-        """Return the most that an error of 1 in any of the kernels' sums is, once whitened."""
-        return self._max_weight * float((_reach(base.problem, base.whitener) / self._scales).max())
-
-    def _run_pass(
-        self,
-        problem: GlmProblem,
-        holders: tuple[Array, IntArray],
-        chosen: IntArray,
-        steps: FloatArray,
-    ) -> Sums:
-        """Return the kernel's gradients, spreads and sizes, with the folds on the first axis.
-
-        `steps` is (folds, predictors, width), as the gradients are.
-        """
+        steps = problem.by_predictor(coef_steps)
         n_folds, n_predictors, width = steps.shape
-        n_sets = math.ceil(n_folds / LANES)
-        kernel: Callable[..., Sums]
-        if self._skips_zeros:
-            kernel = partial(remainders.sparse_pass, *self._compressed)
-            n_groups = math.ceil(n_sets / SPARSE_SETS)
-            group_sets = SPARSE_SETS
-        else:
-            kernel = partial(remainders.dense_pass, self._Z)
-            n_groups = math.ceil(n_sets / max(1, _MAX_TILE_VECTORS // n_predictors))
-            group_sets = math.ceil(n_sets / n_groups)
-
-        # Spare lanes repeat the last fold.
-        in_lane = np.minimum(indices(n_groups * group_sets * LANES), n_folds - 1)
+        in_lane, table = self._in_lanes(steps)
         holder_table, table_lines = holders
         folds = chosen[in_lane].astype(np.int32).reshape(-1, LANES)
         lines = table_lines[in_lane].reshape(-1, LANES)
         layers = np.column_stack([lines.min(axis=1), lines.max(axis=1) + 1]).astype(np.int32)
-        by_lane = steps.astype(np.float32)[in_lane]
+        arguments = (self._terms, holder_table, folds, layers, table)
+        if self._skips_zeros:
+            kernel = partial(remainders.sparse_pass, *self._compressed, *arguments)
+        else:
+            kernel = partial(remainders.dense_pass, self._Z, *arguments)
+        work = len(in_lane) * problem.gradient_cost
+        sums, spread, size = _over_all_rows(problem, kernel, work)
+        sums = sums.reshape(len(table), width, -1, n_predictors, LANES).transpose(0, 2, 4, 3, 1)
+        gradients = sums.reshape(-1, n_predictors, width)[:n_folds]
+        gradients = gradients * (self._max_weight / self._scales)
+
+        max_move_errors, move_errors = self._move_errors(base, steps)
+        log_changes = spread.ravel()[:n_folds].astype(np.float64) * (1 + 4 * _ROUNDING)
+        log_changes += 2 * max_move_errors
+        capped = np.minimum(log_changes, MAX_SERIES)
+        of_sums = self._to_whitened(base) * (_ROUNDING * size.ravel()[:n_folds] + self._underflow)
+        return Remainders(
+            gradients=problem.by_vector(gradients.reshape(n_folds, -1)),
+            errors=np.expm1(capped) * move_errors + np.exp(4 * capped) * of_sums,
+            log_changes=np.where(log_changes < MAX_SERIES, log_changes, np.inf),
+        )
+
+    def cubes(self, base: BaseFit, directions: FloatArray, lengths: FloatArray) -> Cubes:
+        units = np.square(lengths)  # a row's own move, which keeps the cubes in range
+        steps = (directions / units[:, None])[:, None]
+        in_lane, table = self._in_lanes(steps)
+        kernel = partial(remainders.sparse_cubes, *self._compressed, self._third_derivatives, table)
+        work = len(in_lane) * len(self._compressed[1]) / base.problem.rows.n_rows
+        sums, squares = _over_all_rows(base.problem, kernel, work)
+
+        max_move_errors, move_errors = self._move_errors(base, steps)
+        max_moves = np.sqrt(squares.ravel()[: len(steps)].astype(np.float64) + _UNDERFLOW)
+        max_moves = max_moves * (1 + _ROUNDING) + max_move_errors
+        # The root of Σ curvature × move², whether the moves are rounded or not.
+        roots = lengths / units + move_errors
+        errors = max_moves * roots * (3 * move_errors + (SUMMED_ROWS + 8) * _ROUNDING * roots)
+        errors += self._max_weight * self._underflow * (1 + max_moves) ** 3
+        return Cubes(
+            sums=sums.ravel()[: len(steps)] * self._max_weight * units**3,
+            errors=errors * units**3,
+            max_moves=max_moves * units,
+        )
+
+    def _move_errors(self, base: BaseFit, steps: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Bound the rounding of the moves under (folds, predictors, width) of steps.
+
+        A move is a sum of products, and is off by some roundings of their magnitudes. The results,
+        (folds,), are the largest error of any move, and the root of Σ curvature × error².
+        """
+        rounding = (self._n_terms + 4) * _ROUNDING
+        magnitudes = np.abs(steps)
+        largest = self._max_magnitude * (magnitudes / self._scales).max(axis=(1, 2))
+        curvature_roots = np.sqrt(_class_diagonals(base.problem, base.hessian))
+        weighted = magnitudes.reshape(len(steps), -1) @ curvature_roots
+        return rounding * largest, rounding * weighted
+
+    def _to_whitened(self, base: BaseFit) -> float:
+        """Return the whitened length that a row size of 1 stands for, at the largest weight.
+
+        A base that was carried over has stretched all whitened rows by at most what its norms say.
+        """
+        return math.sqrt(self._max_weight) * base.max_training_norm / self._max_norm
+
+    def _in_lanes(self, steps: FloatArray) -> tuple[IntArray, Array]:
+        """Return the fold in each lane, and (folds, predictors, width) of steps as kernels take them.
+
+        Spare lanes repeat the last fold.
+        """
+        n_folds, n_predictors, width = steps.shape
+        n_sets = math.ceil(n_folds / LANES)
+        if self._skips_zeros:
+            n_groups = math.ceil(n_sets / SPARSE_SETS)
+            group_sets = SPARSE_SETS
+        else:
+            n_groups = math.ceil(n_sets / max(1, _MAX_TILE_VECTORS // n_predictors))
+            group_sets = math.ceil(n_sets / n_groups)
+        in_lane = np.minimum(indices(n_groups * group_sets * LANES), n_folds - 1)
+        by_lane = (steps / self._scales).astype(np.float32)[in_lane]
         by_lane = by_lane.reshape(n_groups, group_sets, LANES, n_predictors, width)
-        table = np.ascontiguousarray(by_lane.transpose(0, 4, 1, 3, 2)).reshape(n_groups, width, -1)
-
-        def of_range(rows: tuple[int, int]) -> Sums:
-            return kernel(self._terms, holder_table, folds, layers, table, *rows)
-
-        workers = problem.rows.workers
-        n_rows = problem.rows.n_rows
-        work = n_rows * len(in_lane) * problem.gradient_cost
-        n_calls = workers.n_threads * math.ceil(work / (_MAX_CALL_WORK * workers.n_threads))
-        cuts = [n_rows * call // n_calls for call in range(n_calls + 1)]
-        parts = workers.map(of_range, list(zip(cuts, cuts[1:], strict=False)))
-        sums, spread, size = next(parts)
-        for more_sums, more_spread, more_size in parts:
-            sums += more_sums
-            spread = np.maximum(spread, more_spread)
-            size += more_size
-        sums = sums.reshape(n_groups, width, group_sets, n_predictors, LANES)
-        sums = sums.transpose(0, 2, 4, 3, 1).reshape(-1, n_predictors, width)
-        return sums[:n_folds], spread.ravel()[:n_folds].astype(np.float64), size.ravel()[:n_folds]
+        table = np.ascontiguousarray(by_lane.transpose(0, 4, 1, 3, 2))
+        return in_lane, table.reshape(n_groups, width, -1)
 
     def held_out_terms(self, base: BaseFit, test_sets: Segments) -> RoundedTerms | None:
         problem = base.problem
@@ -249,9 +269,40 @@ def _blocks(problem: GlmProblem) -> list[slice]:
     return [slice(first, min(first + size, n_rows)) for first in range(0, n_rows, size)]
 
 
-def _reach(problem: GlmProblem, whitener: FloatArray) -> FloatArray:
-    """Return how far a whitened step of length 1 can move any class's coefficients, (width,)."""
-    return np.linalg.norm(problem.by_predictor(whitener.T), axis=0).max(axis=0)
+def _over_all_rows(problem: GlmProblem, kernel: Callable[[int, int], Sums], cost: float) -> Sums:
+    """Run a kernel on ranges of rows, where a row has this cost in multiply-adds.
+
+    The second of its results is joined by the maximum, and the others by the sum.
+    """
+    workers = problem.rows.workers
+    n_rows = problem.rows.n_rows
+    n_calls = workers.n_threads * math.ceil(n_rows * cost / (_MAX_CALL_WORK * workers.n_threads))
+
+    def of_range(call: int) -> Sums:
+        return kernel(n_rows * call // n_calls, n_rows * (call + 1) // n_calls)
+
+    parts = workers.map(of_range, range(n_calls))
+    totals = next(parts)
+    for part in parts:
+        for position, (total, term) in enumerate(zip(totals, part, strict=True)):
+            join = np.maximum if position == 1 else np.add
+            join(total, term, out=total)
+    return totals
+
+
+def _largest_covariances(problem: GlmProblem, whitener: FloatArray) -> FloatArray:
+    """Return the magnitudes of H⁻¹ for one class's coefficients, at their largest over classes."""
+    by_class = problem.by_predictor(whitener.T).transpose(1, 2, 0)
+    return np.abs(by_class @ by_class.transpose(0, 2, 1)).max(axis=0)
+
+
+def _class_diagonals(problem: GlmProblem, hessian: FloatArray) -> FloatArray:
+    """Return the diagonal of a Hessian in the coefficients of each class, (classes × width,)."""
+    n_vectors = problem.penalty.n_vectors
+    blocks = np.einsum("vawa->avw", hessian.reshape(n_vectors, problem.width, n_vectors, -1))
+    # Each vector's part in each class is the same for every column.
+    contrasts = problem.by_predictor(np.kron(np.eye(n_vectors), np.ones(problem.width)))[:, :, 0]
+    return np.einsum("vk,avk->ka", contrasts, blocks @ contrasts).ravel()
 
 
 def _hessian_errors(base: BaseFit, hessians: FloatArray) -> FloatArray:

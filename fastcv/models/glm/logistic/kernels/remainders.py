@@ -72,26 +72,33 @@ _PROBABILITIES = 3
 
 
 @kernel
-def scale_rows(X: Matrix, signs: Vector, centre: Vector, scales: Vector, Z: Output32) -> Array:
-    """Write each row's sign × (x − centre, 1) × scales into Z, and return its sum of magnitudes.
+def scale_rows(
+    X: Matrix, signs: Vector, centre: Vector, scales: Vector, factors: Vector, Z: Output32
+) -> tuple[Array, Array]:
+    """Write each row's sign × (x − centre, 1) × scales into Z, and return two of its norms.
 
-    A row whose sign is 0 is left as it is, and gets a sum of 0.
+    They are Σ |entry| and √(Σ factor × entry²). A row whose sign is 0 is skipped, and gets zeros.
     """
     n_columns = X.shape[1]
     sums = np.zeros(X.shape[0])
+    roots = np.zeros(X.shape[0])
     for j in range(X.shape[0]):
         sign = signs[j]
         if sign != 0.0:
             total = 0.0
+            squares = 0.0
             for k in range(n_columns):
                 entry = (X[j, k] - centre[k]) * scales[k]
                 Z[j, k] = sign * entry
                 total += abs(entry)
+                squares += factors[k] * entry * entry
             if len(scales) > n_columns:
                 Z[j, n_columns] = sign * scales[n_columns]
                 total += scales[n_columns]
+                squares += factors[n_columns] * scales[n_columns] * scales[n_columns]
             sums[j] = total
-    return sums
+            roots[j] = np.sqrt(squares)
+    return sums, roots
 
 
 @kernel
@@ -174,6 +181,52 @@ def sparse_pass(
         for column in range(width):
             _flush(recent, n_recent, column, sums)
     return gradient, spread, size
+
+
+@kernel
+def sparse_cubes(
+    starts: Indices,
+    columns: Indices,
+    entries: Vector32,
+    third_derivatives: Vector32,
+    steps: Stack32,
+    start: int,
+    stop: int,
+) -> tuple[Array, Array]:
+    """Return Σ third derivative × move³ over a range of compressed rows, and the largest move².
+
+    Both are (groups, the group's sets × lanes). No row is held out.
+    """
+    n_groups, width, n_lines = steps.shape
+    sums = np.zeros((n_groups, n_lines))
+    squares = np.zeros((n_groups, n_lines), np.float32)
+    table = np.zeros((width, n_lines), np.float32)
+    values = np.zeros((SUMMED_ROWS, n_lines), np.float32)
+    for group in range(n_groups):
+        _copy(steps[group], table)
+        for first in range(start, stop, SUMMED_ROWS):
+            tile = values[: min(SUMMED_ROWS, stop - first)]
+            _sparse_moves(starts[first:], columns, entries, table, tile)
+            third = third_derivatives[first:]
+            for line in range(0, n_lines, 2 * LANES):  # two at once, so that their waits overlap
+                left_sum = zeros()
+                right_sum = zeros()
+                left_top = load(squares, group, line)
+                right_top = load(squares, group, line + LANES)
+                for j in range(len(tile)):
+                    left = load(tile, j, line)
+                    right = load(tile, j, line + LANES)
+                    left_square = times(left, left)
+                    right_square = times(right, right)
+                    left_top = larger(left_top, left_square)
+                    right_top = larger(right_top, right_square)
+                    left_sum = multiply_add(times(left, third[j]), left_square, left_sum)
+                    right_sum = multiply_add(times(right, third[j]), right_square, right_sum)
+                add_to_doubles(sums, group, line, left_sum, 1.0)
+                add_to_doubles(sums, group, line + LANES, right_sum, 1.0)
+                store(squares, group, line, left_top)
+                store(squares, group, line + LANES, right_top)
+    return sums, squares
 
 
 @kernel
