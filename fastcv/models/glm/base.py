@@ -200,7 +200,7 @@ def carry_over(problem: GlmProblem, previous: BaseFit) -> BaseFit | None:
     """Return the previous base under the problem's penalty, or None if it is too far off.
 
     On a path this saves fitting a new base, where the folds start from their own last optima. It
-    takes no pass: the rows' norms are only scaled up by a bound.
+    takes no pass: the rows' norms, and what bounds rounding, are only scaled up by a bound.
     """
     penalty = problem.penalty.overall
     kept_curvature = 1 - float(np.abs(penalty - previous.penalty) @ previous.inverse_diagonal)
@@ -209,7 +209,17 @@ def carry_over(problem: GlmProblem, previous: BaseFit) -> BaseFit | None:
     point = previous.with_penalty(penalty)
     point = replace(point, rounding_error=previous.rounding_error / kept_curvature)
     stretch = np.linalg.norm(previous.cholesky.T @ point.whitener, ord=2)
-    base = replace(previous, **vars(point), norms=previous.norms * stretch, problem=problem)
+    held_out_terms = {
+        key: RoundedTerms(terms, rounding.stretched(float(stretch)))
+        for key, (terms, rounding) in previous.held_out_terms.items()
+    }
+    base = replace(
+        previous,
+        **vars(point),
+        norms=previous.norms * stretch,
+        problem=problem,
+        held_out_terms=held_out_terms,
+    )
     if base.decrement * base.decay_rate < _CARRIED_DECAY:
         return base
     return None

@@ -314,7 +314,9 @@ class _Descent:
 
         next_norms = norms * np.minimum(1.0, 2 * norms / trial.previous_norms)
         min_curvatures = np.fmax(evaluation.min_curvatures, KEPT_CURVATURE)
-        is_nearly_there = self._distance(active, left_by_a_step * next_norms, min_curvatures) < target
+        is_nearly_there = (
+            self._distance(active, left_by_a_step * next_norms, min_curvatures) < target
+        )
         has_digits_left = norms > _NEGLIGIBLE**3 * evaluation.errors
         return np.where(can_be_proved, improves, ~is_nearly_there & has_digits_left)
 

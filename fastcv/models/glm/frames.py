@@ -16,7 +16,7 @@ import numpy as np
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, row_norms
 from fastcv.fold_stats.linear import whiteners
 from fastcv.models.glm.base import BasePoint
-from fastcv.models.glm.remainder import RoundedTerms
+from fastcv.models.glm.remainder import RoundedTerms, Rounding
 
 
 def of_active(per_fold: FloatArray, active: IntArray) -> FloatArray:
@@ -40,8 +40,8 @@ class Frames(ABC):
     """The gradient in β of each fold's objective at its origin, or an estimate of that."""
     min_eigenvalues: FloatArray
     """(folds,): a lower bound on those of P."""
-    hessian_errors: FloatArray | float = 0.0
-    """A bound on the error of P, beyond the base's own rounding."""
+    rounding = Rounding()
+    """Of the held-out rows' terms, beyond the base's own."""
 
     @abstractmethod
     def to_whitened(self, active: IntArray, points: FloatArray) -> FloatArray:
@@ -70,9 +70,6 @@ class Frames(ABC):
 
 class SharedRowFrames(Frames):
     """Frames of folds that differ from the base only by their held-out rows and their Λ."""
-
-    gradient_errors: FloatArray | float = 0.0
-    """A bound on the whitened error of the held-out rows' gradient."""
 
     def linear_gradients(self) -> FloatArray:
         """Return each origin's gradient in its frame, to first order about the base.
@@ -125,8 +122,10 @@ class LowRankFrames(SharedRowFrames):
 
     def to_whitened(self, active: IntArray, points: FloatArray) -> FloatArray:
         axes = of_active(self._axes, active)
-        along_axes = np.einsum("fmk,fk->fm", axes, points) * self._axis_factors[active]
-        return points + np.einsum("fmk,fm->fk", axes, along_axes)
+        along_axes = (axes @ points[:, :, None])[:, :, 0] * self._axis_factors[active]
+        if axes.shape[1] == 1:  # a stack of products is slow where each has one term
+            return points + along_axes * axes[:, 0]
+        return points + (along_axes[:, None] @ axes)[:, 0]
 
     def from_whitened(self, active: IntArray, gradients: FloatArray) -> FloatArray:
         return self.to_whitened(active, gradients)  # M is symmetric
@@ -139,8 +138,7 @@ class DenseFrames(SharedRowFrames):
         """Build the frames from the terms of each fold's held-out rows at the base."""
         self._start_at_base(base, penalties, held_out.terms.gradient)
         self.assumed_penalties = penalties
-        self.gradient_errors = held_out.gradient_errors
-        self.hessian_errors = held_out.hessian_errors
+        self.rounding = held_out.rounding
         self._whitened_gradients = self.origin_gradients @ base.whitener
         removed = held_out.terms.hessian.copy()
         np.einsum("fkk->fk", removed)[:] -= penalties - base.penalty
@@ -154,9 +152,16 @@ class DenseFrames(SharedRowFrames):
         self.min_eigenvalues = 1 / (means + row_norms(deviations.reshape(len(penalties), -1)))
 
     def start_from(self, coefs: FloatArray, gradients: FloatArray) -> None:
-        """Move the origins to these coefficients, where the folds have about these gradients."""
-        self.origins = (coefs - self.base.coef) @ self.base.cholesky
-        self.origin_gradients = gradients
+        """Move each origin to these coefficients, if the gradient there is less than at the base.
+
+        `gradients` need only be estimates.
+        """
+        folds = indices(len(coefs))
+        there = row_norms(self.gradients_in_frame(folds, gradients))
+        is_nearer = there < row_norms(self.from_whitened(folds, self._whitened_gradients))
+        origins = (coefs - self.base.coef) @ self.base.cholesky
+        self.origins = np.where(is_nearer[:, None], origins, 0.0)
+        self.origin_gradients = np.where(is_nearer[:, None], gradients, self.origin_gradients)
 
     def linear_gradients(self) -> FloatArray:
         whitened = self._whitened_gradients + (self._P @ self.origins[:, :, None])[:, :, 0]

@@ -52,7 +52,7 @@ class Batch:
         self._work_per_fold = gradient_work(
             problem.rows.n_rows, problem.n_coefs, problem.penalty.n_predictors
         )
-        self.rounding_errors = np.full(len(folds), base.rounding_error) + frames.hessian_errors
+        self.rounding_errors = np.full(len(folds), base.rounding_error) + frames.rounding.hessians
         """The whitened error of the Hessian that each frame was built from."""
         self._penalty_changes = frames.penalties - frames.assumed_penalties
         weakening = np.maximum(-self._penalty_changes, 0) @ base.inverse_diagonal
@@ -97,7 +97,8 @@ class SinglePasses(Passes):
         self._frames = frames
         self._rows = rows
         self._linear_gradients = frames.linear_gradients()
-        self._gradient_errors = np.zeros(len(batch.folds)) + frames.gradient_errors
+        self._gradient_errors = np.broadcast_to(frames.rounding.gradients, len(batch.folds))
+        self._errors_per_step = np.broadcast_to(frames.rounding.per_step, frames.penalties.shape)
         self._last_steps = np.zeros(frames.penalties.shape)
         self._last_log_changes = np.zeros(len(batch.folds))
 
@@ -117,7 +118,8 @@ class SinglePasses(Passes):
         gradients = of_active(self._linear_gradients, active) + points
         gradients += frames.gradients_in_frame(active, others)
         errors = remainders.errors + self._gradient_errors[active]
-        errors += batch.rounding_errors[active] * row_norms(whitened_steps)
+        errors += np.einsum("fk,fk->f", self._errors_per_step[active], np.abs(coef_steps))
+        errors += base.rounding_error * row_norms(whitened_steps)
         errors *= frames.stretch(active)
         return Evaluation(gradients, errors, *batch.hessian_bounds(active, remainders.log_changes))
 

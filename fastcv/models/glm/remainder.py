@@ -10,7 +10,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, NamedTuple
 
-from fastcv.arrays import Array, FloatArray, IntArray, Segments
+from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments
 
 if TYPE_CHECKING:
     from fastcv.models.glm.base import BaseFit
@@ -29,12 +29,30 @@ class Remainders(NamedTuple):
     """(folds,): τ, such that each training row's Hessian is within e^±τ times the base's."""
 
 
+class Rounding(NamedTuple):
+    """Bounds on the whitened errors of each fold's held-out terms. Zeros stand for exact terms."""
+
+    gradients: FloatArray | float = 0.0
+    """(folds,)."""
+    hessians: FloatArray | float = 0.0
+    """(folds,): of the largest eigenvalue."""
+    per_step: FloatArray | float = 0.0
+    """(folds, coefficients): the Hessian times a step Δβ is off by at most this · |Δβ|."""
+
+    def stretched(self, stretch: float) -> Rounding:
+        """Return the bounds under a whitener that makes any gradient up to so many times longer."""
+        return Rounding(
+            gradients=self.gradients * stretch,
+            hessians=self.hessians * stretch**2,
+            per_step=self.per_step * stretch,
+        )
+
+
 class RoundedTerms(NamedTuple):
-    """The terms of each fold's held-out rows at the base, with bounds on their whitened errors."""
+    """The terms of each fold's held-out rows at the base, with bounds on their errors."""
 
     terms: LossTerms
-    gradient_errors: FloatArray | float = 0.0
-    hessian_errors: FloatArray | float = 0.0
+    rounding: Rounding = Rounding()
 
 
 class Cubes(NamedTuple):
@@ -50,6 +68,9 @@ class Cubes(NamedTuple):
 
 class SingleRows(ABC):
     """The rows in single precision. They serve their base, and any that is carried over from it."""
+
+    gives_labels: bool
+    """Whether `sure_labels` can be called."""
 
     @abstractmethod
     def remainders(
@@ -67,6 +88,22 @@ class SingleRows(ABC):
     @abstractmethod
     def cubes(self, base: BaseFit, directions: FloatArray, lengths: FloatArray) -> Cubes:
         """Measure directions of at most these whitened lengths, for a loss that `skips_zeros`."""
+
+    @abstractmethod
+    def sure_labels(
+        self,
+        base: BaseFit,
+        test_sets: Segments,
+        chosen: IntArray,
+        coefs: FloatArray,
+        distance: FloatArray,
+        out: FloatArray,
+    ) -> BoolArray:
+        """Return for which chosen folds all points within `distance` of `coefs` give equal labels.
+
+        `out` has a line for each entry of `test_sets`, which are those of all folds. Those folds'
+        lines get predictors with the right labels, and the other chosen folds' are spoilt.
+        """
 
     @abstractmethod
     def held_out_terms(self, base: BaseFit, test_sets: Segments) -> RoundedTerms | None:

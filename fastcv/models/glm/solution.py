@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, indices, row_norms, slice_if_consecutive, split_evenly
+from fastcv.arrays import BoolArray, FloatArray, IntArray, slice_if_consecutive, split_evenly
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Status, Task
 from fastcv.models.glm.base import BaseFit
-from fastcv.models.glm.bounds import SAFETY, absolute_by_row, allowed_by_labels, allowed_distance, margins
+from fastcv.models.glm.bounds import absolute_by_row, allowed_by_labels, allowed_distance
 from fastcv.models.glm.frames import Frames
 from fastcv.models.glm.outcome import GlmOutcome
 from fastcv.models.glm.remainder import SingleRows
@@ -32,12 +32,16 @@ _OUTLIER_NORM = 30
 # Try to stop on labels when about this many rows or fewer are expected within the error bound of
 # the boundary. A higher number wastes passes.
 _MAX_ROWS_NEAR_BOUNDARY = 1
+# The same where the test reads only the rows near the boundary, and stops at the first in doubt.
+_MAX_NEAR_FOR_QUICK_TEST = 5
 # With this many, most folds do stop.
 _FEW_ROWS_NEAR_BOUNDARY = 0.7
 # Single precision repays its copy of the rows from this many fits. A job whose passes have fewer
 # multiply-adds (about 0.05 s each) would not repay compiling or loading its kernels.
 _MIN_SINGLE_FITS = 16
 _MIN_SINGLE_WORK = 5e8
+# Its passes take as long for one fold as for 16, and as long as a pass in double for this many.
+_MIN_SINGLE_FOLDS = 5
 # With fewer batches than this for each thread, their number is made a multiple of the threads'.
 _FEW_BATCHES_PER_THREAD = 8
 
@@ -104,7 +108,7 @@ class CascadeSolution:
         self.budget = task.budget
         self.only_labels = task.wants_only_labels
         self._progress = task.progress
-        # The candidates that share a copy of the rows. The parts of one-vs-rest can't each keep one.
+        # The candidates that share a copy of the rows. One-vs-rest can't keep one for each part.
         is_only_part = task.n_classes <= 2 or base.predictors.ndim > 1
         self._n_sharing = max(1, len(task.models)) if is_only_part else 1
         self._single_rows = base.kept_rows if self._n_sharing > 1 else []
@@ -128,8 +132,10 @@ class CascadeSolution:
         if self.mapped is not None or problem.factors is not None or not problem.has_single_rows:
             return False
         n_fits = n_folds * self._n_sharing
-        work = n_fits * gradient_work(problem.rows.n_rows, problem.n_coefs, problem.penalty.n_predictors)
-        return n_fits >= _MIN_SINGLE_FITS and work >= _MIN_SINGLE_WORK
+        if n_folds < _MIN_SINGLE_FOLDS or n_fits < _MIN_SINGLE_FITS:
+            return False
+        work = gradient_work(problem.rows.n_rows, problem.n_coefs, problem.penalty.n_predictors)
+        return n_fits * work >= _MIN_SINGLE_WORK
 
     def single_rows(self) -> SingleRows:
         """Return the rows in single precision. The base keeps them, if a path can share them."""
@@ -205,7 +211,9 @@ class CascadeSolution:
         if not self.only_labels:
             return allowed
         n_held_out = self.folds.test_sets.sizes[chosen]
-        return np.maximum(allowed, _FEW_ROWS_NEAR_BOUNDARY / (self.row_extremes[0].norm * n_held_out))
+        return np.maximum(
+            allowed, _FEW_ROWS_NEAR_BOUNDARY / (self.row_extremes[0].norm * n_held_out)
+        )
 
     def accept_sure_labels(
         self, chosen: IntArray, coefs: FloatArray, distance: FloatArray
@@ -218,42 +226,34 @@ class CascadeSolution:
         is_sure = np.zeros(len(chosen), dtype=bool)
         n_held_out = self.folds.test_sets.sizes[chosen]
         n_near_boundary = distance * self.row_extremes[0].norm * n_held_out
-        is_tested = (n_held_out == 1) | (n_near_boundary < _MAX_ROWS_NEAR_BOUNDARY)
-        is_tested &= np.isfinite(distance)
-        if is_tested.any():
-            tested = chosen[is_tested]
+        by_single_rows = self._labels_come_from_single_rows
+        max_near = _MAX_NEAR_FOR_QUICK_TEST if by_single_rows else _MAX_ROWS_NEAR_BOUNDARY
+        is_tested = ((n_held_out == 1) | (n_near_boundary < max_near)) & np.isfinite(distance)
+        if not is_tested.any():
+            return is_sure
+        tested = chosen[is_tested]
+        coefs = coefs[is_tested]
+        distance = distance[is_tested]
+        if by_single_rows:
+            is_sure[is_tested] = self.single_rows().sure_labels(
+                self.base, self.folds.test_sets, tested, coefs, distance, out=self.predictors
+            )
+            self.status[chosen[is_sure]] = Status.SOLVED
+            self._progress.advance(int(np.count_nonzero(is_sure)))
+        else:
             test_sets = self.folds.test_sets.select(tested)
-            if has_large_folds(self.folds) and not self._wants_risk:
-                found = self._labels_near_boundary(test_sets, coefs[is_tested], distance[is_tested])
-                logits, is_sure[is_tested] = found
-            else:
-                logits = self.base.problem.predictors(test_sets, coefs[is_tested])
-                allowed = allowed_by_labels(test_sets, logits, self.base.norms[test_sets.rows])
-                is_sure[is_tested] = distance[is_tested] < allowed
-            self.accept_proved(tested, logits, is_sure[is_tested], coefs[is_tested])
+            logits = self.base.problem.predictors(test_sets, coefs)
+            allowed = allowed_by_labels(test_sets, logits, self.base.norms[test_sets.rows])
+            is_sure[is_tested] = distance < allowed
+            self.accept_proved(tested, logits, is_sure[is_tested], coefs)
         return is_sure
 
-    def _labels_near_boundary(
-        self, test_sets: Segments, coefs: FloatArray, distance: FloatArray
-    ) -> tuple[FloatArray, BoolArray]:
-        """Return logits with the held-out rows' labels, and for which folds those are sure.
-
-        Most rows are too far from the boundary for any fold's optimum to change their label. They
-        keep the base's logits, and are not read.
-        """
-        base = self.base
-        furthest = (row_norms((coefs - base.coef) @ base.cholesky) + distance).max()
-        is_far = margins(base.predictors) > base.norms * (furthest + distance.max())
-        positions = np.flatnonzero(~is_far[test_sets.rows])
-        near = Segments(test_sets.rows[positions], np.searchsorted(positions, test_sets.starts))
-        logits = base.predictors[test_sets.rows]
-        is_sure = np.ones(len(test_sets), dtype=bool)
-        if len(positions):
-            logits[positions] = base.problem.predictors(near, coefs)
-            owners = np.repeat(indices(len(near)), near.sizes)
-            holds = base.norms[near.rows] * distance[owners] < SAFETY * margins(logits[positions])
-            is_sure[owners[~holds]] = False
-        return logits, is_sure
+    @property
+    def _labels_come_from_single_rows(self) -> bool:
+        """Whether rows in single precision are at hand, and nothing but labels is wanted."""
+        if self._wants_risk or self.coefs is not None or not has_large_folds(self.folds):
+            return False
+        return any(rows.gives_labels for rows in self._single_rows)
 
     def accept_proved(
         self,

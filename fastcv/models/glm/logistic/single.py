@@ -15,14 +15,24 @@ from functools import partial
 
 import numpy as np
 
-from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices, row_norms, split_evenly
+from fastcv.arrays import (
+    Array,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Segments,
+    indices,
+    row_norms,
+    split_evenly,
+)
 from fastcv.blocks.rows import Sums, stacked
 from fastcv.kernels.lanes import LANES
 from fastcv.models.glm.base import BaseFit
+from fastcv.models.glm.bounds import SAFETY, margins
 from fastcv.models.glm.logistic.kernels import remainders
 from fastcv.models.glm.logistic.kernels.remainders import MAX_SERIES, SPARSE_SETS, SUMMED_ROWS
 from fastcv.models.glm.problem import GlmProblem, LossTerms
-from fastcv.models.glm.remainder import Cubes, Remainders, RoundedTerms, SingleRows
+from fastcv.models.glm.remainder import Cubes, Remainders, RoundedTerms, Rounding, SingleRows
 from fastcv.models.links import probabilities
 
 # The relative error of one operation in single precision.
@@ -49,88 +59,73 @@ class LogisticSingleRows(SingleRows):
     def __init__(self, base: BaseFit, *, skips_zeros: bool) -> None:
         """Convert the rows, in one pass. Only two classes can have `skips_zeros`."""
         problem = base.problem
+        n_rows = problem.rows.n_rows
         self._n_predictors = problem.penalty.n_predictors
         self._skips_zeros = skips_zeros
         self._max_weight = float(problem.weight.max())
         self._max_norm = base.max_training_norm
-        covariances = _largest_covariances(problem, base.whitener)
-        deviations = np.sqrt(np.diag(covariances))
+        self.gives_labels = not skips_zeros and bool(problem.weight.all())
+
+        covariances = _absolute_covariances(problem, base.whitener)
+        deviations = np.sqrt(np.einsum("kaa->ka", covariances).max(axis=0))
         self._scales = deviations * math.sqrt(self._max_weight)
-        self._correlation_sums = covariances @ (1 / deviations) / deviations
-        signs = np.where(problem.weight > 0, 1.0, 0.0)
-        if self._n_predictors == 1:
-            signs[base.predictors > 0] *= -1
-        self._signs = signs
-        self._n_terms = problem.width
-        magnitudes, roots = self._compress(problem) if skips_zeros else self._convert(problem)
+        self._correlations = covariances / np.outer(deviations, deviations)
+        self._Z = np.empty((0 if skips_zeros else n_rows + LANES, problem.width), np.float32)
+        self._Z[n_rows:] = 0.0
+        self._terms = np.zeros((n_rows, 3 + self._n_predictors), np.float32)
+
+        parts = problem.rows.workers.map(partial(self._convert, base), _blocks(problem))
+        self._signs, magnitudes, self._gradient_sizes, self._safe_moves, *sparse = stacked(parts)
         self._max_magnitude = magnitudes.max()
-        self._underflow = _UNDERFLOW * self._n_predictors * (magnitudes + 1).sum()
-        self._row_sizes = np.minimum(magnitudes, roots)
-        """Bounds on the whitened length of a row, if each of its entries may change its sign."""
-        self._terms = self._row_terms(base)
+        self._underflow = _UNDERFLOW * self._n_predictors * (magnitudes.sum() + n_rows)
+        self._n_terms = problem.width
+        if skips_zeros:
+            counts, columns, entries, self._third_derivatives = sparse
+            self._compressed = (np.concatenate([[0], np.cumsum(counts)]), columns, entries)
+            self._n_terms = int(counts.max())
 
-    def _convert(self, problem: GlmProblem) -> Sums:
-        """Store the scaled rows as they are, and return their two norms."""
-        self._Z = np.zeros((problem.rows.n_rows + LANES, problem.width), np.float32)
+    def _convert(self, base: BaseFit, block: slice) -> Sums:
+        """Fill in the kernels' `terms` for a block of rows, and their Z unless zeros are skipped.
 
-        def of_block(block: slice) -> Sums:
-            return self._scale(problem, block, self._Z[block])
-
-        return stacked(problem.rows.workers.map(of_block, _blocks(problem)))
-
-    def _compress(self, problem: GlmProblem) -> Sums:
-        """Store the scaled rows without their zeros, and return their two norms."""
-
-        def of_block(block: slice) -> Sums:
-            Z = np.zeros((block.stop - block.start, problem.width), np.float32)
-            norms = self._scale(problem, block, Z)
-            cells = np.flatnonzero(Z != 0)
-            rows, columns = np.divmod(cells, problem.width)
-            return np.bincount(rows, minlength=len(Z)), columns, Z.ravel()[cells], *norms
-
-        parts = problem.rows.workers.map(of_block, _blocks(problem))
-        counts, columns, entries, *norms = stacked(parts)
-        self._compressed = (np.concatenate([[0], np.cumsum(counts)]), columns, entries)
-        self._n_terms = int(counts.max())
-        return tuple(norms)
-
-    def _scale(self, problem: GlmProblem, block: slice, Z: Array) -> Sums:
-        X = problem.rows.take(block)
-        signs = self._signs[block]
-        factors = self._correlation_sums
-        return remainders.scale_rows(X, signs, problem.centre, self._scales, factors, Z)
-
-    def _row_terms(self, base: BaseFit) -> Array:
-        """Return the kernels' `terms`.
-
-        With K classes, of which all but the likeliest have the probability P, a row's remainders
-        are sums of products whose magnitudes add up to (2 + 4P) S. Its size is that times the
-        roundings that those go through, and times the magnitudes of z.
+        For each row, it returns the sign that it was given, the sum of its magnitudes, its size
+        times its residual, and the whitened length of the steps that can't change its label. The
+        compressed rows and their third derivatives follow, if zeros are skipped.
         """
         problem = base.problem
-        n_classes = self._n_predictors
-        weight = problem.weight / self._max_weight
-        logits = base.predictors.reshape(len(weight), -1)
-        logits = problem.zero_weightless(slice(None), logits)
-        terms = np.zeros((len(weight), 3 + n_classes), np.float32)
-        if n_classes == 1:
-            others = 1 / (1 + np.exp(np.abs(logits[:, 0])))
-            roundings = (SUMMED_ROWS + 24) * others * (1 + 2 * others)
-            terms[:, 0] = base.curvatures / self._max_weight
-            terms[:, 3] = others
-            self._third_derivatives = (terms[:, 0] * np.tanh(np.abs(logits[:, 0]) / 2)).astype(
-                np.float32
-            )
+        weight = problem.weight[block] / self._max_weight
+        logits = problem.zero_weightless(block, base.predictors[block].reshape(len(weight), -1))
+        signs = np.sign(weight)
+        if self._n_predictors == 1:
+            signs *= np.where(logits[:, 0] > 0, -1.0, 1.0)
+        Z = self._Z[block]
+        if self._skips_zeros:
+            Z = np.empty((len(weight), problem.width), np.float32)
+        factors = self._correlations[0].sum(axis=1)
+        X = problem.rows.take(block)
+        magnitudes, roots = remainders.scale_rows(
+            X, signs, problem.centre, self._scales, factors, Z
+        )
+
+        # A row's size bounds its whitened length, if each of its entries may change its sign.
+        terms = self._terms[block]
+        if self._n_predictors == 1:
+            sizes = np.minimum(magnitudes, roots)
+            roundings = _two_class_terms(logits, base.curvatures[block] / self._max_weight, terms)
+            gradient_sizes = sizes * np.abs(base.residuals[block]) / self._max_weight
         else:
-            proba = probabilities(logits)
-            others = 1 - proba.max(axis=1)
-            roundings = 2 * SUMMED_ROWS + n_classes + 44
-            roundings += others * (4 * SUMMED_ROWS + 6 * n_classes + 72)
-            terms[:, 0] = weight
-            terms[:, 2] = proba.argmax(axis=1)
-            terms[:, 3:] = proba
-        terms[:, 1] = roundings * weight * self._row_sizes
-        return terms
+            sizes = _sizes_in_any_class(Z, self._correlations)
+            roundings = _many_class_terms(logits, weight, terms)
+            gradient_sizes = np.empty(0)
+        terms[:, 1] = roundings * weight * sizes
+        per_row = (signs, magnitudes, gradient_sizes, margins(logits) / base.norms[block])
+        if not self._skips_zeros:
+            return per_row
+
+        cells = np.flatnonzero(Z != 0)
+        rows, columns = np.divmod(cells, problem.width)
+        third_derivatives = (terms[:, 0] * np.tanh(np.abs(logits[:, 0]) / 2)).astype(np.float32)
+        counts = np.bincount(rows, minlength=len(Z))
+        return *per_row, counts, columns, Z.ravel()[cells], third_derivatives
 
     def remainders(
         self,
@@ -200,20 +195,23 @@ class LogisticSingleRows(SingleRows):
         magnitudes = np.abs(steps)
         largest = self._max_magnitude * (magnitudes / self._scales).max(axis=(1, 2))
         curvature_roots = np.sqrt(_class_diagonals(base.problem, base.hessian))
-        weighted = magnitudes.reshape(len(steps), -1) @ curvature_roots
+        by_class = np.einsum("fka,ka->fk", magnitudes, curvature_roots)
+        # The covariance of the classes' indicators is at most twice its diagonal.
+        weighted = np.minimum(by_class.sum(axis=1), math.sqrt(2) * row_norms(by_class))
         return rounding * largest, rounding * weighted
 
-    def _to_whitened(self, base: BaseFit) -> float:
-        """Return the whitened length that a row size of 1 stands for, at the largest weight.
+    def _stretch(self, base: BaseFit) -> float:
+        """Return how many times longer any whitened row can be, if the base was carried over."""
+        return base.max_training_norm / self._max_norm
 
-        A base that was carried over has stretched all whitened rows by at most what its norms say.
-        """
-        return math.sqrt(self._max_weight) * base.max_training_norm / self._max_norm
+    def _to_whitened(self, base: BaseFit) -> float:
+        """Return the whitened length that a row size of 1 stands for, at the largest weight."""
+        return math.sqrt(self._max_weight) * self._stretch(base)
 
     def _in_lanes(self, steps: FloatArray) -> tuple[IntArray, Array]:
-        """Return the fold in each lane, and (folds, predictors, width) of steps as kernels take them.
+        """Return the fold in each lane, and the steps as the kernels take them.
 
-        Spare lanes repeat the last fold.
+        `steps` is (folds, predictors, width). Spare lanes repeat the last fold.
         """
         n_folds, n_predictors, width = steps.shape
         n_sets = math.ceil(n_folds / LANES)
@@ -229,37 +227,104 @@ class LogisticSingleRows(SingleRows):
         table = np.ascontiguousarray(by_lane.transpose(0, 4, 1, 3, 2))
         return in_lane, table.reshape(n_groups, width, -1)
 
+    def sure_labels(
+        self,
+        base: BaseFit,
+        test_sets: Segments,
+        chosen: IntArray,
+        coefs: FloatArray,
+        distance: FloatArray,
+        out: FloatArray,
+    ) -> BoolArray:
+        problem = base.problem
+        workers = problem.rows.workers
+        coef_steps = coefs - base.coef
+        steps = problem.by_predictor(coef_steps)
+        max_move_errors, _ = self._move_errors(base, steps)
+        reach = (row_norms(coef_steps @ base.cholesky) + distance / SAFETY) * self._stretch(base)
+        limits = np.column_stack([reach, distance / SAFETY, max_move_errors])
+        scaled_steps = np.ascontiguousarray(steps / self._scales)
+        base_logits = base.predictors.reshape(problem.rows.n_rows, -1)
+        per_row = (self._Z, self._signs, base_logits, self._safe_moves, base.norms)
+        lines = out.reshape(len(out), -1)
+
+        def of_batch(batch: IntArray) -> BoolArray:
+            per_fold = (chosen[batch], scaled_steps[batch], limits[batch])
+            return remainders.sure_labels(
+                *per_row, test_sets.rows, test_sets.starts, *per_fold, lines
+            )
+
+        batches = split_evenly(indices(len(chosen)), math.ceil(len(chosen) / workers.n_threads))
+        return np.concatenate(list(workers.map(of_batch, batches)))
+
     def held_out_terms(self, base: BaseFit, test_sets: Segments) -> RoundedTerms | None:
         problem = base.problem
+        workers = problem.rows.workers
+        width = problem.width
         if self._skips_zeros or self._n_predictors > 1:
             return None
         share = test_sets.largest / problem.rows.n_rows
-        if not share * _hessian_errors(base, base.hessian[None])[0] < _MAX_HESSIAN_ERROR:
+        if not share * _hessian_rounding(base, base.hessian[None])[0][0] < _MAX_HESSIAN_ERROR:
             return None
         residuals = self._signs * base.residuals / self._max_weight
-        gradient_sizes = np.abs(residuals) * self._row_sizes
 
         def of_batch(batch: IntArray) -> Sums:
             lists = test_sets.select(batch)
-            sums = remainders.listed_terms(self._Z, self._terms, residuals, lists.rows, lists.starts)
-            return *sums, lists.reduce(gradient_sizes[lists.rows])
+            sums = remainders.listed_terms(
+                self._Z, self._terms, residuals, lists.rows, lists.starts
+            )
+            gradients = sums[0][:, :width] * (self._max_weight / self._scales)
+            lower = sums[1][:, :, :width]
+            hessians = np.where(np.tri(width, dtype=bool), lower, lower.transpose(0, 2, 1))
+            hessians *= self._max_weight / np.outer(self._scales, self._scales)
+            return gradients, hessians, lists.reduce(self._gradient_sizes[lists.rows])
 
-        workers = problem.rows.workers
-        width = problem.width
         in_one_call = int(_MAX_CALL_WORK / (test_sets.largest * width**2))
         per_thread = math.ceil(len(test_sets) / workers.n_threads)
-        batches = split_evenly(indices(len(test_sets)), min(in_one_call, per_thread))
-        parts = workers.map(of_batch, batches)
-        gradients, lower, sizes = map(np.concatenate, zip(*parts, strict=True))
-        lower = lower[:, :, :width]
-        hessians = np.where(np.tri(width, dtype=bool), lower, lower.transpose(0, 2, 1))
-        hessians *= self._max_weight / np.outer(self._scales, self._scales)
-        gradients = gradients[:, :width] * (self._max_weight / self._scales)
+        n_batches = workers.n_threads * math.ceil(per_thread / max(1, in_one_call))
+        batches = np.array_split(indices(len(test_sets)), min(n_batches, len(test_sets)))
+        gradients, hessians, sizes = stacked(workers.map(of_batch, batches))
+        # Only the rows themselves were rounded, as the gradients are summed in double precision.
+        gradient_errors = self._to_whitened(base) * (1.01 * _ROUNDING * sizes + self._underflow)
         return RoundedTerms(
             terms=LossTerms(np.full(len(test_sets), np.nan), gradients, hessians),
-            gradient_errors=self._to_whitened(base) * (1.01 * _ROUNDING * sizes + self._underflow),
-            hessian_errors=_hessian_errors(base, hessians),
+            rounding=Rounding(gradient_errors, *_hessian_rounding(base, hessians)),
         )
+
+
+def _two_class_terms(logits: FloatArray, curvatures: FloatArray, terms: Array) -> FloatArray:
+    """Fill in `terms` but for the sizes, and return each row's error in roundings of weight × φ.
+
+    With p the smaller probability, the magnitudes in a remainder add up to p (1 + 2p) φ. They go
+    through fewer than 24 roundings before they are summed.
+    """
+    smaller = 1 / (1 + np.exp(np.abs(logits[:, 0])))
+    terms[:, 0] = curvatures
+    terms[:, 3] = smaller
+    return (SUMMED_ROWS + 24) * smaller * (1 + 2 * smaller)
+
+
+def _many_class_terms(logits: FloatArray, weight: FloatArray, terms: Array) -> FloatArray:
+    """Fill in `terms` but for the sizes, and return each row's error in roundings of weight × S.
+
+    The magnitudes of a row's K remainders add up to 2S, and go through 8 roundings before they are
+    summed. Within their brackets, φ and S lose K + 21 roundings of S, and the products 3K + 16
+    roundings of 2PS, where P is the probability of all classes but the likeliest.
+    """
+    n_classes = logits.shape[1]
+    proba = probabilities(logits)
+    terms[:, 0] = weight
+    terms[:, 2] = proba.argmax(axis=1)
+    terms[:, 3:] = proba
+    others = 1 - proba.max(axis=1)
+    return 2 * (SUMMED_ROWS + 10) + n_classes + 24 + 2 * others * (3 * n_classes + 20)
+
+
+def _sizes_in_any_class(Z: Array, correlations: FloatArray) -> FloatArray:
+    """Return the largest √(|z|ᵀ C |z|) over the classes' matrices C, (rows,)."""
+    magnitudes = np.abs(Z, dtype=np.float64)
+    squares = [np.einsum("ja,ja->j", magnitudes @ matrix, magnitudes) for matrix in correlations]
+    return np.sqrt(np.max(squares, axis=0))
 
 
 def _blocks(problem: GlmProblem) -> list[slice]:
@@ -290,25 +355,27 @@ def _over_all_rows(problem: GlmProblem, kernel: Callable[[int, int], Sums], cost
     return totals
 
 
-def _largest_covariances(problem: GlmProblem, whitener: FloatArray) -> FloatArray:
-    """Return the magnitudes of H⁻¹ for one class's coefficients, at their largest over classes."""
+def _absolute_covariances(problem: GlmProblem, whitener: FloatArray) -> FloatArray:
+    """Return the magnitudes of H⁻¹ in each class's coefficients, (predictors, width, width)."""
     by_class = problem.by_predictor(whitener.T).transpose(1, 2, 0)
-    return np.abs(by_class @ by_class.transpose(0, 2, 1)).max(axis=0)
+    return np.abs(by_class @ by_class.transpose(0, 2, 1))
 
 
 def _class_diagonals(problem: GlmProblem, hessian: FloatArray) -> FloatArray:
-    """Return the diagonal of a Hessian in the coefficients of each class, (classes × width,)."""
+    """Return the diagonal of a Hessian in the coefficients of each class, (classes, width)."""
     n_vectors = problem.penalty.n_vectors
     blocks = np.einsum("vawa->avw", hessian.reshape(n_vectors, problem.width, n_vectors, -1))
     # Each vector's part in each class is the same for every column.
     contrasts = problem.by_predictor(np.kron(np.eye(n_vectors), np.ones(problem.width)))[:, :, 0]
-    return np.einsum("vk,avk->ka", contrasts, blocks @ contrasts).ravel()
+    return np.einsum("vk,avk->ka", contrasts, blocks @ contrasts)
 
 
-def _hessian_errors(base: BaseFit, hessians: FloatArray) -> FloatArray:
-    """Bound the whitened error of Hessians that were summed in single precision, (Hessians,).
+def _hessian_rounding(base: BaseFit, hessians: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return `Rounding.hessians` and `Rounding.per_step`, for sums in single precision.
 
     By Cauchy–Schwarz, entry (k, l) of a Hessian G is off by some roundings of √(G_kk G_ll).
     """
+    rounding = (SUMMED_ROWS + 6) * _ROUNDING
     roots = np.sqrt(np.einsum("fkk->fk", hessians))
-    return (SUMMED_ROWS + 6) * _ROUNDING * row_norms(roots @ np.abs(base.whitener)) ** 2
+    lengths = row_norms(roots @ np.abs(base.whitener))
+    return rounding * lengths**2, rounding * lengths[:, None] * roots
