@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastcv.arrays import Array, FloatArray, row_norms
+from fastcv.arrays import EPS, Array, FloatArray, row_norms
 from fastcv.errors import Declined
 from fastcv.fold_stats.linear import whiteners
 from fastcv.models.glm.collinear import compressed_rows, penalty_on_redundant_columns
@@ -42,6 +42,8 @@ _MAX_DECAY_WITHOUT_PENALTY = 0.1
 # base.
 _CARRIED_CURVATURE = 0.5
 _CARRIED_DECAY = 0.5
+# So a new base on a path is near enough at half of that, which on tall data often saves a pass.
+_PATH_DECAY = _CARRIED_DECAY / 2
 
 
 class NoBase(Declined):
@@ -180,6 +182,8 @@ def fit_base(
     max_decrement = ROUGH_DECREMENT if is_rough and has_penalty else _DECREMENT
     if near is not None:
         base = _fit_from(problem, near, max(max_decrement, _NEAR_DECREMENT), budget)
+    elif previous is not None and is_rough and has_penalty:
+        base = _fit_roughly_on_a_path(problem, previous, budget)
     elif previous is not None:
         base = _fit_from(problem, _step_along_path(problem, previous), max_decrement, budget)
     else:
@@ -252,6 +256,22 @@ def _fit_from(
     if base.decay_rate * base.decrement < _MAX_DECAY_WITHOUT_PENALTY:
         return base
     return None
+
+
+def _fit_roughly_on_a_path(
+    problem: GlmProblem, previous: BaseFit, budget: Budget
+) -> BaseFit | None:
+    """Return a base for large folds that is as near to the optimum as one that is carried over.
+
+    The previous base's decay rate stands in for the new one's, until that is known.
+    """
+    max_decrement = max(ROUGH_DECREMENT, _PATH_DECAY / max(previous.decay_rate, EPS))
+    base = _fit_from(problem, _step_along_path(problem, previous), max_decrement, budget)
+    if base is None or base.decrement <= ROUGH_DECREMENT:
+        return base
+    if base.decrement * base.decay_rate < _CARRIED_DECAY:
+        return base
+    return _fit_from(problem, base.coef, ROUGH_DECREMENT, budget)
 
 
 def _fit_on_a_sample(problem: GlmProblem, budget: Budget) -> FloatArray:

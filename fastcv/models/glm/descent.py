@@ -137,11 +137,11 @@ def _held_out_terms(
     """
     base = solution.base
     folds = solution.folds
-    test_sets = folds.test_sets.select(batch)
-    rounded = None
     if single is not None and len(folds.test_sets.rows) >= _MIN_REPEATS_FOR_SINGLE * folds.n_rows:
-        rounded = single.held_out_terms(base, test_sets)
-    return rounded or RoundedTerms(base.problem.newton_terms_at(test_sets, base.coef))
+        rounded = single.held_out_terms(base, folds, batch)
+        if rounded is not None:
+            return rounded
+    return RoundedTerms(base.problem.newton_terms_at(folds.test_sets.select(batch), base.coef))
 
 
 def _descend(

@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, NamedTuple
 
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments
+from fastcv.folds.folds import Folds
 
 if TYPE_CHECKING:
     from fastcv.models.glm.base import BaseFit
@@ -106,5 +107,5 @@ class SingleRows(ABC):
         """
 
     @abstractmethod
-    def held_out_terms(self, base: BaseFit, test_sets: Segments) -> RoundedTerms | None:
-        """Return each list's gradient and Hessian, or None if they need double precision."""
+    def held_out_terms(self, base: BaseFit, folds: Folds, chosen: IntArray) -> RoundedTerms | None:
+        """Return the terms of each chosen fold's held-out rows, or None if they need doubles."""

@@ -145,11 +145,16 @@ def test_remainders_are_within_their_bounds(n_classes, is_sparse, seed, is_carri
             assert found.log_changes[fold] == np.inf
 
 
-@given(seed=SEEDS)
-def test_held_out_terms_are_within_their_bounds(seed):
+@pytest.mark.parametrize("min_cell_rows", [1, 1000], ids=["paired", "alone"])
+@given(seed=SEEDS, n_folds=st.integers(1, REPEATED.get_n_splits()))
+def test_held_out_terms_are_within_their_bounds(min_cell_rows, seed, n_folds):
     case = Case(seed)
-    case.base.held_out_terms[b""] = case.single.held_out_terms(case.base, case.folds.test_sets)
-    exact = case.problem.newton_terms_at(case.folds.test_sets, case.base.coef)
+    folds = case.folds
+    chosen = np.sort(case.rng.choice(len(folds), n_folds, replace=False))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fastcv.models.glm.logistic.held_out._MIN_CELL_ROWS", min_cell_rows)
+        case.base.held_out_terms[b""] = case.single.held_out_terms(case.base, folds, chosen)
+    exact = case.problem.newton_terms_at(folds.test_sets.select(chosen), case.base.coef)
     carried = case.weaker()
     for base in (case.base, carried):
         terms, rounding = base.held_out_terms[b""]
@@ -210,7 +215,10 @@ def test_a_pass_bounds_the_true_gradient_and_hessian(monkeypatch, cv, n_classes)
     monkeypatch.setattr("fastcv.models.glm.cascade.third_order_step", lambda *_: None)
     X, y = dense(12_000 if cv is REPEATED else 600, n_classes, n_columns=2)
     model, grid = scaled(LogisticRegression()), strengths([0.5, 0.6], "logisticregression__")
-    fastcv.GridSearchCV(model, grid, cv=cv, scoring="neg_log_loss", refit=False).fit(X, y)
+    if cv is REPEATED:  # the second candidate keeps the first one's base
+        fastcv.GridSearchCV(model, grid, cv=cv, scoring="neg_log_loss", refit=False).fit(X, y)
+    else:
+        fastcv.cross_val_predict(model, X, y, cv=cv, method="decision_function")
     assert len(n_checked) > 10
 
 
@@ -222,7 +230,7 @@ def test_a_pass_bounds_the_true_gradient_and_hessian(monkeypatch, cv, n_classes)
         (dense(60, 3), LogisticRegression(fit_intercept=False), ms.LeaveOneOut(), False),
         (dense(3000, 2), LogisticRegression(**naive.strength(np.inf)), REPEATED, False),
         (dense(1500, 4), scaled(LogisticRegression()), REPEATED, True),
-        (rare_levels(1500), scaled(LogisticRegression()), REPEATED, True),
+        (rare_levels(1500), LogisticRegression(**naive.strength(0.1)), REPEATED, False),
     ],
 )
 def test_descent_equals_refits(monkeypatch, calls, data, model, cv, is_weighted):

@@ -26,9 +26,11 @@ from fastcv.arrays import (
     split_evenly,
 )
 from fastcv.blocks.rows import Sums, stacked
+from fastcv.folds.folds import Folds
 from fastcv.kernels.lanes import LANES
 from fastcv.models.glm.base import BaseFit
 from fastcv.models.glm.bounds import SAFETY, margins
+from fastcv.models.glm.logistic.held_out import held_out_sums
 from fastcv.models.glm.logistic.kernels import remainders
 from fastcv.models.glm.logistic.kernels.remainders import MAX_SERIES, SPARSE_SETS, SUMMED_ROWS
 from fastcv.models.glm.problem import GlmProblem, LossTerms
@@ -76,7 +78,7 @@ class LogisticSingleRows(SingleRows):
 
         parts = problem.rows.workers.map(partial(self._convert, base), _blocks(problem))
         self._signs, magnitudes, self._gradient_sizes, self._safe_moves, *sparse = stacked(parts)
-        self._max_magnitude = magnitudes.max()
+        self._max_row_sum = magnitudes.max()
         self._underflow = _UNDERFLOW * self._n_predictors * (magnitudes.sum() + n_rows)
         self._n_terms = problem.width
         if skips_zeros:
@@ -192,13 +194,15 @@ class LogisticSingleRows(SingleRows):
         (folds,), are the largest error of any move, and the root of Σ curvature × error².
         """
         rounding = (self._n_terms + 4) * _ROUNDING
-        magnitudes = np.abs(steps)
-        largest = self._max_magnitude * (magnitudes / self._scales).max(axis=(1, 2))
         curvature_roots = np.sqrt(_class_diagonals(base.problem, base.hessian))
-        by_class = np.einsum("fka,ka->fk", magnitudes, curvature_roots)
+        by_class = np.einsum("fka,ka->fk", np.abs(steps), curvature_roots)
         # The covariance of the classes' indicators is at most twice its diagonal.
         weighted = np.minimum(by_class.sum(axis=1), math.sqrt(2) * row_norms(by_class))
-        return rounding * largest, rounding * weighted
+        return rounding * self._max_magnitudes(steps), rounding * weighted
+
+    def _max_magnitudes(self, steps: FloatArray) -> FloatArray:
+        """Bound Σ |z_k × step_k| over all rows and predictors, (folds,)."""
+        return self._max_row_sum * (np.abs(steps) / self._scales).max(axis=(1, 2))
 
     def _stretch(self, base: BaseFit) -> float:
         """Return how many times longer any whitened row can be, if the base was carried over."""
@@ -240,7 +244,8 @@ class LogisticSingleRows(SingleRows):
         workers = problem.rows.workers
         coef_steps = coefs - base.coef
         steps = problem.by_predictor(coef_steps)
-        max_move_errors, _ = self._move_errors(base, steps)
+        # Only the rows themselves were rounded, as the kernel works in double precision.
+        max_move_errors = 2 * _ROUNDING * self._max_magnitudes(steps)
         reach = (row_norms(coef_steps @ base.cholesky) + distance / SAFETY) * self._stretch(base)
         limits = np.column_stack([reach, distance / SAFETY, max_move_errors])
         scaled_steps = np.ascontiguousarray(steps / self._scales)
@@ -257,37 +262,37 @@ class LogisticSingleRows(SingleRows):
         batches = split_evenly(indices(len(chosen)), math.ceil(len(chosen) / workers.n_threads))
         return np.concatenate(list(workers.map(of_batch, batches)))
 
-    def held_out_terms(self, base: BaseFit, test_sets: Segments) -> RoundedTerms | None:
+    def held_out_terms(self, base: BaseFit, folds: Folds, chosen: IntArray) -> RoundedTerms | None:
         problem = base.problem
-        workers = problem.rows.workers
         width = problem.width
         if self._skips_zeros or self._n_predictors > 1:
             return None
-        share = test_sets.largest / problem.rows.n_rows
-        if not share * _hessian_rounding(base, base.hessian[None])[0][0] < _MAX_HESSIAN_ERROR:
+        of_all_rows, _ = _hessian_rounding(base, base.hessian[None])
+        if not of_all_rows[0] * folds.test_sets.largest / folds.n_rows < _MAX_HESSIAN_ERROR:
             return None
         residuals = self._signs * base.residuals / self._max_weight
 
-        def of_batch(batch: IntArray) -> Sums:
-            lists = test_sets.select(batch)
-            sums = remainders.listed_terms(
-                self._Z, self._terms, residuals, lists.rows, lists.starts
-            )
-            gradients = sums[0][:, :width] * (self._max_weight / self._scales)
-            lower = sums[1][:, :, :width]
-            hessians = np.where(np.tri(width, dtype=bool), lower, lower.transpose(0, 2, 1))
-            hessians *= self._max_weight / np.outer(self._scales, self._scales)
-            return gradients, hessians, lists.reduce(self._gradient_sizes[lists.rows])
+        def of_lists(lists: Segments) -> Sums:
+            sizes = np.bincount(lists.list_numbers, self._gradient_sizes[lists.rows], len(lists))
+            listed = (lists.rows, lists.starts)
+            return *remainders.listed_terms(self._Z, self._terms, residuals, *listed), sizes
 
-        in_one_call = int(_MAX_CALL_WORK / (test_sets.largest * width**2))
-        per_thread = math.ceil(len(test_sets) / workers.n_threads)
-        n_batches = workers.n_threads * math.ceil(per_thread / max(1, in_one_call))
-        batches = np.array_split(indices(len(test_sets)), min(n_batches, len(test_sets)))
-        gradients, hessians, sizes = stacked(workers.map(of_batch, batches))
+        gradients, lower, sizes = held_out_sums(
+            of_lists,
+            folds,
+            chosen,
+            workers=problem.rows.workers,
+            n_ranges=_count_ranges(problem, cost=width**2),
+            entries_per_list=width**2,
+        )
+        gradients = gradients[:, :width] * (self._max_weight / self._scales)
+        lower = lower[:, :, :width]
+        hessians = np.where(np.tri(width, dtype=bool), lower, lower.transpose(0, 2, 1))
+        hessians *= self._max_weight / np.outer(self._scales, self._scales)
         # Only the rows themselves were rounded, as the gradients are summed in double precision.
         gradient_errors = self._to_whitened(base) * (1.01 * _ROUNDING * sizes + self._underflow)
         return RoundedTerms(
-            terms=LossTerms(np.full(len(test_sets), np.nan), gradients, hessians),
+            terms=LossTerms(np.full(len(chosen), np.nan), gradients, hessians),
             rounding=Rounding(gradient_errors, *_hessian_rounding(base, hessians)),
         )
 
@@ -334,6 +339,12 @@ def _blocks(problem: GlmProblem) -> list[slice]:
     return [slice(first, min(first + size, n_rows)) for first in range(0, n_rows, size)]
 
 
+def _count_ranges(problem: GlmProblem, cost: float) -> int:
+    """Return into how many calls to cut the rows, if each has this cost in multiply-adds."""
+    n_threads = problem.rows.workers.n_threads
+    return n_threads * math.ceil(problem.rows.n_rows * cost / (_MAX_CALL_WORK * n_threads))
+
+
 def _over_all_rows(problem: GlmProblem, kernel: Callable[[int, int], Sums], cost: float) -> Sums:
     """Run a kernel on ranges of rows, where a row has this cost in multiply-adds.
 
@@ -341,7 +352,7 @@ def _over_all_rows(problem: GlmProblem, kernel: Callable[[int, int], Sums], cost
     """
     workers = problem.rows.workers
     n_rows = problem.rows.n_rows
-    n_calls = workers.n_threads * math.ceil(n_rows * cost / (_MAX_CALL_WORK * workers.n_threads))
+    n_calls = _count_ranges(problem, cost)
 
     def of_range(call: int) -> Sums:
         return kernel(n_rows * call // n_calls, n_rows * (call + 1) // n_calls)
