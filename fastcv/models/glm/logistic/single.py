@@ -377,7 +377,8 @@ def _class_diagonals(problem: GlmProblem, hessian: FloatArray) -> FloatArray:
     n_vectors = problem.penalty.n_vectors
     blocks = np.einsum("vawa->avw", hessian.reshape(n_vectors, problem.width, n_vectors, -1))
     # Each vector's part in each class is the same for every column.
-    contrasts = problem.by_predictor(np.kron(np.eye(n_vectors), np.ones(problem.width)))[:, :, 0]
+    each_vector = np.repeat(np.eye(n_vectors), problem.width, axis=1)
+    contrasts = problem.by_predictor(each_vector)[:, :, 0]
     return np.einsum("vk,avk->ka", contrasts, blocks @ contrasts)
 
 

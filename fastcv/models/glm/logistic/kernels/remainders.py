@@ -106,9 +106,10 @@ def scale_rows(
                 total += abs(entry)
                 squares += factors[k] * entry * entry
             if len(scales) > n_columns:
-                Z[j, n_columns] = sign * scales[n_columns]
-                total += scales[n_columns]
-                squares += factors[n_columns] * scales[n_columns] * scales[n_columns]
+                intercept = float(scales[n_columns])
+                Z[j, n_columns] = sign * intercept
+                total += intercept
+                squares += float(factors[n_columns]) * intercept * intercept
             sums[j] = total
             roots[j] = np.sqrt(squares)
     return sums, roots
