@@ -13,12 +13,13 @@ from functools import cached_property
 
 import numpy as np
 
-from fastcv.arrays import Array, FloatArray, row_norms
+from fastcv.arrays import EPS, Array, FloatArray, row_norms
 from fastcv.errors import Declined
 from fastcv.fold_stats.linear import whiteners
 from fastcv.models.glm.collinear import compressed_rows, penalty_on_redundant_columns
 from fastcv.models.glm.newton import fit_all_rows
-from fastcv.models.glm.problem import GlmProblem, LossTerms, RowTerms
+from fastcv.models.glm.problem import GlmProblem, RowTerms
+from fastcv.models.glm.remainder import RoundedTerms, SingleRows
 from fastcv.routes import Budget
 
 # What is left of the gradient enters every bound, so this sets the speed and not the accuracy.
@@ -41,6 +42,8 @@ _MAX_DECAY_WITHOUT_PENALTY = 0.1
 # base.
 _CARRIED_CURVATURE = 0.5
 _CARRIED_DECAY = 0.5
+# So a new base on a path is near enough at half of that, which on tall data often saves a pass.
+_PATH_DECAY = _CARRIED_DECAY / 2
 
 
 class NoBase(Declined):
@@ -99,8 +102,10 @@ class BaseFit(BasePoint, RowTerms):
     """
 
     problem: GlmProblem
-    held_out_terms: dict[bytes, LossTerms] = field(default_factory=dict)
+    held_out_terms: dict[bytes, RoundedTerms] = field(default_factory=dict)
     """The held-out rows' terms for each batch of folds, by its bytes. They are kept for a path."""
+    kept_rows: list[SingleRows] = field(default_factory=list)
+    """The rows in single precision, if they have been made and kept for a path."""
 
     @classmethod
     def at(cls, problem: GlmProblem, point: BasePoint) -> BaseFit:
@@ -177,6 +182,8 @@ def fit_base(
     max_decrement = ROUGH_DECREMENT if is_rough and has_penalty else _DECREMENT
     if near is not None:
         base = _fit_from(problem, near, max(max_decrement, _NEAR_DECREMENT), budget)
+    elif previous is not None and is_rough and has_penalty:
+        base = _fit_roughly_on_a_path(problem, previous, budget)
     elif previous is not None:
         base = _fit_from(problem, _step_along_path(problem, previous), max_decrement, budget)
     else:
@@ -197,7 +204,7 @@ def carry_over(problem: GlmProblem, previous: BaseFit) -> BaseFit | None:
     """Return the previous base under the problem's penalty, or None if it is too far off.
 
     On a path this saves fitting a new base, where the folds start from their own last optima. It
-    takes no pass: the rows' norms are only scaled up by a bound.
+    takes no pass: the rows' norms, and what bounds rounding, are only scaled up by a bound.
     """
     penalty = problem.penalty.overall
     kept_curvature = 1 - float(np.abs(penalty - previous.penalty) @ previous.inverse_diagonal)
@@ -206,7 +213,17 @@ def carry_over(problem: GlmProblem, previous: BaseFit) -> BaseFit | None:
     point = previous.with_penalty(penalty)
     point = replace(point, rounding_error=previous.rounding_error / kept_curvature)
     stretch = np.linalg.norm(previous.cholesky.T @ point.whitener, ord=2)
-    base = replace(previous, **vars(point), norms=previous.norms * stretch, problem=problem)
+    held_out_terms = {
+        key: RoundedTerms(terms, rounding.stretched(float(stretch)))
+        for key, (terms, rounding) in previous.held_out_terms.items()
+    }
+    base = replace(
+        previous,
+        **vars(point),
+        norms=previous.norms * stretch,
+        problem=problem,
+        held_out_terms=held_out_terms,
+    )
     if base.decrement * base.decay_rate < _CARRIED_DECAY:
         return base
     return None
@@ -239,6 +256,22 @@ def _fit_from(
     if base.decay_rate * base.decrement < _MAX_DECAY_WITHOUT_PENALTY:
         return base
     return None
+
+
+def _fit_roughly_on_a_path(
+    problem: GlmProblem, previous: BaseFit, budget: Budget
+) -> BaseFit | None:
+    """Return a base for large folds that is as near to the optimum as one that is carried over.
+
+    The previous base's decay rate stands in for the new one's, until that is known.
+    """
+    max_decrement = max(ROUGH_DECREMENT, _PATH_DECAY / max(previous.decay_rate, EPS))
+    base = _fit_from(problem, _step_along_path(problem, previous), max_decrement, budget)
+    if base is None or base.decrement <= ROUGH_DECREMENT:
+        return base
+    if base.decrement * base.decay_rate < _CARRIED_DECAY:
+        return base
+    return _fit_from(problem, base.coef, ROUGH_DECREMENT, budget)
 
 
 def _fit_on_a_sample(problem: GlmProblem, budget: Budget) -> FloatArray:

@@ -22,6 +22,8 @@ from fastcv.models.glm.base import BaseFit
 from fastcv.models.glm.bounds import absolute_by_row, allowed_by_labels, allowed_distance
 from fastcv.models.glm.frames import Frames
 from fastcv.models.glm.outcome import GlmOutcome
+from fastcv.models.glm.remainder import SingleRows
+from fastcv.models.glm.routes import gradient_work
 
 # From this many rows, a fold's extremes are nearly those of all rows, and not worth finding.
 _LARGE_FOLD_ROWS = 500
@@ -30,6 +32,16 @@ _OUTLIER_NORM = 30
 # Try to stop on labels when about this many rows or fewer are expected within the error bound of
 # the boundary. A higher number wastes passes.
 _MAX_ROWS_NEAR_BOUNDARY = 1
+# The same where the test reads only the rows near the boundary, and stops at the first in doubt.
+_MAX_NEAR_FOR_QUICK_TEST = 5
+# With this many, most folds do stop.
+_FEW_ROWS_NEAR_BOUNDARY = 0.7
+# Single precision repays its copy of the rows from this many fits. A job whose passes have fewer
+# multiply-adds (about 0.05 s each) would not repay compiling or loading its kernels.
+_MIN_SINGLE_FITS = 16
+_MIN_SINGLE_WORK = 5e8
+# Its passes take as long for one fold as for 16, and as long as a pass in double for this many.
+_MIN_SINGLE_FOLDS = 5
 # With fewer batches than this for each thread, their number is made a multiple of the threads'.
 _FEW_BATCHES_PER_THREAD = 8
 
@@ -96,6 +108,10 @@ class CascadeSolution:
         self.budget = task.budget
         self.only_labels = task.wants_only_labels
         self._progress = task.progress
+        # The candidates that share a copy of the rows. One-vs-rest can't keep one for each part.
+        is_only_part = task.n_classes <= 2 or base.predictors.ndim > 1
+        self._n_sharing = max(1, len(task.models)) if is_only_part else 1
+        self._single_rows = base.kept_rows if self._n_sharing > 1 else []
         self._wants_risk = task.wants_risk
         self.predictors = np.zeros((len(folds.test_sets.rows), *base.predictors.shape[1:]))
         self.status = np.full(len(folds), Status.RESCUE, dtype=np.int8)
@@ -106,8 +122,30 @@ class CascadeSolution:
         self.unproved_coefs: dict[int, FloatArray] = {}
         """By fold, the coefficients at which descent converged without a proof."""
 
+    def suits_single_precision(self, n_folds: int) -> bool:
+        """Return whether descent on so many folds can use single precision, and would gain by it.
+
+        The frames must hold each fold's true Hessian at the base, which rules out maps and a fold's
+        own class weights.
+        """
+        problem = self.base.problem
+        if self.mapped is not None or problem.factors is not None or not problem.has_single_rows:
+            return False
+        n_fits = n_folds * self._n_sharing
+        if n_folds < _MIN_SINGLE_FOLDS or n_fits < _MIN_SINGLE_FITS:
+            return False
+        work = gradient_work(problem.rows.n_rows, problem.n_coefs, problem.penalty.n_predictors)
+        return n_fits * work >= _MIN_SINGLE_WORK
+
+    def single_rows(self) -> SingleRows:
+        """Return the rows in single precision. The base keeps them, if a path can share them."""
+        if not self._single_rows:
+            self._single_rows.append(self.base.problem.single_rows(self.base))
+        return self._single_rows[0]
+
     def as_outcome(self, coefficients: Coefficients | None) -> GlmOutcome:
-        """Return the folds as they stand, with these coefficients."""
+        """Return the folds as they stand, with these coefficients. No tier may run after this."""
+        self._single_rows = []  # frees them, unless the base keeps them
         risk = self.risk() if self._wants_risk else np.zeros(len(self.folds))
         return GlmOutcome(self.predictors, self.status, risk, coefficients)
 
@@ -167,10 +205,20 @@ class CascadeSolution:
         """
         return distance < self.allowed_distance(chosen, moved)
 
-    def has_sure_labels(
+    def likely_enough(self, chosen: IntArray, moved: FloatArray) -> FloatArray:
+        """Estimate a distance from its optimum at which each chosen fold would be accepted."""
+        allowed = self.allowed_distance(chosen, moved)
+        if not self.only_labels:
+            return allowed
+        n_held_out = self.folds.test_sets.sizes[chosen]
+        return np.maximum(
+            allowed, _FEW_ROWS_NEAR_BOUNDARY / (self.row_extremes[0].norm * n_held_out)
+        )
+
+    def accept_sure_labels(
         self, chosen: IntArray, coefs: FloatArray, distance: FloatArray
     ) -> BoolArray:
-        """Return whether all points within `distance` of a fold's `coefs` give the same labels.
+        """Accept the folds whose labels hold within `distance` of `coefs`, and return which.
 
         A fold for which that is unlikely gets False untested, as the test takes a pass over its
         held-out rows.
@@ -178,14 +226,34 @@ class CascadeSolution:
         is_sure = np.zeros(len(chosen), dtype=bool)
         n_held_out = self.folds.test_sets.sizes[chosen]
         n_near_boundary = distance * self.row_extremes[0].norm * n_held_out
-        is_tested = (n_held_out == 1) | (n_near_boundary < _MAX_ROWS_NEAR_BOUNDARY)
-        is_tested &= np.isfinite(distance)
-        if is_tested.any():
-            test_sets = self.folds.test_sets.select(chosen[is_tested])
-            logits = self.base.problem.predictors(test_sets, coefs[is_tested])
+        by_single_rows = self._labels_come_from_single_rows
+        max_near = _MAX_NEAR_FOR_QUICK_TEST if by_single_rows else _MAX_ROWS_NEAR_BOUNDARY
+        is_tested = ((n_held_out == 1) | (n_near_boundary < max_near)) & np.isfinite(distance)
+        if not is_tested.any():
+            return is_sure
+        tested = chosen[is_tested]
+        coefs = coefs[is_tested]
+        distance = distance[is_tested]
+        if by_single_rows:
+            is_sure[is_tested] = self.single_rows().sure_labels(
+                self.base, self.folds.test_sets, tested, coefs, distance, out=self.predictors
+            )
+            self.status[chosen[is_sure]] = Status.SOLVED
+            self._progress.advance(int(np.count_nonzero(is_sure)))
+        else:
+            test_sets = self.folds.test_sets.select(tested)
+            logits = self.base.problem.predictors(test_sets, coefs)
             allowed = allowed_by_labels(test_sets, logits, self.base.norms[test_sets.rows])
-            is_sure[is_tested] = distance[is_tested] < allowed
+            is_sure[is_tested] = distance < allowed
+            self.accept_proved(tested, logits, is_sure[is_tested], coefs)
         return is_sure
+
+    @property
+    def _labels_come_from_single_rows(self) -> bool:
+        """Whether rows in single precision are at hand, and nothing but labels is wanted."""
+        if self._wants_risk or self.coefs is not None or not has_large_folds(self.folds):
+            return False
+        return any(rows.gives_labels for rows in self._single_rows)
 
     def accept_proved(
         self,
@@ -208,7 +276,7 @@ class CascadeSolution:
             np.copyto(self.status[positions], int(Status.SOLVED), where=is_proved)
             self._progress.advance(int(np.count_nonzero(is_proved)))
         else:
-            row_is_proved = self.folds.test_sets.select(chosen).spread(is_proved)
+            row_is_proved = np.repeat(is_proved, self.folds.test_sets.sizes[chosen])
             self._accept(chosen[is_proved], predictors[row_is_proved])
 
     def accept_coefs(self, chosen: IntArray, coefs: FloatArray) -> None:
