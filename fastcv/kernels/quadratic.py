@@ -79,7 +79,7 @@ def forward(R: Array, m: int, v: Array) -> None:
 
 
 @subroutine
-def _solve(R: Array, m: int, v: Array) -> None:
+def solve_factored(R: Array, m: int, v: Array) -> None:
     """Overwrite v with (RᵀR)⁻¹v, for the first m rows and columns of the upper triangle R."""
     forward(R, m, v)
     for a in range(m - 1, -1, -1):
@@ -87,7 +87,7 @@ def _solve(R: Array, m: int, v: Array) -> None:
 
 
 @subroutine
-def _remove_column(R: Array, m: int, k: int) -> None:
+def remove_column(R: Array, m: int, k: int) -> None:
     """Delete column k of the m × m factor R, and restore the triangle by Givens rotations."""
     for a in range(m):
         row = R[a, max(k, a - 1) : m]
@@ -146,9 +146,9 @@ def polish(
         for a in range(n_free):
             step[a] = residual[a] - (residual[0] if lift > 0.0 else 0.0)
             ones[a] = 1.0
-        _solve(R, n_free, step)
+        solve_factored(R, n_free, step)
         if lift > 0.0:  # make the step add up to 0
-            _solve(R, n_free, ones)
+            solve_factored(R, n_free, ones)
             for _ in range(2):  # the second round removes the first's rounding error
                 add(step[:n_free], -step[:n_free].sum() / ones[:n_free].sum(), ones[:n_free])
         # Shorten the step to the first bound or kink that it meets.
@@ -169,7 +169,7 @@ def polish(
         if blocker < 0:
             break
         x[free[blocker]] = blocker_limit
-        _remove_column(R, n_free, blocker)
+        remove_column(R, n_free, blocker)
         n_free -= 1
         for a in range(n_free):
             source = a + 1 if a >= blocker else a

@@ -5,14 +5,21 @@ Nothing here loads Numba. The solvers count their work with the same functions t
 
 from __future__ import annotations
 
+import numpy as np
+from scipy import sparse
+
+from fastcv.blocks import batch_sizes
 from fastcv.folds.folds import Folds
-from fastcv.models.contract import Workload
+from fastcv.models.contract import EngineMatrix, Workload
 from fastcv.routes import Cost
 
 # With fewer rows, the Gram matrices of all folds cost less than the closed form's set-up.
 _CLOSED_FORM_ROWS = 1000
 # With more columns, a working set's Hessian costs less than the whole Gram matrix.
 _GRAM_COLUMNS = 300
+
+_SPARSE_SHARE = 0.2
+_SPARSE_SIZE = 2e5
 
 # The rest were fitted to CPU times. Work is in multiply-adds at the speed of BLAS.
 # The closed form's elementwise work in NumPy, for each entry of X.
@@ -44,6 +51,29 @@ def suits_grams(n_rows: int, n_columns: int) -> bool:
     return n_columns < min(n_rows, _GRAM_COLUMNS)
 
 
+def count_entries(X: EngineMatrix) -> float:
+    """Return about how many entries of a dense or sparse matrix are not zero."""
+    if sparse.issparse(X):
+        return float(X.nnz)
+    sample = X[:: 1 + len(X) // 50]
+    return float(np.count_nonzero(sample) / sample.size * X.size)
+
+
+def suits_columns(n_rows: int, n_columns: int, n_entries: float) -> bool:
+    """Return whether a matrix with so many nonzero entries is quicker to solve as a sparse one."""
+    return n_entries < _SPARSE_SHARE * n_rows * n_columns and n_rows * n_columns > _SPARSE_SIZE
+
+
+def fits_as_dense(n_rows: int, n_columns: int) -> bool:
+    """Return whether a sparse matrix may be made dense, where its own method fails."""
+    return n_rows * n_columns <= batch_sizes.MAX_ENTRIES
+
+
+def sparse_pass_cost(n_rows: int, n_entries: float) -> Cost:
+    """Estimate the cost of one product of a sparse matrix with a vector."""
+    return Cost.of_work(10 * (n_entries + n_rows))
+
+
 def closed_form_cost(n_rows: int, n_columns: int) -> Cost:
     """Estimate the cost of one candidate's leave-one-out predictions in closed form."""
     each_row = n_columns * (n_columns + _CLOSED_FORM_WORK_PER_ENTRY)
@@ -63,6 +93,12 @@ def newton_fit_cost(n_rows: int, n_columns: int, n_active: int, *, classifies: b
         on_working_set *= _CLASSIFIER_FACTOR
     passes = _NEWTON_WORK_PER_ENTRY * n_rows * n_columns
     return Cost.of_work(passes + on_working_set, entries=n_rows * (n_columns + 2 * n_active))
+
+
+def newton_fold_cost(
+    n_rows: int, n_columns: int, n_active: int, n_candidates: int, *, classifies: bool
+) -> Cost:
+    return newton_fit_cost(n_rows, n_columns, n_active, classifies=classifies).repeated(n_candidates)
 
 
 def newton_cost(

@@ -48,13 +48,18 @@ def solve_from_grams(
             sums = fold_maps.scatter(task.folds, weight, targets).about_zero()
         cancellation = _cancellation(sums, total_weight=weight.sum())
         is_accurate = cancellation < _MAX_CANCELLATION
+        scales = objective.scales_of(batch, sums.mean.shape[1])
         # The kernel has nothing to do on a fold that is all zeros.
         grams = np.where(is_accurate[:, None, None], sums.matrix, 0.0)
-        Xty = np.where(is_accurate[:, None], sums.Xty[:, 0], 0.0)
+        if objective.scales:
+            grams /= scales[:, :, None] * scales[:, None]
+        Xty = np.where(is_accurate[:, None], sums.Xty[:, 0], 0.0) / scales
         fold_terms = np.column_stack([sums.weight, np.full(len(batch), target_norm), cancellation])
 
         test_sets = task.folds.test_sets.select(batch)
         held_out = fold_maps.rows(test_sets) - test_sets.spread(sums.mean)
+        if objective.scales:
+            held_out /= test_sets.spread(scales)
         predictions, _ = interruptibly(
             task.rows.workers,
             kernels.from_grams,

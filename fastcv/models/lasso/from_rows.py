@@ -1,4 +1,4 @@
-"""Solves each fold by Newton's method on a working set of columns, from the fit on all rows.
+"""Solves each fold by Newton's method on a working set of columns, from the fold before it.
 
 A *working set* is the columns that have a coefficient or may soon get one. A fold's *map* is the
 linear transform, with a shift, that its fitted pipeline steps amount to. A *free* intercept has no
@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
+from fastcv.arrays import FloatArray, IntArray, split_evenly
 from fastcv.blocks import batch_sizes
 from fastcv.blocks.interrupts import interruptibly
 from fastcv.errors import Declined, NeedsConvergedRefit
@@ -19,14 +19,19 @@ from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.models.contract import Task
 from fastcv.models.glm.wide import row_space
-from fastcv.models.lasso.costs import newton_fit_cost
-from fastcv.models.lasso.kernels.newton import MAX_ACTIVE, SQUARED, fit_folds
+from fastcv.models.lasso.costs import newton_fold_cost
+from fastcv.models.lasso.kernels.newton import (
+    FAILED,
+    MAX_ACTIVE,
+    SQUARED,
+    TOO_MANY_COLUMNS,
+    fit_folds,
+)
 from fastcv.models.lasso.objective import ElasticNetObjective
 from fastcv.preprocessing.maps.fold_map import Map
-from fastcv.routes import Cost
 
-# Folds take unequal times, so each thread gets at least this many batches to even them out.
-_BATCHES_PER_THREAD = 2
+# Folds in one call of the kernel: enough to share its first Hessian, and few enough for progress.
+_MAX_BATCH_FOLDS = 64
 
 
 def solve_from_rows(
@@ -36,57 +41,48 @@ def solve_from_rows(
 
     They are NaN where a fold has not converged, or its predictors are not unique, and scikit-learn
     then refits it. Return the coefficients of all the task's folds if it wants them, with NaN for
-    those not solved here.
+    those not solved here. Raises `Declined` if a fit is too large, or a candidate never converges.
     """
     folds = task.folds
     maps = task.maps
     workers = task.rows.workers
+    entries_per_fold = folds.n_rows + task.rows.n_columns
     if maps:
         centre = np.zeros(len(maps.layout.outputs))
-        overall_matrix = _mapped_matrices(task, objective, maps.typical)
+        entries_per_fold = folds.n_rows * maps.width
     else:
-        centre, overall_matrix = _shared_matrix(task, objective)
-    overall_fits, fold_cost = _fit_on_all_rows(task, objective, overall_matrix)
-
+        centre, shared_matrix = _shared_matrix(task, objective)
+    batch_size = min(_MAX_BATCH_FOLDS, batch_sizes.SHARED_CACHE_ENTRIES // entries_per_fold)
     coefficients = None
     if task.wants_coefficients:
         shape = (len(objective.penalties), len(folds), 1, len(centre) + 1)
         coefficients = Coefficients(centre, np.full(shape, np.nan))
+        batch_size = 1  # the kernel returns the coefficients of only its last fold
+    path = objective.path
+    has_failed = np.zeros((len(path), len(folds)), dtype=bool)
 
-    def solve_batch(batch: IntArray) -> None:
-        task.budget.spend(fold_cost.repeated(len(batch)))
-        fold_maps = maps.fit_folds(batch) if maps else None
-        matrices = overall_matrix
-        if fold_maps is not None:
-            matrices = _mapped_matrices(task, objective, fold_maps)
-        starts = overall_fits
-        if matrices.shape[2] != overall_matrix.shape[2]:  # these folds have other columns
-            starts = np.zeros((len(overall_fits), matrices.shape[2] + 1))
-        predictors, last_fits = _run_newton(
-            task,
-            objective,
-            matrices,
-            weights=objective.weights.of(batch),
-            penalties=objective.penalties,
-            starts=starts,
-            test_sets=folds.test_sets.select(batch),
-        )
-        values[:, folds.test_sets.positions(batch)] = predictors
-        if coefficients is not None:
-            _write_coefficients(
-                objective, last_fits, fold_maps, coefficients.values[:, batch[0], 0]
-            )
-        task.progress.advance(len(batch))
+    def solve_in_turn(share: IntArray) -> None:
+        """Solve one thread's share of the folds, each starting from the one before."""
+        start = np.zeros(0)
+        for batch in split_evenly(share, batch_size):
+            fold_maps = maps.fit_folds(batch) if maps else None
+            matrices = _mapped_matrices(task, objective, fold_maps) if fold_maps else shared_matrix
+            predictors, outcomes, last_fits = _run_newton(task, objective, matrices, batch, start)
+            start = last_fits[0]
+            values[np.ix_(path, folds.test_sets.positions(batch))] = predictors
+            has_failed[:, batch] = outcomes == FAILED
+            if coefficients is not None:
+                fits = last_fits[np.argsort(path)]
+                _write_coefficients(objective, fits, fold_maps, coefficients.values[:, batch[0], 0])
+            task.progress.advance(len(batch))
 
     pending = pending[objective.weights.fittable[pending]]
-    if task.wants_coefficients:
-        batch_size = 1  # the kernel returns the coefficients of only its last fold
-    else:
-        # Behind maps, each fold of a batch holds a matrix of its own.
-        fit_in_cache = batch_sizes.SHARED_CACHE_ENTRIES // overall_matrix.size
-        even_share = math.ceil(len(pending) / (_BATCHES_PER_THREAD * workers.n_threads))
-        batch_size = min(fit_in_cache, even_share)
-    list(workers.map(solve_batch, split_evenly(pending, batch_size)))
+    shares = split_evenly(pending, math.ceil(len(pending) / workers.n_threads))
+    list(workers.map(solve_in_turn, shares))
+    if has_failed.all(axis=1).any():
+        raise Declined(
+            "the fit is too ill-conditioned to vouch for; scale the columns, or penalise more"
+        )
     return coefficients
 
 
@@ -121,7 +117,7 @@ def _narrowed(task: Task, objective: ElasticNetObjective, matrices: FloatArray) 
     """
     _, n_rows, n_columns = matrices.shape
     has_l1_penalty = objective.penalties[:, 0].any()
-    if n_columns <= n_rows or has_l1_penalty:
+    if n_columns <= n_rows or has_l1_penalty or objective.scales:
         return matrices
     if task.wants_coefficients:
         raise NeedsConvergedRefit(
@@ -130,71 +126,30 @@ def _narrowed(task: Task, objective: ElasticNetObjective, matrices: FloatArray) 
     return np.array([row_space(matrix, objective.weights.overall, np.inf) for matrix in matrices])
 
 
-def _fit_on_all_rows(
-    task: Task, objective: ElasticNetObjective, matrix: FloatArray
-) -> tuple[FloatArray, Cost]:
-    """Fit every candidate on all rows of a (1, rows, columns) matrix, as starts for the folds.
-
-    Return the coefficients, (candidates, columns + 1), and what all candidates will cost on one
-    fold, given how many coefficients each has. The strongest penalty goes first, and each fit
-    starts the next. Raises `Declined` if one fails.
-    """
-    _, n_rows, n_columns = matrix.shape
-    no_rows = indices(0)
-    no_test_sets = Segments.of([no_rows])
-    fits = np.empty((len(objective.penalties), n_columns + 1))
-    fit = np.zeros((1, n_columns + 1))
-    total_cost = Cost()
-    for candidate in np.argsort(-objective.penalties.sum(axis=1)):
-        _, fit = _run_newton(
-            task,
-            objective,
-            matrix,
-            weights=objective.weights.overall[None],
-            penalties=objective.penalties[candidate : candidate + 1],
-            starts=fit,
-            test_sets=no_test_sets,
-        )
-        # The kernel reports failure in the intercept: infinity if the working set grew beyond
-        # `MAX_ACTIVE`, and NaN for any other cause.
-        if fit[0, -1] == np.inf:
-            raise Declined(f"the fit has over {MAX_ACTIVE:,} columns in play, too many to factor")
-        if not np.isfinite(fit).all():
-            raise Declined(
-                "the fit is too ill-conditioned to vouch for; scale the columns, or penalise more"
-            )
-        fits[candidate] = fit
-        n_active = int(np.count_nonzero(fit))
-        cost = newton_fit_cost(n_rows, n_columns, n_active, classifies=objective.loss != SQUARED)
-        task.budget.spend(cost)
-        total_cost += cost
-    return fits, total_cost
-
-
 def _run_newton(
     task: Task,
     objective: ElasticNetObjective,
     matrices: FloatArray,
-    *,
-    weights: FloatArray,
-    penalties: FloatArray,
-    starts: FloatArray,
-    test_sets: Segments,
-) -> tuple[FloatArray, FloatArray]:
-    """Run the kernel `fit_folds` on some folds and candidates, so that Ctrl-C can stop it.
+    batch: IntArray,
+    start: FloatArray,
+) -> tuple[FloatArray, IntArray, FloatArray]:
+    """Return the results of the kernel `fit_folds` on a batch of folds, and count its work.
 
-    `matrices` is (folds or 1, rows, columns), `weights` is (folds, rows), `penalties` is
-    (candidates, 2) and `starts` is (candidates, columns + 1). Return the predictors of the rows in
-    `test_sets`, (candidates, those rows), and the last fold's coefficients, shaped like `starts`.
+    `matrices` is (folds or 1, rows, columns). The candidates are in the order of `objective.path`.
     """
-    return interruptibly(
+    _, n_rows, n_columns = matrices.shape
+    if len(start) != n_columns + 1:  # there is no fold before these, or it has other columns
+        start = np.zeros(n_columns + 1)
+    test_sets = task.folds.test_sets.select(batch)
+    predictors, outcomes, last_fits = interruptibly(
         task.rows.workers,
         fit_folds,
         matrices,
         objective.target,
-        weights,
-        penalties,
-        starts,
+        objective.weights.of(batch),
+        objective.scales_of(batch, n_columns),
+        objective.penalties[objective.path],
+        start,
         test_sets.rows,
         test_sets.starts,
         objective.loss,
@@ -202,8 +157,16 @@ def _run_newton(
         objective.free_intercept,
         objective.by_mean,
         objective.rtol,
-        entries=len(starts) * len(weights) * matrices[0].size,
+        entries=len(objective.penalties) * len(batch) * n_rows * n_columns,
     )
+    if (outcomes == TOO_MANY_COLUMNS).any():
+        raise Declined(f"the fit has over {MAX_ACTIVE:,} columns in play, too many to factor")
+    n_active = int(np.count_nonzero(last_fits, axis=1).max())
+    cost = newton_fold_cost(
+        n_rows, n_columns, n_active, len(last_fits), classifies=objective.loss != SQUARED
+    )
+    task.budget.spend(cost.repeated(len(batch)))
+    return predictors, outcomes, last_fits
 
 
 def _write_coefficients(

@@ -20,7 +20,8 @@ from fastcv.fold_stats.linear import whiteners
 from fastcv.kernels.gram import grams
 from fastcv.models.contract import Task
 from fastcv.models.lasso.costs import closed_form_cost
-from fastcv.models.lasso.kernels.grams import TIED, from_grams
+from fastcv.models.lasso.kernels.active_set import TIED
+from fastcv.models.lasso.kernels.grams import from_grams
 from fastcv.models.lasso.objective import ElasticNetObjective
 
 # Where 1 − h is under this, the subtraction has lost 4 digits.

@@ -1,15 +1,19 @@
 """The objective that every fold minimises.
 
-    Σ_j c_fj loss(z_j·β, y_j) + l1 |β|₁ + ½ l2 |β|²
+    Σ_j c_fj loss(z_j·β, y_j) + l1 Σ_k s_fk |β_k| + ½ l2 Σ_k (s_fk β_k)²
 
-z_j is row j, followed by a constant for the intercept, and c_fj is its weight in fold f.
+z_j is row j, followed by a constant for the intercept, and c_fj is its weight in fold f. s_fk
+is what that fold's scaler divides column k by, or 1.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from fastcv.arrays import FloatArray
+import numpy as np
+
+from fastcv.arrays import FloatArray, IntArray
+from fastcv.fold_stats.scales import FoldScales
 from fastcv.models.class_weights import FoldWeights
 
 
@@ -31,3 +35,16 @@ class ElasticNetObjective:
     rtol: float
     by_mean: bool = False
     """Whether the penalties are against the mean loss, and so multiply the fold's total weight."""
+    scales: FoldScales | None = None
+
+    @property
+    def path(self) -> IntArray:
+        """The candidates from the strongest penalty to the weakest, so that each starts the next."""
+        l1, l2 = self.penalties.T
+        return np.lexsort((-l2, -l1))
+
+    def scales_of(self, chosen: IntArray, n_columns: int) -> FloatArray:
+        """Return s for the chosen folds, (chosen or 1, columns)."""
+        if self.scales is None:
+            return np.ones((1, n_columns))
+        return np.ascontiguousarray(np.sqrt(self.scales.of(chosen)))

@@ -14,9 +14,11 @@ from fastcv.arrays import FloatArray, IntArray, indices
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.moments import robust_centre
+from fastcv.fold_stats.scales import FoldScales, fold_scales
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.lasso.costs import suits_closed_form, suits_grams
+from fastcv.models.lasso.from_columns import is_for_columns, solve_from_columns
 from fastcv.models.lasso.from_grams import solve_from_grams
 from fastcv.models.lasso.from_rows import solve_from_rows
 from fastcv.models.lasso.kernels.newton import SQUARED
@@ -37,6 +39,7 @@ def solve(task: Task[ElasticNet]) -> Iterator[Batch]:
     folds = task.folds
     n_targets = task.target.shape[1]
     weights = FoldWeights(task)
+    scales = fold_scales(task.rows, task.scaler, folds)
     # Each fit starts from the one before, so the sparsest goes first.
     order = np.argsort([-model.alpha for model in task.models], kind="stable")
     penalties = np.array([task.models[candidate].penalties for candidate in order])
@@ -47,7 +50,7 @@ def solve(task: Task[ElasticNet]) -> Iterator[Batch]:
     values = np.full((n_targets, len(order), len(folds.test_sets.rows)), np.nan)
     coefficients_by_target = []
     for target, y in enumerate((task.target - offsets).T):
-        target_coefficients = _solve_target(task, y, weights, penalties, values[target])
+        target_coefficients = _solve_target(task, y, weights, scales, penalties, values[target])
         if target_coefficients is not None:
             target_coefficients.values[..., -1] += offsets[target]
             coefficients_by_target.append(target_coefficients)
@@ -70,6 +73,7 @@ def _solve_target(
     task: Task[ElasticNet],
     y: FloatArray,
     weights: FoldWeights,
+    scales: FoldScales | None,
     penalties: FloatArray,
     values: FloatArray,
 ) -> Coefficients | None:
@@ -90,6 +94,7 @@ def _solve_target(
         free_intercept=intercept,
         rtol=_TOLERANCE,
         by_mean=True,
+        scales=scales,
     )
     coefficients = None
     for method in _methods(task):
@@ -108,11 +113,13 @@ def _solve_target(
 
 def _methods(task: Task[ElasticNet]) -> list[Method]:
     """Return the methods to try on the task's folds, cheapest first."""
+    if is_for_columns(task):
+        return [solve_from_columns]
     if task.wants_coefficients:
         return [solve_from_rows]  # the others give only predictions
     n_columns = task.maps.width if task.maps else task.rows.n_columns
     methods: list[Method] = []
-    if task.maps is None and suits_closed_form(task.folds, n_columns):
+    if task.maps is None and task.scaler is None and suits_closed_form(task.folds, n_columns):
         methods.append(solve_in_closed_form)
     if suits_grams(task.folds.n_rows, n_columns):
         methods.append(solve_from_grams)

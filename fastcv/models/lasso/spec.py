@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from fastcv.compat.logistic import penalty_of
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task, Workload
-from fastcv.models.family import ClassWeight, Feature, Job, Model, Recipe
+from fastcv.models.family import AS_A_PENALTY, ClassWeight, Feature, Job, Model, Recipe, unabsorbed_shift
 from fastcv.models.glm.logistic.spec import UNDERSTOOD
 from fastcv.models.lasso.costs import newton_cost, regression_cost
 from fastcv.preprocessing.parameters import check_parameters, check_runs_to_convergence
@@ -23,7 +23,7 @@ from fastcv.routes import Cost
 
 SOLVER_PARAMETERS = {"tol", "max_iter", "precompute", "copy_X", "random_state", "selection"}
 """Parameters that don't move the optimum."""
-_FEATURES = (Feature.WEIGHTS, Feature.MAPS, Feature.SPARSE_CODES)
+_FEATURES = (*AS_A_PENALTY, Feature.MAPS, Feature.SPARSE, Feature.SPARSE_CODES)
 _ELASTIC_NET_SOLVERS = ("saga", "auto", "newton-cd", "newton-cd-gram")
 # With fewer rows for each column, columns are nearly collinear and coordinate descent can take
 # any time.
@@ -65,8 +65,8 @@ class ElasticNet(Model):
         )
 
     def obstacle(self, job: Job) -> Feature | str | None:
-        """Return a feature of the job that the engine lacks, or None."""
-        return job.beyond(*_FEATURES)
+        """Return why the engine can't take the job, or None if it can."""
+        return unabsorbed_shift(job, self.intercept) or job.beyond(*_FEATURES)
 
     def solve(self, task: Task[ElasticNet]) -> Iterator[Batch]:
         """Load the engine, and return its batches of held-out predictions."""
@@ -155,7 +155,7 @@ class SparseLogistic(Model):
         """Return why the engine can't take the job, or None if it can."""
         if job.n_classes > 2:
             return "an L1 penalty is fast for two classes, and an L2 penalty for any number"
-        return job.beyond(*_FEATURES)
+        return unabsorbed_shift(job, self.free_intercept) or job.beyond(*_FEATURES)
 
     def solve(self, task: Task[SparseLogistic]) -> Iterator[Batch]:
         """Load the engine, and return its batches of held-out logits."""

@@ -2,27 +2,39 @@
 
     minimise Σ_j w_j loss(t_j, y_j) + Σ l1_k |β_k| + ½ Σ l2_k β_k²,  where t_j = z_j·β
 
-The loss is ½ (t − y)², log(1 + exp(−y t)) or max(0, 1 − y t)². In the last two, y is ±1. The
-*working set* is the columns that have a coefficient or may soon get one. A row's *residual* and
-*curvature* are its weighted loss's first two derivatives in t. `stop` is set on Ctrl-C.
+The loss is ½ (t − y)², log(1 + exp(−y t)) or max(0, 1 − y t)². In the last two, y is ±1. A row's
+*residual* and *curvature* are its weighted loss's first two derivatives in t. The last column of z
+is a constant, for the intercept. `stop` is set on Ctrl-C.
 """
 
 import numpy as np
 
 from fastcv.arrays import Array
 from fastcv.kernels.compiler import Indices, Matrix, Stack, Vector, allocating, kernel, subroutine
-from fastcv.kernels.quadratic import N_WORK_VECTORS, add, dot
-from fastcv.kernels.stopping import PRODUCT_WORK, is_set
+from fastcv.kernels.quadratic import add, dot
+from fastcv.kernels.stopping import is_set
 from fastcv.kernels.vector_math import exp_negative, log1p_unit
-from fastcv.models.lasso.kernels.grams import DEPENDENT, TIED, is_in_span, minimise, tied_factor
+from fastcv.models.lasso.kernels.active_set import DEPENDENT, factor_tied, is_in_span, minimise
+from fastcv.models.lasso.kernels.working_set import (
+    WorkingSet,
+    choose_columns,
+    empty_working_set,
+    is_complete,
+    update_hessian,
+)
 
 SQUARED, LOGISTIC, HINGE = range(3)
+# The outcomes of a fit.
+FAILED, TOO_MANY_COLUMNS, NOT_UNIQUE, SOLVED = range(4)
 # The most columns in a working set, whose Hessian is factored.
 MAX_ACTIVE = 2000
-# Each round at most doubles the working set, and most folds need one.
+# Each round at most doubles the working set, and most fits need one or two.
 _MAX_ROUNDS = 100
-# A column whose gradient is within this part of its penalty joins the working set ahead of need.
-_NEAR = 0.9
+_MAX_NEWTON_STEPS = 200
+# The tolerance while columns are still waiting to join, so that another round is sure to follow.
+_ROUGH_TOLERANCE = 4.0
+# A step that moves no logit further changes the curvature too little to overshoot.
+SAFE_LOGIT_MOVE = 0.5
 
 
 @kernel
@@ -30,8 +42,9 @@ def fit_folds(
     Z: Stack,
     y: Vector,
     weights: Matrix,
+    scales: Matrix,
     penalties: Matrix,
-    starts: Matrix,
+    start: Vector,
     held_out: Indices,
     offsets: Indices,
     loss: int,
@@ -40,64 +53,215 @@ def fit_folds(
     by_mean: bool,
     rtol: float,
     stop: Indices,
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Array]:
     """Fit each candidate on each fold, and predict the fold's held-out rows.
 
-    Z is (folds or 1, rows, columns) and `weights` is (folds, rows). A candidate has a line (l1, l2)
-    of `penalties`, and one of `starts`, whose last coefficient is that of a constant column of
-    `intercept_scaling`. Fold f holds out `held_out[offsets[f]:offsets[f + 1]]`. With `by_mean`,
-    the penalties are multiplied by the fold's total weight.
+    Z is (folds or 1, rows, columns) and `weights` is (folds, rows). Fold f holds out
+    `held_out[offsets[f]:offsets[f + 1]]`. A candidate has a line (l1, l2) of `penalties`, which
+    apply to the coefficients times `scales`, (folds or 1, columns). With `by_mean`, they are
+    multiplied by the fold's total weight.
 
-    Return the predictors, (candidates, held-out rows), which are NaN unless they have converged and
-    are unique. Also return the last fold's coefficients, shaped like `starts`. Their last entry is
-    infinite if the working set grew beyond `MAX_ACTIVE`, and NaN if the fit failed otherwise.
+    Each candidate starts from the one before, and a fold's first from that of the fold before. The
+    very first starts from `start`, whose last entry is for a column of `intercept_scaling`.
+
+    Return the predictors, (candidates, held-out rows), which are NaN unless the fit is `SOLVED`;
+    the outcomes, (candidates, folds); and the last fold's coefficients, (candidates, columns + 1).
     """
-    n, p = Z.shape[1:]
+    (_, n, p) = Z.shape
     values = np.full((len(penalties), len(held_out)), np.nan)
-    coefs = starts.copy()
+    outcomes = np.zeros((len(penalties), len(weights)), np.int64)
+    coefs = np.zeros((len(penalties), p + 1))
+    beta = np.empty(p + 1)
+    gradient = np.empty(p + 1)
+    first_gradient = np.zeros(p + 1)
     l1 = np.empty(p + 1)
     l2 = np.empty(p + 1)
-    t = np.empty(n)
-    curvature = np.empty(n)
+    working_set = empty_working_set(min(p + 1, MAX_ACTIVE), n, p + 1)
     for f in range(len(weights)):
         X = Z[min(f, len(Z) - 1)]
-        w = weights[f]
+        scale = scales[min(f, len(scales) - 1)]
         rows = held_out[offsets[f] : offsets[f + 1]]
+        strength = weights[f].sum() if by_mean else 1.0
+        if len(Z) > 1:
+            working_set.size[0] = 0
+        for k in range(p + 1):
+            beta[k] = coefs[0, k] if f > 0 else start[k]
+            gradient[k] = first_gradient[k]
         for c in range(len(penalties)):
             if is_set(stop):
-                return values, coefs
-            beta = coefs[c]
-            working_set = np.empty(0, np.int64)
-            strength = w.sum() if by_mean else 1.0
-            for k in range(p + 1):
-                penalty_factor = 0.0 if k == p and free_intercept else strength
-                beta[k] = starts[c, k]
-                l1[k] = penalty_factor * penalties[c, 0]
-                l2[k] = penalty_factor * penalties[c, 1]
-            for j in range(n):
-                t[j] = intercept_scaling * beta[p] + dot(X[j], beta[:p])
-            residual = np.empty(n)
-            outcome = 0
-            is_complete = False
-            _derivatives(loss, t, y, w, residual, curvature)
-            for _ in range(_MAX_ROUNDS):
-                working_set, columns, is_complete = _choose_columns(
-                    X, intercept_scaling, residual, l1, beta, working_set
+                return values, outcomes, coefs
+            for k in range(p):
+                l1[k] = strength * penalties[c, 0] * scale[k]
+                l2[k] = strength * penalties[c, 1] * scale[k] * scale[k]
+            l1[p] = 0.0 if free_intercept else strength * penalties[c, 0]
+            l2[p] = 0.0 if free_intercept else strength * penalties[c, 1]
+            by_row = (y, weights[f], rows)
+            by_column = (beta, gradient, l1, l2)
+            for _ in range(2):  # a start from another fold can be far off, as with an outlier
+                is_cold = dot(beta, beta) == 0.0
+                outcomes[c, f] = _fit(
+                    X, intercept_scaling, by_row, by_column, working_set, loss, rtol, stop
                 )
-                if is_complete or len(working_set) > MAX_ACTIVE:
+                if outcomes[c, f] > TOO_MANY_COLUMNS:
                     break
-                terms = l1[working_set], l2[working_set], beta[working_set]
-                new_beta, residual, outcome = _newton(columns, y, w, terms, loss, rows, rtol, stop)
-                for a in range(len(working_set)):
-                    beta[working_set[a]] = new_beta[a]
-                if outcome == 0:
+                working_set.size[0] = 0
+                beta[:] = 0.0
+                gradient[:] = 0.0
+                if outcomes[c, f] == TOO_MANY_COLUMNS:
+                    return values, outcomes, coefs
+                if is_cold:
                     break
-            if not is_complete:
-                beta[p] = np.inf if len(working_set) > MAX_ACTIVE else np.nan
-            # The same sum for every row, so rows that differ only in unused columns tie.
-            for i in range(len(rows) if is_complete and outcome == 2 else 0):
-                values[c, offsets[f] + i] = intercept_scaling * beta[p] + dot(X[rows[i]], beta[:p])
-    return values, coefs
+            if outcomes[c, f] == SOLVED:
+                _predict(working_set, beta, rows, values[c, offsets[f] : offsets[f + 1]])
+            for k in range(p + 1):
+                coefs[c, k] = beta[k]
+                if c == 0:
+                    first_gradient[k] = gradient[k]
+    return values, outcomes, coefs
+
+
+@subroutine
+def _predict(working_set: WorkingSet, beta: Array, rows: Array, predictors: Array) -> None:
+    """Write the predictors of some rows. All are summed in one order, so that equal rows tie."""
+    predictors[:] = 0.0
+    for a in range(working_set.size[0]):
+        coef = beta[working_set.members[a]]
+        for i in range(len(rows) if coef != 0.0 else 0):
+            predictors[i] += coef * working_set.columns[a, rows[i]]
+
+
+@allocating
+def _fit(
+    X: Array,
+    intercept_scaling: float,
+    by_row: tuple[Array, Array, Array],
+    by_column: tuple[Array, Array, Array, Array],
+    working_set: WorkingSet,
+    loss: int,
+    rtol: float,
+    stop: Array,
+) -> int:
+    """Fit one candidate on one fold, and return the outcome.
+
+    `by_row` is (y, w, the held-out rows), and `by_column` is (β, the loss's gradient, l1, l2). β
+    and the gradient come from a nearby fit, and are updated in place. The gradient screens the
+    columns for the working set, and after each solve on that set it is checked on all the others.
+    """
+    (beta, gradient, l1, _) = by_column
+    (n, p) = X.shape
+    residual = np.empty(n)
+    for _ in range(_MAX_ROUNDS):
+        n_old, n_waiting = choose_columns(working_set, X, intercept_scaling, beta, gradient, l1)
+        if n_waiting > 0 and n_old == working_set.size[0]:
+            return TOO_MANY_COLUMNS
+        tolerance = _ROUGH_TOLERANCE if n_waiting > 0 else rtol
+        outcome = _newton(working_set, n_old, by_row, by_column, residual, loss, tolerance, stop)
+        if outcome == FAILED:
+            break
+        if working_set.size[0] <= p:
+            gradient[:] = 0.0
+            for j in range(n):
+                if residual[j] != 0.0:
+                    add(gradient[:p], residual[j], X[j])
+        if n_waiting == 0 and is_complete(working_set, gradient, l1):
+            return outcome
+    return FAILED
+
+
+@allocating
+def _newton(
+    working_set: WorkingSet,
+    n_old: int,
+    by_row: tuple[Array, Array, Array],
+    by_column: tuple[Array, Array, Array, Array],
+    residual: Array,
+    loss: int,
+    rtol: float,
+    stop: Array,
+) -> int:
+    """Run Newton's method on the working set, whose first `n_old` columns are in its Hessian.
+
+    Update β and `residual`, and return the outcome. `by_row` and `by_column` are as in `_fit`.
+    """
+    (y, w, held_out) = by_row
+    (all_beta, _, all_l1, all_l2) = by_column
+    m = working_set.size[0]
+    columns = working_set.columns
+    G = working_set.hessian
+    n = len(y)
+    beta = np.empty(m)
+    l1 = np.empty(m)
+    l2 = np.empty(m)
+    for a in range(m):
+        beta[a] = all_beta[working_set.members[a]]
+        l1[a] = all_l1[working_set.members[a]]
+        l2[a] = all_l2[working_set.members[a]]
+    x = np.empty(m)
+    step = np.empty(m)
+    descent = np.empty(m)
+    t = np.empty(n)
+    move = np.empty(n)
+    curvature = np.empty(n)
+    _combine(columns, beta, t)
+
+    outcome = FAILED
+    for _ in range(_MAX_NEWTON_STEPS):
+        gradient_size = _derivatives(loss, t, y, w, residual, curvature)
+        update_hessian(working_set, n_old, curvature, l2, stop)
+        n_old = m
+        for a in range(m):
+            x[a] = beta[a]
+            descent[a] = -dot(residual, columns[a]) - l2[a] * beta[a]
+        if not minimise(G, descent, x, l1, gradient_size, working_set.cholesky, stop):
+            return FAILED
+        for a in range(m):
+            step[a] = x[a] - beta[a]
+        _combine(columns, step, move)
+        largest_move = 0.0
+        for j in range(n):
+            largest_move = max(largest_move, abs(move[j]) if w[j] > 0.0 else 0.0)
+
+        length = 1.0
+        # The squared loss needs no line search.
+        if loss != SQUARED and largest_move > (rtol if loss == HINGE else SAFE_LOGIT_MOVE):
+            length = _line_search(loss, (t, move, y, w), (beta, step, l1, l2))
+        for a in range(m):
+            beta[a] = x[a] if length == 1.0 else beta[a] + length * step[a]
+        if largest_move > 1.0:  # t + move could cancel
+            _combine(columns, beta, t)
+        else:
+            add(t, length, move)
+
+        outcome = NOT_UNIQUE if largest_move < rtol / 4.0 else FAILED
+        for j in held_out:
+            largest_move = max(largest_move, abs(move[j]) / max(1.0, abs(t[j])))
+        if largest_move < rtol / 4.0:
+            outcome = SOLVED
+            break
+
+    _derivatives(loss, t, y, w, residual, curvature)
+    for a in range(m):
+        all_beta[working_set.members[a]] = beta[a]
+    if outcome != SOLVED or rtol == _ROUGH_TOLERANCE:
+        return outcome
+    n_tied = factor_tied(G, descent, l1, DEPENDENT, working_set.cholesky, stop)
+    if n_tied > 0:
+        weight = curvature.sum()
+        for j in held_out:
+            for a in range(m):
+                x[a] = columns[a, j]
+            if is_set(stop) or not is_in_span(G, n_tied, x, DEPENDENT, weight, working_set.cholesky):
+                return NOT_UNIQUE
+    return SOLVED
+
+
+@subroutine
+def _combine(columns: Array, coefs: Array, total: Array) -> None:
+    """Write Σ coefs[a] columns[a] into `total`."""
+    total[:] = 0.0
+    for a in range(len(coefs)):
+        if coefs[a] != 0.0:
+            add(total, coefs[a], columns[a])
 
 
 @subroutine
@@ -147,154 +311,11 @@ def _objective(
     return total
 
 
-@allocating
-def _newton(
-    columns: Array,
-    y: Array,
-    w: Array,
-    terms: tuple[Array, Array, Array],
-    loss: int,
-    held_out: Array,
-    rtol: float,
-    stop: Array,
-) -> tuple[Array, Array, int]:
-    """Run Newton's method on a working set, whose `columns` are (its size, rows).
-
-    `terms` is (l1, l2, the starting β) of those columns. Return β, each row's weighted residual and
-    an outcome: 0 if it has not converged, 1 if the held-out rows' predictors are not unique, and
-    otherwise 2. The Hessian is kept until some row's curvature has changed by 5%.
-    """
-    (m, n) = columns.shape
-    (l1, l2, start) = terms
-    beta = start.copy()
-    t = np.dot(start, columns)
-    residual = np.empty(n)
-    curvature = np.empty(n)
-    hessian_curvature = np.full(n, -1.0)
-    G = np.empty((m, m))
-    limits = l1, np.full(m, -np.inf), np.full(m, np.inf)
-    scratch = (np.arange(m), np.empty((m, m)), np.empty((N_WORK_VECTORS, m)))
-    curved_rows = np.empty(n, np.int64)
-    for _ in range(200):
-        gradient_size = _derivatives(loss, t, y, w, residual, curvature)
-        n_curved = 0
-        stale = False
-        for j in range(n):
-            curved_rows[n_curved] = j
-            n_curved += curvature[j] > 0.0
-            stale |= abs(curvature[j] - hessian_curvature[j]) > 0.05 * hessian_curvature[j]
-        if stale:
-            hessian_curvature = curvature.copy()
-            G = _hessian(columns, np.sqrt(curvature), curved_rows[:n_curved], stop)
-            for k in range(m):
-                G[k, k] += l2[k]
-        x = beta.copy()
-        descent = np.dot(columns, residual)
-        for k in range(m):
-            descent[k] = -descent[k] - l2[k] * beta[k]
-        if not minimise(G, descent, x, limits, gradient_size, scratch, stop):
-            break
-        step = x - beta
-        move = np.dot(step, columns)
-        largest_move = 0.0
-        length = 1.0
-        for j in range(n):
-            largest_move = max(largest_move, abs(move[j]) if w[j] > 0.0 else 0.0)
-        # A line search halves a long step until the loss falls. The squared loss needs none.
-        if (loss == HINGE and largest_move > rtol) or (loss == LOGISTIC and largest_move > 0.5):
-            by_row = (t, move, y, w)
-            by_column = (beta, step, limits[0], l2)
-            current_loss = _objective(loss, by_row, by_column, 0.0) * (1.0 + 1e-13)
-            while (
-                length > 1e-12 and not _objective(loss, by_row, by_column, length) <= current_loss
-            ):
-                length /= 2.0
-        add(t, length, move)
-        beta = x if length == 1.0 else beta + length * step
-        for j in held_out:
-            largest_move = max(largest_move, abs(move[j]) / max(1.0, abs(t[j])))
-        if largest_move < rtol / 4.0:
-            _derivatives(loss, t, y, w, residual, curvature)
-            n_tied, pivot = tied_factor(G, descent, limits[0], scratch, stop)
-            for j in held_out[: 0 if pivot > DEPENDENT else len(held_out)]:
-                if is_set(stop):
-                    break
-                if not is_in_span(
-                    G, n_tied, columns[:, j].copy(), DEPENDENT, curvature.sum(), scratch
-                ):
-                    return beta, residual, 1
-            return beta, residual, 2
-    return beta, residual, 0
-
-
-@allocating
-def _hessian(columns: Array, roots: Array, rows: Array, stop: Array) -> Array:
-    """Return Σ (root z)(root z)ᵀ over the listed `rows`, a block of them at a time.
-
-    `columns` is (working set, all rows), and `roots` has the root of each row's curvature.
-    """
-    m = len(columns)
-    block_size = max(1, PRODUCT_WORK // (m * m))
-    G = np.zeros((m, m))
-    for first in range(0, len(rows), block_size):
-        if is_set(stop):
-            break
-        block = rows[first : first + block_size]
-        scaled = np.empty((m, len(block)))
-        for k in range(m):
-            for j in range(len(block)):
-                scaled[k, j] = roots[block[j]] * columns[k, block[j]]
-        product = np.dot(scaled, scaled.T)
-        for k in range(m):
-            add(G[k], 1.0, product[k])
-    return G
-
-
-@allocating
-def _choose_columns(
-    Z: Array, intercept_scaling: float, residual: Array, l1: Array, beta: Array, working_set: Array
-) -> tuple[Array, Array, bool]:
-    """Return the next working set, its (columns, rows), and whether the present one is complete.
-
-    It is complete if no column outside it has a gradient that reaches its l1, and the fit on it is
-    then the optimum. The next one keeps the columns that have a coefficient or nearly do, and gains
-    those others whose gradient is largest against their l1. The last column of the model is
-    `intercept_scaling` in every row.
-    """
-    (n, p) = Z.shape
-    n_coefs = len(beta)
-    gradient = np.zeros(n_coefs)
-    gradient_ratio = np.empty(n_coefs)
-    is_member = np.zeros(n_coefs, np.bool_)
-    for j in range(n):
-        if residual[j] != 0.0:
-            add(gradient[:p], residual[j], Z[j])
-    gradient[p] = intercept_scaling * residual.sum()
-    for k in working_set:
-        is_member[k] = True
-    is_complete = len(working_set) > 0
-    n_kept = 0
-    n_new = 0
-    for k in range(n_coefs):
-        gradient_ratio[k] = abs(gradient[k]) / l1[k] if l1[k] > 0.0 else np.inf
-        is_complete &= is_member[k] or gradient_ratio[k] < TIED
-        is_member[k] = (
-            beta[k] != 0.0 or l1[k] == 0.0 or (is_member[k] and gradient_ratio[k] > _NEAR) or k == p
-        )
-        n_kept += is_member[k]
-        n_new += gradient_ratio[k] > _NEAR and not is_member[k]
-    if is_complete:
-        return working_set.copy(), np.empty((0, n)), True
-    for _ in range(min(n_new, max(20, n_kept))):
-        best = p
-        for k in range(p):
-            if not is_member[k] and (best == p or gradient_ratio[k] > gradient_ratio[best]):
-                best = k
-        is_member[best] = True
-    chosen = np.flatnonzero(is_member)
-    columns = np.empty((len(chosen), n))
-    for j in range(n):
-        for a in range(len(chosen) - 1):
-            columns[a, j] = Z[j, chosen[a]]
-        columns[-1, j] = intercept_scaling
-    return chosen, columns, False
+@subroutine
+def _line_search(loss: int, rows: tuple[Array, ...], columns: tuple[Array, ...]) -> float:
+    """Halve a step until `_objective` does not rise, and return its length."""
+    current = _objective(loss, rows, columns, 0.0) * (1.0 + 1e-13)
+    length = 1.0
+    while length > 1e-12 and not _objective(loss, rows, columns, length) <= current:
+        length /= 2.0
+    return length
