@@ -14,9 +14,9 @@ from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.scales import fold_scales
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.lasso.from_columns import is_for_columns, solve_from_columns
 from fastcv.models.lasso.from_rows import solve_from_rows
 from fastcv.models.lasso.kernels.newton import HINGE, LOGISTIC
+from fastcv.models.lasso.methods import solve_folds
 from fastcv.models.lasso.objective import ElasticNetObjective
 from fastcv.models.lasso.spec import SparseLogistic
 from fastcv.models.links import LOGITS, SCORES
@@ -48,15 +48,15 @@ def _solve_one_against_rest(task: Task, loss: int, *, free_intercept: bool) -> B
     candidates = indices(len(task.models))
     folds = indices(len(task.folds))
     positive_classes = range(task.n_classes) if task.n_classes > 2 else [1]
-    method = solve_from_rows
-    if loss == LOGISTIC and is_for_columns(task):
-        method = solve_from_columns
     scores_by_class = []
     coefficients_by_class = []
     for positive in positive_classes:
         objective = _objective(task, positive, loss, free_intercept=free_intercept)
         scores = np.full((len(candidates), len(task.folds.test_sets.rows)), np.nan)
-        class_coefficients = method(task, objective, folds, scores)
+        if loss == LOGISTIC:
+            class_coefficients = solve_folds(task, objective, scores)
+        else:  # the other methods need a smooth loss
+            class_coefficients = solve_from_rows(task, objective, folds, scores)
         scores_by_class.append(scores)
         if class_coefficients is not None:
             coefficients_by_class.append(class_coefficients)

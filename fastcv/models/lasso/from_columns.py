@@ -15,8 +15,8 @@ from scipy.special import expit
 from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.models.contract import Task
-from fastcv.models.lasso.costs import count_entries, fits_as_dense, suits_columns
-from fastcv.models.lasso.from_rows import solve_from_rows
+from fastcv.models.lasso.costs import fits_as_dense
+from fastcv.models.lasso.from_rows import require_convergence, solve_from_rows
 from fastcv.models.lasso.kernels.active_set import TIED
 from fastcv.models.lasso.kernels.newton import SAFE_LOGIT_MOVE, SQUARED
 from fastcv.models.lasso.objective import ElasticNetObjective
@@ -47,13 +47,6 @@ class _Outcome(Enum):
     FAILED = auto()
 
 
-def is_for_columns(task: Task) -> bool:
-    """Return whether the task's matrix is one for `solve_from_columns`."""
-    if task.maps is not None:
-        return False
-    return suits_columns(task.rows.n_rows, task.rows.n_columns, count_entries(task.rows.X))
-
-
 def solve_from_columns(
     task: Task, objective: ElasticNetObjective, pending: IntArray, values: FloatArray
 ) -> Coefficients | None:
@@ -69,7 +62,8 @@ def solve_from_columns(
     if task.wants_coefficients:
         shape = (len(objective.penalties), len(folds), 1, n_columns + 1)
         coefficients = Coefficients(columns.centre, np.full(shape, np.nan))
-    has_failed = np.zeros(len(folds), dtype=bool)
+    has_failed = np.zeros((len(objective.penalties), len(folds)), dtype=bool)
+    may_become_dense = fits_as_dense(folds.n_rows, n_columns) and coefficients is None
 
     def solve_in_turn(share: IntArray) -> None:
         """Solve one thread's share of the folds, each starting from the one before."""
@@ -84,25 +78,31 @@ def solve_from_columns(
             held_out = folds.test_sets[fold]
             proved_rows = indices(folds.n_rows) if task.wants_coefficients else held_out
             fit.beta, fit.intercept = start
+            fit.beta = np.where(columns.transposed_squares @ weight > 0, fit.beta, 0.0)
             for position, candidate in enumerate(objective.path):
                 l1, l2 = strength * objective.penalties[candidate]
                 outcome = fit.solve(weight, l1 * scale, l2 * np.square(scale), proved_rows)
                 if outcome is _Outcome.FAILED:
-                    has_failed[fold] = True
+                    # A weaker penalty would only be worse conditioned.
+                    has_failed[objective.path[position:], fold] = True
                     fit = _Fit(columns, objective)
+                    break
                 if position == 0:
                     start = fit.beta, fit.intercept
                 if outcome is _Outcome.SOLVED:
                     values[candidate, folds.test_sets.positions(batch)] = fit.predictors[held_out]
                     if coefficients is not None:
                         coefficients.values[candidate, fold, 0] = fit.coefficients(n_columns)
-            task.progress.advance(1)
+            if not has_failed[:, fold].any():
+                task.progress.advance(1)
 
     pending = pending[objective.weights.fittable[pending]]
     shares = split_evenly(pending, math.ceil(len(pending) / workers.n_threads))
     list(workers.map(solve_in_turn, shares))
-    if has_failed.any() and fits_as_dense(folds.n_rows, n_columns) and coefficients is None:
-        solve_from_rows(task, objective, np.flatnonzero(has_failed), values)
+    if not may_become_dense:
+        require_convergence(has_failed)
+    elif has_failed.any():
+        solve_from_rows(task, objective, np.flatnonzero(has_failed.any(axis=0)), values)
     return coefficients
 
 
@@ -190,10 +190,13 @@ class _Fit:
         return -y * weighted, weighted * (1 - of_other_class)
 
     def _bound_inverse(self, model: QuadraticModel, tied: IntArray, rows: IntArray) -> bool:
-        """Bound the Hessian's inverse on the `tied` columns. Return whether `rows` are determined."""
+        """Bound H⁻¹ on the `tied` columns, and return whether all optima agree on `rows`."""
         norms = model.row_norms(tied)[rows]
-        inverse: float | None = np.max(model.diagonal[tied] / model.l2[tied], initial=0.0)
-        if inverse is None or inverse > _SMALL_INVERSE:
+        least_l2 = np.min(model.l2[tied] / model.diagonal[tied], initial=1.0)
+        inverse: float | None
+        if least_l2 * _SMALL_INVERSE > 1:
+            inverse = 1 / least_l2
+        else:
             inverse = model.probe(tied, rows, norms)
         if inverse is None:
             return False

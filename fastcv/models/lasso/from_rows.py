@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, split_evenly
+from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks import batch_sizes
 from fastcv.blocks.interrupts import interruptibly
 from fastcv.errors import Declined, NeedsConvergedRefit
@@ -51,7 +51,7 @@ def solve_from_rows(
         centre = np.zeros(len(maps.layout.outputs))
         entries_per_fold = folds.n_rows * maps.width
     else:
-        centre, shared_matrix = _shared_matrix(task, objective)
+        centre, matrix = shared_matrix(task, objective)
     batch_size = min(_MAX_BATCH_FOLDS, batch_sizes.SHARED_CACHE_ENTRIES // entries_per_fold)
     coefficients = None
     if task.wants_coefficients:
@@ -66,8 +66,16 @@ def solve_from_rows(
         start = np.zeros(0)
         for batch in split_evenly(share, batch_size):
             fold_maps = maps.fit_folds(batch) if maps else None
-            matrices = _mapped_matrices(task, objective, fold_maps) if fold_maps else shared_matrix
-            predictors, outcomes, last_fits = _run_newton(task, objective, matrices, batch, start)
+            matrices = _mapped_matrices(task, objective, fold_maps) if fold_maps else matrix
+            predictors, outcomes, last_fits = _run_newton(
+                task,
+                objective,
+                matrices,
+                weights=objective.weights.of(batch),
+                scales=objective.scales_of(batch, matrices.shape[2]),
+                test_sets=folds.test_sets.select(batch),
+                start=start,
+            )
             start = last_fits[0]
             values[np.ix_(path, folds.test_sets.positions(batch))] = predictors
             has_failed[:, batch] = outcomes == FAILED
@@ -79,14 +87,36 @@ def solve_from_rows(
     pending = pending[objective.weights.fittable[pending]]
     shares = split_evenly(pending, math.ceil(len(pending) / workers.n_threads))
     list(workers.map(solve_in_turn, shares))
+    require_convergence(has_failed)
+    return coefficients
+
+
+def require_convergence(has_failed: BoolArray) -> None:
+    """Raise `Declined` if a candidate has failed in every fold, given (candidates, folds)."""
     if has_failed.all(axis=1).any():
         raise Declined(
             "the fit is too ill-conditioned to vouch for; scale the columns, or penalise more"
         )
-    return coefficients
 
 
-def _shared_matrix(task: Task, objective: ElasticNetObjective) -> tuple[FloatArray, FloatArray]:
+def fit_all_rows(task: Task, objective: ElasticNetObjective, matrix: FloatArray) -> FloatArray:
+    """Return a fit to all rows of the `shared_matrix`, with the scales of the first fold.
+
+    It is (candidates, columns + 1) in the order of `objective.path`, and zero where it has failed.
+    """
+    _, _, fits = _run_newton(
+        task,
+        objective,
+        matrix,
+        weights=objective.weights.overall[None],
+        scales=objective.scales_of(indices(1), matrix.shape[2]),
+        test_sets=Segments.of([indices(0)]),
+        start=np.zeros(0),
+    )
+    return fits
+
+
+def shared_matrix(task: Task, objective: ElasticNetObjective) -> tuple[FloatArray, FloatArray]:
     """Return the centre that is taken from X, and the matrix of all folds, (1, rows, columns).
 
     X is centred only if a free intercept absorbs that.
@@ -130,7 +160,10 @@ def _run_newton(
     task: Task,
     objective: ElasticNetObjective,
     matrices: FloatArray,
-    batch: IntArray,
+    *,
+    weights: FloatArray,
+    scales: FloatArray,
+    test_sets: Segments,
     start: FloatArray,
 ) -> tuple[FloatArray, IntArray, FloatArray]:
     """Return the results of the kernel `fit_folds` on a batch of folds, and count its work.
@@ -140,14 +173,13 @@ def _run_newton(
     _, n_rows, n_columns = matrices.shape
     if len(start) != n_columns + 1:  # there is no fold before these, or it has other columns
         start = np.zeros(n_columns + 1)
-    test_sets = task.folds.test_sets.select(batch)
     predictors, outcomes, last_fits = interruptibly(
         task.rows.workers,
         fit_folds,
         matrices,
         objective.target,
-        objective.weights.of(batch),
-        objective.scales_of(batch, n_columns),
+        weights,
+        scales,
         objective.penalties[objective.path],
         start,
         test_sets.rows,
@@ -157,15 +189,20 @@ def _run_newton(
         objective.free_intercept,
         objective.by_mean,
         objective.rtol,
-        entries=len(objective.penalties) * len(batch) * n_rows * n_columns,
+        entries=len(objective.penalties) * len(weights) * n_rows * n_columns,
     )
     if (outcomes == TOO_MANY_COLUMNS).any():
         raise Declined(f"the fit has over {MAX_ACTIVE:,} columns in play, too many to factor")
     n_active = int(np.count_nonzero(last_fits, axis=1).max())
     cost = newton_fold_cost(
-        n_rows, n_columns, n_active, len(last_fits), classifies=objective.loss != SQUARED
+        n_rows,
+        n_columns,
+        n_active,
+        n_candidates=len(last_fits),
+        classifies=objective.loss != SQUARED,
+        n_sharing=len(weights) if task.folds.complementary and not task.maps else 1,
     )
-    task.budget.spend(cost.repeated(len(batch)))
+    task.budget.spend(cost.repeated(len(weights)))
     return predictors, outcomes, last_fits
 
 

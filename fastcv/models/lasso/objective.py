@@ -39,7 +39,7 @@ class ElasticNetObjective:
 
     @property
     def path(self) -> IntArray:
-        """The candidates from the strongest penalty to the weakest, so that each starts the next."""
+        """The candidates from the strongest penalty to the weakest. Each starts the next."""
         l1, l2 = self.penalties.T
         return np.lexsort((-l2, -l1))
 

@@ -1,37 +1,26 @@
-"""Solves the lasso and the elastic net, by ever dearer methods until one solves the fold.
-
-A method leaves NaN where it can't be sure of a prediction. A fold that still has a NaN after the
-last is refitted by scikit-learn.
-"""
+"""Solves the lasso and the elastic net, one target at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, indices
+from fastcv.arrays import FloatArray, indices
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.fold_stats.moments import robust_centre
 from fastcv.fold_stats.scales import FoldScales, fold_scales
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.lasso.costs import suits_closed_form, suits_grams
-from fastcv.models.lasso.from_columns import is_for_columns, solve_from_columns
-from fastcv.models.lasso.from_grams import solve_from_grams
-from fastcv.models.lasso.from_rows import solve_from_rows
 from fastcv.models.lasso.kernels.newton import SQUARED
-from fastcv.models.lasso.leave_one_out import solve_in_closed_form
+from fastcv.models.lasso.methods import solve_folds
 from fastcv.models.lasso.objective import ElasticNetObjective
 from fastcv.models.lasso.spec import ElasticNet
 from fastcv.models.links import IDENTITY
 
 # What a last step of Newton's method may move a prediction, relative to std(y).
 _TOLERANCE = 1e-9
-
-Method = Callable[[Task, ElasticNetObjective, IntArray, FloatArray], Coefficients | None]
-"""Writes the predictions of the pending folds into an array, with NaN where it is not sure."""
 
 
 def solve(task: Task[ElasticNet]) -> Iterator[Batch]:
@@ -96,32 +85,8 @@ def _solve_target(
         by_mean=True,
         scales=scales,
     )
-    coefficients = None
-    for method in _methods(task):
-        row_is_pending = np.asarray(np.isnan(values).any(axis=0))
-        is_pending = task.folds.test_sets.reduce(row_is_pending, np.logical_or)
-        is_pending &= weights.fittable
-        if task.maps:
-            is_pending &= ~task.maps.doubtful_in_task
-        if is_pending.any():
-            coefficients = method(task, objective, np.flatnonzero(is_pending), values)
+    coefficients = solve_folds(task, objective, values)
     values *= unit
     if coefficients is not None:
         np.multiply(coefficients.values, unit, out=coefficients.values)
     return coefficients
-
-
-def _methods(task: Task[ElasticNet]) -> list[Method]:
-    """Return the methods to try on the task's folds, cheapest first."""
-    if is_for_columns(task):
-        return [solve_from_columns]
-    if task.wants_coefficients:
-        return [solve_from_rows]  # the others give only predictions
-    n_columns = task.maps.width if task.maps else task.rows.n_columns
-    methods: list[Method] = []
-    if task.maps is None and task.scaler is None and suits_closed_form(task.folds, n_columns):
-        methods.append(solve_in_closed_form)
-    if suits_grams(task.folds.n_rows, n_columns):
-        methods.append(solve_from_grams)
-    methods.append(solve_from_rows)
-    return methods

@@ -30,8 +30,8 @@ _LENGTHS = (1.0, 0.5, 0.25, 0.06, 0.015)
 _PROBE_REDUCTIONS = (1e-9, 1e-4)
 # The part of a row's norm within which the probe must recover its predictor.
 _PROBE_TOLERANCE = 1e-7
-# A kernel's few dozen sparse passes take about as long as this many of `interruptibly`'s thousand.
-_PASSES_PER_CALL = 0.2
+# `interruptibly` expects a thousand passes over the entries. A kernel here makes this part of them.
+_SHARE_OF_PASSES = 0.2
 
 
 class SparseColumns:
@@ -47,7 +47,7 @@ class SparseColumns:
 
     def __init__(self, task: Task, objective: ElasticNetObjective) -> None:
         self._task = task
-        X = sparse.csc_array(task.rows.X, dtype=np.float64)
+        X = sparse.csc_array(task.rows.X, dtype=np.float64, copy=True)
         X.sum_duplicates()
         n_rows, n_columns = X.shape
         self.centre = np.zeros(n_columns)
@@ -68,12 +68,12 @@ class SparseColumns:
 
     def run(self, kernel: Callable[..., Any], *args: object) -> Any:
         """Return the result of a kernel on these columns, so that Ctrl-C can stop it."""
-        entries = int(_PASSES_PER_CALL * (self.X.nnz + self.X.shape[0]))
+        entries = int(_SHARE_OF_PASSES * (self.X.nnz + self.X.shape[0]))
         return interruptibly(self._task.rows.workers, kernel, *self._arrays, *args, entries=entries)
 
     def count_passes(self, n_passes: float) -> None:
         """Count so many products with X against the task's budget."""
-        self._task.budget.spend(sparse_pass_cost(self.X.shape[0], self.X.nnz).repeated(n_passes))
+        self._task.budget.spend(sparse_pass_cost(*self.X.shape, self.X.nnz).repeated(n_passes))
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,17 @@ from sklearn.base import BaseEstimator
 from fastcv.compat.logistic import penalty_of
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task, Workload
-from fastcv.models.family import AS_A_PENALTY, ClassWeight, Feature, Job, Model, Recipe, unabsorbed_shift
+from fastcv.models.family import (
+    AS_A_PENALTY,
+    ClassWeight,
+    Feature,
+    Job,
+    Model,
+    Recipe,
+    unabsorbed_shift,
+)
 from fastcv.models.glm.logistic.spec import UNDERSTOOD
-from fastcv.models.lasso.costs import newton_cost, regression_cost
+from fastcv.models.lasso.costs import engine_cost, sparse_pass_cost
 from fastcv.preprocessing.parameters import check_parameters, check_runs_to_convergence
 from fastcv.preprocessing.pipelines import Step
 from fastcv.preprocessing.stages import Stage
@@ -31,6 +39,8 @@ _WELL_POSED_ROWS_PER_COLUMN = 5
 # How many times as long as Newton's method these solvers take to converge.
 _COORDINATE_DESCENT_FACTOR = 10
 _LIBLINEAR_FACTOR = 300
+# Coordinate descent's passes over a sparse X that is tall. A full one-hot code makes them many.
+_SPARSE_PASSES = 3000
 
 
 @dataclass(frozen=True)
@@ -76,13 +86,16 @@ class ElasticNet(Model):
 
     def engine_cost(self, workload: Workload) -> Cost:
         """Estimate the cost of all folds and candidates. Each target is solved alone."""
-        return regression_cost(workload).repeated(workload.n_targets)
+        return engine_cost(workload).repeated(workload.n_targets)
 
     def refit_cost(self, workload: Workload) -> Cost:
         """Estimate the cost of one fit by coordinate descent, infinite unless the data is tall."""
         newton = super().refit_cost(workload)
         if workload.n_rows <= _WELL_POSED_ROWS_PER_COLUMN * workload.n_columns:
             return replace(newton, seconds=math.inf)
+        if workload.is_sparse:
+            each_pass = sparse_pass_cost(workload.n_rows, workload.n_columns, workload.n_entries)
+            return each_pass.repeated(_SPARSE_PASSES * workload.n_targets)
         return newton.repeated(_COORDINATE_DESCENT_FACTOR * workload.n_targets)
 
     def converged(self) -> Mapping[str, Any]:
@@ -164,14 +177,8 @@ class SparseLogistic(Model):
         return solve_logistic(task)
 
     def engine_cost(self, workload: Workload) -> Cost:
-        """Estimate the cost of Newton's method for all folds and candidates."""
-        return newton_cost(
-            workload.n_rows,
-            workload.n_columns,
-            n_folds=len(workload.folds),
-            n_candidates=len(workload.models),
-            classifies=True,
-        )
+        """Estimate the cost of all folds and candidates."""
+        return engine_cost(workload)
 
     def refit_cost(self, workload: Workload) -> Cost:
         """Estimate the cost of one converged fit. The shape tells that only for liblinear."""

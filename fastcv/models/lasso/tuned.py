@@ -69,8 +69,12 @@ class TunedElasticNet(Model):
         )
 
     def obstacle(self, job: Job) -> Feature | str | None:
-        """Return a feature of the job that the engine lacks, or None."""
-        return job.beyond(Feature.SPARSE_CODES)
+        """Return a feature of the job that the engine lacks, or None.
+
+        It takes no sparse codes. Under the least alphas, rare levels leave several optima, so most
+        folds would be rescued, at a hundred times the cost of scikit-learn's default fit.
+        """
+        return job.beyond()
 
     def solve(self, task: Task[TunedElasticNet]) -> Iterator[Batch]:
         """Yield each fold's held-out predictions, under the candidate that its inner search picks.

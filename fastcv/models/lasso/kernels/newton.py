@@ -250,7 +250,9 @@ def _newton(
         for j in held_out:
             for a in range(m):
                 x[a] = columns[a, j]
-            if is_set(stop) or not is_in_span(G, n_tied, x, DEPENDENT, weight, working_set.cholesky):
+            if is_set(stop) or not is_in_span(
+                G, n_tied, x, DEPENDENT, weight, working_set.cholesky
+            ):
                 return NOT_UNIQUE
     return SOLVED
 
