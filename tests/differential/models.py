@@ -254,7 +254,7 @@ def lasso(dice, n_columns):
     traits = {"takes_weights": True, "rtol": 1e-6, "ignores_shifts": intercept}
     if dice.chance(0.15):
         return Model([LassoCV(cv=3, eps=0.05)], {"cv": [2, 3]}, rtol=1e-6, max_rows=40, tame=True)
-    return Model([model], {"alpha": _powers(dice, -2, 0)}, 0, "any", **traits)
+    return Model([model], {"alpha": _powers(dice, -2, 0)}, 0, "any", takes_sparse=True, **traits)
 
 
 def sparse_logistic(dice, n_columns):
@@ -262,7 +262,7 @@ def sparse_logistic(dice, n_columns):
     model = LogisticRegression(solver=solver, random_state=0, **naive.l1(ratio))
     model.set_params(class_weight=dice.pick(None, "balanced"), **naive.strength(dice.power(-1, 1)))
     traits = {"takes_weights": True, "rtol": 1e-6, "max_rows": 60, "tame": True}
-    return Model([model], strengths(_powers(dice, -1, 1)), 2, "any", **traits)
+    return Model([model], strengths(_powers(dice, -1, 1)), 2, "any", takes_sparse=True, **traits)
 
 
 def log_linear(dice, n_columns):

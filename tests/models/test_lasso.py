@@ -11,7 +11,7 @@ from sklearn.linear_model import ElasticNet, ElasticNetCV, Lasso, LassoCV, Logis
 from sklearn.pipeline import make_pipeline
 
 import fastcv
-from fastcv.models.lasso import costs, solver
+from fastcv.models.lasso import costs, methods
 from tests import naive
 from tests.cases import (
     FOLDS,
@@ -47,9 +47,12 @@ def test_every_kind_of_folds(model, X, folds):
 @pytest.mark.parametrize("weight", [None, WEIGHT], ids=["plain", "weighted"])
 @pytest.mark.parametrize("model", [*MODELS[:2], Lasso(0.05, fit_intercept=False), Lasso(99)])
 def test_the_closed_form_settles_most_rows_and_no_wrong_one(model, weight, monkeypatch):
-    left, from_grams = [], solver.solve_from_grams
+    left = []
+    from_grams = methods.SOLVERS[costs.Method.GRAMS]
     monkeypatch.setattr(costs, "_CLOSED_FORM_ROWS", 0)
-    monkeypatch.setattr(solver, "solve_from_grams", lambda *a: left.extend(a[2]) or from_grams(*a))
+    monkeypatch.setitem(
+        methods.SOLVERS, costs.Method.GRAMS, lambda *a: left.extend(a[2]) or from_grams(*a)
+    )
     check(model, X, NUMBERS, weight=weight)
     assert len(left) < 20 or (weight is not None and model.l1_ratio < 1)
 

@@ -6,7 +6,7 @@ from scipy import sparse
 from sklearn import model_selection as ms
 from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import Lasso, LogisticRegression, Ridge
+from sklearn.linear_model import LassoCV, LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -68,7 +68,7 @@ def test_a_refit_that_does_not_converge_leaves_the_job_to_the_engine():
 
 @pytest.mark.usefixtures("_fresh_process")
 def test_what_an_engine_would_decline_is_refitted_as_given():
-    given = Lasso(0.01), sparse.csr_matrix(X), y
+    given = LassoCV(alphas=[0.01, 0.1]), sparse.csr_matrix(X), y
     np.testing.assert_array_equal(fastcv.cross_val_score(*given), ms.cross_val_score(*given))
 
 

@@ -11,8 +11,10 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Lasso, RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVR
 
 import fastcv
+from fastcv.routes import RouteName, planning
 from tests.cases import TABLE
 
 
@@ -55,10 +57,11 @@ def test_many_levels_are_converged_at_any_number_of_folds(model, oracle, engine,
 
 
 def test_converged_refits_keep_very_many_levels_sparse():
-    X, y = rents(6000, 700)
-    model = encoded(Lasso(0.0005))
-    theirs = ms.cross_val_score(encoded(Lasso(0.0005, **CONVERGED)), X, y, cv=3)
-    found = search(model, X, y, cv=3)
+    X, y = rents(900, 700)
+    model = encoded(SVR())
+    theirs = ms.cross_val_score(encoded(SVR(tol=1e-10)), X, y, cv=3)
+    with planning(forced=[RouteName.SPARSE_REFITS]):
+        found = search(model, X, y, cv=3)
     assert "the encoder gives many sparse columns" in found.reason_
     assert found.best_score_ == pytest.approx(theirs.mean(), abs=1e-10)
     kept = fastcv.cross_validate(model, X, y, cv=3, return_estimator=True)

@@ -13,10 +13,11 @@ import numpy as np
 from scipy.special import expit
 
 from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
+from fastcv.errors import Declined
 from fastcv.fold_stats.linear import Coefficients
 from fastcv.models.contract import Task
 from fastcv.models.lasso.costs import fits_as_dense
-from fastcv.models.lasso.from_rows import require_convergence, solve_from_rows
+from fastcv.models.lasso.from_rows import ILL_CONDITIONED, solve_from_rows
 from fastcv.models.lasso.kernels.active_set import TIED
 from fastcv.models.lasso.kernels.newton import SAFE_LOGIT_MOVE, SQUARED
 from fastcv.models.lasso.objective import ElasticNetObjective
@@ -53,6 +54,7 @@ def solve_from_columns(
     """Do what `solve_from_rows` does, with X kept sparse.
 
     A fold that is too ill-conditioned for that goes on to that function, if X is small enough.
+    Otherwise this raises `Declined`, since a rescue by coordinate descent would fare no better.
     """
     folds = task.folds
     workers = task.rows.workers
@@ -62,52 +64,44 @@ def solve_from_columns(
     if task.wants_coefficients:
         shape = (len(objective.penalties), len(folds), 1, n_columns + 1)
         coefficients = Coefficients(columns.centre, np.full(shape, np.nan))
-    has_failed = np.zeros((len(objective.penalties), len(folds)), dtype=bool)
-    may_become_dense = fits_as_dense(folds.n_rows, n_columns) and coefficients is None
 
-    def solve_in_turn(share: IntArray) -> None:
-        """Solve one thread's share of the folds, each starting from the one before."""
+    def solve_fold(batch: IntArray) -> bool:
+        """Solve the path of a batch's one fold, and return whether it has converged.
+
+        It starts from zero. Another fold's fit is no quicker, and can be far off on new rows.
+        """
+        fold = batch[0]
+        (weight,) = objective.weights.of(batch)
         fit = _Fit(columns, objective)
-        start = fit.beta, fit.intercept
-        for batch in split_evenly(share, size=1):
-            fold = batch[0]
-            (weight,) = objective.weights.of(batch)
-            scale = np.ones(len(fit.beta))
-            scale[:n_columns] = objective.scales_of(batch, n_columns)
-            strength = weight.sum() if objective.by_mean else 1.0
-            held_out = folds.test_sets[fold]
-            proved_rows = indices(folds.n_rows) if task.wants_coefficients else held_out
-            fit.beta, fit.intercept = start
-            fit.beta = np.where(columns.transposed_squares @ weight > 0, fit.beta, 0.0)
-            for position, candidate in enumerate(objective.path):
-                l1, l2 = strength * objective.penalties[candidate]
-                outcome = fit.solve(weight, l1 * scale, l2 * np.square(scale), proved_rows)
-                if outcome is _Outcome.FAILED:
-                    # A weaker penalty would only be worse conditioned.
-                    has_failed[objective.path[position:], fold] = True
-                    fit = _Fit(columns, objective)
-                    break
-                if position == 0:
-                    start = fit.beta, fit.intercept
-                if outcome is _Outcome.SOLVED:
-                    values[candidate, folds.test_sets.positions(batch)] = fit.predictors[held_out]
-                    if coefficients is not None:
-                        coefficients.values[candidate, fold, 0] = fit.coefficients(n_columns)
-            if not has_failed[:, fold].any():
-                task.progress.advance(1)
+        scale = np.ones(len(fit.beta))
+        scale[:n_columns] = objective.scales_of(batch, n_columns)
+        strength = weight.sum() if objective.by_mean else 1.0
+        held_out = folds.test_sets[fold]
+        proved_rows = indices(folds.n_rows) if task.wants_coefficients else held_out
+        for candidate in objective.path:
+            l1, l2 = strength * objective.penalties[candidate]
+            outcome = fit.solve(weight, l1 * scale, l2 * np.square(scale), proved_rows)
+            if outcome is _Outcome.FAILED:
+                if not fits_as_dense(folds.n_rows, n_columns):
+                    raise Declined(ILL_CONDITIONED)
+                return False
+            if outcome is _Outcome.SOLVED:
+                values[candidate, folds.test_sets.positions(batch)] = fit.predictors[held_out]
+                if coefficients is not None:
+                    coefficients.values[candidate, fold, 0] = fit.coefficients(n_columns)
+        task.progress.advance(1)
+        return True
 
-    pending = pending[objective.weights.fittable[pending]]
-    shares = split_evenly(pending, math.ceil(len(pending) / workers.n_threads))
-    list(workers.map(solve_in_turn, shares))
-    if not may_become_dense:
-        require_convergence(has_failed)
-    elif has_failed.any():
-        solve_from_rows(task, objective, np.flatnonzero(has_failed.any(axis=0)), values)
+    has_converged = np.array(list(workers.map(solve_fold, split_evenly(pending, size=1))))
+    if not has_converged.all():
+        if coefficients is not None:  # the dense method has a centre of its own
+            return solve_from_rows(task, objective, pending, values)
+        solve_from_rows(task, objective, pending[~has_converged], values)
     return coefficients
 
 
 class _Fit:
-    """Coefficients that move from the optimum of one fold and candidate to that of the next."""
+    """Coefficients that move from the optimum of one candidate to that of the next."""
 
     def __init__(self, columns: SparseColumns, objective: ElasticNetObjective) -> None:
         self._columns = columns

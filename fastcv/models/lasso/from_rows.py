@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, indices, split_evenly
+from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks import batch_sizes
 from fastcv.blocks.interrupts import interruptibly
 from fastcv.errors import Declined, NeedsConvergedRefit
@@ -30,6 +30,7 @@ from fastcv.models.lasso.kernels.newton import (
 from fastcv.models.lasso.objective import ElasticNetObjective
 from fastcv.preprocessing.maps.fold_map import Map
 
+ILL_CONDITIONED = "the fit is too ill-conditioned to vouch for; scale the columns, or penalise more"
 # Folds in one call of the kernel: enough to share its first Hessian, and few enough for progress.
 _MAX_BATCH_FOLDS = 64
 
@@ -87,16 +88,9 @@ def solve_from_rows(
     pending = pending[objective.weights.fittable[pending]]
     shares = split_evenly(pending, math.ceil(len(pending) / workers.n_threads))
     list(workers.map(solve_in_turn, shares))
-    require_convergence(has_failed)
-    return coefficients
-
-
-def require_convergence(has_failed: BoolArray) -> None:
-    """Raise `Declined` if a candidate has failed in every fold, given (candidates, folds)."""
     if has_failed.all(axis=1).any():
-        raise Declined(
-            "the fit is too ill-conditioned to vouch for; scale the columns, or penalise more"
-        )
+        raise Declined(ILL_CONDITIONED)
+    return coefficients
 
 
 def fit_all_rows(task: Task, objective: ElasticNetObjective, matrix: FloatArray) -> FloatArray:

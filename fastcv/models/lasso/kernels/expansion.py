@@ -47,6 +47,9 @@ def leave_rows_out(
         for m in range(p):
             G[k, m] = hessian[k, m]
         G[k, k] += l2[0, k]
+    gradient_size = 1.0
+    for k in range(p):
+        gradient_size += np.sqrt(G[k, k]) * abs(centre[k])
     cholesky = empty_cholesky(p)
     x = np.empty(p)
     fold_l1 = np.empty(p)
@@ -97,6 +100,8 @@ def leave_rows_out(
             if np.sqrt(dot(whitened, whitened)) < max_violation:
                 logits[i] = logit
                 break
-            if not (max_violation > 0.0 and minimise(G, descent, x, fold_l1, 1.0, cholesky, stop)):
+            if not max_violation > 0.0:
+                break
+            if not minimise(G, descent, x, fold_l1, gradient_size, cholesky, stop):
                 break
     return logits

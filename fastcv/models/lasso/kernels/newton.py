@@ -102,7 +102,7 @@ def fit_folds(
                 outcomes[c, f] = _fit(
                     X, intercept_scaling, by_row, by_column, working_set, loss, rtol, stop
                 )
-                if outcomes[c, f] > TOO_MANY_COLUMNS:
+                if outcomes[c, f] == SOLVED or outcomes[c, f] == NOT_UNIQUE:
                     break
                 working_set.size[0] = 0
                 beta[:] = 0.0
