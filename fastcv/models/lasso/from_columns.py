@@ -170,7 +170,7 @@ class _Fit:
                 reduction=min(reduction, _LEAST_REDUCTION),
                 patience=_PATIENCE + 2 * n_steps,
             )
-            intercept = self.intercept + intercept_step - model.means @ (beta - self.beta)
+            intercept = self.intercept + intercept_step - float(model.means @ (beta - self.beta))
             self._step_towards(beta, intercept, weight, l1, l2)
         return _Outcome.FAILED
 

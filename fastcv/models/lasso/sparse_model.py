@@ -73,7 +73,8 @@ class SparseColumns:
 
     def count_passes(self, n_passes: float) -> None:
         """Count so many products with X against the task's budget."""
-        self._task.budget.spend(sparse_pass_cost(*self.X.shape, self.X.nnz).repeated(n_passes))
+        n_rows, n_columns = self.X.shape
+        self._task.budget.spend(sparse_pass_cost(n_rows, n_columns, self.X.nnz).repeated(n_passes))
 
 
 @dataclass(frozen=True)
