@@ -1,4 +1,4 @@
-"""Times adelie on the folds of a lasso path, at the loosest tolerance that is accurate enough.
+"""Times adelie on one fold of a lasso path, at ever tighter tolerances, and prints the last.
 
 adelie needs NumPy 1, so it has an environment of its own, and this script imports no fastcv:
 
@@ -18,6 +18,8 @@ from sklearn.model_selection import KFold
 
 # fastcv's contract for a prediction.
 RTOL = 1e-6
+# A tolerance that takes longer is the last, even if it misses that.
+MOST_SECONDS = 3
 
 
 def predict(X, y, alphas, split, tol):
@@ -38,16 +40,16 @@ def predict(X, y, alphas, split, tol):
 def main(path):
     with np.load(path) as arrays:
         X, y, alphas, exact = (arrays[name] for name in ("X", "y", "alphas", "exact"))
-    splits = list(KFold(10).split(X))
-    for tol in (1e-14, 1e-16, 1e-17, 1e-18, 1e-19, 1e-20):
+    split = next(KFold(10).split(X))
+    for tol in (1e-7, 1e-10, 1e-12, 1e-14, 1e-16, 1e-18, 1e-20):
         started = time.process_time()
-        predictions = predict(X, y, alphas, splits[0], tol)
+        predictions = predict(X, y, alphas, split, tol)
+        seconds = time.process_time() - started
         error = np.max(np.abs(predictions - exact) / np.maximum(1, np.abs(exact)))
-        if error <= RTOL:
+        print(f"tol={tol:.0e}: {seconds:.2f} s, error {error:.0e}", file=sys.stderr)
+        if error <= RTOL or seconds > MOST_SECONDS:
             break
-    for split in splits[1:]:
-        predict(X, y, alphas, split, tol)
-    print(json.dumps({"seconds": time.process_time() - started, "tol": tol, "error": error}))
+    print(json.dumps({"seconds": seconds, "tol": tol, "error": error}))
 
 
 if __name__ == "__main__":

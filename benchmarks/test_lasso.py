@@ -102,7 +102,7 @@ def test_a_wide_path(race, n_columns):
 
 @pytest.mark.skipif("ADELIE_PYTHON" not in os.environ, reason="see benchmarks/adelie_path.py")
 def test_a_wide_path_against_adelie(race, tmp_path):
-    """adelie runs on one core, and is credited with perfect scaling over the folds."""
+    """adelie runs one fold on one core, and is credited with perfect scaling over all ten."""
     X, y, alphas, exact = wide_path(5000)
     np.savez(tmp_path / "path.npz", X=X, y=y, alphas=alphas, exact=exact)
 
@@ -110,12 +110,11 @@ def test_a_wide_path_against_adelie(race, tmp_path):
         script = Path(__file__).with_name("adelie_path.py")
         command = [os.environ["ADELIE_PYTHON"], script, tmp_path / "path.npz"]
         one_thread = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        theirs = json.loads(subprocess.check_output(command, env=one_thread))
-        assert theirs["error"] <= 1e-6
-        name = f"adelie, `tol={theirs['tol']:.0e}`"
-        return peers.Peer(name, theirs["seconds"] / cpu_count(), estimated=True)
+        theirs = json.loads(subprocess.check_output(command, env=one_thread, timeout=60))
+        name = f"adelie, with predictions to {theirs['error']:.0e}"
+        return peers.Peer(name, 10 * theirs["seconds"] / cpu_count(), estimated=True)
 
-    work = "`Lasso`, 10-fold × 50 alphas, 300 × 5,000, against adelie with predictions to 1e-6"
+    work = "`Lasso`, 10-fold × 50 alphas, 300 × 5,000, against adelie"
     race_wide_path(race, work, X, y, alphas, exact, peer)
 
 
