@@ -152,7 +152,7 @@ def test_logistic_regression(race, load, name):
 
 
 def test_logistic_leave_one_out_at_ten_times_the_rows(race):
-    model = LogisticRegression(**lasso_penalty(), solver="liblinear")
+    model = LogisticRegression(**lasso_penalty()).set_params(solver="liblinear")
     X, y = datasets.generated(100_000, 20)
 
     def leave_one_out(n_rows):

@@ -194,7 +194,7 @@ def update_hessian(
             if abs(curvature[j] - summed[j]) > _STALE * summed[j]:
                 change[j] = curvature[j] - summed[j]
                 summed[j] = curvature[j]
-        _add_rows(working_set, change, np.int64(0), n_old, stop)
+        _add_rows(working_set, change, np.int64(0), n_old, stop)  # type: ignore[arg-type]
         for a in range(n_old):
             if not peak_diagonal[a] <= _MAX_CANCELLATION * diagonal[a]:
                 n_old = 0
