@@ -11,10 +11,12 @@ from fastcv.arrays import indices
 from fastcv.compat.versions import BALANCED_COUNTS_WEIGHTS
 from fastcv.errors import Declined, NeedsConvergedRefit
 from fastcv.fold_stats.linear import Coefficients
+from fastcv.fold_stats.scales import fold_scales
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.lasso.from_rows import solve_from_rows
 from fastcv.models.lasso.kernels.newton import HINGE, LOGISTIC
+from fastcv.models.lasso.methods import solve_folds
 from fastcv.models.lasso.objective import ElasticNetObjective
 from fastcv.models.lasso.spec import SparseLogistic
 from fastcv.models.links import LOGITS, SCORES
@@ -51,7 +53,10 @@ def _solve_one_against_rest(task: Task, loss: int, *, free_intercept: bool) -> B
     for positive in positive_classes:
         objective = _objective(task, positive, loss, free_intercept=free_intercept)
         scores = np.full((len(candidates), len(task.folds.test_sets.rows)), np.nan)
-        class_coefficients = solve_from_rows(task, objective, folds, scores)
+        if loss == LOGISTIC:
+            class_coefficients = solve_folds(task, objective, scores)
+        else:  # the other methods need a smooth loss
+            class_coefficients = solve_from_rows(task, objective, folds, scores)
         scores_by_class.append(scores)
         if class_coefficients is not None:
             coefficients_by_class.append(class_coefficients)
@@ -94,4 +99,5 @@ def _objective(
         intercept_scaling=model.intercept_scaling,
         free_intercept=free_intercept,
         rtol=task.rtol,
+        scales=fold_scales(task.rows, task.scaler, task.folds),
     )
