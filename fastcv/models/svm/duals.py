@@ -22,8 +22,8 @@ from fastcv.errors import Declined
 from fastcv.models.svm.kernel_function import KernelFunctions
 from fastcv.models.svm.kernels import dual, working_set
 
-# The allowed violation of optimality, in the target's units: far below libsvm's rounding.
-_TOLERANCE = 1e-11
+TOLERANCE = 1e-11
+"""The allowed violation of optimality, in the target's units: far below libsvm's rounding."""
 # The rows that a working set starts from when nothing is known, and gains at least in a round.
 _FIRST_ROWS = 1000
 # The multiples of this number spread evenly over [0, 1), modulo 1.
@@ -114,7 +114,7 @@ class DualProblem:
             bounds_by_fold,
             relative_start,
             cached_x_and_Kx,
-            _TOLERANCE * self.target_scale,
+            TOLERANCE * self.target_scale,
             entries=len(bounds_by_fold) * K.size,
         )
         return DualSolution(
@@ -144,7 +144,7 @@ class DualProblem:
         else:
             margin_gap = _gaps_of_even_sample(bounds[0])
         row_limit = max_rows(n_threads)
-        tolerance = _TOLERANCE * self.target_scale
+        tolerance = TOLERANCE * self.target_scale
         options = [self.epsilon, tolerance, band, self._margin_width, _FIRST_ROWS, row_limit]
         _, n_rows, n_columns = kernels.rows.shape
         relative_x, values, intercept_ranges, is_flat = interruptibly(
@@ -182,7 +182,7 @@ class DualProblem:
     def _is_wide(self, intercept_ranges: FloatArray) -> BoolArray:
         """Return which ranges of intercepts, (folds, 2), are wider than the solver's error."""
         widths = intercept_ranges[:, 1] - intercept_ranges[:, 0]
-        return widths > working_set.RANGE_TOLERANCES * _TOLERANCE * self.target_scale
+        return widths > working_set.RANGE_TOLERANCES * TOLERANCE * self.target_scale
 
 
 def _gaps_of_even_sample(bounds: FloatArray) -> FloatArray:

@@ -15,7 +15,7 @@ from fastcv.blocks import batch_sizes
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Task
 from fastcv.models.svm.duals import DualSolution
-from fastcv.models.svm.kernel_function import KernelFunctions
+from fastcv.models.svm.kernel_function import KernelFunctions, typical_rows
 from fastcv.models.svm.spec import SupportVectors
 from fastcv.models.svm.subproblems import Subproblem, by_increasing_C, decline_as_ill_conditioned
 from fastcv.routes import Cost
@@ -40,7 +40,7 @@ def solve_on_fold_kernels(
     n_threads = workers.n_threads  # read here, as it is 1 inside a worker
     candidates = by_increasing_C(task)
     fold_band = _NARROW_BAND if test_sets.single_rows else _WIDE_BAND
-    X = task.maps.typical.all_rows()[0] if task.maps else task.rows.take(slice(None))
+    X = typical_rows(task)
     overall_kernel = KernelFunctions.of_all_rows(model, X, weights.overall)
     values = np.full((len(task.models), len(test_sets.rows), len(subproblems)), np.nan)
 
@@ -64,7 +64,7 @@ def solve_on_fold_kernels(
     def solve_folds(chosen: IntArray) -> None:
         """Write the chosen folds' values, each started from the fit on all rows with its C."""
         fold_weights = weights.of(chosen)
-        kernels = _kernels_of_folds(task, X, chosen, fold_weights)
+        kernels = KernelFunctions.of_task(task, X, chosen, fold_weights)
         held_out = test_sets.select(chosen)
         positions = test_sets.positions(chosen)
         n_support_vectors = 0
@@ -88,20 +88,6 @@ def solve_on_fold_kernels(
     even_share = math.ceil(len(pending) / (_BATCHES_PER_THREAD * n_threads))
     list(workers.map(solve_folds, split_evenly(pending, min(max_in_cache, even_share))))
     return values
-
-
-def _kernels_of_folds(
-    task: Task[SupportVectors], X: FloatArray, chosen: IntArray, fold_weights: FloatArray
-) -> KernelFunctions:
-    """Return the chosen folds' kernels: on X, or on the rows as each fold preprocesses them."""
-    rows = X[None]
-    widths = X.shape[1]
-    if task.maps:
-        fold_maps = task.maps.fit_folds(chosen)
-        rows = fold_maps.all_rows()
-        widths = fold_maps.kept.sum(axis=1)
-    train_counts = task.folds.train_counts(chosen).astype(float)
-    return KernelFunctions.of_folds(task.models[0], rows, widths, train_counts, fold_weights)
 
 
 def _cost(n_support_vectors: int | np.integer, X: FloatArray) -> Cost:

@@ -17,6 +17,7 @@ from fastcv.arrays import (
 from fastcv.blocks import batch_sizes
 from fastcv.blocks.interrupts import interruptibly
 from fastcv.blocks.workers import Workers
+from fastcv.models.contract import Task
 from fastcv.models.svm.kernels import working_set
 from fastcv.models.svm.spec import SupportVectors
 
@@ -79,6 +80,20 @@ class KernelFunctions:
             weights=weight[None],
         )
 
+    @classmethod
+    def of_task(
+        cls, task: Task[SupportVectors], X: FloatArray, chosen: IntArray, weights: FloatArray
+    ) -> KernelFunctions:
+        """Return the chosen folds' kernels: on X, or on the rows as each fold preprocesses them."""
+        rows = X[None]
+        widths = X.shape[1]
+        if task.maps:
+            fold_maps = task.maps.fit_folds(chosen)
+            rows = fold_maps.all_rows()
+            widths = fold_maps.kept.sum(axis=1)
+        train_counts = task.folds.train_counts(chosen).astype(float)
+        return cls.of_folds(task.models[0], rows, widths, train_counts, weights)
+
     def matrix(self, workers: Workers) -> FloatArray:
         """Return the first fold's whole kernel matrix, (rows, rows)."""
         X = self.rows[0]
@@ -102,6 +117,13 @@ class KernelFunctions:
         block_rows = max(_MIN_BLOCK_ROWS, batch_sizes.CORE_CACHE_ENTRIES // len(X))
         list(workers.map(fill, split_evenly(all_rows, block_rows)))
         return matrix
+
+
+def typical_rows(task: Task) -> FloatArray:
+    """Return X, (rows, columns), as a typical fold preprocesses it."""
+    if task.maps:
+        return task.maps.typical.all_rows()[0]
+    return task.rows.take(slice(None))
 
 
 def _variance_of_entries(

@@ -1,4 +1,4 @@
-"""Reads `LinearSVC`. Its squared hinge has the solver of L1 logistic regression."""
+"""Reads `LinearSVC`. Under an L1 penalty, it has the solver of L1 logistic regression."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from sklearn.base import BaseEstimator
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import ClassWeight, Feature, Job, Model
+from fastcv.models.svm.hinge import costs
 from fastcv.preprocessing.parameters import check_parameters, check_runs_to_convergence
-from fastcv.routes import Cost
+from fastcv.routes import Cost, Route, RouteName
 
 _UNDERSTOOD = {
     "C",
@@ -27,10 +28,12 @@ _UNDERSTOOD = {
     "random_state",
 }
 
-# How many times as long as Newton's method liblinear can take to converge, by its penalty.
-_L2_SLOWDOWN = 3
+# liblinear's measured passes over X to converge under an L2 penalty, and its seconds for an entry.
+_LIBLINEAR_PASSES = 300
+_LIBLINEAR_SECONDS = 1.5e-9
+# How many times as long as Newton's method it can take under an L1 penalty.
 _L1_SLOWDOWN = 300
-# The engine's measured Newton steps: for a fold, and for the fit on all rows that it starts from.
+# The lasso kernel's measured Newton steps: for a fold, and for the fit on all rows that it starts from.
 _FOLD_STEPS = 2
 _ALL_ROWS_STEPS = 4
 # A step's passes over X cost as much as this many more columns in its Hessian.
@@ -76,27 +79,46 @@ class SquaredHinge(Model):
 
     def obstacle(self, job: Job) -> Feature | str | None:
         """Return why the engine can't take the job, or None if it can."""
-        return job.beyond(Feature.WEIGHTS, Feature.MAPS, Feature.SPARSE_CODES)
+        handled = [Feature.WEIGHTS, Feature.MAPS, Feature.SPARSE_CODES]
+        if not self.l1_ratio:
+            handled.append(Feature.SPARSE)
+        return job.beyond(*handled)
 
     def refit_cost(self, workload: Workload) -> Cost:
         """Estimate one converged fit by liblinear."""
-        slowdown = _L1_SLOWDOWN if self.l1_ratio else _L2_SLOWDOWN
-        return super().refit_cost(workload).repeated(slowdown)
+        if self.l1_ratio:
+            return super().refit_cost(workload).repeated(_L1_SLOWDOWN)
+        n_entries = workload.n_entries + workload.n_rows
+        one_pass = Cost(seconds=_LIBLINEAR_SECONDS * n_entries, bytes=24 * n_entries)
+        return one_pass.repeated(_LIBLINEAR_PASSES * costs.count_outputs(workload))
+
+    def routes(self, workload: Workload) -> list[Route]:
+        """Return the lasso's kernel and, under an L2 penalty, the two kinds of Newton step.
+
+        The kernel makes no calls from Python for a fold, and so suits many small ones.
+        """
+        routes = [Route(RouteName.ENGINE, self.engine_cost(workload))]
+        if self.l1_ratio:
+            return routes
+        return [*routes, costs.factored_route(workload), costs.iterative_route(workload)]
 
     def engine_cost(self, workload: Workload) -> Cost:
-        """Estimate Newton's steps for every candidate, fold and one-vs-rest class."""
+        """Estimate the lasso kernel's steps for every candidate, fold and one-vs-rest class."""
         n_entries = workload.n_rows * workload.n_columns
         rank = min(workload.n_rows, workload.n_columns)
         step = Cost.of_work(n_entries * (rank + _PASS_COLUMNS), entries=2 * (n_entries + rank**2))
-        problems_per_fit = workload.n_classes if workload.n_classes > 2 else 1
         n_steps = _ALL_ROWS_STEPS * len(workload.models) + _FOLD_STEPS * workload.n_fits
-        return step.repeated(problems_per_fit * n_steps)
+        return step.repeated(costs.count_outputs(workload) * n_steps)
 
     def solve(self, task: Task) -> Iterator[Batch]:
         """Run the engine. It is imported only now, because it loads Numba."""
-        from fastcv.models.lasso.classifiers import solve_hinge
+        if task.route is RouteName.ENGINE:
+            from fastcv.models.lasso.classifiers import solve_hinge
 
-        return solve_hinge(task)
+            return solve_hinge(task)
+        from fastcv.models.svm.hinge.solver import solve
+
+        return solve(task)
 
     def converged(self) -> Mapping[str, Any]:
         """Return the tightest parameters under which liblinear still converges.

@@ -13,8 +13,10 @@ from fastcv.arrays import FloatArray, IntArray, Segments, indices
 from fastcv.errors import Declined, NeedsConvergedRefit
 from fastcv.metrics.held_out import Link
 from fastcv.models.class_weights import FoldWeights
-from fastcv.models.contract import Batch, Status, Task
+from fastcv.models.contract import Batch, Status, Task, Workload
 from fastcv.models.links import IDENTITY
+from fastcv.models.svm.class_pairs import solve_by_class_pairs
+from fastcv.models.svm.costs import suits_class_pairs
 from fastcv.models.svm.duals import max_rows
 from fastcv.models.svm.fold_kernels import solve_on_fold_kernels
 from fastcv.models.svm.shared_kernel import MATRIX_COPIES, solve_on_shared_kernel
@@ -45,7 +47,9 @@ def solve(task: Task[SupportVectors]) -> Iterator[Batch]:
             "in every fold, the training rows lack a class or give it no weight"
         )
 
-    if _shares_kernel_matrix(task):
+    if suits_class_pairs(Workload.of(task)) and _class_pairs_fit_in_memory(task):
+        values = solve_by_class_pairs(task, weights)
+    elif _shares_kernel_matrix(task):
         values = solve_on_shared_kernel(task, subproblems_of(task), weights)
     else:
         values = solve_on_fold_kernels(task, subproblems_of(task), weights)
@@ -60,6 +64,13 @@ def solve(task: Task[SupportVectors]) -> Iterator[Batch]:
         link=_link(model, task.n_classes) if task.n_classes else IDENTITY,
         status=np.tile(fold_status, (len(values), 1)),
     )
+
+
+def _class_pairs_fit_in_memory(task: Task[SupportVectors]) -> bool:
+    """Return whether each thread can hold the blocks within all classes, and the largest pair."""
+    sizes = np.sort(np.bincount(task.target.ravel()))
+    n_entries = sizes @ sizes + sizes[-2:].sum() ** 2
+    return bool(np.sqrt(n_entries) < max_rows(task.rows.workers.n_threads))
 
 
 def _shares_kernel_matrix(task: Task[SupportVectors]) -> bool:

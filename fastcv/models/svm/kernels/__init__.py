@@ -1,1 +1,1 @@
-"""The dual of a support-vector machine, on a whole kernel matrix or on a working set."""
+"""The dual of a support-vector machine, and a Newton step of the squared hinge on sparse rows."""

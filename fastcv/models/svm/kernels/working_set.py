@@ -40,7 +40,7 @@ def block(
 
     `kind` is `LINEAR`, `POLYNOMIAL` or `RBF`, and `parameters` are gamma, coef0 and degree.
     """
-    return _block(Z, left, right, centre, kind, parameters, stop)
+    return kernel_block(Z, left, right, centre, kind, parameters, stop)
 
 
 @kernel
@@ -92,7 +92,7 @@ def solve_folds(
         while is_working.sum() <= max_rows:
             rows = np.flatnonzero(is_working)
             others = np.flatnonzero(~is_working)
-            K = _block(X, rows, rows, centres[fold], kind, parameters[fold], stop)
+            K = kernel_block(X, rows, rows, centres[fold], kind, parameters[fold], stop)
             cached_x_and_Kx = np.zeros((2, len(rows)))
             working_bounds = bound[rows].reshape(1, -1)
             x, working_values, intercept_range, is_flat = solve_each(
@@ -134,7 +134,7 @@ def solve_folds(
                 if is_set(stop):
                     break
                 batch = others[first : first + _BLOCK_ROWS]
-                cross_kernel = _block(
+                cross_kernel = kernel_block(
                     X, batch, support_rows, centres[fold], kind, parameters[fold], stop
                 )
                 for position, i in enumerate(batch):
@@ -166,7 +166,7 @@ def solve_folds(
 
 
 @allocating
-def _block(
+def kernel_block(
     Z: Array, left: Array, right: Array, centre: Array, kind: int, parameters: Array, stop: Array
 ) -> Array:
     """Return the kernel between Z's `left` and `right` rows, after subtracting `centre`.

@@ -1,0 +1,1 @@
+"""`LinearSVC` with an L2 penalty: Newton's method on dense or sparse rows."""
