@@ -15,13 +15,12 @@ import numpy as np
 from fastcv.arrays import EPS, FloatArray, IntArray, row_norms
 from fastcv.models.pcr.kernels import downdated_eigenpairs
 from fastcv.models.pcr.regression import TOLERANCE, PrincipalComponents, RegressionSums
+from fastcv.models.pcr.sensitivity import EXTRA_COMPONENTS, SvdRounding
 
 # A fold's eigenvalues lie closer than those of all rows. With this margin few are done twice.
 _GRAM_MARGIN = 100
 # Sums of squares near this size have lost digits to underflow.
 _UNDERFLOW = 1e-300
-# With more rows than this for each column, a QR first makes the SVD quicker.
-_QR_ROWS_PER_COLUMN = 2
 
 
 @dataclass(frozen=True)
@@ -44,15 +43,34 @@ class PrincipalAxes(NamedTuple):
     """(components, columns): the leading eigenvectors."""
     noise: FloatArray
     """(components,): the rounding error of ZᵀZ that each of those eigenvectors meets."""
+    scores: FloatArray
+    """(rows, components)."""
+    entry_error: float | None = None
+    """If they come from an SVD: its `SvdRounding.entry`."""
 
 
 def decompose_by_svd(Z: FloatArray, n_components: int) -> PrincipalAxes:
-    """Return the first `n_components` axes of Z from its SVD, which is the most exact way."""
-    if len(Z) > _QR_ROWS_PER_COLUMN * Z.shape[1]:
-        Z = np.asarray(np.linalg.qr(Z, mode="r"))
-    _, singular_values, axes = np.linalg.svd(Z, full_matrices=False)
-    noise = 2 * EPS * singular_values[0] * singular_values[:n_components]
-    return PrincipalAxes(singular_values**2, axes[:n_components], noise)
+    """Return the first `n_components` axes of Z from its SVD, which is the most exact way.
+
+    The scores are the left singular vectors, scaled. Those are orthogonal to rounding, where the
+    product of Z with a late axis would hold a trace of the first.
+    """
+    left_vectors, singular_values, axes = np.linalg.svd(Z, full_matrices=False)
+    leading = singular_values[:n_components]
+    return PrincipalAxes(
+        eigenvalues=singular_values**2,
+        axes=axes[:n_components],
+        noise=2 * EPS * singular_values[0] * leading,
+        scores=left_vectors[:, :n_components] * leading,
+        entry_error=SvdRounding.entry_for(singular_values[0] ** 2, Z.shape),
+    )
+
+
+def with_extra_components(data: RegressionData, n_components: int, n_train: int) -> int:
+    """Return how many components to take from an SVD, so that the last one's error can be told."""
+    if data.weight is not None:
+        return n_components
+    return min(n_components + EXTRA_COMPONENTS, n_train - 1, data.X.shape[1])
 
 
 def decompose_by_gram(Z: FloatArray, n_components: int) -> PrincipalAxes:
@@ -68,7 +86,8 @@ def decompose_by_gram(Z: FloatArray, n_components: int) -> PrincipalAxes:
             np.maximum(eigenvalues[:n_components, None], EPS * eigenvalues[0])
         )
         axes = left_vectors @ Z / singular_values
-    return PrincipalAxes(eigenvalues, axes, noise=np.full(n_components, EPS * eigenvalues[0]))
+    noise = np.full(n_components, EPS * eigenvalues[0])
+    return PrincipalAxes(eigenvalues, axes, noise, scores=Z @ axes.T)
 
 
 def components_from_rows(
@@ -91,7 +110,10 @@ def components_from_rows(
         held_out -= shift
     Z /= scale
     held_out /= scale
-    eigenvalues, axes, noise = decompose(Z, n_components)
+    eigenvalues, axes, noise, scores, entry_error = decompose(Z, n_components)
+    rounding = None
+    if entry_error is not None:
+        rounding = SvdRounding(entry_error, squared_norms=row_norms(held_out)[None] ** 2)
     # An outlying held-out row meets the axes' error even where its own scores are small.
     typical_norm = np.sqrt(eigenvalues.sum() / len(Z))
     magnification = np.maximum(1.0, row_norms(held_out).max() / typical_norm)
@@ -99,7 +121,7 @@ def components_from_rows(
     weight = None if data.weight is None else data.weight[train]
     # The sums are over the training scores, so the axes are those of the identity.
     return PrincipalComponents(
-        sums=RegressionSums.of(Z @ axes.T, data.y[train], weight, intercept=data.intercept),
+        sums=RegressionSums.of(scores, data.y[train], weight, intercept=data.intercept),
         n_train=len(train),
         axes=np.eye(n_components)[None],
         eigenvalues=leading,
@@ -108,6 +130,7 @@ def components_from_rows(
         scores=(held_out @ axes.T)[None],
         weight_to_subtract=np.zeros((1, len(test))),
         target=data.y[test][None],
+        rounding=rounding,
     )
 
 
@@ -126,6 +149,7 @@ class _SumsOfAllRows:
         axes: FloatArray,
         eigenvalues: FloatArray,
         angle_error: FloatArray,
+        rounding: SvdRounding | None = None,
     ) -> PrincipalComponents:
         """Return some folds' components, given their axes, (folds, components, columns of Z).
 
@@ -144,6 +168,7 @@ class _SumsOfAllRows:
             scores=scores,
             weight_to_subtract=np.ones(test_sets.shape) if weight is None else weight[test_sets],
             target=self.data.y[test_sets],
+            rounding=rounding,
         )
 
 
@@ -191,19 +216,23 @@ class RankOneDowndate(_SumsOfAllRows):
         Z = _centred(data.X)
         self.from_gram = False
         if len(Z) > Z.shape[1]:
-            self.eigenvalues, axes, noise = decompose_by_gram(Z, n_components=Z.shape[1])
-            leading = _leading_and_next(self.eigenvalues, n_components)
-            error = _angle_errors(leading, noise[:n_components]).max()
+            overall = decompose_by_gram(Z, n_components=Z.shape[1])
+            leading = _leading_and_next(overall.eigenvalues, n_components)
+            error = _angle_errors(leading, overall.noise[:n_components]).max()
             self.from_gram = error * _GRAM_MARGIN < TOLERANCE
         if not self.from_gram:
-            self.eigenvalues, axes, _ = decompose_by_svd(Z, n_components=min(Z.shape))
-        super().__init__(data, Z @ axes.T)
+            overall = decompose_by_svd(Z, n_components=min(Z.shape))
+        self.eigenvalues = overall.eigenvalues
+        self._entry_error = overall.entry_error
+        super().__init__(data, overall.scores)
 
     def without(
         self, test_sets: IntArray, _scale: FloatArray, n_components: int
     ) -> PrincipalComponents:
         """Return the leading components of folds that hold out `test_sets`, (folds, 1)."""
         n_rows = len(self.Z)
+        if not self.from_gram:
+            n_components = with_extra_components(self.data, n_components, n_train=n_rows - 1)
         # The kernel works in units of the largest eigenvalue.
         unit = self.eigenvalues[0]
         downdates = self.Z[test_sets[:, 0]] * np.sqrt(n_rows / (n_rows - 1) / unit)
@@ -216,8 +245,13 @@ class RankOneDowndate(_SumsOfAllRows):
             held_out_scores = np.abs(axes @ downdates[..., None])[..., 0]
             noise = noise * (2 * (np.sqrt(relative_eigenvalues[:, :-1]) + held_out_scores))
         eigenvalues = relative_eigenvalues * unit
-        angle_error = np.maximum.accumulate(root_errors, axis=1) + _angle_errors(eigenvalues, noise)
-        return self._components(test_sets, axes, eigenvalues, angle_error)
+        root_error = np.maximum.accumulate(root_errors, axis=1)
+        angle_error = root_error + _angle_errors(eigenvalues, noise)
+        rounding = None
+        if self._entry_error is not None:
+            squared_norms = np.square(row_norms(self.Z[test_sets]) * n_rows / (n_rows - 1))
+            rounding = SvdRounding(self._entry_error, squared_norms, root_error)
+        return self._components(test_sets, axes, eigenvalues, angle_error, rounding)
 
     def in_sample(self, n_components: int) -> PrincipalComponents:
         """Return the components of all rows, as one fold that trains on every row and predicts it.

@@ -15,12 +15,21 @@ import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices
 from fastcv.kernels.batched import whiteners
+from fastcv.models.pcr.sensitivity import SvdRounding, prediction_errors
 from fastcv.models.pcr.spec import PCR
 
 TOLERANCE = 1e-10
 """The most estimated error, relative to std(y). The estimates leave out constants, so this is
 a tenth of what is promised."""
-# Singular values within this factor of `LinearRegression`'s cutoff are left to it.
+# The first-order estimate has its constants: 99% of the gaps between two SVDs of the same rows were
+# under twice it. Times this, it is held to `TOLERANCE` like the others, so twice it is the promise.
+_FIRST_ORDER_WEIGHT = 0.2
+# Up to this angle, the terms of the second order are within the tolerance.
+_MAX_FIRST_ORDER_ANGLE = 1e-5
+# Two SVDs agree on which side of the cutoff a singular value lies, if it is this part of the
+# largest away from it.
+_SVD_CUTOFF_MARGIN = 1e4 * EPS
+# Otherwise, singular values within this factor of `LinearRegression`'s cutoff are left to it.
 _CUTOFF_MARGIN = 2.0
 # When it whitens, scikit-learn raises a standard deviation under eps to that. This is twice it.
 _MIN_WHITENED_VARIANCE = 4 * EPS**2
@@ -37,6 +46,8 @@ class RegressionSums:
     """(columns,): Σ w z."""
     y: FloatArray
     """(targets,): Σ w y."""
+    yy: FloatArray
+    """(targets,): Σ w y²."""
     zy: FloatArray
     """(columns, targets): Σ w z yᵀ."""
     zz: FloatArray | None
@@ -63,6 +74,7 @@ class RegressionSums:
             weight=weight.sum(),
             z=weight @ Z,
             y=weight @ y,
+            yy=weight @ y**2,
             zy=weighted_rows.T @ y,
             zz=zz,
         )
@@ -89,6 +101,8 @@ class PrincipalComponents:
     """(folds, held-out rows): each row's weight in `sums`, or 0 if they don't include it."""
     target: FloatArray
     """(folds, held-out rows, targets)."""
+    rounding: SvdRounding | None = None
+    """None unless the components come from an SVD."""
 
 
 @dataclass(frozen=True)
@@ -181,6 +195,18 @@ class _NormalEquations:
         over_all_rows = _stack_product(axes, self._components.sums.zy)
         return over_all_rows - weighted_held_out @ self._held_out_y - centre * self._y_sum[:, None]
 
+    def squared_coordinates(self) -> FloatArray:
+        """Return y's sum of squares along each score and then off all, where there are no weights.
+
+        The result is (folds, components + 1, targets).
+        """
+        components = self._components
+        along = self.score_y_products() ** 2 / self.gram[..., None]
+        held_out = (components.weight_to_subtract[:, None] @ self._held_out_y**2)[:, 0]
+        total = components.sums.yy - held_out - self._y_sum**2 * self.intercept_leverage
+        remainder = np.abs(total - along.sum(axis=1))
+        return np.concatenate([along, remainder[:, None]], axis=1)
+
 
 class RegressionPath:
     """The candidates, grouped by alpha. One triangular factor solves a whole group."""
@@ -189,6 +215,7 @@ class RegressionPath:
         self.whiten = models[0].whiten
         self.regression = models[0].regression
         self.n_columns = n_columns
+        self._y_variance = y.var(axis=0)
         self._tolerance = TOLERANCE
         if not self.regression.intercept:
             # With no intercept to take y's offset out first, errors are relative to that offset.
@@ -235,7 +262,7 @@ class RegressionPath:
             penalty_scale = np.ones((n_folds, n_components))
             is_fittable = variance > 0
         is_fittable &= (equations.weight > 0)[:, None]
-        axes_error = components.angle_error * _magnification(equations.scores, variance)
+        axes_error = self._axes_error(components, equations, variance)
         weight_error = EPS * components.sums.weight / equations.weight[:, None]
 
         values = np.empty((len(n_used), n_folds, n_held_out, n_targets))
@@ -247,11 +274,18 @@ class RegressionPath:
                 (equations.uncancelled_diagonal[:, None] @ root**2)[:, 0], axis=1
             )
             root[~np.isfinite(root)] = 0.0
+            follows_cutoff = alpha == 0 and _has_exact_scores(components) and not self.whiten
+            if follows_cutoff:
+                is_kept, is_sure = self._kept_by_least_squares(equations.gram, n_train)
+                root *= is_kept[:, None]
             whitened = equations.scores @ root
             # Under uneven weights, a row can lie far beyond the ones that count.
             solve_error *= _magnification(whitened, variance=1 / equations.weight[:, None])
             is_accurate = is_fittable & (axes_error + solve_error + weight_error <= self._tolerance)
-            if alpha == 0:
+            if follows_cutoff:
+                last_kept = np.maximum(np.cumsum(is_kept, axis=1) - 1, 0)
+                is_accurate = np.take_along_axis(is_accurate, last_kept, axis=1) & is_sure
+            elif alpha == 0:
                 is_accurate &= self._clears_cutoff(equations.gram, root, penalty_scale, n_train)
             trusted[members] = is_accurate[:, n_used[members] - 1].T
 
@@ -272,6 +306,45 @@ class RegressionPath:
         trusted &= self.possible(n_train)[:, None] & np.isfinite(values).all(axis=(2, 3))
         return PathPredictions(values, trusted, leverage)
 
+    def _axes_error(
+        self, components: PrincipalComponents, equations: _NormalEquations, variance: FloatArray
+    ) -> FloatArray:
+        """Return the error from the first 1, 2, ... axes, over std(y), as (folds, components).
+
+        The angle alone settles most. Where it does not, y's part in each component may.
+        """
+        magnification = _magnification(equations.scores, variance)
+        error = components.angle_error * magnification
+        if not _has_exact_scores(components) or (error <= self._tolerance / 2).all():
+            return error
+        rounding = components.rounding
+        assert rounding is not None
+        coordinates = (equations.squared_coordinates() / self._y_variance).max(axis=2)
+        first_order = prediction_errors(
+            rounding, components.eigenvalues, equations.scores, coordinates
+        )
+        sharper = _FIRST_ORDER_WEIGHT * first_order + rounding.root_error * magnification
+        is_better = (components.angle_error < _MAX_FIRST_ORDER_ANGLE) & (sharper < error)
+        return np.where(is_better, sharper, error)
+
+    def _cutoff(self, n_train: int) -> float:
+        """Return the part of the largest singular value up to which least squares drops one."""
+        return EPS * n_train if self.regression.cutoff is None else self.regression.cutoff
+
+    def _kept_by_least_squares(
+        self, eigenvalues: FloatArray, n_train: int
+    ) -> tuple[BoolArray, BoolArray]:
+        """Return which components `LinearRegression` keeps, and if that is sure of the first ones.
+
+        Orthogonal scores are their own singular vectors, so it drops whole components. All three
+        arrays are (folds, components). A component beyond the rank is never sure.
+        """
+        relative = np.sqrt(eigenvalues / eigenvalues[:, :1])
+        cutoff = self._cutoff(n_train)
+        is_clear = np.minimum(relative, np.abs(relative - cutoff)) > _SVD_CUTOFF_MARGIN
+        is_clear &= cutoff < 1  # LAPACK reads any other in a way of its own
+        return relative > cutoff, np.logical_and.accumulate(is_clear, axis=1)
+
     def _clears_cutoff(
         self, gram: FloatArray, root: FloatArray, squared_scale: FloatArray, n_train: int
     ) -> BoolArray:
@@ -281,9 +354,7 @@ class RegressionPath:
         this solve does not, so False means a refit. `root` is R with no penalty, and scikit-learn
         sees each score divided by the root of its `squared_scale`.
         """
-        cutoff = self.regression.cutoff
-        if cutoff is None:
-            cutoff = EPS * n_train
+        cutoff = self._cutoff(n_train)
         if gram.ndim == 2:
             condition = gram[:, :1] / squared_scale[:, :1] * squared_scale / gram
         else:
@@ -292,6 +363,11 @@ class RegressionPath:
             inverse_trace = np.cumsum((squared_scale[:, None] @ root**2)[:, 0], axis=1)
             condition = trace * inverse_trace
         return np.asarray(condition * (_CUTOFF_MARGIN * cutoff) ** 2 < 1)
+
+
+def _has_exact_scores(components: PrincipalComponents) -> bool:
+    """Return whether the scores come from an SVD, and no weights spoil their orthogonality."""
+    return components.rounding is not None and components.sums.zz is None
 
 
 def _stack_product(stack: FloatArray, matrix: FloatArray) -> FloatArray:

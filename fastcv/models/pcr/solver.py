@@ -24,6 +24,7 @@ from fastcv.models.pcr.components import (
     components_from_rows,
     decompose_by_gram,
     decompose_by_svd,
+    with_extra_components,
 )
 from fastcv.models.pcr.regression import PathPredictions, RegressionPath
 from fastcv.models.pcr.spec import PCR
@@ -148,6 +149,7 @@ class _PCRSolver:
                 train=folds.train(block[position]),
                 test=test_sets[position],
                 scale=scales[position],
+                n_components=with_extra_components(self.data, n_components, n_train),
                 decompose=decompose_by_svd,
             )
             retry = path.predict(components)

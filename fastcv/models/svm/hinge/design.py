@@ -19,7 +19,7 @@ from fastcv.arrays import EPS, FloatArray, IntArray, indices, row_norms, split_e
 from fastcv.blocks.interrupts import interruptibly
 from fastcv.models.contract import Task
 from fastcv.models.svm.hinge import costs
-from fastcv.models.svm.kernels.sparse_step import conjugate_gradients
+from fastcv.models.svm.kernels.sparse_hinge import conjugate_gradients, dual_descent
 
 # Multiply-adds in one product of matrices: about 0.1 s, so that Ctrl-C is prompt.
 _BLOCK_WORK = 4e9
@@ -33,6 +33,8 @@ _MAX_GRAM_SHARE = 3
 # best. With more, as in tf-idf, a small share of it took a third to a half fewer iterations.
 _FEW_ENTRIES = 10
 _DIAGONAL_SHARE = 0.03
+# Coordinate descent runs to this part of the tolerance, from where one short step is left.
+_DESCENT_GOAL = 0.3
 # Conjugate gradients return after so many iterations, so that their work is counted.
 _MAX_ITERATIONS = 2000
 
@@ -69,6 +71,13 @@ class Design:
             self.Z = np.hstack([X, constant])
             self.norms = row_norms(self.Z)
         self.transposed = self.Z.T
+
+    def start(self, target: FloatArray, curvature: FloatArray, nearby: FloatArray) -> FloatArray:
+        """Return a β for Newton's method to start from, given that of a `nearby` problem.
+
+        `target` and `curvature` cover all rows.
+        """
+        return nearby
 
     def step(
         self,
@@ -146,6 +155,27 @@ class SparseDesign(Design):
         super().__init__(task, X if sparse.issparse(X) else _without_zeros(X))
         self._row_starts = self.Z.indptr.astype(np.int64)
         self._columns = self.Z.indices.astype(np.int64)
+
+    def start(self, target: FloatArray, curvature: FloatArray, nearby: FloatArray) -> FloatArray:
+        """Return the result of coordinate descent on the dual, if the rows are wide."""
+        n_rows, size = self.Z.shape
+        if size < n_rows or self.Z.nnz <= _FEW_ENTRIES * n_rows:
+            return nearby
+        beta, n_read = interruptibly(
+            self._task.rows.workers,
+            dual_descent,
+            self._row_starts,
+            self._columns,
+            self.Z.data,
+            self.norms,
+            target,
+            curvature,
+            size,
+            _DESCENT_GOAL * self._task.rtol / self.norms.max(),
+            entries=self.Z.nnz,
+        )
+        self._task.budget.spend(costs.iterative_step(n_rows, size, self.Z.nnz, n_read / n_rows))
+        return beta
 
     def step(
         self,

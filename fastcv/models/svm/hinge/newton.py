@@ -52,10 +52,10 @@ def minimise(
     Every row's value is within the task's tolerance. Either the gradient shows that or, where long
     rows leave too much rounding in it, an exact step that is tiny and changes no row's side.
     """
-    beta = start
-    values = design.Z @ beta
     trains = costs > 0
     all_curvatures = 2 * costs
+    beta = design.start(target, all_curvatures, nearby=start)
+    values = design.Z @ beta
     was_active = None
     n_tiny_steps = 0
     for _ in range(_MAX_STEPS):
