@@ -9,35 +9,31 @@ import math
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
-from fastcv.blocks import batch_sizes
+from fastcv.arrays import FloatArray, IntArray, Segments, indices
 from fastcv.blocks.interrupts import interruptibly
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Task, Workload
 from fastcv.models.svm.costs import WARM_START_FOLDS, class_pairs_fit_cost
 from fastcv.models.svm.duals import TOLERANCE
-from fastcv.models.svm.kernel_function import KernelFunctions, typical_rows
+from fastcv.models.svm.kernel_function import KernelFunctions, TaskKernels
 from fastcv.models.svm.kernels import pairs
 from fastcv.models.svm.spec import SupportVectors
 from fastcv.models.svm.subproblems import by_increasing_C, decline_as_ill_conditioned
-
-# Folds differ in their times, so each thread gets at least this many batches.
-_BATCHES_PER_THREAD = 4
 
 
 def solve_by_class_pairs(task: Task[SupportVectors], weights: FoldWeights) -> FloatArray:
     """Return the decision values, (candidates, held-out rows, pairs), NaN where unfitted."""
     test_sets = task.folds.test_sets
     workers = task.rows.workers
-    X = typical_rows(task)
+    task_kernels = TaskKernels.of(task)
     solver = _PairSolver(task)
     if len(task.folds) >= WARM_START_FOLDS:
-        solver.start_from(KernelFunctions.of_all_rows(task.models[0], X, weights.overall), weights)
+        solver.start_from(task_kernels.of_all_rows(weights.overall), weights)
     values = np.full((len(task.models), len(test_sets.rows), math.comb(task.n_classes, 2)), np.nan)
 
     def solve_folds(chosen: IntArray) -> None:
         fold_weights = weights.of(chosen)
-        kernels = KernelFunctions.of_task(task, X, chosen, fold_weights)
+        kernels = task_kernels.of_folds(chosen, fold_weights)
         for position, fold in enumerate(chosen):
             _, _, decisions = solver.solve(
                 kernels, position, fold_weights[position], held_out=test_sets[fold]
@@ -45,11 +41,7 @@ def solve_by_class_pairs(task: Task[SupportVectors], weights: FoldWeights) -> Fl
             values[solver.order, test_sets.starts[fold] : test_sets.starts[fold + 1]] = decisions
         task.progress.advance(len(chosen))
 
-    pending = np.flatnonzero(weights.fittable)
-    # Each fold of a batch may have its own copy of X.
-    max_in_cache = batch_sizes.SHARED_CACHE_ENTRIES // X.size
-    even_share = math.ceil(len(pending) / (_BATCHES_PER_THREAD * workers.n_threads))
-    list(workers.map(solve_folds, split_evenly(pending, min(max_in_cache, even_share))))
+    list(workers.map(solve_folds, task_kernels.batches(np.flatnonzero(weights.fittable))))
     # Under unequal weights, NaN may only mean that libsvm's rounding picks an intercept.
     if np.ptp(weights.overall) == 0 and weights.only_drop_rows and _no_row_is_solved(values):
         raise decline_as_ill_conditioned()

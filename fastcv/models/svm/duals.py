@@ -9,16 +9,15 @@ kernel alone is formed.
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, indices
 from fastcv.blocks.interrupts import interruptibly
-from fastcv.blocks.memory import memory_limit
 from fastcv.blocks.workers import Workers
 from fastcv.errors import Declined
+from fastcv.models.svm.costs import max_rows
 from fastcv.models.svm.kernel_function import KernelFunctions
 from fastcv.models.svm.kernels import dual, working_set
 
@@ -30,13 +29,6 @@ _FIRST_ROWS = 1000
 _GOLDEN_RATIO = 0.618034
 # What a bound of 0 is raised to as a divisor, so that its x of 0 stays 0.
 _TINY_BOUND = 1e-300
-
-_cached_memory_limit = functools.cache(memory_limit)
-
-
-def max_rows(n_copies: int) -> float:
-    """Return the rows of a float64 kernel matrix of which `n_copies` take half of the memory."""
-    return np.sqrt(_cached_memory_limit() / (16 * n_copies))
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ _LIBLINEAR_PASSES = 300
 _LIBLINEAR_SECONDS = 1.5e-9
 # How many times as long as Newton's method it can take under an L1 penalty.
 _L1_SLOWDOWN = 300
-# The lasso kernel's measured Newton steps: for a fold, and for the fit on all rows that it starts from.
+# The lasso kernel's measured Newton steps: for a fold, and for the fit on all rows.
 _FOLD_STEPS = 2
 _ALL_ROWS_STEPS = 4
 # A step's passes over X cost as much as this many more columns in its Hessian.

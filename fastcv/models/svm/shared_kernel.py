@@ -16,14 +16,12 @@ from fastcv.blocks import batch_sizes
 from fastcv.errors import Declined
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Task
-from fastcv.models.svm.duals import DualSolution, max_rows
-from fastcv.models.svm.kernel_function import KernelFunctions
+from fastcv.models.svm.costs import MATRIX_COPIES, max_rows
+from fastcv.models.svm.duals import DualSolution
+from fastcv.models.svm.kernel_function import TaskKernels
 from fastcv.models.svm.spec import SupportVectors
 from fastcv.models.svm.subproblems import Subproblem, by_increasing_C, decline_as_ill_conditioned
 from fastcv.routes import Cost
-
-MATRIX_COPIES = 3
-"""The arrays of the kernel matrix's size that may be held at once."""
 
 # As parts of a precomputed kernel's largest diagonal entry: how far rounding may take it from its
 # transpose, and its least eigenvalue below zero.
@@ -41,12 +39,11 @@ def solve_on_shared_kernel(
     """Return the decision values, (candidates, held-out rows, subproblems)."""
     model = task.models[0]
     workers = task.rows.workers
-    X = task.rows.take(slice(None))
     if model.kernel == "precomputed":
-        _check_precomputed(X, task.weight)
-        kernel = X
+        kernel = task.rows.take(slice(None))
+        _check_precomputed(kernel, task.weight)
     else:
-        kernel = KernelFunctions.of_all_rows(model, X, weights.overall).matrix(workers)
+        kernel = TaskKernels.of(task).of_all_rows(weights.overall).matrix(workers)
     values = np.empty((len(task.models), len(task.folds.test_sets.rows), len(subproblems)))
 
     def solve_subproblem(number: int) -> None:

@@ -1,4 +1,4 @@
-"""`SVC` and `SVR`: fits all rows once for each C, and starts every fold from that fit.
+"""`SVC` and `SVR`: picks a method, and turns its decision values into the model's outputs.
 
 A subproblem is one pair of classes, or the regression.
 """
@@ -16,16 +16,12 @@ from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task, Workload
 from fastcv.models.links import IDENTITY
 from fastcv.models.svm.class_pairs import solve_by_class_pairs
-from fastcv.models.svm.costs import suits_class_pairs
-from fastcv.models.svm.duals import max_rows
+from fastcv.models.svm.costs import Method, max_rows, method_costs
 from fastcv.models.svm.fold_kernels import solve_on_fold_kernels
-from fastcv.models.svm.shared_kernel import MATRIX_COPIES, solve_on_shared_kernel
+from fastcv.models.svm.shared_kernel import solve_on_shared_kernel
 from fastcv.models.svm.spec import SupportVectors
 from fastcv.models.svm.subproblems import subproblems_of
 
-# With more rows and fewer folds than these, working sets are quicker than the whole matrix.
-_SHARED_ROWS = 3000
-_SHARED_FOLDS = 200
 # The bits kept of a classifier's decision values: steps of 2e-9, or 200 times the solver's gap.
 _KEPT_BITS = 30
 
@@ -33,9 +29,7 @@ _KEPT_BITS = 30
 def solve(task: Task[SupportVectors]) -> Iterator[Batch]:
     """Yield one batch of decision values, with an output for each pair of classes or the target.
 
-    Folds share one kernel matrix unless preprocessing or gamma="scale" gives each its own, or the
-    matrix is too large to hold or to repay forming. Each fold then forms the kernel of only its
-    rows near the margin. A fold that lacks a class, or any weight, is marked to be refitted.
+    A fold that lacks a class, or any weight, is marked to be refitted.
     """
     model = task.models[0]
     folds = task.folds
@@ -47,9 +41,10 @@ def solve(task: Task[SupportVectors]) -> Iterator[Batch]:
             "in every fold, the training rows lack a class or give it no weight"
         )
 
-    if suits_class_pairs(Workload.of(task)) and _class_pairs_fit_in_memory(task):
+    method = _quickest_method(task)
+    if method is Method.CLASS_PAIRS:
         values = solve_by_class_pairs(task, weights)
-    elif _shares_kernel_matrix(task):
+    elif method is Method.SHARED_KERNEL:
         values = solve_on_shared_kernel(task, subproblems_of(task), weights)
     else:
         values = solve_on_fold_kernels(task, subproblems_of(task), weights)
@@ -66,22 +61,19 @@ def solve(task: Task[SupportVectors]) -> Iterator[Batch]:
     )
 
 
+def _quickest_method(task: Task[SupportVectors]) -> Method:
+    """Return the method with the least estimated time, of those that can do the task."""
+    costs = method_costs(Workload.of(task))
+    if Method.CLASS_PAIRS in costs and not _class_pairs_fit_in_memory(task):
+        del costs[Method.CLASS_PAIRS]
+    return min(costs, key=lambda method: costs[method].seconds)
+
+
 def _class_pairs_fit_in_memory(task: Task[SupportVectors]) -> bool:
     """Return whether each thread can hold the blocks within all classes, and the largest pair."""
     sizes = np.sort(np.bincount(task.target.ravel()))
     n_entries = sizes @ sizes + sizes[-2:].sum() ** 2
     return bool(np.sqrt(n_entries) < max_rows(task.rows.workers.n_threads))
-
-
-def _shares_kernel_matrix(task: Task[SupportVectors]) -> bool:
-    """Return whether all folds have one kernel matrix, which fits and is worth forming whole."""
-    model = task.models[0]
-    n_rows = task.rows.n_rows
-    if model.kernel == "precomputed":
-        return True
-    if task.maps is not None or model.fits_gamma or n_rows >= max_rows(MATRIX_COPIES):
-        return False
-    return n_rows <= _SHARED_ROWS or len(task.folds) >= _SHARED_FOLDS
 
 
 def _round_to_keep_ties(values: FloatArray, test_sets: Segments) -> FloatArray:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
+from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import ClassWeight, Feature, Job, Model
+from fastcv.models.svm import costs
 from fastcv.preprocessing.parameters import check_parameters
 from fastcv.routes import Cost
 
@@ -34,15 +35,6 @@ _UNDERSTOOD = {
     "random_state",
 }
 _DEFAULT_TOL = 1e-3
-
-# libsvm's measured seconds for each pair of rows at C = 1: fixed, and for each column.
-_PAIR_SECONDS = 20e-9
-_COLUMN_SECONDS = 1e-9
-# Measured shares of that: for the engine's fit on all rows, and for a fold that starts from there,
-# on the same kernel matrix or on its own.
-_ALL_ROWS_SHARE = 0.7
-_SAME_KERNEL_SHARE = 0.03
-_OWN_KERNEL_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -102,6 +94,10 @@ class SupportVectors(Model):
         if self.kernel == "precomputed" and (job.stages or isinstance(job.X, list | tuple)):
             return "a precomputed kernel is fast as an array, with no step in front of the model"
         handled = [Feature.WEIGHTS, Feature.MAPS, Feature.SPARSE_CODES]
+        if self.kernel != "precomputed":
+            handled.append(Feature.SPARSE)
+        if sparse.issparse(job.X) and job.n_rows > costs.max_rows(costs.MATRIX_COPIES):
+            return "the products of so many sparse rows with each other won't fit in memory"
         if self.class_weight is None:
             handled.append(Feature.SEPARATE_TARGETS)
         return job.beyond(*handled)
@@ -112,30 +108,12 @@ class SupportVectors(Model):
         return self.gamma == "scale" and self.kernel != "linear"
 
     def refit_cost(self, workload: Workload) -> Cost:
-        """Estimate the average candidate's fit.
-
-        libsvm's steps can grow in proportion to C, and were measured to grow as √classes.
-        """
-        slowdown = fmean(max(1, model.C) for model in workload.models)
-        slowdown *= math.sqrt(max(1, workload.n_classes / 2))
-        return _libsvm_cost(workload).repeated(slowdown)
+        """Estimate the average candidate's fit."""
+        return costs.libsvm_cost(workload)
 
     def engine_cost(self, workload: Workload) -> Cost:
-        """Estimate a fit on all rows for each C, and then each fold from there.
-
-        The bytes are the least that it needs, as it keeps no more of the kernel than fits.
-        """
-        has_maps = workload.n_source_columns is not None
-        if self.kernel != "precomputed" and (self.fits_gamma or has_maps):
-            fold_share = _OWN_KERNEL_SHARE
-        else:
-            fold_share = _SAME_KERNEL_SHARE
-        share = _ALL_ROWS_SHARE + len(workload.folds) * fold_share
-        # Each pair of classes is evaluated on all rows, and not only on its own.
-        share *= max(1, workload.n_classes / 2)
-        # Its exact solves make its time grow only about as √C.
-        slowdowns = sum(math.sqrt(max(1, model.C)) for model in workload.models)
-        return _libsvm_cost(workload).repeated(share * slowdowns)
+        """Estimate the quickest of the engine's methods."""
+        return min(costs.method_costs(workload).values(), key=lambda cost: cost.seconds)
 
     def solve(self, task: Task) -> Iterator[Batch]:
         """Run the engine. It is imported only now, because it loads Numba."""
@@ -160,9 +138,3 @@ def _is_convex(kernel: object, coef0: float) -> bool:
     if kernel == "poly":
         return not coef0 < 0
     return kernel in ("linear", "rbf", "precomputed")
-
-
-def _libsvm_cost(workload: Workload) -> Cost:
-    """Estimate one converged fit by libsvm, for two classes and a C of 1 or less."""
-    pair_seconds = _PAIR_SECONDS + workload.n_columns * _COLUMN_SECONDS
-    return Cost(seconds=workload.n_rows**2 * pair_seconds, bytes=16 * workload.n_entries)

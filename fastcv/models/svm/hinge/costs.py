@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import sparse
 
 from fastcv.models.contract import Workload
+from fastcv.models.svm.costs import nonzero_share
 from fastcv.routes import Cost, Route, RouteName
 
 MAX_FACTORED = 4000
@@ -14,10 +14,12 @@ MAX_FACTORED = 4000
 # Measured seconds of a Newton step: for its calls from Python, and for each row and coefficient.
 _STEP_SECONDS = 1e-4
 _VECTOR_SECONDS = 2e-8
-# For each stored entry: in a step's three passes, dense and sparse, and in a product with H.
+# For each stored entry: in a factored step's three passes, dense and sparse, and in one product.
 _DENSE_PASSES_SECONDS = 7e-10
 _SPARSE_PASSES_SECONDS = 3e-9
-_PRODUCT_SECONDS = 1.2e-9
+_PRODUCT_SECONDS = 8e-10
+# Starting on a sparse row costs as much as this many entries.
+_ENTRIES_PER_ROW_START = 5
 # For each multiply-add of a Gram matrix or its factor, and for each of their entries.
 _DENSE_GRAM_SECONDS = 3e-11
 _SPARSE_GRAM_SECONDS = 5e-9
@@ -33,6 +35,8 @@ _WARM_STEPS = 5
 _SINGLE_ROW_STEPS = 2
 _SPARSE_PRODUCTS = 9
 _DENSE_PRODUCTS = 60  # dense columns are correlated, as a rule
+# An iterative step's other work, in passes over all rows.
+_PASSES_PER_STEP = 2
 # The share of rows inside the margin, for two classes. It falls about as the root of their number.
 _ACTIVE_SHARE = 0.7
 # A fit on all rows saves a factored fold half of its work, and an iterative one a fifth.
@@ -43,8 +47,6 @@ _NEAR_MARGIN_STEPS = 5
 _NEAR_ROWS_PER_COEFFICIENT = 4
 # It leaves about as many folds to Newton's method as there are coefficients, times this.
 _UNSOLVED_PER_COEFFICIENT = 0.5
-# A dense matrix's share of zeros is judged from about this many rows.
-_SAMPLE_ROWS = 50
 
 
 def count_outputs(workload: Workload) -> int:
@@ -80,11 +82,9 @@ def factored_step(n_rows: int, size: int, n_active: float, n_entries: float) -> 
     return Cost(_STEP_SECONDS + _VECTOR_SECONDS * n_rows + passes + gram + factor, 32 * order**2)
 
 
-def iterative_step(n_rows: int, size: int, n_entries: float, n_products: float) -> Cost:
-    """Estimate a Newton step by conjugate gradients, with so many products with all rows."""
-    products = n_products * _PRODUCT_SECONDS * (n_entries + 2 * n_rows + size)
-    passes = _SPARSE_PASSES_SECONDS * n_entries + _VECTOR_SECONDS * n_rows
-    return Cost(_STEP_SECONDS + passes + products)
+def sparse_pass(n_rows: int, n_entries: float) -> Cost:
+    """Estimate one product of sparse rows with a vector."""
+    return Cost(_PRODUCT_SECONDS * (n_entries + _ENTRIES_PER_ROW_START * n_rows))
 
 
 def near_margin_step(n_folds: int, size: int, n_near: float) -> Cost:
@@ -124,11 +124,14 @@ def iterative_route(workload: Workload) -> Route:
     name = RouteName.CONJUGATE_GRADIENTS
     n_rows = workload.n_rows
     n_cells = n_rows * workload.n_columns
-    n_entries = _count_nonzero(workload)
-    density = n_entries / n_cells
+    # Maps are taken to keep X's zeros. Where they centre its columns, the budget ends the route.
+    density = nonzero_share(workload)
+    n_entries = density * n_cells
     n_products = _SPARSE_PRODUCTS + density * _DENSE_PRODUCTS
     n_products *= np.mean([max(model.C, 0.1) ** 0.4 for model in workload.models])
-    step = iterative_step(n_rows, workload.n_columns, n_entries + n_rows, float(n_products))
+    active_share = _ACTIVE_SHARE / count_outputs(workload) ** 0.5
+    n_passes = float(_PASSES_PER_STEP + 2 * n_products * active_share)
+    step = sparse_pass(n_rows, n_entries + n_rows).repeated(n_passes)
     n_read = 4 * n_entries if _stays_sparse(workload) else n_cells + 8 * n_entries
     design = Cost(_DESIGN_SECONDS * n_read, 40 * n_entries)
     if workload.n_source_columns is not None:
@@ -152,14 +155,3 @@ def _newton_cost(
 def _stays_sparse(workload: Workload) -> bool:
     """Return whether the engine gets a sparse matrix. A map makes a dense one."""
     return workload.is_sparse and workload.n_source_columns is None
-
-
-def _count_nonzero(workload: Workload) -> float:
-    """Return about how many entries of the model's matrix are not zero."""
-    n_cells = workload.n_rows * workload.n_columns
-    if _stays_sparse(workload):
-        return workload.n_entries
-    X = workload.X
-    if workload.n_source_columns is not None or sparse.issparse(X) or not isinstance(X, np.ndarray):
-        return n_cells
-    return float(np.mean(X[:: 1 + len(X) // _SAMPLE_ROWS] != 0)) * n_cells

@@ -3,7 +3,7 @@
 Let H be the Hessian at that fit, and δ a fold's change in β. A row's value moves by at most
 |z| |δ|, in the norms of H⁻¹ and H. So it can't cross the margin while the *radius* |δ| is under its
 *reach*: its distance from the margin, over |z|. All such rows are one fixed quadratic in δ.
-`newton.py` has the objective and its terms.
+`design.py` has the objective and its terms.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from fastcv.arrays import FloatArray, IntArray, indices, row_norms, split_evenly
 from fastcv.fold_stats.linear import whiteners
 from fastcv.models.contract import Task
 from fastcv.models.svm.hinge import costs as estimates
-from fastcv.models.svm.hinge.design import Design
-from fastcv.models.svm.hinge.newton import SAFETY, Fit
+from fastcv.models.svm.hinge.design import SAFETY, Fit
+from fastcv.models.svm.hinge.factored import FactoredDesign
 
 # Folds that are solved together, and the most rows that they read: an array of both takes 16 MB.
 _BATCH_FOLDS = 256
@@ -77,7 +77,7 @@ class NearMargin:
     """The fit on all rows for one class and one C, and what its folds share."""
 
     def __init__(
-        self, task: Task, design: Design, target: FloatArray, costs: FloatArray, fit: Fit
+        self, task: Task, design: FactoredDesign, target: FloatArray, costs: FloatArray, fit: Fit
     ) -> None:
         self._task = task
         self._Z = design.Z
@@ -113,7 +113,7 @@ class NearMargin:
         return values
 
     def _solve(self, folds: IntArray, rows: IntArray) -> FloatArray:
-        """Iterate on all these folds at once, with H less each one's held-out row as its Hessian."""
+        """Iterate on all these folds at once, each with H less its held-out row as its Hessian."""
         rescaling = Rescaling.of(self._task, folds) if self._task.maps else None
         values = np.full(len(folds), np.nan)
         pending = indices(len(folds))

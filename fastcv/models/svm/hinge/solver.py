@@ -1,4 +1,4 @@
-"""Solves each class against the rest, for every fold and C. `newton.py` has the objective."""
+"""Solves each class against the rest, for every fold and C. `design.py` has the objective."""
 
 from __future__ import annotations
 
@@ -17,9 +17,10 @@ from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task, Workload
 from fastcv.models.links import SCORES
 from fastcv.models.svm.hinge import costs
-from fastcv.models.svm.hinge.design import Design, SparseDesign
+from fastcv.models.svm.hinge.design import Design, Fit
+from fastcv.models.svm.hinge.factored import FactoredDesign
+from fastcv.models.svm.hinge.iterative import IterativeDesign
 from fastcv.models.svm.hinge.leave_one_out import NearMargin
-from fastcv.models.svm.hinge.newton import Fit, minimise
 from fastcv.models.svm.linear import SquaredHinge
 from fastcv.routes import OverBudget, RouteName
 
@@ -113,8 +114,8 @@ class _HingeSolver:
     def _design(self, X: object) -> Design:
         """Return the design of the task's route."""
         if self._task.route is RouteName.CONJUGATE_GRADIENTS:
-            return SparseDesign(self._task, X)
-        return Design(self._task, X)
+            return IterativeDesign(self._task, X)
+        return FactoredDesign(self._task, X)
 
     def _target(self, output: int) -> FloatArray:
         """Return t, (rows,): 1 for the output's class, and −1 for the others."""
@@ -130,15 +131,15 @@ class _HingeSolver:
         start = np.zeros(design.Z.shape[1])
         for candidate in self._by_increasing_C:
             row_costs = task.models[candidate].C * weights.overall
-            fit = minimise(task, design, target, row_costs, start)
+            fit = design.minimise(target, row_costs, start)
             if fit is None:
                 raise OverBudget
             start = fit.coefficients
             self._starts[output, candidate] = start
-            if task.folds.test_sets.single_rows and weights.only_drop_rows:
-                if not task.wants_coefficients:
-                    values = self._without_one_row(folds, target, row_costs, fit)
-                    self.values[candidate, folds, output] = values
+            drops_one_row = task.folds.test_sets.single_rows and weights.only_drop_rows
+            if drops_one_row and not task.wants_coefficients:
+                values = self._without_one_row(folds, target, row_costs, fit)
+                self.values[candidate, folds, output] = values
 
     def _without_one_row(
         self, folds: IntArray, target: FloatArray, row_costs: FloatArray, fit: Fit
@@ -151,9 +152,10 @@ class _HingeSolver:
         if not task.maps:  # a row outside the margin adds nothing to the objective
             rows = task.folds.test_sets.rows[folds]
             values = np.where(target[rows] * fit.values[rows] >= 1, fit.values[rows], np.nan)
-        is_dense = isinstance(design.Z, np.ndarray)
+        if not isinstance(design, FactoredDesign) or not isinstance(design.Z, np.ndarray):
+            return values
         only_rescales = task.maps is None or task.maps.typical.mixed is None
-        if is_dense and only_rescales and costs.suits_near_margin(Workload.of(task)):
+        if only_rescales and costs.suits_near_margin(Workload.of(task)):
             is_unsolved = np.isnan(values)
             near_margin = NearMargin(task, design, target, row_costs, fit)
             values[is_unsolved] = near_margin.held_out_values(folds[is_unsolved])
@@ -188,7 +190,7 @@ class _HingeSolver:
             overall_start = self._starts.get((output, candidate))
             if overall_start is not None and len(overall_start) == len(start):
                 start = overall_start
-            fit = minimise(task, design, target, model.C * weight, start)
+            fit = design.minimise(target, model.C * weight, start)
             if fit is None:
                 continue
             start = fit.coefficients

@@ -19,7 +19,7 @@ RANGE_TOLERANCES = 1e4
 # The bisection on margin gaps stops at this width, because tied rows can't be separated.
 _GAP_RESOLUTION = 1e-3
 # Where gamma |z|² is above this, expanding |a − b|² leaves the kernel under 11 digits.
-_MAX_EXPONENT = 1e5
+MAX_EXPONENT = 1e5
 # Rows in a block of the kernel that is only multiplied by a vector, so that it stays in cache.
 _BLOCK_ROWS = 128
 # An exponential or a power costs about this many multiply-adds of a product of matrices.
@@ -172,9 +172,10 @@ def kernel_block(
     """Return the kernel between Z's `left` and `right` rows, after subtracting `centre`.
 
     This is the body of `block`, for other compiled code to call. The RBF kernel expands |a − b|²
-    into products, unless the rows are so long that this would cancel.
+    into products, unless the rows are so long that this would cancel. If `centre` is empty, Z holds
+    those products, (rows, rows), in place of the rows.
     """
-    n_columns = Z.shape[1]
+    n_columns = len(centre)
     gamma = parameters[0]
     coef0 = parameters[1]
     degree = int(parameters[2])
@@ -186,21 +187,29 @@ def kernel_block(
         _gather_centred(Z, left, centre, A, A_squares),
         _gather_centred(Z, right, centre, B, B_squares),
     )
+    if n_columns == 0:
+        for i in range(len(left)):
+            A_squares[i] = Z[left[i], left[i]]
+        for j in range(len(right)):
+            B_squares[j] = Z[right[j], right[j]]
     K = np.empty((len(left), len(right)))
     stripe_rows = max(1, PRODUCT_WORK // max(1, len(right) * (n_columns + _ENTRY_WORK)))
     for i in range(len(left) if len(right) else 0):
         if is_set(stop):
             break
-        # The product is taken in stripes, between which `stop` is read.
-        if i % stripe_rows == 0:
+        row = K[i]
+        if n_columns == 0:
+            products = Z[left[i]]
+            for j in range(len(row)):
+                row[j] = products[np.uint64(right[j])]
+        elif i % stripe_rows == 0:  # `stop` is read between the stripes of the product
             np.dot(A[i : i + stripe_rows], B.T, K[i : i + stripe_rows])
         if kind == LINEAR:
             continue
-        row = K[i]
         if kind == POLYNOMIAL:
             for j in range(len(row)):
                 row[j] = (gamma * row[j] + coef0) ** degree
-        elif gamma * largest_square < _MAX_EXPONENT:
+        elif gamma * largest_square < MAX_EXPONENT:
             for j in range(len(row)):
                 row[j] = exp_negative(gamma * (A_squares[i] + B_squares[j] - 2.0 * row[j]))
         else:
