@@ -118,7 +118,7 @@ def test_components_beyond_the_rank_are_rescued():
 
 
 @pytest.mark.skipif(not sklearn_is_at_least(1, 9), reason="older releases have no such cutoff")
-def test_the_rank_cutoff_is_left_to_scikit_learn():
+def test_components_under_the_rank_cutoff_are_dropped():
     X, y = data(12, 2)
     check(pcr(2, LinearRegression(tol=1e-2)), X * [1, 1e-3], y, rescued=None)
     check(pcr(2), X * [1, 1e-7], y, rescued=None)
@@ -167,3 +167,34 @@ def test_select_components_gives_the_press_of_refits():
     press = [((naive.responses(pcr(k), X, y, splits) - y) ** 2).sum() for k in range(1, 5)]
     selection = fastcv.select_components(pcr(1), X, y, max_components=4)
     np.testing.assert_allclose(selection.press[1:], press, rtol=1e-9)
+
+
+def smooth_spectra(seed, n=60, p=50):
+    """Sums of broad peaks, written to five decimals. Late components are a millionth of the first."""
+    rng = np.random.default_rng(seed)
+    distances = (np.linspace(0, 1, p) - rng.uniform(size=(30, 1))) / rng.uniform(0.05, 0.3, (30, 1))
+    amounts = rng.lognormal(sigma=0.3, size=(n, 30)) / np.arange(1, 31)
+    y = amounts[:, :3] @ [1.0, -2.0, 3.0] + 0.05 * rng.normal(size=n)
+    return np.round(amounts @ np.exp(-0.5 * distances**2), 5), y
+
+
+@settings(max_examples=10, derandomize=True, deadline=None)
+@given(
+    seed=st.integers(0, 1000),
+    k=st.integers(20, 32),
+    kind=st.sampled_from(["loo", "k-fold"]),
+    scaled=st.booleans(),
+)
+def test_late_components_of_smooth_spectra_keep_their_digits(seed, k, kind, scaled):
+    result = check(pcr(k, scaled=scaled), *smooth_spectra(seed), kind, rescued=None)
+    assert result.n_rescued <= 2
+
+
+def test_select_components_on_smooth_spectra_needs_few_refits():
+    X, y = smooth_spectra(0)
+    selection = fastcv.select_components(pcr(1), X, y, max_components=35)
+    assert (selection.engine, len(selection.press)) == ("pcr", 36)
+    assert selection.n_rescued <= 2
+    for k in (25, 35):
+        press = ((naive.responses(pcr(k), X, y, splits_of("loo", 60)) - y) ** 2).sum()
+        assert selection.press[k] == pytest.approx(press, rel=1e-8)

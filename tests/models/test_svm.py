@@ -1,11 +1,13 @@
 """Support-vector machines against naive refits."""
 
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 from sklearn import model_selection as ms
 from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import rbf_kernel
@@ -16,17 +18,33 @@ import fastcv
 from fastcv.blocks.rows import Rows
 from fastcv.blocks.workers import start_workers
 from fastcv.folds.folds import Folds
-from fastcv.models.contract import Task
+from fastcv.models.contract import Task, Workload
 from fastcv.models.dispatch import run_engine
 from fastcv.models.svm import duals, solver
+from fastcv.models.svm.costs import Method, method_costs
 from fastcv.models.svm.spec import SupportVectors
 from fastcv.routes import Budget, OverBudget
 from tests import naive
-from tests.cases import FOLDS, LABELS, LINE, TABLE, check_engine, check_path, scaled
+from tests.cases import (
+    FOLDS,
+    LABELS,
+    LINE,
+    TABLE,
+    assert_within_contract,
+    check_engine,
+    check_path,
+    scaled,
+)
 
 X, NUMBERS, TWO = (part[:48] for part in TABLE)
 THREE, WEIGHT = np.digitize(NUMBERS, [-1, 1]), np.arange(48) % 4 * 0.7
 check = partial(check_engine, "svm", rtol=1e-4)
+
+
+@pytest.fixture
+def only(monkeypatch):
+    """Makes the engine use one method."""
+    return lambda method: monkeypatch.setattr(solver, "_quickest_method", lambda _: method)
 
 
 @pytest.mark.parametrize("folds", FOLDS)
@@ -86,13 +104,80 @@ def test_votes_are_libsvms(break_ties):
 
 
 @pytest.mark.parametrize("y", [THREE, NUMBERS], ids=["three", "numbers"])
-def test_a_working_set_grows_to_the_support(y, monkeypatch):
+@pytest.mark.parametrize("whole_set_rows", [0, 100])
+def test_a_working_set_grows_to_the_support(y, whole_set_rows, only, monkeypatch):
     monkeypatch.setattr(duals, "_FIRST_ROWS", 5)
-    monkeypatch.setattr(solver, "_SHARED_ROWS", 0)
-    check((SVR if y is NUMBERS else SVC)(gamma=0.1, C=5), X, y, "k-fold")
+    monkeypatch.setattr(duals, "_WHOLE_SET_ROWS", whole_set_rows)
+    only(Method.WORKING_SETS)
+    model = (SVR if y is NUMBERS else SVC)(gamma=0.1, C=5)
+    check(model, X, y, "k-fold")
+    check_path("svm", model, {"C": [3, 0.1]}, X, y, None, atol=1e-4)
 
 
-def test_a_kernel_that_wont_fit_is_refitted(monkeypatch):
+@pytest.mark.parametrize("y", [TWO, NUMBERS], ids=["two", "numbers"])
+def test_a_lone_fold_needs_no_fit_on_all_rows(y, only):
+    only(Method.WORKING_SETS)
+    model = scaled((SVR if y is NUMBERS else SVC)())
+    splits = [(np.arange(36), np.arange(36, 48))]
+    method = "predict" if y is NUMBERS else "decision_function"
+    result = fastcv.evaluate(model, X, y, cv=splits, engine="fast")
+    assert (result.engine, result.n_rescued) == ("svm", 0)
+    theirs = naive.responses(naive.converged(model), X, y, splits, method)
+    assert_within_contract(result._details.held.responses[method].ravel(), theirs, 1e-4)
+
+
+@pytest.mark.parametrize("method", Method)
+@pytest.mark.parametrize("folds", ["k-fold", "bootstrap"])
+def test_every_method_solves_many_classes(method, folds, only):
+    only(method)
+    model = SVC(gamma=0.3, class_weight={1: 3}, decision_function_shape="ovo")
+    check(model, X, np.arange(48) % 5, folds, WEIGHT + 0.5)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 999), st.integers(2, 7), st.sampled_from(["rbf", "linear", "poly"]))
+def test_class_pairs_equal_refits(seed, n_classes, kernel):
+    stream = np.random.default_rng(seed)
+    y = np.arange(56) % n_classes
+    X = stream.normal(size=(56, 4)) + stream.normal(size=(n_classes, 4))[y]
+    model = scaled(SVC(kernel=kernel, decision_function_shape="ovo"))
+    with mock.patch.object(solver, "_quickest_method", return_value=Method.CLASS_PAIRS):
+        check(model, X, y, "k-fold")
+
+
+def test_many_classes_share_one_kernel_in_each_fold():
+    workload = Workload([SupportVectors()], Folds.leave_one_out(1000), n_columns=384, n_classes=50)
+    costs = method_costs(workload)
+    assert min(costs, key=lambda method: costs[method].seconds) is Method.CLASS_PAIRS
+
+
+WORDS = sparse.csr_matrix(np.hstack([X, np.random.default_rng(0).random((48, 150)) < 0.04]))
+
+
+@pytest.mark.parametrize("method", Method)
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+def test_sparse_rows(method, kernel, only, monkeypatch):
+    monkeypatch.setattr("fastcv.blocks.rows._MAX_ENTRIES", 1000)  # or X is made dense at once
+    only(method)
+    gamma = 0.2 if method is Method.SHARED_KERNEL else "scale"
+    check(SVC(kernel=kernel, gamma=gamma), WORDS, THREE, "bootstrap", WEIGHT + 0.5)
+
+
+def test_a_regression_on_sparse_rows():
+    check(SVR(), WORDS, NUMBERS, "k-fold")
+
+
+def test_long_sparse_rows_are_centred_if_dense_and_else_declined(monkeypatch):
+    far = WORDS.toarray()
+    far[:, 0] += 1e6
+    check(SVC(gamma=0.2), far, TWO, "k-fold", oracle=(SVC(gamma=0.2), WORDS.toarray()))
+    monkeypatch.setattr("fastcv.blocks.rows._MAX_ENTRIES", 1000)
+    with pytest.raises(fastcv.NoFastPathError, match="too long"):
+        fastcv.evaluate(SVC(gamma=0.2), sparse.csr_matrix(far), TWO, cv=3, engine="fast")
+
+
+def test_a_kernel_that_wont_fit_is_refitted(only, monkeypatch):
+    only(Method.WORKING_SETS)
     monkeypatch.setattr(duals, "max_rows", lambda _: 5)
     assert "won't fit in memory" in fastcv.evaluate(SVC(), X, TWO, cv=3).reason
 

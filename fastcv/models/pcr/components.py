@@ -49,6 +49,9 @@ class PrincipalAxes(NamedTuple):
     """If they come from an SVD: its `SvdRounding.entry`."""
 
 
+Decompose = Callable[[FloatArray, int], PrincipalAxes]
+
+
 def decompose_by_svd(Z: FloatArray, n_components: int) -> PrincipalAxes:
     """Return the first `n_components` axes of Z from its SVD, which is the most exact way.
 
@@ -97,7 +100,7 @@ def components_from_rows(
     test: IntArray,
     scale: FloatArray,
     n_components: int,
-    decompose: Callable[[FloatArray, int], PrincipalAxes],
+    decompose: Decompose,
 ) -> PrincipalComponents:
     """Return the leading components of one fold, from its own rows and no shared sums.
 
@@ -178,6 +181,12 @@ class ScatterDowndate(_SumsOfAllRows):
     def __init__(self, data: RegressionData) -> None:
         super().__init__(data, _centred(data.X))
         self.scatter = self.Z.T @ self.Z
+
+    def angle_error(self, scale: FloatArray, n_components: int) -> float:
+        """Return the largest error in the leading axes of all rows, with columns over `scale`."""
+        eigenvalues = np.linalg.eigvalsh(self.scatter / scale[:, None] / scale)[::-1]
+        leading = _leading_and_next(eigenvalues, n_components)
+        return float(_angle_errors(leading, EPS * eigenvalues[:1]).max())
 
     def without(
         self, test_sets: IntArray, scale: FloatArray, n_components: int

@@ -18,6 +18,7 @@ from fastcv.fold_stats.moments import FoldMoments
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.links import IDENTITY
 from fastcv.models.pcr.components import (
+    Decompose,
     RankOneDowndate,
     RegressionData,
     ScatterDowndate,
@@ -26,7 +27,7 @@ from fastcv.models.pcr.components import (
     decompose_by_svd,
     with_extra_components,
 )
-from fastcv.models.pcr.regression import PathPredictions, RegressionPath
+from fastcv.models.pcr.regression import TOLERANCE, PathPredictions, RegressionPath
 from fastcv.models.pcr.spec import PCR
 
 # A variance within this factor of the scaler's test for a constant column could go either way.
@@ -58,6 +59,10 @@ class _PCRSolver:
         if task.scaler and task.scaler.scales:
             self.scaler_moments = FoldMoments(task.rows, task.scaler.weight)
         self.downdate = self._make_downdate()
+        self.decompose: Decompose = decompose_by_gram
+        if isinstance(self.downdate, ScatterDowndate) and self._scatter_is_too_inexact():
+            self.downdate = None
+            self.decompose = decompose_by_svd
 
     def _make_downdate(self) -> RankOneDowndate | ScatterDowndate | None:
         """Return what finds a fold's components from sums over all rows, or None if nothing can.
@@ -74,6 +79,21 @@ class _PCRSolver:
         if n_rows > n_columns:
             return ScatterDowndate(self.data)
         return None
+
+    def _scatter_is_too_inexact(self) -> bool:
+        """Return whether the scatter matrix of all rows already loses too many digits.
+
+        Nearly every fold would then need its own SVD after its downdate.
+        """
+        assert isinstance(self.downdate, ScatterDowndate)
+        n_components = self.path.n_components_needed(self.folds.n_rows - 1)
+        return self.downdate.angle_error(self._overall_scale(), n_components) > TOLERANCE
+
+    def _overall_scale(self) -> FloatArray:
+        """Return what the fit on all rows divides the columns by, (columns or 1,)."""
+        if self.scaler_moments is None:
+            return np.ones(1)
+        return np.asarray(np.sqrt(self.scaler_moments.overall.squared_scales()[0]))
 
     def batches(self) -> Iterator[Batch]:
         """Yield every fold's results. Small blocks are joined, as each batch has a fixed cost."""
@@ -130,29 +150,30 @@ class _PCRSolver:
         if n_components == 0:
             return self._all_untrusted(test_sets)
         scales, has_sure_scales = self._fold_scales(block)
-        from_rows = partial(components_from_rows, self.data, n_components=n_components)
 
-        if self.downdate is None:  # the block is then a single fold
-            components = from_rows(
-                train=folds.train(block[0]),
-                test=test_sets[0],
-                scale=scales[0],
-                decompose=decompose_by_gram,
-            )
-        else:
-            components = self.downdate.without(test_sets, scales, n_components)
-        predictions = path.predict(components)
-
-        is_trusted = predictions.trusted[path.possible(n_train)].all(axis=0)
-        for position in np.flatnonzero(has_sure_scales & ~is_trusted):
-            components = from_rows(
+        def from_rows(position: int, decompose: Decompose) -> PathPredictions:
+            count = n_components
+            if decompose is decompose_by_svd:
+                count = with_extra_components(self.data, n_components, n_train)
+            components = components_from_rows(
+                self.data,
                 train=folds.train(block[position]),
                 test=test_sets[position],
                 scale=scales[position],
-                n_components=with_extra_components(self.data, n_components, n_train),
-                decompose=decompose_by_svd,
+                n_components=count,
+                decompose=decompose,
             )
-            retry = path.predict(components)
+            return path.predict(components)
+
+        if self.downdate is None:  # the block is then a single fold
+            predictions = from_rows(0, self.decompose)
+        else:
+            predictions = path.predict(self.downdate.without(test_sets, scales, n_components))
+
+        is_trusted = predictions.trusted[path.possible(n_train)].all(axis=0)
+        may_improve = has_sure_scales & (self.decompose is not decompose_by_svd)
+        for position in np.flatnonzero(may_improve & ~is_trusted).tolist():
+            retry = from_rows(position, decompose_by_svd)
             predictions.values[:, position] = retry.values[:, 0]
             predictions.trusted[:, position] = retry.trusted[:, 0]
             predictions.leverage[position] = retry.leverage[0]
@@ -198,15 +219,12 @@ class _PCRSolver:
         n_components = path.n_components_needed(n_train=len(rows))
         if n_components == 0:
             return None
-        scale = np.ones(1)
-        if self.scaler_moments is not None:
-            scale = np.sqrt(self.scaler_moments.overall.squared_scales()[0])
         from_rows = partial(
             components_from_rows,
             data,
             train=rows,
             test=rows,
-            scale=scale,
+            scale=self._overall_scale(),
             n_components=n_components,
         )
         if isinstance(self.downdate, RankOneDowndate):

@@ -27,8 +27,10 @@ _WHOLE_MATRIX_ROWS = 3000
 _WHOLE_MATRIX_FOLDS = 200
 # Working sets evaluate each pair on all rows, which so many classes never repay.
 _MANY_CLASSES = 5
-# A dense matrix is read as a sparse one if it has more columns and a smaller share of nonzeros.
-_FEW_COLUMNS = 200
+# A dense matrix is read as a sparse one if its rows' products take at most 200 MB, and it has
+# more columns and a smaller share of nonzeros than these.
+_PRODUCT_ROWS = 5000
+_FEW_COLUMNS = 100
 _SPARSE_SHARE = 0.1
 # That share is judged from about this many rows.
 _SAMPLE_ROWS = 50
@@ -41,13 +43,13 @@ _STORED_SECONDS = 2e-10
 _COPY_SECONDS = 1e-9
 _MAP_SECONDS = 5e-9
 # Solving from nothing, for each entry. A regression has more free variables.
-_CLASSIFIER_SECONDS = 9e-9
-_REGRESSION_SECONDS = 3e-8
+_CLASSIFIER_SECONDS = 1.2e-8
+_REGRESSION_SECONDS = 4e-8
 # The share of that which a fold takes from the fit on all rows: with one row held out, or many.
 _SINGLE_ROW_SHARE = 0.1
 _WARM_SHARE = 0.7
 # The share of the entries that working sets form.
-_WORKING_SHARE = 0.6
+_WORKING_SHARE = 0.8
 # Starting on one pair of classes: in compiled code, and from Python.
 _COMPILED_CALL_SECONDS = 1.5e-5
 _PYTHON_CALL_SECONDS = 4e-4
@@ -84,7 +86,7 @@ def keeps_row_products(workload: Workload) -> bool:
         return False
     if workload.is_sparse:
         return True
-    is_small_and_wide = workload.n_rows <= _WHOLE_MATRIX_ROWS and workload.n_columns > _FEW_COLUMNS
+    is_small_and_wide = workload.n_rows <= _PRODUCT_ROWS and workload.n_columns > _FEW_COLUMNS
     return is_small_and_wide and nonzero_share(workload) < _SPARSE_SHARE
 
 

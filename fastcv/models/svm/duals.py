@@ -25,6 +25,10 @@ TOLERANCE = 1e-11
 """The allowed violation of optimality, in the target's units: far below libsvm's rounding."""
 # The rows that a working set starts from when nothing is known, and gains at least in a round.
 _FIRST_ROWS = 1000
+# A working set with over this share of the training rows takes them all, if there are no more than
+# so many (160 MB). That is twice as quick as adding the last few in rounds.
+_WHOLE_SET_SHARE = 0.6
+_WHOLE_SET_ROWS = 4500
 # The multiples of this number spread evenly over [0, 1), modulo 1.
 _GOLDEN_RATIO = 0.618034
 # What a bound of 0 is raised to as a divisor, so that its x of 0 stays 0.
@@ -136,6 +140,20 @@ class DualProblem:
         else:
             margin_gap = _gaps_of_even_sample(bounds[0])
         row_limit = max_rows(n_threads)
+        trains = (bounds > 0).any(axis=0)
+        if 0 < np.count_nonzero(trains) <= min(_WHOLE_SET_ROWS, row_limit):
+            is_working = margin_gap < band
+            if is_working[trains].mean() > _WHOLE_SET_SHARE:
+                margin_gap = np.full(len(trains), -1.0)
+            elif len(bounds) == 1 and not start.relative_x.any():
+                # A fit on the sample alone tells how many rows are near the margin.
+                pilot = self.solve_by_working_sets(
+                    kernels, bounds * is_working, start, band, workers, n_threads
+                )
+                if pilot.relative_x.any() and np.isfinite(pilot.values).all():
+                    return self.solve_by_working_sets(
+                        kernels, bounds, pilot, band, workers, n_threads
+                    )
         tolerance = TOLERANCE * self.target_scale
         options = [self.epsilon, tolerance, band, self._margin_width, _FIRST_ROWS, row_limit]
         _, n_rows, n_columns = kernels.rows.shape

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
+from statistics import fmean
 
 from fastcv.models.contract import Workload
 from fastcv.models.svm.costs import nonzero_share
@@ -17,26 +17,25 @@ _VECTOR_SECONDS = 2e-8
 # For each stored entry: in a factored step's three passes, dense and sparse, and in one product.
 _DENSE_PASSES_SECONDS = 7e-10
 _SPARSE_PASSES_SECONDS = 3e-9
-_PRODUCT_SECONDS = 8e-10
+_PRODUCT_SECONDS = 1e-9
 # Starting on a sparse row costs as much as this many entries.
-_ENTRIES_PER_ROW_START = 5
+_ENTRIES_PER_ROW_START = 10
 # For each multiply-add of a Gram matrix or its factor, and for each of their entries.
-_DENSE_GRAM_SECONDS = 3e-11
+_DENSE_GRAM_SECONDS = 4e-11
 _SPARSE_GRAM_SECONDS = 5e-9
-_GRAM_ENTRY_SECONDS = 6e-9
+_GRAM_ENTRY_SECONDS = 1.2e-8
 # For each entry of an array of leave-one-out folds by coefficients, or by rows near the margin.
 _BATCH_ENTRY_SECONDS = 1e-8
 # For each entry of a design that is made: by a map, or from a dense matrix with many zeros.
 _DESIGN_SECONDS = 2e-9
 
-# Newton's steps from zero, and from the fit on all rows, and the products with H in each.
+# Newton's steps from zero, and from the fit on all rows.
 _COLD_STEPS = 9
-_WARM_STEPS = 5
+_WARM_STEPS = 6
 _SINGLE_ROW_STEPS = 2
-_SPARSE_PRODUCTS = 9
-_DENSE_PRODUCTS = 60  # dense columns are correlated, as a rule
-# An iterative step's other work, in passes over all rows.
-_PASSES_PER_STEP = 2
+# An iterative step's passes over all rows at C = 1. Dense columns are correlated, and take more.
+_SPARSE_STEP_PASSES = 9
+_DENSE_STEP_PASSES = 80
 # The share of rows inside the margin, for two classes. It falls about as the root of their number.
 _ACTIVE_SHARE = 0.7
 # A fit on all rows saves a factored fold half of its work, and an iterative one a fifth.
@@ -127,10 +126,8 @@ def iterative_route(workload: Workload) -> Route:
     # Maps are taken to keep X's zeros. Where they centre its columns, the budget ends the route.
     density = nonzero_share(workload)
     n_entries = density * n_cells
-    n_products = _SPARSE_PRODUCTS + density * _DENSE_PRODUCTS
-    n_products *= np.mean([max(model.C, 0.1) ** 0.4 for model in workload.models])
-    active_share = _ACTIVE_SHARE / count_outputs(workload) ** 0.5
-    n_passes = float(_PASSES_PER_STEP + 2 * n_products * active_share)
+    n_passes = _SPARSE_STEP_PASSES + density * _DENSE_STEP_PASSES
+    n_passes *= fmean(max(model.C, 0.1) ** 0.4 for model in workload.models)
     step = sparse_pass(n_rows, n_entries + n_rows).repeated(n_passes)
     n_read = 4 * n_entries if _stays_sparse(workload) else n_cells + 8 * n_entries
     design = Cost(_DESIGN_SECONDS * n_read, 40 * n_entries)

@@ -20,6 +20,8 @@ _FEW_ENTRIES = 10
 _DIAGONAL_SHARE = 0.03
 # Coordinate descent runs to this part of the tolerance, from where one short step is left.
 _DESCENT_GOAL = 0.3
+# Its visit to a row, in a shuffled order, takes as long as this many reads in order.
+_DESCENT_ROW_READS = 4
 # Each call of the kernel takes up to thousands of products with H, and one call is usual.
 _MAX_CALLS = 100
 
@@ -70,7 +72,7 @@ class IterativeDesign(Design):
             _DESCENT_GOAL * self._task.rtol / self.norms.max(),
             entries=self.Z.nnz,
         )
-        self._spend(2 * n_read)
+        self._spend(_DESCENT_ROW_READS * n_read)
         return beta
 
     def _spend(self, n_rows_read: int) -> None:
