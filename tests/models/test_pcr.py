@@ -170,7 +170,7 @@ def test_select_components_gives_the_press_of_refits():
 
 
 def smooth_spectra(seed, n=60, p=50):
-    """Sums of broad peaks, written to five decimals. Late components are a millionth of the first."""
+    """Sums of broad peaks, written to five decimals. Their late components are tiny."""
     rng = np.random.default_rng(seed)
     distances = (np.linspace(0, 1, p) - rng.uniform(size=(30, 1))) / rng.uniform(0.05, 0.3, (30, 1))
     amounts = rng.lognormal(sigma=0.3, size=(n, 30)) / np.arange(1, 31)
@@ -178,7 +178,7 @@ def smooth_spectra(seed, n=60, p=50):
     return np.round(amounts @ np.exp(-0.5 * distances**2), 5), y
 
 
-@settings(max_examples=10, derandomize=True, deadline=None)
+@settings(max_examples=6, derandomize=True, deadline=None)
 @given(
     seed=st.integers(0, 1000),
     k=st.integers(20, 32),

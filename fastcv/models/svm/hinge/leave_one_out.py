@@ -103,7 +103,8 @@ class NearMargin:
         # Folds that move β about as far need the same rows, so they share a batch.
         leverage = self._active_curvature[rows] * self._norms[rows] ** 2
         radii = leverage * self._shortfall[rows] / (self._norms[rows] * (1 - leverage))
-        batches = split_evenly(np.argsort(radii), _BATCH_FOLDS)
+        # Maps are fitted for folds in increasing order.
+        batches = [np.sort(batch) for batch in split_evenly(np.argsort(radii), _BATCH_FOLDS)]
         values = np.empty(len(folds))
 
         def solve_batch(batch: IntArray) -> None:
