@@ -10,7 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastcv
-from benchmarks import peers
+from benchmarks import datasets, peers
+from fastcv.compat.versions import sklearn_is_at_least
 
 SCORING = "neg_mean_squared_error"
 
@@ -46,3 +47,28 @@ def test_spectra(race, data_folder, name, scaled):
     table = pd.read_csv(data_folder / f"{name}.csv").to_numpy()
     work = f"LOO, 20 components, {name}" + ", with a scaler" * scaled
     race_loo(race, work, pcr(scaled), table[:, 1:], table[:, 0], len(table))
+
+
+def press_by_svds(X, y, n_components):
+    """Leave-one-out PRESS for 1, 2, ... components, from one SVD for each fold."""
+    cutoff = LinearRegression().tol if sklearn_is_at_least(1, 9) else 0.0
+    press = np.zeros(n_components)
+    for train, (row,) in LeaveOneOut().split(X):
+        centre = X[train].mean(axis=0)
+        mean = y[train].mean()
+        left, singular_values, axes = np.linalg.svd(X[train] - centre, full_matrices=False)
+        slopes = (y[train] - mean) @ left / singular_values
+        slopes[singular_values <= cutoff * singular_values[0]] = 0.0
+        predictions = mean + np.cumsum(axes @ (X[row] - centre) * slopes)[:n_components]
+        press += (predictions - y[row]) ** 2
+    return press
+
+
+def test_selecting_among_late_components(race):
+    X, y = datasets.spectra(215, 100)
+    race(
+        "`select_components`, LOO, up to 50 components, smooth spectra of 215 × 100",
+        lambda: fastcv.select_components(pcr(), X, y, max_components=50),
+        lambda: peers.Peer("one SVD per fold", peers.at_best(lambda: press_by_svds(X, y, 50))),
+        lambda ours: np.abs(ours.press[1:] / press_by_svds(X, y, 50) - 1).max(),
+    )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import model_selection as ms
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler, scale
+from sklearn.preprocessing import OneHotEncoder, StandardScaler, scale
 from sklearn.svm import SVC, SVR, LinearSVC
 
 import fastcv
@@ -45,6 +45,51 @@ def test_regression(race):
 def test_the_squared_hinge(race, load):
     model = make_pipeline(StandardScaler(), LinearSVC())
     against(race, "Scaler + `LinearSVC`, LOO, wdbc", model, *load("wdbc"), tolerance=1e-5)
+
+
+def test_many_classes(race):
+    model = make_pipeline(StandardScaler(), SVC())
+    X, y = datasets.embeddings(1000, 384, 50)
+    work = "Scaler + `SVC`, 5-fold, embeddings of 1,000 × 384, 50 classes"
+    against(race, work, model, X, y, ms.StratifiedKFold(5), tolerance=1e-4)
+
+
+@pytest.mark.parametrize(("model", "tolerance"), [(SVC(), 1e-4), (LinearSVC(), 1e-6)], ids=str)
+def test_sparse_text(race, model, tolerance):
+    X, y = datasets.tf_idf(1500, 5000)
+    work = f"`{type(model).__name__}`, 5-fold, tf-idf of 1,500 × 5,000"
+    against(race, work, model, X, y, ms.StratifiedKFold(5), tolerance=tolerance)
+
+
+def test_the_squared_hinge_on_many_levels(race):
+    codes, target = datasets.zipf_codes(10_000, 1000)
+    y = target > 0
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LinearSVC())
+    cv = ms.StratifiedKFold(5)
+    race(
+        "One-hot of 1,000 levels + `LinearSVC`, 5-fold by `evaluate`, 10,000 rows",
+        lambda: fastcv.evaluate(model, codes, y, cv=cv),
+        lambda: peers.loop(model, codes, y, cv),
+        lambda _: peers.verified_gap(model, codes, y, 5, cv=cv),
+    )
+
+
+def test_the_growth_of_the_squared_hinge(race):
+    model = make_pipeline(StandardScaler(), LinearSVC())
+    X, y = datasets.classes(50_000, 20, 2)
+
+    def loo(n_rows):
+        return fastcv.cross_val_score(model, X[:n_rows], y[:n_rows], cv=LOO)
+
+    race(
+        "Scaler + `LinearSVC`, LOO, 50,000 × 20",
+        lambda: loo(50_000),
+        lambda: peers.Peer(
+            "a tenth of the rows", peers.best_seconds(lambda: loo(5000)), unit="times"
+        ),
+        lambda _: peers.verified_gap(model, X, y, 3, cv=LOO),
+        table="growth",
+    )
 
 
 def test_a_search(race, load):

@@ -181,7 +181,7 @@ def _rows_cost(workload: Workload) -> Cost:
     if not _dense_columns(workload):
         n_stored = nonzero_share(workload) * workload.n_columns
         each_entry = _ENTRY_SECONDS + _STORED_SECONDS * n_stored
-        return Cost(n_rows**2 * each_entry, 8 * n_rows**2)
+        return Cost(n_rows**2 * each_entry, 16 * n_rows**2)  # with a kernel matrix beside them
     n_numbers = n_rows * workload.n_columns
     n_copies = 0 if workload.n_source_columns is None else len(workload.folds)
     return Cost(_MAP_SECONDS * n_numbers * n_copies, 24 * n_numbers)

@@ -22,7 +22,7 @@ from fastcv.blocks.interrupts import interruptibly
 from fastcv.blocks.workers import Workers
 from fastcv.errors import Declined
 from fastcv.models.contract import Task, Workload
-from fastcv.models.svm.costs import keeps_row_products
+from fastcv.models.svm.costs import keeps_row_products, max_rows
 from fastcv.models.svm.kernels import working_set
 from fastcv.models.svm.sparse_rows import as_sparse, row_products
 from fastcv.models.svm.spec import SupportVectors
@@ -182,6 +182,8 @@ class _SparseKernels(TaskKernels):
 
     def __init__(self, task: Task[SupportVectors]) -> None:
         super().__init__(task)
+        if task.rows.n_rows > max_rows(1):
+            raise Declined("the products of so many sparse rows won't fit in memory")
         X = as_sparse(task.rows.X)
         self._products = row_products(X, task.rows.workers)
         self._row_sums = X @ np.ones(X.shape[1])

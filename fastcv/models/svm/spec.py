@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from fastcv.errors import Declined
@@ -96,8 +95,6 @@ class SupportVectors(Model):
         handled = [Feature.WEIGHTS, Feature.MAPS, Feature.SPARSE_CODES]
         if self.kernel != "precomputed":
             handled.append(Feature.SPARSE)
-        if sparse.issparse(job.X) and job.n_rows > costs.max_rows(costs.MATRIX_COPIES):
-            return "the products of so many sparse rows with each other won't fit in memory"
         if self.class_weight is None:
             handled.append(Feature.SEPARATE_TARGETS)
         return job.beyond(*handled)
