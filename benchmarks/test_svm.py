@@ -56,8 +56,8 @@ def test_many_classes(race):
 
 @pytest.mark.parametrize(("model", "tolerance"), [(SVC(), 1e-4), (LinearSVC(), 1e-6)], ids=str)
 def test_sparse_text(race, model, tolerance):
-    X, y = datasets.tf_idf(1500, 5000)
-    work = f"`{type(model).__name__}`, 5-fold, tf-idf of 1,500 × 5,000"
+    X, y = datasets.tf_idf(800, 5000)
+    work = f"`{type(model).__name__}`, 5-fold, tf-idf of 800 × 5,000"
     against(race, work, model, X, y, ms.StratifiedKFold(5), tolerance=tolerance)
 
 

@@ -184,7 +184,7 @@ class ScatterDowndate(_SumsOfAllRows):
 
     def angle_error(self, scale: FloatArray, n_components: int) -> float:
         """Return the largest error in the leading axes of all rows, with columns over `scale`."""
-        eigenvalues = np.linalg.eigvalsh(self.scatter / scale[:, None] / scale)[::-1]
+        eigenvalues = np.asarray(np.linalg.eigvalsh(self.scatter / scale[:, None] / scale))[::-1]
         leading = _leading_and_next(eigenvalues, n_components)
         return float(_angle_errors(leading, EPS * eigenvalues[:1]).max())
 

@@ -144,7 +144,7 @@ class DualProblem:
         if 0 < np.count_nonzero(trains) <= min(_WHOLE_SET_ROWS, row_limit):
             is_working = margin_gap < band
             if is_working[trains].mean() > _WHOLE_SET_SHARE:
-                margin_gap = np.full(len(trains), -1.0)
+                margin_gap = np.full_like(margin_gap, -1.0)
             elif len(bounds) == 1 and not start.relative_x.any():
                 # A fit on the sample alone tells how many rows are near the margin.
                 pilot = self.solve_by_working_sets(
