@@ -9,34 +9,30 @@ kernel alone is formed.
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, indices
 from fastcv.blocks.interrupts import interruptibly
-from fastcv.blocks.memory import memory_limit
 from fastcv.blocks.workers import Workers
 from fastcv.errors import Declined
+from fastcv.models.svm.costs import max_rows
 from fastcv.models.svm.kernel_function import KernelFunctions
 from fastcv.models.svm.kernels import dual, working_set
 
-# The allowed violation of optimality, in the target's units: far below libsvm's rounding.
-_TOLERANCE = 1e-11
+TOLERANCE = 1e-11
+"""The allowed violation of optimality, in the target's units: far below libsvm's rounding."""
 # The rows that a working set starts from when nothing is known, and gains at least in a round.
 _FIRST_ROWS = 1000
+# A working set with over this share of the training rows takes them all, if there are no more than
+# so many (160 MB). That is twice as quick as adding the last few in rounds.
+_WHOLE_SET_SHARE = 0.6
+_WHOLE_SET_ROWS = 4500
 # The multiples of this number spread evenly over [0, 1), modulo 1.
 _GOLDEN_RATIO = 0.618034
 # What a bound of 0 is raised to as a divisor, so that its x of 0 stays 0.
 _TINY_BOUND = 1e-300
-
-_cached_memory_limit = functools.cache(memory_limit)
-
-
-def max_rows(n_copies: int) -> float:
-    """Return the rows of a float64 kernel matrix of which `n_copies` take half of the memory."""
-    return np.sqrt(_cached_memory_limit() / (16 * n_copies))
 
 
 @dataclass(frozen=True)
@@ -114,7 +110,7 @@ class DualProblem:
             bounds_by_fold,
             relative_start,
             cached_x_and_Kx,
-            _TOLERANCE * self.target_scale,
+            TOLERANCE * self.target_scale,
             entries=len(bounds_by_fold) * K.size,
         )
         return DualSolution(
@@ -144,7 +140,21 @@ class DualProblem:
         else:
             margin_gap = _gaps_of_even_sample(bounds[0])
         row_limit = max_rows(n_threads)
-        tolerance = _TOLERANCE * self.target_scale
+        trains = (bounds > 0).any(axis=0)
+        if 0 < np.count_nonzero(trains) <= min(_WHOLE_SET_ROWS, row_limit):
+            is_working = margin_gap < band
+            if is_working[trains].mean() > _WHOLE_SET_SHARE:
+                margin_gap = np.full_like(margin_gap, -1.0)
+            elif len(bounds) == 1 and not start.relative_x.any():
+                # A fit on the sample alone tells how many rows are near the margin.
+                pilot = self.solve_by_working_sets(
+                    kernels, bounds * is_working, start, band, workers, n_threads
+                )
+                if pilot.relative_x.any() and np.isfinite(pilot.values).all():
+                    return self.solve_by_working_sets(
+                        kernels, bounds, pilot, band, workers, n_threads
+                    )
+        tolerance = TOLERANCE * self.target_scale
         options = [self.epsilon, tolerance, band, self._margin_width, _FIRST_ROWS, row_limit]
         _, n_rows, n_columns = kernels.rows.shape
         relative_x, values, intercept_ranges, is_flat = interruptibly(
@@ -182,7 +192,7 @@ class DualProblem:
     def _is_wide(self, intercept_ranges: FloatArray) -> BoolArray:
         """Return which ranges of intercepts, (folds, 2), are wider than the solver's error."""
         widths = intercept_ranges[:, 1] - intercept_ranges[:, 0]
-        return widths > working_set.RANGE_TOLERANCES * _TOLERANCE * self.target_scale
+        return widths > working_set.RANGE_TOLERANCES * TOLERANCE * self.target_scale
 
 
 def _gaps_of_even_sample(bounds: FloatArray) -> FloatArray:
