@@ -97,15 +97,15 @@ class Products:
         Z[:, -1] = self.has_intercept
         return ExactRows(Z, np.append(self.scales, 1.0))
 
-    def longest_squared_row(self, is_counted: Array) -> float:
-        """Return an upper bound on any row's sum of squares in the counted columns of X."""
+    def squared_row_lengths(self, is_counted: Array) -> FloatArray:
+        """Return upper bounds on the rows' sums of squares in the counted columns, (rows,)."""
         counted = np.append(is_counted, False).astype(np.float32)
         if self.is_sparse:
-            return float((self._sparse.power(2) @ counted).max())
+            return self._sparse.power(2) @ counted
         by_chunk = self._on_chunks(lambda at: (np.square(self.single[at]) @ counted,))
-        longest = np.concatenate([squares for (squares,) in by_chunk]).max()
+        rounded = np.concatenate([squares for (squares,) in by_chunk], dtype=np.float64)
         rounding = (len(counted) + 2) * float(np.finfo(np.float32).eps)
-        return float(longest) * (1 + rounding) + len(counted) * _SMALLEST_SQUARE
+        return rounded * (1 + rounding) + len(counted) * _SMALLEST_SQUARE
 
     def columns(self, chosen: IntArray) -> FloatArray:
         """Return the chosen columns of Z in float64, as a dense matrix of (rows, chosen)."""

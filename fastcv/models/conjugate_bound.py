@@ -69,18 +69,21 @@ class PredictorBound:
         if len(large):
             width = len(large) + int(products.has_intercept)
             self._large_design = design(products.columns(large), mean[large], width)
-        self._longest_squared_row = products.longest_squared_row(~is_large)
+        self._squared_lengths = products.squared_row_lengths(~is_large)
+        self._longest_squared_row = self._squared_lengths.max()
 
     def at(self, rows: BatchRows, gradient: FloatArray, penalties: FloatArray) -> Bound:
         """Return the bound where the rows now are. `penalties` is (folds, 1, columns + 1)."""
-        squared_slopes, free_hessian = rows.add_up(self._sums)
-        longest_rows = np.sqrt(self._longest_squared_row / penalties[:, 0, :-1].min(axis=1))
+        squared_slopes, squared_terms, trace, free_hessian = rows.add_up(self._sums)
+        least_penalty = penalties[:, 0, :-1].min(axis=1)
+        longest_rows = np.sqrt(self._longest_squared_row / least_penalty)
         if self._n_predictors > 1:
             min_curvature, max_curvature = _curvatures_of_contrasts(free_hessian)
+            trace = max_curvature * self._longest_squared_row
         else:
-            min_curvature = max_curvature = free_hessian[:, -1, -1]
+            min_curvature = free_hessian[:, -1, -1]
         # The penalised coefficients can cancel part of a move of the others, by up to this factor.
-        slack = 1 + longest_rows * np.sqrt(max_curvature)
+        slack = 1 + np.sqrt(trace / least_penalty)
         scaled_gradient = gradient[..., :-1] / penalties[..., :-1]
         if len(self._large_columns):
             free_move, free_gradient = self._large_column_terms(
@@ -95,28 +98,33 @@ class PredictorBound:
             free_gradient = np.zeros(len(longest_rows))
 
         max_move = longest_rows + free_move
-        rounding = 4 * EPS * max_move**2 * np.sqrt(squared_slopes)
+        size_of_terms = np.sqrt(squared_terms / least_penalty) + free_move * np.sqrt(squared_slopes)
+        rounding = 4 * EPS * max_move * size_of_terms
         penalised_norm = np.sqrt(fold_dot(scaled_gradient, gradient[..., :-1]))
         first_order = max_move * (penalised_norm + free_gradient) + rounding
         margin = 1 - self._steepness * first_order
         return Bound(np.where(margin > 0, first_order / margin, np.inf), first_order, rounding)
 
     def _sums(self, block: RowBlock) -> Sums:
-        """Return a block's sum of squared weighted slopes, and its Hessian in the free columns.
+        """Return four sums over a block's rows, each with the folds on its first axis.
 
-        With one predictor those are the large columns and then a column of ones. With several they
-        are the intercepts, whose couplings stand for their Hessian.
+        They are the squared weighted slopes, the same times the rows' squared lengths, the trace of
+        the Hessian in the penalised columns, and the Hessian in the free ones. With one predictor
+        those are the large columns and then a column of ones. With several they are the intercepts,
+        whose couplings stand for their Hessian, and the trace is left at 0.
         """
-        slopes = block.slopes
-        squared_slopes = np.einsum("fj,fj->f", (slopes * slopes).sum(axis=1), block.weights**2)
+        lengths = self._squared_lengths[block.design.rows]
+        squares = (block.slopes * block.slopes).sum(axis=1) * block.weights**2
+        of_slopes = squares.sum(axis=1), squares @ lengths
         if self._n_predictors > 1:
-            return squared_slopes, block.class_couplings()
+            return *of_slopes, np.zeros(len(squares)), block.class_couplings()
         weighted = block.curvatures * block.weights[:, None]
+        trace = weighted[:, 0] @ lengths
         if not len(self._large_columns):
-            return squared_slopes, weighted.sum(axis=2, keepdims=True)
+            return *of_slopes, trace, weighted.sum(axis=2, keepdims=True)
         Z = np.ones((len(block.design.rows), len(self._large_columns) + 1))
         Z[:, : self._large_design.shape[1]] = self._large_design[block.design.rows]
-        return squared_slopes, (Z.T * weighted) @ Z
+        return *of_slopes, trace, (Z.T * weighted) @ Z
 
     def _large_column_terms(
         self, hessian: FloatArray, gradient: FloatArray, penalties: FloatArray, slack: FloatArray

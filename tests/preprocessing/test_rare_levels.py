@@ -16,6 +16,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from fastcv.blocks import rows
 from fastcv.models import each_fold
 from fastcv.models.ridge import whitening
+from fastcv.models.ridge.sparse_gram import SparseGram
 from fastcv.routes import RouteName, planning
 from tests.preprocessing.tables import MEDIAN, SPLITTERS, check
 
@@ -82,6 +83,22 @@ def test_a_fold_that_is_solved_alone_gets_a_sparse_matrix(
         check_behind_steps(model, X, y[complete], folds, engine, most_rescued=1)
     assert matrices
     assert all(sparse.issparse(matrix) for matrix in matrices)
+
+
+@pytest.mark.parametrize("has_intercept", [True, False])
+def test_a_small_alpha_is_solved_from_a_sparse_gram_matrix(monkeypatch, has_intercept):
+    solved = []
+    real = SparseGram.solve
+
+    def record(*arguments, **options):
+        solved.append(real(*arguments, **options))
+        return solved[-1]
+
+    monkeypatch.setattr(SparseGram, "solve", record)
+    model = Ridge(1e-3, fit_intercept=has_intercept)
+    with planning(forced=[RouteName.MAPPED_MATRICES, RouteName.CONJUGATE_GRADIENTS]):
+        check_behind_steps(model, FRAME, QUANTITY, "k-fold", "ridge")
+    assert len(solved) == 5
 
 
 @pytest.mark.parametrize("folds", ["k-fold", "time series"])

@@ -24,6 +24,8 @@ _REFIT_SECONDS = 10e-9
 _CONVERSION_SECONDS = 7e-9
 _FOLD_SECONDS = 5e-9
 _LEAVE_ONE_OUT_SECONDS = 40e-9
+# For each entry of a fold's dense mapped matrix: making it, and checking how it is rounded.
+_MAPPING_SECONDS = 25e-9
 # A sparse matrix keeps a float64 and a column number for each entry.
 _ENTRY_BYTES = 16
 
@@ -81,6 +83,8 @@ class CountingBayes(Model):
         """Estimate a pass over the entries for each fold or, under leave-one-out, each alpha."""
         folds = workload.folds
         seconds_per_entry = _FOLD_SECONDS * len(folds)
+        if workload.n_source_columns is not None:
+            seconds_per_entry += _MAPPING_SECONDS * len(folds)
         if (
             folds.complementary
             and folds.test_sets.single_rows

@@ -1,9 +1,9 @@
-"""Picks each row's few smallest distances, in one pass."""
+"""The inner loops of a search by brute force."""
 
 import numpy as np
 
 from fastcv.arrays import Array
-from fastcv.kernels.compiler import Matrix, Vector, kernel
+from fastcv.kernels.compiler import Indices, Matrix, Vector, kernel
 
 # Keys are compared with the largest kept one so many at a time, in vector instructions.
 _RUN = 16
@@ -43,3 +43,26 @@ def smallest_keys(terms: Matrix, offsets: Vector, count: int) -> Array:
                 kept[rank] = key
                 positions[row, rank] = position
     return positions
+
+
+@kernel
+def sparse_products(
+    starts: Indices,
+    columns: Indices,
+    values: Vector,
+    column_starts: Indices,
+    points: Indices,
+    point_values: Vector,
+    n_points: int,
+) -> Array:
+    """Return each row's product with each point, (rows, points).
+
+    The first three arguments are the rows in CSR form, and the next three the points in CSC form.
+    """
+    products = np.zeros((starts.shape[0] - 1, n_points))
+    for row in range(products.shape[0]):
+        for entry in range(starts[row], starts[row + 1]):
+            column = columns[entry]
+            for other in range(column_starts[column], column_starts[column + 1]):
+                products[row, points[other]] += values[entry] * point_values[other]
+    return products

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from fastcv.arrays import EPS, FloatArray, IntArray, row_norms
+from fastcv.arrays import EPS, FloatArray, IntArray, indices, row_norms
 from fastcv.blocks.rows import DenseOrSparse
 from fastcv.errors import Declined
 from fastcv.fold_stats.sparsity import is_worth_skipping_zeros
 from fastcv.models.contract import Task
-from fastcv.models.neighbours.kernels import smallest_keys
+from fastcv.models.neighbours.kernels import smallest_keys, sparse_products
 from fastcv.models.neighbours.spec import MAX_TREE_COLUMNS, Neighbours
 from fastcv.models.neighbours.stretch import MAX_STRETCH, typical_rows
 
@@ -103,6 +105,11 @@ def _lengths(vectors: DenseOrSparse, power: float) -> FloatArray:
     return np.linalg.norm(vectors, power, axis=1)
 
 
+def _compressed(matrix: sparse.sparray) -> tuple[IntArray, IntArray, FloatArray]:
+    """Return the three arrays of a CSR or CSC matrix, in the types that kernels take."""
+    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data
+
+
 class NeighbourIndex:
     """Finds the nearest of some rows, among which a row may be repeated."""
 
@@ -132,8 +139,15 @@ class NeighbourIndex:
             distances, positions = self.tree.query(X, count, p=self._power)
             return distances.reshape(-1, count), positions.reshape(-1, count)
         positions = self._nearest_by_brute_force(X, count)
-        distances = [_lengths(self._points[rank] - X, self._power) for rank in positions.T]
-        return np.column_stack(distances), positions
+        if isinstance(X, np.ndarray):
+            by_rank = [_lengths(self._points[rank] - X, self._power) for rank in positions.T]
+            return np.column_stack(by_rank), positions
+        differences = self._points[positions.ravel()] - X[indices(X.shape[0]).repeat(count)]
+        return _lengths(differences, self._power).reshape(-1, count), positions
+
+    @cached_property
+    def _points_by_column(self) -> tuple[IntArray, IntArray, FloatArray]:
+        return _compressed(sparse.csc_array(self._points))
 
     def _nearest_by_brute_force(self, X: DenseOrSparse, count: int) -> IntArray:
         """Return the positions of the nearest rows, by a sort key of `terms + offsets`."""
@@ -145,7 +159,8 @@ class NeighbourIndex:
             if isinstance(X, np.ndarray):
                 terms = (-2 * X) @ self._points.T
             else:
-                terms = (self._points @ (-2 * X).T.toarray(order="C")).T
+                queries = _compressed(-2 * X)
+                terms = sparse_products(*queries, *self._points_by_column, len(self.rows))
         if count <= _MAX_SORTED:
             return smallest_keys(np.ascontiguousarray(terms), offsets, count)
         return np.argpartition(terms + offsets, count - 1, axis=1)[:, :count]

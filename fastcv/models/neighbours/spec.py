@@ -40,7 +40,7 @@ _QUERY_SECONDS = 4e-6
 _TREE_ENTRY_SECONDS = 1.5e-9
 _BRUTE_ROW_SECONDS = 2e-9
 _BRUTE_ENTRY_SECONDS = 5e-11
-_SPARSE_ENTRY_SECONDS = 5e-10
+_SPARSE_ENTRY_SECONDS = 2e-10
 # scikit-learn's brute force takes this for each row.
 _REFIT_ROW_SECONDS = 5e-9
 # A query visits about a leaf of this many rows for each corner of the cell around it.

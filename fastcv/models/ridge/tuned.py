@@ -98,9 +98,6 @@ class TunedRidge(Model):
 
     def engine_cost(self, workload: Workload) -> Cost:
         """Estimate the cost of choosing an alpha in every fold, and of the fits with those."""
-        if workload.n_fits == 1:
-            # There is nothing to share, so the engine does a refit's work after its own set-up.
-            return Cost(_SET_UP_SECONDS) + self.refit_cost(workload)
         choosing = self._choice_cost(workload)
         if self.search:
             choosing += Cost(_SECONDS_PER_SPLIT)

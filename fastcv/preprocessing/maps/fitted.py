@@ -64,7 +64,7 @@ class FoldMaps:
         return replace(self, numbers=self._request_numbers(chosen))
 
     def fit_folds(self, chosen: IntArray) -> Map:
-        """Fit the steps on the chosen folds of the task, and return their maps.
+        """Fit the steps on the chosen folds of the task, which must increase. Return their maps.
 
         The folds that prove doubtful are remembered in `doubtful`.
         """

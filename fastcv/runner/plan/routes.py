@@ -114,8 +114,9 @@ class GroupRoutes:
         obstacle = self._obstacle_to_refits(engine_routes)
         if obstacle:
             return [*engine_routes, Route(RouteName.REFITS, obstacle=obstacle)]
-        routes = [*engine_routes, Route(RouteName.REFITS, estimates.refits())]
-        if self._engine_makes_codes_dense(model_input):
+        refits = Route(RouteName.REFITS, estimates.refits())
+        routes = [*engine_routes, refits]
+        if refits.cost.seconds < math.inf and self._engine_makes_codes_dense(model_input):
             routes.append(Route(RouteName.SPARSE_REFITS, estimates.sparse_refits()))
         return routes
 

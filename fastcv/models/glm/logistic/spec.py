@@ -73,7 +73,7 @@ class Logistic(Model):
     is_linear = True
     kinds = ("sklearn.LogisticRegression", *_STRATEGIES)
     path = ("C", "alpha")
-    compile_seconds = 9.0
+    compile_seconds = 5.0
 
     C: float = 1.0
     intercept: bool = True
