@@ -8,11 +8,13 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastcv import evaluate
 from fastcv.blocks.workers import start_workers
+from fastcv.routes import KernelState, planning
 from tests.cases import logits_of, run_python, two_classes
 
 
 def run(_=None):
-    return logits_of(evaluate(LogisticRegression(), *two_classes(3000, 8), cv="loo", n_jobs=2))
+    with planning(kernels=KernelState.LOADED):  # a new thread doesn't inherit the tests' planner
+        return logits_of(evaluate(LogisticRegression(), *two_classes(3000, 8), cv="loo", n_jobs=2))
 
 
 def blas_threads():

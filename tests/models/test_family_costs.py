@@ -51,11 +51,13 @@ def test_more_fits_are_quicker_in_the_engine(estimator, cv):
     assert 0 < engine < refits
 
 
-@pytest.mark.parametrize("n_columns", [3, 40])
-def test_neighbours_need_six_fits(n_columns):
-    for cv, is_quicker in ((KFold(5), False), (KFold(6), True), ("loo", True)):
-        engine, refits = seconds(KNeighborsClassifier(), cv, n_columns)
-        assert (engine < refits) == is_quicker
+@pytest.mark.parametrize(
+    ("n_columns", "cv", "is_quicker"),
+    [(3, KFold(5), False), (3, KFold(6), True), (3, "loo", True), (40, KFold(2), True)],
+)
+def test_neighbours_need_six_fits_unless_they_search_by_brute_force(n_columns, cv, is_quicker):
+    engine, refits = seconds(KNeighborsClassifier(), cv, n_columns)
+    assert (engine < refits) == is_quicker
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ def test_the_lasso_stops_when_its_budget_is_spent(n_columns, monkeypatch):
 @pytest.mark.parametrize("shape", [(100, 5), (100, 5000), (1000, 500), (100_000, 50)], ids=str)
 @pytest.mark.parametrize(
     "model",
-    [ElasticNet(), SparseLogistic(liblinear=True), TunedElasticNet(), TunedRidge(), PCR(5), PLS()],
+    [ElasticNet(), SparseLogistic(liblinear=True), TunedElasticNet(), PCR(5), PLS()],
     ids=lambda model: type(model).__name__,
 )
 def test_the_engine_is_estimated_to_beat_refits_of_several_folds(model, shape, n_folds):
@@ -140,3 +140,15 @@ def test_the_engine_is_estimated_to_beat_refits_of_several_folds(model, shape, n
     workload = Workload([model], folds, n_columns)
     refits = n_folds * (2e-3 + model.refit_cost(workload).seconds)
     assert 0 < model.engine_cost(workload).seconds < refits
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_quicker"), [((100, 5), True), ((100_000, 50), True), ((300, 5000), False)]
+)
+def test_tuned_ridge_is_estimated_to_beat_refits_unless_it_decomposes_twice(shape, is_quicker):
+    n_rows, n_columns = shape
+    model = TunedRidge()
+    folds = Folds.from_ids(np.arange(n_rows)[None] % 10, 10)
+    workload = Workload([model], folds, n_columns, has_scaler=True)
+    refits = 10 * (2e-3 + model.refit_cost(workload).seconds)
+    assert (model.engine_cost(workload).seconds < refits) == is_quicker

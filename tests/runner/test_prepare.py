@@ -11,10 +11,11 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Lasso, RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.svm import SVR
+from sklearn.svm import LinearSVC
 
 import fastcv
 from fastcv.routes import RouteName, planning
+from tests import naive
 from tests.cases import TABLE
 
 
@@ -57,9 +58,10 @@ def test_many_levels_are_converged_at_any_number_of_folds(model, oracle, engine,
 
 
 def test_converged_refits_keep_very_many_levels_sparse():
-    X, y = rents(900, 700)
-    model = encoded(SVR())
-    theirs = ms.cross_val_score(encoded(SVR(tol=1e-10)), X, y, cv=3)
+    X, rent = rents(900, 700)
+    y = rent > 0
+    model = encoded(LinearSVC(penalty="l1", C=0.3, random_state=0))
+    theirs = ms.cross_val_score(naive.converged(model), X, y, cv=3)
     with planning(forced=[RouteName.SPARSE_REFITS]):
         found = search(model, X, y, cv=3)
     assert "the encoder gives many sparse columns" in found.reason_

@@ -13,7 +13,7 @@ from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
-from sklearn.svm import SVR
+from sklearn.svm import LinearSVC
 
 import fastcv
 from fastcv.models.glm.logistic.spec import Logistic
@@ -51,9 +51,9 @@ JOBS = {
     ),
     "gaps": (imputed(StandardScaler(), Ridge()), WITH_GAPS, NUMBERS, ["maps", *OWN_MATRICES]),
     "components": (imputed(PCA(2), LogisticRegression()), WITH_GAPS, y, ["maps", *OWN_MATRICES]),
-    "no maps": (imputed(GaussianNB()), WITH_GAPS, y, OWN_MATRICES),
+    "moments": (imputed(GaussianNB()), WITH_GAPS, y, ["maps", *OWN_MATRICES]),
     "codes": (encoded(Lasso(0.01)), WITH_LEVELS, NUMBERS, OWN_MATRICES),
-    "dense codes": (encoded(SVR()), WITH_LEVELS, NUMBERS, ["sparse_refits"]),
+    "dense codes": (encoded(LinearSVC(penalty="l1")), WITH_LEVELS, 1 - y, ["sparse_refits"]),
 }
 CASES = [(job, route) for job, (*_, routes) in JOBS.items() for route in routes]
 

@@ -157,6 +157,8 @@ def test_a_damaged_note_is_taken_for_no_loss(restart, tmp_path):
 
 @pytest.mark.usefixtures("_real_folders")
 def test_notes_are_read_from_a_cache_that_cannot_be_written(restart, monkeypatch, tmp_path):
+    kernel_cache.source_digest()  # it reads the real package, whose own notes are then left out
+    monkeypatch.setattr(kernel_cache, "PACKAGE", tmp_path / "package")
     kernel_cache.mark_compiled("Shipped")
     restart()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user"))

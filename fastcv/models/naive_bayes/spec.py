@@ -16,7 +16,7 @@ from fastcv.routes import Cost
 
 # Measured seconds for one entry of X: in a refit, and in one pass of the engine.
 _FIT_SECONDS = 15e-9
-_PASS_SECONDS = 7e-9
+_PASS_SECONDS = 9e-9
 # For a held-out entry and a class, in scikit-learn's scores and in the engine's.
 _REFIT_SCORE_SECONDS = 2e-9
 _SCORE_SECONDS = 3e-10

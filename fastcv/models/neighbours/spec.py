@@ -41,8 +41,9 @@ _TREE_ENTRY_SECONDS = 1.5e-9
 _BRUTE_ROW_SECONDS = 2e-9
 _BRUTE_ENTRY_SECONDS = 5e-11
 _SPARSE_ENTRY_SECONDS = 2e-10
-# scikit-learn's brute force takes this for each row.
+# scikit-learn's brute force takes this for each row, and its vote this much longer than ours.
 _REFIT_ROW_SECONDS = 5e-9
+_REFIT_VOTE_SECONDS = 2e-6
 # A query visits about a leaf of this many rows for each corner of the cell around it.
 _LEAF_ROWS = 20
 # With a tree and fewer fits than this, refits were measured to be quicker.
@@ -104,7 +105,7 @@ class Neighbours(Model):
         """Estimate one index, and a query for each held-out row of an average fold."""
         folds = workload.folds
         n_queries = len(folds.test_sets.rows) / len(folds)
-        each_query = _query_cost(workload, _REFIT_ROW_SECONDS)
+        each_query = _query_cost(workload, _REFIT_ROW_SECONDS) + Cost(_REFIT_VOTE_SECONDS)
         return _index_cost(workload) + each_query.repeated(n_queries)
 
     def engine_cost(self, workload: Workload) -> Cost:

@@ -102,8 +102,7 @@ class TunedRidge(Model):
         if self.search:
             choosing += Cost(_SECONDS_PER_SPLIT)
         chosen = replace(workload, models=self.candidates[:1])
-        if chosen.models[0].is_wide(workload.n_rows, workload.n_columns):
-            # Folds with other maps or alphas share no kernel matrix.
+        if workload.n_source_columns is not None:  # a map, like a scaler, changes the kernel matrix
             chosen = replace(chosen, has_scaler=True)
         fitting = direct_cost(chosen)
         return Cost(_SET_UP_SECONDS) + choosing.repeated(workload.n_fits) + fitting
