@@ -98,7 +98,7 @@ def test_a_small_alpha_is_solved_from_a_sparse_gram_matrix(monkeypatch, has_inte
     model = Ridge(1e-3, fit_intercept=has_intercept)
     with planning(forced=[RouteName.MAPPED_MATRICES, RouteName.CONJUGATE_GRADIENTS]):
         check_behind_steps(model, FRAME, QUANTITY, "k-fold", "ridge")
-    assert len(solved) == 5
+    assert len(solved) == 5 + 1  # the folds, and the fit on all rows
 
 
 @pytest.mark.parametrize("folds", ["k-fold", "time series"])

@@ -64,9 +64,9 @@ def test_converged_refits_keep_very_many_levels_sparse():
     theirs = ms.cross_val_score(naive.converged(model), X, y, cv=3)
     with planning(forced=[RouteName.SPARSE_REFITS]):
         found = search(model, X, y, cv=3)
+        kept = fastcv.cross_validate(model, X, y, cv=3, return_estimator=True)
     assert "the encoder gives many sparse columns" in found.reason_
     assert found.best_score_ == pytest.approx(theirs.mean(), abs=1e-10)
-    kept = fastcv.cross_validate(model, X, y, cv=3, return_estimator=True)
     assert all(fitted[0].sparse_output_ for fitted in kept["estimator"])
 
 
