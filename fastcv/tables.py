@@ -51,6 +51,18 @@ def take_rows(table: Any, rows: IntArray) -> Any:
     return taken
 
 
+def one_entry_per_cell(X: Any) -> Any:
+    """Return X, or a sorted copy of a sparse X in which any repeated entries of a cell are summed.
+
+    SciPy allows those, and several of scikit-learn's solvers then square them one by one.
+    """
+    if not sparse.issparse(X) or getattr(X, "has_canonical_format", True):
+        return X
+    summed = X.copy()
+    summed.sum_duplicates()
+    return summed
+
+
 def row_digests(X: Any) -> Array | None:
     """Return a number for each row, (rows,), that equal rows share and others almost never do.
 

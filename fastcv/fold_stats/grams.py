@@ -76,7 +76,8 @@ class FoldGrams:
         if self._sparse_design is not None:
             if lists is None:
                 lists = Segments.of([indices(self._rows.n_rows)])
-            return _sparse_grams(self._sparse_design, *self._per_row, lists)
+            weight, targets = self._per_row
+            return _sparse_grams(self._sparse_design, weight, targets, lists)
         return self._rows.sum_lists(
             _block_grams, lists, self._per_row, self._centre, self._W, cost=self._cost
         )

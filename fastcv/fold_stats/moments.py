@@ -124,7 +124,7 @@ class FoldMoments:
         else:
             sums = self._sums(folds.train_lists(chosen))
             moments, has_cancelled = _moments(sums, self._centre)
-        for i in np.flatnonzero(has_cancelled):
+        for i in np.flatnonzero(has_cancelled).tolist():
             moments.put(i, _from_rows(self.rows, self.weight, folds.train(chosen[i])))
         return moments
 
@@ -176,7 +176,7 @@ class FoldClassMoments:
         else:
             sums = self._sums(self._split_by_class(folds.train_lists(chosen)))
             moments, has_cancelled = _moments(sums, centres)
-        for i in np.flatnonzero(has_cancelled):
+        for i in np.flatnonzero(has_cancelled).tolist():
             position, k = divmod(i, self._n_classes)
             train = folds.train(chosen[position])
             moments.put(i, _from_rows(self._rows, self._weight, train[self._target[train] == k]))

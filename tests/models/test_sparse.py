@@ -2,12 +2,15 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn import model_selection as ms
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
+from sklearn.svm import SVR
 
 import fastcv
 from fastcv.blocks import rows
+from fastcv.routes import RouteName, planning
 from tests import naive
 from tests.cases import assert_within_contract, logits_of, two_classes
 
@@ -35,6 +38,22 @@ def test_any_format_equals_refits(form):
 def test_a_matrix_of_several_blocks_equals_refits(scaler, cv, monkeypatch):
     monkeypatch.setattr(rows, "_MAX_ENTRIES", 60)
     check(make_pipeline(scaler, LogisticRegression()), sparse.csr_array(X), cv)
+
+
+@pytest.mark.parametrize("route", [RouteName.SHARED_ROWS, RouteName.REFITS])
+@pytest.mark.parametrize(
+    "model", [KNeighborsRegressor(3, weights="distance"), Lasso(0.01), SVR()], ids=str
+)
+def test_repeated_entries_of_a_cell_are_summed_on_every_route(model, route):
+    single = sparse.random(60, 20, density=0.5, format="csr", random_state=0)
+    parts = np.outer(single.data, [0.25, 0.75]).ravel()
+    repeated = sparse.csr_matrix((parts, single.indices.repeat(2), 2 * single.indptr), (60, 20))
+    target = single @ np.arange(20.0) / 20
+    with planning(forced=[route]):
+        ours = fastcv.cross_val_predict(model, repeated, target, cv=4)
+    theirs = ms.cross_val_predict(naive.converged(model), single.toarray(), target, cv=4)
+    assert_within_contract(ours, theirs, 1e-4 if isinstance(model, SVR) else 1e-6)
+    assert repeated.nnz == 2 * single.nnz
 
 
 def test_only_blocks_are_made_dense(monkeypatch):

@@ -69,7 +69,7 @@ def solve(problem: RidgeProblem, alphas: FloatArray, allowance: StepAllowance) -
                 allowance=allowance,
             )
             coefs = fit.coefs
-            for i in np.flatnonzero(~fit.proved):
+            for i in np.flatnonzero(~fit.proved).tolist():
                 if not may_factor:
                     raise OverBudget
                 allowance.budget.spend(factoring)

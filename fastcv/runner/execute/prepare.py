@@ -30,7 +30,7 @@ from fastcv.runner.execute.runs import Run, check_threshold_precision, runs_on_o
 from fastcv.runner.execute.step_cache import StepCache
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.plan import Plan
-from fastcv.tables import add_missing_column_name, where_missing
+from fastcv.tables import add_missing_column_name, one_entry_per_cell, where_missing
 
 
 class Preparation:
@@ -58,7 +58,7 @@ class Preparation:
         if plan.needs.coefficients:
             check_same_columns(group.recipe)
         folds = self._folds_after_samplers()
-        self._X = self._after_rowwise_steps(X)
+        self._X = self._after_rowwise_steps(one_entry_per_cell(X))
         self._run = Run(
             self._task_without_rows(folds, workers, progress), np.array(group.candidates)
         )

@@ -28,7 +28,13 @@ from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Choice
 from fastcv.runner.plan.request import take_columns, with_params
 from fastcv.runner.plan.scorers import Measure
-from fastcv.tables import add_missing_column_name, cut_params, in_double_precision, take_rows
+from fastcv.tables import (
+    add_missing_column_name,
+    cut_params,
+    in_double_precision,
+    one_entry_per_cell,
+    take_rows,
+)
 from fastcv.warning_filters import ignoring, raising
 
 # Relative to max(1, |decision value|): the engines' usual tolerance, for the gap between two rows,
@@ -139,6 +145,8 @@ class _FoldRows:
             X = copy_of(_rows_of_X(fit, rows))  # the new list holds the caller's own rows
         else:
             X = _rows_of_X(fit, rows)
+        if fit.choice.converged is not None:
+            X = one_entry_per_cell(X)
         if self._converts_to_float64:
             X = in_double_precision(X)
         y = take_rows(fit.y, rows)
