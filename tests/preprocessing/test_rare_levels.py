@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fastcv.blocks import rows
+from fastcv.compat.versions import LEAST_SQUARES_HEEDS_TOL
 from fastcv.models import each_fold
 from fastcv.models.ridge import whitening
 from fastcv.models.ridge.sparse_gram import SparseGram
@@ -40,6 +41,10 @@ def addresses(n_rows=700, n_levels=150, seed=0):
 
 
 FRAME, QUANTITY = addresses()
+needs_a_cutoff = pytest.mark.skipif(
+    not LEAST_SQUARES_HEEDS_TOL,
+    reason="rounding decides which directions this scikit-learn drops, so the folds are refitted",
+)
 
 
 def check_behind_steps(model, X, y, folds, engine, most_rescued=0):
@@ -101,6 +106,7 @@ def test_a_small_alpha_is_solved_from_a_sparse_gram_matrix(monkeypatch, has_inte
     assert len(solved) == 5 + 1  # the folds, and the fit on all rows
 
 
+@needs_a_cutoff
 @pytest.mark.parametrize("folds", ["k-fold", "time series"])
 def test_least_squares_on_dependent_codes_needs_no_eigenvectors(monkeypatch, folds):
     monkeypatch.setattr(whitening, "_by_eigenvectors", lambda *_: pytest.fail("it took them"))
@@ -108,6 +114,7 @@ def test_least_squares_on_dependent_codes_needs_no_eigenvectors(monkeypatch, fol
         check_behind_steps(LinearRegression(), FRAME, QUANTITY, folds, "ridge")
 
 
+@needs_a_cutoff
 @settings(max_examples=5, phases=[Phase.generate])
 @given(seed=st.integers(0, 1000), n_levels=st.integers(40, 200))
 def test_least_squares_gives_the_shortest_solution_on_any_levels(seed, n_levels):
