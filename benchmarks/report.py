@@ -57,7 +57,7 @@ _PICTURED = {
     "5-fold, 100,000 × 50": "Logistic, 5-fold, generated 100,000 × 50",
     "Holdout, 100,000 × 50": "Logistic, one holdout, generated 100,000 × 50",
     "Logistic, holdout, 1,500 × 1,000 with scales from 0.1 to 1,000": (
-        "Worst known: logistic, holdout, 1,000 unscaled columns"
+        "Logistic, holdout, 1,000 unscaled columns"
     ),
 }
 
