@@ -56,9 +56,7 @@ _PICTURED = {
     "10×10-fold, spambase": "Logistic, 10×10-fold, spambase (4,601 × 57)",
     "5-fold, 100,000 × 50": "Logistic, 5-fold, generated 100,000 × 50",
     "Holdout, 100,000 × 50": "Logistic, one holdout, generated 100,000 × 50",
-    "Logistic, holdout, 1,500 × 1,000 with scales from 0.1 to 1,000": (
-        "Logistic, holdout, 1,000 unscaled columns"
-    ),
+    "`PCA(10)` + logistic, 2,000 × 1,000": "PCA and logistic, 5-fold, generated 2,000 × 1,000",
 }
 
 

@@ -1,5 +1,7 @@
 """Shapes on which sharing work can lose, against scikit-learn's default call."""
 
+import warnings
+
 import numpy as np
 import pytest
 from sklearn import model_selection as ms
@@ -8,6 +10,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.datasets import make_classification
 from sklearn.decomposition import PCA
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -16,6 +19,8 @@ from sklearn.preprocessing import OneHotEncoder
 import fastcv
 from benchmarks import datasets, peers
 from benchmarks.test_logistic import SCALED
+from fastcv.results.table import duration
+from tests.naive import converged
 
 
 def codes():
@@ -81,8 +86,14 @@ def test_against_the_default(race, work):
     X, y = make()
 
     def peer():
-        seconds = peers.at_best(lambda: ms.cross_val_score(model, X, y, cv=cv))
-        return peers.Peer("`cross_val_score`", seconds, unit="times")
+        name = "`cross_val_score`"
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            seconds = peers.at_best(lambda: ms.cross_val_score(model, X, y, cv=cv))
+        if any(issubclass(warning.category, ConvergenceWarning) for warning in caught):
+            name += f", converged (the default warns, and takes {duration(seconds)})"
+            seconds = peers.at_best(lambda: ms.cross_val_score(converged(model), X, y, cv=cv))
+        return peers.Peer(name, seconds, unit="times")
 
     def error(scores):
         if isinstance(model, KNeighborsClassifier):  # every fold has ties, and is refitted

@@ -78,7 +78,11 @@ class Job:
         cv = ms.check_cv(self.cv, self.y, classifier=is_classifier(self.model))
         grid = self.grid and {name: values[:1] for name, values in self.grid.items()}
         X = self.X.astype(np.float64) if self.shape.kind == "embeddings" else self.X
-        return replace(self, X=X, cv=[next(cv.split(self.X, self.y))], grid=grid)
+        model = self.model
+        if self.family == "least squares":  # scikit-learn's sparse solver stops 1e-5 short
+            thresholds = [name for name in model.get_params() if name.endswith("sparse_threshold")]
+            model = clone(model).set_params(**dict.fromkeys(thresholds, 0))
+        return replace(self, model=model, X=X, cv=[next(cv.split(self.X, self.y))], grid=grid)
 
 
 def make_job(seed):

@@ -33,7 +33,10 @@ def product_work(X: Array | sparse.sparray) -> float:
 
 
 class WeightedRows:
-    """Spares sums the rows of no weight, where those are most, as for one class among many."""
+    """Drops the rows of no weight from lists that are to be summed, if few rows have any weight.
+
+    That is so when the weights pick out one class among many.
+    """
 
     def __init__(self, weight: FloatArray) -> None:
         has_weight = weight != 0

@@ -59,13 +59,18 @@ def work_per_product(workload: Workload) -> float:
     return min(n_dense_entries, SPARSE_ENTRY_COST * workload.n_sparse_entries)
 
 
+def skips_zeros(workload: Workload) -> bool:
+    """Return whether products with X read only its nonzero entries, whatever its format."""
+    return work_per_product(workload) < workload.n_rows * workload.n_columns
+
+
 def step_cost(workload: Workload, n_vectors: float, n_predictors: int = 1) -> Cost:
     """Return the cost of one step on so many vectors of coefficients, over all folds."""
     n_folds = n_vectors / n_predictors
     n_rows = workload.n_rows
     n_columns = workload.n_columns
     work = work_per_product(workload)
-    is_sparse = work < n_rows * n_columns
+    is_sparse = skips_zeros(workload)
     batch_size = min(n_folds, folds_per_batch(n_rows, n_columns, n_predictors, is_sparse))
     in_batch = batch_size * n_predictors
     if is_sparse:

@@ -259,6 +259,15 @@ class Recipe:
     threshold: Threshold | None = None
     """That of a `FixedThresholdClassifier` around the model."""
 
+    @property
+    def converged_with_sparse_codes(self) -> Mapping[str, object]:
+        """`converged`, less the parameters that make an encoder's columns dense."""
+        return {
+            name: value
+            for name, value in self.converged.items()
+            if not name.endswith("__sparse_output")
+        }
+
     def of_size(self, n_coefficients: int) -> Recipe:
         """Return the recipe with Newton-CG for refits, if their Hessian is too large to factor."""
         if n_coefficients <= MAX_FACTORED:

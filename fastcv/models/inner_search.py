@@ -196,6 +196,7 @@ class InnerSearch:
             rtol=task.rtol,
             planner=task.planner,
             budget=task.budget,
+            wants_only_labels=task.n_classes > 0 and METRICS[self.scoring].methods == ("predict",),
         )
         return inner_task, [len(split) for split in splits]
 

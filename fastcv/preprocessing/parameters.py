@@ -21,6 +21,10 @@ from fastcv.errors import Declined
 NarrowFloat = type[np.floating[Any]]
 """`numpy.float16` or `numpy.float32`."""
 
+_PLAIN_TYPES = (bool, int, float, str, type(None))
+_MAX_VALID_SETTINGS = 1000
+_valid_settings: set[tuple[type, str]] = set()
+
 
 def kind_of(estimator: object) -> str:
     """Return the name by which an estimator is recognised, such as "sklearn.Ridge".
@@ -54,7 +58,7 @@ def check_parameters(estimator: BaseEstimator, understood: Collection[str]) -> N
     name = type(estimator).__name__
     try:
         if not kind_of(estimator).startswith("fastcv."):
-            validate(estimator)
+            _validate_once(estimator)
     except (TypeError, ValueError) as error:
         raise Declined(str(error)) from error
     if has_callbacks(estimator):
@@ -63,6 +67,23 @@ def check_parameters(estimator: BaseEstimator, understood: Collection[str]) -> N
         if parameter not in understood:
             value = getattr(estimator, parameter)
             raise Declined(f"no fast engine handles {name}({parameter}={value!r})")
+
+
+def _validate_once(estimator: BaseEstimator) -> None:
+    """Validate the estimator, unless one with the same plain parameters has passed.
+
+    A grid reads the same step for each candidate, and scikit-learn's check outlasts the reading.
+    """
+    values = [getattr(estimator, name, estimator) for name in defaults_of(estimator.__class__)]
+    if not all(type(value) in _PLAIN_TYPES for value in values):
+        validate(estimator)
+        return
+    key = (type(estimator), repr(values))
+    if key not in _valid_settings:
+        validate(estimator)
+        if len(_valid_settings) >= _MAX_VALID_SETTINGS:
+            _valid_settings.clear()
+        _valid_settings.add(key)
 
 
 def check_runs_to_convergence(estimator: BaseEstimator) -> None:

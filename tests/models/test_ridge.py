@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +11,7 @@ from sklearn.metrics import get_scorer
 
 import fastcv
 from fastcv.compat.versions import sklearn_is_at_least
+from fastcv.models.ridge import wide
 from tests import naive
 from tests.cases import LABELS, LINE, TARGET, WEIGHTS, logits_of, scaled
 
@@ -230,6 +233,20 @@ def test_a_badly_conditioned_polynomial_keeps_the_digits_of_refits(alpha):
         )
     ours, refits = np.mean(errors, axis=0)
     assert ours < refits
+
+
+@pytest.mark.skipif(not sklearn_is_at_least(1, 9), reason="the cutoff is then far under 1e-6")
+def test_wide_folds_with_a_direction_at_the_cutoff_are_refitted_without_an_svd(monkeypatch):
+    stream = np.random.default_rng(0)
+    directions = np.linalg.qr(stream.normal(size=(300, 200)))[0].T
+    X = stream.normal(size=(150, 200)) * np.geomspace(1, 1e-12, 200) @ directions
+    y = X[:, 0] + 0.01 * stream.normal(size=150)
+    svd = mock.Mock(wraps=wide._spectrum_by_svd)
+    monkeypatch.setattr(wide, "_spectrum_by_svd", svd)
+    model = scaled(LinearRegression())
+    ours = fastcv.cross_val_predict(model, X, y, cv=3, engine="fast")
+    np.testing.assert_allclose(ours, ms.cross_val_predict(model, X, y, cv=3), atol=1e-9)
+    assert not svd.called
 
 
 def test_equal_wide_rows_with_other_targets_cost_no_digits_under_a_tiny_alpha():

@@ -167,6 +167,23 @@ def test_a_regression_on_sparse_rows():
     check(SVR(), WORDS, NUMBERS, "k-fold")
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+@pytest.mark.parametrize("y", [TWO, NUMBERS], ids=["two", "numbers"])
+def test_a_lone_sparse_fold_turns_its_products_into_its_kernel(y, kernel, monkeypatch):
+    monkeypatch.setattr("fastcv.models.svm.kernel_function._MIN_BLOCK_ROWS", 5)
+    monkeypatch.setattr("fastcv.blocks.batch_sizes.CORE_CACHE_ENTRIES", 100)
+    model = SVR(kernel=kernel) if y is NUMBERS else SVC(kernel=kernel, class_weight="balanced")
+    method = "predict" if y is NUMBERS else "decision_function"
+    splits = [(np.r_[0:30, 0:5], np.arange(36, 48))]
+    shared = mock.Mock(wraps=solver.solve_on_shared_kernel)
+    monkeypatch.setattr(solver, "solve_on_shared_kernel", shared)
+    result = fastcv.evaluate(model, WORDS, y, cv=splits, engine="fast")
+    assert (result.engine, result.n_rescued) == ("svm", 0)
+    assert shared.called
+    theirs = naive.responses(naive.converged(model), WORDS, y, splits, method)
+    assert_within_contract(result._details.held.responses[method].ravel(), theirs, 1e-4)
+
+
 def test_long_sparse_rows_are_centred_if_dense_and_else_declined(monkeypatch):
     far = WORDS.toarray()
     far[:, 0] += 1e6

@@ -22,6 +22,7 @@ from fastcv.models.counts.spec import CountingBayes
 from fastcv.models.links import JOINT
 from fastcv.preprocessing.maps.fold_map import Map
 from fastcv.preprocessing.maps.rounding import exceeds
+from fastcv.tables import one_entry_per_cell
 
 # Within this part of a column's largest, a mapped value is zero but for rounding.
 _ZERO = 1e-13
@@ -116,10 +117,7 @@ def _fit_folds(
 
 def _as_counts(model: CountingBayes, X: FloatArray | sparse.sparray) -> sparse.csr_array:
     """Return X as a sparse matrix with at most one entry in a cell, binarised if the model asks."""
-    counts = sparse.csr_array(X)
-    if not counts.has_canonical_format:
-        counts = counts.copy()
-        counts.sum_duplicates()
+    counts = one_entry_per_cell(sparse.csr_array(X))
     if model.threshold is None:
         return counts
     return (counts > model.threshold).astype(np.float64)

@@ -16,8 +16,8 @@ from fastcv.models.conjugate_cost import (
     USUAL_STEPS,
     as_last_resort,
     conjugate_route,
+    skips_zeros,
     step_cost,
-    work_per_product,
 )
 from fastcv.models.contract import Workload
 from fastcv.models.family import MAX_FACTORED, Feature, Job
@@ -33,6 +33,9 @@ MAX_TENSOR_COEFS = 400
 # The Hessians that Newton's method takes, and the passes over X that descent takes for a fold.
 _HESSIANS = 7
 _PASSES = 8
+# With one predictor and so many rows for each coefficient, it takes as long as this many Hessians.
+_WELL_DETERMINED_ROWS_PER_COEF = 100
+_WELL_DETERMINED_HESSIANS = 3
 # A pass also whitens a fold's gradient, at this work for each vector and entry of the Hessian.
 _WHITENING_WORK = 3
 # The products of two square matrices that it takes to precondition a large or mapped fold.
@@ -59,6 +62,8 @@ _REFIT_CONJUGATE_STEPS = 6 * USUAL_STEPS
 
 # Conjugate gradients take about this many steps on tall or sparse data, with their proofs.
 _LEAST_STEPS = 30
+# Copying X and measuring its rows take as long as so many steps of one fit.
+_SET_UP_STEPS = 15
 # Several classes on dense X add about so many.
 _CLASS_STEPS = 12
 # As dense X nears a square, its classes come apart and its weakest directions fade. By measurement
@@ -113,6 +118,7 @@ class GlmCosts:
         workload = self.workload
         has_penalty = all(model.penalised for model in workload.models)
         iterative_cost = self.step_of_all_fits().repeated(self._count_steps())
+        iterative_cost += Cost(step_cost(workload, n_vectors=1).seconds * _SET_UP_STEPS)
         iterative = conjugate_route(workload, iterative_cost, has_penalty=has_penalty)
         if workload.n_source_columns is not None:
             return [*self._routes_behind_maps(workload.n_source_columns), iterative]
@@ -154,7 +160,7 @@ class GlmCosts:
         workload = self.workload
         n_rows = workload.n_rows
         n_columns = workload.n_columns
-        if n_columns == 0 or work_per_product(workload) < n_rows * n_columns:
+        if n_columns == 0 or skips_zeros(workload):
             return _LEAST_STEPS
         aspect = min(n_rows / n_columns, n_columns / n_rows)
         squareness = min(1.0, _SQUARE_ROWS_PER_COLUMN * aspect)
@@ -188,7 +194,7 @@ class GlmCosts:
         n_rows = workload.n_rows
         n_folds = len(workload.folds)
         n_coefs = self._count_coefs(workload.n_columns)
-        one_fit = _HESSIANS * hessian_work(n_rows, n_coefs, self.n_predictors)
+        one_fit = self._newton_work(n_rows, n_coefs)
         if self._is_wide:  # X is first rotated into the span of its rows
             one_fit += n_rows**2 * workload.n_columns
         obstacle = None
@@ -208,7 +214,7 @@ class GlmCosts:
             if workload.folds.test_sets.largest * self.n_predictors > MAX_LOW_RANK_ROWS:
                 work += n_folds * _FRAME_PRODUCTS * n_coefs**3
         else:
-            work = n_folds * one_fit
+            work = n_folds * one_fit * self._training_share()
         cascade = Route(RouteName.ENGINE, self._cost_of_all_runs(work, n_coefs), obstacle)
         no_newton = "where folds share one matrix, Newton's method is the cascade's last tier"
         return cascade, Route(RouteName.NEWTON_PER_FOLD, obstacle=no_newton)
@@ -242,6 +248,20 @@ class GlmCosts:
         if frames_are_cheaper and is_tall:
             return [cascade, as_last_resort(newton)]
         return [newton, as_last_resort(cascade)]
+
+    def _newton_work(self, n_rows: int, n_coefs: int) -> float:
+        """Return the work of one fit on the shared matrix."""
+        n_hessians = _HESSIANS
+        if self.n_predictors == 1 and n_rows >= _WELL_DETERMINED_ROWS_PER_COEF * n_coefs:
+            n_hessians = _WELL_DETERMINED_HESSIANS
+        return n_hessians * hessian_work(n_rows, n_coefs, self.n_predictors)
+
+    def _training_share(self) -> float:
+        """Return the share of the rows that a typical fold trains on."""
+        folds = self.workload.folds
+        if not folds.in_time_order or self._is_wide:
+            return 1.0
+        return len(folds.train(len(folds) // 2)) / folds.n_rows
 
     def _descent_work(self, n_coefs: int) -> float:
         """Return the work of the cascade's steps from the fit on all rows, for all folds."""

@@ -52,7 +52,7 @@ class ElasticNet(Model):
     is_linear = True
     kinds = ("sklearn.Lasso", "sklearn.ElasticNet")
     path = ("alpha", "l1_ratio")
-    compile_seconds = 12.0
+    compile_seconds = 10.0
 
     alpha: float = 1.0
     l1_ratio: float = 1.0

@@ -9,8 +9,8 @@ from fastcv.models.conjugate_cost import (
     USUAL_STEPS,
     as_last_resort,
     conjugate_route,
+    skips_zeros,
     step_cost,
-    work_per_product,
 )
 from fastcv.models.contract import Workload
 from fastcv.models.family import MAX_FACTORED
@@ -65,8 +65,7 @@ def ridge_routes(workload: Workload[Ridge]) -> list[Route]:
     elif gives_leverage or direct.cost.seconds <= iterative.cost.seconds:
         return [direct, as_last_resort(iterative)]
 
-    is_sparse = work_per_product(workload) < workload.n_rows * workload.n_columns
-    if is_sparse and rank > MAX_FACTORED and min(alphas) > 0:
+    if skips_zeros(workload) and rank > MAX_FACTORED and min(alphas) > 0:
         obstacle = "large sparse data needs scaled columns, or a larger alpha"
         direct = replace(direct, obstacle=obstacle)
     return [direct, iterative]

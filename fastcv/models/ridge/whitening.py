@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpstrf, dtrtri
 
-from fastcv.arrays import EPS, BoolArray, FloatArray, indices, row_norms
+from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices, row_norms
 from fastcv.fold_stats.linear import whiteners
 from fastcv.models.ridge.basis import CUTOFF_ABOVE, CUTOFF_BELOW
 from fastcv.models.ridge.problem import RidgeProblem
@@ -54,13 +54,16 @@ def whiten_least_squares(
 ) -> WhitenedEquations:
     """Return each fold's equations for an alpha of 0, solved by the pseudo-inverse.
 
-    A fold with fewer columns than others is padded with zeros, where `is_real_column` is false. W
-    is NaN for a fold where rounding could change which directions are dropped.
+    A fold with fewer columns than others is padded with zeros, where `is_real_column` is false,
+    and that part of the diagonal of `sums.matrix` is overwritten. W is NaN for a fold where
+    rounding could change which directions are dropped.
     """
-    grams = np.nan_to_num(sums.matrix, posinf=0.0, neginf=0.0)
+    grams = sums.matrix
+    if not np.isfinite(grams).all():
+        grams = np.nan_to_num(grams, posinf=0.0, neginf=0.0)
     # The padding must not count as a loss of rank.
     diagonal = np.einsum("fkk->fk", grams)
-    diagonal += np.where(is_real_column, 0.0, diagonal.max(axis=1, keepdims=True))
+    diagonal[:] = np.where(is_real_column, diagonal, diagonal.max(axis=1, keepdims=True))
     n_folds, n_columns = diagonal.shape
     norms = sums.uncancelled_norms.copy()
     W = np.empty_like(grams)
@@ -68,8 +71,7 @@ def whiten_least_squares(
     needs_spectrum = np.ones(n_folds, dtype=bool)
     if n_columns >= MIN_PIVOTED_COLUMNS:
         for fold in range(n_folds):
-            if factored := _by_pivoted_cholesky(problem, grams[fold], norms[fold]):
-                W[fold], rank = factored
+            if rank := _by_pivoted_cholesky(problem, grams[fold], norms[fold], W[fold]):
                 is_kept[fold, :rank] = True
                 needs_spectrum[fold] = False
     if needs_spectrum.any():
@@ -97,9 +99,9 @@ def _by_eigenvectors(
 
 
 def _by_pivoted_cholesky(
-    problem: RidgeProblem, gram: FloatArray, norms: FloatArray
-) -> tuple[FloatArray, int] | None:
-    """Return one fold's W, with the kept directions first, and their number.
+    problem: RidgeProblem, gram: FloatArray, norms: FloatArray, W: FloatArray
+) -> int | None:
+    """Fill in one fold's W, with the kept directions first, and return their number.
 
     Pivoting picks independent columns. Their inverse gives a least-squares solution, and taking
     out its part in the null space gives the shortest. Returns None unless the other columns depend
@@ -108,29 +110,50 @@ def _by_pivoted_cholesky(
     scales = np.maximum(norms, np.sqrt(np.abs(gram.diagonal())))
     if not scales.all():
         scales = np.where(scales > 0, scales, 1.0)
-    scaled = gram / scales / scales[:, None]
-    factor, pivots, rank, _ = dpstrf(scaled, tol=_PIVOT_TOLERANCE)
+    inverse_factor, independent, null_vectors = _pivoted_inverse(gram, scales)
+    rank = len(independent)
     if rank == 0:
         return None
-    independent, dependent = np.split(pivots - 1, [rank])
-    inverse_factor = dtrtri(np.triu(factor[:rank, :rank]))[0]
-    null_vectors = np.zeros((len(gram), len(dependent)))
-    null_vectors[independent] = -inverse_factor @ factor[:rank, rank:]
-    null_vectors[dependent, indices(len(dependent))] = 1.0
-    leftovers = np.einsum("kd,kd->d", null_vectors, scaled @ null_vectors)
     rounding = _EIGENVALUE_ROUNDINGS * EPS * np.abs(null_vectors).sum(axis=0) ** 2
+    null_vectors /= scales[:, None]
+    leftovers = np.einsum("kd,kd->d", null_vectors, gram @ null_vectors)
     if not (np.abs(leftovers) <= rounding).all():
         return None
 
-    null_space = np.linalg.qr(null_vectors / scales[:, None])[0]
-    W = np.zeros(gram.shape)
+    null_space = np.linalg.qr(null_vectors)[0]
+    inverse_factor /= scales[independent, None]
+    in_null_space = null_space[independent].T @ inverse_factor
     kept = W[:, :rank]
-    kept[independent] = inverse_factor / scales[independent, None]
-    kept -= null_space @ (null_space.T @ kept)
+    kept[:] = 0.0
+    kept[independent] = inverse_factor
+    del inverse_factor  # the next line needs as much memory
+    kept -= null_space @ in_null_space
     if not _cutoff_separates(problem, gram, norms, kept, null_space):
         return None
     W[:, rank:] = null_space * _largest_singular_value(kept)
-    return W, rank
+    return rank
+
+
+def _pivoted_inverse(
+    gram: FloatArray, scales: FloatArray
+) -> tuple[FloatArray, IntArray, FloatArray]:
+    """Factor the Gram matrix of the columns over their `scales`, as far as they are independent.
+
+    Returns the inverse of the upper factor, the numbers of its columns, and a null vector for each
+    other column, (columns, those).
+    """
+    scaled = gram / scales
+    scaled /= scales[:, None]
+    # The transpose is in Fortran's order, so LAPACK makes no copy.
+    factor, pivots, rank, _ = dpstrf(scaled.T, tol=_PIVOT_TOLERANCE, overwrite_a=True)
+    independent, dependent = np.split(pivots.astype(np.int64) - 1, [rank])
+    inverse_factor = np.tril(factor[:rank, :rank].T).T
+    if rank:
+        inverse_factor = dtrtri(inverse_factor, overwrite_c=True)[0]
+    null_vectors = np.zeros((len(gram), len(dependent)))
+    null_vectors[independent] = inverse_factor @ -factor[:rank, rank:]
+    null_vectors[dependent, indices(len(dependent))] = 1.0
+    return inverse_factor, independent, null_vectors
 
 
 def _cutoff_separates(

@@ -8,7 +8,8 @@ scikit-learn.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,8 @@ _MAX_KERNEL_CONDITION = 1e5
 _MAX_CONDITION = 1e13
 # A singular value under this part of the largest is rounding error, whatever the cutoff is.
 _MIN_CUTOFF = 1e-13
+# The kernel's own eigenvalues keep a digit or two down to this part of the largest.
+_MIN_RESOLVED = 1e-13
 # Sharing a decomposition needs weights within this factor, as it divides by their roots.
 _MAX_WEIGHT_RATIO = 1e8
 # A row that is predicted this many times further out than any target dominates the shared
@@ -162,7 +165,12 @@ def _solve_alone(
     held_out = held_out / scales
 
     eigenvectors, eigenvalues, held_out_kernel = kernel_spectrum(
-        Z, weight, intercept=problem.model.intercept, min_alpha=alphas[0], held_out=held_out
+        Z,
+        weight,
+        intercept=problem.model.intercept,
+        min_alpha=alphas[0],
+        held_out=held_out,
+        is_hopeless=partial(_is_at_the_cutoff, problem, alphas),
     )
     projected_targets = (eigenvectors * np.sqrt(weight)[:, None]).T @ (targets - target_mean)
     dual_coefs = _inverse_eigenvalues(problem, eigenvalues, alphas)[:, :, None] * projected_targets
@@ -197,11 +205,13 @@ def kernel_spectrum(
     intercept: bool,
     min_alpha: float,
     held_out: FloatArray | None = None,
+    is_hopeless: Callable[[FloatArray], bool] = lambda _eigenvalues: False,
 ) -> KernelSpectrum:
     """Decompose the kernel of the rows √w Z, with the intercept projected out if there is one.
 
-    The kernel is formed only if it is well conditioned at `min_alpha`. Otherwise this takes an
-    SVD. Z and `held_out` are (rows, columns).
+    The kernel's own spectrum is returned if it is well conditioned at `min_alpha`, or if its
+    eigenvalues show that the fit `is_hopeless`. Otherwise this takes an SVD. Z and `held_out` are
+    (rows, columns).
     """
     if held_out is None:
         held_out = Z[:0]
@@ -215,7 +225,7 @@ def kernel_spectrum(
         reflector *= np.sqrt(2) / row_norms(reflector)
         Z = (Z - np.outer(reflector, reflector @ Z))[1:]
     eigenvalues, eigenvectors = np.linalg.eigh(Z @ Z.T)
-    if len(Z) == 0 or eigenvalues[-1] < _MAX_KERNEL_CONDITION * (eigenvalues[0] + min_alpha):
+    if len(Z) == 0 or _is_well_conditioned(eigenvalues + min_alpha) or is_hopeless(eigenvalues):
         held_out_kernel = held_out @ Z.T @ eigenvectors
     else:
         eigenvectors, eigenvalues, held_out_kernel = _spectrum_by_svd(Z, held_out)
@@ -223,6 +233,22 @@ def kernel_spectrum(
         eigenvectors = np.vstack([np.zeros(len(eigenvectors)), eigenvectors])
         eigenvectors -= np.outer(reflector, reflector @ eigenvectors)
     return KernelSpectrum(eigenvectors, eigenvalues, held_out_kernel)
+
+
+def _is_well_conditioned(eigenvalues: FloatArray) -> bool:
+    """Return whether a matrix with these increasing eigenvalues keeps enough digits in them."""
+    return bool(eigenvalues[-1] < _MAX_KERNEL_CONDITION * eigenvalues[0])
+
+
+def _is_at_the_cutoff(problem: RidgeProblem, alphas: FloatArray, eigenvalues: FloatArray) -> bool:
+    """Return whether a kernel's own eigenvalues show a direction that rounding may keep or drop.
+
+    Smooth spectra nearly always have one. The fold is then refitted, and an SVD would be wasted.
+    """
+    if alphas[0] > 0 or not problem.model.minimum_norm:
+        return False
+    is_resolved = eigenvalues > _MIN_RESOLVED * eigenvalues[-1]
+    return bool(np.isnan(_inverse_eigenvalues(problem, eigenvalues[is_resolved], alphas)).any())
 
 
 def _spectrum_by_svd(Z: FloatArray, held_out: FloatArray) -> KernelSpectrum:

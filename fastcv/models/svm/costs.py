@@ -107,6 +107,10 @@ def method_costs(workload: Workload) -> dict[Method, Cost]:
     if model.kernel == "precomputed":
         return {Method.SHARED_KERNEL: _shared_kernel_cost(workload)}
     n_rows = workload.n_rows
+    if _is_lone_sparse_fit(workload):
+        seconds = _rows_cost(workload).seconds + n_rows**2 * _ENTRY_SECONDS
+        seconds += _WORKING_SHARE * _solving_seconds(workload)
+        return {Method.SHARED_KERNEL: Cost(seconds, 8 * n_rows**2)}
     has_many_folds = len(workload.folds) >= _WHOLE_MATRIX_FOLDS
     costs = {}
     has_one_kernel = workload.n_source_columns is None and not model.fits_gamma
@@ -121,6 +125,15 @@ def method_costs(workload: Workload) -> dict[Method, Cost]:
         n_fits = n_folds + (n_folds >= WARM_START_FOLDS)
         costs[Method.CLASS_PAIRS] = class_pairs_fit_cost(workload).repeated(n_fits)
     return {method: cost + _rows_cost(workload) for method, cost in costs.items()}
+
+
+def _is_lone_sparse_fit(workload: Workload) -> bool:
+    """Return whether one fold's products can become its kernel matrix, which halves the memory.
+
+    Each thread may hold such a fold.
+    """
+    is_one_problem = len(workload.folds) == 1 and workload.n_classes <= 2
+    return is_one_problem and workload.n_rows <= _PRODUCT_ROWS and keeps_row_products(workload)
 
 
 def class_pairs_fit_cost(workload: Workload) -> Cost:
@@ -179,8 +192,7 @@ def _rows_cost(workload: Workload) -> Cost:
     """Estimate the products of sparse rows, or the dense rows of every fold."""
     n_rows = workload.n_rows
     if not _dense_columns(workload):
-        n_stored = nonzero_share(workload) * workload.n_columns
-        each_entry = _ENTRY_SECONDS + _STORED_SECONDS * n_stored
+        each_entry = _ENTRY_SECONDS + _STORED_SECONDS * nonzero_share(workload) * workload.n_columns
         return Cost(n_rows**2 * each_entry, 16 * n_rows**2)  # with a kernel matrix beside them
     n_numbers = n_rows * workload.n_columns
     n_copies = 0 if workload.n_source_columns is None else len(workload.folds)

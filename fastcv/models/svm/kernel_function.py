@@ -55,13 +55,18 @@ class KernelFunctions:
     """(folds, 3): gamma, coef0 and degree."""
 
     def matrix(self, workers: Workers) -> FloatArray:
-        """Return the first fold's whole kernel matrix, (rows, rows)."""
+        """Return the first fold's whole kernel matrix, (rows, rows).
+
+        The products of sparse rows are overwritten by it, so they serve no other kernel afterwards.
+        """
         X = self.rows[0]
         all_rows = indices(len(X))
-        matrix = np.empty((len(X), len(X)))
+        has_products = self.centres.shape[1] == 0
+        matrix = X if has_products else np.empty((len(X), len(X)))
+        diagonal = np.empty(len(X))
 
         def fill(block: IntArray) -> None:
-            matrix[slice_if_consecutive(block)] = interruptibly(
+            entries = interruptibly(
                 workers,
                 working_set.block,
                 X,
@@ -72,10 +77,15 @@ class KernelFunctions:
                 self.parameters[0],
                 entries=X.size,
             )
+            diagonal[block] = entries[indices(len(block)), block]
+            if has_products:  # the other blocks still read the rows' squares
+                entries[indices(len(block)), block] = X[block, block]
+            matrix[slice_if_consecutive(block)] = entries
 
         # Each row of a block has an entry for every row of X.
         block_rows = max(_MIN_BLOCK_ROWS, batch_sizes.CORE_CACHE_ENTRIES // len(X))
         list(workers.map(fill, split_evenly(all_rows, block_rows)))
+        np.fill_diagonal(matrix, diagonal)
         return matrix
 
 

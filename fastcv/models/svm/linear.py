@@ -52,7 +52,7 @@ class SquaredHinge(Model):
     is_linear = True
     kinds = ("sklearn.LinearSVC",)
     path = ("C",)
-    compile_seconds = 15.0
+    compile_seconds = 17.0
 
     C: float = 1.0
     l1_ratio: float = 0.0

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, IntArray, split_evenly
+from fastcv.arrays import BoolArray, FloatArray, IntArray, indices, split_evenly
 from fastcv.blocks import batch_sizes
 from fastcv.errors import Declined
 from fastcv.models.class_weights import FoldWeights
@@ -42,6 +42,8 @@ def solve_on_shared_kernel(
     if model.kernel == "precomputed":
         kernel = task.rows.take(slice(None))
         _check_precomputed(kernel, task.weight)
+    elif len(task.folds) == 1:
+        kernel = TaskKernels.of(task).of_folds(indices(1), weights.of(indices(1))).matrix(workers)
     else:
         kernel = TaskKernels.of(task).of_all_rows(weights.overall).matrix(workers)
     values = np.empty((len(task.models), len(task.folds.test_sets.rows), len(subproblems)))
@@ -93,9 +95,14 @@ class _SubproblemOnMatrix:
         """Write every fold's decision values into `values`, (candidates, held-out rows)."""
         folds = self._task.folds
         workers = self._task.rows.workers
+        is_lone_fold = len(folds) == 1  # it needs no other fit to start from
+        first_weight = self._weights.of(indices(1))[0] if is_lone_fold else self._weights.overall
         for candidate, C in by_increasing_C(self._task):
-            bounds = C * self._weights.overall[self._rows]
+            bounds = C * first_weight[self._rows]
             self._fit_all_rows(bounds)
+            if is_lone_fold:
+                values[candidate] = self._decision_values(self._start, bounds)[folds.test_sets.rows]
+                continue
             needs_solve = np.ones(len(folds), dtype=bool)
             if self._weights.only_drop_rows and not self._start.has_range.any():
                 # A fold that holds out no support vector has the optimum of all rows.

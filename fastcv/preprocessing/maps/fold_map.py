@@ -217,8 +217,7 @@ class Map:
 
     def _scatter_from_grams(self, source_grams: FoldGrams, folds: Folds) -> Scatter:
         """Return the sums of mapped rows, by applying T to each fold's sums of A's rows."""
-        gram, Xty = source_grams.of_folds(folds, self.fold_numbers)
-        unmapped = Scatter.from_gram(gram, Xty)
+        unmapped = Scatter.from_gram(*source_grams.of_folds(folds, self.fold_numbers))
         column_norms = unmapped.uncancelled_norms
         if folds.complementary:  # the sums were subtracted from those of all rows
             overall_gram, _ = source_grams.overall  # a stack of one matrix

@@ -41,10 +41,12 @@ class Scatter:
         weight = gram[:, -1, -1]
         column_sums = gram[:, -1, :-1]
         mean = column_sums / weight[:, None]
+        matrix = -column_sums[:, :, None] * mean[:, None]
+        matrix += gram[:, :-1, :-1]
         return cls(
             weight=weight,
             mean=mean,
-            matrix=gram[:, :-1, :-1] - column_sums[:, :, None] * mean[:, None],
+            matrix=matrix,
             target_mean=Xty[..., -1] / weight[:, None],
             Xty=Xty[..., :-1] - Xty[..., -1:] * mean[:, None],
             uncancelled_norms=np.sqrt(np.einsum("fkk->fk", gram)[:, :-1]),

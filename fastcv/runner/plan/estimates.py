@@ -73,9 +73,8 @@ class Estimates:
         self._n_entries_of_X = getattr(X, "nnz", None) or math.prod(getattr(X, "shape", (1,)))
         self._n_incomplete_columns = count_incomplete_columns(X) if self._n_fitted_steps else 0
         has_scaler = any(scaler.scales for scaler in having(Scaler, recipe.stages))
-        self._refits_get_dense_codes = any(
-            name.endswith("__sparse_output") for name in recipe.converged
-        )
+        n_kept_parameters = len(recipe.converged_with_sparse_codes)
+        self._refits_get_dense_codes = n_kept_parameters < len(recipe.converged)
         # An encoder stores one entry for each cell of X.
         is_predicted_sparse = model_input.is_sparse and model_input.matrix is None
         self._workload = Workload(

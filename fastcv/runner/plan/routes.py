@@ -82,12 +82,7 @@ class GroupRoutes:
         model_input = self._measured_input or predict_model_input(self.X, self._group)
         n_outputs = max(1, self._group.target.n_classes - 1)
         recipe = self._group.recipe.of_size(model_input.n_columns * n_outputs)
-        converged = {
-            name: value
-            for name, value in recipe.converged.items()
-            if not name.endswith("__sparse_output")
-        }
-        return replace(recipe, converged=converged)
+        return replace(recipe, converged=recipe.converged_with_sparse_codes)
 
     def count_refits(self, route: Route, engine_routes: Sequence[Route]) -> None:
         """Note that refits have put off the engine's start, so that they don't do so for ever."""

@@ -31,7 +31,7 @@ from fastcv.kernels.lanes import LANES
 from fastcv.models.glm.base import BaseFit
 from fastcv.models.glm.bounds import SAFETY, margins
 from fastcv.models.glm.logistic.held_out import held_out_sums
-from fastcv.models.glm.logistic.kernels import remainders
+from fastcv.models.glm.logistic.kernels import labels, remainders
 from fastcv.models.glm.logistic.kernels.remainders import MAX_SERIES, SPARSE_SETS, SUMMED_ROWS
 from fastcv.models.glm.problem import GlmProblem, LossTerms
 from fastcv.models.glm.remainder import Cubes, Remainders, RoundedTerms, Rounding, SingleRows
@@ -255,9 +255,7 @@ class LogisticSingleRows(SingleRows):
 
         def of_batch(batch: IntArray) -> BoolArray:
             per_fold = (chosen[batch], scaled_steps[batch], limits[batch])
-            return remainders.sure_labels(
-                *per_row, test_sets.rows, test_sets.starts, *per_fold, lines
-            )
+            return labels.sure_labels(*per_row, test_sets.rows, test_sets.starts, *per_fold, lines)
 
         batches = split_evenly(indices(len(chosen)), math.ceil(len(chosen) / workers.n_threads))
         return np.concatenate(list(workers.map(of_batch, batches)))
