@@ -8,6 +8,7 @@ import sys
 import time
 import warnings
 from dataclasses import dataclass, field
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -23,6 +24,8 @@ from fastcv.runner.execute.group_run import GroupRun
 NOTICEABLE_SECONDS = 0.05
 # A call that is quicker than this is timed twice more, once with native thread pools off.
 _REPEAT_UNDER_SECONDS = 0.4
+# So is one under this, if the other side was.
+_MATCH_UNDER_SECONDS = 1
 _OUR_LIMIT_SECONDS = 20
 # The peer is stopped once it has taken this long, and so many times as long as fastcv.
 _PEER_LIMIT_SECONDS = 1
@@ -38,6 +41,7 @@ class Timing:
     """Of the process's resident memory, beyond what it started with."""
     was_stopped: bool = False
     """If so, the seconds and the bytes are lower bounds."""
+    was_repeated: bool = False
     failure: Exception | None = None
     result: object = None
 
@@ -67,21 +71,35 @@ class Outcome:
 
 def measure(seed, job, forced=()):
     """Return the job's `Outcome`. The `forced` routes come first wherever they can do the job."""
-    ours = time_apart(lambda: _run_and_trace(job, forced), _OUR_LIMIT_SECONDS)
+    our_call = partial(_run_and_trace, job, forced)
+    peer_call = partial(_run_until_warned, job)
+    ours = time_apart(our_call, _OUR_LIMIT_SECONDS)
     limit = min(max(_PEER_LIMIT_SECONDS, _PEER_LIMIT_RATIO * ours.seconds), _OUR_LIMIT_SECONDS)
-    peer = time_apart(lambda: _run_until_warned(job), limit)
+    peer = time_apart(peer_call, limit)
     peer_is_converged = isinstance(peer.failure, ConvergenceWarning)
     if peer_is_converged:
-        peer = time_apart(lambda: job.converged().run(ms), limit)
+        peer_call = partial(job.converged().run, ms)
+        peer = time_apart(peer_call, limit)
+    if ours.was_repeated != peer.was_repeated:
+        _repeat_if_short(ours, our_call)
+        _repeat_if_short(peer, peer_call)
     outcome = Outcome(seed, str(job), ours, peer, peer_is_converged)
     if ours.result is not None:
         scores, outcome.routes = ours.result
         oracle = job.converged().first_fit()
-        refit = time_apart(lambda: _run_until_warned(oracle), _ERROR_LIMIT_SECONDS, repeats=False)
+        refit = time_apart(lambda: _run_until_warned(oracle), _ERROR_LIMIT_SECONDS, repeat_under=0)
         if refit.result is not None:
             right = refit.result[0, 0]
             outcome.error = abs(scores[0, 0] - right) / max(1, abs(right))
     return outcome
+
+
+def _repeat_if_short(timing, call):
+    """Give a call the repeats that the other side has had, so that both are timed alike."""
+    if timing.was_repeated or timing.was_stopped or timing.seconds > _MATCH_UNDER_SECONDS:
+        return
+    again = time_apart(call, _OUR_LIMIT_SECONDS, repeat_under=math.inf)
+    timing.seconds = min(timing.seconds, again.seconds)
 
 
 def _run_until_warned(job):
@@ -111,13 +129,13 @@ def _run_and_trace(job, forced):
         return job.run(fastcv), routes
 
 
-def time_apart(call, limit, repeats=True):
+def time_apart(call, limit, repeat_under=_REPEAT_UNDER_SECONDS):
     """Return the call's best `Timing` in a child process, which is killed after `limit` seconds."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
     child = os.fork()
     if not child:
         try:
-            _time_in_child(call, sender, repeats)
+            _time_in_child(call, sender, repeat_under)
         finally:
             os._exit(0)
     sender.close()
@@ -136,14 +154,15 @@ def time_apart(call, limit, repeats=True):
     return timing
 
 
-def _time_in_child(call, sender, repeats):
+def _time_in_child(call, sender, repeat_under):
     """Send the resident bytes, then the first call's `Timing`, and then the best seconds."""
     warnings.simplefilter("ignore")
     sender.send(_peak_bytes())
     timing = _time_once(call)
+    timing.was_repeated = timing.seconds < repeat_under and timing.failure is None
     sender.send(timing)
     best = timing.seconds
-    if repeats and best < _REPEAT_UNDER_SECONDS and timing.failure is None:
+    if timing.was_repeated:
         best = min(best, _time_once(call).seconds)
         with threadpool_limits(1):
             best = min(best, _time_once(call).seconds)

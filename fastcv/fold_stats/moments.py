@@ -159,7 +159,9 @@ class FoldClassMoments:
             if len(members):
                 sample = rows.take(members[:: math.ceil(len(members) / _CLASS_SAMPLE_SIZE)])
                 self._centres[k] = np.sort(sample, axis=0)[len(sample) // 2]
-        self._deviations = Rows(rows.take(slice(None)) - self._centres[target], rows.workers)
+        deviations = self._centres[target]
+        np.subtract(rows.take(slice(None)), deviations, out=deviations)
+        self._deviations = Rows(deviations, rows.workers)
         self._totals = self._sums(by_class)
 
     def of_folds(self, folds: Folds, chosen: IntArray) -> Moments:

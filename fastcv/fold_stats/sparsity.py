@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from fastcv.arrays import Array, FloatArray, Segments
+from fastcv.arrays import Array, FloatArray, Segments, indices
 
 SPARSE_ENTRY_COST = 10
 """A stored entry of a sparse matrix costs as much as this many of a dense one."""
@@ -30,6 +30,17 @@ def product_work(X: Array | sparse.sparray) -> float:
         n_nonzero = (sample != 0).mean() * X.size
         return float(min(SPARSE_ENTRY_COST * n_nonzero, X.size))
     return float(SPARSE_ENTRY_COST * X.nnz)
+
+
+def as_sparse(X: Array | sparse.sparray) -> sparse.csr_array:
+    """Return X as CSR of float64. For a dense X, this is several times quicker than SciPy."""
+    if not isinstance(X, np.ndarray):
+        return sparse.csr_array(X, dtype=np.float64)
+    n_rows, n_columns = X.shape
+    cells = np.flatnonzero(X != 0)
+    row_starts = np.searchsorted(cells, indices(n_rows + 1) * n_columns)
+    entries = X.ravel()[cells].astype(np.float64)
+    return sparse.csr_array((entries, cells % n_columns, row_starts), shape=X.shape)
 
 
 class WeightedRows:

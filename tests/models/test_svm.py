@@ -145,6 +145,15 @@ def test_class_pairs_equal_refits(seed, n_classes, kernel):
         check(model, X, y, "k-fold")
 
 
+@pytest.mark.parametrize("method", Method)
+def test_only_the_scores_of_the_classes_are_kept(method, only):
+    only(method)
+    model = SVC(gamma=0.3)
+    result = fastcv.evaluate(model, X, np.arange(48) % 6, cv=4, engine="fast")
+    assert result._details.held.responses._values.shape == (48, 6)
+    check(model, X, np.arange(48) % 6, "k-fold")
+
+
 def test_many_classes_share_one_kernel_in_each_fold():
     workload = Workload([SupportVectors()], Folds.leave_one_out(1000), n_columns=384, n_classes=50)
     costs = method_costs(workload)

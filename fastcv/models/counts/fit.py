@@ -6,9 +6,9 @@ A row's score for a class is their joint log-likelihood.
 from __future__ import annotations
 
 import numpy as np
-from scipy import sparse
 
 from fastcv.arrays import BoolArray, FloatArray
+from fastcv.blocks.rows import DenseOrSparse
 from fastcv.models.contract import Task
 from fastcv.models.counts.spec import CountingBayes
 
@@ -21,7 +21,7 @@ _SCORE_ROUNDING = 1e-12
 
 
 def class_sums(
-    task: Task[CountingBayes], X: sparse.csr_array, weight: FloatArray
+    task: Task[CountingBayes], X: DenseOrSparse, weight: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     """Return the weighted column sums, (columns, classes), and each class's weight, (classes,).
 

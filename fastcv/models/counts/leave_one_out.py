@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcv.arrays import FloatArray
+from fastcv.blocks.rows import DenseOrSparse
 from fastcv.models.contract import Task
 from fastcv.models.counts import kernels
 from fastcv.models.counts.fit import LONG_ROW, class_sums, discard_close_races, log_priors
@@ -19,7 +20,7 @@ _MIN_COUNT_SHARE = 1e-3
 _EXACT_INTEGERS = 2.0**53
 
 
-def has_closed_form(task: Task[CountingBayes], X: sparse.csr_array, weight: FloatArray) -> bool:
+def has_closed_form(task: Task[CountingBayes], X: DenseOrSparse, weight: FloatArray) -> bool:
     """Return whether `CountsWithoutEachRow` can solve the folds.
 
     They must each hold out one row and train on the rest. `BernoulliNB` also needs equal weights
@@ -28,7 +29,8 @@ def has_closed_form(task: Task[CountingBayes], X: sparse.csr_array, weight: Floa
     if not (task.folds.complementary and task.folds.test_sets.single_rows):
         return False
     if task.models[0].kind == "BernoulliNB":
-        return bool(np.ptp(weight) == 0 and np.isin(X.data, [0, 1]).all())
+        entries = X if isinstance(X, np.ndarray) else X.data
+        return bool(np.ptp(weight) == 0 and np.isin(entries, [0, 1]).all())
     return True
 
 

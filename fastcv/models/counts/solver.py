@@ -13,7 +13,9 @@ from scipy import sparse
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray, indices, split_evenly
 from fastcv.blocks import batch_sizes
+from fastcv.blocks.rows import DenseOrSparse
 from fastcv.errors import BadData, Declined
+from fastcv.fold_stats.sparsity import as_sparse, is_worth_skipping_zeros
 from fastcv.models.class_weights import FoldWeights
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.counts.fit import LONG_ROW, class_sums, discard_close_races, linear_scores
@@ -56,7 +58,7 @@ def solve(task: Task[CountingBayes]) -> Iterator[Batch]:
         if _has_refused_values(model, X):
             fittable = fittable & _trains_on_no_negative(task, X)
         elif has_closed_form(task, X, weights.overall):
-            closed_form = CountsWithoutEachRow(task, X, weights.overall)
+            closed_form = CountsWithoutEachRow(task, as_sparse(X), weights.overall)
             scores = task.rows.workers.map(closed_form.scores, task.models)
             for candidate, candidate_scores in enumerate(scores):
                 values[candidate] = candidate_scores
@@ -89,7 +91,7 @@ def _batches(task: Task[CountingBayes], chosen: IntArray) -> list[IntArray]:
 
 def _fit_folds(
     task: Task[CountingBayes],
-    shared_X: sparse.csr_array | None,
+    shared_X: DenseOrSparse | None,
     weights: FoldWeights,
     values: FloatArray,
     chosen: IntArray,
@@ -115,17 +117,23 @@ def _fit_folds(
             values[candidate, positions] = held_out @ slopes + intercepts
 
 
-def _as_counts(model: CountingBayes, X: FloatArray | sparse.sparray) -> sparse.csr_array:
-    """Return X as a sparse matrix with at most one entry in a cell, binarised if the model asks."""
-    counts = one_entry_per_cell(sparse.csr_array(X))
-    if model.threshold is None:
-        return counts
-    return (counts > model.threshold).astype(np.float64)
+def _as_counts(model: CountingBayes, X: DenseOrSparse) -> DenseOrSparse:
+    """Return X, binarised if the model asks. If it is sparse, no cell has two entries."""
+    counts = one_entry_per_cell(X)
+    if model.threshold is not None:
+        counts = (counts > model.threshold).astype(np.float64)
+    return _sparse_if_quicker(counts)
+
+
+def _sparse_if_quicker(counts: DenseOrSparse) -> DenseOrSparse:
+    if sparse.issparse(counts) or is_worth_skipping_zeros(counts):
+        return as_sparse(counts)
+    return counts
 
 
 def _mapped_counts(
     task: Task[CountingBayes], fold_map: Map, weight: FloatArray
-) -> sparse.csr_array | None:
+) -> DenseOrSparse | None:
     """Return all rows under one fold's map, or None if the fold must be refitted.
 
     `weight`, (rows,), is what each row weighs in that fold's training. A refit is needed where
@@ -140,22 +148,22 @@ def _mapped_counts(
         is_above, is_unsure = exceeds(fold_map, model.threshold, trained=is_trained)
         if is_unsure[is_trained].any() or is_unsure[task.folds.test_sets[fold]].any():
             return None
-        return sparse.csr_array(is_above, dtype=np.float64)
+        return _sparse_if_quicker(is_above.astype(np.float64))
     mapped = fold_map.rows_of(0, indices(task.folds.n_rows))
     column_sizes = np.abs(mapped[is_trained]).max(axis=0)
     mapped[np.abs(mapped) < _ZERO * column_sizes] = 0.0
-    counts = sparse.csr_array(mapped)
+    counts = _sparse_if_quicker(mapped)
     if _has_refused_values(model, counts[task.folds.train(fold)]):
         raise Declined("the steps give negative values, which the model refuses")
     return counts
 
 
-def _has_refused_values(model: CountingBayes, X: sparse.csr_array) -> bool:
+def _has_refused_values(model: CountingBayes, X: DenseOrSparse) -> bool:
     """Return whether X has negative counts that `fit` refuses. `predict` takes them."""
-    return model.kind != "BernoulliNB" and X.data.min(initial=0) < 0
+    return model.kind != "BernoulliNB" and X.min() < 0
 
 
-def _trains_on_no_negative(task: Task[CountingBayes], X: sparse.csr_array) -> BoolArray:
+def _trains_on_no_negative(task: Task[CountingBayes], X: DenseOrSparse) -> BoolArray:
     """Return which folds train on no negative count, (folds,). Raise `BadData` if most do."""
     rows, columns = (X < 0).nonzero()
     has_negative = np.bincount(rows, minlength=X.shape[0]) > 0

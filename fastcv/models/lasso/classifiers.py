@@ -48,6 +48,8 @@ def _solve_one_against_rest(task: Task, loss: int, *, free_intercept: bool) -> B
     candidates = indices(len(task.models))
     folds = indices(len(task.folds))
     positive_classes = range(task.n_classes) if task.n_classes > 2 else [1]
+    if task.maps and task.n_classes > 2:
+        task = replace(task, maps=task.maps.remembering())
     scores_by_class = []
     coefficients_by_class = []
     for positive in positive_classes:

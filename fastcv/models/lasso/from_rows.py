@@ -187,6 +187,8 @@ def _run_newton(
     )
     if (outcomes == TOO_MANY_COLUMNS).any():
         raise Declined(f"the fit has over {MAX_ACTIVE:,} columns in play, too many to factor")
+    if not objective.penalties[:, 0].any():  # all columns are active, as the estimate assumed
+        return predictors, outcomes, last_fits
     n_active = int(np.count_nonzero(last_fits, axis=1).max())
     cost = newton_fold_cost(
         n_rows,

@@ -42,6 +42,8 @@ _MAX_EXTRAPOLATION = 1e5
 _BYTES_PER_ENTRY = 32.0
 # Folds that are solved alone are reported at least this often, so that progress shows.
 _MAX_BATCH_FOLDS = 256
+# If least squares fails on so many first folds, the rest are taken to be alike and are refitted.
+_TRIAL_FOLDS = 2
 
 
 class KernelSpectrum(NamedTuple):
@@ -92,10 +94,14 @@ def solve(problem: RidgeProblem, alphas: FloatArray) -> Iterator[Batch]:
 
     values_per_fold = len(alphas) * len(problem.targets) * folds.test_sets.largest
     size = min(_MAX_BATCH_FOLDS, batch_sizes.MEMORY_ENTRIES // values_per_fold)
-    for batch in split_evenly(pending, size):
+    n_trials = _TRIAL_FOLDS if alphas[0] == 0 else 0
+    batches = [pending[:n_trials], *split_evenly(pending[n_trials:], size)]
+    for batch in filter(len, batches):
         folds_and_scales = list(zip(batch, problem.fold_scales(batch), strict=True))
-        values_by_fold = list(rows.workers.map(solve_alone, folds_and_scales))
-        yield _batch(problem, batch, np.concatenate(values_by_fold, axis=1), leverage)
+        values = np.concatenate(list(rows.workers.map(solve_alone, folds_and_scales)), axis=1)
+        yield _batch(problem, batch, values, leverage)
+        if batch is batches[0] and np.isnan(values).all():
+            return
 
 
 def _decompose_all_rows(

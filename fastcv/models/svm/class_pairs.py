@@ -5,8 +5,6 @@ A row's bound is C times its weight, and limits its dual variable x.
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices
@@ -17,19 +15,22 @@ from fastcv.models.svm.costs import WARM_START_FOLDS, class_pairs_fit_cost
 from fastcv.models.svm.duals import TOLERANCE
 from fastcv.models.svm.kernel_function import KernelFunctions, TaskKernels
 from fastcv.models.svm.kernels import pairs
+from fastcv.models.svm.outputs import ClassOutputs
 from fastcv.models.svm.spec import SupportVectors
 from fastcv.models.svm.subproblems import by_increasing_C, decline_as_ill_conditioned
 
 
-def solve_by_class_pairs(task: Task[SupportVectors], weights: FoldWeights) -> FloatArray:
-    """Return the decision values, (candidates, held-out rows, pairs), NaN where unfitted."""
+def solve_by_class_pairs(
+    task: Task[SupportVectors], weights: FoldWeights, outputs: ClassOutputs
+) -> FloatArray:
+    """Return the values that are kept, (candidates, held-out rows, outputs), NaN where unfitted."""
     test_sets = task.folds.test_sets
     workers = task.rows.workers
     task_kernels = TaskKernels.of(task)
     solver = _PairSolver(task)
     if len(task.folds) >= WARM_START_FOLDS:
         solver.start_from(task_kernels.of_all_rows(weights.overall), weights)
-    values = np.full((len(task.models), len(test_sets.rows), math.comb(task.n_classes, 2)), np.nan)
+    values = np.full((len(task.models), len(test_sets.rows), outputs.width), np.nan)
 
     def solve_folds(chosen: IntArray) -> None:
         fold_weights = weights.of(chosen)
@@ -38,7 +39,8 @@ def solve_by_class_pairs(task: Task[SupportVectors], weights: FoldWeights) -> Fl
             _, _, decisions = solver.solve(
                 kernels, position, fold_weights[position], held_out=test_sets[fold]
             )
-            values[solver.order, test_sets.starts[fold] : test_sets.starts[fold + 1]] = decisions
+            kept = outputs.kept(decisions, Segments.of([test_sets[fold]]))
+            values[solver.order, test_sets.starts[fold] : test_sets.starts[fold + 1]] = kept
         task.progress.advance(len(chosen))
 
     list(workers.map(solve_folds, task_kernels.batches(np.flatnonzero(weights.fittable))))
@@ -49,7 +51,7 @@ def solve_by_class_pairs(task: Task[SupportVectors], weights: FoldWeights) -> Fl
 
 
 def _no_row_is_solved(values: FloatArray) -> bool:
-    """Return whether every row of (candidates, held-out rows, pairs) lacks some pair's value."""
+    """Return whether every row of (candidates, held-out rows, outputs) lacks some value."""
     return bool(np.isnan(values.sum(axis=2)).all())
 
 

@@ -21,10 +21,11 @@ from fastcv.blocks import batch_sizes
 from fastcv.blocks.interrupts import interruptibly
 from fastcv.blocks.workers import Workers
 from fastcv.errors import Declined
+from fastcv.fold_stats.sparsity import as_sparse
 from fastcv.models.contract import Task, Workload
 from fastcv.models.svm.costs import keeps_row_products, max_rows
 from fastcv.models.svm.kernels import working_set
-from fastcv.models.svm.sparse_rows import as_sparse, row_products
+from fastcv.models.svm.sparse_rows import row_products
 from fastcv.models.svm.spec import SupportVectors
 
 _KINDS = {"linear": working_set.LINEAR, "poly": working_set.POLYNOMIAL, "rbf": working_set.RBF}

@@ -15,6 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from fastcv.arrays import BoolArray, IntArray, indices
+from fastcv.blocks import batch_sizes
 from fastcv.blocks.rows import Rows
 from fastcv.preprocessing.maps.columns import FoldColumns
 from fastcv.preprocessing.maps.fold_map import Map
@@ -44,6 +45,8 @@ class FoldMaps:
     """The candidates' value of the `k` or `n_components` that is on a path."""
     numbers: IntArray | None = None
     """The request's numbers for the task's folds, unless they are the same."""
+    remembered: dict[bytes, Map] | None = None
+    """The maps of each batch so far, by its bytes, if they are kept."""
 
     @classmethod
     def identity(cls, rows: Rows, n_folds: int) -> FoldMaps:
@@ -61,13 +64,30 @@ class FoldMaps:
 
     def only(self, chosen: IntArray) -> FoldMaps:
         """Return the maps for a task that has only the chosen folds, numbered from 0."""
-        return replace(self, numbers=self._request_numbers(chosen))
+        return replace(self, numbers=self._request_numbers(chosen), remembered=None)
+
+    def remembering(self) -> FoldMaps:
+        """Return maps that fit each batch only once, if those of all folds fit in memory.
+
+        They are for an engine that goes through the same batches for each class.
+        """
+        if len(self.doubtful_in_task) * self.entries_per_fold > batch_sizes.MAX_ENTRIES:
+            return self
+        return replace(self, remembered={})
 
     def fit_folds(self, chosen: IntArray) -> Map:
         """Fit the steps on the chosen folds of the task, which must increase. Return their maps.
 
         The folds that prove doubtful are remembered in `doubtful`.
         """
+        if self.remembered is None:
+            return self._fit(chosen)
+        key = chosen.tobytes()
+        if key not in self.remembered:
+            self.remembered[key] = self._fit(chosen)
+        return self.remembered[key]
+
+    def _fit(self, chosen: IntArray) -> Map:
         fold_numbers = self._request_numbers(chosen)
         columns = FoldColumns(self.layout, fold_numbers, self.count)
         columns.doubtful |= self.doubtful[fold_numbers]

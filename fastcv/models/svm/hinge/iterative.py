@@ -8,11 +8,11 @@ import numpy as np
 
 from fastcv.arrays import FloatArray
 from fastcv.blocks.interrupts import interruptibly
+from fastcv.fold_stats.sparsity import as_sparse
 from fastcv.models.contract import Task
 from fastcv.models.svm.hinge import costs
 from fastcv.models.svm.hinge.design import SAFETY, Design, Fit
 from fastcv.models.svm.kernels import sparse_hinge
-from fastcv.models.svm.sparse_rows import as_sparse
 
 # Rows with up to this many entries leave H nearly diagonal, and all of the diagonal preconditions
 # best. With more, as in tf-idf, a small share of it took a third to a half fewer iterations.
