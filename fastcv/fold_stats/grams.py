@@ -13,7 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices
-from fastcv.blocks.rows import Rows, Sums
+from fastcv.blocks import batch_sizes
+from fastcv.blocks.rows import Rows, Sums, stacked
 from fastcv.fold_stats.linear import design
 from fastcv.fold_stats.sparsity import WeightedRows, is_worth_skipping_zeros
 from fastcv.folds.folds import Folds
@@ -23,6 +24,8 @@ from fastcv.kernels.gram import grams
 _OVERHEAD_PER_ENTRY = 20
 # From this many columns, the fixed cost of a sparse product for each list is repaid.
 _MIN_SPARSE_COLUMNS = 200
+# From this many, a pass costs more than a call for each fold.
+_MIN_KEPT_COLUMNS = 100
 
 
 class FoldGrams:
@@ -52,6 +55,8 @@ class FoldGrams:
         self._centre = centre
         self._W = W
         size = len(centre) + 1 if W is None else W.shape[1]
+        self._size = size
+        self._held_out: tuple[Folds, FloatArray, FloatArray] | None = None
         self._cost = size * (size / 2 + len(targets) + _OVERHEAD_PER_ENTRY)
         self._sparse_design = None
         if W is None and size > _MIN_SPARSE_COLUMNS and is_worth_skipping_zeros(rows.X):
@@ -62,11 +67,31 @@ class FoldGrams:
         """The two sums over all rows: (1, size, size) and (1, targets, size)."""
         return self._sums(lists=None)
 
+    def sum_all_rows(self, folds: Folds) -> None:
+        """Find `overall` now, on all threads, for these complementary folds.
+
+        If they are a few large ones that hold out each row once, it is the sum of their held-out
+        rows' sums. Those are kept, which spares a pass.
+        """
+        is_one_partition = len(folds.repeats) == 1 and folds.are_partitions
+        has_room = len(folds) * self._size**2 <= batch_sizes.MAX_ENTRIES
+        if not (is_one_partition and has_room and self._size >= _MIN_KEPT_COLUMNS):
+            _ = self.overall
+            return
+        each_fold = [Segments.of([rows]) for rows in folds.test_sets]
+        gram, Xty = stacked(self._rows.workers.map_nested(self._sums, each_fold))
+        self._held_out = (folds, gram, Xty)
+        self.overall = (gram.sum(axis=0, keepdims=True), Xty.sum(axis=0, keepdims=True))
+
     def of_folds(self, folds: Folds, chosen: IntArray) -> Sums:
         """Return the sums of the chosen folds: (chosen, size, size) and (chosen, targets, size)."""
         if not folds.complementary:
             return self._sums(folds.train_lists(chosen))
-        held_out_gram, held_out_Xty = self._sums(folds.test_sets.select(chosen))
+        if self._held_out is not None and self._held_out[0] is folds:
+            held_out_gram = self._held_out[1][chosen]
+            held_out_Xty = self._held_out[2][chosen]
+        else:
+            held_out_gram, held_out_Xty = self._sums(folds.test_sets.select(chosen))
         gram, Xty = self.overall
         return gram - held_out_gram, Xty - held_out_Xty
 
@@ -97,6 +122,11 @@ def _block_grams(
         if not weight.all():
             X = np.where(weight[:, None] == 0, centre, X)
         return grams(X, weight, targets, rows, starts, centre, len(centre) + 1)
+    if len(rows) < len(X):  # the other rows would only waste the product
+        X = X[rows]
+        weight = weight[rows]
+        targets = targets.take(rows, axis=1)
+        rows = indices(len(rows))
     U = design(X, centre, len(W)) @ W
     U[weight == 0] = 0.0  # such a row may have overflowed, and 0 × ∞ is NaN
     size = U.shape[1]

@@ -443,3 +443,9 @@ def test_a_nested_search_with_engine_refit_gives_scikit_learns_own_numbers():
     for module in (fastcv, ms):
         scores = module.cross_val_score(ours, X, labels, **options)
         np.testing.assert_allclose(scores, expected, rtol=1e-12)
+
+
+def test_a_value_is_not_taken_for_valid_because_an_equal_one_was():
+    with pytest.warns(FitFailedWarning), pytest.warns(UserWarning, match="non-finite"):
+        search = fastcv.GridSearchCV(Ridge(), {"random_state": [1, 1.0]}).fit(X, y)
+    assert np.isnan(search.cv_results_["mean_test_score"]).tolist() == [False, True]

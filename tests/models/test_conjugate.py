@@ -253,7 +253,8 @@ def test_many_categories_and_few_folds(engine, model, steps):
     pipeline = make_pipeline(*steps, OneHotEncoder(handle_unknown="ignore"), model)
     dense = naive.converged(pipeline).set_params(onehotencoder__sparse_output=False)
     scoring = "neg_log_loss" if engine == "logistic" else "r2"
-    search = fastcv.GridSearchCV(pipeline, {}, cv=ms.KFold(3), scoring=scoring, refit=False)
+    options = {"cv": ms.KFold(3), "scoring": scoring, "refit": False, "engine": "fast"}
+    search = fastcv.GridSearchCV(pipeline, {}, **options)
     assert search.fit(codes, y).engine_ == engine
     theirs = ms.cross_val_score(dense, codes, y, cv=ms.KFold(3), scoring=scoring)
     assert search.best_score_ == pytest.approx(theirs.mean(), abs=1e-7)
@@ -285,3 +286,21 @@ def test_raw_columns_that_are_collinear_or_far_from_zero(proofs, offset):
     theirs = ms.cross_val_predict(Ridge(solver="svd"), raw, NUMBERS, cv=5)
     np.testing.assert_allclose(ours, theirs, 0, 1e-9 * NUMBERS.std())
     assert proofs
+
+
+@pytest.mark.parametrize("folds", ["k-fold", "bootstrap"])
+@pytest.mark.parametrize(
+    ("engine", "model", "y"),
+    [
+        ("logistic", LogisticRegression(), THREE),
+        ("logistic", OneVsRestClassifier(LogisticRegression(fit_intercept=False)), THREE),
+        ("glm", PoissonRegressor(), NUMBERS),
+    ],
+)
+def test_wide_rows_are_solved_in_their_own_span(proofs, engine, model, y, folds):
+    wide = np.c_[X, 2 + np.random.default_rng(0).normal(size=(len(X), 200))]
+    with mock.patch.object(no_hessian, "solve_path", wraps=no_hessian.solve_path) as solve:
+        fastcv.cross_val_score(model, wide, y, cv=3, engine="fast")
+    assert {call.args[0].rows.n_columns for call in solve.call_args_list} == {len(X)}
+    check_engine(engine, model, wide, y, folds, None if hasattr(model, "estimator") else WEIGHT)
+    assert all(proofs)

@@ -100,3 +100,11 @@ def test_a_close_race_between_huge_scores_is_rescued():
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_the_complement_of_one_column_is_left_to_scikit_learn():
     assert "one column" in fastcv.evaluate(ComplementNB(norm=True), X[:, :1], Y, cv=3).reason
+
+
+@pytest.mark.parametrize("share", [0.03, 0.9], ids=["mostly zeros", "dense"])
+@pytest.mark.parametrize("model", [BernoulliNB(binarize=1), MultinomialNB()], ids=str)
+def test_dense_counts_are_summed_in_either_form(model, share):
+    stream = np.random.default_rng(0)
+    X = stream.integers(1, 5, size=(60, 200)) * (stream.random((60, 200)) < share)
+    check_engine("naive_bayes", model, X, np.arange(60) % 3, "k-fold")

@@ -6,6 +6,7 @@ import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import KFold, ShuffleSplit
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -16,6 +17,7 @@ from fastcv.folds.folds import Folds
 from fastcv.models.contract import Workload
 from fastcv.models.family import Job
 from fastcv.models.recipes import read_recipe
+from fastcv.routes import Planner, RouteName
 
 N_ROWS = 5000
 DIRECT = [
@@ -68,3 +70,18 @@ def test_neighbours_need_six_fits_unless_they_search_by_brute_force(n_columns, c
 def test_some_families_are_never_refitted_by_choice(estimator):
     engine, refits = seconds(estimator, "loo")
     assert 0 < engine < refits == math.inf
+
+
+@pytest.mark.parametrize(
+    ("estimator", "n_rows", "n_columns", "cv"),
+    [
+        (LogisticRegression(), 100_000, 50, ShuffleSplit(1, test_size=0.4, random_state=0)),
+        (Ridge(), 15_000, 1000, KFold(5)),
+    ],
+    ids=["logistic", "ridge"],
+)
+def test_tall_dense_data_is_factored_and_not_iterated_on(estimator, n_rows, n_columns, cv):
+    folds = Folds.from_pairs(cv.split(range(n_rows)), n_rows)
+    (model,) = read_recipe(estimator, {}, Job(n_rows=n_rows, n_classes=2)).models
+    routes = model.routes(Workload([model], folds, n_columns=n_columns, n_classes=2))
+    assert Planner().choose(routes)[0].name is RouteName.ENGINE

@@ -257,3 +257,10 @@ def test_equal_wide_rows_with_other_targets_cost_no_digits_under_a_tiny_alpha():
     merged = Ridge(5e-9, solver="svd").fit(X[1:], y.mean(axis=0)[1:])
     assert (result.engine, result.n_rescued) == ("ridge", 0)
     assert result.predictions["prediction"][0] == pytest.approx(merged.predict(X[:1])[0], abs=1e-9)
+
+
+@pytest.mark.parametrize("cv", [ms.KFold(4, shuffle=True, random_state=0), "repeated", "shuffle"])
+def test_large_folds_of_many_columns(cv):
+    """One partition's held-out sums also make those of all rows."""
+    X, y = data(400, 110, n_targets=2)
+    check(scaled(Ridge()), X, y, cv, weight=np.resize([1.0, 0.0, 2.5], 400))

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.compose import make_column_transformer
+from sklearn.feature_selection import SelectKBest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
@@ -16,6 +17,7 @@ from sklearn.svm import LinearSVC
 import fastcv
 from fastcv.models.svm.hinge import solver
 from fastcv.models.svm.hinge.leave_one_out import NearMargin
+from fastcv.preprocessing.maps.fitted import FoldMaps
 from fastcv.routes import RouteName, planning
 from tests.cases import FOLDS, TABLE, check_engine, check_path, scaled
 
@@ -117,3 +119,16 @@ def test_leave_one_out_reads_only_rows_near_the_margin(steps, monkeypatch):
 def test_an_l1_penalty_on_sparse_rows_is_refitted():
     result = fastcv.evaluate(LinearSVC(penalty="l1"), sparse.csr_matrix(X), TWO, cv=3)
     assert result.engine == "refit"
+
+
+def test_the_classes_share_each_folds_fitted_steps():
+    stream = np.random.default_rng(0)
+    y = np.arange(120) % 12
+    X = stream.normal(size=(120, 8)) + stream.normal(size=(12, 8))[y]
+    model = make_pipeline(SelectKBest(k=5), LinearSVC())
+    with (
+        planning(forced=[RouteName.MAPS, RouteName.ENGINE]),
+        mock.patch.object(FoldMaps, "_fit", autospec=True, side_effect=FoldMaps._fit) as fit,
+    ):
+        check_engine("linear_svm", model, X, y, "k-fold", rtol=1e-5)
+    assert 0 < fit.call_count < 12

@@ -149,9 +149,9 @@ def test_class_pairs_equal_refits(seed, n_classes, kernel):
 def test_only_the_scores_of_the_classes_are_kept(method, only):
     only(method)
     model = SVC(gamma=0.3)
-    result = fastcv.evaluate(model, X, np.arange(48) % 6, cv=4, engine="fast")
-    assert result._details.held.responses._values.shape == (48, 6)
-    check(model, X, np.arange(48) % 6, "k-fold")
+    with mock.patch.object(solver, "Batch", wraps=solver.Batch) as batch:
+        check(model, X, np.arange(48) % 6, "k-fold")
+    assert {call.kwargs["values"].shape[2] for call in batch.call_args_list} == {6}
 
 
 def test_many_classes_share_one_kernel_in_each_fold():

@@ -1,5 +1,7 @@
 """Each fitted step, and each order of them, against naive refits."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -28,6 +30,8 @@ from sklearn.preprocessing import (
 
 import fastcv
 from fastcv.compat.versions import sklearn_is_at_least
+from fastcv.preprocessing.transformers import pca
+from tests.cases import check_engine
 from tests.preprocessing.tables import (
     MEAN,
     MEDIAN,
@@ -174,3 +178,14 @@ def test_a_declared_row_wise_step_on_some_columns():
         (MEAN, ["a"]), (make_pipeline(ratio, RobustScaler()), ["d", "e"])
     )
     check(make_pipeline(columns, Ridge()), FRAME, QUANTITY, SPLITTERS["loo"], "ridge")
+
+
+@pytest.mark.parametrize("shape", [(400, 160), (240, 300)], ids=["tall", "wide"])
+def test_a_few_components_of_many_columns_need_no_other_eigenvectors(shape):
+    stream = np.random.default_rng(0)
+    X = stream.normal(size=shape) / np.sqrt(np.arange(1, shape[1] + 1))
+    y = (X[:, 0] + stream.normal(size=len(X)) > 0).astype(int)
+    model = make_pipeline(PCA(4, svd_solver="full"), LogisticRegression())
+    with mock.patch.object(pca, "eigh", wraps=pca.eigh) as partial_eigh:
+        check_engine("logistic", model, X, y, "k-fold")
+    assert partial_eigh.called

@@ -141,6 +141,19 @@ class GlmCosts:
         n_vectors = len(self.workload.folds) * self.n_predictors
         return step_cost(self.workload, n_vectors, self.n_predictors).repeated(self._n_runs)
 
+    def steps_repay_row_space(self) -> bool:
+        """Return whether conjugate gradients gain by first rotating X into the span of its rows.
+
+        The rotated matrix is square, and hides the coefficients.
+        """
+        workload = self.workload
+        if not self._is_wide or skips_zeros(workload) or workload.is_sparse:
+            return False
+        saved_share = 1 - workload.n_rows / workload.n_columns
+        saved = self.step_of_all_fits().repeated(_LEAST_STEPS * saved_share)
+        rotating = Cost.of_work(workload.n_rows**2 * workload.n_columns)
+        return rotating.seconds < saved.seconds and not workload.wants_coefficients
+
     def refit_cost(self) -> Cost:
         """Return the cost of one converged fit by scikit-learn."""
         workload = self.workload

@@ -48,8 +48,10 @@ class RouteSolver:
         """
         task = self.task
         if task.route == RouteName.CONJUGATE_GRADIENTS:
-            allowance = self._step_allowance(objective)
-            products = self._products_for(objective)
+            if objective.scales is None and self._costs(task, objective).steps_repay_row_space():
+                task = self._task_in_row_space
+            allowance = self._step_allowance(task, objective)
+            products = self._products_for(task, objective)
             return no_hessian.solve_path(task, objective, strengths, products, allowance)
         if task.maps and task.route == RouteName.NEWTON_PER_FOLD:
             return mapped.solve_path_by_newton(task, objective, strengths)
@@ -62,11 +64,14 @@ class RouteSolver:
             return path.solve_path(self._task_in_row_space, objective, strengths)
         return wide.solve_path(task, objective, strengths)
 
-    def _step_allowance(self, objective: GlmObjective) -> StepAllowance:
+    def _costs(self, task: Task, objective: GlmObjective) -> GlmCosts:
+        return GlmCosts(Workload.of(task), objective.n_predictors, self.n_parts)
+
+    def _step_allowance(self, task: Task, objective: GlmObjective) -> StepAllowance:
         """Return each fit's share of the task's budget, in steps of conjugate gradients."""
-        workload = Workload.of(self.task)
-        costs = GlmCosts(workload, objective.n_predictors, self.n_parts)
-        budget = self.task.budget
+        costs = self._costs(task, objective)
+        workload = costs.workload
+        budget = task.budget
         return StepAllowance.of(
             budget,
             seconds=budget.seconds * min(len(workload.models), _MAX_SHARES),
@@ -74,10 +79,9 @@ class RouteSolver:
             n_fits=workload.n_fits * self.n_parts,
         )
 
-    def _products_for(self, objective: GlmObjective) -> Products:
+    def _products_for(self, task: Task, objective: GlmObjective) -> Products:
         """Return the task's design. Any scales give the same optima, so the first are kept."""
         if not self._products:
-            task = self.task
             rows = task.rows
             scales = objective.scales
             products = Products(

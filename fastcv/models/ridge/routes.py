@@ -24,6 +24,10 @@ MIN_PIVOTED_COLUMNS = 50
 
 # Ridge's tolerance has twice the digits of a logit's.
 _USUAL_STEPS = 2 * USUAL_STEPS
+# Dense columns take about as many if they are independent, and 500 if they are embeddings.
+_DENSE_STEPS = 300
+# The large products of the direct method, and of scikit-learn, take this share of the usual time.
+_LARGE_PRODUCT_SHARE = 0.5
 # The products of two square matrices that the direct method takes for all rows, and for each fold
 # of several rows.
 _SHARED_PRODUCTS = 12
@@ -35,6 +39,8 @@ _MAPPED_PRODUCTS = 1.5
 _MAPPING_WORK = 300
 # Checking, centring and reading one entry of X, in the multiply-adds that take as long.
 _ENTRY_WORK = 60
+# The same in scikit-learn's fit, which copies X.
+_REFIT_ENTRY_WORK = 150
 # The square matrices that the direct method holds at once.
 _MATRICES = 8
 # scikit-learn's conjugate gradients on sparse X take at most as long as this many of our steps.
@@ -51,7 +57,8 @@ def ridge_routes(workload: Workload[Ridge]) -> list[Route]:
     """Return the direct method's route, and that of conjugate gradients."""
     alphas = [model.alpha for model in workload.models]
     direct = Route(RouteName.ENGINE, direct_cost(workload))
-    iterative_cost = step_of_all_fits(workload).repeated(_USUAL_STEPS)
+    n_steps = _USUAL_STEPS if skips_zeros(workload) else _DENSE_STEPS
+    iterative_cost = step_of_all_fits(workload).repeated(n_steps)
     iterative = conjugate_route(workload, iterative_cost, has_penalty=max(alphas) > 0)
     if iterative.obstacle:
         return [direct, iterative]
@@ -80,7 +87,8 @@ def step_of_all_fits(workload: Workload[Ridge]) -> Cost:
 def ridge_refit_cost(workload: Workload[Ridge]) -> Cost:
     """Return the cost of one converged fit by scikit-learn.
 
-    On dense X it follows from the number of folds at which the engine breaks even.
+    On dense X it follows from the number of folds at which the engine breaks even. With a penalty
+    it is at most that of one Gram matrix and its Cholesky factor.
     """
     if workload.is_sparse:
         n_steps = _STEPS_PER_SPARSE_REFIT * _count_outputs(workload)
@@ -89,12 +97,11 @@ def ridge_refit_cost(workload: Workload[Ridge]) -> Cost:
     n_folds = _BREAK_EVEN_FOLDS
     if rank > max(_SQUARE_COLUMNS, workload.n_rows / _SQUARE_ROWS_PER_COLUMN):
         n_folds = _BREAK_EVEN_FOLDS_IF_SQUARE
-    cost = Cost.of_work(_direct_work(workload, n_folds), entries=2 * workload.n_entries + rank**2)
+    work = _direct_work(workload, n_folds) / n_folds
     if workload.models[0].penalised:
-        n_steps = _USUAL_STEPS * _count_outputs(workload)
-        iterative = step_cost(workload, n_vectors=n_folds).repeated(n_steps)
-        cost = replace(cost, seconds=min(cost.seconds, iterative.seconds))
-    return cost.repeated(1 / n_folds)
+        products = _LARGE_PRODUCT_SHARE * (workload.n_entries * rank / 2 + rank**3 / 3)
+        work = min(work, products + _REFIT_ENTRY_WORK * workload.n_entries)
+    return Cost.of_work(work, entries=2 * workload.n_entries + rank**2)
 
 
 def decomposition_work(workload: Workload) -> float:
@@ -119,7 +126,7 @@ def direct_cost(workload: Workload[Ridge]) -> Cost:
     if is_wide and (workload.has_scaler or not workload.folds.complementary):
         work = n_folds * decomposition_work(workload)
     elif workload.n_source_columns is None:
-        work = _direct_work(workload, n_folds)
+        work = _direct_work(workload, n_folds, product_share=1 if is_wide else _LARGE_PRODUCT_SHARE)
     else:
         work = _mapped_work(workload, workload.n_source_columns)
     n_responses = (
@@ -129,17 +136,17 @@ def direct_cost(workload: Workload[Ridge]) -> Cost:
     return Cost.of_work(work, entries=_MATRICES * rank**2)
 
 
-def _direct_work(workload: Workload[Ridge], n_folds: float) -> float:
+def _direct_work(workload: Workload[Ridge], n_folds: float, product_share: float = 1) -> float:
     """Return the multiply-adds that form and factor the matrices of so many folds."""
     folds = workload.folds
     rank = min(workload.n_rows, workload.n_columns)
-    each_pass = workload.n_rows * workload.n_columns * (rank + _ENTRY_WORK)
+    each_pass = workload.n_rows * workload.n_columns * (product_share * rank + _ENTRY_WORK)
     # One pass is for all rows. Complementary folds then need only their held-out rows.
     n_passes = 2 if folds.complementary else 1 + n_folds
     n_products: float = _SHARED_PRODUCTS
     if not folds.test_sets.single_rows:
         n_products += _FOLD_PRODUCTS * n_folds
-    return n_passes * each_pass + n_products * rank**3
+    return n_passes * each_pass + product_share * n_products * rank**3
 
 
 def _mapped_work(workload: Workload[Ridge], n_source_columns: int) -> float:

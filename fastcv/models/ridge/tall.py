@@ -180,7 +180,7 @@ class _NormalEquationSolver:
         # What is counted is a fold's matrices, its coefficients and its predictions.
         fold_entries = _MATRICES_PER_FOLD * rank**2 + n_outputs * (rank + folds.test_sets.largest)
         if folds.complementary:
-            _ = self._grams.overall  # its pass needs the threads, so it can't wait for a batch
+            self._grams.sum_all_rows(folds)
         else:
             fold_entries += folds.n_rows  # the list of its training rows
         size = int(batch_sizes.MAX_ENTRIES // fold_entries)

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import eigh
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices, row_norms
 from fastcv.errors import Declined
@@ -41,6 +42,11 @@ _TIED_LOADINGS = 10 * _MAX_ANGLE
 _ZERO_DEVIATION = 1e-14
 # The rounding error of a cumulative share of the variance, with room to spare.
 _SHARE_ERROR = 1e-11
+# A few eigenpairs take a third of the time of all, from this size and this size for each. But SciPy
+# finds them on one thread at a time, so more folds than these would lose on many cores.
+_MIN_PARTIAL_SIZE = 150
+_SIZE_PER_PARTIAL_PAIR = 10
+_FEW_FOLDS = 25
 
 
 class PCASpec(TransformerSpec):
@@ -182,8 +188,10 @@ class _Project(Operation):
 class _Eigenpairs:
     """The eigenpairs of each fold's scatter matrix, in decreasing order. They start as zeros."""
 
-    def __init__(self, n_folds: int, n_inputs: int, n_components: int) -> None:
+    def __init__(self, n_folds: int, n_inputs: int, n_components: int, may_skip: bool) -> None:
+        """With `may_skip`, the eigenvalues after the first that is not kept may stay zero."""
         self.n_components = n_components
+        self._n_found = n_components + 1 if may_skip else None
         self.n_rows = np.zeros(n_folds)
         """(folds,): the number of training rows."""
         self.mean = np.zeros((n_folds, n_inputs))
@@ -196,11 +204,12 @@ class _Eigenpairs:
         """Fill in all folds, by decomposing the scatter matrices of their mapped training rows."""
         n_inputs = inputs.kept.shape[1]
         sums = inputs.scatter(folds)
-        values, vectors = np.linalg.eigh(np.nan_to_num(sums.matrix, posinf=0.0, neginf=0.0))
+        scatters = np.nan_to_num(sums.matrix, posinf=0.0, neginf=0.0)
+        values, vectors = _largest_eigenpairs(scatters, self._n_found)
         self.n_rows = np.rint(sums.weight)
         self.mean = sums.mean
-        self.values[:, :n_inputs] = values[:, ::-1]
-        self.vectors[:, :n_inputs] = vectors[..., ::-1].swapaxes(1, 2)[:, : self.n_components]
+        self.values[:, : values.shape[1]] = values
+        self.vectors[:, :n_inputs] = vectors.swapaxes(1, 2)[:, : self.n_components]
         matrix_size = row_norms(sums.uncancelled_norms) ** 2
         self.is_accurate = _is_separated(self.values, matrix_size)[:, : self.n_components]
 
@@ -215,7 +224,7 @@ class _Eigenpairs:
         self.n_rows[i] = len(rows)
         self.mean[i] = rows.mean(axis=0)
         rows -= self.mean[i]
-        values, vectors, is_accurate = _decompose_rows(rows, norm, self.n_components)
+        values, vectors, is_accurate = _decompose_rows(rows, norm, self.n_components, self._n_found)
         self.values[i] = 0.0
         self.values[i, : len(values)] = values
         self.vectors[i, : len(vectors)] = vectors
@@ -248,7 +257,8 @@ def _fit_components(
     """
     inputs = columns.as_map(columns.layout.positions_of(input_ids)).unshifted()
     n_folds, n_inputs = inputs.kept.shape
-    eigenpairs = _Eigenpairs(n_folds, n_inputs, n_components)
+    may_skip = variance_share is None and len(folds) <= _FEW_FOLDS
+    eigenpairs = _Eigenpairs(n_folds, n_inputs, n_components, may_skip)
     if n_inputs < folds.n_rows:
         eigenpairs.fit_from_scatter(inputs, folds)
     # Where the scatter matrix was too wide to form, or leaves too few digits, use the rows.
@@ -291,23 +301,38 @@ def _orient(vectors: FloatArray) -> BoolArray:
 
 
 def _decompose_rows(
-    centred: FloatArray, norm: float, n_components: int
+    centred: FloatArray, norm: float, n_components: int, n_found: int | None
 ) -> tuple[FloatArray, FloatArray, BoolArray]:
     """Return the scatter's eigenvalues, its leading eigenvectors as rows, and which are accurate.
 
     `centred` is one fold's (rows, inputs), and `norm` is its Frobenius norm before it was centred.
+    `n_found` is as in `_largest_eigenpairs`.
     """
     n_rows, n_inputs = centred.shape
     if n_components < n_rows - 1 < n_inputs:  # the rows' Gram matrix takes a tenth of an SVD's time
-        values, left_vectors = np.linalg.eigh(centred @ centred.T)
-        values = values[::-1]
+        (values,), (left_vectors,) = _largest_eigenpairs((centred @ centred.T)[None], n_found)
         is_accurate = _is_separated(values, norm**2)[:n_components]
         if is_accurate.all():
-            leading = left_vectors[:, ::-1][:, :n_components] / np.sqrt(values[:n_components])
+            leading = left_vectors[:, :n_components] / np.sqrt(values[:n_components])
             return values, leading.T @ centred, is_accurate
     _, singular_values, right_vectors = np.linalg.svd(centred, full_matrices=False)
     is_accurate = _is_separated(np.append(singular_values, 0.0), norm)
     return singular_values**2, right_vectors[:n_components], is_accurate[:n_components]
+
+
+def _largest_eigenpairs(matrices: FloatArray, n_found: int | None) -> tuple[FloatArray, FloatArray]:
+    """Return the decreasing eigenvalues of each of a stack of matrices, and the vectors as columns.
+
+    They are all of them, or only the first `n_found` where that is quicker.
+    """
+    size = matrices.shape[1]
+    if n_found is None or size < max(_MIN_PARTIAL_SIZE, _SIZE_PER_PARTIAL_PAIR * n_found):
+        values, vectors = np.linalg.eigh(matrices)
+    else:
+        wanted = (size - n_found, size - 1)
+        pairs = [eigh(matrix, subset_by_index=wanted, check_finite=False) for matrix in matrices]
+        values, vectors = map(np.array, zip(*pairs, strict=True))
+    return values[:, ::-1], vectors[..., ::-1]
 
 
 def _is_separated(values: FloatArray, matrix_size: FloatArray | float) -> BoolArray:

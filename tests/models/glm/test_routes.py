@@ -229,10 +229,10 @@ def refits_are_quicker(workload):
 
 
 @pytest.mark.parametrize(
-    ("shape", "least_folds"), [((100_000, 10), 2), ((50_000, 300), 2), ((2000, 500), 8)]
+    ("shape", "least_folds"), [((100_000, 50), 2), ((50_000, 300), 2), ((2000, 500), 15)]
 )
 def test_ridge_shares_too_little_among_a_few_folds(shape, least_folds):
-    for n_folds in (1, 2, 7, 8, 50):
+    for n_folds in (1, 2, 5, 15, 50):
         workload = workload_of(ridge.Ridge(), *shape, n_folds)
         assert refits_are_quicker(workload) == (n_folds < least_folds)
 
@@ -259,7 +259,7 @@ def test_long_rows_of_nearly_square_data_are_expected_to_take_more_steps():
     [
         (Logistic(), (50_000, 20, 10), {}, ENGINE),
         (Logistic(), (5000, 800, 5), {}, CONJUGATE),
-        (Logistic(), (50_000, 150, 5), {}, CONJUGATE),
+        (Logistic(), (40_000, 400, 5), {}, CONJUGATE),
         (Logistic(), (200_000, 150, 5), {}, ENGINE),
         (Logistic(), (5000, 800, 5), {"is_remote": True}, ENGINE),
         (Logistic(), (30, 5000, 3), {"has_scaler": True}, NEWTON),
