@@ -1,5 +1,6 @@
 """Fixtures for the benchmarks. `scripts/bench` runs them and writes docs/benchmarks.md."""
 
+import compileall
 import time
 import tracemalloc
 import warnings
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import fastcv
 from benchmarks import datasets, report
 from fastcv.routes import KernelState, planning
 
@@ -27,6 +29,12 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.write_line(report.line(row))
     if config.getoption("--write-docs"):
         report.update_docs(config.stash[_ROWS])
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _bytecode_is_cached():
+    """pip writes it for the peers. A checkout lacks it under PYTHONDONTWRITEBYTECODE."""
+    compileall.compile_dir(Path(fastcv.__file__).parent, quiet=1)
 
 
 @pytest.fixture(autouse=True)

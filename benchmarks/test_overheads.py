@@ -37,7 +37,7 @@ def test_a_grid_of_thresholds(race):
     race(
         "25 thresholds on scaler + logistic, 5,000 × 50",
         lambda: search(fastcv),
-        lambda: peers.Peer("`GridSearchCV`", peers.at_best(lambda: search(ms), 1), unit="times"),
+        lambda: peers.Peer("`GridSearchCV`", peers.at_best(lambda: search(ms), 1)),
         error,
         table="shapes",
     )
@@ -52,7 +52,7 @@ def test_a_metric_with_no_twin(race):
     race(
         "Ridge, LOO by `neg_max_error`, 500 × 20",
         lambda: scores(fastcv),
-        lambda: peers.Peer("`cross_val_score`", peers.at_best(lambda: scores(ms), 1), unit="times"),
+        lambda: peers.Peer("`cross_val_score`", peers.at_best(lambda: scores(ms), 1)),
         lambda ours: np.abs(ours - scores(ms)).max(),
         table="shapes",
     )

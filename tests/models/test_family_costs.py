@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
@@ -70,6 +71,16 @@ def test_neighbours_need_six_fits_unless_they_search_by_brute_force(n_columns, c
 def test_some_families_are_never_refitted_by_choice(estimator):
     engine, refits = seconds(estimator, "loo")
     assert 0 < engine < refits == math.inf
+
+
+def test_joined_folds_are_costed_on_their_own_rows():
+    part = Folds.from_pairs(KFold(10).split(range(500)), 500)
+    numbers = np.arange(200 * 500).reshape(200, 500)
+    folds = Folds.joined([part] * 200, list(numbers), numbers.size)
+    (model,) = read_recipe(LogisticRegression(), {}, Job(n_rows=folds.n_rows, n_classes=2)).models
+    first, *_ = Planner().choose(model.routes(Workload([model], folds, n_columns=30, n_classes=2)))
+    assert first.name is RouteName.ENGINE
+    assert first.cost.seconds < 2
 
 
 @pytest.mark.parametrize(

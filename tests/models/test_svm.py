@@ -160,6 +160,13 @@ def test_many_classes_share_one_kernel_in_each_fold():
     assert min(costs, key=lambda method: costs[method].seconds) is Method.CLASS_PAIRS
 
 
+def test_leaving_one_of_two_classes_out_forms_only_the_kernel_near_the_margin():
+    folds = Folds.leave_one_out(569)
+    workload = Workload([SupportVectors()], folds, n_columns=30, n_classes=2, n_source_columns=30)
+    costs = method_costs(workload)
+    assert min(costs, key=lambda method: costs[method].seconds) is Method.WORKING_SETS
+
+
 WORDS = sparse.csr_matrix(np.hstack([X, np.random.default_rng(0).random((48, 150)) < 0.04]))
 
 

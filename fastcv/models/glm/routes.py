@@ -64,6 +64,8 @@ _REFIT_CONJUGATE_STEPS = 6 * USUAL_STEPS
 _LEAST_STEPS = 30
 # Copying X and measuring its rows take as long as so many steps of one fit.
 _SET_UP_STEPS = 15
+# The steps are a guess, so Hessians come first unless they are expected to take this much longer.
+_STEPS_DOUBT = 1.2
 # Several classes on dense X add about so many.
 _CLASS_STEPS = 12
 # As dense X nears a square, its classes come apart and its weakest directions fade. By measurement
@@ -129,9 +131,10 @@ class GlmCosts:
         is_cheap = self._count_coefs(workload.n_columns) <= _MAX_COEFS_FOR_LEVERAGE
         gives_leverage = workload.wants_leverage and self.n_predictors == 1 and is_cheap
         spares_a_copy = is_cheap and workload.n_entries > _MAX_COPIED_ENTRIES
+        is_about_as_quick = direct.cost.seconds <= _STEPS_DOUBT * iterative.cost.seconds
         if workload.wants_coefficients and self._is_wide:
             direct = as_last_resort(direct)  # the span of the rows hides the coefficients
-        elif gives_leverage or spares_a_copy or direct.cost.seconds <= iterative.cost.seconds:
+        elif gives_leverage or spares_a_copy or is_about_as_quick:
             # Data on which Hessians overrun is too ill-conditioned for conjugate gradients too.
             iterative = as_last_resort(iterative)
         return [direct, unsuited, iterative]
@@ -207,9 +210,9 @@ class GlmCosts:
         n_rows = workload.n_rows
         n_folds = len(workload.folds)
         n_coefs = self._count_coefs(workload.n_columns)
-        one_fit = self._newton_work(n_rows, n_coefs)
-        if self._is_wide:  # X is first rotated into the span of its rows
-            one_fit += n_rows**2 * workload.n_columns
+        # Wide X is first rotated into the span of its rows.
+        rotating = n_rows**2 * workload.n_columns if self._is_wide else 0
+        one_fit = self._newton_work(n_rows, n_coefs) + rotating
         obstacle = None
         if n_coefs > MAX_FACTORED:
             obstacle = (
@@ -227,7 +230,8 @@ class GlmCosts:
             if workload.folds.test_sets.largest * self.n_predictors > MAX_LOW_RANK_ROWS:
                 work += n_folds * _FRAME_PRODUCTS * n_coefs**3
         else:
-            work = n_folds * one_fit * self._training_share()
+            n_training_rows = len(workload.folds.train(n_folds // 2))
+            work = n_folds * self._newton_work(n_training_rows, n_coefs) + rotating
         cascade = Route(RouteName.ENGINE, self._cost_of_all_runs(work, n_coefs), obstacle)
         no_newton = "where folds share one matrix, Newton's method is the cascade's last tier"
         return cascade, Route(RouteName.NEWTON_PER_FOLD, obstacle=no_newton)
@@ -268,13 +272,6 @@ class GlmCosts:
         if self.n_predictors == 1 and n_rows >= _WELL_DETERMINED_ROWS_PER_COEF * n_coefs:
             n_hessians = _WELL_DETERMINED_HESSIANS
         return n_hessians * hessian_work(n_rows, n_coefs, self.n_predictors)
-
-    def _training_share(self) -> float:
-        """Return the share of the rows that a typical fold trains on."""
-        folds = self.workload.folds
-        if not folds.in_time_order or self._is_wide:
-            return 1.0
-        return len(folds.train(len(folds) // 2)) / folds.n_rows
 
     def _descent_work(self, n_coefs: int) -> float:
         """Return the work of the cascade's steps from the fit on all rows, for all folds."""

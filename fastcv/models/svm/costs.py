@@ -50,6 +50,8 @@ _SINGLE_ROW_SHARE = 0.1
 _WARM_SHARE = 0.7
 # The share of the entries that working sets form.
 _WORKING_SHARE = 0.8
+# The part of that which a fold forms if it leaves out one row, as its band is narrow.
+_NARROW_BAND_SHARE = 0.3
 # Starting on one pair of classes: in compiled code, and from Python.
 _COMPILED_CALL_SECONDS = 1.5e-5
 _PYTHON_CALL_SECONDS = 4e-4
@@ -183,7 +185,8 @@ def _working_sets_cost(workload: Workload) -> Cost:
     n_entries = _WORKING_SHARE * _pair_rows(workload) * workload.n_rows
     each_kernel = n_entries * _entry_seconds(workload) + _COMPILED_CALL_SECONDS
     each_kernel += 2 * _COPY_SECONDS * workload.n_rows * _dense_columns(workload)
-    seconds = n_solves * (each_kernel * (1 + n_warm_fits) + _PYTHON_CALL_SECONDS)
+    band_share = _NARROW_BAND_SHARE if workload.folds.test_sets.single_rows else 1.0
+    seconds = n_solves * (each_kernel * (1 + band_share * n_warm_fits) + _PYTHON_CALL_SECONDS)
     shares = 1 + n_warm_fits * _fold_share(workload)
     return Cost(seconds + _WORKING_SHARE * _solving_seconds(workload) * shares)
 

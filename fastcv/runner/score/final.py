@@ -36,6 +36,8 @@ from fastcv.warning_filters import ignoring, raising
 # A fit falls short if it is this far from the optimum, in the units of `rtol`. On scaled columns
 # scikit-learn's default solvers come within a few hundredths, which moves no score to speak of.
 _LARGEST_GAP = 0.05
+# The optimum need only be known to this tolerance, which moves that gap by 2% at most.
+_CHECK_TOLERANCE = 1e-3
 # A fit is compared with the optimum on this many rows at most, to keep the check cheap.
 _CHECKED_ROWS = 2000
 
@@ -172,6 +174,7 @@ def _fit_and_find_shortfall(model: BaseEstimator, plan: Plan, candidate: int) ->
     n_rows = request.folds.n_rows
     checked_rows = indices(n_rows)[:: 1 + n_rows // _CHECKED_ROWS]
     model_request = replace(request, estimator=model, candidates=[{}], target=group.target)
+    model_request = model_request.with_options(rtol=_CHECK_TOLERANCE)
     optimum = _solve_on_all_rows(model_request, checked_rows, Needs(methods=[method]))
     if optimum is None:
         return None
