@@ -167,6 +167,13 @@ def test_leaving_one_of_two_classes_out_forms_only_the_kernel_near_the_margin():
     assert min(costs, key=lambda method: costs[method].seconds) is Method.WORKING_SETS
 
 
+def test_many_sets_of_labels_are_quicker_than_their_refits():
+    model = SupportVectors(kernel="linear")
+    folds = Folds.leave_one_out(62)
+    workload = Workload([model], folds, n_columns=2000, n_classes=2, n_targets=1000)
+    assert model.engine_cost(workload).seconds < len(folds) * model.refit_cost(workload).seconds
+
+
 WORDS = sparse.csr_matrix(np.hstack([X, np.random.default_rng(0).random((48, 150)) < 0.04]))
 
 

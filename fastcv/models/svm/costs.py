@@ -152,7 +152,7 @@ def class_pairs_fit_cost(workload: Workload) -> Cost:
 
 
 def libsvm_cost(workload: Workload) -> Cost:
-    """Estimate the average candidate's converged fit by libsvm."""
+    """Estimate the average candidate's converged fits by libsvm: one for each set of labels."""
     entry_seconds = _LIBSVM_ENTRY_SECONDS + _LIBSVM_COLUMN_SECONDS * workload.n_columns
     if workload.is_sparse:
         n_stored = workload.n_entries / workload.n_rows
@@ -161,7 +161,8 @@ def libsvm_cost(workload: Workload) -> Cost:
         entry_seconds *= _REGRESSION_SECONDS / _CLASSIFIER_SECONDS / 2
     # Its steps grow about as the square of the engine's.
     slowdown = fmean(_slowdown(model.C, model.kernel) ** 2 for model in workload.models)
-    return Cost(workload.n_rows**2 * entry_seconds * slowdown, 16 * workload.n_entries)
+    one_fit = Cost(workload.n_rows**2 * entry_seconds * slowdown, 16 * workload.n_entries)
+    return one_fit.repeated(workload.n_targets)
 
 
 def _shared_kernel_cost(workload: Workload) -> Cost:
