@@ -8,6 +8,7 @@ With no W, u is (x − centre, 1) itself, and mostly zeros if X is.
 from __future__ import annotations
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -24,8 +25,16 @@ from fastcv.kernels.gram import grams
 _OVERHEAD_PER_ENTRY = 20
 # From this many columns, the fixed cost of a sparse product for each list is repaid.
 _MIN_SPARSE_COLUMNS = 200
-# From this many, a pass costs more than a call for each fold.
+# From this many columns, keeping each fold's held-out sums saves more than a call for each costs.
 _MIN_KEPT_COLUMNS = 100
+
+
+class _HeldOutSums(NamedTuple):
+    """The two sums over the held-out rows of each of these folds."""
+
+    folds: Folds
+    gram: FloatArray
+    Xty: FloatArray
 
 
 class FoldGrams:
@@ -56,7 +65,7 @@ class FoldGrams:
         self._W = W
         size = len(centre) + 1 if W is None else W.shape[1]
         self._size = size
-        self._held_out: tuple[Folds, FloatArray, FloatArray] | None = None
+        self._held_out: _HeldOutSums | None = None
         self._cost = size * (size / 2 + len(targets) + _OVERHEAD_PER_ENTRY)
         self._sparse_design = None
         if W is None and size > _MIN_SPARSE_COLUMNS and is_worth_skipping_zeros(rows.X):
@@ -80,16 +89,16 @@ class FoldGrams:
             return
         each_fold = [Segments.of([rows]) for rows in folds.test_sets]
         gram, Xty = stacked(self._rows.workers.map_nested(self._sums, each_fold))
-        self._held_out = (folds, gram, Xty)
+        self._held_out = _HeldOutSums(folds, gram, Xty)
         self.overall = (gram.sum(axis=0, keepdims=True), Xty.sum(axis=0, keepdims=True))
 
     def of_folds(self, folds: Folds, chosen: IntArray) -> Sums:
         """Return the sums of the chosen folds: (chosen, size, size) and (chosen, targets, size)."""
         if not folds.complementary:
             return self._sums(folds.train_lists(chosen))
-        if self._held_out is not None and self._held_out[0] is folds:
-            held_out_gram = self._held_out[1][chosen]
-            held_out_Xty = self._held_out[2][chosen]
+        if self._held_out is not None and self._held_out.folds is folds:
+            held_out_gram = self._held_out.gram[chosen]
+            held_out_Xty = self._held_out.Xty[chosen]
         else:
             held_out_gram, held_out_Xty = self._sums(folds.test_sets.select(chosen))
         gram, Xty = self.overall

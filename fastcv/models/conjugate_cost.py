@@ -70,7 +70,7 @@ def step_cost(workload: Workload, n_vectors: float, n_predictors: int = 1) -> Co
     n_rows = workload.n_rows
     n_columns = workload.n_columns
     work = work_per_product(workload)
-    is_sparse = skips_zeros(workload)
+    is_sparse = work < n_rows * n_columns  # `skips_zeros` would sample X again
     batch_size = min(n_folds, folds_per_batch(n_rows, n_columns, n_predictors, is_sparse))
     in_batch = batch_size * n_predictors
     if is_sparse:

@@ -33,7 +33,7 @@ MAX_TENSOR_COEFS = 400
 # The Hessians that Newton's method takes, and the passes over X that descent takes for a fold.
 _HESSIANS = 7
 _PASSES = 8
-# With one predictor and so many rows for each coefficient, it takes as long as this many Hessians.
+# With one predictor and this many rows for each coefficient, Newton's method needs fewer Hessians.
 _WELL_DETERMINED_ROWS_PER_COEF = 100
 _WELL_DETERMINED_HESSIANS = 3
 # A pass also whitens a fold's gradient, at this work for each vector and entry of the Hessian.
@@ -154,7 +154,7 @@ class GlmCosts:
             return False
         saved_share = 1 - workload.n_rows / workload.n_columns
         saved = self.step_of_all_fits().repeated(_LEAST_STEPS * saved_share)
-        rotating = Cost.of_work(workload.n_rows**2 * workload.n_columns)
+        rotating = Cost.of_work(self._rotation_work)
         return rotating.seconds < saved.seconds and not workload.wants_coefficients
 
     def refit_cost(self) -> Cost:
@@ -210,9 +210,7 @@ class GlmCosts:
         n_rows = workload.n_rows
         n_folds = len(workload.folds)
         n_coefs = self._count_coefs(workload.n_columns)
-        # Wide X is first rotated into the span of its rows.
-        rotating = n_rows**2 * workload.n_columns if self._is_wide else 0
-        one_fit = self._newton_work(n_rows, n_coefs) + rotating
+        one_fit = self._newton_work(n_rows, n_coefs) + self._rotation_work
         obstacle = None
         if n_coefs > MAX_FACTORED:
             obstacle = (
@@ -231,7 +229,7 @@ class GlmCosts:
                 work += n_folds * _FRAME_PRODUCTS * n_coefs**3
         else:
             n_training_rows = len(workload.folds.train(n_folds // 2))
-            work = n_folds * self._newton_work(n_training_rows, n_coefs) + rotating
+            work = n_folds * self._newton_work(n_training_rows, n_coefs) + self._rotation_work
         cascade = Route(RouteName.ENGINE, self._cost_of_all_runs(work, n_coefs), obstacle)
         no_newton = "where folds share one matrix, Newton's method is the cascade's last tier"
         return cascade, Route(RouteName.NEWTON_PER_FOLD, obstacle=no_newton)
@@ -298,6 +296,13 @@ class GlmCosts:
     def _count_coefs(self, n_columns: int) -> int:
         """Return the size of the Hessian. Columns beyond the number of rows add nothing to it."""
         return self._n_vectors * (min(n_columns, self.workload.n_rows) + 1)
+
+    @property
+    def _rotation_work(self) -> int:
+        """The work of rotating a wide X into the span of its rows. A tall X needs none."""
+        if not self._is_wide:
+            return 0
+        return self.workload.n_rows**2 * self.workload.n_columns
 
     @property
     def _n_runs(self) -> int:

@@ -24,7 +24,7 @@ MIN_PIVOTED_COLUMNS = 50
 
 # Ridge's tolerance has twice the digits of a logit's.
 _USUAL_STEPS = 2 * USUAL_STEPS
-# Dense columns take about as many if they are independent, and 500 if they are embeddings.
+# The steps on dense X: a compromise, as correlated columns take several times as many as others.
 _DENSE_STEPS = 300
 # The large products of the direct method, and of scikit-learn, take this share of the usual time.
 _LARGE_PRODUCT_SHARE = 0.5

@@ -180,7 +180,7 @@ class _NormalEquationSolver:
         # What is counted is a fold's matrices, its coefficients and its predictions.
         fold_entries = _MATRICES_PER_FOLD * rank**2 + n_outputs * (rank + folds.test_sets.largest)
         if folds.complementary:
-            self._grams.sum_all_rows(folds)
+            self._grams.sum_all_rows(folds)  # it needs the threads, so it can't wait for a batch
         else:
             fold_entries += folds.n_rows  # the list of its training rows
         size = int(batch_sizes.MAX_ENTRIES // fold_entries)

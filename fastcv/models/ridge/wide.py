@@ -98,7 +98,8 @@ def solve(problem: RidgeProblem, alphas: FloatArray) -> Iterator[Batch]:
     batches = [pending[:n_trials], *split_evenly(pending[n_trials:], size)]
     for batch in filter(len, batches):
         folds_and_scales = list(zip(batch, problem.fold_scales(batch), strict=True))
-        values = np.concatenate(list(rows.workers.map(solve_alone, folds_and_scales)), axis=1)
+        values_by_fold = list(rows.workers.map(solve_alone, folds_and_scales))
+        values = np.concatenate(values_by_fold, axis=1)
         yield _batch(problem, batch, values, leverage)
         if batch is batches[0] and np.isnan(values).all():
             return

@@ -196,7 +196,8 @@ def _rows_cost(workload: Workload) -> Cost:
     """Estimate the products of sparse rows, or the dense rows of every fold."""
     n_rows = workload.n_rows
     if not _dense_columns(workload):
-        each_entry = _ENTRY_SECONDS + _STORED_SECONDS * nonzero_share(workload) * workload.n_columns
+        n_stored = nonzero_share(workload) * workload.n_columns
+        each_entry = _ENTRY_SECONDS + _STORED_SECONDS * n_stored
         return Cost(n_rows**2 * each_entry, 16 * n_rows**2)  # with a kernel matrix beside them
     n_numbers = n_rows * workload.n_columns
     n_copies = 0 if workload.n_source_columns is None else len(workload.folds)
