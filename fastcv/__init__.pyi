@@ -7,9 +7,12 @@ from .api.drop_ins import validation_curve as validation_curve
 from .api.evaluate import evaluate as evaluate
 from .api.one_standard_error import one_standard_error as one_standard_error
 from .api.permutation import permutation_test_score as permutation_test_score
+from .api.rfecv import RFECV as RFECV
 from .api.scoring import pooled as pooled
 from .api.search import GridSearchCV as GridSearchCV
 from .api.search import RandomizedSearchCV as RandomizedSearchCV
+from .api.sequential import SequentialFeatureSelector as SequentialFeatureSelector
+from .api.subsets import score_subsets as score_subsets
 from .errors import NoFastPathError as NoFastPathError
 from .errors import SlowPathWarning as SlowPathWarning
 from .estimators.gradient_descent import GradientDescentLogistic as GradientDescentLogistic

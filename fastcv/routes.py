@@ -44,6 +44,8 @@ class RouteName(StrEnum):
     """Many small cross-validations run as the folds of one."""
     APART = "apart"
     """Each of many cross-validations runs by itself."""
+    SHARED_SUBSETS = "shared_subsets"
+    """Subsets of X's columns share their folds' steps, moments and Gram matrices."""
 
     # How an engine solves.
     ENGINE = "engine"

@@ -144,7 +144,8 @@ def select_components(
 
     n_components = _choose_count(rule, mse, fold_errors, folds)
     if n_components > 0:
-        final_model = fit_final(plan, scores.coverage, candidate=n_components - 1)
+        was_converged = bool(scores.coverage.to_convergence[n_components - 1].all())
+        final_model = fit_final(plan, n_components - 1, was_converged=was_converged)
     else:
         dummy = DummyClassifier() if classifies else DummyRegressor()
         final_model = dummy.fit(request.X, request.y)

@@ -352,7 +352,7 @@ def _final_model(plan: Plan, collected: Collected) -> BaseEstimator:
         warn("result.model is fitted on all rows, unthinned. To thin those too, use a sampler.")
     if plan.choices:  # it is a search, which runs on the engines here as it did in each fold
         return fit_on(as_fastcv_search(request.estimator), request.X, request)
-    return fit_final(plan, collected.coverage, candidate=0)
+    return fit_final(plan, 0, was_converged=bool(collected.coverage.to_convergence.all()))
 
 
 def _notes(plan: Plan, collected: Collected, verdict: Verdict) -> tuple[str, ...]:

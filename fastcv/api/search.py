@@ -135,7 +135,9 @@ class _FastSearch(Picklable):
     def _fit_best(self: Any, plan: Plan, coverage: Coverage) -> None:
         """Fit the best candidate on all rows, as `best_estimator_`."""
         started = time.perf_counter()
-        self.best_estimator_ = fit_final(plan, coverage, int(self.best_index_))
+        best = int(self.best_index_)
+        was_converged = bool(coverage.to_convergence[best].all())
+        self.best_estimator_ = fit_final(plan, best, was_converged=was_converged)
         self.refit_time_ = time.perf_counter() - started
         if hasattr(self.best_estimator_, "feature_names_in_"):
             self.feature_names_in_ = self.best_estimator_.feature_names_in_
@@ -184,9 +186,11 @@ class _FastSearch(Picklable):
         translated = copy.copy(self)
         metrics = named_metrics(self.scoring)
         if metrics is None:
-            translated.scoring = _for_routing(self.scoring)
+            translated.scoring = metric_for_routing(self.scoring)
         else:
-            translated.scoring = {name: _for_routing(metric) for name, metric in metrics.items()}
+            translated.scoring = {
+                name: metric_for_routing(metric) for name, metric in metrics.items()
+            }
         if isinstance(self.cv, str):
             translated.cv = model_selection.GroupKFold()
         return super(_FastSearch, translated).get_metadata_routing()  # type: ignore[misc]
@@ -294,7 +298,7 @@ class _FastSearch(Picklable):
         return state
 
 
-def _for_routing(metric: Any) -> Any:
+def metric_for_routing(metric: Any) -> Any:
     """Return a metric that scikit-learn knows, and that asks for the same metadata as this one."""
     if isinstance(metric, PooledScoring):
         metric = metric.gain

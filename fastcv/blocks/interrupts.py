@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 import numpy as np
@@ -34,8 +34,7 @@ def interruptibly(
     Raises `CancelledError` if the `workers` are cancelled.
     """
     stop = np.zeros(1, dtype=np.int64)
-    if workers.cancelled:
-        raise CancelledError
+    workers.check_cancelled()
     if entries < _MIN_ENTRIES:
         return kernel(*args, stop)
     if isinstance(kernel, Kernel):
@@ -46,8 +45,7 @@ def interruptibly(
         try:
             running = pool.submit(kernel, *args, stop)
             while not wait([running], timeout=_POLL_SECONDS).done:
-                if workers.cancelled:
-                    raise CancelledError
+                workers.check_cancelled()
             return running.result()
         finally:
             stop[0] = 1

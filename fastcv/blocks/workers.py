@@ -56,8 +56,7 @@ class Workers:
         """
         if self.n_threads == 1 or len(items) == 1:
             for item in items:
-                if self.cancelled:
-                    raise CancelledError
+                self.check_cancelled()
                 yield function(item)
             return
         pending: deque[Future[Result]] = deque()
@@ -67,6 +66,11 @@ class Workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+    def check_cancelled(self) -> None:
+        """Raise `CancelledError` if the call has ended, so that long work on a thread gives up."""
+        if self.cancelled:
+            raise CancelledError
 
     def map_nested(
         self, function: Callable[[Item], Result], items: Sequence[Item]

@@ -44,6 +44,10 @@ CLASS_WEIGHTS_REACH_INNER_SCORES = sklearn_is_at_least(1, 10)
 """Whether an estimator that tunes itself also weights the scores of its inner folds."""
 CHOLESKY_STARTS_WARM = sklearn_is_at_least(1, 8)
 """Before, `newton-cholesky` could miss the optimum of three classes or more from a warm start."""
+ELIMINATION_SORTS_STABLY = sklearn_is_at_least(1, 9)
+"""Whether `RFECV` drops the first of equally important columns. Before, NumPy's sort decided."""
+ELIMINATION_KEEPS_FRAMES = sklearn_is_at_least(1, 10)
+"""Whether `RFECV` hands a data frame's columns to its estimator as a frame."""
 UNCUT_PARAMS = ("X_val", "y_val", "sample_weight_val") if sklearn_is_at_least(1, 10) else ()
 """Fit parameters that reach every fold whole, even with an entry for each row."""
 

@@ -20,6 +20,7 @@ from typing import Annotated, Any, TypeVar, cast
 
 import llvmlite.binding
 import numba
+import numpy as np
 from numba import types
 from numba.core import cgutils, event
 
@@ -62,9 +63,35 @@ Labels = Annotated[Array, _array(types.int32, 2)]
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Record = TypeVar("Record", bound=tuple)
 _compiling = threading.RLock()  # a kernel may need a shared subroutine compiled
 # A fork waits for a compilation in another thread, whose locks the child could never release.
 hold_across_forks(_compiling)
+
+
+def _type_of(hint: Any) -> Any:
+    """Return Numba's type for an annotation."""
+    return _SCALARS.get(hint) or hint.__metadata__[0]
+
+
+def numba_type_of(record_class: Any) -> Any:
+    """Return Numba's type of a `NamedTuple` whose fields are annotated as a kernel's are.
+
+    A kernel takes such a record only once it is `frozen`.
+    """
+    hints = inspect.get_annotations(record_class, eval_str=True)
+    return types.NamedTuple([_type_of(hint) for hint in hints.values()], record_class)
+
+
+def frozen(record: Record) -> Record:
+    """Return a `NamedTuple` with its arrays read-only and in C order, as its type has them."""
+    fields = []
+    for field in record:
+        if isinstance(field, np.ndarray):
+            field = np.ascontiguousarray(field).view()
+            field.flags.writeable = False
+        fields.append(field)
+    return type(record)(*fields)
 
 
 class _Notice(event.Listener):
@@ -122,7 +149,7 @@ class Kernel:
         """Return Numba's types of the parameters, from the function's annotations."""
         hints = inspect.get_annotations(self.function, eval_str=True)
         del hints["return"]
-        return tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values())
+        return tuple(_type_of(hint) for hint in hints.values())
 
     def _compile(self) -> Any:
         """Compile the signature, or load it from a cache."""

@@ -1,7 +1,8 @@
 """Metrics of numeric predictions.
 
 The truth and the predictions are (entries, targets). Each metric returns (folds,), and is averaged
-over the targets as scikit-learn does.
+over the targets as scikit-learn does. The squared and absolute errors and R² also take a last axis
+of several models' predictions, if the truth has one of length 1, and then return (folds, models).
 """
 
 from dataclasses import replace
@@ -57,7 +58,8 @@ def r2(held: HeldOut) -> FloatArray:
     variance = held.mean((held.truth - _fold_means(held)) ** 2)
     is_exact = error == 0
     scores = _mean_over_targets(np.where(variance == 0, is_exact, 1 - error / variance))
-    return np.where(held.folds.sizes > 1, scores, np.nan)
+    scores[held.folds.sizes == 1] = np.nan
+    return scores
 
 
 def deviance(power: float, held: HeldOut) -> FloatArray:

@@ -110,6 +110,7 @@ class FoldWeights:
         """
         self._folds = task.folds
         self._class_of_row = task.target
+        self._n_classes = max(1, task.n_classes)
         self._shared = np.ones(task.folds.n_rows) if task.weight is None else task.weight
         self._fold_factors: FloatArray | None = None
         self.overall: FloatArray = self._shared
@@ -137,6 +138,12 @@ class FoldWeights:
     def only_drop_rows(self) -> bool:
         """Whether each fold has the overall weights, but for its held-out rows."""
         return self._folds.complementary and self._fold_factors is None
+
+    def factored(self) -> tuple[FloatArray, FloatArray]:
+        """Return each row's weight, (rows,), and its class's factor, (folds or 1, classes or 1)."""
+        if self._fold_factors is None:
+            return self._shared, np.ones((1, self._n_classes))
+        return self._shared, self._fold_factors
 
     def of(self, chosen: IntArray) -> FloatArray:
         """Return every row's weight in each of the chosen folds, (folds, rows)."""

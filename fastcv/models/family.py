@@ -14,6 +14,7 @@ from fastcv.arrays import FloatArray
 from fastcv.blocks.memory import require_memory
 from fastcv.metrics.catalogue import Metric
 from fastcv.models.contract import Batch, EngineMatrix, Task, Workload
+from fastcv.models.subset_contract import SubsetSolver, SubsetWorkload
 from fastcv.preprocessing.pipelines import Step
 from fastcv.preprocessing.stages import Scaler, Stage, having
 from fastcv.preprocessing.thresholds import Threshold
@@ -195,6 +196,17 @@ class Model:
         size = workload.n_coefficients
         each_step = workload.n_rows * size * (size + 30) + size**3
         return Cost.of_work(10 * each_step, entries=2 * workload.n_entries + size**2)
+
+    def subset_cost(self, workload: SubsetWorkload) -> Cost:
+        """Estimate one subset of the columns on all folds, by `subset_solver`.
+
+        The default, infinite seconds, has each subset cross-validated by itself.
+        """
+        return Cost(math.inf)
+
+    def subset_solver(self, task: Task[Self]) -> SubsetSolver:
+        """Return what solves any subset of the task's columns. Import it only here."""
+        raise NotImplementedError
 
     @property
     def is_direct(self) -> bool:

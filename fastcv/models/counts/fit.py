@@ -50,7 +50,8 @@ def linear_scores(
 ) -> tuple[FloatArray, FloatArray]:
     """Return the slopes, (columns, classes), and intercepts of the model with these `class_sums`.
 
-    The row x has the joint log-likelihoods x · slopes + intercepts.
+    The row x has the joint log-likelihoods x · slopes + intercepts. For several models at once,
+    `counts` may be (columns, models, classes).
     """
     smoothed = counts + model.alpha
     intercepts = log_priors(model, class_totals)

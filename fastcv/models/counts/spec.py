@@ -11,6 +11,8 @@ from sklearn.base import BaseEstimator
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import Feature, Job, Model
+from fastcv.models.subset_contract import SubsetSolver, SubsetWorkload
+from fastcv.models.subsets.costs import NOT_SHARED, column_sums_cost
 from fastcv.preprocessing.parameters import check_parameters
 from fastcv.routes import Cost
 
@@ -96,6 +98,16 @@ class CountingBayes(Model):
             seconds=(_CONVERSION_SECONDS + seconds_per_entry) * workload.n_entries,
             bytes=_ENTRY_BYTES * workload.n_entries,
         )
+
+    def subset_cost(self, workload: SubsetWorkload) -> Cost:
+        if self.threshold is not None and (workload.has_scaler or workload.has_imputer):
+            return NOT_SHARED  # the steps' rounding could move a value across the threshold
+        return column_sums_cost(workload)
+
+    def subset_solver(self, task: Task) -> SubsetSolver:
+        from fastcv.models.counts.subsets import CountingSubsets
+
+        return CountingSubsets(task)
 
     def solve(self, task: Task) -> Iterator[Batch]:
         """Run the engine. It is imported only now, because it loads Numba."""

@@ -12,6 +12,8 @@ from fastcv.compat.versions import lda_ddof, qda_ddof
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import Feature, Job, Model
+from fastcv.models.subset_contract import SubsetSolver, SubsetWorkload
+from fastcv.models.subsets.costs import NOT_SHARED, gram_cost
 from fastcv.preprocessing.parameters import check_parameters, kind_of
 from fastcv.routes import Cost
 
@@ -113,6 +115,17 @@ class Discriminant(Model):
         n_matrices = workload.n_classes if self.quadratic else 1
         n_entries = n_matrices * workload.n_columns**2
         return Cost.of_work(_FACTOR_WORK * n_entries * workload.n_columns, entries=4 * n_entries)
+
+    def subset_cost(self, workload: SubsetWorkload) -> Cost:
+        if self.quadratic or (workload.n_columns >= workload.n_rows and not self.shrinkage):
+            return NOT_SHARED
+        n_folds = len(workload.folds)
+        return gram_cost(workload, n_folds, workload.n_classes, sweeps=not self.shrinkage)
+
+    def subset_solver(self, task: Task) -> SubsetSolver:
+        from fastcv.models.discriminant.subsets import DiscriminantSubsets
+
+        return DiscriminantSubsets(task)
 
     def solve(self, task: Task) -> Iterator[Batch]:
         """Run the engine. It is imported only now, because it loads Numba."""

@@ -11,6 +11,8 @@ from sklearn.base import BaseEstimator
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import AS_A_PENALTY, Feature, Job, Model
+from fastcv.models.subset_contract import SubsetSolver, SubsetWorkload
+from fastcv.models.subsets.costs import column_sums_cost
 from fastcv.preprocessing.parameters import check_parameters
 from fastcv.routes import Cost
 
@@ -66,6 +68,15 @@ class GaussianBayes(Model):
         moments = Cost(_MOMENT_SECONDS * workload.n_classes * workload.n_columns)
         each_fit = moments + Cost(_SCORE_SECONDS * _count_distance_terms(workload))
         return one_pass.repeated(1 + n_sums) + each_fit.repeated(workload.n_fits)
+
+    def subset_cost(self, workload: SubsetWorkload) -> Cost:
+        """Estimate one subset of the columns, whose moments are shared with all others."""
+        return column_sums_cost(workload)
+
+    def subset_solver(self, task: Task) -> SubsetSolver:
+        from fastcv.models.naive_bayes.subsets import GaussianSubsets
+
+        return GaussianSubsets(task)
 
     def solve(self, task: Task) -> Iterator[Batch]:
         """Run the engine. It is imported only now, because it loads Numba."""

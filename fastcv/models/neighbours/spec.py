@@ -12,6 +12,8 @@ from fastcv.errors import Declined
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import Feature, Job, Model
+from fastcv.models.subset_contract import SubsetSolver, SubsetWorkload
+from fastcv.models.subsets.costs import READING_WORK
 from fastcv.preprocessing.parameters import check_parameters
 from fastcv.routes import Cost
 
@@ -44,6 +46,11 @@ _SPARSE_ENTRY_SECONDS = 2e-10
 # scikit-learn's brute force takes this for each row, and its vote this much longer than ours.
 _REFIT_ROW_SECONDS = 5e-9
 _REFIT_VOTE_SECONDS = 2e-6
+# On subsets of the columns: for one column's term in a distance, for one that needs a power, and
+# for each neighbour that is listed.
+_TERM_SECONDS = 2e-10
+_POWER_SECONDS = 2e-8
+_RANK_SECONDS = 1.5e-7
 # A query visits about a leaf of this many rows for each corner of the cell around it.
 _LEAF_ROWS = 20
 # With a tree and fewer fits than this, refits were measured to be quicker.
@@ -119,6 +126,21 @@ class Neighbours(Model):
         queries = _query_cost(workload, _BRUTE_ROW_SECONDS).repeated(len(folds.test_sets.rows))
         each_index = _index_cost(workload).repeated(3 if are_mapped else 1)  # a map copies twice
         return each_index.repeated(n_indexes) + queries
+
+    def subset_cost(self, workload: SubsetWorkload) -> Cost:
+        """Estimate one subset of the columns, on which every pair of rows is measured."""
+        n_summed = workload.n_columns
+        if workload.is_step and self.power == 2:
+            n_summed = 2
+        term_seconds = _TERM_SECONDS if self.power in (1, 2, math.inf) else _POWER_SECONDS
+        each_row = workload.n_rows * (n_summed + 2) * term_seconds + _RANK_SECONDS * (self.k + 2)
+        reading = len(workload.folds) * workload.n_rows * n_summed * READING_WORK
+        return Cost(each_row * len(workload.folds.test_sets.rows)) + Cost.of_work(reading)
+
+    def subset_solver(self, task: Task) -> SubsetSolver:
+        from fastcv.models.neighbours.subsets import NeighbourSubsets
+
+        return NeighbourSubsets(task)
 
     def solve(self, task: Task) -> Iterator[Batch]:
         """Run the engine. It is imported only now, because it loads Numba."""

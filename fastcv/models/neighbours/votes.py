@@ -42,6 +42,21 @@ def ties_at_cutoffs(
     return is_ambiguous, (may_go_on & ~has_two_labels).any(axis=1)
 
 
+def win_whatever_ties(
+    indicators: BoolArray, distances: FloatArray, errors: FloatArray, k: int
+) -> BoolArray:
+    """Return where one class wins a vote of the k nearest however ties are broken, (rows,).
+
+    `indicators` is (rows, ranks, classes). The neighbours that are clearly nearer than the k-th
+    vote for sure, and the other votes may all go to the runner-up.
+    """
+    cutoff = distances[:, k - 1 : k] - 2 * errors[:, k - 1 : k]
+    votes_for_sure = distances + 2 * errors < cutoff
+    sure_votes = np.sort((indicators & votes_for_sure[..., None]).sum(axis=1), axis=1)
+    runner_up = sure_votes[:, -2] if sure_votes.shape[1] > 1 else 0
+    return np.asarray(sure_votes[:, -1] > runner_up + k - votes_for_sure.sum(axis=1))
+
+
 def uniform_means(targets: Array, last_ranks: IntArray) -> FloatArray:
     """Return the means, (rows, ks, outputs), of the listed targets, (rows, ranks, outputs)."""
     return targets.cumsum(axis=1)[:, last_ranks] / (last_ranks + 1)[:, None]

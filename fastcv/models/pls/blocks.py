@@ -12,12 +12,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastcv.arrays import BoolArray, FloatArray, Segments, indices
+from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, indices
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.moments import FoldMoments, Moments, robust_centre
 from fastcv.models.contract import Task
 from fastcv.models.pls.spec import PLS
 from fastcv.preprocessing.maps.fold_map import Map
+from fastcv.preprocessing.maps.scatter import Scatter
 
 # A variance within this factor of scikit-learn's test for a constant may fall on either side.
 _CONSTANT_MARGIN = 100.0
@@ -128,17 +129,40 @@ def mapped_block(task: Task[PLS], targets: CentredTargets, fold_maps: Map) -> Fo
     """
     folds = task.folds
     test_sets = folds.test_sets.select(fold_maps.fold_numbers)
-    y_moments = targets.moments.of_folds(folds, fold_maps.fold_numbers)
-    y_scale, is_well_defined = targets.fold_scales(y_moments)
     unshifted = fold_maps.unshifted()
-    sums = unshifted.scatter(folds, None, targets.by_target)
+    return block_from_sums(
+        task,
+        targets,
+        sums=unshifted.scatter(folds, None, targets.by_target),
+        y_moments=targets.moments.of_folds(folds, fold_maps.fold_numbers),
+        held_out=unshifted.rows(test_sets),
+        starts=test_sets.starts,
+        shift=fold_maps.shift,
+    )
 
+
+def block_from_sums(
+    task: Task[PLS],
+    targets: CentredTargets,
+    sums: Scatter,
+    y_moments: Moments,
+    held_out: FloatArray,
+    starts: IntArray,
+    shift: FloatArray,
+) -> FoldBlock:
+    """Return the block of folds that each have their own columns, and so their own `sums`.
+
+    `held_out`, (rows, columns), has each fold's rows from its entry of `starts` on. Both those and
+    the sums lack the fold's `shift`, (folds, columns).
+    """
+    test_sets = Segments(indices(len(held_out)), starts)
+    y_scale, is_well_defined = targets.fold_scales(y_moments)
     inverse_variances = None
     if scales_columns(task):
         squares = np.einsum("fkk->fk", sums.matrix)
         x_moments = Moments(sums.weight, sums.mean, squares / sums.weight[:, None])
         has_cancelled = squares <= _CANCELLED * sums.uncancelled_norms**2
-        is_constant = may_be_constant(x_moments, fold_maps.shift) | has_cancelled
+        is_constant = may_be_constant(x_moments, shift) | has_cancelled
         # A column of exact zeros has no rounding error for scikit-learn to magnify.
         is_well_defined &= ~(is_constant & (sums.uncancelled_norms > 0)).any(axis=1)
         inverse_variances = np.where(is_constant, 0.0, 1 / x_moments.variance)
@@ -147,12 +171,12 @@ def mapped_block(task: Task[PLS], targets: CentredTargets, fold_maps: Map) -> Fo
         np.matmul(rotation[:, None], sums.matrix, out=out[:, None])
 
     return FoldBlock(
-        X=unshifted.rows(test_sets) - test_sets.spread(sums.mean),
-        test_sets=Segments(indices(len(test_sets.rows)), test_sets.starts),
+        X=held_out - test_sets.spread(sums.mean),
+        test_sets=test_sets,
         multiply_by_gram=multiply_by_gram,
         n_train=y_moments.weight,
         mean=np.zeros_like(sums.mean),
-        origin=-(sums.mean + fold_maps.shift),
+        origin=-(sums.mean + shift),
         inverse_variances=inverse_variances,
         basis=None,
         uncancelled_squares=sums.uncancelled_norms**2,

@@ -13,6 +13,8 @@ from sklearn.cross_decomposition import PLSRegression
 from fastcv.arrays import FloatArray, IntArray
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import Feature, Job, Model
+from fastcv.models.subset_contract import SubsetSolver, SubsetWorkload
+from fastcv.models.subsets.costs import gram_cost
 from fastcv.preprocessing.parameters import check_parameters, check_runs_to_convergence, kind_of
 from fastcv.routes import Cost
 
@@ -88,6 +90,19 @@ class PLS(Model):
         n_components = min(self.n_components, workload.n_columns)
         passes = workload.n_rows * workload.n_columns * n_components * _count_outputs(workload)
         return super().refit_cost(workload) + Cost.of_work(passes * _VECTOR_WORK)
+
+    def subset_cost(self, workload: SubsetWorkload) -> Cost:
+        """Estimate each fold's Gram matrix on the subset, and its product in each component."""
+        n_folds = len(workload.folds)
+        size = workload.n_columns
+        grams = gram_cost(workload, n_folds, _count_outputs(workload), sweeps=False, solves=False)
+        products = n_folds * self.n_components * size * (size + _VECTOR_PASSES) * _VECTOR_WORK
+        return grams + Cost.of_work(products)
+
+    def subset_solver(self, task: Task[PLS]) -> SubsetSolver:
+        from fastcv.models.pls.subsets import PLSSubsets
+
+        return PLSSubsets(task)
 
     def converged(self) -> Mapping[str, Any]:
         """Return the parameters that make scikit-learn's power method run to convergence."""

@@ -11,9 +11,12 @@ from sklearn.base import BaseEstimator
 
 from fastcv.compat.versions import LEAST_SQUARES_HEEDS_TOL
 from fastcv.errors import Declined
+from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import AS_A_PENALTY, ClassWeight, Feature, Job, Model, unabsorbed_shift
 from fastcv.models.ridge.routes import ridge_refit_cost, ridge_routes
+from fastcv.models.subset_contract import SubsetSolver, SubsetWorkload
+from fastcv.models.subsets.costs import NOT_SHARED, gram_cost
 from fastcv.preprocessing.parameters import check_parameters, kind_of
 from fastcv.routes import Cost, Route, RouteName
 
@@ -113,6 +116,34 @@ class Ridge(Model):
         from fastcv.models.ridge.solver import solve
 
         return solve(task)
+
+    def subset_cost(self, workload: SubsetWorkload) -> Cost:
+        if self.is_wide(workload.n_rows, workload.n_columns) and not self.penalised:
+            return NOT_SHARED
+        has_steps = workload.has_scaler or workload.has_imputer
+        n_fits = len(workload.folds)
+        if not workload.wants_coefficients and self.has_closed_form_on_subsets(
+            workload.folds, has_steps=has_steps, has_imputer=workload.has_imputer
+        ):
+            n_fits = 1
+        return gram_cost(workload, n_fits, max(workload.n_targets, workload.n_classes), sweeps=True)
+
+    def subset_solver(self, task: Task[Ridge]) -> SubsetSolver:
+        from fastcv.models.ridge.subsets import ridge_subsets
+
+        return ridge_subsets(task)
+
+    def has_closed_form_on_subsets(
+        self, folds: Folds, *, has_steps: bool, has_imputer: bool
+    ) -> bool:
+        """Return whether the folds leave out one row each from one and the same problem.
+
+        Least squares with an intercept predicts the same behind any scaler.
+        """
+        ignores_steps = self.intercept and not self.penalised and not has_imputer
+        leaves_one_out = folds.complementary and folds.test_sets.single_rows
+        has_own_weights = self.class_weight == "balanced"
+        return leaves_one_out and not has_own_weights and (ignores_steps or not has_steps)
 
     def converged(self) -> Mapping[str, Any]:
         """Return a tight `tol`, which only scikit-learn's solver for sparse X reads."""

@@ -55,6 +55,8 @@ _NARROW_BAND_SHARE = 0.3
 # Starting on one pair of classes: in compiled code, and from Python.
 _COMPILED_CALL_SECONDS = 1.5e-5
 _PYTHON_CALL_SECONDS = 4e-4
+# The calls from Python for one subset of the columns on one fold.
+_SUBSET_CALL_SECONDS = 1e-4
 # libsvm's seconds for each entry: fixed, for each dense column, and for each stored one.
 _LIBSVM_ENTRY_SECONDS = 3e-8
 _LIBSVM_COLUMN_SECONDS = 4e-10
@@ -237,3 +239,12 @@ def _dense_columns(workload: Workload) -> int:
 
 def _entry_seconds(workload: Workload) -> float:
     return _ENTRY_SECONDS + _COLUMN_SECONDS * _dense_columns(workload)
+
+
+def subset_cost(workload: Workload) -> Cost:
+    """Estimate one subset of the columns, which has a whole kernel matrix in each fold."""
+    n_entries = workload.n_rows**2
+    solving = _CLASSIFIER_SECONDS if workload.n_classes else _REGRESSION_SECONDS
+    per_entry = _ENTRY_SECONDS + _COLUMN_SECONDS * workload.n_columns + _WARM_SHARE * solving
+    one_fold = Cost(_SUBSET_CALL_SECONDS + per_entry * n_entries, 8 * MATRIX_COPIES * n_entries)
+    return one_fold.repeated(len(workload.folds))

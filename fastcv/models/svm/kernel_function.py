@@ -28,7 +28,7 @@ from fastcv.models.svm.kernels import working_set
 from fastcv.models.svm.sparse_rows import row_products
 from fastcv.models.svm.spec import SupportVectors
 
-_KINDS = {"linear": working_set.LINEAR, "poly": working_set.POLYNOMIAL, "rbf": working_set.RBF}
+KINDS = {"linear": working_set.LINEAR, "poly": working_set.POLYNOMIAL, "rbf": working_set.RBF}
 # A variance under this part of the mean square has lost 4 digits.
 _CANCELLED = 1e-4
 # Each block of the kernel matrix copies all of X, which this many rows repay.
@@ -133,16 +133,21 @@ class TaskKernels(ABC):
         even_share = math.ceil(len(folds) / (_BATCHES_PER_THREAD * rows.workers.n_threads))
         return split_evenly(folds, min(max_in_cache, even_share))
 
-    def _parameters(self, widths: IntArray, variance: FloatArray | None) -> FloatArray:
-        """Return gamma, coef0 and degree, (folds, 3), for training matrices of these `widths`.
 
-        The `variance` of their entries is given only for gamma="scale".
-        """
-        model = self._model
-        gamma = 1 / widths if isinstance(model.gamma, str) else np.full(len(widths), model.gamma)
-        if variance is not None:
-            gamma = np.where(variance == 0, 1.0, gamma / variance)
-        return np.column_stack(np.broadcast_arrays(gamma, model.coef0, model.degree))
+def kernel_parameters(
+    model: SupportVectors, widths: IntArray, variance: FloatArray | None
+) -> FloatArray:
+    """Return gamma, coef0 and degree, (folds, 3), for training matrices of these `widths`.
+
+    The `variance` of their entries is given only for gamma="scale".
+    """
+    gamma = 1 / widths if isinstance(model.gamma, str) else np.full(len(widths), model.gamma)
+    if variance is not None:
+        gamma = np.where(variance == 0, 1.0, gamma / variance)
+    parameters = np.empty((len(widths), 3))
+    parameters[:, 0] = gamma
+    parameters[:, 1:] = model.coef0, model.degree
+    return parameters
 
 
 class _DenseKernels(TaskKernels):
@@ -182,8 +187,8 @@ class _DenseKernels(TaskKernels):
             centres = np.zeros((len(widths), rows.shape[2]))
         else:  # the other two kernels give the same fit wherever the origin is
             centres = (weights[:, None] @ rows)[:, 0] / weights.sum(axis=1, keepdims=True)
-        parameters = self._parameters(widths, variance)
-        return KernelFunctions(rows, centres, _KINDS[model.kernel], parameters)
+        parameters = kernel_parameters(self._model, widths, variance)
+        return KernelFunctions(rows, centres, KINDS[model.kernel], parameters)
 
 
 class _SparseKernels(TaskKernels):
@@ -217,12 +222,12 @@ class _SparseKernels(TaskKernels):
             variance = mean_square - (train_counts @ self._row_sums / n_entries) ** 2
             if (variance < _CANCELLED * mean_square).any():
                 raise Declined(_FAR_FROM_THE_ORIGIN)
-        parameters = self._parameters(widths, variance)
+        parameters = kernel_parameters(self._model, widths, variance)
         largest_exponent = parameters[:, 0].max() * squares.max()
         if model.kernel == "rbf" and not largest_exponent < working_set.MAX_EXPONENT:
             raise Declined(_FAR_FROM_THE_ORIGIN)
         no_centres = np.empty((len(widths), 0))
-        return KernelFunctions(self._products[None], no_centres, _KINDS[model.kernel], parameters)
+        return KernelFunctions(self._products[None], no_centres, KINDS[model.kernel], parameters)
 
 
 def _variance_of_entries(

@@ -11,6 +11,8 @@ from sklearn.base import BaseEstimator
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import ClassWeight, Feature, Job, Model
+from fastcv.models.subset_contract import SubsetSolver, SubsetWorkload
+from fastcv.models.subsets.costs import NOT_SHARED, newton_cost
 from fastcv.models.svm.hinge import costs
 from fastcv.preprocessing.parameters import check_parameters, check_runs_to_convergence
 from fastcv.routes import Cost, Route, RouteName
@@ -119,6 +121,16 @@ class SquaredHinge(Model):
         from fastcv.models.svm.hinge.solver import solve
 
         return solve(task)
+
+    def subset_cost(self, workload: SubsetWorkload) -> Cost:
+        if self.l1_ratio:
+            return NOT_SHARED
+        return newton_cost(workload, is_penalised=True, n_parts=costs.count_outputs(workload))
+
+    def subset_solver(self, task: Task) -> SubsetSolver:
+        from fastcv.models.svm.hinge.subsets import hinge_subsets
+
+        return hinge_subsets(task)
 
     def converged(self) -> Mapping[str, Any]:
         """Return the tightest parameters under which liblinear still converges.

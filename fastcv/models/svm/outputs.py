@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastcv.arrays import FloatArray, IntArray, Segments
+from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments
 from fastcv.metrics.held_out import Link
 from fastcv.models.svm.spec import SupportVectors
 
@@ -45,6 +45,20 @@ class ClassOutputs:
         scores = self._votes(pairs) + confidence / (3 * (np.abs(confidence) + 1))
         n_label_sets = values.shape[2] // len(self._signs)
         return scores.reshape(*values.shape[:2], n_label_sets * self.width)
+
+    def may_change_label(self, values: FloatArray, error: float) -> BoolArray:
+        """Return where such an error in the pairs' values, (..., pairs), could change the label."""
+        is_close = np.abs(values) <= error
+        unsure = np.asarray(is_close.any(axis=-1))
+        if not self._model.break_ties:
+            # The leader is safe if it wins even when every close pair goes against it.
+            close_pairs = is_close[unsure]
+            sure_votes = (values[unsure] > error) @ (self._signs > 0).astype(float)
+            sure_votes += (values[unsure] < -error) @ self._is_second
+            possible_votes = sure_votes + close_pairs @ np.abs(self._signs)
+            n_in_reach = (possible_votes >= sure_votes.max(axis=1, keepdims=True)).sum(axis=1)
+            unsure[unsure.copy()] = n_in_reach > 1
+        return unsure
 
     @property
     def link(self) -> Link:

@@ -12,6 +12,8 @@ from sklearn.base import BaseEstimator
 from fastcv.errors import Declined
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import ClassWeight, Feature, Job, Model
+from fastcv.models.subset_contract import SubsetSolver, SubsetWorkload
+from fastcv.models.subsets.costs import NOT_SHARED
 from fastcv.models.svm import costs
 from fastcv.preprocessing.parameters import check_parameters
 from fastcv.routes import Cost
@@ -117,6 +119,16 @@ class SupportVectors(Model):
         from fastcv.models.svm.solver import solve
 
         return solve(task)
+
+    def subset_cost(self, workload: SubsetWorkload) -> Cost:
+        if self.kernel == "precomputed":
+            return NOT_SHARED
+        return costs.subset_cost(workload)
+
+    def subset_solver(self, task: Task) -> SubsetSolver:
+        from fastcv.models.svm.subsets import SupportVectorSubsets
+
+        return SupportVectorSubsets(task)
 
     def converged(self) -> Mapping[str, Any]:
         return {"tol": 1e-10, "max_iter": 10_000_000}

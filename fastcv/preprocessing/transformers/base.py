@@ -110,6 +110,14 @@ class TransformerSpec:
         return {}
 
     @property
+    def keeps_columns_apart(self) -> bool:
+        """Whether each output column depends on its own input column alone.
+
+        One fit of the step on all columns then serves every subset of them.
+        """
+        return self.only_rescales
+
+    @property
     def count(self) -> int | None:
         """The value of the `path` parameter, if the step has one and it is a whole number."""
         if self.path is None:

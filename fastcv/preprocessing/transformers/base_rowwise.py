@@ -39,6 +39,10 @@ class RowwiseSpec(TransformerSpec):
         """NumPy's function, such as `log1p`, if the step only applies that to each value."""
         return None
 
+    @property
+    def keeps_columns_apart(self) -> bool:
+        return self.elementwise_function is not None
+
     def stage(self, n_rows: int, *, has_shared_input: bool) -> Stage:
         """Return a stage that runs once up front or, after a fitted step, as a part of the maps."""
         if has_shared_input:

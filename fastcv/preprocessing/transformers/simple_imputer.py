@@ -67,6 +67,10 @@ class SimpleImputerSpec(TransformerSpec):
                 "a function as its strategy; the mean, median, most frequent and constant are fast"
             )
 
+    @property
+    def keeps_columns_apart(self) -> bool:
+        return not self.estimator.add_indicator
+
     def trial_input(self, X: FloatArray) -> FloatArray:
         """Return the matrix with missing values in one column, for a trial of the step."""
         with_missing = X.copy()

@@ -223,8 +223,12 @@ class GroupRun:
         """
         if not self._group.needs_refits:
             return run.n_coefficients
-        X: Any = run.task.rows.X
-        n_filled = X.nnz if sparse.issparse(X) else np.count_nonzero(X)
-        if n_filled > _SPARSE_SHARE * X.shape[0] * X.shape[1]:
-            return run.n_coefficients
-        return _SPARSE_SIZE_FACTOR * run.n_coefficients
+        return size_for_sparse_refits(run.task.rows.X, run.n_coefficients)
+
+
+def size_for_sparse_refits(X: Any, n_coefficients: int) -> int:
+    """Return the number of coefficients, raised if X is so sparse that no Hessian should be made."""
+    n_filled = X.nnz if sparse.issparse(X) else np.count_nonzero(X)
+    if n_filled > _SPARSE_SHARE * X.shape[0] * X.shape[1]:
+        return n_coefficients
+    return _SPARSE_SIZE_FACTOR * n_coefficients

@@ -59,7 +59,7 @@ def refit(
         fits = []
         for cell in job:
             candidate, fold = divmod(cell, n_folds)
-            fit = _fit_of(plan, candidate, fold, to_convergence[candidate, fold], reason)
+            fit = fit_of(plan, candidate, fold, to_convergence[candidate, fold], reason)
             fits.append(_without_cached_steps(fit, shared_work.get(candidate), cache))
         needs_X = any(fit.parts is None for fit in fits)
         return work, fits, request.X if needs_X else None, request.y
@@ -75,7 +75,7 @@ def refit(
             yield from results
 
 
-def _fit_of(plan: Plan, candidate: int, fold: int, to_convergence: bool, reason: str) -> Fit:
+def fit_of(plan: Plan, candidate: int, fold: int, to_convergence: bool, reason: str) -> Fit:
     """Return the `Fit` of one candidate on one fold, without X and y, which travel beside it."""
     folds = plan.request.folds
     choice = plan.choice(candidate, fold, to_convergence)

@@ -258,10 +258,10 @@ def ran_out(estimator: BaseEstimator) -> bool:
 
 def _rows_of_X(fit: Fit, rows: IntArray) -> Any:
     """Return these rows of X. Of a precomputed kernel, only the training rows' columns are kept."""
-    X = fit.X
+    X = take_columns(fit.X, fit.columns)
     estimator = fit.estimator
     if not (hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise):
-        return take_columns(take_rows(X, rows), fit.columns)
+        return take_rows(X, rows)
     if not hasattr(X, "shape"):
         raise ValueError(
             "Precomputed kernels or affinity matrices have to be passed as arrays or sparse "

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import _safe_indexing
 
+from fastcv.arrays import IntArray
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import SharedOptima
 from fastcv.routes import Planner, current_planner
@@ -61,7 +62,9 @@ def check_engine(engine: object) -> None:
 class OnColumns(dict[str, Any]):
     """The parameters of a candidate that sees only some columns of X, given by position."""
 
-    def __init__(self, columns: Sequence[int], params: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, columns: Sequence[int] | IntArray, params: Mapping[str, Any] | None = None
+    ) -> None:
         super().__init__(params or {})
         self.columns = tuple(int(column) for column in columns)
 
@@ -123,11 +126,13 @@ class Request:
         return replace(self, options=replace(self.options, **changes))
 
 
-def take_columns(X: Any, columns: Sequence[int] | None) -> Any:
+def take_columns(X: Any, columns: Sequence[int] | IntArray | None) -> Any:
     """Return these columns of an array, sparse matrix or frame, or X itself for None."""
     if columns is None:
         return X
-    return _safe_indexing(X, list(columns), axis=1)
+    if type(X) is np.ndarray:  # telling its kind takes scikit-learn longer than the copying
+        return X[:, np.asarray(columns)]
+    return _safe_indexing(X, np.asarray(columns).tolist(), axis=1)
 
 
 def with_params(estimator: BaseEstimator, params: Mapping[str, Any]) -> BaseEstimator:

@@ -38,7 +38,7 @@ class GroupRoutes:
         self._options = plan.request.options
         self.X = plan.request.X_of(group.candidates[0])
         """The columns of X that the group's candidates see."""
-        self.start_up = StartUp(
+        self.start_up = StartUp.of_engine(
             self._options.planner, self._model, plan.request.folds, group.target.n_classes
         )
 

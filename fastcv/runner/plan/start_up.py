@@ -28,17 +28,25 @@ refit_tally = RefitTally()
 class StartUp:
     """The seconds to count against one engine, for one kind of job.
 
-    An engine has other kernels for many classes than for two, and more for leave-one-out, so each
-    of those is a kind of its own. A state that is set in the planner replaces the real one.
+    A state that is set in the planner replaces the real one.
     """
 
-    def __init__(self, planner: Planner, model: Model, folds: Folds, n_classes: int) -> None:
-        self._kind = type(model).__name__
-        if n_classes > 2:
-            self._kind += "-multiclass"
-        if folds.test_sets.single_rows:
-            self._kind += "-loo"
+    @classmethod
+    def of_engine(cls, planner: Planner, model: Model, folds: Folds, n_classes: int) -> StartUp:
+        """Return the start of a model's engine on these folds.
 
+        An engine has other kernels for many classes than for two, and more for leave-one-out, so
+        each of those is a kind of its own.
+        """
+        kind = type(model).__name__
+        if n_classes > 2:
+            kind += "-multiclass"
+        if folds.test_sets.single_rows:
+            kind += "-loo"
+        return cls(planner, kind, model.compile_seconds)
+
+    def __init__(self, planner: Planner, kind: str, compile_seconds: float) -> None:
+        self._kind = kind
         self.loading = max(0.0, LOADING_SECONDS - refit_tally.seconds)
         self.compiling = 0.0
         self._keeps_account = planner.kernels is None and not kernel_cache.is_compiled(self._kind)
@@ -47,9 +55,9 @@ class StartUp:
         if planner.kernels is KernelState.LOADED:
             self.loading = 0.0
         if planner.kernels is KernelState.UNCOMPILED:
-            self.compiling = model.compile_seconds
+            self.compiling = compile_seconds
         if self._keeps_account:
-            self.compiling = max(0.0, model.compile_seconds - kernel_cache.seconds_lost(self._kind))
+            self.compiling = max(0.0, compile_seconds - kernel_cache.seconds_lost(self._kind))
 
     @property
     def seconds(self) -> float:

@@ -22,7 +22,6 @@ from fastcv.folds.folds import Folds
 from fastcv.preprocessing.in_place import safe_for, safe_params_for
 from fastcv.preprocessing.precision import remove_widening, widen_for_converged_refit
 from fastcv.preprocessing.stages import Mapped, Sampler, having
-from fastcv.runner.execute.coverage import Coverage
 from fastcv.runner.execute.refit import Refitted, ran_out
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Plan, make_plan
@@ -64,19 +63,15 @@ def with_full_fit(plan: Plan, collected: Collected) -> Collected:
 
     method = plan.needs.methods[0]
     needs = Needs(methods=[method], leverage=collected.leverage is None)
-    on_all_rows = _solve_on_all_rows(request, indices(folds.n_rows), needs)
-    if on_all_rows is None:
+    full_fit = _solve_on_all_rows(request, indices(folds.n_rows), needs)
+    if full_fit is None:
         return collected
-    leverage = on_all_rows.leverage if needs.leverage else collected.leverage
-    return replace(collected, full_fit=on_all_rows.responses[method], leverage=leverage)
+    leverage = full_fit.leverage if needs.leverage else collected.leverage
+    return replace(collected, full_fit=full_fit.responses[method], leverage=leverage)
 
 
-def _solve_on_all_rows(request: Request, test_rows: IntArray, needs: Needs) -> Collected | None:
-    """Run one fold that trains on every row and responds on `test_rows`, without any warnings.
-
-    This is how an engine gives the fit on all rows. Returns None unless that gives the converged
-    result.
-    """
+def on_all_rows(request: Request, test_rows: IntArray) -> Request:
+    """Return the request with one fold, which trains on every row and responds on `test_rows`."""
     all_rows = indices(request.folds.n_rows)
     one_fold = Folds(
         n_rows=len(all_rows),
@@ -85,7 +80,16 @@ def _solve_on_all_rows(request: Request, test_rows: IntArray, needs: Needs) -> C
         trains=lambda _: all_rows,
         complementary=False,
     )
-    request = replace(request, folds=one_fold).with_options(progress=False, journal=None, verbose=0)
+    return replace(request, folds=one_fold).with_options(progress=False, journal=None, verbose=0)
+
+
+def _solve_on_all_rows(request: Request, test_rows: IntArray, needs: Needs) -> Collected | None:
+    """Run one fold that trains on every row and responds on `test_rows`, without any warnings.
+
+    This is how an engine gives the fit on all rows. Returns None unless that gives the converged
+    result.
+    """
+    request = on_all_rows(request, test_rows)
     with ignoring(), suppress(ValueError):
         plan = make_plan(request, needs)
         if plan.groups:
@@ -95,7 +99,7 @@ def _solve_on_all_rows(request: Request, test_rows: IntArray, needs: Needs) -> C
     return None
 
 
-def fit_final(plan: Plan, coverage: Coverage, candidate: int) -> BaseEstimator:
+def fit_final(plan: Plan, candidate: int, *, was_converged: bool) -> BaseEstimator:
     """Fit one of the plan's candidates on all rows, and return it.
 
     It is fitted as given. If its scores were those of converged fits, and this fit falls short of
@@ -103,8 +107,7 @@ def fit_final(plan: Plan, coverage: Coverage, candidate: int) -> BaseEstimator:
     """
     request = plan.request
     model = request.candidate(candidate)
-    was_scored_converged = plan.groups and coverage.to_convergence[candidate].all()
-    if not was_scored_converged:
+    if not (plan.groups and was_converged):
         return fit_on(model, request.X, request)
     converged_params = dict(plan.recipe_of(candidate).converged)
     seeds = seeds_of(converged_params)

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from sklearn.utils import get_tags
@@ -27,7 +27,7 @@ from fastcv.metrics.ranked import RankedSets
 from fastcv.models.contract import SharedOptima
 from fastcv.models.family import Model
 from fastcv.runner.plan.plan import Plan
-from fastcv.runner.plan.request import Request
+from fastcv.runner.plan.request import Request, take_columns
 from fastcv.runner.score.copies import equal_rows
 from fastcv.runner.score.reruns import Rerun, on_other_folds, rerun_by_class
 from fastcv.runner.score.responses import RunResponses, held_out_where_fitted
@@ -141,10 +141,10 @@ def _rank_on_rebalanced_folds(
     else:
         second_runs = rerun(on_other_folds(request, rebalanced(folds, labels), name="rebalanced"))
 
-    copies = equal_rows(request.X)
+    copies_in = cache(lambda columns: equal_rows(take_columns(request.X, columns)))
     rtol = np.array(request.options.rtol)
     rankings = []
-    for first_run, second_run in zip(first_runs, second_runs, strict=True):
+    for candidate, (first_run, second_run) in enumerate(zip(first_runs, second_runs, strict=True)):
         if not second_run.fitted.any():
             rankings.append(_unranked(request, first_run))
             continue
@@ -156,6 +156,7 @@ def _rank_on_rebalanced_folds(
         with_ties = RunResponses(Responses(rtol, link), second_run.fitted & sees_every_class)
         held_out, pool_starts = held_out_where_fitted(request, with_ties)
         ranked = RankedSets.by_pool(held_out, pool_starts)
+        copies = copies_in(request.columns_of(candidate))
         rankings.append(replace(ranked, copies=copies, cross_trained=True))
     return rankings
 

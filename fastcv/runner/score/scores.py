@@ -83,29 +83,33 @@ class Scores:
 
     def report_failures(self, error_score: float | str) -> None:
         """Warn of failed fits in scikit-learn's words, or raise `ValueError` if all failed."""
-        n_fits = self.fit_time.size
-        n_failed = len(self.failures)
-        errors = "\n".join(
-            f"{'-' * _LINE_WIDTH}\n{count} fits failed with the following error:\n{traceback}"
-            for traceback, count in Counter(self.failures.values()).items()
+        report_failures(Counter(self.failures.values()), self.fit_time.size, error_score)
+
+
+def report_failures(tracebacks: Counter[str], n_fits: int, error_score: float | str) -> None:
+    """Warn of the fits that failed with these tracebacks, or raise `ValueError` if all did."""
+    n_failed = tracebacks.total()
+    if n_failed == 0:
+        return
+    errors = "\n".join(
+        f"{'-' * _LINE_WIDTH}\n{count} fits failed with the following error:\n{traceback}"
+        for traceback, count in tracebacks.items()
+    )
+    details = (
+        f"by setting error_score='raise'.\n\nBelow are more details about the failures:\n{errors}"
+    )
+    if n_failed == n_fits:
+        raise ValueError(
+            f"\nAll the {n_failed} fits failed.\nIt is very likely that your model "
+            f"is misconfigured.\nYou can try to debug the error {details}"
         )
-        details = (
-            "by setting error_score='raise'.\n\n"
-            f"Below are more details about the failures:\n{errors}"
-        )
-        if n_failed == n_fits:
-            raise ValueError(
-                f"\nAll the {n_failed} fits failed.\nIt is very likely that your model "
-                f"is misconfigured.\nYou can try to debug the error {details}"
-            )
-        if n_failed:
-            warn(
-                f"\n{n_failed} fits failed out of a total of {n_fits}.\nThe "
-                "score on these train-test partitions for these parameters will be set to "
-                f"{error_score}.\nIf these failures are not expected, you can try to debug them "
-                f"{details}",
-                FitFailedWarning,
-            )
+    warn(
+        f"\n{n_failed} fits failed out of a total of {n_fits}.\nThe "
+        "score on these train-test partitions for these parameters will be set to "
+        f"{error_score}.\nIf these failures are not expected, you can try to debug them "
+        f"{details}",
+        FitFailedWarning,
+    )
 
 
 def score_folds(plan: Plan, verbose: int = 0, replan: PlanMaker = make_plan) -> Scores:
@@ -125,7 +129,7 @@ def score_folds(plan: Plan, verbose: int = 0, replan: PlanMaker = make_plan) -> 
     scores = tables.finish(coverage)
     any_fitted = len(scores.failures) < scores.fit_time.size
     if request.folds.test_sets.single_rows and any_fitted:
-        _warn_of_single_rows(request, scores.test)
+        warn_of_single_rows(request, scores.test)
     return scores
 
 
@@ -349,7 +353,7 @@ def _rerun(measure: Measure, replan: PlanMaker, request: Request) -> list[RunRes
     return tables.runs(measure.methods or ())
 
 
-def _warn_of_single_rows(request: Request, scores: Mapping[str, FloatArray]) -> None:
+def warn_of_single_rows(request: Request, scores: Mapping[str, FloatArray]) -> None:
     """Warn once of the metrics that have no meaning on folds of one row, and point to `pooled`."""
     names = []
     for key, measure in request.measures.items():

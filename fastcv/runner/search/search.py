@@ -85,7 +85,7 @@ def _check_search(search: Any) -> None:
     if method:
         raise Declined(f"{type(search).__name__} has its own {method}, which scikit-learn calls")
     metrics = named_metrics(search.scoring)
-    validate(_without_strings(search))
+    validate(without_strings(search))
     if metrics is not None:
         _check_refit(search.refit, metrics)
 
@@ -106,7 +106,7 @@ def _overridden_method(search: Any) -> str | None:
     return None
 
 
-def _without_strings(search: Any) -> Any:
+def without_strings(search: Any) -> Any:
     """Return a copy for scikit-learn to validate, which knows no `cv` strings or added metrics."""
     duplicate = copy.copy(search)
     if isinstance(search.cv, str):

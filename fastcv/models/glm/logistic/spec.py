@@ -26,6 +26,8 @@ from fastcv.models.family import (
     unabsorbed_shift,
 )
 from fastcv.models.glm.routes import GlmCosts, too_many_coefs_for_maps
+from fastcv.models.subset_contract import SubsetSolver, SubsetWorkload
+from fastcv.models.subsets.costs import NOT_SHARED, newton_cost
 from fastcv.preprocessing.parameters import check_parameters, check_runs_to_convergence, kind_of
 from fastcv.preprocessing.pipelines import Step, flatten
 from fastcv.preprocessing.read import read_stages
@@ -184,6 +186,17 @@ class Logistic(Model):
         from fastcv.models.glm.logistic.solver import solve
 
         return solve(task)
+
+    def subset_cost(self, workload: SubsetWorkload) -> Cost:
+        if self.strategy != "softmax":
+            return NOT_SHARED
+        n_predictors = workload.n_classes if workload.n_classes > 2 else 1
+        return newton_cost(workload, is_penalised=self.penalised, n_predictors=n_predictors)
+
+    def subset_solver(self, task: Task[Logistic]) -> SubsetSolver:
+        from fastcv.models.glm.logistic.subsets import logistic_subsets
+
+        return logistic_subsets(task)
 
     def converged(self) -> Mapping[str, Any]:
         solver = "liblinear" if self.liblinear else "newton-cholesky"

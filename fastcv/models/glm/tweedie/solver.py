@@ -64,7 +64,7 @@ def solve(task: Task[Tweedie]) -> Iterator[Batch]:
     model = task.models[0]
     folds = task.folds
     y = np.ascontiguousarray(task.target[:, 0])
-    _check_range(y, model.power, folds)
+    check_range(y, model.power, folds)
     weight = unit_weights(len(y)) if task.weight is None else task.weight
     fittable = folds.trains_on_any(weight * y > 0)
 
@@ -94,7 +94,7 @@ def solve(task: Task[Tweedie]) -> Iterator[Batch]:
         yield outcome.as_batch(candidate, _LINK)
 
 
-def _check_range(y: FloatArray, power: float, folds: Folds) -> None:
+def check_range(y: FloatArray, power: float, folds: Folds) -> None:
     """Raise if a target is outside the loss's range: `BadData` if most folds train on one.
 
     Only `fit` refuses such a row, so otherwise `Declined` lets the folds that hold it out run.

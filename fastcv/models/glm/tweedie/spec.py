@@ -17,6 +17,8 @@ from fastcv.models.dispatch import run_engine
 from fastcv.models.family import AS_A_PENALTY, Feature, Job, Model, unabsorbed_shift
 from fastcv.models.glm.routes import GlmCosts, too_many_coefs_for_maps
 from fastcv.models.lasso.spec import ElasticNet
+from fastcv.models.subset_contract import SubsetSolver, SubsetWorkload
+from fastcv.models.subsets.costs import gram_cost, newton_cost
 from fastcv.preprocessing.parameters import check_parameters, check_runs_to_convergence, kind_of
 from fastcv.routes import Cost, Route
 
@@ -107,6 +109,16 @@ class Tweedie(Model):
         ]
         least_squares: Task = task
         return run_engine(replace(least_squares, models=models))
+
+    def subset_cost(self, workload: SubsetWorkload) -> Cost:
+        if self.power == 0:
+            return gram_cost(workload, len(workload.folds), n_outputs=1, sweeps=True)
+        return newton_cost(workload, is_penalised=self.penalised)
+
+    def subset_solver(self, task: Task[Tweedie]) -> SubsetSolver:
+        from fastcv.models.glm.tweedie.subsets import tweedie_subsets
+
+        return tweedie_subsets(task)
 
     def converged(self) -> Mapping[str, Any]:
         return {"solver": "newton-cholesky", "tol": 1e-12, "max_iter": 1000}

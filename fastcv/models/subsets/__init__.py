@@ -1,0 +1,1 @@
+"""The solvers of column subsets that several families share."""

@@ -1,0 +1,136 @@
+"""The route on which each subset is a cross-validation of its own, by an engine or by refits."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from joblib import effective_n_jobs
+
+from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
+from fastcv.routes import Cost, Route, RouteName
+from fastcv.runner.execute.jobs import warn_if_slow
+from fastcv.runner.plan.needs import Needs
+from fastcv.runner.plan.plan import Plan, make_plan
+from fastcv.runner.plan.request import OnColumns, Request
+from fastcv.runner.plan.routes import GroupRoutes
+from fastcv.runner.plan.scorers import SINGLE, Measure
+from fastcv.runner.score.scores import Scores, report_failures, score_folds
+
+LEAST_COST = Cost(0.002)
+"""Planning and scoring one subset, beside whatever solves it."""
+# So many subsets for each worker are planned at a time. The workers wait at the end of each batch.
+_SUBSETS_PER_WORKER = 16
+
+
+class ApartScores(NamedTuple):
+    """The scores of some subsets."""
+
+    numbers: IntArray
+    scores: FloatArray
+    """(those subsets, folds)."""
+    by_engine: bool
+    """False if they are scikit-learn's own scores of its own fits."""
+
+
+class ApartRoute:
+    """Cross-validates subsets one by one, and spreads their refits over the workers.
+
+    Attributes
+    ----------
+    engines : dict
+        Its keys are the names of the engines that have run.
+    reason : str or None
+        The first reason for refits.
+    failures : Counter
+        The tracebacks of the fits that failed.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._request = plan.request.with_options(progress=False)
+        self._has_timed_refits = False
+        self.engines: dict[str, None] = {}
+        self.reason: str | None = None
+        self.failures: Counter[str] = Counter()
+
+    def route(self, columns: IntArray, n_subsets: int) -> Route:
+        """Return the route for one subset like this, of `n_subsets` that share an engine's start."""
+        request = replace(self._request, candidates=[OnColumns(columns)])
+        plan = replace(self._plan, request=request.with_options(n_runs=n_subsets))
+        routes = GroupRoutes(plan, plan.groups[0]).in_order()
+        return Route(RouteName.APART, LEAST_COST + (routes[0].cost if routes else Cost(math.inf)))
+
+    def scores(self, lists: Segments, measure: Measure, n_subsets: int) -> Iterator[ApartScores]:
+        """Yield the scores of the listed subsets, which are the first of about `n_subsets`."""
+        request = self._request.with_options(n_runs=n_subsets)
+        n_workers = effective_n_jobs(request.options.n_jobs)
+        batch_size = 1 if n_workers == 1 else _SUBSETS_PER_WORKER * n_workers
+        for numbers in split_evenly(indices(len(lists)), batch_size):
+            started = time.perf_counter()
+            scores = self._run(request, lists.select(numbers), measure)
+            coverage = scores.coverage
+            self.reason = self.reason or coverage.reason
+            if coverage.engine != "refit":
+                self.engines[coverage.engine] = None
+            elif not self._has_timed_refits:
+                self._has_timed_refits = True
+                seconds = min(time.perf_counter() - started, scores.fit_time.sum())
+                work_left = seconds * n_workers * (n_subsets / len(numbers) - 1)
+                warn_if_slow(work_left, request.options, str(coverage.reason))
+            yield ApartScores(numbers, scores.test[SINGLE], coverage.engine != "refit")
+
+    def rescue(self, columns: IntArray, measure: Measure, folds: IntArray) -> ApartScores:
+        """Return one subset's scores on only these folds."""
+        request = replace(self._request, folds=self._request.folds.only(folds))
+        if len(folds) == len(self._request.folds):
+            request = self._request
+        scores = self._run(request, Segments.of([columns]), measure)
+        return ApartScores(indices(1), scores.test[SINGLE], scores.coverage.engine != "refit")
+
+    def refitted(self, lists: Segments, measure: Measure) -> FloatArray:
+        """Return the scores of scikit-learn's converged fits, wherever those are well defined."""
+        planner = replace(self._request.options.planner, forced=[RouteName.REFITS])
+        request = self._request.with_options(engine="auto", planner=planner)
+        failures_so_far = self.failures.copy()
+        scores = [self._run(request, Segments.of([columns]), measure) for columns in lists]
+        self.failures = failures_so_far  # these subsets have been scored before
+        return np.vstack([subset_scores.test[SINGLE] for subset_scores in scores])
+
+    def _run(self, request: Request, lists: Segments, measure: Measure) -> Scores:
+        """Score the subsets as the candidates of one request.
+
+        Raises `ValueError` if every fold of one fails, as `cross_val_score` does.
+        """
+        measures = {SINGLE: measure}
+        candidates = [OnColumns(columns) for columns in lists]
+        request = replace(request, candidates=candidates, measures=measures)
+        try:
+            scores = score_folds(make_plan(request, Needs(measures=measures)))
+        except ValueError as error:
+            if len(lists) == 1:
+                error.add_note(_which_subset(lists[0]))
+            raise
+        n_folds = len(self._request.folds)
+        by_subset: dict[int, Counter[str]] = {}
+        for (candidate, _), traceback in scores.failures.items():
+            by_subset.setdefault(candidate, Counter())[traceback] += 1
+        for candidate, failures in by_subset.items():
+            if failures.total() == n_folds:
+                try:
+                    report_failures(failures, n_folds, request.options.error_score)
+                except ValueError as error:
+                    error.add_note(_which_subset(lists[candidate]))
+                    raise
+            self.failures += failures
+        return scores
+
+
+def _which_subset(columns: IntArray) -> str:
+    listed = np.array2string(columns, separator=", ", threshold=20)
+    return f"This was on the subset of X with the columns {listed}, counting from 0."
