@@ -61,7 +61,7 @@ class FastSelector(Picklable):
         )
         if self.engine != "refit":  # scikit-learn's own numbers are never pooled
             request, pooled_names = pool_unrankable_metrics(request)
-            warn_of_pooling(pooled_names)
+            warn_of_pooling(pooled_names, chooser="selector")
         return request
 
     def get_metadata_routing(self: Any) -> Any:

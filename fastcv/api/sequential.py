@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +15,7 @@ from sklearn.utils.validation import validate_data
 
 from fastcv.api.selectors import FastSelector
 from fastcv.folds.folds import Folds
+from fastcv.pickles.format import State
 from fastcv.runner.plan.scorers import SINGLE
 from fastcv.runner.subsets.scorer import subset_scorer
 from fastcv.runner.subsets.sequential import SequentialSearch, Step, count_candidates
@@ -181,10 +183,44 @@ class SequentialFeatureSelector(FastSelector, feature_selection.SequentialFeatur
         self.support_[selected] = True
         self.n_features_to_select_ = self.support_.sum()
         is_pooled = request.measures[SINGLE].pooled
-        self.history_ = self._history_of(search.steps, None if is_pooled else request.folds)
+        self.__dict__.pop("history_", None)
+        self._history = self._history_of(search.steps, None if is_pooled else request.folds)
         self.engine_ = scorer.engine
         self.reason_ = scorer.reason
         return self
+
+    @cached_property
+    def history_(self) -> pd.DataFrame:
+        """Each step's feature, subset and score. It is built on first use.
+
+        Returns
+        -------
+        DataFrame
+
+        Raises
+        ------
+        AttributeError
+            Before `fit`.
+
+        Examples
+        --------
+        >>> from fastcv import SequentialFeatureSelector
+        >>> from sklearn.datasets import load_diabetes
+        >>> from sklearn.linear_model import LinearRegression
+        >>> selector = SequentialFeatureSelector(LinearRegression(), n_features_to_select=2)
+        >>> selector.fit(*load_diabetes(return_X_y=True)).history_["subset"].tolist()
+        [(2,), (2, 8)]
+        """
+        import pandas as pd
+
+        if "_history" not in vars(self):
+            raise AttributeError(f"{type(self).__name__} has no attribute 'history_' before fit")
+        n_steps = len(self._history["score"])
+        return pd.DataFrame(self._history, index=pd.RangeIndex(1, n_steps + 1, name="step"))
+
+    def _to_plain(self, attributes: State) -> State:
+        attributes.pop("history_", None)
+        return attributes
 
     def _count_steps(self, n_features: int) -> int:
         """Return the most steps to take. Raises `ValueError` if X has too few features."""
@@ -208,17 +244,15 @@ class SequentialFeatureSelector(FastSelector, feature_selection.SequentialFeatur
                 )
         return n_selected if self.direction == "forward" else n_features - n_selected
 
-    def _history_of(self, steps: Sequence[Step], folds: Folds | None) -> pd.DataFrame:
-        """Return `history_`. Without `folds`, as for a pooled score, it has no standard errors."""
-        import pandas as pd
-
+    def _history_of(self, steps: Sequence[Step], folds: Folds | None) -> dict[str, Any]:
+        """Return the columns of `history_`. Without `folds`, they have no standard errors."""
         names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
         subsets = [step.subset for step in steps]
         errors = np.full(len(steps), np.nan)
         if steps and folds is not None:
             with np.errstate(invalid="ignore"):
                 errors = folds.standard_error(np.column_stack([each.scores for each in subsets]))
-        columns = {
+        return {
             "action": ["drop" if step.is_dropped else "add" for step in steps],
             "feature": [names[step.column] for step in steps],
             "n_features": [len(subset.columns) for subset in subsets],
@@ -226,4 +260,3 @@ class SequentialFeatureSelector(FastSelector, feature_selection.SequentialFeatur
             "score": [subset.mean for subset in subsets],
             "standard_error": errors,
         }
-        return pd.DataFrame(columns, index=pd.RangeIndex(1, len(steps) + 1, name="step"))

@@ -179,7 +179,7 @@ class _SubsetReader:
         return np.array([self._number_of(entry) for entry in entries], dtype=np.int64)
 
     def _number_of(self, column: Any) -> int:
-        """Return the number of a column that is given by its name, or by a number from either end."""
+        """Return the number of a column that is given by name, or by number from either end."""
         if isinstance(column, Integral) and not isinstance(column, bool):
             if not -self._n_columns <= int(column) < self._n_columns:
                 raise ValueError(

@@ -18,6 +18,9 @@ from fastcv.kernels.products import add_lower_product, padded
 from fastcv.kernels.quadratic import add, dot
 from fastcv.kernels.tiles import TILE, transpose
 
+# A list of rows is read so many at a time.
+_RUN = 192
+
 
 class FoldColumns(NamedTuple):
     """X by columns, with each fold's rows, weights and fitted steps.
@@ -96,9 +99,26 @@ def read_column(
     scale = data.scale[line, column]
     shift = data.shift[line, column] - centre
     fill = data.fill[line, column]
+    for first in range(0, len(rows), _RUN):
+        listed = rows[first : first + _RUN]
+        written = out[first : first + _RUN]
+        # Unshuffled folds have long runs of consecutive rows, which are read far sooner as a slice.
+        if listed[-1] - listed[0] == len(listed) - 1 and _are_consecutive(listed):
+            run = values[listed[0] :]
+            for i in range(len(listed)):
+                written[i] = scale * (run[i] if run[i] == run[i] else fill) + shift
+        else:
+            for i in range(len(listed)):
+                value = values[np.uint64(listed[i])]
+                written[i] = scale * (value if value == value else fill) + shift
+
+
+@subroutine
+def _are_consecutive(rows: Array) -> bool:
+    differences = 0
     for i in range(len(rows)):
-        value = values[np.uint64(rows[i])]
-        out[i] = scale * (value if value == value else fill) + shift
+        differences |= rows[i] - rows[0] - i
+    return differences == 0
 
 
 @allocating

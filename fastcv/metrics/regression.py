@@ -5,6 +5,7 @@ over the targets as scikit-learn does. The squared and absolute errors and R² a
 of several models' predictions, if the truth has one of length 1, and then return (folds, models).
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -54,12 +55,23 @@ def r2(held: HeldOut) -> FloatArray:
     """
     if held.folds.single_rows:
         return np.full(len(held.folds), np.nan)
-    error = _mean_squared_errors(held)
+    return _r2_from_errors(held, _mean_squared_errors(held))
+
+
+def _r2_from_errors(held: HeldOut, error: FloatArray) -> FloatArray:
     variance = held.mean((held.truth - _fold_means(held)) ** 2)
     is_exact = error == 0
     scores = _mean_over_targets(np.where(variance == 0, is_exact, 1 - error / variance))
     scores[held.folds.sizes == 1] = np.nan
     return scores
+
+
+FROM_ERRORS: dict[object, Callable[[HeldOut, FloatArray], FloatArray]] = {
+    mse: lambda _, errors: _mean_over_targets(errors),
+    rmse: lambda _, errors: _mean_over_targets(np.sqrt(errors)),
+    r2: _r2_from_errors,
+}
+"""Those metrics as functions of the truth and the mean squared errors, (folds, targets)."""
 
 
 def deviance(power: float, held: HeldOut) -> FloatArray:

@@ -77,6 +77,8 @@ class Task(Generic[ModelType]):
     """Whether to give `Batch.coefficients`, which must hold the tolerance on every row of X."""
     wants_only_labels: bool = False
     """If so, values need only be near enough to give the same labels."""
+    wants_only_squared_errors: bool = False
+    """If so, a solver of column subsets may give each fold's sum of them in place of values."""
     maps: FoldMaps | None = None
     """If given, a fold's rows are its own map of `rows`, and there is no scaler."""
     shared_optima: SharedOptima | None = None

@@ -42,6 +42,8 @@ def read_recipe(estimator: BaseEstimator, fit_params: Mapping[str, Any], job: Jo
         last = steps[-1]
         families = [family for family in FAMILIES if kind_of(last.estimator) in family.kinds]
         if not families:
+            if kind_of(last.estimator) == "fastcv.RFECV":  # it runs engines of its own
+                spec_of(last).check()
             raise Declined(f"no fast engine handles {last.name}")
         stages = read_stages(steps, job.n_rows)
         readings = [family.recipe(stages, last, job.n_rows) for family in families]

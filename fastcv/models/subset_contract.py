@@ -125,10 +125,13 @@ class SubsetSolver:
     tolerance : float
         The largest error that the contract allows.
     shares_base : bool
-        Whether the subsets of a step share most of their work, so that threads should take
-        different folds and not different subsets.
+        Whether the subsets of a step share work on each fold, so that threads should take
+        different folds before they take different subsets.
     solves_folds_apart : bool
         Whether some of the folds take less time than all of them.
+    gives_squared_errors : bool
+        Whether its values are each fold's sum of squared errors, (subsets, folds, outputs), as a
+        task may allow. They then take neither memory nor time to score.
     has_slopes : bool
         Whether it has `fit_fold`.
     """
@@ -139,6 +142,7 @@ class SubsetSolver:
     tolerance: float = 1e-9
     shares_base: bool = False
     solves_folds_apart: bool = True
+    gives_squared_errors: bool = False
     has_slopes: bool = False
 
     def prepare(self, size: int, n_subsets: float, is_step: bool) -> None:

@@ -1,17 +1,30 @@
-"""Runs scikit-learn's own tests of `model_selection`, from its wheel, against the drop-ins."""
+"""Runs scikit-learn's own tests of the drop-ins' originals, from its wheel, against fastcv."""
 
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
 import pytest
-from sklearn import model_selection
+from sklearn import feature_selection, model_selection
+from sklearn.feature_selection import _rfe
 
 import fastcv
 
 PACKAGE = Path(model_selection.__file__).parent.parent
-FILES = [PACKAGE / f"model_selection/tests/test_{name}.py" for name in ("validation", "search")]
-NAMES = sorted({*fastcv.__all__} & {*model_selection.__all__})
+FILES = [
+    PACKAGE / "model_selection/tests/test_validation.py",
+    PACKAGE / "model_selection/tests/test_search.py",
+    PACKAGE / "feature_selection/tests/test_sequential.py",
+    PACKAGE / "feature_selection/tests/test_rfe.py",
+]
+# The modules from which those tests import the names that fastcv has too.
+MODULES = [model_selection, feature_selection, _rfe]
+DROP_INS = {
+    module: {name: getattr(fastcv, name) for name in fastcv.__all__ if hasattr(module, name)}
+    for module in MODULES
+}
+NAMES = sorted({name for names in DROP_INS.values() for name in names})
 
 # These and the next are the only tests that may fail, and they must.
 UNCONVERGED = {
@@ -35,7 +48,9 @@ class DropIns:
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self):
         # Only while the files are imported, since fastcv itself needs the originals.
-        with mock.patch.multiple(model_selection, **{n: getattr(fastcv, n) for n in NAMES}):
+        with ExitStack() as patches:
+            for module, drop_ins in DROP_INS.items():
+                patches.enter_context(mock.patch.multiple(module, **drop_ins))
             return (yield)
 
     @pytest.hookimpl(tryfirst=True)

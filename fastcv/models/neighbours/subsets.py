@@ -26,6 +26,8 @@ _SCALE_ROUNDING = 1e-14
 class NeighbourSubsets(SubsetSolver):
     """Gives each held-out row's mean target or shares of the votes, and marks those with ties."""
 
+    shares_base = True
+
     def __init__(self, task: Task[Neighbours]) -> None:
         self._task = task
         self._model = task.models[0]

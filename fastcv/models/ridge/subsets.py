@@ -56,6 +56,7 @@ class _RidgeSubsets(SubsetSolver):
         weights = FoldWeights(task, self._model.class_weight)
         self.link = SCORES if task.n_classes else IDENTITY
         self.n_outputs = len(self._units)
+        self.gives_squared_errors = task.wants_only_squared_errors
         self.fittable = weights.fittable & columns.sound_folds
         self._data = self._fits_of(columns.weighted(weights), columns)
         systems = self._equations(columns, mean_loss)
@@ -99,7 +100,11 @@ class _RidgeSubsets(SubsetSolver):
         self._systems.prepare(size, n_subsets, is_step)
 
     def solve(self, subsets: Subsets, folds: IntArray) -> SubsetValues:
-        return self._values_of(self._systems.solve(subsets, folds))
+        truth = None
+        if self.gives_squared_errors:
+            first, stop = self._data.test_starts[[folds[0], folds[-1] + 1]]
+            truth = self._task.target.T[:, self._data.test_rows[first:stop]]
+        return self._values_of(self._systems.solve(subsets, folds, truth=truth))
 
     def fit_fold(self, columns: IntArray, fold: int, start: FloatArray | None) -> SubsetFit:
         solution = self._systems.solve(Subsets.of_one(columns), np.array([fold]))
@@ -129,7 +134,7 @@ class _LeaveOneOutSubsets(_RidgeSubsets):
         Any steps only scale the columns, which changes no prediction. One fold's stand for all.
         """
         n_rows = len(data.weight)
-        typical = [min(columns.sound_folds.argmax(), len(data.scale) - 1)]
+        typical = [min(int(columns.sound_folds.argmax()), len(data.scale) - 1)]
         one_fold = data._replace(
             scale=data.scale[typical],
             shift=data.shift[typical],

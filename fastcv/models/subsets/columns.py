@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -122,7 +123,7 @@ class SharedColumns:
             targets = np.empty((0, len(data.weight)))
         workers = self._task.rows.workers
         n_folds = len(data.test_starts) - 1
-        folds_per_thread = -(-n_folds // workers.n_threads)
+        folds_per_thread = math.ceil(n_folds / workers.n_threads)
         batch_size = min(folds_per_thread, batch_sizes.MAX_ENTRIES // data.values.size)
         batches = split_evenly(indices(n_folds), batch_size)
         sums = workers.map(lambda folds: class_moments(data, folds, n_classes, targets), batches)

@@ -80,8 +80,13 @@ class GramSystems:
         *,
         wants_leverage: bool = False,
         wants_products: bool = False,
+        truth: FloatArray | None = None,
     ) -> GramSolution:
-        """Solve the subsets on these consecutive folds, by sweeps if they are one step."""
+        """Solve the subsets on these consecutive folds, by sweeps if they are one step.
+
+        Given the `truth`, (outputs, held-out rows of those folds), the values are each fold's sum
+        of squared errors, (subsets, folds, outputs).
+        """
         # Shrinkage depends on all of a subset's columns, so no sweep can add or drop one.
         if subsets.is_step and len(subsets) > 1 and not self._shrinkage:
             kind = gram.DROPPED if subsets.drops else gram.ADDED
@@ -100,6 +105,7 @@ class GramSystems:
             self._shrinkage,
             wants_leverage,
             wants_products,
+            np.empty((0, 0)) if truth is None else np.ascontiguousarray(truth),
         )
         errors, inflation, condition = np.moveaxis(diagnostics, 2, 0)
         return GramSolution(

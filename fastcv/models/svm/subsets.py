@@ -55,6 +55,8 @@ class _Fit(NamedTuple):
 class SupportVectorSubsets(SubsetSolver):
     """Gives the decision values of two classes, the scores of more, or a regressor's values."""
 
+    shares_base = True
+
     def __init__(self, task: Task[SupportVectors]) -> None:
         if task.n_classes == 1 or (not task.n_classes and task.target.shape[1] > 1):
             raise Declined("an SVM needs two classes or more, or one numeric target")

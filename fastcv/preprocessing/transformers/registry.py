@@ -27,6 +27,7 @@ from fastcv.preprocessing.transformers.select_k_best import SelectKBestSpec
 from fastcv.preprocessing.transformers.select_percentile import SelectPercentileSpec
 from fastcv.preprocessing.transformers.simple_imputer import SimpleImputerSpec
 from fastcv.preprocessing.transformers.standard_scaler import StandardScalerSpec
+from fastcv.preprocessing.transformers.subset_selector import SubsetSelectorSpec
 from fastcv.preprocessing.transformers.unknown import UnknownSpec
 from fastcv.preprocessing.transformers.variance_threshold import VarianceThresholdSpec
 

@@ -10,6 +10,8 @@ _ADVICE = {
     "Imput": "SimpleImputer is fast",
     "Encoder": "OneHotEncoder and OrdinalEncoder are fast",
     "FunctionTransformer": "if it treats each row on its own, fastcv.rowwise(step) is fast",
+    "SequentialFeatureSelector": "fastcv.SequentialFeatureSelector is fast in each fold",
+    "._rfe.": "fastcv.RFECV is fast in each fold",
     "feature_selection": "VarianceThreshold, SelectKBest and SelectPercentile are fast",
     "decomposition": "PCA is fast",
     "Spline": "with an array as its knots, fastcv.rowwise(step) is fast",

@@ -227,7 +227,7 @@ class GroupRun:
 
 
 def size_for_sparse_refits(X: Any, n_coefficients: int) -> int:
-    """Return the number of coefficients, raised if X is so sparse that no Hessian should be made."""
+    """Return the number of coefficients, raised if X is too sparse for a Hessian to pay."""
     n_filled = X.nnz if sparse.issparse(X) else np.count_nonzero(X)
     if n_filled > _SPARSE_SHARE * X.shape[0] * X.shape[1]:
         return n_coefficients

@@ -21,7 +21,7 @@ from fastcv.folds.strings import splitter_for
 from fastcv.runner.plan.chunked import check_layout
 from fastcv.runner.plan.request import Options, Request, check_engine
 from fastcv.runner.plan.scorers import Measure, read_measures, require_scorer
-from fastcv.runner.plan.searches import is_search, with_refitting_searches
+from fastcv.runner.plan.searches import is_search, selectors_in, with_refitting_searches
 from fastcv.runner.plan.target import read_target
 from fastcv.tables import count_rows, in_memory
 
@@ -89,6 +89,10 @@ def read_request(
         check_lengths(X, groups=split_params.get("groups"))
     elif groups is not None and is_search(estimator) and heeds_groups(estimator.cv):
         params.setdefault("groups", groups)
+    elif groups is not None and not routing_enabled():
+        for prefix, selector in selectors_in(estimator):
+            if heeds_groups(selector.cv):
+                params.setdefault(f"{prefix}groups", groups)
 
     return Request(
         estimator=estimator,

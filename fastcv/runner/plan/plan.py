@@ -12,11 +12,13 @@ from fastcv.arrays import BoolArray
 from fastcv.compat.versions import is_untested
 from fastcv.errors import Declined, NoFastPathError
 from fastcv.models.family import Model, Recipe
+from fastcv.models.recipes import read_recipe
 from fastcv.preprocessing.stages import Opaque, having
 from fastcv.runner.plan.chunked import check_runs_on_chunks, never_gather
 from fastcv.runner.plan.groups import Group, group_candidates, job_of
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.request import Request
+from fastcv.runner.plan.searches import is_selector
 from fastcv.runner.plan.sharing import find_shared_work, is_watched
 from fastcv.tables import is_chunked
 
@@ -133,12 +135,15 @@ def _leave_lone_candidates_to_refits(request: Request, groups: list[Group]) -> l
     """Mark or remove the groups in which an engine has nothing to share, and return the reasons.
 
     Those are single candidates behind steps that scikit-learn must fit in each fold. Their result
-    is still the converged one, as it would be for a path of candidates.
+    is still the converged one, as it would be for a path of candidates. A selector of fastcv's that
+    has an engine is not such a step: it is most of the work, and is fast in each fold.
     """
     lone_groups = [
         group
         for group in groups
-        if len(group.candidates) == 1 and having(Opaque, group.recipe.stages)
+        if len(group.candidates) == 1
+        and having(Opaque, group.recipe.stages)
+        and not _selects_on_engines(request, group)
     ]
     if not lone_groups:
         return []
@@ -154,3 +159,15 @@ def _leave_lone_candidates_to_refits(request: Request, groups: list[Group]) -> l
             group.needs_refits = True
         reasons.append(having(Opaque, group.recipe.stages)[0].reason)
     return reasons
+
+
+def _selects_on_engines(request: Request, group: Group) -> bool:
+    """Return whether the group has a selector of fastcv's, and an engine takes each one's model."""
+    steps = [stage.step.estimator for stage in having(Opaque, group.recipe.stages)]
+    selectors = list(filter(is_selector, steps))
+    try:
+        for selector in selectors:
+            read_recipe(selector.estimator, {}, job_of(request, group.target))
+    except Declined:
+        return False
+    return bool(selectors) and all(selector.engine != "refit" for selector in selectors)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
@@ -38,8 +39,8 @@ def engine_of(search: BaseEstimator) -> str:
 def with_refitting_searches(estimator: BaseEstimator) -> BaseEstimator:
     """Return the estimator with `engine="refit"` in each search of fastcv's that has "auto".
 
-    That may be the estimator itself or a part of it. If there is one, the result is a copy. It
-    passes an outer call's `engine="refit"` on to the searches inside.
+    That may be the estimator itself or a part of it, and a selector counts as a search. If there is
+    one, the result is a copy. It passes an outer call's `engine="refit"` on to those inside.
     """
     if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
         return estimator
@@ -48,7 +49,7 @@ def with_refitting_searches(estimator: BaseEstimator) -> BaseEstimator:
     changes = {
         f"{prefix}engine": "refit"
         for prefix, part in parts.items()
-        if _is_fastcv_search(part) and getattr(part, "engine", None) == "auto"
+        if (_is_fastcv_search(part) or is_selector(part)) and getattr(part, "engine", "") == "auto"
     }
     if not changes:
         return estimator
@@ -59,6 +60,20 @@ def _is_fastcv_search(estimator: object) -> bool:
     """Return whether the estimator is one of fastcv's searches, or of a subclass of one."""
     bases = type(estimator).__mro__
     return is_search(estimator) and any(base.__module__.startswith("fastcv.") for base in bases)
+
+
+def is_selector(estimator: object) -> bool:
+    """Return whether the estimator is one of fastcv's feature selectors, or of a subclass."""
+    return any(base.__module__ == "fastcv.api.selectors" for base in type(estimator).__mro__)
+
+
+def selectors_in(estimator: Any, prefix: str = "") -> Iterator[tuple[str, BaseEstimator]]:
+    """Yield fastcv's selectors among a pipeline's steps, each with its fit parameters' prefix."""
+    if is_selector(estimator):
+        yield prefix, estimator
+    elif isinstance(estimator, Pipeline):
+        for name, step in estimator.steps:
+            yield from selectors_in(step, f"{prefix}{name}__")
 
 
 def always_has(estimator: BaseEstimator, method: str) -> bool:

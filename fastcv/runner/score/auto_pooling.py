@@ -42,7 +42,7 @@ _BAD_ERROR = 1e3
 _LOGIT_SHIFT = 3
 
 _TWEEDIE_POWERS = {"sklearn.PoissonRegressor": 1, "sklearn.GammaRegressor": 2}
-_SCORE_BY_INNER_MODEL = ("sklearn.RFE", "sklearn.RFECV", "sklearn.RANSACRegressor")
+_SCORE_BY_INNER_MODEL = ("sklearn.RFE", "sklearn.RFECV", "fastcv.RFECV", "sklearn.RANSACRegressor")
 
 
 def pool_unrankable_metrics(request: Request) -> tuple[Request, list[str]]:
@@ -74,13 +74,13 @@ def pool_unrankable_metrics(request: Request) -> tuple[Request, list[str]]:
     return replace(request, measures=measures), names
 
 
-def warn_of_pooling(names: list[str]) -> None:
-    """Warn that a search ranks by these pooled metrics, if there are any."""
+def warn_of_pooling(names: list[str], chooser: str = "search") -> None:
+    """Warn that a search or a selector ranks by these pooled metrics, if there are any."""
     if names:
         warn(
             f"Folds with one row, or without every class, give no {', '.join(names)} to rank "
-            "candidates by. So the search takes it over all the held-out rows of a repeat. To ask "
-            "for that without this warning, wrap the metric in fastcv.pooled()."
+            f"candidates by. So the {chooser} takes it over all the held-out rows of a repeat. To "
+            "ask for that without this warning, wrap the metric in fastcv.pooled()."
         )
 
 

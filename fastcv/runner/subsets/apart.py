@@ -60,7 +60,7 @@ class ApartRoute:
         self.failures: Counter[str] = Counter()
 
     def route(self, columns: IntArray, n_subsets: int) -> Route:
-        """Return the route for one subset like this, of `n_subsets` that share an engine's start."""
+        """Return the route for one subset like this, of `n_subsets` that share the start-up."""
         request = replace(self._request, candidates=[OnColumns(columns)])
         plan = replace(self._plan, request=request.with_options(n_runs=n_subsets))
         routes = GroupRoutes(plan, plan.groups[0]).in_order()

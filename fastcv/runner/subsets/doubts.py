@@ -13,7 +13,7 @@ import numpy as np
 from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments
 from fastcv.models.subset_contract import SubsetSolver, SubsetValues
 from fastcv.runner.plan.plan import Plan
-from fastcv.runner.subsets.shared import reads_only_labels
+from fastcv.runner.subsets.lines import reads_only_labels
 
 # Among n rows, two values differ by under this / n² by chance in about one fold of a hundred.
 _CHANCE_GAP = 0.01
@@ -35,6 +35,8 @@ class Doubts(NamedTuple):
 def find_doubts(plan: Plan, solver: SubsetSolver, block: SubsetValues, folds: IntArray) -> Doubts:
     """Return the doubts about a block of values on these folds, and set unsolved values to 0."""
     test_sets = plan.request.folds.test_sets.select(folds)
+    if solver.gives_squared_errors:
+        test_sets = Segments.each_alone(len(folds))
     values, errors, unsure = block
 
     def by_fold(by_row: BoolArray) -> BoolArray:
@@ -42,7 +44,7 @@ def find_doubts(plan: Plan, solver: SubsetSolver, block: SubsetValues, folds: In
 
     is_unsolved = ~np.isfinite(errors) | ~solver.fittable[folds]
     if not np.isfinite(values.sum()):
-        is_unsolved |= by_fold(~np.isfinite(values).all(axis=2))
+        is_unsolved |= by_fold(~np.isfinite(values.sum(axis=2)))
     if is_unsolved.any():
         values[test_sets.spread(is_unsolved.T).T] = 0.0
 

@@ -1,7 +1,8 @@
 """Recursive elimination on one fold: fit, drop the least important columns, and fit again.
 
-A *step* is one fit, and `sizes` has the number of columns at each. The family's solver takes a step
-from where the last one ended. scikit-learn refits it if the solver can't vouch for which columns go.
+A *step* is one fit, and `sizes` has the number of columns at each. The family's solver starts a
+step where the last one ended. scikit-learn refits it if the solver can't vouch for which columns
+are to go.
 """
 
 from __future__ import annotations
@@ -47,7 +48,7 @@ class FoldPath:
         return np.flatnonzero(self.last_steps >= step)
 
     def rankings_at(self, steps: IntArray) -> IntArray:
-        """Return scikit-learn's `ranking_` as it stands at each of these steps, (steps, columns)."""
+        """Return scikit-learn's `ranking_` as it is at each of these steps, (steps, columns)."""
         return 1 + np.maximum(steps[:, None] - self.last_steps, 0)
 
 
@@ -84,7 +85,7 @@ class Elimination:
             if solver is not None and is_for_solver is not None and is_for_solver[step]:
                 solved = _solve(solver, columns, fit.fold, start)
             start = None if solved is None else solved.start
-            importances = None
+            importances: Any = None
             if solved is not None:
                 path.solved[step] = solved.held_out
                 importances = _clear_importances(solved, n_dropped, rows, columns)
@@ -95,8 +96,7 @@ class Elimination:
                 if n_dropped:
                     importances = _importances_of(estimator, self.importance_getter)
             if n_dropped:
-                kind = "stable" if ELIMINATION_SORTS_STABLY else "quicksort"
-                dropped = np.ravel(np.argsort(importances, kind=kind))[:n_dropped]  # type: ignore[call-overload]
+                dropped = np.argsort(importances, stable=ELIMINATION_SORTS_STABLY)[:n_dropped]
                 path.last_steps[columns[dropped]] = step
                 columns = np.delete(columns, dropped)
                 start = None if start is None else np.delete(start, dropped, axis=1)
@@ -175,9 +175,10 @@ def _importances_of(estimator: BaseEstimator, getter: str | Callable[[BaseEstima
         importances = estimator.feature_importances_
     else:
         raise ValueError(
-            f"when `importance_getter=='auto'`, the underlying estimator {type(estimator).__name__} "
-            "should have `coef_` or `feature_importances_` attribute. For a pipeline, name its last "
-            "step's, as in importance_getter='named_steps.ridge.coef_'."
+            "when `importance_getter=='auto'`, the underlying estimator "
+            f"{type(estimator).__name__} should have `coef_` or `feature_importances_` attribute. "
+            "For a pipeline, name its last step's, as in "
+            "importance_getter='named_steps.ridge.coef_'."
         )
     if sparse.issparse(importances):
         importances = importances.toarray()

@@ -14,7 +14,7 @@ from fastcv.metrics.held_out import HeldOut, Responses
 from fastcv.models.subset_contract import SubsetSolver
 from fastcv.runner.execute.refit import quietly
 from fastcv.runner.plan.plan import Plan
-from fastcv.runner.plan.scorers import Measure
+from fastcv.runner.plan.scorers import SINGLE, Measure
 from fastcv.runner.score.ranking import rank
 from fastcv.runner.score.reruns import Rerun
 from fastcv.runner.score.responses import RunResponses
@@ -29,6 +29,38 @@ def scorer_for(plan: Plan, measure: Measure) -> ResponseScorer:
     assert plan.request.target is not None
     own_score = plan.models[0].own_score if plan.groups and measure.spec is None else None
     return drop_in_scorer(plan.request, measure, plan.request.target, own_score)
+
+
+def reads_only_labels(plan: Plan) -> bool:
+    """Return whether the plan's scores read nothing but a classifier's predicted labels."""
+    target = plan.request.target
+    return plan.needs.only_labels and target is not None and target.n_classes > 0
+
+
+def reads_only_squared_errors(plan: Plan) -> bool:
+    """Return whether each fold's sum of squared errors is all that `score_errors` needs."""
+    if plan.needs.coefficients or plan.request.folds.test_sets.sizes.min() < 2 or is_untested():
+        return False
+    scorer = scorer_for(plan, plan.needs.measures[SINGLE])
+    metric = scorer.metric
+    return (
+        metric is not None and metric.function in regression.FROM_ERRORS and scorer.weight is None
+    )
+
+
+def score_errors(plan: Plan, scorer: ResponseScorer, sums: FloatArray) -> FloatArray:
+    """Return each line's score on each fold, from `sums` of (lines, folds, targets)."""
+    folds = plan.request.folds
+    lists = folds.test_sets
+    if scorer.measure.pooled:
+        lists = folds.pools
+        sums = np.add.reduceat(sums, folds.pool_starts[:-1], axis=1)
+    assert scorer.metric is not None
+    held_out = HeldOut(lists, scorer.target.values[lists.rows, :, None], responses={})
+    mean_errors = np.moveaxis(sums, 0, 2) / lists.sizes[:, None, None]
+    from_errors = regression.FROM_ERRORS[scorer.metric.function]
+    scores = scorer.metric.sign * from_errors(held_out, mean_errors).T
+    return scores[:, folds.pool_of(indices(len(folds)))] if scorer.measure.pooled else scores
 
 
 def responses_of(values: FloatArray, solver: SubsetSolver, n_classes: int) -> Responses:

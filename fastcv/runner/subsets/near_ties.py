@@ -11,8 +11,7 @@ from fastcv.metrics.catalogue import METRICS, NEGATED
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.scorers import SINGLE
 from fastcv.runner.score.scorer import metric_name
-from fastcv.runner.subsets.lines import scorer_for
-from fastcv.runner.subsets.shared import reads_only_labels
+from fastcv.runner.subsets.lines import reads_only_labels, scorer_for
 
 # Two ways to work out one score from the same labels or ranks agree to this.
 _ROUNDING = 1e-13
@@ -88,10 +87,14 @@ class NearTies:
             return float(target.values.std(axis=0).max())
         return 0.0
 
-    def is_perfect(self, scores: FloatArray) -> bool:
-        """Return whether every fold has the highest score that there is, so that none beats it."""
+    def goes_to_first(self, scores: FloatArray) -> bool:
+        """Return whether the first of some nearly tied subsets, which has these scores, just wins.
+
+        It does if they are pooled, or if every fold has the highest score that there is.
+        """
         metric = METRICS.get(self._name or "")
-        return metric is not None and metric.sign > 0 and bool((scores == 1).all())
+        is_perfect = metric is not None and metric.sign > 0 and bool((scores == 1).all())
+        return is_perfect or self.tie_break is TieBreak.FIRST
 
 
 def contenders(means: FloatArray, margins: FloatArray, among: BoolArray) -> BoolArray:

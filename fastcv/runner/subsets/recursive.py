@@ -57,7 +57,7 @@ class Eliminated:
     """(folds, steps)."""
     paths: Sequence[FoldPath]
     ranking: IntArray
-    """(columns,): 1 for those that are selected on all rows, and more the sooner one was dropped."""
+    """(columns,): 1 for those selected on all rows, and more the sooner one was dropped."""
     estimator: BaseEstimator
     """Fitted on those."""
     engine: str
@@ -280,7 +280,8 @@ class _Paths:
     def _solved_responses(self) -> Mapping[str, Array]:
         """Return the solver's responses, step after step, and refit where they are doubtful."""
         solver = self.solver
-        assert solver is not None and self._request.target is not None
+        assert solver is not None
+        assert self._request.target is not None
         n_steps = len(self._elimination.sizes)
         by_fold = []
         for path, test in zip(self.paths, self._request.folds.test_sets, strict=True):
@@ -361,7 +362,7 @@ class _Paths:
         rivals = contenders(means, near_ties.margins(means, self._errors), np.isfinite(means))
         if rivals.any():
             last = int(np.flatnonzero(rivals)[-1])
-            if near_ties.tie_break is TieBreak.FIRST or near_ties.is_perfect(scores[last]):
+            if near_ties.goes_to_first(scores[last]):
                 return last
             if near_ties.tie_break is not TieBreak.NOTHING and rivals.sum() > 1:
                 self._refit(np.broadcast_to(rivals[:, None], scores.shape))

@@ -29,7 +29,7 @@ from fastcv.runner.score.scorer import ResponseScorer
 from fastcv.runner.score.scores import report_failures, warn_of_single_rows
 from fastcv.runner.subsets.apart import LEAST_COST, ApartRoute
 from fastcv.runner.subsets.doubts import Doubts, find_doubts
-from fastcv.runner.subsets.lines import responses_of, runs_of, score_lines, scorer_for
+from fastcv.runner.subsets.lines import responses_of, runs_of, score_errors, score_lines, scorer_for
 from fastcv.runner.subsets.near_ties import NearTies, TieBreak, contenders, first_highest
 from fastcv.runner.subsets.shared import SharedRoute, join_values
 
@@ -62,6 +62,11 @@ class _Table:
     """(subsets,): that of the values, on average over the folds."""
     is_exact: BoolArray
     """(subsets,): whether the scores are scikit-learn's own."""
+
+    @property
+    def is_settled(self) -> BoolArray:
+        """(subsets,): whether no fold is pending."""
+        return ~np.asarray(self.is_pending.any(axis=1))
 
     @classmethod
     def empty(cls, n_subsets: int, n_folds: int) -> _Table:
@@ -122,8 +127,7 @@ class SubsetScorer:
         """Return each subset's score on each fold, (subsets, folds)."""
         table = self._estimate(subsets, self._measure)
         self._count(len(subsets))
-        for number in np.flatnonzero(table.is_pending.any(axis=1)):
-            self._rescue(table, subsets, number, self._measure)
+        self._rescue_all(table, subsets, self._measure)
         return table.scores
 
     def best(self, subsets: Subsets) -> tuple[int, Scored]:
@@ -133,22 +137,17 @@ class SubsetScorer:
         self._rescue_contenders(table, subsets)
         means = table.scores.mean(axis=1)
         margins = np.where(table.is_exact, 0.0, self._near_ties.margins(means, table.errors))
-        is_settled = ~table.is_pending.any(axis=1)
+        is_settled = table.is_settled
         rivals = np.flatnonzero(contenders(means, margins, is_settled))
-        skips_nan = self._request.options.engine != "refit"
-        if len(rivals) == 0 or not margins[rivals].any():
+        if not margins[rivals].any():
+            skips_nan = self._request.options.engine != "refit"
             number = first_highest(np.where(is_settled, means, np.nan), skips_nan=skips_nan)
-        elif self._near_ties.tie_break is TieBreak.FIRST or self._near_ties.is_perfect(
-            table.scores[rivals[0]]
-        ):
-            number = rivals[0]
         else:
-            rivals = self._without_copies(subsets, rivals)
-            number = rivals[0]
+            rivals = self._distinct_rivals(subsets, rivals, table.scores[rivals[0]])
             if len(rivals) > 1:
                 table.scores[rivals] = self._exact_scores(subsets.select(rivals))
                 margins[rivals] = 0.0
-                number = rivals[first_highest(table.scores[rivals].mean(axis=1), skips_nan=True)]
+            number = rivals[first_highest(table.scores[rivals].mean(axis=1), skips_nan=True)]
         (columns,) = subsets.select(np.array([number])).listed()
         return int(number), Scored(columns, table.scores[number].copy(), float(margins[number]))
 
@@ -231,21 +230,24 @@ class SubsetScorer:
         """Score the values of the subsets with these `numbers`, and write them into the table."""
         doubts = find_doubts(self._plan, solver, block, indices(len(self._request.folds)))
         responses = responses_of(block.values, solver, scorer.target.n_classes)
-        plan = self._plan
-        if scorer.measure.pooled and scorer.measure.ranks:
-            candidates = [OnColumns(columns) for columns in subsets.listed()]
-            plan = replace(plan, request=replace(self._request, candidates=candidates))
-        rerun = partial(self._rerun, subsets, doubts.is_pending)
-        scores = score_lines(plan, scorer, responses, ~doubts.is_unsolved, rerun)
+        if solver.gives_squared_errors:
+            scores = score_errors(self._plan, scorer, block.values)
+        else:
+            plan = self._plan
+            if scorer.measure.pooled and scorer.measure.ranks:
+                candidates = [OnColumns(columns) for columns in subsets.listed()]
+                plan = replace(plan, request=replace(self._request, candidates=candidates))
+            rerun = partial(self._rerun, subsets, doubts.is_pending)
+            scores = score_lines(plan, scorer, responses, ~doubts.is_unsolved, rerun)
         table.scores[numbers] = scores
         table.errors[numbers] = block.errors.mean(axis=1)
-        has_pending = doubts.is_pending.any(axis=1)
-        if not has_pending.any():
+        if not doubts.is_pending.any():
             return
-        # A pooled score needs every fold's responses, so its subset is rescued whole.
-        is_pending = has_pending[:, None] if scorer.measure.pooled else doubts.is_pending
-        table.is_pending[numbers] = is_pending
-        ceilings = self._ceilings(scores, block, responses, doubts, solver, scorer)
+        if scorer.measure.pooled:  # it needs every fold's responses, so a subset is rescued whole
+            table.is_pending[numbers] = doubts.is_pending.any(axis=1, keepdims=True)
+        else:
+            table.is_pending[numbers] = doubts.is_pending
+        ceilings = self._ceilings(scores, block, responses, doubts, scorer)
         table.ceilings[numbers] = np.where(np.isnan(ceilings), np.inf, ceilings)
 
     def _ceilings(
@@ -254,7 +256,6 @@ class SubsetScorer:
         block: SubsetValues,
         responses: Mapping[str, Array],
         doubts: Doubts,
-        solver: SubsetSolver,
         scorer: ResponseScorer,
     ) -> FloatArray:
         """Return the highest mean score that each subset might have, or NaN if that is unknown."""
@@ -265,10 +266,9 @@ class SubsetScorer:
             predicted = responses["predict"].reshape(len(scores), -1)
             at_best = {"predict": np.where(doubts.unsure_labels, truth, predicted).ravel()}
             ceilings = score_lines(self._plan, scorer, at_best, ~doubts.is_unsolved).mean(axis=1)
-        elif self._near_ties.tie_break is not TieBreak.SCORER and not scorer.measure.ranks:
-            if doubts.unsure_labels is None and block.unsure is None:  # only accuracy is lacking
-                means = scores.mean(axis=1)
-                ceilings = means + self._near_ties.margins(means, block.errors.mean(axis=1))
+        elif doubts.unsure_labels is None and block.unsure is None and not scorer.measure.ranks:
+            means = scores.mean(axis=1)  # of values that lack nothing but accuracy
+            ceilings = means + self._near_ties.margins(means, block.errors.mean(axis=1))
         ceilings[doubts.is_unsolved.any(axis=1)] = np.nan
         return ceilings
 
@@ -307,20 +307,31 @@ class SubsetScorer:
         table.errors[number] = self._near_ties.engine_error
         table.is_exact[number] = not rescued.by_engine and len(folds) == len(self._request.folds)
 
+    def _rescue_all(self, table: _Table, subsets: Subsets, measure: Measure) -> None:
+        for number in np.flatnonzero(~table.is_settled).tolist():
+            self._rescue(table, subsets, number, measure)
+
     def _rescue_contenders(self, table: _Table, subsets: Subsets) -> None:
         """Rescue subsets, the most promising first, until none that is pending could be best."""
-        pending = np.flatnonzero(table.is_pending.any(axis=1))
+        pending = np.flatnonzero(~table.is_settled)
         for number in pending[np.argsort(-table.ceilings[pending], kind="stable")]:
             if table.ceilings[number] < np.inf:
-                is_settled = ~table.is_pending.any(axis=1)
+                is_settled = table.is_settled
                 means = table.scores[is_settled].mean(axis=1)
                 floors = means - 2 * self._near_ties.margins(means, table.errors[is_settled])
                 if (floors > table.ceilings[number]).any():
                     return
             self._rescue(table, subsets, number, self._measure)
 
-    def _without_copies(self, subsets: Subsets, numbers: IntArray) -> IntArray:
-        """Return these subsets' numbers, less any whose matrix is the same as an earlier one's."""
+    def _distinct_rivals(
+        self, subsets: Subsets, numbers: IntArray, first_scores: FloatArray
+    ) -> IntArray:
+        """Return those of some nearly tied subsets that scikit-learn could prefer to the first.
+
+        It prefers none to a perfect score, and none whose matrix is the same as an earlier one's.
+        """
+        if self._near_ties.goes_to_first(first_scores):
+            return numbers[:1]
         X = self._request.X
         if len(numbers) == 1 or not isinstance(X, np.ndarray):
             return numbers
@@ -336,6 +347,5 @@ class SubsetScorer:
         # A measure with no name is scored by its scorer.
         measure = replace(self._measure, spec=self._measure.scorer)
         table = self._estimate(subsets, measure)
-        for number in np.flatnonzero(table.is_pending.any(axis=1)):
-            self._rescue(table, subsets, number, measure)
+        self._rescue_all(table, subsets, measure)
         return table.scores

@@ -29,15 +29,16 @@ from fastcv.runner.execute.runs import check_threshold_precision
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.request import Request, take_columns
 from fastcv.runner.plan.start_up import StartUp
+from fastcv.runner.subsets.lines import reads_only_labels, reads_only_squared_errors
 
 # Measured on a first selection with an empty cache. The SVMs' kernels take longer.
-_COMPILE_SECONDS = 8.0
+_COMPILE_SECONDS = 10.0
 # Reading X and its steps, and starting the threads.
 _SET_UP = Cost(0.002)
 # A thread's piece of work lasts about this long at most, so that Ctrl-C is prompt.
 _PIECE_SECONDS = 0.03
 # Less work than this is not worth handing to a thread.
-_MIN_PIECE_SECONDS = 3e-4
+_MIN_PIECE_SECONDS = 1e-3
 # Folds that don't train on all other rows have their training rows listed: 256 MB of them at most.
 _MAX_LISTED_ROWS = 2**25
 
@@ -170,6 +171,7 @@ class SharedRoute:
             rtol=request.options.rtol,
             wants_coefficients=self._plan.needs.coefficients,
             wants_only_labels=reads_only_labels(self._plan) and not self._plan.needs.coefficients,
+            wants_only_squared_errors=reads_only_squared_errors(self._plan),
             maps=maps,
             planner=request.options.planner,
         )
@@ -212,11 +214,12 @@ class SharedRoute:
         n_threads = self.workers.n_threads
         n_pieces = n_threads * math.ceil(total / (n_threads * _PIECE_SECONDS))
         n_pieces = max(1, min(n_pieces, int(total / _MIN_PIECE_SECONDS)))
-        entries = (len(folds.test_sets.rows) + subsets.mean_size) * solver.n_outputs
-        entries += len(folds) * solver.n_outputs**2
-        chunk_size = batch_sizes.MEMORY_ENTRIES // entries
-        if not (solver.shares_base and subsets.is_step and len(folds) > 1):
-            chunk_size = min(chunk_size // n_threads, math.ceil(len(subsets) / n_pieces))
+        n_values = len(folds) if solver.gives_squared_errors else len(folds.test_sets.rows)
+        entries = (n_values + len(folds) * solver.n_outputs) * solver.n_outputs + subsets.mean_size
+        n_chunks = n_pieces
+        if solver.shares_base and subsets.is_step:
+            n_chunks = min(n_threads, math.ceil(n_pieces / len(folds)))
+        chunk_size = min(batch_sizes.MEMORY_ENTRIES // entries, math.ceil(len(subsets) / n_chunks))
         chunks = split_evenly(indices(len(subsets)), chunk_size)
         n_runs = math.ceil(n_pieces / len(chunks)) if solver.solves_folds_apart else 1
         return chunks, split_evenly(indices(len(folds)), math.ceil(len(folds) / n_runs))
@@ -232,12 +235,6 @@ def join_values(parts: list[SubsetValues], axis: int) -> SubsetValues:
         errors=np.concatenate(errors, axis=axis),
         unsure=None if unsure[0] is None else np.concatenate(unsure, axis=axis),
     )
-
-
-def reads_only_labels(plan: Plan) -> bool:
-    """Return whether the plan's scores read nothing but a classifier's predicted labels."""
-    target = plan.request.target
-    return plan.needs.only_labels and target is not None and target.n_classes > 0
 
 
 def _find_obstacle(plan: Plan) -> str | None:

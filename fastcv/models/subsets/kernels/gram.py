@@ -97,8 +97,9 @@ class _Fit(NamedTuple):
 
 
 class _Results(NamedTuple):
-    """The arrays that `solve_subsets` returns, which documents them."""
+    """The arrays that `solve_subsets` returns, which documents them, and its `truth`."""
 
+    truth: Array
     values: Array
     leverage: Array
     products: Array
@@ -117,16 +118,18 @@ def solve_subsets(
     shrinkage: float,
     wants_leverage: bool,
     wants_products: bool,
+    truth: Matrix,
 ) -> tuple[Array, Array, Array, Array, Array, float]:
     """Solve each subset on each of some consecutive folds.
 
     `LISTED` subsets are `columns` cut at `starts`. Otherwise each is `base` with one of `columns`
     `ADDED` or `DROPPED`. With a `shrinkage` s, a listed subset's matrix is (1 − s) G + s I times
-    the mean of G's diagonal.
+    the mean of G's diagonal. `truth` is empty, or (outputs, held-out rows of these folds).
 
     Returns
     -------
     values : (subsets, outputs, held-out rows)
+        With a `truth`, each fold's sum of squared errors instead: (subsets, outputs, folds).
     leverage : (subsets, held-out rows), or empty unless it is wanted
     products : (subsets, folds, outputs, outputs), or empty unless they are wanted
         bᵀG⁻¹b for each pair of outputs.
@@ -141,7 +144,8 @@ def solve_subsets(
     first_entry = data.test_starts[folds[0]]
     n_entries = data.test_starts[folds[-1] + 1] - first_entry
     results = _Results(
-        np.empty((n_subsets, n_outputs, n_entries)),
+        truth,
+        np.empty((n_subsets, n_outputs, len(folds) if len(truth) else n_entries)),
         np.empty((n_subsets if wants_leverage else 0, n_entries)),
         np.empty((n_subsets if wants_products else 0, len(folds), n_outputs, n_outputs)),
         np.empty((n_subsets, len(folds), 3)),
@@ -164,7 +168,7 @@ def solve_subsets(
                 size = _write(results, s, cell, fit, systems, fold, fit.leverage, no_change, 0.0)
                 slopes = fit.slopes
                 slope_error = _ROUNDING * np.sqrt(fit.inflation * fit.inverse_trace) * size
-    values, leverage, products, diagnostics = results
+    _, values, leverage, products, diagnostics = results
     return values, leverage, products, diagnostics, slopes, slope_error
 
 
@@ -469,10 +473,18 @@ def _write(
     f, first, n_test = cell
     n_outputs = len(gamma)
     for o in range(n_outputs):
-        values = results.values[subset, o, first : first + n_test]
+        unchanged = fit.values[o]
         change = gamma[o]
-        for i in range(n_test):
-            values[i] = fit.values[o, i] + change * u[i]
+        if len(results.truth):
+            truth = results.truth[o, first : first + n_test]
+            total = 0.0
+            for i in range(n_test):
+                total += (truth[i] - unchanged[i] - change * u[i]) ** 2
+            results.values[subset, o, f] = total
+        else:
+            values = results.values[subset, o, first : first + n_test]
+            for i in range(n_test):
+                values[i] = unchanged[i] + change * u[i]
     if len(results.leverage):
         leverage = results.leverage[subset, first : first + n_test]
         for i in range(n_test):
