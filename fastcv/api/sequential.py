@@ -89,12 +89,8 @@ class SequentialFeatureSelector(FastSelector, feature_selection.SequentialFeatur
     >>> from sklearn.linear_model import LinearRegression
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
     >>> selector = SequentialFeatureSelector(LinearRegression(), n_features_to_select=3).fit(X, y)
-    >>> selector.history_[["feature", "score"]].round(3)
-         feature  score
-    step
-    1        bmi  0.324
-    2         s5  0.443
-    3         bp  0.463
+    >>> selector.history_["feature"].tolist(), selector.history_["score"].round(3).tolist()
+    (['bmi', 's5', 'bp'], [0.324, 0.443, 0.463])
     """
 
     _pickle_kind = "SequentialFeatureSelector"

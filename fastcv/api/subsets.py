@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from numbers import Integral
 from typing import Any
 
@@ -73,8 +73,8 @@ def score_subsets(
     Raises
     ------
     ValueError
-        Before any work, if an argument is invalid, or a subset is empty or has a column that X
-        lacks. Later, if every fit of one subset fails.
+        Before any work, if an argument is invalid, or a subset is empty, repeats a column or has
+        one that X lacks. Later, if every fit of one subset fails.
     NoFastPathError
         If no fast engine takes the work and `engine="fast"`, or if X is a Dask array.
     TypeError
@@ -130,8 +130,8 @@ def _as_sequence(subsets: Any) -> Sequence[Any]:
         subsets = subsets.to_numpy()
     if isinstance(subsets, str | dict) or not isinstance(subsets, Iterable):
         raise ValueError(f"subsets must be a list of subsets, not a {type(subsets).__name__}")
-    if not isinstance(subsets, list | tuple | np.ndarray):
-        subsets = list(subsets)
+    if not isinstance(subsets, np.ndarray):
+        subsets = [list(each) if isinstance(each, Iterator) else each for each in subsets]
     if len(subsets) == 0:
         raise ValueError(f"subsets is empty; {_HOW_TO_LIST}")
     return subsets
@@ -152,6 +152,7 @@ class _SubsetReader:
             columns = self._columns_of(subset)
             if len(columns) == 0:
                 raise ValueError("is empty, and a model needs at least one column")
+            _check_distinct(columns)
         except ValueError as error:
             raise ValueError(f"subsets[{number}] {error}") from None
         return columns
@@ -163,8 +164,7 @@ class _SubsetReader:
             raise ValueError(f"is {subset!r}; {_HOW_TO_LIST}")
         if isinstance(subset, Set):
             return np.sort(self._columns_of(list(subset)))
-        entries = subset if hasattr(subset, "__len__") else list(subset)
-        array = np.asarray(entries)
+        array = np.asarray(subset)
         if array.ndim != 1:
             raise ValueError(f"has {array.ndim} dimensions; {_HOW_TO_LIST}")
         if array.dtype == bool:
@@ -176,7 +176,7 @@ class _SubsetReader:
         are_numbers = array.dtype.kind in "iu" and len(array) > 0
         if are_numbers and array.min() >= 0 and array.max() < self._n_columns:
             return array.astype(np.int64, copy=False)
-        return np.array([self._number_of(entry) for entry in entries], dtype=np.int64)
+        return np.array([self._number_of(entry) for entry in subset], dtype=np.int64)
 
     def _number_of(self, column: Any) -> int:
         """Return the number of a column that is given by name, or by number from either end."""
@@ -196,3 +196,11 @@ class _SubsetReader:
             count = f"has {len(numbers)} of that name" if numbers else "has none of that name"
             raise ValueError(f"names the column {name!r}, and X {count}")
         return numbers[0]
+
+
+def _check_distinct(columns: IntArray) -> None:
+    """Raise `ValueError` if a column comes twice, as it does where 0 and 1 stand for a mask."""
+    ordered = np.sort(columns)
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    if len(repeated):
+        raise ValueError(f"has the column {repeated[0]} twice; a mask must be of True and False")

@@ -17,8 +17,9 @@ from fastcv.models.neighbours.spec import MAX_TREE_COLUMNS, Neighbours
 from fastcv.models.subset_contract import Subsets, SubsetSolver, SubsetValues
 from fastcv.models.subsets.columns import SharedColumns
 
-# Neighbours listed beyond the k-th, so that most ties are seen to end.
+# Neighbours listed beyond the k-th, so that most ties are seen to end. A resample has more.
 _SPARE_RANKS = 2
+_SPARE_RANKS_IF_RESAMPLED = 8
 # The relative difference between a scale of ours and scikit-learn's, with room to spare.
 _SCALE_ROUNDING = 1e-14
 
@@ -36,6 +37,7 @@ class NeighbourSubsets(SubsetSolver):
         data = self._columns.data
         self._n_train = folds.train_tally(np.zeros(folds.n_rows, dtype=np.int64), 1)[:, 0]
         self.fittable = self._columns.sound_folds & (self._n_train >= self._model.k)
+        self._n_spare_ranks = _SPARE_RANKS if folds.complementary else _SPARE_RANKS_IF_RESAMPLED
         # The targets, (rows, outputs), are averaged. Rows with equal targets share a label.
         if task.n_classes:
             self._targets = task.target[:, None] == indices(task.n_classes)
@@ -74,7 +76,7 @@ class NeighbourSubsets(SubsetSolver):
             subsets.changes.starts,
             -1.0 if subsets.drops else 1.0,
             model.power,
-            model.k + _SPARE_RANKS,
+            model.k + self._n_spare_ranks,
         )
         n_subsets, n_entries, n_ranks = distances.shape
         errors = self._distance_errors(subsets, folds, distances).reshape(-1, n_ranks)

@@ -243,6 +243,8 @@ def _entry_seconds(workload: Workload) -> float:
 
 def subset_cost(workload: Workload) -> Cost:
     """Estimate one subset of the columns, which has a whole kernel matrix in each fold."""
+    if workload.n_rows > _WHOLE_MATRIX_ROWS:
+        return Cost(math.inf)
     n_entries = workload.n_rows**2
     solving = _CLASSIFIER_SECONDS if workload.n_classes else _REGRESSION_SECONDS
     per_entry = _ENTRY_SECONDS + _COLUMN_SECONDS * workload.n_columns + _WARM_SHARE * solving

@@ -7,17 +7,19 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import effective_n_jobs
+from scipy import sparse
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.routes import Cost, Route, RouteName
 from fastcv.runner.execute.jobs import warn_if_slow
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Plan, make_plan
-from fastcv.runner.plan.request import OnColumns, Request
+from fastcv.runner.plan.request import OnColumns, Request, take_columns
 from fastcv.runner.plan.routes import GroupRoutes
 from fastcv.runner.plan.scorers import SINGLE, Measure
 from fastcv.runner.score.scores import Scores, report_failures, score_folds
@@ -102,14 +104,27 @@ class ApartRoute:
         self.failures = failures_so_far  # these subsets have been scored before
         return np.vstack([subset_scores.test[SINGLE] for subset_scores in scores])
 
+    def _columns(self, columns: IntArray) -> Any:
+        """Return these columns of X."""
+        if not sparse.issparse(self._request.X):
+            return take_columns(self._request.X, columns)
+        return self._sparse_by_column[:, columns].tocsr()
+
+    @cached_property
+    def _sparse_by_column(self) -> Any:
+        return self._request.X.tocsc()
+
     def _run(self, request: Request, lists: Segments, measure: Measure) -> Scores:
         """Score the subsets as the candidates of one request.
 
         Raises `ValueError` if every fold of one fails, as `cross_val_score` does.
         """
         measures = {SINGLE: measure}
-        candidates = [OnColumns(columns) for columns in lists]
-        request = replace(request, candidates=candidates, measures=measures)
+        request = replace(request, measures=measures)
+        if len(lists) == 1:  # its columns are taken once for all folds
+            request = replace(request, X=self._columns(lists[0]))
+        else:
+            request = replace(request, candidates=[OnColumns(columns) for columns in lists])
         try:
             scores = score_folds(make_plan(request, Needs(measures=measures)))
         except ValueError as error:

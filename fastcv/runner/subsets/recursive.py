@@ -163,7 +163,8 @@ class _Paths:
             by_solver.append(solving.seconds if is_quicker[-1] else refitting.seconds)
             by_refits.append(refitting.seconds)
         if not any(is_quicker):
-            self.reason = f"the {shared.model.engine} engine is no quicker than refits on this job"
+            engine = shared.model.engine
+            self.reason = f"the {engine} engine has no quicker way to eliminate columns than refits"
             return none
         solver_seconds = np.interp(sizes, sampled, by_solver).sum()
         refit_seconds = np.interp(sizes, sampled, by_refits).sum()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from fastcv.compat.versions import BALANCED_COUNTS_WEIGHTS
@@ -22,6 +24,8 @@ def hinge_subsets(task: Task[SquaredHinge]) -> NewtonSubsets:
     model = task.models[0]
     columns = SharedColumns(task, centred=False)  # the intercept is penalised
     fittable = columns.sound_folds
+    if task.n_classes > 2:  # no one part's sign decides a label
+        task = replace(task, wants_only_labels=False)
     parts = []
     for positive in range(task.n_classes) if task.n_classes > 2 else [1]:
         # With more than two classes, liblinear applies only the positive class's weight.
