@@ -23,6 +23,10 @@ _SPLIT_EXAMPLES = """examples:
 _COMPONENTS_EXAMPLES = """example:
   fastcv components gasoline.csv --label octane --model pls --max 10 --no-scale --out pls
 """
+_SELECT_EXAMPLES = """examples:
+  fastcv select wdbc.data --label 2 --ignore 1 --features 5
+  fastcv select wine.csv --model linear --direction backward --out selection
+"""
 # The largest seed that scikit-learn takes.
 _LARGEST_NUMBER = 2**32 - 1
 
@@ -68,6 +72,10 @@ def make_parser() -> ArgumentParser:
         "components", "choose PLS or PCR components by PRESS", _COMPONENTS_EXAMPLES
     )
     _add_components_flags(components)
+    select = add_command(
+        "select", "select features step by step, and score the whole procedure", _SELECT_EXAMPLES
+    )
+    _add_select_flags(select)
     add_command("demo", "time exact cross-validation beside the naive loop")
     add_command("warmup", "compile every kernel ahead of time, as when building an image")
     return parser
@@ -146,6 +154,49 @@ def _add_components_flags(parser: ArgumentParser) -> None:
         help="most components (default: 20)",
     )
     add("--rule", choices=["min", "plateau", "one-se"], default="min", help="(default: min)")
+    _add_plot_flags(parser)
+    _add_fitting_flags(parser)
+    _add_input_flags(parser, default_cv="loo", several_cvs=False)
+
+
+def _add_select_flags(parser: ArgumentParser) -> None:
+    """Add all the flags of `fastcv select`."""
+    add = parser.add_argument
+    # --model and --scoring are lists, so that a second one is refused, and not silently preferred.
+    add(
+        "--model",
+        action="append",
+        metavar="NAME[:PARAM=VALUE,...]",
+        help="one model of 'fastcv run' (default: logistic, or ridge for a continuous label)",
+    )
+    add(
+        "--scoring",
+        action="append",
+        metavar="NAME",
+        help="one metric (default: accuracy, AUC if a class is rare, or RMSE)",
+    )
+    add(
+        "--features",
+        type=_whole_number(minimum=1),
+        metavar="N",
+        help="how many to select (default: stop when the score stops improving)",
+    )
+    add(
+        "--direction",
+        choices=["forward", "backward"],
+        default="forward",
+        help="add features to none, or drop them from all (default: forward)",
+    )
+    add("--floating", action="store_true", help="undo earlier steps where that scores better")
+    add("--json", action="store_true", help="print only JSON")
+    _add_plot_flags(parser)
+    _add_fitting_flags(parser)
+    _add_input_flags(parser, default_cv="10", several_cvs=False)
+
+
+def _add_plot_flags(parser: ArgumentParser) -> None:
+    """Add the flags of a command that writes one plot and its table."""
+    add = parser.add_argument
     add(
         "--out",
         type=Path,
@@ -153,8 +204,6 @@ def _add_components_flags(parser: ArgumentParser) -> None:
         help="a folder for table and plot, or a .png, .svg or .pdf",
     )
     add("--force", action="store_true", help="replace what is there")
-    _add_fitting_flags(parser)
-    _add_input_flags(parser, default_cv="loo", several_cvs=False)
 
 
 def _add_fitting_flags(parser: ArgumentParser) -> None:

@@ -8,22 +8,16 @@ from pathlib import Path
 import pandas as pd
 
 from fastcv.api.components import select_components
-from fastcv.cli.files import atomically, can_plot, refuse_to_overwrite, require_writable, save_plot
+from fastcv.cli.files import atomically, can_plot, plot_and_table_paths, require_writable, save_plot
 from fastcv.cli.inputs import Inputs, load
 from fastcv.cli.models import build_model, parse_spec
 from fastcv.results.components import ComponentSelection
 from fastcv.results.plots import NO_MATPLOTLIB
 
-_PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
-
 
 def command(args: Namespace) -> None:
     """Print the PRESS of each number of components and the choice, and write them to --out."""
-    plot_path, table_path = _output_paths(args.out, args.model)
-    for path in (plot_path, table_path):
-        if path is not None:
-            refuse_to_overwrite(path, force=args.force)
-
+    plot_path, table_path = plot_and_table_paths(args.out, f"{args.model}_press", force=args.force)
     inputs = Inputs(args, load(args), is_regression=True)
     cv = args.cv or args.default_cv
     folds = inputs.folds(cv)
@@ -48,15 +42,6 @@ def command(args: Namespace) -> None:
         _write_table(table_path, selection)
     if plot_path is not None:
         _write_plot(plot_path, selection)
-
-
-def _output_paths(out: Path | None, model_name: str) -> tuple[Path | None, Path | None]:
-    """Return where the plot and the table go. --out names a picture, or a folder for both."""
-    if out is None:
-        return None, None
-    if out.suffix.lower() in _PICTURE_SUFFIXES:
-        return out, None
-    return out / f"{model_name}_press.png", out / f"{model_name}_press.csv"
 
 
 def _write_table(path: Path, selection: ComponentSelection) -> None:

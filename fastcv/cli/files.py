@@ -30,6 +30,7 @@ _FILE_MANAGER_TRACE = re.compile(
 # A write in progress is in a hidden folder with this prefix and so many random hex digits.
 _STAGING_PREFIX = ".partial-"
 _STAGING_DIGITS = 8
+_PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 @contextmanager
@@ -93,6 +94,25 @@ def refuse_to_overwrite(path: Path, *, force: bool) -> None:
     """Raise a ValueError if the path exists, unless --force was given."""
     if path.exists() and not force:
         raise ValueError(f"{path} exists; choose another --out, or replace it with --force")
+
+
+def plot_and_table_paths(
+    out: Path | None, stem: str, *, force: bool
+) -> tuple[Path | None, Path | None]:
+    """Return where a plot and its table go. --out names a picture, or a folder for both.
+
+    A file that exists is a ValueError, unless --force was given.
+    """
+    if out is None:
+        return None, None
+    if out.suffix.lower() in _PICTURE_SUFFIXES:
+        refuse_to_overwrite(out, force=force)
+        return out, None
+    plot_path = out / f"{stem}.png"
+    table_path = out / f"{stem}.csv"
+    refuse_to_overwrite(plot_path, force=force)
+    refuse_to_overwrite(table_path, force=force)
+    return plot_path, table_path
 
 
 def to_json(content: dict[str, Any]) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from argparse import Namespace
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -19,11 +21,14 @@ from fastcv.folds.folds import Folds
 from fastcv.folds.splitters import make_folds
 from fastcv.folds.strings import splitter_for
 from fastcv.folds.undersampled import Undersampled
+from fastcv.runner.execute.parallel import workers_on_demand
 
 # Classes that are listed before the rest are only counted.
 _LISTED_CLASSES = 30
 # Flags that are written down only when used, so that results stored without them keep their names.
 _STORED_IF_USED = {"spellings", "keep", "categorical", "missing_values"}
+# On so few cells a forest or a network fits in a second or two, so one fit may come before workers.
+_SMALL_TABLE_CELLS = 20_000
 
 
 def load(args: Namespace) -> Dataset:
@@ -116,6 +121,13 @@ class Inputs:
             codes=class_codes,
             split_params={"groups": self.data.groups},
         )
+
+    def workers(self) -> AbstractContextManager[None]:
+        """Return a context to fit in. Without --jobs, a small table starts workers only if slow."""
+        is_small = math.prod(self.data.X.shape) <= _SMALL_TABLE_CELLS
+        if is_small and self.args.jobs == -1:
+            return workers_on_demand()
+        return nullcontext()
 
     @cached_property
     def class_counts(self) -> dict[str, int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import sys
 import warnings
 from argparse import Namespace
@@ -17,6 +18,8 @@ _EXIT_MISTAKE = 2
 # As a shell reports a signal: 128, plus the number of SIGINT or SIGPIPE.
 _EXIT_INTERRUPTED = 130
 _EXIT_BROKEN_PIPE = 141
+# scikit-learn quotes these lines in its reports of failed fits. The error itself follows them.
+_TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n(  .*\n)+")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -67,4 +70,5 @@ def _one_line(message: Exception | str) -> str:
     """Return an error or a warning as one line that is safe to print."""
     if isinstance(message, OSError) and message.filename and message.strerror:
         message = f"{message.filename}: {message.strerror}"
-    return printable(" ".join(str(message).split()))
+    text = _TRACEBACK.sub("", str(message))
+    return printable(" ".join(text.split()))

@@ -192,6 +192,11 @@ def is_regression_task(specs: list[ModelSpec], data: Dataset) -> bool:
     return not has_two_values and any(is_regressor(variants[0]) for variants in variants_by_spec)
 
 
+def default_spec(inputs: Inputs) -> ModelSpec:
+    """Return the model to use without --model."""
+    return parse_spec("ridge" if inputs.is_regression else "logistic")
+
+
 def build_model(spec: ModelSpec, inputs: Inputs) -> BuiltModel:
     """Return the estimator that suits the task, behind any imputer and scaler that it needs."""
     data = inputs.data

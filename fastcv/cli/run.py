@@ -6,12 +6,11 @@ table, and `failures` collects the errors that are raised once all results have 
 
 from __future__ import annotations
 
-import math
 import os
 import time
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fastcv.api.evaluate import evaluate_request
@@ -21,7 +20,14 @@ from fastcv.cli.files import FORMAT_VERSION, can_plot, require_writable, to_json
 from fastcv.cli.fold_files import read_manifest
 from fastcv.cli.inputs import Inputs, load
 from fastcv.cli.journal import FileJournal
-from fastcv.cli.models import BuiltModel, ModelSpec, build_model, is_regression_task, parse_spec
+from fastcv.cli.models import (
+    BuiltModel,
+    ModelSpec,
+    build_model,
+    default_spec,
+    is_regression_task,
+    parse_spec,
+)
 from fastcv.cli.permutations import check_permutable, permutation_test
 from fastcv.cli.report import Report, make_report
 from fastcv.cli.result_folder import folder_for
@@ -39,10 +45,6 @@ from fastcv.folds.folds import Folds
 from fastcv.results.comparison import Comparison
 from fastcv.results.cv_result import CVResult
 from fastcv.results.plots import NO_MATPLOTLIB
-from fastcv.runner.execute.parallel import workers_on_demand
-
-# On so few cells a forest or a network fits in a second or two, so one fit may come before workers.
-_SMALL_TABLE_CELLS = 20_000
 
 
 def command(args: Namespace) -> None:
@@ -67,8 +69,7 @@ def command(args: Namespace) -> None:
         print(f"Model: {'; '.join(model.steps for model in models)}", flush=True)
 
     failures: list[Exception] = []
-    is_small = math.prod(inputs.data.X.shape) <= _SMALL_TABLE_CELLS
-    with workers_on_demand() if is_small and args.jobs == -1 else nullcontext():
+    with inputs.workers():
         runs, comparisons = _run_and_compare(inputs, models, folds_by_cv, leading, failures)
     if runs and args.json:
         _print_json(inputs, runs, comparisons, leading)
@@ -82,7 +83,7 @@ def command(args: Namespace) -> None:
 def _prepare_models(inputs: Inputs, specs: list[ModelSpec]) -> tuple[list[BuiltModel], str]:
     """Return the models, inside their searches under --grid, and the leading metric."""
     if not specs:
-        specs = [parse_spec("ridge" if inputs.is_regression else "logistic")]
+        specs = [default_spec(inputs)]
     models = [build_model(spec, inputs) for spec in specs]
     leading = choose_leading_metric(inputs, models)
     if inputs.args.grid:

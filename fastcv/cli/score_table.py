@@ -24,7 +24,7 @@ _TITLES = {
 def make_table(reports: Sequence[Report], *, has_rare_class: bool) -> TextTable:
     """Return the table of scores. `has_rare_class` says that one has decided which metric leads."""
     metrics = list(dict.fromkeys(name for report in reports for name in report["scores"]))
-    leading_title = _title(metrics[0])
+    leading_title = metric_title(metrics[0])
     rows = _rows(reports, metrics)
 
     notes = [""]  # an empty line sets them apart
@@ -48,9 +48,9 @@ def _rows(reports: Sequence[Report], metrics: list[str]) -> list[list[str]]:
     """Return the table's rows, each with its title in front. The first of the metrics leads."""
     rows = [["folds", *(folds_in_words(report) for report in reports)]]
     for metric in metrics:
-        rows.append([_title(metric), *(_score_cell(report, metric) for report in reports)])
+        rows.append([metric_title(metric), *(_score_cell(report, metric) for report in reports)])
     intervals = [_interval_cell(report["interval"]) for report in reports]
-    rows.append([f"pooled {_title(metrics[0])}, 95%", *intervals])
+    rows.append([f"pooled {metric_title(metrics[0])}, 95%", *intervals])
     test_sets = [report["permutation_test"] for report in reports if report["permutation_test"]]
     if test_sets:
         title = f"p-value, {test_sets[0]['permutations']:,} permutations"
@@ -60,7 +60,8 @@ def _rows(reports: Sequence[Report], metrics: list[str]) -> list[list[str]]:
     return rows
 
 
-def _title(metric: str) -> str:
+def metric_title(metric: str) -> str:
+    """Return the name under which a metric is printed, such as "AUC" for "roc_auc"."""
     return _TITLES.get(metric, metric)
 
 
@@ -98,5 +99,5 @@ def _notes_of_report(report: Report) -> list[str]:
         if "on each fold alone" in note:
             continue
         first_word, _, rest = note.partition(" ")
-        notes.append(f"{report['model']}, {report['cv']}: {_title(first_word)} {rest}")
+        notes.append(f"{report['model']}, {report['cv']}: {metric_title(first_word)} {rest}")
     return notes

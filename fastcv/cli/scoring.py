@@ -1,4 +1,4 @@
-"""Chooses the metrics of `fastcv run`, and the scorer by which it tunes and tests.
+"""Chooses a command's metrics, and the scorer by which it tunes, tests and selects.
 
 The leading metric heads the table, and the models are tuned, tested and compared by it.
 """
@@ -35,7 +35,7 @@ _SCORER_NAMES = {
 def choose_leading_metric(inputs: Inputs, models: list[BuiltModel]) -> str:
     """Return the first metric of --scoring, or else RMSE, or one that suits the classes' sizes."""
     if inputs.args.scoring:
-        return _typed_metrics(inputs)[0]
+        return typed_metrics(inputs)[0]
     if inputs.is_regression:
         return _REGRESSION_METRICS[0]
     estimators = [model.estimator for model in models]
@@ -57,13 +57,13 @@ def rare_class_makes_auc_lead(inputs: Inputs, leading: str) -> bool:
 def metrics_for(inputs: Inputs, estimator: BaseEstimator, leading: str) -> list[str]:
     """Return the names of the metrics to report for one model, the leading one first."""
     if inputs.args.scoring:
-        metrics = _typed_metrics(inputs)
+        metrics = typed_metrics(inputs)
     else:
         metrics = _default_metrics(inputs, estimator)
     return list(dict.fromkeys([leading, *metrics]))
 
 
-def _typed_metrics(inputs: Inputs) -> list[str]:
+def typed_metrics(inputs: Inputs) -> list[str]:
     """Return the full names of the metrics in --scoring. AUC of many classes is one-vs-rest."""
     is_multiclass = not inputs.is_regression and inputs.positive is None
     metrics = []

@@ -18,7 +18,8 @@ from fastcv.cli.models import BuiltModel, GridPoint, ModelSpec
 from fastcv.cli.parameters import parse_grid
 from fastcv.cli.scoring import make_scoring
 
-_INNER_CV = "5"
+INNER_CV = "5"
+"""The folds on which parameters or features are chosen, inside a training fold."""
 
 
 def with_searches(
@@ -29,7 +30,7 @@ def with_searches(
     A model that has none of them stays as it is. A parameter that no model has is a ValueError.
     """
     grid = parse_grid(inputs.args.grid)
-    inner_cv = inputs.splitter(_INNER_CV)
+    inner_cv = inputs.splitter(INNER_CV)
     scoring = make_scoring(metric, inputs)
     tuned_models = []
     unused_names = set(grid)

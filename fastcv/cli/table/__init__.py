@@ -7,7 +7,6 @@ column is read as numbers or as text, and the features are encoded as one matrix
 from __future__ import annotations
 
 import hashlib
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -22,7 +21,7 @@ from fastcv.cli.table.dataset import Dataset, FileText, Reading
 from fastcv.cli.table.features import read_features
 from fastcv.cli.table.formats import read_cells
 from fastcv.cli.table.label import positive_class, read_label
-from fastcv.cli.table.matrix import feature_matrix
+from fastcv.cli.table.matrix import feature_matrix, feature_namer
 from fastcv.cli.table.missing import blank_markers, drop_empty_rows, report_sentinels, rows_to_keep
 from fastcv.cli.table.raw_table import RawTable
 from fastcv.cli.table.roles import Roles, assign_roles, missing_markers
@@ -60,6 +59,7 @@ def read_dataset(path: Path, reading: Reading) -> Dataset:
     return Dataset(
         X=X,
         n_features=len(features) or X.shape[1],  # a libsvm file's features are not in its frame
+        feature_name=feature_namer(table, features, is_kept),
         label=label_name,
         classes=label.classes,
         numbers=label.numbers,
@@ -137,13 +137,7 @@ def _read_ignored_and_group(
 
 def _id_table(table: RawTable, ignored_text: pd.DataFrame, is_kept: BoolArray) -> pd.DataFrame:
     """Return the kept rows of the ignored columns. A name that repeats gets its column's number."""
-    name_counts = Counter(table.name(index) for index in ignored_text.columns)
-    names = []
-    for index in ignored_text.columns:
-        name = table.name(index)
-        if name_counts[name] > 1:
-            name += f" ({index + 1})"
-        names.append(name)
+    names = table.distinct_names(list(ignored_text.columns))
     return ignored_text[is_kept].set_axis(names, axis=1).reset_index(drop=True)
 
 

@@ -50,6 +50,8 @@ class Dataset:
     """The features, with text one-hot encoded. NaN stands for a cell that is to be imputed."""
     n_features: int
     """The number of features before one-hot encoding."""
+    feature_name: Callable[[int], str]
+    """Returns the name of a column of X, such as "age", "colour=red" or "column 3"."""
     label: str
     """The label column's name."""
     classes: Array | None

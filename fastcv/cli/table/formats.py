@@ -209,14 +209,18 @@ def _read_libsvm(utf8: bytes, reading: Reading, encode: TextEncoder) -> RawTable
             "--group, --keep, --categorical and --missing-value"
         )
     with _explaining_errors("libsvm"):
-        X, y = load_svmlight_file(io.BytesIO(utf8))
+        X, y = load_svmlight_file(io.BytesIO(utf8), zero_based=True)
+    # The loader would make this shift itself, but would not tell whether it had.
+    first_index = 1 if X.nnz and X.indices.min() > 0 else 0
+    X.indices -= first_index
+    X.resize(X.shape[0], X.shape[1] - first_index)
     table = _table_of_frame(pd.DataFrame(y), names=["label"])
     table = _with_source_lines(table, utf8, encode, start=0, comment_mark="#")
     is_not_finite = ~np.isfinite(X.data)
     if is_not_finite.any():
         record = int(np.searchsorted(X.indptr, is_not_finite.argmax(), side="right")) - 1
         raise ValueError(f"{table.locate_record(record)} has a value that isn't finite; correct it")
-    return replace(table, sparse_features=X)
+    return replace(table, sparse_features=X, first_sparse_index=first_index)
 
 
 def _table_of_frame(

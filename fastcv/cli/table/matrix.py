@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 from sklearn.utils import gen_batches
@@ -35,6 +37,26 @@ def feature_matrix(
             "name a feature with --keep"
         )
     return _one_hot_matrix(table, features, is_kept)
+
+
+def feature_namer(
+    table: RawTable, features: dict[int, Column], is_kept: BoolArray
+) -> Callable[[int], str]:
+    """Return a function that names a column of X, since a libsvm file has too many to list.
+
+    A one-hot column is named "column=level", and a libsvm feature by its index in the file.
+    """
+    if table.sparse_features is not None:
+        first_index = table.first_sparse_index
+        return lambda column: f"feature {first_index + column}"
+    names = []
+    for name, column in zip(table.distinct_names(list(features)), features.values(), strict=True):
+        if isinstance(column, TextColumn):
+            levels = column.values[_used_categories(column.codes[is_kept], name)]
+            names += [f"{name}={level}" for level in levels]
+        else:
+            names.append(name)
+    return lambda column: names[column]
 
 
 def _one_hot_matrix(table: RawTable, features: dict[int, Column], is_kept: BoolArray) -> FloatArray:

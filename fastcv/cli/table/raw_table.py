@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -36,12 +37,25 @@ class RawTable:
     """The columns that the file declares as dates."""
     sparse_features: csr_matrix | None = None
     """The features of a libsvm file, whose frame holds only the label."""
+    first_sparse_index: int = 1
+    """The index that a libsvm file gives the first of those features: 0 or 1."""
 
     def name(self, column: int) -> str:
         """Return the column's name, or "column 3" for a third column that has none."""
         if self.names and self.names[column]:
             return self.names[column]
         return f"column {column + 1}"
+
+    def distinct_names(self, columns: Sequence[int]) -> list[str]:
+        """Return the columns' names. One that repeats among them gets its column's number."""
+        name_counts = Counter(self.name(column) for column in columns)
+        names = []
+        for column in columns:
+            name = self.name(column)
+            if name_counts[name] > 1:
+                name += f" ({column + 1})"
+            names.append(name)
+        return names
 
     def list_names(self, columns: Sequence[int]) -> str:
         """Return the columns' names as a list for a message."""

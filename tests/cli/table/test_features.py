@@ -78,3 +78,24 @@ def test_dates_and_text_ids_can_be_kept_too(read, name, values, width):
 def test_a_kept_column_has_no_other_role(read, flags):
     with pytest.raises(ValueError, match="--keep makes id a feature"):
         read(table("id", RISING), keep=["id"], **flags)
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "names"),
+    [
+        ("id,age,sex,y\n7,30,m,0\n8,40,f,1\n9,50,f,1\n", {}, ["age", "sex=f", "sex=m"]),
+        (
+            "0,1.5,u\n1,2.5,v\n1,3.5,v\n",
+            {"label": "1", "header": False},
+            ["column 2", "column 3=u", "column 3=v"],
+        ),
+        ("x,x,y\n1.5,2,0\n2.5,4,1\n", {}, ["x (1)", "x (2)"]),
+        ("k,y\nu,0\nv,\nw,1\nw,0\n", {"missing": "drop"}, ["k=u", "k=w"]),
+        ("1 1:0.5 2:3\n-1 2:4\n", {}, ["feature 1", "feature 2"]),
+        ("1 0:0.5 1:3\n-1 1:4\n", {}, ["feature 0", "feature 1"]),
+    ],
+    ids=["header", "no header", "repeated name", "dropped level", "libsvm", "libsvm from 0"],
+)
+def test_each_column_of_the_matrix_has_its_name_in_the_file(read, content, flags, names):
+    data = read(content, **flags)
+    assert [data.feature_name(column) for column in range(data.X.shape[1])] == names
