@@ -78,7 +78,8 @@ class RFECV(FastSelector, feature_selection.RFECV):
     Raises
     ------
     ValueError
-        From `fit`, if a parameter is invalid. The error of a fit that fails is raised as it is.
+        From `fit`, if a parameter is invalid, or no step has a score. The error of a fit that
+        fails is raised as it is.
     NoFastPathError
         From `fit`, if `engine="fast"` and the estimator has no fast engine for elimination.
 
@@ -139,7 +140,8 @@ class RFECV(FastSelector, feature_selection.RFECV):
         Raises
         ------
         ValueError
-            If a parameter is invalid. The error of a fit that fails is raised as it is.
+            If a parameter is invalid, or no step has a score. The error of a fit that fails is
+            raised as it is.
         NoFastPathError
             If `engine="fast"` and the estimator has no fast engine, or if X is a Dask array.
 

@@ -43,7 +43,8 @@ class SequentialFeatureSelector(FastSelector, feature_selection.SequentialFeatur
         A number of features, or a share of them. `"auto"` is half, unless `tol` is given.
     tol : float, optional
         Under `"auto"`, stop before a step that gains less than this. Going backward, it may be
-        negative.
+        negative. As in scikit-learn, the first step is always taken, and at least one
+        feature is left out.
     direction : {"forward", "backward"}, default "forward"
     scoring : str or callable, optional
         One metric for which higher is better: a name, a scorer, or the result of `pooled`. The
@@ -78,7 +79,8 @@ class SequentialFeatureSelector(FastSelector, feature_selection.SequentialFeatur
     Raises
     ------
     ValueError
-        From `fit`, if a parameter is invalid, or every fit of one subset fails.
+        From `fit`, if a parameter is invalid, every fit of one subset fails, or no candidate of a
+        step has a score.
     NoFastPathError
         From `fit`, if `engine="fast"` and the estimator has no fast engine.
 
@@ -139,7 +141,8 @@ class SequentialFeatureSelector(FastSelector, feature_selection.SequentialFeatur
         Raises
         ------
         ValueError
-            If a parameter is invalid, or every fit of one subset fails.
+            If a parameter is invalid, every fit of one subset fails, or no candidate of a step has
+            a score.
         NoFastPathError
             If `engine="fast"` and the estimator has no fast engine, or if X is a Dask array.
 

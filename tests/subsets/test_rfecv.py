@@ -26,7 +26,7 @@ from sklearn.metrics import get_scorer, recall_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
 from sklearn.svm import SVC, SVR, LinearSVC
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator
 
 import fastcv
 from fastcv import RFECV
@@ -77,10 +77,10 @@ def check(model, X, y, tolerance=1e-6, params=None, **options):
     return ours
 
 
-@parametrize_with_checks([RFECV(LogisticRegression(), cv=3)])
 @pytest.mark.filterwarnings("ignore")
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)
+def test_scikit_learns_checks():
+    results = check_estimator(RFECV(LogisticRegression(), cv=3))
+    assert sum(result["status"] == "passed" for result in results) > 40
 
 
 @pytest.mark.parametrize("name", LINEAR_MODELS)

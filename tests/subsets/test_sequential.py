@@ -11,11 +11,12 @@ from sklearn import feature_selection
 from sklearn import model_selection as ms
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import FitFailedWarning
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator
 
 import fastcv
 from fastcv import SequentialFeatureSelector
@@ -45,10 +46,10 @@ def selected(model, X, y, **options):
     return SequentialFeatureSelector(model, **options).fit(X, y).get_support(indices=True).tolist()
 
 
-@parametrize_with_checks([SequentialFeatureSelector(LogisticRegression(), cv=2)])
 @pytest.mark.filterwarnings("ignore")
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)
+def test_scikit_learns_checks():
+    results = check_estimator(SequentialFeatureSelector(LogisticRegression(), cv=2))
+    assert sum(result["status"] == "passed" for result in results) > 40
 
 
 @given(
@@ -271,3 +272,27 @@ def test_progress_moves_with_each_step(selector, engine, monkeypatch):
     assert len(set(shares)) >= 3
     assert shares == sorted(shares)
     assert shares[0] < 0.5 < shares[-1]
+
+
+def test_a_candidate_with_no_score_never_wins():
+    def nan_for_the_first_column(model, rows, y):
+        return np.nan if np.isin(rows[0, 0], X[:, 0]) else model.score(rows, y)
+
+    options = {"n_features_to_select": 1, "scoring": nan_for_the_first_column}
+    others = selected_by_refits(Ridge(), X[:, 1:], NUMBERS, n_features_to_select=1)
+    assert selected(Ridge(), X, NUMBERS, **options) == [others[0] + 1]
+    assert selected(Ridge(), X, NUMBERS, engine="refit", **options) == [0]
+
+
+@pytest.mark.parametrize("selector", [SequentialFeatureSelector, fastcv.RFECV])
+def test_nothing_is_selected_by_position_where_no_candidate_has_a_score(selector):
+    with pytest.raises(ValueError, match="No subset of the features has a score"):
+        selector(Ridge(), scoring=lambda *_: np.nan).fit(X, NUMBERS)
+
+
+def test_fits_that_fail_on_one_fold_of_every_candidate_are_reported_before_the_error():
+    rows = np.argsort(LABELS, kind="stable")
+    folds = [(rows[:5], rows[5:]), (rows[::2], rows[1::2])]
+    selector = SequentialFeatureSelector(LogisticRegression(), cv=folds)
+    with pytest.warns(FitFailedWarning, match="class"), pytest.raises(ValueError, match="No sub"):
+        selector.fit(X, LABELS)

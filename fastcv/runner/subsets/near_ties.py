@@ -20,6 +20,12 @@ _ORACLE_ERROR = 1e-10
 # A score changes by at most about this many times the error of the values, in its own units.
 _SENSITIVITY = 10
 
+NO_SCORES = (
+    "No subset of the features has a score on every fold, so none can be chosen. Fits or scores "
+    "failed, as the warnings say, or the metric has no value on some fold."
+)
+"""The error where every mean is NaN. scikit-learn's selectors then choose by position."""
+
 
 class TieBreak(Enum):
     """What gives scikit-learn's own score, to the last bit."""

@@ -38,7 +38,7 @@ from fastcv.runner.score.responses import RunResponses, response_of
 from fastcv.runner.subsets.doubts import find_doubts
 from fastcv.runner.subsets.elimination import Elimination, FoldPath, FoldRefits
 from fastcv.runner.subsets.lines import responses_of, runs_of, score_lines, scorer_for
-from fastcv.runner.subsets.near_ties import NearTies, TieBreak, contenders, first_highest
+from fastcv.runner.subsets.near_ties import NO_SCORES, NearTies, TieBreak, contenders, first_highest
 from fastcv.runner.subsets.shared import SharedRoute, join_values
 
 # Cloning, checking and scoring an estimator, beside the arithmetic of its fit.
@@ -371,4 +371,6 @@ class _Paths:
         sums = np.ascontiguousarray(scores.T).sum(axis=0)[::-1]  # in scikit-learn's order
         if self._request.options.engine == "refit":
             return len(sums) - 1 - int(sums.argmax())
+        if np.isnan(sums).all():
+            raise ValueError(NO_SCORES)
         return len(sums) - 1 - first_highest(sums, skips_nan=True)

@@ -30,7 +30,7 @@ from fastcv.runner.score.scores import report_failures, warn_of_single_rows
 from fastcv.runner.subsets.apart import LEAST_COST, ApartRoute
 from fastcv.runner.subsets.doubts import Doubts, find_doubts
 from fastcv.runner.subsets.lines import responses_of, runs_of, score_errors, score_lines, scorer_for
-from fastcv.runner.subsets.near_ties import NearTies, TieBreak, contenders, first_highest
+from fastcv.runner.subsets.near_ties import NO_SCORES, NearTies, TieBreak, contenders, first_highest
 from fastcv.runner.subsets.shared import SharedRoute, join_values
 
 
@@ -138,9 +138,12 @@ class SubsetScorer:
         means = table.scores.mean(axis=1)
         margins = np.where(table.is_exact, 0.0, self._near_ties.margins(means, table.errors))
         is_settled = table.is_settled
+        skips_nan = self._request.options.engine != "refit"
+        if skips_nan and np.isnan(means[is_settled]).all():
+            self.report_failures()
+            raise ValueError(NO_SCORES)
         rivals = np.flatnonzero(contenders(means, margins, is_settled))
         if not margins[rivals].any():
-            skips_nan = self._request.options.engine != "refit"
             number = first_highest(np.where(is_settled, means, np.nan), skips_nan=skips_nan)
         else:
             rivals = self._distinct_rivals(subsets, rivals, table.scores[rivals[0]])
