@@ -218,7 +218,7 @@ def test_pls_goes_backward(cli):
     assert [step["n_features"] for step in output["path"]] == [10, 9, 8]
 
 
-@pytest.mark.filterwarnings("ignore:qda has no score", "ignore:Variables are collinear")
+@pytest.mark.filterwarnings("ignore:qda has no score", "ignore:The covariance matrix")
 def test_a_model_that_fails_on_all_features_can_still_go_forward(cli):
     table = write_signal()
     table.assign(e=table["a"]).to_csv("signal.csv", index=False)

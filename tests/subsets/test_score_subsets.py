@@ -10,7 +10,7 @@ from sklearn import model_selection as ms
 from sklearn.decomposition import PCA
 from sklearn.exceptions import FitFailedWarning, UndefinedMetricWarning
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
-from sklearn.metrics import fbeta_score, make_scorer
+from sklearn.metrics import fbeta_score, get_scorer, make_scorer
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -156,11 +156,12 @@ def test_groups_reach_the_splitter(work):
 def test_routed_weights_reach_the_scaler_the_model_and_the_scorer(work):
     with config_context(enable_metadata_routing=True):
         scaler = StandardScaler().set_fit_request(sample_weight=True)
-        ridge = Ridge().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        ridge = Ridge().set_fit_request(sample_weight=True)
         model = make_pipeline(scaler, ridge)
+        scorer = get_scorer("r2").set_score_request(sample_weight=True)
         params = {"sample_weight": WEIGHTS}
-        ours = score_subsets(model, X, NUMBERS, SUBSETS, params=params)
-        theirs = scores_by_refits(model, X, NUMBERS, SUBSETS, None, None, params)
+        ours = score_subsets(model, X, NUMBERS, SUBSETS, scoring=scorer, params=params)
+        theirs = scores_by_refits(model, X, NUMBERS, SUBSETS, None, scorer, params)
     np.testing.assert_allclose(ours, theirs)
     assert work == {"shared": 1}
 
