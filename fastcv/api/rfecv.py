@@ -13,7 +13,7 @@ from sklearn.utils.validation import validate_data
 
 from fastcv.api.selectors import FastSelector
 from fastcv.arrays import IntArray, indices
-from fastcv.compat.versions import ELIMINATION_KEEPS_FRAMES
+from fastcv.compat.versions import ELIMINATION_KEEPS_FRAMES, ELIMINATION_REPORTS_RANKINGS
 from fastcv.errors import warn
 from fastcv.runner.plan.scorers import SINGLE, PooledScoring, read_measures, scorer_for_class
 from fastcv.runner.subsets.elimination import elimination_sizes
@@ -63,8 +63,8 @@ class RFECV(FastSelector, feature_selection.RFECV):
         1 for a selected feature, and more the sooner it was dropped.
     cv_results_ : dict of str to ndarray
         With an entry for each step, from the fewest features up: `n_features`, `mean_test_score`,
-        `std_test_score`, and each fold's `split<k>_test_score`, `split<k>_ranking` and
-        `split<k>_support`.
+        `std_test_score`, and each fold's `split<k>_test_score`. From scikit-learn 1.7, also its
+        `split<k>_ranking` and `split<k>_support`.
     estimator_ : estimator
         Fitted on the selected features of all rows. If the fit as given falls short of the optimum
         that was scored, this is the converged one, with a `ConvergenceWarning`.
@@ -234,7 +234,8 @@ def _results_by_size(result: Eliminated, sizes: IntArray) -> dict[str, Any]:
     """Return `cv_results_`, which starts with the last step."""
     scores = result.scores[:, ::-1]
     steps = indices(len(sizes))[::-1]
-    rankings = [path.rankings_at(steps) for path in result.paths]
+    paths = result.paths if ELIMINATION_REPORTS_RANKINGS else []
+    rankings = [path.rankings_at(steps) for path in paths]
     return {
         "mean_test_score": np.mean(scores, axis=0),
         "std_test_score": np.std(scores, axis=0),

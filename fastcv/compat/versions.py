@@ -44,6 +44,8 @@ CLASS_WEIGHTS_REACH_INNER_SCORES = sklearn_is_at_least(1, 10)
 """Whether an estimator that tunes itself also weights the scores of its inner folds."""
 CHOLESKY_STARTS_WARM = sklearn_is_at_least(1, 8)
 """Before, `newton-cholesky` could miss the optimum of three classes or more from a warm start."""
+ELIMINATION_REPORTS_RANKINGS = sklearn_is_at_least(1, 7)
+"""Whether `RFECV.cv_results_` has each fold's rankings and supports."""
 ELIMINATION_SORTS_STABLY = sklearn_is_at_least(1, 9)
 """Whether `RFECV` drops the first of equally important columns. Before, NumPy's sort decided."""
 ELIMINATION_KEEPS_FRAMES = sklearn_is_at_least(1, 10)

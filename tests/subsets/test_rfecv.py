@@ -71,6 +71,7 @@ def check(model, X, y, tolerance=1e-6, params=None, **options):
     np.testing.assert_array_equal(ours.ranking_, theirs.ranking_)
     np.testing.assert_array_equal(ours.support_, theirs.support_)
     assert ours.n_features_ == theirs.n_features_
+    assert list(ours.cv_results_) == list(theirs.cv_results_)
     for key, column in theirs.cv_results_.items():
         assert ours.cv_results_[key].dtype == column.dtype, key
         np.testing.assert_allclose(ours.cv_results_[key], column, atol=tolerance, err_msg=key)
