@@ -12,6 +12,7 @@ import fastcv.models
 from benchmarks import report
 from benchmarks.speed_check.jobs import make_job
 from benchmarks.speed_check.measure import NOTICEABLE_SECONDS, estimate_over_time, measure
+from benchmarks.speed_check.subset_jobs import draws_subsets, make_subset_job
 from fastcv.kernels.compiler import all_kernels
 from fastcv.results.table import duration
 from fastcv.routes import RouteName
@@ -52,7 +53,7 @@ def describe(outcome):
     peer_name = "converged" if outcome.peer_is_converged else "default"
     names = dict.fromkeys(name for name, _ in outcome.routes)
     route = " > ".join(names) or "no route"
-    if outcome.routes:
+    if outcome.routes and np.isfinite(outcome.routes[0][1]):
         route += f", estimate {outcome.routes[0][1]:.3f} s"
     error = "-" if outcome.error is None else f"{outcome.error:.0e}"
     return (
@@ -114,14 +115,20 @@ def main():
         metavar="ROUTE",
         help="take this route wherever it can do the job",
     )
+    parser.add_argument(
+        "--subsets", action="store_true", help="draw only score_subsets and the two selectors"
+    )
     parser.add_argument("--write-docs", action="store_true", help="update docs/benchmarks.md")
     given = parser.parse_args()
     if given.jobs < 1 or given.first_seed < 0:
         parser.error("there must be at least one job, and seeds start at 0")
+    if given.subsets and given.write_docs:
+        parser.error("the published table is of all kinds of jobs, so leave out --subsets")
     load_everything()
     outcomes = []
     for seed in range(given.first_seed, given.first_seed + given.jobs):
-        outcomes.append(measure(seed, make_job(seed), given.force))
+        job = make_subset_job(seed) if given.subsets or draws_subsets(seed) else make_job(seed)
+        outcomes.append(measure(seed, job, given.force))
         print(describe(outcomes[-1]), flush=True)
     rows, meets_targets = summarise(outcomes)
     print(*(f"{name}: {value}" for name, value in rows), sep="\n")

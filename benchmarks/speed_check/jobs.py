@@ -41,7 +41,7 @@ class Job:
     shape: data.Shape
     steps: str
     folds: str
-    model: Pipeline
+    model: object
     X: object
     y: np.ndarray
     cv: object
@@ -66,11 +66,12 @@ class Job:
     def converged(self):
         """Return the job with solvers that run to the optimum."""
         model = naive.converged(self.model)
+        last_step = model[-1] if isinstance(model, Pipeline) else model
         n_coefficients = self.shape.n_columns * max(1, self.shape.n_classes - 1)
         if self.family == "logistic" and n_coefficients > _MAX_FACTORED:
-            model.set_params(model__solver="newton-cg")
+            last_step.set_params(solver="newton-cg")
         elif self.family in ("ridge", "RidgeClassifier"):
-            model.set_params(model__tol=1e-14)
+            last_step.set_params(tol=1e-14)
         return replace(self, model=model)
 
     def first_fit(self):
@@ -94,16 +95,10 @@ def make_job(seed):
     shape = replace(shape, n_classes=min(shape.n_classes, family.most_classes))
     folds = str(dice.choice(list(_FOLDS), p=[share for share, _ in _FOLDS.values()]))
     n_candidates = dice.pick(3, 5, 10, 20) if family.grid and dice.chance(0.3) else 1
-    while shape.n_rows >= 2 * _FEWEST_ROWS:
-        n_fits = n_candidates * (_FOLDS[folds][1] or shape.n_rows)
-        if n_fits * _rough_seconds(family, shape) < _MOST_SECONDS:
-            break
-        shape = shape.with_rows(shape.n_rows * 2 // 3)
+    shape = fit_to_time(family, shape, folds, n_candidates)
 
-    X, y = data.make_data(dice, shape)
-    if family.name == "Poisson":
-        y = dice.poisson(np.exp(np.minimum(y, 3) / 2))
-    steps_name, steps = _draw_steps(dice, shape, may_reduce=family.name != "PLS")
+    X, y = draw_data(dice, family, shape)
+    steps_name, steps = draw_steps(dice, shape, may_reduce=family.name != "PLS")
     grid = None
     if n_candidates > 1:
         grid = {f"model__{name}": values for name, values in family.grid(n_candidates).items()}
@@ -119,10 +114,31 @@ def make_job(seed):
         model=model,
         X=X,
         y=y,
-        cv=_splitter(folds, is_classification),
-        scoring=_draw_scoring(dice, model, shape, folds),
+        cv=make_splitter(folds, is_classification),
+        scoring=draw_scoring(dice, model, shape, folds),
         grid=grid,
     )
+
+
+def count_folds(folds, shape):
+    return _FOLDS[folds][1] or shape.n_rows
+
+
+def fit_to_time(family, shape, folds, n_candidates):
+    """Return the shape with no more rows than scikit-learn can fit in the usual time."""
+    while shape.n_rows >= 2 * _FEWEST_ROWS:
+        n_fits = n_candidates * count_folds(folds, shape)
+        if n_fits * _rough_seconds(family, shape) < _MOST_SECONDS:
+            break
+        shape = shape.with_rows(shape.n_rows * 2 // 3)
+    return shape
+
+
+def draw_data(dice, family, shape):
+    X, y = data.make_data(dice, shape)
+    if family.name == "Poisson":
+        y = dice.poisson(np.exp(np.minimum(y, 3) / 2))
+    return X, y
 
 
 def _rough_seconds(family, shape):
@@ -135,7 +151,7 @@ def _rough_seconds(family, shape):
     return 0.004 + family.passes * each_pass
 
 
-def _draw_steps(dice, shape, may_reduce):
+def draw_steps(dice, shape, may_reduce):
     """Return words for the steps in front of the model, and the steps."""
     if shape.kind == "tf-idf":
         return "", []
@@ -162,7 +178,7 @@ def _draw_steps(dice, shape, may_reduce):
     return f"scaler + best {count} + ", [StandardScaler(), selector]
 
 
-def _splitter(folds, is_classification):
+def make_splitter(folds, is_classification):
     repeated = ms.RepeatedStratifiedKFold if is_classification else ms.RepeatedKFold
     return {
         "holdout": ms.ShuffleSplit(1, test_size=0.2, random_state=0),
@@ -173,7 +189,7 @@ def _splitter(folds, is_classification):
     }.get(folds, _FOLDS[folds][1])
 
 
-def _draw_scoring(dice, model, shape, folds):
+def draw_scoring(dice, model, shape, folds):
     """Most calls keep the estimator's own score. Others read its probabilities or its ranking."""
     if not shape.n_classes:
         return "neg_mean_squared_error" if folds == "LOO" or dice.chance(0.5) else None

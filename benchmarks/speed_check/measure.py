@@ -17,8 +17,10 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 import fastcv
-from fastcv.routes import KernelState, Planner, planning
+from benchmarks.speed_check.subset_jobs import SubsetJob
+from fastcv.routes import KernelState, Planner, RouteName, planning
 from fastcv.runner.execute.group_run import GroupRun
+from fastcv.runner.subsets.shared import SharedRoute
 
 # Less time than this is counted as this much: nobody waits for it.
 NOTICEABLE_SECONDS = 0.05
@@ -54,7 +56,10 @@ class Outcome:
     peer: Timing
     peer_is_converged: bool
     routes: list = field(default_factory=list)
-    """Each route that was tried, in order, as its name and its estimated seconds."""
+    """Each route that was tried, in order, as its name and its estimated seconds.
+
+    The seconds are infinite where there is no estimate for the whole job.
+    """
     error: float | None = None
     """The gap to a converged refit in the first score, unless that refit is too slow."""
 
@@ -86,7 +91,10 @@ def measure(seed, job, forced=()):
     outcome = Outcome(seed, str(job), ours, peer, peer_is_converged)
     if ours.result is not None:
         scores, outcome.routes = ours.result
-        oracle = job.converged().first_fit()
+        if isinstance(job, SubsetJob):  # whose routes are each estimated for one subset
+            outcome.routes = [(name, math.inf) for name, _ in outcome.routes]
+    oracle = job.converged().first_fit()
+    if ours.result is not None and oracle is not None:
         refit = time_apart(lambda: _run_until_warned(oracle), _ERROR_LIMIT_SECONDS, repeat_under=0)
         if refit.result is not None:
             right = refit.result[0, 0]
@@ -112,6 +120,7 @@ def _run_and_trace(job, forced):
     routes = []
     real_budget = Planner.budget
     real_refits = GroupRun._run_refits
+    real_start = SharedRoute.start
 
     def budget(planner, route, successor, within):
         routes.append((route.name.value, route.cost.seconds))
@@ -121,10 +130,17 @@ def _run_and_trace(job, forced):
         routes.append((route.name.value, route.cost.seconds))
         return real_refits(run, route, after_overrun)
 
+    def start_subsets(route):
+        solver = real_start(route)
+        if solver is not None:
+            routes.append((RouteName.SHARED_SUBSETS.value, math.inf))
+        return solver
+
     with (
         planning(forced=forced, kernels=KernelState.LOADED),
         mock.patch.object(Planner, "budget", budget),
         mock.patch.object(GroupRun, "_run_refits", refits),
+        mock.patch.object(SharedRoute, "start", start_subsets),
     ):
         return job.run(fastcv), routes
 

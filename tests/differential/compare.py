@@ -31,7 +31,7 @@ _CELLS = 4
 # The oracle's own error is judged from this many nudged refits, and may be this much larger.
 TRIALS = 6
 MARGIN = 10
-_CONVERGED = (SOLVED, RESCUE, REFITTED)
+CONVERGED = (SOLVED, RESCUE, REFITTED)
 # A final model as given may be 0.05 from the optimum, on the rows that fastcv checks.
 _SHORT = 0.1
 # Given float32, a fitted model predicts in float32.
@@ -63,9 +63,9 @@ def check(case, run=entries.run):
     findings = {}
     for cell in _cells(dice, case, result):
         ours, status = result.answers.get(cell), result.status[cell]
-        estimator, X = _reference(case, candidates[cell[0]], status)
+        estimator, X = reference(case, candidates[cell[0]], status)
         place = f"(candidate, fold) {cell}, status {status}"
-        findings[place] = _judge(dice, case, estimator, X, case.splits[cell[1]], status, ours)
+        findings[place] = judge(dice, case, estimator, X, case.splits[cell[1]], status, ours)
     if final := result.final:
         statuses = result.status[final.candidate]
         finding = _judge_final(dice, case, candidates[final.candidate], final.model, statuses)
@@ -104,17 +104,17 @@ def _judge_final(dice, case, candidate, model, statuses):
     except Exception:
         ours = None
 
-    def judge(estimator, X, rtol):
-        return _judge(dice, replace(case, rtol=rtol), estimator, X, (every, every), SOLVED, ours)
+    def judge_within(estimator, X, rtol):
+        return judge(dice, replace(case, rtol=rtol), estimator, X, (every, every), SOLVED, ours)
 
-    scored_converged = np.isin(statuses, _CONVERGED).all()
+    scored_converged = np.isin(statuses, CONVERGED).all()
     if scored_converged and _solver_settings(model) != _solver_settings(candidate):
         rtol = max(case.rtol, _SINGLE_RTOL * is_narrow(case.X))
-        return judge(*_reference(case, candidate, RESCUE), rtol)
-    finding = judge(*_reference(case, candidate, None), case.rtol)
+        return judge_within(*reference(case, candidate, RESCUE), rtol)
+    finding = judge_within(*reference(case, candidate, None), case.rtol)
     is_iterative = case.rtol > 1e-9
     if finding in FINDINGS and scored_converged and is_iterative:
-        shortfall = judge(*_reference(case, candidate, RESCUE), _SHORT)
+        shortfall = judge_within(*reference(case, candidate, RESCUE), _SHORT)
         if shortfall not in FINDINGS:
             return f"it falls short of the optimum: {shortfall}"
     return finding
@@ -139,11 +139,11 @@ def _cells(dice, case, result):
     return [divmod(int(number), status.shape[1]) for number in first]
 
 
-def _reference(case, candidate, status):
+def reference(case, candidate, status):
     """The estimator and the X that a fold of this status must agree with."""
     candidate = clone(candidate)
     set_copy(candidate, True)  # or each output would be that of what the one before left
-    if status not in _CONVERGED:
+    if status not in CONVERGED:
         return candidate, case.X
     candidate, X = widened(candidate, case.X, case.typed_steps)
     if sparse.issparse(X) and re.search(r"\bRidge(Classifier)?\(", repr(candidate)):
@@ -155,20 +155,20 @@ def _reference(case, candidate, status):
 
 def _some_refit_fails(case, result):
     for (number, fold), status in np.ndenumerate(result.status):
-        reference = _reference(case, case.candidates[number], status)
-        refit = oracle.refit(case, *reference, case.splits[fold])
+        estimator, X = reference(case, case.candidates[number], status)
+        refit = oracle.refit(case, estimator, X, case.splits[fold])
         if isinstance(refit, Exception):
             return True
         if case.entry == "cross_val_predict" and case.method not in refit.values:
             return True
     every = np.arange(len(case.data.y))
     return case.refit and any(
-        isinstance(oracle.refit(case, *_reference(case, one, None), (every, every)), Exception)
+        isinstance(oracle.refit(case, *reference(case, one, None), (every, every)), Exception)
         for one in case.candidates
     )
 
 
-def _judge(dice, case, estimator, X, split, status, ours):
+def judge(dice, case, estimator, X, split, status, ours):
     refit = oracle.refit(case, estimator, X, split)
     if isinstance(refit, ValueError) and "invalid literal for int()" in str(refit):
         return WARNS  # scikit-learn 1.6's brute-force neighbours fail on labels that are text
@@ -184,7 +184,7 @@ def _judge(dice, case, estimator, X, split, status, ours):
     if status != SOLVED and abs(ours.get("score", np.nan) - refit.raw_score) <= 1e-12:
         return AGREES
     if status == SOLVED and (newton := oracle.without_liblinear(estimator)) is not None:
-        finding = _judge(dice, case, newton, X, split, status, ours)
+        finding = judge(dice, case, newton, X, split, status, ours)
         return LIBLINEAR if finding == AGREES else finding
     if status == SOLVED and (further := oracle.with_more_steps(estimator)) is not None:
         again = oracle.refit(case, further, X, split)
@@ -193,7 +193,7 @@ def _judge(dice, case, estimator, X, split, status, ours):
     if status == SOLVED and oracle.overlooks_a_class(case, estimator, split[0]):
         return OVERLOOKS
     moves = Counter()
-    trials = _moves(dice, case, estimator, X, split, refit) if status == SOLVED else ()
+    trials = rounding_moves(dice, case, estimator, X, split, refit) if status == SOLVED else ()
     for trial in trials:
         moves |= Counter(trial)
         if not _unexplained(gaps, moves):
@@ -219,7 +219,7 @@ def _gaps(values, refit):
     return gaps
 
 
-def _moves(dice, case, estimator, X, split, refit):
+def rounding_moves(dice, case, estimator, X, split, refit):
     """Yield how far each output moves when X is rounded anew and its rows and columns reordered."""
     train, test = split
     steps = getattr(estimator, "named_steps", {})

@@ -10,8 +10,12 @@ from fastcv.models.contract import Status
 from fastcv.models.registry import FAMILIES
 from fastcv.routes import KernelState, RouteName, planning
 from fastcv.runner.execute import coverage, execute
+from fastcv.runner.subsets.shared import SharedRoute
 
 SOLVED, RESCUE, REFITTED = Status.SOLVED, Status.RESCUE, coverage.REFITTED
+AS_GIVEN = None
+SHARED_SUBSETS = RouteName.SHARED_SUBSETS
+APART = RouteName.APART
 
 
 # One of each list is forced, wherever it can do the job.
@@ -48,6 +52,22 @@ def coverages():
         return seen[-1]
 
     with mock.patch.object(execute, "Coverage", recorded):
+        yield seen
+
+
+@contextmanager
+def shared_engines():
+    """A list with the name of each engine on which subsets start to share their work."""
+    seen = []
+    real = SharedRoute.start
+
+    def recorded(route):
+        solver = real(route)
+        if solver is not None:
+            seen.append(route.model.engine)
+        return solver
+
+    with mock.patch.object(SharedRoute, "start", recorded):
         yield seen
 
 

@@ -42,7 +42,7 @@ def refit(case, estimator, X, split):
             if case.entry in ("cross_val_score", "GridSearchCV"):
                 raw_score = get_scorer(case.scoring)(fit, held_out, y[test])
                 values["score"] = raw_score
-                allowed["score"] = np.max(allowed[case.method])
+                allowed["score"] = _score_tolerance(case, y[test], values, allowed)
             if case.scoring in RANKING_METRICS and not np.isnan(raw_score):
                 values["score"], allowed["score"] = _ranked(case, fit, test, values, allowed)
         except Exception as error:
@@ -56,6 +56,19 @@ def refit(case, estimator, X, split):
 def outputs(case, fit, X, classes):
     """A fitted model's outputs by name, and how far each may be off."""
     return (_numbers if case.classes is None else _classes)(case, fit, X, classes)
+
+
+def _score_tolerance(case, y, values, allowed):
+    """How far the score moves if each response is off by its tolerance."""
+    tolerance = np.max(allowed[case.method])
+    if case.scoring not in ("r2", "neg_mean_squared_error"):
+        return tolerance
+    y = y.reshape(len(y), -1)
+    residuals = np.abs(values["predict"] - y)
+    by_target = np.mean(allowed["predict"] * (2 * residuals + allowed["predict"]), axis=0)
+    if case.scoring == "r2":
+        by_target /= np.where(y.var(axis=0) > 0, y.var(axis=0), 1)
+    return by_target.mean()
 
 
 def _ranked(case, fit, test, values, allowed):
