@@ -223,6 +223,9 @@ def _check_sequential(call, answer):
     case = call.case
     n_columns = case.X.shape[1]
     is_backward = call.options["direction"] == "backward"
+    if _has_no_scores(answer.value) and _reaches_a_step_without_scores(call):
+        yield "the call", BOTH_FAIL
+        return
     if isinstance(answer.value, Exception):
         yield "the call", _judge_error(answer.value, _all_subsets(case))
         return
@@ -247,6 +250,24 @@ def _check_sequential(call, answer):
     if selected != columns:
         yield "support_", f"it has {selected}, and the last step {columns}"
     yield "the number of steps", _judge_stop(call, path, columns)
+
+
+def _has_no_scores(value):
+    """Return whether a selector refused to choose. scikit-learn takes the first NaN instead."""
+    return isinstance(value, ValueError) and "has a score on every fold" in str(value)
+
+
+def _reaches_a_step_without_scores(call):
+    n_columns = call.case.X.shape[1]
+    drops = call.options["direction"] == "backward"
+    columns = set(range(n_columns)) if drops else set()
+    for _ in range(subset_oracle.count_sequential_steps(n_columns, call.options)):
+        candidates = _Candidates(call.case, columns, drops)
+        means = candidates.means(RESCUE)
+        if np.isnan(means).all():
+            return True
+        columns ^= {candidates.features[subset_oracle.first_highest(means)]}
+    return False
 
 
 def _all_subsets(case):
@@ -318,6 +339,9 @@ def _check_elimination(call, answer):
 def _compare_eliminations(case, ours, outcome):
     theirs = outcome.value
     if isinstance(ours, Exception) and isinstance(theirs, Exception):
+        yield "the call", BOTH_FAIL
+        return
+    if _has_no_scores(ours) and np.isnan(theirs.cv_results_["mean_test_score"]).all():
         yield "the call", BOTH_FAIL
         return
     if isinstance(ours, Exception) or isinstance(theirs, Exception):
