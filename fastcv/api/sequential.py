@@ -40,7 +40,8 @@ class SequentialFeatureSelector(FastSelector, feature_selection.SequentialFeatur
     estimator : estimator or pipeline
         The model that scores a subset. It is never changed: copies are fitted.
     n_features_to_select : "auto", int or float, default "auto"
-        A number of features, or a share of them. `"auto"` is half, unless `tol` is given.
+        A number of features, or a share of them. `"auto"` adds or drops half of them, rounded
+        down, unless `tol` is given.
     tol : float, optional
         Under `"auto"`, stop before a step that gains less than this. Going backward, it may be
         negative. As in scikit-learn, the first step is always taken, and at least one
@@ -224,11 +225,9 @@ class SequentialFeatureSelector(FastSelector, feature_selection.SequentialFeatur
     def _count_steps(self, n_features: int) -> int:
         """Return the most steps to take. Raises `ValueError` if X has too few features."""
         wanted = self.n_features_to_select
-        if wanted == "auto" and self.tol is not None:
-            return n_features - 1
         if wanted == "auto":
-            n_selected = n_features // 2
-        elif isinstance(wanted, Integral):
+            return n_features // 2 if self.tol is None else n_features - 1
+        if isinstance(wanted, Integral):
             n_selected = int(wanted)
             if n_selected >= n_features:
                 raise ValueError(

@@ -153,8 +153,7 @@ class Kernel:
 
     def _compile(self) -> Any:
         """Compile the signature, or load it from a cache."""
-        if jit_is_off():
-            raise Declined(_NO_COMPILER)
+        check_compiler()
         signature = self.signature()
         # Numba names its cache files after the function.
         self.function.__qualname__ = f"{self.name}{self._variant}_{source_digest()}"
@@ -206,6 +205,12 @@ class SharedSubroutine(Kernel):
 def jit_is_off() -> bool:
     """Return whether the user has switched Numba's compiler off."""
     return bool(getattr(numba.config, "DISABLE_JIT", False))
+
+
+def check_compiler() -> None:
+    """Raise `Declined` if the compiler is off, so that the work is refitted."""
+    if jit_is_off():
+        raise Declined(_NO_COMPILER)
 
 
 def require_compiler(user: str) -> None:

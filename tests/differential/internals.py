@@ -71,6 +71,11 @@ def shared_engines():
         yield seen
 
 
+def with_each_folds_rankings():
+    """A block in which `RFECV` reports them, even where scikit-learn's is too old to."""
+    return mock.patch("fastcv.api.rfecv.ELIMINATION_REPORTS_RANKINGS", True)
+
+
 def responses_by_fold(result):
     """For each fold of a `CVResult` that did not fail, its held-out outputs by method."""
     details = result._details

@@ -47,6 +47,7 @@ def run(call):
     with (
         config_context(enable_metadata_routing=call.uses_routing),
         internals.shared_engines() as engines,
+        internals.with_each_folds_rankings(),
         warnings.catch_warnings(record=True, action="always") as caught,
         watching(y=case.data.y, options=call.options, **given) as changes,
     ):

@@ -1,6 +1,7 @@
 """`RFECV` has the attributes of scikit-learn's with converged fits."""
 
 import pickle
+import time
 import warnings
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import config_context, feature_selection
 from sklearn import model_selection as ms
+from sklearn.cross_decomposition import PLSRegression
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
@@ -24,13 +26,14 @@ from sklearn.linear_model import (
 )
 from sklearn.metrics import get_scorer, recall_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler, scale
+from sklearn.preprocessing import Binarizer, StandardScaler, scale
 from sklearn.svm import SVC, SVR, LinearSVC
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastcv
 from fastcv import RFECV
 from fastcv.routes import RouteName, planning
+from fastcv.runner.subsets.elimination import FoldRefits
 from tests import naive
 from tests.subsets import problems
 from tests.subsets.problems import (
@@ -212,3 +215,30 @@ def test_score_keeps_the_positive_class_of_fit_through_a_pickle(work):
     predicted = selector.predict(X[mostly_rare])
     expected = recall_score(y[mostly_rare], predicted, pos_label="rare")
     assert pickle.loads(pickle.dumps(selector)).score(X[mostly_rare], y[mostly_rare]) == expected
+
+
+def test_a_refit_scores_in_float64_behind_a_step_that_needs_float32():
+    model = make_pipeline(Binarizer(threshold=0.9), PLSRegression(1))
+    narrow = X.astype(np.float32)
+    ours = RFECV(model, importance_getter="named_steps.plsregression.coef_").fit(narrow, NUMBERS)
+    binary = Binarizer(threshold=0.9).fit_transform(narrow).astype(float)
+    theirs = ms.cross_val_score(PLSRegression(1), binary, NUMBERS).mean()
+    assert ours.cv_results_["mean_test_score"][-1] == pytest.approx(theirs, abs=1e-12)
+
+
+def test_refits_on_the_solvers_threads_take_turns(work, monkeypatch):
+    running = []
+    most_at_once = []
+    refit = FoldRefits.refit
+
+    def slow_refit(*args, **kwargs):
+        running.append(None)
+        time.sleep(0.01)
+        most_at_once.append(len(running))
+        running.pop()
+        return refit(*args, **kwargs)
+
+    monkeypatch.setattr(FoldRefits, "refit", slow_refit)
+    selector = RFECV(Ridge(), n_jobs=2).fit(np.c_[X, X], NUMBERS)
+    assert selector.engine_ == "ridge"
+    assert set(most_at_once) == {1}

@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeRegressor
 import fastcv
 from fastcv import score_subsets
 from fastcv.routes import RouteName, planning
-from tests.cases import scaled
+from tests.cases import run_python, scaled
 from tests.subsets.problems import FOLDS, N_ROWS, SQUARED, TARGETS, WEIGHTS, X, scores_by_refits
 
 NUMBERS = TARGETS["numbers"]
@@ -235,3 +235,15 @@ def test_a_small_job_in_a_fresh_process_is_refitted_and_a_large_one_is_not():
     wide = np.random.default_rng(0).standard_normal((N_ROWS, 300))
     large = fastcv.SequentialFeatureSelector(Ridge(), n_features_to_select=2).fit(wide, NUMBERS)
     assert (large.engine_, large.reason_) == ("ridge", None)
+
+
+def test_without_a_compiler_every_name_refits():
+    code = (
+        "import os; os.environ['NUMBA_DISABLE_JIT'] = '1'; import fastcv\n"
+        "from fastcv.routes import KernelState, planning\n"
+        "from tests.subsets.problems import Ridge, TARGETS, X\n"
+        "with planning(kernels=KernelState.LOADED):\n"
+        "    for selector in (fastcv.SequentialFeatureSelector, fastcv.RFECV):\n"
+        "        print(selector(Ridge()).fit(X, TARGETS['numbers']).engine_)"
+    )
+    assert run_python(code).split() == ["refit", "refit"]

@@ -7,13 +7,14 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn import feature_selection
+from sklearn import config_context, feature_selection
 from sklearn import model_selection as ms
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import FitFailedWarning
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.metrics import get_scorer
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
@@ -296,3 +297,30 @@ def test_fits_that_fail_on_one_fold_of_every_candidate_are_reported_before_the_e
     selector = SequentialFeatureSelector(LogisticRegression(), cv=folds)
     with pytest.warns(FitFailedWarning, match="class"), pytest.raises(ValueError, match="No sub"):
         selector.fit(X, LABELS)
+
+
+@pytest.mark.parametrize(("direction", "n_selected"), [("forward", 2), ("backward", 3)])
+def test_auto_takes_half_as_many_steps_as_an_odd_number_of_columns(direction, n_selected):
+    ours = selected(Ridge(), X[:, :5], NUMBERS, direction=direction)
+    assert ours == selected_by_refits(Ridge(), X[:, :5], NUMBERS, direction=direction)
+    assert len(ours) == n_selected
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_row_of_no_weight_leaves_ties_to_scikit_learn(seed, work):
+    rng = np.random.default_rng(seed)
+    table = rng.normal(size=(60, 3))
+    table[:, 2] = 3 * table[:, 0]
+    y = table[:, 0] + rng.normal(size=60)
+    weights = np.r_[0.0, np.ones(59)]
+    with config_context(enable_metadata_routing=True):
+        model = LinearRegression().set_fit_request(sample_weight=True)
+        scorer = get_scorer("r2").set_score_request(sample_weight=False)
+        ours, theirs = (
+            package.SequentialFeatureSelector(model, n_features_to_select=1, scoring=scorer)
+            .fit(table, y, sample_weight=weights)
+            .support_
+            for package in (fastcv, feature_selection)
+        )
+    np.testing.assert_array_equal(ours, theirs)
+    assert work["tie_breaks"] == 1

@@ -6,6 +6,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,7 +17,9 @@ from scipy import sparse
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.routes import Cost, Route, RouteName
-from fastcv.runner.execute.jobs import warn_if_slow
+from fastcv.runner.execute.group_run import size_for_sparse_refits
+from fastcv.runner.execute.jobs import fit_of, warn_if_slow
+from fastcv.runner.execute.refit import Fit, fit_converged
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Plan, make_plan
 from fastcv.runner.plan.request import OnColumns, Request, take_columns
@@ -97,12 +100,24 @@ class ApartRoute:
 
     def refitted(self, lists: Segments, measure: Measure) -> FloatArray:
         """Return the scores of scikit-learn's converged fits, wherever those are well defined."""
-        planner = replace(self._request.options.planner, forced=[RouteName.REFITS])
-        request = self._request.with_options(engine="auto", planner=planner)
         failures_so_far = self.failures.copy()
-        scores = [self._run(request, Segments.of([columns]), measure) for columns in lists]
+        scores = [self._refitted(columns, measure) for columns in lists]
         self.failures = failures_so_far  # these subsets have been scored before
-        return np.vstack([subset_scores.test[SINGLE] for subset_scores in scores])
+        return np.vstack(scores)
+
+    def _refitted(self, columns: IntArray, measure: Measure) -> FloatArray:
+        """Return one subset's scores by converged fits, or else as `scores` would give them."""
+        request = self._request
+        if all(model.has_optimum for model in self._plan.models):
+            needs = Needs(measures={SINGLE: measure})
+            X = self._columns(columns)
+            scores = np.empty(len(request.folds))
+            with suppress(Exception):  # the run below reports what went wrong
+                for fold in range(len(scores)):
+                    fit = replace(refit_of(self._plan, fold, len(columns)), X=X, y=request.y)
+                    scores[fold] = fit_converged(needs, fit).scores[SINGLE]
+                return scores
+        return self._run(request, Segments.of([columns]), measure).test[SINGLE]
 
     def _columns(self, columns: IntArray) -> Any:
         """Return these columns of X."""
@@ -144,6 +159,20 @@ class ApartRoute:
                     raise
             self.failures += failures
         return scores
+
+
+def refit_of(plan: Plan, fold: int, n_columns: int, reason: str = "") -> Fit:
+    """Return what a refit of one fold starts from. It converges if the model has an engine.
+
+    The solver is one that suits so many columns.
+    """
+    fit = fit_of(plan, 0, fold, to_convergence=bool(plan.groups), reason=reason)
+    if not plan.groups:
+        return fit
+    group = plan.groups[0]
+    n_coefficients = n_columns * max(1, group.target.n_classes - 1)
+    recipe = group.recipe.of_size(size_for_sparse_refits(plan.request.X, n_coefficients))
+    return replace(fit, choice=replace(fit.choice, converged=recipe.converged))
 
 
 def _which_subset(columns: IntArray) -> str:

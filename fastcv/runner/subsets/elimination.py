@@ -8,8 +8,10 @@ are to go.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from sklearn.base import BaseEstimator, clone
 from fastcv.arrays import BoolArray, FloatArray, IntArray, indices
 from fastcv.compat.versions import ELIMINATION_SORTS_STABLY
 from fastcv.models.subset_contract import SubsetFit, SubsetSolver, SubsetValues
+from fastcv.preprocessing.precision import remove_widening
 from fastcv.runner.execute.refit import Fit, Refitted, fit_fold
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.request import take_columns
@@ -72,6 +75,7 @@ class Elimination:
         solver: SubsetSolver | None = None,
         is_for_solver: BoolArray | None = None,
         on_step: Callable[[], None] | None = None,
+        turn_to_refit: Lock | None = None,
     ) -> FoldPath:
         """Take the steps on the fold of `fit`, and those that `is_for_solver` by the solver."""
         rows = FoldRefits(self, fit, X, y)
@@ -91,7 +95,8 @@ class Elimination:
                 importances = _clear_importances(solved, n_dropped, rows, columns)
             if importances is None and (n_dropped or self.needs.measures):
                 converges = self.has_optimum or solved is not None
-                refit, estimator = rows.refit(columns, converges=converges)
+                with turn_to_refit or nullcontext():
+                    refit, estimator = rows.refit(columns, converges=converges)
                 path.refits[step] = refit
                 if n_dropped:
                     importances = _importances_of(estimator, self.importance_getter)
@@ -109,7 +114,7 @@ class FoldRefits:
     """Has scikit-learn fit any columns of one fold."""
 
     def __init__(self, elimination: Elimination, fit: Fit, X: Any, y: Any) -> None:
-        self._needs = replace(elimination.needs, estimators=True)
+        self._needs = elimination.needs
         self._fit = replace(fit, y=y)
         self._X = X
         self._parts: list[Any] = []
@@ -128,7 +133,8 @@ class FoldRefits:
         choice = fit.choice if converges else replace(fit.choice, converged=None)
         fit = replace(fit, estimator=clone(fit.estimator), choice=choice, parts=self.parts(columns))
         result = fit_fold(self._needs, "raise", fit)
-        return replace(result, estimator=None), result.estimator
+        remove_widening(fit.estimator)
+        return result, fit.estimator
 
 
 def _solve(

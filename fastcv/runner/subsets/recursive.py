@@ -7,6 +7,7 @@ side. A step has the same number of columns in every fold, and the folds' scores
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -25,8 +26,6 @@ from fastcv.errors import Declined, warn
 from fastcv.models.subset_contract import SubsetSolver, SubsetValues
 from fastcv.preprocessing.pipelines import steps_of
 from fastcv.routes import Cost, Route, RouteName
-from fastcv.runner.execute.group_run import size_for_sparse_refits
-from fastcv.runner.execute.jobs import fit_of
 from fastcv.runner.execute.parallel import in_parallel
 from fastcv.runner.execute.refit import Fit
 from fastcv.runner.plan.needs import Needs
@@ -35,6 +34,7 @@ from fastcv.runner.plan.request import Request, take_columns
 from fastcv.runner.plan.scorers import SINGLE
 from fastcv.runner.score.final import fit_final, on_all_rows
 from fastcv.runner.score.responses import RunResponses, response_of
+from fastcv.runner.subsets.apart import refit_of
 from fastcv.runner.subsets.doubts import find_doubts
 from fastcv.runner.subsets.elimination import Elimination, FoldPath, FoldRefits
 from fastcv.runner.subsets.lines import responses_of, runs_of, score_lines, scorer_for
@@ -215,19 +215,16 @@ class _Paths:
 
     def _fit_of(self, fold: int) -> Fit:
         """Return what a refit of this fold starts from."""
-        plan = self._plan
-        fit = fit_of(plan, 0, fold, to_convergence=bool(plan.groups), reason=self.reason or "")
-        if not plan.groups:
-            return fit
-        group = plan.groups[0]
-        n_coefficients = int(self._elimination.sizes[0]) * max(1, group.target.n_classes - 1)
-        recipe = group.recipe.of_size(size_for_sparse_refits(self._request.X, n_coefficients))
-        return replace(fit, choice=replace(fit.choice, converged=recipe.converged))
+        return refit_of(self._plan, fold, int(self._elimination.sizes[0]), self.reason or "")
 
     def _run_by_solver(self) -> list[FoldPath]:
-        """Run the paths on the solver's threads."""
+        """Run the paths on the solver's threads.
+
+        Their refits take turns, because scikit-learn changes the warning filters of all threads.
+        """
         request = self._request
         config = get_config()
+        turn_to_refit = threading.Lock()
 
         def run_path(fold: int) -> FoldPath:
             with config_context(**config):  # scikit-learn keeps it for each thread
@@ -238,6 +235,7 @@ class _Paths:
                     self.solver,
                     self._is_for_solver,
                     on_step=partial(self._advance, cancellable=True),
+                    turn_to_refit=turn_to_refit,
                 )
 
         return list(self._shared.workers.map(run_path, range(len(request.folds))))

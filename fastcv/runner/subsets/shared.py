@@ -126,7 +126,10 @@ class SharedRoute:
     def start(self) -> SubsetSolver | None:
         """Return the solver, or None if the data turns out to be an `obstacle`."""
         if self._solver is None and self.obstacle is None:
+            from fastcv.kernels.compiler import check_compiler  # it loads Numba
+
             try:
+                check_compiler()
                 solver = self.model.subset_solver(self._task())
                 self._plan.needs.check_offered(solver.link.__contains__)
             except Declined as reason:
