@@ -1,6 +1,7 @@
 """Column subsets, and the two selectors."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from sklearn.preprocessing import StandardScaler, scale
 from sklearn.svm import SVC, LinearSVC
 
 import fastcv
-from benchmarks import datasets, peers
+from benchmarks import datasets, peers, report
 from tests import naive
 
 # Where scikit-learn's selector would run for hours, so many of each step's best are refitted.
@@ -102,7 +103,8 @@ def race_long_selection(race, work, model, X, y, n_selected, direction, **option
     def error(ours):
         for candidates, chosen in zip(steps, path, strict=True):
             means = fastcv.score_subsets(model, X, y, candidates, **options).mean(axis=1)
-            rivals = [candidates[number] for number in np.sort(np.argsort(means)[-RIVALS:])]
+            is_rival = means >= np.sort(means)[-RIVALS] - 1e-9  # colon has copies of columns
+            rivals = [candidates[number] for number in np.flatnonzero(is_rival)]
             assert rivals[refitted(model, X, y, rivals, **options).mean(axis=1).argmax()] == chosen
         return gap_of_history(ours, model, X, y, **options)
 
@@ -199,22 +201,21 @@ def test_spectral_intervals(race):
 
 @pytest.mark.parametrize("name", ["SequentialFeatureSelector", "RFECV"])
 @pytest.mark.parametrize("n_jobs", [1, -1])
-def test_forest(race, load, name, n_jobs):
+def test_forest(record, load, name, n_jobs):
+    """The two calls take turns, because the machine drifts by more than they differ."""
     X, y = load("wine")
     forest = RandomForestClassifier(30, random_state=0)
     options = {"n_jobs": n_jobs} | ({} if name == "RFECV" else {"n_features_to_select": 2})
+    ours = getattr(fastcv, name)(forest, **options)
     theirs = getattr(feature_selection, name)(forest, **options)
-
-    def error(ours):
-        np.testing.assert_array_equal(ours.support_, theirs.support_)
-        return 0
-
-    race(
-        f"`{name}`, a forest, wine, `n_jobs={n_jobs}`",
-        lambda: getattr(fastcv, name)(forest, **options).fit(X, y),
-        lambda: peers.Peer("the same call", peers.best_seconds(lambda: theirs.fit(X, y))),
-        error,
-    )
+    seconds = [
+        [peers.best_seconds(partial(selector.fit, X, y), 1) for selector in (ours, theirs)]
+        for _ in range(4)
+    ]
+    np.testing.assert_array_equal(ours.support_, theirs.support_)
+    our_seconds, their_seconds = np.min(seconds, axis=0)
+    *cells, _, _ = report.race_cells(our_seconds, peers.Peer("the same call", their_seconds), 0, 0)
+    record(f"`{name}`, a forest, wine, `n_jobs={n_jobs}`", *cells, "same choice", "")
 
 
 @pytest.mark.parametrize("n_subsets", [10_000, 100_000, 1_000_000])

@@ -82,18 +82,20 @@ def eliminate(
         final_plan = replace(plan, request=on_all_rows(request, indices(1)), needs=Needs())
         final_steps = replace(elimination, sizes=sizes[: best_step + 1], needs=Needs())
         (final_path,) = _Paths(final_plan, final_steps, exits, progress, like=run).paths
+        # Here BLAS is still on one thread if a solver has run, which is quicker for one small fit.
+        selected = replace(request, X=take_columns(request.X, final_path.columns_at(best_step)))
+        estimator = fit_final(replace(plan, request=selected), 0, was_converged=bool(plan.groups))
     if not has_optimum and run.has_refits_as_given:
         warn(
             "With no penalty, some subsets have no optimum that fastcv can vouch for, as when "
             "classes are separable or columns collinear. They are refitted with the estimator as "
             "given, so their results depend on where its solver stops. A penalty cures this."
         )
-    selected = replace(request, X=take_columns(request.X, final_path.columns_at(best_step)))
     return Eliminated(
         scores=np.ascontiguousarray(scores.T),
         paths=run.paths,
         ranking=final_path.rankings_at(np.array([best_step]))[0],
-        estimator=fit_final(replace(plan, request=selected), 0, was_converged=bool(plan.groups)),
+        estimator=estimator,
         engine="refit" if run.solver is None else plan.models[0].engine,
         reason=run.reason,
     )
