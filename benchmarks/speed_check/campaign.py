@@ -21,6 +21,7 @@ _SLOW_RATIO = 1.5
 _MOST_SLOW_SHARE = 0.03
 _WORST_RATIO = 2.5
 _MEDIAN_GAIN = 3
+_TITLES = {"speed_check": "Cross-validations and searches", "subset_speed_check": "Column subsets"}
 
 
 def load_everything():
@@ -103,6 +104,14 @@ def summarise(outcomes):
     return rows, is_fast and not (has_cliffs or n_too_full or n_failed)
 
 
+def draw_jobs(seed, only_subsets):
+    """Yield each of a seed's jobs, with the name of the table that it counts in."""
+    if not only_subsets:
+        yield "speed_check", make_job(seed)
+    if only_subsets or draws_subsets(seed):
+        yield "subset_speed_check", make_subset_job(seed)
+
+
 def main():
     parser = argparse.ArgumentParser("scripts/speed-check", description=__doc__)
     parser.add_argument("jobs", type=int, nargs="?", default=300)
@@ -122,18 +131,20 @@ def main():
     given = parser.parse_args()
     if given.jobs < 1 or given.first_seed < 0:
         parser.error("there must be at least one job, and seeds start at 0")
-    if given.subsets and given.write_docs:
-        parser.error("the published table is of all kinds of jobs, so leave out --subsets")
     load_everything()
-    outcomes = []
+    tables = {"speed_check": [], "subset_speed_check": []}
     for seed in range(given.first_seed, given.first_seed + given.jobs):
-        job = make_subset_job(seed) if given.subsets or draws_subsets(seed) else make_job(seed)
-        outcomes.append(measure(seed, job, given.force))
-        print(describe(outcomes[-1]), flush=True)
-    rows, meets_targets = summarise(outcomes)
-    print(*(f"{name}: {value}" for name, value in rows), sep="\n")
-    if given.write_docs:
-        report.update_docs([("speed_check", row) for row in rows])
+        for table, job in draw_jobs(seed, only_subsets=given.subsets):
+            tables[table].append(measure(seed, job, given.force))
+            print(describe(tables[table][-1]), flush=True)
+    for table, outcomes in tables.items():
+        if not outcomes:
+            continue
+        rows, _ = summarise(outcomes)
+        print(_TITLES[table], *(f"    {name}: {value}" for name, value in rows), sep="\n")
+        if given.write_docs:
+            report.update_docs([(table, row) for row in rows])
+    _, meets_targets = summarise([*tables["speed_check"], *tables["subset_speed_check"]])
     return not meets_targets
 
 

@@ -16,7 +16,7 @@ from tests.differential.dice import Dice
 
 NAMES = ("score_subsets", "SequentialFeatureSelector", "RFECV")
 
-# These jobs have dice of their own, so the seeds that don't draw one keep their jobs.
+# These jobs have dice of their own, so they are independent of the seed's other job.
 _STREAM = 1
 _SHARE = 0.12
 _TREES = [
@@ -96,7 +96,7 @@ class SubsetJob:
 
 
 def draws_subsets(seed):
-    """Return whether this seed's job is one on subsets, where all kinds are drawn."""
+    """Return whether this seed has a job on subsets beside its other one."""
     return Dice((seed, _STREAM, 0)).chance(_SHARE)
 
 
