@@ -80,8 +80,7 @@ class SequentialFeatureSelector(FastSelector, feature_selection.SequentialFeatur
     Raises
     ------
     ValueError
-        From `fit`, if a parameter is invalid, every fit of one subset fails, or no candidate of a
-        step has a score.
+        From `fit`, if a parameter is invalid, or no candidate of a step has a score.
     NoFastPathError
         From `fit`, if `engine="fast"` and the estimator has no fast engine.
 
@@ -142,8 +141,7 @@ class SequentialFeatureSelector(FastSelector, feature_selection.SequentialFeatur
         Raises
         ------
         ValueError
-            If a parameter is invalid, every fit of one subset fails, or no candidate of a step has
-            a score.
+            If a parameter is invalid, or no candidate of a step has a score.
         NoFastPathError
             If `engine="fast"` and the estimator has no fast engine, or if X is a Dask array.
 
@@ -174,7 +172,8 @@ class SequentialFeatureSelector(FastSelector, feature_selection.SequentialFeatur
         n_steps = self._count_steps(n_features)
 
         request = self._request(X, y, self.scoring, params)
-        with subset_scorer(request, count_candidates(n_features, n_steps)) as scorer:
+        n_subsets = count_candidates(n_features, n_steps)
+        with subset_scorer(request, n_subsets, skips_failures=self.engine != "refit") as scorer:
             search = SequentialSearch(
                 scorer, n_features, is_forward=is_forward, is_floating=bool(self.floating)
             )

@@ -79,3 +79,9 @@ def test_groups_reach_the_selectors_own_folds(work):
         )
         expected = theirs.fit(X[train], NUMBERS[train]).predict(X[test])
         np.testing.assert_allclose(ours[test], expected)
+
+
+def test_evaluate_warns_of_a_selector_whose_folds_ignore_the_groups():
+    pipeline = make_pipeline(fastcv.SequentialFeatureSelector(Ridge()), Ridge())
+    with pytest.warns(UserWarning, match="own folds ignore the groups"):
+        fastcv.evaluate(pipeline, X, NUMBERS, cv=2, groups=np.arange(N_ROWS) % 6)

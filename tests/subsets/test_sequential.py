@@ -1,6 +1,7 @@
 """`SequentialFeatureSelector` chooses as scikit-learn's does with converged fits."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -324,3 +325,20 @@ def test_a_row_of_no_weight_leaves_ties_to_scikit_learn(seed, work):
         )
     np.testing.assert_array_equal(ours, theirs)
     assert work["tie_breaks"] == 1
+
+
+@pytest.mark.parametrize("scoring", ["accuracy", "neg_log_loss", fastcv.pooled("roc_auc")])
+@pytest.mark.parametrize("route", [RouteName.SHARED_SUBSETS, RouteName.APART])
+def test_a_candidate_that_cannot_be_fitted_is_passed_over(scoring, route):
+    lda = make_pipeline(SimpleImputer(), LinearDiscriminantAnalysis())
+    options = {"n_features_to_select": 1, "scoring": scoring}
+    with_empty_column = np.c_[np.full(N_ROWS, np.nan), X]
+    with planning(forced=[route]), warnings.catch_warnings(record=True, action="always") as caught:
+        (column,) = selected(lda, with_empty_column, LABELS, **options)
+    assert FitFailedWarning in {warning.category for warning in caught}
+    assert [column - 1] == selected(lda, X, LABELS, **options)
+
+
+def test_a_model_that_fails_on_every_candidate_is_an_error():
+    with pytest.raises(ValueError, match="All the 30 fits failed"):
+        SequentialFeatureSelector(Ridge(alpha=-1)).fit(X, NUMBERS)

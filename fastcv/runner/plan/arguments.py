@@ -15,6 +15,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 
 from fastcv.compat.versions import routing_enabled
 from fastcv.devices import on_host
+from fastcv.errors import warn
 from fastcv.folds.folds import Folds
 from fastcv.folds.splitters import heeds_groups, make_folds
 from fastcv.folds.strings import splitter_for
@@ -93,6 +94,11 @@ def read_request(
         for prefix, selector in selectors_in(estimator):
             if heeds_groups(selector.cv):
                 params.setdefault(f"{prefix}groups", groups)
+            elif not is_drop_in:
+                warn(
+                    f"{type(selector).__name__}'s own folds ignore the groups, so it may choose "
+                    "features that only tell groups apart. Give it cv='5' or a group splitter."
+                )
 
     return Request(
         estimator=estimator,

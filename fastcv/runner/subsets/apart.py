@@ -56,8 +56,10 @@ class ApartRoute:
         The tracebacks of the fits that failed.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, skips_failures: bool) -> None:
+        """Unless it `skips_failures`, a subset on which every fit fails is an error."""
         self._plan = plan
+        self._skips_failures = skips_failures
         self._request = plan.request.with_options(progress=False)
         self._has_timed_refits = False
         self.engines: dict[str, None] = {}
@@ -130,10 +132,7 @@ class ApartRoute:
         return self._request.X.tocsc()
 
     def _run(self, request: Request, lists: Segments, measure: Measure) -> Scores:
-        """Score the subsets as the candidates of one request.
-
-        Raises `ValueError` if every fold of one fails, as `cross_val_score` does.
-        """
+        """Score the subsets as the candidates of one request."""
         measures = {SINGLE: measure}
         request = replace(request, measures=measures)
         if len(lists) == 1:  # its columns are taken once for all folds
@@ -151,7 +150,7 @@ class ApartRoute:
         for (candidate, _), traceback in scores.failures.items():
             by_subset.setdefault(candidate, Counter())[traceback] += 1
         for candidate, failures in by_subset.items():
-            if failures.total() == n_folds:
+            if failures.total() == n_folds and not self._skips_failures:
                 try:
                     report_failures(failures, n_folds, request.options.error_score)
                 except ValueError as error:

@@ -184,7 +184,7 @@ def _importances_of(estimator: BaseEstimator, getter: str | Callable[[BaseEstima
             "when `importance_getter=='auto'`, the underlying estimator "
             f"{type(estimator).__name__} should have `coef_` or `feature_importances_` attribute. "
             "For a pipeline, name its last step's, as in "
-            "importance_getter='named_steps.ridge.coef_'."
+            "importance_getter='named_steps.ridge.coef_'. SequentialFeatureSelector needs neither."
         )
     if sparse.issparse(importances):
         importances = importances.toarray()

@@ -81,16 +81,18 @@ class _Table:
 
 @contextmanager
 def subset_scorer(
-    request: Request, n_subsets: int, used: IntArray | None = None
+    request: Request, n_subsets: int, used: IntArray | None = None, *, skips_failures: bool = False
 ) -> Iterator[SubsetScorer]:
     """Provide a scorer for about `n_subsets` subsets, with its threads and its progress bar.
 
     The request has one measure. `used` lists the columns that subsets may have, if not all.
+    With `skips_failures`, a subset on which every fit fails scores NaN, and is not an error.
     """
     n_fits = n_subsets * len(request.folds)
     with show_progress(n_fits, request.options.progress) as progress, ExitStack() as exits:
         plan = make_plan(request, Needs(measures=request.measures))
-        scorer = SubsetScorer(plan, SharedRoute(plan, exits, used), progress, n_subsets)
+        shared = SharedRoute(plan, exits, used)
+        scorer = SubsetScorer(plan, shared, ApartRoute(plan, skips_failures), progress, n_subsets)
         yield scorer
     scorer.report_failures()
 
@@ -98,13 +100,15 @@ def subset_scorer(
 class SubsetScorer:
     """Scores subsets of a plan's columns by its one measure. Get it from `subset_scorer`."""
 
-    def __init__(self, plan: Plan, shared: SharedRoute, progress: Progress, n_subsets: int) -> None:
+    def __init__(
+        self, plan: Plan, shared: SharedRoute, apart: ApartRoute, progress: Progress, n_subsets: int
+    ) -> None:
         self._plan = plan
         self._request = plan.request
         self._measure = plan.needs.measures[SINGLE]
         self._shared = shared
         self._second_run: SharedRoute | None = None
-        self._apart = ApartRoute(plan)
+        self._apart = apart
         self._near_ties = NearTies(plan)
         self._progress = progress
         self._n_expected = n_subsets
