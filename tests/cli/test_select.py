@@ -285,8 +285,11 @@ def test_a_model_that_cannot_be_fitted_gives_its_own_error(mistake, model, cause
     assert "fits failed" not in message
 
 
-def test_a_subset_that_cannot_be_fitted_is_reported_without_a_traceback(cli, mistake):
+@pytest.mark.filterwarnings("default")
+def test_a_subset_that_cannot_be_fitted_is_passed_over_without_a_traceback(cli, capsys):
     write_signal().assign(b=0.0).to_csv("signal.csv", index=False)
-    message = mistake("select signal.csv --model lda --cv 2 --jobs 1")
-    assert "fits failed" in message
-    assert 'File "' not in message
+    assert main(["select", "signal.csv", "--model=lda", "--cv=2", "--features=1"]) == 0
+    printed = capsys.readouterr()
+    assert "Selected 1 feature: a" in printed.out
+    assert "fits failed" in printed.err
+    assert 'File "' not in printed.err
