@@ -183,17 +183,7 @@ class _FastSearch(Picklable):
         >>> search.get_metadata_routing().consumes("fit", ["groups"])
         {'groups'}
         """
-        translated = copy.copy(self)
-        metrics = named_metrics(self.scoring)
-        if metrics is None:
-            translated.scoring = metric_for_routing(self.scoring)
-        else:
-            translated.scoring = {
-                name: metric_for_routing(metric) for name, metric in metrics.items()
-            }
-        if isinstance(self.cv, str):
-            translated.cv = model_selection.GroupKFold()
-        return super(_FastSearch, translated).get_metadata_routing()  # type: ignore[misc]
+        return super(_FastSearch, for_routing(self)).get_metadata_routing()  # type: ignore[misc]
 
     @cached_property
     def cv_results_(self) -> dict[str, Any]:
@@ -298,7 +288,23 @@ class _FastSearch(Picklable):
         return state
 
 
-def metric_for_routing(metric: Any) -> Any:
+def for_routing(chooser: Any) -> Any:
+    """Return a copy of a search or a selector, with a `cv` and metrics that scikit-learn knows.
+
+    They ask for the same metadata as the original's.
+    """
+    translated = copy.copy(chooser)
+    metrics = named_metrics(chooser.scoring)
+    if metrics is None:
+        translated.scoring = _metric_for_routing(chooser.scoring)
+    else:
+        translated.scoring = {name: _metric_for_routing(metric) for name, metric in metrics.items()}
+    if isinstance(chooser.cv, str):
+        translated.cv = model_selection.GroupKFold()
+    return translated
+
+
+def _metric_for_routing(metric: Any) -> Any:
     """Return a metric that scikit-learn knows, and that asks for the same metadata as this one."""
     if isinstance(metric, PooledScoring):
         metric = metric.gain

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
-from sklearn import model_selection
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import process_routing
 
-from fastcv.api.search import metric_for_routing
+from fastcv.api.search import for_routing
 from fastcv.compat.private import validate
 from fastcv.compat.versions import routing_enabled
 from fastcv.pickles.format import Picklable
@@ -80,11 +78,7 @@ class FastSelector(Picklable):
         >>> RFECV(Ridge(), cv="5").get_metadata_routing().consumes("fit", ["groups"])
         {'groups'}
         """
-        translated = copy.copy(self)
-        translated.scoring = metric_for_routing(self.scoring)
-        if isinstance(self.cv, str):
-            translated.cv = model_selection.GroupKFold()
-        return super(FastSelector, translated).get_metadata_routing()  # type: ignore[misc]
+        return super(FastSelector, for_routing(self)).get_metadata_routing()  # type: ignore[misc]
 
     def __sklearn_tags__(self: Any) -> Tags:
         """Allow missing values if the estimator is a pipeline with an imputer."""

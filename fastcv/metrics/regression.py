@@ -71,7 +71,7 @@ FROM_ERRORS: dict[object, Callable[[HeldOut, FloatArray], FloatArray]] = {
     rmse: lambda _, errors: _mean_over_targets(np.sqrt(errors)),
     r2: _r2_from_errors,
 }
-"""Those metrics as functions of the truth and the mean squared errors, (folds, targets)."""
+"""The metrics that follow from the truth and the mean squared errors, (folds, targets)."""
 
 
 def deviance(power: float, held: HeldOut) -> FloatArray:

@@ -78,7 +78,7 @@ class Task(Generic[ModelType]):
     wants_only_labels: bool = False
     """If so, values need only be near enough to give the same labels."""
     wants_only_squared_errors: bool = False
-    """If so, a solver of column subsets may give each fold's sum of them in place of values."""
+    """If so, a solver of subsets may give each fold's sum of squared errors, and no predictions."""
     maps: FoldMaps | None = None
     """If given, a fold's rows are its own map of `rows`, and there is no scaler."""
     shared_optima: SharedOptima | None = None

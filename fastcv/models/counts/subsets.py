@@ -48,11 +48,12 @@ class CountingSubsets(SubsetSolver):
         if self._model.kind == "ComplementNB":
             self._counts = self._counts @ (1 - np.eye(task.n_classes))
         if self._model.kind != "BernoulliNB":
-            self._unsolve_negative_columns(has_steps=task.maps is not None)
+            self._mark_negative_columns(has_steps=task.maps is not None)
 
-    def _unsolve_negative_columns(self, has_steps: bool) -> None:
+    def _mark_negative_columns(self, has_steps: bool) -> None:
         """Make the sums NaN wherever a fold trains on a negative value, which `fit` refuses."""
         data = self._data
+        rounding = _ZERO if has_steps else 0.0
         least = data.scale * np.nanmin(data.values, axis=1) + data.shift
         filled = np.where(np.isnan(data.values).any(axis=1), data.scale * data.fill + data.shift, 0)
         may_be_negative = np.minimum(least, filled) < 0
@@ -60,7 +61,7 @@ class CountingSubsets(SubsetSolver):
             columns = np.flatnonzero(may_be_negative[min(fold, len(may_be_negative) - 1)])
             if len(columns):
                 (Z,) = subset_rows(data, fold, columns, len(columns), self._folds.train(fold))
-                is_negative = Z.min(axis=0) < -_ZERO * has_steps * Z.max(axis=0)
+                is_negative = Z.min(axis=0) < -rounding * Z.max(axis=0)
                 self._counts[fold, columns[is_negative]] = np.nan
 
     def solve(self, subsets: Subsets, folds: IntArray) -> SubsetValues:

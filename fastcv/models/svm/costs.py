@@ -15,6 +15,7 @@ import numpy as np
 
 from fastcv.blocks.memory import memory_limit
 from fastcv.models.contract import Workload
+from fastcv.models.subsets.costs import NOT_SHARED
 from fastcv.routes import Cost
 
 MATRIX_COPIES = 3
@@ -244,7 +245,7 @@ def _entry_seconds(workload: Workload) -> float:
 def subset_cost(workload: Workload) -> Cost:
     """Estimate one subset of the columns, which has a whole kernel matrix in each fold."""
     if workload.n_rows > _WHOLE_MATRIX_ROWS:
-        return Cost(math.inf)
+        return NOT_SHARED
     n_entries = workload.n_rows**2
     solving = _CLASSIFIER_SECONDS if workload.n_classes else _REGRESSION_SECONDS
     per_entry = _ENTRY_SECONDS + _COLUMN_SECONDS * workload.n_columns + _WARM_SHARE * solving

@@ -79,12 +79,13 @@ class SupportVectorSubsets(SubsetSolver):
             self.n_outputs = self._outputs.width
 
     def solve(self, subsets: Subsets, folds: IntArray) -> SubsetValues:
+        lists = subsets.listed()
         by_fold = []
         for fold in folds.tolist():
             rows = self._rows_of(fold)
             start = None
             decisions = []
-            for columns in subsets.listed():
+            for columns in lists:
                 fit = self._fit(columns, rows, start)
                 if subsets.is_step and np.isfinite(fit.values).all():
                     start = fit.relative_x

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,8 +115,9 @@ class ApartRoute:
             X = self._columns(columns)
             scores = np.empty(len(request.folds))
             with suppress(Exception):  # the run below reports what went wrong
+                fit_of_fold = fits_by_fold(self._plan, len(columns))
                 for fold in range(len(scores)):
-                    fit = replace(refit_of(self._plan, fold, len(columns)), X=X, y=request.y)
+                    fit = replace(fit_of_fold(fold), X=X, y=request.y)
                     scores[fold] = fit_converged(needs, fit).scores[SINGLE]
                 return scores
         return self._run(request, Segments.of([columns]), measure).test[SINGLE]
@@ -160,18 +161,22 @@ class ApartRoute:
         return scores
 
 
-def refit_of(plan: Plan, fold: int, n_columns: int, reason: str = "") -> Fit:
-    """Return what a refit of one fold starts from. It converges if the model has an engine.
+def fits_by_fold(plan: Plan, n_columns: int, reason: str = "") -> Callable[[int], Fit]:
+    """Return a function that gives each fold's `Fit`, which converges if the model has an engine.
 
-    The solver is one that suits so many columns.
+    Its solver is one that suits so many columns. Choosing that reads all of X, so it is done once.
     """
-    fit = fit_of(plan, 0, fold, to_convergence=bool(plan.groups), reason=reason)
     if not plan.groups:
-        return fit
+        return partial(fit_of, plan, 0, to_convergence=False, reason=reason)
     group = plan.groups[0]
     n_coefficients = n_columns * max(1, group.target.n_classes - 1)
     recipe = group.recipe.of_size(size_for_sparse_refits(plan.request.X, n_coefficients))
-    return replace(fit, choice=replace(fit.choice, converged=recipe.converged))
+
+    def converged_fit(fold: int) -> Fit:
+        fit = fit_of(plan, 0, fold, to_convergence=True, reason=reason)
+        return replace(fit, choice=replace(fit.choice, converged=recipe.converged))
+
+    return converged_fit
 
 
 def _which_subset(columns: IntArray) -> str:

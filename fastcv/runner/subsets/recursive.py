@@ -27,14 +27,13 @@ from fastcv.models.subset_contract import SubsetSolver, SubsetValues
 from fastcv.preprocessing.pipelines import steps_of
 from fastcv.routes import Cost, Route, RouteName
 from fastcv.runner.execute.parallel import in_parallel
-from fastcv.runner.execute.refit import Fit
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Plan, check_refits_allowed, make_plan
 from fastcv.runner.plan.request import Request, take_columns
 from fastcv.runner.plan.scorers import SINGLE
 from fastcv.runner.score.final import fit_final, on_all_rows
 from fastcv.runner.score.responses import RunResponses, response_of
-from fastcv.runner.subsets.apart import refit_of
+from fastcv.runner.subsets.apart import fits_by_fold
 from fastcv.runner.subsets.doubts import find_doubts
 from fastcv.runner.subsets.elimination import Elimination, FoldPath, FoldRefits
 from fastcv.runner.subsets.lines import responses_of, runs_of, score_lines, scorer_for
@@ -138,6 +137,7 @@ class _Paths:
             self._start_solver()
         if self.solver is None and like is None:
             check_refits_allowed(self._request, str(self.reason))
+        self._fit_of = fits_by_fold(plan, int(elimination.sizes[0]), self.reason or "")
         self.paths = self._run_by_refits() if self.solver is None else self._run_by_solver()
 
     def _plan_steps(self) -> BoolArray:
@@ -214,10 +214,6 @@ class _Paths:
             sizes = self._elimination.sizes
             solver.prepare(int(sizes.mean()), len(sizes), is_step=False)
             self.solver = solver
-
-    def _fit_of(self, fold: int) -> Fit:
-        """Return what a refit of this fold starts from."""
-        return refit_of(self._plan, fold, int(self._elimination.sizes[0]), self.reason or "")
 
     def _run_by_solver(self) -> list[FoldPath]:
         """Run the paths on the solver's threads.

@@ -19,7 +19,7 @@ from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, indices
 from fastcv.blocks.progress import Progress, show_progress
 from fastcv.errors import Declined
 from fastcv.models.subset_contract import Subsets, SubsetSolver, SubsetValues
-from fastcv.routes import RouteName
+from fastcv.routes import Route, RouteName
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Plan, make_plan
 from fastcv.runner.plan.request import OnColumns, Request
@@ -206,7 +206,7 @@ class SubsetScorer:
         if route.obstacle:
             self._why_apart = route.obstacle
             return None
-        rival = replace(route, name=RouteName.APART, cost=LEAST_COST, obstacle=None)
+        rival = Route(RouteName.APART, LEAST_COST)
         if planner.choose([route, rival])[0] is not route:  # a better estimate takes time itself
             (example,) = subsets.select(np.array([len(subsets) // 2])).listed()
             rival = self._apart.route(np.resize(example, subsets.mean_size), n_left)

@@ -24,12 +24,14 @@ def hinge_subsets(task: Task[SquaredHinge]) -> NewtonSubsets:
     model = task.models[0]
     columns = SharedColumns(task, centred=False)  # the intercept is penalised
     fittable = columns.sound_folds
-    if task.n_classes > 2:  # no one part's sign decides a label
+    is_multiclass = task.n_classes > 2
+    positives = range(task.n_classes) if is_multiclass else [1]
+    if is_multiclass:  # a label then depends on every class's value, and not on the sign of one
         task = replace(task, wants_only_labels=False)
     parts = []
-    for positive in range(task.n_classes) if task.n_classes > 2 else [1]:
+    for positive in positives:
         # With more than two classes, liblinear applies only the positive class's weight.
-        only = positive if task.n_classes > 2 else None
+        only = positive if is_multiclass else None
         weights = FoldWeights(task, model.class_weight, BALANCED_COUNTS_WEIGHTS, only)
         objective = newton_objective(
             task,
