@@ -24,6 +24,8 @@ from tests import naive
 
 # Where scikit-learn's selector would run for hours, so many of each step's best are refitted.
 RIVALS = 3
+# Scores this close to one of those are refitted too, since colon has copies of columns.
+TIE = 1e-9
 CLASSIFIERS = {
     "logistic": LogisticRegression(),
     "LDA": LinearDiscriminantAnalysis(),
@@ -103,7 +105,7 @@ def race_long_selection(race, work, model, X, y, n_selected, direction, **option
     def error(ours):
         for candidates, chosen in zip(steps, path, strict=True):
             means = fastcv.score_subsets(model, X, y, candidates, **options).mean(axis=1)
-            is_rival = means >= np.sort(means)[-RIVALS] - 1e-9  # colon has copies of columns
+            is_rival = means >= np.sort(means)[-RIVALS] - TIE
             rivals = [candidates[number] for number in np.flatnonzero(is_rival)]
             assert rivals[refitted(model, X, y, rivals, **options).mean(axis=1).argmax()] == chosen
         return gap_of_history(ours, model, X, y, **options)
@@ -214,8 +216,9 @@ def test_forest(record, load, name, n_jobs):
     ]
     np.testing.assert_array_equal(ours.support_, theirs.support_)
     our_seconds, their_seconds = np.min(seconds, axis=0)
-    *cells, _, _ = report.race_cells(our_seconds, peers.Peer("the same call", their_seconds), 0, 0)
-    record(f"`{name}`, a forest, wine, `n_jobs={n_jobs}`", *cells, "same choice", "")
+    peer = peers.Peer("the same call", their_seconds)
+    *times, _error, _memory = report.race_cells(our_seconds, peer, 0, 0)
+    record(f"`{name}`, a forest, wine, `n_jobs={n_jobs}`", *times, "same choice", "")
 
 
 @pytest.mark.parametrize("n_subsets", [10_000, 100_000, 1_000_000])

@@ -132,11 +132,12 @@ def main():
     if given.jobs < 1 or given.first_seed < 0:
         parser.error("there must be at least one job, and seeds start at 0")
     load_everything()
-    tables = {"speed_check": [], "subset_speed_check": []}
+    tables = {table: [] for table in _TITLES}
     for seed in range(given.first_seed, given.first_seed + given.jobs):
         for table, job in draw_jobs(seed, only_subsets=given.subsets):
-            tables[table].append(measure(seed, job, given.force))
-            print(describe(tables[table][-1]), flush=True)
+            outcome = measure(seed, job, given.force)
+            tables[table].append(outcome)
+            print(describe(outcome), flush=True)
     for table, outcomes in tables.items():
         if not outcomes:
             continue

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
@@ -12,8 +11,8 @@ import numpy as np
 from sklearn import model_selection
 from sklearn.base import BaseEstimator, clone
 
+from fastcv.api.routing import for_routing
 from fastcv.errors import Declined
-from fastcv.metrics.catalogue import METRICS, full_name
 from fastcv.pickles.format import Picklable, State
 from fastcv.preprocessing.in_place import safe_for, safe_params_for
 from fastcv.runner.execute.coverage import Coverage
@@ -21,7 +20,7 @@ from fastcv.runner.plan.chunked import never_gather
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Plan, make_plan
 from fastcv.runner.plan.request import Request
-from fastcv.runner.plan.scorers import SINGLE, PooledScoring, named_metrics
+from fastcv.runner.plan.scorers import SINGLE, named_metrics
 from fastcv.runner.plan.searches import engine_of, with_refitting_searches
 from fastcv.runner.score.auto_pooling import pool_unrankable_metrics, warn_of_pooling
 from fastcv.runner.score.final import fit_final
@@ -286,31 +285,6 @@ class _FastSearch(Picklable):
         if "scorer_" in state:
             state["scorer_"] = scorers_from_plain(state["scorer_"])
         return state
-
-
-def for_routing(chooser: Any) -> Any:
-    """Return a copy of a search or a selector, with a `cv` and metrics that scikit-learn knows.
-
-    They ask for the same metadata as the original's.
-    """
-    translated = copy.copy(chooser)
-    metrics = named_metrics(chooser.scoring)
-    if metrics is None:
-        translated.scoring = _metric_for_routing(chooser.scoring)
-    else:
-        translated.scoring = {name: _metric_for_routing(metric) for name, metric in metrics.items()}
-    if isinstance(chooser.cv, str):
-        translated.cv = model_selection.GroupKFold()
-    return translated
-
-
-def _metric_for_routing(metric: Any) -> Any:
-    """Return a metric that scikit-learn knows, and that asks for the same metadata as this one."""
-    if isinstance(metric, PooledScoring):
-        metric = metric.gain
-    if isinstance(metric, str) and full_name(metric) in METRICS:
-        return "recall"
-    return metric
 
 
 def _choose_with_standard_errors(

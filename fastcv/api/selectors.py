@@ -8,7 +8,7 @@ from typing import Any
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import process_routing
 
-from fastcv.api.search import for_routing
+from fastcv.api.routing import for_routing
 from fastcv.compat.private import validate
 from fastcv.compat.versions import routing_enabled
 from fastcv.pickles.format import Picklable

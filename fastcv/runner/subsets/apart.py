@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,10 +57,11 @@ class ApartRoute:
     """
 
     def __init__(self, plan: Plan, skips_failures: bool) -> None:
-        """Unless it `skips_failures`, a subset on which every fit fails is an error."""
+        """A subset on which every fit fails is an error, or scores NaN with `skips_failures`."""
         self._plan = plan
         self._skips_failures = skips_failures
         self._request = plan.request.with_options(progress=False)
+        self._fits_for_size = cache(partial(fits_by_fold, plan))
         self._has_timed_refits = False
         self.engines: dict[str, None] = {}
         self.reason: str | None = None
@@ -115,7 +116,7 @@ class ApartRoute:
             X = self._columns(columns)
             scores = np.empty(len(request.folds))
             with suppress(Exception):  # the run below reports what went wrong
-                fit_of_fold = fits_by_fold(self._plan, len(columns))
+                fit_of_fold = self._fits_for_size(len(columns))
                 for fold in range(len(scores)):
                     fit = replace(fit_of_fold(fold), X=X, y=request.y)
                     scores[fold] = fit_converged(needs, fit).scores[SINGLE]
@@ -164,7 +165,7 @@ class ApartRoute:
 def fits_by_fold(plan: Plan, n_columns: int, reason: str = "") -> Callable[[int], Fit]:
     """Return a function that gives each fold's `Fit`, which converges if the model has an engine.
 
-    Its solver is one that suits so many columns. Choosing that reads all of X, so it is done once.
+    Its solver is chosen for `n_columns`. That choice reads all of X, so keep the function.
     """
     if not plan.groups:
         return partial(fit_of, plan, 0, to_convergence=False, reason=reason)

@@ -81,8 +81,8 @@ def eliminate(
         final_plan = replace(plan, request=on_all_rows(request, indices(1)), needs=Needs())
         final_steps = replace(elimination, sizes=sizes[: best_step + 1], needs=Needs())
         (final_path,) = _Paths(final_plan, final_steps, exits, progress, like=run).paths
-        # Here BLAS is still on one thread if a solver has run, which is quicker for one small fit.
         selected = replace(request, X=take_columns(request.X, final_path.columns_at(best_step)))
+        # Inside this block a solver keeps BLAS on one thread, which is quicker for one small fit.
         estimator = fit_final(replace(plan, request=selected), 0, was_converged=bool(plan.groups))
     if not has_optimum and run.has_refits_as_given:
         warn(
