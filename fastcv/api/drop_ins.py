@@ -74,7 +74,8 @@ def cross_validate(
     return_train_score : bool, default False
         Score each fold's training rows too.
     return_estimator : bool, default False
-        Return each fold's fitted estimator. Every fold is then refitted.
+        Return each fold's fitted estimator. A linear model's is built from the engine's
+        coefficients, and any other is refitted.
     return_indices : bool, default False
         Return each fold's training rows and held-out rows.
     error_score : "raise" or float, default nan

@@ -18,6 +18,7 @@ from fastcv.errors import warn
 from fastcv.folds.undersampled import Undersampled
 from fastcv.metrics.catalogue import METRICS
 from fastcv.preprocessing.coefficients import require_coefficients
+from fastcv.preprocessing.in_place import copy_of
 from fastcv.preprocessing.pipelines import steps_of
 from fastcv.results.cv_result import CVResult
 from fastcv.runner.execute.coefficients import features_of
@@ -37,6 +38,7 @@ from fastcv.runner.plan.target import Target
 from fastcv.runner.score.collect import Collected, collect
 from fastcv.runner.score.evaluation import ResponseMetric, response_metric, score_collected
 from fastcv.runner.score.final import fit_final, fit_on, with_full_fit
+from fastcv.runner.score.fold_models import fold_models
 from fastcv.runner.score.ranking import before_second_run
 from fastcv.runner.score.verify import Verdict, rawest_method, verify_folds
 from fastcv.runner.search.nested import plan_nested_or_not
@@ -66,6 +68,7 @@ def evaluate(
     verify: int = 0,
     refit: bool = False,
     coefficients: bool = False,
+    models: bool = False,
 ) -> CVResult:
     """Cross-validate a model, and keep its held-out predictions and its scores.
 
@@ -109,6 +112,9 @@ def evaluate(
         scored, the converged fit is delivered, with a `ConvergenceWarning`.
     coefficients : bool, default False
         Keep each fold's coefficients of a linear model, as `result.coefficients`.
+    models : bool, default False
+        Give each fold's fitted estimator in `result.models`, and allow `result.predict_interval`.
+        The result then holds a copy of X and y.
 
     Returns
     -------
@@ -141,6 +147,10 @@ def evaluate(
         never_gather(X, "verify refits folds")
     if refit:
         never_gather(X, "refit=True fits all of it")
+    if models:
+        never_gather(X, "models=True fits each fold's steps")
+        # The estimators are made later, by when the caller may have changed these.
+        model, X, y, sample_weight = (copy_of(part) for part in (model, X, y, sample_weight))
     request = read_inputs(
         model,
         X,
@@ -164,6 +174,7 @@ def evaluate(
         started=started,
         refit=refit,
         coefficients=coefficients,
+        models=models,
     )
 
 
@@ -195,6 +206,7 @@ def evaluate_request(
     started: float,
     refit: bool = False,
     coefficients: bool = False,
+    models: bool = False,
 ) -> CVResult:
     """Do the work of `evaluate`, once its data and folds have been read into a request.
 
@@ -210,7 +222,8 @@ def evaluate_request(
             measures[name] = with_positive(measure, request.target, positive)
         metrics[name] = response_metric(model, measures[name], request.target)
 
-    plan = _plan(request, measures, metrics, wants_risk=verify > 0, wants_coefficients=coefficients)
+    extras = Needs(risk=verify > 0, coefficients=coefficients, models=models)
+    plan = _plan(request, measures, metrics, extras)
     collected = with_full_fit(plan, collect(plan))
     evaluation = score_collected(plan, collected, metrics, positive, replan=plan_nested_or_not)
     seconds = time.perf_counter() - started
@@ -233,6 +246,7 @@ def evaluate_request(
         seconds=seconds,
         model=_final_model(plan, collected) if refit else None,
         coefficients=collected.coefficients,
+        models=fold_models(plan, collected) if models else None,
         _details=details,
     )
 
@@ -296,13 +310,11 @@ def _plan(
     request: Request,
     measures: Mapping[str, Measure],
     metrics: Mapping[str, ResponseMetric | None],
-    *,
-    wants_risk: bool,
-    wants_coefficients: bool,
+    extras: Needs,
 ) -> Plan:
-    """Return the plan that gives all that these metrics and the result's tables need.
+    """Return the plan that gives all that these metrics and the result's tables need, and `extras`.
 
-    Where a metric is None, each fold's refit computes the measure of that key itself.
+    Where a metric is None, the measure of that key is given each fold's fitted estimator.
     """
     methods = _methods_for_result(request.estimator, request.target)
     scored_by_refits = {}
@@ -311,19 +323,13 @@ def _plan(
             scored_by_refits[name] = replace(measures[name], methods=None, may_expand=False)
         elif metric.method not in methods:
             methods.append(metric.method)
-    needs = Needs(
-        methods=methods,
-        measures=scored_by_refits,
-        leverage=True,
-        risk=wants_risk,
-        coefficients=wants_coefficients,
-    )
+    needs = replace(extras, methods=methods, measures=scored_by_refits, leverage=True)
     plan = plan_nested_or_not(request, needs)
     if plan.groups:
         # An engine's rawest response is kept too. It comes first, and is what `verify` compares.
         rawest = rawest_method(request.estimator)
         methods = [rawest, *(method for method in methods if method != rawest)]
-        features = features_of(plan) if wants_coefficients else ()
+        features = features_of(plan) if needs.coefficients else ()
         plan = replace(plan, needs=replace(needs, methods=methods, features=features))
     if any(metric is not None and metric.ranks for metric in metrics.values()):
         plan = before_second_run(plan)

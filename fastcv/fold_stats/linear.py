@@ -70,7 +70,8 @@ class Coefficients:
         recentred = []
         for part in parts:
             slopes = part.values[..., :-1]
-            intercepts = part.values[..., -1] + slopes @ (centre - part.centre)
+            moved = centre != part.centre  # the slopes of columns that a fold lacks are NaN
+            intercepts = part.values[..., -1] + slopes[..., moved] @ (centre - part.centre)[moved]
             recentred.append(np.concatenate([slopes, intercepts[..., None]], axis=-1))
         return cls(centre, np.concatenate(recentred, axis=2))
 

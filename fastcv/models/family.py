@@ -17,6 +17,7 @@ from fastcv.models.contract import Batch, EngineMatrix, Task, Workload
 from fastcv.models.subset_contract import SubsetSolver, SubsetWorkload
 from fastcv.preprocessing.pipelines import Step
 from fastcv.preprocessing.stages import Scaler, Stage, having
+from fastcv.preprocessing.target_transform import TargetTransform
 from fastcv.preprocessing.thresholds import Threshold
 from fastcv.routes import Cost, Route, RouteName
 
@@ -81,6 +82,8 @@ class Job:
     insists: bool = True
     """Whether the caller has ruled refits out."""
     n_folds: float = math.inf
+    wants_estimators: bool = False
+    """Whether each fold's fitted estimator is wanted."""
 
     @property
     def scaler(self) -> Scaler | None:
@@ -223,6 +226,23 @@ class Model:
         return False
 
     @property
+    def is_its_coefficients(self) -> bool:
+        """Whether `coef_` and `intercept_` are all that its estimator learns.
+
+        The engine must then give `Batch.coefficients`, from which each fold's estimator is built.
+        """
+        return False
+
+    @property
+    def keeps_spectrum(self) -> bool:
+        """Whether its estimator also keeps the singular values of its training rows."""
+        return False
+
+    def follows_target_scaler(self, *, shifts: bool) -> bool:
+        """Return whether scaling y, and maybe shifting it, does just that to the predictions."""
+        return False
+
+    @property
     def normalises_rows(self) -> bool:
         """Whether it reads only each row's direction, which rounding decides for a row near 0."""
         return False
@@ -270,6 +290,8 @@ class Recipe:
     """For each candidate, if a stage's `k` or `n_components` is on the path."""
     threshold: Threshold | None = None
     """That of a `FixedThresholdClassifier` around the model."""
+    target_transform: TargetTransform | None = None
+    """That of a `TransformedTargetRegressor` around the model."""
 
     @property
     def converged_with_sparse_codes(self) -> Mapping[str, object]:

@@ -10,7 +10,7 @@ from typing import Any
 from sklearn.base import BaseEstimator
 
 from fastcv.errors import Declined, declining
-from fastcv.models.family import Feature, Job, Recipe
+from fastcv.models.family import Feature, Job, Model, Recipe
 from fastcv.models.registry import FAMILIES
 from fastcv.preprocessing.parameters import kind_of
 from fastcv.preprocessing.pipelines import flatten
@@ -25,6 +25,7 @@ from fastcv.preprocessing.stages import (
     Stage,
     having,
 )
+from fastcv.preprocessing.target_transform import TargetTransform, without_target_transform
 from fastcv.preprocessing.thresholds import without_threshold
 from fastcv.preprocessing.transformers.registry import spec_of
 
@@ -37,6 +38,7 @@ def read_recipe(estimator: BaseEstimator, fit_params: Mapping[str, Any], job: Jo
     """
     with declining("fastcv can't read the estimator's parameters"):
         steps, threshold = without_threshold(flatten(estimator, fit_params))
+        steps, target_transform = without_target_transform(steps)
         if not steps:
             raise Declined("the pipeline has no model")
         last = steps[-1]
@@ -48,13 +50,38 @@ def read_recipe(estimator: BaseEstimator, fit_params: Mapping[str, Any], job: Jo
         stages = read_stages(steps, job.n_rows)
         readings = [family.recipe(stages, last, job.n_rows) for family in families]
     job.require_room(job.n_classes)
-    # PCR and ridge both read a pipeline of PCA and ridge. PCR leaves fewer stages, and is quicker.
-    recipe = min(filter(None, readings), key=lambda reading: len(reading.stages))
-    recipe = _within_limits(recipe, job)
+    recipe = _within_limits(_best_reading(list(filter(None, readings)), job), job)
+    if target_transform:
+        _check_target_transform(target_transform, recipe.models[0], job)
     if threshold and recipe.models[0].is_random:
         raise Declined("a forest's votes can tie with a threshold, so it is refitted behind one")
     converged = {**recipe.converged, **_step_params_for_refits(recipe)}
-    return replace(recipe, converged=converged, threshold=threshold)
+    return replace(
+        recipe, converged=converged, threshold=threshold, target_transform=target_transform
+    )
+
+
+def _best_reading(readings: Sequence[Recipe], job: Job) -> Recipe:
+    """Return the recipe to use, where several families read the same pipeline.
+
+    PCR and ridge both read one of PCA and ridge. PCR leaves fewer stages, and is quicker, but only
+    ridge gives the coefficients from which estimators are built.
+    """
+    if job.wants_estimators:
+        with_coefficients = [recipe for recipe in readings if recipe.models[0].is_its_coefficients]
+        readings = with_coefficients or readings
+    return min(readings, key=lambda recipe: len(recipe.stages))
+
+
+def _check_target_transform(transform: TargetTransform, model: Model, job: Job) -> None:
+    """Raise `Declined` if the model's engine can't work inside this transform of y."""
+    if job.n_classes or model.own_score:
+        raise Declined(f"the {model.engine} engine takes no transformed target")
+    if transform.scaler and not model.follows_target_scaler(shifts=transform.scaler.shifts):
+        raise Declined(
+            "a scaler of the target is fast only around ridge, least squares and PCR with an "
+            "intercept; a function of the target is fast around other regressors too"
+        )
 
 
 def _step_params_for_refits(recipe: Recipe) -> dict[str, object]:

@@ -19,6 +19,8 @@ from fastcv.devices import on_host
 from fastcv.errors import Declined
 from fastcv.preprocessing.parameters import check_parameters, kind_of
 
+TRANSFORMED_TARGET = "sklearn.TransformedTargetRegressor"
+
 
 @dataclass(frozen=True)
 class Step:
@@ -112,8 +114,7 @@ def _params_by_step(
 def steps_of(model: Any) -> list[Any]:
     """Return the transformers and then the final estimator, without any samplers.
 
-    Unlike `flatten`, this checks nothing, and it also opens thresholds and fitted searches. Where
-    those are fitted, it gives the fitted estimators inside them.
+    Unlike `flatten`, this checks nothing, and it also opens the wrappers that `wrapped_by` knows.
     """
     if hasattr(model, "steps"):
         estimators = []
@@ -121,12 +122,22 @@ def steps_of(model: Any) -> list[Any]:
             if not _is_skipped(step) and not is_sampler(step):
                 estimators += steps_of(step)
         return estimators
-    if kind_of(model) == "sklearn.FixedThresholdClassifier" or hasattr(model, "best_estimator_"):
-        fitted = getattr(model, "best_estimator_", getattr(model, "estimator_", None))
-        if fitted is None:
-            return steps_of(model.estimator)
-        return steps_of(fitted)
-    return [model]
+    inner = wrapped_by(model)
+    if inner is None:
+        return [model]
+    return steps_of(inner)
+
+
+def wrapped_by(model: Any) -> Any:
+    """Return the estimator inside a threshold, a target's transform or a fitted search, or None.
+
+    Of a wrapper that is fitted, it is the fitted estimator.
+    """
+    if kind_of(model) == "sklearn.FixedThresholdClassifier":
+        return getattr(model, "estimator_", model.estimator)
+    if kind_of(model) == TRANSFORMED_TARGET:
+        return getattr(model, "regressor_", model.regressor)
+    return getattr(model, "best_estimator_", None)
 
 
 def _is_skipped(step: Any) -> bool:
@@ -144,6 +155,8 @@ def weight_parameter(estimator: Any) -> str:
     is_search = hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions")
     if is_search:
         return weight_parameter(estimator.estimator)
+    if kind_of(estimator) == TRANSFORMED_TARGET:
+        return weight_parameter(estimator.regressor)
     if routing_enabled() or not hasattr(estimator, "steps"):
         return "sample_weight"
     name, final_step = estimator.steps[-1]

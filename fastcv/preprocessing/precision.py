@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator
 from sklearn.preprocessing import FunctionTransformer
 
 from fastcv.preprocessing.parameters import NarrowFloat, has_rounded_number, kind_of
-from fastcv.preprocessing.pipelines import Step, steps_of
+from fastcv.preprocessing.pipelines import TRANSFORMED_TARGET, Step, steps_of
 from fastcv.preprocessing.transformers.base import TransformerSpec
 from fastcv.preprocessing.transformers.registry import spec_of
 from fastcv.tables import in_double_precision, narrowest_float
@@ -113,7 +113,7 @@ def remove_widening(estimator: BaseEstimator) -> None:
 
 
 def _pipelines_in(estimator: Any) -> Iterator[BaseEstimator]:
-    """Yield the estimator if it is a pipeline, and those nested in it or inside a threshold."""
+    """Yield the estimator if it is a pipeline, and those nested in it or inside a wrapper."""
     if hasattr(estimator, "steps"):
         yield estimator
         for _, step in estimator.steps:
@@ -121,3 +121,6 @@ def _pipelines_in(estimator: Any) -> Iterator[BaseEstimator]:
     elif kind_of(estimator) == "sklearn.FixedThresholdClassifier":
         yield from _pipelines_in(estimator.estimator)
         yield from _pipelines_in(getattr(estimator, "estimator_", None))
+    elif kind_of(estimator) == TRANSFORMED_TARGET:
+        yield from _pipelines_in(estimator.regressor)
+        yield from _pipelines_in(getattr(estimator, "regressor_", None))

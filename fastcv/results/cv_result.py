@@ -17,8 +17,10 @@ from fastcv.pickles.format import Picklable, State
 from fastcv.results import class_plots, cv_plots
 from fastcv.results.cv_report import table_of
 from fastcv.results.details import ResultDetails
+from fastcv.results.fold_models import FoldModels
 from fastcv.results.gaps import mean_squares
 from fastcv.results.intervals import interval_of
+from fastcv.results.jackknife_plus import prediction_intervals
 from fastcv.results.plots import axes_or_new
 from fastcv.results.predictions import prediction_columns
 from fastcv.results.stored import details_from_plain, details_to_plain
@@ -48,6 +50,12 @@ _PLOTS = {
     "influence": _PlotKind("the fast engine of a linear model", cv_plots.draw_influence),
     "coefficients": _PlotKind("evaluate(..., coefficients=True)", cv_plots.draw_coefficients),
 }
+
+
+def _check_level(level: object) -> None:
+    """Raise `ValueError` unless the level is a number between 0 and 1."""
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, got {level!r}")
 
 
 class Summary(NamedTuple):
@@ -92,6 +100,9 @@ class CVResult(Picklable, PrintsAsTable):
     coefficients : DataFrame or None
         With `coefficients=True`, a line for each fold and a column for each feature of the final
         step. With several classes or targets, the columns have a level for those too.
+    models : sequence of estimators, or None
+        With `models=True`, each fold's fitted estimator, or None where its fit failed. One is built
+        from the engine's coefficients, or else refitted, when it is first read.
     predictions, leverage, influence
         Of any model that has them. Each has a description of its own.
     classes, confusion_matrix, class_scores, thresholds
@@ -121,6 +132,7 @@ class CVResult(Picklable, PrintsAsTable):
     _details: ResultDetails
     model: Any = None
     coefficients: pd.DataFrame | None = None
+    models: FoldModels | None = None
 
     _pickle_kind = "CVResult"
 
@@ -412,9 +424,65 @@ class CVResult(Picklable, PrintsAsTable):
         >>> [round(end, 1) for end in result.interval("r2")]
         [0.4, 0.6]
         """
-        if not (isinstance(level, Real) and 0 < level < 1):
-            raise ValueError(f"level must be between 0 and 1, such as 0.95, got {level!r}")
+        _check_level(level)
         return interval_of(self, metric, level)
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[FloatArray, FloatArray]:
+        """Return an interval for the target of each new row.
+
+        It is jackknife+ under leave-one-out, and CV+ on other folds. Of new rows that are drawn as
+        the old ones were, about the share `level` have their target inside.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_new_rows, n_columns)
+            New rows, as the model's `predict` takes them.
+        level : float, default 0.9
+            The share of targets to cover, between 0 and 1.
+
+        Returns
+        -------
+        low, high : ndarray of shape (n_new_rows,) or (n_new_rows, n_targets)
+
+        Raises
+        ------
+        ValueError
+            Unless the model is a regressor that was evaluated with `models=True`. Also if the folds
+            are in time order, or if `level` is out of range or too high for so few rows.
+
+        Examples
+        --------
+        >>> import fastcv
+        >>> from sklearn.datasets import load_diabetes
+        >>> from sklearn.linear_model import Ridge
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> result = fastcv.evaluate(Ridge(0.01), X[2:], y[2:], cv="loo", models=True)
+        >>> low, high = result.predict_interval(X[:2])
+        >>> low.round().tolist(), high.round().tolist()
+        ([113.0, -23.0], [297.0, 162.0])
+        """
+        details = self._details
+        if details.classes is not None:
+            raise ValueError(
+                "predict_interval needs a regressor; for a classifier's uncertainty, use the "
+                "predict_proba of evaluate(..., refit=True).model"
+            )
+        if details.held is None:
+            raise ValueError("predict_interval needs a regressor, and a y of finite numbers")
+        if self.models is None:
+            raise ValueError(
+                "predict_interval needs each fold's model: call evaluate(..., models=True)"
+            )
+        if details.folds.in_time_order:
+            raise ValueError(
+                "predict_interval takes new rows to be drawn as the old ones were, which folds in "
+                "time order deny; if the rows' order doesn't matter, use cv='loo' or cv=10"
+            )
+        _check_level(level)
+        low, high = prediction_intervals(self.models, details.kept, details.held, X, level)
+        if low.shape[1] == 1:
+            return low[:, 0], high[:, 0]
+        return low, high
 
     def plot(self, kind: str | None = None, ax: Axes | None = None) -> Axes:
         """Draw a picture of the result.
@@ -551,8 +619,13 @@ class CVResult(Picklable, PrintsAsTable):
     def _to_plain(self, attributes: State) -> State:
         attributes.pop("_by_repeat_and_row", None)  # a cache
         attributes["details"] = details_to_plain(attributes.pop("_details"))
+        models = attributes.pop("models", None)
+        if models is not None:
+            attributes["fold_models"] = models.to_plain()
         return attributes
 
     def _from_plain(self, state: State) -> State:
         state["_details"] = details_from_plain(state.pop("details"))
+        if "fold_models" in state:
+            state["models"] = FoldModels.from_plain(state.pop("fold_models"))
         return state

@@ -164,14 +164,29 @@ def _run_cascade(task: Task, mapped: MappedProblem) -> GlmOutcome:
 def _own_coefficients(fitted: Map, thetas: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return each fold's slopes on its own columns, and its intercepts, from θ.
 
-    `thetas` is (folds, predictors, A's columns + 1). Each of a map's outputs must be one scaled
-    column of A, and no linear combination of several, so that an entry of θ is a slope times its
-    column's scale. The last is the predictor at A's centre, where the fold's columns equal their
-    shifts.
+    `thetas` is (folds, predictors, A's columns + 1). Where each of a map's outputs is one scaled
+    column of A, an entry of θ is a slope times its column's scale. The last is the predictor at A's
+    centre, where the fold's columns equal their shifts.
     """
+    if fitted.mixed is not None:
+        return _coefficients_of_mixed_columns(fitted, thetas)
     slopes = np.take_along_axis(thetas, fitted.origin[:, None], axis=2) / fitted.scale[:, None]
     slopes = np.where(fitted.kept[:, None], slopes, 0.0)
     return slopes, thetas[..., -1] - np.einsum("fkc,fc->fk", slopes, fitted.shift)
+
+
+def _coefficients_of_mixed_columns(
+    fitted: Map, thetas: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """Return what `_own_coefficients` does, by solving θ = βT for the β of least norm.
+
+    That is the one which the penalty picks. A's columns are first brought to one size.
+    """
+    T = fitted.matrices
+    sizes = np.linalg.norm(T[..., :-1], axis=1, keepdims=True)
+    sizes[sizes == 0] = 1.0
+    slopes = (thetas[..., :-1] / sizes) @ np.linalg.pinv(T[..., :-1] / sizes)
+    return slopes, thetas[..., -1] - np.einsum("fkc,fc->fk", slopes, T[..., -1])
 
 
 def _fit_typical_base(task: Task, mapped: MappedProblem) -> BaseFit | None:

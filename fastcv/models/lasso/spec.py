@@ -112,6 +112,10 @@ class ElasticNet(Model):
         return self.alpha > 0
 
     @property
+    def is_its_coefficients(self) -> bool:
+        return True
+
+    @property
     def flattens_one_target(self) -> bool:
         return True
 
@@ -193,6 +197,10 @@ class SparseLogistic(Model):
             # It can end far from the optimum if rounding keeps it from meeting its `tol`.
             return {"tol": 1e-10, "max_iter": 2000}
         return {"tol": 1e-13, "max_iter": 100_000}
+
+    @property
+    def is_its_coefficients(self) -> bool:
+        return True
 
     @property
     def free_intercept(self) -> bool:

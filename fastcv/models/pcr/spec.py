@@ -112,6 +112,9 @@ class PCR(Model):
         """Estimate the cost of the product of X with all targets."""
         return Cost.of_work(workload.n_rows * workload.n_columns * workload.n_targets)
 
+    def follows_target_scaler(self, *, shifts: bool) -> bool:
+        return self.regression.follows_target_scaler(shifts=shifts)
+
     @property
     def flattens_one_target(self) -> bool:
         return self.regression.flattens_one_target

@@ -160,5 +160,16 @@ class Ridge(Model):
         return self.alpha > 0
 
     @property
+    def is_its_coefficients(self) -> bool:
+        return True
+
+    @property
+    def keeps_spectrum(self) -> bool:
+        return self.minimum_norm
+
+    def follows_target_scaler(self, *, shifts: bool) -> bool:
+        return self.intercept or not shifts
+
+    @property
     def flattens_one_target(self) -> bool:
         return not self.minimum_norm

@@ -141,5 +141,9 @@ class SquaredHinge(Model):
         return {"dual": False, "tol": 1e-9 if self.l1_ratio else 1e-13, "max_iter": 100_000}
 
     @property
+    def is_its_coefficients(self) -> bool:
+        return True
+
+    @property
     def penalised(self) -> bool:
         return True

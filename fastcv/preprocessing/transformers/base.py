@@ -60,6 +60,9 @@ class TransformerSpec:
     """Whether an output column is a fitted combination of several input columns."""
     only_rescales: ClassVar[bool] = False
     """Whether all that it does is to shift and scale each column."""
+    treats_new_rows_alike: ClassVar[bool] = False
+    """Whether every fold's fit gives any new row the same columns, but for their shifts and scales
+    and for columns of zeros. An imputer's does not, even if X has nothing missing."""
     reads_column_names: ClassVar[bool] = False
     """Whether it may pick its input columns by name."""
     is_modelled: ClassVar[bool] = True

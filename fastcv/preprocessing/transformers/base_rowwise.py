@@ -30,6 +30,7 @@ class RowwiseSpec(TransformerSpec):
     """A transformer that learns nothing from the rows that it is fitted on."""
 
     is_modelled = False
+    treats_new_rows_alike = True
 
     def check_parameters(self) -> None:
         """Accept any parameters, because scikit-learn itself runs the step."""

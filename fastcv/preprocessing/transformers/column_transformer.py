@@ -54,6 +54,7 @@ class ColumnTransformerSpec(TransformerSpec):
         "force_int_remainder_cols",
     )
     reads_column_names = True
+    treats_new_rows_alike = True
     is_modelled = False
 
     def check(self) -> None:

@@ -53,8 +53,11 @@ def check_same_columns(recipe: Recipe) -> None:
 
     Behind `PCA` or a selector the folds' coefficients have no common names, so they are read from
     scikit-learn's own fits, with a tightened tolerance. The columns that an encoder or an imputer
-    loses in some folds need no refit: `slopes_of` handles those.
+    loses in some folds need no refit: `slopes_of` handles those. Behind a scaler of y, the
+    engine's are in other units.
     """
+    if recipe.target_transform and recipe.target_transform.scaler:
+        raise NeedsConvergedRefit("the coefficients are in the units of each fold's scaled target")
     for step in (stage.step for stage in recipe.stages):
         if any(spec.selects_or_projects for spec in specs_within(step)):
             raise NeedsConvergedRefit(

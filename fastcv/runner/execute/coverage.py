@@ -9,6 +9,7 @@ import numpy as np
 from fastcv.arrays import Array, BoolArray, FloatArray
 from fastcv.models.contract import Status
 from fastcv.routes import RouteName
+from fastcv.runner.execute.solutions import FoldSolutions
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.plan import Plan
 
@@ -43,6 +44,8 @@ class Coverage:
     """Why the engines left those few, if they left any."""
     routes: tuple[RouteName, ...] = ()
     """The route that finished each group, for those that were not declined."""
+    solutions: FoldSolutions | None = None
+    """The engines' coefficients, if fitted estimators are wanted."""
 
     @property
     def rescued(self) -> BoolArray:

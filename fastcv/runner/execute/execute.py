@@ -6,13 +6,15 @@ import math
 
 import numpy as np
 
-from fastcv.arrays import Array
+from fastcv.arrays import Array, indices
 from fastcv.blocks.progress import Progress, show_progress
 from fastcv.errors import BadData, Declined, NeedsConvergedRefit, warn
 from fastcv.models.contract import Status
 from fastcv.runner.execute.coverage import DECLINED, Coverage
+from fastcv.runner.execute.fold_estimators import FoldEstimators
 from fastcv.runner.execute.group_run import Consumer, GroupRun
 from fastcv.runner.execute.remaining import refit_remaining
+from fastcv.runner.execute.solutions import FoldSolutions
 from fastcv.runner.execute.step_cache import StepCache
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.plan import Plan, check_refits_allowed
@@ -28,7 +30,13 @@ def execute(plan: Plan, consume: Consumer) -> Coverage:
         coverage = _run_groups(plan, consume, progress)
         n_unsolved = int(np.count_nonzero(coverage.status))  # SOLVED is 0
         progress.set_done(coverage.status.size - n_unsolved)
-        if n_unsolved:
+        if plan.needs.why_refit and n_unsolved < coverage.status.size:
+            progress.set_done(0)
+            estimators = FoldEstimators(plan, coverage)
+            for result in estimators.results(indices(coverage.status.size), plan.needs):
+                progress.advance(1)
+                consume(result)
+        elif n_unsolved:
             for result in refit_remaining(plan, coverage):
                 progress.advance(1)
                 consume(result)
@@ -44,9 +52,10 @@ def _run_groups(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
     engines = list(plan.engines)
     routes = []
     causes: list[str] = []
+    solutions = FoldSolutions(plan.request.shape) if plan.needs.wants_estimators else None
     for group in plan.groups:
         try:
-            report = GroupRun(plan, group, consume, progress, status, step_cache).run()
+            report = GroupRun(plan, group, consume, progress, status, step_cache, solutions).run()
         except Declined as declined:
             _leave_to_refits(plan, group, declined, status)
             reason = reason or str(declined)
@@ -59,8 +68,6 @@ def _run_groups(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
             seconds[group.candidates] = report.engine_seconds / len(group.candidates)
 
     _warn_of_folds_with_no_optimum(status)
-    if plan.needs.why_refit:
-        engines.clear()
     engine = ", ".join(dict.fromkeys(engines)) or "refit"
     why_rescued = "; ".join(dict.fromkeys(causes)) or None
     if plan.groups and not reason and status.all():  # SOLVED is 0
@@ -72,6 +79,7 @@ def _run_groups(plan: Plan, consume: Consumer, progress: Progress) -> Coverage:
         reason=reason,
         why_rescued=why_rescued,
         routes=tuple(routes),
+        solutions=solutions,
     )
 
 

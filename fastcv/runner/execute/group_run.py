@@ -26,10 +26,11 @@ from fastcv.runner.execute.jobs import refit
 from fastcv.runner.execute.prepare import Preparation
 from fastcv.runner.execute.refit import Refitted, fit_in_place_of_engine
 from fastcv.runner.execute.runs import Run, WrongRoute
+from fastcv.runner.execute.solutions import FoldSolutions
 from fastcv.runner.execute.solve import Solved, solve
 from fastcv.runner.execute.step_cache import StepCache
 from fastcv.runner.plan.groups import Group
-from fastcv.runner.plan.plan import Plan
+from fastcv.runner.plan.plan import Plan, check_refits_allowed
 from fastcv.runner.plan.routes import REFIT_ROUTES, GroupRoutes
 
 Consumer = Callable[[Solved | Refitted], None]
@@ -41,6 +42,8 @@ _REFITS_AFTER_OVERRUN = 4
 _MIN_BUDGET = Cost(0.2)
 # Refits that take less than this in all would not repay the start of worker processes.
 _SERIAL_SECONDS = 1.0
+# 1 GB. Beyond it, estimators are refitted one at a time, and not built from all folds' slopes.
+_MAX_KEPT_SLOPES = 2**27
 
 # Rows with at most this share of entries that aren't zero are taken for sparse, as counts of words
 # are. On tf-idf, conjugate gradients overtake a factored Hessian at a tenth of the usual width.
@@ -56,7 +59,7 @@ class GroupReport:
     engine_seconds: float | None = None
     """None if refits took the engine's place."""
     why_refitted: str | None = None
-    """Why the planner chose those refits."""
+    """Why the planner chose those refits, or why the estimators are refitted beside the engine."""
     causes_of_rescues: Sequence[str] = ()
 
 
@@ -71,14 +74,20 @@ class GroupRun:
         progress: Progress,
         status: Array,
         step_cache: StepCache,
+        solutions: FoldSolutions | None,
     ) -> None:
-        """`status` is (candidates, folds) for the whole request."""
+        """`status` is (candidates, folds) for the whole request.
+
+        The engine's coefficients go into `solutions`, if fitted estimators are wanted.
+        """
         self._plan = plan
         self._group = group
         self._consume = consume
         self._progress = progress
         self._status = status
         self._step_cache = step_cache
+        self._solutions = solutions
+        self._refits_all = group.needs_refits
         self._routes = GroupRoutes(plan, group)
         self._n_done_before = progress.done
 
@@ -163,12 +172,27 @@ class GroupRun:
                     declined = error
                     self._status[self._group.candidates] = DECLINED
                     continue
-                if self._group.needs_refits:
-                    return GroupReport(RouteName.REFITS)
-                seconds = time.perf_counter() - started
-                return GroupReport(route.name, engine_seconds=seconds, causes_of_rescues=causes)
+                why_refitted = self._why_estimators_are_refitted()
+                if self._refits_all:
+                    return GroupReport(RouteName.REFITS, why_refitted=why_refitted)
+                return GroupReport(
+                    route.name,
+                    engine_seconds=time.perf_counter() - started,
+                    why_refitted=why_refitted,
+                    causes_of_rescues=causes,
+                )
         assert declined is not None  # refitted steps are never the wrong route
         raise declined
+
+    def _why_estimators_are_refitted(self) -> str | None:
+        """Return what needs the fitted estimators, if the engine has no coefficients for them."""
+        reason = self._plan.needs.why_refit
+        if reason is None or self._solutions is None:
+            return None
+        if (self._solutions.batch_of[self._group.candidates] >= 0).any():
+            return None
+        check_refits_allowed(self._plan.request, reason)
+        return reason
 
     def _budget(self, route: Route, fallback: Route | None) -> Budget:
         """Return the work that the engine may do on this route before the `fallback` takes over."""
@@ -184,31 +208,43 @@ class GroupRun:
         """
         group = self._group
         status = self._status
-        refits_all = group.needs_refits or bool(self._plan.needs.why_refit)
         doubted_steps = np.zeros(status.shape[1], dtype=bool)
         n_done = self._n_done_before
         for run in runs:
             group.recipe = group.recipe.of_size(self._size_for_refits(run))
-            if refits_all and all(model.has_optimum for model in group.recipe.models):
+            if self._gives_estimators(run):
+                run = run.with_task(wants_coefficients=True, wants_only_labels=False)
+            elif self._plan.needs.why_refit and not self._plan.needs.methods:
+                self._refits_all = True  # scores cost next to nothing beside the refits
+            if self._refits_all and all(model.has_optimum for model in group.recipe.models):
                 status[group.candidates] = Status.RESCUE
                 return []
             for block in solve(self._plan, group, run):
                 self._record(block.batch)
-                if not refits_all:
+                if not self._refits_all:
                     self._consume(block)
+                if self._solutions is not None and not (self._refits_all or block.training):
+                    self._solutions.add(block.batch, block.fits)
                 if not block.training:
                     n_done += block.batch.status.size
                 self._progress.set_done(n_done)
             if run.doubtful is not None:
                 doubted_steps |= run.doubtful
         self._routes.start_up.finish()
-        if refits_all:
+        if self._refits_all:
             status[group.candidates] = np.maximum(status[group.candidates], Status.RESCUE)
             return []
         for candidate in group.candidates:
             in_no_batch = status[candidate] == DECLINED
             status[candidate, in_no_batch] = Status.RESCUE
         return causes_of_rescues(self._plan, group, status[group.candidates], doubted_steps)
+
+    def _gives_estimators(self, run: Run) -> bool:
+        """Return whether the run is to give coefficients, from which estimators are built."""
+        if not self._group.builds_estimators or run.has_own_matrix or run.one_by_one:
+            return False
+        n_fits = len(self._group.candidates) * len(self._plan.request.folds)
+        return n_fits * run.task.rows.n_columns * max(1, run.task.n_classes - 1) <= _MAX_KEPT_SLOPES
 
     def _record(self, batch: Batch) -> None:
         """Enter a batch's status. A fold that comes twice, for training scores, keeps the worse."""

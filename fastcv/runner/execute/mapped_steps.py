@@ -94,9 +94,9 @@ class MappedRuns:
             maps = self._lowered.maps(count)
             task = replace(run_of_count.task, maps=maps, wants_leverage=False)
             reads_maps = obstacle_to(recipe, task, None, Feature.MAPS) is None
-            mapped_run = Run(
+            mapped_run = replace(
+                run_of_count,
                 task=task,
-                candidates=run_of_count.candidates,
                 doubtful=maps.doubtful,
                 one_by_one=one_by_one or not reads_maps,
             )

@@ -62,6 +62,10 @@ class Preparation:
         self._run = Run(
             self._task_without_rows(folds, workers, progress), np.array(group.candidates)
         )
+        transform = group.recipe.target_transform
+        if transform is not None and transform.scaler is None:
+            target, inverse = transform.apply(plan.request.y)
+            self._run = replace(self._run.with_task(target=target), inverse=inverse)
 
     def runs(self, route: RouteName, budget: Budget) -> Iterator[Run]:
         """Return the runs that cover every fold on this route.

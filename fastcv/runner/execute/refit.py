@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-import functools
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy.linalg import LinAlgWarning
-from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, UndefinedMetricWarning
 from sklearn.utils import _safe_indexing, get_tags
 
 from fastcv.arrays import IntArray
 from fastcv.devices import is_dispatched, on_device_of, on_host
 from fastcv.errors import Declined, warn
+from fastcv.models.filling import filled_in
 from fastcv.preprocessing.coefficients import coefficients_of
 from fastcv.preprocessing.in_place import copy_of, may_work_in_place, safe_params_for
 from fastcv.preprocessing.pipelines import steps_of
 from fastcv.preprocessing.precision import remove_widening, widen_for_converged_refit
-from fastcv.runner.execute.run_scorer import Replay, run_scorer
+from fastcv.runner.execute.run_scorer import score_estimator
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Choice
 from fastcv.runner.plan.request import take_columns, with_params
-from fastcv.runner.plan.scorers import Measure
 from fastcv.tables import (
     add_missing_column_name,
     cut_params,
@@ -88,6 +87,8 @@ class Refitted:
     score_time: float = 0.0
     failure: str | None = None
     """The traceback, as text: the error itself would keep the fold's rows alive."""
+    is_beside_engine: bool = False
+    """Whether an engine has solved the fold, so that this has only what needs the estimator."""
 
     def to_json(self) -> list[Any]:
         """Return the responses, classes and scores as lists and dicts, for the journal."""
@@ -175,12 +176,15 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
     try:
         if y is None:
             estimator.fit(X, **params)
+        elif fit.choice.solution is not None:
+            with filled_in(steps_of(estimator)[-1], fit.choice.solution):
+                estimator.fit(X, y, **params)
         else:
             estimator.fit(X, y, **params)
         if fit.choice.converged and ran_out(estimator):
             warn("libsvm did not reach the optimum of a fold, which is fitted with its own tol.")
             estimator.set_params(**_users_settings(fit)).fit(*rows.to_fit(), **params)
-        if needs.why_refit and fit.choice.converged is not None:  # the user will see the estimator
+        if needs.wants_estimators and fit.choice.converged is not None:
             remove_widening(estimator)
         result.fit_time = time.perf_counter() - started
         is_fitted = True
@@ -189,11 +193,18 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
         if needs.coefficients:
             result.coefficients = coefficients_of(estimator, X)
         with quietly(one_row=len(fit.test) == 1 and error_score is not None):
-            result.scores = _score(needs.by_fold, error_score, fit, fit.test, rows.to_test)
+            result.scores = score_estimator(
+                needs.by_fold, error_score, estimator, fit.n_rows, fit.test, rows.to_test
+            )
         result.score_time = time.perf_counter() - started - result.fit_time
         if needs.training:
-            result.training_scores = _score(
-                needs.measures, error_score, fit, fit.train, rows.to_score_training
+            result.training_scores = score_estimator(
+                needs.measures,
+                error_score,
+                estimator,
+                fit.n_rows,
+                fit.train,
+                rows.to_score_training,
             )
     except Exception as error:
         add_missing_column_name(error, fit.reason)
@@ -203,7 +214,7 @@ def fit_fold(needs: Needs, error_score: Any, fit: Fit) -> Refitted:
         result.fit_time = time.perf_counter() - started
 
     result.best_params = getattr(estimator, "best_params_", None)
-    if needs.estimators:
+    if needs.keeps_estimators:
         if fit.choice.converged:
             estimator.set_params(**_users_settings(fit))
         result.estimator = estimator
@@ -234,7 +245,8 @@ def fit_in_place_of_engine(needs: Needs, fit: Fit) -> Refitted:
     An engine gives such rows one value, and a score must not depend on which of the two has run.
     """
     result = fit_converged(needs, fit)
-    if needs.only_labels or needs.why_refit or not hasattr(fit.estimator, "decision_function"):
+    may_rank = needs.reads_responses and not needs.only_labels
+    if not may_rank or not hasattr(fit.estimator, "decision_function"):
         return result
     X_test, _ = _FoldRows(fit).to_test()
     ordered = np.sort(on_host(fit.estimator.decision_function(X_test)), axis=0)
@@ -272,60 +284,6 @@ def _rows_of_X(fit: Fit, rows: IntArray) -> Any:
     if is_dispatched(X):
         return _safe_indexing(take_rows(X, rows), fit.train, axis=1)
     return X[np.ix_(rows, fit.train)]
-
-
-def _score(
-    measures: Mapping[str, Measure],
-    error_score: Any,
-    fit: Fit,
-    rows: IntArray,
-    data: Callable[[], tuple[Any, Any]],
-) -> dict[str, Any]:
-    """Return each measure's score of the fitted estimator on `rows`, whose X and y `data` gives.
-
-    Each scorer runs alone, as scikit-learn's own sharing mixes up their positive classes.
-    """
-    estimator = fit.estimator
-    stand_ins = _stand_ins(estimator, data, measures) if len(measures) > 1 else {}
-    scores: dict[str, Any] = {}
-    for key, measure in measures.items():
-        params = cut_params(measure.params, fit.n_rows, rows)
-        X, y = data()
-        score = run_scorer(measure, stand_ins.get(key, estimator), X, y, params, error_score)
-        if isinstance(score, dict):  # a user's scorer may give several
-            scores.update(score)
-        else:
-            scores[key] = score
-    return scores
-
-
-def _stand_ins(
-    estimator: BaseEstimator, data: Callable[[], tuple[Any, Any]], measures: Mapping[str, Measure]
-) -> dict[str, Replay]:
-    """Return an object to score in the estimator's place, for each measure that reads a response.
-
-    They share one cache, so each response is computed once for all measures.
-    """
-
-    @functools.cache
-    def response(method: str) -> Any:
-        X, _ = data()
-        return getattr(estimator, method)(X)
-
-    classes = getattr(estimator, "classes_", None) if is_classifier(estimator) else None
-    stand_ins = {}
-    for key, measure in measures.items():
-        if measure.spec is None or measure.methods is None:
-            continue
-        methods = [method for method in measure.methods if hasattr(estimator, method)]
-        if not methods:
-            raise AttributeError(
-                f"{type(estimator).__name__} has none of the following attributes: "
-                f"{', '.join(measure.methods)}."
-            )
-        if classes is not None or is_regressor(estimator):
-            stand_ins[key] = Replay(methods, lambda method, _: response(method), classes)
-    return stand_ins
 
 
 @contextmanager

@@ -47,7 +47,7 @@ def runs_behind_refitted_steps(
             predicted = np.concatenate(rows_to_predict(plan, fold))
             task = task_of_one_fold(task, rows, task.folds.train(fold), predicted)
             check_task(opaque_recipe, task, matrix, if_sparse)
-            yield replace(run_of_count, task=task, folds=np.array([fold]))
+            yield replace(run_of_count, task=task, folds=np.array([fold]), has_own_matrix=True)
 
 
 def _fold_matrices(

@@ -5,20 +5,76 @@
 
 from __future__ import annotations
 
+import functools
 import traceback
 from collections.abc import Callable, Collection, Mapping
 from numbers import Number
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
-from fastcv.arrays import Array
+from fastcv.arrays import Array, IntArray
 from fastcv.errors import warn
 from fastcv.runner.plan.scorers import Measure
 from fastcv.runner.plan.target import Target
+from fastcv.tables import cut_params
+
+
+def score_estimator(
+    measures: Mapping[str, Measure],
+    error_score: Any,
+    estimator: BaseEstimator,
+    n_rows: int,
+    rows: IntArray,
+    data: Callable[[], tuple[Any, Any]],
+) -> dict[str, Any]:
+    """Return each measure's score of the fitted estimator on `rows`, whose X and y `data` gives.
+
+    Each scorer runs alone, as scikit-learn's own sharing mixes up their positive classes.
+    """
+    stand_ins = _stand_ins(estimator, data, measures) if len(measures) > 1 else {}
+    scores: dict[str, Any] = {}
+    for key, measure in measures.items():
+        params = cut_params(measure.params, n_rows, rows)
+        X, y = data()
+        score = run_scorer(measure, stand_ins.get(key, estimator), X, y, params, error_score)
+        if isinstance(score, dict):  # a user's scorer may give several
+            scores.update(score)
+        else:
+            scores[key] = score
+    return scores
+
+
+def _stand_ins(
+    estimator: BaseEstimator, data: Callable[[], tuple[Any, Any]], measures: Mapping[str, Measure]
+) -> dict[str, Replay]:
+    """Return an object to score in the estimator's place, for each measure that reads a response.
+
+    They share one cache, so each response is computed once for all measures.
+    """
+
+    @functools.cache
+    def response(method: str) -> Any:
+        X, _ = data()
+        return getattr(estimator, method)(X)
+
+    classes = getattr(estimator, "classes_", None) if is_classifier(estimator) else None
+    stand_ins = {}
+    for key, measure in measures.items():
+        if measure.spec is None or measure.methods is None:
+            continue
+        methods = [method for method in measure.methods if hasattr(estimator, method)]
+        if not methods:
+            raise AttributeError(
+                f"{type(estimator).__name__} has none of the following attributes: "
+                f"{', '.join(measure.methods)}."
+            )
+        if classes is not None or is_regressor(estimator):
+            stand_ins[key] = Replay(methods, lambda method, _: response(method), classes)
+    return stand_ins
 
 
 def run_scorer(

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastcv.arrays import BoolArray, IntArray, Segments, indices, split_evenly
+from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.errors import Declined
 from fastcv.models.contract import Task
 from fastcv.models.family import Feature, Job, Recipe
@@ -40,6 +40,10 @@ class Run:
     """For each of the request's folds: whether a step in front of the engine calls for a rescue."""
     one_by_one: bool = False
     """Whether the task's maps are applied to make each fold's matrix, which is solved alone."""
+    has_own_matrix: bool = False
+    """Whether the task is one fold, on the matrix that scikit-learn's fit of the steps made."""
+    inverse: Callable[[FloatArray], FloatArray] | None = None
+    """Where the task's target is a function of y: what turns its predictions into those of y."""
 
     @property
     def n_coefficients(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,9 +14,11 @@ from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.dispatch import run_engine
 from fastcv.models.each_fold import each_fold
+from fastcv.preprocessing.target_transform import inverted
 from fastcv.preprocessing.thresholds import Threshold
 from fastcv.runner.execute.coefficients import scales_of, slopes_of
 from fastcv.runner.execute.runs import TRAINING_ROWS, Run
+from fastcv.runner.execute.solutions import LinearFits, SharedMatrix
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.target import Target
@@ -37,6 +40,8 @@ class Solved:
     """Whether those are the folds' training rows, and not their held-out ones."""
     slopes: FloatArray | None = None
     """(folds, outputs, features), if coefficients are needed: the final step's own `coef_`."""
+    fits: LinearFits | None = None
+    """The folds' linear models, if estimators are to be built from them."""
 
 
 def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
@@ -48,6 +53,7 @@ def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
     scales = scales_of(task) if needs.coefficients else None
     weightless = _weightless(task)
     ties = Ties(task)
+    matrix = SharedMatrix(task) if group.builds_estimators and not run.has_own_matrix else None
     if run.one_by_one:
         batches = each_fold(task, indices(len(task.folds)))
     else:
@@ -62,6 +68,14 @@ def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
             batch.status[:, run.doubtful[fold_numbers]] = Status.RESCUE
         _rescue_unless_finite(batch, rows)
         batch = ties.settled(batch, rows)
+        if run.inverse is not None:
+            batch = replace(batch, link=inverted(batch.link, run.inverse))
+            predictions = np.array([batch.link["predict"](values) for values in batch.values])
+            _rescue_unless_finite(replace(batch, values=predictions), rows)
+        fits = None
+        if matrix is not None:
+            # `slopes_of` writes into the coefficients.
+            fits = LinearFits.of(task, matrix, _own_copy(batch) if needs.coefficients else batch)
         slopes = None
         if needs.coefficients:
             slopes = slopes_of(task, scales, batch, len(needs.features))
@@ -71,14 +85,20 @@ def solve(plan: Plan, group: Group, run: Run) -> Iterator[Solved]:
         batch = replace(batch, candidates=run.candidates[batch.candidates], folds=fold_numbers)
         test_sets = rows if run.folds is None else plan.request.folds.test_sets.select(fold_numbers)
         for labelled in _at_each_threshold(group, batch, rows, task):
-            solved = Solved(labelled, test_sets, group.target, task, slopes=slopes)
+            solved = Solved(labelled, test_sets, group.target, task, slopes=slopes, fits=fits)
+            has_training_rows = len(rows.rows) > len(test_sets.rows)
             if not needs.training:
                 yield solved
-            elif task.wants_coefficients:
+            elif not has_training_rows:
                 yield solved
                 yield from _training_from_coefficients(solved, plan.request.folds)
             else:
                 yield from _held_out_and_training(solved, rows, plan.request.folds)
+
+
+def _own_copy(batch: Batch) -> Batch:
+    """Return the batch with a copy of its coefficients."""
+    return replace(batch, coefficients=copy.deepcopy(batch.coefficients))
 
 
 def _at_each_threshold(group: Group, batch: Batch, rows: Segments, task: Task) -> Iterator[Batch]:
@@ -90,8 +110,8 @@ def _at_each_threshold(group: Group, batch: Batch, rows: Segments, task: Task) -
     by_threshold = np.reshape(group.candidates, (len(thresholds), -1))
     positions = np.searchsorted(by_threshold[0], batch.candidates)
     for threshold, candidates in zip(thresholds, by_threshold, strict=True):
-        copy = replace(batch, candidates=candidates[positions], status=batch.status.copy())
-        yield _with_threshold(copy, rows, threshold, task)
+        own = replace(batch, candidates=candidates[positions], status=batch.status.copy())
+        yield _with_threshold(own, rows, threshold, task)
 
 
 def _with_threshold(batch: Batch, rows: Segments, threshold: Threshold, task: Task) -> Batch:

@@ -16,6 +16,7 @@ from fastcv.models.contract import Workload
 from fastcv.preprocessing.stages import Mapped, Opaque, Scaler, Stage, having
 from fastcv.preprocessing.transformers.registry import spec_of
 from fastcv.routes import Cost
+from fastcv.runner.plan.building import differs_only_in_numbers
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.request import Request
@@ -75,6 +76,11 @@ class Estimates:
         has_scaler = any(scaler.scales for scaler in having(Scaler, recipe.stages))
         n_kept_parameters = len(recipe.converged_with_sparse_codes)
         self._refits_get_dense_codes = n_kept_parameters < len(recipe.converged)
+        self._builds_estimators = group.builds_estimators and needs.why_refit is not None
+        self._n_built_whole = len(group.candidates)
+        if not differs_only_in_numbers(recipe):
+            self._n_built_whole = self._n_fits
+        reads_only_labels = needs.only_labels and not group.builds_estimators
         # An encoder stores one entry for each cell of X.
         is_predicted_sparse = model_input.is_sparse and model_input.matrix is None
         self._workload = Workload(
@@ -88,8 +94,8 @@ class Estimates:
             is_remote=is_chunked(X),
             has_scaler=has_scaler,
             wants_leverage=needs.leverage,
-            wants_coefficients=needs.coefficients,
-            wants_only_labels=needs.only_labels and group.target.n_classes > 0,
+            wants_coefficients=needs.coefficients or group.builds_estimators,
+            wants_only_labels=reads_only_labels and group.target.n_classes > 0,
         )
 
     def shared_rows(self) -> Cost:
@@ -124,6 +130,16 @@ class Estimates:
         matrix = self._dense_copy(self._input.n_columns)
         each_fold = self._fitting_steps() + matrix + _ENGINE_CALL + self._engine(self._one_fold())
         return ENGINE_SET_UP + each_fold.repeated(self._n_folds * self._n_counts)
+
+    def building(self) -> Cost:
+        """Return the cost of building the estimators from an engine's coefficients, if it is due.
+
+        Those that are copies of another cost next to nothing.
+        """
+        if not self._builds_estimators:
+            return Cost()
+        each_estimator = _ESTIMATOR_CALL + self._fitting_steps()
+        return _ESTIMATOR_CALL + each_estimator.repeated(self._n_built_whole)
 
     def refits(self) -> Cost:
         """Return the cost of a converged refit for each fold and candidate."""

@@ -14,6 +14,7 @@ from fastcv.errors import Declined, declining
 from fastcv.models.family import Feature, Job, Recipe
 from fastcv.models.recipes import read_recipe
 from fastcv.preprocessing.thresholds import Threshold
+from fastcv.runner.plan.building import can_build
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.target import Target, read_target
@@ -33,6 +34,8 @@ class Group:
     """Their parameters that are not on the path, and so are the same for all."""
     needs_refits: bool = False
     """Whether converged refits must solve it. The engine only says if it would take the data."""
+    builds_estimators: bool = False
+    """Whether fitted estimators are wanted, and can be built from the engine's coefficients."""
     other_thresholds: list[Threshold] = field(default_factory=list)
     """Further thresholds on the same models, which are solved once for all of them."""
 
@@ -65,7 +68,7 @@ def group_candidates(request: Request, needs: Needs) -> tuple[list[Group], list[
             groups.append(group)
         else:
             group.add(candidate, single.recipe)
-        _add_following_candidates(request, group)
+        _add_following_candidates(request, needs, group)
         candidate = group.candidates[-1] + 1
     return _join_thresholds(request, groups), reasons
 
@@ -112,7 +115,10 @@ def _read_candidate(request: Request, needs: Needs, candidate: int, targets: _Ta
     params = request.candidates[candidate]
     estimator = request.candidate(candidate) if params else request.estimator
     target = targets.of(estimator)
-    recipe = read_recipe(estimator, request.fit_params, job_of(request, target))
+    job = replace(job_of(request, target), wants_estimators=needs.wants_estimators)
+    recipe = read_recipe(estimator, request.fit_params, job)
+    if needs.wants_estimators and recipe.models[0].is_random:
+        raise Declined(needs.why_refit or "each fold's own forest is needed")
     if target is None:
         raise Declined("fast engines need y to be one column of labels, or finite numbers")
     if needs.pooled_methods and target is not request.target:
@@ -124,7 +130,8 @@ def _read_candidate(request: Request, needs: Needs, candidate: int, targets: _Ta
     needs.check_offered(is_offered)
     _check_default_score(estimator, recipe, needs)
     fixed_params = {name: value for name, value in params.items() if name not in recipe.path}
-    return Group([candidate], recipe, target, fixed_params)
+    builds_estimators = needs.wants_estimators and can_build(request, candidate, recipe)
+    return Group([candidate], recipe, target, fixed_params, builds_estimators=builds_estimators)
 
 
 def _find_group_for(single: Group, groups: list[Group], request: Request) -> Group | None:
@@ -139,14 +146,14 @@ def _find_group_for(single: Group, groups: list[Group], request: Request) -> Gro
     return None
 
 
-def _add_following_candidates(request: Request, group: Group) -> None:
+def _add_following_candidates(request: Request, needs: Needs, group: Group) -> None:
     """Add the next candidates to the group, for as long as they only move along its path.
 
     A clone for each would cost more than an engine does, so all are read from one scratch copy.
     The group keeps their models, which are plain data, and never a step of that copy.
     """
     scratch = None
-    job = job_of(request, group.target)
+    job = replace(job_of(request, group.target), wants_estimators=needs.wants_estimators)
     for candidate in range(group.candidates[-1] + 1, len(request.candidates)):
         if not _differs_only_on_path(request, group, candidate):
             return

@@ -21,6 +21,8 @@ class Needs:
     """Whether the training rows are scored too."""
     estimators: bool = False
     """Whether each fold's fitted estimator is kept."""
+    models: bool = False
+    """Whether each fold's fitted estimator may be asked for later."""
     leverage: bool = False
     """Whether each row's leverage is wanted, from an engine that has it."""
     risk: bool = False
@@ -39,6 +41,27 @@ class Needs:
         if self.estimators:
             return "the fitted estimators themselves are needed"
         return None
+
+    @property
+    def keeps_estimators(self) -> bool:
+        """Whether a fold's fitted estimator is handed to the user."""
+        return self.estimators or self.models
+
+    @property
+    def wants_estimators(self) -> bool:
+        """Whether the user sees each fold's fitted estimator, now or later."""
+        return self.models or self.why_refit is not None
+
+    @property
+    def reads_responses(self) -> bool:
+        """Whether anything is needed that responses alone can give."""
+        return bool(self.methods) or any(measure.methods for measure in self.measures.values())
+
+    @property
+    def of_estimators(self) -> Needs:
+        """The needs that only a fitted estimator can meet, and not an engine's responses."""
+        measures = {key: each for key, each in self.measures.items() if each.methods is None}
+        return Needs(measures=measures, training=self.training, estimators=self.keeps_estimators)
 
     @property
     def by_fold(self) -> dict[str, Measure]:

@@ -12,6 +12,7 @@ from fastcv.arrays import BoolArray
 from fastcv.compat.versions import is_untested
 from fastcv.errors import Declined, NoFastPathError
 from fastcv.models.family import Model, Recipe
+from fastcv.models.filling import Solution
 from fastcv.models.recipes import read_recipe
 from fastcv.preprocessing.stages import Opaque, having
 from fastcv.runner.plan.chunked import check_runs_on_chunks, never_gather
@@ -36,6 +37,8 @@ class Choice:
     fit_params: Mapping[str, Any]
     converged: Mapping[str, Any] | None
     """The parameters that then make its solver converge, or None to fit it as it is."""
+    solution: Solution | None = None
+    """An engine's coefficients, which the model takes in place of running its solver."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class Plan:
     """The names of the engines that made the choices."""
     worth_refitting: Callable[[BoolArray], BoolArray] | None = None
     """Picks among the (candidates, folds) that the engines leave. By default all are refitted."""
+    solution_of: Callable[[int, int], Solution | None] | None = None
+    """Gives an engine's solution for a candidate and a fold, once the engines have run."""
 
     def choice(self, candidate: int, fold: int, to_convergence: bool) -> Choice:
         """Return what to fit for a candidate on a fold: as given, or else `to_convergence`."""
@@ -63,6 +68,7 @@ class Plan:
             params=self.request.candidates[candidate],
             fit_params=self.request.fit_params,
             converged=self.recipe_of(candidate).converged if to_convergence else None,
+            solution=self.solution_of(candidate, fold) if self.solution_of else None,
         )
 
     @property
@@ -101,7 +107,9 @@ def make_plan(request: Request, needs: Needs, trusted: bool = False) -> Plan:
             reasons.append(str(declined))
     reasons += _leave_lone_candidates_to_refits(request, groups)
     distinct_reasons = list(dict.fromkeys(reasons))[:_MAX_REASONS]
-    reason = "; ".join(distinct_reasons) or needs.why_refit
+    reason = "; ".join(distinct_reasons) or None
+    if not all(group.builds_estimators for group in groups):
+        reason = reason or needs.why_refit
     if reason:
         check_refits_allowed(request, reason)
     return Plan(request, needs, groups, reason)

@@ -36,6 +36,7 @@ class GroupRoutes:
         self._group = group
         self._model = group.recipe.models[0]
         self._options = plan.request.options
+        self._builds_at_once = group.builds_estimators and plan.needs.why_refit is not None
         self.X = plan.request.X_of(group.candidates[0])
         """The columns of X that the group's candidates see."""
         self.start_up = StartUp.of_engine(
@@ -103,7 +104,7 @@ class GroupRoutes:
         plan = self._plan
         estimates = Estimates(plan.request, plan.needs, self._group, self.X, model_input)
         engine_routes = [
-            replace(route, cost=route.cost + self._share_of_start_up)
+            replace(route, cost=route.cost + self._share_of_start_up + estimates.building())
             for route in self._engine_routes(estimates, model_input)
         ]
         obstacle = self._obstacle_to_refits(engine_routes)
@@ -157,7 +158,7 @@ class GroupRoutes:
         if self._model.jumps_with_rounding:
             obstacle = "the engine needs the maps, to tell where their rounding decides"
             return Route(RouteName.MAPPED_MATRICES, obstacle=obstacle)
-        if self._plan.needs.coefficients:
+        if self._plan.needs.coefficients or self._builds_at_once:
             return Route(RouteName.MAPPED_MATRICES, obstacle="it gives no coefficients")
         return Route(RouteName.MAPPED_MATRICES, estimates.mapped_matrices())
 
@@ -166,13 +167,13 @@ class GroupRoutes:
     ) -> Route:
         """Return the route that has scikit-learn fit steps for which fastcv has maps.
 
-        It gives no leverages, and takes no sampler after a fitted step. For those it is the last
-        resort, except that sparse columns are worth keeping sparse even without leverages.
+        It gives no leverages or estimators, and takes no sampler after a fitted step. For those it
+        is the last resort, except that sparse columns are worth keeping sparse without leverages.
         """
         cost = estimates.refitted_steps()
         stays_sparse = model_input.is_sparse and self._model.takes(Feature.SPARSE)
         loses_leverage = self._plan.needs.leverage and not stays_sparse
-        if loses_leverage or having(Sampler, self._group.recipe.stages):
+        if loses_leverage or self._builds_at_once or having(Sampler, self._group.recipe.stages):
             cost = replace(cost, seconds=math.inf)
         return Route(RouteName.REFITTED_STEPS, cost)
 

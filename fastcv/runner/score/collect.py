@@ -56,6 +56,8 @@ class Collected:
     full_fit: Array | None
     """(rows, ...): the first method's output under the fit on all rows, if the engine had it."""
     coefficients: pd.DataFrame | None
+    estimators: Mapping[int, Any]
+    """By fold, the fitted estimators that were made on the way, if they are kept."""
     column_size: float
     """The largest root mean square among the columns that reach the model, or 0 if unknown."""
 
@@ -85,6 +87,7 @@ def collect(plan: Plan) -> Collected:
         risk=collector.risk,
         full_fit=collector.full_fit_response(),
         coefficients=collector.coefficient_table() if plan.needs.coefficients else None,
+        estimators={fold: result.estimator for fold, result in successes.items()},
         column_size=collector.column_size,
     )
 
@@ -162,6 +165,7 @@ class _Collector:
         refitted = {
             fold: None if result.failure else result.coefficients
             for fold, result in self.refits.items()
+            if result.failure or not result.is_beside_engine
         }
         target = plan.request.target
         return as_table(plan.needs.features, self._slopes, refitted, self._n_folds, target)

@@ -59,7 +59,9 @@ def _as_the_estimator_gives(response: Array, method: str, plan: Plan) -> Array:
     assert target is not None
     if method == "predict":
         response = target.as_given(response)
-    if response.shape[1:] == (1,) and plan.recipe_of(0).models[0].flattens_one_target:
+    recipe = plan.recipe_of(0)
+    flattens = recipe.models[0].flattens_one_target and recipe.target_transform is None
+    if response.shape[1:] == (1,) and flattens:
         return response[:, 0]
     return response
 

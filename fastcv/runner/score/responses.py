@@ -35,7 +35,7 @@ def store_block(store: ResponseStore, block: Solved | Refitted, target: Target |
     if isinstance(block, Solved):
         if not block.training:
             store.add_batch(block.batch)
-    elif target is not None and block.failure is None:
+    elif target is not None and block.failure is None and not block.is_beside_engine:
         responses = {method: response_of(block, method, target) for method in block.outputs}
         store.add_refit(block.candidate, block.fold, responses)
 

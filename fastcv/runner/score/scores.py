@@ -149,7 +149,7 @@ class _ScoreTables:
         self._refit_times: dict[Cell, tuple[float, float]] = {}
         self._failures: dict[Cell, str] = {}
         self._distinct_tracebacks: dict[str, str] = {}
-        self._estimators: list[BaseEstimator] = []
+        self._estimators: dict[Cell, BaseEstimator] = {}
         self._store = ResponseStore(plan.request.folds.test_sets)
         self._keeps_responses = bool(plan.needs.methods or plan.needs.pooled_methods)
 
@@ -162,8 +162,9 @@ class _ScoreTables:
             return
         with quietly(block.rows.single_rows):
             self._add_solved(block)
-        # A fold's training rows come after its held-out ones, and its line waits for both.
-        has_all_scores = block.training == self._needs.training
+        # A fold's training rows come after its held-out ones, and its line waits for both,
+        # and for its estimator.
+        has_all_scores = block.training == self._needs.training and not self._needs.why_refit
         if self._verbose >= _VERBOSE_LINES and has_all_scores:
             batch = block.batch
             for row, column in np.argwhere(batch.status == Status.SOLVED):
@@ -188,6 +189,8 @@ class _ScoreTables:
             measures = self._needs.by_fold
         scorers = {}
         for name, measure in measures.items():
+            if measure.methods is None:
+                continue
             model_score = block.task.models[0].own_score if measure.spec is None else None
             scorers[name] = drop_in_scorer(self._request, measure, block.target, model_score)
         held_out = block.target.held_out(block.rows, {})
@@ -206,7 +209,7 @@ class _ScoreTables:
         cell = (refit.candidate, refit.fold)
         self._refit_times[cell] = (refit.fit_time, refit.score_time)
         if self._needs.estimators:
-            self._estimators.append(refit.estimator)
+            self._estimators[cell] = refit.estimator
         if refit.failure is not None:
             # Thousands of folds may fail alike, so they share one copy of the text.
             traceback = self._distinct_tracebacks.setdefault(refit.failure, refit.failure)
@@ -286,7 +289,7 @@ class _ScoreTables:
             score_time=score_time,
             coverage=coverage,
             store=self._store,
-            estimators=self._estimators,
+            estimators=[self._estimators[cell] for cell in sorted(self._estimators)],
             failures=self._failures,
         )
 
@@ -313,7 +316,8 @@ class _ScoreTables:
             fit_time = fit_time.copy()
             score_time = score_time.copy()
         for cell, (fit_seconds, score_seconds) in self._refit_times.items():
-            fit_time[cell] = fit_seconds
+            engine_seconds = fit_time[cell] if coverage.status[cell] == Status.SOLVED else 0.0
+            fit_time[cell] = engine_seconds + fit_seconds
             score_time[cell] = score_seconds
         return fit_time, score_time
 

@@ -257,7 +257,7 @@ def _metric_for_extra_targets(plan: Plan) -> Metric | None:
     specs = [spec for stage in recipe.stages for spec in specs_within(stage.step)]
     if having(Sampler, recipe.stages) or any(spec.reads_y for spec in specs):
         return None
-    if not recipe.models[0].takes(Feature.SEPARATE_TARGETS):
+    if recipe.target_transform or not recipe.models[0].takes(Feature.SEPARATE_TARGETS):
         return None
     metric = drop_in_scorer(request, measure, request.target).metric
     if metric is None or metric.methods[0] == "predict_proba":

@@ -248,6 +248,8 @@ def _find_obstacle(plan: Plan) -> str | None:
     recipe = plan.groups[0].recipe
     if recipe.threshold is not None or having(Sampler, recipe.stages):
         return "subsets share no work behind a sampler or a decision threshold"
+    if recipe.target_transform is not None:
+        return "subsets share no work inside a TransformedTargetRegressor"
     for stage in recipe.stages:
         if isinstance(stage, Opaque):
             return stage.reason

@@ -211,6 +211,10 @@ class Logistic(Model):
         return math.isfinite(self.C)
 
     @property
+    def is_its_coefficients(self) -> bool:
+        return self.strategy == "softmax"
+
+    @property
     def has_optimum(self) -> bool:
         return self.penalised
 

@@ -141,5 +141,9 @@ class Tweedie(Model):
         return self.penalised
 
     @property
+    def is_its_coefficients(self) -> bool:
+        return True
+
+    @property
     def flattens_one_target(self) -> bool:
         return True

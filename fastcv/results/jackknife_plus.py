@@ -1,0 +1,85 @@
+"""Prediction intervals for new rows: jackknife+ under leave-one-out, and CV+ under k-fold.
+
+Say that the fold which holds out row i has the model μ_i, and misses that row by R_i. For a new
+row x, the interval's high end is the ⌈level (n + 1)⌉-th smallest of μ_i(x) + R_i over the n
+held-out rows. Its low end is the same rank, from the top, of μ_i(x) − R_i.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
+from fastcv.blocks import batch_sizes
+from fastcv.blocks.workers import start_workers
+from fastcv.metrics.held_out import HeldOut
+from fastcv.results.fold_models import FoldModels
+from fastcv.tables import count_rows, take_rows
+
+# Keeps a product such as 0.9 × 10, which is rounded to just above 9, from taking the next rank.
+_RANK_DIGITS = 9
+
+
+def prediction_intervals(
+    models: FoldModels, fitted_folds: IntArray, held: HeldOut, X: Any, level: float
+) -> tuple[FloatArray, FloatArray]:
+    """Return the low ends and the high ends for the rows of X, each (rows, targets).
+
+    `held` has the held-out rows of the `fitted_folds`. New rows are taken a block at a time.
+    Raises `ValueError` if there are too few held-out rows for the level.
+    """
+    misses = np.abs(held.truth - held.responses["predict"])
+    rank = _rank(held.folds.rows, level)
+    fold_of_miss = None
+    if not held.folds.single_rows:
+        fold_of_miss = held.folds.spread(indices(len(fitted_folds)))
+    ends_of = partial(_ends, misses, fold_of_miss, rank)
+    n_rows = count_rows(X)
+    if n_rows == 0:
+        raise ValueError("X has no rows to give intervals for")
+    entries_per_row = max(len(fitted_folds) * misses.shape[1], models.width)
+    ends = []
+    for rows in split_evenly(indices(n_rows), batch_sizes.MAX_ENTRIES // entries_per_row):
+        predictions = models.predict(X if len(rows) == n_rows else take_rows(X, rows), fitted_folds)
+        parts = split_evenly(indices(len(rows)), batch_sizes.CORE_CACHE_ENTRIES // misses.size)
+        with start_workers(models.n_jobs) as workers:
+            ends += workers.map(ends_of, [predictions[part[0] : part[-1] + 1] for part in parts])
+    low, high = np.concatenate(ends, axis=1)
+    return low, high
+
+
+def _rank(held_out_rows: IntArray, level: float) -> int:
+    """Return the rank of an interval's end among the misses, from 1.
+
+    A row that repeats hold out again is no new evidence. So the rank is found for the distinct
+    rows, and the same share of all misses is taken.
+    """
+    n_distinct = np.count_nonzero(np.bincount(held_out_rows))
+    rank = math.ceil(round(level * (n_distinct + 1), _RANK_DIGITS))
+    if rank > n_distinct:
+        n_needed = math.ceil(round(level / (1 - level), _RANK_DIGITS))
+        raise ValueError(
+            f"level={level} needs at least {n_needed:,} held-out rows, and there are "
+            f"{n_distinct:,}; use a lower level"
+        )
+    return math.ceil(rank * len(held_out_rows) / n_distinct)
+
+
+def _ends(
+    misses: FloatArray, fold_of_miss: IntArray | None, rank: int, predictions: FloatArray
+) -> FloatArray:
+    """Return the low and high ends, (2, rows, targets), from predictions of (rows, folds, targets).
+
+    `misses` is (held-out rows, targets). `fold_of_miss` is None if each fold has one.
+    """
+    centres = predictions if fold_of_miss is None else predictions.take(fold_of_miss, axis=1)
+    ends = np.empty((2, len(centres), misses.shape[1]))
+    for end, (combine, position) in enumerate([(np.subtract, -rank), (np.add, rank - 1)]):
+        candidates = combine(centres, misses)
+        candidates.partition(position, axis=1)
+        ends[end] = candidates[:, position]
+    return ends
