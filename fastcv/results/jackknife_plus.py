@@ -42,7 +42,7 @@ def prediction_intervals(
     if n_rows == 0:
         raise ValueError("X has no rows to give intervals for")
     entries_per_row = max(len(fitted_folds) * misses.shape[1], models.width)
-    ends = []
+    ends: list[FloatArray] = []
     for rows in split_evenly(indices(n_rows), batch_sizes.MAX_ENTRIES // entries_per_row):
         predictions = models.predict(X if len(rows) == n_rows else take_rows(X, rows), fitted_folds)
         parts = split_evenly(indices(len(rows)), batch_sizes.CORE_CACHE_ENTRIES // misses.size)
