@@ -21,8 +21,9 @@ else:
 
 # fastcv's own requirements choose these, and no extra may change them.
 PINNED_PACKAGES = ("scikit-learn", "numpy", "scipy")
-# Extras that lag behind scikit-learn's releases. They are left out where they don't fit.
-OPTIONAL_EXTRAS = ("imbalanced",)
+# Extras that lag behind scikit-learn's releases, or have no wheel for some platforms. They are left
+# out where they don't fit.
+OPTIONAL_EXTRAS = ("imbalanced", "boosting")
 
 
 def main():

@@ -41,6 +41,14 @@ def has_callbacks(estimator: BaseEstimator) -> bool:
     return any(name.startswith("_") and "callback" in name for name in vars(estimator))
 
 
+def keep_first_iterations(booster: BaseEstimator, n_iterations: int) -> None:
+    """Make a fitted `HistGradientBoosting` predict from its first iterations alone.
+
+    The list of its trees is replaced and not changed, so a shallow copy may share it.
+    """
+    booster._predictors = _require_attribute(booster, "_predictors")[:n_iterations]
+
+
 def _is_readable(scorer: object) -> bool:
     """Return whether a scorer comes from `make_scorer`, with the attributes that fastcv reads."""
     if type(scorer) is not _METRIC_SCORER:

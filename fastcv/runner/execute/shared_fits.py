@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import functools
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
+import joblib
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from fastcv.arrays import IntArray
+from fastcv.preprocessing.pipelines import steps_of
 from fastcv.preprocessing.transform import fit_step
+from fastcv.runner.ensembles.largest_fit import LargestFit
+from fastcv.runner.ensembles.registry import fit_class_of
 from fastcv.runner.plan.request import take_columns, with_params
 from fastcv.tables import take_rows
 
@@ -59,31 +65,43 @@ def _fit_and_transform(step: Any, tables: Sequence[Any], y_train: Any) -> Sequen
 
 
 def share_trees(estimators: Sequence[BaseEstimator]) -> None:
-    """Make ensembles that differ only in `n_estimators` take their trees from one fit.
+    """Make ensembles that differ only in their number of rounds take their trees from one fit.
 
-    Each estimator is or ends with a forest or a gradient boosting, and all will be fitted on the
-    same rows. Its `fit` is replaced for one call, so that refitting needs no special case. The
-    first such call fits the largest ensemble, and each takes that one's attributes and as many of
-    its trees as it asked for. So `oob_score_` is the largest's, and the user never sees these fits.
+    Each estimator is or ends with an ensemble that `find_shared_work` has accepted, and all will be
+    fitted on the same rows, one after another. Its `fit` is replaced for one call, so that
+    refitting needs no special case. The first such call fits the largest ensemble.
     """
-    ensembles = [
-        estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
-        for estimator in estimators
-    ]
-    largest = clone(max(ensembles, key=lambda ensemble: ensemble.n_estimators))
-
-    def fit_from_largest(ensemble: BaseEstimator) -> Callable[..., BaseEstimator]:
-        def fit(*data: Any, **params: Any) -> BaseEstimator:
-            if not hasattr(largest, "estimators_"):
-                # A copy is fitted, so that a fit which fails leaves `largest` unfitted.
-                vars(largest).update(vars(clone(largest).fit(*data, **params)))
-            n_trees = ensemble.n_estimators
-            vars(ensemble).update(vars(largest), n_estimators=n_trees)
-            ensemble.estimators_ = largest.estimators_[:n_trees]
-            del ensemble.fit
-            return ensemble
-
-        return fit
-
+    ensembles = [steps_of(estimator)[-1] for estimator in estimators]
+    fits_own_steps = any(len(steps_of(estimator)) > 1 for estimator in estimators)
+    shared = _SharedTrees(ensembles, fits_own_steps)
     for ensemble in ensembles:
-        ensemble.fit = fit_from_largest(ensemble)
+        ensemble.fit = functools.partial(shared.fit, ensemble)
+
+
+class _SharedTrees:
+    """Fits the largest of some ensembles once, and each of them alone where that can't serve."""
+
+    def __init__(self, ensembles: Sequence[BaseEstimator], fits_own_steps: bool) -> None:
+        fit_class = fit_class_of(ensembles[0])
+        assert fit_class is not None
+        self._fit_class = fit_class
+        self._unfitted = clone(max(ensembles, key=attrgetter(fit_class.count_name)))
+        self._fits_own_steps = fits_own_steps
+        self._is_first_call = True
+        self._largest: LargestFit | None = None
+        self._hash_of_X: str | None = None
+
+    def fit(self, ensemble: BaseEstimator, X: Any, *y: Any, **params: Any) -> BaseEstimator:
+        """Do what the ensemble's own `fit` would, and give that method back to it."""
+        del ensemble.fit
+        # Steps without a seed give each candidate another X, which the trees were not grown on.
+        hash_of_X = joblib.hash(X) if self._fits_own_steps else None
+        if self._is_first_call:
+            self._is_first_call = False
+            self._hash_of_X = hash_of_X
+            with suppress(Exception):  # it may fail in a round that the smaller ones never reach
+                self._largest = self._fit_class(self._unfitted, (X, *y), params)
+        if self._largest is None or hash_of_X != self._hash_of_X:
+            return ensemble.fit(X, *y, **params)
+        self._largest.fill_in(ensemble)
+        return ensemble

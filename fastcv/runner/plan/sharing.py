@@ -14,14 +14,8 @@ from sklearn.utils import get_tags
 from fastcv.compat.private import has_callbacks
 from fastcv.compat.versions import UNCUT_PARAMS, is_untested, routing_enabled
 from fastcv.preprocessing.parameters import changed_parameters, kind_of, parts_of
-from fastcv.runner.plan.request import Request
-
-# A seeded fit's first trees are those of any fit with fewer.
-_GROWN_TREE_BY_TREE = {
-    f"sklearn.{kind}{task}"
-    for kind in ("RandomForest", "ExtraTrees", "GradientBoosting")
-    for task in ("Classifier", "Regressor")
-}
+from fastcv.runner.ensembles.registry import fit_class_of
+from fastcv.runner.plan.request import Request, with_params
 
 
 @dataclass(frozen=True)
@@ -31,7 +25,7 @@ class SharedWork:
     steps: tuple[Hashable, ...] = ()
     """A key for each of its leading steps, which covers the steps before it too."""
     trees: Hashable = None
-    """A key that is the same for all candidates that differ only in `n_estimators`."""
+    """A key that is the same for all candidates that differ only in their number of rounds."""
 
 
 def candidate_key(request: Request, candidate: int, matters: Callable[[str], bool]) -> Hashable:
@@ -137,19 +131,36 @@ def _steps_key(request: Request, candidate: int, step_names: Sequence[str]) -> H
 
 
 def _trees_key(request: Request, candidate: int, step_names: Sequence[str]) -> Hashable:
-    """Return a key that is equal for ensembles which differ only in their number of trees.
+    """Return a key that is equal for ensembles which differ only in their number of rounds.
 
     It is None for a candidate whose trees can't be taken from a larger fit.
     """
     params: Mapping[str, Any] = request.candidates[candidate]
     model = request.estimator
-    count_name = "n_estimators"
+    prefix = ""
     if step_names:
         model = params.get(step_names[-1], model.steps[-1][1])
-        count_name = f"{step_names[-1]}__{count_name}"
-    n_trees = params.get(count_name)
-    if not (isinstance(n_trees, Integral) and int(n_trees) > 0):
+        prefix = f"{step_names[-1]}__"
+    fit_class = fit_class_of(model)
+    if fit_class is None or is_untested():
         return None
-    if kind_of(model) not in _GROWN_TREE_BY_TREE or has_callbacks(model) or is_untested():
+    count_name = prefix + fit_class.count_name
+    if not _is_count(params.get(count_name)):
         return None
-    return "trees", candidate_key(request, candidate, lambda name: name != count_name)
+
+    model_params = {
+        name.removeprefix(prefix): value
+        for name, value in params.items()
+        if name.startswith(prefix)
+    }
+    fit_params = [name.removeprefix(prefix) for name in request.fit_params]
+    with suppress(Exception):  # its own fit reports what is wrong with it
+        has_watchers = is_watched([model, model_params])
+        if not has_watchers and fit_class.can_share(with_params(model, model_params), fit_params):
+            return "trees", candidate_key(request, candidate, lambda name: name != count_name)
+    return None
+
+
+def _is_count(value: Any) -> bool:
+    """Return whether a parameter's value is a positive integer."""
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
