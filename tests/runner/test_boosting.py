@@ -15,9 +15,11 @@ from sklearn import model_selection as ms
 from sklearn.base import BaseEstimator, TransformerMixin, clone, is_classifier
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import check_scoring, make_scorer, r2_score
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from threadpoolctl import threadpool_limits
 
 import fastcv
 from fastcv.runner.execute.shared_fits import share_trees
@@ -46,6 +48,13 @@ SAMPLING = {
 
 # LightGBM 4.6 names the columns of an array, and scikit-learn then misses those names.
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_openmp_thread():
+    """On a busy machine, `HistGradientBoosting`'s threads mostly wait for each other."""
+    with threadpool_limits(1, user_api="openmp"):
+        yield
 
 
 def booster(name, target="regression", **options):
@@ -160,7 +169,7 @@ def test_a_weighted_validation_curve_with_the_models_own_score(name):
 
 @pytest.mark.parametrize("name", ["HistGradientBoosting", "XGB", "LGBM"])
 def test_frames_with_categories_and_gaps(name):
-    frame = pd.DataFrame(X, columns=list("abcd"))
+    frame = pd.DataFrame(X, columns=list("abcd"), copy=True)
     frame["a"] = pd.Categorical(np.array(list("uvwxy"))[np.digitize(X[:, 0], [-1, -0.3, 0.3, 1])])
     frame.loc[::7, "b"] = np.nan
     options = {
@@ -260,7 +269,7 @@ def test_adaboost_that_stops_by_itself(target):
     if target == "regression":
         model = booster("AdaBoost", estimator=DecisionTreeRegressor(max_depth=1), learning_rate=2)
     else:
-        model = booster("AdaBoost", target, estimator=DecisionTreeClassifier(max_depth=4))
+        model = booster("AdaBoost", target, estimator=GaussianNB())
     fits = check_search(model, TARGETS[target], shares=True, counts=[1, 15, 30])
     assert 1 < len(fits[30].estimators_) < 15
 
@@ -337,7 +346,8 @@ def test_routed_weights_and_pooled_scores(name):
     for count, ours in zip(COUNTS, search.cv_results_["mean_test_score"], strict=True):
         separate = clone(model).set_params(**{count_name_of(model): count})
         pooled = naive.responses(separate, X, SIGNAL, SPLITS, params={"sample_weight": WEIGHTS})
-        assert ours == pytest.approx(r2_score(SIGNAL[held_out], pooled), abs=1e-12)
+        expected = r2_score(SIGNAL[held_out], pooled.astype(np.float64))
+        assert ours == pytest.approx(expected, abs=1e-12)
 
 
 @pytest.mark.parametrize("name", SAMPLING)
