@@ -7,7 +7,7 @@ import lazy_loader as _lazy_loader
 
 from fastcv.pickles import old_names as _old_names
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 # A name is imported on first use, so `import fastcv` loads neither scikit-learn nor Numba.
 __getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)

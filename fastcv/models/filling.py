@@ -29,6 +29,8 @@ from fastcv.warning_filters import ignoring
 _MAX_GAP = 1e-9
 # What the values' own size may add to that, in units of its last digit.
 _ROUNDINGS = 16
+# Eigenvalues of a Gram matrix that are at least this part of the largest keep ten digits.
+_MIN_EIGENVALUE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -153,5 +155,14 @@ def _set_singular_values(model: Any, matrix: Any, weight: Any) -> None:
     if weight is not None:
         matrix = matrix * np.sqrt(np.asarray(weight, dtype=np.float64))[:, None]
     cutoff = model.tol if LEAST_SQUARES_HEEDS_TOL else EPS * max(matrix.shape)
-    model.singular_ = linalg.svdvals(matrix, check_finite=False)
+    model.singular_ = _singular_values(matrix)
     model.rank_ = int(np.count_nonzero(model.singular_ > cutoff * model.singular_[0]))
+
+
+def _singular_values(matrix: FloatArray) -> FloatArray:
+    """Return the singular values, largest first. The Gram matrix is the quick way to them."""
+    if matrix.shape[0] > matrix.shape[1]:
+        eigenvalues = np.linalg.eigvalsh(matrix.T @ matrix)[::-1]
+        if eigenvalues[-1] > _MIN_EIGENVALUE * eigenvalues[0]:
+            return np.sqrt(eigenvalues)
+    return linalg.svdvals(matrix, check_finite=False)

@@ -3,6 +3,7 @@
 import math
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -151,6 +152,16 @@ def test_a_pickled_result_keeps_its_models_and_intervals(model):
     restored = pickle.loads(pickle.dumps(result))
     np.testing.assert_array_equal(restored.predict_interval(NEW), result.predict_interval(NEW))
     np.testing.assert_array_equal(restored.models[3].predict(NEW), result.models[3].predict(NEW))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_stored_result_with_models_still_gives_its_intervals():
+    """The sample is from fastcv 0.6.0 and scikit-learn 1.6.0. Never rewrite it."""
+    path = Path(__file__).parent.parent / "pickle_format_1" / "with_models.pickle"
+    stored = pickle.loads(path.read_bytes())
+    expected = by_definition(scaled(Ridge()), X, Y, CV["k-fold"].split(X), NEW, level=0.8)
+    np.testing.assert_allclose(stored.predict_interval(NEW, level=0.8), expected, atol=1e-9)
+    assert len(stored.models) == 4
 
 
 @pytest.mark.parametrize(

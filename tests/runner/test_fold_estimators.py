@@ -195,6 +195,11 @@ def test_an_encoder_alone_loses_its_column_in_one_fold(solver_runs):
     check_built(solver_runs, model, codes, AMOUNTS, naive.leave_out(range(3), 48))
 
 
+def test_least_squares_on_collinear_columns_has_their_rank(solver_runs):
+    built = check_built(solver_runs, LinearRegression(), np.column_stack([X, X[:, 0]]), AMOUNTS)
+    assert [fit.rank_ for fit in built] == [4, 4, 4]
+
+
 def test_a_frame_leaves_its_names_on_the_first_step(solver_runs):
     frame = pd.DataFrame(X, columns=list("abcd"))
     for model in (LogisticRegression(), scaled(LogisticRegression())):

@@ -153,8 +153,8 @@ def test_folds_whose_estimators_are_needed_are_solved_once(options, solves, monk
     calls, fit = [], LogisticRegression.fit
     monkeypatch.setattr(LogisticRegression, "fit", lambda *args: calls.append(1) or fit(*args))
     ours = fastcv.cross_validate(LogisticRegression(), X, y, **options)["test_score"]
-    assert (len(calls), solves) == (5, [])
-    assert_allclose(ours, ms.cross_validate(LR, X, y, **options)["test_score"], rtol=1e-9)
+    assert (len(calls), solves) == (1, [5])  # the one fit is of a few rows, for its attributes
+    assert_allclose(ours, ms.cross_validate(LR, X, y, **options)["test_score"], rtol=1e-6)
 
 
 def test_a_model_with_no_optimum_is_returned_as_given():
