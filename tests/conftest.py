@@ -24,6 +24,12 @@ def _kernels_are_loaded():
         yield
 
 
+@pytest.fixture(autouse=True)
+def _no_workers_unasked(monkeypatch):
+    """Refits stay in this process, where a test's patches see them, however slow the machine."""
+    monkeypatch.setattr("fastcv.runner.plan.cores.may_start_processes", lambda: False)
+
+
 @pytest.fixture
 def _fresh_process(monkeypatch):
     """The planner plans as in a process that has loaded nothing, and refitted nothing."""

@@ -83,11 +83,11 @@ def test_the_thread_count_respects_affinity_and_joblibs_limit(monkeypatch):
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:
-        assert workers._thread_count(-1) == 1
+        assert workers.thread_count(-1) == 1
     finally:
         os.sched_setaffinity(0, allowed)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert (workers._thread_count(None), workers._thread_count(3)) == (1, 3)
+    assert (workers.thread_count(None), workers.thread_count(3)) == (1, 3)
 
 
 def test_an_interrupt_inside_a_kernel_stays_a_keyboard_interrupt():

@@ -77,7 +77,7 @@ def select_components(
     random_state : int, RandomState or None, default 0
         Seeds the folds of a `cv` string or number.
     n_jobs : int, optional
-        Threads for a fast engine (default: all cores), or joblib workers for refits (default: 1).
+        Threads for a fast engine, or joblib workers for refits. By default, all cores where safe.
 
     Returns
     -------

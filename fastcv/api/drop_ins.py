@@ -64,7 +64,7 @@ def cross_validate(
         As in scikit-learn, where the default is 5 unshuffled folds. It also takes the strings of
         `evaluate`, such as `"loo"` and `"10x10"`, with seed 0.
     n_jobs : int, optional
-        Threads for a fast engine (default: all cores), or joblib workers for refits (default: 1).
+        Threads for a fast engine, or joblib workers for refits. By default, all cores where safe.
     verbose : int, default 0
         From 1, joblib reports on refits. From 2, a line is printed for each fold.
     params : dict, optional
@@ -188,7 +188,7 @@ def cross_val_score(
         As in scikit-learn, where the default is 5 unshuffled folds. It also takes the strings of
         `evaluate`, such as `"loo"` and `"10x10"`, with seed 0.
     n_jobs : int, optional
-        Threads for a fast engine (default: all cores), or joblib workers for refits (default: 1).
+        Threads for a fast engine, or joblib workers for refits. By default, all cores where safe.
     verbose : int, default 0
         From 1, joblib reports on refits. From 2, a line is printed for each fold.
     params : dict, optional
@@ -275,7 +275,7 @@ def cross_val_predict(
         `evaluate`, such as `"loo"` and `"10x10"`, with seed 0.
         Each row must be held out exactly once.
     n_jobs : int, optional
-        Threads for a fast engine (default: all cores), or joblib workers for refits (default: 1).
+        Threads for a fast engine, or joblib workers for refits. By default, all cores where safe.
     verbose : int, default 0
         From 1, joblib reports on refits.
     params : dict, optional
@@ -390,7 +390,7 @@ def validation_curve(
         One metric for which higher is better: a name, a scorer, or the result of `pooled`. The
         default is the estimator's `score`.
     n_jobs : int, optional
-        Threads for a fast engine (default: all cores), or joblib workers for refits (default: 1).
+        Threads for a fast engine, or joblib workers for refits. By default, all cores where safe.
     pre_dispatch : int or str, default "all"
         How many refits joblib hands out ahead of its workers.
     verbose : int, default 0

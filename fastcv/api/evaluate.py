@@ -98,7 +98,7 @@ def evaluate(
     random_state : int, RandomState or None, default 0
         Seeds the folds of a `cv` string or number.
     n_jobs : int, optional
-        Threads for a fast engine (default: all cores), or joblib workers for refits (default: 1).
+        Threads for a fast engine, or joblib workers for refits. By default, all cores where safe.
     progress : bool, default True
         Show a bar after a second, on a terminal or in a notebook.
     rtol : float, default 1e-6

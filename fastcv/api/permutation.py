@@ -55,7 +55,7 @@ def permutation_test_score(
     n_permutations : int, default 100
         How many random orders of y are scored.
     n_jobs : int, optional
-        Threads for a fast engine (default: all cores), or joblib workers for refits (default: 1).
+        Threads for a fast engine, or joblib workers for refits. By default, all cores where safe.
     random_state : int, RandomState or None, default 0
         Seeds the permutations.
     verbose : int, default 0

@@ -47,7 +47,7 @@ class RFECV(FastSelector, feature_selection.RFECV):
     verbose : int, default 0
         From 1, print a line for each fit.
     n_jobs : int, optional
-        Threads for a fast engine (default: all cores), or joblib workers for refits (default: 1).
+        Threads for a fast engine, or joblib workers for refits. By default, all cores where safe.
     importance_getter : str or callable, default "auto"
         The attribute that has the importances, or a function of the fitted estimator. A pipeline is
         fast with the name of its last step's `coef_`, such as `"named_steps.ridge.coef_"`.

@@ -321,7 +321,7 @@ class GridSearchCV(_FastSearch, model_selection.GridSearchCV):
         As in scikit-learn. It also takes `pooled`, and those of `evaluate`'s metrics for which
         higher is better. The default is the estimator's `score`.
     n_jobs : int, optional
-        Threads for a fast engine (default: all cores), or joblib workers for refits (default: 1).
+        Threads for a fast engine, or joblib workers for refits. By default, all cores where safe.
     refit : bool, str or callable, default True
         Whether to fit the best candidate on all rows. Of several metrics, name the one that
         decides. A function, such as `one_standard_error`, chooses from `cv_results_`.

@@ -54,7 +54,7 @@ class SequentialFeatureSelector(FastSelector, feature_selection.SequentialFeatur
         As in scikit-learn. It also takes the strings of `evaluate`, with seed 0. The rows are split
         once, so all candidates have the same folds.
     n_jobs : int, optional
-        Threads for a fast engine (default: all cores), or joblib workers for refits (default: 1).
+        Threads for a fast engine, or joblib workers for refits. By default, all cores where safe.
     floating : bool, default False
         After each step, undo earlier ones for as long as that gives a better subset than the
         current one, and than any of its size so far.

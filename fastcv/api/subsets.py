@@ -58,7 +58,7 @@ def score_subsets(
     groups : array-like of shape (n_rows,), optional
         A group for each row, for the splitter. With metadata routing, pass it in `params`.
     n_jobs : int, optional
-        Threads for a fast engine (default: all cores), or joblib workers for refits (default: 1).
+        Threads for a fast engine, or joblib workers for refits. By default, all cores where safe.
     params : dict, optional
         Keywords for the estimator's `fit`, such as `sample_weight`, as in `cross_val_score`.
     engine : {"auto", "fast", "refit"}, default "auto"

@@ -100,4 +100,10 @@ def blas_libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def is_blas_serial() -> bool:
+    """Return whether BLAS is known to be on one thread, as in a worker process."""
+    libraries = blas_libraries().lib_controllers
+    return bool(libraries) and all(library.num_threads == 1 for library in libraries)
+
+
 serial_blas = SerialBlas()

@@ -60,6 +60,16 @@ def _cgroup_limit_files() -> Iterator[Path]:
             yield _CGROUP_ROOT / controller / level / file_name
 
 
+def peak_memory() -> int:
+    """Return the most bytes that this process has held at one time, or 0 if that is unknown."""
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak
+
+
 def fits_in_memory(n_bytes: float) -> bool:
     """Return whether the machine, container or cluster job has this many bytes."""
     return n_bytes <= _ALWAYS_AVAILABLE_BYTES or n_bytes <= memory_limit()

@@ -107,7 +107,7 @@ def start_workers(n_jobs: int | None) -> Iterator[Workers]:
     `n_jobs` is read as joblib reads it, except that None means every core. The pool is never kept
     for a later call, as one that has been used hangs in a forked child.
     """
-    n_threads = _thread_count(n_jobs)
+    n_threads = thread_count(n_jobs)
     pool = ThreadPoolExecutor(
         max_workers=n_threads, thread_name_prefix="fastcv", initializer=serial_blas.adopt_thread
     )
@@ -129,7 +129,7 @@ def serial_workers() -> Workers:
     return Workers(ThreadPoolExecutor(max_workers=1), n_threads=1)
 
 
-def _thread_count(n_jobs: int | None) -> int:
+def thread_count(n_jobs: int | None) -> int:
     """Return the number of threads that `n_jobs` asks for."""
     from joblib import cpu_count
 

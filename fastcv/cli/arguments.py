@@ -209,9 +209,7 @@ def _add_plot_flags(parser: ArgumentParser) -> None:
 def _add_fitting_flags(parser: ArgumentParser) -> None:
     """Add the flags of every command that fits models."""
     parser.add_argument("--no-scale", action="store_true", help="don't standardise the columns")
-    parser.add_argument(
-        "--jobs", type=int, default=-1, metavar="N", help="cores to use (default: all)"
-    )
+    parser.add_argument("--jobs", type=int, metavar="N", help="cores to use (default: all)")
 
 
 def _add_input_flags(parser: ArgumentParser, *, default_cv: str, several_cvs: bool) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from argparse import Namespace
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, fields
@@ -13,6 +12,7 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 
 from fastcv.arrays import Array
+from fastcv.blocks.blas import serial_blas
 from fastcv.cli.fold_files import read_folds, read_manifest
 from fastcv.cli.table import read_dataset
 from fastcv.cli.table.dataset import Dataset, Reading
@@ -21,14 +21,11 @@ from fastcv.folds.folds import Folds
 from fastcv.folds.splitters import make_folds
 from fastcv.folds.strings import splitter_for
 from fastcv.folds.undersampled import Undersampled
-from fastcv.runner.execute.parallel import workers_on_demand
 
 # Classes that are listed before the rest are only counted.
 _LISTED_CLASSES = 30
 # Flags that are written down only when used, so that results stored without them keep their names.
 _STORED_IF_USED = {"spellings", "keep", "categorical", "missing_values"}
-# On so few cells a forest or a network fits in a second or two, so one fit may come before workers.
-_SMALL_TABLE_CELLS = 20_000
 
 
 def load(args: Namespace) -> Dataset:
@@ -123,11 +120,8 @@ class Inputs:
         )
 
     def workers(self) -> AbstractContextManager[None]:
-        """Return a context to fit in. Without --jobs, a small table starts workers only if slow."""
-        is_small = math.prod(self.data.X.shape) <= _SMALL_TABLE_CELLS
-        if is_small and self.args.jobs == -1:
-            return workers_on_demand()
-        return nullcontext()
+        """Return a context to fit in. With BLAS on one thread, refits that use it can be spread."""
+        return serial_blas.held() if self.args.jobs is None else nullcontext()
 
     @cached_property
     def class_counts(self) -> dict[str, int]:

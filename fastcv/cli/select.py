@@ -318,7 +318,7 @@ def _evaluate(
     metric: str,
     folds: Folds,
     *,
-    n_jobs: int,
+    n_jobs: int | None,
 ) -> CVResult:
     """Cross-validate a pipeline on the outer folds."""
     return evaluate(

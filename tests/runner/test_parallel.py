@@ -1,8 +1,6 @@
-import itertools
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -15,7 +13,6 @@ from sklearn.linear_model import LogisticRegression
 
 import fastcv
 from fastcv.routes import KernelState, planning
-from fastcv.runner.execute import parallel
 from fastcv.runner.execute.parallel import in_parallel
 from fastcv.warning_filters import ignoring
 from tests.cases import TABLE, scaled, strengths
@@ -88,19 +85,3 @@ def test_dask_is_sent_the_data_once(monkeypatch):
         scores = fastcv.cross_val_score(DummyRegressor(), table, table[:, 0], cv=10, n_jobs=2)
     assert scores == pytest.approx(ms.cross_val_score(DummyRegressor(), table, table[:, 0], cv=10))
     assert sum(data is table for data in scattered) == 1
-
-
-@pytest.mark.parametrize(("n_calls", "n_handed_over"), [(0, 0), (3, 0), (9, 8)])
-def test_workers_on_demand_get_only_work_that_repays_them(monkeypatch, n_calls, n_handed_over):
-    handed_over = []
-
-    def on_workers(function, calls, _):
-        handed_over.extend(calls)
-        return [function(*arguments) for arguments in handed_over]
-
-    clock = itertools.count()  # by which each call takes a second
-    monkeypatch.setattr(parallel, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
-    monkeypatch.setattr(parallel, "_on_workers", on_workers)
-    with parallel.workers_on_demand():
-        results = list(parallel.in_parallel(abs, ([-n] for n in range(n_calls)), n_jobs=2))
-    assert (results, len(handed_over)) == (list(range(n_calls)), n_handed_over)

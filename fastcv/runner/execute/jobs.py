@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,17 +16,17 @@ from fastcv.errors import SlowPathWarning, warn
 from fastcv.runner.execute.parallel import in_parallel
 from fastcv.runner.execute.refit import Fit
 from fastcv.runner.execute.shared_fits import LeadingSteps, share_trees, transform_fold
+from fastcv.runner.execute.spreading import Calls, spread
 from fastcv.runner.execute.step_cache import MAX_CACHED_BYTES, StepCache
 from fastcv.runner.plan.chunked import never_gather
+from fastcv.runner.plan.cores import chooses_cores, count_cores, count_entries
+from fastcv.runner.plan.draws import forecast_draws
 from fastcv.runner.plan.plan import Plan
-from fastcv.runner.plan.request import Options, Request
 from fastcv.runner.plan.sharing import SharedWork, find_shared_work
 
 Result = TypeVar("Result")
 
 _SLOW_SECONDS = 60.0
-# What a row is taken to become, if X is no matrix: a text has about this many distinct terms.
-_USUAL_WIDTH = 256
 # Transformed rows are float64, and training scores need a second copy of them.
 _BYTES_PER_ENTRY = 16
 
@@ -64,13 +64,24 @@ def refit(
         needs_X = any(fit.parts is None for fit in fits)
         return work, fits, request.X if needs_X else None, request.y
 
+    def draws_of(arguments: Sequence[Any]) -> int:
+        _, fits, _, _ = arguments  # several in one job share the fit of the largest
+        return max(forecast_draws(fit.estimator, request) for fit in fits)
+
     is_first_job = True
     for ready_cells, cache in _fit_shared_steps(plan, cells, shared_work):
-        calls = (arguments_of(job, cache) for job in _jobs(ready_cells, n_folds, shared_work))
-        for seconds, results in _run(_timed, calls, request.options):
+        jobs = list(_jobs(ready_cells, n_folds, shared_work))
+        calls = Calls(
+            function=_timed,
+            items=jobs,
+            count=len(jobs),
+            arguments_of=partial(arguments_of, cache=cache),
+            draws_of=draws_of,
+        )
+        for seconds, results in _run(calls, plan):
             if is_first_job:
                 n_jobs_left = len(cells) / len(results) - 1
-                warn_if_slow(seconds * n_jobs_left, request.options, reason)
+                warn_if_slow(seconds * n_jobs_left, plan, reason)
                 is_first_job = False
             yield from results
 
@@ -132,27 +143,24 @@ def _fit_shared_steps(
             rows.append(train)  # `transform` of these may differ from `fit_transform`
         return request.estimator, list(distinct.values()), request.X, request.y, rows
 
-    bytes_per_fold = _BYTES_PER_ENTRY * _count_entries(request) * len(distinct)
+    bytes_per_fold = _BYTES_PER_ENTRY * count_entries(request) * len(distinct)
     n_workers = effective_n_jobs(request.options.n_jobs)
     folds_at_a_time = max(MAX_CACHED_BYTES // max(1, bytes_per_fold), n_workers)
     fold_of_cell = cells % len(folds)
     for chosen in split_evenly(np.unique(fold_of_cell), folds_at_a_time):
         cache = StepCache()
-        transformed = _run(transform_fold, map(arguments_of, chosen.tolist()), request.options)
-        for fold, tables_by_key in zip(chosen.tolist(), transformed, strict=True):
+        calls = Calls(
+            function=transform_fold,
+            items=chosen.tolist(),
+            count=len(chosen),
+            arguments_of=arguments_of,
+            draws_of=lambda _: 0,
+            fits_each=0,
+        )
+        for fold, tables_by_key in zip(chosen.tolist(), _run(calls, plan), strict=True):
             for key, tables in tables_by_key.items():
                 cache.put(key, fold, tables)
         yield cells[np.isin(fold_of_cell, chosen)], cache
-
-
-def _count_entries(request: Request) -> int:
-    """Return how many numbers X stores or, if it is no matrix, how many it is likely to become."""
-    if hasattr(request.X, "nnz"):
-        return int(request.X.nnz)
-    shape = getattr(request.X, "shape", ())
-    if len(shape) > 1:
-        return int(math.prod(shape))
-    return request.folds.n_rows * _USUAL_WIDTH
 
 
 def _jobs(
@@ -170,13 +178,14 @@ def _jobs(
     yield from sharing_trees.values()
 
 
-def _run(
-    function: Callable[..., Result], calls: Iterable[Sequence[Any]], options: Options
-) -> Iterable[Result]:
-    """Return the function's result for each list of arguments, from the request's workers."""
+def _run(calls: Calls, plan: Plan) -> Iterable[Any]:
+    """Return each call's result, from the workers that the caller or else the planner chooses."""
+    options = plan.request.options
+    if chooses_cores(options):
+        return spread(calls, plan)
     return in_parallel(
-        function,
-        calls,
+        calls.function,
+        map(calls.arguments_of, calls.items),
         n_jobs=options.n_jobs,
         verbose=options.verbose,
         pre_dispatch=options.pre_dispatch or "2*n_jobs",
@@ -194,9 +203,16 @@ def _timed(
     return time.perf_counter() - started, results
 
 
-def warn_if_slow(work_seconds: float, options: Options, reason: str) -> None:
+def count_workers(plan: Plan) -> int:
+    """Return how many of the plan's refits would run side by side, if they are long enough."""
+    return max(effective_n_jobs(plan.request.options.n_jobs), count_cores(plan))
+
+
+def warn_if_slow(work_seconds: float, plan: Plan, reason: str) -> None:
     """Issue a `SlowPathWarning` if so much work would take the workers over a minute."""
-    seconds = work_seconds / effective_n_jobs(options.n_jobs)
+    if work_seconds <= _SLOW_SECONDS:
+        return
+    seconds = work_seconds / count_workers(plan)
     if seconds <= _SLOW_SECONDS:
         return
     if seconds < 2 * 3600:

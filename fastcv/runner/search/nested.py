@@ -208,7 +208,7 @@ def _warn_if_slow(run: ScoredRun, n_more_runs: int) -> None:
     reason = run.scores.coverage.reason
     if reason:
         seconds = float(run.scores.fit_time.sum()) * n_more_runs
-        warn_if_slow(seconds, run.plan.request.options, reason)
+        warn_if_slow(seconds, run.plan, reason)
 
 
 def _decide(search: BaseEstimator, run: ScoredRun) -> _Decision | None:

@@ -13,10 +13,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
+from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedKFold, StratifiedShuffleSplit
 
 from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.blocks.progress import Progress, show_progress
@@ -34,11 +36,15 @@ from fastcv.runner.execute.jobs import warn_if_slow
 from fastcv.runner.execute.parallel import in_parallel
 from fastcv.runner.execute.refit import Refitted
 from fastcv.runner.execute.solve import Solved
+from fastcv.runner.execute.spreading import Calls, spread
 from fastcv.runner.plan.chunked import never_gather
+from fastcv.runner.plan.cores import chooses_cores, count_cores
+from fastcv.runner.plan.draws import forecast_draws
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Plan, make_plan
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.scorers import SINGLE
+from fastcv.runner.plan.searches import is_search
 from fastcv.runner.score.scorer import drop_in_scorer
 from fastcv.runner.score.scores import score_folds
 from fastcv.runner.search.many_runs import ScoredRun, StackedRuns, choose_route, score_runs
@@ -67,7 +73,7 @@ def permutation_scores(
     why_refitted = unpermuted.scores.coverage.reason
     if why_refitted:
         seconds = float(unpermuted.scores.fit_time.sum()) * n_permutations
-        warn_if_slow(seconds, request.options, why_refitted)
+        warn_if_slow(seconds, unpermuted.plan, why_refitted)
 
     score_round, entries_per_row = _choose_round_scorer(request, unpermuted)
     round_size = _ROUND_ENTRIES // (n_rows * entries_per_row)
@@ -89,6 +95,8 @@ def _choose_round_scorer(request: Request, unpermuted: ScoredRun) -> tuple[_Roun
     """
     target = request.target
     if unpermuted.scores.coverage.reason:
+        if chooses_cores(request.options):
+            return partial(_score_on_free_cores, unpermuted.plan), 1
         return partial(_score_by_refits, request), 1
     if target is None:
         return partial(_score_on_engines, request, RouteName.APART), 1
@@ -163,6 +171,38 @@ def _score_by_refits(request: Request, orders: IntArray, _progress: Progress) ->
     calls = ((replace(run, X=None), request.X) for run in permuted)
     scores = in_parallel(_mean_score_on, calls, n_jobs=options.n_jobs, verbose=options.verbose)
     return np.array(list(scores))
+
+
+def _score_on_free_cores(plan: Plan, orders: IntArray, _progress: Progress) -> FloatArray:
+    """Return each permutation's mean score by refits, when `n_jobs` is not given.
+
+    Whole permutations are spread over the cores if they are plain refits, on folds that can be made
+    ahead of their turn. Otherwise they run one by one, and each may spread its own refits.
+    """
+    request = plan.request
+    is_plain = not plan.groups and not is_search(request.estimator)
+    if not (is_plain and _is_repeatable(request.splitter) and count_cores(plan) > 1):
+        runs = (_cross_validate(_permuted(request, order)) for order in orders)
+        return np.array([_mean_score(run) for run in runs])
+    serial = request.with_options(n_jobs=1)
+    n_words = forecast_draws(request.estimator, request) * len(request.folds)
+    calls = Calls(
+        function=_mean_score_on,
+        items=orders,
+        count=len(orders),
+        arguments_of=lambda order: (_picklable(_permuted(serial, order)), request.X),
+        draws_of=lambda _: n_words,
+        fits_each=len(request.folds),
+    )
+    return np.array(list(spread(calls, plan)))
+
+
+def _is_repeatable(splitter: Any) -> bool:
+    """Return whether the splitter is sure to give the same folds whenever it has the same y."""
+    if type(splitter) in (StratifiedKFold, RepeatedStratifiedKFold, StratifiedShuffleSplit):
+        shuffles = getattr(splitter, "shuffle", True)
+        return not shuffles or isinstance(splitter.random_state, Integral)
+    return ignores_labels(splitter)
 
 
 def _picklable(request: Request) -> Request:

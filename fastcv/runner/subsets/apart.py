@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -18,7 +17,7 @@ from scipy import sparse
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.routes import Cost, Route, RouteName
 from fastcv.runner.execute.group_run import size_for_sparse_refits
-from fastcv.runner.execute.jobs import fit_of, warn_if_slow
+from fastcv.runner.execute.jobs import count_workers, fit_of, warn_if_slow
 from fastcv.runner.execute.refit import Fit, fit_converged
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Plan, make_plan
@@ -31,6 +30,8 @@ LEAST_COST = Cost(0.002)
 """Planning and scoring one subset, beside whatever solves it."""
 # So many subsets for each worker are planned at a time. The workers wait at the end of each batch.
 _SUBSETS_PER_WORKER = 16
+# Without `n_jobs`, subsets are run together only if their refits are long enough to be spread.
+_SECONDS_WORTH_BATCHES = 0.2
 
 
 class ApartScores(NamedTuple):
@@ -63,6 +64,7 @@ class ApartRoute:
         self._request = plan.request.with_options(progress=False)
         self._fits_for_size = cache(partial(fits_by_fold, plan))
         self._has_timed_refits = False
+        self._n_workers = effective_n_jobs(plan.request.options.n_jobs)
         self.engines: dict[str, None] = {}
         self.reason: str | None = None
         self.failures: Counter[str] = Counter()
@@ -77,21 +79,41 @@ class ApartRoute:
     def scores(self, lists: Segments, measure: Measure, n_subsets: int) -> Iterator[ApartScores]:
         """Yield the scores of the listed subsets, which are the first of about `n_subsets`."""
         request = self._request.with_options(n_runs=n_subsets)
-        n_workers = effective_n_jobs(request.options.n_jobs)
-        batch_size = 1 if n_workers == 1 else _SUBSETS_PER_WORKER * n_workers
-        for numbers in split_evenly(indices(len(lists)), batch_size):
-            started = time.perf_counter()
-            scores = self._run(request, lists.select(numbers), measure)
+        for numbers in self._batches(len(lists)):
+            scores = self._run_batch(request, lists.select(numbers), measure)
             coverage = scores.coverage
             self.reason = self.reason or coverage.reason
             if coverage.engine != "refit":
                 self.engines[coverage.engine] = None
             elif not self._has_timed_refits:
                 self._has_timed_refits = True
-                seconds = min(time.perf_counter() - started, scores.fit_time.sum())
-                work_left = seconds * n_workers * (n_subsets / len(numbers) - 1)
-                warn_if_slow(work_left, request.options, str(coverage.reason))
+                work_left = scores.fit_time.sum() * (n_subsets / len(numbers) - 1)
+                warn_if_slow(work_left, self._plan, str(coverage.reason))
+                if not self._plan.groups and work_left > _SECONDS_WORTH_BATCHES:
+                    self._n_workers = count_workers(self._plan)
             yield ApartScores(numbers, scores.test[SINGLE], coverage.engine != "refit")
+
+    def _batches(self, n_listed: int) -> Iterator[IntArray]:
+        """Yield the numbers of the subsets to run as one request: one, or some for each worker."""
+        first = 0
+        while first < n_listed and self._n_workers == 1:
+            yield np.array([first])
+            first += 1
+        if first < n_listed:
+            rest = indices(n_listed)[first:]
+            yield from split_evenly(rest, _SUBSETS_PER_WORKER * self._n_workers)
+
+    def _run_batch(self, request: Request, lists: Segments, measure: Measure) -> Scores:
+        """Score the subsets as one request. Without `n_jobs`, an error names its subset."""
+        try:
+            return self._run(request, lists, measure)
+        except ValueError as error:
+            if len(lists) == 1 or request.options.n_jobs is not None:
+                raise
+            unnamed = error
+        for columns in lists:
+            self._run(request, Segments.of([columns]), measure)
+        raise unnamed
 
     def rescue(self, columns: IntArray, measure: Measure, folds: IntArray) -> ApartScores:
         """Return one subset's scores on only these folds."""

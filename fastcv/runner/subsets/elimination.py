@@ -67,6 +67,11 @@ class Elimination:
     has_optimum: bool
     """If not, a step that the solver can't take is fitted as given."""
 
+    @property
+    def may_move(self) -> bool:
+        """Whether the steps print nothing and call no function of the user's."""
+        return not self.verbose and isinstance(self.importance_getter, str)
+
     def run(
         self,
         fit: Fit,

@@ -27,6 +27,9 @@ from fastcv.models.subset_contract import SubsetSolver, SubsetValues
 from fastcv.preprocessing.pipelines import steps_of
 from fastcv.routes import Cost, Route, RouteName
 from fastcv.runner.execute.parallel import in_parallel
+from fastcv.runner.execute.spreading import Calls, spread
+from fastcv.runner.plan.cores import count_cores
+from fastcv.runner.plan.draws import forecast_draws
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Plan, check_refits_allowed, make_plan
 from fastcv.runner.plan.request import Request, take_columns
@@ -239,16 +242,27 @@ class _Paths:
         return list(self._shared.workers.map(run_path, range(len(request.folds))))
 
     def _run_by_refits(self) -> list[FoldPath]:
-        """Run the paths here, or on joblib's workers."""
+        """Run the paths here, on joblib's workers, or on the cores that are free."""
         request = self._request
         fits = map(self._fit_of, range(len(request.folds)))
         run = self._elimination.run
-        if len(request.folds) == 1 or effective_n_jobs(request.options.n_jobs) == 1:
+        n_steps = len(self._elimination.sizes)
+        calls = Calls(
+            function=run,
+            items=fits,
+            count=len(request.folds),
+            arguments_of=lambda fit: (fit, request.X, request.y),
+            draws_of=lambda _: n_steps * forecast_draws(request.estimator, request),
+        )
+        if calls.count > 1 and effective_n_jobs(request.options.n_jobs) > 1:
+            results = in_parallel(run, map(calls.arguments_of, fits), n_jobs=request.options.n_jobs)
+        elif calls.count > 1 and self._elimination.may_move and count_cores(self._plan) > 1:
+            results = spread(calls, self._plan)
+        else:
             return [run(fit, request.X, request.y, on_step=self._advance) for fit in fits]
         paths = []
-        calls = ((fit, request.X, request.y) for fit in fits)
-        for path in in_parallel(run, calls, n_jobs=request.options.n_jobs):
-            self._progress.advance(len(self._elimination.sizes))
+        for path in results:
+            self._progress.advance(n_steps)
             paths.append(path)
         return paths
 
