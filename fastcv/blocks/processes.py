@@ -26,6 +26,8 @@ from joblib.parallel import LokyBackend, get_active_backend
 _IDLE_SECONDS = 60.0
 # A worker is not used so shortly before it ends, as loky warns if work arrives just then.
 _LAST_SECONDS = 5.0
+# loky picks a call up within milliseconds. This only bounds the wait.
+_PICK_UP_SECONDS = 0.5
 _ONE_THREAD = dict.fromkeys(
     [
         "OMP_NUM_THREADS",
@@ -54,6 +56,8 @@ class WorkerProcess:
             env=_ONE_THREAD,
         )
         self._start = self._executor.submit(_import, module)
+        self._latest = self._start
+        self._lock = threading.Lock()
         self._last_used = time.monotonic()
         self._is_killed = False
 
@@ -70,17 +74,28 @@ class WorkerProcess:
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Return the function's result from the process, or raise whatever prevents that."""
         try:
-            result = self._executor.submit(function, *arguments).result()
+            with self._lock:
+                future = self._latest = self._executor.submit(function, *arguments)
+            result = future.result()
         except BrokenExecutor:
             self._is_killed = True
             raise
+        finally:
+            self._latest = self._start  # a future holds its result
         self._last_used = time.monotonic()
         return result
 
     def kill(self) -> None:
         """End the process now, whatever it is doing."""
         self._is_killed = True
-        self._executor.shutdown(kill_workers=True)
+        with self._lock:
+            # loky's own thread fails if it is shut down before it has picked the latest call up.
+            deadline = time.monotonic() + _PICK_UP_SECONDS
+            while not (self._latest.running() or self._latest.done()):
+                if time.monotonic() > deadline:
+                    break
+                time.sleep(0.001)
+            self._executor.shutdown(kill_workers=True)
 
 
 def _import(module: str) -> None:
@@ -94,9 +109,9 @@ class WorkerProcesses:
         self._workers: list[WorkerProcess] = []
 
     @property
-    def are_started(self) -> bool:
-        """Whether there is a worker whose start has been paid for."""
-        return any(worker.is_usable for worker in self._workers)
+    def n_started(self) -> int:
+        """The number of workers whose start has been paid for."""
+        return sum(worker.is_usable for worker in self._workers)
 
     def get(self, count: int, module: str) -> list[WorkerProcess]:
         """Return `count` workers, or as many as the system allows. New ones import `module`."""

@@ -225,12 +225,26 @@ def test_recursive_elimination_spreads_its_folds(spread):
     assert spread.accepted == [True] * 3
 
 
-def test_an_error_in_a_batch_of_subsets_names_its_subset(monkeypatch, spread):
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("subsets", "scoring"),
+    [
+        ([[0, 1], [1, 2], [2, 3], [1, 2]], None),
+        ([[0, 1], [1, 2], [2, 3]], fastcv.pooled("roc_auc")),
+    ],
+)
+def test_subsets_are_not_batched_where_that_would_reorder_fits(
+    monkeypatch, spread, subsets, scoring
+):
     monkeypatch.setattr("fastcv.runner.subsets.apart._SECONDS_WORTH_BATCHES", 0.0)
-    with_gap = np.column_stack([X, np.full(60, np.inf)])
-    with pytest.raises(ValueError, match="infinity") as raised:
-        fastcv.score_subsets(TREE, with_gap, y, [[0], [1], [4], [2]], cv=2, error_score="raise")
-    assert "[4]" in raised.value.__notes__[-1]
+    model = make_pipeline(fs.SelectFromModel(TREE), TREE)
+
+    def scores(n_jobs):
+        options = {"cv": "loo", "scoring": scoring, "n_jobs": n_jobs}
+        return fastcv.score_subsets(model, X[:10], np.arange(10) % 2, subsets, **options)
+
+    assert_same(lambda: scores(None), lambda: scores(1))
+    assert spread.runs
 
 
 def test_evaluate_spreads_leave_one_out_in_batches(monkeypatch, spread):
@@ -374,11 +388,22 @@ def test_workers_start_once_the_work_repays_them(
     clock = itertools.count(step=seconds_each)
     monkeypatch.setattr(spreading, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
     monkeypatch.setattr(spreading._tally, "seconds", 0.0)
-    none_to_be_had = SimpleNamespace(are_started=False, get=lambda *_: [])
+    none_to_be_had = SimpleNamespace(n_started=0, get=lambda *_: [])
     monkeypatch.setattr(spreading, "worker_processes", none_to_be_had)
     for _ in range(n_runs):
         fastcv.cross_val_score(TREE, X, y, cv=4)
     assert len(two_cores) == n_spread
+
+
+def test_many_cores_get_only_the_workers_that_the_work_repays(monkeypatch, two_cores):
+    asked = []
+    none_to_be_had = SimpleNamespace(n_started=0, get=lambda count, _: asked.append(count) or [])
+    monkeypatch.setattr(spreading, "worker_processes", none_to_be_had)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 64)
+    for seconds_each in (0.125, 10.0):
+        monkeypatch.setattr(spreading, "estimate_fit_seconds", lambda _, s=seconds_each: s)
+        fastcv.cross_val_score(TREE, X, y, cv=20)
+    assert asked == [5, 19]
 
 
 def test_the_estimate_of_a_slow_run_counts_the_cores(monkeypatch, two_cores):

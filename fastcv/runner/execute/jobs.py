@@ -203,16 +203,12 @@ def _timed(
     return time.perf_counter() - started, results
 
 
-def count_workers(plan: Plan) -> int:
-    """Return how many of the plan's refits would run side by side, if they are long enough."""
-    return max(effective_n_jobs(plan.request.options.n_jobs), count_cores(plan))
-
-
 def warn_if_slow(work_seconds: float, plan: Plan, reason: str) -> None:
     """Issue a `SlowPathWarning` if so much work would take the workers over a minute."""
     if work_seconds <= _SLOW_SECONDS:
         return
-    seconds = work_seconds / count_workers(plan)
+    n_workers = max(effective_n_jobs(plan.request.options.n_jobs), count_cores(plan))
+    seconds = work_seconds / n_workers
     if seconds <= _SLOW_SECONDS:
         return
     if seconds < 2 * 3600:

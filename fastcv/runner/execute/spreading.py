@@ -24,6 +24,8 @@ from fastcv.runner.plan.plan import Plan
 
 # Work that repays the start of workers, each of which takes over a second to import scikit-learn.
 _SECONDS_WORTH_STARTING = 2.0
+# On a machine with many cores, one more worker is started for each so much work in sight.
+_SECONDS_PER_WORKER = 0.5
 # A batch should outlast its trip to a worker, which waits for the GIL a few times, 5 ms each.
 _BATCH_SECONDS = 0.1
 # And X travels with it: this is about five times the sending of one entry.
@@ -98,7 +100,7 @@ class _Pace:
         if not self.repays_sending:
             return False
         seconds = self.seconds_each * self.n_left + _tally.seconds
-        return seconds >= _SECONDS_WORTH_STARTING or worker_processes.are_started
+        return seconds >= _SECONDS_WORTH_STARTING or worker_processes.n_started > 0
 
     def batch_size(self, n_cores: int) -> int:
         """Return the number of calls in the next batch. The last are small, to end together."""
@@ -162,13 +164,14 @@ class _Batch:
 
 
 class _SideBySide:
-    """Has this process and `n_cores` − 1 workers attempt the calls that are left."""
+    """Has this process and up to `n_cores` − 1 workers attempt the calls that are left."""
 
     def __init__(self, calls: Calls, items: Iterator[Any], pace: _Pace, n_cores: int) -> None:
         self._calls = calls
         self._items = items
         self._pace = pace
         self._n_cores = n_cores
+        self._workers: list[WorkerProcess] = []
         self._pending: deque[_Batch] = deque()
         self._for_workers: SimpleQueue[_Batch | None] = SimpleQueue()
         self._next_start = Stream.now()
@@ -176,12 +179,10 @@ class _SideBySide:
     def results(self) -> Generator[Any, None, list[Any]]:
         """Yield the results in order. Return the items that were taken and have no result."""
         _tally.seconds = 0.0
-        workers = worker_processes.get(self._n_cores - 1, _WORKER_MODULE)
-        if not workers:
-            return []
         try:
-            for worker in workers:
-                threading.Thread(target=self._feed, args=[worker], daemon=True).start()
+            self._add_workers()
+            if not self._workers:
+                return []
             while self._fill_pending():
                 first = self._pending[0]
                 if first.settings.stream != Stream.now():
@@ -194,10 +195,23 @@ class _SideBySide:
                     break
                 self._pending.popleft()
                 self._pace.seconds_each = attempted.seconds / len(first.items)
+                self._add_workers()
                 yield from attempted.results
             return [item for batch in self._pending for item in batch.items]
         finally:
-            self._stop(len(workers))
+            self._stop()
+
+    def _add_workers(self) -> None:
+        """Take on the workers that are started, and as many more as the work in sight repays."""
+        n_calls = self._pace.n_left + sum(len(batch.items) for batch in self._pending)
+        n_repaid = int(self._pace.seconds_each * n_calls / _SECONDS_PER_WORKER)
+        n_wanted = min(self._n_cores - 1, max(1, n_repaid, worker_processes.n_started))
+        if n_wanted <= len(self._workers):
+            return
+        for worker in worker_processes.get(n_wanted, _WORKER_MODULE):
+            if worker not in self._workers and len(self._workers) < n_wanted:
+                self._workers.append(worker)
+                threading.Thread(target=self._feed, args=[worker], daemon=True).start()
 
     def _fill_pending(self) -> bool:
         """Make batches ready for whoever is free, and return whether any are pending."""
@@ -232,10 +246,10 @@ class _SideBySide:
             except Exception:  # the worker was killed, or something can't be pickled
                 batch.finish(None)
 
-    def _stop(self, n_workers: int) -> None:
+    def _stop(self) -> None:
         """End the threads, and kill the workers whose attempts are no longer wanted."""
         taken = [batch for batch in self._pending if not batch.take()]
-        for _ in range(n_workers):
+        for _ in self._workers:
             self._for_workers.put(None)
         for batch in taken:
             if batch.worker and not batch.is_finished.is_set():

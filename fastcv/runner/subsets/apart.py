@@ -17,8 +17,9 @@ from scipy import sparse
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.routes import Cost, Route, RouteName
 from fastcv.runner.execute.group_run import size_for_sparse_refits
-from fastcv.runner.execute.jobs import count_workers, fit_of, warn_if_slow
+from fastcv.runner.execute.jobs import fit_of, warn_if_slow
 from fastcv.runner.execute.refit import Fit, fit_converged
+from fastcv.runner.plan.cores import count_cores
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Plan, make_plan
 from fastcv.runner.plan.request import OnColumns, Request, take_columns
@@ -64,7 +65,7 @@ class ApartRoute:
         self._request = plan.request.with_options(progress=False)
         self._fits_for_size = cache(partial(fits_by_fold, plan))
         self._has_timed_refits = False
-        self._n_workers = effective_n_jobs(plan.request.options.n_jobs)
+        self._n_free_cores = 1
         self.engines: dict[str, None] = {}
         self.reason: str | None = None
         self.failures: Counter[str] = Counter()
@@ -79,8 +80,8 @@ class ApartRoute:
     def scores(self, lists: Segments, measure: Measure, n_subsets: int) -> Iterator[ApartScores]:
         """Yield the scores of the listed subsets, which are the first of about `n_subsets`."""
         request = self._request.with_options(n_runs=n_subsets)
-        for numbers in self._batches(len(lists)):
-            scores = self._run_batch(request, lists.select(numbers), measure)
+        for numbers in self._batches(lists, measure):
+            scores = self._run(request, lists.select(numbers), measure)
             coverage = scores.coverage
             self.reason = self.reason or coverage.reason
             if coverage.engine != "refit":
@@ -90,30 +91,23 @@ class ApartRoute:
                 work_left = scores.fit_time.sum() * (n_subsets / len(numbers) - 1)
                 warn_if_slow(work_left, self._plan, str(coverage.reason))
                 if not self._plan.groups and work_left > _SECONDS_WORTH_BATCHES:
-                    self._n_workers = count_workers(self._plan)
+                    self._n_free_cores = count_cores(self._plan)
             yield ApartScores(numbers, scores.test[SINGLE], coverage.engine != "refit")
 
-    def _batches(self, n_listed: int) -> Iterator[IntArray]:
+    def _batches(self, lists: Segments, measure: Measure) -> Iterator[IntArray]:
         """Yield the numbers of the subsets to run as one request: one, or some for each worker."""
+        n_workers = effective_n_jobs(self._request.options.n_jobs)
         first = 0
-        while first < n_listed and self._n_workers == 1:
-            yield np.array([first])
-            first += 1
-        if first < n_listed:
-            rest = indices(n_listed)[first:]
-            yield from split_evenly(rest, _SUBSETS_PER_WORKER * self._n_workers)
-
-    def _run_batch(self, request: Request, lists: Segments, measure: Measure) -> Scores:
-        """Score the subsets as one request. Without `n_jobs`, an error names its subset."""
-        try:
-            return self._run(request, lists, measure)
-        except ValueError as error:
-            if len(lists) == 1 or request.options.n_jobs is not None:
-                raise
-            unnamed = error
-        for columns in lists:
-            self._run(request, Segments.of([columns]), measure)
-        raise unnamed
+        if n_workers == 1:
+            # Second runs and shared steps would reorder the fits, and so an unseeded model's draws.
+            has_repeats = len({columns.tobytes() for columns in lists}) < len(lists)
+            keeps_order = not (measure.pooled or has_repeats)
+            while first < len(lists) and not (keeps_order and self._n_free_cores > 1):
+                yield np.array([first])
+                first += 1
+            n_workers = self._n_free_cores
+        if first < len(lists):
+            yield from split_evenly(indices(len(lists))[first:], _SUBSETS_PER_WORKER * n_workers)
 
     def rescue(self, columns: IntArray, measure: Measure, folds: IntArray) -> ApartScores:
         """Return one subset's scores on only these folds."""
