@@ -61,7 +61,7 @@ def _no_worker_outlives_these_tests():
 def two_cores(monkeypatch, _no_workers_unasked):
     """There are two cores and ample memory. Gains the number of cores of each run that spreads."""
     monkeypatch.setattr(cores, "may_start_processes", processes.may_start_processes)
-    monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
+    monkeypatch.setattr(joblib, "cpu_count", lambda **_: 2)
     monkeypatch.setattr(cores, "memory_limit", lambda: 1e12)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     runs, start = [], spreading._SideBySide.__init__
@@ -399,7 +399,7 @@ def test_many_cores_get_only_the_workers_that_the_work_repays(monkeypatch, two_c
     asked = []
     none_to_be_had = SimpleNamespace(n_started=0, get=lambda count, _: asked.append(count) or [])
     monkeypatch.setattr(spreading, "worker_processes", none_to_be_had)
-    monkeypatch.setattr(joblib, "cpu_count", lambda: 64)
+    monkeypatch.setattr(joblib, "cpu_count", lambda **_: 64)
     for seconds_each in (0.125, 10.0):
         monkeypatch.setattr(spreading, "estimate_fit_seconds", lambda _, s=seconds_each: s)
         fastcv.cross_val_score(TREE, X, y, cv=20)
@@ -420,7 +420,7 @@ from sklearn.ensemble import RandomForestClassifier
 from fastcv.blocks.processes import WorkerProcess
 
 print("imported")
-joblib.cpu_count = lambda: 2
+joblib.cpu_count = lambda **_: 2
 call = WorkerProcess.call
 
 def interrupted(self, *arguments):

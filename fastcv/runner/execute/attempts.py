@@ -57,7 +57,8 @@ class Stream(NamedTuple):
 
 def has_usual_stream() -> bool:
     """Return whether the global stream is one that `Stream` can hold, as it is unless replaced."""
-    return type(np.random.get_bit_generator()) is np.random.MT19937
+    generator = np.random.get_bit_generator()  # type: ignore[attr-defined]
+    return type(generator) is np.random.MT19937
 
 
 class Settings(NamedTuple):

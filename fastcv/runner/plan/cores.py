@@ -71,6 +71,8 @@ _BLAS_MODULES = (
     "sklearn.neural_network",
     "sklearn.svm",
 )
+# But for these, whose losses use OpenMP's.
+_OPENMP_MODULE = "sklearn.linear_model._glm"
 # With other values of these parameters, a fit has workers, prints, or writes or reads files.
 _HARMLESS_VALUES = {
     "n_jobs": (None, 1),
@@ -188,8 +190,9 @@ def _is_serial(part: Any, threaded_kinds: frozenset[str]) -> bool:
     is_listed = kind in _OF_KNOWN_SIZE or kind in _OF_UNKNOWN_SIZE
     if is_listed and kind not in threaded_kinds:
         return not has_callbacks(part)
-    if type(part).__module__.startswith(_BLAS_MODULES) and hasattr(part, "get_params"):
-        return is_blas_serial() and not has_callbacks(part)
+    module = type(part).__module__
+    if module.startswith(_BLAS_MODULES) and not module.startswith(_OPENMP_MODULE):
+        return hasattr(part, "get_params") and is_blas_serial() and not has_callbacks(part)
     return False
 
 
