@@ -30,7 +30,7 @@ from fastcv.preprocessing.precision import widen_for_converged_refit
 from fastcv.runner.execute.copies import copies_of, score_copy
 from fastcv.runner.execute.coverage import REFITTED, Coverage
 from fastcv.runner.execute.jobs import fit_of, refit
-from fastcv.runner.execute.parallel import in_parallel, workers_on_demand
+from fastcv.runner.execute.parallel import in_parallel
 from fastcv.runner.execute.refit import Refitted, fit_fold
 from fastcv.runner.plan.building import differs_only_in_numbers
 from fastcv.runner.plan.needs import Needs
@@ -139,8 +139,7 @@ class FoldEstimators:
         calls = map(arguments_of, copies)
         if effective_n_jobs(request.options.n_jobs) == 1:  # joblib would add a tenth to the time
             return starmap(score_copy, calls)
-        with workers_on_demand():
-            return iter(in_parallel(score_copy, calls, n_jobs=request.options.n_jobs))
+        return iter(in_parallel(score_copy, calls, n_jobs=request.options.n_jobs))
 
     def _copies(self, cells: IntArray) -> Iterator[Refitted]:
         """Yield a result with the estimator of each cell, a few cells of one batch at a time."""
