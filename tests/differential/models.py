@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.covariance import OAS
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
@@ -289,14 +290,33 @@ def pls_classifier(dice, n_columns):
     return Model([model], grid, _n_classes(dice), "standard", ignores_shifts=True)
 
 
+def ledoit_wolf(dice, n_columns):
+    n_classes = _n_classes(dice)
+    priors = dice.pick(None, None, dice.dirichlet(np.full(n_classes, 3)))
+    model = LinearDiscriminantAnalysis(dice.pick("lsqr", "eigen"), "auto", priors)
+    return Model([model], {"shrinkage": [0.1, "auto"]}, n_classes, ignores_shifts=n_classes == 2)
+
+
+def cosine_neighbours(dice, n_columns):
+    n_classes = dice.pick(0, _n_classes(dice))
+    model = (KNeighborsClassifier if n_classes else KNeighborsRegressor)(
+        dice.between(1, 9),
+        weights=dice.pick("uniform", "distance"),
+        algorithm=dice.pick("auto", "brute"),
+        metric="cosine",
+    )
+    return Model([model], {"n_neighbors": _counts(dice, 12)}, n_classes, takes_sparse=True)
+
+
 def declined(dice, n_columns):
+    with_own_covariance = LinearDiscriminantAnalysis("lsqr", covariance_estimator=OAS())
     return dice.pick(
         Model([Lasso(0.1, positive=True)], {"alpha": [0.1, 1]}),
         Model([Ridge(solver="lsqr")], {"solver": ["lsqr", "sparse_cg"]}),
         Model([NearestCentroid()], {"shrink_threshold": [None, 0.1]}, 3),
         Model([LogisticRegression(tol=0.1)], strengths([0.1, 1]), 2),
         Model([RidgeClassifier(positive=True)], {"alpha": [0.1, 1]}, 2),
-        Model([LinearDiscriminantAnalysis("lsqr", "auto")], {"shrinkage": [0.1, "auto"]}, 3),
+        Model([with_own_covariance], {"solver": ["lsqr", "eigen"]}, 3),
     )
 
 
@@ -321,4 +341,6 @@ LATER_FAMILIES = (
     log_linear,
     counts,
     pls_classifier,
+    ledoit_wolf,
+    cosine_neighbours,
 )

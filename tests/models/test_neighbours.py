@@ -119,7 +119,7 @@ def test_centring_changes_nothing():
     ("model", "reason"),
     [
         (KNeighborsClassifier(weights=np.exp), "no function"),
-        (KNeighborsClassifier(metric="cosine"), "Minkowski"),
+        (KNeighborsClassifier(metric="canberra"), "Minkowski"),
     ],
 )
 def test_other_models_are_refitted(model, reason):

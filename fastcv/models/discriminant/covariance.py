@@ -19,10 +19,10 @@ CANCELLED = 1e-4
 """A Gram matrix or a downdate that keeps less than this part has lost 4 digits: use the rows."""
 TOL_MARGIN = 1.02
 """How far clear of `tol` a value must be, as a ratio, for scikit-learn's rounding not to matter."""
-# A ratio of eigenvalues under this is within 50 roundings of what LAPACK takes for zero.
-_SINGULAR = 1e-14
-# The rounding errors of a smaller variance would underflow.
-_MIN_VARIANCE = np.finfo(float).tiny / EPS
+SINGULAR = 1e-14
+"""A ratio of eigenvalues under this is within 50 roundings of what LAPACK takes for zero."""
+MIN_VARIANCE = np.finfo(float).tiny / EPS
+"""The rounding errors of a smaller variance would underflow."""
 
 
 @dataclass
@@ -132,7 +132,7 @@ def factor_covariance(
     else:
         variance = matrix.diagonal()
     scale = np.sqrt(np.where(is_constant, variance + 1, variance))
-    if not (np.isfinite(matrix).all() and scale.min() ** 2 > _MIN_VARIANCE):
+    if not (np.isfinite(matrix).all() and scale.min() ** 2 > MIN_VARIANCE):
         return None
 
     eigenvalues, eigenvectors = np.linalg.eigh(matrix / scale / scale[:, None])
@@ -141,12 +141,12 @@ def factor_covariance(
     cutoff = 0.0  # scikit-learn is sure to drop a direction whose eigenvalue is under this
     if model.drops_directions:
         cutoff = model.tol**2 * (1 - len(raw_means) / n_rows) / TOL_MARGIN
-    rank = np.count_nonzero(np.abs(eigenvalues) + _SINGULAR * rounding_scale >= cutoff)
+    rank = np.count_nonzero(np.abs(eigenvalues) + SINGULAR * rounding_scale >= cutoff)
     if eigenvalues[-rank] < CANCELLED * rounding_scale:
         if np.min(variance / uncancelled_diagonal, initial=1.0, where=~is_constant) < CANCELLED:
             return None
         eigenvalues, eigenvectors = pooled.eigenpairs_from_rows(scale)
-    if eigenvalues[-rank] <= _SINGULAR * eigenvalues[-1]:
+    if eigenvalues[-rank] <= SINGULAR * eigenvalues[-1]:
         return None
 
     dropped, kept = np.split(eigenvectors / scale[:, None], [len(matrix) - rank], axis=1)
@@ -182,11 +182,11 @@ def _rank_risks(model: Discriminant, eigenvalues: FloatArray, whitener: FloatArr
 
     A ratio under 1 passes. The eigenvalues are the increasing, kept ones of the scaled matrix.
     """
-    risks = [_SINGULAR * eigenvalues[-1] / eigenvalues[0]]
+    risks = [SINGULAR * eigenvalues[-1] / eigenvalues[0]]
     tests_unscaled_matrix = model.quadratic or (model.solver == "lsqr" and not model.shrinkage)
     if tests_unscaled_matrix:
         inverse_eigenvalues = np.linalg.svd(whitener, compute_uv=False) ** 2  # decreasing
-        risks.append(_SINGULAR * inverse_eigenvalues[0] / inverse_eigenvalues[-1])
+        risks.append(SINGULAR * inverse_eigenvalues[0] / inverse_eigenvalues[-1])
         if model.quadratic:
             risks.append(TOL_MARGIN * model.tol * inverse_eigenvalues[0])
     elif model.solver == "svd":

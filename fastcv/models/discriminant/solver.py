@@ -6,6 +6,7 @@ values: only `decision_function` adds it.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -24,7 +25,8 @@ from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.discriminant.covariance import ClassMoments
 from fastcv.models.discriminant.fit import DiscriminantFit
 from fastcv.models.discriminant.leave_one_out import leave_one_out
-from fastcv.models.discriminant.spec import Discriminant
+from fastcv.models.discriminant.spec import Discriminant, LedoitWolfDiscriminant
+from fastcv.models.discriminant.standardised import LedoitWolfFolds
 from fastcv.models.each_fold import solve_from_maps
 from fastcv.models.links import probabilities
 from fastcv.preprocessing.maps.fold_map import Map
@@ -38,7 +40,9 @@ _SCALE_ENTRIES = 2**20
 def solve(task: Task[Discriminant]) -> Iterator[Batch]:
     """Yield batches of each held-out row's class scores, and then a term that all classes share."""
     _check_task(task)
-    if task.maps:
+    if isinstance(task.models[0], LedoitWolfDiscriminant):
+        yield from _solve_with_ledoit_wolf(task)
+    elif task.maps:
         class_indicators = [(task.target == k).astype(float) for k in range(task.n_classes)]
         yield from solve_from_maps(task, partial(_solve_mapped_folds, task, class_indicators))
     else:
@@ -59,6 +63,19 @@ def _check_task(task: Task[Discriminant]) -> None:
     if task.maps is None:
         n_entries += (2 + task.n_classes) * n_columns**2
     require_memory(32.0 * n_entries, "discriminant analysis")  # about four float64 copies of each
+
+
+def _solve_with_ledoit_wolf(task: Task[Discriminant]) -> Iterator[Batch]:
+    """Yield batches of folds under `shrinkage="auto"`, with or without maps."""
+    solver = LedoitWolfFolds(task)
+    workers = task.rows.workers
+    folds_per_thread = math.ceil(len(task.folds) / workers.n_threads)
+    batches = split_evenly(indices(len(task.folds)), min(solver.folds_per_batch, folds_per_thread))
+
+    def solve_batch(chosen: IntArray) -> Batch:
+        return _batch(task, chosen, solver.values(chosen), risk=None)
+
+    return workers.map_nested(solve_batch, batches)
 
 
 def _solve_on_shared_rows(task: Task[Discriminant]) -> Iterator[Batch]:

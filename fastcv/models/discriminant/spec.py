@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from fastcv.compat.versions import lda_ddof, qda_ddof
 from fastcv.errors import Declined
+from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import Feature, Job, Model
 from fastcv.models.subset_contract import SubsetSolver, SubsetWorkload
@@ -31,6 +33,18 @@ _SET_UP_SHARE = 0.65
 _FIT_SHARE = 0.4
 # What the calls from Python cost in each of the engine's fits.
 _CALLS = Cost(seconds=2e-4)
+
+# Under shrinkage="auto", measured multiply-adds for each entry of X: in a refit, and in the
+# engine's pass over one fold's rows.
+_AUTO_REFIT_ENTRY_WORK = 400
+_AUTO_ENTRY_WORK = 80
+# For each entry of a class's covariance matrix, and for each of columns³ in the engine's solution.
+_AUTO_MATRIX_WORK = 150
+_AUTO_SOLVE_WORK = 0.5
+# scikit-learn's scaler and estimator of covariance for one class, whatever its size.
+_AUTO_CLASS_CALLS = Cost(seconds=1e-3)
+# Sums up to fourth powers take about as long as so many passes over a fold's rows.
+_SUMS_IN_PASSES = 4
 
 
 @dataclass(frozen=True)
@@ -134,6 +148,57 @@ class Discriminant(Model):
         return solve(task)
 
 
+@dataclass(frozen=True)
+class LedoitWolfDiscriminant(Discriminant):
+    """LDA with `shrinkage="auto"`, in which each class of each fold has its own shrinkage."""
+
+    jumps_with_rounding = True  # a column that is constant in a class gets a scale of 1
+
+    def obstacle(self, job: Job) -> Feature | str | None:
+        """Return why the engine can't take the job, or None if it can."""
+        return job.beyond(Feature.MAPS)
+
+    def refit_cost(self, workload: Workload) -> Cost:
+        """Estimate one fit: three products of each class's rows, and an SVD or eigenvectors."""
+        n_entries = workload.n_rows * workload.n_columns
+        work = n_entries * (_AUTO_REFIT_ENTRY_WORK + _SVD_WORK * workload.n_columns)
+        classes = _AUTO_CLASS_CALLS.repeated(workload.n_classes) + _class_matrices_cost(workload)
+        return Cost.of_work(work, entries=4 * n_entries) + classes + self._factoring_cost(workload)
+
+    def engine_cost(self, workload: Workload) -> Cost:
+        """Estimate the moments of each fold's classes, and one system of equations for each."""
+        folds = workload.folds
+        n_columns = workload.n_columns
+        n_entries = workload.n_rows * n_columns
+        one_pass = Cost.of_work(n_entries * (_AUTO_ENTRY_WORK + n_columns), entries=4 * n_entries)
+        one_pass += _CALLS.repeated(workload.n_classes)
+        n_passes = len(folds)
+        has_own_columns = workload.n_source_columns not in (None, n_columns)
+        if folds_share_sums(folds, n_columns, workload.n_classes) and not has_own_columns:
+            n_passes = _SUMS_IN_PASSES + math.ceil(len(folds.test_sets.rows) / workload.n_rows)
+        solving = Cost.of_work(_AUTO_SOLVE_WORK * n_columns**3) + _class_matrices_cost(workload)
+        return one_pass.repeated(n_passes) + solving.repeated(len(folds))
+
+    def subset_cost(self, workload: SubsetWorkload) -> Cost:
+        """Share nothing: the shrinkage depends on which columns a subset has."""
+        return NOT_SHARED
+
+
+def folds_share_sums(folds: Folds, n_columns: int, n_classes: int) -> bool:
+    """Return whether, under `shrinkage="auto"`, folds should subtract from the sums of all rows.
+
+    Each class's sums are a square matrix, so they are kept only if the rows take about as much room.
+    """
+    is_tall = folds.n_rows >= n_classes * n_columns
+    return folds.complementary and len(folds) > _SUMS_IN_PASSES and is_tall
+
+
+def _class_matrices_cost(workload: Workload) -> Cost:
+    """Estimate the cost of shrinking and pooling the covariance matrices of one fit's classes."""
+    n_entries = workload.n_columns**2
+    return Cost.of_work(_AUTO_MATRIX_WORK * workload.n_classes * n_entries, entries=4 * n_entries)
+
+
 def _read_priors(estimator: BaseEstimator) -> tuple[float, ...] | None:
     """Return the priors that the user gave, if any. Raise `Declined` unless all are positive."""
     if estimator.priors is None:
@@ -149,10 +214,11 @@ def _with_lda_parameters(model: Discriminant, estimator: BaseEstimator) -> Discr
     """Return the model with the parameters that only LDA has, or raise `Declined`."""
     if model.priors is not None and abs(sum(model.priors) - 1) > _PRIOR_ROUNDING:
         raise Declined("the discriminant engine needs LDA's priors to add up to 1")
-    if estimator.shrinkage is not None:
-        if estimator.shrinkage == "auto" or model.solver == "svd":
-            raise Declined("shrinkage is fast as a number, with solver='lsqr' or 'eigen'")
-        model = replace(model, shrinkage=float(estimator.shrinkage))
+    model = replace(model, n_components=estimator.n_components or 0)
     if model.solver == "svd":
-        model = replace(model, ddof=lda_ddof(estimator.__class__))
-    return replace(model, n_components=estimator.n_components or 0)
+        if estimator.shrinkage is not None:
+            raise Declined("shrinkage needs solver='lsqr' or 'eigen'")
+        return replace(model, ddof=lda_ddof(estimator.__class__))
+    if estimator.shrinkage == "auto":
+        return LedoitWolfDiscriminant(**asdict(model))
+    return replace(model, shrinkage=float(estimator.shrinkage or 0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from functools import cached_property
 
 import numpy as np
@@ -9,17 +10,17 @@ from scipy import sparse
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from fastcv.arrays import EPS, FloatArray, IntArray, indices, row_norms
+from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, indices, row_norms
 from fastcv.blocks.rows import DenseOrSparse
 from fastcv.errors import Declined
 from fastcv.fold_stats.sparsity import is_worth_skipping_zeros
 from fastcv.models.contract import Task
 from fastcv.models.neighbours.kernels import smallest_keys, sparse_products
 from fastcv.models.neighbours.spec import MAX_TREE_COLUMNS, Neighbours
-from fastcv.models.neighbours.stretch import MAX_STRETCH, typical_rows
+from fastcv.models.neighbours.stretch import MAX_STRETCH, Stretches, typical_rows
 
-# The relative difference between a scale of ours and scikit-learn's, with room to spare.
-_SCALE_ROUNDING = 1e-14
+SCALE_ROUNDING = 1e-14
+"""The relative difference between a scale of ours and scikit-learn's, with room to spare."""
 # The terms of a squared distance add up to at most 4 times the largest squared norm, and their
 # error bound to this many times.
 _LARGEST_TERMS = 16
@@ -27,7 +28,46 @@ _LARGEST_TERMS = 16
 _MAX_SORTED = 100
 
 
-class MetricSpace:
+class MetricSpace(ABC):
+    """The points that an index searches by a Minkowski distance, and what its distances mean."""
+
+    X: DenseOrSparse
+    """A point for each row, as a typical fold preprocesses it."""
+    norms: FloatArray
+    """(rows,): the points' Euclidean lengths."""
+    power: float
+    wants_tree: bool
+    resolution: float
+    """Distances that differ by less may be found in either order: trees prune by bounds that are
+    rounded at the scale of the data, and powers underflow."""
+
+    def from_index(self, distances: FloatArray) -> FloatArray:
+        """Return the model's distances for these of the index. Their order is the same."""
+        return distances
+
+    def has_no_order(self, rows: IntArray) -> BoolArray:
+        """Return for which of these held-out rows the index can't tell the neighbours."""
+        return np.zeros(len(rows), dtype=bool)
+
+    @abstractmethod
+    def distance_errors(self, rows: IntArray, distances: FloatArray, n_train: int) -> FloatArray:
+        """Bound how far the model's `distances` from held-out `rows` may be from scikit-learn's.
+
+        The bound also covers those that our own search ranked by. Neighbours within it count as
+        tied. `distances` and the result are (rows, neighbours), and infinite padding gets 0.
+        """
+
+    @abstractmethod
+    def in_folds(self, stretches: Stretches, farthest: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Measure from held-out rows to their listed neighbours again, under their folds' maps.
+
+        The neighbours are all that lie within `farthest` of the row in the index. Return the
+        distances, (rows, neighbours), and how near a row that is not listed can be, (rows,), both
+        in the index's metric. That bound is NaN if the fold's map is too unlike the typical one.
+        """
+
+
+class MinkowskiSpace(MetricSpace):
     """The rows and their Minkowski metric, with bounds on how distances are rounded."""
 
     def __init__(self, task: Task[Neighbours]) -> None:
@@ -35,17 +75,18 @@ class MetricSpace:
         self._model = task.models[0]
         self._largest_k = max(model.k for model in task.models)
         self.power = self._model.power
-        self.X = _points_of(task)
-        self.norms = _lengths(self.X, 2.0)
+        self.X = points_of(task)
+        self.norms = lengths(self.X, 2.0)
+        self.wants_tree = self._model.wants_tree(*self.X.shape)
         ranges = self.X.max(axis=0) - self.X.min(axis=0)
-        extent = _lengths(ranges.reshape(1, -1), self.power)[0]  # no distance is longer
+        extent = lengths(ranges.reshape(1, -1), self.power)[0]  # no distance is longer
         if not np.isfinite(extent + _LARGEST_TERMS * self.norms.max() ** 2):
             raise Declined("distances overflow; scale X down")
 
         # A distance is rounded once for each column, and a few times more for its powers and root.
         self._relative_error = (self.X.shape[1] + 4) * EPS
         if task.maps:  # a fold's rows can be longer than these, and its scales are rounded
-            self._relative_error = MAX_STRETCH**2 * (self._relative_error + _SCALE_ROUNDING)
+            self._relative_error = MAX_STRETCH**2 * (self._relative_error + SCALE_ROUNDING)
         self._is_centred = task.scaler is not None and task.scaler.shifts
         self._centring_error = 2 * EPS * extent if self._is_centred else 0.0
         self._preprocessing_error = self._model.input_error * extent
@@ -54,15 +95,18 @@ class MetricSpace:
         if self.power < np.inf:
             underflow = np.finfo(float).tiny ** (1 / self.power)
         self.resolution = self._relative_error * extent + underflow
-        """Distances that differ by less may be found in either order: trees prune by bounds that
-        are rounded at the scale of the data, and powers underflow."""
+
+    def in_folds(self, stretches: Stretches, farthest: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the distances of some lists under their folds' maps, and a bound on others."""
+        mapped = stretches.mapped_lists(shifted=False)
+        distances = np.linalg.norm(mapped[:, 1:] - mapped[:, :1], self.power, axis=2)
+        imputation_shift = np.linalg.norm(stretches.imputation_changes, self.power, axis=1)
+        return distances, stretches.smallest * farthest - imputation_shift
 
     def distance_errors(self, rows: IntArray, distances: FloatArray, n_train: int) -> FloatArray:
         """Bound how far `distances` from the held-out `rows` may be from scikit-learn's.
 
-        The bound also covers those that our own search ranked by. Neighbours within it count as
-        tied. `distances` and the result are (rows, neighbours), and infinite padding gets 0. The
-        cancellation term applies only to Euclidean distances by brute force, which the number of
+        The cancellation term applies only to Euclidean distances by brute force, which the number of
         training rows, `n_train`, helps to decide.
         """
         errors = self._relative_error * distances + self._centring_error
@@ -85,7 +129,7 @@ class MetricSpace:
         return self._model.algorithm == "auto" and self._largest_k >= n_train // 2
 
 
-def _points_of(task: Task[Neighbours]) -> DenseOrSparse:
+def points_of(task: Task[Neighbours]) -> DenseOrSparse:
     """Return all rows in float64. They are sparse if that makes a Euclidean search quicker."""
     if task.maps:
         return typical_rows(task.maps)
@@ -96,7 +140,7 @@ def _points_of(task: Task[Neighbours]) -> DenseOrSparse:
     return rows.take(slice(None))
 
 
-def _lengths(vectors: DenseOrSparse, power: float) -> FloatArray:
+def lengths(vectors: DenseOrSparse, power: float) -> FloatArray:
     """Return each row's Minkowski length. Sparse rows are measured only with a power of 2."""
     if not isinstance(vectors, np.ndarray):
         return np.sqrt(vectors.multiply(vectors).sum(axis=1))
@@ -118,7 +162,7 @@ class NeighbourIndex:
         self._points = space.X[rows]
         self._power = space.power
         self._squared_norms = space.norms[rows] ** 2
-        self.tree = KDTree(self._points) if space.X.shape[1] <= MAX_TREE_COLUMNS else None
+        self.tree = KDTree(self._points) if space.wants_tree else None
 
     def nearest(self, X: DenseOrSparse, count: int) -> tuple[FloatArray, IntArray]:
         """Return the distances and row numbers of the nearest rows, each (rows of X, count).
@@ -140,10 +184,10 @@ class NeighbourIndex:
             return distances.reshape(-1, count), positions.reshape(-1, count)
         positions = self._nearest_by_brute_force(X, count)
         if isinstance(X, np.ndarray):
-            by_rank = [_lengths(self._points[rank] - X, self._power) for rank in positions.T]
+            by_rank = [lengths(self._points[rank] - X, self._power) for rank in positions.T]
             return np.column_stack(by_rank), positions
         differences = self._points[positions.ravel()] - X[indices(X.shape[0]).repeat(count)]
-        return _lengths(differences, self._power).reshape(-1, count), positions
+        return lengths(differences, self._power).reshape(-1, count), positions
 
     @cached_property
     def _points_by_column(self) -> tuple[IntArray, IntArray, FloatArray]:

@@ -18,10 +18,10 @@ from fastcv.blocks.rows import stacked
 from fastcv.models.contract import Batch, Status, Task
 from fastcv.models.each_fold import each_fold, retry_unsolved_folds
 from fastcv.models.links import IDENTITY, SHARES
-from fastcv.models.neighbours import votes
-from fastcv.models.neighbours.search import MetricSpace, NeighbourIndex
+from fastcv.models.neighbours import cosine, votes
+from fastcv.models.neighbours.search import MetricSpace, MinkowskiSpace, NeighbourIndex
 from fastcv.models.neighbours.spec import Neighbours, folds_share_an_index
-from fastcv.models.neighbours.stretch import distances_in_folds, only_stretches, preprocessing_error
+from fastcv.models.neighbours.stretch import Stretches, only_stretches, preprocessing_error
 
 # Neighbours listed beyond the largest k, so that most ties are seen to end without a second query.
 _SPARE_RANKS = 2
@@ -45,11 +45,16 @@ def solve(task: Task[Neighbours]) -> Iterator[Batch]:
     if task.rows.came_sparse:  # scikit-learn then has no tree
         task = replace(task, models=[replace(model, algorithm="brute") for model in task.models])
     if task.maps:
-        error = preprocessing_error(task.maps, task.models[0].power)
+        shares_index = shares_index and only_stretches(task.maps)
+        if task.models[0].is_cosine:
+            error = cosine.row_error(task.maps)
+            shares_index = shares_index and (error == 0 or cosine.has_clear_directions(task.maps))
+        else:
+            error = preprocessing_error(task.maps, task.models[0].power)
         task = replace(task, models=[replace(model, input_error=error) for model in task.models])
-    if task.maps and not (shares_index and only_stretches(task.maps)):
-        yield from each_fold(task, indices(len(folds)))
-        return
+        if not shares_index:
+            yield from each_fold(task, indices(len(folds)))
+            return
 
     predictor = _NeighbourPredictor(task)
     if not shares_index:
@@ -75,7 +80,8 @@ class _NeighbourPredictor:
     """Predicts held-out rows for all of a task's values of k."""
 
     def __init__(self, task: Task[Neighbours]) -> None:
-        self.space = MetricSpace(task)
+        space_type = cosine.CosineSpace if task.models[0].is_cosine else MinkowskiSpace
+        self.space: MetricSpace = space_type(task)
         self._task = task
         self._ks = np.array([model.k for model in task.models])
         # The targets, (rows, outputs), are averaged. Rows with equal targets share a label.
@@ -160,10 +166,10 @@ class _NeighbourPredictor:
             values = votes.uniform_means(targets, last_ranks)
 
         has_too_few_rows = np.isinf(distances[:, last_ranks])
-        needs_own_index = np.isnan(nearest_unlisted)
-        is_doubtful |= has_too_few_rows | needs_own_index[:, None]
+        is_beyond_index = np.isnan(nearest_unlisted) | self.space.has_no_order(rows)
+        is_doubtful |= has_too_few_rows | is_beyond_index[:, None]
         may_miss_a_row = distances[:, -1] > nearest_unlisted
-        retried = (is_too_short | may_miss_a_row) & ~needs_own_index
+        retried = (is_too_short | may_miss_a_row) & ~is_beyond_index
         if retried.any():
             values[retried], is_doubtful[retried], _ = self._predict(
                 training, _LIST_GROWTH * n_ranks, rows[retried]
@@ -188,20 +194,20 @@ class _NeighbourPredictor:
         nearest_unlisted = np.full(len(rows), np.inf)
         if fold_of_row is not None:
             if maps:
-                remeasured, nearest_unlisted = distances_in_folds(
-                    maps,
-                    folds=fold_of_row[rows],
-                    rows=rows,
-                    neighbours=neighbours,
-                    farthest=distances.max(axis=1),
-                    power=self.space.power,
+                stretches = Stretches.of(
+                    maps, fold_of_row[rows], np.column_stack([rows, neighbours])
                 )
-                distances = np.where(np.isfinite(distances), remeasured, np.inf)
+                if stretches is None:
+                    nearest_unlisted[:] = np.nan
+                else:
+                    farthest = distances.max(axis=1)
+                    remeasured, nearest_unlisted = self.space.in_folds(stretches, farthest)
+                    distances = np.where(np.isfinite(distances), remeasured, np.inf)
             distances[fold_of_row[neighbours] == fold_of_row[rows, None]] = np.inf
         order = np.argsort(distances, axis=1, kind="stable")[:, :n_ranks]
         distances = np.take_along_axis(distances, order, axis=1)
         neighbours = np.take_along_axis(neighbours, order, axis=1)
-        return distances, neighbours, nearest_unlisted
+        return self.space.from_index(distances), neighbours, self.space.from_index(nearest_unlisted)
 
     def _max_skipped(self, training: _TrainingRows) -> int:
         """Return how many of the index's rows a held-out row may skip, for being in its fold."""

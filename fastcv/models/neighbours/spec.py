@@ -13,7 +13,7 @@ from fastcv.folds.folds import Folds
 from fastcv.models.contract import Batch, Task, Workload
 from fastcv.models.family import Feature, Job, Model
 from fastcv.models.subset_contract import SubsetSolver, SubsetWorkload
-from fastcv.models.subsets.costs import READING_WORK
+from fastcv.models.subsets.costs import NOT_SHARED, READING_WORK
 from fastcv.preprocessing.parameters import check_parameters
 from fastcv.routes import Cost
 
@@ -46,6 +46,8 @@ _SPARSE_ENTRY_SECONDS = 2e-10
 # scikit-learn's brute force takes this for each row, and its vote this much longer than ours.
 _REFIT_ROW_SECONDS = 5e-9
 _REFIT_VOTE_SECONDS = 2e-6
+# Under the cosine, it holds and partitions whole rows of distances, and takes this for each.
+_REFIT_COSINE_ROW_SECONDS = 1e-8
 # On subsets of the columns: for one column's term in a distance, for one that needs a power, and
 # for each neighbour that is listed.
 _TERM_SECONDS = 2e-10
@@ -70,12 +72,15 @@ class Neighbours(Model):
     k: int = 5
     power: float = 2.0
     """The p of the Minkowski distance."""
+    is_cosine: bool = False
+    """Whether the distance is the cosine's, which ranks rows of length 1 as a power of 2 does."""
     by_distance: bool = False
     """Whether a neighbour's weight is 1 / distance, and not the same for all."""
     algorithm: str = "auto"
     """scikit-learn's search, which decides how its distances are rounded."""
     input_error: float = 0.0
-    """How much the steps in front round a distance, as a part of the data's extent."""
+    """How much the steps in front round a distance, as a part of the data's extent. Under the
+    cosine, it is how much they round a row, as a part of the longest."""
 
     @classmethod
     def read(cls, estimator: BaseEstimator) -> Neighbours:
@@ -85,14 +90,21 @@ class Neighbours(Model):
             raise Declined(
                 "the neighbours engine takes weights='uniform' or 'distance', no function"
             )
-        power = _minkowski_power(estimator)
+        is_cosine = estimator.metric == "cosine"
+        power = 2.0 if is_cosine else _minkowski_power(estimator)
         if power is None or power < 1:
-            raise Declined("the neighbours engine takes only Minkowski metrics with p of 1 or more")
+            raise Declined(
+                "the neighbours engine takes only the cosine, and Minkowski metrics with p of 1 "
+                "or more"
+            )
+        if is_cosine and estimator.algorithm not in ("auto", "brute"):
+            raise Declined("metric='cosine' needs algorithm='auto' or 'brute'")
         if estimator.n_neighbors is None:
             raise Declined("n_neighbors is not a number")
         return cls(
             k=int(estimator.n_neighbors),
             power=float(power),
+            is_cosine=is_cosine,
             by_distance=estimator.weights == "distance",
             algorithm=estimator.algorithm,
         )
@@ -103,32 +115,62 @@ class Neighbours(Model):
         if self.power == 2:
             handled.append(Feature.SPARSE)
         if job.scaler:
-            if job.scaler.scales:
+            if job.scaler.scales or (self.is_cosine and job.scaler.shifts):
                 return Feature.STANDARD_SCALER  # it is then read as a map
             handled += [Feature.STANDARD_SCALER, Feature.SCALER_WEIGHTS]  # a shift moves no row
         return job.beyond(*handled)
+
+    @property
+    def normalises_rows(self) -> bool:
+        return self.is_cosine
+
+    def wants_tree(self, n_rows: int, n_columns: int) -> bool:
+        """Return whether the engine's index is a tree.
+
+        Under a Minkowski metric, that is so where scikit-learn's is, as it rounds alike. Under the
+        cosine scikit-learn has none, and the engine takes the quicker search.
+        """
+        if n_columns > MAX_TREE_COLUMNS:
+            return False
+        by_brute_force = _brute_force_seconds(n_rows, n_columns, _BRUTE_ROW_SECONDS)
+        return not self.is_cosine or _tree_seconds(n_rows, n_columns) < by_brute_force
 
     def refit_cost(self, workload: Workload) -> Cost:
         """Estimate one index, and a query for each held-out row of an average fold."""
         folds = workload.folds
         n_queries = len(folds.test_sets.rows) / len(folds)
-        each_query = _query_cost(workload, _REFIT_ROW_SECONDS) + Cost(_REFIT_VOTE_SECONDS)
-        return _index_cost(workload) + each_query.repeated(n_queries)
+        has_tree = not self.is_cosine and workload.n_columns <= MAX_TREE_COLUMNS
+        row_seconds = _REFIT_COSINE_ROW_SECONDS if self.is_cosine else _REFIT_ROW_SECONDS
+        each_query = _query_cost(workload, has_tree, row_seconds) + Cost(_REFIT_VOTE_SECONDS)
+        return self._index_cost(workload, has_tree) + each_query.repeated(n_queries)
 
     def engine_cost(self, workload: Workload) -> Cost:
         """Estimate the indexes and the queries, which all candidates share."""
         folds = workload.folds
-        if workload.n_fits < _FEW_FITS and workload.n_columns <= MAX_TREE_COLUMNS:
+        has_tree = self.wants_tree(workload.n_rows, workload.n_columns)
+        if workload.n_fits < _FEW_FITS and has_tree and not self.is_cosine:
             # Large folds share no index, and any that has a tie is refitted as well.
             return self.refit_cost(workload).repeated(workload.n_fits + 1)
         are_mapped = workload.n_source_columns is not None
         n_indexes = 1 if folds_share_an_index(folds, are_mapped) else len(folds)
-        queries = _query_cost(workload, _BRUTE_ROW_SECONDS).repeated(len(folds.test_sets.rows))
-        each_index = _index_cost(workload).repeated(3 if are_mapped else 1)  # a map copies twice
-        return each_index.repeated(n_indexes) + queries
+        each_query = _query_cost(workload, has_tree, _BRUTE_ROW_SECONDS)
+        n_copies = 3 if are_mapped else 1  # a map copies twice
+        indexes = self._index_cost(workload, has_tree).repeated(n_copies * n_indexes)
+        return indexes + each_query.repeated(len(folds.test_sets.rows))
+
+    def _index_cost(self, workload: Workload, has_tree: bool) -> Cost:
+        """Estimate the cost of copying the rows, of normalising them, and of building a tree."""
+        n_entries = workload.n_entries
+        n_copies = 2 if self.is_cosine else 1
+        seconds = n_copies * _TREE_ENTRY_SECONDS * n_entries
+        if has_tree:
+            seconds += _BUILD_SECONDS * workload.n_rows * math.log2(workload.n_rows + 1)
+        return Cost(seconds=seconds, bytes=n_copies * 16 * n_entries)
 
     def subset_cost(self, workload: SubsetWorkload) -> Cost:
         """Estimate one subset of the columns, on which every pair of rows is measured."""
+        if self.is_cosine:  # it is no sum over the columns
+            return NOT_SHARED
         n_summed = workload.n_columns
         if workload.is_step and self.power == 2:
             n_summed = 2
@@ -170,23 +212,23 @@ def _minkowski_power(estimator: BaseEstimator) -> float | None:
     return _POWERS.get(estimator.metric)
 
 
-def _index_cost(workload: Workload) -> Cost:
-    """Estimate the cost of copying the rows and, if there are few columns, of building a tree."""
-    n_entries = workload.n_entries
-    seconds = _TREE_ENTRY_SECONDS * n_entries
-    if workload.n_columns <= MAX_TREE_COLUMNS:
-        seconds += _BUILD_SECONDS * workload.n_rows * math.log2(workload.n_rows + 1)
-    return Cost(seconds=seconds, bytes=16 * n_entries)
-
-
-def _query_cost(workload: Workload, row_seconds: float) -> Cost:
+def _query_cost(workload: Workload, has_tree: bool, row_seconds: float) -> Cost:
     """Estimate the cost of finding one row's neighbours. Brute force takes `row_seconds` a row."""
-    n_columns = workload.n_columns
     if workload.is_sparse:
         search = workload.n_rows * row_seconds + workload.n_entries * _SPARSE_ENTRY_SECONDS
-    elif n_columns <= MAX_TREE_COLUMNS:
-        n_visited = min(workload.n_rows, _LEAF_ROWS * 2**n_columns)
-        search = n_visited * n_columns * _TREE_ENTRY_SECONDS
+    elif has_tree:
+        search = _tree_seconds(workload.n_rows, workload.n_columns)
     else:
-        search = workload.n_rows * (row_seconds + n_columns * _BRUTE_ENTRY_SECONDS)
+        search = _brute_force_seconds(workload.n_rows, workload.n_columns, row_seconds)
     return Cost(seconds=_QUERY_SECONDS + search)
+
+
+def _tree_seconds(n_rows: int, n_columns: int) -> float:
+    """Estimate one query of a tree."""
+    n_visited = min(n_rows, _LEAF_ROWS * 2**n_columns)
+    return n_visited * n_columns * _TREE_ENTRY_SECONDS
+
+
+def _brute_force_seconds(n_rows: int, n_columns: int, row_seconds: float) -> float:
+    """Estimate one query of dense rows by brute force."""
+    return n_rows * (row_seconds + n_columns * _BRUTE_ENTRY_SECONDS)

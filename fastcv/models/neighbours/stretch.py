@@ -6,10 +6,14 @@ scales, and imputes missing values differently.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices
 from fastcv.preprocessing.maps.fitted import FoldMaps
+from fastcv.preprocessing.maps.fold_map import Map
 from fastcv.preprocessing.maps.rounding import difference_errors
 
 MAX_STRETCH = 2.0
@@ -42,35 +46,58 @@ def preprocessing_error(maps: FoldMaps, power: float) -> float:
     return float(error / extent) if extent else 0.0
 
 
-def distances_in_folds(
-    maps: FoldMaps,
-    folds: IntArray,
-    rows: IntArray,
-    neighbours: IntArray,
-    farthest: FloatArray,
-    power: float,
-) -> tuple[FloatArray, FloatArray]:
-    """Measure from each of the `rows` to its `neighbours` again, under its own fold's map.
+@dataclass(frozen=True)
+class Stretches:
+    """How the maps of some held-out rows' folds differ from the typical one.
 
-    `folds` has each row's fold. The neighbours are all that lie within `farthest` of the row under
-    the typical map. Return the distances, (rows, neighbours), and how near a row that is not listed
-    can be, (rows,). That bound is NaN if the fold's map is too unlike the typical one.
+    A fold's mapped row is stretch × the typical one + origin move, and an imputed value changes too.
+    The properties have an entry for each held-out row.
     """
-    distinct_folds, fold_positions = np.unique(folds, return_inverse=True)
-    fold_maps = maps.fit_folds(distinct_folds).unshifted()
-    if fold_maps.kept.shape[1] < maps.width:
-        return np.zeros(neighbours.shape), np.full(len(rows), np.nan)
 
-    lists = np.column_stack([rows, neighbours])
-    segments = Segments(lists.ravel(), indices(len(lists) + 1) * lists.shape[1])
-    mapped = fold_maps.select(fold_positions).rows(segments).reshape(*lists.shape, -1)
-    distances = np.linalg.norm(mapped[:, 1:] - mapped[:, :1], power, axis=2)
+    typical: Map
+    of_rows: Map
+    """The map of each held-out row's fold."""
+    lists: IntArray
+    """(rows, 1 + neighbours): each held-out row, and then its neighbours under the typical map."""
 
-    stretch = fold_maps.scale / maps.typical.scale
-    min_stretch = stretch.min(axis=1)
-    distortion = np.maximum(stretch.max(axis=1), 1 / min_stretch)
-    min_stretch[~(distortion < MAX_STRETCH)] = np.nan
-    imputation_changes = fold_maps.scale * (fold_maps.offset - maps.typical.offset)
-    imputation_shift = np.linalg.norm(imputation_changes, power, axis=1)
-    nearest_unlisted = min_stretch[fold_positions] * farthest - imputation_shift[fold_positions]
-    return distances, nearest_unlisted
+    @classmethod
+    def of(cls, maps: FoldMaps, folds: IntArray, lists: IntArray) -> Stretches | None:
+        """Return those for rows of these `folds`, or None if the folds lack some of the columns."""
+        distinct_folds, fold_positions = np.unique(folds, return_inverse=True)
+        fold_maps = maps.fit_folds(distinct_folds)
+        if fold_maps.kept.shape[1] < maps.width:
+            return None
+        return cls(maps.typical, fold_maps.select(fold_positions), lists)
+
+    def mapped_lists(self, *, shifted: bool) -> FloatArray:
+        """Return the listed rows under their folds' maps, (rows, 1 + neighbours, columns)."""
+        n_lists, length = self.lists.shape
+        segments = Segments(self.lists.ravel(), indices(n_lists + 1) * length)
+        fold_maps = self.of_rows if shifted else self.of_rows.unshifted()
+        return fold_maps.rows(segments).reshape(n_lists, length, -1)
+
+    @cached_property
+    def _by_column(self) -> FloatArray:
+        return self.of_rows.scale / self.typical.scale
+
+    @cached_property
+    def largest(self) -> FloatArray:
+        """The largest stretch of any column."""
+        return np.asarray(self._by_column.max(axis=1))
+
+    @cached_property
+    def smallest(self) -> FloatArray:
+        """The smallest stretch of any column, or NaN if the map is too unlike the typical one."""
+        smallest = self._by_column.min(axis=1)
+        distortion = np.maximum(self.largest, 1 / smallest)
+        return np.where(distortion < MAX_STRETCH, smallest, np.nan)
+
+    @property
+    def origin_moves(self) -> FloatArray:
+        """(rows, columns): where the fold puts the point that the typical map takes to zero."""
+        return self.of_rows.shift - self._by_column * self.typical.shift
+
+    @property
+    def imputation_changes(self) -> FloatArray:
+        """(rows, columns): how far an imputed value moves, in the fold's units."""
+        return self.of_rows.scale * (self.of_rows.offset - self.typical.offset)
