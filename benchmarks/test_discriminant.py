@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
-from sklearn.model_selection import LeaveOneOut, cross_val_score
+from sklearn.model_selection import KFold, LeaveOneOut, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import fastcv
 from benchmarks import peers
@@ -25,6 +27,19 @@ def test_loo_against_one_run(race, load, kind):
         lambda: peers.Peer("one fit and predict", peers.at_best(run, 9), unit="runs"),
         lambda _: peers.verified_gap(model, X, y, 20, cv="loo"),
     )
+
+
+def test_ledoit_wolf_loo(race, load):
+    model = make_pipeline(StandardScaler(), LinearDiscriminantAnalysis("lsqr", "auto"))
+    work = 'LOO of scaler + LDA with `shrinkage="auto"`, wdbc'
+    peers.against(race, work, model, *load("wdbc"), tolerance=1e-9)
+
+
+def test_ledoit_wolf_on_wide_data(race, load):
+    model = LinearDiscriminantAnalysis("lsqr", "auto")
+    work = '10-fold of LDA with `shrinkage="auto"`, 100 × 500'
+    cv = KFold(10, shuffle=True, random_state=0)
+    peers.against(race, work, model, *load("100 × 500"), cv=cv, tolerance=1e-9)
 
 
 @pytest.mark.parametrize("kind", MODELS)

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import fastcv
 from benchmarks import peers
@@ -23,6 +25,17 @@ def test_a_path_of_k_against_one_run(race, load):
         one_run,
         lambda search: peers.verified_gap(search.best_estimator_, X, y, 20, cv="loo"),
     )
+
+
+def test_cosine_loo(race, load):
+    model = make_pipeline(StandardScaler(), KNeighborsClassifier(metric="cosine"))
+    peers.against(race, "LOO of scaler + cosine neighbours, wdbc", model, *load("wdbc"))
+
+
+def test_cosine_ten_fold(race, load):
+    model = KNeighborsClassifier(metric="cosine")
+    cv = KFold(10, shuffle=True, random_state=0)
+    peers.against(race, "10-fold of cosine neighbours, 5,000 × 50", model, *load("5,000 × 50"), cv)
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance"])

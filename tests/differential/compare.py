@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections import Counter
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -100,7 +101,8 @@ def _judge_final(dice, case, candidate, model, statuses):
     set_copy(model, True)
     try:
         with warnings.catch_warnings(action="ignore"):
-            ours, _ = oracle.outputs(case, model, case.X, np.unique(case.data.y))
+            # scikit-learn's cosine distances differ for the very array that it was fitted on.
+            ours, _ = oracle.outputs(case, model, deepcopy(case.X), np.unique(case.data.y))
     except Exception:
         ours = None
 

@@ -16,6 +16,7 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 import fastcv
 from fastcv.routes import RouteName, planning
 from tests import naive
+from tests.differential.internals import SOLVED, coverages
 
 N_ROWS = 40
 RNG = np.random.default_rng(0)
@@ -67,6 +68,7 @@ def test_a_row_of_zeros_is_at_distance_one_and_only_its_own_fold_is_rescued(weig
 @pytest.mark.parametrize("splits", [LOO, FOUR_FOLDS], ids=["loo", "four"])
 def test_sparse_rows_equal_refits(steps, splits):
     words = sparse.random(N_ROWS, 400, density=0.07, format="lil", random_state=0)
+    words[::2, :3] = np.random.default_rng(2).random((N_ROWS // 2, 3)) / 4  # common words
     words[5] = 0
     model = make_pipeline(*steps, regressor(3, "distance"))
     assert check(model, words.tocsr(), TARGETS, splits) == 1
@@ -109,12 +111,30 @@ def test_data_on_a_lattice_equal_refits(seed, k, weights):
     check(model, data, LABELS, LOO, "predict_proba")
 
 
+def test_inexact_weights_are_rescued_for_probabilities_but_not_for_labels():
+    model = KNeighborsClassifier(4, weights="distance", metric="cosine")
+    data = X[:, :3] + 3000  # all rows are nearly parallel
+    assert check(model, data, LABELS, FOUR_FOLDS, "predict_proba") == 4
+    expected = naive.responses(model, data, LABELS, FOUR_FOLDS)
+    with coverages() as seen:
+        found = fastcv.cross_val_predict(model, data, LABELS, cv=FOUR_FOLDS, engine="fast")
+    assert (found == expected).all()
+    assert (seen[0].status == SOLVED).all()
+
+
+@pytest.mark.parametrize("weights", WEIGHTS)
+def test_training_scores_equal_refits(weights):
+    arguments = regressor(3, weights), X, TARGETS
+    ours = fastcv.cross_validate(*arguments, cv=4, return_train_score=True, engine="fast")
+    theirs = model_selection.cross_validate(*arguments, cv=4, return_train_score=True)
+    assert ours["train_score"] == pytest.approx(theirs["train_score"], abs=1e-9)
+
+
 def test_a_row_that_centring_takes_to_zero_is_rescued():
     data = X[:, :3] + 100
     data[0] = np.nan
     model = make_pipeline(SimpleImputer(), StandardScaler(), regressor())
-    found = fastcv.cross_val_predict(model, data, TARGETS, cv=FOUR_FOLDS)
-    assert found == pytest.approx(naive.responses(model, data, TARGETS, FOUR_FOLDS))
+    assert check(model, data, TARGETS, FOUR_FOLDS) == 4
 
 
 def test_a_row_too_short_for_scikit_learn_to_normalise_is_declined():

@@ -187,7 +187,7 @@ class LedoitWolfDiscriminant(Discriminant):
 def folds_share_sums(folds: Folds, n_columns: int, n_classes: int) -> bool:
     """Return whether, under `shrinkage="auto"`, folds should subtract from the sums of all rows.
 
-    Each class's sums are a square matrix, so they are kept only if the rows take about as much room.
+    Each class's sums are a square matrix, and are kept only if the rows take about as much room.
     """
     is_tall = folds.n_rows >= n_classes * n_columns
     return folds.complementary and len(folds) > _SUMS_IN_PASSES and is_tall

@@ -26,6 +26,9 @@ SCALE_ROUNDING = 1e-14
 _LARGEST_TERMS = 16
 # A longer list is quicker to partition than to keep sorted.
 _MAX_SORTED = 100
+# A product of stored entries takes 25 times as long as one in BLAS, and their number goes as the
+# square of the share of a column that is stored.
+_FULL_COLUMN_SHARE = 0.2
 
 
 class MetricSpace(ABC):
@@ -106,8 +109,8 @@ class MinkowskiSpace(MetricSpace):
     def distance_errors(self, rows: IntArray, distances: FloatArray, n_train: int) -> FloatArray:
         """Bound how far `distances` from the held-out `rows` may be from scikit-learn's.
 
-        The cancellation term applies only to Euclidean distances by brute force, which the number of
-        training rows, `n_train`, helps to decide.
+        The cancellation term applies only to Euclidean distances by brute force, which the number
+        of training rows, `n_train`, helps to decide.
         """
         errors = self._relative_error * distances + self._centring_error
         errors += self._preprocessing_error * (distances > 0)  # equal rows stay equal
@@ -154,6 +157,28 @@ def _compressed(matrix: sparse.sparray) -> tuple[IntArray, IntArray, FloatArray]
     return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data
 
 
+class _SparsePoints:
+    """Sparse points, whose fullest columns are kept dense: common words take most of the work."""
+
+    def __init__(self, points: sparse.csr_array) -> None:
+        self._n_points = points.shape[0]
+        by_column = sparse.csc_array(points)
+        n_stored = np.diff(by_column.indptr)
+        is_full = n_stored > _FULL_COLUMN_SHARE * self._n_points
+        self._full_columns = np.flatnonzero(is_full)
+        self._full = by_column[:, self._full_columns].toarray()
+        by_column.data[is_full.repeat(n_stored)] = 0.0
+        by_column.eliminate_zeros()
+        self._rest = _compressed(by_column)
+
+    def products(self, X: sparse.csr_array) -> FloatArray:
+        """Return each row's product with each point, (rows, points)."""
+        products = sparse_products(*_compressed(X), *self._rest, self._n_points)
+        if len(self._full_columns):
+            products += X[:, self._full_columns].toarray() @ self._full.T
+        return products
+
+
 class NeighbourIndex:
     """Finds the nearest of some rows, among which a row may be repeated."""
 
@@ -190,8 +215,8 @@ class NeighbourIndex:
         return lengths(differences, self._power).reshape(-1, count), positions
 
     @cached_property
-    def _points_by_column(self) -> tuple[IntArray, IntArray, FloatArray]:
-        return _compressed(sparse.csc_array(self._points))
+    def _sparse_points(self) -> _SparsePoints:
+        return _SparsePoints(self._points)
 
     def _nearest_by_brute_force(self, X: DenseOrSparse, count: int) -> IntArray:
         """Return the positions of the nearest rows, by a sort key of `terms + offsets`."""
@@ -203,8 +228,7 @@ class NeighbourIndex:
             if isinstance(X, np.ndarray):
                 terms = (-2 * X) @ self._points.T
             else:
-                queries = _compressed(-2 * X)
-                terms = sparse_products(*queries, *self._points_by_column, len(self.rows))
+                terms = self._sparse_points.products(-2 * X)
         if count <= _MAX_SORTED:
             return smallest_keys(np.ascontiguousarray(terms), offsets, count)
         return np.argpartition(terms + offsets, count - 1, axis=1)[:, :count]

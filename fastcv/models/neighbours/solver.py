@@ -155,8 +155,10 @@ class _NeighbourPredictor:
         )
 
         if self._task.models[0].by_distance:
+            is_vote = self._task.n_classes > 1
+            tolerance = votes.LABEL_TOLERANCE if self._task.wants_only_labels else votes.TOLERANCE
             values, is_inexact = votes.weighted_means(
-                targets, distances, errors, last_ranks, is_vote=self._task.n_classes > 1
+                targets, distances, errors, last_ranks, is_vote, tolerance
             )
             # A neighbour at distance zero takes the weight from all farther ones, tied or not.
             has_no_duplicate = distances[:, :1] + errors[:, :1] > 0

@@ -50,7 +50,7 @@ def preprocessing_error(maps: FoldMaps, power: float) -> float:
 class Stretches:
     """How the maps of some held-out rows' folds differ from the typical one.
 
-    A fold's mapped row is stretch × the typical one + origin move, and an imputed value changes too.
+    A fold's mapped row is stretch × the typical one + origin move + any imputation changes.
     The properties have an entry for each held-out row.
     """
 

@@ -10,8 +10,10 @@ import numpy as np
 
 from fastcv.arrays import EPS, Array, BoolArray, FloatArray, IntArray
 
-# The contract's tolerance, as a share of the targets' range.
-_TOLERANCE = 1e-9
+TOLERANCE = 1e-9
+"""The contract's, as a share of the targets' range."""
+LABEL_TOLERANCE = 1e-4
+"""Where only a vote's winner is wanted, the errors need only be small enough to add up linearly."""
 # Two shares of a vote each meet the weights' error twice: in the sum, and in its divisor.
 _VOTE_MARGIN = 4
 
@@ -63,7 +65,12 @@ def uniform_means(targets: Array, last_ranks: IntArray) -> FloatArray:
 
 
 def weighted_means(
-    targets: Array, distances: FloatArray, errors: FloatArray, last_ranks: IntArray, is_vote: bool
+    targets: Array,
+    distances: FloatArray,
+    errors: FloatArray,
+    last_ranks: IntArray,
+    is_vote: bool,
+    tolerance: float = TOLERANCE,
 ) -> tuple[FloatArray, BoolArray]:
     """Return means weighted by 1 / distance, (rows, ks, outputs), and which are doubtful.
 
@@ -82,7 +89,7 @@ def weighted_means(
     relative_errors = weights * errors
     weight_errors = np.where(relative_errors > 0, relative_errors / distances, 0)
     mean_error = weight_errors.cumsum(axis=1)[:, last_ranks] / total_weights
-    is_doubtful = ~(mean_error <= _TOLERANCE)  # negated, so that NaN is doubtful
+    is_doubtful = ~(mean_error <= tolerance)  # negated, so that NaN is doubtful
     if is_vote:
         ordered = np.sort(means, axis=2)
         lead = ordered[..., -1] - ordered[..., -2]
