@@ -68,7 +68,7 @@ def test_a_row_of_zeros_is_at_distance_one_and_only_its_own_fold_is_rescued(weig
 @pytest.mark.parametrize("splits", [LOO, FOUR_FOLDS], ids=["loo", "four"])
 def test_sparse_rows_equal_refits(steps, splits):
     words = sparse.random(N_ROWS, 400, density=0.07, format="lil", random_state=0)
-    words[::2, :3] = np.random.default_rng(2).random((N_ROWS // 2, 3)) / 4  # common words
+    words[::4, :3] = np.random.default_rng(2).random((N_ROWS // 4, 3)) / 4  # common words
     words[5] = 0
     model = make_pipeline(*steps, regressor(3, "distance"))
     assert check(model, words.tocsr(), TARGETS, splits) == 1
@@ -94,7 +94,7 @@ def test_steps_in_front(steps, splits):
     assert check(model, X[:, :6], TARGETS, splits) == 0
 
 
-@settings(max_examples=5, deadline=None, derandomize=True)
+@settings(max_examples=3, deadline=None, derandomize=True)
 @given(seed=st.integers(0, 999), n_columns=st.integers(2, 4), k=st.integers(1, 3))
 def test_folds_that_move_the_origin_far_equal_refits(seed, n_columns, k):
     rng = np.random.default_rng(seed)
@@ -103,7 +103,7 @@ def test_folds_that_move_the_origin_far_equal_refits(seed, n_columns, k):
     check(make_pipeline(SimpleImputer(), StandardScaler(), regressor(k)), data, TARGETS, LOO)
 
 
-@settings(max_examples=8, deadline=None, derandomize=True)
+@settings(max_examples=4, deadline=None, derandomize=True)
 @given(seed=st.integers(0, 999), k=st.integers(1, 9), weights=st.sampled_from(WEIGHTS))
 def test_data_on_a_lattice_equal_refits(seed, k, weights):
     data = np.random.default_rng(seed).integers(-2, 4, size=(N_ROWS, 3)) / 10

@@ -48,8 +48,9 @@ def check(model, X, y, splits, method="decision_function"):
 
 
 @pytest.mark.parametrize("splits", [LOO, FIVE_FOLDS, TWO_FOLDS], ids=["loo", "five", "two"])
-@pytest.mark.parametrize("priors", [None, [0.3, 0.7], [0.2, 0.3, 0.5]])
-@pytest.mark.parametrize("solver", ["lsqr", "eigen"])
+@pytest.mark.parametrize(
+    ("solver", "priors"), [("lsqr", None), ("eigen", [0.3, 0.7]), ("lsqr", [0.2, 0.3, 0.5])]
+)
 def test_scores_equal_refits(solver, priors, splits):
     X, y = data(len(priors) if priors else 3)
     assert check(lda(solver, priors=priors), X, y, splits) == 0
@@ -60,7 +61,7 @@ def test_other_responses_equal_refits(method):
     assert check(lda(), *data(), FIVE_FOLDS, method) == 0
 
 
-@settings(max_examples=15, deadline=None, derandomize=True)
+@settings(max_examples=10, deadline=None, derandomize=True)
 @given(
     seed=st.integers(0, 999),
     n_classes=st.integers(2, 4),

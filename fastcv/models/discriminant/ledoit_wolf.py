@@ -30,7 +30,7 @@ class StandardisedClass:
     """The moments of one class's training rows in each of some folds, in the module's symbols."""
 
     count: FloatArray
-    """(folds,)."""
+    """n, (folds,)."""
     mean: FloatArray
     """(folds, columns), less the fold's shift."""
     variance: FloatArray
@@ -70,7 +70,9 @@ class PooledClasses:
         if model.priors is not None:
             priors = np.broadcast_to(model.priors, counts.shape)
         means = []
-        covariance = ridge = uncancelled_diagonal = np.zeros(1)
+        covariance: FloatArray = np.zeros(1)
+        ridge: FloatArray = np.zeros(1)
+        uncancelled_diagonal: FloatArray = np.zeros(1)
         for moments, prior in zip(classes, priors.T, strict=True):
             shrinkage, shrinkage_rounding = _shrinkage(moments)
             varies = moments.variance > 0
@@ -79,8 +81,7 @@ class PooledClasses:
             weighted_deviation = (prior * (1 - shrinkage))[:, None] * deviation
             term = moments.correlation * weighted_deviation[:, :, None]
             term *= deviation[:, None]
-            term += covariance
-            covariance = term
+            covariance = np.add(covariance, term, out=term)
             ridge = ridge + (prior * shrinkage)[:, None] * target
             sizes = moments.variance + shrinkage_rounding[:, None] * target
             uncancelled_diagonal = (

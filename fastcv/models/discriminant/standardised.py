@@ -177,7 +177,8 @@ class _ClassSums:
 
     def counts_without(self, test_sets: Segments) -> FloatArray:
         """Return how many of the class's rows each fold trains on, (folds,)."""
-        return float(len(self._powers)) - test_sets.where(self._is_member).sizes
+        n_held_out = test_sets.where(self._is_member).sizes
+        return (len(self._powers) - n_held_out).astype(np.float64)
 
     def without(self, test_sets: Segments, fold_maps: Map) -> StandardisedClass:
         """Return the class's moments in folds that hold out these rows, and have these maps."""
