@@ -95,6 +95,43 @@ def test_usual_on_many_rows(race, front, cv):
         against(race, work, model, X, y, REPEATED)
 
 
+def sales(n_rows=3000):
+    """Positive prices, from four numbers and three texts whose levels have a Zipf-like tail."""
+    stream = np.random.default_rng(0)
+    frame = pd.DataFrame(stream.normal(size=(n_rows, 4))).add_prefix("x")
+    log_price = 12 + 0.1 * frame.sum(axis=1).to_numpy() + 0.2 * stream.normal(size=n_rows)
+    for name, n_levels, exponent in (("street", 300, 1.3), ("builder", 100, 1.7), ("roof", 8, 3)):
+        shares = np.arange(1.0, n_levels + 1) ** -exponent
+        levels = stream.choice(n_levels, size=n_rows, p=shares / shares.sum())
+        frame[name] = [f"{name} {label}" for label in stream.permutation(n_levels)[levels]]
+        log_price += 0.2 * stream.normal(size=n_levels)[levels]
+    return frame, np.exp(log_price)
+
+
+def price_model(**encoding):
+    columns = make_column_transformer(
+        (StandardScaler(), ["x0", "x1", "x2", "x3"]),
+        (OneHotEncoder(**encoding), ["street", "builder", "roof"]),
+    )
+    return make_pipeline(columns, Ridge())
+
+
+ENCODINGS = {
+    "`min_frequency=5`": {"min_frequency": 5, "handle_unknown": "infrequent_if_exist"},
+    "`min_frequency=5`, unknown ignored": {"min_frequency": 5, "handle_unknown": "ignore"},
+    '`drop="first"`': {"drop": "first", "handle_unknown": "ignore"},
+}
+
+
+@pytest.mark.filterwarnings("ignore:Found unknown categories")
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_rare_levels(race, encoding):
+    X, y = sales()
+    model = price_model(**ENCODINGS[encoding])
+    work = f"One-hot ({encoding}) + ridge, LOO, 3,000 rows with rare levels"
+    against(race, work, model, X, y, scoring="neg_mean_squared_error")
+
+
 BEHIND_A_SCALER = {
     "`PCA(8)` + logistic": ("wdbc", PCA(8), LogisticRegression()),
     "`SelectKBest(k=50)` + logistic": ("colon", SelectKBest(k=50), LogisticRegression()),

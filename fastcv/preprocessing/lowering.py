@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
+from fastcv.arrays import BoolArray
 from fastcv.blocks.rows import Rows
 from fastcv.blocks.workers import Workers
 from fastcv.errors import Declined
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LoweredSteps:
-    """The fitted steps in the two forms that an engine takes: `rows` with `penalty`, or `maps`."""
+    """The fitted steps in the two forms that an engine takes: a `penalty`, or `maps` of `rows`."""
 
     is_sparse: bool
     """Whether scikit-learn's own steps would hand the model a sparse matrix."""
@@ -50,6 +51,11 @@ class LoweredSteps:
     def rows(self) -> Rows:
         """The matrix that all folds share."""
         return self._layout.source.rows
+
+    @property
+    def recoded(self) -> BoolArray:
+        """(folds,): where an encoder's columns are not those of all rows, empty ones apart."""
+        return self._trace.recoded
 
     def maps(self, count: int | None = None) -> FoldMaps:
         """Return each fold's map of `rows`, for one `count` of the step that is on a path.
@@ -107,6 +113,7 @@ def lower_mapped_stages(
         y=y,
         workers=workers,
         doubtful=np.zeros(len(folds), dtype=bool),
+        recoded=np.zeros(len(folds), dtype=bool),
         prefix_before_penalty=stages[-1].step.prefix if is_penalised else None,
     )
     table = trace.table_of(in_double_precision(X))
@@ -123,7 +130,7 @@ def lower_mapped_stages(
         )
     layout = lay_out(table, trace)
     trace.branches.clear()  # they hold copies of X's columns
-    penalty = as_penalty(layout, trace, is_penalised=is_penalised)
+    penalty = as_penalty(table, layout, trace, is_penalised=is_penalised)
     return LoweredSteps(sparse.issparse(table.data), penalty, layout, trace)
 
 

@@ -14,59 +14,72 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from fastcv.arrays import BoolArray, slice_if_consecutive
-from fastcv.blocks.rows import Positions
+from fastcv.blocks.rows import Positions, Rows
 from fastcv.preprocessing.maps.optional_columns import DropEmpty
-from fastcv.preprocessing.maps.trace import Trace
+from fastcv.preprocessing.maps.spare_columns import KeepCoding
+from fastcv.preprocessing.maps.trace import Trace, TracedTable
+from fastcv.preprocessing.matrix import as_matrix
 from fastcv.preprocessing.stages import Scaler
 from fastcv.preprocessing.transformers.base_scaler import Rescale
 
 if TYPE_CHECKING:
     from fastcv.preprocessing.maps.source import Layout
 
-# Up to this share of folds, rescuing those that lack a column is quicker than maps for all.
-_MAX_RESCUED_SHARE = 0.01
+# With more than this share of folds left to maps, a run of their own for the rest saves too little.
+_MAX_MAPPED_SHARE = 0.5
 
 
 class StepsAsPenalty(NamedTuple):
-    """What an engine needs, besides the shared rows, to do without maps."""
+    """What an engine needs to do without maps, in most folds."""
 
+    rows: Rows
+    """The columns that the steps make when they are fitted on all rows, before any scaler."""
     scaler: Scaler | None
     """One stage that does the work of all the scalers, or None if there are none."""
     doubtful: BoolArray
     """(folds,): which must be refitted."""
+    needs_map: BoolArray
+    """(folds,): which of the others have columns of their own."""
 
 
-def as_penalty(layout: Layout, trace: Trace, is_penalised: bool) -> StepsAsPenalty | None:
-    """Return the traced steps as a penalty, or None if they need maps.
+def as_penalty(
+    table: TracedTable, layout: Layout, trace: Trace, is_penalised: bool
+) -> StepsAsPenalty | None:
+    """Return the traced steps as a penalty, or None if most folds need maps.
 
-    A column that a fold lacks is zero in its training rows. If the model `is_penalised`, such a
-    column gets a coefficient of zero and can stay. If not, the fold must be refitted, and if more
-    than a few must, maps are used.
+    `table` is the last step's output. A column that a fold lacks is zero in its training rows. If
+    the model `is_penalised`, such a column gets a coefficient of zero and can stay. If not, the
+    fold needs its map, as does one whose encoder pools or drops other levels than on all rows.
     """
     rescales = []
-    fold_drops_columns = np.zeros(len(trace.doubtful), dtype=bool)
+    needs_map = trace.recoded.copy()
     for operation in trace.operations:
         if isinstance(operation, Rescale):
             rescales.append(operation)
-        elif not isinstance(operation, DropEmpty):
+        elif not isinstance(operation, DropEmpty | KeepCoding):
             return None
-        elif not is_penalised:
-            fold_drops_columns |= operation.fold_drops_columns
-    if fold_drops_columns.mean() > _MAX_RESCUED_SHARE:
+        elif isinstance(operation, DropEmpty) and not is_penalised:
+            needs_map |= operation.fold_drops_columns
+    needs_map &= ~trace.doubtful
+    if needs_map.mean() > _MAX_MAPPED_SHARE:
         return None
-    doubtful = trace.doubtful | fold_drops_columns
 
+    n_columns = len(table.ids)
     placed = []
     for rescale in rescales:
         positions = layout.positions_of(rescale.ids)
+        positions = positions[positions < n_columns]  # spare columns come after these
         if len(positions):
             placed.append((rescale, slice_if_consecutive(positions)))
-    if not placed:
-        return StepsAsPenalty(None, doubtful)
-    scaler = _merge_scalers(placed, layout.source.n_value_columns)
-    if scaler is None:
-        return None
-    return StepsAsPenalty(scaler, doubtful)
+    scaler = None
+    if placed:
+        scaler = _merge_scalers(placed, n_columns)
+        if scaler is None:
+            return None
+    rows = layout.source.rows
+    if table.spare:
+        rows = Rows(as_matrix(table.data), trace.workers)
+    return StepsAsPenalty(rows, scaler, trace.doubtful.copy(), needs_map)
 
 
 def _merge_scalers(placed: Sequence[tuple[Rescale, Positions]], n_columns: int) -> Scaler | None:

@@ -62,18 +62,16 @@ class Sketch:
         first_rows = take_rows(self.source, indices(min(n_rows, self.n_rows)))
         return _safe_indexing(first_rows, self.source_positions.tolist(), axis=1)
 
-    def count_levels(self) -> list[int] | None:
-        """Return how many distinct values each column has, or None if its values are unknown."""
+    def count_levels(self, min_count: float = 1) -> list[int] | None:
+        """Return how many levels of each column have so many rows, or None if that is unknown."""
         import pandas as pd
 
         if self.source is None:
             return None
         counts = []
         for values in self._source_columns():
-            levels = pd.unique(values)
-            if not self.missing_is_a_level:
-                levels = levels[~pd.isna(levels)]
-            counts.append(len(levels))
+            codes, _ = pd.factorize(values, use_na_sentinel=not self.missing_is_a_level)
+            counts.append(int(np.count_nonzero(np.bincount(codes[codes >= 0]) >= min_count)))
         return counts
 
     def count_columns_with_missing(self) -> int | None:

@@ -20,6 +20,7 @@ from fastcv.blocks.rows import Rows
 from fastcv.errors import Declined
 from fastcv.fold_stats.grams import sparse_design
 from fastcv.fold_stats.moments import robust_centre
+from fastcv.preprocessing.maps.spare_columns import check_room
 from fastcv.preprocessing.maps.trace import Trace, TracedTable
 from fastcv.preprocessing.matrix import as_matrix
 
@@ -36,8 +37,8 @@ class Source:
     """The matrix A that all folds share.
 
     Its *value columns* come first, with a placeholder wherever a fold fills in a value of its own.
-    Then comes an *indicator* for each `Imputation`, which is 1 in the rows that hold the
-    placeholder.
+    The last of them may be *spare*: only some folds have them. Then comes an *indicator* for each
+    `Imputation`, which is 1 in the rows that hold the placeholder.
     """
 
     rows: Rows
@@ -45,6 +46,7 @@ class Source:
     """(value columns,): the column of A that is its indicator, or −1."""
     placeholder: FloatArray
     """(value columns,): what A holds where the column is missing."""
+    n_spare_columns: int = 0
     _cache: dict[tuple[int, ...], tuple[Any, tuple[object, ...]]] = field(default_factory=dict)
 
     @property
@@ -125,18 +127,19 @@ def lay_out(table: TracedTable, trace: Trace) -> Layout:
 
     Raises `Declined` if the table holds anything but finite numbers.
     """
-    source = _as_source(table, trace)
+    ids = np.concatenate([table.ids, *(spare.ids for spare in table.spare)])
+    of_spare = [np.full_like(spare.ids, spare.imputation_number) for spare in table.spare]
+    imputation_numbers = np.concatenate([table.imputation_numbers, *of_spare])
+    source = _as_source(table, imputation_numbers, trace)
     n_values = source.n_value_columns
     position_by_id = np.full(trace.n_ids, -1)
     position_by_id[trace.mixed_ids] = n_values + indices(len(trace.mixed_ids))
-    position_by_id[table.ids] = indices(n_values)
-    return Layout(
-        source, position_by_id, table.imputation_numbers, position_by_id[table.output_ids]
-    )
+    position_by_id[ids] = indices(n_values)
+    return Layout(source, position_by_id, imputation_numbers, position_by_id[table.output_ids])
 
 
-def _as_source(table: TracedTable, trace: Trace) -> Source:
-    """Return the table's values as a matrix, and then an indicator column for each imputation.
+def _as_source(table: TracedTable, imputation_of_column: IntArray, trace: Trace) -> Source:
+    """Return the table's values and spare columns, and then an indicator for each imputation.
 
     The table has a placeholder in each imputed row already, which is read back here. Raises
     `Declined` unless it holds only finite numbers.
@@ -145,16 +148,19 @@ def _as_source(table: TracedTable, trace: Trace) -> Source:
         values = as_matrix(table.data)
     except (TypeError, ValueError) as error:
         raise Declined(f"the model fails{trace.where_missing(table)}: {error}") from error
-    n_values = len(table.ids)
+    n_values = len(imputation_of_column)
+    n_spare = n_values - len(table.ids)
+    if n_spare:
+        values = _side_by_side(values, sparse.hstack([spare.data for spare in table.spare]))
     indicator_column = np.full(n_values, -1)
     placeholder = np.zeros(n_values)
-    with_missing = np.flatnonzero(table.imputation_numbers >= 0)
+    with_missing = np.flatnonzero(imputation_of_column >= 0)
     if len(with_missing) == 0:
-        return Source(Rows(values, trace.workers), indicator_column, placeholder)
+        return Source(Rows(values, trace.workers), indicator_column, placeholder, n_spare)
 
     # Columns share an indicator if they share an imputation, as one encoded column's codes do.
     imputation_numbers, indicator_of = np.unique(
-        table.imputation_numbers[with_missing], return_inverse=True
+        imputation_of_column[with_missing], return_inverse=True
     )
     indicators = [trace.imputations[number].rows for number in imputation_numbers]
     hstack = sparse.hstack if sparse.issparse(values) else np.hstack
@@ -163,7 +169,15 @@ def _as_source(table: TracedTable, trace: Trace) -> Source:
     first_missing_rows = np.array([indicator.argmax() for indicator in indicators])
     indicator_column[with_missing] = n_values + indicator_of
     placeholder[with_missing] = rows.take(first_missing_rows)[indicator_of, with_missing]
-    return Source(rows, indicator_column, placeholder)
+    return Source(rows, indicator_column, placeholder, n_spare)
+
+
+def _side_by_side(values: Any, spare: sparse.sparray) -> Any:
+    """Return the values and then the spare columns, as a matrix that is sparse if the first is."""
+    if sparse.issparse(values):
+        return sparse.hstack([values, spare], format="csr")
+    check_room(spare.shape[0] * spare.shape[1])
+    return np.hstack([values, spare.toarray(order="C")])
 
 
 def _as_dense(block: Any) -> FloatArray:

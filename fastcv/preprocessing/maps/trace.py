@@ -62,6 +62,16 @@ class Imputation:
     """How far scikit-learn's own number may be from each fill value."""
 
 
+class SpareColumns(NamedTuple):
+    """Columns that only some folds have. `spare_columns.py` says why."""
+
+    data: Any
+    """(rows, columns), sparse."""
+    ids: IntArray
+    imputation_number: int
+    """Their position in `Trace.imputations`, or −1."""
+
+
 @dataclass(frozen=True)
 class TracedTable:
     """X after some of the steps, with a record of how each of its columns depends on the fold.
@@ -78,11 +88,15 @@ class TracedTable:
     imputation_numbers: IntArray
     """(columns of `data`,): each column's position in `Trace.imputations`, or −1."""
     output_ids: IntArray
-    """The ids of the columns that the next step sees. They are `ids`, or a PCA's components."""
+    """The ids of the columns that the next step sees. They are `ids` with any spare ones among
+    them, or a PCA's components."""
     fold_drops_columns: BoolArray | bool = False
-    """(folds,): whether the fold's own encoder or imputer gives fewer columns than `data` has."""
+    """(folds,): whether the fold's own encoder or imputer lacks a column that `data` has, or has
+    a spare one."""
     selected_by: str = ""
     """The name of a step so far that picks or mixes the columns anew in each fold, if any does."""
+    spare: tuple[SpareColumns, ...] = ()
+    """They are kept out of `data`, so that its names and density are scikit-learn's."""
 
     @classmethod
     def side_by_side(cls, data: Any, parts: Sequence[TracedTable]) -> TracedTable:
@@ -96,11 +110,12 @@ class TracedTable:
             output_ids=np.concatenate([part.output_ids for part in parts]),
             fold_drops_columns=np.any(fold_drops_columns, axis=0),
             selected_by=max(part.selected_by for part in parts),  # any name, if there is one
+            spare=tuple(columns for part in parts for columns in part.spare),
         )
 
     @property
     def is_stacked_or_mixed(self) -> bool:
-        """Whether `side_by_side` or a PCA made these columns: only they give new `output_ids`."""
+        """Whether `side_by_side`, a PCA or spare columns have given the table new `output_ids`."""
         return self.output_ids is not self.ids
 
     def subset(self, positions: IntArray, data: Any) -> TracedTable:
@@ -135,6 +150,8 @@ class Trace:
     workers: Workers
     doubtful: BoolArray
     """(folds,): where scikit-learn would warn, raise, or do something that no map describes."""
+    recoded: BoolArray
+    """(folds,): where an encoder's columns are not those of all rows, empty ones apart."""
     prefix_before_penalty: str | None
     """The last step's prefix, if the model's penalty is sure to ignore a column of zeros."""
     operations: list[Operation] = field(default_factory=list)
@@ -168,8 +185,9 @@ class Trace:
     ) -> TracedTable:
         """Return the table for a step that needs every fold to have the same columns.
 
-        The folds that lack one of the columns become doubtful. Raises `Declined` if an earlier step
-        picks columns in each fold, or if a column varies by more than `max_variation`.
+        The folds that lack one of the columns, or have a spare one, become doubtful. Raises
+        `Declined` if an earlier step picks columns in each fold, or if a column varies by more than
+        `max_variation`.
         """
         if table.selected_by or table.variation.max(initial=0) > max_variation:
             earlier = table.selected_by or "a step that changes its columns in each fold"
@@ -178,6 +196,8 @@ class Trace:
                 "fold, as they are at the start or after a constant imputer"
             )
         self.doubtful |= table.fold_drops_columns
+        if table.spare:
+            table = replace(table, spare=(), output_ids=table.ids.copy())
         return replace(table, fold_drops_columns=False)
 
     def vary_all_values(self, step: Step, table: TracedTable, *, allow_nan: bool) -> TracedTable:

@@ -1,6 +1,7 @@
 """What the encoders share. scikit-learn encodes all rows once.
 
-That gives a fold its own codes as long as its training rows have every category.
+That gives a fold its own codes as long as its training rows have every category, and the encoder
+pools none as infrequent.
 
 X passes through the steps once, as a `TracedTable`. What depends on the fold is recorded in the
 `Trace` as an `Operation`, and is fitted later on each batch of folds. A fold that is marked
@@ -10,7 +11,6 @@ X passes through the steps once, as a `TracedTable`. What depends on the fold is
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -18,7 +18,6 @@ from sklearn.utils import _safe_indexing
 
 from fastcv.arrays import BoolArray, FloatArray, IntArray
 from fastcv.errors import Declined
-from fastcv.preprocessing.maps.optional_columns import mark_optional
 from fastcv.preprocessing.maps.trace import Trace, TracedTable, Variation
 from fastcv.preprocessing.parameters import check_parameters
 from fastcv.preprocessing.transformers.base import TransformerSpec
@@ -30,11 +29,6 @@ class EncoderSpec(TransformerSpec):
     def code_widths(self, fitted: BaseEstimator) -> IntArray:
         """Return how many columns the fitted encoder makes of each input column, (inputs,)."""
         raise NotImplementedError
-
-    @property
-    def drops_absent_categories(self) -> bool:
-        """Whether a fold that lacks a category only lacks its column, and changes no other code."""
-        return False
 
     def check_parameters(self) -> None:
         understood = set(self.parameters)
@@ -51,11 +45,10 @@ class EncoderSpec(TransformerSpec):
         return (X > 1).astype(np.float64)
 
     def lower_to_map(self, table: TracedTable, trace: Trace) -> TracedTable:
-        """Encode all rows, and deal with the folds whose training rows lack a category.
+        """Encode all rows, and deal with the folds whose own encoder would differ.
 
-        Such a fold drops that category's column if no other code changes, and is doubtful
-        otherwise. Categories that the user lists are the same in all folds. A value that a
-        most-frequent imputer fills in later gets the codes of the row that the fold copies it from.
+        A value that a most-frequent imputer fills in later gets the codes of the row that the fold
+        copies it from.
         """
         table = trace.require_same_columns(self.step, table, Variation.DONOR_ROW)
         encoder = clone(self.estimator)
@@ -66,20 +59,24 @@ class EncoderSpec(TransformerSpec):
             variation=table.variation.repeat(widths),
             imputation_numbers=table.imputation_numbers.repeat(widths),
         )
-        are_categories_listed = not isinstance(encoder.categories, str)
-        if are_categories_listed:
-            return codes
-        lacks_category = _folds_lacking_a_category(encoder.categories_, table, trace)
-        if self.drops_absent_categories:
-            return mark_optional(codes, lacks_category, trace)
-        trace.doubtful |= lacks_category
+        return self.fit_to_folds(encoder, table, codes, trace)
+
+    def fit_to_folds(
+        self, fitted: BaseEstimator, table: TracedTable, codes: TracedTable, trace: Trace
+    ) -> TracedTable:
+        """Return the `codes` that the `fitted` encoder made of the table, as each fold has them.
+
+        By default, a fold whose training rows lack a category becomes doubtful.
+        """
+        trace.doubtful |= folds_lacking_a_category(fitted, table, trace)
         return codes
 
 
-def _folds_lacking_a_category(categories: list[Any], table: TracedTable, trace: Trace) -> BoolArray:
+def folds_lacking_a_category(fitted: BaseEstimator, table: TracedTable, trace: Trace) -> BoolArray:
     """Return whether each fold's training rows lack a category of some column, (folds,).
 
-    `categories` has those that the encoder found in each of the table's columns, on all rows.
+    The encoder is `fitted` on all rows of the table. Categories that the user lists are the same
+    in all folds.
     """
     import pandas as pd
 
@@ -87,7 +84,9 @@ def _folds_lacking_a_category(categories: list[Any], table: TracedTable, trace: 
     if isinstance(data, list):
         data = np.asarray(data, dtype=object)
     lacks_category = np.zeros(len(trace.folds), dtype=bool)
-    for column, column_categories in enumerate(categories):
+    if not isinstance(fitted.categories, str):
+        return lacks_category
+    for column, column_categories in enumerate(fitted.categories_):
         values = np.asarray(_safe_indexing(data, column, axis=1))
         codes, levels = pd.factorize(values, use_na_sentinel=False)
         if len(levels) != len(column_categories):

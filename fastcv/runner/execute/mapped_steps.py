@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
+import numpy as np
 from scipy import sparse
 
+from fastcv.arrays import BoolArray
 from fastcv.errors import Declined, NeedsConvergedRefit
 from fastcv.models.contract import Task
 from fastcv.models.family import Feature, Job, Recipe
 from fastcv.models.recipes import obstacle
 from fastcv.preprocessing.lowering import LoweredSteps, lower_mapped_stages
+from fastcv.preprocessing.maps.spare_columns import TooManySpareColumns
 from fastcv.preprocessing.precision import needs_own_types
 from fastcv.preprocessing.stages import Mapped, Sampler, Stage, having
 from fastcv.routes import RouteName
@@ -25,6 +29,9 @@ from fastcv.runner.execute.runs import (
     split_by_count,
 )
 from fastcv.runner.plan.plan import Plan
+
+# Beyond this many sparse columns, factoring a fold's Gram matrix takes longer than iterating.
+_MAX_FACTORED_CODES = 400
 
 
 class MappedRuns:
@@ -50,6 +57,8 @@ class MappedRuns:
             raise WrongRoute
         try:
             lowered = self._lowered
+        except TooManySpareColumns:
+            return behind_refitted_steps(run)
         except Declined as declined:
             if len(self._recipe.models) > max(1, len(set(self._recipe.counts))):
                 return behind_refitted_steps(run)  # a path of the model is still shared
@@ -60,16 +69,23 @@ class MappedRuns:
         reason = obstacle(replace(self._recipe, stages=self._samplers), Job(features))
         if reason:
             raise Declined(reason)
-        run = run.with_task(rows=lowered.rows)
         if route is RouteName.SHARED_ROWS:
             return self._with_penalty(run)
-        return self._with_maps(run, one_by_one=route is RouteName.MAPPED_MATRICES)
+        is_chosen = np.ones_like(lowered.recoded)
+        if self._plan.needs.coefficients:
+            is_chosen = ~lowered.recoded  # only a refit names the other folds' columns
+        if not is_chosen.any():
+            raise NeedsConvergedRefit("the coefficients are of each fold's own categories")
+        return self._with_maps(run, is_chosen, one_by_one=route is RouteName.MAPPED_MATRICES)
 
     def _with_penalty(self, run: Run) -> Iterator[Run]:
-        """Return the runs in which the steps are only a diagonal penalty, if they come to one."""
+        """Return the runs in which the steps are only a diagonal penalty, if they come to one.
+
+        The few folds that have columns of their own follow, with maps.
+        """
         if self._lowered.penalty is None:
             raise WrongRoute
-        scaler, doubtful = self._lowered.penalty
+        rows, scaler, doubtful, needs_map = self._lowered.penalty
         stages: list[Stage]
         if scaler is None:
             stages = [*self._samplers]
@@ -79,26 +95,34 @@ class MappedRuns:
         else:
             stages = [scaler, *self._samplers]
         recipe = replace(self._recipe, stages=stages)
-        if obstacle_to(recipe, run.task, X=None):
+        shared = replace(run.with_task(rows=rows, scaler=scaler), doubtful=doubtful)
+        if self._plan.needs.coefficients:  # only a refit names the columns of such a fold
+            shared = replace(shared, doubtful=doubtful | needs_map)
+            needs_map = np.zeros_like(needs_map)
+        shared = shared.only(~needs_map)
+        if obstacle_to(recipe, shared.task, X=None):
             raise WrongRoute
-        run = replace(run.with_task(scaler=scaler), doubtful=doubtful)
-        return runs_on_one_matrix(self._plan, recipe, run, X=None)
+        runs = runs_on_one_matrix(self._plan, recipe, shared, X=None)
+        if not needs_map.any():
+            return runs
+        is_wide = self._lowered.is_sparse and rows.n_columns > _MAX_FACTORED_CODES
+        one_by_one = is_wide and not recipe.models[0].jumps_with_rounding
+        return chain(runs, self._with_maps(run, needs_map, one_by_one))
 
-    def _with_maps(self, run: Run, one_by_one: bool) -> Iterator[Run]:
-        """Yield runs that carry each fold's map, for each count of columns that is on the path.
+    def _with_maps(self, run: Run, is_chosen: BoolArray, one_by_one: bool) -> Iterator[Run]:
+        """Yield runs that carry the chosen folds' maps, for each count of columns on the path.
 
         Folds are also solved `one_by_one` where the engine can't read maps of that width.
         """
         recipe = replace(self._recipe, stages=self._samplers)
         for count, run_of_count in split_by_count(self._recipe, run):
             maps = self._lowered.maps(count)
-            task = replace(run_of_count.task, maps=maps, wants_leverage=False)
-            reads_maps = obstacle_to(recipe, task, None, Feature.MAPS) is None
-            mapped_run = Run(
-                task=task,
-                candidates=run_of_count.candidates,
-                doubtful=maps.doubtful,
-                one_by_one=one_by_one or not reads_maps,
+            mapped_run = run_of_count.with_task(
+                rows=self._lowered.rows, maps=maps, wants_leverage=False
+            ).only(is_chosen)
+            reads_maps = obstacle_to(recipe, mapped_run.task, None, Feature.MAPS) is None
+            mapped_run = replace(
+                mapped_run, doubtful=maps.doubtful, one_by_one=one_by_one or not reads_maps
             )
             yield from runs_on_one_matrix(self._plan, recipe, mapped_run, X=None)
 

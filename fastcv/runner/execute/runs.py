@@ -50,6 +50,19 @@ class Run:
         """Return the same run with these fields of its task changed."""
         return replace(self, task=replace(self.task, **changes))
 
+    def only(self, is_chosen: BoolArray) -> Run:
+        """Return the run of only some of its folds. `is_chosen` is (the request's folds,)."""
+        numbers = indices(len(self.task.folds)) if self.folds is None else self.folds
+        chosen = np.flatnonzero(is_chosen[numbers])
+        if len(chosen) == len(numbers):
+            return self
+        task = replace(self.task, folds=self.task.folds.only(chosen))
+        if task.scaler is not None and task.scaler.folds is not None:
+            task = replace(task, scaler=replace(task.scaler, folds=task.scaler.folds.only(chosen)))
+        if task.maps is not None:
+            task = replace(task, maps=task.maps.only(chosen))
+        return replace(self, task=task, folds=numbers[chosen])
+
 
 def _count_columns(task: Task) -> int:
     """Return the number of columns that the task's model sees."""
@@ -133,19 +146,21 @@ def runs_on_one_matrix(plan: Plan, recipe: Recipe, run: Run, X: Any) -> Iterator
     else:
         folds_at_a_time = TRAINING_ROWS // task.folds.n_rows
         for chosen in split_evenly(indices(len(task.folds)), folds_at_a_time):
-            yield replace(run, task=_predicting_training_rows(plan, task, chosen), folds=chosen)
+            yield _predicting_training_rows(plan, run, chosen)
 
 
-def _predicting_training_rows(plan: Plan, task: Task, chosen: IntArray) -> Task:
-    """Return the task of the chosen folds, each of which also predicts its training rows."""
-    predicted = Segments.of([np.concatenate(rows_to_predict(plan, fold)) for fold in chosen])
+def _predicting_training_rows(plan: Plan, run: Run, chosen: IntArray) -> Run:
+    """Return the run of the chosen folds, each of which also predicts its training rows."""
+    task = run.task
+    numbers = chosen if run.folds is None else run.folds[chosen]
+    predicted = Segments.of([np.concatenate(rows_to_predict(plan, fold)) for fold in numbers])
     task = replace(task, folds=task.folds.tested_on(chosen, predicted))
     if task.scaler is not None and task.scaler.folds is not None:
         scaler_folds = task.scaler.folds.tested_on(chosen, predicted)
         task = replace(task, scaler=replace(task.scaler, folds=scaler_folds))
     if task.maps is not None:
         task = replace(task, maps=task.maps.only(chosen))
-    return task
+    return replace(run, task=task, folds=numbers)
 
 
 def split_by_count(recipe: Recipe, run: Run) -> Iterator[tuple[int | None, Run]]:
