@@ -115,6 +115,8 @@ class Workload(Generic[ModelType]):
     """Whether each fold has its own scales, and so its own penalty."""
     n_source_columns: int | None = None
     """Where the engine is given maps: the columns of the matrix that they are maps of."""
+    n_code_columns: int = 0
+    """How many of the model's columns are an encoder's, and no later step changes."""
     wants_leverage: bool = False
     wants_coefficients: bool = False
     wants_only_labels: bool = False

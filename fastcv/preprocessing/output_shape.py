@@ -26,6 +26,8 @@ class OutputShape:
 
     n_columns: int
     is_sparse: bool
+    n_code_columns: int = 0
+    """How many of the columns are an encoder's, which no later step changes."""
 
 
 def output_shape(stages: Sequence[Stage], X: Any) -> OutputShape | None:
@@ -44,5 +46,5 @@ def output_shape(stages: Sequence[Stage], X: Any) -> OutputShape | None:
             X = np.asarray(X, dtype=object)
         output = sketch_chain(specs, Sketch.of(X))
         if output is not None:
-            return OutputShape(int(output.n_columns), output.is_sparse)
+            return OutputShape(int(output.n_columns), output.is_sparse, int(output.n_code_columns))
     return None

@@ -32,6 +32,8 @@ class Sketch:
     """(columns,): which of X's columns those are."""
     missing_is_a_level: bool = True
     """False once an imputer has filled the missing values with one of the other levels."""
+    n_code_columns: int = 0
+    """How many of the columns are one-hot codes that no step has changed since."""
 
     @classmethod
     def of(cls, X: Any) -> Sketch:

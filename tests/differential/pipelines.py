@@ -26,6 +26,7 @@ from sklearn.preprocessing import (
 )
 
 import fastcv
+from tests.differential.dice import Dice
 
 SAMPLERS = ()
 if find_spec("imblearn"):
@@ -85,12 +86,33 @@ def draw_fitted(dice, model, data):
     encoder = dice.pick(
         *[OneHotEncoder(handle_unknown="ignore")] * 2, OneHotEncoder(drop="first"), OrdinalEncoder()
     )
+    encoder = _or_rare_levels(dice, data, encoder)
     text = [SimpleImputer(strategy="most_frequent")] * has_gaps + [encoder]
     parts = [
         ("numbers", pipeline.make_pipeline(*steps), list(range(width))),
         ("categories", pipeline.make_pipeline(*text), [width]),
     ]
     return [("columns", ColumnTransformer(parts, sparse_threshold=0))]
+
+
+def _or_rare_levels(dice, data, encoder):
+    """The encoder or, half the time, one that pools or drops the last column's new rare levels."""
+    dice = Dice(dice.bit_generator.seed_seq.spawn(1)[0])  # so that all else keeps its draws
+    if dice.chance(0.5):
+        return encoder
+    n_levels = dice.pick(3, 6, 12, 60)
+    levels = dice.permutation(n_levels)[
+        (dice.zipf(dice.pick(1.1, 1.7), len(data.X)) - 1) % n_levels
+    ]
+    data.X[:, -1] = np.where(np.isnan(data.X[:, -1]), np.nan, levels)
+    listed = [np.arange(1.0, n_levels + 1)]
+    return OneHotEncoder(
+        categories=dice.pick("auto", "auto", "auto", listed),
+        drop=dice.pick(None, None, "first", "if_binary", [np.bincount(levels).argmax()]),
+        min_frequency=dice.pick(None, None, 2, 3, 0.05),
+        max_categories=dice.pick(None, None, None, 2, 4),
+        handle_unknown=dice.pick("error", "warn", *["ignore", "infrequent_if_exist"] * 3),
+    )
 
 
 def ignores_shifts(front):
@@ -129,6 +151,7 @@ def _columns(dice, data):
         OneHotEncoder(categories=[np.unique(data.X[:, last])], drop=dice.pick(None, "first")),
         OneHotEncoder(drop=dice.pick(None, "first")),
     )
+    encoder = _or_rare_levels(dice, data, encoder)
     cut = dice.between(0, last)
     parts = [
         ("first", dice.pick(StandardScaler(), MinMaxScaler(), MaxAbsScaler()), list(range(cut))),

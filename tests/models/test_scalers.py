@@ -111,11 +111,11 @@ def test_a_polars_frame_equals_refits():
     [
         (Ridge(), None, 0),
         (MODELS[1], None, 0),
-        (Ridge(), "first", 1),
+        (Ridge(), "first", 0),
         (LinearRegression(), None, int(not LEAST_SQUARES_HEEDS_TOL)),  # else its rank is in doubt
     ],
 )
-def test_an_unseen_category_is_rescued_only_where_it_stands_for_another(model, drop, rescued):
+def test_an_unseen_category_is_solved_by_the_engine(model, drop, rescued):
     encoder = OneHotEncoder(handle_unknown="ignore", drop=drop)
     check(encoder, model, RARE[["colour", "shape"]], y, rescued=rescued)
     check(by_column(handle_unknown="ignore", drop=drop), model, RARE, y, "blocks", rescued)
@@ -135,7 +135,7 @@ def test_verify_refits_the_original_frame_with_a_direct_solver():
     "steps",
     [
         (MinMaxScaler(clip=True), Ridge()),
-        (OneHotEncoder(min_frequency=2, handle_unknown="ignore"), Ridge()),
+        (OneHotEncoder(dtype=np.uint8, handle_unknown="ignore"), Ridge()),
         (make_column_transformer((StandardScaler(), lambda X: [X.var(0).argmax()])), Ridge()),
     ],
 )

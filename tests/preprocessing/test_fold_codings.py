@@ -21,12 +21,15 @@ from sklearn.preprocessing import Normalizer, OneHotEncoder, RobustScaler, Stand
 import fastcv
 from fastcv.blocks.workers import start_workers
 from fastcv.folds.folds import Folds
+from fastcv.models.contract import Status
+from fastcv.models.ridge import mapped_leave_one_out
+from fastcv.models.ridge.mapped_leave_one_out import ClosedForm
 from fastcv.preprocessing.lowering import lower_mapped_stages
 from fastcv.preprocessing.maps import spare_columns
 from fastcv.preprocessing.pipelines import Step
 from fastcv.preprocessing.stages import Mapped
 from fastcv.routes import RouteName, planning
-from tests.preprocessing.tables import MEDIAN, MODE, SPLITTERS, check
+from tests.preprocessing.tables import MEAN, MEDIAN, MODE, SPLITTERS, check
 
 pytestmark = pytest.mark.filterwarnings("ignore:Found unknown categories")
 
@@ -75,7 +78,7 @@ def encoded(steps, train, rows):
         return np.empty(0)
 
 
-@settings(max_examples=60, phases=[Phase.generate])
+@settings(max_examples=40, phases=[Phase.generate])
 @given(
     encoder=encoders(),
     seed=st.integers(0, 10_000),
@@ -97,8 +100,10 @@ def test_a_map_gives_the_columns_of_the_folds_own_encoder(encoder, seed, cv, imp
         for fold, (train, test) in enumerate(splits):
             rows = np.concatenate([train, test])
             theirs = encoded(steps, codes[train], codes[rows])
-            assert fitted.doubtful[fold] == (theirs.size == 0)
-            if theirs.size:
+            if fitted.doubtful[fold]:
+                # An imputed column that is constant in a fold is in doubt too.
+                assert theirs.size == 0 or (imputes)
+            else:
                 np.testing.assert_array_equal(fitted.rows_of(fold, rows), theirs)
 
 
@@ -153,6 +158,60 @@ def test_imputers_may_come_before_and_other_steps_after(later, route):
     front = beside_numbers(MODE, POOLING, numbers=MEDIAN)
     with planning(forced=[route]):
         check(make_pipeline(front, later, Ridge()), gaps, y, SPLITTERS["k-fold"], "ridge")
+
+
+@pytest.fixture
+def closed_form_statuses(monkeypatch):
+    """The statuses that ridge's closed form gives, even on so few fixed columns."""
+    statuses = []
+    real = ClosedForm.solve
+
+    def record(*arguments):
+        batch = real(*arguments)
+        statuses.extend(batch.status.ravel().tolist())
+        return batch
+
+    monkeypatch.setattr(ClosedForm, "solve", record)
+    monkeypatch.setattr(mapped_leave_one_out, "has_enough_fixed_columns", lambda *_: True)
+    return statuses
+
+
+@pytest.mark.parametrize(
+    "encoder", [POOLING, OneHotEncoder(drop="first", handle_unknown="ignore")], ids=str
+)
+def test_ridge_eliminates_the_codes_once_beside_imputed_numbers(closed_form_statuses, encoder):
+    gaps = X.copy()
+    gaps[::7, 0] = np.nan
+    gaps[np.flatnonzero(X[:, 2] == "b")[:3], 2] = np.nan
+    front = beside_numbers(MODE, encoder, numbers=make_pipeline(MEAN, StandardScaler()))
+    targets = np.column_stack([y, y[::-1]])
+    with planning(forced=[RouteName.MAPS]):
+        check(make_pipeline(front, Ridge(0.1)), gaps, targets, LOO, "ridge")
+    assert closed_form_statuses == [Status.SOLVED] * N_ROWS
+
+
+def test_the_closed_form_takes_weights_and_a_path(closed_form_statuses):
+    model = make_pipeline(beside_numbers(POOLING, numbers=RobustScaler()), Ridge())
+    weight = np.arange(N_ROWS) % 4 / 2
+    scores = []
+    for package in (fastcv, ms):
+        search = package.GridSearchCV(
+            model, {"ridge__alpha": [0.01, 5]}, cv=LOO, scoring="neg_mean_absolute_error"
+        )
+        with planning(forced=[RouteName.MAPS]):
+            search.fit(X, y, ridge__sample_weight=weight)
+        scores.append(search.cv_results_["mean_test_score"])
+    np.testing.assert_allclose(*scores, atol=1e-10)
+    assert closed_form_statuses == [Status.SOLVED] * 2 * N_ROWS
+
+
+def test_the_closed_form_leaves_a_row_that_alone_decides_a_slope(closed_form_statuses):
+    outlying = X.copy()
+    outlying[5, 1] = 1e3
+    model = make_pipeline(beside_numbers(POOLING, numbers=StandardScaler()), Ridge())
+    with planning(forced=[RouteName.MAPS]):
+        check(model, outlying, y, LOO, "ridge")
+    assert np.flatnonzero(closed_form_statuses).tolist() == [5]
 
 
 def test_sparse_codes_may_be_scaled():

@@ -16,7 +16,7 @@ from fastcv.arrays import indices
 from fastcv.blocks.workers import start_workers
 from fastcv.folds.folds import Folds
 from fastcv.preprocessing.lowering import lower_mapped_stages
-from fastcv.preprocessing.output_shape import OutputShape, output_shape
+from fastcv.preprocessing.output_shape import output_shape
 from fastcv.preprocessing.pipelines import Step, flatten
 from fastcv.preprocessing.read import read_stages
 from fastcv.preprocessing.stages import Mapped
@@ -49,8 +49,13 @@ def stages_of(steps):
 def test_the_predicted_shape_is_that_of_a_fit_on_all_rows(name):
     steps, X = CASES[name]
     output = clone(make_pipeline(*steps)).fit_transform(X, QUANTITY)
-    expected = OutputShape(output.shape[1], sparse.issparse(output))
-    assert output_shape(stages_of(steps), X) == expected
+    predicted = output_shape(stages_of(steps), X)
+    assert (predicted.n_columns, predicted.is_sparse) == (output.shape[1], sparse.issparse(output))
+
+
+def test_codes_count_as_unchanged_until_a_scaler_follows():
+    assert output_shape(stages_of([usual()]), FRAME).n_code_columns == 5
+    assert output_shape(stages_of([usual(), StandardScaler()]), FRAME).n_code_columns == 0
 
 
 @pytest.mark.parametrize("name", ONLY_BOUNDED)

@@ -11,14 +11,15 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from fastcv.arrays import EPS, FloatArray, Segments, indices, row_norms
+from fastcv.arrays import EPS, FloatArray, IntArray, Segments, indices, row_norms
 from fastcv.blocks.rows import Rows
 from fastcv.blocks.workers import Workers
 from fastcv.fold_stats.linear import Coefficients, responses
 from fastcv.fold_stats.sparsity import is_worth_skipping_zeros
 from fastcv.models.contract import Batch, Status, Task
-from fastcv.models.each_fold import solve_from_maps
+from fastcv.models.each_fold import map_batches, retry_unsolved_folds, solve_from_maps
 from fastcv.models.links import IDENTITY
+from fastcv.models.ridge.mapped_leave_one_out import ClosedForm, closed_form_batches
 from fastcv.models.ridge.problem import RidgeProblem
 from fastcv.models.ridge.routes import MIN_PIVOTED_COLUMNS
 from fastcv.models.ridge.spec import Ridge
@@ -35,7 +36,27 @@ _MIN_WEIGHT_SHARE = 1e-4
 
 def solve(task: Task[Ridge], problem: RidgeProblem) -> Iterator[Batch]:
     """Return the batches of all folds, with y's centre added back. The alphas must increase."""
-    return solve_from_maps(task, _MappedSolver(task, problem).solve)
+    maps = task.maps
+    assert maps is not None
+    solver = _MappedSolver(task, problem)
+    batches = closed_form_batches(task)
+    if not batches:
+        return solve_from_maps(task, solver.solve)
+    closed_form = ClosedForm(task, problem)
+
+    def solve_batch(folds: IntArray) -> Batch:
+        """Solve the folds in closed form, and those that it leaves from their own Gram matrices."""
+        fold_maps = maps.fit_folds(folds)
+        batch = closed_form.solve(fold_maps)
+        is_left = (batch.status != Status.SOLVED).any(axis=0) & ~fold_maps.doubtful
+        for left in map_batches(task, folds[is_left]):
+            retry = retry_unsolved_folds(task, solver.solve(maps.fit_folds(left)))
+            positions = np.searchsorted(folds, left)
+            batch.values[:, positions] = retry.values
+            batch.status[:, positions] = retry.status
+        return batch
+
+    return task.rows.workers.map_nested(solve_batch, batches)
 
 
 class _MappedSolver:

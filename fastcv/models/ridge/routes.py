@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from fastcv.blocks import batch_sizes
 from fastcv.models.conjugate_cost import (
     USUAL_STEPS,
     as_last_resort,
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 MIN_PIVOTED_COLUMNS = 50
 """From this many columns, a call of LAPACK for each fold's map beats arithmetic on a stack."""
 
+FOLDS_PER_ELIMINATION = 256
+"""A larger batch has more columns that some fold lacks, which can't be eliminated for all."""
+
 # Ridge's tolerance has twice the digits of a logit's.
 _USUAL_STEPS = 2 * USUAL_STEPS
 # The steps on dense X: a compromise, as correlated columns take several times as many as others.
@@ -37,6 +41,10 @@ _EIGEN_PRODUCTS = 5
 # Behind maps: those for each fold and alpha, and the most work on an entry of the shared matrix.
 _MAPPED_PRODUCTS = 1.5
 _MAPPING_WORK = 300
+# With fewer columns than this that no fold's map changes, eliminating them once saves little.
+_MIN_FIXED_COLUMNS = 20
+# A fold's work on each column of the shared matrix, to find those columns and to read its row.
+_FIXED_COLUMN_WORK = 3000
 # Checking, centring and reading one entry of X, in the multiply-adds that take as long.
 _ENTRY_WORK = 60
 # The same in scikit-learn's fit, which copies X.
@@ -149,13 +157,32 @@ def _direct_work(workload: Workload[Ridge], n_folds: float, product_share: float
     return n_passes * each_pass + product_share * n_products * rank**3
 
 
+def may_eliminate(workload: Workload[Ridge]) -> bool:
+    """Return whether `mapped_leave_one_out.py` takes the workload, given enough fixed columns."""
+    folds = workload.folds
+    leaves_one_out = folds.complementary and folds.test_sets.single_rows
+    is_plain_ridge = all(model.intercept and model.penalised for model in workload.models)
+    has_room = (workload.n_source_columns or 0) ** 2 <= batch_sizes.MAX_ENTRIES
+    return leaves_one_out and is_plain_ridge and has_room and not workload.wants_coefficients
+
+
+def has_enough_fixed_columns(n_fixed: int, n_columns: int) -> bool:
+    """Return whether leave-one-out should eliminate once the columns that all maps leave alone."""
+    return n_fixed >= max(_MIN_FIXED_COLUMNS, n_columns / 2)
+
+
 def _mapped_work(workload: Workload[Ridge], n_source_columns: int) -> float:
     """Return the multiply-adds that map the shared Gram matrix to each fold's, and factor that."""
     folds = workload.folds
     width = workload.n_columns
     each_pass = workload.n_rows * n_source_columns * (n_source_columns / 2 + _ENTRY_WORK)
     n_passes = 2 if folds.complementary else 1 + len(folds) / 2
-    mapping = n_source_columns**2 * min(2 * width, _MAPPING_WORK)
-    factoring = len(workload.models) * _MAPPED_PRODUCTS * width**3
+    mapping: float = n_source_columns**2 * min(2 * width, _MAPPING_WORK)
+    n_factored = width
+    if may_eliminate(workload) and has_enough_fixed_columns(workload.n_code_columns, width):
+        eliminating = len(workload.models) * _MAPPED_PRODUCTS * width**3 / FOLDS_PER_ELIMINATION
+        mapping = n_source_columns * _FIXED_COLUMN_WORK + eliminating
+        n_factored -= workload.n_code_columns
+    factoring = len(workload.models) * _MAPPED_PRODUCTS * n_factored**3
     leverages = len(folds.test_sets.rows) * width**2
     return n_passes * each_pass + len(folds) * (mapping + factoring) + leverages

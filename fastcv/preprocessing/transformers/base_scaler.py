@@ -8,7 +8,7 @@ marked *doubtful* is refitted by scikit-learn.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -97,7 +97,7 @@ class ScalerSpec(TransformerSpec):
         return trace.vary_all_values(self.step, table, allow_nan=True)
 
     def sketch_output(self, sketch: Sketch) -> Sketch:
-        return sketch
+        return replace(sketch, n_code_columns=0)
 
     def check_range(self, parameter: str, least: float, most: float) -> None:
         """Raise `Declined` unless the parameter is two increasing numbers within these limits."""

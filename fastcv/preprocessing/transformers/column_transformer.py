@@ -146,9 +146,11 @@ class ColumnTransformerSpec(TransformerSpec):
         n_stored = sum(output.n_columns * output.density for output in outputs)
         density = n_stored / max(1, n_columns)
         has_sparse_part = any(output.is_sparse for output in outputs)
+        n_code_columns = sum(output.n_code_columns for output in outputs)
+        stacked = Sketch(sketch.n_rows, n_columns, n_code_columns=n_code_columns)
         if has_sparse_part and density < self.estimator.sparse_threshold:
-            return Sketch(sketch.n_rows, n_columns, is_sparse=True, density=density)
-        return Sketch(sketch.n_rows, n_columns)
+            return replace(stacked, is_sparse=True, density=density)
+        return stacked
 
     @property
     def has_unknown_types(self) -> bool:

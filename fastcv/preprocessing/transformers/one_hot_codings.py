@@ -2,9 +2,9 @@
 
 A *level* is one of the input's categories among all rows, numbered in the encoder's order. One last
 number stands for any value that the user's `categories` leave out. Each output column is 1 on a set
-of levels: on a single frequent one, or on the *pool* of infrequent ones. A *coding* is such a choice
-of columns. It follows from how many training rows have each level, so many folds share one. The
-*usual* coding is that of all rows.
+of levels: on a single frequent one, or on the *pool* of infrequent ones. A *coding* is such a
+choice of columns. It follows from how many training rows have each level, so many folds share one.
+The *usual* coding is that of all rows.
 """
 
 from __future__ import annotations
@@ -87,7 +87,7 @@ class CodingRule:
         if isinstance(min_frequency, Integral):
             is_frequent &= counts >= min_frequency
         elif min_frequency is not None:
-            # The product is rounded as scikit-learn's is, which a NumPy float32 makes it differently.
+            # With Python's integers, a share in float32 is rounded as it is in scikit-learn.
             n_rows = counts.sum(axis=1).tolist()
             is_frequent &= counts >= np.array([[n * min_frequency] for n in n_rows])
         if self.encoder.max_categories is None:

@@ -26,7 +26,7 @@ from fastcv.preprocessing.transformers.one_hot_codings import CodingRule, FoldCo
 
 
 class OneHotEncoderSpec(EncoderSpec):
-    """Gives each frequent category a column, and the infrequent ones one in all, less any `drop`."""
+    """Makes a column of each frequent category and one of the rest, less any that it drops."""
 
     kinds = ("sklearn.OneHotEncoder",)
     parameters = (
@@ -119,10 +119,11 @@ class OneHotEncoderSpec(EncoderSpec):
         if n_categories is None:
             return None
         width = sum(n_categories) - self._count_dropped(n_categories)
+        codes = Sketch(sketch.n_rows, width, n_code_columns=width)
         if not self.estimator.sparse_output:
-            return Sketch(sketch.n_rows, width)
+            return codes
         density = min(1.0, sketch.n_columns / max(1, width))
-        return Sketch(sketch.n_rows, width, is_sparse=True, density=density)
+        return replace(codes, is_sparse=True, density=density)
 
     def _predict_widths(self, sketch: Sketch) -> list[int] | None:
         """Return each input's number of columns before `drop`, or None if that is unknown."""

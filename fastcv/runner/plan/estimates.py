@@ -87,6 +87,7 @@ class Estimates:
             n_sparse_entries=self._n_entries_of_X if is_predicted_sparse else None,
             is_remote=is_chunked(X),
             has_scaler=has_scaler,
+            n_code_columns=model_input.n_code_columns,
             wants_leverage=needs.leverage,
             wants_coefficients=needs.coefficients,
             wants_only_labels=needs.only_labels and group.target.n_classes > 0,

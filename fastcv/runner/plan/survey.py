@@ -34,6 +34,8 @@ class ModelInput:
     """Its numbers, before any scaler, if they are at hand."""
     is_measured: bool = False
     """Whether the steps were fitted to find it. Otherwise it is a prediction."""
+    n_code_columns: int = 0
+    """How many of its columns are predicted to be an encoder's, which no later step changes."""
 
 
 def predict_model_input(X: Any, group: Group) -> ModelInput:
@@ -51,7 +53,12 @@ def predict_model_input(X: Any, group: Group) -> ModelInput:
     if predicted is None:
         return ModelInput(n_columns, n_columns, sparse.issparse(X))
     n_source_columns = max(n_columns, predicted.n_columns)
-    return ModelInput(predicted.n_columns, n_source_columns, predicted.is_sparse)
+    return ModelInput(
+        predicted.n_columns,
+        n_source_columns,
+        predicted.is_sparse,
+        n_code_columns=predicted.n_code_columns,
+    )
 
 
 def count_incomplete_columns(X: Any) -> int:
