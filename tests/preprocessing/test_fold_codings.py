@@ -251,6 +251,15 @@ def test_coefficients_keep_their_names_where_two_levels_swap(route):
         np.testing.assert_allclose(ours, fit[-1].coef_, atol=1e-9)
 
 
+def test_leverage_is_that_of_the_fit_on_all_rows():
+    front = beside_numbers(POOLING)
+    result = fastcv.evaluate(make_pipeline(front, Ridge()), X, y, cv=LOO, engine="fast")
+    Z = clone(front).fit_transform(X).astype(float)
+    Z -= Z.mean(axis=0)
+    hat = 1 / N_ROWS + Z @ np.linalg.solve(Z.T @ Z + np.eye(Z.shape[1]), Z.T)
+    np.testing.assert_allclose(result.leverage, hat.diagonal(), atol=1e-10)
+
+
 def test_unknown_categories_get_one_warning():
     model = make_pipeline(OneHotEncoder(drop="first", handle_unknown="ignore"), Ridge())
     with pytest.warns(UserWarning, match=r"unknown categories in columns \[0, 1\]") as caught:

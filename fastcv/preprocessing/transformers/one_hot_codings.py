@@ -62,7 +62,7 @@ class CodingRule:
             is_known[:, -1] = False
         is_frequent = self._frequent_levels(counts, is_known)
         is_pooled = is_known & ~is_frequent
-        has_pool = is_pooled.any(axis=1)
+        has_pool = np.asarray(is_pooled.any(axis=1))
         if takes_unknown_for_infrequent(self.encoder.handle_unknown):
             is_pooled |= ~is_known & has_pool[:, None]
 
@@ -136,19 +136,15 @@ def fold_codings(
     by_batch = []
     for in_training, held_out in _count_levels(levels, n_levels, imputation, folds, examples):
         codings = rule.codings(in_training)
+        # An empty column is dropped later, so that folds which lack a level can share a coding.
         lacked_columns = codings.is_unknown & usual.has_column
         keys = np.packbits(np.hstack([codings.has_column | lacked_columns, codings.is_pooled]), 1)
         numbers = [coding_numbers.setdefault(key.tobytes(), len(coding_numbers)) for key in keys]
         check_room(len(coding_numbers) * n_levels)
-        by_batch.append(
-            (
-                numbers,
-                lacked_columns.any(axis=1),
-                (codings.is_unknown & (held_out > 0)).any(axis=1),
-                codings.fails,
-                codings.has_column.sum(axis=1) + codings.is_pooled.any(axis=1),
-            )
-        )
+        lacks_column = lacked_columns.any(axis=1)
+        meets_unknown = (codings.is_unknown & (held_out > 0)).any(axis=1)
+        n_columns = codings.has_column.sum(axis=1) + codings.is_pooled.any(axis=1)
+        by_batch.append((numbers, lacks_column, meets_unknown, codings.fails, n_columns))
     by_fold = [np.concatenate(parts)[example_of_fold] for parts in zip(*by_batch, strict=True)]
 
     packed = np.array([np.frombuffer(key, dtype=np.uint8) for key in coding_numbers])
@@ -206,7 +202,7 @@ def _columns_of(has_column: BoolArray, is_pooled: BoolArray) -> tuple[sparse.csr
     single_levels = np.flatnonzero(has_column.any(axis=0))
     pool_numbers: dict[bytes, int] = {}
     pool_of_coding = np.full(len(is_pooled), -1)
-    pools = []
+    pools: list[BoolArray] = []
     for coding in np.flatnonzero(is_pooled.any(axis=1)):
         pool = is_pooled[coding]
         pool_of_coding[coding] = pool_numbers.setdefault(pool.tobytes(), len(pools))

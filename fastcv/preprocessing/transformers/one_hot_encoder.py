@@ -186,7 +186,7 @@ def _with_spare_columns(
         is_spare = ~codings.kept[0]
         ids = np.empty(len(is_spare), dtype=np.int64)
         ids[~is_spare] = usual_ids[position]
-        ids[is_spare] = trace.new_ids(np.count_nonzero(is_spare))
+        ids[is_spare] = trace.new_ids(int(is_spare.sum()))
         output_ids.append(ids)
         if len(codings.kept) > 1:
             trace.operations.append(KeepCoding(ids, codings.kept, codings.coding_of_fold))
