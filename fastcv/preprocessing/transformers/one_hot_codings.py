@@ -24,6 +24,7 @@ from fastcv.compat.encoders import takes_unknown_for_infrequent
 from fastcv.folds.folds import Folds
 from fastcv.preprocessing.maps.spare_columns import check_room
 from fastcv.preprocessing.maps.trace import Imputation
+from fastcv.warning_filters import ignoring
 
 
 class Codings(NamedTuple):
@@ -63,7 +64,9 @@ class CodingRule:
         is_frequent = self._frequent_levels(counts, is_known)
         is_pooled = is_known & ~is_frequent
         has_pool = np.asarray(is_pooled.any(axis=1))
-        if takes_unknown_for_infrequent(self.encoder.handle_unknown):
+        with ignoring():
+            pools_unknown = takes_unknown_for_infrequent(self.encoder.handle_unknown)
+        if pools_unknown:
             is_pooled |= ~is_known & has_pool[:, None]
 
         has_column = is_frequent.copy()
