@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import model_selection as ms
-from sklearn.compose import make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
@@ -113,7 +113,8 @@ def price_model(**encoding):
         (StandardScaler(), ["x0", "x1", "x2", "x3"]),
         (OneHotEncoder(**encoding), ["street", "builder", "roof"]),
     )
-    return make_pipeline(columns, Ridge())
+    model = make_pipeline(columns, Ridge())
+    return TransformedTargetRegressor(model, func=np.log, inverse_func=np.exp)
 
 
 ENCODINGS = {
@@ -128,7 +129,7 @@ ENCODINGS = {
 def test_rare_levels(race, encoding):
     X, y = sales()
     model = price_model(**ENCODINGS[encoding])
-    work = f"One-hot ({encoding}) + ridge, LOO, 3,000 rows with rare levels"
+    work = f"Log target, one-hot ({encoding}) + ridge, LOO, 3,000 rows with rare levels"
     against(race, work, model, X, y, scoring="neg_mean_squared_error")
 
 

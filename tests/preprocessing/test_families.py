@@ -1,5 +1,7 @@
 """Each family's own way with maps, and the models that are fast only through them."""
 
+from importlib import import_module
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,6 +43,7 @@ CODED = np.column_stack([WHOLE, pd.get_dummies(FRAME[TEXTS], dummy_na=True).to_n
 
 @pytest.fixture
 def no_fold_alone(monkeypatch):
+    import_module("fastcv.runner.execute.refitted_steps")  # or it would keep the patched name
     monkeypatch.setattr(
         each_fold, "task_of_one_fold", lambda *_: pytest.fail("a fold was solved alone")
     )

@@ -112,7 +112,8 @@ def test_rare_and_new_levels_of_an_encoder(options):
     new = pd.DataFrame(NEW).add_prefix("x").assign(kind=[*"abcuvzz"])
     encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False, **options)
     steps = make_column_transformer((encoder, ["kind"]), remainder=StandardScaler())
-    check(make_pipeline(steps, Ridge()), X=table, new=new, level=0.95)
+    result = check(make_pipeline(steps, Ridge()), X=table, new=new, level=0.95)
+    assert (result.engine, count_made(result)) == ("ridge", 30 if options else 1)
 
 
 @given(seed=st.integers(0, 2**16), level=st.floats(0.5, 0.9), cv=st.sampled_from(list(CV)))

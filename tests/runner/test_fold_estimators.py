@@ -195,6 +195,15 @@ def test_an_encoder_alone_loses_its_column_in_one_fold(solver_runs):
     check_built(solver_runs, model, codes, AMOUNTS, naive.leave_out(range(3), 48))
 
 
+@pytest.mark.parametrize("options", [{"min_frequency": 3}, {"drop": "first"}])
+@pytest.mark.filterwarnings("ignore:Found unknown categories")
+def test_an_encoder_pools_or_drops_other_levels_in_some_folds(solver_runs, options):
+    codes = np.array([0, 1, 1, 1, 2, 2, *3 + np.arange(42) % 3])[:, None]
+    encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False, **options)
+    splits = naive.leave_out(range(12), 48)
+    check_built(solver_runs, make_pipeline(encoder, Ridge()), codes, AMOUNTS, splits)
+
+
 def test_least_squares_on_collinear_columns_has_their_rank(solver_runs):
     built = check_built(solver_runs, LinearRegression(), np.column_stack([X, X[:, 0]]), AMOUNTS)
     assert [fit.rank_ for fit in built] == [4, 4, 4]

@@ -60,9 +60,6 @@ class TransformerSpec:
     """Whether an output column is a fitted combination of several input columns."""
     only_rescales: ClassVar[bool] = False
     """Whether all that it does is to shift and scale each column."""
-    treats_new_rows_alike: ClassVar[bool] = False
-    """Whether every fold's fit gives any new row the same columns, but for their shifts and scales
-    and for columns of zeros. An imputer's does not, even if X has nothing missing."""
     reads_column_names: ClassVar[bool] = False
     """Whether it may pick its input columns by name."""
     is_modelled: ClassVar[bool] = True
@@ -117,6 +114,14 @@ class TransformerSpec:
         """Whether each output column depends on its own input column alone.
 
         One fit of the step on all columns then serves every subset of them.
+        """
+        return self.only_rescales
+
+    @property
+    def treats_new_rows_alike(self) -> bool:
+        """Whether all folds give a new row the same columns, but for scales and unused columns.
+
+        An imputer does not, even if X has nothing missing.
         """
         return self.only_rescales
 

@@ -30,7 +30,6 @@ class RowwiseSpec(TransformerSpec):
     """A transformer that learns nothing from the rows that it is fitted on."""
 
     is_modelled = False
-    treats_new_rows_alike = True
 
     def check_parameters(self) -> None:
         """Accept any parameters, because scikit-learn itself runs the step."""
@@ -43,6 +42,10 @@ class RowwiseSpec(TransformerSpec):
     @property
     def keeps_columns_apart(self) -> bool:
         return self.elementwise_function is not None
+
+    @property
+    def treats_new_rows_alike(self) -> bool:
+        return True
 
     def stage(self, n_rows: int, *, has_shared_input: bool) -> Stage:
         """Return a stage that runs once up front or, after a fitted step, as a part of the maps."""

@@ -46,7 +46,6 @@ class ScalerSpec(TransformerSpec):
     """A transformer that shifts and scales each column. A subclass gives `shifts` and `fit`."""
 
     only_rescales = True
-    treats_new_rows_alike = True
 
     @property
     def shifts(self) -> bool:

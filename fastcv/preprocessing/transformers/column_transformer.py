@@ -54,7 +54,6 @@ class ColumnTransformerSpec(TransformerSpec):
         "force_int_remainder_cols",
     )
     reads_column_names = True
-    treats_new_rows_alike = True
     is_modelled = False
 
     def check(self) -> None:
@@ -180,6 +179,10 @@ class ColumnTransformerSpec(TransformerSpec):
             if kind_of(columns) == _COLUMN_SELECTOR
             and (columns.dtype_include is not None or columns.dtype_exclude is not None)
         ]
+
+    @property
+    def treats_new_rows_alike(self) -> bool:
+        return True  # `specs_within` lists its branches' steps, which speak for themselves
 
     def inner_chains(self) -> Iterator[list[TransformerSpec]]:
         transformers = [entry[1] for entry in self.estimator.transformers]

@@ -40,6 +40,12 @@ class OneHotEncoderSpec(EncoderSpec):
     )
     compared_parameters = ("categories", "drop")
 
+    @property
+    def treats_new_rows_alike(self) -> bool:
+        encoder = self.estimator
+        options = (encoder.drop, encoder.min_frequency, encoder.max_categories)
+        return all(option is None for option in options)
+
     def converged(self, *, dense: bool) -> dict[str, Any]:
         """Return the parameters for a refit: dense output, if that is asked for."""
         if dense:

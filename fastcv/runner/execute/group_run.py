@@ -187,12 +187,17 @@ class GroupRun:
     def _why_estimators_are_refitted(self) -> str | None:
         """Return what needs the fitted estimators, if the engine has no coefficients for them."""
         reason = self._plan.needs.why_refit
-        if reason is None or self._solutions is None:
-            return None
-        if (self._solutions.batch_of[self._group.candidates] >= 0).any():
+        if reason is None or self._has_solutions:
             return None
         check_refits_allowed(self._plan.request, reason)
         return reason
+
+    @property
+    def _has_solutions(self) -> bool:
+        """Whether the engine has given coefficients for any of the group's folds."""
+        if self._solutions is None:
+            return False
+        return bool((self._solutions.batch_of[self._group.candidates] >= 0).any())
 
     def _budget(self, route: Route, fallback: Route | None) -> Budget:
         """Return the work that the engine may do on this route before the `fallback` takes over."""
@@ -207,6 +212,7 @@ class GroupRun:
         Where every fold must be refitted anyway, the engine only says which have an optimum.
         """
         group = self._group
+        needs = self._plan.needs
         status = self._status
         doubted_steps = np.zeros(status.shape[1], dtype=bool)
         n_done = self._n_done_before
@@ -214,7 +220,7 @@ class GroupRun:
             group.recipe = group.recipe.of_size(self._size_for_refits(run))
             if self._gives_estimators(run):
                 run = run.with_task(wants_coefficients=True, wants_only_labels=False)
-            elif self._plan.needs.why_refit and not self._plan.needs.methods:
+            elif needs.why_refit and not needs.methods and not self._has_solutions:
                 self._refits_all = True  # scores cost next to nothing beside the refits
             if self._refits_all and all(model.has_optimum for model in group.recipe.models):
                 status[group.candidates] = Status.RESCUE

@@ -78,14 +78,16 @@ class _ModelMaker:
         if len(folds) == 0 or request.target is None or request.target.n_classes:
             return None
         recipe = self._plan.recipe_of(0)
+        batch_of = self._solutions.batch_of[0]
         transformers = [stage.step.estimator for stage in recipe.stages]
         specs = [spec for stage in recipe.stages for spec in specs_within(stage.step)]
         if not all(spec.treats_new_rows_alike for spec in specs):
             return None
         if count_needing_own_types(transformers, request.X):
             return None
-        first, _, _ = self._solutions.find(0, int(folds[0]))
-        if first.mapped_slopes is not None:
+        batches = [self._solutions.batches[number] for number in np.unique(batch_of[folds])]
+        first = next((fits for fits in batches if fits.mapped_slopes is None), None)
+        if first is None:
             return None
         with config_context(**self._config), ignoring():
             steps, output = _fitted_on_all_rows(recipe.stages, request.X, request.y)
