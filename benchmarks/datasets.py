@@ -1,5 +1,9 @@
 """Generated and bundled data, and readers for the public files in a data folder."""
 
+import ast
+from importlib.util import find_spec
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -48,6 +52,36 @@ def tf_idf(n_rows, n_terms, n_classes=2, seed=0):
     signal = X @ rng.standard_normal((n_terms, n_classes))
     signal = (signal - signal.mean(axis=0)) / signal.std(axis=0)
     return X, np.argmax(2 * signal + rng.gumbel(size=signal.shape), axis=1)
+
+
+def zipf_texts(n_rows, n_words=150, n_terms=30_000, seed=0):
+    """Texts whose words have Zipf's frequencies, which differ a little between two classes."""
+    rng = np.random.default_rng(seed)
+    letters = np.array(list("abcdefghijklmnopqrstuvwxyz"))
+    terms = np.array(["".join(rng.choice(letters, size)) for size in rng.integers(3, 10, n_terms)])
+    shares = rng.lognormal(sigma=0.15, size=(2, n_terms)) / np.arange(1, n_terms + 1)
+    y = rng.integers(2, size=n_rows)
+    words = np.empty((n_rows, n_words), dtype=int)
+    for label, share in enumerate(shares / shares.sum(axis=1, keepdims=True)):
+        words[y == label] = rng.choice(n_terms, (np.sum(y == label), n_words), p=share)
+    return [" ".join(terms[row]) for row in words], y
+
+
+def docstrings(n_rows, packages=("numpy", "pandas", "scipy", "sklearn")):
+    """Real English: docstrings of 20 words or more from installed packages, labelled by package."""
+    labels = {}
+    for label, package in enumerate(packages):
+        for path in sorted(Path(find_spec(package).origin).parent.rglob("*.py")):
+            if "tests" in path.parts:
+                continue
+            for node in ast.walk(ast.parse(path.read_bytes())):
+                if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+                    text = ast.get_docstring(node) or ""
+                    if len(text.split()) >= 20:
+                        labels[text] = label
+    texts = list(labels)
+    chosen = [texts[row] for row in np.random.default_rng(0).permutation(len(texts))[:n_rows]]
+    return chosen, np.array([labels[text] for text in chosen])
 
 
 def embeddings(n_rows, n_columns, n_classes, seed=0, distance=3.5):

@@ -25,7 +25,13 @@ def texts_of(n_words):
 TEXTS, LABELS = texts_of(40)
 CV = ms.KFold(3)
 LOG_LOSS = "neg_log_loss"
-MODEL = Pipeline([("words", TfidfVectorizer()), ("m", LogisticRegression(**naive.strength(100)))])
+
+
+class Vectoriser(TfidfVectorizer):
+    """A subclass may override anything, so fastcv knows nothing of it."""
+
+
+MODEL = Pipeline([("words", Vectoriser()), ("m", LogisticRegression(**naive.strength(100)))])
 
 
 def by_refits(model, X=TEXTS, y=LABELS, metric=LOG_LOSS):
@@ -40,7 +46,7 @@ def test_a_lone_model_behind_a_vectoriser_converges(n_words):
     options = {"cv": CV, "scoring": LOG_LOSS}
     result = fastcv.evaluate(MODEL, texts, labels, **options)
     assert (result.engine, result.n_rescued) == ("refit", 0)
-    assert "TfidfVectorizer" in result.reason
+    assert "Vectoriser" in result.reason
     kept = fastcv.cross_validate(MODEL, texts, labels, return_estimator=True, **options)
     lone = fastcv.cross_val_score(MODEL, texts, labels, **options)
     for found in (result.fold_scores[LOG_LOSS], kept["test_score"], lone):
@@ -65,7 +71,7 @@ def test_a_candidates_score_does_not_depend_on_the_others(grid, engine):
 
 def test_a_lone_model_has_the_scores_of_a_path_whatever_its_engine_makes_of_the_data():
     for steps in ([], [("dense", FunctionTransformer(lambda X: X.toarray()))]):
-        model = Pipeline([("words", TfidfVectorizer()), *steps, ("m", Lasso(1e-3))])
+        model = Pipeline([("words", Vectoriser()), *steps, ("m", Lasso(1e-3))])
         search = fastcv.GridSearchCV(model, {"m__alpha": [1e-3, 1e-2]}, cv=CV, refit=False)
         in_a_path = search.fit(TEXTS, LABELS).cv_results_["mean_test_score"][0]
         alone = fastcv.cross_val_score(model, TEXTS, LABELS, cv=CV).mean()
@@ -75,13 +81,13 @@ def test_a_lone_model_has_the_scores_of_a_path_whatever_its_engine_makes_of_the_
 def test_the_model_as_given_can_still_be_asked_for():
     result = fastcv.evaluate(MODEL, TEXTS, LABELS, cv=CV, scoring=LOG_LOSS, engine="refit")
     np.testing.assert_allclose(result.fold_scores[LOG_LOSS], by_refits(MODEL))
-    with pytest.raises(fastcv.NoFastPathError, match="TfidfVectorizer"):
+    with pytest.raises(fastcv.NoFastPathError, match="Vectoriser"):
         fastcv.evaluate(MODEL, TEXTS, LABELS, cv=CV, engine="fast")
 
 
 def test_a_model_with_no_solver_runs_its_steps_once_for_each_fold():
     sizes = []
     counted = FunctionTransformer(lambda X: sizes.append(X.shape[0]) or X)
-    model = Pipeline([("words", TfidfVectorizer()), ("counted", counted), ("m", MultinomialNB())])
+    model = Pipeline([("words", Vectoriser()), ("counted", counted), ("m", MultinomialNB())])
     fastcv.cross_val_score(model, TEXTS, LABELS, cv=CV)
     assert sizes == [60, 30] * 3

@@ -18,6 +18,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import fastcv
 from fastcv.compat.versions import UNCUT_PARAMS
+from fastcv.preprocessing.text.shared_vectorizer import SharedVectorizer
 from fastcv.runner.execute import jobs
 from fastcv.runner.plan import sharing
 from tests.cases import two_classes
@@ -60,7 +61,7 @@ def test_a_vectoriser_is_fitted_once_per_fold(count):
     }
     model = make_pipeline(TfidfVectorizer(), SGD)
     assert (
-        len(assert_same(model, grid, TEXTS, lambda: count(TfidfVectorizer, "fit_transform"))) == 3
+        len(assert_same(model, grid, TEXTS, lambda: count(SharedVectorizer, "fit_transform"))) == 3
     )
 
 
@@ -73,7 +74,7 @@ def test_each_step_is_fitted_once_for_each_setting_up_to_it(count):
     }
 
     def counts():
-        return count(CountVectorizer, "fit_transform"), count(TfidfTransformer, "fit")
+        return count(SharedVectorizer, "fit_transform"), count(TfidfTransformer, "fit")
 
     assert list(map(len, assert_same(model, grid, TEXTS, counts))) == [3 * 2, 3 * 4]
 

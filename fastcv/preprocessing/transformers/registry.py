@@ -30,6 +30,7 @@ from fastcv.preprocessing.transformers.standard_scaler import StandardScalerSpec
 from fastcv.preprocessing.transformers.subset_selector import SubsetSelectorSpec
 from fastcv.preprocessing.transformers.unknown import UnknownSpec
 from fastcv.preprocessing.transformers.variance_threshold import VarianceThresholdSpec
+from fastcv.preprocessing.transformers.vectorizer import VectorizerSpec
 
 
 def _descendants(base: type[TransformerSpec]) -> Iterator[type[TransformerSpec]]:

@@ -13,6 +13,7 @@ from fastcv.models.contract import Status
 from fastcv.runner.execute.coverage import DECLINED, Coverage
 from fastcv.runner.execute.group_run import Consumer, GroupRun
 from fastcv.runner.execute.remaining import refit_remaining
+from fastcv.runner.execute.shared_counts import sharing_counts
 from fastcv.runner.execute.step_cache import StepCache
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.plan import Plan, check_refits_allowed
@@ -23,6 +24,7 @@ def execute(plan: Plan, consume: Consumer) -> Coverage:
 
     Returns the record of which folds were solved how.
     """
+    plan = sharing_counts(plan)
     request = plan.request
     with show_progress(math.prod(request.shape), request.options.progress) as progress:
         coverage = _run_groups(plan, consume, progress)

@@ -10,10 +10,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from fastcv.arrays import Array, indices
 from fastcv.blocks.progress import Progress
@@ -31,6 +29,7 @@ from fastcv.runner.execute.step_cache import StepCache
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.routes import REFIT_ROUTES, GroupRoutes
+from fastcv.runner.plan.survey import size_for_sparse_refits
 
 Consumer = Callable[[Solved | Refitted], None]
 """Takes results as they come. A later result for a candidate and fold replaces an earlier one."""
@@ -41,11 +40,6 @@ _REFITS_AFTER_OVERRUN = 4
 _MIN_BUDGET = Cost(0.2)
 # Refits that take less than this in all would not repay the start of worker processes.
 _SERIAL_SECONDS = 1.0
-
-# Rows with at most this share of entries that aren't zero are taken for sparse, as counts of words
-# are. On tf-idf, conjugate gradients overtake a factored Hessian at a tenth of the usual width.
-_SPARSE_SHARE = 0.1
-_SPARSE_SIZE_FACTOR = 10
 
 
 @dataclass(frozen=True)
@@ -224,11 +218,3 @@ class GroupRun:
         if not self._group.needs_refits:
             return run.n_coefficients
         return size_for_sparse_refits(run.task.rows.X, run.n_coefficients)
-
-
-def size_for_sparse_refits(X: Any, n_coefficients: int) -> int:
-    """Return the number of coefficients, raised if X is too sparse for a Hessian to pay."""
-    n_filled = X.nnz if sparse.issparse(X) else np.count_nonzero(X)
-    if n_filled > _SPARSE_SHARE * X.shape[0] * X.shape[1]:
-        return n_coefficients
-    return _SPARSE_SIZE_FACTOR * n_coefficients

@@ -12,10 +12,12 @@ from sklearn.base import clone
 
 from fastcv.arrays import FloatArray, IntArray, Segments
 from fastcv.blocks.rows import Rows
+from fastcv.errors import Declined
 from fastcv.models.each_fold import task_of_one_fold
 from fastcv.models.family import Feature, Recipe
 from fastcv.preprocessing.precision import count_needing_own_types
 from fastcv.preprocessing.stages import Mapped, Opaque, Sampler, Stage, having
+from fastcv.preprocessing.text.substitution import stages_with_shared_counts
 from fastcv.preprocessing.transform import fit_opaque, stack_rows
 from fastcv.preprocessing.transformers.registry import spec_of
 from fastcv.runner.execute.runs import (
@@ -28,6 +30,7 @@ from fastcv.runner.execute.runs import (
 from fastcv.runner.execute.step_cache import StepCache
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.sharing import candidate_key
+from fastcv.runner.plan.text import runs_on_counts
 from fastcv.tables import row_digests, take_rows
 
 
@@ -60,13 +63,22 @@ def _fold_matrices(
     may_be_reused = len(plan.groups) > 1 and not having(Sampler, recipe.stages)
     transformers = [stage.step.estimator for stage in having(Opaque, recipe.stages)]
     n_as_given = count_needing_own_types(transformers, X)
+    stages = stages_with_shared_counts(recipe.stages, plan.text_counts)
+    n_failed = 0
     for fold in range(len(run.task.folds)):
         if cached := cache.get(key, fold):
             yield fold, cached[0]
             continue
         train = run.task.folds.train(fold)
         predicted = rows_to_predict(plan, fold)
-        parts = fit_opaque(recipe.stages, X, plan.request.y, train, predicted, n_as_given)
+        try:
+            parts = fit_opaque(stages, X, plan.request.y, train, predicted, n_as_given)
+        except Declined:
+            n_failed += 1
+            is_on_counts = runs_on_counts(plan.request, plan.needs, plan.group_of(candidate))
+            if is_on_counts and n_failed < len(run.task.folds):
+                continue  # its rescue reports the error, and the other folds stand
+            raise
         check_threshold_precision(plan, candidate, parts[0])
         matrix = stack_rows(parts)
         if not sparse.issparse(matrix):

@@ -19,7 +19,12 @@ from fastcv.routes import Cost
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.request import Request
-from fastcv.runner.plan.survey import ModelInput, count_incomplete_columns, count_text_columns
+from fastcv.runner.plan.survey import (
+    ModelInput,
+    count_incomplete_columns,
+    count_text_columns,
+    size_for_sparse_refits,
+)
 from fastcv.tables import is_chunked
 
 # Seconds on a core of today, whatever the size of the data.
@@ -38,6 +43,8 @@ _MAP_SECONDS_PER_STORED_ENTRY = 4e-8
 # scikit-learn's encoders loop in Python over each cell of text, and several times over each level.
 _ENCODER_SECONDS_PER_CELL = 5e-7
 _ENCODER_SECONDS_PER_LEVEL = 1.5e-5
+# A vectoriser's fit from shared counts takes as long as so many steps on its output.
+_PASSES_OVER_COUNTS = 5
 # Reading the steps for all folds at once costs about this many fits of them on all rows.
 _READING_IN_FITS = 2
 # Each column with missing values adds this, for the sums from which every fold's fill is found.
@@ -71,10 +78,13 @@ class Estimates:
         self._n_counts = max(1, len(set(recipe.counts)))
         self._n_fitted_steps = len(having(Mapped, recipe.stages) + having(Opaque, recipe.stages))
         self._n_entries_of_X = getattr(X, "nnz", None) or math.prod(getattr(X, "shape", (1,)))
+        if having(Opaque, recipe.stages) and model_input.matrix is not None:
+            self._n_entries_of_X = _PASSES_OVER_COUNTS * model_input.matrix.size
         self._n_incomplete_columns = count_incomplete_columns(X) if self._n_fitted_steps else 0
         has_scaler = any(scaler.scales for scaler in having(Scaler, recipe.stages))
         n_kept_parameters = len(recipe.converged_with_sparse_codes)
         self._refits_get_dense_codes = n_kept_parameters < len(recipe.converged)
+        self._refits_may_factor = "newton-cholesky" in recipe.converged.values()
         # An encoder stores one entry for each cell of X.
         is_predicted_sparse = model_input.is_sparse and model_input.matrix is None
         self._workload = Workload(
@@ -141,6 +151,18 @@ class Estimates:
         solving = Cost(seconds, 3 * self._n_entries_of_X * _BYTES_PER_ENTRY)
         each_fit = _ESTIMATOR_CALL + self._fitting_steps() + solving
         return self._measuring_input() + each_fit.repeated(self._n_fits)
+
+    def refits_on_counts(self) -> Cost:
+        """Return the cost of converged refits behind a vectoriser, whose output is measured.
+
+        Where they factor no Hessian because it is sparse, they cost what a wider matrix would.
+        """
+        workload = self._workload
+        if self._refits_may_factor:
+            n_columns = size_for_sparse_refits(workload.X, workload.n_columns)
+            workload = replace(workload, n_columns=n_columns)
+        each_fit = _ESTIMATOR_CALL + self._fitting_steps() + self._model.refit_cost(workload)
+        return each_fit.repeated(self._n_fits)
 
     def _engine(self, workload: Workload) -> Cost:
         """Return the cost of the route that the engine would take: infinite if it has none."""

@@ -14,12 +14,14 @@ from fastcv.errors import Declined, NoFastPathError
 from fastcv.models.family import Model, Recipe
 from fastcv.models.recipes import read_recipe
 from fastcv.preprocessing.stages import Opaque, having
+from fastcv.preprocessing.text.counts import CountCache
 from fastcv.runner.plan.chunked import check_runs_on_chunks, never_gather
 from fastcv.runner.plan.groups import Group, group_candidates, job_of
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.searches import is_selector
 from fastcv.runner.plan.sharing import find_shared_work, is_watched
+from fastcv.runner.plan.text import runs_on_counts
 from fastcv.tables import is_chunked
 
 # A grid can have a reason of its own for each candidate.
@@ -53,6 +55,8 @@ class Plan:
     """The names of the engines that made the choices."""
     worth_refitting: Callable[[BoolArray], BoolArray] | None = None
     """Picks among the (candidates, folds) that the engines leave. By default all are refitted."""
+    text_counts: CountCache | None = None
+    """What the text vectorisers of all folds share, while the plan is executed."""
 
     def choice(self, candidate: int, fold: int, to_convergence: bool) -> Choice:
         """Return what to fit for a candidate on a fold: as given, or else `to_convergence`."""
@@ -99,7 +103,7 @@ def make_plan(request: Request, needs: Needs, trusted: bool = False) -> Plan:
         except Declined as declined:
             groups.remove(group)
             reasons.append(str(declined))
-    reasons += _leave_lone_candidates_to_refits(request, groups)
+    reasons += _leave_lone_candidates_to_refits(request, needs, groups)
     distinct_reasons = list(dict.fromkeys(reasons))[:_MAX_REASONS]
     reason = "; ".join(distinct_reasons) or needs.why_refit
     if reason:
@@ -131,12 +135,15 @@ def _check_group(request: Request, group: Group, trusted: bool) -> None:
         check_trusted(request.candidate(group.candidates[0]))
 
 
-def _leave_lone_candidates_to_refits(request: Request, groups: list[Group]) -> list[str]:
+def _leave_lone_candidates_to_refits(
+    request: Request, needs: Needs, groups: list[Group]
+) -> list[str]:
     """Mark or remove the groups in which an engine has nothing to share, and return the reasons.
 
     Those are single candidates behind steps that scikit-learn must fit in each fold. Their result
     is still the converged one, as it would be for a path of candidates. A selector of fastcv's that
-    has an engine is not such a step: it is most of the work, and is fast in each fold.
+    has an engine is not such a step: it is most of the work, and is fast in each fold. Nor is a
+    text vectoriser, whose folds share their counts.
     """
     lone_groups = [
         group
@@ -144,6 +151,7 @@ def _leave_lone_candidates_to_refits(request: Request, groups: list[Group]) -> l
         if len(group.candidates) == 1
         and having(Opaque, group.recipe.stages)
         and not _selects_on_engines(request, group)
+        and not runs_on_counts(request, needs, group)
     ]
     if not lone_groups:
         return []

@@ -17,7 +17,14 @@ from fastcv.runner.plan.estimates import ENGINE_SET_UP, Estimates
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.start_up import StartUp
-from fastcv.runner.plan.survey import ModelInput, measure_model_input, predict_model_input
+from fastcv.runner.plan.survey import (
+    ModelInput,
+    measure_model_input,
+    measure_text_input,
+    predict_model_input,
+    size_for_sparse_refits,
+)
+from fastcv.runner.plan.text import runs_on_counts
 from fastcv.tables import is_chunked
 
 REFIT_ROUTES = (RouteName.REFITS, RouteName.SPARSE_REFITS)
@@ -38,6 +45,9 @@ class GroupRoutes:
         self._options = plan.request.options
         self.X = plan.request.X_of(group.candidates[0])
         """The columns of X that the group's candidates see."""
+        self._text_counts = None
+        if runs_on_counts(plan.request, plan.needs, group):
+            self._text_counts = plan.text_counts
         self.start_up = StartUp.of_engine(
             self._options.planner, self._model, plan.request.folds, group.target.n_classes
         )
@@ -49,6 +59,8 @@ class GroupRoutes:
         steps are fitted once, and the choice is made again on the real input.
         """
         choose = self._options.planner.choose
+        if self._text_counts is not None:
+            return choose(self._list_for_texts())
         routes = choose(self._list(predict_model_input(self.X, self._group)))
         if routes[0].name not in REFIT_ROUTES:
             return routes
@@ -60,7 +72,7 @@ class GroupRoutes:
         """Return the user's reason for taking this route of refits in place of an engine."""
         if after_overrun:
             return f"the {self._model.engine} engine converged too slowly on this data"
-        if route.name is RouteName.SPARSE_REFITS:
+        if route.name is RouteName.SPARSE_REFITS and self._text_counts is None:
             return (
                 "the encoder gives many sparse columns, on which converged refits are quicker "
                 f"than the {self._model.engine} engine"
@@ -81,7 +93,10 @@ class GroupRoutes:
         """Return the group's recipe, with converged parameters that leave its encoders sparse."""
         model_input = self._measured_input or predict_model_input(self.X, self._group)
         n_outputs = max(1, self._group.target.n_classes - 1)
-        recipe = self._group.recipe.of_size(model_input.n_columns * n_outputs)
+        n_coefficients = model_input.n_columns * n_outputs
+        if self._text_counts is not None:
+            n_coefficients = size_for_sparse_refits(model_input.matrix, n_coefficients)
+        recipe = self._group.recipe.of_size(n_coefficients)
         return replace(recipe, converged=recipe.converged_with_sparse_codes)
 
     def count_refits(self, route: Route, engine_routes: Sequence[Route]) -> None:
@@ -91,6 +106,8 @@ class GroupRoutes:
 
     @cached_property
     def _measured_input(self) -> ModelInput | None:
+        if self._text_counts is not None:
+            return measure_text_input(self._plan.request, self._group, self.X, self._text_counts)
         return measure_model_input(self._plan.request, self._group, self.X)
 
     @property
@@ -114,6 +131,22 @@ class GroupRoutes:
         if refits.cost.seconds < math.inf and self._engine_makes_codes_dense(model_input):
             routes.append(Route(RouteName.SPARSE_REFITS, estimates.sparse_refits()))
         return routes
+
+    def _list_for_texts(self) -> list[Route]:
+        """Return the routes behind a vectoriser, both of which work from its shared counts.
+
+        No parameter tells the size of a vocabulary, so it is measured wherever there is a choice.
+        """
+        engine_route = Route(RouteName.REFITTED_STEPS)
+        if self._why_only_engines() or self._measured_input is None:
+            return [engine_route]
+        plan = self._plan
+        estimates = Estimates(plan.request, plan.needs, self._group, self.X, self._measured_input)
+        cost = estimates.refitted_steps() + self._share_of_start_up
+        engine_route = replace(engine_route, cost=cost)
+        if self._why_refits_could_differ([engine_route]):
+            return [engine_route]
+        return [engine_route, Route(RouteName.SPARSE_REFITS, estimates.refits_on_counts())]
 
     def _engine_routes(self, estimates: Estimates, model_input: ModelInput) -> list[Route]:
         """Return the routes on which the engine solves the folds.
@@ -178,16 +211,26 @@ class GroupRoutes:
 
     def _obstacle_to_refits(self, engine_routes: list[Route]) -> str | None:
         """Return why converged refits can't take the engine's place, or None if they can."""
-        recipe = self._group.recipe
-        may_refit = self._options.may_prefer_refits or self._compiling_would_add_nothing()
-        if not may_refit or self._options.engine == "fast":
-            return "the caller wants an engine"
+        if reason := self._why_only_engines():
+            return reason
         if is_chunked(self.X):
             return "a Dask array is never gathered"
         if is_dispatched(self.X) or len(getattr(self.X, "shape", ())) != 2:
             return "X is not a matrix that NumPy reads"
-        if having(Opaque, recipe.stages):
+        if having(Opaque, self._group.recipe.stages):
             return "only a fold's own fit of the steps tells whether the engine would decline"
+        return self._why_refits_could_differ(engine_routes)
+
+    def _why_only_engines(self) -> str | None:
+        """Return why the call rules out converged refits in the engine's place, if it does."""
+        may_refit = self._options.may_prefer_refits or self._compiling_would_add_nothing()
+        if not may_refit or self._options.engine == "fast":
+            return "the caller wants an engine"
+        return None
+
+    def _why_refits_could_differ(self, engine_routes: list[Route]) -> str | None:
+        """Return why converged refits might not give the result of the engine's routes."""
+        recipe = self._group.recipe
         if all(route.obstacle or route.cost.seconds == math.inf for route in engine_routes):
             return "the engine may decline, and the estimator is then refitted as given"
         if not all(model.has_optimum for model in recipe.models):
@@ -200,10 +243,11 @@ class GroupRoutes:
         """Return whether the engine has yet to be compiled, at length, for what refits also give.
 
         `evaluate` has a linear model's leverage, influence and coefficients from the engine, and
-        `verify` is a check of the engine.
+        `verify` is a check of the engine. Behind a vectoriser it has none of the three.
         """
         needs = self._plan.needs
-        if self._model.is_linear or needs.risk or needs.coefficients:
+        has_influence = self._model.is_linear and self._text_counts is None
+        if has_influence or needs.risk or needs.coefficients:
             return False
         return self.start_up.compiling > 0 and self._model.compile_seconds > _BRIEF_COMPILING
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,17 +10,24 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcv.models.family import Feature, Job
+from fastcv.models.family import Feature, Job, Recipe
 from fastcv.models.recipes import obstacle
 from fastcv.preprocessing.in_place import safe_for
 from fastcv.preprocessing.output_shape import output_shape
-from fastcv.preprocessing.stages import Mapped, Opaque, RowwiseStage, Sampler
+from fastcv.preprocessing.stages import Mapped, Opaque, RowwiseStage, Sampler, Scaler, Stage
+from fastcv.preprocessing.text.counts import CountCache
+from fastcv.preprocessing.text.substitution import stages_with_shared_counts
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.request import Request, with_params
 from fastcv.warning_filters import ignoring
 
 # Enough to find most columns in which one value in a hundred is missing.
 _SAMPLED_ROWS = 200
+
+# Rows with at most this share of entries that aren't zero are taken for sparse, as counts of words
+# are. On tf-idf, conjugate gradients overtake a factored Hessian at a tenth of the usual width.
+_SPARSE_SHARE = 0.1
+_SPARSE_SIZE_FACTOR = 10
 
 
 @dataclass(frozen=True)
@@ -83,36 +91,55 @@ def measure_model_input(request: Request, group: Group, X: Any) -> ModelInput | 
     given, so converged refits, which give other numbers, must not take the engine's place.
     """
     recipe = group.recipe
-    features = []
     with ignoring(), suppress(Exception):
         matrix = X
         if any(isinstance(stage, Mapped | RowwiseStage) for stage in recipe.stages):
-            matrix = _fit_steps(group, X, request.y)
+            matrix = _fit_steps(recipe.stages, X, request.y)
             recipe = replace(recipe, stages=[])
-        n_rows, n_columns = matrix.shape
-        is_sparse = sparse.issparse(matrix)
-        if is_sparse:
-            features.append(Feature.SPARSE if sparse.issparse(X) else Feature.SPARSE_CODES)
-            values = matrix.data
-        else:
-            values = np.asarray(matrix, dtype=np.float64)
-        job = Job(
-            features=features,
-            n_rows=n_rows,
-            n_classes=group.target.n_classes,
-            n_columns=n_columns,
-            X=matrix,
-        )
-        if np.isfinite(values.sum()) and not obstacle(recipe, job):
-            n_source_columns = max(n_columns, X.shape[1])
-            numbers = matrix if is_sparse else values
-            return ModelInput(n_columns, n_source_columns, is_sparse, numbers, is_measured=True)
+        if_sparse = Feature.SPARSE if sparse.issparse(X) else Feature.SPARSE_CODES
+        return _if_engine_takes(matrix, recipe, group, if_sparse, n_columns_of_X=X.shape[1])
     return None
 
 
-def _fit_steps(group: Group, X: Any, y: Any) -> Any:
-    """Return X after copies of the group's steps, apart from samplers, are fitted on all of it."""
-    for stage in group.recipe.stages:
+def measure_text_input(
+    request: Request, group: Group, X: Any, counts: CountCache
+) -> ModelInput | None:
+    """Return `measure_model_input` of a group whose vectorisers work from these counts.
+
+    Warnings are let through: the texts stay counted, so no fold would repeat the analyser's.
+    """
+    fitted = [stage for stage in group.recipe.stages if not isinstance(stage, Scaler)]
+    with suppress(Exception):
+        stages = stages_with_shared_counts(fitted, counts)
+        matrix = _fit_steps(stages, X, request.y)
+        return _if_engine_takes(matrix, group.recipe, group, Feature.SPARSE, n_columns_of_X=1)
+    return None
+
+
+def _if_engine_takes(
+    matrix: Any, recipe: Recipe, group: Group, if_sparse: Feature, n_columns_of_X: int
+) -> ModelInput | None:
+    """Return the matrix as a model's input, or None if the recipe's engine would decline it."""
+    n_rows, n_columns = matrix.shape
+    is_sparse = sparse.issparse(matrix)
+    values = matrix.data if is_sparse else np.asarray(matrix, dtype=np.float64)
+    job = Job(
+        features=[if_sparse] if is_sparse else [],
+        n_rows=n_rows,
+        n_classes=group.target.n_classes,
+        n_columns=n_columns,
+        X=matrix,
+    )
+    if not np.isfinite(values.sum()) or obstacle(recipe, job):
+        return None
+    n_source_columns = max(n_columns, n_columns_of_X)
+    numbers = matrix if is_sparse else values
+    return ModelInput(n_columns, n_source_columns, is_sparse, numbers, is_measured=True)
+
+
+def _fit_steps(stages: Sequence[Stage], X: Any, y: Any) -> Any:
+    """Return X after copies of these steps, apart from samplers, are fitted on all of it."""
+    for stage in stages:
         if not isinstance(stage, Sampler):
             step = with_params(stage.step.estimator, {})
             X = step.fit_transform(safe_for(step, X), safe_for(step, y))
@@ -126,3 +153,11 @@ def _is_numeric_matrix(X: Any) -> bool:
     if hasattr(X, "iloc") and X.ndim == 2:
         return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes)
     return False
+
+
+def size_for_sparse_refits(X: Any, n_coefficients: int) -> int:
+    """Return the number of coefficients, raised if X is too sparse for a Hessian to pay."""
+    n_filled = X.nnz if sparse.issparse(X) else np.count_nonzero(X)
+    if n_filled > _SPARSE_SHARE * X.shape[0] * X.shape[1]:
+        return n_coefficients
+    return _SPARSE_SIZE_FACTOR * n_coefficients

@@ -17,7 +17,6 @@ from scipy import sparse
 
 from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.routes import Cost, Route, RouteName
-from fastcv.runner.execute.group_run import size_for_sparse_refits
 from fastcv.runner.execute.jobs import fit_of, warn_if_slow
 from fastcv.runner.execute.refit import Fit, fit_converged
 from fastcv.runner.plan.needs import Needs
@@ -25,6 +24,7 @@ from fastcv.runner.plan.plan import Plan, make_plan
 from fastcv.runner.plan.request import OnColumns, Request, take_columns
 from fastcv.runner.plan.routes import GroupRoutes
 from fastcv.runner.plan.scorers import SINGLE, Measure
+from fastcv.runner.plan.survey import size_for_sparse_refits
 from fastcv.runner.score.scores import Scores, report_failures, score_folds
 
 LEAST_COST = Cost(0.002)
