@@ -132,6 +132,8 @@ class Model:
 
     Its engine must then be given the maps of fitted steps, from which it bounds their rounding.
     """
+    is_quicker_on_one_fold: ClassVar[bool] = False
+    """Whether its engine beats a converged refit on one fold of texts, with nothing to share."""
     n_shared_outputs: ClassVar[int] = 0
     """How many of its last outputs are terms that all classes share, and so need have no slope."""
     compile_seconds: ClassVar[float] = 1.0

@@ -70,9 +70,13 @@ def stack_rows(parts: Sequence[Any]) -> Any:
     """Return one matrix of float64 with these tables under each other, sparse if they are."""
     with declining("a pipeline step failed"):
         matrices = [as_matrix(part) for part in parts]
-    if sparse.issparse(matrices[0]):
-        return sparse.vstack(matrices, format="csr")
-    return np.vstack(matrices)
+    if not sparse.issparse(matrices[0]):
+        return np.vstack(matrices)
+    stacked = sparse.vstack(matrices, format="csr")
+    if stacked.has_sorted_indices:
+        return stacked
+    # Each run of an engine would sort a copy, and by a slower method than this.
+    return stacked.tocsc().tocsr()
 
 
 def fit_step(

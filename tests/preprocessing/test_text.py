@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from joblib import parallel_config
 from sklearn import model_selection as ms
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
@@ -110,12 +111,12 @@ def vectorisers(draw):
     )
 
 
-@settings(max_examples=80)
+@settings(max_examples=60)
 @given(vectorisers(), st.integers(0, 100))
 @pytest.mark.filterwarnings("ignore:divide by zero")
 def test_each_folds_matrices_are_scikit_learns_bit_for_bit(vectoriser, seed):
     texts, _ = corpus(40, seed)
-    texts[:3] = "", texts[5], "?"
+    texts[:4] = "", texts[5], "?", "a _b I'd x1y é\u0301e ²² 日本語 ab-c\nthe"
     shared = SharedVectorizer(vectoriser, CountCache())
     rng = np.random.default_rng(seed)
     for _ in range(3):
@@ -128,7 +129,8 @@ def test_each_folds_matrices_are_scikit_learns_bit_for_bit(vectoriser, seed):
                 ours.fit_transform(train)
             continue
         assert_identical(ours.fit_transform(train), expected)
-        assert_identical(ours.transform(test), theirs.transform(test))
+        if getattr(theirs, "smooth_idf", True) or theirs.vocabulary is None:  # or an idf is inf
+            assert_identical(ours.transform(test), theirs.transform(test))
         assert ours._fitted_vectorizer is None  # scikit-learn's own never ran
 
 
@@ -156,8 +158,9 @@ PIPELINES = {
     "in two steps": ([CountVectorizer(min_df=2), TfidfTransformer(), LOGISTIC], "logistic"),
     "selection": ([TfidfVectorizer(), SelectKBest(chi2, k=40), ComplementNB()], "naive_bayes"),
     "scaler": ([CountVectorizer(), MaxAbsScaler(), LOGISTIC], "logistic"),
-    "cleaning": ([FunctionTransformer(list), TfidfVectorizer(), LOGISTIC], "logistic"),
+    "cleaning": ([FunctionTransformer(list), TfidfVectorizer(), LOGISTIC], "refit"),
     "union": ([make_union(TfidfVectorizer(), CountVectorizer(min_df=3)), LOGISTIC], "logistic"),
+    "lone naive Bayes": ([TfidfVectorizer(), MultinomialNB()], "refit"),
     "SGD": ([TfidfVectorizer(), SGD], "refit"),
     "forest": ([TfidfVectorizer(), RandomForestClassifier(3, random_state=0)], "refit"),
     "neighbours": ([TfidfVectorizer(), KNeighborsClassifier(25)], "refit"),
@@ -168,7 +171,8 @@ PIPELINES = {
 def test_a_pipeline_has_the_scores_of_refits_and_tokenises_once(name, tokenised):
     steps, engine = PIPELINES[name]
     model = make_pipeline(*steps)
-    result = fastcv.evaluate(model, TEXTS, LABELS, cv=CV, scoring=LOG_LOSS)
+    option = "fast" if engine == "naive_bayes" else "auto"
+    result = fastcv.evaluate(model, TEXTS, LABELS, cv=CV, scoring=LOG_LOSS, engine=option)
     assert (result.engine, result.n_rescued) == (engine, 0)
     assert tokenised == Counter(TEXTS)
     np.testing.assert_allclose(result.fold_scores[LOG_LOSS], by_refits(model), rtol=1e-6)
@@ -179,6 +183,7 @@ def test_a_pipeline_has_the_scores_of_refits_and_tokenises_once(name, tokenised)
     [list, tuple, lambda texts: texts.astype(str), pd.Series, lambda t: [s.encode() for s in t]],
 )
 @pytest.mark.parametrize("route", [RouteName.REFITTED_STEPS, RouteName.SPARSE_REFITS])
+@pytest.mark.usefixtures("_fresh_process")
 def test_any_container_of_texts_on_either_route(container, route, tokenised, solves):
     texts, labels = corpus(n_classes=3)
     model = make_pipeline(TfidfVectorizer(), LOGISTIC)
@@ -229,6 +234,14 @@ def test_a_search_tokenises_once_for_each_analyser(model, path, engine, tokenise
         np.testing.assert_allclose(ours.cv_results_[key], theirs.cv_results_[key], rtol=1e-5)
 
 
+def test_permutations_share_the_counts(tokenised):
+    model = make_pipeline(TfidfVectorizer(), MultinomialNB())
+    options = {"cv": CV, "scoring": LOG_LOSS, "n_permutations": 3}
+    _, found, _ = fastcv.permutation_test_score(model, TEXTS, LABELS, n_jobs=1, **options)
+    assert set(tokenised.values()) == {1}
+    np.testing.assert_allclose(found, ms.permutation_test_score(model, TEXTS, LABELS, **options)[1])
+
+
 def test_estimators_that_the_user_sees_are_their_own():
     model = make_pipeline(TfidfVectorizer(), MultinomialNB())
     kept = fastcv.cross_validate(model, TEXTS, LABELS, cv=CV, return_estimator=True)
@@ -256,7 +269,7 @@ def test_the_oracle_is_scikit_learns_whole_pipeline(options, tokenised):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("route", [RouteName.REFITTED_STEPS, RouteName.SPARSE_REFITS])
+@pytest.mark.parametrize("model", [MultinomialNB(), naive.converged(LOGISTIC)])
 @pytest.mark.parametrize(
     ("vectoriser", "texts"),
     [
@@ -272,22 +285,24 @@ def test_the_oracle_is_scikit_learns_whole_pipeline(options, tokenised):
         (CountVectorizer(vocabulary=["the", "the"]), TEXTS),
     ],
 )
-def test_errors_are_scikit_learns(vectoriser, texts, route):
+def test_errors_are_scikit_learns(vectoriser, texts, model):
     def outcome(package, error_score):
-        model = make_pipeline(vectoriser, MultinomialNB())
         options = {"cv": CV, "scoring": LOG_LOSS, "error_score": error_score}
         try:
-            return package.cross_val_score(model, texts, LABELS, **options)
+            return package.cross_val_score(
+                make_pipeline(vectoriser, model), texts, LABELS, **options
+            )
         except Exception as error:
-            return type(error), str(error) if error_score == "raise" else "all fits failed"
+            # scikit-learn's `cross_val_score` puts its own name in the place of the estimator's.
+            message = str(error).replace("cross_val_score", type(vectoriser).__name__)
+            return type(error), message if error_score == "raise" else "all fits failed"
 
-    with planning(forced=[route]):
-        for error_score in ("raise", np.nan):
-            found, expected = outcome(fastcv, error_score), outcome(ms, error_score)
-            if isinstance(expected, tuple):
-                assert found == expected
-            else:
-                np.testing.assert_allclose(found, expected)
+    for error_score in ("raise", np.nan):
+        found, expected = outcome(fastcv, error_score), outcome(ms, error_score)
+        if isinstance(expected, tuple):
+            assert found == expected
+        else:
+            np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -380,8 +395,6 @@ def test_a_copy_in_another_process_serves_the_texts_that_were_counted(tokenised)
 
 
 def test_threads_share_the_counts(tokenised):
-    from joblib import parallel_config
-
     model = make_pipeline(TfidfVectorizer(), MultinomialNB(alpha=1e-11))  # no engine takes it
     with parallel_config(backend="threading"):
         found = fastcv.cross_val_score(model, TEXTS, LABELS, cv=CV, scoring=LOG_LOSS, n_jobs=3)

@@ -39,6 +39,9 @@ COUNTING_PARAMETERS = (
 
 # Equal texts of these types are sure to have equal terms.
 _TEXT_TYPES = {str, bytes, np.str_, np.bytes_}
+_DEFAULT_PATTERN = r"(?u)\b\w\w+\b"
+# It finds the same words: a match takes all that is left of a word, so none starts inside one.
+_QUICKER_PATTERN = r"\w\w+"
 # A user's function is run again on so many texts, to see that it gives the same terms. One that
 # drops a word in ten at random passes on texts of ten words once in millions of times.
 _N_RECOUNTED = 8
@@ -77,6 +80,8 @@ class TextCounts:
         counter = CountVectorizer(**params)
         self.sparse_type = type(counter.fit_transform([]))
         """The class of scikit-learn's output, which depends on its version and configuration."""
+        if counter.token_pattern == _DEFAULT_PATTERN:
+            counter.token_pattern = _QUICKER_PATTERN
         self._analyse = counter.build_analyzer()
         self._column_of: dict[Any, int] = defaultdict(count().__next__)
         if self._has_fixed_vocabulary:
@@ -124,8 +129,8 @@ class TextCounts:
                 if list(self._count(analyse(text)).items()) != list(term_counts.items()):
                     self._row_of.clear()
                     raise Declined("the analyser gives one text other terms each time")
-            self._sort_terms()
             self._append_rows(counts, columns, starts)
+            self._sort_terms()
         self._row_of.update(zip(texts, count(self._counts.shape[0] - len(texts))))
         self._analyse = analyse
 

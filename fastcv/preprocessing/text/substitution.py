@@ -62,10 +62,8 @@ def with_shared_counts(estimator: Any, cache: CountCache) -> Any:
     return container
 
 
-def stages_with_shared_counts(stages: Sequence[Stage], cache: CountCache | None) -> Sequence[Stage]:
-    """Return the stages with their vectorisers on the cache, if there is one."""
-    if cache is None:
-        return stages
+def stages_with_shared_counts(stages: Sequence[Stage], cache: CountCache) -> list[Stage]:
+    """Return the stages with their vectorisers on the cache."""
     substituted = []
     for stage in stages:
         step = replace(stage.step, estimator=with_shared_counts(stage.step.estimator, cache))

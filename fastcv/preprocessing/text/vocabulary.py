@@ -59,6 +59,6 @@ def as_fitted(counts: sparse.csr_array, terms: IntArray) -> sparse.csr_array:
     first_entry = np.full(counts.shape[1], counts.nnz)
     np.minimum.at(first_entry, counts.indices, indices(counts.nnz))
     by_appearance = np.argsort(first_entry[terms])
-    chosen = as_transformed(counts, terms[by_appearance])
+    chosen = counts.tocsc()[:, terms[by_appearance]].tocsr()  # quicker than sorting each row
     columns = by_appearance.astype(chosen.indices.dtype).take(chosen.indices)
     return sparse.csr_array((chosen.data, columns, chosen.indptr), shape=chosen.shape)

@@ -27,11 +27,12 @@ class VectorizerSpec(TransformerSpec):
     is_modelled = False  # an untested scikit-learn runs all of it
 
     def check(self) -> None:
-        """Decline the step as a map, and say whether its folds share the counts."""
+        """Decline the step, which no map describes."""
         super().check()
         self.check_shares_counts()
         raise Declined(
-            f"{self.step.title} tokenises each text once, but gives each fold its own columns"
+            f"{self.step.title} gives each fold its own columns, which leaves an engine nothing to "
+            "share"
         )
 
     def check_shares_counts(self) -> None:

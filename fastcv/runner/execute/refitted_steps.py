@@ -30,7 +30,7 @@ from fastcv.runner.execute.runs import (
 from fastcv.runner.execute.step_cache import StepCache
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.sharing import candidate_key
-from fastcv.runner.plan.text import runs_on_counts
+from fastcv.runner.plan.text import may_share_counts, runs_on_counts
 from fastcv.tables import row_digests, take_rows
 
 
@@ -63,7 +63,9 @@ def _fold_matrices(
     may_be_reused = len(plan.groups) > 1 and not having(Sampler, recipe.stages)
     transformers = [stage.step.estimator for stage in having(Opaque, recipe.stages)]
     n_as_given = count_needing_own_types(transformers, X)
-    stages = stages_with_shared_counts(recipe.stages, plan.text_counts)
+    stages = recipe.stages
+    if may_share_counts(plan.request, plan.needs):
+        stages = stages_with_shared_counts(stages, plan.request.text_counts)
     n_failed = 0
     for fold in range(len(run.task.folds)):
         if cached := cache.get(key, fold):

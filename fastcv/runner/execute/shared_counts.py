@@ -22,7 +22,7 @@ def sharing_counts(plan: Plan) -> Plan:
     request = plan.request
     if not may_share_counts(request, plan.needs):
         return plan
-    substitutes = _Substitutes()
+    substitutes = _Substitutes(request.text_counts)
     estimator = substitutes.of(request.estimator)
     parts = set(names_of_parts(request.estimator))
     candidates = [substitutes.among(params, parts) for params in request.candidates]
@@ -38,21 +38,21 @@ def sharing_counts(plan: Plan) -> Plan:
         return plan
     request = replace(request, estimator=estimator, candidates=candidates)
     _count_for_workers(request)
-    return replace(plan, request=request, choices=choices, text_counts=substitutes.cache)
+    return replace(plan, request=request, choices=choices)
 
 
 class _Substitutes:
     """Gives each estimator one substitute, so that candidates that shared a step still do."""
 
-    def __init__(self) -> None:
-        self.cache = CountCache()
+    def __init__(self, cache: CountCache) -> None:
+        self._cache = cache
         self.has_any = False
         self._by_id: dict[int, Any] = {}
 
     def of(self, estimator: Any) -> Any:
         """Return the estimator with its vectorisers on the cache."""
         if id(estimator) not in self._by_id:
-            substitute = with_shared_counts(estimator, self.cache)
+            substitute = with_shared_counts(estimator, self._cache)
             self._by_id[id(estimator)] = substitute
             self.has_any |= substitute is not estimator
         return self._by_id[id(estimator)]

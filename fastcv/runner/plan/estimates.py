@@ -13,6 +13,7 @@ from dataclasses import replace
 from fastcv.arrays import indices
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Workload
+from fastcv.models.family import MAX_FACTORED
 from fastcv.preprocessing.stages import Mapped, Opaque, Scaler, Stage, having
 from fastcv.preprocessing.transformers.registry import spec_of
 from fastcv.routes import Cost
@@ -155,12 +156,12 @@ class Estimates:
     def refits_on_counts(self) -> Cost:
         """Return the cost of converged refits behind a vectoriser, whose output is measured.
 
-        Where they factor no Hessian because it is sparse, they cost what a wider matrix would.
+        If it is too sparse for them to factor a Hessian, they cost as on a matrix too wide for one.
         """
         workload = self._workload
-        if self._refits_may_factor:
-            n_columns = size_for_sparse_refits(workload.X, workload.n_columns)
-            workload = replace(workload, n_columns=n_columns)
+        size = size_for_sparse_refits(workload.X, workload.n_coefficients)
+        if self._refits_may_factor and size > MAX_FACTORED:
+            workload = replace(workload, n_columns=max(workload.n_columns, MAX_FACTORED + 1))
         each_fit = _ESTIMATOR_CALL + self._fitting_steps() + self._model.refit_cost(workload)
         return each_fit.repeated(self._n_fits)
 

@@ -14,14 +14,13 @@ from fastcv.errors import Declined, NoFastPathError
 from fastcv.models.family import Model, Recipe
 from fastcv.models.recipes import read_recipe
 from fastcv.preprocessing.stages import Opaque, having
-from fastcv.preprocessing.text.counts import CountCache
 from fastcv.runner.plan.chunked import check_runs_on_chunks, never_gather
 from fastcv.runner.plan.groups import Group, group_candidates, job_of
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.searches import is_selector
 from fastcv.runner.plan.sharing import find_shared_work, is_watched
-from fastcv.runner.plan.text import runs_on_counts
+from fastcv.runner.plan.text import solves_lone_candidate
 from fastcv.tables import is_chunked
 
 # A grid can have a reason of its own for each candidate.
@@ -55,8 +54,6 @@ class Plan:
     """The names of the engines that made the choices."""
     worth_refitting: Callable[[BoolArray], BoolArray] | None = None
     """Picks among the (candidates, folds) that the engines leave. By default all are refitted."""
-    text_counts: CountCache | None = None
-    """What the text vectorisers of all folds share, while the plan is executed."""
 
     def choice(self, candidate: int, fold: int, to_convergence: bool) -> Choice:
         """Return what to fit for a candidate on a fold: as given, or else `to_convergence`."""
@@ -142,8 +139,8 @@ def _leave_lone_candidates_to_refits(
 
     Those are single candidates behind steps that scikit-learn must fit in each fold. Their result
     is still the converged one, as it would be for a path of candidates. A selector of fastcv's that
-    has an engine is not such a step: it is most of the work, and is fast in each fold. Nor is a
-    text vectoriser, whose folds share their counts.
+    has an engine is not such a step: it is most of the work, and is fast in each fold. Behind a
+    text vectoriser, whose folds share their counts, the engine may be worth running too.
     """
     lone_groups = [
         group
@@ -151,7 +148,7 @@ def _leave_lone_candidates_to_refits(
         if len(group.candidates) == 1
         and having(Opaque, group.recipe.stages)
         and not _selects_on_engines(request, group)
-        and not runs_on_counts(request, needs, group)
+        and not solves_lone_candidate(request, needs, group)
     ]
     if not lone_groups:
         return []

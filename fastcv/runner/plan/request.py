@@ -13,6 +13,7 @@ from sklearn.utils import _safe_indexing
 from fastcv.arrays import IntArray
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import SharedOptima
+from fastcv.preprocessing.text.counts import CountCache
 from fastcv.routes import Planner, current_planner
 from fastcv.runner.plan.scorers import Measure
 from fastcv.runner.plan.searches import with_refitting_searches
@@ -88,6 +89,8 @@ class Request:
     """What made the folds, and with `split_params` can make them again."""
     split_params: Mapping[str, Any]
     options: Options
+    text_counts: CountCache = field(default_factory=CountCache, compare=False, repr=False)
+    """The texts tokenised so far. Requests made from this one, as for permutations, share them."""
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -45,9 +45,9 @@ class GroupRoutes:
         self._options = plan.request.options
         self.X = plan.request.X_of(group.candidates[0])
         """The columns of X that the group's candidates see."""
-        self._text_counts = None
-        if runs_on_counts(plan.request, plan.needs, group):
-            self._text_counts = plan.text_counts
+        self._is_on_counts = (
+            runs_on_counts(plan.request, plan.needs, group) and not group.needs_refits
+        )
         self.start_up = StartUp.of_engine(
             self._options.planner, self._model, plan.request.folds, group.target.n_classes
         )
@@ -59,7 +59,7 @@ class GroupRoutes:
         steps are fitted once, and the choice is made again on the real input.
         """
         choose = self._options.planner.choose
-        if self._text_counts is not None:
+        if self._is_on_counts:
             return choose(self._list_for_texts())
         routes = choose(self._list(predict_model_input(self.X, self._group)))
         if routes[0].name not in REFIT_ROUTES:
@@ -72,7 +72,7 @@ class GroupRoutes:
         """Return the user's reason for taking this route of refits in place of an engine."""
         if after_overrun:
             return f"the {self._model.engine} engine converged too slowly on this data"
-        if route.name is RouteName.SPARSE_REFITS and self._text_counts is None:
+        if route.name is RouteName.SPARSE_REFITS and not self._is_on_counts:
             return (
                 "the encoder gives many sparse columns, on which converged refits are quicker "
                 f"than the {self._model.engine} engine"
@@ -94,7 +94,7 @@ class GroupRoutes:
         model_input = self._measured_input or predict_model_input(self.X, self._group)
         n_outputs = max(1, self._group.target.n_classes - 1)
         n_coefficients = model_input.n_columns * n_outputs
-        if self._text_counts is not None:
+        if self._is_on_counts:
             n_coefficients = size_for_sparse_refits(model_input.matrix, n_coefficients)
         recipe = self._group.recipe.of_size(n_coefficients)
         return replace(recipe, converged=recipe.converged_with_sparse_codes)
@@ -106,8 +106,8 @@ class GroupRoutes:
 
     @cached_property
     def _measured_input(self) -> ModelInput | None:
-        if self._text_counts is not None:
-            return measure_text_input(self._plan.request, self._group, self.X, self._text_counts)
+        if self._is_on_counts:
+            return measure_text_input(self._plan.request, self._group, self.X)
         return measure_model_input(self._plan.request, self._group, self.X)
 
     @property
@@ -135,10 +135,12 @@ class GroupRoutes:
     def _list_for_texts(self) -> list[Route]:
         """Return the routes behind a vectoriser, both of which work from its shared counts.
 
-        No parameter tells the size of a vocabulary, so it is measured wherever there is a choice.
+        Refits can only spare the engine's start. No parameter tells the size of a vocabulary, so
+        it is measured where that is still to come.
         """
         engine_route = Route(RouteName.REFITTED_STEPS)
-        if self._why_only_engines() or self._measured_input is None:
+        has_no_choice = self.start_up.seconds == 0 or self._why_only_engines()
+        if has_no_choice or self._measured_input is None:
             return [engine_route]
         plan = self._plan
         estimates = Estimates(plan.request, plan.needs, self._group, self.X, self._measured_input)
@@ -246,7 +248,7 @@ class GroupRoutes:
         `verify` is a check of the engine. Behind a vectoriser it has none of the three.
         """
         needs = self._plan.needs
-        has_influence = self._model.is_linear and self._text_counts is None
+        has_influence = self._model.is_linear and not self._is_on_counts
         if has_influence or needs.risk or needs.coefficients:
             return False
         return self.start_up.compiling > 0 and self._model.compile_seconds > _BRIEF_COMPILING

@@ -15,7 +15,6 @@ from fastcv.models.recipes import obstacle
 from fastcv.preprocessing.in_place import safe_for
 from fastcv.preprocessing.output_shape import output_shape
 from fastcv.preprocessing.stages import Mapped, Opaque, RowwiseStage, Sampler, Scaler, Stage
-from fastcv.preprocessing.text.counts import CountCache
 from fastcv.preprocessing.text.substitution import stages_with_shared_counts
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.request import Request, with_params
@@ -101,16 +100,14 @@ def measure_model_input(request: Request, group: Group, X: Any) -> ModelInput | 
     return None
 
 
-def measure_text_input(
-    request: Request, group: Group, X: Any, counts: CountCache
-) -> ModelInput | None:
-    """Return `measure_model_input` of a group whose vectorisers work from these counts.
+def measure_text_input(request: Request, group: Group, X: Any) -> ModelInput | None:
+    """Return `measure_model_input` of a group whose vectorisers work from shared counts.
 
     Warnings are let through: the texts stay counted, so no fold would repeat the analyser's.
     """
     fitted = [stage for stage in group.recipe.stages if not isinstance(stage, Scaler)]
     with suppress(Exception):
-        stages = stages_with_shared_counts(fitted, counts)
+        stages = stages_with_shared_counts(fitted, request.text_counts)
         matrix = _fit_steps(stages, X, request.y)
         return _if_engine_takes(matrix, group.recipe, group, Feature.SPARSE, n_columns_of_X=1)
     return None

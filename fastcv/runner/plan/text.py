@@ -26,12 +26,18 @@ def may_share_counts(request: Request, needs: Needs) -> bool:
 def runs_on_counts(request: Request, needs: Needs, group: Group) -> bool:
     """Return whether the group's folds come from shared counts, through steps that are all quick.
 
-    Its engine is then worth running even for one candidate, and a trial fit of its steps is cheap.
+    The model's fits are then much of the work, and a trial fit of the steps is cheap.
     """
     steps = [stage.step.estimator for stage in having(Opaque, group.recipe.stages)]
     if not (may_share_counts(request, needs) and any(map(shares_counts, steps))):
         return False
     return all(_is_quick(part) for step in steps for part in parts_within(step))
+
+
+def solves_lone_candidate(request: Request, needs: Needs, group: Group) -> bool:
+    """Return whether the group runs on counts, and its engine should solve even one candidate."""
+    is_wanted = group.recipe.models[0].is_quicker_on_one_fold or request.options.engine == "fast"
+    return is_wanted and runs_on_counts(request, needs, group)
 
 
 def _is_quick(transformer: object) -> bool:

@@ -73,6 +73,7 @@ class Logistic(Model):
     engine = "logistic"
     title = "logistic regression"
     is_linear = True
+    is_quicker_on_one_fold = True
     kinds = ("sklearn.LogisticRegression", *_STRATEGIES)
     path = ("C", "alpha")
     compile_seconds = 5.0
