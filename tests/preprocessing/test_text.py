@@ -251,6 +251,9 @@ def test_estimators_that_the_user_sees_are_their_own():
         assert type(fitted[0]) is TfidfVectorizer
         assert fitted[0].vocabulary_ == expected[0].vocabulary_
 
+    result = fastcv.evaluate(model, TEXTS, LABELS, cv=CV, models=True)
+    assert [type(fitted[0]) for fitted in result.models] == [TfidfVectorizer] * 3
+
     def scorer(fitted, X, y):
         return len(fitted[0].vocabulary_)
 

@@ -19,7 +19,7 @@ def may_share_counts(request: Request, needs: Needs) -> bool:
 
     An estimator that the user will see stays the user's own, as it does under `engine="refit"`.
     """
-    is_seen = needs.why_refit or needs.estimators or needs.coefficients
+    is_seen = needs.wants_estimators or needs.coefficients
     return not is_seen and request.options.engine != "refit"
 
 
