@@ -44,6 +44,9 @@ class EqualRows:
 
         `test_sets` has the held-out rows of these folds. None means that no two rows are equal.
         """
+        if len(self._task.folds) == 1 and sparse.issparse(self._task.rows.X):
+            hashes = self._hashes_in_only_fold(test_sets)
+            return kernels.first_equals(hashes, test_sets.starts, test_sets.largest)
         if self._row_hashes is None:
             return None
         if self._rare_entry_hashes is None and self._all_rows_differ:
@@ -52,6 +55,25 @@ class EqualRows:
         if self._rare_entry_hashes is not None:
             hashes -= self._unseen_hashes(self._rare_entry_hashes, folds)
         return kernels.first_equals(hashes, test_sets.starts, test_sets.largest)
+
+    def _hashes_in_only_fold(self, test_sets: Segments) -> IntArray:
+        """Return a hash of each held-out row of a sparse X, without hashing the training rows."""
+        X: sparse.csr_matrix = self._task.rows.X
+        held_out = X[test_sets.rows]
+        if self._ignores_unseen_columns:
+            is_trained = self._task.folds.train_counts(indices(1))[0] > 0
+            is_seen = np.zeros(X.shape[1], dtype=bool)
+            is_seen[X.indices[np.repeat(is_trained, np.diff(X.indptr)) & (X.data != 0)]] = True
+            held_out.data[~is_seen[held_out.indices]] = 0
+        held_out.eliminate_zeros()
+        return kernels.sparse_row_hashes(held_out)
+
+    @property
+    def _ignores_unseen_columns(self) -> bool:
+        """Whether an unseen column can be ignored: with a penalty, no maps, and X in memory."""
+        task = self._task
+        is_penalised = all(model.penalised for model in task.models)
+        return is_penalised and not task.maps and not task.rows.is_remote
 
     @cached_property
     def _row_hashes(self) -> IntArray | None:
@@ -75,12 +97,11 @@ class EqualRows:
     def _rare_entry_hashes(self) -> sparse.csr_matrix | None:
         """The hash of each entry in the columns that some fold may not see, (rows, those columns).
 
-        None if there are no such columns, or if an unseen one can't be ignored: with preprocessing,
-        with a remote X, or without a penalty.
+        None if there are no such columns, or if an unseen one can't be ignored.
         """
         task = self._task
         rows = task.rows
-        if task.maps or rows.is_remote or not all(model.penalised for model in task.models):
+        if not self._ignores_unseen_columns:
             return None
         columns = _rare_columns(rows, task.folds)
         if len(columns) == 0:

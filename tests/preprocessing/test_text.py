@@ -234,6 +234,18 @@ def test_a_search_tokenises_once_for_each_analyser(model, path, engine, tokenise
         np.testing.assert_allclose(ours.cv_results_[key], theirs.cv_results_[key], rtol=1e-5)
 
 
+def test_texts_that_differ_only_in_terms_that_the_fold_lacks_are_tied():
+    texts = TEXTS.copy()
+    texts[:20] = [f"the w1 text{row}" for row in range(20)]
+    vocabulary = CountVectorizer().fit(texts).vocabulary_  # so those terms keep their columns
+    model = make_pipeline(CountVectorizer(vocabulary=vocabulary), LOGISTIC)
+    found = fastcv.cross_val_predict(model, texts, LABELS, cv=CV, method="decision_function")
+    assert len(set(found[:20])) == 1
+    splits = CV.split(texts)
+    expected = naive.responses(naive.converged(model), texts, LABELS, splits, "decision_function")
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
 def test_permutations_share_the_counts(tokenised):
     model = make_pipeline(TfidfVectorizer(), MultinomialNB())
     options = {"cv": CV, "scoring": LOG_LOSS, "n_permutations": 3}
