@@ -75,7 +75,7 @@ def _validate_once(estimator: BaseEstimator) -> None:
     A grid reads the same step for each candidate, and scikit-learn's check outlasts the reading.
     """
     values = [getattr(estimator, name, estimator) for name in defaults_of(estimator.__class__)]
-    if not all(type(value) in _PLAIN_TYPES for value in values):
+    if not all(map(_is_plain, values)):
         validate(estimator)
         return
     key = (type(estimator), repr(values))
@@ -84,6 +84,13 @@ def _validate_once(estimator: BaseEstimator) -> None:
         if len(_valid_settings) >= _MAX_VALID_SETTINGS:
             _valid_settings.clear()
         _valid_settings.add(key)
+
+
+def _is_plain(value: Any) -> bool:
+    """Return whether a value's `repr` says all about it, as for a range of n-grams or a dtype."""
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    return type(value) in _PLAIN_TYPES or (type(value) is type and value.__module__ == "numpy")
 
 
 def check_runs_to_convergence(estimator: BaseEstimator) -> None:
