@@ -116,7 +116,7 @@ class TextCounts:
         columns: list[int] = []
         counts: list[int] = []
         starts = [0]
-        first_results = []
+        first_results: list[Counter[Any]] = []
         with declining("the analyser fails"):
             for text in texts:
                 term_counts = self._count(analyse(text))
@@ -208,7 +208,7 @@ def _key_of(value: Any) -> Hashable:
     if value is None or isinstance(value, str | bool | np.bool_ | FunctionType):
         return value
     if callable(value):  # `clone` makes a deep copy of it
-        return type(value), joblib.hash(value)
+        return "callable", joblib.hash(value)
     if isinstance(value, dict):
         return dict, tuple(value.items())
     if isinstance(value, set):
