@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -19,6 +18,7 @@ from fastcv.arrays import FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.routes import Cost, Route, RouteName
 from fastcv.runner.execute.jobs import fit_of, warn_if_slow
 from fastcv.runner.execute.refit import Fit, fit_converged
+from fastcv.runner.plan.cores import count_cores
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Plan, make_plan
 from fastcv.runner.plan.request import OnColumns, Request, take_columns
@@ -31,6 +31,8 @@ LEAST_COST = Cost(0.002)
 """Planning and scoring one subset, beside whatever solves it."""
 # So many subsets for each worker are planned at a time. The workers wait at the end of each batch.
 _SUBSETS_PER_WORKER = 16
+# Without `n_jobs`, subsets are run together only if their refits are long enough to be spread.
+_SECONDS_WORTH_BATCHES = 0.2
 
 
 class ApartScores(NamedTuple):
@@ -63,6 +65,7 @@ class ApartRoute:
         self._request = plan.request.with_options(progress=False)
         self._fits_for_size = cache(partial(fits_by_fold, plan))
         self._has_timed_refits = False
+        self._n_free_cores = 1
         self.engines: dict[str, None] = {}
         self.reason: str | None = None
         self.failures: Counter[str] = Counter()
@@ -77,10 +80,7 @@ class ApartRoute:
     def scores(self, lists: Segments, measure: Measure, n_subsets: int) -> Iterator[ApartScores]:
         """Yield the scores of the listed subsets, which are the first of about `n_subsets`."""
         request = self._request.with_options(n_runs=n_subsets)
-        n_workers = effective_n_jobs(request.options.n_jobs)
-        batch_size = 1 if n_workers == 1 else _SUBSETS_PER_WORKER * n_workers
-        for numbers in split_evenly(indices(len(lists)), batch_size):
-            started = time.perf_counter()
+        for numbers in self._batches(lists, measure):
             scores = self._run(request, lists.select(numbers), measure)
             coverage = scores.coverage
             self.reason = self.reason or coverage.reason
@@ -88,10 +88,26 @@ class ApartRoute:
                 self.engines[coverage.engine] = None
             elif not self._has_timed_refits:
                 self._has_timed_refits = True
-                seconds = min(time.perf_counter() - started, scores.fit_time.sum())
-                work_left = seconds * n_workers * (n_subsets / len(numbers) - 1)
-                warn_if_slow(work_left, request.options, str(coverage.reason))
+                work_left = scores.fit_time.sum() * (n_subsets / len(numbers) - 1)
+                warn_if_slow(work_left, self._plan, str(coverage.reason))
+                if not self._plan.groups and work_left > _SECONDS_WORTH_BATCHES:
+                    self._n_free_cores = count_cores(self._plan)
             yield ApartScores(numbers, scores.test[SINGLE], coverage.engine != "refit")
+
+    def _batches(self, lists: Segments, measure: Measure) -> Iterator[IntArray]:
+        """Yield the numbers of the subsets to run as one request: one, or some for each worker."""
+        n_workers = effective_n_jobs(self._request.options.n_jobs)
+        first = 0
+        if n_workers == 1:
+            # Second runs and shared steps would reorder the fits, and so an unseeded model's draws.
+            has_repeats = len({columns.tobytes() for columns in lists}) < len(lists)
+            keeps_order = not (measure.pooled or has_repeats)
+            while first < len(lists) and not (keeps_order and self._n_free_cores > 1):
+                yield np.array([first])
+                first += 1
+            n_workers = self._n_free_cores
+        if first < len(lists):
+            yield from split_evenly(indices(len(lists))[first:], _SUBSETS_PER_WORKER * n_workers)
 
     def rescue(self, columns: IntArray, measure: Measure, folds: IntArray) -> ApartScores:
         """Return one subset's scores on only these folds."""
