@@ -54,7 +54,7 @@ _OF_UNKNOWN_SIZE = _kinds("""
     MultiOutputClassifier MultiOutputRegressor GridSearchCV RandomizedSearchCV
     KFold StratifiedKFold RepeatedKFold RepeatedStratifiedKFold GroupKFold LeaveOneOut
     ShuffleSplit StratifiedShuffleSplit TimeSeriesSplit
-""")
+""") | {"fastcv.SharedVectorizer"}
 # The only threads of the estimators in these modules are those of BLAS.
 _BLAS_MODULES = (
     "sklearn.calibration",
