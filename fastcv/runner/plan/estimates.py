@@ -13,6 +13,7 @@ from dataclasses import replace
 from fastcv.arrays import indices
 from fastcv.folds.folds import Folds
 from fastcv.models.contract import Workload
+from fastcv.models.family import MAX_FACTORED
 from fastcv.preprocessing.stages import Mapped, Opaque, Scaler, Stage, having
 from fastcv.preprocessing.transformers.registry import spec_of
 from fastcv.routes import Cost
@@ -20,7 +21,12 @@ from fastcv.runner.plan.building import differs_only_in_numbers
 from fastcv.runner.plan.groups import Group
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.request import Request
-from fastcv.runner.plan.survey import ModelInput, count_incomplete_columns, count_text_columns
+from fastcv.runner.plan.survey import (
+    ModelInput,
+    count_incomplete_columns,
+    count_text_columns,
+    size_for_sparse_refits,
+)
 from fastcv.tables import is_chunked
 
 # Seconds on a core of today, whatever the size of the data.
@@ -39,6 +45,8 @@ _MAP_SECONDS_PER_STORED_ENTRY = 4e-8
 # scikit-learn's encoders loop in Python over each cell of text, and several times over each level.
 _ENCODER_SECONDS_PER_CELL = 5e-7
 _ENCODER_SECONDS_PER_LEVEL = 1.5e-5
+# A vectoriser's fit from shared counts takes as long as so many steps on its output.
+_PASSES_OVER_COUNTS = 5
 # Reading the steps for all folds at once costs about this many fits of them on all rows.
 _READING_IN_FITS = 2
 # Each column with missing values adds this, for the sums from which every fold's fill is found.
@@ -72,10 +80,13 @@ class Estimates:
         self._n_counts = max(1, len(set(recipe.counts)))
         self._n_fitted_steps = len(having(Mapped, recipe.stages) + having(Opaque, recipe.stages))
         self._n_entries_of_X = getattr(X, "nnz", None) or math.prod(getattr(X, "shape", (1,)))
+        if having(Opaque, recipe.stages) and model_input.matrix is not None:
+            self._n_entries_of_X = _PASSES_OVER_COUNTS * model_input.matrix.size
         self._n_incomplete_columns = count_incomplete_columns(X) if self._n_fitted_steps else 0
         has_scaler = any(scaler.scales for scaler in having(Scaler, recipe.stages))
         n_kept_parameters = len(recipe.converged_with_sparse_codes)
         self._refits_get_dense_codes = n_kept_parameters < len(recipe.converged)
+        self._refits_may_factor = "newton-cholesky" in recipe.converged.values()
         self._builds_estimators = group.builds_estimators and needs.why_refit is not None
         self._n_built_whole = len(group.candidates)
         if not differs_only_in_numbers(recipe):
@@ -158,6 +169,18 @@ class Estimates:
         solving = Cost(seconds, 3 * self._n_entries_of_X * _BYTES_PER_ENTRY)
         each_fit = _ESTIMATOR_CALL + self._fitting_steps() + solving
         return self._measuring_input() + each_fit.repeated(self._n_fits)
+
+    def refits_on_counts(self) -> Cost:
+        """Return the cost of converged refits behind a vectoriser, whose output is measured.
+
+        If it is too sparse for them to factor a Hessian, they cost as on a matrix too wide for one.
+        """
+        workload = self._workload
+        size = size_for_sparse_refits(workload.X, workload.n_coefficients)
+        if self._refits_may_factor and size > MAX_FACTORED:
+            workload = replace(workload, n_columns=max(workload.n_columns, MAX_FACTORED + 1))
+        each_fit = _ESTIMATOR_CALL + self._fitting_steps() + self._model.refit_cost(workload)
+        return each_fit.repeated(self._n_fits)
 
     def _engine(self, workload: Workload) -> Cost:
         """Return the cost of the route that the engine would take: infinite if it has none."""

@@ -21,6 +21,7 @@ from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.request import Request
 from fastcv.runner.plan.searches import is_selector
 from fastcv.runner.plan.sharing import find_shared_work, is_watched
+from fastcv.runner.plan.text import solves_lone_candidate
 from fastcv.tables import is_chunked
 
 # A grid can have a reason of its own for each candidate.
@@ -105,7 +106,7 @@ def make_plan(request: Request, needs: Needs, trusted: bool = False) -> Plan:
         except Declined as declined:
             groups.remove(group)
             reasons.append(str(declined))
-    reasons += _leave_lone_candidates_to_refits(request, groups)
+    reasons += _leave_lone_candidates_to_refits(request, needs, groups)
     distinct_reasons = list(dict.fromkeys(reasons))[:_MAX_REASONS]
     reason = "; ".join(distinct_reasons) or None
     if not all(group.builds_estimators for group in groups):
@@ -139,12 +140,15 @@ def _check_group(request: Request, group: Group, trusted: bool) -> None:
         check_trusted(request.candidate(group.candidates[0]))
 
 
-def _leave_lone_candidates_to_refits(request: Request, groups: list[Group]) -> list[str]:
+def _leave_lone_candidates_to_refits(
+    request: Request, needs: Needs, groups: list[Group]
+) -> list[str]:
     """Mark or remove the groups in which an engine has nothing to share, and return the reasons.
 
     Those are single candidates behind steps that scikit-learn must fit in each fold. Their result
     is still the converged one, as it would be for a path of candidates. A selector of fastcv's that
-    has an engine is not such a step: it is most of the work, and is fast in each fold.
+    has an engine is not such a step: it is most of the work, and is fast in each fold. Behind a
+    text vectoriser, whose folds share their counts, the engine may be worth running too.
     """
     lone_groups = [
         group
@@ -152,6 +156,7 @@ def _leave_lone_candidates_to_refits(request: Request, groups: list[Group]) -> l
         if len(group.candidates) == 1
         and having(Opaque, group.recipe.stages)
         and not _selects_on_engines(request, group)
+        and not solves_lone_candidate(request, needs, group)
     ]
     if not lone_groups:
         return []
