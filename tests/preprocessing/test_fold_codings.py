@@ -149,7 +149,7 @@ def test_least_squares_with_a_dropped_level_rescues_no_fold():
 @pytest.mark.parametrize(
     "later",
     [StandardScaler(), RobustScaler(), PCA(3), SelectKBest(f_regression, k=4)],
-    ids=str,
+    ids=lambda step: type(step).__name__,
 )
 def test_imputers_may_come_before_and_other_steps_after(later, route):
     gaps = X.copy()
