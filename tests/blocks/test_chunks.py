@@ -160,7 +160,7 @@ def test_a_killed_worker_changes_nothing(client, monkeypatch):
     assert len(before - set(client.run(os.getpid).values())) == 1
 
 
-def test_refits_spread_over_the_cluster(client):
+def test_refits_run_on_the_cluster(client):
     def process(estimator, X, y):
         time.sleep(0.05)
         return os.getpid()
@@ -171,7 +171,8 @@ def test_refits_spread_over_the_cluster(client):
     expected = ms.cross_val_score(NuSVC(), X, y, cv=12)
     assert np.array_equal(ours["test_a"], expected)
     assert np.array_equal(result.fold_scores["accuracy"], expected)
-    assert set(ours["test_in"]) == set(client.run(os.getpid).values())
+    # Which of its workers take them is up to Dask.
+    assert set(ours["test_in"]) <= set(client.run(os.getpid).values())
 
 
 LEVERED = da.from_array(np.c_[X, np.arange(90) == 0], (30, 5))

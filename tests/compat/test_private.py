@@ -10,8 +10,10 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose
 from sklearn import model_selection as ms
-from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import get_scorer
+from sklearn.naive_bayes import GaussianNB
 from sklearn.preprocessing import StandardScaler
 
 import fastcv
@@ -41,12 +43,23 @@ def test_no_private_name_is_imported_from_scikit_learn():
     assert {name for name in imported if "._" in name} == allowed
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_without_a_private_name_the_work_is_refitted_with_a_reason(name, monkeypatch):
+def hide(name, monkeypatch):
     """The name is gone for fastcv alone, as it would be after scikit-learn renamed it."""
     monkeypatch.setattr(private, "hasattr", lambda o, n: n != name and hasattr(o, n), False)
     monkeypatch.setattr(private, "getattr", lambda o, n, *d: getattr(o, n * (n != name), *d), False)
-    model = scaled(RidgeClassifier())
+
+
+def test_without_its_private_list_of_trees_each_booster_is_fitted_alone(monkeypatch):
+    hide("_predictors", monkeypatch)
+    given = (HistGradientBoostingRegressor(), {"max_iter": [1, 3]})
+    ours, theirs = (m.GridSearchCV(*given, cv=2).fit(X, NUMBERS) for m in (fastcv, ms))
+    assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "_predictors"])
+def test_without_a_private_name_the_work_is_refitted_with_a_reason(name, monkeypatch):
+    hide(name, monkeypatch)
+    model = scaled(GaussianNB())  # a linear model would be built for the scorer, with no refit
     scorer = get_scorer("jaccard")
     result = fastcv.evaluate(model, X, y, cv=SPLITS, scoring="jaccard")
     assert_allclose(result.fold_scores["jaccard"], naive.scores(model, X, y, SPLITS, scorer))

@@ -5,6 +5,9 @@ Their early stopping looks only back and keeps every round, so it stops all size
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from sklearn.base import BaseEstimator
 
 from fastcv.compat.private import keep_first_iterations
@@ -43,6 +46,13 @@ class HistGradientBoostingFit(LargestFit):
     kinds = ("sklearn.HistGradientBoostingClassifier", "sklearn.HistGradientBoostingRegressor")
     count_name = "max_iter"
     safe_fit_params = ("sample_weight", "X_val", "y_val", "sample_weight_val")
+
+    def __init__(
+        self, model: BaseEstimator, data: Sequence[Any], fit_params: Mapping[str, Any]
+    ) -> None:
+        super().__init__(model, data, fit_params)
+        # This raises `Declined` if the private list is gone, before any candidate relies on it.
+        keep_first_iterations(self.model, self.model.max_iter)
 
     def keep_first(self, smaller: BaseEstimator, n_rounds: int) -> None:
         keep_first_iterations(smaller, n_rounds)
