@@ -62,7 +62,8 @@ def test_a_forest_without_n_jobs(race, load, seed, their_n_jobs):
 
     expected, their_times = scores_of(cross_val_score), []
     race(
-        f"Random forest, `random_state={seed}`, 10-fold, spambase, no `n_jobs`",
+        f"Random forest, `random_state={seed}`, 10-fold, spambase, no `n_jobs`, "
+        f"beside `n_jobs={their_n_jobs}`",
         lambda: scores_of(fastcv.cross_val_score),
         lambda: peers.Peer(f"`cross_val_score(n_jobs={their_n_jobs})`", min(their_times)),
         lambda scores: np.abs(scores - expected).max(),

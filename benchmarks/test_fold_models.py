@@ -34,6 +34,13 @@ def accuracy(model, X, y):
     return accuracy_score(y, model.predict(X))
 
 
+def share_right(model, X, y):
+    return np.mean(model.predict(X) == y)
+
+
+SCORERS = {"`accuracy_score`": accuracy, "a mean in NumPy": share_right}
+
+
 def same_call(call, n_jobs):
     """scikit-learn's time for the call: with native threads on or off, and with warm workers."""
     if n_jobs is None:
@@ -75,19 +82,40 @@ def test_return_estimator(race, load, steps, folds, n_jobs):
 
 @pytest.mark.parametrize("n_jobs", [None, -1])
 @pytest.mark.parametrize("folds", FOLDS)
-def test_callable(race, load, folds, n_jobs):
+@pytest.mark.parametrize("name", SCORERS)
+def test_callable(race, load, name, folds, n_jobs):
+    scorer = SCORERS[name]
     X, y = load("wdbc")
     cv = FOLDS[folds]
 
     def call(package):
-        return package.cross_val_score(LOGISTIC, X, y, cv=cv, scoring=accuracy, n_jobs=n_jobs)
+        return package.cross_val_score(LOGISTIC, X, y, cv=cv, scoring=scorer, n_jobs=n_jobs)
 
     def error(scores):
-        expected = naive.scores(naive.converged(LOGISTIC), X, y, cv.split(X, y), accuracy)
+        expected = naive.scores(naive.converged(LOGISTIC), X, y, cv.split(X, y), scorer)
         return np.abs(scores - expected).max()
 
-    work = work_of("A callable scorer, scaler", folds, n_jobs)
+    work = work_of(f"A callable ({name}), scaler", folds, n_jobs)
     race(work, lambda: call(fastcv), lambda: same_call(call, n_jobs), error)
+
+
+def test_callable_beside_its_own_time(race, load):
+    """The peer only calls the scorer on estimators that are already fitted, which is the floor."""
+    X, y = load("wdbc")
+    models = list(fastcv.evaluate(LOGISTIC, X, y, cv="loo", models=True).models)
+
+    own_times = []
+
+    def only_scoring():
+        return [accuracy(model, X[[row]], y[[row]]) for row, model in enumerate(models)]
+
+    race(
+        "A callable (`accuracy_score`), scaler, LOO, beside its own time",
+        lambda: fastcv.cross_val_score(LOGISTIC, X, y, cv=peers.LOO, scoring=accuracy),
+        lambda: peers.Peer("the scorer alone", min(own_times), unit="times"),
+        lambda scores: np.abs(scores - only_scoring()).max(),
+        between=lambda: own_times.append(peers.best_seconds(only_scoring, 1)),
+    )
 
 
 def regression(n_rows, seed, n_columns=20):

@@ -11,9 +11,9 @@ import sklearn
 from numpy.testing import assert_allclose
 from sklearn import model_selection as ms
 from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import get_scorer
-from sklearn.naive_bayes import GaussianNB
 from sklearn.preprocessing import StandardScaler
 
 import fastcv
@@ -59,11 +59,12 @@ def test_without_its_private_list_of_trees_each_booster_is_fitted_alone(monkeypa
 @pytest.mark.parametrize("name", [name for name in NAMES if name != "_predictors"])
 def test_without_a_private_name_the_work_is_refitted_with_a_reason(name, monkeypatch):
     hide(name, monkeypatch)
-    model = scaled(GaussianNB())  # a linear model would be built for the scorer, with no refit
+    model = scaled(RidgeClassifier())
     scorer = get_scorer("jaccard")
     result = fastcv.evaluate(model, X, y, cv=SPLITS, scoring="jaccard")
     assert_allclose(result.fold_scores["jaccard"], naive.scores(model, X, y, SPLITS, scorer))
-    searches = [m.GridSearchCV(Ridge(), {"alpha": [1, 9]}, scoring="r2") for m in (fastcv, ms)]
+    given = (KernelRidge(), {"alpha": [1, 9]})  # a `Ridge` would be built for the scorer
+    searches = [m.GridSearchCV(*given, scoring="r2") for m in (fastcv, ms)]
     ours, theirs = (search.fit(X, NUMBERS, sample_weight=WIDE_WEIGHTS) for search in searches)
     assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
     assert_allclose(*(m.cross_val_score(searches[0], X, NUMBERS) for m in (fastcv, ms)))
