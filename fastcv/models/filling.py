@@ -156,7 +156,8 @@ def _set_singular_values(model: Any, matrix: Any, weight: Any) -> None:
         matrix = matrix * np.sqrt(np.asarray(weight, dtype=np.float64))[:, None]
     cutoff = model.tol if LEAST_SQUARES_HEEDS_TOL else EPS * max(matrix.shape)
     model.singular_ = _singular_values(matrix)
-    model.rank_ = int(np.count_nonzero(model.singular_ > cutoff * model.singular_[0]))
+    rank = np.count_nonzero(model.singular_ > cutoff * model.singular_[0])
+    model.rank_ = type(model.rank_)(rank)
 
 
 def _singular_values(matrix: FloatArray) -> FloatArray:
