@@ -107,6 +107,7 @@ class WorkerProcesses:
 
     def __init__(self) -> None:
         self._workers: list[WorkerProcess] = []
+        self._ends_at_exit = False
 
     @property
     def n_started(self) -> int:
@@ -120,7 +121,18 @@ class WorkerProcesses:
         with suppress(OSError, NotImplementedError, RuntimeError):
             while len(self._workers) < count:
                 self._workers.append(WorkerProcess(module))
+        if self._workers and not self._ends_at_exit:
+            # loky's own hook waits for a worker to finish its imports and to wind down, which adds
+            # a second to a script. It runs before those of `atexit`, and after this later one.
+            threading._register_atexit(self._kill_all)  # type: ignore[attr-defined]
+            self._ends_at_exit = True
         return self._workers[:count]
+
+    def _kill_all(self) -> None:
+        """End the workers now, unless this is a forked child, which does not own them."""
+        if os.getpid() == _IMPORTING_PROCESS:
+            for worker in self._workers:
+                worker.kill()
 
 
 worker_processes = WorkerProcesses()

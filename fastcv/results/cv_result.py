@@ -448,7 +448,7 @@ class CVResult(Picklable, PrintsAsTable):
         ------
         ValueError
             Unless the model is a regressor that was evaluated with `models=True`. Also if the folds
-            are in time order, or if `level` is out of range or too high for so few rows.
+            are in time order, or if `level` is out of range or too high for so few rows or groups.
 
         Examples
         --------
@@ -479,7 +479,7 @@ class CVResult(Picklable, PrintsAsTable):
                 "time order deny; if the rows' order doesn't matter, use cv='loo' or cv=10"
             )
         _check_level(level)
-        low, high = prediction_intervals(self.models, details.kept, details.held, X, level)
+        low, high = prediction_intervals(self.models, details, X, level)
         if low.shape[1] == 1:
             return low[:, 0], high[:, 0]
         return low, high

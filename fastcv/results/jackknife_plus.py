@@ -16,7 +16,7 @@ import numpy as np
 from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
 from fastcv.blocks import batch_sizes
 from fastcv.blocks.workers import start_workers
-from fastcv.metrics.held_out import HeldOut
+from fastcv.results.details import ResultDetails
 from fastcv.results.fold_models import FoldModels
 from fastcv.tables import count_rows, take_rows
 
@@ -25,15 +25,19 @@ _RANK_DIGITS = 9
 
 
 def prediction_intervals(
-    models: FoldModels, fitted_folds: IntArray, held: HeldOut, X: Any, level: float
+    models: FoldModels, details: ResultDetails, X: Any, level: float
 ) -> tuple[FloatArray, FloatArray]:
     """Return the low ends and the high ends for the rows of X, each (rows, targets).
 
-    `held` has the held-out rows of the `fitted_folds`. New rows are taken a block at a time.
-    Raises `ValueError` if there are too few held-out rows for the level.
+    New rows are taken a block at a time. Raises `ValueError` if too few rows or groups were held
+    out for the level.
     """
+    held = details.held
+    assert held is not None
+    fitted_folds = details.kept
     misses = np.abs(held.truth - held.responses["predict"])
-    rank = _rank(held.folds.rows, level)
+    units = "rows" if details.groups is None else "groups"
+    rank = _rank(details.resampling_units()[held.folds.rows], level, units)
     fold_of_miss = None
     if not held.folds.single_rows:
         fold_of_miss = held.folds.spread(indices(len(fitted_folds)))
@@ -52,21 +56,21 @@ def prediction_intervals(
     return low, high
 
 
-def _rank(held_out_rows: IntArray, level: float) -> int:
+def _rank(unit_of_miss: IntArray, level: float, units: str) -> int:
     """Return the rank of an interval's end among the misses, from 1.
 
-    A row that repeats hold out again is no new evidence. So the rank is found for the distinct
-    rows, and the same share of all misses is taken.
+    A row that is held out again is no new evidence, nor is another row of its group. So the rank is
+    found for the distinct `units`, which are rows or groups, and that share of all misses is taken.
     """
-    n_distinct = np.count_nonzero(np.bincount(held_out_rows))
+    n_distinct = np.count_nonzero(np.bincount(unit_of_miss))
     rank = math.ceil(round(level * (n_distinct + 1), _RANK_DIGITS))
     if rank > n_distinct:
         n_needed = math.ceil(round(level / (1 - level), _RANK_DIGITS))
         raise ValueError(
-            f"level={level} needs at least {n_needed:,} held-out rows, and there are "
+            f"level={level} needs at least {n_needed:,} held-out {units}, and there are "
             f"{n_distinct:,}; use a lower level"
         )
-    return math.ceil(rank * len(held_out_rows) / n_distinct)
+    return math.ceil(rank * len(unit_of_miss) / n_distinct)
 
 
 def _ends(

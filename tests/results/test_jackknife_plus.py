@@ -147,6 +147,21 @@ def test_intervals_cover_their_level_less_two_points(cv):
     assert 0.88 <= np.mean(covered) <= 0.95
 
 
+def test_intervals_cover_the_rows_of_new_groups():
+    """Most of the noise is the group's, so twelve groups are hardly more than twelve rows."""
+    covered = []
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        groups = np.repeat(np.arange(60), 10)
+        rows = rng.standard_normal((600, 2))
+        y = rows[:, 0] + rng.standard_normal(60)[groups] + 0.1 * rng.standard_normal(600)
+        options = {"cv": "loo", "groups": groups[:120], "models": True}
+        result = fastcv.evaluate(Ridge(), rows[:120], y[:120], **options)
+        low, high = result.predict_interval(rows[120:], level=0.9)
+        covered.append(np.mean((low <= y[120:]) & (y[120:] <= high)))
+    assert np.mean(covered) >= 0.88
+
+
 @pytest.mark.parametrize("model", [scaled(Ridge()), DecisionTreeRegressor(random_state=0)])
 def test_a_pickled_result_keeps_its_models_and_intervals(model):
     result = fastcv.evaluate(model, X, Y, cv=5, models=True)
@@ -171,6 +186,7 @@ def test_a_stored_result_with_models_still_gives_its_intervals():
         (LogisticRegression(), Y > 1, {"models": True}, "needs a regressor; .* predict_proba"),
         (Ridge(), Y, {}, r"call evaluate\(..., models=True\)"),
         (Ridge(), Y, {"models": True, "cv": ms.TimeSeriesSplit()}, "time order"),
+        (Ridge(), Y, {"models": True, "groups": np.arange(30) % 5}, "9 held-out groups, .* are 5"),
         (Ridge(), Y, {"models": True, "cv": "holdout:8"}, "at least 9 held-out rows, .* are 8"),
     ],
 )

@@ -380,7 +380,8 @@ def test_a_worker_has_one_thread_and_starts_no_workers():
 
 
 @pytest.mark.parametrize(
-    ("seconds_each", "n_runs", "n_spread"), [(0.002, 3, 0), (0.15, 1, 0), (0.15, 9, 1), (1.0, 1, 1)]
+    ("seconds_each", "n_runs", "n_spread"),
+    [(0.002, 3, 0), (0.15, 1, 0), (0.15, 21, 1), (1.0, 1, 1)],
 )
 def test_workers_start_once_the_work_repays_them(
     monkeypatch, two_cores, seconds_each, n_runs, n_spread
@@ -400,10 +401,10 @@ def test_many_cores_get_only_the_workers_that_the_work_repays(monkeypatch, two_c
     none_to_be_had = SimpleNamespace(n_started=0, get=lambda count, _: asked.append(count) or [])
     monkeypatch.setattr(spreading, "worker_processes", none_to_be_had)
     monkeypatch.setattr(joblib, "cpu_count", lambda **_: 64)
-    for seconds_each in (0.125, 10.0):
+    for seconds_each in (0.1875, 10.0):
         monkeypatch.setattr(spreading, "estimate_fit_seconds", lambda _, s=seconds_each: s)
         fastcv.cross_val_score(TREE, X, y, cv=20)
-    assert asked == [5, 19]
+    assert asked == [7, 19]
 
 
 def test_the_estimate_of_a_slow_run_counts_the_cores(monkeypatch, two_cores):

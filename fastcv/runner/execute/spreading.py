@@ -23,7 +23,7 @@ from fastcv.runner.plan.cores import count_cores, count_entries, estimate_fit_se
 from fastcv.runner.plan.plan import Plan
 
 # Work that repays the start of workers, each of which takes over a second to import scikit-learn.
-_SECONDS_WORTH_STARTING = 2.0
+_SECONDS_WORTH_STARTING = 3.0
 # On a machine with many cores, one more worker is started for each so much work in sight.
 _SECONDS_PER_WORKER = 0.5
 # A batch should outlast its trip to a worker, which waits for the GIL a few times, 5 ms each.
