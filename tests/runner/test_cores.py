@@ -381,7 +381,7 @@ def test_a_worker_has_one_thread_and_starts_no_workers():
 
 @pytest.mark.parametrize(
     ("seconds_each", "n_runs", "n_spread"),
-    [(0.002, 3, 0), (0.15, 1, 0), (0.15, 21, 1), (1.0, 1, 1)],
+    [(0.002, 3, 0), (0.15, 1, 0), (0.15, 13, 1), (1.0, 1, 1)],
 )
 def test_workers_start_once_the_work_repays_them(
     monkeypatch, two_cores, seconds_each, n_runs, n_spread
