@@ -150,7 +150,10 @@ def evaluate(
     if models:
         never_gather(X, "models=True fits each fold's steps")
         # The estimators are made later, by when the caller may have changed these.
-        model, X, y, sample_weight = (copy_of(part) for part in (model, X, y, sample_weight))
+        model = copy_of(model)
+        X = copy_of(X)
+        y = copy_of(y)
+        sample_weight = copy_of(sample_weight)
     request = read_inputs(
         model,
         X,

@@ -75,7 +75,8 @@ class WorkerProcess:
         """Return the function's result from the process, or raise whatever prevents that."""
         try:
             with self._lock:
-                future = self._latest = self._executor.submit(function, *arguments)
+                future = self._executor.submit(function, *arguments)
+                self._latest = future
             result = future.result()
         except BrokenExecutor:
             self._is_killed = True

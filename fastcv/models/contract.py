@@ -94,6 +94,14 @@ class Task(Generic[ModelType]):
         """The number of classes, which is 0 for a numeric target."""
         return 0 if self.classes is None else len(self.classes)
 
+    def only(self, chosen: IntArray) -> Task[ModelType]:
+        """Return the task of only the chosen folds, which are numbered from 0 in it."""
+        scaler = self.scaler
+        if scaler is not None and scaler.folds is not None:
+            scaler = replace(scaler, folds=scaler.folds.only(chosen))
+        maps = None if self.maps is None else self.maps.only(chosen)
+        return replace(self, folds=self.folds.only(chosen), scaler=scaler, maps=maps)
+
 
 @dataclass(frozen=True)
 class Workload(Generic[ModelType]):

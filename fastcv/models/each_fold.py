@@ -36,13 +36,7 @@ def on_folds(task: Task, chosen: IntArray, **changes: Any) -> Iterator[Batch]:
 
     The batches have the fold numbers of the whole task, and no leverages.
     """
-    subtask = replace(task, folds=task.folds.only(chosen), **changes)
-    if task.scaler is not None and task.scaler.folds is not None:
-        subtask = replace(
-            subtask, scaler=replace(task.scaler, folds=task.scaler.folds.only(chosen))
-        )
-    if task.maps is not None:
-        subtask = replace(subtask, maps=task.maps.only(chosen))
+    subtask = replace(task.only(chosen), **changes)
     if _has_maps_that_engine_refuses(subtask):
         batches = each_fold(subtask, indices(len(chosen)))
     else:

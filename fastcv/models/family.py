@@ -228,7 +228,7 @@ class Model:
         return False
 
     @property
-    def is_its_coefficients(self) -> bool:
+    def can_be_built(self) -> bool:
         """Whether `coef_` and `intercept_` are all that its estimator learns.
 
         The engine must then give `Batch.coefficients`, from which each fold's estimator is built.

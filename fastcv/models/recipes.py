@@ -68,7 +68,7 @@ def _best_reading(readings: Sequence[Recipe], job: Job) -> Recipe:
     ridge gives the coefficients from which estimators are built.
     """
     if job.wants_estimators:
-        with_coefficients = [recipe for recipe in readings if recipe.models[0].is_its_coefficients]
+        with_coefficients = [recipe for recipe in readings if recipe.models[0].can_be_built]
         readings = with_coefficients or readings
     return min(readings, key=lambda recipe: len(recipe.stages))
 

@@ -13,7 +13,7 @@ from scipy import sparse
 from fastcv.arrays import FloatArray, IntArray, indices, split_evenly
 from fastcv.devices import on_host
 from fastcv.pickles.format import State
-from fastcv.preprocessing.in_place import safe_for
+from fastcv.preprocessing.in_place import copy_of, may_work_in_place, safe_for
 from fastcv.preprocessing.matrix import as_matrix
 from fastcv.tables import in_double_precision
 
@@ -93,7 +93,7 @@ class FoldModels(Sequence[Any]):
             return self._of(indices(self._n_folds)[fold])
         if not -self._n_folds <= fold < self._n_folds:
             raise IndexError(f"there is no fold {fold} among {self._n_folds}")
-        (estimator,) = self._of(np.array([range(self._n_folds)[fold]]))
+        (estimator,) = self._of(np.array([fold % self._n_folds]))
         return estimator
 
     def __iter__(self) -> Iterator[Any]:
@@ -142,9 +142,11 @@ class FoldModels(Sequence[Any]):
     def _predict_one_by_one(self, X: Any, folds: IntArray) -> FloatArray:
         """Return what `predict` does, from each fold's own estimator."""
         estimators = self._of(folds)
+        needs_copies = may_work_in_place(estimators[0])
         predictions = []
         for estimator in estimators:
-            predicted = np.asarray(on_host(estimator.predict(safe_for(estimators[0], X))))
+            rows = copy_of(X) if needs_copies else X
+            predicted = np.asarray(on_host(estimator.predict(rows)))
             predictions.append(predicted.reshape(len(predicted), -1))
         return np.stack(predictions, axis=1, dtype=np.float64)
 

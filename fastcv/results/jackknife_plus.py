@@ -35,34 +35,35 @@ def prediction_intervals(
     held = details.held
     assert held is not None
     fitted_folds = details.kept
-    misses = np.abs(held.truth - held.responses["predict"])
+    residuals = np.abs(held.truth - held.responses["predict"])
     units = "rows" if details.groups is None else "groups"
     rank = _rank(details.resampling_units()[held.folds.rows], level, units)
-    fold_of_miss = None
+    fold_of_residual = None
     if not held.folds.single_rows:
-        fold_of_miss = held.folds.spread(indices(len(fitted_folds)))
-    ends_of = partial(_ends, misses, fold_of_miss, rank)
+        fold_of_residual = held.folds.spread(indices(len(fitted_folds)))
+    ends_of = partial(_ends, residuals, fold_of_residual, rank)
     n_rows = count_rows(X)
     if n_rows == 0:
         raise ValueError("X has no rows to give intervals for")
-    entries_per_row = max(len(fitted_folds) * misses.shape[1], models.width)
+    entries_per_row = max(len(fitted_folds) * residuals.shape[1], models.width)
     ends: list[FloatArray] = []
     for rows in split_evenly(indices(n_rows), batch_sizes.MAX_ENTRIES // entries_per_row):
         predictions = models.predict(X if len(rows) == n_rows else take_rows(X, rows), fitted_folds)
-        parts = split_evenly(indices(len(rows)), batch_sizes.CORE_CACHE_ENTRIES // misses.size)
+        parts = split_evenly(indices(len(rows)), batch_sizes.CORE_CACHE_ENTRIES // residuals.size)
         with start_workers(models.n_jobs) as workers:
             ends += workers.map(ends_of, [predictions[part[0] : part[-1] + 1] for part in parts])
     low, high = np.concatenate(ends, axis=1)
     return low, high
 
 
-def _rank(unit_of_miss: IntArray, level: float, units: str) -> int:
-    """Return the rank of an interval's end among the misses, from 1.
+def _rank(unit_of_residual: IntArray, level: float, units: str) -> int:
+    """Return the rank of an interval's end among the residuals, from 1.
 
     A row that is held out again is no new evidence, nor is another row of its group. So the rank is
-    found for the distinct `units`, which are rows or groups, and that share of all misses is taken.
+    found for the distinct `units`, which are rows or groups, and that share of all residuals is
+    taken.
     """
-    n_distinct = np.count_nonzero(np.bincount(unit_of_miss))
+    n_distinct = np.count_nonzero(np.bincount(unit_of_residual))
     rank = math.ceil(round(level * (n_distinct + 1), _RANK_DIGITS))
     if rank > n_distinct:
         n_needed = math.ceil(round(level / (1 - level), _RANK_DIGITS))
@@ -70,20 +71,27 @@ def _rank(unit_of_miss: IntArray, level: float, units: str) -> int:
             f"level={level} needs at least {n_needed:,} held-out {units}, and there are "
             f"{n_distinct:,}; use a lower level"
         )
-    return math.ceil(rank * len(unit_of_miss) / n_distinct)
+    return math.ceil(rank * len(unit_of_residual) / n_distinct)
 
 
 def _ends(
-    misses: FloatArray, fold_of_miss: IntArray | None, rank: int, predictions: FloatArray
+    residuals: FloatArray, fold_of_residual: IntArray | None, rank: int, predictions: FloatArray
 ) -> FloatArray:
     """Return the low and high ends, (2, rows, targets), from predictions of (rows, folds, targets).
 
-    `misses` is (held-out rows, targets). `fold_of_miss` is None if each fold has one.
+    The absolute `residuals` are (held-out rows, targets). `fold_of_residual` is None if each fold
+    has one.
     """
-    centres = predictions if fold_of_miss is None else predictions.take(fold_of_miss, axis=1)
-    ends = np.empty((2, len(centres), misses.shape[1]))
-    for end, (combine, position) in enumerate([(np.subtract, -rank), (np.add, rank - 1)]):
-        candidates = combine(centres, misses)
-        candidates.partition(position, axis=1)
-        ends[end] = candidates[:, position]
+    centres = predictions
+    if fold_of_residual is not None:
+        centres = predictions.take(fold_of_residual, axis=1)
+    ends = np.empty((2, len(centres), residuals.shape[1]))
+    ends[0] = _order_statistic(centres - residuals, position=-rank)
+    ends[1] = _order_statistic(centres + residuals, position=rank - 1)
     return ends
+
+
+def _order_statistic(values: FloatArray, position: int) -> FloatArray:
+    """Return what sorting along the second axis would put at `position`. It reorders `values`."""
+    values.partition(position, axis=1)
+    return values[:, position]

@@ -49,7 +49,7 @@ def refit(case, estimator, X, split):
             return error
     # With no coefficient, saga stops at once, whatever its intercept.
     gave_up = getattr(_last(fit), "solver", "") == "saga" and not _last(fit).coef_.any()
-    warned = gave_up or any(not _is_news(one) for one in caught)
+    warned = gave_up or any(not _is_harmless(one) for one in caught)
     return Refit(values, allowed, warned, raw_score)
 
 
@@ -165,7 +165,7 @@ class _PenalisedIntercept(LogisticRegression):
         return self
 
 
-def _is_news(warning):
+def _is_harmless(warning):
     """Whether the warning casts no doubt on the result."""
     is_of_a_category = str(warning.message).startswith("Found unknown categories")
     return is_of_a_category or issubclass(warning.category, FutureWarning | DeprecationWarning)

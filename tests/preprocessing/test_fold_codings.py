@@ -102,7 +102,7 @@ def test_a_map_gives_the_columns_of_the_folds_own_encoder(encoder, seed, cv, imp
             theirs = encoded(steps, codes[train], codes[rows])
             if fitted.doubtful[fold]:
                 # An imputed column that is constant in a fold is in doubt too.
-                assert theirs.size == 0 or (imputes)
+                assert theirs.size == 0 or imputes
             else:
                 np.testing.assert_array_equal(fitted.rows_of(fold, rows), theirs)
 

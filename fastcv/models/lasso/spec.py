@@ -112,7 +112,7 @@ class ElasticNet(Model):
         return self.alpha > 0
 
     @property
-    def is_its_coefficients(self) -> bool:
+    def can_be_built(self) -> bool:
         return True
 
     @property
@@ -199,7 +199,7 @@ class SparseLogistic(Model):
         return {"tol": 1e-13, "max_iter": 100_000}
 
     @property
-    def is_its_coefficients(self) -> bool:
+    def can_be_built(self) -> bool:
         return True
 
     @property

@@ -160,7 +160,7 @@ class Ridge(Model):
         return self.alpha > 0
 
     @property
-    def is_its_coefficients(self) -> bool:
+    def can_be_built(self) -> bool:
         return True
 
     @property

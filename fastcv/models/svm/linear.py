@@ -141,7 +141,7 @@ class SquaredHinge(Model):
         return {"dual": False, "tol": 1e-9 if self.l1_ratio else 1e-13, "max_iter": 100_000}
 
     @property
-    def is_its_coefficients(self) -> bool:
+    def can_be_built(self) -> bool:
         return True
 
     @property

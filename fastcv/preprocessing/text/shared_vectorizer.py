@@ -39,7 +39,8 @@ class SharedVectorizer:
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
         """Learn the vocabulary and the idf of the texts X, and return their matrix."""
-        self._training_texts = texts = _listed(X)
+        texts = _listed(X)
+        self._training_texts = texts
         self._from_counts = None
         self._fitted_vectorizer = None
         if isinstance(texts, list) and not params:

@@ -32,7 +32,7 @@ def execute(plan: Plan, consume: Consumer) -> Coverage:
         coverage = _run_groups(plan, consume, progress)
         n_unsolved = int(np.count_nonzero(coverage.status))  # SOLVED is 0
         progress.set_done(coverage.status.size - n_unsolved)
-        if plan.needs.why_refit and n_unsolved < coverage.status.size:
+        if plan.needs.why_estimators and n_unsolved < coverage.status.size:
             progress.set_done(0)
             estimators = FoldEstimators(plan, coverage)
             for result in estimators.results(indices(coverage.status.size), plan.needs):

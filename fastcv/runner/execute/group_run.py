@@ -180,7 +180,7 @@ class GroupRun:
 
     def _why_estimators_are_refitted(self) -> str | None:
         """Return what needs the fitted estimators, if the engine has no coefficients for them."""
-        reason = self._plan.needs.why_refit
+        reason = self._plan.needs.why_estimators
         if reason is None or self._has_solutions:
             return None
         check_refits_allowed(self._plan.request, reason)
@@ -214,7 +214,7 @@ class GroupRun:
             group.recipe = group.recipe.of_size(self._size_for_refits(run))
             if self._gives_estimators(run):
                 run = run.with_task(wants_coefficients=True, wants_only_labels=False)
-            elif needs.why_refit and not needs.methods and not self._has_solutions:
+            elif needs.why_estimators and not needs.methods and not self._has_solutions:
                 self._refits_all = True  # scores cost next to nothing beside the refits
             if self._refits_all and all(model.has_optimum for model in group.recipe.models):
                 status[group.candidates] = Status.RESCUE

@@ -50,7 +50,7 @@ def refit(
     n_folds = len(request.folds)
     never_gather(request.X, f"this would refit {len(cells):,} of the folds: {reason}")
     shared_work = {}
-    if not plan.needs.why_refit:  # an estimator that the user will see must be fitted whole
+    if not plan.needs.why_estimators:  # an estimator that the user will see must be fitted whole
         converging = np.flatnonzero(to_convergence.any(axis=1))
         fitted_as_given = np.setdiff1d(cells // n_folds, converging)
         shared_work = find_shared_work(request, fitted_as_given.tolist())

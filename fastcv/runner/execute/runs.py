@@ -60,12 +60,7 @@ class Run:
         chosen = np.flatnonzero(is_chosen[numbers])
         if len(chosen) == len(numbers):
             return self
-        task = replace(self.task, folds=self.task.folds.only(chosen))
-        if task.scaler is not None and task.scaler.folds is not None:
-            task = replace(task, scaler=replace(task.scaler, folds=task.scaler.folds.only(chosen)))
-        if task.maps is not None:
-            task = replace(task, maps=task.maps.only(chosen))
-        return replace(self, task=task, folds=numbers[chosen])
+        return replace(self, task=self.task.only(chosen), folds=numbers[chosen])
 
 
 def _count_columns(task: Task) -> int:

@@ -15,7 +15,7 @@ def can_build(request: Request, candidate: int, recipe: Recipe) -> bool:
     An opaque step would have to be fitted for the engine, and again for the estimator. Candidates
     that are subsets of columns are refitted, as only then are their scorers' ties sure to hold.
     """
-    if not recipe.models[0].is_its_coefficients or having(Opaque, recipe.stages):
+    if not recipe.models[0].can_be_built or having(Opaque, recipe.stages):
         return False
     transform = recipe.target_transform
     if transform and (transform.scaler or transform.wrapper.regressor is None):

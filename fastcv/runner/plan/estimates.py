@@ -87,7 +87,7 @@ class Estimates:
         n_kept_parameters = len(recipe.converged_with_sparse_codes)
         self._refits_get_dense_codes = n_kept_parameters < len(recipe.converged)
         self._refits_may_factor = "newton-cholesky" in recipe.converged.values()
-        self._builds_estimators = group.builds_estimators and needs.why_refit is not None
+        self._builds_estimators = group.builds_estimators and needs.why_estimators is not None
         self._n_built_whole = len(group.candidates)
         if not differs_only_in_numbers(recipe):
             self._n_built_whole = self._n_fits

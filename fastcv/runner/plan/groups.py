@@ -118,7 +118,7 @@ def _read_candidate(request: Request, needs: Needs, candidate: int, targets: _Ta
     job = replace(job_of(request, target), wants_estimators=needs.wants_estimators)
     recipe = read_recipe(estimator, request.fit_params, job)
     if needs.wants_estimators and recipe.models[0].is_random:
-        raise Declined(needs.why_refit or "each fold's own forest is needed")
+        raise Declined(needs.why_estimators or "each fold's own forest is needed")
     if target is None:
         raise Declined("fast engines need y to be one column of labels, or finite numbers")
     if needs.pooled_methods and target is not request.target:

@@ -33,8 +33,8 @@ class Needs:
     """The names of the columns that those coefficients belong to."""
 
     @property
-    def why_refit(self) -> str | None:
-        """Why every fold needs a fitted estimator, or None if responses are enough."""
+    def why_estimators(self) -> str | None:
+        """Why the call itself needs each fold's estimator, or None if responses are enough."""
         for key, measure in self.measures.items():
             if measure.methods is None:
                 return f"the scorer {key!r} needs each fold's fitted estimator"
@@ -50,7 +50,7 @@ class Needs:
     @property
     def wants_estimators(self) -> bool:
         """Whether the user sees each fold's fitted estimator, now or later."""
-        return self.models or self.why_refit is not None
+        return self.models or self.why_estimators is not None
 
     @property
     def reads_responses(self) -> bool:

@@ -110,7 +110,7 @@ def make_plan(request: Request, needs: Needs, trusted: bool = False) -> Plan:
     distinct_reasons = list(dict.fromkeys(reasons))[:_MAX_REASONS]
     reason = "; ".join(distinct_reasons) or None
     if not all(group.builds_estimators for group in groups):
-        reason = reason or needs.why_refit
+        reason = reason or needs.why_estimators
     if reason:
         check_refits_allowed(request, reason)
     return Plan(request, needs, groups, reason)

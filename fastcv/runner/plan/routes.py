@@ -43,7 +43,7 @@ class GroupRoutes:
         self._group = group
         self._model = group.recipe.models[0]
         self._options = plan.request.options
-        self._builds_at_once = group.builds_estimators and plan.needs.why_refit is not None
+        self._builds_at_once = group.builds_estimators and plan.needs.why_estimators is not None
         self.X = plan.request.X_of(group.candidates[0])
         """The columns of X that the group's candidates see."""
         self._is_on_counts = (

@@ -44,7 +44,10 @@ def fold_models(plan: Plan, collected: Collected) -> FoldModels:
 
 
 class _ModelMaker:
-    """Works later, under the configuration that scikit-learn had when the folds were run."""
+    """Makes a result's estimators and its `LinearForm` when they are asked for.
+
+    It does so under the configuration that scikit-learn had when the folds were run.
+    """
 
     def __init__(self, plan: Plan, collected: Collected) -> None:
         assert collected.coverage.solutions is not None
@@ -61,15 +64,14 @@ class _ModelMaker:
 
     def make(self, folds: IntArray) -> list[Any]:
         """Return the estimators of these folds. Raises `ValueError` if a refit fails now."""
-        made = {}
         missing = np.array([fold for fold in folds.tolist() if fold not in self._made])
         if len(missing):
             with config_context(**self._config):
                 for result in self._estimators.results(missing, Needs(estimators=True)):
                     if result.failure:
                         raise ValueError(f"fold {result.fold} can't be refitted:\n{result.failure}")
-                    made[result.fold] = result.estimator
-        return [made.get(fold, self._made.get(fold)) for fold in folds.tolist()]
+                    self._made[result.fold] = result.estimator
+        return [self._made[fold] for fold in folds.tolist()]
 
     def linear_form(self) -> LinearForm | None:
         """Return the regressions of the folds that share one matrix, or None if there are none."""

@@ -164,7 +164,7 @@ class _ScoreTables:
             self._add_solved(block)
         # A fold's training rows come after its held-out ones, and its line waits for both,
         # and for its estimator.
-        has_all_scores = block.training == self._needs.training and not self._needs.why_refit
+        has_all_scores = block.training == self._needs.training and not self._needs.why_estimators
         if self._verbose >= _VERBOSE_LINES and has_all_scores:
             batch = block.batch
             for row, column in np.argwhere(batch.status == Status.SOLVED):

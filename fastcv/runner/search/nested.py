@@ -128,7 +128,7 @@ def _obstacle_to_nesting(request: Request, needs: Needs) -> str | None:
     """Return why the search's best candidate can't stand in for the search, or None if it can."""
     search = request.estimator
     if needs.wants_estimators:
-        return needs.why_refit or "each fold's fitted search is needed"
+        return needs.why_estimators or "each fold's fitted search is needed"
     if not search.refit:
         return "the search has refit=False"
     if request.target is None:

@@ -62,7 +62,7 @@ class NearTies:
 
         if measure.pooled:
             self.tie_break = TieBreak.FIRST
-        elif not plan.groups or plan.needs.why_refit:
+        elif not plan.groups or plan.needs.why_estimators:
             self.tie_break = TieBreak.NOTHING
         elif not self._is_discrete:
             self.tie_break = TieBreak.REFITS

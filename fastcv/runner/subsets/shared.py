@@ -243,8 +243,8 @@ def join_values(parts: list[SubsetValues], axis: int) -> SubsetValues:
 def _find_obstacle(plan: Plan) -> str | None:
     """Return why the plan's estimator, folds or kind of X keep subsets from sharing any work."""
     request = plan.request
-    if not plan.groups or plan.needs.why_refit:
-        return plan.reason or plan.needs.why_refit
+    if not plan.groups or plan.needs.why_estimators:
+        return plan.reason or plan.needs.why_estimators
     recipe = plan.groups[0].recipe
     if recipe.threshold is not None or having(Sampler, recipe.stages):
         return "subsets share no work behind a sampler or a decision threshold"

@@ -212,7 +212,7 @@ class Logistic(Model):
         return math.isfinite(self.C)
 
     @property
-    def is_its_coefficients(self) -> bool:
+    def can_be_built(self) -> bool:
         return self.strategy == "softmax"
 
     @property

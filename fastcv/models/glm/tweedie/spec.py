@@ -141,7 +141,7 @@ class Tweedie(Model):
         return self.penalised
 
     @property
-    def is_its_coefficients(self) -> bool:
+    def can_be_built(self) -> bool:
         return True
 
     @property
