@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.folds.pairs import other_rows, read_pairs
+from fastcv.folds.windows import Windows
 
 # Training rows that are listed at a time: 32 MB of row numbers.
 _LISTED_ROWS = 2**22
@@ -56,6 +57,8 @@ class Folds:
     """Whether there are several folds, and each is tested on rows after all that it trains on."""
     pools_of_parts: IntArray | None = None
     """The value of `pool_starts`, if the folds were `joined` from parts that are scored apart."""
+    is_bootstrap: bool = False
+    """Whether each fold trains on a resample with replacement, and holds out the rows it missed."""
 
     @classmethod
     def leave_one_out(cls, n_rows: int) -> Folds:
@@ -90,7 +93,7 @@ class Folds:
             n_rows=n_rows,
             test_sets=Segments.of(splits.test_sets),
             repeat_starts=np.array([*splits.repeat_starts, len(splits.test_sets)]),
-            trains=splits.train,
+            trains=splits.windows() or splits.train,
             complementary=splits.complementary,
             has_empty_training=splits.has_empty_training,
             in_time_order=splits.in_time_order,
@@ -221,6 +224,11 @@ class Folds:
 
     # Training rows.
 
+    @property
+    def windows(self) -> Windows | None:
+        """The folds' training rows if each fold's are consecutive, as in a backtest, or None."""
+        return self.trains if isinstance(self.trains, Windows) else None
+
     def train(self, fold: int) -> IntArray:
         """Return the numbers of one fold's training rows. They may be unsorted, and repeat."""
         if self.trains is None:
@@ -337,4 +345,6 @@ class Folds:
 
     def _trains_of(self, chosen: IntArray) -> Callable[[int], IntArray]:
         """Return a function that gives, for i, the training rows of the fold `chosen[i]`."""
+        if self.windows is not None:
+            return self.windows.select(chosen)
         return lambda position: self.train(chosen[position])

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcv.arrays import IntArray, indices
+from fastcv.folds.windows import Windows, is_window
 
 # Leave-pair-out on 1,000 rows just fits, and 1000 × 10 folds are a fiftieth of it.
 _MAX_FOLDS = 500_000
@@ -31,7 +32,9 @@ class ListedSplits:
     test_sets: list[IntArray] = field(default_factory=list)
     """The held-out rows of each fold."""
     stored_trains: dict[int, IntArray] = field(default_factory=dict)
-    """The training rows of only those folds that don't train on all other rows, in order."""
+    """The training rows of the folds that train on neither a window nor all other rows."""
+    window_ends: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """The start and the stop of each fold that trains on a run of consecutive rows."""
     repeat_starts: list[int] = field(default_factory=lambda: [0])
     """The number of each repeat's first fold."""
     complementary: bool = True
@@ -42,7 +45,16 @@ class ListedSplits:
         """Return the numbers of one fold's training rows."""
         if fold in self.stored_trains:
             return self.stored_trains[fold]
+        if fold in self.window_ends:
+            return np.arange(*self.window_ends[fold], dtype=np.int64)
         return other_rows(self.test_sets[fold], self.n_rows)
+
+    def windows(self) -> Windows | None:
+        """Return the folds' windows, or None unless every fold trains on one."""
+        if len(self.window_ends) < len(self.test_sets):
+            return None
+        starts, stops = np.array(list(self.window_ends.values()), dtype=np.int64).T
+        return Windows(starts, stops)
 
 
 def read_pairs(pairs: Iterable[tuple[ArrayLike, ArrayLike]], n_rows: int) -> ListedSplits:
@@ -72,10 +84,13 @@ def read_pairs(pairs: Iterable[tuple[ArrayLike, ArrayLike]], n_rows: int) -> Lis
         not_held_out = other_rows(test, n_rows)
         if len(not_held_out) + len(test) != n_rows:  # the test part lists a row twice
             splits.complementary = False
-        if not np.array_equal(train, not_held_out):
+        trains_on_the_rest = np.array_equal(train, not_held_out)
+        if is_window(train):
+            splits.window_ends[fold] = (int(train[0]), int(train[-1]) + 1)
+        elif not trains_on_the_rest:
             splits.stored_trains[fold] = train
-            if splits.complementary:
-                splits.complementary = np.array_equal(np.sort(train), not_held_out)
+        if splits.complementary and not trains_on_the_rest:
+            splits.complementary = np.array_equal(np.sort(train), not_held_out)
 
     if not splits.test_sets:
         raise ValueError(

@@ -1,0 +1,42 @@
+"""`Windows`: training sets that are each one run of consecutive rows, as in a backtest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastcv.arrays import IntArray
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """Fold i trains on the rows from `starts[i]` up to `stops[i]`, once each and in order.
+
+    No window is empty. They may come in any order, though a backtest's move forward.
+    """
+
+    starts: IntArray
+    """(folds,): the first training row."""
+    stops: IntArray
+    """(folds,): one more than the last training row."""
+
+    def __call__(self, fold: int) -> IntArray:
+        """Return the numbers of one fold's training rows."""
+        return np.arange(self.starts[fold], self.stops[fold], dtype=np.int64)
+
+    @property
+    def sizes(self) -> IntArray:
+        """The number of training rows of each fold, (folds,)."""
+        return self.stops - self.starts
+
+    def select(self, chosen: IntArray) -> Windows:
+        """Return the windows of the chosen folds, numbered anew from 0."""
+        return Windows(self.starts[chosen], self.stops[chosen])
+
+
+def is_window(rows: IntArray) -> bool:
+    """Return whether there are rows, and each is the one after the row before it."""
+    if len(rows) == 0 or rows[-1] - rows[0] != len(rows) - 1:
+        return False
+    return bool((rows[1:] > rows[:-1]).all())
