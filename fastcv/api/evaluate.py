@@ -39,6 +39,7 @@ from fastcv.runner.score.collect import Collected, collect
 from fastcv.runner.score.evaluation import ResponseMetric, response_metric, score_collected
 from fastcv.runner.score.final import fit_final, fit_on, with_full_fit
 from fastcv.runner.score.fold_models import fold_models
+from fastcv.runner.score.optimism import measure_optimism, out_of_bag, tested_on_every_row
 from fastcv.runner.score.ranking import before_second_run
 from fastcv.runner.score.verify import Verdict, rawest_method, verify_folds
 from fastcv.runner.search.nested import plan_nested_or_not
@@ -82,7 +83,8 @@ def evaluate(
         The labels or numbers to predict. No value may be missing.
     cv : str, int, splitter or iterable of (train, test), default "10x10"
         `"loo"`; `10` or `"10x10"` (repeats × folds), shuffled and, for a classifier, stratified;
-        `"holdout:0.4"` or `"holdout:60"`. A splitter or index pairs are used as given.
+        `"holdout:0.4"` or `"holdout:60"`; `"bootstrap:200"`, which also gives `result.optimism`.
+        A splitter or index pairs are used as given.
     scoring : str, list of str, scorer or dict, optional
         scikit-learn's names and scorers, `"sensitivity"`, `"specificity"`, `"auc"`, `"mcc"`,
         `"calibration_slope"`, `"calibration_intercept"`, and losses with their natural sign, such
@@ -226,16 +228,25 @@ def evaluate_request(
         metrics[name] = response_metric(model, measures[name], request.target)
 
     extras = Needs(risk=verify > 0, coefficients=coefficients, models=models)
-    plan = _plan(request, measures, metrics, extras)
-    collected = with_full_fit(plan, collect(plan))
+    plan, collected, everywhere = _run_folds(request, measures, metrics, extras)
     evaluation = score_collected(plan, collected, metrics, positive, replan=plan_nested_or_not)
+    optimism = None
+    if everywhere is not None:
+        optimism = measure_optimism(
+            plan,
+            everywhere,
+            metrics,
+            out_of_bag_scores=evaluation.pooled_scores,
+            positive=positive,
+            replan=plan_nested_or_not,
+        )
     seconds = time.perf_counter() - started
 
     verdict = verify_folds(plan, collected, count=verify)
     details = replace(
         evaluation.details,
         name=type(steps_of(model)[-1]).__name__,
-        notes=_notes(plan, collected, verdict),
+        notes=_notes(plan, collected, verdict) + (optimism.notes if optimism else ()),
     )
     return CVResult(
         engine=collected.coverage.engine,
@@ -250,8 +261,32 @@ def evaluate_request(
         model=_final_model(plan, collected) if refit else None,
         coefficients=collected.coefficients,
         models=fold_models(plan, collected) if models else None,
+        optimism=optimism.table if optimism else None,
         _details=details,
     )
+
+
+def _run_folds(
+    request: Request,
+    measures: Mapping[str, Measure],
+    metrics: Mapping[str, ResponseMetric | None],
+    extras: Needs,
+) -> tuple[Plan, Collected, Collected | None]:
+    """Return the plan, what its folds gave and, for the bootstrap, their responses on every row.
+
+    A resample's model is fitted once for both, unless a scorer needs the fitted estimator.
+    """
+    if not request.folds.is_bootstrap or request.target is None:
+        plan = _plan(request, measures, metrics, extras)
+        return plan, with_full_fit(plan, collect(plan)), None
+    on_every_row = tested_on_every_row(request)
+    if None in metrics.values():
+        plan = _plan(request, measures, metrics, extras)
+        of_responses = Needs(methods=plan.needs.methods)
+        return plan, collect(plan), collect(plan_nested_or_not(on_every_row, of_responses))
+    plan = _plan(on_every_row, measures, metrics, extras)
+    everywhere = collect(plan)
+    return replace(plan, request=request), out_of_bag(request, everywhere), everywhere
 
 
 def _read_scoring(request: Request, scoring: Any) -> dict[str, Measure]:

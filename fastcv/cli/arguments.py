@@ -227,7 +227,7 @@ def _add_fold_flags(parser: ArgumentParser, *, default_cv: str, several_cvs: boo
     # It is not the default of --cv, so that a typed --cv can be refused beside --folds.
     parser.set_defaults(default_cv=default_cv)
     add = parser.add_argument_group("folds").add_argument
-    forms = "loo, 10, 10x10 or holdout:0.4"
+    forms = "loo, 10, 10x10, holdout:0.4 or bootstrap:200"
     if several_cvs:
         add("--cv", action="append", help=f"{forms}; repeat it for several (default: {default_cv})")
     else:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from fastcv.arrays import IntArray, indices
 from fastcv.cli.files import FORMAT_VERSION, atomically, read_json
 from fastcv.cli.table.dataset import Dataset, FileText
 from fastcv.folds.folds import Folds
+from fastcv.folds.strings import names_bootstrap
 
 MANIFEST = "folds.json"
 _REQUIRED_KEYS = {"sha256", "reading", "undersample", "rows", "folds"}
@@ -109,7 +111,10 @@ def read_folds(folder: Path, data: Dataset) -> Folds:
             f"the folds in {folder} cover other rows; give the reading flags that 'split' had"
         )
     splits = (_train_and_test(entry, data.rows) for entry in manifest["folds"])
-    return Folds.from_pairs(splits, len(data.rows))
+    folds = Folds.from_pairs(splits, len(data.rows))
+    if names_bootstrap(manifest.get("cv")):
+        return replace(folds, repeat_starts=indices(len(folds) + 1), is_bootstrap=True)
+    return folds
 
 
 def _train_and_test(entry: dict[str, Any], row_numbers: IntArray) -> tuple[IntArray, IntArray]:

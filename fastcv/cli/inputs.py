@@ -86,8 +86,11 @@ class Inputs:
         """The positive class, or None unless the task is to tell two classes apart."""
         return None if self.is_regression else self.data.positive
 
-    def splitter(self, cv: str) -> BaseCrossValidator | Undersampled:
-        """Return the splitter for a --cv string, under --seed, --group and --undersample."""
+    def splitter(self, cv: str, *, grouped: bool = False) -> BaseCrossValidator | Undersampled:
+        """Return the splitter for a --cv string, under --seed, --group and --undersample.
+
+        It keeps groups whole if the data have any, or if `grouped` says that it will be given some.
+        """
         if self.args.undersample and self.is_regression:
             raise ValueError(
                 f"--undersample needs classes, and the label {self.data.label!r} is a quantity"
@@ -95,7 +98,7 @@ class Inputs:
         splitter = splitter_for(
             cv,
             stratified=not self.is_regression,
-            grouped=self.data.groups is not None,
+            grouped=grouped or self.data.groups is not None,
             random_state=self.args.seed,
         )
         if self.args.undersample:

@@ -41,6 +41,7 @@ def make_report(
         "scores": scores,
         "interval": interval,
         "auc_interval": interval if auc_leads else None,
+        "optimism": _optimism(result),
         "best_params": _best_params(result),
         "permutation_test": None,
         "rescued": result.n_rescued,
@@ -76,6 +77,16 @@ def _leading_interval(
         "level": 0.95,
         "low": finite_or_none(low),
         "high": finite_or_none(high),
+    }
+
+
+def _optimism(result: CVResult) -> dict[str, dict[str, float | None]] | None:
+    """Return each metric's line of `result.optimism`, or None unless the folds are a bootstrap."""
+    if result.optimism is None:
+        return None
+    return {
+        name: {column: finite_or_none(value) for column, value in line.items()}
+        for name, line in result.optimism.iterrows()
     }
 
 

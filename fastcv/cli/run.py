@@ -40,7 +40,7 @@ from fastcv.cli.scoring import (
 )
 from fastcv.cli.summary import write_summary
 from fastcv.cli.terminal import printable
-from fastcv.cli.tuning import with_searches
+from fastcv.cli.tuning import for_outer_folds, with_searches
 from fastcv.folds.folds import Folds
 from fastcv.results.comparison import Comparison
 from fastcv.results.cv_result import CVResult
@@ -194,8 +194,9 @@ def _evaluate(
     with_press = inputs.is_regression and "press" in metrics
     if with_press:
         metrics.remove("press")
+    estimator = for_outer_folds(model.estimator, inputs, folds)
     request = read_inputs(
-        model.estimator,
+        estimator,
         inputs.data.X,
         inputs.y,
         cv=folds,
@@ -218,7 +219,7 @@ def _evaluate(
     else:
         report["undersampled"] = args.undersample
     if args.permutations:
-        report["permutation_test"] = permutation_test(inputs, model.estimator, cv, leading)
+        report["permutation_test"] = permutation_test(inputs, estimator, cv, leading)
     return result, report
 
 

@@ -19,6 +19,7 @@ _TITLES = {
     "press": "PRESS",
     "q2": "Q²",
 }
+_ESTIMATES = ("apparent", "optimism", "corrected", ".632+")
 
 
 def make_table(reports: Sequence[Report], *, has_rare_class: bool) -> TextTable:
@@ -51,12 +52,28 @@ def _rows(reports: Sequence[Report], metrics: list[str]) -> list[list[str]]:
         rows.append([metric_title(metric), *(_score_cell(report, metric) for report in reports)])
     intervals = [_interval_cell(report["interval"]) for report in reports]
     rows.append([f"pooled {metric_title(metrics[0])}, 95%", *intervals])
+    rows += _optimism_rows(reports, metrics)
     test_sets = [report["permutation_test"] for report in reports if report["permutation_test"]]
     if test_sets:
         title = f"p-value, {test_sets[0]['permutations']:,} permutations"
         rows.append([title, *(_p_value_cell(test["p_value"]) for test in test_sets)])
     rows.append(["engine", *(report["engine"] for report in reports)])
     rows.append(["time", *(duration(report["seconds"]) for report in reports)])
+    return rows
+
+
+def _optimism_rows(reports: Sequence[Report], metrics: list[str]) -> list[list[str]]:
+    """Return the bootstrap's rows: four for the leading metric, and two for each other."""
+    tables = [report.get("optimism") or {} for report in reports]
+    rows = []
+    for metric in metrics:
+        if not any(metric in table for table in tables):
+            continue
+        estimates = _ESTIMATES if metric == metrics[0] else ("corrected", ".632+")
+        for estimate in estimates:
+            values = [table.get(metric, {}).get(estimate) for table in tables]
+            cells = ["-" if value is None else number(value) for value in values]
+            rows.append([f"{metric_title(metric)}, {estimate}", *cells])
     return rows
 
 

@@ -52,7 +52,7 @@ from fastcv.cli.scoring import (
 from fastcv.cli.selection_path import PathStep, SelectionPath
 from fastcv.cli.table.raw_table import count_of
 from fastcv.cli.terminal import printable
-from fastcv.cli.tuning import INNER_CV
+from fastcv.cli.tuning import INNER_CV, for_outer_folds
 from fastcv.errors import warn
 from fastcv.folds.folds import Folds
 from fastcv.metrics.catalogue import NEGATED
@@ -283,7 +283,8 @@ def _nested_report(
     folds: Folds,
 ) -> Report:
     """Cross-validate the model behind a copy of the fitted selector, and return the report."""
-    pipeline = Pipeline([("selector", clone(selector)), *model.estimator.steps])
+    inner_selector = for_outer_folds(clone(selector), inputs, folds)
+    pipeline = Pipeline([("selector", inner_selector), *model.estimator.steps])
     # The outer folds take turns, because the selector in each of them uses all of --jobs.
     result = _evaluate(inputs, pipeline, inputs.data.X, metric, folds, n_jobs=1)
     # Nearly all the work is the selector's, so its engine is the one to name.

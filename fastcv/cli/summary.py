@@ -71,6 +71,8 @@ def _score_cells(report: Report) -> dict[str, float]:
     for interval in (report["interval"], report.get("auc_interval")):
         if interval:
             scores[interval["metric"]] |= {"low": interval["low"], "high": interval["high"]}
+    for metric, estimates in (report.get("optimism") or {}).items():
+        scores[metric] |= estimates
     cells = {}
     for metric, parts in scores.items():
         for part, value in parts.items():

@@ -7,16 +7,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import ParameterGrid
 
 from fastcv.api.search import GridSearchCV
+from fastcv.api.sequential import SequentialFeatureSelector
 from fastcv.cli import logistic
 from fastcv.cli.inputs import Inputs
 from fastcv.cli.models import BuiltModel, GridPoint, ModelSpec
 from fastcv.cli.parameters import parse_grid
 from fastcv.cli.scoring import make_scoring
+from fastcv.folds.folds import Folds
 
 INNER_CV = "5"
 """The folds on which parameters or features are chosen, inside a training fold."""
@@ -53,6 +55,17 @@ def with_searches(
     if unused_names:
         raise _unused_parameter(min(unused_names), models)
     return tuned_models
+
+
+def for_outer_folds(estimator: BaseEstimator, inputs: Inputs, folds: Folds) -> BaseEstimator:
+    """Return the command's search or selector with inner folds that suit these outer ones.
+
+    A bootstrap resample has copies of a row, which the inner folds must keep together as a group.
+    Any other estimator is returned as it is.
+    """
+    if not (folds.is_bootstrap and isinstance(estimator, GridSearchCV | SequentialFeatureSelector)):
+        return estimator
+    return clone(estimator).set_params(cv=inputs.splitter(INNER_CV, grouped=True))
 
 
 def _grid_points(

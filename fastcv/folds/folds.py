@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.folds.pairs import other_rows, read_pairs
+from fastcv.folds.running import Run, by_runs, is_worth_running
 from fastcv.folds.windows import Windows
 
 # Training rows that are listed at a time: 32 MB of row numbers.
@@ -152,6 +153,16 @@ class Folds:
         """The held-out rows of each repeat, in the order of `test_sets.rows`."""
         return Segments(self.test_sets.rows, self.test_sets.starts[self.repeat_starts])
 
+    @property
+    def n_passes(self) -> float:
+        """What a sum over all held-out rows is divided by, to give that of one repeat, as PRESS is.
+
+        A bootstrap resample holds out about a third of the rows, and its sum is scaled up to all.
+        """
+        if self.is_bootstrap:
+            return len(self.test_sets.rows) / self.n_rows
+        return len(self.repeats)
+
     def by_repeat(self) -> list[IntArray]:
         """Return, for each repeat, the numbers of its folds."""
         return np.split(indices(len(self)), self.repeat_starts[1:-1])
@@ -229,6 +240,13 @@ class Folds:
         """The folds' training rows if each fold's are consecutive, as in a backtest, or None."""
         return self.trains if isinstance(self.trains, Windows) else None
 
+    def overlapping_windows(self, chosen: IntArray) -> Windows | None:
+        """Return the chosen folds' windows if running sums would save time on them, or None."""
+        if self.windows is None or self.complementary:
+            return None
+        windows = self.windows.select(chosen)
+        return windows if is_worth_running(windows) else None
+
     def train(self, fold: int) -> IntArray:
         """Return the numbers of one fold's training rows. They may be unsorted, and repeat."""
         if self.trains is None:
@@ -237,6 +255,8 @@ class Folds:
 
     def train_lists(self, chosen: IntArray) -> Segments:
         """Return the training rows of the chosen folds, with one list for each."""
+        if self.windows is not None:
+            return self.windows.select(chosen).lists()
         return Segments.of([self.train(fold) for fold in chosen])
 
     def train_counts(self, chosen: IntArray) -> Array:
@@ -257,6 +277,11 @@ class Folds:
             entry_weight = None if weight is None else weight[lists.rows]
             return lists.tally(codes[lists.rows], n_codes, entry_weight)
 
+        def running_tally(run: Run) -> tuple[Array]:
+            return (run.totals(tally(run.pieces)),)
+
+        if windows := self.overlapping_windows(indices(len(self))):
+            return by_runs(windows, running_tally)[0]
         if not self.complementary:
             return np.vstack([tally(trains) for trains in self._train_lists_in_batches()])
         totals = np.bincount(codes, weights=weight, minlength=n_codes)
@@ -285,6 +310,8 @@ class Folds:
         if self.spares_every_class(codes, n_codes):
             return np.ones(len(self), dtype=bool)
         if not self.complementary:
+            if self.windows is not None and len(self) * n_codes <= _LISTED_ROWS:
+                return np.asarray(self.train_tally(codes, n_codes).all(axis=1))
             by_batch = [
                 trains.tally(codes[trains.rows], n_codes).all(axis=1)
                 for trains in self._train_lists_in_batches()

@@ -1,10 +1,12 @@
-"""The folds of `GroupKFold(shuffle=True)` and `StratifiedGroupKFold`, without running them.
+"""Repeated group folds, and those of `GroupKFold` and `StratifiedGroupKFold` without running them.
 
 They come from the same random stream, and the tests hold them equal to scikit-learn's.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,6 @@ from fastcv.arrays import Array, IntArray, indices
 from fastcv.compat.versions import GROUPS_KEEP_THEIR_COUNTS, is_untested
 from fastcv.folds.folds import Folds
 from fastcv.folds.pairs import check_count
-from fastcv.folds.strings import RepeatedGroupKFold
 
 # From this many groups × folds, scikit-learn's loop takes longer than loading Numba.
 _STEPS_WORTH_LOADING_NUMBA = 30_000
@@ -25,6 +26,37 @@ _STEPS_WORTH_LOADING_NUMBA = 30_000
 _MAX_CLASSES = 7
 # With fewer groups than this for each fold, the splitter itself is run.
 _MIN_GROUPS_PER_FOLD = 4
+
+
+@dataclass
+class RepeatedGroupKFold:
+    """A splitter of shuffled group folds, repeated on one random stream as `RepeatedKFold` does."""
+
+    n_splits: int
+    n_repeats: int
+    stratified: bool
+    random_state: Any
+
+    def get_n_splits(self, X: Any, y: Any, groups: Any) -> int:
+        """Return the number of folds, over all repeats."""
+        return self.n_splits * self.n_repeats
+
+    def split(self, X: Any, y: Any, groups: Any) -> Iterator[tuple[IntArray, IntArray]]:
+        """Yield each fold's training and held-out rows. Too few groups raise `ValueError`."""
+        n_groups = len(np.unique(groups))
+        if n_groups < self.n_splits:
+            raise ValueError(
+                f"{self.n_splits} folds need at least as many groups, and the number of groups "
+                f"is {n_groups}: use fewer folds, or cv='loo' to leave out one group at a time"
+            )
+        rng = check_random_state(self.random_state)
+        kind = StratifiedGroupKFold if self.stratified else GroupKFold
+        for _ in range(self.n_repeats):
+            splitter = kind(self.n_splits, shuffle=True, random_state=rng)
+            for train, test in splitter.split(X, y, groups):
+                if len(test) == 0:
+                    raise ValueError(f"the groups are too few to fill {self.n_splits} folds")
+                yield train, test
 
 
 def group_codes(groups: Any) -> IntArray:

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from sklearn import model_selection as splitters
-from sklearn.utils import check_random_state
 
-from fastcv.arrays import IntArray
+from fastcv.folds.groups import RepeatedGroupKFold
+from fastcv.folds.resamples import Bootstrap
 
 _K_FOLD = re.compile(r"(?:(?P<repeats>\d+)\s*[x×]\s*)?(?P<folds>\d+)")
 _HOLDOUT = re.compile(r"holdout:\s*(?P<size>\d*\.\d+|\d+)")
+_BOOTSTRAP = re.compile(r"bootstrap:\s*(?P<resamples>\d+)")
+
+
+def names_bootstrap(cv: object) -> bool:
+    """Return whether `cv` is a string such as "bootstrap:200"."""
+    return isinstance(cv, str) and _BOOTSTRAP.fullmatch(cv.strip().lower()) is not None
 
 
 def splitter_for(cv: str, *, stratified: bool, grouped: bool, random_state: Any) -> Any:
-    """Return the splitter that "loo", "10", "10x10" or "holdout:0.4" stands for.
+    """Return the splitter that "loo", "10", "10x10", "holdout:0.4" or "bootstrap:200" names.
 
     If `grouped`, it keeps each group whole. `stratified` applies to k-fold alone. Any other string
     raises `ValueError`.
@@ -30,6 +33,11 @@ def splitter_for(cv: str, *, stratified: bool, grouped: bool, random_state: Any)
         test_size = _holdout_size(match["size"], cv)
         kind = splitters.GroupShuffleSplit if grouped else splitters.ShuffleSplit
         return kind(n_splits=1, test_size=test_size, random_state=random_state)
+    if match := _BOOTSTRAP.fullmatch(text):
+        n_resamples = int(match["resamples"])
+        if n_resamples < 2:
+            raise ValueError(f"cv={cv!r} needs at least 2 resamples, and 200 is usual")
+        return Bootstrap(n_resamples, grouped, random_state)
     if match := _K_FOLD.fullmatch(text):
         n_repeats = int(match["repeats"] or 1)
         n_splits = int(match["folds"])
@@ -41,7 +49,8 @@ def splitter_for(cv: str, *, stratified: bool, grouped: bool, random_state: Any)
         return kind(n_splits=n_splits, n_repeats=n_repeats, random_state=random_state)
     raise ValueError(
         f"unknown cv {cv!r}: use 'loo', a number of folds such as '10', repeats x folds such as "
-        "'10x10', or 'holdout:0.4' (a share of the rows) or 'holdout:60' (a count)"
+        "'10x10', 'holdout:0.4' (a share of the rows), 'holdout:60' (a count), or "
+        "'bootstrap:200' (a number of resamples)"
     )
 
 
@@ -53,34 +62,3 @@ def _holdout_size(number: str, cv: str) -> int | float:
     elif 0 < float(number) < 1:
         return float(number)
     raise ValueError(f"cv={cv!r} needs a share between 0 and 1, or a whole count of rows")
-
-
-@dataclass
-class RepeatedGroupKFold:
-    """A splitter of shuffled group folds, repeated on one random stream as `RepeatedKFold` does."""
-
-    n_splits: int
-    n_repeats: int
-    stratified: bool
-    random_state: Any
-
-    def get_n_splits(self, X: Any, y: Any, groups: Any) -> int:
-        """Return the number of folds, over all repeats."""
-        return self.n_splits * self.n_repeats
-
-    def split(self, X: Any, y: Any, groups: Any) -> Iterator[tuple[IntArray, IntArray]]:
-        """Yield each fold's training and held-out rows. Too few groups raise `ValueError`."""
-        n_groups = len(np.unique(groups))
-        if n_groups < self.n_splits:
-            raise ValueError(
-                f"{self.n_splits} folds need at least as many groups, and the number of groups "
-                f"is {n_groups}: use fewer folds, or cv='loo' to leave out one group at a time"
-            )
-        rng = check_random_state(self.random_state)
-        kind = splitters.StratifiedGroupKFold if self.stratified else splitters.GroupKFold
-        for _ in range(self.n_repeats):
-            splitter = kind(self.n_splits, shuffle=True, random_state=rng)
-            for train, test in splitter.split(X, y, groups):
-                if len(test) == 0:
-                    raise ValueError(f"the groups are too few to fill {self.n_splits} folds")
-                yield train, test

@@ -15,6 +15,7 @@ from sklearn.utils.multiclass import type_of_target
 
 from fastcv.arrays import IntArray
 from fastcv.folds.folds import Folds
+from fastcv.folds.resamples import Bootstrap
 from fastcv.folds.splitters import make_folds
 from fastcv.folds.strings import splitter_for
 from fastcv.folds.thinning import thinned
@@ -43,7 +44,8 @@ class Undersampled(Picklable):
     Raises
     ------
     ValueError
-        If `majority_per_minority` is under 1, or `cv` is a string that names no folds.
+        If `majority_per_minority` is under 1, or `cv` is a string that names no folds or names
+        the bootstrap.
 
     Examples
     --------
@@ -67,7 +69,12 @@ class Undersampled(Picklable):
             raise ValueError(f"majority_per_minority must be a number of at least 1, got {ratio!r}")
         if isinstance(self.cv, Iterator):
             self.cv = list(self.cv)
-        self._inner_splitter(groups=None)  # a bad string fails here
+        splitter = self._inner_splitter(groups=None)  # a bad string fails here
+        if isinstance(splitter, Bootstrap):
+            raise ValueError(
+                "undersampling can't be combined with the bootstrap, whose optimism is that of a "
+                "fit on all rows; use class weights, or a sampler inside the model's pipeline"
+            )
 
     def split(
         self, X: Any, y: Any = None, groups: Any = None, **params: Any

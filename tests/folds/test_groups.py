@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from sklearn import model_selection as ms
 
 from fastcv.compat.versions import GROUPS_KEEP_THEIR_COUNTS
-from fastcv.folds.groups import grouped_folds
-from fastcv.folds.strings import RepeatedGroupKFold
+from fastcv.folds.groups import RepeatedGroupKFold, grouped_folds
 from fastcv.kernels import dealing  # noqa: F401  (small data is dealt only once Numba is loaded)
 
 

@@ -13,10 +13,12 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
+from fastcv.arrays import IntArray, indices
 from fastcv.compat.versions import routing_enabled
 from fastcv.devices import on_host
 from fastcv.errors import warn
 from fastcv.folds.folds import Folds
+from fastcv.folds.resamples import Bootstrap
 from fastcv.folds.splitters import heeds_groups, make_folds
 from fastcv.folds.strings import splitter_for
 from fastcv.runner.plan.chunked import check_layout
@@ -99,6 +101,8 @@ def read_request(
                     f"{type(selector).__name__}'s own folds ignore the groups, so it may choose "
                     "features that only tell groups apart. Give it cv='5' or a group splitter."
                 )
+    elif _is_bootstrap(cv) and not routing_enabled():
+        params = _keeping_copies_together(estimator, count_rows(X)) | params
 
     return Request(
         estimator=estimator,
@@ -113,6 +117,25 @@ def read_request(
         split_params=split_params,
         options=Options(**options, may_prefer_refits=is_drop_in),
     )
+
+
+def _is_bootstrap(cv: object) -> bool:
+    """Return whether a splitter, or the folds that it made, are those of `cv="bootstrap:200"`."""
+    return isinstance(cv, Bootstrap) or (isinstance(cv, Folds) and cv.is_bootstrap)
+
+
+def _keeping_copies_together(estimator: Any, n_rows: int) -> dict[str, IntArray]:
+    """Return fit parameters that make each row a group, for a search's or a selector's own folds.
+
+    A resample has several copies of a row. Were they on both sides of an inner fold, it would
+    choose the candidate that memorises them.
+    """
+    choosers = [("", estimator)] if is_search(estimator) else selectors_in(estimator)
+    return {
+        f"{prefix}groups": indices(n_rows)
+        for prefix, chooser in choosers
+        if heeds_groups(chooser.cv)
+    }
 
 
 def _check_estimator(estimator: Any) -> None:
