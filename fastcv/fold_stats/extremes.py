@@ -10,11 +10,13 @@ from functools import partial
 
 import numpy as np
 
-from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, indices
+from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, indices, split_evenly
+from fastcv.blocks import batch_sizes
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.moments import RowScales
 from fastcv.fold_stats.scaling import Scaling
 from fastcv.folds.folds import Folds
+from fastcv.folds.running import Run, by_runs
 
 # Extreme rows kept for each end of a column. A shuffled 5-fold split holds out all of them
 # once in 400,000 times, and that fold's rows are then read again.
@@ -27,7 +29,8 @@ class FoldExtremes:
     """The squared scales of each fold's `MinMaxScaler` or `MaxAbsScaler`, for `FoldScales`.
 
     One pass finds the few largest values for each peak. A fold's peak is the largest of those whose
-    row it trains on. Rows of no weight are ignored.
+    row it trains on. Windows of rows, which seldom hold those, get running maxima instead. Rows of
+    no weight are ignored.
     """
 
     def __init__(self, rows: Rows, weight: FloatArray, folds: Folds, scaling: Scaling) -> None:
@@ -51,6 +54,9 @@ class FoldExtremes:
         if self._leaves_one_out:
             loses_peak = self._folds.test_sets.rows[chosen, None] == self._top_rows[0]
             return _squared_scales_after_losing(self._scaling, self._top_values, loses_peak)
+        if self._folds.windows is not None:
+            (peaks,) = by_runs(self._folds.windows.select(chosen), self._running_peaks)
+            return _squared_scales(self._scaling, peaks)
         extreme_rows, positions = np.unique(self._top_rows, return_inverse=True)
         positions = positions.reshape(self._top_rows.shape)
         trains_on = self._trains_on(chosen, extreme_rows)
@@ -88,6 +94,20 @@ class FoldExtremes:
         if folds.complementary:
             return ~_contains(folds.test_sets.select(chosen), rows, folds.n_rows)
         return _contains(folds.train_lists(chosen), rows, folds.n_rows)
+
+    def _running_peaks(self, run: Run) -> tuple[FloatArray]:
+        """Return the peaks of each window of a run, (windows, peaks)."""
+        pieces = run.pieces
+        piece_of_entry = pieces.list_numbers
+        n_peaks = 2 * self._rows.n_columns
+        by_piece = np.full((len(pieces), n_peaks), -np.inf)
+        with_weight = np.flatnonzero(self._has_weight[pieces.rows])
+        for entries in split_evenly(with_weight, batch_sizes.MEMORY_ENTRIES // n_peaks):
+            X = self._rows.take(pieces.rows[entries])
+            present, firsts = np.unique(piece_of_entry[entries], return_index=True)
+            peaks = np.hstack([np.maximum.reduceat(X, firsts), -np.minimum.reduceat(X, firsts)])
+            by_piece[present] = np.maximum(by_piece[present], peaks)
+        return (run.totals(by_piece, np.maximum),)
 
     def _read_peaks(self, train: IntArray) -> FloatArray:
         """Return the peaks of one fold's training rows, by a new pass over X."""

@@ -19,6 +19,7 @@ from fastcv.blocks.rows import Rows, Sums, stacked
 from fastcv.fold_stats.linear import design
 from fastcv.fold_stats.sparsity import WeightedRows, is_worth_skipping_zeros
 from fastcv.folds.folds import Folds
+from fastcv.folds.running import Run, by_runs
 from fastcv.kernels.gram import grams
 
 # Copying, centring and weighting an entry takes about as long as this many multiply-adds.
@@ -94,6 +95,8 @@ class FoldGrams:
 
     def of_folds(self, folds: Folds, chosen: IntArray) -> Sums:
         """Return the sums of the chosen folds: (chosen, size, size) and (chosen, targets, size)."""
+        if windows := folds.overlapping_windows(chosen):
+            return by_runs(windows, self._running_sums)
         if not folds.complementary:
             return self._sums(folds.train_lists(chosen))
         if self._held_out is not None and self._held_out.folds is folds:
@@ -103,6 +106,10 @@ class FoldGrams:
             held_out_gram, held_out_Xty = self._sums(folds.test_sets.select(chosen))
         gram, Xty = self.overall
         return gram - held_out_gram, Xty - held_out_Xty
+
+    def _running_sums(self, run: Run) -> Sums:
+        """Return the two sums over each window of a run."""
+        return tuple(run.totals(by_piece) for by_piece in self._sums(run.pieces))
 
     def _sums(self, lists: Segments | None) -> Sums:
         """Return the two sums over each list of rows. None stands for one list of all rows."""

@@ -14,15 +14,17 @@ from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, unit_w
 from fastcv.blocks.rows import Positions, Rows
 from fastcv.fold_stats.sparsity import WeightedRows
 from fastcv.folds.folds import Folds
+from fastcv.folds.running import Run, by_runs
 from fastcv.kernels import columns
 
 # A variance that is less than this part of the sums it came from has lost 4 digits or more
 # to cancellation, and is worked out again from the fold's own rows.
 _CANCELLED = 1e-4
-# The most rows that a robust centre is taken from, of all rows and of one class. It need only be
-# somewhere among the data.
+# The most rows that a robust centre is taken from, of all rows, of one class and of the rows that
+# some windows share. It need only be somewhere among the data.
 _CENTRE_SAMPLE_SIZE = 101
 _CLASS_SAMPLE_SIZE = 15
+_CORE_SAMPLE_SIZE = 15
 
 RowScales = Callable[[FloatArray, FloatArray], FloatArray]
 """Takes some rows of X, (rows, columns), and their weights, (rows,).
@@ -43,7 +45,24 @@ def robust_centre(rows: Rows, weight: FloatArray | None = None) -> FloatArray:
         rows_with_weight = np.flatnonzero(weight)
         stride = math.ceil(len(rows_with_weight) / _CENTRE_SAMPLE_SIZE)
         sampled = rows_with_weight[::stride]
-    sample = rows.take(sampled)
+    return middle_values(rows.take(sampled))
+
+
+def rows_for_centre(run: Run, weight: FloatArray) -> IntArray:
+    """Return a few evenly spaced rows of a run's core, whose medians can centre all its windows.
+
+    They have weight, if any row of the run has.
+    """
+    candidates = run.core.start + np.flatnonzero(weight[run.core])
+    if len(candidates) == 0:
+        candidates = run.pieces.rows[weight[run.pieces.rows] != 0]
+    if len(candidates) == 0:
+        candidates = run.pieces.rows
+    return candidates[:: math.ceil(len(candidates) / _CORE_SAMPLE_SIZE)]
+
+
+def middle_values(sample: FloatArray) -> FloatArray:
+    """Return each column's median, as one of its own values: (rows, columns) gives (columns,)."""
     return np.sort(sample, axis=0)[len(sample) // 2]
 
 
@@ -95,7 +114,8 @@ class FoldMoments:
     """Computes the weighted means and variances of the columns, for any folds of one matrix.
 
     Where it can, it subtracts a fold's held-out rows from the sums over all rows. If that cancels
-    too many digits, it reads the fold's training rows instead.
+    too many digits, it reads the fold's training rows instead. Overlapping windows of rows get
+    running sums.
 
     Attributes
     ----------
@@ -121,6 +141,9 @@ class FoldMoments:
         if folds.complementary:
             held_out = self._sums(folds.test_sets.select(chosen))
             moments, has_cancelled = _moments_without(self._totals, held_out, self._centre)
+        elif windows := folds.overlapping_windows(chosen):
+            centres, *running_sums = by_runs(windows, self._centres_and_sums)
+            moments, has_cancelled = _moments(_CentredSums(*running_sums), centres)
         else:
             sums = self._sums(folds.train_lists(chosen))
             moments, has_cancelled = _moments(sums, self._centre)
@@ -131,6 +154,12 @@ class FoldMoments:
     def leave_one_out_scales(self) -> RowScales:
         """Return a function that gives the squared scales with each of some rows left out."""
         return partial(_squared_scales_without, self._totals, self._centre)
+
+    def _centres_and_sums(self, run: Run) -> tuple[FloatArray, ...]:
+        """Return a centre for each window of a run, followed by the `_CentredSums` about it."""
+        centre = middle_values(self.rows.take(rows_for_centre(run, self.weight)))
+        sums = [run.totals(part) for part in _sums(self.rows, self.weight, run.pieces, centre)]
+        return np.broadcast_to(centre, sums[-1].shape), *sums
 
     def _sums(self, lists: Segments | None) -> _CentredSums:
         if self._weighted_rows:
@@ -158,7 +187,7 @@ class FoldClassMoments:
             members = members[self._weight[members] > 0]
             if len(members):
                 sample = rows.take(members[:: math.ceil(len(members) / _CLASS_SAMPLE_SIZE)])
-                self._centres[k] = np.sort(sample, axis=0)[len(sample) // 2]
+                self._centres[k] = middle_values(sample)
         deviations = self._centres[target]
         np.subtract(rows.take(slice(None)), deviations, out=deviations)
         self._deviations = Rows(deviations, rows.workers)
@@ -175,6 +204,10 @@ class FoldClassMoments:
                 squares=np.tile(self._totals.squares, (len(chosen), 1)),
             )
             moments, has_cancelled = _moments_without(totals, held_out, centres)
+        elif windows := folds.overlapping_windows(chosen):
+            by_class = by_runs(windows, self._running_sums)
+            sums = _CentredSums(*(part.reshape(-1, *part.shape[2:]) for part in by_class))
+            moments, has_cancelled = _moments(sums, centres)
         else:
             sums = self._sums(self._split_by_class(folds.train_lists(chosen)))
             moments, has_cancelled = _moments(sums, centres)
@@ -183,6 +216,12 @@ class FoldClassMoments:
             train = folds.train(chosen[position])
             moments.put(i, _from_rows(self._rows, self._weight, train[self._target[train] == k]))
         return moments
+
+    def _running_sums(self, run: Run) -> tuple[FloatArray, ...]:
+        """Return the `_CentredSums` of a run's windows, each as (windows, classes, ...)."""
+        sums = self._sums(self._split_by_class(run.pieces))
+        by_piece = (len(run.pieces), self._n_classes)
+        return tuple(run.totals(part.reshape(*by_piece, *part.shape[1:])) for part in sums)
 
     def _split_by_class(self, lists: Segments) -> Segments:
         """Return a list for each class of each list, in that order."""

@@ -67,7 +67,7 @@ def read_pairs(pairs: Iterable[tuple[ArrayLike, ArrayLike]], n_rows: int) -> Lis
     tests_follow_training = True
     for fold, (raw_train, raw_test) in enumerate(pairs):
         check_count(fold + 1, n_rows)
-        train = _row_numbers(raw_train, n_rows)
+        train, trains_on_a_window = _training_rows(raw_train, n_rows)
         test = _row_numbers(raw_test, n_rows)
         splits.test_sets.append(test)
 
@@ -78,16 +78,19 @@ def read_pairs(pairs: Iterable[tuple[ArrayLike, ArrayLike]], n_rows: int) -> Lis
 
         if len(train) == 0:
             splits.has_empty_training = True
-        if tests_follow_training and train.max(initial=-1) >= test.min(initial=n_rows):
-            tests_follow_training = False
+        if tests_follow_training:
+            last_trained = train[-1] if trains_on_a_window else train.max(initial=-1)
+            tests_follow_training = bool(last_trained < test.min(initial=n_rows))
 
+        if trains_on_a_window:
+            splits.window_ends[fold] = (int(train[0]), int(train[-1]) + 1)
+            if not splits.complementary:
+                continue  # what follows would cost a pass over all rows
         not_held_out = other_rows(test, n_rows)
         if len(not_held_out) + len(test) != n_rows:  # the test part lists a row twice
             splits.complementary = False
         trains_on_the_rest = np.array_equal(train, not_held_out)
-        if is_window(train):
-            splits.window_ends[fold] = (int(train[0]), int(train[-1]) + 1)
-        elif not trains_on_the_rest:
+        if not (trains_on_a_window or trains_on_the_rest):
             splits.stored_trains[fold] = train
         if splits.complementary and not trains_on_the_rest:
             splits.complementary = np.array_equal(np.sort(train), not_held_out)
@@ -114,6 +117,19 @@ def other_rows(rows: IntArray, n_rows: int) -> IntArray:
     is_other = np.ones(n_rows, dtype=bool)
     is_other[rows] = False
     return np.flatnonzero(is_other)
+
+
+def _training_rows(index: ArrayLike, n_rows: int) -> tuple[IntArray, bool]:
+    """Return the row numbers of a split's training side, and whether they are a window.
+
+    A window is read only once, and is not copied, so only its ends may be kept.
+    """
+    rows = np.asarray(index)
+    is_list_of_numbers = rows.ndim == 1 and rows.dtype.kind in "iu"
+    if is_list_of_numbers and is_window(rows) and rows[0] >= 0 and int(rows[-1]) < n_rows:
+        return rows, True
+    rows = _row_numbers(rows, n_rows)
+    return rows, is_window(rows)
 
 
 def _row_numbers(index: ArrayLike, n_rows: int) -> IntArray:

@@ -1,9 +1,9 @@
 """Makes `Folds` from a splitter.
 
-The common splitters are never run. Enumerating leave-one-out costs O(n²), and running a k-fold
-splitter would be much of a fast 10×10 run. Their folds are made here from the same random
+The common splitters are never run. Enumerating leave-one-out or a backtest costs O(n²), and running
+a k-fold splitter would be much of a fast 10×10 run. Their folds are made here from the same random
 stream, and the tests hold them equal to scikit-learn's. A release that the tests have not seen runs
-its own k-fold splitters.
+its own k-fold and time series splitters.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from fastcv.errors import warn
 from fastcv.folds.folds import Folds
 from fastcv.folds.groups import group_codes, grouped_folds
 from fastcv.folds.pairs import check_count
+from fastcv.folds.windows import Windows
 
 _PLAIN_K_FOLDS = (splitters.KFold, splitters.RepeatedKFold)
 _STRATIFIED_K_FOLDS = (splitters.StratifiedKFold, splitters.RepeatedStratifiedKFold)
@@ -50,6 +51,11 @@ def make_folds(
         if kind is splitters.LeaveOneGroupOut:
             return _leave_one_group_out(groups)
         folds = grouped_folds(splitter, groups, codes)
+        if folds is not None:
+            return folds
+
+    if kind is splitters.TimeSeriesSplit and groups is None and not is_untested():
+        folds = _time_series_folds(splitter, n_rows)
         if folds is not None:
             return folds
 
@@ -101,6 +107,32 @@ def _ungrouped_folds(splitter: Any, n_rows: int, codes: IntArray | None) -> Fold
     if kind in _STRATIFIED_K_FOLDS and codes is not None and not is_untested():
         return _k_fold(splitter, n_rows, codes)
     return None
+
+
+def _time_series_folds(splitter: Any, n_rows: int) -> Folds | None:
+    """Return the folds of `TimeSeriesSplit`, or None for settings that it must judge itself."""
+    settings = [splitter.n_splits, splitter.gap, splitter.max_train_size or 0]
+    if splitter.test_size is not None:
+        settings.append(splitter.test_size)
+    if not all(isinstance(setting, Integral) and setting >= 0 for setting in settings):
+        return None
+    n_splits = int(splitter.n_splits)
+    gap = int(splitter.gap)
+    test_size = n_rows // (n_splits + 1) if splitter.test_size is None else int(splitter.test_size)
+    first_tested = n_rows - n_splits * test_size
+    if n_splits < 2 or test_size == 0 or first_tested <= gap:
+        return None
+
+    stops = first_tested - gap + test_size * indices(n_splits)
+    longest = int(splitter.max_train_size or n_rows)
+    return Folds(
+        n_rows=n_rows,
+        test_sets=Segments.sized(indices(n_rows)[first_tested:], np.full(n_splits, test_size)),
+        repeat_starts=np.array([0, n_splits]),
+        trains=Windows(starts=np.maximum(stops - longest, 0), stops=stops),
+        complementary=False,
+        in_time_order=True,
+    )
 
 
 def _run_splitter(

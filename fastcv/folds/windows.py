@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcv.arrays import IntArray
+from fastcv.arrays import IntArray, Segments
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +34,16 @@ class Windows:
         """Return the windows of the chosen folds, numbered anew from 0."""
         return Windows(self.starts[chosen], self.stops[chosen])
 
+    def lists(self) -> Segments:
+        """Return the numbers of the training rows, with one list for each fold."""
+        sizes = self.sizes
+        lists = Segments.sized(np.arange(sizes.sum(), dtype=np.int64), sizes)
+        lists.rows[:] += lists.spread(self.starts - lists.starts[:-1])
+        return lists
+
 
 def is_window(rows: IntArray) -> bool:
     """Return whether there are rows, and each is the one after the row before it."""
-    if len(rows) == 0 or rows[-1] - rows[0] != len(rows) - 1:
+    if len(rows) == 0 or int(rows[-1]) - int(rows[0]) != len(rows) - 1:
         return False
     return bool((rows[1:] > rows[:-1]).all())
