@@ -39,6 +39,11 @@ def make_table(reports: Sequence[Report], *, has_rare_class: bool) -> TextTable:
             "Scores are pooled over the folds. ± is their standard deviation, which is no "
             "confidence interval."
         )
+    if any(report.get("optimism") for report in reports):
+        notes.append(
+            "Under the bootstrap, the first scores and their interval are out of bag: they are of "
+            "the rows that each resample missed."
+        )
     for report in reports:
         notes += _notes_of_report(report)
     header = ["model", *(report["model"] for report in reports)]

@@ -36,6 +36,11 @@ _IN_BAG = 0.632
 # The no-information score pairs every response with every truth, or else takes this many pairs at
 # random. That moves an error rate's .632+ estimate by under 0.001.
 _MAX_PAIRS = 2**17
+# A resample's model has seen 63% of the data that it is checked on, so the optimism of a model that
+# memorises rows comes out too small. That is pointed out where `corrected` is better than .632+ by
+# this part of the distance from the apparent score to that of no information.
+_LARGEST_DISAGREEMENT = 0.1
+_COLUMNS = ["apparent", "optimism", "corrected", ".632+"]
 
 
 class Optimism(NamedTuple):
@@ -86,11 +91,11 @@ def measure_optimism(
     on_data = _responses_on(every_row, fitted, request, everywhere, positive)
     full_fit = _full_fit(plan, replan, positive)
 
-    lines = {}
+    lines = np.full((len(metrics), len(_COLUMNS)), np.nan)
     notes = []
-    for name, metric in metrics.items():
+    overfitted = []
+    for line, (name, metric) in zip(lines, metrics.items(), strict=True):
         if metric is None or full_fit is None:
-            lines[name] = [np.nan] * 4
             continue
         gaps = metric.scorer.score(on_resamples) - metric.scorer.score(on_data)
         gaps = gaps[np.isfinite(gaps)]
@@ -99,16 +104,20 @@ def measure_optimism(
                 f"{name} is undefined on {len(fitted) - len(gaps)} of {len(fitted)} resamples, "
                 "which its optimism omits."
             )
-        optimism = gaps.mean() if len(gaps) else np.nan
         (apparent,) = metric.scorer.score(full_fit)
-        plus = _632_plus(
-            apparent=apparent,
-            out_of_bag=out_of_bag_scores[name][0],
-            no_information=_no_information_score(metric, full_fit),
+        optimism = gaps.mean() if len(gaps) else np.nan
+        corrected = apparent - optimism
+        distance = _no_information_score(metric, full_fit) - apparent
+        plus = _632_plus(apparent, out_of_bag=out_of_bag_scores[name][0], distance=distance)
+        line[:] = [apparent, optimism, corrected, plus]
+        if distance and (plus - corrected) / distance > _LARGEST_DISAGREEMENT:
+            overfitted.append(name)
+    if overfitted:
+        notes.append(
+            f"The model overfits so much that its corrected {', '.join(overfitted)} is still too "
+            "good. Report the .632+ estimate."
         )
-        lines[name] = [apparent, optimism, apparent - optimism, plus]
-    columns = ["apparent", "optimism", "corrected", ".632+"]
-    table = pd.DataFrame(list(lines.values()), pd.Index(list(lines), name="metric"), columns)
+    table = pd.DataFrame(lines, index=pd.Index(list(metrics), name="metric"), columns=_COLUMNS)
     return Optimism(table, tuple(notes))
 
 
@@ -177,14 +186,13 @@ def _no_information_score(metric: ResponseMetric, full_fit: HeldOut) -> float:
     return float(metric.scorer.score(pairs)[0])
 
 
-def _632_plus(*, apparent: float, out_of_bag: float, no_information: float) -> float:
+def _632_plus(apparent: float, *, out_of_bag: float, distance: float) -> float:
     """Return the .632+ estimate of Efron and Tibshirani (1997), for a score or for a loss.
 
-    The overfitting rate is how far the out-of-bag score has moved from the apparent one towards
-    that of no information, from 0 to 1. The greater it is, the less the apparent score counts.
+    `distance` is the no-information score less the apparent one. The overfitting rate is the part
+    of it that the out-of-bag score has gone. The greater that is, the less the apparent one counts.
     """
     plain = (1 - _IN_BAG) * apparent + _IN_BAG * out_of_bag
-    distance = no_information - apparent
     if distance == 0 or not np.isfinite(distance):
         return plain
     rate = np.clip((out_of_bag - apparent) / distance, 0, 1)
