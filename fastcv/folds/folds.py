@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from fastcv.arrays import Array, BoolArray, FloatArray, IntArray, Segments, indices, split_evenly
 from fastcv.folds.pairs import other_rows, read_pairs
-from fastcv.folds.running import Run, by_runs, is_worth_running
+from fastcv.folds.running import Run, by_runs, is_worth_running, rows_to_sum
 from fastcv.folds.windows import Windows
 
 # Training rows that are listed at a time: 32 MB of row numbers.
@@ -246,6 +246,18 @@ class Folds:
             return None
         windows = self.windows.select(chosen)
         return windows if is_worth_running(windows) else None
+
+    @cached_property
+    def passes_for_sums(self) -> float:
+        """The work of summing every fold's training rows, in passes over all rows, for estimates.
+
+        It leaves out the one pass that all folds share.
+        """
+        if self.complementary:
+            return 1.0
+        if self.windows is None:
+            return float(len(self))
+        return min(rows_to_sum(self.windows), int(self.windows.sizes.sum())) / self.n_rows
 
     def train(self, fold: int) -> IntArray:
         """Return the numbers of one fold's training rows. They may be unsorted, and repeat."""

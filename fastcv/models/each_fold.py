@@ -176,7 +176,7 @@ def map_batches(task: Task, chosen: IntArray) -> list[IntArray]:
         entries_per_fold = folds.n_rows * maps.width + n_matrices * maps.width**2
     else:
         n_listed_rows = folds.test_sets.largest
-        if not folds.complementary:
+        if not folds.complementary and folds.overlapping_windows(chosen) is None:
             n_listed_rows += folds.n_rows
         entries_per_fold = n_listed_rows * maps.width + n_matrices * task.rows.n_columns**2
     max_in_memory = batch_sizes.MEMORY_ENTRIES // (maps.entries_per_fold + entries_per_fold)

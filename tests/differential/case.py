@@ -18,13 +18,16 @@ from tests.differential.data import Data, draw_data_for, draw_weights, masked_ro
 from tests.differential.dice import Dice
 from tests.differential.hazards import HAZARDS
 from tests.differential.models import FAMILIES, LATER_FAMILIES
-from tests.differential.splitters import draw_partition, draw_splitter
+from tests.differential.splitters import draw_origins, draw_partition, draw_splitter
 from tests.differential.steps import set_copy
 
 _ENTRIES = (*["evaluate"] * 4, "cross_val_predict", "cross_val_score", *["GridSearchCV"] * 2)
 _METHODS = ("decision_function", "predict_proba", "predict")
 # Hazards, `copy=False` and final models have dice of their own, so other seeds keep their cases.
 _STREAM = 28
+# So have backtests, which take the place of the folds in this share of the cases.
+_BACKTEST_STREAM = 47
+_BACKTEST_CHANCE = 0.05
 
 
 @dataclass
@@ -114,7 +117,8 @@ def _general_case(seed, pinned):
         flaw(extra, data, next(iter(params.values())))
         data.flaws.append(flaw.__name__)
 
-    cv, groups, splits = _folds(dice, entry, model, data)
+    backtest = None if pinned else _backtest(seed, data)
+    cv, groups, splits = _folds(dice, entry, model, data, backtest)
     classes = np.unique(data.y) if model.n_classes else None
     method = dice.pick(*[name for name in _METHODS if hasattr(estimator, name)])
     return Case(
@@ -144,7 +148,7 @@ def _hazardous_case(dice, seed):
     entry = dice.pick(*setting.entries or _ENTRIES)
     estimator, grid, params = _estimator(dice, model, setting.front, entry, len(data.X))
     grid = setting.grid or grid
-    cv, groups, splits = _folds(dice, entry, model, data)
+    cv, groups, splits = _folds(dice, entry, model, data, _backtest(seed, data))
     if setting.scoring and grid and any(np.ptp(data.y[test]) == 0 for _, test in splits):
         # A fold of one class has no score, so a search would pool the metric.
         entry = "cross_val_score"
@@ -181,10 +185,18 @@ def _candidates(estimator, grid):
     return [clone(estimator).set_params(**clone(one, safe=False)) for one in ParameterGrid(grid)]
 
 
-def _folds(dice, entry, model, data):
+def _backtest(seed, data):
+    """The folds of a backtest for some seeds, and None for the others."""
+    dice = Dice((seed, _BACKTEST_STREAM))
+    return draw_origins(dice, len(data.X)) if dice.chance(_BACKTEST_CHANCE) else None
+
+
+def _folds(dice, entry, model, data, backtest):
     """The `cv`, its groups and its splits."""
     draw_cv = draw_partition if entry == "cross_val_predict" else draw_splitter
     cv = draw_cv(dice, data, model.n_classes > 0)
+    if backtest is not None and entry != "cross_val_predict":
+        cv = backtest
     groups = dice.permutation(np.arange(len(data.X)) % 7)
     with warnings.catch_warnings(action="ignore"):
         return cv, groups, list(check_cv(cv).split(data.X, data.y, groups))

@@ -40,6 +40,20 @@ def draw_splitter(dice, data, has_classes):
     )
 
 
+def draw_origins(dice, n_rows):
+    """A backtest on expanding or rolling windows, whose test windows may overlap."""
+    n_origins = max(2, min(dice.between(8, 16), n_rows // 2))
+    step = dice.between(1, n_rows // (2 * n_origins))
+    gap = dice.pick(0, 0, 1)
+    longest = dice.pick(None, dice.between(n_rows // 4 + 2, n_rows // 2 + 2))
+    if dice.chance(0.5):
+        return sk.TimeSeriesSplit(n_origins, max_train_size=longest, test_size=step, gap=gap)
+    rows = np.arange(n_rows)
+    horizon = dice.between(1, 2 * step + 1)
+    origins = range(n_rows - n_origins * step, n_rows, step)
+    return [(rows[: at - gap][-(longest or n_rows) :], rows[at : at + horizon]) for at in origins]
+
+
 def _odd_pair(dice, n_rows):
     rows, cut = dice.permutation(n_rows), dice.between(1, n_rows // 3)
     train, test = rows[cut:], rows[:cut]

@@ -197,9 +197,7 @@ def _method_cost(method: Method, workload: Workload, n_active: int | None) -> Co
     if method is Method.COLUMNS:
         return _columns_cost(workload)
     if method is Method.GRAMS:
-        passes = _gram_pass_cost(n_rows, n_columns).repeated(
-            1 if folds.complementary else len(folds)
-        )
+        passes = _gram_pass_cost(n_rows, n_columns).repeated(folds.passes_for_sums)
         return passes + gram_fold_cost(n_columns, n_candidates).repeated(len(folds))
 
     each_fold = newton_fold_cost(

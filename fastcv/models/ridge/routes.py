@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fastcv.blocks import batch_sizes
+from fastcv.folds.folds import Folds
 from fastcv.models.conjugate_cost import (
     USUAL_STEPS,
     as_last_resort,
@@ -26,6 +27,11 @@ MIN_PIVOTED_COLUMNS = 50
 FOLDS_PER_ELIMINATION = 256
 """A larger batch has more columns that some fold lacks, which can't be eliminated for all."""
 
+MAX_FACTORED_ALPHAS = 12
+"""In a backtest, one eigendecomposition takes about as long as so many Cholesky factors."""
+
+# With fewer windows than this, running sums save little.
+_MIN_WINDOWS = 8
 # Ridge's tolerance has twice the digits of a logit's.
 _USUAL_STEPS = 2 * USUAL_STEPS
 # The steps on dense X: a compromise, as correlated columns take several times as many as others.
@@ -86,6 +92,11 @@ def ridge_routes(workload: Workload[Ridge]) -> list[Route]:
     return [direct, iterative]
 
 
+def solves_by_windows(folds: Folds) -> bool:
+    """Return whether the folds of a tall matrix go to `windows.py`, as a backtest's do."""
+    return folds.windows is not None and not folds.complementary and len(folds) >= _MIN_WINDOWS
+
+
 def step_of_all_fits(workload: Workload[Ridge]) -> Cost:
     """Return the cost of one step of conjugate gradients on every fold, alpha and target."""
     n_runs = len(workload.models) * _count_outputs(workload)
@@ -133,10 +144,12 @@ def direct_cost(workload: Workload[Ridge]) -> Cost:
     is_wide = workload.models[0].is_wide(workload.n_rows, workload.n_columns)
     if is_wide and (workload.has_scaler or not workload.folds.complementary):
         work = n_folds * decomposition_work(workload)
-    elif workload.n_source_columns is None:
-        work = _direct_work(workload, n_folds, product_share=1 if is_wide else _LARGE_PRODUCT_SHARE)
-    else:
+    elif workload.n_source_columns is not None:
         work = _mapped_work(workload, workload.n_source_columns)
+    elif solves_by_windows(workload.folds):
+        work = _windows_work(workload)
+    else:
+        work = _direct_work(workload, n_folds, product_share=1 if is_wide else _LARGE_PRODUCT_SHARE)
     n_responses = (
         len(workload.folds.test_sets.rows) * len(workload.models) * _count_outputs(workload)
     )
@@ -155,6 +168,16 @@ def _direct_work(workload: Workload[Ridge], n_folds: float, product_share: float
     if not folds.test_sets.single_rows:
         n_products += _FOLD_PRODUCTS * n_folds
     return n_passes * each_pass + product_share * n_products * rank**3
+
+
+def _windows_work(workload: Workload[Ridge]) -> float:
+    """Return the multiply-adds that take a backtest's running sums, and factor each fold's."""
+    folds = workload.folds
+    width = workload.n_columns
+    each_pass = workload.n_rows * width * (width / 2 + _ENTRY_WORK)
+    n_factors = min(len(workload.models), MAX_FACTORED_ALPHAS)
+    each_fold = width**2 * (_ENTRY_WORK + n_factors * _LARGE_PRODUCT_SHARE * width)
+    return (1 + folds.passes_for_sums) * each_pass + len(folds) * each_fold
 
 
 def may_eliminate(workload: Workload[Ridge]) -> bool:
@@ -176,7 +199,7 @@ def _mapped_work(workload: Workload[Ridge], n_source_columns: int) -> float:
     folds = workload.folds
     width = workload.n_columns
     each_pass = workload.n_rows * n_source_columns * (n_source_columns / 2 + _ENTRY_WORK)
-    n_passes = 2 if folds.complementary else 1 + len(folds) / 2
+    n_passes = 2 if folds.complementary else 1 + min(folds.passes_for_sums, len(folds) / 2)
     mapping: float = n_source_columns**2 * min(2 * width, _MAPPING_WORK)
     n_factored = width
     if may_eliminate(workload) and has_enough_fixed_columns(workload.n_code_columns, width):

@@ -13,9 +13,9 @@ from fastcv.models.class_weights import with_class_weights
 from fastcv.models.conjugate_cost import StepAllowance
 from fastcv.models.contract import Batch, Status, Task, Workload
 from fastcv.models.links import IDENTITY, SCORES
-from fastcv.models.ridge import mapped, no_gram, tall, wide
+from fastcv.models.ridge import mapped, no_gram, tall, wide, windows
 from fastcv.models.ridge.problem import RidgeProblem
-from fastcv.models.ridge.routes import step_of_all_fits
+from fastcv.models.ridge.routes import solves_by_windows, step_of_all_fits
 from fastcv.models.ridge.spec import Ridge
 from fastcv.routes import OverBudget, RouteName
 
@@ -58,7 +58,7 @@ def _by_the_direct_method(
 
     Behind fitted pipeline steps (`maps`) each fold has its own Gram matrix. Otherwise the folds
     share the kernel matrix of X's rows if X is wide, or the Gram matrix of its columns if it is
-    tall.
+    tall. The folds of a backtest on tall X share running sums.
     """
     is_wide = problem.model.is_wide(task.rows.n_rows, task.rows.n_columns)
     for candidates in _similar_alphas(alphas):
@@ -67,6 +67,8 @@ def _by_the_direct_method(
             batches = mapped.solve(replace(task, models=models), problem)
         elif is_wide:
             batches = map(problem.with_offset, wide.solve(problem, alphas[candidates]))
+        elif solves_by_windows(task.folds):
+            batches = map(problem.with_offset, windows.solve(problem, alphas[candidates]))
         else:
             batches = map(problem.with_offset, tall.solve(problem, alphas[candidates]))
         for batch in batches:

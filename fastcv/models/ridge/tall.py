@@ -55,8 +55,20 @@ def solve(problem: RidgeProblem, alphas: FloatArray) -> Iterator[Batch]:
         return
     leverage = _overall_leverage(problem, basis)
     fitted = _overall_fitted_values(problem, basis)
-    for batch in _NormalEquationSolver(problem, basis).batches(indices(len(folds))):
+    for batch in solve_in_basis(problem, basis, indices(len(folds))):
         yield replace(batch, leverage=leverage, fitted=fitted)
+
+
+def solve_in_basis(problem: RidgeProblem, basis: Basis, chosen: IntArray) -> Iterator[Batch]:
+    """Yield the batches of the chosen folds, each from its own normal equations in the basis."""
+    if len(chosen):
+        yield from _NormalEquationSolver(problem, basis).batches(chosen)
+
+
+def with_overall_fit(problem: RidgeProblem, basis: Basis, batch: Batch) -> Batch:
+    """Return the batch with the leverages and values of the fit on all rows, if they are wanted."""
+    leverage = _overall_leverage(problem, basis)
+    return replace(batch, leverage=leverage, fitted=_overall_fitted_values(problem, basis))
 
 
 def _solve_leave_one_out(problem: RidgeProblem, basis: Basis) -> Batch:
@@ -80,12 +92,11 @@ def _solve_leave_one_out(problem: RidgeProblem, basis: Basis) -> Batch:
         coefficients = Coefficients.of(problem.centre, fold_coefs[None])
 
     unsolved = np.flatnonzero(~solved.all(axis=0))
-    if len(unsolved):
-        for retry in _NormalEquationSolver(problem, basis).batches(unsolved):
-            values[:, retry.folds] = retry.values
-            status[:, retry.folds] = retry.status
-            if coefficients and retry.coefficients:
-                coefficients.values[:, retry.folds] = retry.coefficients.values
+    for retry in solve_in_basis(problem, basis, unsolved):
+        values[:, retry.folds] = retry.values
+        status[:, retry.folds] = retry.status
+        if coefficients and retry.coefficients:
+            coefficients.values[:, retry.folds] = retry.coefficients.values
     return Batch(
         candidates=indices(len(basis.alphas)),
         folds=indices(len(folds)),
@@ -181,7 +192,7 @@ class _NormalEquationSolver:
         fold_entries = _MATRICES_PER_FOLD * rank**2 + n_outputs * (rank + folds.test_sets.largest)
         if folds.complementary:
             self._grams.sum_all_rows(folds)  # it needs the threads, so it can't wait for a batch
-        else:
+        elif folds.overlapping_windows(chosen) is None:
             fold_entries += folds.n_rows  # the list of its training rows
         size = int(batch_sizes.MAX_ENTRIES // fold_entries)
         return problem.rows.workers.map_nested(self._solve, split_evenly(chosen, size))

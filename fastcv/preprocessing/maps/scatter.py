@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcv.arrays import FloatArray
+from fastcv.arrays import FloatArray, IntArray
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,10 @@ class Scatter:
             Xty=Xty[..., :-1] - Xty[..., -1:] * mean[:, None],
             uncancelled_norms=np.sqrt(np.einsum("fkk->fk", gram)[:, :-1]),
         )
+
+    def select(self, chosen: IntArray) -> Scatter:
+        """Return the sums of the folds at the chosen positions."""
+        return Scatter(**{name: sums[chosen] for name, sums in vars(self).items()})
 
     def about_zero(self) -> Scatter:
         """Return the sums about zero instead of the means, for a model without an intercept."""
