@@ -1,3 +1,4 @@
+from . import model_selection as model_selection
 from .api.compare import compare as compare
 from .api.components import select_components as select_components
 from .api.drop_ins import cross_val_predict as cross_val_predict

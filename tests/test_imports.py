@@ -11,6 +11,7 @@ HEAVY = {"numpy", "sklearn", "numba", "pandas", "rich"}
         ("import fastcv", HEAVY | {"fastcv.pickles.migration"}),
         ("import fastcv.cli.main", HEAVY),
         ("from fastcv import evaluate", {"numba", "fastcv.pickles.migration"}),
+        ("from fastcv.model_selection import *", {"numba", "fastcv.pickles.migration"}),
     ],
 )
 def test_heavy_packages_are_imported_late(code, unwanted):
