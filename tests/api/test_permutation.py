@@ -63,7 +63,7 @@ def test_a_permutation_whose_training_fold_lacks_a_class_is_refitted():
 
 def test_the_signature_is_scikit_learns():
     ours, theirs = (inspect.signature(m.permutation_test_score).parameters for m in (fastcv, ms))
-    assert set(ours) - {"engine"} == set(theirs) - {"fit_params"}
+    assert set(ours) - {"engine", "permute"} == set(theirs) - {"fit_params"}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")

@@ -1,7 +1,7 @@
 """The mean score of a cross-validation under each of many permutations of y.
 
-An order is one permutation, (rows,): row i gets the y of row `order[i]`. Orders are drawn and
-scored in rounds, as an array of (permutations, rows).
+An order is one permutation, (rows,): row i gets the y of row `order[i]`. `orders.py` draws them.
+They are scored in rounds, as an array of (permutations, rows).
 
 Their cross-validations are run *apart*, one by one, or *joined*: as the folds of one, or as extra
 targets of one fit. A *link* maps each method's name to the function that turns an engine's values
@@ -59,11 +59,11 @@ _RoundScorer = Callable[[IntArray, Progress], FloatArray]
 
 
 def permutation_scores(
-    request: Request, n_permutations: int, groups: Any, rng: np.random.RandomState
+    request: Request, n_permutations: int, order_stream: Iterator[IntArray]
 ) -> tuple[float, FloatArray]:
     """Return the mean score with y as it is, and under each permutation, (permutations,).
 
-    The permutations are those that scikit-learn draws from `rng`.
+    The permutations are the first `n_permutations` orders of `order_stream`.
     """
     never_gather(request.X, "a permutation test does not run on its chunks")
     request = request.with_options(n_runs=n_permutations + 1)
@@ -77,7 +77,6 @@ def permutation_scores(
 
     score_round, entries_per_row = _choose_round_scorer(request, unpermuted)
     round_size = _ROUND_ENTRIES // (n_rows * entries_per_row)
-    order_stream = _random_orders(n_rows, groups, rng)
     scores = []
     with show_progress(n_permutations * n_folds, request.options.progress) as progress:
         for permutations in split_evenly(indices(n_permutations), round_size):
@@ -113,20 +112,6 @@ def _choose_round_scorer(request: Request, unpermuted: ScoredRun) -> tuple[_Roun
             entries_per_row = len(request.folds.repeats) * n_outputs
             return partial(_score_as_extra_targets, request, metric), entries_per_row
     return partial(_score_on_engines, request, RouteName.APART), 1
-
-
-def _random_orders(n_rows: int, groups: Any, rng: np.random.RandomState) -> Iterator[IntArray]:
-    """Yield permutations of the rows without end. With groups, each row stays within its group."""
-    if groups is None:
-        group_of_row = np.zeros(n_rows, dtype=int)
-    else:
-        _, group_of_row = np.unique(groups, return_inverse=True)
-    rows_by_group = Segments.by_code(group_of_row.ravel(), group_of_row.max() + 1)
-    while True:
-        order = np.empty(n_rows, dtype=np.int64)
-        for rows in rows_by_group:
-            order[rows] = rng.permutation(rows)
-        yield order
 
 
 def _cross_validate(request: Request) -> ScoredRun:
@@ -318,7 +303,7 @@ def _score_as_extra_targets(
     permuted_y = target.values[orders]
     means = _fold_scores_of_targets(request, metric, permuted_y).mean(axis=1)
     needs_own_run = np.isnan(means)
-    if target.n_classes and not folds.spares_every_class(target.values, target.n_classes):
+    if target.n_classes and _may_lose_a_class(request, orders):
         needs_own_run |= [
             not folds.trains_on_all(labels, target.n_classes).all() for labels in permuted_y
         ]
@@ -326,6 +311,18 @@ def _score_as_extra_targets(
         remaining = orders[needs_own_run]
         means[needs_own_run] = _score_on_engines(request, RouteName.APART, remaining, progress)
     return means
+
+
+def _may_lose_a_class(request: Request, orders: IntArray) -> bool:
+    """Return whether, under any of these orders, a training fold might lack one of the classes."""
+    target = request.target
+    assert target is not None
+    # Orders of whole groups repeat some rows, and so may change how many rows each class has.
+    keeps_class_sizes = np.bincount(orders[0]).max() == 1
+    labellings = [target.values] if keeps_class_sizes else target.values[orders]
+    return not all(
+        request.folds.spares_every_class(labels, target.n_classes) for labels in labellings
+    )
 
 
 def _fold_scores_of_targets(request: Request, metric: Metric, permuted_y: Array) -> FloatArray:
