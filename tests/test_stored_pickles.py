@@ -43,7 +43,20 @@ def test_a_stored_object_gives_the_values_that_it_gave_at_the_release(release, n
             continue  # a new search of the lasso gives converged scores, as tests/models checks
         if key in ("clone.engine_", "fit again.engine_"):
             continue  # a new fit takes whichever route is the quickest now
-        if key == "print" and name.startswith("results"):
+        if key == "print" and name.startswith("comparisons"):
+            # Each model's own score now comes first.
+            assert len(values[key]) > len(recorded)
+            assert values[key][-len(recorded) :].tolist() == recorded
+        elif key == "print" and name == "results/two_targets":
+            # The scores of each target now follow.
+            assert len(set(values[key]) & set(recorded)) >= 3
+        elif key == "plot.predicted" and name == "results/two_targets":
+            # The second target has moved to a panel of its own.
+            np.testing.assert_allclose(values[key][0], recorded[0], rtol=1e-9)
+        elif key.startswith("interval.") and name == "results/time_order":
+            # The blocks are now longer, as the short ones covered too seldom.
+            assert values[key][0] < recorded[0] < recorded[1] < values[key][1]
+        elif key == "print" and name.startswith("results"):
             # The table has another order, and leaves out the means that mislead.
             assert set() < set(values[key]) <= set(recorded)
         elif key in REDRAWN and not name.startswith("comparisons") and recorded != "ValueError":

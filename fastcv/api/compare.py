@@ -12,6 +12,7 @@ from fastcv.api.evaluate import check_coefficients, default_scoring, evaluate
 from fastcv.api.inputs import read_inputs
 from fastcv.results.comparison import Comparison, compare_scores
 from fastcv.results.cv_result import CVResult
+from fastcv.results.diebold_mariano import row_losses
 from fastcv.results.gaps import Entry, Gaps, of_squared_errors
 from fastcv.runner.plan.request import Request
 
@@ -30,9 +31,10 @@ def compare(
     """Cross-validate several models on the same folds, and test each pair's difference.
 
     The test is Nadeau and Bengio's corrected t-test, or the 5x2cv F-test for 5 repeats of 2
-    folds and any metric but AUC and average precision. Both are approximate. Where no valid test
-    exists, as for leave-one-out, a single split or a time series, the result says why and has no
-    p-values. R² and RMSE are tested through the rows' squared errors.
+    folds and any metric but AUC and average precision. Folds in time order get the Diebold–Mariano
+    test of the rows' losses. All three are approximate. Where no valid test exists, as for
+    leave-one-out, a single split or the AUC of a backtest, the result says why and has no p-values.
+    R² and RMSE are tested through the rows' squared errors.
 
     Parameters
     ----------
@@ -134,6 +136,11 @@ def _n_classes(request: Request) -> int | None:
 
 
 def _entry(result: CVResult, gaps: Gaps) -> Entry:
-    """Return what the tests need of one model: its scores and, for R² or RMSE, squared errors."""
-    squared_errors = result._squared_errors() if of_squared_errors(gaps.metric) else None
-    return Entry(result.fold_scores[gaps.name], result._summary(gaps.name).pooled, squared_errors)
+    """Return what the tests need of one model."""
+    details = result._details
+    return Entry(
+        fold_scores=result.fold_scores[gaps.name],
+        pooled=result._summary(gaps.name).pooled,
+        squared_errors=result._squared_errors() if of_squared_errors(gaps.metric) else None,
+        row_losses=row_losses(details.held, details.kept, gaps.folds, gaps.metric),
+    )

@@ -12,9 +12,13 @@ from fastcv.cli.files import atomically, can_plot, save_plot
 from fastcv.cli.inputs import Inputs
 from fastcv.cli.report import Report, finite_or_none
 from fastcv.cli.result_folder import ResultFolder, name_with_digest
+from fastcv.cli.stored_forecasts import stored_forecasts
 from fastcv.folds.folds import Folds
-from fastcv.metrics.catalogue import METRICS, metric_named
+from fastcv.metrics.catalogue import METRICS, Metric, metric_named
 from fastcv.results.comparison import Comparison, compare_scores
+from fastcv.results.cv_result import CVResult
+from fastcv.results.diebold_mariano import NAME as DIEBOLD_MARIANO
+from fastcv.results.diebold_mariano import row_losses
 from fastcv.results.gaps import Entry, Gaps, of_squared_errors
 
 
@@ -30,6 +34,8 @@ class ModelRun:
     is_reused: bool = False
     squared_errors: FloatArray | None = None
     """A regression's mean in each fold, (folds, targets). A reused one has them in its folder."""
+    result: CVResult | None = None
+    """The result itself, unless it is reused. Its folder then has the predictions."""
 
 
 def compare_runs(inputs: Inputs, runs: list[ModelRun], folds: Folds) -> Comparison:
@@ -46,6 +52,7 @@ def compare_runs(inputs: Inputs, runs: list[ModelRun], folds: Folds) -> Comparis
             fold_scores=run.fold_scores[metric_name],
             pooled=math.nan if pooled is None else pooled,
             squared_errors=squared_errors,
+            row_losses=_row_losses(inputs, run, folds, metric),
         )
     if inputs.is_regression:
         gaps = Gaps(metric_name, metric, folds, numbers=inputs.y, groups=inputs.data.groups)
@@ -60,6 +67,21 @@ def _squared_errors(run: ModelRun, folds: Folds) -> FloatArray | None:
     return run.squared_errors
 
 
+def _row_losses(
+    inputs: Inputs, run: ModelRun, folds: Folds, metric: Metric | None
+) -> FloatArray | None:
+    """Return the loss of each forecast, which folds in time order are tested by."""
+    if not folds.in_time_order:
+        return None
+    if run.result is not None:
+        details = run.result._details
+        return row_losses(details.held, details.kept, folds, metric)
+    if run.folder is None:
+        return None
+    held, fitted = stored_forecasts(run.folder, inputs, folds)
+    return row_losses(held, fitted, folds, metric)
+
+
 def save_comparison_plot(
     args: Namespace, cv: str, runs: list[ModelRun], comparison: Comparison
 ) -> None:
@@ -72,6 +94,8 @@ def save_comparison_plot(
     if metric is None or not metric.row_mean:
         # fastcv 0.1 drew the mean of the folds' differences, so its picture is not reused.
         identity = [folder_names, "pooled"]
+    if comparison.test == DIEBOLD_MARIANO:  # earlier releases drew these folds without intervals
+        identity = [folder_names, comparison.test]
     path = args.out / f"{name_with_digest(['comparison', cv], identity)}.png"
     if args.force or not path.exists():
         with atomically(path) as staging:

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastcv.metrics.ranked import is_ranking
 from fastcv.pickles.format import Picklable, State
+from fastcv.results import diebold_mariano
 from fastcv.results.class_plots import draw_roc
 from fastcv.results.cv_result import CVResult
 from fastcv.results.gaps import Entry, Gaps
@@ -24,6 +25,7 @@ from fastcv.results.paired_tests import (
     why_no_test,
 )
 from fastcv.results.plots import GUIDE_STYLE, axes_or_new, short_label
+from fastcv.results.standings import Standings, standings_of
 from fastcv.results.table import PrintsAsTable, TextTable, number
 
 if TYPE_CHECKING:
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
 # Scores that agree to this share of their size differ by rounding alone.
 _ROUNDING = 1e-10
 _UNTESTABLE = "the differences are undefined on too many folds, or do not vary between folds"
+_ONLY_POOLED = "The differences are those of the scores pooled over all folds."
+_NO_DIFFERENCE = Significance(low=0.0, high=0.0, p_value=1.0)
 # On a figure of the default size, this many pairs have room for labels of two lines.
 _MAX_TWO_LINE_LABELS = 10
 # The height, in points, that the labels of all pairs share.
@@ -41,7 +45,7 @@ _LABEL_POINTS = 220
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Comparison(Picklable, PrintsAsTable):
-    """What `compare` returns. Print it for a short table.
+    """What `compare` returns. Print it for each model's score, and then the differences.
 
     Attributes
     ----------
@@ -77,6 +81,7 @@ class Comparison(Picklable, PrintsAsTable):
     differences: pd.DataFrame
     results: dict[str, CVResult] = field(default_factory=dict)
     _notes: tuple[str, ...] = ()
+    _standings: Standings | None = None
 
     _pickle_kind = "Comparison"
 
@@ -147,6 +152,12 @@ class Comparison(Picklable, PrintsAsTable):
         title = f"{LEVEL:.0%} intervals, {self.test}" if self.test else "No valid test"
         ax.set_title(title, fontsize="medium", loc="right")
 
+    def _tables(self) -> list[TextTable]:
+        """Return the models' own scores, and then their differences."""
+        if self._standings is None:
+            return [self._table()]
+        return [self._standings.table(self.metric), self._table()]
+
     def _table(self) -> TextTable:
         """Return a line for each pair, without the columns that would say nothing."""
         header = ["first", "second", "difference"]
@@ -167,11 +178,30 @@ class Comparison(Picklable, PrintsAsTable):
 
     def _to_plain(self, attributes: State) -> State:
         attributes["notes"] = attributes.pop("_notes")
+        standings = attributes.pop("_standings")
+        attributes["standings"] = None if standings is None else standings._asdict()
         return attributes
 
     def _from_plain(self, state: State) -> State:
         state["_notes"] = state.pop("notes")
+        standings = state.pop("standings", None)
+        if standings is None:  # an older pickle
+            state["_standings"] = _standings_from(state["results"], state["metric"])
+        else:
+            state["_standings"] = Standings(**standings)
         return state
+
+
+def _standings_from(results: Mapping[str, CVResult], key: str) -> Standings | None:
+    """Return the models' scores in the metric of this key, or None if there are no results."""
+    if not results:
+        return None
+    entries = {
+        name: Entry(result.fold_scores[key], result._summary(key).pooled)
+        for name, result in results.items()
+    }
+    details = next(iter(results.values()))._details
+    return standings_of(entries, details.metrics[key], details.folds)
 
 
 def _interval_text(low: float, high: float) -> str:
@@ -197,6 +227,17 @@ class _PairResult(NamedTuple):
     """Sentences to print under the table."""
 
 
+class _Findings(NamedTuple):
+    """The comparisons of all pairs of models."""
+
+    test_name: str | None
+    reason: str | None
+    """Why there is no test."""
+    pairs: list[_PairResult]
+    notes: list[str]
+    """Sentences about all pairs."""
+
+
 def compare_scores(entries: Mapping[str, Entry], gaps: Gaps) -> Comparison:
     """Return the comparison of every pair of models, from their scores on the same folds.
 
@@ -204,35 +245,92 @@ def compare_scores(entries: Mapping[str, Entry], gaps: Gaps) -> Comparison:
     """
     import pandas as pd
 
-    folds = gaps.folds
-    why_only_pooled = gaps.why_only_pooled(list(entries.values()))
-    reason = why_no_test(folds) or why_only_pooled
-    test = None
-    if not reason:
-        test = paired_test(folds, is_ranking_metric=is_ranking(gaps.metric))
-    notes = []
-    if why_only_pooled or (folds.test_sets.single_rows and not gaps.is_row_mean):
-        notes.append("The differences are those of the scores pooled over all folds.")
+    if gaps.folds.in_time_order:
+        findings = _compare_in_time(entries, gaps)
+    else:
+        findings = _compare_by_folds(entries, gaps)
+    test_name, reason, pairs, notes = findings
     lines = []
-    for first, second in combinations(entries, 2):
-        if why_only_pooled:
-            pair = _PairResult(entries[first].pooled - entries[second].pooled, UNTESTED, notes=[])
-        else:
-            pair = _compare_pair(first, second, entries, gaps, test)
+    for (first, second), pair in zip(combinations(entries, 2), pairs, strict=True):
         lines.append((first, second, pair.difference, *pair.significance))
         notes += pair.notes
     table = pd.DataFrame(lines, columns=["first", "second", "difference", "low", "high", "p_value"])
     table["p_holm"] = holm(table["p_value"].to_numpy())
-    if test is not None and table["p_value"].isna().all():
-        test = None
+    if test_name is not None and table["p_value"].isna().all():
+        test_name = None
         reason = _UNTESTABLE
     return Comparison(
         metric=gaps.name,
-        test=None if test is None else test.name,
+        test=test_name,
         reason=reason,
         differences=table,
         _notes=tuple(notes),
+        _standings=standings_of(entries, gaps.metric, gaps.folds),
     )
+
+
+def _compare_in_time(entries: Mapping[str, Entry], gaps: Gaps) -> _Findings:
+    """Compare every pair of models on folds in time order, forecast by forecast."""
+    names = list(combinations(entries, 2))
+    reason = diebold_mariano.why_no_backtest_test(gaps, list(entries.values()))
+    if reason is None:
+        pairs = [_compare_forecasts(first, second, entries, gaps) for first, second in names]
+        return _Findings(diebold_mariano.NAME, None, pairs, notes=[])
+    if gaps.why_only_pooled(list(entries.values())) is None:
+        pairs = [_compare_pair(first, second, entries, gaps, None) for first, second in names]
+        return _Findings(None, reason, pairs, notes=[])
+    return _Findings(None, reason, _pooled_differences(entries), notes=[_ONLY_POOLED])
+
+
+def _compare_forecasts(
+    first: str, second: str, entries: Mapping[str, Entry], gaps: Gaps
+) -> _PairResult:
+    """Compare the two models of these names by the Diebold–Mariano test."""
+    differences, steps = diebold_mariano.loss_differences(entries[first], entries[second], gaps)
+    names = f"{first} and {second}"
+    notes = []
+    n_forecasts = len(gaps.folds.test_sets.rows)
+    if len(differences) < n_forecasts:
+        left_out = f"{n_forecasts - len(differences)} of {n_forecasts} forecasts"
+        notes.append(f"{names}: {left_out} are left out, where a score is undefined.")
+    if len(differences) == 0:
+        return _PairResult(np.nan, UNTESTED, notes)
+    rounding = _ROUNDING * max(_largest_score(entries[first]), _largest_score(entries[second]))
+    if np.abs(differences).max() <= rounding:
+        notes.append(f"{names} have the same score on every row.")
+        return _PairResult(0.0, _NO_DIFFERENCE, notes)
+    significance = diebold_mariano.diebold_mariano(differences, steps, rounding)
+    if np.isnan(significance.p_value) and len(entries) > 2:
+        notes.append(f"{names} have no p-value: {_UNTESTABLE}.")
+    return _PairResult(float(differences.mean()), significance, notes)
+
+
+def _compare_by_folds(entries: Mapping[str, Entry], gaps: Gaps) -> _Findings:
+    """Compare every pair of models on folds that are not in time order, fold by fold."""
+    folds = gaps.folds
+    why_only_pooled = gaps.why_only_pooled(list(entries.values()))
+    reason = why_no_test(folds) or why_only_pooled
+    if why_only_pooled:
+        return _Findings(None, reason, _pooled_differences(entries), notes=[_ONLY_POOLED])
+    test = None
+    if not reason:
+        test = paired_test(folds, is_ranking_metric=is_ranking(gaps.metric))
+    notes = []
+    if folds.test_sets.single_rows and not gaps.is_row_mean:
+        notes.append(_ONLY_POOLED)
+    pairs = [
+        _compare_pair(first, second, entries, gaps, test)
+        for first, second in combinations(entries, 2)
+    ]
+    return _Findings(None if test is None else test.name, reason, pairs, notes)
+
+
+def _pooled_differences(entries: Mapping[str, Entry]) -> list[_PairResult]:
+    """Return the difference of the pooled scores of every pair, with no test."""
+    return [
+        _PairResult(first.pooled - second.pooled, UNTESTED, notes=[])
+        for first, second in combinations(entries.values(), 2)
+    ]
 
 
 def _compare_pair(
@@ -249,7 +347,7 @@ def _compare_pair(
     rounding = _ROUNDING * max(_largest_score(entries[first]), _largest_score(entries[second]))
     if len(defined) > 1 and np.abs(defined).max() <= rounding:
         notes.append(f"{names} have the same score on every fold.")
-        significance = UNTESTED if test is None else Significance(low=0.0, high=0.0, p_value=1.0)
+        significance = UNTESTED if test is None else _NO_DIFFERENCE
         return _PairResult(0.0, significance, notes)
     if test is None:
         return _PairResult(difference, UNTESTED, notes)

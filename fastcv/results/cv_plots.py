@@ -5,37 +5,44 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special
 
 from fastcv.arrays import FloatArray, IntArray, indices
-from fastcv.folds.folds import Folds
-from fastcv.results.plots import GUIDE_STYLE, MAX_COLOURS, MAX_POINTS, sample_positions, short_label
+from fastcv.results.backtest_plots import draw_over_time
+from fastcv.results.plots import (
+    GUIDE_STYLE,
+    MAX_POINTS,
+    panel_titles,
+    sample_positions,
+    short_label,
+    split_into_panels,
+)
 from fastcv.results.table import number
+from fastcv.results.targets import target_names
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
     from fastcv.results.cv_result import CVResult
 
 # What stays legible on a figure of the default size.
 _LABELLED_FOLDS = 5
-_MAX_FEATURES = 20
 # The font size of the metrics' labels times their number is at most this.
 _LABEL_POINTS = 80
 # A metric whose median is beyond this would squash those from 0 to 1 on a shared axis.
 _LARGE_SCORE = 2
 # Where predictions are thinned, the largest errors are added: one for this many sampled rows.
 _ROWS_PER_LARGE_ERROR = 100
-# The confidence level of the coefficients' intervals.
-_LEVEL = 0.95
 
 
 def draw_folds(ax: Axes, result: CVResult) -> None:
     """Draw each metric's fold scores as a strip of points, with a bar at the pooled score.
 
-    If only some metrics lie far beyond 1, the two kinds get an x axis and a colour each.
+    If only some metrics lie far beyond 1, the two kinds get an x axis and a colour each. Folds in
+    time order are drawn over time instead.
     """
+    if result._details.folds.in_time_order:
+        draw_over_time(ax, result)
+        return
     scores = {
         name: values[np.isfinite(values)] for name, values in result._scores_to_draw().items()
     }
@@ -80,31 +87,42 @@ def _draw_dots(ax: Axes, x: FloatArray, y: FloatArray, **style: Any) -> None:
 
 
 def draw_predicted(ax: Axes, result: CVResult) -> None:
-    """Draw the first repeat's predictions against the truth. Thinning keeps the largest errors."""
+    """Draw the first repeat's predictions against the truth, with a panel for each target."""
     repeats = result._details.repeats()
     truth = repeats[0].truth
     predicted = repeats[0].responses["predict"]
     n_rows, n_targets = truth.shape
-    max_rows = max(10, MAX_POINTS // n_targets)
-    is_thinned = n_rows > max_rows
-    for target in range(n_targets):
-        shown = sample_positions(n_rows, at_most=max_rows)
-        if is_thinned:
-            errors = np.abs(truth[:, target] - predicted[:, target])
-            n_largest = max_rows // _ROWS_PER_LARGE_ERROR + 1
-            shown = np.union1d(shown, np.argpartition(-errors, n_largest - 1)[:n_largest])
-        _draw_dots(ax, truth[shown, target], predicted[shown, target], label=f"target {target}")
-    middle = float(truth.mean())
-    ax.axline((middle, middle), slope=1, **GUIDE_STYLE)
-    if 1 < n_targets <= MAX_COLOURS:
-        ax.legend(loc="upper left")
+    panels = split_into_panels(ax, n_targets, max_columns=3)
+    max_rows = MAX_POINTS // len(panels)
+    titles = ["Held-out predictions"]
+    if n_targets > 1:
+        titles = panel_titles(target_names(result._details), kind="target")
+    for target, panel in enumerate(panels):
+        _draw_against_truth(panel, truth[:, target], predicted[:, target], max_rows)
+        panel.set(xlabel="observed", ylabel="predicted", title=titles[target])
     notes = []
     if len(repeats) > 1:
         notes.append("first repeat")
-    if is_thinned:
+    if n_rows > max_rows:
         notes.append(f"{max_rows:,} of {n_rows:,} rows, and the largest errors")
-    title = f"Held-out predictions\n{'; '.join(notes)}".strip()
-    ax.set(xlabel="observed", ylabel="predicted", title=title)
+    if notes and n_targets == 1:
+        ax.set_title(f"{titles[0]}\n{'; '.join(notes)}")
+    elif notes:  # a panel is narrow
+        panels[-1].set_xlabel(
+            "\n".join(["observed", *notes]).replace(", and", ",\nand"), size="small"
+        )
+
+
+def _draw_against_truth(ax: Axes, truth: FloatArray, predicted: FloatArray, max_rows: int) -> None:
+    """Draw one target's predictions and the diagonal. Thinning keeps the largest errors."""
+    shown = sample_positions(len(truth), at_most=max_rows)
+    if len(truth) > max_rows:
+        errors = np.abs(truth - predicted)
+        n_largest = max_rows // _ROWS_PER_LARGE_ERROR + 1
+        shown = np.union1d(shown, np.argpartition(-errors, n_largest - 1)[:n_largest])
+    _draw_dots(ax, truth[shown], predicted[shown])
+    middle = float(truth.mean())
+    ax.axline((middle, middle), slope=1, **GUIDE_STYLE)
 
 
 def draw_influence(ax: Axes, result: CVResult) -> None:
@@ -142,62 +160,3 @@ def _mark_and_number(ax: Axes, x: IntArray, y: FloatArray) -> None:
             ax.annotate(label, place, textcoords="offset points", xytext=(-4, 2), ha="right")
         else:
             ax.annotate(label, place, textcoords="offset points", xytext=(4, 2))
-
-
-def draw_coefficients(ax: Axes, result: CVResult) -> None:
-    """Draw the coefficients whose mean over the folds is largest, with jackknife intervals."""
-    import pandas as pd
-
-    assert result.coefficients is not None
-    # An unpickled frame is laid out by columns. In one layout, the sums always round the same way.
-    by_columns = np.asfortranarray(result.coefficients)
-    coefficients = pd.DataFrame(by_columns, columns=result.coefficients.columns, copy=False)
-    n_folds, n_features = coefficients.shape
-    all_means = coefficients.mean().to_numpy()
-    largest = np.argsort(-np.abs(all_means), kind="stable")[:_MAX_FEATURES]
-    shown = coefficients.iloc[:, largest]
-    means = all_means[largest]
-    heights = indices(len(largest))
-    ax.axvline(0, **GUIDE_STYLE)
-    # Some of the largest are large by chance, so their level is raised (Benjamini and Yekutieli).
-    level = 1 - (1 - _LEVEL) * len(largest) / n_features
-    half_widths = _jackknife_half_widths(shown, result._details.folds, level)
-    x_label = f"mean over {n_folds:,} folds"
-    if half_widths is None:
-        x_label += ", which give no intervals"
-    else:
-        ax.hlines(heights, means - half_widths, means + half_widths, color="C0")
-        x_label += f", and {100 * level:.4g}% jackknife interval"
-    if result.classes is not None and len(result.classes) == 2:
-        x_label += f"\npositive values favour {short_label(result.classes[1])}"
-    ax.plot(means, heights, "o", color="C0", markersize=5)
-    ax.set_yticks(heights, [_feature_label(column) for column in shown.columns], fontsize=9)
-    title = "Coefficients"
-    if len(largest) < n_features:
-        title += f": the {len(largest)} largest of {n_features:,}"
-    ax.set(ylim=(len(largest) - 0.5, -0.5), title=title, xlabel=x_label)
-
-
-def _feature_label(column: object) -> str:
-    """Return a column's name, with its class or its target in front if there are several."""
-    if isinstance(column, tuple):
-        column = ": ".join(map(str, column))
-    return short_label(column, max_length=36)
-
-
-def _jackknife_half_widths(
-    coefficients: pd.DataFrame, folds: Folds, level: float
-) -> FloatArray | None:
-    """Return half the width of each column's interval, or None where the folds are no jackknife.
-
-    With d of n rows held out, the variance is (n − d) / d times the folds' mean squared deviation.
-    `coefficients` has a line for each fold, which is NaN if the fit failed.
-    """
-    n_fitted = int(coefficients.notna().any(axis=1).sum())
-    if n_fitted < 2 or folds.in_time_order:
-        return None
-    # The folds of a partition deviate from their mean as far as from the fit on all rows.
-    mean_squared_deviation = coefficients.var(ddof=0 if folds.are_partitions else 1)
-    variance = mean_squared_deviation * (folds.n_rows / folds.test_sets.sizes.mean() - 1)
-    degrees_of_freedom = min(n_fitted, folds.n_rows) - 1
-    return special.stdtrit(degrees_of_freedom, (1 + level) / 2) * np.sqrt(variance.to_numpy())

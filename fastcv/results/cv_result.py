@@ -15,6 +15,8 @@ from fastcv.metrics.held_out import HeldOut
 from fastcv.metrics.ranking import probabilities_or_scores
 from fastcv.pickles.format import Picklable, State
 from fastcv.results import class_plots, cv_plots
+from fastcv.results.backtest_plots import metrics_over_time
+from fastcv.results.coefficient_plots import draw_coefficients
 from fastcv.results.cv_report import table_of
 from fastcv.results.details import ResultDetails
 from fastcv.results.fold_models import FoldModels
@@ -25,6 +27,7 @@ from fastcv.results.plots import axes_or_new
 from fastcv.results.predictions import prediction_columns
 from fastcv.results.stored import details_from_plain, details_to_plain
 from fastcv.results.table import PrintsAsTable, TextTable
+from fastcv.results.targets import scores_by_target, target_names, target_table
 from fastcv.results.thresholds import rates_by_threshold
 
 if TYPE_CHECKING:
@@ -48,7 +51,7 @@ _PLOTS = {
     "predicted": _PlotKind("a regressor", cv_plots.draw_predicted),
     "folds": _PlotKind("a metric that each fold has", cv_plots.draw_folds),
     "influence": _PlotKind("the fast engine of a linear model", cv_plots.draw_influence),
-    "coefficients": _PlotKind("evaluate(..., coefficients=True)", cv_plots.draw_coefficients),
+    "coefficients": _PlotKind("evaluate(..., coefficients=True)", draw_coefficients),
 }
 
 
@@ -103,11 +106,16 @@ class CVResult(Picklable, PrintsAsTable):
     models : sequence of estimators, or None
         With `models=True`, each fold's fitted estimator, or None where its fit failed. One is built
         from the engine's coefficients, or else refitted, when it is first read.
+    optimism : DataFrame or None
+        With `cv="bootstrap:200"`, a line for each metric. `apparent` is the score of the fit on all
+        rows, on those rows. `optimism` is how far a resample's model scores higher on its resample
+        than on the data, on average. `corrected` is `apparent` less `optimism`. `.632+` blends the
+        apparent and the out-of-bag score, and also suits models that memorise their rows.
     predictions, leverage, influence
         Of any model that has them. Each has a description of its own.
     classes, confusion_matrix, class_scores, thresholds
         Of a classifier.
-    residuals, press
+    residuals, press, target_scores
         Of a regressor.
 
     Examples
@@ -133,6 +141,7 @@ class CVResult(Picklable, PrintsAsTable):
     model: Any = None
     coefficients: pd.DataFrame | None = None
     models: FoldModels | None = None
+    optimism: pd.DataFrame | None = None
 
     _pickle_kind = "CVResult"
 
@@ -282,7 +291,39 @@ class CVResult(Picklable, PrintsAsTable):
         7.17
         """
         residuals = self._residuals_by_fold("press").ravel()
-        return float(residuals @ residuals) / len(self._details.folds.repeats)
+        return float(residuals @ residuals) / self._details.folds.n_passes
+
+    @cached_property
+    def target_scores(self) -> pd.DataFrame:
+        """The pooled scores of each target alone, averaged over the repeats.
+
+        Returns
+        -------
+        DataFrame
+            A line for each target, under y's own name for it or else its number, and a column for
+            each metric. A scorer that needs the fitted model, or all targets at once, has NaN.
+
+        Raises
+        ------
+        AttributeError
+            Unless the model is a regressor and y is numeric.
+
+        Examples
+        --------
+        >>> import fastcv
+        >>> from sklearn.datasets import load_linnerud
+        >>> from sklearn.linear_model import Ridge
+        >>> X, Y = load_linnerud(return_X_y=True, as_frame=True)
+        >>> fastcv.evaluate(Ridge(), X, Y, cv="loo").target_scores.index.tolist()
+        ['Weight', 'Waist', 'Pulse']
+        """
+        import pandas as pd
+
+        if self._details.classes is not None:
+            raise AttributeError("target_scores needs a regressor; a classifier has class_scores")
+        self._held_out("target_scores")
+        names = pd.Index(target_names(self._details), name="target", tupleize_cols=False)
+        return pd.DataFrame(scores_by_target(self._details), index=names)
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
@@ -294,7 +335,8 @@ class CVResult(Picklable, PrintsAsTable):
             The columns are `row` (its position in X), `repeat`, `fold` (its position in
             `fold_scores`), `truth`, `prediction`, and where they apply `probability_<label>`,
             `residual`, `leverage` and, under leave-one-out, `influence`. Several targets get a
-            numbered column each.
+            numbered column each. Folds in time order add `horizon`: how many rows after the fold's
+            last training row this one is. A row's forecasts go from the earliest origin on.
 
         Raises
         ------
@@ -393,8 +435,9 @@ class CVResult(Picklable, PrintsAsTable):
         """Return an interval for a pooled score.
 
         It shows how the score varies when the rows are drawn again, the same ones in every repeat.
-        Groups are drawn whole, and folds in time order are drawn in blocks. The models are not
-        fitted again, so it leaves out most of how they vary with the training rows. It is seeded.
+        Groups are drawn whole. Folds in time order are drawn in blocks, which are longer where the
+        errors are more autocorrelated. The models are not fitted again, so it leaves out most of
+        how they vary with the training rows. It is seeded.
 
         Parameters
         ----------
@@ -492,13 +535,16 @@ class CVResult(Picklable, PrintsAsTable):
         kind : str, optional
             `"confusion"`, `"roc"`, `"precision-recall"` or `"calibration"` for a classifier,
             `"predicted"` (against observed) for a regressor, or `"folds"`, `"influence"` or
-            `"coefficients"`. The default is the first of these that applies.
+            `"coefficients"`. The default is the first of these that applies. On folds in time
+            order, `"folds"` runs over time. The coefficients of a spectrum are drawn as a curve.
         ax : matplotlib.axes.Axes, optional
-            Where to draw. The default is a new figure.
+            Where to draw. The default is a new figure. A plot with a panel for each target or
+            metric divides the place of these axes among at most six panels.
 
         Returns
         -------
         matplotlib.axes.Axes
+            The axes that were drawn on, which are the first panel if there are several.
 
         Raises
         ------
@@ -538,7 +584,7 @@ class CVResult(Picklable, PrintsAsTable):
             "precision-recall": details.has_binary_scores,
             "calibration": details.has_binary_scores and has_probabilities,
             "predicted": details.held is not None and details.classes is None,
-            "folds": bool(self._scores_to_draw()),
+            "folds": bool(self._scores_to_draw() or metrics_over_time(self)),
             "influence": details.whole is not None,
             "coefficients": self.coefficients is not None,
         }
@@ -578,6 +624,9 @@ class CVResult(Picklable, PrintsAsTable):
         folds = self._details.folds
         test_sets = self._held_out("predictions").folds
         repeat_of_row = test_sets.spread(folds.repeat_of(self._details.kept))
+        origins = self._details.origins
+        if origins is not None:  # they are one repeat, which may forecast a row several times
+            return np.lexsort((test_sets.spread(origins[self._details.kept]), test_sets.rows))
         return np.argsort(repeat_of_row * folds.n_rows + test_sets.rows, kind="stable")
 
     def _squared_errors(self) -> FloatArray:
@@ -615,6 +664,12 @@ class CVResult(Picklable, PrintsAsTable):
 
     def _table(self) -> TextTable:
         return table_of(self)
+
+    def _tables(self) -> list[TextTable]:
+        by_target = target_table(self._details)
+        if by_target is None:
+            return [self._table()]
+        return [self._table(), by_target]
 
     def _to_plain(self, attributes: State) -> State:
         attributes.pop("_by_repeat_and_row", None)  # a cache

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,8 @@ from fastcv.folds.folds import Folds
 from fastcv.metrics.catalogue import Metric
 from fastcv.metrics.held_out import HeldOut
 from fastcv.metrics.ranked import RankedSets, is_ranking, join_folds
+from fastcv.results.backtest import blocks_in_time, period_of_row
 from fastcv.results.bootstrap import Scorer, split_by_fold
-
-# Times the cube root of the rows, which is how the best length of a bootstrap's blocks grows.
-_BLOCK_LENGTH = 1.5
 
 
 @dataclass
@@ -80,6 +79,14 @@ class ResultDetails:
     """The keys of the metrics that compare the scores of different rows."""
     pool_starts: IntArray | None = None
     """The first fold behind each pooled score, then the number of folds. None if `held` is."""
+    origins: IntArray | None = None
+    """Each fold's last training row, if the folds are in time order. Older pickles lack it."""
+    origin_dates: Array | None = None
+    """The dates of the origins, if X has a time index."""
+    target_names: tuple[Any, ...] | None = None
+    """The names of a regressor's targets, if y has any."""
+    has_smooth_rows: bool = False
+    """Whether the coefficients are those of columns that lie along an axis, as a spectrum's do."""
 
     @property
     def ranked(self) -> RankedSets:
@@ -140,14 +147,23 @@ class ResultDetails:
 
         Those are its group or, under folds in time order, a block of its neighbours in time.
         """
+        if self.time_blocks is not None:
+            return self.time_blocks
         if self.groups is not None:
             from pandas import factorize
 
             return factorize(self.groups.ravel())[0]
-        if not self.folds.in_time_order:
-            return indices(self.folds.n_rows)
-        is_tested = np.zeros(self.folds.n_rows, dtype=bool)
-        is_tested[self.folds.test_sets.rows] = True
-        block_length = math.ceil(_BLOCK_LENGTH * np.count_nonzero(is_tested) ** (1 / 3))
-        n_tested_before = np.cumsum(is_tested) - is_tested
-        return n_tested_before // block_length
+        return indices(self.folds.n_rows)
+
+    @cached_property
+    def time_blocks(self) -> IntArray | None:
+        """For each row of X, its block of time, (rows,).
+
+        It is None unless the folds are in time order, and any groups are periods of time.
+        """
+        if self.held is None or not self.folds.in_time_order:
+            return None
+        periods = period_of_row(self.groups, self.folds.n_rows)
+        if periods is None:
+            return None
+        return blocks_in_time(self.held, periods)

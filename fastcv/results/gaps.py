@@ -28,6 +28,8 @@ class Entry:
     """The pooled score, averaged over the repeats."""
     squared_errors: FloatArray | None = None
     """(folds, targets): each fold's mean, where `of_squared_errors` holds for the metric."""
+    row_losses: FloatArray | None = None
+    """On folds in time order, what `diebold_mariano.row_losses` gives."""
 
 
 def of_squared_errors(metric: Metric | None) -> bool:
@@ -99,7 +101,9 @@ class Gaps:
         """
         pooled_difference = first.pooled - second.pooled
         if first.squared_errors is not None and second.squared_errors is not None:
-            by_fold = self._differences_from_errors(first.squared_errors, second.squared_errors)
+            by_fold = self.differences_from_errors(
+                first.squared_errors, second.squared_errors, self.folds.test_sets.rows
+            )
             return pooled_difference, _absorb_weights(by_fold, self.folds.test_sets.sizes)
         with np.errstate(invalid="ignore"):
             by_fold = np.asarray(first.fold_scores, dtype=np.float64) - second.fold_scores
@@ -130,16 +134,19 @@ class Gaps:
         pooled_variance = float(held_out_share * areas.var(ddof=1))
         return variance_inflation_near_chance(entry.pooled, pooled_variance)
 
-    def _differences_from_errors(self, first: FloatArray, second: FloatArray) -> FloatArray:
+    def differences_from_errors(
+        self, first: FloatArray, second: FloatArray, rows: IntArray
+    ) -> FloatArray:
         """Return each fold's difference in R² or RMSE, from mean squared errors (folds, targets).
 
         For mean squared errors a and b, the difference in R² is (a − b) / −variance(y), and that
-        in RMSE is √a − √b = (a − b) / (√a + √b). The denominator is taken over all folds.
+        in RMSE is √a − √b = (a − b) / (√a + √b). The denominator is taken over all folds, whose
+        held-out rows are `rows`. Single forecasts may stand in for the folds.
         """
         assert self.metric is not None
         assert self.numbers is not None
         if self.metric.function is regression.r2:
-            held_out = self.numbers[self.folds.test_sets.rows]
+            held_out = self.numbers[rows]
             denominator = -held_out.reshape(len(held_out), -1).var(axis=0)
         else:
             denominator = np.sqrt(np.nanmean(first, axis=0)) + np.sqrt(np.nanmean(second, axis=0))

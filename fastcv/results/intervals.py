@@ -9,6 +9,7 @@ import numpy as np
 from fastcv.arrays import FloatArray
 from fastcv.metrics.catalogue import METRICS, Metric, metric_named
 from fastcv.metrics.ranked import is_auc, is_ranking
+from fastcv.results.block_intervals import block_interval
 from fastcv.results.bootstrap import Scorer, resampled_scores, split_by_fold
 from fastcv.results.details import ResultDetails
 from fastcv.results.roc import area_interval
@@ -39,7 +40,9 @@ def interval_of(result: CVResult, name: str, level: float) -> tuple[float, float
     if is_ranking(metric) or name in details.ranking_names:
         return _ranking_interval(details, metric, pooled, level)
     scores = resampled_scores(details.pools(), details.resampling_units(), metric, pooled)
-    return _percentile_interval(scores, level)
+    if not isinstance(metric, Metric) and name.startswith("neg_"):
+        metric = METRICS["neg_mean_absolute_error"]  # any negated loss has the same scale
+    return _from_resamples(details, scores, metric, pooled, level)
 
 
 def _unscored_metric(result: CVResult, name: str) -> Metric:
@@ -66,9 +69,10 @@ def _press_interval(details: ResultDetails, press: float, level: float) -> tuple
     assert details.held is not None
     if np.isnan(press):
         return np.nan, np.nan
-    errors = resampled_scores(details.pools(), details.resampling_units(), METRICS["mse"], press)
+    mse = METRICS["mse"]
+    errors = resampled_scores(details.pools(), details.resampling_units(), mse, press)
     residuals_per_repeat = details.held.truth.size / len(details.folds.repeats)
-    return _percentile_interval(residuals_per_repeat * errors, level)
+    return _from_resamples(details, residuals_per_repeat * errors, mse, press, level)
 
 
 def _ranking_interval(
@@ -85,7 +89,24 @@ def _ranking_interval(
         low, high = area_interval(ranked, metric, units, level)
         return float(low), float(high)
     scores = resampled_scores(split_by_fold(ranked.aligned), units, metric, pooled)
-    return _percentile_interval(scores, level)
+    return _from_resamples(details, scores, metric, pooled, level)
+
+
+def _from_resamples(
+    details: ResultDetails, scores: FloatArray, metric: Metric | Scorer, pooled: float, level: float
+) -> tuple[float, float]:
+    """Return the interval that the resamples' scores give."""
+    if details.time_blocks is None:
+        return _percentile_interval(scores, level)
+    assert details.held is not None
+    return block_interval(
+        scores,
+        pooled,
+        metric if isinstance(metric, Metric) else None,
+        n_blocks=int(details.time_blocks.max()) + 1,
+        n_rows=len(np.unique(details.held.folds.rows)),
+        level=level,
+    )
 
 
 def _percentile_interval(scores: FloatArray, level: float) -> tuple[float, float]:

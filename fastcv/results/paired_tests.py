@@ -40,14 +40,9 @@ class PairedTest:
 
 
 def why_no_test(folds: Folds) -> str | None:
-    """Return why no test is valid on these folds, or None if one is."""
+    """Return why no test is valid on folds that are not in time order, or None if one is."""
     if len(folds) == 1:
         return "a single split does not show how scores vary with the training rows"
-    if folds.in_time_order:
-        return (
-            "these folds are in time order, as in a time series, so they train on other rows and "
-            "their scores are not alike in distribution"
-        )
     if folds.test_sets.single_rows:
         return "leave-one-out folds share nearly all training rows, and no test corrects for that"
     if not (folds.complementary or folds.are_partitions):

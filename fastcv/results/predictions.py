@@ -20,6 +20,8 @@ def prediction_columns(details: ResultDetails, influence: FloatArray | None) -> 
         "repeat": details.folds.repeat_of(fold_of_row),
         "fold": fold_of_row,
     }
+    if details.origins is not None:
+        columns["horizon"] = held.folds.rows - details.origins[fold_of_row]
     if details.classes is None:
         columns |= _regressor_columns(held)
     else:

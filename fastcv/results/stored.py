@@ -42,6 +42,10 @@ def details_to_plain(details: ResultDetails) -> State:
         "ranking": _ranking_to_plain(details.ranking),
         "ranking_names": details.ranking_names,
         "pool_starts": details.pool_starts,
+        "origins": details.origins,
+        "origin_dates": details.origin_dates,
+        "target_names": details.target_names,
+        "has_smooth_rows": details.has_smooth_rows,
     }
 
 
@@ -61,6 +65,11 @@ def details_from_plain(plain: State) -> ResultDetails:
         ranking=_ranking_from_plain(plain["ranking"]),
         ranking_names=plain["ranking_names"],
         pool_starts=plain["pool_starts"],
+        # Older pickles lack these.
+        origins=plain.get("origins"),
+        origin_dates=plain.get("origin_dates"),
+        target_names=plain.get("target_names"),
+        has_smooth_rows=plain.get("has_smooth_rows", False),
     )
 
 
@@ -73,6 +82,7 @@ def _folds_to_plain(folds: Folds) -> State:
         "repeat_starts": folds.repeat_starts,
         "complementary": folds.complementary,
         "in_time_order": folds.in_time_order,
+        "is_bootstrap": folds.is_bootstrap,
     }
 
 
@@ -84,6 +94,7 @@ def _folds_from_plain(plain: State) -> Folds:
         repeat_starts=plain["repeat_starts"],
         complementary=plain["complementary"],
         in_time_order=plain["in_time_order"],
+        is_bootstrap=plain.get("is_bootstrap", False),
     )
 
 

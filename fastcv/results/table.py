@@ -43,14 +43,18 @@ class PrintsAsTable:
     """A base of the results that print as a table, which is HTML in a notebook."""
 
     def _table(self) -> TextTable:
-        """Return the table to print."""
+        """Return the main table to print."""
         raise NotImplementedError
 
+    def _tables(self) -> list[TextTable]:
+        """Return all the tables to print, in order."""
+        return [self._table()]
+
     def __repr__(self) -> str:
-        return str(self._table())
+        return "\n\n".join(map(str, self._tables()))
 
     def _repr_html_(self) -> str:
-        return self._table().html()
+        return "".join(table.html() for table in self._tables())
 
 
 def number(value: float) -> str:

@@ -9,7 +9,6 @@ from sklearn.model_selection import (
     KFold,
     RepeatedKFold,
     ShuffleSplit,
-    TimeSeriesSplit,
     cross_val_score,
 )
 from sklearn.pipeline import make_pipeline
@@ -72,7 +71,7 @@ def test_holm_steps_down_and_skips_what_was_not_tested():
 
 @pytest.mark.parametrize(
     ("cv", "words"),
-    [("loo", "leave-one-out"), ("holdout:0.4", "single split"), (TimeSeriesSplit(), "time series")],
+    [("loo", "leave-one-out"), ("holdout:0.4", "single split")],
 )
 def test_no_p_value_without_a_valid_test(cv, words):
     comparison = fastcv.compare(MODELS, X, y, cv=cv)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import clone
@@ -146,6 +146,19 @@ def as_table(
         columns=_column_index(all_names, n_outputs, target),
         copy=False,
     )
+
+
+def name_outputs(table: pd.DataFrame, target_names: Sequence[Any]) -> None:
+    """Replace the numbers of the outputs in a frame from `as_table` by the targets' names.
+
+    The numbers stay unless each output is one target, with a name that no other has.
+    """
+    import pandas as pd
+
+    columns = table.columns
+    if columns.names[0] == "output" and len(columns.levels[0]) == len(set(target_names)):
+        names = pd.Index(target_names, tupleize_cols=False)
+        table.columns = columns.set_levels(names, level="output")
 
 
 def _column_index(features: Sequence[str], n_outputs: int, target: Target | None) -> pd.Index:

@@ -21,7 +21,11 @@ from fastcv.errors import warn
 from fastcv.metrics.catalogue import Metric, deviance, metric_named
 from fastcv.metrics.held_out import HeldOut
 from fastcv.metrics.ranked import is_ranking, join_folds
+from fastcv.results.backtest import dates_of, origins_of
 from fastcv.results.details import ResultDetails
+from fastcv.results.spectra import has_smooth_rows
+from fastcv.results.targets import names_in
+from fastcv.runner.execute.coefficients import name_outputs
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.scorers import Measure, metric_of_scorer
 from fastcv.runner.plan.searches import always_has, is_search
@@ -138,6 +142,7 @@ def score_collected(
     of_responses = {name: metric for name, metric in metrics.items() if metric is not None}
     functions: dict[str, Metric | None] = dict.fromkeys(metrics)
     functions |= {name: metric.scorer.metric for name, metric in of_responses.items()}
+    origins = origins_of(folds)
     details = ResultDetails(
         folds=folds,
         kept=np.flatnonzero(collected.fitted),
@@ -145,6 +150,8 @@ def score_collected(
         held=None,
         classes=None,
         leverage=None,
+        origins=origins,
+        origin_dates=dates_of(request.X, origins),
     )
     if request.target is None:
         return Evaluation(fold_scores, pooled_scores, details)
@@ -167,6 +174,11 @@ def score_collected(
         _warn_if_undefined(name, metric.scorer.metric, held_out)
         fold_scores[name] = _with_nan_elsewhere(metric.scorer.score(held_out), collected.fitted)
 
+    target_names = None if request.target.n_classes else names_in(request.y)
+    if collected.coefficients is not None:
+        name_outputs(collected.coefficients, target_names or ())
+        n_features = len(collected.coefficients.columns.unique(level="feature"))
+        details = replace(details, has_smooth_rows=has_smooth_rows(request.X, n_features))
     groups = request.split_params.get("groups")
     details = replace(
         details,
@@ -179,6 +191,7 @@ def score_collected(
         ranking=ranking,
         ranking_names=ranking_names,
         pool_starts=folds.pool_starts,
+        target_names=target_names,
     )
     return Evaluation(fold_scores, pooled_scores, details)
 
