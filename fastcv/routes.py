@@ -54,6 +54,8 @@ class RouteName(StrEnum):
     """Products with X alone, and no Hessian or Gram matrix."""
     NEWTON_PER_FOLD = "newton_per_fold"
     """Newton's method on each fold's own rows."""
+    WARM_STARTS = "warm_starts"
+    """The neighbouring windows of a backtest start from one fit, and take their steps together."""
 
 
 @dataclass(frozen=True)

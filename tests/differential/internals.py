@@ -28,7 +28,12 @@ ROUTES = (
         RouteName.REFITS,
         RouteName.SPARSE_REFITS,
     ),
-    (RouteName.ENGINE, RouteName.CONJUGATE_GRADIENTS, RouteName.NEWTON_PER_FOLD),
+    (
+        RouteName.ENGINE,
+        RouteName.CONJUGATE_GRADIENTS,
+        RouteName.NEWTON_PER_FOLD,
+        RouteName.WARM_STARTS,
+    ),
     (RouteName.JOINED, RouteName.APART),
 )
 

@@ -22,8 +22,8 @@ from fastcv.routes import Budget, Cost
 
 # With no finite optimum, predictors grow by one a step, and precision runs out within about 70.
 _MAX_STEPS = 100
-# Beyond this relative rounding error, a Hessian can't support any bound.
-_MAX_ROUNDING_ERROR = 1e-3
+MAX_ROUNDING_ERROR = 1e-3
+"""Beyond this relative rounding error, a Hessian can't support any bound."""
 # A step must gain this part of the decrease that its slope promises, as in Armijo's rule,
 _SUFFICIENT_DECREASE = 1e-4
 # less this part of the loss, for rounding.
@@ -197,7 +197,7 @@ class _Newton:
         is_stuck = np.zeros(len(converged), dtype=bool)
         for _ in range(_MAX_STEPS):
             current = fits.select(active)
-            is_usable = current.rounding_error < _MAX_ROUNDING_ERROR
+            is_usable = current.rounding_error < MAX_ROUNDING_ERROR
             converged[active] = is_usable & self.is_converged(active, current)
             goes_on = is_usable & ~converged[active] & ~is_stuck[active]
             if not goes_on.any():
@@ -215,7 +215,7 @@ class _Newton:
             required_gain = _SUFFICIENT_DECREASE * length * decrement**2
             required_gain -= _LOSS_ROUNDING * np.abs(current.loss)
             is_better = trial.loss <= current.loss - required_gain
-            is_better &= trial.rounding_error < _MAX_ROUNDING_ERROR
+            is_better &= trial.rounding_error < MAX_ROUNDING_ERROR
             fits.assign(active[is_better], trial.select(is_better))
 
             longer = np.minimum(1.0, _BACKTRACKING * length)

@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 import numpy as np
 
 from fastcv.arrays import Array, FloatArray, IntArray, Segments
-from fastcv.blocks.rows import Rows, Sums
+from fastcv.blocks.rows import Rows, Sums, cut
 from fastcv.fold_stats.linear import design, responses
 from fastcv.fold_stats.scales import FoldScales
 from fastcv.models.glm.kernels import tensor
@@ -189,6 +189,13 @@ class GlmProblem(ABC):
     def single_rows(self, base: BaseFit) -> SingleRows:
         """Return the rows in single precision, if it `has_single_rows`. That takes a pass."""
         raise NotImplementedError
+
+    def of_rows(self, rows: IntArray | slice) -> GlmProblem:
+        """Return the same loss on only these rows of an X in memory, which are numbered from 0."""
+        # `every` converts a small matrix to float64 once, where each pass would do it again.
+        chosen = Rows(self.rows.X[rows], self.rows.workers).every(1)
+        target, weight = cut([self.target, self.weight], rows)
+        return replace(self, rows=chosen, target=target, weight=weight)
 
     def design(self, rows: IntArray) -> FloatArray:
         """Return z for a few rows, (rows, width)."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastcv.arrays import indices
 from fastcv.models.conjugate_cost import (
     MAX_STEPS,
     USUAL_STEPS,
@@ -21,6 +22,7 @@ from fastcv.models.conjugate_cost import (
 )
 from fastcv.models.contract import Workload
 from fastcv.models.family import MAX_FACTORED, Feature, Job
+from fastcv.models.glm.runs import MATRICES_PER_FOLD, in_order, run_length
 from fastcv.routes import Cost, Route, RouteName
 
 EXP_WORK = 40
@@ -52,6 +54,19 @@ _MAX_COEFS_FOR_LEVERAGE = 200
 _MAX_COPIED_ENTRIES = 2**24
 # With more coefficients than this for each fold, the folds are quicker alone, with no Hessian.
 _MAPPED_COEFS_PER_FOLD = 20
+
+# Warm starts take about this many passes for a fold, and more in a window with few rows for each
+# coefficient: one more at this many, and two more at a quarter of it.
+_WARM_PASSES = 3
+_WARM_ROWS_PER_COEF = 200
+# The sums of a run's Hessians and the norms of its rows take as long as so many Hessians.
+_RUN_HESSIANS = 3
+# Loading the rows for a run's pass takes as long as the pass does for so many folds.
+_RUN_LOADING_FOLDS = 5
+# The calls from Python for one run.
+_RUN_CALL_WORK = 1e7
+# A pass for many folds does its multiply-adds in this part of the usual time.
+_BATCHED_SHARE = 0.5
 
 # scikit-learn's Newton steps, its work on each row and each entry of X in one of them, and how
 # many of our steps its conjugate gradients take as long as.
@@ -116,7 +131,10 @@ class GlmCosts:
     """The models that make up one candidate, such as the binary fits of one-vs-rest."""
 
     def routes(self) -> list[Route]:
-        """Return the cascade, Newton's method per fold and conjugate gradients, in that order."""
+        """Return the cascade, Newton's method per fold and conjugate gradients, in that order.
+
+        Warm starts follow, where the folds train on windows of one matrix.
+        """
         workload = self.workload
         has_penalty = all(model.penalised for model in workload.models)
         iterative_cost = self.step_of_all_fits().repeated(self._count_steps())
@@ -126,18 +144,20 @@ class GlmCosts:
             return [*self._routes_behind_maps(workload.n_source_columns), iterative]
 
         direct, unsuited = self._routes_on_shared_rows()
+        warm = self._warm_start_routes()
         if direct.obstacle or iterative.obstacle:
-            return [direct, unsuited, iterative]
+            return [direct, unsuited, iterative, *warm]
         is_cheap = self._count_coefs(workload.n_columns) <= _MAX_COEFS_FOR_LEVERAGE
         gives_leverage = workload.wants_leverage and self.n_predictors == 1 and is_cheap
         spares_a_copy = is_cheap and workload.n_entries > _MAX_COPIED_ENTRIES
-        is_about_as_quick = direct.cost.seconds <= _STEPS_DOUBT * iterative.cost.seconds
+        seconds = min(route.cost.seconds for route in [direct, *warm])
+        is_about_as_quick = seconds <= _STEPS_DOUBT * iterative.cost.seconds
         if workload.wants_coefficients and self._is_wide:
             direct = as_last_resort(direct)  # the span of the rows hides the coefficients
         elif gives_leverage or spares_a_copy or is_about_as_quick:
             # Data on which Hessians overrun is too ill-conditioned for conjugate gradients too.
             iterative = as_last_resort(iterative)
-        return [direct, unsuited, iterative]
+        return [direct, unsuited, iterative, *warm]
 
     def step_of_all_fits(self) -> Cost:
         """Return the cost of one step of conjugate gradients on every fold, candidate and part."""
@@ -233,6 +253,29 @@ class GlmCosts:
         cascade = Route(RouteName.ENGINE, self._cost_of_all_runs(work, n_coefs), obstacle)
         no_newton = "where folds share one matrix, Newton's method is the cascade's last tier"
         return cascade, Route(RouteName.NEWTON_PER_FOLD, obstacle=no_newton)
+
+    def _warm_start_routes(self) -> list[Route]:
+        """Return the route of warm starts, or nothing unless the folds are windows of a tall X.
+
+        The run that begins at the middle fold stands for all runs.
+        """
+        workload = self.workload
+        windows = workload.folds.windows
+        n_coefs = self._count_coefs(workload.n_columns)
+        if windows is None or workload.is_remote or self._is_wide or n_coefs > MAX_FACTORED:
+            return []
+        n_folds = len(workload.folds)
+        later_folds = in_order(windows, indices(n_folds))[n_folds // 2 :]
+        n_run_folds = run_length(windows, later_folds, n_coefs)
+        n_rows = math.ceil(windows.sizes.mean())
+        n_passes = _WARM_PASSES + math.sqrt(_WARM_ROWS_PER_COEF * n_coefs / n_rows)
+
+        each_pass = _BATCHED_SHARE * gradient_work(n_rows, n_coefs, self.n_predictors)
+        each_run = _RUN_CALL_WORK + n_passes * (n_run_folds + _RUN_LOADING_FOLDS) * each_pass
+        each_run += hessian_work(_RUN_HESSIANS * n_rows, n_coefs, self.n_predictors, n_run_folds)
+        work = self._newton_work(n_rows, n_coefs) + n_folds / n_run_folds * each_run
+        matrices = Cost.of_work(0, entries=MATRICES_PER_FOLD * n_run_folds * n_coefs**2)
+        return [Route(RouteName.WARM_STARTS, self._cost_of_all_runs(work, n_coefs) + matrices)]
 
     def _routes_behind_maps(self, n_source_columns: int) -> list[Route]:
         """Return the cascade on the shared matrix and Newton's method, the quicker one first."""

@@ -13,7 +13,7 @@ from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.products import Products
 from fastcv.models.conjugate_cost import StepAllowance
 from fastcv.models.contract import Task, Workload
-from fastcv.models.glm import mapped, no_hessian, path, wide
+from fastcv.models.glm import mapped, no_hessian, path, warm_starts, wide
 from fastcv.models.glm.objective import GlmObjective, Strength
 from fastcv.models.glm.outcome import GlmOutcome
 from fastcv.models.glm.routes import GlmCosts
@@ -53,6 +53,8 @@ class RouteSolver:
             allowance = self._step_allowance(task, objective)
             products = self._products_for(task, objective)
             return no_hessian.solve_path(task, objective, strengths, products, allowance)
+        if task.route == RouteName.WARM_STARTS:
+            return warm_starts.solve_path(task, objective, strengths)
         if task.maps and task.route == RouteName.NEWTON_PER_FOLD:
             return mapped.solve_path_by_newton(task, objective, strengths)
         if task.maps:
