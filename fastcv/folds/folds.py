@@ -248,6 +248,13 @@ class Folds:
         return windows if is_worth_running(windows) else None
 
     @cached_property
+    def rows_listed_for_sums(self) -> int:
+        """About the most rows that summing one more fold's training rows lists, to size batches."""
+        if self.complementary or self.overlapping_windows(indices(len(self))) is not None:
+            return self.test_sets.largest
+        return self.n_rows
+
+    @cached_property
     def passes_for_sums(self) -> float:
         """The work of summing every fold's training rows, in passes over all rows, for estimates.
 

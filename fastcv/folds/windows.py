@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcv.arrays import IntArray, Segments
+from fastcv.arrays import BoolArray, IntArray, Segments
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,21 @@ class Windows:
     def select(self, chosen: IntArray) -> Windows:
         """Return the windows of the chosen folds, numbered anew from 0."""
         return Windows(self.starts[chosen], self.stops[chosen])
+
+    def may_miss(self, lists: Segments, n_rows: int) -> BoolArray:
+        """Return whether some window has none of a list's rows, (lists,).
+
+        Each list must be increasing, and none may be empty.
+        """
+        # Entry r is the earliest stop of the windows that start at row r or later.
+        earliest_stop = np.full(n_rows + 1, n_rows + 1)
+        np.minimum.at(earliest_stop, self.starts, self.stops)
+        earliest_stop = np.minimum.accumulate(earliest_stop[::-1])[::-1]
+        next_rows = np.roll(lists.rows, -1)
+        next_rows[lists.starts[1:] - 1] = n_rows
+        fits_before_first = earliest_stop[0] <= lists.rows[lists.starts[:-1]]
+        fits_after = earliest_stop[lists.rows + 1] <= next_rows
+        return np.asarray(fits_before_first | lists.reduce(fits_after, np.logical_or))
 
     def lists(self) -> Segments:
         """Return the numbers of the training rows, with one list for each fold."""

@@ -111,6 +111,11 @@ class EqualRows:
             entries.eliminate_zeros()
         else:
             entries = _sparse_columns(rows, columns)
+        if task.folds.windows is not None and not task.folds.complementary:
+            by_column = entries.tocsc()
+            rows_by_column = Segments.sized(by_column.indices, np.diff(by_column.indptr))
+            if not task.folds.windows.may_miss(rows_by_column, rows.n_rows).any():
+                return None
         hashes = kernels.entry_hashes(entries.data, columns[entries.indices])
         return sparse.csr_matrix((hashes, entries.indices, entries.indptr), shape=entries.shape)
 

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.model_selection import TimeSeriesSplit
 
+from fastcv.arrays import Segments
 from fastcv.blocks.rows import Rows
 from fastcv.blocks.workers import serial_workers
 from fastcv.fold_stats.extremes import FoldExtremes
@@ -90,6 +91,19 @@ def test_time_series_folds_and_errors_are_scikit_learns(n_rows, **parameters):
         np.testing.assert_array_equal(folds.train(fold), train)
         np.testing.assert_array_equal(listed.train(fold), train)
         np.testing.assert_array_equal(folds.test_sets[fold], test)
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(
+    ends=st.lists(st.tuples(st.integers(0, 11), st.integers(1, 12)), min_size=1, max_size=3),
+    lists=st.lists(st.sets(st.integers(0, 11), min_size=1), min_size=1, max_size=3),
+)
+def test_the_lists_that_some_window_misses_are_found(ends, lists):
+    starts, sizes = np.array(ends).T
+    windows = Windows(starts, np.minimum(starts + sizes, 12))
+    expected = [any(rows.isdisjoint(window) for window in windows.lists()) for rows in lists]
+    listed = Segments.of([np.array(sorted(rows)) for rows in lists])
+    assert windows.may_miss(listed, n_rows=12).tolist() == expected
 
 
 def test_a_window_beyond_the_last_row_is_refused():

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import model_selection as ms
 from sklearn.base import clone
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
@@ -135,6 +136,13 @@ def test_a_column_that_is_constant_in_the_early_windows(cv, scaler):
     X, y = series()
     X[:303, 1] = 0.1
     model = make_pipeline(scaler, Ridge())
+    assert_close(backtest(model, X, y, cv), naive.responses(model, X, y, splits_of(cv)), y)
+
+
+def test_behind_an_imputer(cv):
+    X, y = series()
+    X[::7, 1] = np.nan
+    model = make_pipeline(SimpleImputer(), StandardScaler(), Ridge())
     assert_close(backtest(model, X, y, cv), naive.responses(model, X, y, splits_of(cv)), y)
 
 

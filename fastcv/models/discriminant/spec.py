@@ -116,9 +116,10 @@ class Discriminant(Model):
         folds = workload.folds
         refit = self.refit_cost(workload)
         has_maps = workload.n_source_columns is not None
-        if has_maps and folds.complementary:  # the folds share each class's Gram matrix
+        shares_sums = folds.complementary or folds.windows is not None
+        if has_maps and shares_sums:  # the folds share each class's Gram matrix
             factors = (self._factoring_cost(workload) + _CALLS).repeated(len(folds) * _FIT_SHARE)
-            return refit + factors
+            return refit.repeated(max(1, folds.passes_for_sums * _FIT_SHARE)) + factors
         n_fits = len(folds)
         if folds.complementary and folds.test_sets.single_rows:
             n_fits = min(n_fits, workload.n_classes)

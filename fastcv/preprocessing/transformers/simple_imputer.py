@@ -294,9 +294,7 @@ def _fill_with_means(values: FloatArray, is_missing: BoolArray, trace: Trace) ->
         trace.doubtful[batch] |= is_rounded.any(axis=1)
         return (placeholder + above_placeholder / observed_share).T
 
-    # A fold's sums are over its held-out rows where that will do, and else over its training rows.
-    rows_per_fold = folds.test_sets.largest if folds.complementary else folds.n_rows
-    batch_size = batch_sizes.SHARED_CACHE_ENTRIES // (rows_per_fold * n_columns)
+    batch_size = batch_sizes.SHARED_CACHE_ENTRIES // (folds.rows_listed_for_sums * n_columns)
     batches = split_evenly(indices(len(folds)), batch_size)
     means = np.hstack(list(trace.workers.map_nested(means_of, batches)))
     return [
