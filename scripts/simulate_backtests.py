@@ -13,7 +13,9 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from joblib import Parallel, delayed
 from scipy.signal import lfilter
+from sklearn.base import is_classifier
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
@@ -89,11 +91,13 @@ def simulate(study, layout, n_test_rows, rho, n_runs):
         "better": on_columns(study.model, [1, 2]),
     }
     scoring = list(dict.fromkeys([study.tested, *study.with_interval]))
-    scores, intervals, p_values = [], [], []
+    scores = []
+    intervals = []
+    p_values = []
     for _ in range(n_runs):
         parts = autoregressive(rng, folds.n_rows, 4, rho)
         y = parts @ np.sqrt([1, 1, EXPLAINED_NOISE, 1 - EXPLAINED_NOISE])
-        if study is STUDIES["classification"]:
+        if is_classifier(study.model):
             y = y > 0
         comparison = fastcv.compare(models, parts[:, :3], y, cv=folds, scoring=scoring)
         result = comparison.results["first"]
@@ -113,8 +117,11 @@ def print_table(study, n_runs):
     header = ["Folds", "Test rows", "ρ", *covered, "False alarms", "Power"]
     print("| " + " | ".join(header) + " |")
     print("|---" * len(header) + "|")
-    for layout, n_test_rows, rho in product(study.layouts, TEST_ROWS, AUTOCORRELATIONS):
-        rates = simulate(study, layout, n_test_rows, rho, n_runs)
+    settings = list(product(study.layouts, TEST_ROWS, AUTOCORRELATIONS))
+    all_rates = Parallel(n_jobs=-1)(
+        delayed(simulate)(study, *setting, n_runs) for setting in settings
+    )
+    for (layout, n_test_rows, rho), rates in zip(settings, all_rates, strict=True):
         cells = [layout, f"{n_test_rows:,}", f"{rho:g}", *(f"{rate:.1%}" for rate in rates)]
         print("| " + " | ".join(cells) + " |", flush=True)
 

@@ -44,7 +44,7 @@ def metrics_over_time(result: CVResult) -> list[str]:
     for name, scores in result.fold_scores.items():
         metric = _poolable_metric(details, name)
         if has_runs and metric is not None:
-            is_drawn = not np.isnan(result._summary(name).pooled)
+            is_drawn = name in of_folds or not np.isnan(result._summary(name).pooled)
         else:
             is_drawn = name in of_folds or (_suits_one_row(metric) and np.isfinite(scores).any())
         if is_drawn:
@@ -97,7 +97,7 @@ def _count_runs(details: ResultDetails) -> int:
     is_few = n_fitted <= _MAX_LINE_POINTS and not details.folds.test_sets.single_rows
     if is_few or n_runs < _MIN_RUNS:
         return n_fitted
-    return min(n_runs, _MAX_LINE_POINTS, n_fitted // 2)
+    return min(n_runs, _MAX_LINE_POINTS, (n_fitted + 1) // 2)
 
 
 def _poolable_metric(details: ResultDetails, name: str) -> Metric | None:

@@ -55,7 +55,8 @@ def _on_log_scale(loss: float, margin: float) -> tuple[float, float]:
     """Return the interval of a loss or of its negative, whose logarithm has margin / |loss|."""
     if loss == 0:
         return 0.0, 0.0
-    factor = float(np.exp(margin / abs(loss)))
+    with np.errstate(over="ignore"):  # two blocks can leave no upper limit
+        factor = float(np.exp(margin / abs(loss)))
     low, high = sorted([loss / factor, loss * factor])
     return low, high
 
