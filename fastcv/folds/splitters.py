@@ -114,7 +114,7 @@ def _time_series_folds(splitter: Any, n_rows: int) -> Folds | None:
     settings = [splitter.n_splits, splitter.gap, splitter.max_train_size or 0]
     if splitter.test_size is not None:
         settings.append(splitter.test_size)
-    if not all(isinstance(setting, Integral) and setting >= 0 for setting in settings):
+    if not all(isinstance(setting, Integral) and int(setting) >= 0 for setting in settings):
         return None
     n_splits = int(splitter.n_splits)
     gap = int(splitter.gap)
