@@ -96,6 +96,25 @@ def test_a_route_gives_the_same_scores_as_the_first_call_of_a_process(route):
     np.testing.assert_allclose(scores, scores_by(job, route)[0], rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("route", ["engine", "conjugate_gradients", "warm_starts"])
+def test_every_method_of_an_engine_gives_the_backtest_of_converged_refits(route, monkeypatch):
+    taken = []
+    solve = Logistic.solve
+
+    def spy(model, task):
+        taken.append(task.route)
+        return solve(model, task)
+
+    monkeypatch.setattr(Logistic, "solve", spy)
+    model = scaled(LogisticRegression())
+    options = {"cv": ms.TimeSeriesSplit(4, test_size=10), "scoring": "neg_log_loss"}
+    with planning(forced=[RouteName.SHARED_ROWS, RouteName(route)]):
+        scores = fastcv.cross_val_score(model, X, y, **options)
+    assert taken == [route]
+    theirs = ms.cross_val_score(naive.converged(model), X, y, **options)
+    np.testing.assert_allclose(scores, theirs, rtol=0, atol=1e-6)
+
+
 @pytest.mark.parametrize("route", ["maps", "mapped_matrices", "refitted_steps"])
 def test_no_route_is_taken_that_would_lose_the_coefficients(route):
     model, X, target, _ = JOBS["gaps"]

@@ -15,13 +15,14 @@ import numpy as np
 from fastcv.arrays import BoolArray, FloatArray, IntArray, Segments, indices, row_norms
 from fastcv.fold_stats.linear import whiteners
 from fastcv.folds.windows import Windows
+from fastcv.models.glm.base import fit_on_a_sample
 from fastcv.models.glm.newton import MAX_ROUNDING_ERROR, fit_all_rows, hessian_rounding
 from fastcv.models.glm.problem import GlmProblem
 from fastcv.models.glm.routes import hessian_work
 from fastcv.routes import Budget, Cost
 
-# A guess is taken as the anchor if the middle fold's whitened gradient is shorter than this there.
-# The other folds of a run mostly lie further off.
+# A guess is taken as the anchor if the mean of the folds' whitened gradients is shorter than this.
+# The folds of a run mostly lie further from each other.
 _MAX_DECREMENT = 0.3
 
 
@@ -32,13 +33,17 @@ class Run:
     ----------
     folds : array of shape (folds,)
         Their numbers in the task, which increase.
-    middle, last : int
-        The folds whose windows are in the middle and at the end.
+    last : int
+        The fold with the latest window.
     problem : GlmProblem
-        The loss on those rows. Its weights include the class weights of the middle fold, and its
-        `factors` are relative to those.
+        The loss on those rows. Its weights include the mean of the folds' class weights, and its
+        `factors` are relative to that.
     windows : Windows
         Counted from the first of those rows, which is row `first_row` of X.
+    cuts : array of shape (pieces + 1,)
+        The starts and stops of all windows, in order. They cut the rows into *pieces*.
+    has_piece : array of shape (folds, pieces)
+        Whether a fold trains on a piece.
     """
 
     def __init__(
@@ -48,32 +53,32 @@ class Run:
         starts = windows.starts[folds]
         stops = windows.stops[folds]
         self.folds = folds
-        by_time = np.argsort(starts + stops, kind="stable")
-        self.middle = int(by_time[len(folds) // 2])
-        self.last = int(by_time[-1])
+        self.last = int(np.argmax(starts + stops))
         self.first_row = int(starts.min())
         self.windows = Windows(starts - self.first_row, stops - self.first_row)
         self.core = slice(int(self.windows.starts.max()), int(self.windows.stops.min()))
+        self.cuts = np.union1d(starts, stops) - self.first_row
+        self.has_piece = self.windows.starts[:, None] <= self.cuts[:-1]
+        self.has_piece &= self.cuts[1:] <= self.windows.stops[:, None]
         self.penalties = penalties
         self.problem = problem.of_rows(slice(self.first_row, int(stops.max())))
         if problem.factors is not None:
             factors = problem.factors[folds]
-            weight = self.problem.weight * factors[self.middle, self.problem.strata]
-            self.problem = replace(
-                self.problem, weight=weight, factors=factors / factors[self.middle]
-            )
+            mean_factors = factors.mean(axis=0)
+            weight = self.problem.weight * mean_factors[self.problem.strata]
+            self.problem = replace(self.problem, weight=weight, factors=factors / mean_factors)
 
-    @property
-    def middle_window(self) -> slice:
-        """The rows of `problem` that the middle fold trains on."""
-        return slice(int(self.windows.starts[self.middle]), int(self.windows.stops[self.middle]))
+    def training_shares(self) -> FloatArray:
+        """Return the share of the folds that train on each row of `problem`, (rows,)."""
+        n_trained = self.has_piece.sum(axis=0)
+        return np.repeat(n_trained / len(self.folds), np.diff(self.cuts))
 
 
 @dataclass(frozen=True)
 class Anchor:
     """The objective of each fold of a run, to second order about `coef`.
 
-    Where folds have their own class weights, these terms have the middle fold's.
+    Where folds have their own class weights, these terms have the mean of those.
     """
 
     coef: FloatArray
@@ -107,74 +112,79 @@ class SolvedWindow(NamedTuple):
 def find_anchor(
     problem: GlmProblem, run: Run, previous: SolvedWindow | None, budget: Budget
 ) -> Anchor | None:
-    """Return an anchor near the optimum of the run's middle fold, or None if none is found.
+    """Return an anchor near the optimum of the mean of the run's objectives, or None.
 
-    `problem` is on all rows of X.
+    That lies amid the folds' own optima. `problem` is on all rows of X.
     """
-    start = np.zeros(problem.n_coefs)
     if previous is not None:
         anchor = _expand(run, _step_from(problem, previous, run), budget)
-        if anchor is not None and row_norms(anchor.gradients[run.middle]) < _MAX_DECREMENT:
+        if anchor is not None and row_norms(anchor.gradients.mean(axis=0)) < _MAX_DECREMENT:
             return anchor
-        start = previous.coef
+    mean_problem = replace(run.problem, weight=run.problem.weight * run.training_shares())
     fit = fit_all_rows(
-        run.problem.of_rows(run.middle_window),
-        penalty=run.penalties[run.middle],
-        start=start,
+        mean_problem,
+        penalty=run.penalties.mean(axis=0),
+        start=fit_on_a_sample(mean_problem, budget) if previous is None else previous.coef,
         max_decrement=_MAX_DECREMENT,
         budget=budget,
     )
-    return None if fit is None else _expand(run, fit.coefs[0], budget)
+    if fit is None:
+        return None
+    last_step = fit.whitener[0] @ (fit.gradient[0] @ fit.whitener[0])  # it takes no pass
+    return _expand(run, fit.coefs[0] - last_step, budget)
 
 
 def _step_from(problem: GlmProblem, previous: SolvedWindow, run: Run) -> FloatArray:
-    """Return one Newton step from the previous optimum, for the run's middle fold.
+    """Return one Newton step from the previous optimum, on the mean of the run's objectives.
 
-    It reads only the rows that the window gains and loses. The result may be NaN.
+    It reads only the rows that gain or lose weight. The result may be NaN.
     """
-    start = run.first_row + run.middle_window.start
-    stop = run.first_row + run.middle_window.stop
-    moves = [(start, previous.start), (previous.stop, stop)]
-    changed_rows = Segments.of([np.arange(min(ends), max(ends)) for ends in moves])
-    if len(changed_rows.rows) == 0:
+    stop_row = run.first_row + run.problem.rows.n_rows
+    first = min(run.first_row, previous.start)
+    changes = np.zeros(max(stop_row, previous.stop) - first)
+    changes[run.first_row - first : stop_row - first] = run.training_shares()
+    changes[previous.start - first : previous.stop - first] -= 1
+    changed = np.flatnonzero(changes)
+    if len(changed) == 0:
         return previous.coef
-    signs = np.sign([end - beginning for beginning, end in moves])
-    terms = problem.newton_terms(
-        changed_rows, np.tile(previous.coef, (2, 1)), problem.factors_of(run.folds[[0, 0]])
+    changes = changes[changed]
+    on_changed = problem.of_rows(first + changed)
+    on_changed = replace(on_changed, weight=on_changed.weight * np.abs(changes))
+    gained_and_lost = Segments.of([np.flatnonzero(changes > 0), np.flatnonzero(changes < 0)])
+    terms = on_changed.newton_terms(
+        gained_and_lost, np.tile(previous.coef, (2, 1)), problem.factors_of(run.folds[[0, 0]])
     )
-    penalty_change = run.penalties[run.middle] - previous.penalty
-    gradient = signs @ terms.gradient + penalty_change * previous.coef
-    hessian = previous.hessian + np.einsum("l,lab->ab", signs, terms.hessian)
-    (whitener,) = whiteners((hessian + np.diag(penalty_change))[None])
+
+    penalty_change = run.penalties.mean(axis=0) - previous.penalty
+    gradient = terms.gradient[0] - terms.gradient[1] + penalty_change * previous.coef
+    hessian = previous.hessian + terms.hessian[0] - terms.hessian[1] + np.diag(penalty_change)
+    (whitener,) = whiteners(hessian[None])
     return previous.coef - whitener @ (gradient @ whitener)
 
 
 def _expand(run: Run, coef: FloatArray, budget: Budget) -> Anchor | None:
     """Return the anchor at `coef`, or None if the Hessian of the core is nearly singular there.
 
-    The rows are cut into pieces at both ends of every window, and each is summed once. A fold's
-    terms are those of its pieces added up, so nothing is subtracted and no digits are lost.
+    Each piece is summed once. A fold's terms are those of its pieces added up, so nothing is
+    subtracted and no digits are lost.
     """
     problem = run.problem
-    windows = run.windows
     n_rows = problem.rows.n_rows
     n_folds = len(run.folds)
     work = hessian_work(n_rows, problem.n_coefs, problem.penalty.n_predictors, n_folds)
     budget.spend(Cost.of_work(work))
 
-    cuts = np.union1d(windows.starts, windows.stops)
-    pieces = problem.newton_terms_at(Segments(indices(n_rows), cuts), coef)
-    core_piece = np.searchsorted(cuts, run.core.start)
+    pieces = problem.newton_terms_at(Segments(indices(n_rows), run.cuts), coef)
+    core_piece = np.searchsorted(run.cuts, run.core.start)
     core_hessian = (pieces.hessian[core_piece] + np.diag(run.penalties.min(axis=0)))[None]
     core_whitener = whiteners(core_hessian)
     (core_rounding,) = hessian_rounding(core_hessian, core_whitener)
     if not core_rounding < MAX_ROUNDING_ERROR:
         return None
 
-    has_piece = (windows.starts[:, None] <= cuts[:-1]) & (cuts[1:] <= windows.stops[:, None])
-    counts = has_piece.astype(np.float64)
+    counts = run.has_piece.astype(np.float64)
     gradients = counts @ pieces.gradient + run.penalties * coef
-    hessians = counts @ pieces.hessian.reshape(len(cuts) - 1, -1)
+    hessians = counts @ pieces.hessian.reshape(len(pieces.hessian), -1)
     hessians = hessians.reshape(n_folds, len(coef), len(coef))
     np.einsum("fkk->fk", hessians)[:] += run.penalties
     fold_whiteners = whiteners(hessians)

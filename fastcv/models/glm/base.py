@@ -187,14 +187,14 @@ def fit_base(
     elif previous is not None:
         base = _fit_from(problem, _step_along_path(problem, previous), max_decrement, budget)
     else:
-        base = _fit_from(problem, _fit_on_a_sample(problem, budget), max_decrement, budget)
+        base = _fit_from(problem, fit_on_a_sample(problem, budget), max_decrement, budget)
 
     if base is None and not has_penalty:
         rows = compressed_rows(problem.rows, problem.centre, problem.width)
         extra = penalty_on_redundant_columns(rows)
         if extra.any():
             problem = replace(problem, penalty=replace(problem.penalty, on_redundant_columns=extra))
-            base = _fit_from(problem, _fit_on_a_sample(problem, budget), max_decrement, budget)
+            base = _fit_from(problem, fit_on_a_sample(problem, budget), max_decrement, budget)
     if base is None:
         raise NoBase("the fit on all rows is too ill-conditioned to vouch for, or has no optimum")
     return base
@@ -274,7 +274,7 @@ def _fit_roughly_on_a_path(
     return _fit_from(problem, base.coef, ROUGH_DECREMENT, budget)
 
 
-def _fit_on_a_sample(problem: GlmProblem, budget: Budget) -> FloatArray:
+def fit_on_a_sample(problem: GlmProblem, budget: Budget) -> FloatArray:
     """Return a start for Newton's method: a rough fit on evenly spaced rows.
 
     That saves about half of the passes over large data. The start is zeros if the data is small, or

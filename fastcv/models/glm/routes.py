@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcv.arrays import indices
 from fastcv.models.conjugate_cost import (
     MAX_STEPS,
     USUAL_STEPS,
@@ -22,7 +21,7 @@ from fastcv.models.conjugate_cost import (
 )
 from fastcv.models.contract import Workload
 from fastcv.models.family import MAX_FACTORED, Feature, Job
-from fastcv.models.glm.runs import MATRICES_PER_FOLD, in_order, run_length
+from fastcv.models.glm.runs import MATRICES_PER_FOLD, count_runs
 from fastcv.routes import Cost, Route, RouteName
 
 EXP_WORK = 40
@@ -57,14 +56,15 @@ _MAPPED_COEFS_PER_FOLD = 20
 
 # Warm starts take about this many passes for a fold, and more in a window with few rows for each
 # coefficient: one more at this many, and two more at a quarter of it.
-_WARM_PASSES = 3
+_WARM_PASSES = 2
 _WARM_ROWS_PER_COEF = 200
 # The sums of a run's Hessians and the norms of its rows take as long as so many Hessians.
 _RUN_HESSIANS = 3
 # Loading the rows for a run's pass takes as long as the pass does for so many folds.
 _RUN_LOADING_FOLDS = 5
-# The calls from Python for one run.
+# The calls from Python for one run, and for each of its passes.
 _RUN_CALL_WORK = 1e7
+_PASS_CALL_WORK = 2e6
 # A pass for many folds does its multiply-adds in this part of the usual time.
 _BATCHED_SHARE = 0.5
 
@@ -106,6 +106,13 @@ def hessian_work(n_rows: int, n_coefs: int, n_predictors: int, n_fits: int = 1) 
 def gradient_work(n_rows: int, n_coefs: int, n_predictors: int) -> float:
     """Return the work of one pass over X for one fold's gradient."""
     return n_rows * (2 * n_coefs + EXP_WORK * n_predictors)
+
+
+def run_pass_work(n_rows: int, n_coefs: int, n_predictors: int, n_folds: int) -> float:
+    """Return the work of one pass of warm starts, for so many folds of a run."""
+    each_fold = _BATCHED_SHARE * gradient_work(n_rows, n_coefs, n_predictors)
+    whitening = n_folds * _WHITENING_WORK * n_coefs**2
+    return _PASS_CALL_WORK + (n_folds + _RUN_LOADING_FOLDS) * each_fold + whitening
 
 
 def too_many_coefs_for_maps(job: Job, n_vectors: int) -> Feature | None:
@@ -255,25 +262,22 @@ class GlmCosts:
         return cascade, Route(RouteName.NEWTON_PER_FOLD, obstacle=no_newton)
 
     def _warm_start_routes(self) -> list[Route]:
-        """Return the route of warm starts, or nothing unless the folds are windows of a tall X.
-
-        The run that begins at the middle fold stands for all runs.
-        """
+        """Return the route of warm starts, or nothing unless the folds are windows of a tall X."""
         workload = self.workload
         windows = workload.folds.windows
         n_coefs = self._count_coefs(workload.n_columns)
         if windows is None or workload.is_remote or self._is_wide or n_coefs > MAX_FACTORED:
             return []
         n_folds = len(workload.folds)
-        later_folds = in_order(windows, indices(n_folds))[n_folds // 2 :]
-        n_run_folds = run_length(windows, later_folds, n_coefs)
+        n_runs = count_runs(windows, n_coefs)
+        n_run_folds = math.ceil(n_folds / n_runs)
         n_rows = math.ceil(windows.sizes.mean())
         n_passes = _WARM_PASSES + math.sqrt(_WARM_ROWS_PER_COEF * n_coefs / n_rows)
 
-        each_pass = _BATCHED_SHARE * gradient_work(n_rows, n_coefs, self.n_predictors)
-        each_run = _RUN_CALL_WORK + n_passes * (n_run_folds + _RUN_LOADING_FOLDS) * each_pass
-        each_run += hessian_work(_RUN_HESSIANS * n_rows, n_coefs, self.n_predictors, n_run_folds)
-        work = self._newton_work(n_rows, n_coefs) + n_folds / n_run_folds * each_run
+        set_up = hessian_work(_RUN_HESSIANS * n_rows, n_coefs, self.n_predictors, n_run_folds)
+        each_pass = run_pass_work(n_rows, n_coefs, self.n_predictors, n_run_folds)
+        each_run = _RUN_CALL_WORK + set_up + n_passes * each_pass
+        work = self._newton_work(n_rows, n_coefs) + n_runs * each_run
         matrices = Cost.of_work(0, entries=MATRICES_PER_FOLD * n_run_folds * n_coefs**2)
         return [Route(RouteName.WARM_STARTS, self._cost_of_all_runs(work, n_coefs) + matrices)]
 

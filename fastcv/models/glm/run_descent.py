@@ -25,14 +25,14 @@ from fastcv.models.glm.bounds import (
 )
 from fastcv.models.glm.frames import of_active
 from fastcv.models.glm.problem import GlmProblem, RowTerms
-from fastcv.models.glm.routes import gradient_work
+from fastcv.models.glm.routes import run_pass_work
 from fastcv.routes import Cost
 
 # Most folds take 2 to 4 passes, and short windows up to 15. Any that need more are left unproved.
 _MAX_PASSES = 30
 # A pass measures the curvature that lies outside a band of e^±width times the anchor's. The width
 # starts at this many typical moves of a predictor, which gave the tightest bounds in trials.
-_BAND_MOVES = 2.0
+_BAND_MOVES = 1.2
 # It is doubled while too much lies outside, up to the band of the cascade's descent.
 _MAX_BAND_WIDTH = math.log(8)
 
@@ -73,7 +73,7 @@ class _HeldOutRows:
         task = self._task
         test_sets = self._test_sets
         if task.wants_coefficients:
-            furthest = np.max(moved, where=np.isfinite(moved), initial=0.0)
+            furthest = np.max(moved, where=np.isfinite(moved), initial=0.0, keepdims=True)
             by_row = allowed_distance(task.rtol, self._norms, self._sizes, furthest)
             return np.full(len(moved), by_row.min())
         by_row = allowed_distance(task.rtol, self._norms, self._sizes, test_sets.spread(moved))
@@ -143,7 +143,7 @@ class RunDescent:
             past_steps[n_done, active] = steps
             past_changes[n_done, active] = after - before
             if n_done == 0 and self._run.problem.factors is not None:
-                # The anchor's gradients had another fold's class weights, so they teach nothing.
+                # The anchor's gradients had the mean class weights, so they teach nothing.
                 is_taken[:] = True
                 past_changes[n_done] = 0.0
             points[active[is_taken]] = trials[is_taken]
@@ -187,8 +187,9 @@ class RunDescent:
     ) -> tuple[FloatArray, FloatArray]:
         """Return the gradients in β, and the drift of `GlmProblem.fold_gradients`, in one pass."""
         problem = self._run.problem
-        work = gradient_work(problem.rows.n_rows, problem.n_coefs, problem.penalty.n_predictors)
-        self._budget.spend(Cost.of_work(len(active) * work))
+        n_predictors = problem.penalty.n_predictors
+        work = run_pass_work(problem.rows.n_rows, problem.n_coefs, n_predictors, len(active))
+        self._budget.spend(Cost.of_work(work))
         gradients = self._run.penalties[active] * coefs
         drift = np.zeros(len(active))
         for part in self._parts:

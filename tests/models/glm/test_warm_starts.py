@@ -184,6 +184,14 @@ def test_a_column_that_is_constant_until_late_equals_refits(check):
     check(scaled(LogisticRegression()), late, LABELS, ROLLING)
 
 
+def test_one_hot_columns_whose_zeros_are_skipped_equal_refits(check):
+    rng = np.random.default_rng(0)
+    levels = rng.integers(40, size=1500)
+    y = (np.sin(levels) + rng.logistic(size=1500) > 0).astype(int)
+    splits = [(np.arange(stop), np.arange(stop, stop + 10)) for stop in range(1300, 1500, 10)]
+    check(LogisticRegression(), np.eye(40)[levels], y, splits)
+
+
 def test_an_outlier_that_enters_and_leaves_the_window_equals_refits(check):
     with_outlier = X.copy()
     with_outlier[[300, 500], 1] = 1e4, -1e4
@@ -308,7 +316,7 @@ def test_runs_cover_every_fold_once_and_share_most_of_their_rows():
     starts = rng.integers(0, 500, size=400)
     windows = Windows(starts, starts + rng.integers(1, 2000, size=400))
     ordered = runs.in_order(windows, np.arange(400))
-    cut = [ordered[positions] for positions in runs.cut_into_runs(windows, ordered, n_coefs=5)]
+    cut = list(runs.cut_into_runs(windows, ordered, n_coefs=5))
     assert sorted(np.concatenate(cut)) == list(range(400))
     for run in map(windows.select, cut):
         n_shared = run.stops.min() - run.starts.max()
@@ -322,6 +330,8 @@ def test_runs_cover_every_fold_once_and_share_most_of_their_rows():
         (10_000, 30, ms.TimeSeriesSplit(500, test_size=1, max_train_size=1000), True),
         (10_000, 30, ms.TimeSeriesSplit(5), False),
         (10_000, 30, ms.TimeSeriesSplit(50, max_train_size=190), False),
+        (5000, 30, ms.TimeSeriesSplit(200, test_size=10, max_train_size=200), False),
+        (1000, 10, ms.TimeSeriesSplit(30), False),
         (10_000, 30, ms.KFold(100), False),
         (300, 2000, ms.TimeSeriesSplit(50, test_size=1), False),
     ],
@@ -334,7 +344,7 @@ def test_the_planner_takes_warm_starts_only_for_near_windows(n_rows, n_columns, 
 
 
 def test_warm_starts_that_overrun_their_budget_hand_over_to_the_cascade(taken, monkeypatch):
-    monkeypatch.setattr(run_descent, "gradient_work", lambda *_: 1e15)
+    monkeypatch.setattr(run_descent, "run_pass_work", lambda *_: 1e15)
     cv = ms.TimeSeriesSplit(150, test_size=2)
     X, y = two_classes(3000, 8)
     ours = fastcv.cross_val_score(LogisticRegression(), X, y, cv=cv, engine="fast")
