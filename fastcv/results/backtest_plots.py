@@ -46,7 +46,7 @@ def metrics_over_time(result: CVResult) -> list[str]:
         if has_runs and metric is not None:
             is_drawn = name in of_folds or not np.isnan(result._summary(name).pooled)
         else:
-            is_drawn = name in of_folds or (_suits_one_row(metric) and np.isfinite(scores).any())
+            is_drawn = name in of_folds or (_suits_one_row(metric) and any(np.isfinite(scores)))
         if is_drawn:
             names.append(name)
     return names

@@ -120,7 +120,7 @@ def test_the_rows_of_a_failed_fold_are_left_out_of_the_test():
             return super().fit(X, y)
 
     models = {"mean": DummyRegressor(), "ridge": NeedsManyRows()}
-    with pytest.warns(Warning):
+    with pytest.warns(Warning, match="too few rows"):
         comparison = fastcv.compare(models, X, y, cv=TimeSeriesSplit(), scoring="mse")
     first, second = (result.fold_scores["mse"] for result in comparison.results.values())
     assert comparison.differences["difference"][0] == pytest.approx((first - second)[1:].mean())
