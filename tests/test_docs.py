@@ -3,6 +3,7 @@ import re
 import pytest
 import sklearn
 
+import fastcv
 from tests.pages import BLOCK, ROOT, outputs
 
 PAGES = {
@@ -38,21 +39,21 @@ def test_the_first_pages_have_examples(page):
     assert BLOCK.search(PAGES[page])
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_links_lead_somewhere(page):
-    for path, _, anchor in (
-        link.partition("#") for link in re.findall(r"\]\((\S+?)\)", PAGES[page])
-    ):
-        target = (ROOT / page).parent / path if path else ROOT / page
+def test_the_readmes_links_lead_somewhere():
+    """The build of the site, `scripts/docs`, checks the links of every other page."""
+    links = re.findall(r"\]\((\S+?)\)", PAGES["README.md"])
+    assert links
+    for link in links:
+        path, _, anchor = link.partition("#")
+        target = ROOT / (path or "README.md")
         assert target.exists(), path
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
 
 
-def test_the_family_to_copy_is_shown_as_it_is():
-    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
-    shown = re.findall(r"^<!-- (\S+) -->\n```py\n(.*?)^```", page, re.M | re.S)
-    assert len(shown) == 2
-    for path, code in shown:
-        assert code == (ROOT / "fastcv" / path).read_text("utf-8")
+def test_the_api_reference_has_every_public_name_once():
+    public = sorted([*fastcv.__all__, "model_selection"])
+    reference = "".join(text for page, text in PAGES.items() if page.startswith("docs/api/"))
+    assert sorted(re.findall(r"^::: fastcv\.(\w+)$", reference, re.M)) == public
+    assert sorted(re.findall(r"#fastcv\.(\w+)\)", PAGES["docs/api.md"])) == public
