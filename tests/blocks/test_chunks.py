@@ -136,6 +136,7 @@ def test_balanced_weights_take_the_model_where_the_rows_are(monkeypatch):
     assert_within_contract(logits_of(result)[[0, 9000, 19_999]], expected)
 
 
+@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
 def test_a_killed_worker_changes_nothing(client, monkeypatch):
     X, y = two_classes(4000, 6)
     expected = logits_of(fastcv.evaluate(scaled(LogisticRegression()), X, y, cv=5))

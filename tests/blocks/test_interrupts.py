@@ -32,6 +32,7 @@ def becomes_set(stop):
     return False
 
 
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
 @pytest.mark.parametrize("n_jobs", [1, 2])
 @pytest.mark.parametrize(
     ("model", "X", "y", "module", "name"),

@@ -1,5 +1,6 @@
 import ctypes
 import struct
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ from fastcv.blocks import memory
 UNLIMITED_V1 = 9223372036854771712
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no cgroups")
 @pytest.mark.parametrize(
     ("own", "files"),
     [
