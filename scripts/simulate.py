@@ -1,4 +1,4 @@
-"""Runs the simulations of docs/comparing.md and docs/ranking.md.
+"""Runs the simulations of docs/simulations.md, but for those of backtests.
 
 Usage: python scripts/simulate.py [STUDY ...]
 

@@ -1,4 +1,4 @@
-"""Runs the simulations of docs/backtests.md, and prints their tables.
+"""Runs the simulations of backtests in docs/simulations.md, and prints their tables.
 
 Usage: python scripts/simulate_backtests.py [regression | classification] [RUNS]
 

@@ -150,7 +150,7 @@ def select_components(
         dummy = DummyClassifier() if classifies else DummyRegressor()
         final_model = dummy.fit(request.X, request.y)
     return ComponentSelection(
-        press=mse * truth.shape[1] * n_held_out / len(folds.repeats),
+        press=mse * truth.shape[1] * n_held_out / folds.n_passes,
         rmsep=np.sqrt(mse),
         n_components=n_components,
         model=final_model,

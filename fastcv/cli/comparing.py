@@ -31,11 +31,13 @@ class ModelRun:
     """Each metric's scores, (folds,). The leading metric is first."""
     folder: ResultFolder | None
     """Where it is stored. None without --out, or if it could not be written."""
-    is_reused: bool = False
-    squared_errors: FloatArray | None = None
-    """A regression's mean in each fold, (folds, targets). A reused one has them in its folder."""
-    result: CVResult | None = None
+    result: CVResult | None
     """The result itself, unless it is reused. Its folder then has the predictions."""
+
+    @property
+    def is_reused(self) -> bool:
+        """Whether it was read from its folder."""
+        return self.result is None
 
 
 def compare_runs(inputs: Inputs, runs: list[ModelRun], folds: Folds) -> Comparison:
@@ -61,10 +63,12 @@ def compare_runs(inputs: Inputs, runs: list[ModelRun], folds: Folds) -> Comparis
     return compare_scores(entries, gaps)
 
 
-def _squared_errors(run: ModelRun, folds: Folds) -> FloatArray | None:
-    if run.is_reused and run.folder is not None:
-        return run.folder.squared_errors(folds)
-    return run.squared_errors
+def _squared_errors(run: ModelRun, folds: Folds) -> FloatArray:
+    """Return a regression's mean squared error in each fold, (folds, targets)."""
+    if run.result is not None:
+        return run.result._squared_errors()
+    assert run.folder is not None
+    return run.folder.squared_errors(folds)
 
 
 def _row_losses(
@@ -76,8 +80,7 @@ def _row_losses(
     if run.result is not None:
         details = run.result._details
         return row_losses(details.held, details.kept, folds, metric)
-    if run.folder is None:
-        return None
+    assert run.folder is not None
     held, fitted = stored_forecasts(run.folder, inputs, folds)
     return row_losses(held, fitted, folds, metric)
 

@@ -164,18 +164,17 @@ def _run_model(
             folder.check_replaceable()
         elif stored := folder.stored():
             report, fold_scores = stored
-            return ModelRun(report, fold_scores, folder, is_reused=True)
+            return ModelRun(report, fold_scores, folder, result=None)
         journal = folder.open_journal(afresh=args.force)
 
     result, report = _evaluate(inputs, model, cv=cv, folds=folds, leading=leading, journal=journal)
-    squared_errors = result._squared_errors() if inputs.is_regression else None
     written_folder = None
     if folder is not None and journal is not None:
         with _deferring_errors(failures):
             folder.write(inputs.data, folds, result._named(model.name), report)
             journal.discard()
             written_folder = folder
-    return ModelRun(report, result.fold_scores, written_folder, squared_errors=squared_errors)
+    return ModelRun(report, result.fold_scores, written_folder, result=result)
 
 
 def _evaluate(

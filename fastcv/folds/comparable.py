@@ -3,7 +3,7 @@
 A ranking metric compares pairs of rows of different classes. Holding rows out moves the class prior
 against them, so two rows can be compared only if one model scored both, or if their models were
 trained on the same number of rows of each class. Where the user's folds have too few such pairs, a
-second cross-validation is run on folds from here. docs/ranking.md has the method and its study.
+second cross-validation is run on folds from here. docs/methods/auc.md has the method and its study.
 
 Throughout, `codes` has each row's class number, (rows,). A *bundle* is several of the user's folds
 that are held out together.

@@ -1,6 +1,6 @@
 """Estimates how far each fold's model shifts all of its scores, so that folds can be pooled.
 
-docs/ranking.md says why average precision needs that.
+docs/methods/auc.md says why average precision needs that.
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
 
 Scores from models that were trained on different class counts can't be ranked against each other.
 So rows are compared only within a *set*, which is usually one fold. A *pool* is the sets that make
-one score, which is usually one repeat of a cross-validation. docs/ranking.md has the method.
+one score, which is usually one repeat of a cross-validation. docs/methods/auc.md has the method.
 """
 
 from __future__ import annotations

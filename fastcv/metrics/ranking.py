@@ -15,6 +15,8 @@ from fastcv.metrics.held_out import HeldOut
 
 # From this many rows a fold, one SIMD sort per fold beats a single two-key sort.
 _ROWS_TO_SORT_ALONE = 40
+# From this many, counting each fold's pairs in its sorted scores beats making the curves.
+_ROWS_TO_COUNT_ALONE = 150
 
 
 @dataclass(frozen=True)
@@ -120,11 +122,32 @@ def area_under(roc: ThresholdCurve) -> FloatArray:
     return concordant / pairs
 
 
+def _areas(held: HeldOut, scores: FloatArray, is_positive: Array) -> FloatArray:
+    """Return each fold's AUC for these scores and labels, which are both (entries,)."""
+    has_large_folds = len(scores) >= _ROWS_TO_COUNT_ALONE * len(held.folds)
+    if held.weight is not None or not has_large_folds or np.isnan(scores).any():
+        return area_under(curve(held, scores, is_positive))
+    bounds = pairwise(held.folds.starts.tolist())
+    return np.array([_area(scores[first:stop], is_positive[first:stop]) for first, stop in bounds])
+
+
+def _area(scores: FloatArray, is_positive: Array) -> float:
+    """Return the AUC of one fold with no weights. Sorting values is quicker than sorting rows."""
+    positives = np.sort(scores[is_positive])
+    negatives = np.sort(scores[~is_positive])
+    n_pairs = len(positives) * len(negatives)
+    if n_pairs == 0:
+        return np.nan
+    below = negatives.searchsorted(positives, side="left")
+    not_above = negatives.searchsorted(positives, side="right")
+    return (below + not_above).sum() / 2 / n_pairs
+
+
 def roc_auc(held: HeldOut) -> FloatArray:
     """Return each fold's AUC, for two classes."""
     if held.folds.single_rows:
         return np.full(len(held.folds), np.nan)
-    return area_under(curve(held, positive_scores(held), held.truth == held.positive))
+    return _areas(held, positive_scores(held), held.truth == held.positive)
 
 
 def classes_to_rank(n_classes: int) -> Sequence[int]:
@@ -143,7 +166,7 @@ def _one_vs_rest_areas(held: HeldOut) -> FloatArray:
         return np.full((len(held.folds), 1), np.nan)
     probabilities = held.responses["predict_proba"]
     areas = [
-        area_under(curve(held, probabilities[:, code], held.truth == code))
+        _areas(held, probabilities[:, code], held.truth == code)
         for code in classes_to_rank(held.n_classes)
     ]
     return np.column_stack(areas)

@@ -2,7 +2,7 @@
 
 A *series* has a value for each time step that was forecast, in the order of time. Its *correlation
 time* is 1 + 2 Σ ρₖ over its autocorrelations ρₖ: the number of steps that tell as much about its
-mean as one independent value does. docs/backtests.md has the methods and their simulations.
+mean as one independent value does. docs/backtests.md has the methods.
 """
 
 from __future__ import annotations

@@ -12,6 +12,8 @@ from fastcv.results.details import ResultDetails
 from fastcv.results.table import TextTable, duration, number
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from fastcv.results.cv_result import CVResult
 
 # A note lists this many choices or classes, so that it stays about a line long.
@@ -33,6 +35,8 @@ _TOO_FEW_FOLDS = "To rank the rows, each class must be in two folds or more."
 
 def table_of(result: CVResult) -> TextTable:
     """Return the result's table. It has only the pooled scores if no metric has a mean to show."""
+    if result.optimism is not None:
+        return _optimism_table(result, result.optimism)
     header = ["metric", "pooled", "mean", "std over folds"]
     rows = [_metric_row(result, name) for name in result.fold_scores]
     if all(mean == _UNDEFINED for _, _, mean, _ in rows):
@@ -41,11 +45,24 @@ def table_of(result: CVResult) -> TextTable:
     return TextTable(_title(result), header, rows, notes_of(result))
 
 
+def _optimism_table(result: CVResult, optimism: pd.DataFrame) -> TextTable:
+    """Return the bootstrap's table: each metric's out-of-bag score, and its line of `optimism`."""
+    rows = []
+    for name, line in optimism.iterrows():
+        summary = result._summary(name)
+        out_of_bag = summary.mean if np.isnan(summary.pooled) else summary.pooled
+        rows.append([name, number(out_of_bag), *map(number, line)])
+    header = ["metric", "out of bag", *optimism.columns]
+    return TextTable(_title(result), header, rows, notes_of(result))
+
+
 def _title(result: CVResult) -> str:
     """Return a line such as "100 folds in 10 repeats, 442 rows, engine: ridge, 3.1 ms"."""
     folds = result._details.folds
     if len(folds) == 1:
         layout = f"1 fold of {len(folds.test_sets.rows):,} held-out rows"
+    elif folds.is_bootstrap:
+        layout = f"{len(folds):,} bootstrap resamples"
     elif len(folds.pools) > 1:
         layout = f"{len(folds):,} folds in {len(folds.repeats)} repeats"
     else:

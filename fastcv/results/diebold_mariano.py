@@ -1,7 +1,7 @@
 """The Diebold–Mariano test of whether two models forecast equally well.
 
 It is a t-test of the mean difference between their losses on the same forecasts, with a standard
-error that allows for autocorrelation. docs/backtests.md has the method and its simulations.
+error that allows for autocorrelation. docs/backtests.md has the method.
 """
 
 from __future__ import annotations

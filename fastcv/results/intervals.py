@@ -71,7 +71,7 @@ def _press_interval(details: ResultDetails, press: float, level: float) -> tuple
         return np.nan, np.nan
     mse = METRICS["mse"]
     errors = resampled_scores(details.pools(), details.resampling_units(), mse, press)
-    residuals_per_repeat = details.held.truth.size / len(details.folds.repeats)
+    residuals_per_repeat = details.held.truth.size / details.folds.n_passes
     return _from_resamples(details, residuals_per_repeat * errors, mse, press, level)
 
 

@@ -43,6 +43,8 @@ def why_no_test(folds: Folds) -> str | None:
     """Return why no test is valid on folds that are not in time order, or None if one is."""
     if len(folds) == 1:
         return "a single split does not show how scores vary with the training rows"
+    if folds.is_bootstrap:
+        return "bootstrap resamples train on copies of rows, which no test allows for; use '10x10'"
     if folds.test_sets.single_rows:
         return "leave-one-out folds share nearly all training rows, and no test corrects for that"
     if not (folds.complementary or folds.are_partitions):

@@ -244,6 +244,8 @@ def test_the_other_options_of_evaluate_work_on_the_resamples():
     assert result.verify_gap < 1e-10
     assert result.optimism.loc["r2", "apparent"] == pytest.approx(result.model.score(X, NUMBERS))
     assert result.press == pytest.approx(90 * result.pooled_scores["rmse"][0] ** 2)
+    low, high = result.interval("press")
+    assert low < result.press < high
 
 
 def test_the_result_prints_and_pickles_its_optimism():
