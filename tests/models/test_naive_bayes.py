@@ -13,7 +13,13 @@ from tests.cases import LABELS, LINE, assert_within_contract, two_classes
 
 X, y = two_classes(48)
 THREE = np.arange(48) % 3
-SPLITTERS = [ms.LeaveOneOut(), ms.KFold(4), ms.ShuffleSplit(3, train_size=0.6, random_state=0)]
+SPLITTERS = [
+    ms.LeaveOneOut(),
+    ms.KFold(4),
+    ms.ShuffleSplit(3, train_size=0.6, random_state=0),
+    ms.TimeSeriesSplit(12, test_size=1),
+    ms.TimeSeriesSplit(12, test_size=1, max_train_size=24),
+]
 
 
 def check(model, X, y, cv, weight=None, rescued=0, reference=None):

@@ -29,9 +29,7 @@ def solve(task: Task[GaussianBayes]) -> Iterator[Batch]:
     folds = task.folds
     if task.maps and task.maps.typical.mixed is not None:  # components need covariances
         return each_fold(task, indices(len(folds)))
-    # A fold reads its held-out rows or, unless it trains on all the others, its training rows too.
-    rows_per_fold = folds.test_sets.largest if folds.complementary else folds.n_rows
-    entries_per_fold = (rows_per_fold + task.n_classes) * task.rows.n_columns
+    entries_per_fold = (folds.rows_listed_for_sums + task.n_classes) * task.rows.n_columns
     batches = split_evenly(indices(len(folds)), batch_sizes.CORE_CACHE_ENTRIES // entries_per_fold)
     return task.rows.workers.map_nested(_GaussianFolds(task).solve, batches)
 

@@ -63,7 +63,7 @@ class GaussianBayes(Model):
     def engine_cost(self, workload: Workload) -> Cost:
         """Estimate the passes over X, and the scores of every fit."""
         # X is centred once. Folds that train on all other rows share the sums of all rows.
-        n_sums = 1 if workload.folds.complementary else len(workload.folds)
+        n_sums = workload.folds.passes_for_sums
         one_pass = Cost(seconds=_PASS_SECONDS * workload.n_entries, bytes=16 * workload.n_entries)
         moments = Cost(_MOMENT_SECONDS * workload.n_classes * workload.n_columns)
         each_fit = moments + Cost(_SCORE_SECONDS * _count_distance_terms(workload))
