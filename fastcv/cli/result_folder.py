@@ -35,6 +35,7 @@ from fastcv.cli.fold_files import MANIFEST, fold_numbers, repeat_folder
 from fastcv.cli.inputs import Inputs, reading_in_digest
 from fastcv.cli.journal import FileJournal
 from fastcv.cli.models import BuiltModel
+from fastcv.cli.permutations import what_to_permute
 from fastcv.cli.report import Report, folds_in_words, headline_value
 from fastcv.cli.scoring import metrics_for, needs_pooling
 from fastcv.cli.table.dataset import Dataset
@@ -93,6 +94,8 @@ def folder_for(inputs: Inputs, model: BuiltModel, cv: str, leading: str) -> Resu
         settings["ranking"] = "comparable scores"
     if (args.grid or args.permutations) and needs_pooling(leading):
         settings["tuned_and_tested"] = "pooled"
+    if args.permutations and what_to_permute(inputs) == "groups":  # earlier folders have no p-value
+        settings["permute"] = "groups"
     settings["reading"] = reading_in_digest(args)
     return ResultFolder(out=args.out, facts=inputs.facts, settings=settings)
 

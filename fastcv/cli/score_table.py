@@ -61,6 +61,8 @@ def _rows(reports: Sequence[Report], metrics: list[str]) -> list[list[str]]:
     test_sets = [report["permutation_test"] for report in reports if report["permutation_test"]]
     if test_sets:
         title = f"p-value, {test_sets[0]['permutations']:,} permutations"
+        if test_sets[0].get("permute") == "groups":
+            title += " of whole groups"
         rows.append([title, *(_p_value_cell(test["p_value"]) for test in test_sets)])
     rows.append(["engine", *(report["engine"] for report in reports)])
     rows.append(["time", *(duration(report["seconds"]) for report in reports)])

@@ -41,6 +41,10 @@ class RepeatedGroupKFold:
         """Return the number of folds, over all repeats."""
         return self.n_splits * self.n_repeats
 
+    def get_metadata_routing(self) -> Any:
+        """Request `groups`, as scikit-learn's group splitters do."""
+        return GroupKFold().get_metadata_routing()
+
     def split(self, X: Any, y: Any, groups: Any) -> Iterator[tuple[IntArray, IntArray]]:
         """Yield each fold's training and held-out rows. Too few groups raise `ValueError`."""
         n_groups = len(np.unique(groups))

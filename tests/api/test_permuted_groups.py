@@ -135,7 +135,7 @@ def test_labels_and_groups_may_be_named_series():
     np.testing.assert_allclose(ours[1], naive_scores(RidgeClassifier(), THREE, GROUPED, 8)[1:])
 
 
-@pytest.mark.parametrize("cv", [None, "loo", GROUPED, list(GROUPED.split(X, groups=SUBJECTS))])
+@pytest.mark.parametrize("cv", [None, "loo", "3", GROUPED, list(GROUPED.split(X, groups=SUBJECTS))])
 def test_metadata_routing_passes_the_groups_in_params(cv):
     expected = permute_groups(Ridge(), NUMBERS, cv=cv)
     with sklearn.config_context(enable_metadata_routing=True):

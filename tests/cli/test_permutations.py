@@ -31,3 +31,5 @@ def test_whole_groups_are_permuted_where_none_has_two_labels(cli, study, label, 
     assert result["permutation_test"]["p_value"] == 0.05
     (summary,) = Path("results").glob("*/summary.json")
     assert f'"permute": "{permute}"' in json.dumps(json.loads(summary.read_text()))
+    printed = cli(f"{study} --label {label} --out results")
+    assert ("permutations of whole groups" in printed) == (permute == "groups")

@@ -18,8 +18,11 @@ SPLITTERS = [
     ms.KFold(4),
     ms.ShuffleSplit(3, train_size=0.6, random_state=0),
     ms.TimeSeriesSplit(12, test_size=1),
-    ms.TimeSeriesSplit(12, test_size=1, max_train_size=24),
 ]
+
+
+def rolling(n_rows):
+    return ms.TimeSeriesSplit(12, test_size=1, max_train_size=n_rows)
 
 
 def check(model, X, y, cv, weight=None, rescued=0, reference=None):
@@ -32,7 +35,7 @@ def check(model, X, y, cv, weight=None, rescued=0, reference=None):
         assert_allclose(ours, naive.responses(*given, method, params), rtol=0, atol=1e-9)
 
 
-@pytest.mark.parametrize("cv", SPLITTERS)
+@pytest.mark.parametrize("cv", [*SPLITTERS, rolling(24)])
 @pytest.mark.parametrize("labels", [y, THREE])
 @pytest.mark.parametrize("weight", [None, np.arange(48.0) % 4])
 def test_equals_refitting(cv, labels, weight):
@@ -45,7 +48,7 @@ def test_equals_refitting_on_random_data(seed, power, cv, has_priors):
     check(model, *two_classes(40, 4, seed), cv)
 
 
-@pytest.mark.parametrize("cv", SPLITTERS)
+@pytest.mark.parametrize("cv", [*SPLITTERS, rolling(150)])
 def test_many_classes_far_apart_keep_their_digits(cv):
     labels = np.arange(300) % 15
     data = np.random.default_rng(0).normal(size=(300, 3)) + 1e4 * (labels[:, None] // 3)
