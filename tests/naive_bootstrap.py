@@ -8,7 +8,7 @@ def resamples(n_rows, n_resamples, seed=0, groups=None):
     """Each resample's rows, and the rows that it missed."""
     rng = np.random.RandomState(seed)
     groups = np.arange(n_rows) if groups is None else np.asarray(groups)
-    members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+    members = [np.flatnonzero(groups == group) for group in dict.fromkeys(groups)]
     found = []
     while len(found) < n_resamples:
         drawn = rng.randint(len(members), size=len(members))

@@ -20,6 +20,7 @@ from fastcv.metrics.catalogue import METRICS
 from fastcv.preprocessing.coefficients import require_coefficients
 from fastcv.preprocessing.in_place import copy_of
 from fastcv.preprocessing.pipelines import steps_of
+from fastcv.results.backtest import trains_on_later_dates
 from fastcv.results.cv_result import CVResult
 from fastcv.runner.execute.coefficients import features_of
 from fastcv.runner.plan.chunked import never_gather
@@ -171,6 +172,11 @@ def evaluate(
     )
     if coefficients:
         check_coefficients(model)
+    if trains_on_later_dates(X, request.folds):
+        warn(
+            "The rows are not sorted by X's time index, so this backtest trains on dates after "
+            "those that it forecasts. Sort X and y by time, with sort_index()."
+        )
     return evaluate_request(
         request,
         scoring=scoring,

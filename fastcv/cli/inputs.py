@@ -21,6 +21,7 @@ from fastcv.folds.folds import Folds
 from fastcv.folds.splitters import make_folds
 from fastcv.folds.strings import splitter_for
 from fastcv.folds.undersampled import Undersampled
+from fastcv.results.cv_result import CVResult
 
 # Classes that are listed before the rest are only counted.
 _LISTED_CLASSES = 30
@@ -121,6 +122,12 @@ class Inputs:
             codes=class_codes,
             split_params={"groups": self.data.groups},
         )
+
+    def with_target_names(self, result: CVResult) -> CVResult:
+        """Return a result that calls its targets as the file does, if there are several."""
+        if self.y.ndim == 1:
+            return result
+        return replace(result, _details=replace(result._details, target_names=self.data.targets))
 
     def workers(self) -> AbstractContextManager[None]:
         """Return a context to fit in. With BLAS on one thread, refits that use it can be spread."""

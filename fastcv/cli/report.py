@@ -42,6 +42,7 @@ def make_report(
         "interval": interval,
         "auc_interval": interval if auc_leads else None,
         "optimism": _optimism(result),
+        "target_scores": _target_scores(result),
         "best_params": _best_params(result),
         "permutation_test": None,
         "rescued": result.n_rescued,
@@ -88,6 +89,16 @@ def _optimism(result: CVResult) -> dict[str, dict[str, float | None]] | None:
         name: {column: finite_or_none(value) for column, value in line.items()}
         for name, line in result.optimism.iterrows()
     }
+
+
+def _target_scores(result: CVResult) -> list[dict[str, Any]] | None:
+    """Return each target's name and pooled scores, or None unless there are several targets."""
+    if len(result._details.target_names or ()) < 2:
+        return None
+    return [
+        {"target": target, "scores": {name: finite_or_none(score) for name, score in line.items()}}
+        for target, line in result.target_scores.iterrows()
+    ]
 
 
 def _best_params(result: CVResult) -> list[dict[str, Any] | None] | None:

@@ -31,7 +31,7 @@ from fastcv.cli.models import (
 from fastcv.cli.permutations import check_permutable, permutation_test
 from fastcv.cli.report import Report, make_report
 from fastcv.cli.result_folder import folder_for
-from fastcv.cli.score_table import make_table
+from fastcv.cli.score_table import further_tables, make_table
 from fastcv.cli.scoring import (
     choose_leading_metric,
     metrics_for,
@@ -211,6 +211,7 @@ def _evaluate(
         started=time.perf_counter(),
     )
 
+    result = inputs.with_target_names(result)
     auc_leads = rare_class_makes_auc_lead(inputs, leading)
     report = make_report(model, cv, result, with_press=with_press, auc_leads=auc_leads)
     if args.folds:
@@ -244,6 +245,8 @@ def _print_tables(
     reports = [run.report for run in runs]
     table = make_table(reports, has_rare_class=rare_class_decides(inputs, leading))
     print(printable(*str(table).split("\n")))
+    for further_table in further_tables(reports):
+        print(printable("", *str(further_table).split("\n")))
     for cv, comparison in comparisons.items():
         print(f"\nFolds: {cv}\n{comparison}")
     for run in runs:

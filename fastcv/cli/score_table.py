@@ -1,12 +1,14 @@
-"""Lays out the table that `fastcv run` prints, with a column for each report."""
+"""Lays out the tables that `fastcv run` prints. The main one has a column for each report."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from fastcv.cli.report import Report, folds_in_words, headline_value
 from fastcv.metrics.catalogue import METRICS
+from fastcv.results.optimism import PRINTED_COLUMNS, out_of_bag_misleads, printed_estimates
 from fastcv.results.table import TextTable, duration, number
 
 _TITLES = {
@@ -19,7 +21,6 @@ _TITLES = {
     "press": "PRESS",
     "q2": "Q²",
 }
-_ESTIMATES = ("apparent", "optimism", "corrected", ".632+")
 
 
 def make_table(reports: Sequence[Report], *, has_rare_class: bool) -> TextTable:
@@ -39,11 +40,6 @@ def make_table(reports: Sequence[Report], *, has_rare_class: bool) -> TextTable:
             "Scores are pooled over the folds. ± is their standard deviation, which is no "
             "confidence interval."
         )
-    if any(report.get("optimism") for report in reports):
-        notes.append(
-            "Under the bootstrap, the first scores and their interval are out of bag: they are of "
-            "the rows that each resample missed."
-        )
     for report in reports:
         notes += _notes_of_report(report)
     header = ["model", *(report["model"] for report in reports)]
@@ -52,12 +48,14 @@ def make_table(reports: Sequence[Report], *, has_rare_class: bool) -> TextTable:
 
 def _rows(reports: Sequence[Report], metrics: list[str]) -> list[list[str]]:
     """Return the table's rows, each with its title in front. The first of the metrics leads."""
-    rows = [["folds", *(folds_in_words(report) for report in reports)]]
+    rows = [["folds", *map(_folds_cell, reports)]]
     for metric in metrics:
         rows.append([metric_title(metric), *(_score_cell(report, metric) for report in reports)])
-    intervals = [_interval_cell(report["interval"]) for report in reports]
+    intervals = [
+        "-" if _hides(report, metrics[0]) else _interval_cell(report["interval"])
+        for report in reports
+    ]
     rows.append([f"pooled {metric_title(metrics[0])}, 95%", *intervals])
-    rows += _optimism_rows(reports, metrics)
     test_sets = [report["permutation_test"] for report in reports if report["permutation_test"]]
     if test_sets:
         title = f"p-value, {test_sets[0]['permutations']:,} permutations"
@@ -69,19 +67,41 @@ def _rows(reports: Sequence[Report], metrics: list[str]) -> list[list[str]]:
     return rows
 
 
-def _optimism_rows(reports: Sequence[Report], metrics: list[str]) -> list[list[str]]:
-    """Return the bootstrap's rows: four for the leading metric, and two for each other."""
-    tables = [report.get("optimism") or {} for report in reports]
-    rows = []
-    for metric in metrics:
-        if not any(metric in table for table in tables):
-            continue
-        estimates = _ESTIMATES if metric == metrics[0] else ("corrected", ".632+")
-        for estimate in estimates:
-            values = [table.get(metric, {}).get(estimate) for table in tables]
-            cells = ["-" if value is None else number(value) for value in values]
-            rows.append([f"{metric_title(metric)}, {estimate}", *cells])
-    return rows
+def further_tables(reports: Sequence[Report]) -> list[TextTable]:
+    """Return the tables under the main one: the bootstrap's estimates, and each target's scores."""
+    tables = []
+    for report in reports:
+        heading = f"{report['model']}, {report['cv']}"
+        if report.get("optimism"):
+            rows = [_optimism_row(report, metric) for metric in report["optimism"]]
+            tables.append(TextTable(f"Optimism of {heading}", ["metric", *PRINTED_COLUMNS], rows))
+        if by_target := report.get("target_scores"):
+            header = ["target", *map(metric_title, by_target[0]["scores"])]
+            rows = [
+                [line["target"], *(number(_or_nan(score)) for score in line["scores"].values())]
+                for line in by_target
+            ]
+            title = f"Each target of {heading}; the first table has their mean"
+            tables.append(TextTable(title, header, rows))
+    return tables
+
+
+def _optimism_row(report: Report, metric: str) -> list[str]:
+    """Return a metric's title, its out-of-bag score and its line of the optimism."""
+    out_of_bag = _or_nan(headline_value(report["scores"][metric]))
+    line = {column: _or_nan(value) for column, value in report["optimism"][metric].items()}
+    estimates = printed_estimates(METRICS.get(metric), out_of_bag, line)
+    return [metric_title(metric), *map(number, estimates)]
+
+
+def _or_nan(value: float | None) -> float:
+    """Return a number of a report, where None stands for NaN."""
+    return math.nan if value is None else value
+
+
+def _hides(report: Report, metric: str) -> bool:
+    """Return whether the main table leaves out a score, as it is out of bag and would mislead."""
+    return bool(report.get("optimism")) and out_of_bag_misleads(METRICS.get(metric))
 
 
 def metric_title(metric: str) -> str:
@@ -89,9 +109,15 @@ def metric_title(metric: str) -> str:
     return _TITLES.get(metric, metric)
 
 
+def _folds_cell(report: Report) -> str:
+    if report.get("optimism"):
+        return f"{folds_in_words(report)}, out of bag"
+    return folds_in_words(report)
+
+
 def _score_cell(report: Report, metric: str) -> str:
     """Return a metric's value, with its standard deviation over the folds where that has sense."""
-    if metric not in report["scores"]:
+    if metric not in report["scores"] or _hides(report, metric):
         return "-"
     score = report["scores"][metric]
     value = headline_value(score)

@@ -42,7 +42,7 @@ from fastcv.cli.models import (
     parse_spec,
 )
 from fastcv.cli.report import Report, finite_or_none, headline_value, make_report
-from fastcv.cli.score_table import make_table, metric_title
+from fastcv.cli.score_table import further_tables, make_table, metric_title
 from fastcv.cli.scoring import (
     choose_leading_metric,
     make_scoring,
@@ -336,6 +336,7 @@ def _evaluate(
 
 def _report(inputs: Inputs, model: BuiltModel, result: CVResult, metric: str) -> Report:
     """Return a report as `fastcv run` makes it, with a negated scorer turned into its loss."""
+    result = inputs.with_target_names(result)
     report = make_report(model, _cv_name(inputs.args), result, with_press=False, auc_leads=False)
     report["undersampled"] = inputs.args.undersample
     if metric.startswith("neg_"):
@@ -344,7 +345,15 @@ def _report(inputs: Inputs, model: BuiltModel, result: CVResult, metric: str) ->
             if score[part] is not None:
                 score[part] = -score[part]
         report["scores"] = {_natural_name(metric): score}
+        if report["optimism"]:
+            report["optimism"] = {_natural_name(metric): _negated(report["optimism"][metric])}
+        for line in report["target_scores"] or ():
+            line["scores"] = _negated({_natural_name(metric): line["scores"][metric]})
     return report
+
+
+def _negated(values: dict[str, float | None]) -> dict[str, float | None]:
+    return {name: None if value is None else -value for name, value in values.items()}
 
 
 def _print_path(inputs: Inputs, path: SelectionPath) -> None:
@@ -366,6 +375,8 @@ def _print_scores(
         title="Nested cross-validation, which selects anew in each training fold",
     )
     print(printable(*str(table).rstrip().split("\n")))
+    for further_table in further_tables(reports):
+        print(printable("", *str(further_table).split("\n")))
     if nested_score is not None:
         print(f"\nReport the nested score: {metric_title(metric)} {number(nested_score)}")
 

@@ -58,7 +58,7 @@ class Bootstrap:
         check_count(self.n_resamples, n_rows)
         n_bytes = _BYTES_PER_ROW * self.n_resamples * n_rows
         require_memory(n_bytes, f"{self.n_resamples:,} resamples of {n_rows:,} rows")
-        unit_of_row = group_codes(params["groups"]) if self.grouped else indices(n_rows)
+        unit_of_row = _by_first_row(params["groups"]) if self.grouped else indices(n_rows)
         n_units = int(unit_of_row.max()) + 1
         if n_units < 2:
             units = "groups" if self.grouped else "rows"
@@ -78,6 +78,13 @@ class Bootstrap:
             complementary=False,
             is_bootstrap=True,
         )
+
+
+def _by_first_row(groups: Any) -> IntArray:
+    """Number each row's group in order of appearance, so that 10 and "10" give the same draws."""
+    from pandas import factorize
+
+    return factorize(group_codes(groups))[0]
 
 
 def _draw(n_units: int, rng: np.random.RandomState) -> IntArray:

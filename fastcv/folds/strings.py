@@ -50,7 +50,7 @@ def splitter_for(cv: str, *, stratified: bool, grouped: bool, random_state: Any)
     raise ValueError(
         f"unknown cv {cv!r}: use 'loo', a number of folds such as '10', repeats x folds such as "
         "'10x10', 'holdout:0.4' (a share of the rows), 'holdout:60' (a count), or "
-        "'bootstrap:200' (a number of resamples)"
+        "'bootstrap:200' (a number of resamples). In Python, TimeSeriesSplit gives a backtest."
     )
 
 

@@ -6,7 +6,7 @@ consecutive rows such as those of one date. A step may be forecast from several 
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from fastcv.arrays import Array, FloatArray, IntArray
 from fastcv.folds.folds import Folds
 from fastcv.metrics.held_out import HeldOut
 from fastcv.results.autocorrelation import correlation_time, count_stretches, sum_by_step
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def origins_of(folds: Folds) -> IntArray | None:
@@ -27,16 +30,35 @@ def origins_of(folds: Folds) -> IntArray | None:
 
 def dates_of(X: Any, rows: IntArray | None) -> Array | None:
     """Return these rows' local dates and times, if X is a pandas table with a rising time index."""
-    if rows is None or not hasattr(X, "iloc"):
+    if rows is None:
+        return None
+    index = _time_index(X)
+    if index is None or not index.is_monotonic_increasing:
+        return None
+    return np.asarray(index[rows].tz_localize(None))
+
+
+def trains_on_later_dates(X: Any, folds: Folds) -> bool:
+    """Return whether X has a time index by which some fold of a backtest trains on its future."""
+    index = _time_index(X) if folds.in_time_order else None
+    if index is None or index.is_monotonic_increasing:
+        return False
+    return any(
+        index[folds.train(fold)].max() > index[folds.test_sets[fold]].min()
+        for fold in range(len(folds))
+    )
+
+
+def _time_index(X: Any) -> pd.DatetimeIndex | None:
+    """Return the index of a pandas table as dates and times, or None if it is something else."""
+    if not hasattr(X, "iloc"):
         return None
     import pandas as pd
 
     index = X.index
     if isinstance(index, pd.PeriodIndex):
         index = index.to_timestamp()
-    if not (isinstance(index, pd.DatetimeIndex) and index.is_monotonic_increasing):
-        return None
-    return np.asarray(index[rows].tz_localize(None))
+    return index if isinstance(index, pd.DatetimeIndex) else None
 
 
 def period_of_row(groups: Any, n_rows: int) -> IntArray | None:

@@ -154,9 +154,12 @@ def draw_calibration(ax: Axes, result: CVResult) -> None:
     (diagonal,) = ax.plot([0, top], [0, top], **GUIDE_STYLE)
     ax.vlines(predicted, low, high, color="C0", linewidth=1)
     (line,) = ax.plot(predicted, observed, "o-", color="C0", markersize=5)
-    slope = _pooled_score(result, "calibration_slope")
-    intercept = _pooled_score(result, "calibration_intercept")
-    label = f"{_model_label(result)}\nslope {slope:.2f}, intercept {intercept:z.2f}"
+    if result._details.folds.is_bootstrap:  # the slope of this curve is not the one to report
+        label = f"{_model_label(result)}, out of bag\n(flatter than on new rows)"
+    else:
+        slope = _pooled_score(result, "calibration_slope")
+        intercept = _pooled_score(result, "calibration_intercept")
+        label = f"{_model_label(result)}\nslope {slope:.2f}, intercept {intercept:z.2f}"
     add_legend(ax, [line, diagonal], [label, "perfect calibration"], loc="upper left")
     ax.set(xlabel="predicted probability", ylabel="observed share, 95% interval", aspect="equal")
     ax.set_title(_title("Calibration", result, note_on_repeats="{n_repeats} repeats together"))

@@ -56,7 +56,7 @@ class Comparison(Picklable, PrintsAsTable):
     reason : str or None
         Why no valid test exists.
     differences : DataFrame
-        A line for each pair of models: `first`, `second`, `difference` (first less second), the
+        A line for each pair of models: `first`, `second`, `difference` (first minus second), the
         ends `low` and `high` of its 95% interval, `p_value`, and `p_holm`, which is adjusted for
         the number of pairs. The last four are NaN where there is no valid test.
     results : dict of str to CVResult
@@ -173,7 +173,7 @@ class Comparison(Picklable, PrintsAsTable):
             cells = [str(first), str(second), number(difference), _interval_text(low, high)]
             cells += [_p_value_text(p_value) for p_value in p_values]
             rows.append(cells[: len(header)])
-        title = f"Differences in {self.metric}, first less second"
+        title = f"Differences in {self.metric}, first minus second"
         return TextTable(title, header, rows, notes=[verdict, *self._notes])
 
     def _to_plain(self, attributes: State) -> State:

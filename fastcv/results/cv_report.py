@@ -9,6 +9,7 @@ import numpy as np
 
 from fastcv.folds.comparable import PairSource
 from fastcv.results.details import ResultDetails
+from fastcv.results.optimism import PRINTED_COLUMNS, out_of_bag_misleads, printed_estimates
 from fastcv.results.table import TextTable, duration, number
 
 if TYPE_CHECKING:
@@ -51,9 +52,9 @@ def _optimism_table(result: CVResult, optimism: pd.DataFrame) -> TextTable:
     for name, line in optimism.iterrows():
         summary = result._summary(name)
         out_of_bag = summary.mean if np.isnan(summary.pooled) else summary.pooled
-        rows.append([name, number(out_of_bag), *map(number, line)])
-    header = ["metric", "out of bag", *optimism.columns]
-    return TextTable(_title(result), header, rows, notes_of(result))
+        estimates = printed_estimates(result._details.metrics[name], out_of_bag, line)
+        rows.append([name, *map(number, estimates)])
+    return TextTable(_title(result), ["metric", *PRINTED_COLUMNS], rows, notes_of(result))
 
 
 def _title(result: CVResult) -> str:
@@ -63,6 +64,8 @@ def _title(result: CVResult) -> str:
         layout = f"1 fold of {len(folds.test_sets.rows):,} held-out rows"
     elif folds.is_bootstrap:
         layout = f"{len(folds):,} bootstrap resamples"
+    elif folds.in_time_order:
+        layout = f"Backtest of {len(folds.test_sets.rows):,} forecasts from {len(folds):,} origins"
     elif len(folds.pools) > 1:
         layout = f"{len(folds):,} folds in {len(folds.repeats)} repeats"
     else:
@@ -106,6 +109,7 @@ def notes_of(result: CVResult) -> list[str]:
         *_note_on_untested_classes(details),
         *_note_on_verification(result),
         *details.notes,
+        *_note_on_bootstrapped_slope(details),
         *_note_on_certain_probabilities(details),
         *_note_on_positive_class(details),
         *_notes_on_undefined_scores(result),
@@ -114,9 +118,9 @@ def notes_of(result: CVResult) -> list[str]:
 
 
 def _note_on_press(result: CVResult) -> list[str]:
-    """Give a regressor's PRESS."""
+    """Give a regressor's PRESS. In a backtest it is only the sum over however many forecasts."""
     details = result._details
-    if details.held is None or details.classes is not None:
+    if details.held is None or details.classes is not None or details.folds.in_time_order:
         return []
     if len(details.folds.pools) != len(details.folds.repeats):
         return []  # random splits have no repeats to average PRESS over
@@ -132,7 +136,7 @@ def _notes_on_fits(result: CVResult) -> list[str]:
     n_failed = n_folds - len(result._details.kept)
     notes = []
     if result.reason:
-        notes.append(f"Refitted: {result.reason}.")
+        notes.append(f"Refitted: {result.reason.removesuffix('.')}.")
     if result.best_params:
         counts = Counter(_params_text(params) for params in result.best_params if params)
         choices = [f"{text} ({count})" for text, count in counts.most_common()]
@@ -160,6 +164,13 @@ def _note_on_verification(result: CVResult) -> list[str]:
     if result.verify_gap is None:
         return []
     return [f"Largest gap to {result.n_verified} converged refits: {result.verify_gap:.1e}."]
+
+
+def _note_on_bootstrapped_slope(details: ResultDetails) -> list[str]:
+    """Say why the bootstrap's table has gaps in the line of the calibration slope."""
+    if details.folds.is_bootstrap and any(map(out_of_bag_misleads, details.metrics.values())):
+        return ["Report the corrected calibration slope. Out of bag, a slope comes out too low."]
+    return []
 
 
 def _note_on_certain_probabilities(details: ResultDetails) -> list[str]:

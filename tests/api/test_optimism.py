@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from scipy.special import logit
 from sklearn import config_context, metrics
 from sklearn import model_selection as ms
@@ -191,6 +192,20 @@ def test_a_model_that_memorises_noise_is_pointed_out():
     assert "overfits" not in str(clear_signal)
 
 
+def test_only_the_corrected_calibration_slope_is_printed():
+    rng = np.random.RandomState(3)
+    data = rng.randn(200, 8)
+    y = rng.rand(200) < 1 / (1 + np.exp(0.5 - 0.8 * data[:, 0]))
+    result = fastcv.evaluate(LOGISTIC, data, y, cv="bootstrap:50", scoring="calibration_slope")
+    corrected = result.optimism.loc["calibration_slope", "corrected"]
+    assert result.pooled_scores["calibration_slope"][0] < corrected - 0.2
+    cells = str(result).splitlines()[2].split()
+    assert (cells[1], cells[4], cells[5]) == ("-", f"{corrected:.4f}", "-")
+    assert "overfits" not in str(result)
+    legend = result.plot("calibration", Figure().subplots()).get_legend()
+    assert "out of bag" in legend.get_texts()[0].get_text()
+
+
 @pytest.mark.parametrize("engine", ["auto", "refit"])
 @pytest.mark.parametrize("inner_cv", ["5", 5])
 def test_a_search_does_not_test_on_copies_of_its_training_rows(inner_cv, engine):
@@ -290,6 +305,8 @@ def test_groups_are_routed_to_the_bootstrap():
         ({"cv": "bootstrap:1"}, "at least 2 resamples"),
         ({"cv": "bootstrap:9999999"}, "more folds than the limit"),
         ({"cv": "bootstrap:5", "groups": np.zeros(90)}, "at least 2 groups"),
+        ({"cv": "bootstrap:5", "groups": "patient"}, "pass the column itself"),
+        ({"cv": "bootstrap:5", "scoring": "slope"}, "Did you mean 'calibration_slope'"),
     ],
 )
 def test_bad_resamples_are_refused(options, message):

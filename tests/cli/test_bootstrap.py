@@ -14,7 +14,7 @@ def table(cli):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(120, 3))
     label = (values[:, 0] + rng.normal(size=120) > 0).astype(int)
-    wards = [f"w{row // 4:02}" for row in range(120)]
+    wards = np.arange(120) // 4
     table = pd.DataFrame(values).add_prefix("c").assign(ward=wards, label=label)
     table.to_csv("patients.csv", index=False)
     return table
@@ -40,8 +40,10 @@ def test_the_optimism_is_printed_stored_and_reused(cli):
     printed = cli(line)
     again = cli(line)
     corrected = pd.read_csv("results/summary.csv").set_index("cv")["roc_auc_corrected"]
-    (row,) = [row for row in printed.splitlines() if row.startswith("AUC, corrected")]
-    assert row.split()[2:] == [f"{corrected['bootstrap:5']:.4f}", "-"]
+    row, slope_row = printed.partition("Optimism of logistic, bootstrap:5")[2].splitlines()[2:4]
+    assert row.split()[4] == f"{corrected['bootstrap:5']:.4f}"
+    assert slope_row.split()[1::4] == ["-", "-"]
+    assert "bootstrap:5, out of bag" in printed
     assert "Reused" in again
     assert row in again
 
@@ -64,7 +66,10 @@ def test_a_grid_is_not_tuned_on_copies_of_its_training_rows(cli):
 @pytest.mark.usefixtures("table")
 def test_a_selection_is_validated_on_resamples(cli):
     printed = cli("select patients.csv --ignore ward --features 1 --cv bootstrap:5")
-    assert "accuracy, corrected" in printed
+    assert "Optimism of with selection" in printed
+    line = "select patients.csv --ignore ward --features 1 --cv bootstrap:5 --scoring log_loss"
+    nested = cli(f"{line} --json")["nested"]
+    assert 0 < nested["optimism"]["log_loss"]["apparent"] < 1
 
 
 @pytest.mark.usefixtures("table")

@@ -307,3 +307,12 @@ def test_each_short_name_has_its_engine(cli, name, engine):
 def test_a_model_of_counts_gets_no_scaler(cli):
     out = cli("run iris.data --model sklearn.naive_bayes.MultinomialNB --cv 3 --json")
     assert out["results"][0]["engine"] == "naive_bayes"
+
+
+def test_several_targets_keep_their_names(cli):
+    line = "run diabetes.csv --label bmi,target --cv 3"
+    (report,) = cli(f"{line} --json")["results"]
+    by_target = {line["target"]: line["scores"]["rmse"] for line in report["target_scores"]}
+    assert by_target["bmi"] < 0.1
+    assert by_target["target"] > 10
+    assert f"target  {by_target['target']:.4f}" in cli(line)

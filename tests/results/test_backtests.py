@@ -163,3 +163,15 @@ def test_folds_of_one_row_are_pooled_in_runs_over_the_dates():
     expected = np.sqrt(np.mean(result.residuals.reshape(10, 20) ** 2, axis=1))
     np.testing.assert_allclose(line.get_ydata(), expected)
     assert line.get_xdata()[0] == frame.index[49]
+
+
+def test_the_printed_result_says_that_it_is_a_backtest():
+    printed = str(fastcv.evaluate(Ridge(), X, y, cv=TimeSeriesSplit(10, test_size=3)))
+    assert printed.startswith("Backtest of 30 forecasts from 10 origins, 240 rows")
+    assert "PRESS" not in printed
+
+
+def test_dates_that_run_backwards_get_a_warning():
+    newest_first = pd.DataFrame(X, index=pd.date_range("2020-01-01", periods=N_ROWS)[::-1])
+    with pytest.warns(UserWarning, match="trains on dates after those that it forecasts"):
+        fastcv.evaluate(Ridge(), newest_first, y, cv=TimeSeriesSplit(3))

@@ -61,6 +61,7 @@ def read_dataset(path: Path, reading: Reading) -> Dataset:
         n_features=len(features) or X.shape[1],  # a libsvm file's features are not in its frame
         feature_name=feature_namer(table, features, is_kept),
         label=label_name,
+        targets=tuple(map(table.name, roles.labels)),
         classes=label.classes,
         numbers=label.numbers,
         continuous=label.continuous,

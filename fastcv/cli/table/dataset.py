@@ -54,6 +54,8 @@ class Dataset:
     """Returns the name of a column of X, such as "age", "colour=red" or "column 3"."""
     label: str
     """The label column's name."""
+    targets: tuple[str, ...]
+    """The name of each of the label's columns, of which there may be several."""
     classes: Array | None
     """The label as whole numbers or text, (rows,). None if it has fractions or several columns."""
     numbers: FloatArray | None

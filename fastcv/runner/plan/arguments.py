@@ -151,6 +151,11 @@ def _check_error_score(error_score: Any) -> None:
 def check_lengths(X: Any, **per_row: Any) -> None:
     """Raise `ValueError`, naming the argument, unless each is None or has as many rows as X."""
     for name, values in per_row.items():
+        if isinstance(values, str):
+            raise ValueError(
+                f"{name} must have a value for each row, got the string {values!r}; pass the "
+                f"column itself, such as table[{values!r}]"
+            )
         if values is not None and count_rows(values) != count_rows(X):
             raise ValueError(
                 f"Found input variables with inconsistent numbers of samples: X has "

@@ -60,7 +60,8 @@ _FUNCTIONS_WITH_POS_LABEL = {
 }
 # Names that other libraries use, which are too unlike ours for a spelling match.
 _SUGGESTED_NAMES = {
-    **dict.fromkeys(("auroc", "aucroc"), "roc_auc"),
+    **dict.fromkeys(("auroc", "aucroc", "cindex", "cstatistic"), "roc_auc"),
+    "slope": "calibration_slope",
     **dict.fromkeys(("ap", "auprc", "aucpr", "prauc"), "average_precision"),
 }
 # scikit-learn has no scorers by these names, so fastcv always chooses their positive class.

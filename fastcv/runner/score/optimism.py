@@ -1,7 +1,7 @@
 """Bootstrap validation: how much better a model scores on its own training rows than on new ones.
 
 Each resample's model is fitted once, and responds on every row. Its out-of-bag rows give the usual
-scores of `evaluate`, and all rows give its optimism. docs/bootstrap.md has the formulas.
+scores of `evaluate`, and all rows give its optimism. docs/methods/bootstrap.md has the formulas.
 """
 
 from __future__ import annotations
@@ -17,8 +17,10 @@ from sklearn.exceptions import FitFailedWarning
 from fastcv.arrays import Array, FloatArray, IntArray, Segments, indices
 from fastcv.errors import NoFastPathError, warn
 from fastcv.metrics import calibration
+from fastcv.metrics.catalogue import Metric
 from fastcv.metrics.held_out import HeldOut, Responses
 from fastcv.metrics.ranked import is_auc
+from fastcv.results.optimism import COLUMNS
 from fastcv.runner.plan.needs import Needs
 from fastcv.runner.plan.plan import Plan
 from fastcv.runner.plan.request import Request
@@ -38,9 +40,9 @@ _IN_BAG = 0.632
 _MAX_PAIRS = 2**17
 # A resample's model has seen 63% of the data that it is checked on, so the optimism of a model that
 # memorises rows comes out too small. That is pointed out where `corrected` is better than .632+ by
-# this part of the distance from the apparent score to that of no information.
-_LARGEST_DISAGREEMENT = 0.1
-_COLUMNS = ["apparent", "optimism", "corrected", ".632+"]
+# this part of the distance from the no-information score to a perfect one. In simulations of
+# logistic regression, .632+ was no nearer the truth where they differed by less.
+_LARGEST_DISAGREEMENT = 0.05
 
 
 class Optimism(NamedTuple):
@@ -91,7 +93,7 @@ def measure_optimism(
     on_data = _responses_on(every_row, fitted, request, everywhere, positive)
     full_fit = _full_fit(plan, replan, positive)
 
-    lines = np.full((len(metrics), len(_COLUMNS)), np.nan)
+    lines = np.full((len(metrics), len(COLUMNS)), np.nan)
     notes = []
     overfitted = []
     for line, (name, metric) in zip(lines, metrics.items(), strict=True):
@@ -107,17 +109,19 @@ def measure_optimism(
         (apparent,) = metric.scorer.score(full_fit)
         optimism = gaps.mean() if len(gaps) else np.nan
         corrected = apparent - optimism
-        distance = _no_information_score(metric, full_fit) - apparent
-        plus = _632_plus(apparent, out_of_bag=out_of_bag_scores[name][0], distance=distance)
+        no_information = _no_information_score(metric, full_fit)
+        plus = _632_plus(
+            apparent, out_of_bag=out_of_bag_scores[name][0], no_information=no_information
+        )
         line[:] = [apparent, optimism, corrected, plus]
-        if distance and (plus - corrected) / distance > _LARGEST_DISAGREEMENT:
+        if _is_too_good(metric.scorer.metric, corrected - plus, no_information):
             overfitted.append(name)
     if overfitted:
         notes.append(
             f"The model overfits so much that its corrected {', '.join(overfitted)} is still too "
             "good. Report the .632+ estimate."
         )
-    table = pd.DataFrame(lines, index=pd.Index(list(metrics), name="metric"), columns=_COLUMNS)
+    table = pd.DataFrame(lines, index=pd.Index(list(metrics), name="metric"), columns=list(COLUMNS))
     return Optimism(table, tuple(notes))
 
 
@@ -186,15 +190,28 @@ def _no_information_score(metric: ResponseMetric, full_fit: HeldOut) -> float:
     return float(metric.scorer.score(pairs)[0])
 
 
-def _632_plus(apparent: float, *, out_of_bag: float, distance: float) -> float:
+def _632_plus(apparent: float, *, out_of_bag: float, no_information: float) -> float:
     """Return the .632+ estimate of Efron and Tibshirani (1997), for a score or for a loss.
 
-    `distance` is the no-information score less the apparent one. The overfitting rate is the part
-    of it that the out-of-bag score has gone. The greater that is, the less the apparent one counts.
+    The overfitting rate is how far the out-of-bag score has moved from the apparent one towards
+    that of no information, from 0 to 1. The greater it is, the less the apparent score counts.
     """
+    distance = no_information - apparent
     plain = (1 - _IN_BAG) * apparent + _IN_BAG * out_of_bag
     if distance == 0 or not np.isfinite(distance):
         return plain
     rate = np.clip((out_of_bag - apparent) / distance, 0, 1)
     extra_weight = (1 - _IN_BAG) * _IN_BAG * rate / (1 - (1 - _IN_BAG) * rate)
     return plain + extra_weight * rate * distance
+
+
+def _is_too_good(metric: Metric | None, excess: float, no_information: float) -> bool:
+    """Return whether a corrected score, which exceeds the .632+ one by `excess`, is far too good.
+
+    Only fastcv's own metrics have a known best value, and .632+ is no check on calibration.
+    """
+    if metric is None or metric.function in (calibration.slope, calibration.intercept):
+        return False
+    perfect = 0.0 if metric.loss or metric.sign < 0 else 1.0
+    span = perfect - no_information
+    return span != 0 and excess / span > _LARGEST_DISAGREEMENT
