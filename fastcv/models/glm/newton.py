@@ -195,8 +195,8 @@ class _Newton:
         """
         lengths = np.ones(len(converged))
         is_stuck = np.zeros(len(converged), dtype=bool)
+        current = fits if len(active) == len(converged) else fits.select(active)
         for _ in range(_MAX_STEPS):
-            current = fits.select(active)
             is_usable = current.rounding_error < MAX_ROUNDING_ERROR
             converged[active] = is_usable & self.is_converged(active, current)
             goes_on = is_usable & ~converged[active] & ~is_stuck[active]
@@ -216,7 +216,12 @@ class _Newton:
             required_gain -= _LOSS_ROUNDING * np.abs(current.loss)
             is_better = trial.loss <= current.loss - required_gain
             is_better &= trial.rounding_error < MAX_ROUNDING_ERROR
-            fits.assign(active[is_better], trial.select(is_better))
+            if is_better.all():  # as usual, and then no Hessian need be gathered
+                fits.assign(active, trial)
+                current = trial
+            else:
+                fits.assign(active[is_better], trial.select(is_better))
+                current = fits.select(active)
 
             longer = np.minimum(1.0, _BACKTRACKING * length)
             lengths[active] = np.where(is_better, longer, length / _BACKTRACKING)
