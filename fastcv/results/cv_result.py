@@ -110,7 +110,8 @@ class CVResult(Picklable, PrintsAsTable):
         With `cv="bootstrap:200"`, a line for each metric. `apparent` is the score of the fit on all
         rows, on those rows. `optimism` is how far a resample's model scores higher on its resample
         than on the data, on average. `corrected` is `apparent` less `optimism`. `.632+` blends the
-        apparent and the out-of-bag score, and also suits models that memorise their rows.
+        apparent and the out-of-bag score, and also suits models that memorise their rows. For the
+        calibration slope, only `corrected` is reliable.
     predictions, leverage, influence
         Of any model that has them. Each has a description of its own.
     classes, confusion_matrix, class_scores, thresholds
