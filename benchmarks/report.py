@@ -51,6 +51,12 @@ _PICTURED = {
     "LOO, adult": "Logistic, leave-one-out, adult (32,561 × 108)",
     "1,000 permutations × 10-fold, `RidgeClassifier`, wdbc": "Ridge, 1,000 permutations, wdbc",
     "LOO, wdbc": "Logistic, leave-one-out, wdbc (569 × 30)",
+    "Scaler and ridge, 2,000 expanding windows, 10,000 × 30": (
+        "Ridge, backtest from 2,000 origins, generated 10,000 × 30"
+    ),
+    "200 resamples, scaler + logistic, AUC, wdbc, all cores": (
+        "Logistic, 200 bootstrap resamples, wdbc"
+    ),
     "LOO, digits, accuracy alone": "Logistic, 10 classes, leave-one-out, digits (1,797 × 64)",
     "Scaler + `SVC`, rbf, LOO, wdbc": "Scaler and SVC, leave-one-out, wdbc",
     "10×10-fold, spambase": "Logistic, 10×10-fold, spambase (4,601 × 57)",
@@ -78,7 +84,7 @@ def draw_speedups(text):
         words = f"{cells[3].replace(' times', '× slower')}, {cells[0].strip()}"
         bars.append((ratio if "faster" in cells[3] else 1 / ratio, label, words))
     ratios, labels, words = zip(*sorted(bars), strict=True)
-    figure = Figure((10, 3.8), layout="constrained")
+    figure = Figure((10, 4.2), layout="constrained")
     axes = figure.subplots()
     drawn = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, log=True)
     for bar, ratio, said in zip(drawn, ratios, words, strict=True):
