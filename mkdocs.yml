@@ -109,6 +109,7 @@ nav:
       - Wide data: examples/wide-data.md
       - Spectra: examples/spectra.md
       - A backtest: examples/backtest.md
+      - Column subsets: examples/column-subsets.md
   - API reference:
       - Overview: api.md
       - api/evaluate.md
@@ -147,9 +148,15 @@ nav:
       - Backtests:
           - methods/running-sums.md
           - methods/warm-starts.md
-      - methods/auc.md
+      - Scores:
+          - methods/auc.md
+          - methods/tests-and-intervals.md
+          - methods/bootstrap.md
+      - methods/planner.md
+      - methods/tolerances.md
   - Development:
       - contributing.md
       - architecture.md
       - testing.md
+      - methods/pickle-format.md
       - changelog.md
