@@ -118,8 +118,8 @@ def measure_optimism(
             overfitted.append(name)
     if overfitted:
         notes.append(
-            f"The model overfits so much that its corrected {', '.join(overfitted)} is still too "
-            "good. Report the .632+ estimate."
+            "The model overfits so much that the corrected score is still too good for "
+            f"{', '.join(overfitted)}. Report the .632+ estimate."
         )
     table = pd.DataFrame(lines, index=pd.Index(list(metrics), name="metric"), columns=list(COLUMNS))
     return Optimism(table, tuple(notes))
