@@ -93,6 +93,26 @@ class Rows:
             X = _dense(X)
         self.X: DenseOrSparse = X
 
+    @property
+    def max_block_rows(self) -> int:
+        """The most rows that should be copied out of X at a time."""
+        return max(1, _MAX_ENTRIES // self.n_columns)
+
+    def of_rows(self, rows: Positions) -> Rows:
+        """Return only these rows of a local X, numbered from 0.
+
+        If they fit in one block they are converted now, which spares each pass a copy. Otherwise
+        they stay where they are.
+        """
+        chosen: Rows
+        if isinstance(rows, slice):
+            chosen = Rows(self.X[rows], self.workers)
+        else:
+            chosen = _ListedRows(self, rows)
+        if chosen.n_rows > self.max_block_rows:
+            return chosen
+        return Rows(chosen.take(slice(None)), self.workers)
+
     def of_columns(self, columns: slice) -> Rows:
         """Return the same rows with only a range of the columns."""
         if columns == slice(None):
@@ -216,6 +236,11 @@ class Rows:
         assert values is not None
         return values
 
+    @property
+    def _needs_converting(self) -> bool:
+        """Whether `take` makes a copy even of a slice."""
+        return sparse.issparse(self.X) or not _suits_kernels(self.X)
+
     def _plan_blocks(self, n_rows: int, cost: float, max_rows: int | None = None) -> list[slice]:
         """Cut `n_rows` rows into blocks of one size, with as many for each thread that is used."""
         work = n_rows * cost
@@ -263,8 +288,7 @@ class Rows:
             return [(slice(None), run_on_copy(lists.rows, lists.starts))]
 
         blocks = self._plan_blocks(self.n_rows, cost=job.cost * n_listed / self.n_rows)
-        needs_converting = sparse.issparse(self.X) or not _suits_kernels(self.X)
-        if len(blocks) == 1 and not needs_converting:
+        if len(blocks) == 1 and not self._needs_converting:
             result = job(self.X, *cut(per_row, blocks[0]), lists.rows, lists.starts)
             return [(slice(None), result)]
 
@@ -275,12 +299,31 @@ class Rows:
             rows = lists.rows[positions]
             starts = np.searchsorted(positions, lists.starts)
             # Converting the whole block is wasteful if under half of its rows are listed.
-            if needs_converting and 2 * len(rows) < block.stop - block.start:
+            if self._needs_converting and 2 * len(rows) < block.stop - block.start:
                 return positions, run_on_copy(rows, starts)
             rows_in_block = rows - block.start
             return positions, job(self.take(block), *cut(per_row, block), rows_in_block, starts)
 
         return self.workers.map(run_block, blocks)
+
+
+class _ListedRows(Rows):
+    """Some rows of a matrix, which are too many to copy. It has `take` and the passes, but no X."""
+
+    def __init__(self, source: Rows, listed: IntArray) -> None:
+        self.workers = source.workers
+        self.came_sparse = source.came_sparse
+        self.n_rows = len(listed)
+        self.n_columns = source.n_columns
+        self._source = source
+        self._listed = listed
+
+    def take(self, rows: Positions) -> FloatArray:
+        return self._source.take(self._listed[rows])
+
+    @property
+    def _needs_converting(self) -> bool:
+        return True
 
 
 class _PerRowResults:

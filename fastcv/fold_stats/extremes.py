@@ -11,7 +11,6 @@ from functools import partial
 import numpy as np
 
 from fastcv.arrays import EPS, BoolArray, FloatArray, IntArray, Segments, indices, split_evenly
-from fastcv.blocks import batch_sizes
 from fastcv.blocks.rows import Rows
 from fastcv.fold_stats.moments import RowScales
 from fastcv.fold_stats.scaling import Scaling
@@ -102,7 +101,7 @@ class FoldExtremes:
         n_peaks = 2 * self._rows.n_columns
         by_piece = np.full((len(pieces), n_peaks), -np.inf)
         with_weight = np.flatnonzero(self._has_weight[pieces.rows])
-        for entries in split_evenly(with_weight, batch_sizes.MEMORY_ENTRIES // n_peaks):
+        for entries in split_evenly(with_weight, self._rows.max_block_rows):
             X = self._rows.take(pieces.rows[entries])
             present, firsts = np.unique(piece_of_entry[entries], return_index=True)
             peaks = np.hstack([np.maximum.reduceat(X, firsts), -np.minimum.reduceat(X, firsts)])

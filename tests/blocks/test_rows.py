@@ -20,6 +20,13 @@ MODELS = {
     "ridge": make_pipeline(MaxAbsScaler(), Ridge()),
     "scaled ridge": scaled(Ridge()),
 }
+FOLDS = {
+    "loo": "loo",
+    "2x3": "2x3",
+    "two windows": ms.TimeSeriesSplit(2),
+    "eight windows": ms.TimeSeriesSplit(8),
+    "rolling windows": ms.TimeSeriesSplit(40, max_train_size=5000, test_size=150),
+}
 
 
 def mapped(folder, X):
@@ -28,7 +35,7 @@ def mapped(folder, X):
 
 
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
-@pytest.mark.parametrize("cv", ["loo", "2x3", ms.TimeSeriesSplit(2)], ids=str)
+@pytest.mark.parametrize("cv", FOLDS.values(), ids=FOLDS)
 @pytest.mark.parametrize(("dtype", "order"), [("f8", "C"), ("f4", "C"), (">f8", "F"), ("i2", "C")])
 def test_a_map_is_read_in_blocks_and_equals_refits(tmp_path, monkeypatch, model, cv, dtype, order):
     X, y = two_classes(12_000, 8)

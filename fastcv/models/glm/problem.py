@@ -191,11 +191,9 @@ class GlmProblem(ABC):
         raise NotImplementedError
 
     def of_rows(self, rows: IntArray | slice) -> GlmProblem:
-        """Return the same loss on only these rows of an X in memory, which are numbered from 0."""
-        # `every` converts a small matrix to float64 once, where each pass would do it again.
-        chosen = Rows(self.rows.X[rows], self.rows.workers).every(1)
+        """Return the same loss on only these rows of a local X, which are numbered from 0."""
         target, weight = cut([self.target, self.weight], rows)
-        return replace(self, rows=chosen, target=target, weight=weight)
+        return replace(self, rows=self.rows.of_rows(rows), target=target, weight=weight)
 
     def design(self, rows: IntArray) -> FloatArray:
         """Return z for a few rows, (rows, width)."""

@@ -143,17 +143,20 @@ class _WindowSolver:
         fits = self._fit(scatter, self._squared_scales[batch])
 
         test_sets = problem.folds.test_sets.select(batch)
-        # The mean is kept apart from the centre, as their sum would be rounded like the offset.
-        held_out = problem.rows.take(test_sets.rows) - test_sets.spread(sums.centre)
-        held_out -= test_sets.spread(scatter.mean)
-        whitened = _times_own_matrix(held_out, test_sets, fits.W)
-        leverage = test_sets.reduce(row_norms(whitened), np.maximum) ** 2 + 1 / scatter.weight
-
         n_folds, n_alphas, n_targets, n_columns = fits.slopes.shape
-        slopes_by_output = fits.slopes.reshape(n_folds, -1, n_columns)
-        values = _times_own_matrix(held_out, test_sets, slopes_by_output.swapaxes(1, 2))
+        slopes_by_output = fits.slopes.reshape(n_folds, -1, n_columns).swapaxes(1, 2)
+        held_out = problem.rows.list_values(
+            _norms_and_values,
+            test_sets,
+            sums.centre,
+            scatter.mean,
+            fits.W,
+            slopes_by_output,
+            cost=n_columns * (n_columns + n_alphas * n_targets),
+        )
+        leverage = test_sets.reduce(held_out[:, 0], np.maximum) ** 2 + 1 / scatter.weight
         target_means = sums.target_centre + scatter.target_mean
-        values = values.reshape(-1, n_alphas, n_targets).swapaxes(0, 1)
+        values = held_out[:, 1:].reshape(-1, n_alphas, n_targets).swapaxes(0, 1)
         values = values + test_sets.spread(target_means)
 
         judged_leverage = leverage
@@ -187,11 +190,29 @@ class _WindowSolver:
         return _fit_by_cholesky(scatter, squared_scales, self._alphas)
 
 
+def _norms_and_values(
+    X: FloatArray,
+    rows: IntArray,
+    starts: IntArray,
+    centres: FloatArray,
+    means: FloatArray,
+    W: FloatArray,
+    slopes: FloatArray,
+) -> FloatArray:
+    """Return each listed row's whitened norm and then its centred predictions, under its fold."""
+    lists = Segments(rows, starts)
+    # The mean is kept apart from the centre, as their sum would be rounded like the offset.
+    centred = X[rows] - lists.spread(centres)
+    centred -= lists.spread(means)
+    norms = row_norms(_times_own_matrix(centred, lists, W))
+    return np.column_stack([norms, _times_own_matrix(centred, lists, slopes)])
+
+
 def _times_own_matrix(rows: FloatArray, lists: Segments, matrices: FloatArray) -> FloatArray:
     """Multiply each row by its list's matrix: (entries, a) and (lists, a, b) give (entries, b)."""
     if (lists.sizes == lists.largest).all():
         stacked_rows = rows.reshape(len(lists), lists.largest, rows.shape[1])
-        return (stacked_rows @ matrices).reshape(len(rows), -1)
+        return (stacked_rows @ matrices).reshape(len(rows), matrices.shape[2])
     rows_by_list = np.split(rows, lists.starts[1:-1])
     products = [part @ matrix for part, matrix in zip(rows_by_list, matrices, strict=True)]
     return np.concatenate(products)
