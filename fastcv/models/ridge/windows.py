@@ -202,7 +202,8 @@ def _norms_and_values(
     """Return each listed row's whitened norm and then its centred predictions, under its fold."""
     lists = Segments(rows, starts)
     # The mean is kept apart from the centre, as their sum would be rounded like the offset.
-    centred = X[rows] - lists.spread(centres)
+    centred = X.take(rows, axis=0)
+    centred -= lists.spread(centres)
     centred -= lists.spread(means)
     norms = row_norms(_times_own_matrix(centred, lists, W))
     return np.column_stack([norms, _times_own_matrix(centred, lists, slopes)])
