@@ -26,6 +26,7 @@ from sklearn.tree import DecisionTreeClassifier
 import fastcv
 from fastcv.metrics.catalogue import METRICS
 from tests import naive_bootstrap as naive
+from tests.naive import strength
 
 RNG = np.random.RandomState(0)
 X = RNG.randn(90, 4)
@@ -44,7 +45,7 @@ def predict(model, X):
 
 
 def calibration_slope(y, probabilities):
-    unpenalised = LogisticRegression(C=1e14, solver="newton-cholesky", tol=1e-12)
+    unpenalised = LogisticRegression(**strength(1e14), solver="newton-cholesky", tol=1e-12)
     return unpenalised.fit(logit(probabilities)[:, None], y).coef_[0, 0]
 
 
