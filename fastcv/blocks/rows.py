@@ -88,8 +88,7 @@ class Rows:
         self.came_sparse = sparse.issparse(X)
         self.n_rows: int = X.shape[0]
         self.n_columns: int = X.shape[1]
-        fits_one_block = self.n_rows * self.n_columns <= _MAX_ENTRIES
-        if fits_one_block and sparse.issparse(X):
+        if self._fits_one_block(self.n_rows) and sparse.issparse(X):
             X = _dense(X)
         self.X: DenseOrSparse = X
 
@@ -99,19 +98,19 @@ class Rows:
         return max(1, _MAX_ENTRIES // self.n_columns)
 
     def of_rows(self, rows: Positions) -> Rows:
-        """Return only these rows of a local X, numbered from 0.
+        """Return only these rows, numbered from 0. X must not be a Dask array.
 
-        If they fit in one block they are converted now, which spares each pass a copy. Otherwise
-        they stay where they are.
+        If they fit in one block they are converted to float64 now, which spares each pass a copy.
+        Otherwise each pass reads them from X, a block at a time.
         """
         chosen: Rows
         if isinstance(rows, slice):
             chosen = Rows(self.X[rows], self.workers)
         else:
             chosen = _ListedRows(self, rows)
-        if chosen.n_rows > self.max_block_rows:
-            return chosen
-        return Rows(chosen.take(slice(None)), self.workers)
+        if self._fits_one_block(chosen.n_rows):
+            return Rows(chosen.take(slice(None)), self.workers)
+        return chosen
 
     def of_columns(self, columns: slice) -> Rows:
         """Return the same rows with only a range of the columns."""
@@ -241,6 +240,10 @@ class Rows:
         """Whether `take` makes a copy even of a slice."""
         return sparse.issparse(self.X) or not _suits_kernels(self.X)
 
+    def _fits_one_block(self, n_rows: int) -> bool:
+        """Return whether so many rows are few enough to copy at once."""
+        return n_rows * self.n_columns <= _MAX_ENTRIES
+
     def _plan_blocks(self, n_rows: int, cost: float, max_rows: int | None = None) -> list[slice]:
         """Cut `n_rows` rows into blocks of one size, with as many for each thread that is used."""
         work = n_rows * cost
@@ -283,8 +286,7 @@ class Rows:
 
         n_listed = len(lists.rows)
         lists_few_rows = 2 * n_listed < self.n_rows
-        fits_one_block = n_listed * self.n_columns <= _MAX_ENTRIES
-        if lists_few_rows and fits_one_block and n_listed * job.cost < _MAX_WORK:
+        if lists_few_rows and self._fits_one_block(n_listed) and n_listed * job.cost < _MAX_WORK:
             return [(slice(None), run_on_copy(lists.rows, lists.starts))]
 
         blocks = self._plan_blocks(self.n_rows, cost=job.cost * n_listed / self.n_rows)
@@ -308,7 +310,10 @@ class Rows:
 
 
 class _ListedRows(Rows):
-    """Some rows of a matrix, which are too many to copy. It has `take` and the passes, but no X."""
+    """Some rows of a matrix, which are read from it only when they are needed.
+
+    `take` and the passes work as usual. There is no attribute `X`, as that would be a copy.
+    """
 
     def __init__(self, source: Rows, listed: IntArray) -> None:
         self.workers = source.workers

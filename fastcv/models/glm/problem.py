@@ -191,7 +191,7 @@ class GlmProblem(ABC):
         raise NotImplementedError
 
     def of_rows(self, rows: IntArray | slice) -> GlmProblem:
-        """Return the same loss on only these rows of a local X, which are numbered from 0."""
+        """Return the same loss on only these rows, which are numbered from 0."""
         target, weight = cut([self.target, self.weight], rows)
         return replace(self, rows=self.rows.of_rows(rows), target=target, weight=weight)
 

@@ -145,7 +145,7 @@ class _WindowSolver:
         test_sets = problem.folds.test_sets.select(batch)
         n_folds, n_alphas, n_targets, n_columns = fits.slopes.shape
         slopes_by_output = fits.slopes.reshape(n_folds, -1, n_columns).swapaxes(1, 2)
-        held_out = problem.rows.list_values(
+        norms_and_values = problem.rows.list_values(
             _norms_and_values,
             test_sets,
             sums.centre,
@@ -154,9 +154,11 @@ class _WindowSolver:
             slopes_by_output,
             cost=n_columns * (n_columns + n_alphas * n_targets),
         )
-        leverage = test_sets.reduce(held_out[:, 0], np.maximum) ** 2 + 1 / scatter.weight
+        norms = norms_and_values[:, 0]
+        values = norms_and_values[:, 1:]
+        leverage = test_sets.reduce(norms, np.maximum) ** 2 + 1 / scatter.weight
         target_means = sums.target_centre + scatter.target_mean
-        values = held_out[:, 1:].reshape(-1, n_alphas, n_targets).swapaxes(0, 1)
+        values = values.reshape(-1, n_alphas, n_targets).swapaxes(0, 1)
         values = values + test_sets.spread(target_means)
 
         judged_leverage = leverage
@@ -199,7 +201,11 @@ def _norms_and_values(
     W: FloatArray,
     slopes: FloatArray,
 ) -> FloatArray:
-    """Return each listed row's whitened norm and then its centred predictions, under its fold."""
+    """Predict the held-out rows of one block, each by its own fold's fit: (rows, 1 + outputs).
+
+    Column 0 is the norm of the whitened row, which gives its leverage. The other columns are its
+    predictions, less the fold's mean target. The last four arguments have one entry for each fold.
+    """
     lists = Segments(rows, starts)
     # The mean is kept apart from the centre, as their sum would be rounded like the offset.
     centred = X.take(rows, axis=0)
